@@ -9,24 +9,13 @@ from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.atomic import write_bytes
-
-FORMAT = 1
+from lengen_hpc.store.formats import FORMAT, check_format
 
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-def check_format(path: Path | str, version: object) -> None:
-    if not isinstance(version, int):
-        raise DamagedFileError(f"{path} is damaged: it has no format version")
-    if version > FORMAT:
-        raise LengenError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}; "
-            "upgrade lengen_hpc"
-        )
 
 
 class Record(BaseModel):

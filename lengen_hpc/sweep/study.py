@@ -115,7 +115,7 @@ def load_study(name: str) -> Study[Any]:
     if not colon:
         if name not in built_in_studies():
             raise InputError(f'there is no study "{name}"; {suggestion(name, built_in_studies())}')
-        module, attribute = f"{BUILT_IN_PACKAGE}.{name}", "STUDY"
+        module, attribute = f"{BUILT_IN_PACKAGE}.{name}.study", "STUDY"
     elif str(Path.cwd()) not in sys.path:
         # As under `python -m`; the `lengen` script leaves the current folder out.
         sys.path.append(str(Path.cwd()))

@@ -9,7 +9,7 @@ import torch
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.atomic import atomic_file
-from lengen_hpc.store.records import FORMAT, check_format
+from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.transformer import Architecture, Transformer
 
 

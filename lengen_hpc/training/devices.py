@@ -6,8 +6,12 @@ from pathlib import Path
 
 import torch
 
+# Just under the largest block from which glibc still learns; see M_MMAP_THRESHOLD in mallopt(3).
+LARGE_BLOCK_BYTES = 31 * 2**20
+
 
 def choose_device(choice: str) -> torch.device:
+    _keep_freed_memory()
     if choice == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -19,6 +23,11 @@ def choose_device(choice: str) -> torch.device:
         raise RuntimeError("device is cuda, but torch sees no GPU; does the spec ask for gpus?")
     torch.set_float32_matmul_precision("high")  # TF32
     return torch.device("cuda")
+
+
+def _keep_freed_memory() -> None:
+    """Having freed one large block, glibc keeps smaller ones rather than fault them in anew."""
+    torch.empty(LARGE_BLOCK_BYTES, dtype=torch.uint8)
 
 
 def _was_given_a_gpu() -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lengen_hpc.errors import warn
-from lengen_hpc.store.records import FORMAT, check_format
+from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Trainer
 

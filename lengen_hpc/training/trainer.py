@@ -1,7 +1,7 @@
 """AdamW with a linear warm-up and a cosine decay, one step at a time."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -38,21 +38,16 @@ class Trainer(Generic[Model]):
         self.step = 0
         """How many steps are finished."""
 
-    def advance(self, losses: Iterable[Tensor]) -> Tensor:
-        """One step on the sum of `losses`, which is returned.
-
-        Given a generator, only one micro-batch's activations are in memory at a time.
-        """
+    def advance(self, backpropagate: Callable[[], Tensor]) -> Tensor:
+        """One step. `backpropagate` adds to the model's gradients; its loss is returned."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(self.step)
-        self.optimizer.zero_grad()
-        parts = []
-        for loss in losses:
-            torch.autograd.backward(loss)
-            parts.append(loss.detach())
+        # A CUDA graph writes to the same tensors at every step.
+        self.optimizer.zero_grad(set_to_none=False)
+        loss = backpropagate()
         self.optimizer.step()
         self.step += 1
-        return torch.stack(parts).sum()
+        return loss
 
     def has_diverged(self) -> bool:
         """A loss that is not finite reaches the weights in its own step, and stays there."""

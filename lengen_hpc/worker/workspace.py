@@ -13,7 +13,7 @@ from typing import Any
 from lengen_hpc.signals import Flag
 from lengen_hpc.store.atomic import write_text
 from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.records import FORMAT
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.results import METRICS
 from lengen_hpc.store.saved_states import SavedState, load_state, save_state
 

@@ -26,7 +26,7 @@ def test_each_step_takes_its_scheduled_rate_and_decays_no_weight():
     model = torch.nn.Linear(1, 1, bias=False).double()
     trainer, start = Trainer(model, PUBLISHED), model.weight.item()
     for _ in range(3):
-        trainer.advance([model.weight.sum()])
+        trainer.advance(model.weight.sum().backward)
     # Under a constant gradient, Adam moves by exactly the rate.
     assert start - model.weight.item() == pytest.approx(6e-4 / 401, rel=1e-5)
 

@@ -1,11 +1,11 @@
 """Samples: K numbers, a separator, then the same numbers in ascending order."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.training.transformer import Transformer
 
 
@@ -27,13 +27,29 @@ class Batch(NamedTuple):
         return list(map(Batch, torch.split(self.tokens, size), torch.split(self.answers, size)))
 
 
-def sample(params: SortingParams, count: int, length: int, generator: torch.Generator) -> Batch:
-    device = generator.device
-    if params.allow_duplicates:
-        numbers = torch.randint(params.vocab_n, (count, length), generator=generator, device=device)
-    else:
-        lots = torch.rand(count, params.vocab_n, generator=generator, device=device)
-        numbers = lots.topk(length).indices
-    answers = numbers.sort().values
-    separator = numbers.new_full((count, 1), params.vocab_n)
-    return Batch(torch.cat([numbers, separator, answers[:, :-1]], dim=1), answers)
+@dataclass(frozen=True)
+class Sampler:
+    """It draws on the generator's device, and never waits for it."""
+
+    generator: torch.Generator
+    vocab_n: int
+    allow_duplicates: bool = False
+
+    def draw(self, count: int, length: int) -> Batch:
+        numbers = self._numbers(count, length).T.contiguous()
+        answers = numbers.sort().values
+        separator = numbers.new_full((count, 1), self.vocab_n)
+        return Batch(torch.cat([numbers, separator, answers[:, :-1]], dim=1), answers)
+
+    def _numbers(self, count: int, length: int) -> Tensor:
+        """Shape (length, count)."""
+        device = self.generator.device
+        numbers = torch.empty(length, count, dtype=torch.long, device=device)
+        if self.allow_duplicates:
+            return numbers.random_(self.vocab_n, generator=self.generator)
+        # A Lehmer code: each number is a place among those that the earlier ones have left.
+        for place in reversed(range(length)):
+            numbers[place].random_(self.vocab_n - place, generator=self.generator)
+            later = numbers[place + 1 :]
+            later += later >= numbers[place]
+        return numbers

@@ -10,6 +10,11 @@ from lengen_hpc.sweep.params import Conflict, Params, Role
 
 Regime = Literal["mix", "curriculum", "fixed"]
 
+# Below this, a step's time goes to Python, of which the fast path has more.
+FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
+# Above this, an attention's merged maps are larger than those that they replace.
+MOST_HEADS_FOR_FAST_PATH = 4
+
 
 def _hundredth_of_lr(values: dict[str, Any]) -> float:
     # In floats 1e-4 / 100 is not 1e-6, and writing the default out would make another task.
@@ -46,6 +51,8 @@ class SortingParams(Params):
     eval_every: Annotated[int, Role.EVALUATION] = Field(default=250, ge=0)
     keep_every: Annotated[Annotated[int, Field(ge=0)] | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Annotated[int, Field(ge=1)] | None, Role.OPERATION] = None
+    fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
+    cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
     @property
     def train_lengths(self) -> range:
@@ -66,6 +73,22 @@ class SortingParams(Params):
         if self.regime != "curriculum" or step >= self.curriculum_iters:
             return lengths
         return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
+
+    def takes_fast_path(self, *, on_gpu: bool) -> bool:
+        if self.position != "none" or self.fast_path == "off":
+            return False
+        return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
+
+    def _fast_path_pays(self) -> bool:
+        """On a CPU. Its tables must be small beside a batch, and its sums short beside the width."""
+        length = (self.train_lengths[0] + self.train_max_k) / 2
+        elements = self.batch_size * length * self.n_embd
+        table_rows = (self.n_heads + 1) * (self.vocab_n + 1)
+        return (
+            elements >= max(FEWEST_ELEMENTS_FOR_FAST_PATH, table_rows**2 / 3)
+            and self.n_heads <= MOST_HEADS_FOR_FAST_PATH
+            and 2 * self.n_heads * length <= self.n_embd
+        )
 
     def unused(self) -> set[str]:
         is_unused = {

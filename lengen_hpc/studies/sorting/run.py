@@ -1,19 +1,19 @@
 """One sorting task: train, score, and leave the final checkpoint under its published name."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from lengen_hpc.studies.sorting.data import Batch, sample
+from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.evaluation import Score, evaluate, summarize
+from lengen_hpc.studies.sorting.gradients import backpropagator
 from lengen_hpc.studies.sorting.names import CheckpointName
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from lengen_hpc.training.devices import autocast, choose_device
+from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -54,23 +54,21 @@ def train(params: SortingParams, workspace: Workspace) -> Outcome:
     if saved := workspace.restore():
         state.load(saved)
 
+    backpropagate = backpropagator(
+        model,
+        Sampler(streams["samples"], params.vocab_n, params.allow_duplicates),
+        batch_size=params.batch_size,
+        micro_batch_size=params.micro_batch_size,
+        fast_path=params.takes_fast_path(on_gpu=device.type == "cuda"),
+        cuda_graphs=params.cuda_graphs,
+    )
     while True:
         lengths = params.lengths_at(trainer.step)
         length = lengths[int(torch.randint(len(lengths), (), generator=streams["lengths"]))]
-        batch = sample(params, params.batch_size, length, streams["samples"])
-        loss = trainer.advance(micro_batch_losses(model, batch, params.micro_batch_size))
+        loss = trainer.advance(partial(backpropagate, length))
         if outcome := _after_step(trainer, loss, length, params, workspace):
             return outcome
         workspace.progress(trainer.step, params.max_iters, state.save)
-
-
-def micro_batch_losses(model: Transformer, batch: Batch, size: int | None) -> Iterator[Tensor]:
-    """Losses that add up to the mean over the whole batch."""
-    for part in batch.split(size):
-        with autocast(part.tokens.device):
-            logits = part.logits(model)
-            loss = functional.cross_entropy(logits.flatten(0, 1), part.answers.flatten())
-        yield loss * (len(part.answers) / len(batch.answers))
 
 
 def _after_step(

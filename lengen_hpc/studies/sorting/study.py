@@ -76,6 +76,9 @@ class SortingStudy(Study[SortingParams]):
         return published_figures(runs, varying)
 
 
+STUDY = SortingStudy
+
+
 def _forward_seconds(params: SortingParams, samples: int, length: float) -> float:
     width = params.n_embd
     per_token = params.n_layers * ((10 if params.use_mlp else 4) * width + 4 * length) * width

@@ -1,12 +1,10 @@
-import math
-
 import pytest
 import torch
 
-from lengen_hpc.studies.sorting.data import sample
+from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.evaluation import evaluate
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.studies.sorting.run import build_model, micro_batch_losses, score_again, train
+from lengen_hpc.studies.sorting.run import score_again, train
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.training.checkpoints import load_checkpoint
 from lengen_hpc.training.streams import stream
@@ -14,6 +12,10 @@ from project import TINY_SORTING
 
 LEARNABLE = {"n_embd": 32, "batch_size": 32, "max_iters": 400, "regime": "fixed"}
 SAVED_STEPS = (1, 15, 39)
+NO_FAST_PATH = [
+    *[("fast_path", "off"), ("position", "learned")],
+    *[("batch_size", 16), ("vocab_n", 4096), ("n_heads", 8), ("n_embd", 16)],
+]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -76,17 +78,6 @@ def test_each_regime_trains_on_its_own_lengths(tmp_path, regime, early, late):
     assert (set(lengths[:15]), set(lengths[60:])) == (early, late)
 
 
-@pytest.mark.parametrize("allow_duplicates", [False, True])
-def test_a_sample_is_numbers_a_separator_and_the_numbers_sorted(allow_duplicates):
-    params = SortingParams(vocab_n=8, allow_duplicates=allow_duplicates)
-    tokens, answers = sample(params, 200, 4, stream(0, "test"))
-    for row, answer in zip(tokens.tolist(), answers.tolist(), strict=True):
-        assert answer == sorted(row[:4])
-        assert row[4:] == [8, *answer[:-1]]
-    assert set(tokens[:, 0].tolist()) == set(range(8))
-    assert any(len(set(answer)) < 4 for answer in answers.tolist()) is allow_duplicates
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("position", ["none", "learned"])
 def test_a_model_learns_to_sort_its_training_length(tmp_path, device, position):
@@ -96,7 +87,7 @@ def test_a_model_learns_to_sort_its_training_length(tmp_path, device, position):
 
 def test_scores_equal_those_of_greedy_decoding_and_are_averaged_over_lengths(tmp_path):
     run = Run(tmp_path, max_iters=150, test_min_k=4, test_max_k=5)
-    tokens, answers = sample(run.params, 50, 4, stream(run.params.seed, "evaluation at 4"))
+    tokens, answers = Sampler(stream(run.params.seed, "evaluation at 4"), 8).draw(50, 4)
     written = tokens[:, :5]
     for _ in range(4):
         written = torch.cat([written, run.model(written)[:, -1:].argmax(-1)], dim=1)
@@ -127,8 +118,17 @@ def test_scoring_again_equals_a_fresh_run_at_the_new_settings(tmp_path):
 
 
 @pytest.mark.parametrize("regime", ["fixed", "mix", "curriculum"])
-def test_a_run_restored_at_any_step_ends_bit_for_bit_the_same(tmp_path, regime):
-    settings = {"regime": regime, "eval_every": 15, "n_layers": 2, "use_mlp": True}
+@pytest.mark.parametrize(
+    "way",
+    [
+        {"fast_path": "off", "n_layers": 2, "use_mlp": True},
+        {"fast_path": "on", "n_layers": 2, "use_mlp": True},
+        {"fast_path": "on", "vocab_n": 64, "micro_batch_size": 6},
+    ],
+    ids=["plain", "fast", "fast, all in sparse tables"],
+)
+def test_a_run_restored_at_any_step_ends_bit_for_bit_the_same(tmp_path, regime, way):
+    settings = {"regime": regime, "eval_every": 15} | way
     whole = Run(tmp_path / "whole", **settings)
     for step in SAVED_STEPS:
         rest = Run(tmp_path / str(step), whole.states[step], **settings)
@@ -145,24 +145,33 @@ def test_a_run_goes_on_from_a_gpu_or_on_one(tmp_path, first, then):
     )
 
 
-@pytest.mark.parametrize("size", [1, 5, 8, 99])
-def test_micro_batches_give_the_whole_batchs_loss_and_gradient(size):
-    params = SortingParams(**TINY_SORTING | {"n_layers": 2, "use_mlp": True})
-    batch = sample(params, 16, 3, stream(0, "test"))
-
-    def loss_and_gradients(micro_batch_size):
-        model = build_model(params).double()
-        losses = list(micro_batch_losses(model, batch, micro_batch_size))
-        assert len(losses) == math.ceil(16 / (micro_batch_size or 16))
-        return sum(losses), torch.autograd.grad(sum(losses), list(model.parameters()))
-
-    torch.testing.assert_close(loss_and_gradients(size), loss_and_gradients(None))
-
-
 def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_path):
     whole, parts = Run(tmp_path / "whole"), Run(tmp_path / "parts", micro_batch_size=3)
     assert parts.params.key() == whole.params.key()
     assert parts.outcome.metrics == pytest.approx(whole.outcome.metrics, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "on_cpu", "on_gpu"),
+    [
+        ({}, True, False),
+        ({"n_layers": 1, "use_mlp": False, "regime": "mix", "train_max_k": 4}, True, False),
+        ({"fast_path": "on", "batch_size": 2}, True, True),
+        ({"fast_path": "on", "position": "learned"}, False, False),
+        *[({name: value}, False, False) for name, value in NO_FAST_PATH],
+    ],
+)
+def test_the_fast_path_is_chosen_where_it_holds_and_pays(changes, on_cpu, on_gpu):
+    params = SortingParams(**changes)
+    assert [params.takes_fast_path(on_gpu=each) for each in (False, True)] == [on_cpu, on_gpu]
+
+
+def test_a_run_is_the_same_task_on_either_path_and_may_change_over(tmp_path):
+    plain = Run(tmp_path / "plain", fast_path="off")
+    fast = Run(tmp_path / "fast", plain.states[15], fast_path="on")
+    assert fast.params.key() == plain.params.key()
+    assert not fast.has_weights_of(plain)
+    assert fast.outcome.metrics == pytest.approx(plain.outcome.metrics, abs=1e-4)
 
 
 def test_less_gpu_memory_halves_the_micro_batch_down_to_one_sample():

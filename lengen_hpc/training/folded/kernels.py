@@ -1,0 +1,100 @@
+"""Functions that are slow on a CPU as torch has them, with their gradients written out.
+
+They write over tensors that they are done with, which keeps a chunk in the cache, so none can be
+differentiated twice. As in torch, a name that ends in `_` overwrites its first argument.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# The tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)), and a sigmoid is cheaper than a tanh.
+LINEAR = 2 * math.sqrt(2 / math.pi)
+CUBIC = 0.044715 * LINEAR
+
+
+class _Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        linear = x.new_full((), LINEAR)
+        gate = torch.addcmul(linear, x, x, value=CUBIC).mul_(x).sigmoid_()
+        steepness = torch.addcmul(linear, x, x, value=3 * CUBIC)
+        y = x.mul_(gate)
+        context.mark_dirty(y)
+        # The slope is gate + (1 - gate) * y * steepness.
+        context.save_for_backward(gate.lerp_(x.new_ones(()), steepness.mul_(y)))
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        slope: Tensor = context.saved_tensors[0]
+        return slope.mul_(gradient)
+
+
+class _InverseRms(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, eps: float) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = (length.square() / x.shape[-1] + eps).rsqrt()
+        context.save_for_backward(x, scale)
+        return scale
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        x, scale = context.saved_tensors
+        return x * (gradient * scale**3 / -x.shape[-1]), None
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, eps: float) -> Tensor:
+        scale = inverse_rms(x, eps)
+        y = x * scale
+        context.save_for_backward(y, scale)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        y, scale = context.saved_tensors
+        spare = gradient * y
+        along = spare.sum(dim=-1, keepdim=True)
+        across = torch.addcmul(gradient, y, along, value=-1 / y.shape[-1], out=spare)
+        return across.mul_(scale), None
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, queries: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+        # Softmax is slow along short rows, so it runs down the columns of one wide matrix.
+        scores = torch.baddbmm(mask, queries, x.mT)
+        weights = scores.flatten(0, 1).T.softmax(dim=0).T.contiguous().view_as(scores)
+        context.save_for_backward(queries, x, weights)
+        return weights @ x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, x, weights = context.saved_tensors
+        to_weights = gradient @ x.mT
+        to_scores = (to_weights - (to_weights * weights).sum(dim=-1, keepdim=True)) * weights
+        return to_scores @ x, (weights.mT @ gradient).baddbmm_(to_scores.mT, queries), None
+
+
+gelu_: Callable[[Tensor], Tensor] = _Gelu.apply
+attend: Callable[[Tensor, Tensor, Tensor], Tensor] = _Attend.apply
+"""Of queries, vectors that are both keys and values, and a mask to add to the scores."""
+inverse_rms: Callable[[Tensor, float], Tensor] = _InverseRms.apply
+rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
+
+
+@torch.no_grad()
+def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed loss, and its gradient in place of the logits."""
+    answers = answers.unsqueeze(-1)
+    # The answer's own chance may round to zero, so the loss goes by way of the likeliest token's.
+    behind = logits.amax(dim=-1, keepdim=True) - logits.gather(-1, answers)
+    chances = torch.softmax(logits, dim=-1, out=logits.detach())
+    loss = behind.sum() - chances.amax(dim=-1).log().sum()
+    return loss, chances.scatter_add_(-1, answers, torch.full_like(behind, -1))

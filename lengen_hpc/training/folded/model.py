@@ -1,0 +1,85 @@
+"""The folded sublayers in order, and a batch's way through them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lengen_hpc.training.folded.folding import Folding, after_norm
+from lengen_hpc.training.folded.kernels import cross_entropy_
+from lengen_hpc.training.folded.layers import FoldedMlp, MergedAttention
+from lengen_hpc.training.folded.tables import TabledAttention, TabledHead, TabledMlp
+from lengen_hpc.training.transformer import MLP_EXPANSION, Architecture, Transformer
+
+# Of a chunk's largest tensor. Much less spends the time in Python, and much more in main memory.
+CHUNK_ELEMENTS = 2**20
+
+
+def backpropagate(
+    model: Transformer, tokens: Tensor, answers: Tensor, *, keys: int, at_once: int | None = None
+) -> Tensor:
+    """Add the gradient of the mean cross-entropy to the model's, and return that loss.
+
+    The answers go with the last positions. Every token after the first `keys` must repeat one of
+    them. No more than `at_once` samples are worked on at a time.
+    """
+    folding = Folding(model)
+    logits_of = _fold(model, folding, scored=answers.shape[1], keys=keys)
+    chunks = math.ceil(len(tokens) / (at_once or len(tokens)))
+    if tokens.is_cpu:
+        chunks = max(chunks, _chunks_that_fit_the_cache(model.architecture, tokens, answers))
+    losses = []
+    for some_tokens, some_answers in zip(tokens.chunk(chunks), answers.chunk(chunks), strict=True):
+        logits = logits_of(some_tokens)
+        loss, gradient = cross_entropy_(logits, some_answers.flatten())
+        torch.autograd.backward(logits, gradient)
+        losses.append(loss)
+    folding.backward(1 / answers.numel())
+    return torch.stack(losses).sum() / answers.numel()
+
+
+def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answers: Tensor) -> int:
+    positions = (answers if architecture.n_layers == 1 else tokens).numel()
+    width = architecture.n_embd * (MLP_EXPANSION if architecture.use_mlp else 1)
+    return max(positions * width, answers.numel() * architecture.vocab_size) // CHUNK_ELEMENTS
+
+
+def _fold(
+    model: Transformer, folding: Folding, *, scored: int, keys: int
+) -> Callable[[Tensor], Tensor]:
+    """A function from tokens to logits, a row for each scored position of each sample."""
+    embeddings = model.tokens.weight
+    first, *later = model.blocks
+    attention = TabledAttention(first.attention, embeddings, folding)
+    head = after_norm(model.norm, embeddings, embeddings.new_zeros(len(embeddings)))
+    if not (first.mlp or later):
+        tabled_head = TabledHead(head, attention.table, folding)
+        return lambda tokens: tabled_head(attention(tokens, -scored, keys))
+
+    vectors = folding.keep(attention.table)
+    mlp = TabledMlp(first.mlp, attention.table, folding) if first.mlp else None
+    start, openings = (0 if later else -scored), None
+    if mlp and later:
+        # The first position sees itself alone, so for it even the MLP is a table.
+        start, openings = 1, folding.keep(folding.centred(first(embeddings[:, None])[:, 0]))
+    sublayers: list[Callable[[Tensor], Tensor]] = []
+    for block in later:
+        outputs = scored if block is later[-1] else None
+        sublayers.append(MergedAttention(block.attention, folding, outputs))
+        if block.mlp:
+            sublayers.append(FoldedMlp(block.mlp, folding))
+    head = folding.reader(head)
+
+    def logits_of(tokens: Tensor) -> Tensor:
+        mixture = attention(tokens, start, keys)
+        stream = mixture.of(vectors).unflatten(0, mixture.queries.shape)
+        if mlp:
+            stream = mlp(mixture, stream)
+        if openings is not None:
+            stream = torch.cat([torch.embedding(openings, tokens[:, :1]), stream], dim=1)
+        for sublayer in sublayers:
+            stream = sublayer(stream)
+        return head(folding.normed(stream).flatten(0, 1))
+
+    return logits_of

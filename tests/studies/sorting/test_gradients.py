@@ -1,0 +1,94 @@
+import itertools
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lengen_hpc.studies.sorting.data import Sampler
+from lengen_hpc.studies.sorting.gradients import backpropagator, fast_gradient, plain_gradient
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.trainer import Schedule, Trainer
+from models import loss_and_gradients, random_model
+
+ARCHITECTURES = [
+    {"n_layers": layers, "use_mlp": mlp, "use_layernorm": norm}
+    for layers, mlp, norm in itertools.product([1, 2, 3], [False, True], [False, True])
+]
+every_architecture = pytest.mark.parametrize(
+    "architecture", ARCHITECTURES, ids=lambda each: "L{}-mlp{:d}-ln{:d}".format(*each.values())
+)
+
+
+def assert_paths_agree(model, batch, micro_batch_size=None, **tolerances):
+    fast = loss_and_gradients(fast_gradient, model, batch, micro_batch_size)
+    plain = loss_and_gradients(plain_gradient, model, batch)
+    torch.testing.assert_close(fast, plain, **{"rtol": 1e-9, "atol": 1e-11} | tolerances)
+
+
+@every_architecture
+@pytest.mark.parametrize("n_heads", [1, 2, 4])
+@pytest.mark.parametrize("vocab_n", [9, 160], ids=["dense as on a GPU", "sparse"])
+def test_the_fast_path_gives_the_plain_loss_and_every_gradient(architecture, n_heads, vocab_n):
+    model = random_model(vocab_size=vocab_n + 1, n_heads=n_heads, **architecture).double()
+    for length, below, allow_duplicates in [
+        (1, vocab_n, False),
+        (9, vocab_n, False),
+        (12, 5, True),
+    ]:
+        batch = Sampler(stream(length, "test"), below, allow_duplicates).draw(7, length)
+        assert_paths_agree(model, batch)
+        assert_paths_agree(model, batch, micro_batch_size=3)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES[:8], ids=str)
+def test_in_float32_at_the_published_size_they_differ_only_by_rounding(architecture):
+    model = random_model(vocab_size=129, n_embd=128, noise=0.02, **architecture)
+    assert_paths_agree(model, Sampler(stream(0, "test"), 128).draw(64, 8), rtol=1e-4, atol=1e-6)
+
+
+def test_a_batch_too_large_for_the_cache_gives_the_same_in_chunks():
+    model = random_model(vocab_size=129, n_layers=1, use_mlp=False).double()
+    assert_paths_agree(model, Sampler(stream(0, "test"), 128).draw(4001, 4))
+
+
+def test_the_loss_stays_finite_when_an_answers_chance_rounds_to_zero():
+    model = random_model(n_layers=1, use_mlp=False, use_layernorm=False, noise=3)
+    batch = Sampler(stream(0, "test"), 9).draw(7, 4)
+    loss = fast_gradient(model, batch, None)
+    assert loss > 200
+    torch.testing.assert_close(loss, plain_gradient(model, batch, None))
+
+
+@pytest.mark.parametrize("size", [1, 5, 8, 99])
+def test_micro_batches_give_the_whole_batchs_loss_and_gradient(size):
+    model, batch = random_model().double(), Sampler(stream(0, "test"), 9).draw(16, 3)
+    torch.testing.assert_close(
+        loss_and_gradients(plain_gradient, model, batch, size),
+        loss_and_gradients(plain_gradient, model, batch),
+    )
+
+
+class Waits(TorchDispatchMode):
+    """Collects the operations for whose answer the host would wait on a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}:
+            self.waits.append(operation)
+        return operation(*args, **kwargs or {})
+
+
+@every_architecture
+@pytest.mark.parametrize("fast_path", [False, True])
+def test_no_operation_of_a_step_reads_a_value_back(architecture, fast_path):
+    model = random_model(**architecture)
+    trainer = Trainer(model, Schedule(lr=1e-3, min_lr=0, warmup_iters=0, max_iters=9))
+    step = backpropagator(model, Sampler(stream(0, "test"), 9), batch_size=4, fast_path=fast_path)
+    with Waits() as mode:
+        loss = trainer.advance(lambda: step(3))
+        assert mode.waits == []
+        loss.item()
+    assert len(mode.waits) == 1
