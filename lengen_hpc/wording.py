@@ -1,6 +1,7 @@
 """Counts, ranges and amounts, as a person reads them."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from itertools import groupby
 from typing import Protocol
 
@@ -41,8 +42,13 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
+def rounded(amount: float) -> str:
+    """To two significant digits, with no exponent."""
+    return f"{Decimal(f'{amount:.2g}'):,f}"
+
+
 def size(byte_count: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6)):
+    for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if byte_count >= scale:
             return f"{byte_count / scale:.1f} {unit}"
     return f"{byte_count / 1000:.1f} kB"

@@ -42,7 +42,7 @@ def doctor(
 
     if not timeout >= 0:
         raise InputError(f"--timeout is {timeout}, and must be 0 or more seconds")
-    resources = load_spec(Path(spec)).spec.resources if spec else Resources(time=5)
+    resources = load_spec(Path(spec)).spec.resources.of_a_job() if spec else Resources(time=5)
     root = find_root(root)
     return examine(root, load_profile(root, site).site, resources, timeout, on_finding)
 

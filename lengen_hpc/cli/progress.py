@@ -9,7 +9,7 @@ from lengen_hpc.cli.command import say
 from lengen_hpc.cli.summaries import describe_plan
 from lengen_hpc.cli.text import tally
 from lengen_hpc.cluster.dispatch import Observer
-from lengen_hpc.cluster.forecast import cost_of, seconds_left, share_done
+from lengen_hpc.cluster.forecast import seconds_left, share_done
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import Survey
@@ -45,7 +45,7 @@ class ProgressDisplay(Observer):
         say(describe_plan(plan))
         for status in plan.survey.statuses:
             if status.is_alive or status.task.number in plan.terms:
-                self._costs[status.task.number] = cost_of(status, plan.sweep.study)
+                self._costs[status.task.number] = plan.costs.seconds(status)
 
     def sent(self, submission: Submission) -> None:
         say(f"Sent job {submission.job_id}: {count(len(submission.tasks), 'task')}")

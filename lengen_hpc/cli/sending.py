@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import asdict
 
 from lengen_hpc.api import Submitted
 from lengen_hpc.cli.command import add_json, add_root, add_where, say
@@ -22,7 +23,7 @@ def add_sending_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
-    text = "print the plan and batch script; write nothing"
+    text = "print the plan, its cost and the batch script; write nothing"
     parser.add_argument("--dry-run", action="store_true", help=text)
 
 
@@ -51,8 +52,12 @@ def conclude(submitted: Submitted, *, as_json: bool, dry_run: bool = False) -> i
         say(f"Job {survey.finisher.entry.job_id} will retry what it can, and then aggregate.")
 
     if as_json:
-        dropped = [task.id for task in submitted.plan.dropped]
-        print_json(survey_json(survey) | {"dropped": dropped, "script": submitted.script})
+        own = {
+            "dropped": [task.id for task in submitted.plan.dropped],
+            "estimate": asdict(submitted.plan.estimate),
+            "script": submitted.script,
+        }
+        print_json(survey_json(survey) | own)
     elif dry_run:
         print(describe_plan(submitted.plan))
         if submitted.script:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from lengen_hpc.cli.json_output import task_json
 from lengen_hpc.cli.text import settings, tally
+from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import CheckpointName
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.states import TaskStatus
@@ -12,7 +13,7 @@ from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.attempts import Attempt
 from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import by_reason, count, duration, numbers
+from lengen_hpc.wording import by_reason, count, duration, numbers, rounded, size
 
 MOST_TABLE_ROWS = 24
 
@@ -39,14 +40,35 @@ def describe_plan(plan: Plan) -> str:
         workers = count(min(jobs, len(plan.pool.gpus)), "worker")
         lines.append(f"On this machine's {'GPUs' if any(plan.pool.gpus) else 'cores'}: {workers}")
     else:
-        lines.append(f"On SLURM: {count(jobs, 'job')} in {count(len(plan.groups), 'array')}")
+        at_once = max(group.resources.tasks_per_gpu for group in plan.groups)
+        sharing = f", with up to {at_once} tasks at once on a GPU" if at_once > 1 else ""
+        arrays = count(len(plan.groups), "array")
+        lines.append(f"On SLURM: {count(jobs, 'job')} in {arrays}{sharing}")
+    if plan.terms:
+        lines += _estimate_lines(plan.estimate)
     return "\n".join(lines)
+
+
+def _estimate_lines(estimate: Estimate) -> list[str]:
+    if estimate.measured_tasks:
+        basis = f"by {count(estimate.measured_tasks, 'task')} finished on such hardware"
+    elif estimate.unit == "GPU":
+        basis = "a guess until a task has finished on such a GPU"
+    else:
+        basis = "by the study's model until a task has finished on such cores"
+    return [
+        f"About {rounded(estimate.hours)} {estimate.unit}-hours ({basis})",
+        f"The longest task takes about {duration(estimate.longest_task_seconds)}, "
+        f"and all leave about {size(estimate.disk_bytes)} on disk",
+    ]
 
 
 def _remedies(plan: Plan) -> Iterator[tuple[Task, str]]:
     for number, terms in plan.terms.items():
         if terms.mem and not plan.pool:
             yield plan.to_send[number].task, f"at least {terms.mem} of memory"
+        if terms.needs_own_gpu:
+            yield plan.to_send[number].task, "a GPU to itself"
         if terms.gpu_savings:
             yield plan.to_send[number].task, f"1/{2**terms.gpu_savings} of the GPU memory"
 

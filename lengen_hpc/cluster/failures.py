@@ -46,6 +46,7 @@ class Failure:
     node: str | None = None
     mem: str | None = None
     """What the job had, where that is known."""
+    shared_its_gpu: bool = False
     made_progress: bool = False
     never_began: bool = False
     """Its job ended over a task before it in the pack."""
@@ -76,7 +77,8 @@ def diagnose(
         error=last.error if last else None,
         error_key=last.error_key if last else None,
         node=last.host if last and last.fault else job.node or (last.host if last else None),
-        mem=job.mem or slot.submission.resources.mem,
+        mem=job.mem or slot.submission.resources.of_a_job().mem,
+        shared_its_gpu=slot.submission.resources.tasks_per_gpu > 1,
         made_progress=furthest_save(own) > furthest_save(earlier),
         never_began=not own and not slot.is_first and job.mark not in (None, "finished"),
     )

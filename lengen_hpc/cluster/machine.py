@@ -13,14 +13,20 @@ class Pool:
 
     gpus: list[str]
 
+    @property
+    def tasks_per_gpu(self) -> int:
+        return self.gpus.count(self.gpus[0]) if any(self.gpus) else 1
 
-def local_pool(sweep: Sweep, workers: int | None) -> Pool:
-    """One worker a GPU if the sweep may use them, else one a core."""
+
+def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
+    """`tasks_per_gpu` workers on each GPU if the sweep may use them, else one a core."""
     on_cpu = sweep.spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
     gpus = [] if on_cpu else visible_gpus()
     if not gpus:
         return Pool([""] * (workers or core_count()))
-    return Pool([gpus[index % len(gpus)] for index in range(workers or len(gpus))])
+    workers = workers or len(gpus) * sweep.spec.resources.tasks_per_gpu
+    shared = [gpus[index % len(gpus)] for index in range(workers)]
+    return Pool(shared if may_share else shared[: len(gpus)])
 
 
 def core_count() -> int:

@@ -71,15 +71,19 @@ def scope_of(order: Order) -> Scope:
 def make_plan(order: Order, scope: Scope) -> Plan:
     sweep = scope.sweep
     # Of every task, since the finishing job and the cap on running jobs are the whole sweep's.
-    found = survey(sweep, sweep.all_tasks).of(scope.tasks)
-    terms = {each.task.number: _terms(order, sweep, each) for each in found.statuses}
+    whole = survey(sweep, sweep.all_tasks)
+    found = whole.of(scope.tasks)
+    offered = ((each.task.number, _terms(order, sweep, each)) for each in found.statuses)
+    terms = {number: each for number, each in offered if each is not None}
+    may_share = not any(each.needs_own_gpu for each in terms.values())
     last = found.journal.last_request
     return Plan(
         survey=found,
-        terms={number: each for number, each in terms.items() if each is not None},
+        finished=[(each.task, each.result) for each in whole.statuses if each.result],
+        terms=terms,
         code=order.snapshot.version if order.snapshot else last.code if last else "",
         site=order.profile.site,
-        pool=None if order.on_slurm else local_pool(sweep, order.workers),
+        pool=None if order.on_slurm else local_pool(sweep, order.workers, may_share=may_share),
         dropped=[
             task
             for task in (scope.stored.tasks if scope.stored else [])

@@ -14,11 +14,21 @@ def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int
     return _balanced(costs, rounds * workers)
 
 
-def packs_of_length(costs: Mapping[int, float], seconds: float) -> list[list[int]]:
-    """For a cluster: short tasks share jobs of about this length, and the others have their own."""
+def packs_of_length(
+    costs: Mapping[int, float], seconds: float, at_once: int = 1
+) -> list[list[int]]:
+    """For a cluster, the longest first. Short tasks share jobs of about this length.
+
+    The others have their own, or share it with those nearest in cost if several run `at_once`.
+    """
     short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
-    shared = _balanced(short, max(1, math.ceil(sum(short.values()) / seconds))) if short else []
-    return [[number] for number in costs if number not in short] + shared
+    long = sorted((number for number in costs if number not in short), key=lambda n: -costs[n])
+    packs = [long[start : start + at_once] for start in range(0, len(long), at_once)]
+    if short:
+        packs += _balanced(short, max(1, math.ceil(sum(short.values()) / (seconds * at_once))))
+    return sorted(
+        packs, key=lambda pack: -max(costs[pack[0]], sum(map(costs.__getitem__, pack)) / at_once)
+    )
 
 
 def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lengen_hpc.cluster.forecast import cost_of
+from lengen_hpc.cluster.estimates import CostModel, Estimate, Hardware
 from lengen_hpc.cluster.machine import Pool
 from lengen_hpc.cluster.packs import packs_for_workers, packs_of_length
 from lengen_hpc.cluster.processes import describe, user_name
@@ -21,6 +21,7 @@ from lengen_hpc.store.job_files import Pack, encode_packs
 from lengen_hpc.store.journal import Submission, Terms
 from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.records import now
+from lengen_hpc.store.results import Result
 from lengen_hpc.sweep.resources import Resources, megabytes_of
 
 # Nodes get repaired.
@@ -38,6 +39,8 @@ class Group(NamedTuple):
 class Plan:
     survey: Survey
     """Of the tasks that the command acts on."""
+    finished: list[tuple[Task, Result]]
+    """Of the whole sweep."""
     terms: dict[int, Terms]
     """The tasks to send, by number."""
     code: str
@@ -57,21 +60,28 @@ class Plan:
         return {each.task.number: each for each in statuses if each.task.number in self.terms}
 
     @cached_property
+    def costs(self) -> CostModel:
+        return CostModel(self.sweep.study, self._hardware(self._resources), self.finished)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return self.costs.estimate(list(self.to_send.values()))
+
+    @cached_property
     def groups(self) -> list[Group]:
         """Those that need the least memory first, as they are the least likely to be refused."""
-        resources = self.sweep.spec.resources
         if self.pool and self.terms:
-            packs = packs_for_workers(self._costs(list(self.to_send)), len(self.pool.gpus))
-            return [Group(resources, packs)]
-        by_memory: dict[str | None, list[int]] = {}
+            packs = packs_for_workers(self._seconds(list(self.to_send)), len(self.pool.gpus))
+            return [Group(self._resources, packs)]
+        by_terms = {terms: self._resources_on(terms) for terms in set(self.terms.values())}
+        alike: dict[Resources, list[int]] = {}
         for number in self.to_send:
-            mem = max(resources.mem, self.terms[number].mem, key=_megabytes)
-            by_memory.setdefault(mem, []).append(number)
+            alike.setdefault(by_terms[self.terms[number]], []).append(number)
         size = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE
         return [
-            Group(resources.model_copy(update={"mem": mem}), packs[start : start + size])
-            for mem in sorted(by_memory, key=_megabytes)
-            for packs in [self._packs(by_memory[mem])]
+            _group(resources, packs[start : start + size])
+            for resources in sorted(alike, key=lambda each: _megabytes(each.of_a_job().mem))
+            for packs in [self._packs(alike[resources], resources.tasks_per_gpu)]
             for start in range(0, len(packs), size)
         ]
 
@@ -110,19 +120,47 @@ class Plan:
                 tasks=[self._as_sent(number).stored() for number in pack],
                 threads=1 if self.pool else group.resources.cpus,
                 is_local=self.pool is not None,
+                at_once=1 if self.pool else group.resources.tasks_per_gpu,
+                hardware=str(self._hardware(group.resources)),
             )
             for pack in group.packs
         )
 
-    def _packs(self, numbers: list[int]) -> list[list[int]]:
+    @cached_property
+    def _resources(self) -> Resources:
+        """The spec's, with the `tasks_per_gpu` that hold here."""
+        resources = self.sweep.spec.resources
+        if self.pool:
+            return resources.changed(
+                gpus=int(any(self.pool.gpus)), tasks_per_gpu=self.pool.tasks_per_gpu
+            )
+        return resources if resources.gpus else resources.changed(tasks_per_gpu=1)
+
+    def _resources_on(self, terms: Terms) -> Resources:
+        usual = self._resources
+        return usual.changed(
+            mem=max(usual.mem, terms.mem, key=_megabytes),
+            tasks_per_gpu=1 if terms.strikes or terms.needs_own_gpu else usual.tasks_per_gpu,
+        )
+
+    def _hardware(self, resources: Resources) -> Hardware:
+        cluster = " ".join(filter(None, ["SLURM", self.site.partition, self.site.gpu_type]))
+        return Hardware(
+            place="local" if self.pool else cluster,
+            cores=1 if self.pool else resources.cpus,
+            gpus=resources.gpus or 0,
+            tasks_per_gpu=resources.tasks_per_gpu,
+        )
+
+    def _packs(self, numbers: list[int], at_once: int) -> list[list[int]]:
         # What has failed runs alone, so that its next failure is surely its own.
         alone = [[number] for number in numbers if self.terms[number].strikes]
-        others = self._costs([number for number in numbers if not self.terms[number].strikes])
+        others = self._seconds([number for number in numbers if not self.terms[number].strikes])
         seconds = min(self.site.pack_seconds, self.sweep.spec.resources.time * 60 / 2)
-        return packs_of_length(others, seconds) + alone
+        return packs_of_length(others, seconds, at_once) + alone
 
-    def _costs(self, numbers: list[int]) -> dict[int, float]:
-        return {number: cost_of(self.to_send[number], self.sweep.study) for number in numbers}
+    def _seconds(self, numbers: list[int]) -> dict[int, float]:
+        return {number: self.costs.seconds_left(self.to_send[number]) for number in numbers}
 
     def _bad_nodes(self, numbers: list[int]) -> list[str]:
         statuses = (self.to_send[number] for number in numbers)
@@ -132,6 +170,12 @@ class Plan:
     def _as_sent(self, number: int) -> Task:
         task = self.to_send[number].task
         return replace(task, params=params_on(self.terms[number], task, self.sweep.study))
+
+
+def _group(resources: Resources, packs: list[list[int]]) -> Group:
+    """Its jobs ask for the cores and memory of no more tasks than they have."""
+    at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
+    return Group(resources.changed(tasks_per_gpu=at_once), packs)
 
 
 def _megabytes(memory: str | None) -> int:

@@ -25,7 +25,11 @@ def remedy(failure: Failure, terms: Terms, site: Site, *, can_save_gpu: bool) ->
     if failure.never_began:
         return terms
     changes: dict[str, Any] = {"strikes": 0 if failure.made_progress else terms.strikes + 1}
-    if failure.cause == "out of memory":
+    if failure.shared_its_gpu and failure.cause in ("out of memory", "out of GPU memory"):
+        # Another task may have been to blame, so it gets to itself what they all had.
+        changes["needs_own_gpu"] = True
+        changes["mem"] = failure.mem if failure.cause == "out of memory" else terms.mem
+    elif failure.cause == "out of memory":
         had = megabytes_of(failure.mem or ASSUMED_MEMORY)
         more = min(2 * had, megabytes_of(site.max_mem)) if site.max_mem else 2 * had
         if more <= had:

@@ -110,7 +110,7 @@ class Sender:
     def _script(self, submission: Submission) -> Script:
         return task_script(
             self._site,
-            submission.resources,
+            submission.resources.of_a_job(),
             folder=self._journal.next_path,
             code=self._plan.sweep.folder.code(submission.code),
             name=submission.job_name,

@@ -28,6 +28,8 @@ class Attempt(Record):
     """On SLURM, the node's name."""
     code: str
     packages: dict[str, str] = Field(default_factory=dict)
+    hardware: str | None = None
+    """What it was given, as in its result."""
     device: str | None = None
     started: datetime = Field(default_factory=now)
     updated: datetime = Field(default_factory=now)

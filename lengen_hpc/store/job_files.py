@@ -30,6 +30,9 @@ class Pack(Record):
     tasks: list[StoredTask]
     threads: int
     is_local: bool
+    at_once: int = 1
+    """How many of its tasks run side by side."""
+    hardware: str | None = None
 
 
 class Verdict(Record):

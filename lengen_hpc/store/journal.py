@@ -40,6 +40,8 @@ class Terms(BaseModel):
     """Set once the spec's has proved too little."""
     gpu_savings: int = 0
     """How often the study is asked to use less GPU memory."""
+    needs_own_gpu: bool = False
+    """Set once it has run out of memory beside other tasks."""
 
 
 class _Entry(Record):
@@ -90,6 +92,7 @@ class Submission(Batch):
 
     kind: Literal["submission"] = "submission"
     resources: Resources
+    """Of one task, with the `tasks_per_gpu` that really hold."""
     packs: list[list[int]]
     """The task numbers of each job."""
     terms: dict[int, Terms] = Field(default_factory=dict)

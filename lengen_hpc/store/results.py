@@ -24,6 +24,10 @@ class Result(Record):
     submission: int
     seconds: float
     """How long the attempts that made it took; scoring it again leaves this as it was."""
+    hardware: str | None = None
+    """What they were given, if all had the same. Only seconds on equal hardware are compared."""
+    disk_bytes: int | None = None
+    """Of its folder when it ended, without the resume checkpoints."""
     code: list[str] = Field(default_factory=list)
     """The versions that trained or scored it, oldest first."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -64,3 +64,14 @@ class Resources(BaseModel):
     mem: Memory | None = None
     """Unset leaves it to the site's default."""
     time: Minutes = 60
+    tasks_per_gpu: int = Field(default=1, ge=1)
+    """It has no effect where there is no GPU."""
+
+    def changed(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def of_a_job(self) -> Self:
+        """For all the tasks that share its GPU."""
+        tasks = self.tasks_per_gpu if self.gpus else 1
+        mem = self.mem and spell_memory(megabytes_of(self.mem) * tasks)
+        return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)

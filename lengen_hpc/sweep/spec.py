@@ -57,7 +57,7 @@ def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None
     found = _read_study(document, problems)
     if found:
         document = apply_overrides(document, overrides, found[1].params_class, problems)
-    resources = read_model(Resources, _section(document, "resources"), "resources", problems)
+    resources = _read_resources(document, problems)
     if not found:
         raise problems.error()
     study_name, study = found
@@ -86,6 +86,17 @@ def sweep_name(path: Path) -> str:
 
 def _section(document: Section, key: str) -> Node:
     return document.entries.get(key, Scalar(document.origin, ""))
+
+
+def _read_resources(document: Section, problems: Problems) -> Resources:
+    section = _section(document, "resources")
+    resources = read_model(Resources, section, "resources", problems)
+    if isinstance(section, Section) and resources.tasks_per_gpu > 1 and (resources.gpus or 0) > 1:
+        problems.add(
+            section.entries["tasks_per_gpu"].origin,
+            f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
+        )
+    return resources
 
 
 def _read_study(document: Section, problems: Problems) -> tuple[str, Study[Any]] | None:

@@ -72,12 +72,17 @@ class Study(ABC, Generic[P]):
         """Score a finished task again. A study that keeps its weights should not train here."""
         return self.run(params, workspace)
 
-    def cost(self, params: P, *, training: bool) -> float:
-        """Rough seconds on one core for `run`, or for `score` if not `training`.
+    def cost(self, params: P, *, training: bool, on_gpu: bool) -> float:
+        """Seconds on one core or GPU for `run`, or for `score` if not `training`.
 
-        Short tasks share a job. By default a task is taken to be long, and gets its own.
+        Finished tasks correct it, so it matters most that it ranks tasks rightly. Short tasks share
+        a job; by default a task is taken to be long, and gets its own.
         """
         return 3600.0
+
+    def disk_bytes(self, params: P) -> int:
+        """What `run` leaves in the task's folder. Finished tasks correct this too."""
+        return 0
 
     def with_less_gpu_memory(self, params: P) -> P | None:
         """The same task, run so that it needs about half the GPU memory, if it can be."""

@@ -14,7 +14,7 @@ from lengen_hpc.store.attempts import Attempt, read_attempts
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.records import now
 from lengen_hpc.store.results import LOG, RESULT, FullResult, Result, read_result
-from lengen_hpc.store.saved_states import remove_states
+from lengen_hpc.store.saved_states import remove_states, saved_states
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study, load_study
 from lengen_hpc.worker import faults
@@ -42,7 +42,9 @@ def run_attempt(
         attempt.packages = _package_versions()
         workspace.report()
         outcome = _outcome(study, params, workspace, previous, earlier)
-        _result(task, params, outcome, previous, [*earlier, attempt]).write(folder / RESULT)
+        result = _result(task, params, outcome, previous, [*earlier, attempt])
+        result.disk_bytes = _lasting_bytes(folder)
+        result.write(folder / RESULT)
         attempt.ending = "done"
         remove_states(folder)
     except Interrupted:
@@ -101,6 +103,7 @@ def _result(
     useful = [each for each in earlier if each.was_useful]
     seconds = sum(each.seconds for each in useful) + (now() - last.started).total_seconds()
     versions = previous.code if previous else [each.code for each in useful]
+    hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
     return FullResult(
         **outcome.model_dump(),
         task=task_id(task.number),
@@ -108,8 +111,19 @@ def _result(
         evaluation=params.evaluation(),
         submission=last.submission,
         seconds=previous.seconds if previous else round(seconds, 3),
+        hardware=hardware.pop() if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
     )
+
+
+def _lasting_bytes(folder: Path) -> int | None:
+    # A study's own helpers may still be moving files, and this is no reason to lose a result.
+    with suppress(OSError):
+        files = {path for path in folder.rglob("*") if path.is_file()} - {
+            path for _, path in saved_states(folder)
+        }
+        return sum(path.stat().st_size for path in files)
+    return None
 
 
 @cache

@@ -1,9 +1,10 @@
-"""One job: its pack's tasks one after another, for as long as they are wanted and there is time."""
+"""One job: its pack's tasks in order, for as long as they are wanted and there is time."""
 
 import os
 import signal
 import socket
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,12 +17,14 @@ from lengen_hpc.store.job_files import REQUEUE_STATUS, Mark, Pack, read_pack, se
 from lengen_hpc.store.journal import read_entry
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.worker.output import say
-from lengen_hpc.worker.runner import Runner
+from lengen_hpc.worker.runner import Assignment, Runners
 from lengen_hpc.worker.workspace import Controls
 
 # Progress bars want news every second, which a shared file system should be spared.
 LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15
+# Tasks that run at once may give several. The first of these is the job's.
+REASONS_TO_END: tuple[Mark, ...] = ("broken-gpu", "disk-full", "stopped", "out-of-time")
 
 
 def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> int:
@@ -50,9 +53,12 @@ class _Supervisor:
         self._index = index
         self._pack = pack
         self._controls = controls
-        self._runner = Runner(pack.study, controls)
+        self._runners = Runners(pack.study, controls)
         self._has_progressed = False
         self._has_failed = False
+        self._reasons_to_end: set[Mark] = set()
+        self._furthest_saves: dict[int, int] = {}
+        """By task number, before this job."""
         self._taken_away: set[int] = set()
         self._unread_entry = submission + 1
         self._next_look = 0.0
@@ -61,53 +67,62 @@ class _Supervisor:
         self._mark("running")
         mark = self._run_tasks()
         self._mark(mark)
-        self._runner.close()
+        self._runners.close()
         if mark == "out-of-time" and self._has_progressed:
             say("Near the time limit, and saved: requeueing.")
             return REQUEUE_STATUS
         return 0 if mark == "finished" and not self._has_failed else 1
 
     def _run_tasks(self) -> Mark:
-        for task in self._pack.tasks:
-            if self._controls.stop.received:
-                return "stopped"
-            # The warning can come so early that a job has done nothing yet.
-            if self._controls.time_warning.received and self._has_progressed:
-                return "out-of-time"
-            attempt = self._try(task)
-            if attempt is None:
-                continue
-            # These would fail the rest of the pack too, which is better sent elsewhere or later.
-            if attempt.fault == "broken GPU":
-                return "broken-gpu"
-            if attempt.fault == "disk full":
-                return "disk-full"
-            if attempt.ending == "interrupted" and self._controls.stop.received:
-                return "stopped"
-            if attempt.ending == "interrupted" and self._controls.time_warning.received:
-                return "out-of-time"
-        return "finished"
+        waiting = deque(self._pack.tasks)
+        while True:
+            if waiting and len(self._runners.busy) < self._pack.at_once and self._may_go_on():
+                self._start(waiting.popleft())
+            elif self._runners.busy:
+                self._note_ending(*self._runners.next_to_end(self._is_wanted))
+            else:
+                return next((m for m in REASONS_TO_END if m in self._reasons_to_end), "finished")
 
-    def _try(self, task: StoredTask) -> Attempt | None:
+    def _may_go_on(self) -> bool:
+        if self._controls.stop.received:
+            self._reasons_to_end.add("stopped")
+        # The warning can come so early that a job has done nothing yet.
+        elif self._controls.time_warning.received and self._has_progressed:
+            self._reasons_to_end.add("out-of-time")
+        return not self._reasons_to_end
+
+    def _start(self, task: StoredTask) -> None:
         folder = self._folder.path / task.folder
         self._next_look = 0.0
         if not self._is_wanted(task):
             say(f"{task_id(task.number)}: left out, as it was cancelled or sent again")
-            return None
+            return
         earlier = read_attempts(folder)
         # A requeue is no reason to repeat what failed.
         if any(each.submission == self._submission and each.fault for each in earlier):
             self._has_failed = True
-            return None
+            return
         say(f"{task_id(task.number)}: started")
-        attempt = self._runner.run(task, folder, self._begin(folder), lambda: self._is_wanted(task))
-        ending = attempt.fault or attempt.ending if attempt else "already done"
-        say(f"{task_id(task.number)}: {ending}")
-        if attempt:
-            self._has_failed |= attempt.ending == "failed"
-            self._has_progressed |= attempt.ending != "interrupted"
-            self._has_progressed |= attempt.saved_step > furthest_save(earlier)
-        return attempt
+        self._furthest_saves[task.number] = furthest_save(earlier)
+        self._runners.start(Assignment(task, folder, self._begin(folder)))
+
+    def _note_ending(self, assignment: Assignment, attempt: Attempt | None) -> None:
+        number = assignment.task.number
+        say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
+        if attempt is None:
+            return
+        self._has_failed |= attempt.ending == "failed"
+        self._has_progressed |= attempt.ending != "interrupted"
+        self._has_progressed |= attempt.saved_step > self._furthest_saves[number]
+        # These two would fail the rest of the pack too, which is better sent elsewhere or later.
+        if attempt.fault == "broken GPU":
+            self._reasons_to_end.add("broken-gpu")
+        elif attempt.fault == "disk full":
+            self._reasons_to_end.add("disk-full")
+        elif attempt.ending == "interrupted" and self._controls.stop.received:
+            self._reasons_to_end.add("stopped")
+        elif attempt.ending == "interrupted" and self._controls.time_warning.received:
+            self._reasons_to_end.add("out-of-time")
 
     def _begin(self, folder: Path) -> Attempt:
         variables = {} if self._pack.is_local else os.environ
@@ -120,6 +135,7 @@ class _Supervisor:
             job=job,
             host=variables.get("SLURMD_NODENAME") or socket.gethostname(),
             code=self._pack.code,
+            hardware=self._pack.hardware,
         )
 
     def _is_wanted(self, task: StoredTask) -> bool:

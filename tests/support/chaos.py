@@ -1,8 +1,9 @@
 """A sorting sweep under fire: `python tests/support/chaos.py [--tasks N] [--faults N] [--seed N]`.
 
-Workers, submitters, finishing jobs and nodes are killed at random, and time limits and preemption
-strike. Every task must still end done, once, with an undisturbed run's weights and metrics. The
-seed fixes the order of the faults; where each lands depends on timing.
+It trains on the fast path, two tasks to a job as on a shared GPU. Workers, submitters, finishing
+jobs and nodes are killed at random, and time limits and preemption strike. Every task must still
+end done, once, with an undisturbed run's weights and metrics. The seed fixes the order of the
+faults; where each lands depends on timing.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from project import TINY_SORTING, Project
 from slurm_standin.cluster import Cluster
 from waiting import wait_until
 
-STEPS_PER_FAULT = 600
+STEPS_PER_FAULT = 300
 
 
 class Chaos:
@@ -35,13 +36,15 @@ class Chaos:
         self.project.site(pack_seconds=5, max_attempts=1000)
         self.tasks, self.wanted_faults = tasks, faults
         steps = STEPS_PER_FAULT * faults // tasks
-        params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "device": "cpu"}
+        params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "vocab_n": 32}
         self.spec = self.project.spec(
             "chaos",
             "sorting",
-            params=TINY_SORTING | params | {"save_every_seconds": 0.1},
+            params=TINY_SORTING
+            | params
+            | {"device": "cpu", "save_every_seconds": 0.1, "fast_path": "on"},
             grid={"regime": ["mix", "curriculum"], "seed": list(range(tasks // 2))},
-            resources={"cpus": 1, "time": 10},
+            resources={"gpus": 1, "tasks_per_gpu": 2, "cpus": 1, "time": 10},
         )
         self.order, self.timing = random.Random(seed), random.Random(seed)
         self.faults = Counter()

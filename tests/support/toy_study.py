@@ -57,7 +57,7 @@ class ToyStudy(Study):
             diverged=params.fault == "nan",
         )
 
-    def cost(self, params, *, training):
+    def cost(self, params, *, training, on_gpu):
         return params.seconds
 
     def with_less_gpu_memory(self, params):

@@ -80,7 +80,7 @@ class SortingParams(Params):
         return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
 
     def _fast_path_pays(self) -> bool:
-        """On a CPU. Its tables must be small beside a batch, and its sums short beside the width."""
+        """On a CPU: if its tables are small beside a batch, and its sums short for the width."""
         length = (self.train_lengths[0] + self.train_max_k) / 2
         elements = self.batch_size * length * self.n_embd
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)

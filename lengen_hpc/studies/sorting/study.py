@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from lengen_hpc.studies.sorting import cost
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
@@ -14,10 +15,6 @@ from lengen_hpc.sweep.study import Outcome, Study, Workspace
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-# Rough figures for one core. They only have to rank tasks, to balance packs and weigh progress.
-FLOPS_PER_SECOND = 45e9
-SECONDS_PER_CALL = 1.5e-3
 
 
 class SortingStudy(Study[SortingParams]):
@@ -33,17 +30,11 @@ class SortingStudy(Study[SortingParams]):
 
         return score_again(params, workspace)
 
-    def cost(self, params: SortingParams, *, training: bool) -> float:
-        lengths = params.scored_lengths
-        typical_length = sum(lengths) / len(lengths)
-        scoring = len(lengths) * _forward_seconds(params, params.eval_samples, typical_length)
-        if not training:
-            return scoring
-        thirds = [params.lengths_at(params.max_iters * sixth // 6) for sixth in (1, 3, 5)]
-        typical_length = sum(each[0] + each[-1] for each in thirds) / 6
-        step = 3 * _forward_seconds(params, params.batch_size, typical_length)
-        evaluations = 1 + (params.max_iters - 1) // (params.eval_every or params.max_iters)
-        return params.max_iters * step + evaluations * scoring
+    def cost(self, params: SortingParams, *, training: bool, on_gpu: bool) -> float:
+        return cost.seconds(params, training=training, on_gpu=on_gpu)
+
+    def disk_bytes(self, params: SortingParams) -> int:
+        return cost.disk_bytes(params)
 
     def with_less_gpu_memory(self, params: SortingParams) -> SortingParams | None:
         size = min(params.micro_batch_size or params.batch_size, params.batch_size)
@@ -77,10 +68,3 @@ class SortingStudy(Study[SortingParams]):
 
 
 STUDY = SortingStudy
-
-
-def _forward_seconds(params: SortingParams, samples: int, length: float) -> float:
-    width = params.n_embd
-    per_token = params.n_layers * ((10 if params.use_mlp else 4) * width + 4 * length) * width
-    multiplications = samples * length * (2 * per_token + params.vocab_n * width)
-    return 2 * multiplications / FLOPS_PER_SECOND + SECONDS_PER_CALL / 3

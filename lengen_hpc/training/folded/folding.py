@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.training.folded.kernels import rms_norm
-from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.transformer import Attention, Transformer
 
 
 class Affine(NamedTuple):
@@ -29,6 +29,11 @@ def after_norm(norm: nn.Module, weight: Tensor, bias: Tensor) -> Affine:
     if not isinstance(norm, nn.LayerNorm):
         return Affine(weight, bias)
     return Affine(weight * norm.weight, functional.linear(norm.bias, weight, bias))
+
+
+def output_maps(attention: Attention) -> Tensor:
+    """Each head's share of the output map; shape (heads, width, head width)."""
+    return torch.stack(attention.output.weight.chunk(attention.n_heads, dim=1))
 
 
 class Folding:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.folded.folding import Affine, Folding, after_norm
+from lengen_hpc.training.folded.folding import Affine, Folding, after_norm, output_maps
 from lengen_hpc.training.folded.kernels import attend, gelu_
 from lengen_hpc.training.transformer import Attention, Mlp
 
@@ -30,16 +30,16 @@ class MergedAttention:
         self._outputs = outputs
         self._heads = heads = attention.n_heads
         qkv = after_norm(attention.norm, attention.qkv.weight, attention.qkv.bias)
-        query, key, value = qkv.weight.unflatten(0, (3, heads, -1))
+        query, key, value = qkv.weight.view(3, heads, -1, qkv.weight.shape[1])
         # The key's bias adds the same to all of a query's scores, which softmax ignores.
-        query_bias, _, value_bias = qkv.bias.unflatten(0, (3, heads, -1, 1))
+        query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
         key = key.mT / math.sqrt(key.shape[1])
         self._query = folding.reader(
             Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
         )
-        output = attention.output.weight.unflatten(1, (heads, -1)).transpose(0, 1)
+        written = output_maps(attention) @ value
         self._output = folding.writer(
-            torch.cat((output @ value).unbind(), dim=1), attention.output(value_bias.flatten())
+            torch.cat(written.unbind(), dim=1), attention.output(value_bias.flatten())
         )
 
     def __call__(self, stream: Tensor) -> Tensor:

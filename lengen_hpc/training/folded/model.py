@@ -1,7 +1,8 @@
 """The folded sublayers in order, and a batch's way through them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from lengen_hpc.training.folded.folding import Folding, after_norm
 from lengen_hpc.training.folded.kernels import cross_entropy_
 from lengen_hpc.training.folded.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.folded.tables import TabledAttention, TabledHead, TabledMlp
-from lengen_hpc.training.transformer import MLP_EXPANSION, Architecture, Transformer
+from lengen_hpc.training.transformer import MLP_EXPANSION, Architecture, Block, Transformer
 
 # Of a chunk's largest tensor. Much less spends the time in Python, and much more in main memory.
 CHUNK_ELEMENTS = 2**20
@@ -50,7 +51,7 @@ def _fold(
 ) -> Callable[[Tensor], Tensor]:
     """A function from tokens to logits, a row for each scored position of each sample."""
     embeddings = model.tokens.weight
-    first, *later = model.blocks
+    first, *later = cast(Iterable[Block], model.blocks)
     attention = TabledAttention(first.attention, embeddings, folding)
     head = after_norm(model.norm, embeddings, embeddings.new_zeros(len(embeddings)))
     if not (first.mlp or later):
@@ -73,7 +74,7 @@ def _fold(
 
     def logits_of(tokens: Tensor) -> Tensor:
         mixture = attention(tokens, start, keys)
-        stream = mixture.of(vectors).unflatten(0, mixture.queries.shape)
+        stream = mixture.of(vectors).view(*mixture.queries.shape, -1)
         if mlp:
             stream = mlp(mixture, stream)
         if openings is not None:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.folded.folding import Affine, Folding, after_norm
+from lengen_hpc.training.folded.folding import Affine, Folding, after_norm, output_maps
 from lengen_hpc.training.folded.kernels import gelu_, inverse_rms
 from lengen_hpc.training.folded.mixture import Mixture
 from lengen_hpc.training.transformer import Attention, Mlp
@@ -20,7 +20,7 @@ class TabledAttention:
         scores = query @ key.mT / math.sqrt(query.shape[-1])
         self._scores = folding.keep(torch.cat(scores.unbind(), dim=1))
         self._first_rows = len(embeddings) * torch.arange(len(scores), device=scores.device)
-        written = value @ attention.output.weight.T.unflatten(0, (attention.n_heads, -1))
+        written = value @ output_maps(attention).mT
         self.table = folding.centred(torch.cat([*written, embeddings + attention.output.bias]))
         """What attending to each token writes, head by head; then each token's own vector."""
 

@@ -16,7 +16,6 @@ NO_FAST_PATH = [
     *[("fast_path", "off"), ("position", "learned")],
     *[("batch_size", 16), ("vocab_n", 4096), ("n_heads", 8), ("n_embd", 16)],
 ]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 class Run:
@@ -78,10 +77,9 @@ def test_each_regime_trains_on_its_own_lengths(tmp_path, regime, early, late):
     assert (set(lengths[:15]), set(lengths[60:])) == (early, late)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("position", ["none", "learned"])
-def test_a_model_learns_to_sort_its_training_length(tmp_path, device, position):
-    run = Run(tmp_path, device=device, position=position, **LEARNABLE)
+def test_a_model_learns_to_sort_its_training_length(tmp_path, position):
+    run = Run(tmp_path, position=position, **LEARNABLE)
     assert run.outcome.metrics["in_dist_em"] > 0.9
 
 
@@ -134,15 +132,6 @@ def test_a_run_restored_at_any_step_ends_bit_for_bit_the_same(tmp_path, regime, 
         rest = Run(tmp_path / str(step), whole.states[step], **settings)
         assert rest.has_weights_of(whole)
         assert rest.rows == [row for row in whole.rows if row["step"] > step]
-
-
-@needs_gpu
-@pytest.mark.parametrize(("first", "then"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
-def test_a_run_goes_on_from_a_gpu_or_on_one(tmp_path, first, then):
-    saved = Run(tmp_path / "first", device=first, **LEARNABLE).states[39]
-    assert (
-        Run(tmp_path / "then", saved, device=then, **LEARNABLE).outcome.metrics["in_dist_em"] > 0.9
-    )
 
 
 def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_path):

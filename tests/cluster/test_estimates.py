@@ -1,0 +1,122 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from lengen_hpc.cluster.estimates import RECORD_BYTES, CostModel, Hardware
+from lengen_hpc.cluster.packs import packs_of_length
+from lengen_hpc.cluster.states import TaskStatus
+from lengen_hpc.store.attempts import Attempt
+from lengen_hpc.store.manifest import Task
+from lengen_hpc.store.results import Result
+from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.studies.sorting.study import SortingStudy
+from lengen_hpc.wording import rounded
+from project import TINY_SORTING
+from toy_study import ToyParams, ToyStudy
+
+CORE = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
+
+
+def task(said):
+    return Task(0, ToyParams(seconds=said), "")
+
+
+def finished(said, took, hardware=CORE, **fields):
+    usual = {"task": "task_0000", "metrics": {}, "evaluation": {}, "submission": 1}
+    return task(said), Result(**usual, seconds=took, hardware=str(hardware), **fields)
+
+
+def new(said, **fields):
+    return TaskStatus(task(said), "new", **fields)
+
+
+@pytest.mark.parametrize(
+    ("changes", "hours", "unit"),
+    [
+        ({}, 3, "core"),
+        ({"cores": 4}, 12, "core"),
+        ({"cores": 4, "gpus": 2}, 6, "GPU"),
+        ({"gpus": 1, "tasks_per_gpu": 4}, 3, "GPU"),
+    ],
+)
+def test_hours_are_of_what_is_held(changes, hours, unit):
+    estimate = CostModel(ToyStudy(), replace(CORE, **changes), []).estimate([new(3600), new(7200)])
+    assert (estimate.hours, estimate.unit, estimate.measured_tasks) == (hours, unit, 0)
+
+
+def test_finished_tasks_stand_for_their_like_and_scale_the_rest():
+    done = [finished(1000, 1500), finished(1000, 2500), finished(8000, 26_000)]
+    model = CostModel(ToyStudy(), CORE, done)
+    assert model.seconds(new(1000)) == 2000
+    assert model.seconds(new(500)) == pytest.approx(1500, rel=0.01)
+
+
+def test_a_shared_gpu_is_credited_with_what_it_was_seen_to_gain():
+    shared = replace(CORE, gpus=1, tasks_per_gpu=4)
+    model = CostModel(ToyStudy(), shared, [finished(3600, 7200, shared)])
+    assert model.estimate([new(3600)] * 4).hours == 2
+
+
+def test_other_hardware_diverged_runs_and_brief_trials_do_not_mislead():
+    others = [finished(100, 1, replace(CORE, gpus=1)), finished(100, 1, diverged=True)]
+    assert CostModel(ToyStudy(), CORE, others).seconds(new(100)) == 100
+    assert CostModel(ToyStudy(), CORE, [finished(1, 5)]).seconds(new(100)) < 110
+
+
+def test_what_was_saved_is_not_counted_again():
+    saved = Attempt(number=1, submission=1, job="", host="", code="", saved_step=3, step=4, steps=4)
+    assert CostModel(ToyStudy(), CORE, []).seconds_left(new(100, attempt=saved)) == 25
+
+
+def test_a_study_with_no_model_of_its_disk_gets_that_of_its_finished_tasks():
+    assert CostModel(ToyStudy(), CORE, []).estimate([new(1)]).disk_bytes == RECORD_BYTES
+    done = [finished(1, 1, disk_bytes=size) for size in (10**6, 3 * 10**6)]
+    assert CostModel(ToyStudy(), CORE, done).estimate([new(1)] * 5).disk_bytes == 10**7
+
+
+def test_the_longest_jobs_go_first_and_tasks_that_share_a_gpu_end_together():
+    costs = dict(enumerate([200, 900, 100, 950, 100, 210, 500]))
+    assert packs_of_length(costs, 300) == [[3], [1], [6], [5], [0], [2, 4]]
+    assert packs_of_length(costs, 300, at_once=2) == [[3, 1], [6, 5], [0], [2, 4]]
+
+
+@pytest.mark.parametrize(
+    ("amount", "text"), [(0.04321, "0.043"), (2, "2"), (57.3, "57"), (4567, "4,600"), (0, "0")]
+)
+def test_hours_are_given_to_two_digits(amount, text):
+    assert rounded(amount) == text
+
+
+def test_a_dry_run_says_what_its_estimate_rests_on(project, cluster):
+    def dry_run(*flags):
+        return project.run("submit", "toy.yaml", "--dry-run", *flags).stdout
+
+    project.spec(params={"seconds": 1800}, grid={"x": [1, 2, 3, 4]}, resources={"gpus": 1})
+    assert "About 2 GPU-hours (a guess until" in dry_run()
+    project.run("submit", "toy.yaml", "--where", "x=1", "--wait")
+    assert "GPU-hours (by 1 task finished on such hardware)" in dry_run()
+    took = json.loads((project.folder(0) / "result.json").read_text())["seconds"]
+    assert json.loads(dry_run("--json"))["estimate"]["hours"] == pytest.approx(3 * took / 3600)
+    assert "About 1.5 core-hours (by the study's model" in dry_run("--local")
+
+
+def test_a_sorting_task_leaves_on_disk_what_was_said(project):
+    params = TINY_SORTING | {"n_embd": 64, "use_mlp": True, "train_max_k": 4, "keep_every": 10}
+    spec = project.spec("small", "sorting", params=params | {"eval_every": 1})
+    said = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
+    project.run("submit", spec)
+    (folder,) = project.path.rglob("task_0000")
+    used = sum(path.stat().st_size for path in folder.rglob("*.*"))
+    assert said["disk_bytes"] == pytest.approx(used, rel=0.1)
+
+
+def test_each_thing_that_makes_a_sorting_task_dearer_raises_its_estimate():
+    def seconds(**changes):
+        params = SortingParams(**{"n_layers": 1, "use_mlp": False, "train_max_k": 8} | changes)
+        return SortingStudy().cost(params, training=True, on_gpu=False)
+
+    dearer = {"n_layers": 2, "use_mlp": True, "train_max_k": 9, "regime": "fixed", "n_heads": 2}
+    dearer |= {"fast_path": "off", "position": "learned", "eval_every": 10, "batch_size": 5000}
+    assert [name for name, value in dearer.items() if seconds(**{name: value}) <= seconds()] == []
+    assert seconds(regime="curriculum") < seconds()

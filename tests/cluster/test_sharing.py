@@ -1,0 +1,114 @@
+"""Several tasks at once on one GPU: each is still its own folder, failure and resume."""
+
+import json
+import signal
+
+import pytest
+
+from waiting import wait_until
+
+SHARED = {"gpus": 1, "tasks_per_gpu": 3, "cpus": 2, "mem": "1G", "time": 10}
+
+
+def start_held(project, tasks=3, **params):
+    project.hold(2)
+    spec = project.spec(params=params, grid={"x": list(range(tasks))}, resources=SHARED)
+    project.run("submit", spec)
+    project.wait_at(2, 0, 1, 2)
+
+
+def requests(cluster):
+    names = ("gres", "cpus-per-task", "mem")
+    return [tuple(job.options[name] for name in names) for job in cluster.workers]
+
+
+def details(project):
+    paths = sorted(project.path.rglob("result.json"))
+    return [json.loads(path.read_text())["details"] for path in paths]
+
+
+def test_a_job_has_one_gpu_and_the_cores_and_memory_of_its_tasks(project, cluster):
+    start_held(project, tasks=5, seconds=1)
+    assert project.states() == ["running"] * 3 + ["queued"] * 2
+    project.release()
+    cluster.drain()
+    assert requests(cluster) == [("gpu:1", "6", "3G")]
+    assert [each["OMP_NUM_THREADS"] for each in details(project)] == ["2"] * 5
+    assert project.run_counts() == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("changes", "tasks", "cores"),
+    [({}, 2, 4), ({"gpus": 0}, 3, 2)],
+    ids=["few tasks", "no GPU"],
+)
+def test_a_job_asks_for_no_more_than_it_can_use(project, changes, tasks, cores):
+    spec = project.spec(grid={"x": list(range(tasks))}, resources=SHARED | changes)
+    assert f"--cpus-per-task={cores}\n" in project.run("submit", spec, "--dry-run").stdout
+
+
+def test_a_task_that_dies_or_raises_leaves_the_others_on_its_gpu_running(project, cluster):
+    project.site(max_attempts=2)
+    project.hold(2)
+    spec = project.spec(grid={"fault": ["none", "kill", "raise"]}, resources=SHARED)
+    project.run("submit", spec)
+    project.wait_at(2, 0)
+    wait_until(lambda: project.states() == ["running", "failed", "failed"])
+    project.release()
+    cluster.drain()
+    assert project.causes() == [None, "killed (signal 9, Killed)", "ValueError: the toy broke at 0"]
+    assert project.run_counts() == [1, 2, 1]
+    assert requests(cluster) == [("gpu:1", "6", "3G"), ("gpu:1", "2", "1G")]
+
+
+def test_cancelling_one_task_saves_it_and_leaves_the_others(project, cluster):
+    start_held(project)
+    project.run("cancel", "toy", "--where", "x=1")
+    wait_until(lambda: project.attempts(1)[0]["ending"] == "interrupted")
+    project.release()
+    cluster.drain()
+    assert project.states() == ["done", "cancelled", "done"]
+    project.run("resume", "toy", "--wait")
+    assert [project.first_steps(number) for number in range(3)] == [[0], [0, 2], [0]]
+
+
+@pytest.mark.parametrize("cause", ["time limit", "preemption"])
+def test_all_tasks_on_a_gpu_save_and_go_on(project, cluster, cause):
+    start_held(project)
+    if cause == "time limit":
+        cluster.workers[0].send(signal.SIGUSR2)
+    else:
+        cluster.end("8812", "PREEMPTED")
+    project.wait_for_begun(6)
+    project.release()
+    cluster.drain()
+    assert [project.first_steps(number) for number in range(3)] == [[0, 2]] * 3
+    assert set(requests(cluster)) == {("gpu:1", "6", "3G")}
+    assert cluster.workers[0].restarts == (cause == "time limit")
+
+
+def test_a_task_out_of_memory_first_gets_to_itself_what_all_had(project, cluster):
+    spec = project.spec(grid={"fault": ["none", "hungry"]}, resources=SHARED)
+    project.run("submit", spec, "--wait")
+    assert [each[1:] for each in requests(cluster)] == [
+        ("4", "2G"),
+        *[("2", f"{n}G") for n in (2, 4, 8)],
+    ]
+
+
+def test_local_workers_share_each_gpu_until_a_task_needs_its_own(project):
+    project.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
+    tasks = [{"x": [1, 2, 3, 4, 5]}, {"fault": "gpu hungry", "x": [1, 2, 3]}]
+    spec = project.spec(params={"seconds": 30}, include=tasks, resources={"tasks_per_gpu": 2})
+    said = project.run("submit", spec).stderr
+    assert said.count("On this machine's GPUs: 4 workers") == 1
+    assert "a GPU to itself: 3 (tasks 5-7)\nOn this machine's GPUs: 2 workers" in said
+    assert {each["CUDA_VISIBLE_DEVICES"] for each in details(project)} == {"0", "1"}
+    hardware = [each["hardware"] for each in project.attempts(5)]
+    assert hardware == ["local, 1 GPU for 2 tasks"] + ["local, 1 GPU"] * 3
+
+
+def test_a_task_of_several_gpus_cannot_share_them(refusal):
+    assert refusal("study: sorting\nresources:\n  gpus: 2\n  tasks_per_gpu: 2") == [
+        "spec.yaml:4: resources.tasks_per_gpu must be 1 where a task asks for 2 GPUs"
+    ]

@@ -1,0 +1,131 @@
+"""Training on a GPU. These need torch alone: `python tests/gpu/test_gpu.py`.
+
+With LENGEN_TEST_DEVICE=cpu they run on the CPU, which checks the tests and not the GPU code.
+"""
+
+import itertools
+import os
+import sys
+import unittest
+import warnings
+from functools import partial
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+
+from lengen_hpc.studies.sorting.data import Batch, Sampler
+from lengen_hpc.studies.sorting.gradients import backpropagator, fast_gradient, plain_gradient
+from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.resuming import TrainingState
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.trainer import Schedule, Trainer
+from models import loss_and_gradients, random_model
+
+DEVICE = os.environ.get("LENGEN_TEST_DEVICE", "cuda")
+WAYS = [
+    {"fast_path": fast_path, "cuda_graphs": cuda_graphs}
+    for fast_path, cuda_graphs in itertools.product([False, True], {False, DEVICE == "cuda"})
+]
+STEPS = 300
+
+
+class Run:
+    def __init__(self, device=DEVICE, lengths=(3,), saved=None, **way):
+        device = choose_device(device)
+        self.lengths = lengths
+        self.model = random_model(0, vocab_size=9, n_embd=32, n_layers=1, use_mlp=False).to(device)
+        schedule = Schedule(lr=0.01, min_lr=1e-4, warmup_iters=4, max_iters=STEPS)
+        self.trainer = Trainer(self.model, schedule)
+        self.sampler = Sampler(stream(0, "samples", device), 8)
+        self.state = TrainingState(self.trainer, {"samples": self.sampler.generator})
+        if saved:
+            self.state.load(saved)
+        self.backpropagate = backpropagator(self.model, self.sampler, batch_size=32, **way)
+
+    def until(self, last_step):
+        """The losses on the way."""
+        steps = range(self.trainer.step, last_step)
+        lengths = (self.lengths[step % len(self.lengths)] for step in steps)
+        return torch.stack([self.trainer.advance(partial(self.backpropagate, k)) for k in lengths])
+
+    def exact_match(self):
+        batch = self.sampler.draw(200, 3)
+        return (batch.logits(self.model).argmax(-1) == batch.answers).all(1).float().mean()
+
+
+@unittest.skipUnless(DEVICE == "cpu" or torch.cuda.is_available(), "needs a CUDA GPU")
+class OnTheGpu(unittest.TestCase):
+    def test_the_fast_path_gives_the_loss_and_gradients_of_the_plain_one_on_a_cpu(self):
+        batch = Sampler(stream(0, "test"), 9).draw(7, 4)
+        on_device = Batch(*(part.to(DEVICE) for part in batch))
+        for layers, mlp, norm, heads in itertools.product([1, 2], [0, 1], [0, 1], [1, 2]):
+            shape = {"n_layers": layers, "use_mlp": mlp, "use_layernorm": norm, "n_heads": heads}
+            with self.subTest(**shape):
+                plain = loss_and_gradients(plain_gradient, random_model(**shape).double(), batch)
+                model = random_model(**shape).double().to(DEVICE)
+                fast = loss_and_gradients(fast_gradient, model, on_device)
+                torch.testing.assert_close(fast, plain, check_device=False)
+
+    def test_samples_are_distinct_numbers_made_on_the_device(self):
+        _, answers = Sampler(stream(0, "test", DEVICE), 16).draw(999, 12)
+        assert answers.device.type == DEVICE
+        assert (answers.diff() > 0).all()
+        assert answers.unique().tolist() == list(range(16))
+
+    def test_every_way_learns_to_sort(self):
+        for way in WAYS:
+            with self.subTest(**way):
+                run = Run(**way)
+                run.until(STEPS)
+                assert run.exact_match() > 0.9
+
+    def test_graphs_change_neither_the_samples_nor_the_losses(self):
+        for fast_path in (False, True):
+            with self.subTest(fast_path=fast_path):
+                eager, graphed = (
+                    Run(lengths=(2, 4, 3), fast_path=fast_path, cuda_graphs=each)
+                    for each in (False, True)
+                )
+                self.assert_alike(graphed, graphed.until(9), eager, eager.until(9))
+
+    def test_a_restored_run_goes_on_as_the_whole_one_does(self):
+        for way in WAYS:
+            with self.subTest(**way):
+                whole = Run(lengths=(2, 4, 3), **way)
+                whole.until(4)
+                rest = Run(lengths=(2, 4, 3), saved=whole.state.save(), **way)
+                self.assert_alike(rest, rest.until(9), whole, whole.until(9))
+
+    def test_a_run_goes_on_from_a_gpu_or_on_one(self):
+        for first, then in {(DEVICE, "cpu"), ("cpu", DEVICE)}:
+            with self.subTest(first=first), warnings.catch_warnings(action="ignore"):
+                begun = Run(first, fast_path=False)
+                begun.until(40)
+                rest = Run(then, saved=begun.state.save(), fast_path=False)
+                rest.until(STEPS)
+                assert rest.exact_match() > 0.9
+
+    @unittest.skipUnless(DEVICE == "cuda", "only a GPU is waited for")
+    def test_a_step_never_waits_for_the_gpu(self):
+        for way in WAYS:
+            with self.subTest(**way):
+                run = Run(**way)
+                run.until(1)
+                torch.cuda.set_sync_debug_mode("error")
+                try:
+                    losses = run.until(3)
+                finally:
+                    torch.cuda.set_sync_debug_mode("default")
+                assert losses.isfinite().all()
+
+    def assert_alike(self, run, losses, other, other_losses):
+        """A GPU sums in no fixed order, so only the samples are equal bit for bit."""
+        torch.testing.assert_close(losses, other_losses, rtol=0.01, atol=0)
+        assert torch.equal(run.sampler.draw(9, 3).tokens, other.sampler.draw(9, 3).tokens)
+
+
+if __name__ == "__main__":
+    unittest.main()
