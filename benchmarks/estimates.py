@@ -50,7 +50,7 @@ def main(root: str) -> None:
     ended = max(read_attempts(plan.sweep.path_of(task))[-1].updated for task, _ in finished)
     even = seconds / WORKERS
     print(
-        f"from submit to the last result / an even share: {(ended - began).total_seconds() / even:.2f}"
+        f"submit to the last result / an even share: {(ended - began).total_seconds() / even:.2f}"
     )
     print(f"the same with tables and figures ({with_figures:.0f} s): {with_figures / even:.2f}")
 

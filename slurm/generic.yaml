@@ -51,7 +51,7 @@ gpu_flag: gres
 # How often in a row a task may fail with no progress before it is left to `resume`.
 max_attempts: 4
 
-# Short tasks share jobs of about this length, as estimated for one core. 0 gives each its own.
+# Short tasks share jobs of about this estimated length. 0 gives each its own.
 pack_seconds: 300
 
 # How long before its time limit a job saves. Left out: 120, or a quarter of the limit if less.

@@ -68,8 +68,8 @@ class _RmsNorm(torch.autograd.Function):
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, queries: Tensor, x: Tensor, mask: Tensor) -> Tensor:
-        # Softmax is slow along short rows, so it runs down the columns of one wide matrix.
         scores = torch.baddbmm(mask, queries, x.mT)
+        # Softmax is slow along short rows, so it runs down the columns of one wide matrix.
         weights = scores.flatten(0, 1).T.softmax(dim=0).T.contiguous().view_as(scores)
         context.save_for_backward(queries, x, weights)
         return weights @ x

@@ -60,7 +60,7 @@ def _sparse_product(pattern: Pattern, weights: Tensor, table: Tensor) -> Tensor:
 
 
 class _SparseProduct(torch.autograd.Function):
-    """This is `embedding_bag`, whose own gradient takes five times as long."""
+    """This is `embedding_bag`, whose own gradient takes several times as long."""
 
     @staticmethod
     def forward(context: Any, pattern: Pattern, weights: Tensor, table: Tensor) -> Tensor:
@@ -74,6 +74,7 @@ class _SparseProduct(torch.autograd.Function):
         pattern, gradient = context.pattern, gradient.contiguous()
         sums, terms = weights.shape
 
+        # A weight's gradient is one entry of gradient @ table.T, and only those are worked out.
         starts = torch.arange(0, sums * terms + 1, terms)
         with warnings.catch_warnings(action="ignore"):  # It says that CSR tensors are in beta.
             wanted = torch.sparse_csr_tensor(
@@ -87,7 +88,7 @@ class _SparseProduct(torch.autograd.Function):
 
         # A row's gradient is itself a weighted sum: of the gradients of the sums that took it.
         rows, origins = pattern.by_row
-        starts = torch.searchsorted(rows, torch.arange(len(table), dtype=rows.dtype))
+        starts = torch.searchsorted(rows, torch.arange(len(table)))
         to_table = _bags(gradient, origins // terms, weights.flatten().gather(0, origins), starts)
         return None, to_weights.view_as(weights), to_table
 

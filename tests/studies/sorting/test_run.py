@@ -170,9 +170,9 @@ def test_less_gpu_memory_halves_the_micro_batch_down_to_one_sample():
     assert sizes == [5, 3, 2, 1]
 
 
-@pytest.mark.parametrize("every", [0, 7])
-def test_a_run_that_turns_nan_stops_and_scores_zero(tmp_path, every):
-    settings = {"eval_every": every, "keep_every": every}
+@pytest.mark.parametrize(("every", "fast_path"), [(0, "off"), (7, "off"), (7, "on")])
+def test_a_run_that_turns_nan_stops_and_scores_zero(tmp_path, every, fast_path):
+    settings = {"eval_every": every, "keep_every": every, "fast_path": fast_path, "vocab_n": 32}
     run = Run(tmp_path, lr=1e12, use_layernorm=False, max_iters=5000, **settings)
     assert (run.outcome.diverged, run.step) == (True, 100)
     assert set(run.outcome.metrics.values()) == {0, None}
