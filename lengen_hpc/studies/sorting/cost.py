@@ -25,8 +25,8 @@ class Work(NamedTuple):
 
 
 # `benchmarks/cost_model.py` fits these two.
-PLAIN_SECONDS = Work(0.0015, 0, 6.7e-11, 2.3e-10, 2.3e-09, 7.3e-09, 3.8e-09)
-FAST_SECONDS = Work(0.00038, 0.0029, 9.4e-11, 3.3e-10, 3.1e-08, 2.8e-09, 0)
+PLAIN_SECONDS = Work(0.0011, 0.00045, 7.5e-11, 0, 1.1e-08, 6.9e-09, 6.1e-09)
+FAST_SECONDS = Work(0.0015, 0.0019, 8.9e-11, 3e-10, 2.2e-08, 4.7e-09, 0)
 # No GPU has been measured. This supposes 1 ms to launch a sublayer's kernels, forward and back,
 # and 60 TFLOP/s and 1 TB/s once they run.
 GPU_SECONDS = Work(1e-3, 1e-3, 1e-13, 1e-12, 1e-11, 5e-11, 0)
