@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/lengen submit sweeps/quickstart.yaml --local
 
+# One worker more than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 chaos: .venv/installed-dev
 	$(BIN)/python tests/support/chaos.py
