@@ -26,10 +26,11 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.gradients import backpropagator
+from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
-from lengen_hpc.training.transformer import Architecture, Transformer
+from lengen_hpc.training.transformer import Transformer
 
 ROWS = ["1,no,4", "1,no,16", "1,yes,4", "2,no,4", "2,yes,4", "2,yes,16"]
 VOCAB_N = 128

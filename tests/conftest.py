@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,9 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.spec import load_spec
 from project import Project
 from slurm_standin.cluster import Cluster
+
+# Beside other test workers, the threads of one torch would spend their time waiting for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100

@@ -1,1 +1,1 @@
-"""The transformer and its optimizer. Only workers import this package."""
+"""The transformer and its optimizer. The login node imports nothing here but `encodings`."""

@@ -10,7 +10,8 @@ import torch
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.atomic import atomic_file
 from lengen_hpc.store.formats import FORMAT, check_format
-from lengen_hpc.training.transformer import Architecture, Transformer
+from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.transformer import Transformer
 
 
 @dataclass(frozen=True, kw_only=True)

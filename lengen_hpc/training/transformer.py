@@ -1,26 +1,26 @@
 """The decoder-only transformer, written plainly: this file is the model's definition."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-INIT_STD = 0.02
-MLP_EXPANSION = 3
+from lengen_hpc.training.architecture import INIT_STD, MLP_EXPANSION, Architecture
+from lengen_hpc.training.positions import ENCODINGS
 
 
-@dataclass(frozen=True, kw_only=True)
-class Architecture:
-    vocab_size: int
-    n_embd: int
-    n_heads: int
-    n_layers: int
-    use_mlp: bool
-    use_layernorm: bool
-    learned_positions: int = 0
-    """Rows of the position table; 0 leaves the causal mask as the only hint of order."""
+class Geometry(NamedTuple):
+    """What a position encoding does to one attention."""
+
+    rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
+    bias: Tensor | None = None
+
+
+NO_POSITIONS = Geometry()
 
 
 def _norm(architecture: Architecture) -> nn.Module:
@@ -35,12 +35,18 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(architecture.n_embd, 3 * architecture.n_embd)
         self.output = nn.Linear(architecture.n_embd, architecture.n_embd)
 
-    def forward(self, stream: Tensor) -> Tensor:
+    def forward(self, stream: Tensor, geometry: Geometry) -> Tensor:
         query, key, value = (
             part.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)
             for part in self.qkv(self.norm(stream)).chunk(3, dim=-1)
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        query, key, mask = geometry.rotate(query), geometry.rotate(key), None
+        if geometry.bias is not None:
+            future = torch.full_like(geometry.bias, -math.inf).triu(1)
+            mask = (geometry.bias + future).to(query.dtype)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=mask, is_causal=mask is None
+        )
         update: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return update
 
@@ -64,8 +70,8 @@ class Block(nn.Module):
         self.attention = Attention(architecture)
         self.mlp = Mlp(architecture) if architecture.use_mlp else None
 
-    def forward(self, stream: Tensor) -> Tensor:
-        attended: Tensor = stream + self.attention(stream)
+    def forward(self, stream: Tensor, geometry: Geometry = NO_POSITIONS) -> Tensor:
+        attended: Tensor = stream + self.attention(stream, geometry)
         return attended if self.mlp is None else attended + self.mlp(attended)
 
 
@@ -80,12 +86,9 @@ class Transformer(nn.Module):
         self.tokens = nn.Embedding(architecture.vocab_size, architecture.n_embd)
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.n_layers))
         self.norm = _norm(architecture)
-        self.positions = (
-            nn.Embedding(architecture.learned_positions, architecture.n_embd)
-            if architecture.learned_positions
-            else None
-        )
         self._initialize(generator)
+        # Last, so that the other weights start the same whatever the encoding.
+        self.positions = ENCODINGS[architecture.position](architecture, generator)
 
     def _initialize(self, generator: torch.Generator | None) -> None:
         for name, module in self.named_modules():
@@ -97,11 +100,12 @@ class Transformer(nn.Module):
             if isinstance(module, nn.Linear):
                 nn.init.zeros_(module.bias)
 
-    def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
-        """Next-token logits for the positions from `start` on."""
-        stream = self.tokens(tokens)
-        if self.positions is not None:
-            stream = stream + self.positions.weight[: tokens.shape[1]]
-        for block in self.blocks:
-            stream = block(stream)
+    def forward(self, tokens: Tensor, start: int = 0, places: Tensor | None = None) -> Tensor:
+        """Next-token logits from index `start` on. The tokens stand at `places`, else 0, 1, 2..."""
+        if places is None:
+            places = torch.arange(tokens.shape[1], device=tokens.device)
+        stream = self.positions.embed(self.tokens(tokens), places)
+        rotate = partial(self.positions.rotate, places=places)
+        for layer, block in enumerate(self.blocks):
+            stream = block(stream, Geometry(rotate, self.positions.bias(places, layer)))
         return functional.linear(self.norm(stream[:, start:]), self.tokens.weight)

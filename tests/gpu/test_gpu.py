@@ -3,6 +3,7 @@
 With LENGEN_TEST_DEVICE=cpu they run on the CPU, which checks the tests and not the GPU code.
 """
 
+import copy
 import itertools
 import os
 import sys
@@ -10,15 +11,17 @@ import unittest
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
-from lengen_hpc.studies.sorting.data import Batch, Sampler
+from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.gradients import backpropagator, fast_gradient, plain_gradient
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -60,7 +63,7 @@ class Run:
 class OnTheGpu(unittest.TestCase):
     def test_the_fast_path_gives_the_loss_and_gradients_of_the_plain_one_on_a_cpu(self):
         batch = Sampler(stream(0, "test"), 9).draw(7, 4)
-        on_device = Batch(*(part.to(DEVICE) for part in batch))
+        on_device = batch.to(DEVICE)
         for layers, mlp, norm, heads in itertools.product([1, 2], [0, 1], [0, 1], [1, 2]):
             shape = {"n_layers": layers, "use_mlp": mlp, "use_layernorm": norm, "n_heads": heads}
             with self.subTest(**shape):
@@ -69,8 +72,22 @@ class OnTheGpu(unittest.TestCase):
                 fast = loss_and_gradients(fast_gradient, model, on_device)
                 torch.testing.assert_close(fast, plain, check_device=False)
 
+    def test_every_position_encoding_gives_the_gradients_that_it_does_on_a_cpu(self):
+        batch = Sampler(stream(0, "test"), 9, random_places_below=40).draw(7, 4)
+        for position in get_args(Encoding):
+            with self.subTest(position=position):
+                model = random_model(position=position, learned_positions=40, n_heads=2).double()
+                on_device = copy.deepcopy(model).to(DEVICE)
+                torch.testing.assert_close(
+                    loss_and_gradients(plain_gradient, on_device, batch.to(DEVICE)),
+                    loss_and_gradients(plain_gradient, model, batch),
+                    check_device=False,
+                    rtol=1e-4,
+                    atol=1e-5,
+                )
+
     def test_samples_are_distinct_numbers_made_on_the_device(self):
-        _, answers = Sampler(stream(0, "test", DEVICE), 16).draw(999, 12)
+        answers = Sampler(stream(0, "test", DEVICE), 16).draw(999, 12).answers
         assert answers.device.type == DEVICE
         assert (answers.diff() > 0).all()
         assert answers.unique().tolist() == list(range(16))

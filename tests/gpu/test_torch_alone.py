@@ -23,7 +23,7 @@ def test_the_gpu_tests_and_the_benchmark_need_no_library_but_torch(arguments, ex
     reply = subprocess.run(
         [sys.executable, "-c", WITHOUT_OTHERS, *arguments],
         cwd=REPOSITORY,
-        env=os.environ | {"LENGEN_TEST_DEVICE": "cpu", "OMP_NUM_THREADS": "1"},
+        env=os.environ | {"LENGEN_TEST_DEVICE": "cpu"},
         capture_output=True,
         text=True,
     )

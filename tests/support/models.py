@@ -2,8 +2,9 @@
 
 import torch
 
+from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.streams import stream
-from lengen_hpc.training.transformer import Architecture, Transformer
+from lengen_hpc.training.transformer import Transformer
 
 SMALL = {"vocab_size": 10, "n_embd": 8, "n_heads": 1, "n_layers": 2}
 

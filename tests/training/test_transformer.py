@@ -4,8 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.streams import stream
-from lengen_hpc.training.transformer import Architecture, Transformer
+from lengen_hpc.training.transformer import Transformer
 
 PUBLISHED = Architecture(
     vocab_size=129, n_embd=128, n_heads=1, n_layers=2, use_mlp=True, use_layernorm=True
@@ -55,6 +56,7 @@ def test_the_model_computes_the_recipe(n_layers, n_heads, positions, use_mlp, us
         n_layers=n_layers,
         use_mlp=use_mlp,
         use_layernorm=use_layernorm,
+        position="learned" if positions else "none",
         learned_positions=positions,
     )
     model, generator = Transformer(architecture).double(), stream(0, "test")

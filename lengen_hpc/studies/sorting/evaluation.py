@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from lengen_hpc.studies.sorting.data import Batch, Sampler
+from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
@@ -39,12 +39,12 @@ def _score(model: Transformer, params: SortingParams, length: int) -> Score:
     # A fresh stream a length, on the CPU: a length's samples depend on the seed alone, and not on
     # the step, the device, or which other lengths are scored.
     generator = stream(params.seed, f"evaluation at {length}")
-    sampler = Sampler(generator, params.vocab_n, params.allow_duplicates)
+    sampler = Sampler.of(params, generator)
     device = model.tokens.weight.device
     exact = correct = 0
     for done in range(0, params.eval_samples, SAMPLES_AT_ONCE):
         count = min(SAMPLES_AT_ONCE, params.eval_samples - done)
-        batch = Batch(*(part.to(device) for part in sampler.draw(count, length)))
+        batch = sampler.draw(count, length).to(device)
         for part in batch.split(params.micro_batch_size):
             is_correct = part.logits(model).argmax(dim=-1) == part.answers
             exact += int(is_correct.all(dim=1).sum())

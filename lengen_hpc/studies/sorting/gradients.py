@@ -51,4 +51,4 @@ def fast_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None
     """As `plain_gradient`, for a model without positions."""
     # After the numbers and the separator, a sample holds nothing new.
     keys = batch.answers.shape[1] + 1
-    return backpropagate(model, *batch, keys=keys, at_once=micro_batch_size)
+    return backpropagate(model, batch.tokens, batch.answers, keys=keys, at_once=micro_batch_size)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from lengen_hpc.sweep.params import Conflict, Params, Role
+from lengen_hpc.training.encodings import PUBLISHED_FIRE_THRESHOLD, Encoding
 
 Regime = Literal["mix", "curriculum", "fixed"]
 
@@ -34,8 +35,10 @@ class SortingParams(Params):
     vocab_n: int = Field(default=128, ge=2)
     allow_duplicates: bool = False
 
-    position: Literal["none", "learned"] = "none"
+    position: Encoding = "none"
+    randomize_positions: bool = False
     max_positions: int = Field(default_factory=lambda values: 2 * values["vocab_n"], ge=2)
+    fire_threshold: int = Field(default=PUBLISHED_FIRE_THRESHOLD, ge=1)
 
     seed: int = Field(default=1337, ge=0)
     max_iters: int = Field(default=40_000, ge=1)
@@ -67,6 +70,14 @@ class SortingParams(Params):
     def scored_lengths(self) -> list[int]:
         return sorted({*self.train_lengths, *self.test_lengths})
 
+    @property
+    def has_random_places(self) -> bool:
+        return self.randomize_positions and self.position != "none"
+
+    @property
+    def _has_last_position(self) -> bool:
+        return self.position == "learned" or self.has_random_places
+
     def lengths_at(self, step: int) -> range:
         """The lengths from which the batch of this step draws its one."""
         lengths = self.train_lengths
@@ -94,7 +105,9 @@ class SortingParams(Params):
         is_unused = {
             "train_min_k": self.regime == "fixed",
             "curriculum_iters": self.regime != "curriculum" or len(self.train_lengths) == 1,
-            "max_positions": self.position != "learned",
+            "randomize_positions": self.position == "none",
+            "max_positions": not self._has_last_position,
+            "fire_threshold": self.position != "fire",
         }
         return {name for name, unused in is_unused.items() if unused}
 
@@ -102,6 +115,9 @@ class SortingParams(Params):
         if self.n_embd % self.n_heads:
             message = f"n_heads ({self.n_heads}) must divide n_embd ({self.n_embd})"
             yield Conflict(("n_heads", "n_embd"), message)
+        elif self.position == "rope" and (width := self.n_embd // self.n_heads) % 2:
+            message = f"rope turns pairs of numbers, and n_embd / n_heads ({width}) is odd"
+            yield Conflict(("position", "n_heads", "n_embd"), message)
         yield from self._at_most("min_lr", "lr")
         yield from self._at_most("warmup_iters", "max_iters")
         yield from self._at_most("test_min_k", "test_max_k")
@@ -115,7 +131,7 @@ class SortingParams(Params):
                     f"{name} ({length}) is above vocab_n ({self.vocab_n}), "
                     "so there are not enough distinct numbers",
                 )
-            elif self.position == "learned" and 2 * length > self.max_positions:
+            elif self._has_last_position and 2 * length > self.max_positions:
                 yield Conflict(
                     (name, "max_positions", "vocab_n"),
                     f"{name} ({length}) needs {2 * length} positions, "

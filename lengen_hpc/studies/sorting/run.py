@@ -12,12 +12,13 @@ from lengen_hpc.studies.sorting.gradients import backpropagator
 from lengen_hpc.studies.sorting.names import CheckpointName
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
-from lengen_hpc.training.transformer import Architecture, Transformer
+from lengen_hpc.training.transformer import Transformer
 
 # Looking makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
@@ -31,7 +32,9 @@ def build_model(params: SortingParams) -> Transformer:
         n_layers=params.n_layers,
         use_mlp=params.use_mlp,
         use_layernorm=params.use_layernorm,
+        position=params.position,
         learned_positions=params.max_positions if params.position == "learned" else 0,
+        fire_threshold=params.fire_threshold,
     )
     return Transformer(architecture, stream(params.seed, "weights"))
 
@@ -56,7 +59,7 @@ def train(params: SortingParams, workspace: Workspace) -> Outcome:
 
     backpropagate = backpropagator(
         model,
-        Sampler(streams["samples"], params.vocab_n, params.allow_duplicates),
+        Sampler.of(params, streams["samples"]),
         batch_size=params.batch_size,
         micro_batch_size=params.micro_batch_size,
         fast_path=params.takes_fast_path(on_gpu=device.type == "cuda"),

@@ -7,11 +7,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from lengen_hpc.training.architecture import MLP_EXPANSION, Architecture
 from lengen_hpc.training.folded.folding import Folding, after_norm
 from lengen_hpc.training.folded.kernels import cross_entropy_
 from lengen_hpc.training.folded.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.folded.tables import TabledAttention, TabledHead, TabledMlp
-from lengen_hpc.training.transformer import MLP_EXPANSION, Architecture, Block, Transformer
+from lengen_hpc.training.transformer import Block, Transformer
 
 # Of a chunk's largest tensor. Much less spends the time in Python, and much more in main memory.
 CHUNK_ELEMENTS = 2**20

@@ -9,7 +9,7 @@ from lengen_hpc.training.streams import stream
 
 @pytest.mark.parametrize("allow_duplicates", [False, True])
 def test_a_sample_is_numbers_a_separator_and_the_numbers_sorted(allow_duplicates):
-    tokens, answers = Sampler(stream(0, "test"), 8, allow_duplicates).draw(200, 4)
+    tokens, answers, _ = Sampler(stream(0, "test"), 8, allow_duplicates).draw(200, 4)
     for row, answer in zip(tokens.tolist(), answers.tolist(), strict=True):
         assert answer == sorted(row[:4])
         assert row[4:] == [8, *answer[:-1]]
@@ -20,7 +20,7 @@ def test_a_sample_is_numbers_a_separator_and_the_numbers_sorted(allow_duplicates
 @pytest.mark.parametrize(("vocab_n", "length"), [(5, 1), (5, 3), (4, 4)])
 def test_every_list_of_distinct_numbers_is_equally_likely(vocab_n, length):
     lists = set(itertools.permutations(range(vocab_n), length))
-    tokens, _ = Sampler(stream(0, "test"), vocab_n).draw(1000 * len(lists), length)
+    tokens = Sampler(stream(0, "test"), vocab_n).draw(1000 * len(lists), length).tokens
     counts = Counter(map(tuple, tokens[:, :length].tolist()))
     assert counts.keys() == lists
     assert all(abs(count - 1000) < 4 * 1000**0.5 for count in counts.values())

@@ -83,9 +83,35 @@ def test_a_model_learns_to_sort_its_training_length(tmp_path, position):
     assert run.outcome.metrics["in_dist_em"] > 0.9
 
 
+@pytest.mark.parametrize("position", ["sinusoidal", "rope", "alibi", "t5", "kerple", "fire"])
+def test_a_run_with_randomized_positions_uses_them_and_resumes_exactly(tmp_path, position):
+    settings = {"position": position, "randomize_positions": True, "micro_batch_size": 9}
+    whole = Run(tmp_path / "whole", **settings)
+    assert whole.model.architecture.position == position
+    assert Run(tmp_path / "rest", whole.states[15], **settings).has_weights_of(whole)
+    assert score_again(whole.params, whole) == whole.outcome
+    in_order = whole.params.model_copy(update={"randomize_positions": False})
+    batches = [Sampler.of(each, stream(0, "test")).draw(4, 3) for each in (whole.params, in_order)]
+    assert torch.equal(batches[0].tokens, batches[1].tokens)
+    assert not torch.equal(*(each.split(2)[1].logits(whole.model) for each in batches))
+
+
+def test_position_settings_with_no_effect_make_no_new_task_and_impossible_ones_are_refused(
+    load, refusal
+):
+    grid = "position: [none, rope, fire], randomize_positions: [no, yes], fire_threshold: [8, 16]"
+    assert len(load(f"study: sorting\ngrid: {{{grid}}}").tasks) == 1 + 2 + 4
+    (odd,) = refusal("study: sorting\nparams: {position: rope, n_embd: 6, n_heads: 2}")
+    assert "n_embd / n_heads (3) is odd" in odd
+    (few,) = refusal(
+        "study: sorting\nparams: {position: t5, randomize_positions: yes, max_positions: 40}"
+    )
+    assert "test_max_k (32) needs 64 positions" in few
+
+
 def test_scores_equal_those_of_greedy_decoding_and_are_averaged_over_lengths(tmp_path):
     run = Run(tmp_path, max_iters=150, test_min_k=4, test_max_k=5)
-    tokens, answers = Sampler(stream(run.params.seed, "evaluation at 4"), 8).draw(50, 4)
+    tokens, answers, _ = Sampler(stream(run.params.seed, "evaluation at 4"), 8).draw(50, 4)
     written = tokens[:, :5]
     for _ in range(4):
         written = torch.cat([written, run.model(written)[:, -1:].argmax(-1)], dim=1)

@@ -1,0 +1,167 @@
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+import torch
+
+from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.positions import random_places
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.transformer import Transformer
+from models import random_model
+
+ENCODINGS = [name for name in get_args(Encoding) if name != "none"]
+RELATIVE = ["rope", "alibi", "t5", "kerple"]
+TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2]])
+PLACES = [0, 1, 5, 17, 40, 300]
+
+
+def model_with(position, **changes):
+    rows = 301 if position == "learned" else 0
+    return random_model(**{"position": position, "learned_positions": rows, "n_heads": 2} | changes)
+
+
+def assert_bias_is(positions, formula, layer=0):
+    """`formula(head, query's place, distance)`, for every key that a query can see."""
+    bias = positions.bias(torch.tensor(PLACES), layer)
+    for head, scores in enumerate(bias.tolist()):
+        for index, place in enumerate(PLACES):
+            expected = [formula(head, place, place - key) for key in PLACES[: index + 1]]
+            assert scores[index][: index + 1] == pytest.approx(expected, rel=1e-4, abs=1e-5)
+
+
+def test_learned_adds_the_row_of_each_place():
+    positions = model_with("learned").positions
+    added = positions.embed(torch.zeros(1, 2, 8), torch.tensor([4, 300]))
+    assert torch.equal(added[0], positions.weight[[4, 300]])
+
+
+@pytest.mark.parametrize("width", [4, 5])
+def test_sinusoidal_adds_sines_and_cosines_as_large_as_a_new_embedding(width):
+    positions = model_with("sinusoidal").positions
+    added = positions.embed(torch.zeros(1, 1, width), torch.tensor([7]))
+    waves = [(math.sin, math.cos)[k % 2](7 / 10_000 ** (k // 2 * 2 / width)) for k in range(width)]
+    assert added.flatten().tolist() == pytest.approx([0.02 * 2**0.5 * w for w in waves], abs=1e-7)
+
+
+def test_rope_turns_each_plane_by_the_place_times_its_frequency():
+    turned = model_with("rope").positions.rotate(torch.tensor([[1.0, 2, 3, 4]]), torch.tensor([7]))
+    first, second = (1 + 3j) * math.e ** (7j), (2 + 4j) * math.e ** (7j / 100)
+    expected = [first.real, second.real, first.imag, second.imag]
+    assert turned[0].tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_rope_tells_far_places_apart_in_bf16():
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        vectors = torch.ones(2, 4, dtype=torch.bfloat16)
+        turned = model_with("rope").positions.rotate(vectors, torch.tensor([1024, 1025]))
+    assert turned.dtype == torch.bfloat16
+    expected = [math.cos(place) - math.sin(place) for place in (1024, 1025)]
+    assert turned[:, 0].tolist() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "exponents", [[8], [2, 4, 6, 8], [4, 8, 2], [2, 4, 6, 8, 1, 3], [1, 2, 3, 4, 5, 6, 7, 8]]
+)
+def test_alibi_has_the_published_slopes(exponents):
+    positions = model_with("alibi", n_heads=len(exponents), n_embd=24).positions
+    assert_bias_is(positions, lambda head, _, distance: -distance / 2 ** exponents[head])
+
+
+def test_t5_has_a_number_for_each_bucket_and_head():
+    def bucket(d):
+        return d if d < 16 else min(31, 16 + math.floor(16 * math.log(d / 16) / math.log(8)))
+
+    assert [bucket(d) for d in (15, 16, 18, 19, 32, 112, 113, 999)] == [
+        15,
+        16,
+        16,
+        17,
+        21,
+        30,
+        31,
+        31,
+    ]
+    positions = model_with("t5").positions
+    from_first = positions.bias(torch.arange(200), 0)[:, :, 0]
+    assert torch.equal(from_first.T, positions.weight[[bucket(d) for d in range(200)]])
+
+
+def test_kerple_is_a_logarithm_whose_two_numbers_stay_above_their_bound():
+    positions = model_with("kerple").positions
+    positions.height.data = torch.tensor([1.5, -0.2]).view(2, 1, 1)
+    positions.rate.data = torch.tensor([0.25, 0]).view(2, 1, 1)
+    heights, rates = [1.5, 0.22], [0.25, 0.02]
+    assert_bias_is(positions, lambda head, _, d: -heights[head] * math.log(1 + rates[head] * d))
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_fire_is_a_network_of_the_distance_over_the_querys_place(layer):
+    positions = model_with("fire", noise=0, fire_threshold=20).positions
+
+    def formula(head, place, distance):
+        share = math.log(0.1 * distance + 1) / (math.log(0.1 * max(20, place) + 1) + 1e-6)
+        units = positions.hidden_weight[layer] * share + positions.hidden_bias[layer]
+        return (positions.output_weight[layer, head] @ units.clamp(min=0)).item()
+
+    assert_bias_is(positions, formula, layer)
+
+
+@pytest.mark.parametrize("position", ENCODINGS)
+def test_an_encoding_changes_the_output_of_otherwise_equal_weights(position):
+    encoded = model_with(position)
+    plain = Transformer(replace(encoded.architecture, position="none"))
+    assert not plain.load_state_dict(encoded.state_dict(), strict=False).missing_keys
+    assert (encoded(TOKENS) - plain(TOKENS)).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("position", ["none", *ENCODINGS])
+def test_other_places_change_the_output_and_a_shift_only_if_the_encoding_is_absolute(position):
+    model = model_with(position, fire_threshold=4)
+
+    def differs_at(places):
+        return bool((model(TOKENS, places=places) - model(TOKENS)).abs().max() > 1e-3)
+
+    assert differs_at(3 * torch.arange(7)) is (position != "none")
+    assert differs_at(50 + torch.arange(7)) is (position not in ["none", *RELATIVE])
+
+
+@pytest.mark.parametrize("position", ENCODINGS)
+def test_no_encoding_lets_a_token_see_later_ones(position):
+    model = model_with(position).double()
+    torch.testing.assert_close(model(TOKENS)[:, :4], model(TOKENS[:, :4]))
+
+
+@pytest.mark.parametrize("position", ["learned", "t5", "kerple", "fire"])
+def test_all_that_an_encoding_learns_gets_a_gradient(position):
+    model = model_with(position)
+    model(TOKENS).square().sum().backward()
+    gradients = [weights.grad for weights in model.positions.parameters()]
+    assert gradients
+    assert all(each.isfinite().all() and each.any() for each in gradients)
+
+
+@pytest.mark.parametrize("position", ENCODINGS)
+def test_the_seed_decides_an_encodings_weights_and_the_encoding_no_others(position):
+    first, again, plain = (model_with(each, noise=0) for each in (position, position, "none"))
+    torch.testing.assert_close(first.state_dict(), again.state_dict(), rtol=0, atol=0)
+    assert all(
+        torch.equal(first.state_dict()[key], plain.state_dict()[key]) for key in plain.state_dict()
+    )
+
+
+@pytest.mark.parametrize("position", ENCODINGS)
+def test_a_checkpoint_keeps_its_encoding(tmp_path, position):
+    model = model_with(position, fire_threshold=4)
+    save_checkpoint(tmp_path / "model.pt", Checkpoint(model=model, params={}, step=1, loss=1.0))
+    assert torch.equal(load_checkpoint(tmp_path / "model.pt").model(TOKENS), model(TOKENS))
+
+
+def test_randomized_places_are_any_ascending_choice_with_equal_chance():
+    generator = stream(0, "test")
+    counts = Counter(tuple(random_places(2, 4, generator).tolist()) for _ in range(3000))
+    assert counts.keys() == {(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)}
+    assert all(abs(count - 500) < 4 * 500**0.5 for count in counts.values())
