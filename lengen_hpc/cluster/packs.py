@@ -26,9 +26,12 @@ def packs_of_length(
     packs = [long[start : start + at_once] for start in range(0, len(long), at_once)]
     if short:
         packs += _balanced(short, max(1, math.ceil(sum(short.values()) / (seconds * at_once))))
-    return sorted(
-        packs, key=lambda pack: -max(costs[pack[0]], sum(map(costs.__getitem__, pack)) / at_once)
-    )
+
+    def length(pack: list[int]) -> float:
+        own = [costs[number] for number in pack]
+        return max(*own, sum(own) / at_once)
+
+    return sorted(packs, key=length, reverse=True)
 
 
 def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:

@@ -121,7 +121,7 @@ class Plan:
                 threads=1 if self.pool else group.resources.cpus,
                 is_local=self.pool is not None,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
-                hardware=str(self._hardware(group.resources)),
+                hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
             )
             for pack in group.packs
         )
@@ -143,13 +143,14 @@ class Plan:
             tasks_per_gpu=1 if terms.strikes or terms.needs_own_gpu else usual.tasks_per_gpu,
         )
 
-    def _hardware(self, resources: Resources) -> Hardware:
+    def _hardware(self, resources: Resources, tasks: int | None = None) -> Hardware:
+        """`tasks` are those of one job, which may be too few to fill its GPU."""
         cluster = " ".join(filter(None, ["SLURM", self.site.partition, self.site.gpu_type]))
         return Hardware(
             place="local" if self.pool else cluster,
             cores=1 if self.pool else resources.cpus,
             gpus=resources.gpus or 0,
-            tasks_per_gpu=resources.tasks_per_gpu,
+            tasks_per_gpu=min(resources.tasks_per_gpu, tasks or resources.tasks_per_gpu),
         )
 
     def _packs(self, numbers: list[int], at_once: int) -> list[list[int]]:

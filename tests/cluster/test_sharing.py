@@ -47,6 +47,12 @@ def test_a_job_asks_for_no_more_than_it_can_use(project, changes, tasks, cores):
     assert f"--cpus-per-task={cores}\n" in project.run("submit", spec, "--dry-run").stdout
 
 
+def test_a_task_that_had_its_gpu_to_itself_is_not_timed_as_if_it_had_shared(project, cluster):
+    project.run("submit", project.spec(grid={"x": [1, 2, 3, 4]}, resources=SHARED), "--wait")
+    hardware = [project.attempts(number)[0]["hardware"] for number in range(4)]
+    assert hardware == ["SLURM, 1 GPU for 3 tasks"] * 3 + ["SLURM, 1 GPU"]
+
+
 def test_a_task_that_dies_or_raises_leaves_the_others_on_its_gpu_running(project, cluster):
     project.site(max_attempts=2)
     project.hold(2)
