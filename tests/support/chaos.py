@@ -1,9 +1,8 @@
 """A sorting sweep under fire: `python tests/support/chaos.py [--tasks N] [--faults N] [--seed N]`.
 
-It trains on the fast path, two tasks to a job as on a shared GPU. Workers, submitters, finishing
-jobs and nodes are killed at random, and time limits and preemption strike. Every task must still
-end done, once, with an undisturbed run's weights and metrics. The seed fixes the order of the
-faults; where each lands depends on timing.
+Workers, submitters, finishing jobs and nodes are killed at random, and time limits and preemption
+strike. Every task must still end done, once, with an undisturbed run's weights and metrics. The
+seed fixes the order of the faults; where each lands depends on timing.
 """
 
 import argparse
@@ -24,11 +23,12 @@ from project import TINY_SORTING, Project
 from slurm_standin.cluster import Cluster
 from waiting import wait_until
 
-STEPS_PER_FAULT = 300
+STEPS_PER_FAULT = 600
 
 
 class Chaos:
-    def __init__(self, folder, tasks, faults, seed):
+    def __init__(self, folder, tasks, faults, seed, fast=False):
+        """`fast` trains on the fast path, and two tasks at once in a job as on a shared GPU."""
         self.project, self.cluster = Project(folder / "project"), Cluster(folder / "cluster")
         self.project.use(self.cluster)
         self.project.suffer(FLOCK="useless")
@@ -36,15 +36,18 @@ class Chaos:
         self.project.site(pack_seconds=5, max_attempts=1000)
         self.tasks, self.wanted_faults = tasks, faults
         steps = STEPS_PER_FAULT * faults // tasks
-        params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "vocab_n": 32}
+        params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "device": "cpu"}
+        resources = {"cpus": 1, "time": 10}
+        if fast:
+            # At this size, its steps take twice as long.
+            params |= {"fast_path": "on", "vocab_n": 32, "max_iters": steps // 2}
+            resources |= {"gpus": 1, "tasks_per_gpu": 2}
         self.spec = self.project.spec(
             "chaos",
             "sorting",
-            params=TINY_SORTING
-            | params
-            | {"device": "cpu", "save_every_seconds": 0.1, "fast_path": "on"},
+            params=TINY_SORTING | params | {"save_every_seconds": 0.1},
             grid={"regime": ["mix", "curriculum"], "seed": list(range(tasks // 2))},
-            resources={"gpus": 1, "tasks_per_gpu": 2, "cpus": 1, "time": 10},
+            resources=resources,
         )
         self.order, self.timing = random.Random(seed), random.Random(seed)
         self.faults = Counter()
@@ -201,10 +204,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in (("--tasks", 40), ("--faults", 200), ("--seed", 0)):
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--fast", action="store_true", help=Chaos.__init__.__doc__)
     arguments = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"Working in {folder}", flush=True)
-    report = Chaos(folder, arguments.tasks, arguments.faults, arguments.seed).run()
+    report = Chaos(folder, **vars(arguments)).run()
     print(json.dumps(report, indent=1))
     if report["faults"] < arguments.faults:
         raise SystemExit("The sweep ended before all the faults had struck.")
