@@ -1,1 +1,1 @@
-"""The transformer and its optimizer. The login node imports nothing here but `encodings`."""
+"""The transformer and its optimizer. Only `architecture` and `encodings` load without torch."""

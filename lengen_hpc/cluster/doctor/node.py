@@ -76,7 +76,7 @@ def _run_probe(
     inner = finishing_script(site, folder=folder, code=code, name=name, after=[], is_delayed=False)
     write_text(folder / "inner.sh", sbatch.render(inner))
     inner_path, refusal = (shlex.quote(str(folder / each)) for each in ("inner.sh", REFUSAL))
-    brief = resources.model_copy(update={"time": min(resources.time, PROBE_MINUTES)})
+    brief = resources.changed(time=min(resources.time, PROBE_MINUTES))
     script = replace(
         task_script(site, brief, folder=folder, code=code, name=name, size=1),
         command=launch(site, code, "probe", folder),

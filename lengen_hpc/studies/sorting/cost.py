@@ -5,6 +5,7 @@ from operator import mul
 from typing import NamedTuple
 
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.training.architecture import MLP_EXPANSION
 
 
 class Work(NamedTuple):
@@ -54,7 +55,7 @@ class Shape(NamedTuple):
 
     @property
     def hidden(self) -> int:
-        return 3 * self.width * self.has_mlp
+        return MLP_EXPANSION * self.width * self.has_mlp
 
     @property
     def block_weights(self) -> int:
