@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 
 class LengenError(Exception):
@@ -38,8 +39,14 @@ def warn(message: str) -> None:
 
 
 def print_warnings_plainly() -> None:
-    """As messages for a person, without Python's file and line."""
-    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
+    """Print our own warnings as messages for a person, without Python's file and line."""
+    usual = warnings.formatwarning
+
+    def plain(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> str:
+        is_ours = issubclass(category, LengenWarning)
+        return f"{message}\n" if is_ours else usual(message, category, *rest, **more)
+
+    warnings.formatwarning = plain
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

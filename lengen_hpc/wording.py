@@ -46,6 +46,12 @@ def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
     return [f"  {reason}: {len(tasks)} ({numbers(tasks)})" for reason, tasks in ordered]
 
 
+def printable(line: str) -> str:
+    """A line without its colours, and with all else that a terminal would obey spelt as `\\x07`."""
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", line).expandtabs()
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
+
+
 def markdown_text(text: str) -> str:
     """Text that Markdown shows as it is, in a table's cell too."""
     # An underscore between letters or digits means nothing there.

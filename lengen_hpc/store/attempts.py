@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.atomic import numbers_in
 from lengen_hpc.store.records import Record, now
+from lengen_hpc.wording import printable
 
 ATTEMPTS = "attempts"
 
@@ -44,7 +45,7 @@ class Attempt(Record):
     ending: Literal["done", "interrupted", "failed"] | None = None
     """None while it runs, or if its whole job was killed."""
     fault: Fault | None = None
-    error: str | None = None
+    error: Annotated[str, AfterValidator(printable)] | None = None
     error_key: str | None = None
     """Equal for exceptions of one type that came by the same calls."""
 

@@ -33,6 +33,8 @@ class Pack(Record):
     at_once: int = 1
     """How many of its tasks run side by side."""
     hardware: str | None = None
+    preload: tuple[str, ...] = ()
+    """Modules to import once, before a process is forked for each task."""
 
 
 class Verdict(Record):

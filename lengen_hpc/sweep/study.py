@@ -75,7 +75,7 @@ class Workspace(Protocol):
         """
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
-        """Add a row to `metrics.jsonl`. Rows past a restored step are dropped, so none repeats."""
+        """Add a row to `metrics.jsonl`. It replaces what an earlier attempt logged for the step."""
 
 
 class Study(ABC, Generic[P]):
@@ -92,6 +92,11 @@ class Study(ABC, Generic[P]):
     """The `axis` and `metric` of a spec's search. A study that has them also takes --threshold."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
+    preload: ClassVar[tuple[str, ...]] = ()
+    """Slow imports, such as torch, that a job does once before it forks a process for each task.
+
+    Importing them must neither start a thread nor use CUDA.
+    """
 
     @abstractmethod
     def run(self, params: P, workspace: Workspace) -> Outcome:

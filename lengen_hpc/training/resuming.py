@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import io
+import pickle
 import random
-import sys
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import torch
 
-from lengen_hpc.errors import warn
+from lengen_hpc.errors import LengenError, warn
 from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.streams import stream
 
 if TYPE_CHECKING:
     from lengen_hpc.sweep.study import Workspace
+
+# What numpy's numbers and arrays of numbers are unpickled with.
+NUMPY_GLOBALS: list[Any] = [
+    *(np.float64().__reduce__()[0], np.empty(0).__reduce__()[0], np.ndarray, np.dtype),
+    *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
+]
+UNSAVABLE = (pickle.PickleError, AttributeError, TypeError)
 
 
 class Stateful(Protocol):
@@ -56,12 +65,17 @@ class TrainingState:
             for name, part in self.parts.items()
         }
         content = {"format": FORMAT, "step": step, "parts": parts, "random": _global_randomness()}
-        torch.save(content, buffer := io.BytesIO())
-        return buffer.getvalue()
+        try:
+            return _encode(content)
+        except UNSAVABLE:
+            # Otherwise this would show only after the interruption, with all the work lost.
+            for name, state in parts.items():
+                _refuse_if_unsavable(name, state)
+            raise
 
     def load(self, saved: bytes) -> int:
         """Returns the step at which it was saved."""
-        content = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+        content = _decode(saved, "cpu")
         check_format(Path("the resume checkpoint"), content.get("format"))
         step: int = content["step"]
         for name, part in self.parts.items():
@@ -78,14 +92,39 @@ class TrainingState:
         return step
 
 
+def _encode(content: object) -> bytes:
+    """Raises if the bytes could not be read back."""
+    torch.save(content, buffer := io.BytesIO())
+    saved = buffer.getvalue()
+    _decode(saved, "meta")  # No tensor's data is read for this device.
+    return saved
+
+
+def _decode(saved: bytes, device: str) -> Any:
+    # The context would afterwards disallow what the task itself has allowed.
+    allowed = torch.serialization.get_safe_globals()
+    with torch.serialization.safe_globals([each for each in NUMPY_GLOBALS if each not in allowed]):
+        return torch.load(io.BytesIO(saved), map_location=device, weights_only=True)
+
+
+def _refuse_if_unsavable(name: str, state: object) -> None:
+    try:
+        _encode(state)
+    except UNSAVABLE as error:
+        culprit = re.search(r"GLOBAL (\S+)|but got <class '(.+?)'", str(error))
+        cause = f"it holds a {culprit[1] or culprit[2]}" if culprit else str(error).splitlines()[0]
+        raise LengenError(
+            f"{name} cannot be saved so that it loads again: {cause}. Have its state_dict give "
+            "only tensors, numbers, text, and lists, tuples and dicts of these."
+        ) from None
+
+
 def _global_randomness() -> dict[str, Any]:
     states: dict[str, Any] = {"python": random.getstate(), "torch": torch.get_rng_state()}
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         states["cuda"] = torch.cuda.get_rng_state()
-    if numpy_random := sys.modules.get("numpy.random"):
-        kind, keys, *rest = numpy_random.get_state()
-        # An array would not load with weights_only.
-        states["numpy"] = (kind, keys.tolist(), *rest)
+    kind, keys, *rest = np.random.get_state()
+    states["numpy"] = (kind, np.asarray(keys).tolist(), *rest)
     return states
 
 
@@ -95,6 +134,4 @@ def _restore_global_randomness(states: Mapping[str, Any]) -> None:
     if "cuda" in states and torch.cuda.is_available():
         torch.cuda.set_rng_state(states["cuda"])
     if "numpy" in states:
-        import numpy as np
-
         np.random.set_state(states["numpy"])

@@ -1,21 +1,22 @@
 """One attempt at one task, from its resume checkpoint to its result."""
 
+import os
 import platform
 import traceback
 from contextlib import suppress
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import lengen_hpc
-from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.errors import DamagedFileError, LengenError
 from lengen_hpc.store.attempts import Attempt, read_attempts
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.records import now
 from lengen_hpc.store.results import LOG, RESULT, FullResult, Result, read_result
 from lengen_hpc.store.saved_states import remove_states, saved_states
+from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.studies import load_study
 from lengen_hpc.sweep.study import Outcome, Study
@@ -32,6 +33,7 @@ def run_attempt(
     """The attempt as it ended, or None if the task turns out to be finished already."""
     inputs = folder.parents[task.folder.count("/")] / INPUTS
     workspace = TaskWorkspace(folder, inputs, attempt, controls, task.params["save_every_seconds"])
+    process = os.getpid()
     try:
         send_output_to(folder / LOG)
         study = load_study(study_name)
@@ -52,11 +54,13 @@ def run_attempt(
         remove_states(folder)
     except Interrupted:
         attempt.ending = "interrupted"
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if os.getpid() != process:
+            raise  # A child that the task has forked is on its way out.
         say(traceback.format_exc().rstrip())
         fault = faults.fault_of(error)
-        # SIGTERM also reaches a task's own helpers, such as a data loader's, whose end it raises.
-        if fault == "exception" and controls.stop.received:
+        # SIGTERM also reaches a task's own helpers, whose end may raise anything.
+        if fault == "exception" and controls.stop and not isinstance(error, LengenError):
             attempt.ending = "interrupted"
         else:
             attempt.ending, attempt.fault = "failed", fault
@@ -108,7 +112,9 @@ def _result(
     versions = previous.code if previous else [each.code for each in useful]
     hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
     return FullResult(
-        **outcome.model_dump(),
+        metrics=outcome.metrics,
+        details=json_value(outcome.details),
+        diverged=outcome.diverged,
         task=task_id(task.number),
         params=params.model_dump(mode="json"),
         evaluation=params.evaluation(),
@@ -129,7 +135,6 @@ def _lasting_bytes(folder: Path) -> int | None:
     return None
 
 
-@cache
 def _package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "lengen_hpc": lengen_hpc.__version__}
     for name in RECORDED_PACKAGES:

@@ -7,7 +7,9 @@ import traceback
 from pathlib import Path
 
 from lengen_hpc.store.attempts import Fault
+from lengen_hpc.wording import printable
 
+MOST_CHARACTERS = 2000
 SIGNS: dict[Fault, str] = {
     "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
     "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
@@ -21,7 +23,9 @@ SIGNS: dict[Fault, str] = {
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
+    """The exception's type and the first line of its message, safe to store and to print."""
+    message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
+    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MOST_CHARACTERS])
 
 
 def fault_of(error: BaseException) -> Fault:

@@ -6,6 +6,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+STDOUT = 1
+
 
 def send_output_to(path: Path) -> None:
     """All of it: a library's C code's too, and the Python stack at a crash."""
@@ -18,5 +20,6 @@ def send_output_to(path: Path) -> None:
 
 def say(text: str) -> None:
     """A full disk must not keep a worker from recording that the disk is full."""
+    # A task may have replaced or closed sys.stdout, and its text need not be valid Unicode.
     with suppress(OSError):
-        print(text, flush=True)
+        os.write(STDOUT, f"{text}\n".encode(errors="backslashreplace"))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lengen_hpc.errors import LengenError
-from lengen_hpc.signals import TIME_WARNING, flag_on
+from lengen_hpc.signals import TIME_WARNING, Flag
 from lengen_hpc.store.attempts import Attempt, furthest_save, next_attempt_number, read_attempts
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.history import taken_away
@@ -17,9 +17,9 @@ from lengen_hpc.store.job_files import REQUEUE_STATUS, Mark, Pack, note_raw_id, 
 from lengen_hpc.store.journal import read_entry
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.worker.output import say
-from lengen_hpc.worker.runner import Assignment, Runners
-from lengen_hpc.worker.workspace import Controls
+from lengen_hpc.worker.task_process import TaskProcess, preload
 
+POLL_SECONDS = 0.02
 # Progress bars want news every second, which a shared file system should be spared.
 LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15
@@ -32,7 +32,7 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
     pack = read_pack(folder.entry(submission), index)
     if not pack.is_local and os.environ.get("SLURM_PROCID", "0") != "0":
         return 0  # srun has started more than one copy.
-    # Torch reads these when a study first imports it.
+    # Torch reads these when it is first imported.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pack.threads)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
@@ -41,23 +41,36 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
         with suppress(OSError):
             note_raw_id(folder.entry(submission), os.environ["SLURM_JOB_ID"], index)
 
-    with flag_on(signal.SIGTERM) as stop, flag_on(TIME_WARNING) as time_warning:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM, TIME_WARNING})
-        seconds = LOCAL_REPORT_SECONDS if pack.is_local else SLURM_REPORT_SECONDS
-        controls = Controls(stop=stop, time_warning=time_warning, seconds_between_reports=seconds)
-        return _Supervisor(folder, submission, index, pack, controls).run()
+    stop, time_warning = _flag_for(signal.SIGTERM), _flag_for(TIME_WARNING)
+    return _Supervisor(folder, submission, index, pack, stop, time_warning).run()
+
+
+def _flag_for(number: signal.Signals) -> Flag:
+    """A flag that the signal sets for good: `flag_on` would undo an ending task's own handlers."""
+    flag = Flag()
+    signal.signal(number, lambda *_: setattr(flag, "received", True))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    return flag
 
 
 class _Supervisor:
     def __init__(
-        self, folder: SweepFolder, submission: int, index: int, pack: Pack, controls: Controls
+        self,
+        folder: SweepFolder,
+        submission: int,
+        index: int,
+        pack: Pack,
+        stop: Flag,
+        time_warning: Flag,
     ) -> None:
         self._folder = folder
         self._submission = submission
         self._index = index
         self._pack = pack
-        self._controls = controls
-        self._runners = Runners(pack.study, controls)
+        self._stop = stop
+        self._time_warning = time_warning
+        self._report_seconds = LOCAL_REPORT_SECONDS if pack.is_local else SLURM_REPORT_SECONDS
+        self._running: list[TaskProcess] = []
         self._has_progressed = False
         self._has_failed = False
         self._reasons_to_end: set[Mark] = set()
@@ -69,9 +82,9 @@ class _Supervisor:
 
     def run(self) -> int:
         self._mark("running")
+        preload(self._pack.preload)
         mark = self._run_tasks()
         self._mark(mark)
-        self._runners.close()
         if mark == "out-of-time" and self._has_progressed:
             say("Near the time limit, and saved: requeueing.")
             return REQUEUE_STATUS
@@ -80,18 +93,18 @@ class _Supervisor:
     def _run_tasks(self) -> Mark:
         waiting = deque(self._pack.tasks)
         while True:
-            if waiting and len(self._runners.busy) < self._pack.at_once and self._may_go_on():
+            if waiting and len(self._running) < self._pack.at_once and self._may_go_on():
                 self._start(waiting.popleft())
-            elif self._runners.busy:
-                self._note_ending(*self._runners.next_to_end(self._is_wanted))
+            elif self._running:
+                self._note_ending(self._next_to_end())
             else:
                 return next((m for m in REASONS_TO_END if m in self._reasons_to_end), "finished")
 
     def _may_go_on(self) -> bool:
-        if self._controls.stop.received:
+        if self._stop.received:
             self._reasons_to_end.add("stopped")
         # The warning can come so early that a job has done nothing yet.
-        elif self._controls.time_warning.received and self._has_progressed:
+        elif self._time_warning.received and self._has_progressed:
             self._reasons_to_end.add("out-of-time")
         return not self._reasons_to_end
 
@@ -108,10 +121,24 @@ class _Supervisor:
             return
         say(f"{task_id(task.number)}: started")
         self._furthest_saves[task.number] = furthest_save(earlier)
-        self._runners.start(Assignment(task, folder, self._begin(folder)))
+        attempt = self._begin(folder)
+        self._running.append(TaskProcess(self._pack, task, folder, attempt, self._report_seconds))
 
-    def _note_ending(self, assignment: Assignment, attempt: Attempt | None) -> None:
-        number = assignment.task.number
+    def _next_to_end(self) -> TaskProcess:
+        """Wait for a task's process to end. Meanwhile, stop any that is no longer wanted."""
+        while True:
+            for process in self._running:
+                if not self._is_wanted(process.task):
+                    process.stop()
+                if self._time_warning.received:
+                    process.warn_of_time_limit()
+                if process.has_ended():
+                    self._running.remove(process)
+                    return process
+            time.sleep(POLL_SECONDS)
+
+    def _note_ending(self, process: TaskProcess) -> None:
+        number, attempt = process.task.number, process.attempt
         say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
         if attempt is None:
             return
@@ -123,9 +150,9 @@ class _Supervisor:
             self._reasons_to_end.add("broken-gpu")
         elif attempt.fault == "disk full":
             self._reasons_to_end.add("disk-full")
-        elif attempt.ending == "interrupted" and self._controls.stop.received:
+        elif attempt.ending == "interrupted" and self._stop.received:
             self._reasons_to_end.add("stopped")
-        elif attempt.ending == "interrupted" and self._controls.time_warning.received:
+        elif attempt.ending == "interrupted" and self._time_warning.received:
             self._reasons_to_end.add("out-of-time")
 
     def _begin(self, folder: Path) -> Attempt:
@@ -143,12 +170,12 @@ class _Supervisor:
         )
 
     def _is_wanted(self, task: StoredTask) -> bool:
-        if self._controls.stop.received:
+        if self._stop.received:
             # At once, since SIGKILL may come before the task has stopped.
             self._mark("stopped")
             return False
         if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + self._controls.seconds_between_reports
+            self._next_look = time.monotonic() + self._report_seconds
             # A hiccup of the file system, or a later release's entry, is no reason to stop work.
             with suppress(OSError, LengenError):
                 self._read_news()

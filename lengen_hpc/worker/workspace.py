@@ -1,6 +1,5 @@
 """A running task's view of the worker: its folder, its resume checkpoints, and when to stop."""
 
-import json
 import os
 import sys
 import time
@@ -10,12 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lengen_hpc.signals import Flag
-from lengen_hpc.store.atomic import write_text
-from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.attempts import Attempt, read_attempts
+from lengen_hpc.store.metrics_log import MetricsLog
 from lengen_hpc.store.results import METRICS
 from lengen_hpc.store.saved_states import SavedState, load_state, save_state
+from lengen_hpc.worker.task_signals import SharedFlag
 
 
 class Interrupted(BaseException):
@@ -24,10 +22,10 @@ class Interrupted(BaseException):
 
 @dataclass(frozen=True, kw_only=True)
 class Controls:
-    """How the supervisor steers the tasks of a pack."""
+    """How the supervisor steers a task."""
 
-    stop: Flag
-    time_warning: Flag
+    stop: SharedFlag
+    time_warning: SharedFlag
     seconds_between_reports: float
     supervisor: int = field(default_factory=os.getpid)
 
@@ -49,7 +47,7 @@ class TaskWorkspace:
         self._next_save = time.monotonic() + save_every_seconds
         self._next_report = 0.0
         self._first_progress: tuple[float, int] | None = None
-        self._lines: list[str] = []
+        self._metrics = MetricsLog(folder / METRICS)
 
     def restore(self) -> bytes | None:
         state = load_state(self.folder)
@@ -57,23 +55,21 @@ class TaskWorkspace:
             return None
         print(f"Going on from step {state.step}", flush=True)
         self._attempt.first_step = self._attempt.saved_step = self._attempt.step = state.step
-        # A file that is gone, or cut short, costs its rows and no more.
-        with suppress(FileNotFoundError, ValueError), (self.folder / METRICS).open() as file:
-            for line in file:
-                if json.loads(line)["step"] <= state.step:
-                    self._lines.append(line)
+        steps = max((each.steps for each in read_attempts(self.folder)), default=0)
+        self._metrics.go_back_to(state.step, steps or sys.maxsize)
         return state.content
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
         attempt, controls, clock = self._attempt, self._controls, time.monotonic()
-        attempt.step, attempt.steps = step, steps
+        attempt.step, attempt.steps = step, steps = int(step), int(steps)
         # With no step left, stopping would throw a finished run away.
         if step >= steps:
             return
         # A task that cannot save uses what time it has left, since it may yet finish.
-        must_stop = controls.stop.received or (controls.time_warning.received and bool(state))
+        must_stop = bool(controls.stop or (controls.time_warning and state))
         must_stop = must_stop or os.getppid() != controls.supervisor
         if state and (must_stop or clock >= self._next_save):
+            self._metrics.sync()
             save_state(self.folder, SavedState(step, state()))
             attempt.saved_step = step
             self._next_save = time.monotonic() + self._save_every_seconds
@@ -86,8 +82,7 @@ class TaskWorkspace:
             self._next_report = clock + controls.seconds_between_reports
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
-        self._lines.append(json.dumps({"format": FORMAT, "step": step, **row}) + "\n")
-        write_text(self.folder / METRICS, "".join(self._lines))
+        self._metrics.append(step, row)
 
     def report(self) -> None:
         self._attempt.device = _device_in_use()

@@ -1,0 +1,108 @@
+"""A task's `metrics.jsonl`: rows are appended, and a step that is run again is not there twice."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lengen_hpc.store.atomic import write_bytes
+from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.sweep.json_values import json_value
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: bytes
+    step: float
+    names: frozenset[str]
+    is_earlier: bool
+    """Whether an earlier attempt logged it."""
+
+    def is_of_series(self, names: frozenset[str]) -> bool:
+        """Whether rows with these names measure what this one does, perhaps with more or less."""
+        return self.names <= names or names <= self.names
+
+
+class MetricsLog:
+    """The file as one attempt writes it.
+
+    A task may go on from our save, from one of its own, or from its start, and only the steps that
+    it logs tell which. Its first step replaces that step's earlier rows and no others, since many
+    tasks log a baseline before they resume. From its second step on, it replaces all that follow.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._steps: dict[frozenset[str], set[float]] = {}
+        """The first two that this attempt has logged, by the names in their rows."""
+        self._saved_up_to: float | None = None
+
+    def append(self, step: int, values: Mapping[str, Any]) -> None:
+        content = json_value({"format": FORMAT, "step": step, **values})
+        if not isinstance(content["step"], int | float):
+            raise TypeError(f"a logged row's step must be a number, and not {content['step']!r}")
+        row = _Row(json.dumps(content).encode() + b"\n", content["step"], frozenset(content), False)
+        if not (self._rows and self._replace_with(row)):
+            with self._path.open("ab") as file:
+                file.write(row.line)
+
+    def go_back_to(self, step: int, last_step: int) -> None:
+        """Drop what earlier attempts logged after their save at `step`, of `last_step` in all."""
+        # Rows that count in another unit, such as tokens, cannot be held against the save's step.
+        if all(row.step <= last_step for row in self._rows):
+            self._rewrite(lambda row: row.step > step)
+        self._saved_up_to = max((row.step for row in self._rows if row.is_earlier), default=None)
+
+    def sync(self) -> None:
+        """Make the rows so far outlast a crash of the node."""
+        with suppress(FileNotFoundError), self._path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+    @cached_property
+    def _rows(self) -> list[_Row]:
+        """The file's rows. If earlier attempts have left none, this stays empty."""
+        lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
+        rows = []
+        for line in lines:
+            with suppress(ValueError, KeyError, TypeError):
+                content = json.loads(line)
+                if line.endswith(b"\n"):
+                    rows.append(_Row(line, float(content["step"]), frozenset(content), True))
+        if len(rows) < len(lines):  # A kill has cut a line short.
+            self._write(rows)
+        return rows
+
+    def _replace_with(self, new: _Row) -> bool:
+        """Whether the row takes the place of earlier ones, and so has been written."""
+        steps = self._steps.setdefault(new.names, set())
+        is_telling = len(steps) < 2 and new.step not in steps and new.step != self._saved_up_to
+        if is_telling:
+            steps.add(new.step)
+
+            def is_replaced(row: _Row) -> bool:
+                is_repeated = row.step == new.step if len(steps) == 1 else row.step >= new.step
+                return is_repeated and row.is_of_series(new.names)
+
+            if self._rewrite(is_replaced, new):
+                return True
+        self._rows.append(new)
+        return False
+
+    def _rewrite(self, is_dropped: Callable[[_Row], bool], new: _Row | None = None) -> bool:
+        """Drop rows of earlier attempts, and add `new` in their stead. False if there are none."""
+        kept = [row for row in self._rows if not (row.is_earlier and is_dropped(row))]
+        if len(kept) == len(self._rows):
+            return False
+        if new:
+            before = (index + 1 for index, row in enumerate(kept) if row.step <= new.step)
+            kept.insert(max(before, default=0), new)
+        self._write(kept)
+        self._rows[:] = kept
+        return True
+
+    def _write(self, rows: list[_Row]) -> None:
+        write_bytes(self._path, b"".join(row.line for row in rows))
