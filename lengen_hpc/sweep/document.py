@@ -75,7 +75,8 @@ def node_of(content: object, origin: Origin) -> Node:
         return Section(origin, {key: node_of(each, origin) for key, each in content.items()})
     if isinstance(content, list):
         return Items(origin, [node_of(each, origin) for each in content])
-    return Scalar(origin, "null") if content is None else Scalar(origin, str(content), quoted=True)
+    text = "null" if content is None else str(content)
+    return Scalar(origin, text, quoted=isinstance(content, str))
 
 
 def read_document(path: Path, problems: Problems) -> Section:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
-from lengen_hpc.sweep.document import Items, Node, Section, entries_of, items_of, read_assignment
-from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.document import Items, Node, Section, items_of, read_assignment
+from lengen_hpc.sweep.params import Params, is_group
 from lengen_hpc.sweep.problems import Problems
 from lengen_hpc.sweep.resources import Resources
-from lengen_hpc.sweep.values import takes_sequence
+from lengen_hpc.sweep.settings import dotted_entries
+from lengen_hpc.sweep.values import values_in
+
+SECTIONS = ("params", "grid", "resources")
 
 
 def apply_overrides(
@@ -15,14 +18,16 @@ def apply_overrides(
     sections = dict(document.entries)
 
     def entries(name: str) -> dict[str, Node]:
-        return entries_of(sections[name], name, problems) if name in sections else {}
+        if name not in sections:
+            return {}
+        return dotted_entries(sections[name], name, params_class, problems)
 
     def put(name: str, key: str, value: Node) -> None:
         sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
 
     for text in overrides:
         path, value = read_assignment("--set", text, problems)
-        section, _, key = path.rpartition(".")
+        section, key = _split(path, params_class)
         if path == "include":
             earlier = items_of(sections[path]) if path in sections else []
             sections[path] = Items(value.origin, [*earlier, *items_of(value)])
@@ -30,13 +35,13 @@ def apply_overrides(
             sections[path] = value
         elif section == "search":
             put(section, key, value)
-        elif section not in ("", "params", "grid", "resources"):
+        elif section not in ("", *SECTIONS):
             problems.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
         elif section == "resources" or (
             key in Resources.model_fields and key not in params_class.model_fields
         ):
             put("resources", key, value)
-        elif key in entries("grid") or _is_axis(value, takes_sequence(params_class, key)):
+        elif key in entries("grid") or len(values_in(params_class, key, value)) > 1:
             put("grid", key, value)
             if key in entries("params"):
                 kept = {name: node for name, node in entries("params").items() if name != key}
@@ -46,6 +51,10 @@ def apply_overrides(
     return Section(document.origin, sections)
 
 
-def _is_axis(value: Node, of_sequences: bool) -> bool:
-    items = value.items if isinstance(value, Items) else []
-    return len(items) > 1 and (not of_sequences or isinstance(items[0], Items))
+def _split(path: str, params_class: type[Params]) -> tuple[str, str]:
+    """The section, if one is named, and the key. A parameter's own name may have dots too."""
+    first, dot, rest = path.partition(".")
+    is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
+    return (
+        (first, rest) if dot and (is_section or not is_group(params_class, first)) else ("", path)
+    )

@@ -1,6 +1,7 @@
 """The base of every study's parameters, and what makes two tasks the same task."""
 
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
+PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 
 
 class Role(Enum):
@@ -85,11 +87,26 @@ class Params(BaseModel):
 
 
 def hashable(value: object) -> object:
-    return tuple(value) if type(value) is list else value
+    """A parameter's value in a form that is equal where the values are, and can be a key."""
+    if type(value) in PLAIN_TYPES:
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(hashable, value))
+    if isinstance(value, dict):
+        return frozenset((key, hashable(each)) for key, each in value.items())
+    if isinstance(value, BaseModel) or is_dataclass(value):
+        return hashable(to_jsonable_python(value))
+    return frozenset(value) if isinstance(value, set) else value
 
 
 def is_seed(name: str) -> bool:
-    return name == "seed" or name.endswith("_seed")
+    return name == "seed" or name.endswith(("_seed", ".seed"))
+
+
+def is_group(params_class: type[Params], name: str) -> bool:
+    """Whether this is the first part of dotted parameters, as `optim` is of `optim.lr`."""
+    known = params_class.model_fields
+    return name not in known and any(each.startswith(f"{name}.") for each in known)
 
 
 def role_of(params_class: type[Params], name: str) -> Role:

@@ -1,5 +1,6 @@
 """The parameter values that a spec sets, each typed and with the line that it came from."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,10 +8,14 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import nearest, suggestion
-from lengen_hpc.sweep.document import Items, Node, Section, entries_of, items_of
-from lengen_hpc.sweep.params import Params, Role, hashable, role_of
+from lengen_hpc.sweep.document import Node, Section, entries_of, items_of
+from lengen_hpc.sweep.params import Params, Role, hashable, is_group, role_of
 from lengen_hpc.sweep.problems import Origin, Problems
-from lengen_hpc.sweep.values import UNREADABLE, read_sequence, read_value, takes_sequence
+from lengen_hpc.sweep.values import UNREADABLE, read_value, values_in
+
+
+def _stored(value: Any) -> Any:
+    return str(value) if value in (math.inf, -math.inf) else to_jsonable_python(value)
 
 
 class Setting(NamedTuple):
@@ -30,14 +35,29 @@ class Block:
     def values(self) -> dict[str, list[Any]]:
         """As they come back from a manifest."""
         rows = self.settings.items()
-        return {key: [to_jsonable_python(each.value) for each in row] for key, row in rows}
+        return {key: [_stored(each.value) for each in row] for key, row in rows}
 
     def matches(self, params: Params) -> bool:
         """Whether, for every key, the task has one of this block's values."""
         return all(
-            any(hashable(getattr(params, key)) == each.value for each in row)
+            any(hashable(getattr(params, key)) == hashable(each.value) for each in row)
             for key, row in self.settings.items()
         )
+
+
+def dotted_entries(
+    node: Node, label: str, params_class: type[Params], problems: Problems, prefix: str = ""
+) -> dict[str, Node]:
+    """A block's entries, with `optim: {lr: 1}` as `optim.lr: 1`."""
+    entries: dict[str, Node] = {}
+    for key, child in entries_of(node, label, problems).items():
+        found = {prefix + key: child}
+        if isinstance(child, Section) and is_group(params_class, prefix + key):
+            found = dotted_entries(child, label, params_class, problems, f"{prefix}{key}.")
+        for name in found.keys() & entries.keys():
+            problems.add(found[name].origin, f"{name} is repeated")
+        entries |= found
+    return entries
 
 
 @dataclass(frozen=True)
@@ -49,7 +69,7 @@ class BlockReader:
     def read(self, node: Node, label: str) -> Block:
         block = Block(node.origin)
         known = self.params_class.model_fields
-        for key, child in entries_of(node, label, self.problems).items():
+        for key, child in dotted_entries(node, label, self.params_class, self.problems).items():
             path = f"{label}.{key}" if label else key
             if key not in known:
                 self.problems.add(
@@ -58,14 +78,9 @@ class BlockReader:
                 )
                 block.unreadable.add(nearest(key, known) or key)
                 continue
-            items, read = child.items if isinstance(child, Items) else [child], read_value
-            if takes_sequence(self.params_class, key):
-                # A flat list is one value, and a list of lists is several.
-                is_nested = any(isinstance(item, Items) for item in items)
-                items, read = items if is_nested else [child], read_sequence
-            if not items:
+            if not (items := values_in(self.params_class, key, child)):
                 self.problems.add(child.origin, f"{path} is an empty list; give it a value")
-            values = [read(self.params_class, key, n, path, self.problems) for n in items]
+            values = [read_value(self.params_class, key, n, path, self.problems) for n in items]
             row = [
                 Setting(value, item.origin)
                 for value, item in zip(values, items, strict=True)

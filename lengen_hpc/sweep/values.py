@@ -1,22 +1,33 @@
 """From a document's text to the typed values of a pydantic model's fields."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from decimal import Decimal, InvalidOperation
 from enum import Enum
-from functools import cache, reduce
-from operator import or_
+from functools import cache
+from itertools import chain, cycle
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from lengen_hpc.errors import suggestion
-from lengen_hpc.sweep.document import Node, Scalar, entries_of, is_blank, items_of
+from lengen_hpc.sweep.annotations import (
+    choices,
+    is_mapping,
+    is_sequence,
+    item_types,
+    list_depth,
+    members,
+)
+from lengen_hpc.sweep.document import Items, Node, Scalar, Section, entries_of, is_blank, items_of
 from lengen_hpc.sweep.problems import Problems
 
 Model = TypeVar("Model", bound=BaseModel)
 
 MOST_DIGITS = 20
+NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 COMPLAINTS = {
     "int_parsing": "is not a whole number",
     "float_parsing": "is not a number",
@@ -27,6 +38,7 @@ COMPLAINTS = {
     "less_than_equal": "must be at most {le}",
     "greater_than_equal": "must be at least {ge}",
     "literal_error": "must be {expected}",
+    "enum": "must be {expected}",
     "value_error": "{error}",
 }
 
@@ -36,26 +48,20 @@ class _Unreadable:
 
 
 UNREADABLE = _Unreadable()
+_adapters: dict[int, tuple[Any, TypeAdapter[Any]]] = {}
 
 
 def read_value(
     model: type[BaseModel], field: str, node: Node, label: str, problems: Problems
 ) -> Any:
     """One value of `field`, or UNREADABLE after noting a problem under `label`."""
-    return _read(_adapter(model, field), node, label, problems)
+    return _read(_field_type(model, field), node, label, problems)
 
 
-def takes_sequence(model: type[BaseModel], field: str) -> bool:
-    field_info = model.model_fields.get(field)
-    return field_info is not None and get_origin(field_info.annotation) in (list, tuple)
-
-
-def read_sequence(
-    model: type[BaseModel], field: str, node: Node, label: str, problems: Problems
-) -> Any:
-    """A tuple of values, or UNREADABLE."""
-    items = tuple(read_value(model, field, item, label, problems) for item in items_of(node))
-    return UNREADABLE if UNREADABLE in items else items
+def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
+    """The values that a node gives for `field`: several, if it is a list around them."""
+    depth = list_depth(_field_type(model, field)) if field in model.model_fields else 0
+    return node.items if isinstance(node, Items) and _depth(node) > depth else [node]
 
 
 def read_model(model: type[Model], node: Node, label: str, problems: Problems) -> Model:
@@ -67,7 +73,8 @@ def read_model(model: type[Model], node: Node, label: str, problems: Problems) -
             hint = suggestion(key, model.model_fields)
             problems.add(child.origin, f"{path} is not a known key; {hint}")
         elif get_origin(model.model_fields[key].annotation) is list:
-            items = [read_value(model, key, item, path, problems) for item in items_of(child)]
+            (kind,) = item_types(model.model_fields[key].annotation)
+            items = [_read(kind, item, path, problems) for item in items_of(child)]
             values[key] = [item for item in items if item is not UNREADABLE]
         elif (value := read_value(model, key, child, path, problems)) is not UNREADABLE:
             values[key] = value
@@ -78,35 +85,109 @@ def spell(value: object) -> str:
     """A value as one would write it in a spec."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        pairs = sorted(f"{spell(key)}: {spell(each)}" for key, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Enum):
         return spell(value.value)
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 @cache
-def _adapter(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
+def _field_type(model: type[BaseModel], name: str) -> Any:
     field = model.model_fields[name]
-    kind: Any = field.annotation
-    if takes_sequence(model, name):
-        kind = reduce(or_, (each for each in get_args(kind) if each is not ...))
-    elif field.metadata:
-        kind = Annotated[kind, *field.metadata]
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+    return Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
 
 
-def _read(adapter: TypeAdapter[Any], node: Node, label: str, problems: Problems) -> Any:
-    if not isinstance(node, Scalar):
-        problems.add(node.origin, f"{label} takes a single value")
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # By identity, since `int | str` equals `str | int`, and not every type can be hashed.
+    if id(kind) not in _adapters:
+        # Within a list, as a dataclass or model cannot be given a config itself.
+        _adapters[id(kind)] = kind, TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))
+    return _adapters[id(kind)][1]
+
+
+def _depth(node: Node) -> int:
+    return 1 + max(map(_depth, node.items), default=0) if isinstance(node, Items) else 0
+
+
+def _read(kind: Any, node: Node, label: str, problems: Problems) -> Any:
+    """A value of this type, or UNREADABLE."""
+    if isinstance(node, Scalar) and not list_depth(kind):
+        return _read_scalar(kind, node, label, problems)
+    if is_blank(node) and _accepts(kind, None):
+        return None
+    content = _read_content(members(kind), node, label, problems)
+    try:
+        return content if content is UNREADABLE else _adapter(kind).validate_python([content])[0]
+    except ValidationError as error:
+        problems.add(node.origin, f"{label} {_complaint(error.errors()[0], '')}")
         return UNREADABLE
+
+
+def _accepts(kind: Any, value: object) -> bool:
+    try:
+        _adapter(kind).validate_python([value])
+    except ValidationError:
+        return False
+    return True
+
+
+def _read_content(kinds: list[Any], node: Node, label: str, problems: Problems) -> Any:
+    """A list or dict of values, each of the type that its place needs; or UNREADABLE."""
+
+    def read(kind: Any, child: Node, path: str) -> Any:
+        return _untyped(child) if kind is Any else _read(kind, child, path, problems)
+
+    if not isinstance(node, Section) and (sequence := next(filter(is_sequence, kinds), None)):
+        pairs = zip(cycle(item_types(sequence)), items_of(node))
+        items = [read(kind, item, label) for kind, item in pairs]
+        return UNREADABLE if UNREADABLE in items else items
+    if isinstance(node, Section) and (mapping := next(filter(is_mapping, kinds), None)):
+        # Pydantic converts the keys, which JSON stores as text too.
+        _, kind = get_args(mapping) or (str, Any)
+        entries = {key: read(kind, each, f"{label}.{key}") for key, each in node.entries.items()}
+        return UNREADABLE if UNREADABLE in entries.values() else entries
+    if isinstance(node, Section) and any(each is Any or is_dataclass(each) for each in kinds):
+        return _untyped(node)
+    problems.add(node.origin, f"{label} takes a single value")
+    return UNREADABLE
+
+
+def _untyped(node: Node) -> Any:
+    """A value for which there is no type: a number, boolean or null if it looks like one."""
+    if isinstance(node, Items):
+        return list(map(_untyped, node.items))
+    if isinstance(node, Section):
+        return {key: _untyped(each) for key, each in node.entries.items()}
+    if node.quoted:
+        return node.text
+    if NUMBER.fullmatch(node.text):
+        return float(node.text) if set(node.text) & set(".eE") else int(node.text)
+    words = {"true": True, "false": False}
+    return None if is_blank(node) else words.get(node.text.lower(), node.text)
+
+
+def _read_scalar(kind: Any, node: Scalar, label: str, problems: Problems) -> Any:
     complaint = "has no value"
-    for reading in _readings(node):
+    for reading in chain(_readings(node), _choices_meant(kind, node)):
         try:
-            return adapter.validate_python(reading)
+            return _adapter(kind).validate_python([reading])[0]
         except ValidationError as error:
             if reading is not None:
                 complaint = f'is "{node.text}", which {_complaint(error.errors()[0], node.text)}'
     problems.add(node.origin, f"{label} {complaint}")
     return UNREADABLE
+
+
+def _choices_meant(kind: Any, node: Scalar) -> Iterator[object]:
+    """The Literal's or Enum's values that the text spells, such as numbers, or names."""
+    written = _untyped(Scalar(node.origin, node.text))
+    for choice in choices(kind):
+        value = choice.value if isinstance(choice, Enum) else choice
+        is_equal = value == written and isinstance(value, bool) == isinstance(written, bool)
+        if is_equal or (isinstance(choice, Enum) and choice.name == node.text):
+            yield choice
 
 
 def _readings(node: Scalar) -> Iterator[object]:
