@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import LengenError, print_warnings_plainly
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.snapshot_imports import import_from_snapshot
 
 
 def main() -> int:
@@ -27,6 +28,8 @@ def main() -> int:
 def _play(arguments: argparse.Namespace) -> int:
     """Each role imports its own modules, so that a worker starts quickly."""
     path = arguments.folder
+    if arguments.role != "probe":
+        import_from_snapshot(Path(__file__).parent.parent, _entry_at(path)[0].root)
     if arguments.role == "work":
         from lengen_hpc.worker.supervisor import work
 

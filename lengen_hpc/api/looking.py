@@ -31,7 +31,7 @@ def status(
     sweep: str | Path, *, root: str | Path | None = None, where: Sequence[str] = ()
 ) -> Survey:
     """The state of each of the sweep's tasks."""
-    opened = open_sweep(sweep, find_root(root))
+    opened = open_sweep(sweep, find_root(root), study="optional")
     return survey(opened, opened.select(where))
 
 
@@ -47,7 +47,10 @@ def decode(
     if not words and not where:
         raise InputError("give a task number, job ID, folder or checkpoint name, or --where")
     try:
-        opened = open_sweep(sweep, root) if sweep else _sweep_of(words[0] if words else "", root)
+        if sweep:
+            opened = open_sweep(sweep, root, study="optional")
+        else:
+            opened = _sweep_of(words[0] if words else "", root)
         found = {task.number: task for word in words for task in lookup.find_tasks(opened, word)}
     except InputError:
         names = [name for word in words if (name := lookup.read_checkpoint_name(word))]
@@ -69,7 +72,8 @@ def logs(
 
     Where the job failed and not the task, the job's log comes after the task's.
     """
-    opened, word = open_sweep(sweep, find_root(root), submitted=True), str(identifier)
+    opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
+    word = str(identifier)
     tasks, of_job = _tasks_or_job(opened, word)
     paths = [of_job] if of_job else _log_paths(opened, survey(opened, tasks).statuses[0], job)
     if follow and paths:
@@ -89,7 +93,7 @@ def _sweep_of(identifier: str, root: Path) -> Sweep:
             name for name in names if lookup.numbers_in_job(SweepFolder(root, name), identifier)
         ]
         if len(owners) == 1:
-            return open_sweep(owners[0], root)
+            return open_sweep(owners[0], root, study="optional")
     return sweep_of(identifier, root)
 
 

@@ -1,6 +1,7 @@
 """Starting and stopping tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,8 @@ from lengen_hpc.report.analysis import Analysis, analyse
 from lengen_hpc.store.adopting import adopt_tree
 from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.journal import Journal, read_journal
-from lengen_hpc.store.manifest import Sweep, read_sweep
-from lengen_hpc.store.opening import open_spec, open_sweep
+from lengen_hpc.store.manifest import Sweep, Task, read_header, read_sweep
+from lengen_hpc.store.opening import choose_workdir, open_spec, open_sweep
 from lengen_hpc.store.snapshot import take_snapshot
 from lengen_hpc.sweep.names import checked_name
 from lengen_hpc.sweep.spec import LoadedSpec
@@ -56,24 +57,38 @@ def submit(
     wait: bool = False,
     dry_run: bool = False,
     observer: Observer | None = None,
+    assume: Sequence[str] = (),
+    workdir: str | Path | None = None,
 ) -> Submitted:
     """Send the spec's missing tasks: to SLURM if sbatch is on the PATH, else to the local cores."""
-    root = find_root(root)
-    loaded = spec if isinstance(spec, LoadedSpec) else open_spec(spec, root, overrides, name)
-    folder = SweepFolder(root, loaded.name)
-    order = Order(
-        folder=folder,
-        verb="submit",
-        loaded=loaded,
-        snapshot=take_snapshot(loaded.spec.study, folder),
-        where=where,
-        profile=_profile(read_journal(folder), site, local=local),
-        on_slurm=is_available() and not local,
-        workers=workers,
-    )
-    if site and not (order.on_slurm or local or dry_run):
+    root, chosen = find_root(root), Path(workdir).expanduser().resolve() if workdir else None
+    if chosen and not chosen.is_dir():
+        raise InputError(f"--workdir is {workdir}, which is not a folder")
+    if isinstance(spec, LoadedSpec):
+        folder = SweepFolder(root, (loaded := spec).name)
+        workdir = chosen or choose_workdir(folder, read_header(folder))
+    else:
+        loaded, workdir = open_spec(spec, root, overrides, name, chosen)
+        folder = SweepFolder(root, loaded.name)
+    on_slurm = is_available() and not local
+    profile = _profile(read_journal(folder), site, local=local)
+    if site and not (on_slurm or local or dry_run):
         raise InputError("a site was given, but sbatch is not on the PATH; load SLURM, or --local")
-    return _preview(order, with_script=not local) if dry_run else _carry_out(order, wait, observer)
+    with chdir(workdir):
+        order = Order(
+            folder=folder,
+            verb="submit",
+            loaded=loaded,
+            assume=assume,
+            snapshot=take_snapshot(loaded.spec, folder),
+            where=where,
+            profile=profile,
+            on_slurm=on_slurm,
+            workers=workers,
+        )
+        if dry_run:
+            return _preview(order, with_script=not local)
+        return _carry_out(order, wait, observer)
 
 
 def import_runs(
@@ -107,10 +122,10 @@ def resume(
 ) -> Submitted:
     """Send failed, cancelled and held-back tasks, with today's code and each cause's remedy."""
     opened = open_sweep(sweep, find_root(root), submitted=True)
-    order = _repeat_order(opened, where, site, local, workers)
-    if dry_run:
-        return _preview(order, with_script=order.on_slurm)
-    return _carry_out(order, wait, observer)
+    with _repeat_order(opened, where, site, local, workers) as order:
+        if dry_run:
+            return _preview(order, with_script=order.on_slurm)
+        return _carry_out(order, wait, observer)
 
 
 def redo(
@@ -126,26 +141,18 @@ def redo(
 ) -> Submitted:
     """Set aside what tasks have made so far, and run them from their first step."""
     opened = open_sweep(sweep, find_root(root), submitted=True)
-    order = _repeat_order(opened, where, site, local, workers)
-    found = survey(opened, scope_of(order).tasks)
-    if found.doubt:
-        raise LengenError(f"{found.doubt}, so nothing was set aside")
-    if alive := [each.task for each in found.statuses if each.is_alive]:
-        warn(f"Left as they are, being queued or running (cancel them first): {numbers(alive)}")
-    begun = (each.task for each in found.statuses if not each.is_alive)
-    tasks = [task for task in begun if opened.path_of(task).exists()]
-    if not tasks:
-        raise InputError(f'none of these tasks of "{opened.name}" has anything to set aside')
-    place = set_aside(opened, tasks)
-    order = replace(order, verb="redo", numbers=[task.number for task in tasks])
-    return replace(_carry_out(order, wait, observer), set_aside=place)
+    with _repeat_order(opened, where, site, local, workers) as order:
+        tasks = _tasks_to_redo(opened, order)
+        place = set_aside(opened, tasks)
+        order = replace(order, verb="redo", numbers=[task.number for task in tasks])
+        return replace(_carry_out(order, wait, observer), set_aside=place)
 
 
 def cancel(
     sweep: str | Path, *, root: str | Path | None = None, where: Sequence[str] = ()
 ) -> Cancelled:
     """Stop the sweep's tasks, which keep their resume checkpoints."""
-    opened = open_sweep(sweep, find_root(root), submitted=True)
+    opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     return cancel_tasks(opened, opened.select(where, among=opened.all_tasks))
 
 
@@ -155,10 +162,14 @@ def _profile(journal: Journal, site: str | Path | None, *, local: bool) -> Profi
     return load_profile(journal.folder.root, site, journal.last_slurm_request)
 
 
+@contextmanager
 def _repeat_order(
     sweep: Sweep, where: Sequence[str], site: str | Path | None, local: bool, workers: int | None
-) -> Order:
-    """An order to resume where the sweep last ran, unless the flags say otherwise."""
+) -> Iterator[Order]:
+    """An order to resume where the sweep last ran, unless the flags say otherwise.
+
+    The block runs in the sweep's working directory.
+    """
     journal = read_journal(sweep.folder)
     last = journal.last_request
     ran_on_slurm = last.site is not None if last else is_available()
@@ -167,15 +178,30 @@ def _repeat_order(
         raise InputError(
             "this goes to SLURM, but sbatch is not on the PATH; load SLURM, or --local"
         )
-    return Order(
-        folder=sweep.folder,
-        verb="resume",
-        snapshot=take_snapshot(sweep.spec.study, sweep.folder),
-        where=where,
-        profile=_profile(journal, site, local=not on_slurm),
-        on_slurm=on_slurm,
-        workers=workers,
-    )
+    profile = _profile(journal, site, local=not on_slurm)
+    with chdir(choose_workdir(sweep.folder, sweep)):
+        yield Order(
+            folder=sweep.folder,
+            verb="resume",
+            snapshot=take_snapshot(sweep.spec, sweep.folder),
+            where=where,
+            profile=profile,
+            on_slurm=on_slurm,
+            workers=workers,
+        )
+
+
+def _tasks_to_redo(sweep: Sweep, order: Order) -> list[Task]:
+    found = survey(sweep, scope_of(order).tasks)
+    if found.doubt:
+        raise LengenError(f"{found.doubt}, so nothing was set aside")
+    if alive := [each.task for each in found.statuses if each.is_alive]:
+        warn(f"Left as they are, being queued or running (cancel them first): {numbers(alive)}")
+    begun = (each.task for each in found.statuses if not each.is_alive)
+    tasks = [task for task in begun if sweep.path_of(task).exists()]
+    if not tasks:
+        raise InputError(f'none of these tasks of "{sweep.name}" has anything to set aside')
+    return tasks
 
 
 def _with_limits(order: Order) -> Order:

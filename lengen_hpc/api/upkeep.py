@@ -80,4 +80,4 @@ def pull(
 
 def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
     """What no result needs. Nothing goes until its `remove` is called."""
-    return find_clutter(open_sweep(sweep, find_root(root), submitted=True))
+    return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self
 
+from lengen_hpc.cluster.assumptions import check_assumptions, without_idle_assumptions
 from lengen_hpc.cluster.machine import local_pool
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.remedies import terms_if_asked, terms_unasked
@@ -14,7 +16,7 @@ from lengen_hpc.cluster.survey import survey
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Terms
-from lengen_hpc.store.manifest import Sweep, Task, read_sweep, revise_sweep
+from lengen_hpc.store.manifest import Sweep, Task, amended, read_sweep, revise_sweep
 from lengen_hpc.store.results import RESULT
 from lengen_hpc.store.snapshot import Snapshot
 from lengen_hpc.sweep.spec import LoadedSpec
@@ -26,6 +28,8 @@ class Order:
     verb: Literal["submit", "resume", "redo", "continue"]
     """`continue` is a finishing job's, or a waiting command's: it keeps to what was asked for."""
     loaded: LoadedSpec | None = None
+    assume: Sequence[str] = ()
+    """The `KEY=VALUE` of `--assume`."""
     snapshot: Snapshot | None = None
     """None keeps the code of the last request."""
     where: Sequence[str] = ()
@@ -36,7 +40,7 @@ class Order:
     workers: int | None = None
 
     def continued(self) -> Self:
-        return replace(self, verb="continue", loaded=None, snapshot=None)
+        return replace(self, verb="continue", loaded=None, assume=(), snapshot=None)
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,17 @@ class Scope:
 
 
 def scope_of(order: Order) -> Scope:
-    """What an order covers. This finds all bad input, and asks nothing of the scheduler."""
+    """What an order covers, from the sweep's working directory. This finds all bad input."""
     _check_root(order)
-    stored = read_sweep(order.folder)
-    sweep = revise_sweep(order.folder, stored, order.loaded) if order.loaded else stored
-    if sweep is None:
+    stored = read_sweep(order.folder, assume=order.assume, workdir=Path.cwd())
+    if stored and order.verb != "continue":
+        stored = without_idle_assumptions(stored)
+        check_assumptions(stored, order.loaded.spec if order.loaded else stored.spec)
+    if order.loaded:
+        sweep = revise_sweep(order.folder, stored, order.loaded)
+    elif stored:
+        sweep = amended(stored)
+    else:
         raise LengenError(f"{order.folder.manifest} is gone")
     tasks = sweep.select(order.where, may_be_none=order.verb == "continue")
     if order.numbers is not None:

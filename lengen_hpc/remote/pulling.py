@@ -21,7 +21,7 @@ from lengen_hpc.store.folder import (
     SET_ASIDE,
     SweepFolder,
 )
-from lengen_hpc.store.manifest import read_sweep, read_version
+from lengen_hpc.store.manifest import read_header, read_sweep
 from lengen_hpc.store.results import METRICS, RESULT
 
 
@@ -86,7 +86,7 @@ def _is_hidden(path: PurePosixPath) -> bool:
 
 
 def _check_same_sweep(staged: SweepFolder, home: SweepFolder) -> None:
-    here, there = read_version(home), read_version(staged)
+    here, there = read_header(home), read_header(staged)
     if here and there and (here.uid != there.uid or here.revision > there.revision):
         raise InputError(
             f"{home.path} holds another sweep of that name, or a later copy; choose another --root"
@@ -113,7 +113,7 @@ def _install(staged: SweepFolder, home: SweepFolder, checkpoints: bool) -> Pulle
 
 def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
     try:
-        sweep = read_sweep(staged)
+        sweep = read_sweep(staged, workdir=Path.cwd())  # Never import what has been pulled.
     except InputError as error:
         warn(f"{error}\nSo its tables are as the source last aggregated them, and may be behind.")
         return [path for path in staged.analysis.rglob("*") if path.is_file()], []

@@ -1,24 +1,39 @@
 """The manifest: the spec as last submitted, and a number for every task that it ever held."""
 
+import os
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from contextlib import chdir, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from lengen_hpc.errors import DamagedFileError, InputError, warn
 from lengen_hpc.store.atomic import claim, numbers_in, write_bytes
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.records import Record
-from lengen_hpc.sweep.params import Params, hashable, is_seed
+from lengen_hpc.store.results import read_result
+from lengen_hpc.store.study_changes import (
+    Assumed,
+    StudyChangedError,
+    explain_refusal,
+    read_assumptions,
+    read_params,
+)
+from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
 from lengen_hpc.sweep.spec import LoadedSpec, Spec
-from lengen_hpc.sweep.studies import load_study
+from lengen_hpc.sweep.stored_study import StoredStudy
+from lengen_hpc.sweep.studies import is_built_in, load_study
 from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.values import spell
 from lengen_hpc.sweep.where import read_where
 
 COPY = "copy.json"
+
+StudyNeed = Literal["required", "optional", "unused"]
+"""How much a command needs a user's study. Without it, the stored parameters stand in."""
 
 
 def task_id(number: int) -> str:
@@ -32,6 +47,7 @@ class Task:
     folder: str
     """Relative to the sweep's folder."""
     in_spec: bool = True
+    assumed: Assumed = field(default_factory=dict, hash=False)
 
     @property
     def id(self) -> str:
@@ -40,7 +56,11 @@ class Task:
     def stored(self) -> "StoredTask":
         params = self.params.model_dump(mode="json")
         return StoredTask(
-            number=self.number, params=params, folder=self.folder, in_spec=self.in_spec
+            number=self.number,
+            params=params,
+            folder=self.folder,
+            in_spec=self.in_spec,
+            assumed=self.assumed,
         )
 
 
@@ -49,6 +69,7 @@ class StoredTask(BaseModel):
     params: dict[str, Any]
     folder: str
     in_spec: bool
+    assumed: Assumed = Field(default_factory=dict, exclude_if=lambda assumed: not assumed)
 
     @field_validator("folder")
     @classmethod
@@ -65,11 +86,21 @@ class Version(NamedTuple):
     """Counts the changes of the manifest."""
 
 
-class _Manifest(Record):
+class Header(Record):
+    """A manifest without its tasks, which can be read where the study cannot be loaded."""
+
     uid: str
     revision: int
+    workdir: str | None = None
+    """The folder of the first `submit`, from the root."""
     spec: Spec
+
+
+class _Manifest(Header):
     tasks: list[StoredTask]
+
+
+H = TypeVar("H", bound=Header)
 
 
 @dataclass(frozen=True)
@@ -80,6 +111,10 @@ class Sweep:
     all_tasks: list[Task]
     """By number, with those that the spec no longer holds."""
     version: Version
+    workdir: str | None = None
+    """What relative paths and imports start from, as a path from the root."""
+    is_amended: bool = False
+    """Whether its tasks differ from those that are stored under this version."""
 
     @property
     def name(self) -> str:
@@ -132,65 +167,133 @@ def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[A
     return tasks
 
 
+def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
+    """The tasks that are older than a parameter, by its name and the default that stands in."""
+    found: dict[tuple[str, str], list[Task]] = {}
+    for task in tasks:
+        for name in (name for name, source in task.assumed.items() if source == "default"):
+            kind = type(task.params)
+            # A result, and not the task, has the evaluation settings that count.
+            is_evaluation = role_of(kind, name) is Role.EVALUATION
+            value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
+            found.setdefault((name, spell(value)), []).append(task)
+    return found
+
+
 def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) -> Sweep:
-    """The sweep as it will be once `loaded` is submitted. Nothing is written."""
-    if stored and stored.spec.study != loaded.spec.study:
+    """The sweep as it will be once `loaded` is submitted from this folder. Nothing is written."""
+    if stored:
+        check_same_study(folder, stored.spec, loaded.spec)
+    tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
+    workdir = Path(os.path.relpath(Path.cwd(), folder.root)).as_posix()
+    if stored and (stored.spec, stored.all_tasks, stored.workdir) == (loaded.spec, tasks, workdir):
+        return amended(replace(stored, spec=loaded.spec))
+    uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
+    return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1), workdir)
+
+
+def amended(sweep: Sweep) -> Sweep:
+    """The sweep under its next version, if its tasks are no longer those that are stored."""
+    uid, revision = sweep.version
+    return replace(sweep, version=Version(uid, revision + sweep.is_amended), is_amended=False)
+
+
+def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
+    if stored.study != wanted.study:
         raise InputError(
-            f'"{folder.name}" is already a sweep of the study "{stored.spec.study}"; '
+            f'"{folder.name}" is already a sweep of the study "{stored.study}"; '
             "give this one another name"
         )
-    tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
-    if stored and (stored.spec, stored.all_tasks) == (loaded.spec, tasks):
-        return replace(stored, spec=loaded.spec)
-    uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
-    return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1))
 
 
-def read_sweep(folder: SweepFolder) -> Sweep | None:
-    manifest = _read_manifest(folder)
+def workdir_of(folder: SweepFolder, header: Header | Sweep | None) -> Path:
+    """The folder of the sweep's first `submit`; the current one if that is unknown or gone."""
+    path = (folder.root / header.workdir).resolve() if header and header.workdir else None
+    return path if path and path.is_dir() else Path.cwd()
+
+
+def read_sweep(
+    folder: SweepFolder,
+    study: StudyNeed = "required",
+    *,
+    assume: Sequence[str] = (),
+    workdir: Path | None = None,
+) -> Sweep | None:
+    """`assume` are the `KEY=VALUE` of `--assume`, and `workdir` replaces the sweep's own."""
+    manifest = _read_manifest(folder, _Manifest)
     if manifest is None:
         return None
-    study = load_study(manifest.spec.study)
-    try:
-        tasks = [
-            Task(
-                task.number,
-                study.params_class.model_validate(task.params),
-                task.folder,
-                task.in_spec,
-            )
-            for task in manifest.tasks
-        ]
-    except ValidationError as error:
-        detail = error.errors()[0]
-        raise DamagedFileError(
-            f"{folder.manifest} holds parameters that its study refuses: "
-            f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}"
-        ) from None
-    return Sweep(folder, manifest.spec, study, tasks, Version(manifest.uid, manifest.revision))
+    if study != "unused" or is_built_in(manifest.spec.study):
+        try:
+            with chdir(workdir or workdir_of(folder, manifest)):
+                return _with_study(folder, manifest, assume)
+        except InputError as error:
+            if study == "required":
+                raise
+            warn(f"{error}\nThis goes by the parameters as they were stored.")
+    stand_in = StoredStudy([t.params for t in manifest.tasks], _evaluation_names(folder, manifest))
+    tasks = [
+        Task(t.number, stand_in.params_class.model_construct(**t.params), t.folder, t.in_spec)
+        for t in manifest.tasks
+    ]
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, stand_in, tasks, version, manifest.workdir)
 
 
-def read_version(folder: SweepFolder) -> Version | None:
-    """Unlike the sweep, this can be read where its study is not installed."""
-    manifest = _read_manifest(folder)
-    return Version(manifest.uid, manifest.revision) if manifest else None
+def read_header(folder: SweepFolder) -> Header | None:
+    return _read_manifest(folder, Header)
 
 
 def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:
     """Raises OvertakenError if another process has revised the manifest since it was read."""
     tasks = [task.stored() for task in sweep.all_tasks]
     uid, revision = sweep.version
-    content = _Manifest(uid=uid, revision=revision, spec=sweep.spec, tasks=tasks).encode()
+    fields = {"uid": uid, "revision": revision, "workdir": sweep.workdir, "spec": sweep.spec}
+    content = _Manifest.model_validate(fields | {"tasks": tasks}).encode()
     if is_revised:
         claim(sweep.folder.revisions / f"{revision:04d}", {COPY: content})
     write_bytes(sweep.folder.manifest, content)
 
 
-def _read_manifest(folder: SweepFolder) -> _Manifest | None:
+def _with_study(folder: SweepFolder, manifest: _Manifest, assume: Sequence[str]) -> Sweep:
+    name, tasks, is_amended = manifest.spec.study, [], False
+    kind = (study := load_study(name)).params_class
+    stated = read_assumptions(assume, name, kind)
+    for task in manifest.tasks:
+        try:
+            params, assumed = read_params(kind, task.params, task.assumed, stated)
+        except ValidationError as error:
+            change, remedy = explain_refusal(error, kind, task.params)
+            if is_built_in(name):
+                raise DamagedFileError(
+                    f"{folder.manifest} does not fit its study: {change}"
+                ) from None
+            raise StudyChangedError(
+                f'The study "{name}" has changed since "{folder.name}" was submitted: {change}.\n'
+                f"To go on with its tasks, {remedy}. To start afresh, submit with another --name."
+            ) from None
+        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
+        is_amended |= bool(assumed) and tasks[-1].stored() != task
+    if idle := [key for key in stated if not any(key in task.assumed for task in tasks)]:
+        warn(f"--assume changes nothing for {', '.join(idle)}: no task's results are older.")
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
+
+
+def _evaluation_names(folder: SweepFolder, manifest: _Manifest) -> list[str]:
+    """The evaluation settings, as the last task with a result knows them."""
+    for task in reversed(manifest.tasks):
+        with suppress(DamagedFileError):
+            if result := read_result(folder.path, task.folder):
+                return list(result.evaluation)
+    return []
+
+
+def _read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
     """The newest revision, from the manifest itself unless that is behind, damaged or gone."""
     damage = None
     try:
-        manifest = _Manifest.read(folder.manifest)
+        manifest = kind.read(folder.manifest)
     except DamagedFileError as error:
         manifest, damage = None, str(error)
     newest = max(numbers_in(folder.revisions), default=0)
@@ -200,12 +303,12 @@ def _read_manifest(folder: SweepFolder) -> _Manifest | None:
         damage = f"{folder.manifest} is missing"
     copy = folder.revisions / f"{newest:04d}" / COPY
     try:
-        manifest = _Manifest.read(copy)
+        manifest = kind.read(copy)
     except DamagedFileError as error:
         manifest, damage = None, f"{damage}\n{error}" if damage else str(error)
     if damage and not manifest:
         # Numbering afresh would hand old folders, and their results, to other parameters.
         raise DamagedFileError(f"{damage}\nRestore it from a backup, or use another name.")
-    if damage:
+    if damage and kind is _Manifest:  # Whoever reads the header reads the rest too.
         warn(f"{damage}; using its copy {copy}, from which the next submit or resume restores it")
     return manifest

@@ -1,21 +1,27 @@
 """A copy of the code for jobs to run, so that a later edit or upgrade does not reach them."""
 
-import ast
 import hashlib
 import importlib.util
+import os
+import re
 import site
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import warn
 from lengen_hpc.store.atomic import OvertakenError, claim
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.project_files import LIMITS, ProjectFiles, project_files, repository_of
+from lengen_hpc.store.snapshot_imports import LAYOUT, Layout
+from lengen_hpc.sweep.spec import Spec
+from lengen_hpc.wording import some_of
 
 PACKAGE = Path(__file__).parent.parent
-MOST_BYTES = 100_000_000
+IMPORT_PATH = re.compile(r"(\w+)(?:\.\w+)*:[\w.]+")
 # Python runs a folder by this file, with the folder first on its path, in a container too.
 MAIN = b'''"""Jobs start here."""
 
@@ -33,84 +39,126 @@ if __name__ == "__main__":
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Its files and links are named by their paths within it."""
+
     files: dict[str, bytes]
+    programs: list[str] = field(default_factory=list)
+    """The files that are executable."""
+    links: dict[str, Path] = field(default_factory=dict)
+    """To what is not copied and the code may look for beside itself, such as a data set."""
+    layout: Layout = field(default_factory=Layout)
 
     @cached_property
     def version(self) -> str:
         digest = hashlib.sha256()
         for name, content in sorted(self.files.items()):
-            digest.update(f"{name}\0{len(content)}\0".encode() + content)
+            digest.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
         # The letter keeps a spreadsheet from reading one such as 1234e56789 as a number.
         return f"c{digest.hexdigest()[:10]}"
 
     def write(self, folder: SweepFolder) -> None:
-        if not folder.code(self.version).exists():
+        copy = folder.code(self.version)
+        if not copy.exists():
             with suppress(OvertakenError):
-                claim(folder.code(self.version), self.files)
+                claim(copy, self.files)
+        # The version does not count these, so they may have changed since the copy was made.
+        for name in self.programs:
+            (copy / name).chmod((copy / name).stat().st_mode | stat.S_IXUSR)
+        for name, target in self.links.items():
+            (link := copy / name).parent.mkdir(parents=True, exist_ok=True)
+            if not link.exists():
+                link.unlink(missing_ok=True)
+                with suppress(FileExistsError):
+                    link.symlink_to(os.path.relpath(target, link.parent.resolve()))
+        if self.layout != Layout():
+            self.layout.write(copy / LAYOUT)
+
+    def add_project(self, name: str, top: Path, found: ProjectFiles) -> None:
+        """Take in a project, as the folder `name`."""
+
+        def within(path: Path) -> str:
+            return f"{name}/{path.relative_to(top).as_posix()}"
+
+        contents = {within(path): path.read_bytes() for path in found.sizes}
+        self.files.update(contents)
+        self.programs.extend(within(path) for path in found.sizes if os.access(path, os.X_OK))
+        # Only what the code names: a tool that follows links would copy the rest, secrets too.
+        code = b" ".join(content for path, content in contents.items() if path.endswith(".py"))
+        words = set(re.findall(r"\w+", code.decode(errors="replace")))
+        for path in (*found.ignored, *found.too_large):
+            if words.intersection(re.findall(r"(?:^|/)\W*(\w+)", path.relative_to(top).as_posix())):
+                self.links[within(path)] = path
 
 
 def own_files() -> dict[str, bytes]:
     paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".jinja")]
-    return {"__main__.py": MAIN, **_contents(paths, PACKAGE.parent)}
+    contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
+    return {"__main__.py": MAIN, **contents}
 
 
-def take_snapshot(study: str, folder: SweepFolder) -> Snapshot:
-    """This package, and a user's study with the modules beside it that it imports."""
-    files = own_files()
-    module, colon, _ = study.partition(":")
-    top = module.partition(".")[0]
-    if colon and top != PACKAGE.name:
-        for source in _sources(top):
-            files |= _contents(_with_neighbours(source, folder), source.parent)
-    return Snapshot(files)
+def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
+    """This package, and the project around each module that the spec names as `module:name`."""
+    snapshot = Snapshot(own_files())
+    outputs = {PACKAGE.resolve(), folder.path.parent, folder.analysis, *_site_profiles(folder.root)}
+    sources = sorted({source for name in _modules_named(spec) for source in _sources(name)})
+    for index, (top, own) in enumerate(_projects(sources).items()):
+        name = f"project{index + 1}" if index else "project"
+        if _is_installed(top):
+            # The neighbours of an installed module are other libraries.
+            found = project_files(top, own, outputs | set(top.iterdir()))
+            snapshot.layout.import_path.append(name)
+        else:
+            found = project_files(top, own, outputs)
+            snapshot.layout.add(name, top, folder.root, [source.parent for source in own])
+        snapshot.add_project(name, top, found)
+        if found.too_large:
+            names = some_of(str(path.relative_to(top)) for path in found.too_large)
+            warn(
+                f"Too large to copy from {top}, so jobs read them as they are by then: {names}\n"
+                f"{LIMITS}. What git ignores is left out without this message."
+            )
+    return snapshot
+
+
+def _site_profiles(root: Path) -> Iterator[Path]:
+    """Like a spec, a profile says how to run the code, and is no part of it."""
+    return (root / "slurm").glob("*.yaml")
+
+
+def _modules_named(spec: Spec) -> Iterator[str]:
+    """The top-level modules of the study, and of parameters such as `my_module:build`."""
+    rows = [row for block in (spec.grid, *spec.include) for row in block.values()]
+    for value in (spec.study, *spec.params.values(), *(each for row in rows for each in row)):
+        if isinstance(value, str) and (match := IMPORT_PATH.fullmatch(value)):
+            is_library = value != spec.study and all(
+                _is_installed(source.parent) for source in _sources(match[1])
+            )
+            if not is_library:
+                yield match[1]
 
 
 def _sources(name: str) -> list[Path]:
-    """A top-level module's file, or a package's folders."""
-    spec = None if name == "__main__" else importlib.util.find_spec(name)
-    if spec and spec.submodule_search_locations:
-        return [Path(location) for location in spec.submodule_search_locations]
-    return [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
+    """A top-level module's file, or a package's folders. There are none for our own or Python's."""
+    if name in (PACKAGE.name, "__main__"):
+        return []
+    spec = importlib.util.find_spec(name)
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    paths = [Path(place).absolute() for place in places if place]
+    library = Path(os.__file__).parent
+    return [p.parent.resolve() / p.name for p in paths if p.exists() and p.parent != library]
 
 
-def _with_neighbours(source: Path, folder: SweepFolder) -> list[Path]:
-    home = source.parent
-    # The neighbours of an installed module are other libraries.
-    is_installed = str(home) in (*site.getsitepackages(), site.getusersitepackages())
-    sources, paths = [source], []
-    for each in sources:
-        paths += (files := list(_files_of(each, folder)))
-        names = set() if is_installed else {name for file in files for name in _imports(file)}
-        for name in names - {PACKAGE.name}:
-            if (home / name).is_dir() or (home / f"{name}.py").is_file():
-                sources += [s for s in _sources(name) if s.parent == home and s not in sources]
-    if sum(path.stat().st_size for path in paths) > MOST_BYTES:
-        raise InputError(
-            f"{source} and what it imports hold over {MOST_BYTES // 10**6} MB, and are copied for "
-            "the jobs; keep data outside them"
-        )
-    return paths
+def _projects(sources: list[Path]) -> dict[Path, list[Path]]:
+    """The sources by their project: a git repository, else the current folder, else their own."""
+    projects: dict[Path, list[Path]] = {}
+    for source in sources:
+        top = source.parent
+        if not _is_installed(top):
+            top = repository_of(source) or (Path.cwd() if top.is_relative_to(Path.cwd()) else top)
+        projects.setdefault(top, []).append(source)
+    return projects
 
 
-def _files_of(path: Path, folder: SweepFolder) -> Iterator[Path]:
-    outputs = (folder.path.parent, folder.analysis.parent)
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.resolve() not in outputs:
-        for child in path.iterdir():
-            if not child.name.startswith((".", "__pycache__")):
-                yield from _files_of(child, folder)
-
-
-def _imports(path: Path) -> Iterator[str]:
-    """Top-level names, from inside functions too."""
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(path.read_bytes())) if path.suffix == ".py" else ():
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
-
-
-def _contents(paths: list[Path], home: Path) -> dict[str, bytes]:
-    return {path.relative_to(home).as_posix(): path.read_bytes() for path in paths}
+def _is_installed(folder: Path) -> bool:
+    places = (*site.getsitepackages(), site.getusersitepackages())
+    return folder in (Path(place).resolve() for place in places)

@@ -1,6 +1,7 @@
 """Reading a spec file: all of it is checked before anything else happens."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.values import read_model
 
 KEYS = ("name", "study", "params", "grid", "exclude", "include", "search", "resources")
+SUFFIXES = (".yaml", ".yml")
 
 
 class Spec(BaseModel):
@@ -95,6 +97,14 @@ def _load(
         resources=resources,
     )
     return LoadedSpec(name, spec, study, tasks)
+
+
+def is_spec(path: Path) -> bool:
+    """Whether a file looks like a spec, valid or not."""
+    with suppress(InputError):
+        keys = read_document(path, Problems()).entries if path.suffix in SUFFIXES else {}
+        return "study" in keys and keys.keys() <= set(KEYS)
+    return False
 
 
 def sweep_name(path: Path) -> str:

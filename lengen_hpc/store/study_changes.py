@@ -1,0 +1,104 @@
+"""Reading stored tasks after their study's parameters have changed.
+
+A task that was run before a parameter existed has no value for it. It is taken to have had the
+default until the user says otherwise, and the manifest notes which of the two it is.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.sweep.document import Section, read_assignment
+from lengen_hpc.sweep.params import Params, Role, is_group, role_of
+from lengen_hpc.sweep.problems import Problems
+from lengen_hpc.sweep.settings import BlockReader
+from lengen_hpc.sweep.values import spell
+
+Assumed = dict[str, Literal["default", "stated"]]
+"""The parameters that are newer than a task, each with where its value comes from."""
+
+
+class StudyChangedError(InputError):
+    """A study no longer takes the parameters that a sweep's tasks were stored with."""
+
+
+def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> dict[str, Any]:
+    """The values of `--assume KEY=VALUE`."""
+    problems, values = Problems(), {}
+    for text in texts:
+        key, node = read_assignment("--assume", text, problems)
+        block = BlockReader(study, kind, problems).read(Section(node.origin, {key: node}), "")
+        for name, (first, *others) in block.settings.items():
+            values[name] = first.value
+            if others:
+                problems.add(node.origin, "it takes the one value that the earlier tasks had")
+    problems.raise_any()
+    return values
+
+
+def read_params(
+    kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
+) -> tuple[Params, Assumed]:
+    """A stored task's parameters as the study now has them, or a ValidationError."""
+    if not stated and stored.keys() == _names(kind):
+        return kind.model_validate(stored), assumed
+    values = _dotted(kind, stored)
+    gained = _gained(kind, values)
+    given = {name: stated[name] for name in (*gained, *assumed) if name in stated}
+    params = kind.model_validate(values | given)
+    unused = params.unused()
+    noted: Assumed = {
+        name: "stated" if name in given else "default"
+        for name in (*gained, *given)
+        if name not in unused and role_of(kind, name) is not Role.OPERATION
+    }
+    return params, assumed | noted
+
+
+def explain_refusal(
+    error: ValidationError, kind: type[Params], stored: dict[str, Any]
+) -> tuple[str, str]:
+    """What has changed in a study that refuses a stored task, and what makes it take the task."""
+    details = {".".join(map(str, detail["loc"])): detail for detail in error.errors()}
+    if lost := [name for name in details if details[name]["type"] == "extra_forbidden"]:
+        names, gained = ", ".join(lost), ", ".join(_gained(kind, _dotted(kind, stored)))
+        change = f"it no longer has {names}" + (f", and has gained {gained}" if gained else "")
+        return change, f"bring back {names}, even if unused"
+    if required := [name for name in details if details[name]["type"] == "missing"]:
+        flags = " ".join(f"--assume {name}=VALUE" for name in required)
+        change = f"it has gained {', '.join(required)}, with no default"
+        return change, f"say which value gives what the code did then, with `submit {flags}`"
+    name, detail = next(iter(details.items()))
+    value = f"{name} = {spell(detail['input'])}" if name else "their parameters"
+    return f"it refuses {value} ({detail['msg']})", f"have it accept {value} again"
+
+
+def _gained(kind: type[Params], values: Mapping[str, Any]) -> list[str]:
+    return [name for name in _users_fields(kind) if name not in values]
+
+
+@cache
+def _names(kind: type[Params]) -> frozenset[str]:
+    return frozenset(kind.model_fields)
+
+
+@cache
+def _users_fields(kind: type[Params]) -> list[str]:
+    """Without our own, whose defaults always keep what an earlier release did."""
+    bases = (base for base in kind.__mro__ if base.__module__.startswith("lengen_hpc."))
+    ours = {name for base in bases for name in getattr(base, "model_fields", ())}
+    return [name for name in kind.model_fields if name not in ours]
+
+
+def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A dataclass that was stored as one value, as a parameter for each of its fields."""
+    values: dict[str, Any] = {}
+    for key, value in stored.items():
+        if isinstance(value, dict) and is_group(kind, prefix + key):
+            values |= _dotted(kind, value, f"{prefix}{key}.")
+        else:
+            values[prefix + key] = value
+    return values
