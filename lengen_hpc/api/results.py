@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.cluster import lookup
-from lengen_hpc.errors import InputError, warn
+from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.report.analysis import read_results
-from lengen_hpc.store.folder import find_root
+from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
+from lengen_hpc.store.manifest import read_sweep
 from lengen_hpc.store.opening import open_sweep
 from lengen_hpc.sweep.studies import load_study
 from lengen_hpc.sweep.study import Prediction, Study
@@ -80,6 +81,8 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     if task is None:
         if not (path := Path(source).expanduser()).is_file():
             raise InputError(f"there is no file {path}; give a .pt file, or a sweep and a task")
+        if study := _study_around(path):
+            return study, path
         if name := lookup.read_checkpoint_name(path.name):
             return load_study(name.study), path
         raise InputError(f"{path.name} is not how any study names its checkpoints")
@@ -90,3 +93,21 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     if final := next(sweep.path_of(found).glob("Final_*.pt"), None):
         return sweep.study, final
     raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here')
+
+
+def _study_around(checkpoint: Path) -> Study[Any] | None:
+    """The study of the sweep that the file lies in, if there is one and it can load models."""
+    for parent in checkpoint.resolve().parents:
+        folder = SweepFolder(parent.parent.parent, parent.name)
+        if parent.parent.name == CHECKPOINTS and folder.exists():
+            try:
+                sweep = read_sweep(folder)
+            except LengenError as error:
+                warn(
+                    f"{error}\nSo {checkpoint.name} can only be read as the stock transformer, "
+                    "which is wrong if that study changes the model."
+                )
+                return None
+            if sweep and type(sweep.study).load_model is not Study.load_model:
+                return sweep.study
+    return None

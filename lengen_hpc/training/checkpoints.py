@@ -1,18 +1,22 @@
 """A model on disk, in tensors and plain values alone, so that loading it runs no code."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.store.atomic import atomic_file
 from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
 
 LFS_POINTER = b"version https://git-lfs"
+# A checkpoint has this key, in place of an architecture, if its model is not the stock one.
+CUSTOM_MODEL = "custom_model"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +29,12 @@ class Checkpoint:
     """Of the last batch; None if the run diverged, or was imported."""
 
     def content(self) -> dict[str, Any]:
+        kind: dict[str, Any] = {CUSTOM_MODEL: True}
+        if is_stock(self.model):
+            kind = {"architecture": asdict(self.model.architecture)}
         return {
             "format": FORMAT,
-            "architecture": asdict(self.model.architecture),
+            **kind,
             "model": {key: value.cpu() for key, value in self.model.state_dict().items()},
             "params": self.params,
             "step": self.step,
@@ -55,11 +62,30 @@ def read_content(path: Path) -> dict[str, Any]:
     return content
 
 
-def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> Checkpoint:
+def load_checkpoint(
+    path: Path,
+    device: torch.device | str = "cpu",
+    build_model: Callable[[dict[str, Any]], Transformer] | None = None,
+) -> Checkpoint:
+    """The weights go into the model that `build_model` makes of the checkpoint's parameters.
+
+    Without that function, only a checkpoint of the stock transformer can be loaded.
+    """
     content = read_content(path)
     check_format(path, content.get("format"))
-    model = Transformer(Architecture(**content["architecture"]))
-    model.load_state_dict(content["model"])
+    model = build_model(content["params"]) if build_model else None
+    if model is None or is_stock(model):
+        if content.get(CUSTOM_MODEL):
+            raise InputError(
+                f"{path} holds a model that its study's build_model changed, and would load as "
+                "the stock transformer here; load it from its sweep, with the code that trained it"
+            )
+        model = Transformer(Architecture(**content["architecture"]))
+    try:
+        model.load_state_dict(content["model"])
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} does not fit the model that its study builds: {cause}") from None
     return Checkpoint(
         model=model.to(device), params=content["params"], step=content["step"], loss=content["loss"]
     )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -39,7 +40,8 @@ class Recipe(ABC, Generic[P]):
         self.device = choose_device(params.device)
 
     @abstractmethod
-    def build_model(self) -> Transformer: ...
+    def build_model(self) -> Transformer:
+        """A new model, to train or to load weights into. It may be any module with our `forward`."""
 
     @abstractmethod
     def streams(self) -> Streams:
@@ -80,7 +82,7 @@ class Recipe(ABC, Generic[P]):
                 "the final checkpoint is gone, so the task cannot be scored again; "
                 "`redo` trains it afresh"
             )
-        checkpoint = load_checkpoint(path, self.device)
+        checkpoint = load_checkpoint(path, self.device, lambda _: self.build_model())
         outcome = self._outcome(checkpoint, is_final=True)
         # A name may hold the test lengths, and should agree with the result beside it.
         path.rename(self._path("Final", checkpoint.step))
@@ -115,7 +117,8 @@ class Recipe(ABC, Generic[P]):
 
     def _outcome(self, checkpoint: Checkpoint, *, is_final: bool) -> Outcome:
         diverged = has_diverged(checkpoint.model)
-        scored = self.evaluate(None if diverged else checkpoint.model, is_final=is_final)
+        with _in_eval_mode(checkpoint.model):
+            scored = self.evaluate(None if diverged else checkpoint.model, is_final=is_final)
         metrics = scored.metrics | {"loss": checkpoint.loss}
         return Outcome(metrics=metrics, details=scored.details, diverged=diverged)
 
@@ -128,6 +131,16 @@ class Recipe(ABC, Generic[P]):
         # An attempt that died before its result may have left one under other test lengths.
         for other in set(path.parent.glob("Final_*.pt")) - {path}:
             other.unlink()
+
+
+@contextmanager
+def _in_eval_mode(model: Transformer) -> Iterator[None]:
+    """A recipe's own model may have dropout, or parts that it keeps in eval mode throughout."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    yield
+    for module, training in modes.items():
+        module.training = training
 
 
 def _is_due(step: int, every: int | None) -> bool:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from lengen_hpc.store.folder import INPUTS
+from lengen_hpc.store.results import RESULT, FullResult
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.params import TrainedParams
 
 if TYPE_CHECKING:
+    from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
     from lengen_hpc.training.transformer import Transformer
 
@@ -27,9 +32,16 @@ class TrainedStudy(Study[P]):
         return self.recipe(params, workspace).score_again()
 
     def load_model(self, checkpoint: Path) -> Transformer:
+        return self.load_checkpoint(checkpoint).model.eval()
+
+    def load_checkpoint(self, path: Path) -> Checkpoint:
+        """On the CPU, with the model that this study's recipe builds."""
         from lengen_hpc.training.checkpoints import load_checkpoint
 
-        return load_checkpoint(checkpoint).model.eval()
+        # Our recipes build the stock model, which loads even without the sweep's inputs.
+        if self.recipe.__module__.startswith("lengen_hpc."):
+            return load_checkpoint(path)
+        return load_checkpoint(path, build_model=partial(self._build_model_for, path.resolve()))
 
     def with_less_gpu_memory(self, params: P) -> P | None:
         size = min(params.micro_batch_size or params.batch_size, params.batch_size)
@@ -37,3 +49,28 @@ class TrainedStudy(Study[P]):
 
     def writes_checkpoint(self, params: P, name: str) -> bool:
         return self.names is not None and self.names.is_written_by(params, name, params.max_iters)
+
+    def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer:
+        # The model may depend on evaluation settings too, which only the result has.
+        result = FullResult.read(path.with_name(RESULT))
+        values = (result.params if result else {}) | identity | {"device": "cpu"}
+        params = self.params_class.model_validate(values)
+        return self.recipe(params, _LoadingWorkspace(path)).build_model()
+
+
+class _LoadingWorkspace:
+    """The folders around a checkpoint, for a recipe that builds its model and trains nothing."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self.folder = checkpoint.parent
+        candidates = [parent / INPUTS for parent in checkpoint.parents]
+        self.inputs = next(filter(Path.is_dir, candidates), candidates[0])
+
+    def restore(self) -> None:
+        return None
+
+    def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
+        pass
+
+    def log(self, step: int, row: Mapping[str, Any]) -> None:
+        pass

@@ -40,8 +40,10 @@ class Trainer(Generic[Model]):
         self.schedule = schedule
         self.clip_norm = clip_norm
         # Norms, biases and position encodings do not decay.
-        maps = [m.weight for m in model.modules() if isinstance(m, nn.Linear | nn.Embedding)]
-        rest = [each for each in model.parameters() if not any(each is other for other in maps)]
+        decaying = {m.weight for m in model.modules() if isinstance(m, nn.Linear | nn.Embedding)}
+        # By `parameters`, which gives a weight once even if two modules share it.
+        maps = [each for each in model.parameters() if each in decaying]
+        rest = [each for each in model.parameters() if each not in decaying]
         groups = [
             {"params": maps, "weight_decay": weight_decay},
             {"params": rest, "weight_decay": 0},

@@ -31,7 +31,7 @@ def score(model: Transformer | None, params: AdditionParams, length: int, sample
         return Score(0.0, [1.0] * length)
     generator = stream(0, f"sums of {length} digits")
     writer = Writer(params, stream(0, f"writing of {length} digits"), in_training=False)
-    device = model.tokens.weight.device
+    device = next(model.parameters()).device
     exact, errors = 0, torch.zeros(length + 1, dtype=torch.long)
     for done in range(0, samples, SAMPLES_AT_ONCE):
         count = min(SAMPLES_AT_ONCE, samples - done)

@@ -26,6 +26,7 @@ from lengen_hpc.studies.addition.params import (
 )
 from lengen_hpc.studies.addition.sums import Sums
 from lengen_hpc.training.positions import random_places
+from lengen_hpc.training.stock import logits_at
 from lengen_hpc.training.transformer import Transformer
 
 NO_COLUMN = -1
@@ -50,7 +51,7 @@ class Batch(NamedTuple):
 
     def logits(self, model: Transformer) -> Tensor:
         """Teacher-forced, a row for each of `answers`."""
-        return model.logits_at(self.tokens[:, :-1], self.is_answer[:, 1:], self.places)
+        return logits_at(model, self.tokens[:, :-1], self.is_answer[:, 1:], self.places)
 
     def split(self, size: int, device: torch.device) -> Iterator["Batch"]:
         """Micro-batches of samples of like length, each cut to its longest."""

@@ -21,9 +21,9 @@ class Score(NamedTuple):
 
 def evaluate(model: Transformer | None, params: SortingParams) -> dict[int, Score]:
     """Scores by length. None stands for a model that has diverged, and scores 0."""
-    return {
-        k: _score(model, params, k) if model else Score(0.0, 0.0) for k in params.scored_lengths
-    }
+    if model is None:
+        return dict.fromkeys(params.scored_lengths, Score(0.0, 0.0))
+    return {k: _score(model, params, k) for k in params.scored_lengths}
 
 
 def summarize(scores: dict[int, Score], params: SortingParams) -> dict[str, float]:
@@ -40,7 +40,7 @@ def _score(model: Transformer, params: SortingParams, length: int) -> Score:
     # the step, the device, or which other lengths are scored.
     generator = stream(params.seed, f"evaluation at {length}")
     sampler = Sampler.of(params, generator)
-    device = model.tokens.weight.device
+    device = next(model.parameters()).device
     exact = correct = 0
     for done in range(0, params.eval_samples, SAMPLES_AT_ONCE):
         count = min(SAMPLES_AT_ONCE, params.eval_samples - done)

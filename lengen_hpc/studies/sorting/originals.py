@@ -15,7 +15,7 @@ from lengen_hpc.store.atomic import write_bytes
 from lengen_hpc.studies.sorting.names import CheckpointName, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Adopted, Workspace
-from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, read_content
+from lengen_hpc.training.checkpoints import Checkpoint, read_content
 from lengen_hpc.training.transformer import Transformer
 
 # Our name for each part of a state key, or each of its settings, by the original's.
@@ -42,10 +42,10 @@ SETTINGS = {
 }
 
 
-def load_any(path: Path) -> Checkpoint:
-    """Ours, or the original's."""
+def load_original(path: Path) -> Checkpoint | None:
+    """None if the file is in our own format."""
     content = read_content(path)
-    return load_checkpoint(path) if "format" in content else _converted(content, path)
+    return None if "format" in content else _converted(content, path)
 
 
 def adopt(path: Path) -> Adopted:

@@ -7,15 +7,14 @@ import torch
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Prediction
-from lengen_hpc.training.checkpoints import Checkpoint
 from lengen_hpc.training.positions import random_places
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.transformer import Transformer
 
 
 @torch.inference_mode()
-def sort_with(checkpoint: Checkpoint, question: str) -> Prediction:
+def sort_with(model: Transformer, params: SortingParams, question: str) -> Prediction:
     """By greedy decoding."""
-    params = SortingParams(**checkpoint.params)
     numbers = _read_numbers(question, params)
     length = 2 * len(numbers)
     places = torch.arange(length)
@@ -23,7 +22,7 @@ def sort_with(checkpoint: Checkpoint, question: str) -> Prediction:
         places = random_places(length, params.max_positions, stream(0, "prediction"))
     tokens = [*numbers, params.vocab_n]
     while len(tokens) <= length:
-        logits = checkpoint.model(torch.tensor([tokens]), places=places[: len(tokens)])
+        logits = model(torch.tensor([tokens]), places=places[: len(tokens)])
         tokens.append(int(logits[0, -1].argmax()))
     written = ["SEP" if each == params.vocab_n else str(each) for each in tokens[-len(numbers) :]]
     return Prediction(" ".join(written), " ".join(map(str, sorted(numbers))))

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.evaluation import Score, evaluate, summarize
 from lengen_hpc.studies.sorting.gradients import backpropagator
@@ -12,6 +13,7 @@ from lengen_hpc.studies.sorting.names import CheckpointName
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome
+from lengen_hpc.training.folded.model import can_fold
 from lengen_hpc.training.recipe import Recipe, Step, Streams
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Trainer
@@ -33,7 +35,7 @@ class SortingRecipe(Recipe[SortingParams]):
             Sampler.of(params, streams["samples"]),
             batch_size=params.batch_size,
             micro_batch_size=params.micro_batch_size,
-            fast_path=params.takes_fast_path(on_gpu=self.device.type == "cuda"),
+            fast_path=self._takes_fast_path(trainer.model),
             cuda_graphs=params.cuda_graphs,
         )
         while True:
@@ -53,3 +55,13 @@ class SortingRecipe(Recipe[SortingParams]):
 
     def checkpoint_name(self, prefix: Prefix, step: int) -> str:
         return str(CheckpointName.of(self.params, prefix, step))
+
+    def _takes_fast_path(self, model: Transformer) -> bool:
+        if not self.params.takes_fast_path(on_gpu=self.device.type == "cuda"):
+            return False
+        if self.params.fast_path == "on" and not can_fold(model):
+            raise InputError(
+                "fast_path is on, but build_model has changed the model, and the fast path "
+                "computes only the stock transformer; set fast_path to auto or off"
+            )
+        return can_fold(model)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from lengen_hpc.report.runs import Runs
+    from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
-    from lengen_hpc.training.transformer import Transformer
 
 # Training curves have few colours, which go to the settings that matter most.
 COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
@@ -66,16 +66,18 @@ class SortingStudy(TrainedStudy[SortingParams]):
         parsed = parse_checkpoint_name(name)
         return asdict(parsed) if parsed else None
 
-    def load_model(self, checkpoint: Path) -> Transformer:
-        from lengen_hpc.studies.sorting.originals import load_any
+    def load_checkpoint(self, path: Path) -> Checkpoint:
+        from lengen_hpc.studies.sorting.originals import load_original
 
-        return load_any(checkpoint).model.eval()
+        return load_original(path) or super().load_checkpoint(path)
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
-        from lengen_hpc.studies.sorting.originals import load_any
         from lengen_hpc.studies.sorting.predicting import sort_with
 
-        return map(partial(sort_with, load_any(checkpoint)), questions)
+        loaded = self.load_checkpoint(checkpoint)
+        # Not validated, since the file may have parameters that a subclass added.
+        params = self.params_class.model_construct(**loaded.params)
+        return map(partial(sort_with, loaded.model.eval(), params), questions)
 
     def adopt(self, checkpoint: Path) -> Adopted:
         from lengen_hpc.studies.sorting.originals import adopt

@@ -12,10 +12,20 @@ from lengen_hpc.training.folded.folding import Folding, after_norm
 from lengen_hpc.training.folded.kernels import cross_entropy_
 from lengen_hpc.training.folded.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.folded.tables import TabledAttention, TabledHead, TabledMlp
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Block, Transformer
 
 # Of a chunk's largest tensor. Much less spends the time in Python, and much more in main memory.
 CHUNK_ELEMENTS = 2**20
+
+
+def can_fold(model: Transformer) -> bool:
+    """Whether `backpropagate`, which never calls `forward`, gives this model's gradient."""
+    if not is_stock(model):
+        return False
+    trains_all = all(each.requires_grad and not each._backward_hooks for each in model.parameters())
+    architecture = model.architecture
+    return trains_all and architecture.block == "gelu" and architecture.position == "none"
 
 
 def backpropagate(
