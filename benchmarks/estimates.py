@@ -36,15 +36,15 @@ def main(root: str) -> None:
     seconds = sum(result.seconds for _, result in finished)
     disk = sum(result.disk_bytes or 0 for _, result in finished)
     print(f"{len(finished)} tasks took {seconds:.0f} s in all")
-    print(f"hours, estimated / measured: {3600 * plan.estimate.hours / seconds:.2f}")
-    print(f"disk, estimated / measured: {plan.estimate.disk_bytes / disk:.2f}")
+    print(f"hours, estimated / measured: {3600 * (plan.estimate.hours or 0) / seconds:.2f}")
+    print(f"disk, estimated / measured: {(plan.estimate.disk_bytes or 0) / disk:.2f}")
 
     seen, unseen = finished[::2], finished[1::2]
     core = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
     corrected = CostModel(plan.sweep.study, core, seen).estimate(
         [plan.to_send[task.number] for task, _ in unseen]
     )
-    ratio = 3600 * corrected.hours / sum(result.seconds for _, result in unseen)
+    ratio = 3600 * (corrected.hours or 0) / sum(result.seconds for _, result in unseen)
     print(f"hours of the second seed, estimated after the first / measured: {ratio:.2f}")
 
     ended = max(read_attempts(plan.sweep.path_of(task))[-1].updated for task, _ in finished)

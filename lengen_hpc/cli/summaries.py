@@ -52,6 +52,14 @@ def describe_plan(plan: Plan) -> str:
 
 
 def _estimate_lines(estimate: Estimate) -> list[str]:
+    disk = "how much they leave on disk is unknown until a task has finished"
+    if estimate.disk_bytes is not None:
+        disk = f"all leave about {size(estimate.disk_bytes)} on disk"
+    if estimate.hours is None or estimate.longest_task_seconds is None:
+        return [
+            f"The {estimate.unit}-hours are unknown until a task has finished on such hardware",
+            disk[0].upper() + disk[1:],
+        ]
     if estimate.measured_tasks:
         basis = f"by {count(estimate.measured_tasks, 'task')} finished on such hardware"
     elif estimate.unit == "GPU":
@@ -60,8 +68,7 @@ def _estimate_lines(estimate: Estimate) -> list[str]:
         basis = "by the study's model until a task has finished on such cores"
     return [
         f"About {rounded(estimate.hours)} {estimate.unit}-hours ({basis})",
-        f"The longest task takes about {duration(estimate.longest_task_seconds)}, "
-        f"and all leave about {size(estimate.disk_bytes)} on disk",
+        f"The longest task takes about {duration(estimate.longest_task_seconds)}, and {disk}",
     ]
 
 

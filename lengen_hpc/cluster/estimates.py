@@ -35,12 +35,15 @@ class Hardware:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """Of the tasks that a plan sends."""
+    """Of the tasks that a plan sends.
 
-    hours: float
+    A figure is None if the study has no model of it, and no finished task has shown it.
+    """
+
+    hours: float | None
     unit: Literal["core", "GPU"]
-    longest_task_seconds: float
-    disk_bytes: int
+    longest_task_seconds: float | None
+    disk_bytes: int | None
     measured_tasks: int
     """How many that finished on the same hardware have corrected the hours."""
 
@@ -73,18 +76,23 @@ class CostModel:
         label = str(hardware)
         timed = [(task, result.seconds) for task, result in whole if result.hardware == label]
         self._measured_tasks = len(timed)
+        has_model = type(study).cost is not Study.cost
+        self._knows_seconds = has_model or bool(timed)
         self._seconds = Correction(
             ((self._said_seconds(task, training=True), seconds) for task, seconds in timed),
-            TRUST_IN_SECONDS,
+            TRUST_IN_SECONDS if has_model else 0,
         )
-        self._bytes = Correction(
-            (self._said_bytes(task), result.disk_bytes)
-            for task, result in whole
-            if result.disk_bytes
-        )
+        sizes = [
+            (self._said_bytes(task), each.disk_bytes) for task, each in whole if each.disk_bytes
+        ]
+        self._knows_bytes = type(study).disk_bytes is not Study.disk_bytes or bool(sizes)
+        self._bytes = Correction(sizes)
 
     def seconds(self, status: TaskStatus) -> float:
-        """Of the whole task, or of scoring it again if it has a result."""
+        """Of the whole task, or of scoring it again if it has a result.
+
+        Where that is unknown, this is long enough for the task to be packed alone.
+        """
         if status.result:
             return self._said_seconds(status.task, training=False) * self._seconds.ratio
         return self._seconds(self._said_seconds(status.task, training=True))
@@ -99,11 +107,12 @@ class CostModel:
         seconds, hardware = [self.seconds_left(each) for each in statuses], self._hardware
         held = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
         disk = sum(self._bytes(self._said_bytes(each.task)) for each in statuses if not each.result)
+        knows_seconds = self._knows_seconds or not statuses
         return Estimate(
-            hours=sum(seconds) * held / 3600,
+            hours=sum(seconds) * held / 3600 if knows_seconds else None,
             unit="GPU" if hardware.gpus else "core",
-            longest_task_seconds=max(seconds, default=0),
-            disk_bytes=round(disk),
+            longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
+            disk_bytes=round(disk) if self._knows_bytes or not disk else None,
             measured_tasks=self._measured_tasks,
         )
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from lengen_hpc.cluster.estimates import RECORD_BYTES, CostModel, Hardware
+from lengen_hpc.cluster.estimates import CostModel, Hardware
 from lengen_hpc.cluster.packs import packs_of_length
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.store.attempts import Attempt
@@ -11,6 +11,7 @@ from lengen_hpc.store.manifest import Task
 from lengen_hpc.store.results import Result
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
+from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.wording import rounded
 from project import TINY_SORTING, UNDRAWN_SORTING
 from toy_study import ToyParams, ToyStudy
@@ -70,9 +71,33 @@ def test_what_was_saved_is_not_counted_again():
 
 
 def test_a_study_with_no_model_of_its_disk_gets_that_of_its_finished_tasks():
-    assert CostModel(ToyStudy(), CORE, []).estimate([new(1)]).disk_bytes == RECORD_BYTES
+    assert CostModel(ToyStudy(), CORE, []).estimate([new(1)]).disk_bytes is None
     done = [finished(1, 1, disk_bytes=size) for size in (10**6, 3 * 10**6)]
     assert CostModel(ToyStudy(), CORE, done).estimate([new(1)] * 5).disk_bytes == 10**7
+
+
+def test_a_study_with_no_model_of_its_time_has_no_estimate_but_by_its_finished_tasks():
+    study, tasks = FunctionStudy(lambda: {}), [new(1), new(1)]
+    elsewhere = CostModel(study, CORE, [finished(1, 9, replace(CORE, cores=2))])
+    unknown = elsewhere.estimate(tasks)
+    assert (unknown.hours, unknown.longest_task_seconds, unknown.disk_bytes) == (None,) * 3
+    assert packs_of_length(dict(enumerate(map(elsewhere.seconds_left, tasks))), 600) == [[0], [1]]
+    assert elsewhere.estimate([]).hours == 0
+
+    done = [finished(1, 6), finished(1, 12)]
+    scored_again = TaskStatus(task(1), "new", result=done[0][1])
+    known = CostModel(study, CORE, done).estimate([new(1), scored_again])
+    assert (known.hours * 3600, known.longest_task_seconds) == pytest.approx((18, 9))
+
+
+def test_a_dry_run_says_what_is_unknown(project):
+    (project.path / "mine.py").write_text("def run(seed: int = 0): ...")
+    spec = project.spec(study="mine:run")
+    text = project.run("submit", spec, "--dry-run").stdout
+    assert "core-hours are unknown" in text
+    assert "on disk is unknown" in text
+    said = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
+    assert [said[key] for key in ("hours", "longest_task_seconds", "disk_bytes")] == [None] * 3
 
 
 def test_the_longest_jobs_go_first_and_tasks_that_share_a_gpu_end_together():
