@@ -14,6 +14,8 @@ from lengen_hpc.training.architecture import INIT_STD, Architecture
 from lengen_hpc.training.encodings import Encoding
 
 FREQUENCY_BASE = 10_000
+# Scoring draws random positions afresh for so many samples, so that no one draw decides a score.
+SAMPLES_PER_DRAW = 10
 
 
 class Positions(nn.Module):

@@ -41,7 +41,7 @@ class Recipe(ABC, Generic[P]):
 
     @abstractmethod
     def build_model(self) -> Transformer:
-        """A new model, to train or to load weights into. It may be any module with our `forward`."""
+        """A new model, to train or to load weights into: any module that is called as ours is."""
 
     @abstractmethod
     def streams(self) -> Streams:

@@ -42,7 +42,7 @@ def test_the_model_that_was_trained_is_scored_again_and_loaded(tmp_path, base, c
     (corpus := tmp_path / "verse.txt").write_text(VERSE)
     settings = {
         SortingStudy: SORTING,
-        AdditionStudy: TINY_ADDITION,
+        AdditionStudy: TINY_ADDITION | {"position": "alibi"},
         CharlmStudy: TINY_CHARLM | {"corpus": str(corpus)},
     }[base]
     study = changed_study(base, CHANGES[change])()

@@ -15,7 +15,7 @@ from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import autocast
 from lengen_hpc.training.perplexity import perplexity
-from lengen_hpc.training.positions import random_places
+from lengen_hpc.training.positions import SAMPLES_PER_DRAW, random_places
 from lengen_hpc.training.recipe import Recipe, Step, Streams
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Trainer
@@ -77,9 +77,10 @@ class CharlmRecipe(Recipe[CharlmParams]):
             return []
         params, windows = self.params, self.corpus.validation_windows(count, length)
         generator, total = stream(0, f"places of {length}"), torch.zeros(length, dtype=torch.double)
-        for batch in torch.split(windows, params.batch_size):
+        at_once = SAMPLES_PER_DRAW if params.has_random_places else params.batch_size
+        for batch in torch.split(windows, at_once):
             places = self._places(length, generator)
-            for part in torch.split(batch, params.micro_batch_size or len(batch)):
+            for part in torch.split(batch, params.micro_batch_size or params.batch_size):
                 total += self._losses(model, part, places).sum(dim=0).cpu()
         return (total / len(windows)).tolist()
 

@@ -7,6 +7,7 @@ import torch
 
 from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.training.positions import SAMPLES_PER_DRAW
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
@@ -42,8 +43,9 @@ def _score(model: Transformer, params: SortingParams, length: int) -> Score:
     sampler = Sampler.of(params, generator)
     device = next(model.parameters()).device
     exact = correct = 0
-    for done in range(0, params.eval_samples, SAMPLES_AT_ONCE):
-        count = min(SAMPLES_AT_ONCE, params.eval_samples - done)
+    at_once = SAMPLES_PER_DRAW if params.has_random_places else SAMPLES_AT_ONCE
+    for done in range(0, params.eval_samples, at_once):
+        count = min(at_once, params.eval_samples - done)
         batch = sampler.draw(count, length).to(device)
         for part in batch.split(params.micro_batch_size):
             is_correct = part.logits(model).argmax(dim=-1) == part.answers
