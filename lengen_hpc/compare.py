@@ -31,6 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         f"than the seeds' spread explains; chance alone would mark up to about "
         f"{rounded(found.expected_by_chance)}. With few runs, an unmarked one may still differ."
     )
+    if found.incomplete:
+        say(f"Not judged, since runs gave no {found.metric}: {count(found.incomplete, 'cell')}.")
     if found.only_in_a or found.only_in_b:
         say(f"Left out: {found.only_in_a} only in A, and {found.only_in_b} only in B.")
     return 0

@@ -40,7 +40,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
     """Write the tables and figures. With no finished run, nothing is written or removed."""
     with sweep.folder.lock("aggregate"):
         finished, missing = read_results(sweep)
-        notes = notes_on(finished, missing)
+        notes = notes_on(sweep, finished, missing)
         if not finished:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.

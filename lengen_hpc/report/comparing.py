@@ -15,11 +15,14 @@ from lengen_hpc.report.files import cells_of
 from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.spreadsheets import COUNT, as_number, read_summary
-from lengen_hpc.wording import some_of
+from lengen_hpc.report.statistics import count_column
+from lengen_hpc.wording import count, some_of
 
 SIGNIFICANCE = 0.05
-STATISTIC = re.compile(rf"(mean|std|best|median|worst)_.*|{COUNT}|status")
+LOST = f"{COUNT}_lost"
+STATISTIC = re.compile(rf"(mean|std|best|median|worst)_.*|{COUNT}|{LOST}|status")
 HIGHER, LOWER, WITHIN, UNKNOWN = "A higher", "A lower", "within spread", "too few runs"
+INCOMPLETE = "runs left out"
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ class Side:
 
     @property
     def keys(self) -> list[str]:
-        return [name for name in self.summary.columns if not STATISTIC.fullmatch(name)]
+        means = [name[5:] for name in self.summary.columns if name.startswith("mean_")]
+        counts = {count_column(self.summary, metric) for metric in means}
+        return [n for n in self.summary.columns if not STATISTIC.fullmatch(n) and n not in counts]
 
     @property
     def metrics(self) -> list[str]:
@@ -70,7 +75,12 @@ class Comparison:
     @property
     def expected_by_chance(self) -> float:
         """At most, if the two sides were the same."""
-        return SIGNIFICANCE * int(self.table["p"].notna().sum())
+        return SIGNIFICANCE * int(self.table["verdict"].isin([HIGHER, LOWER, WITHIN]).sum())
+
+    @property
+    def incomplete(self) -> int:
+        """The cells that are not judged, since a mean lacks some of its runs."""
+        return int((self.table["verdict"] == INCOMPLETE).sum())
 
 
 def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
@@ -108,7 +118,10 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
-    """The keys as text, then `mean_`, `std_` and `n_runs` as numbers. An empty mean is left out."""
+    """The keys as text; then the mean, its spread, and how many runs it holds and lacks.
+
+    A cell with an empty mean is left out.
+    """
     is_empty = own.summary[f"mean_{metric}"] == ""
     if lines := list(map(str, own.summary.index[is_empty])):
         warn(f"{own.name} has no mean_{metric}, and is not compared, at line {some_of(lines)}")
@@ -117,12 +130,22 @@ def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
         raise InputError(f"{own.name}:{repeats.idxmax()}: an earlier row is of the same cell")
     added = {n: own.constants[n] for n in other.keys if n in own.constants and n not in own.keys}
     cells = summary[own.keys].assign(**added)
-    for short, name in {"mean_": f"mean_{metric}", "std_": f"std_{metric}", COUNT: COUNT}.items():
-        cells[short] = summary[name].map(as_number).astype(float)
-        least = {"mean_": -np.inf, "std_": 0, COUNT: 1}[short]
-        if (is_bad := ~(cells[short] >= least)).any():
+
+    def numbers(name: str, least: "float | pd.Series[float]") -> "pd.Series[float]":
+        values = summary[name].map(as_number).astype(float)
+        if (is_bad := ~(values >= least)).any():
             line = is_bad.idxmax()
             raise InputError(f'{own.name}:{line}: {name} cannot be "{summary.at[line, name]!s}"')
+        return values
+
+    cells["mean_"], cells["std_"] = numbers(f"mean_{metric}", -np.inf), numbers(f"std_{metric}", 0)
+    cells[COUNT] = numbers(count_column(summary, metric), 1)
+    cells[LOST] = numbers(COUNT, cells[COUNT]) - cells[COUNT]
+    if lost := int(cells[LOST].sum()):
+        warn(
+            f"{own.name} has {count(lost, 'run')} with no {metric}, as after diverging; "
+            "its means are of the other runs, and may flatter it"
+        )
     return cells
 
 
@@ -163,7 +186,11 @@ def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
     p = np.where(np.minimum(n_a, n_b) > 1, welch, pooled)
     p = np.where(np.maximum(n_a, n_b) > 1, np.where(mean_a == mean_b, 1, p), np.nan)
     verdict = np.where(p < SIGNIFICANCE, np.where(mean_a > mean_b, HIGHER, LOWER), WITHIN)
+    verdict = np.where(np.isnan(p), UNKNOWN, verdict)
+    lost_a, lost_b = (pairs[f"{LOST}_{side}"].to_numpy(dtype=int) for side in "ab")
+    # The runs that are left are no random sample, so the test cannot rank the sides.
+    verdict = np.where(lost_a + lost_b > 0, INCOMPLETE, verdict)
     table = pd.DataFrame(numbers).astype({"n_a": int, "n_b": int})
     return table.assign(
-        difference=mean_a - mean_b, p=p, verdict=np.where(np.isnan(p), UNKNOWN, verdict)
+        difference=mean_a - mean_b, p=p, verdict=verdict, left_out_a=lost_a, left_out_b=lost_b
     )

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
-from lengen_hpc.report.statistics import over_seeds
+from lengen_hpc.report.statistics import count_column, over_seeds, partial_counts
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import spell
+from lengen_hpc.wording import some_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,18 +27,28 @@ def tables(runs: Runs) -> dict[str, pd.DataFrame]:
 def findings(runs: Runs) -> Iterator[Finding]:
     """Which way is better, only the study knows."""
     summary = tables(runs)["summary"]
-    summary["name"] = labels(summary, runs.distinguishing)
+    names = pd.Series(labels(summary, runs.distinguishing))
     for metric in runs.metrics[:MOST_PANELS]:
         mean, spread = f"mean_{metric}", f"std_{metric}"
-        ranked = summary.dropna(subset=mean).sort_values(mean)
+        partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
+        described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
         texts = [
-            f"{row[mean]:.4g} ± {row[spread]:.2g} ({row['name']})" for _, row in ranked.iterrows()
+            f"{ranked[row]:.4g} ± {summary[spread][row]:.2g} ({described[row]})"
+            for row in ranked.index
         ]
         if len(texts) > 1:
             yield Finding(f"The mean of {metric} goes from {texts[0]} to {texts[-1]}.")
         elif texts:
             yield Finding(f"The mean of {metric} is {texts[0]}.")
-    if (fewest := summary["n_runs"].min()) < ENOUGH_SEEDS:
+        if (partial != "").any():
+            yield Finding(
+                f"Runs that diverged or gave no {metric} are left out of its mean, which may "
+                f"flatter the rest ({some_of(described[partial != ''])})."
+            )
+        if texts and (is_empty := summary[mean].isna()).any():
+            yield Finding(f"No run gave a value of {metric} for {some_of(names[is_empty])}.")
+    counts = summary[["n_runs", *(count_column(summary, metric) for metric in runs.metrics)]]
+    if (fewest := int(counts[counts > 0].min().min())) < ENOUGH_SEEDS:
         yield Finding(
             f"± is the standard deviation over seeds. With as few as {fewest} for a configuration, "
             "a difference of less than a few of these may well be chance."
@@ -54,7 +65,12 @@ def figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
 
 def _summary_figure(runs: Runs) -> Figure:
     """A panel a metric, with one setting along it and a line for each mix of the others."""
-    from lengen_hpc.report.panels import add_series_legend, panel_figure, series_styles
+    from lengen_hpc.report.panels import (
+        add_series_legend,
+        label_points,
+        panel_figure,
+        series_styles,
+    )
 
     summary, across = tables(runs)["summary"], _setting_across(runs)
     values = summary[across].astype(object) if across else pd.Series(ONLY_CONFIGURATION, [0])
@@ -75,7 +91,9 @@ def _summary_figure(runs: Runs) -> Figure:
                 summary.loc[line.index, f"{kind}_{metric}"].astype(float)
                 for kind in ("mean", "std")
             )
-            axes.errorbar(line["place"], means, spreads, capsize=2, **styles[str(label)])
+            style, partial = styles[str(label)], partial_counts(summary.loc[line.index], metric)
+            axes.errorbar(line["place"], means, spreads, capsize=2, **style)
+            label_points(axes, line["place"], means, partial, style["color"])
         ticks = ["(none)" if pd.isna(value) else spell(value) for value in ordered]
         axes.set_xticks(range(len(ticks)), ticks, rotation=45 * (len("".join(ticks)) > 30))
     add_series_legend(figure, styles)

@@ -1,23 +1,65 @@
-"""What fixed columns cannot say: which runs diverged, are missing, or differ in code."""
+"""What fixed columns cannot say: which runs diverged, lack a value, are missing, or need care."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, runtime_checkable
 
-from lengen_hpc.store.manifest import Task
+from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import Result
+from lengen_hpc.sweep.params import hashable
 from lengen_hpc.wording import by_reason, numbers
 
+Finished = Sequence[tuple[Task, Result]]
 
-def notes_on(
-    finished: Sequence[tuple[Task, Result]], missing: Sequence[tuple[Task, str]]
-) -> list[str]:
-    lines = []
-    if diverged := [task for task, result in finished if result.diverged]:
-        lines.append(
-            f"Diverged, and counted with an accuracy of 0 and no loss: {numbers(diverged)}"
-        )
+
+@runtime_checkable
+class HasCaveats(Protocol):
+    """A study whose scores may mean something else than a reader expects."""
+
+    def caveats(self, params: Any) -> Iterator[str]:
+        """What a reader of this task's scores should know."""
+
+
+def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
+    tasks_of: dict[str, list[Task]] = {}
+    for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
+        tasks_of.setdefault(note, []).append(task)
+    lines = [f"{note}: {numbers(tasks)}" for note, tasks in tasks_of.items()]
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
     if len({version for _, result in finished for version in result.code}) > 1:
         lines.append("The results come from different code; `redo` runs tasks again with today's:")
         lines += by_reason((task, " then ".join(result.code)) for task, result in finished)
     return lines
+
+
+def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
+    """For each run that diverged, or lacks a metric that another of its seeds has."""
+    settings = sweep.settings()
+    configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
+    for task, result in finished:
+        values = task.params.description()
+        key = tuple(hashable(values.get(name)) for name in settings)
+        configurations.setdefault(key, []).append((task, result))
+    for seeds in configurations.values():
+        given = {n: None for _, each in seeds for n in each.metrics if each.metrics[n] is not None}
+        for task, result in seeds:
+            if result.diverged:
+                yield task, _diverged({**given, **result.metrics})
+            elif lacking := [name for name in given if result.metrics.get(name) is None]:
+                yield task, f"Gave no value, and left out of the mean of {', '.join(lacking)}"
+
+
+def _diverged(metrics: dict[str, float | None]) -> str:
+    ways = {
+        "counted as 0 in": [name for name, value in metrics.items() if value == 0],
+        "counted in": [name for name, value in metrics.items() if value],
+        "left out of the mean of": [name for name, value in metrics.items() if value is None],
+    }
+    parts = [f"{way} {', '.join(names)}" for way, names in ways.items() if names]
+    return ", and ".join(["Diverged", *parts])
+
+
+def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
+    if isinstance(sweep.study, HasCaveats):
+        for task, _ in finished:
+            yield from ((task, caveat) for caveat in sweep.study.caveats(task.params))

@@ -109,6 +109,16 @@ def add_series_legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -
         add_legend(figure, [Line2D([], [], label=label, **styles[label]) for label in styles])
 
 
+def label_points(
+    axes: Axes, xs: Iterable[float], ys: Iterable[float], texts: Iterable[str], colour: Any
+) -> None:
+    """Write each text that is not empty above its point."""
+    for x, y, text in zip(xs, ys, texts, strict=True):
+        if text:
+            offset: dict[str, Any] = {"xytext": (0, 4), "textcoords": "offset points"}
+            axes.annotate(text, (x, y), color=colour, fontsize="small", ha="center", **offset)
+
+
 def mark_powers(axes: Axes, lengths: Iterable[int]) -> None:
     """A logarithmic x axis, with a tick at each of these lengths."""
     ticks = sorted(set(lengths))

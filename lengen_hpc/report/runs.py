@@ -14,7 +14,7 @@ import pandas as pd
 from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.params import Params, Role, fields_with
-from lengen_hpc.sweep.search import Search
+from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.values import spell
 
 ONLY_CONFIGURATION = "all runs"
@@ -93,8 +93,16 @@ def collect_runs(
         sweep=sweep,
         finished=finished,
         missing=missing,
-        threshold=threshold or (sweep.spec.search or Search()).threshold,
+        threshold=threshold or _threshold(sweep),
     )
+
+
+def _threshold(sweep: Sweep) -> float:
+    """A search sets it only if that is on the metric of the study's own tables."""
+    search = sweep.spec.search
+    if search and search.metric == sweep.study.search_defaults.get("metric", search.metric):
+        return search.threshold
+    return DEFAULT_THRESHOLD
 
 
 def labels(
@@ -127,7 +135,7 @@ def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
 
 def _column(values: list[Any]) -> "pd.Series[Any]":
     kinds = set(map(type, values))
-    if any(issubclass(kind, list | tuple | Enum | Path) for kind in kinds):
+    if any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
         return pd.Series([None if value is None else spell(value) for value in values])
     if kinds == {type(None)}:
         return pd.Series(values, dtype=float)

@@ -7,10 +7,10 @@ import pandas as pd
 
 from lengen_hpc.report.advice import command_for_seeds, more_seeds
 from lengen_hpc.report.runs import Runs, labels, table_of
-from lengen_hpc.store.searches import Searched, searches
+from lengen_hpc.store.searches import Searched, score_of, searches
 from lengen_hpc.sweep.search import Search, falls, smallest_passing, values_in_doubt
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.wording import count, some_of
+from lengen_hpc.wording import count, numbers, some_of
 
 FOUND, NONE_PASSES, GAVE_UP, SEARCHING = "found", "none passes", "gave up", "searching"
 
@@ -19,7 +19,7 @@ def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
     if (block := runs.sweep.spec.search) is None:
         return {}
     results = {task.number: result for task, result in runs.finished}
-    scores = {number: result.metrics.get(block.metric) or 0.0 for number, result in results.items()}
+    scores = {n: score for n in results if (score := score_of(results[n], block)) is not None}
     rows = [each.settings | _row(each, block, scores) for each in searches(runs.sweep, results)]
     return {"search": table_of(rows)}
 
@@ -39,6 +39,16 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
         f"with {block.axis} up to one peak. It gives up after low scores at the middle and the "
         "largest value, and does not look above one that passes."
     )
+    empty = [
+        task
+        for task, result in runs.finished
+        if result.metrics.get(block.metric) is None and score_of(result, block) == 0
+    ]
+    if empty:
+        yield Finding(
+            f"The search counts a run with no {block.metric} as 0, so its means are lower than the "
+            f"summary's, which leave such a run out: {numbers(empty)}."
+        )
     if not (contradicted := table.dropna(subset="contradiction")).empty:
         cases = contradicted["name"] + " (" + contradicted["contradiction"] + ")"
         yield Finding(f"The score falls again, so a larger value may fail, for {some_of(cases)}.")

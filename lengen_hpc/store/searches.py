@@ -37,22 +37,25 @@ def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
     return [_searched(tasks, names, block, results) for tasks in groups.values()]
 
 
+def score_of(result: Result, block: Search) -> float | None:
+    """A run that diverged or left the metric empty has failed. None if it has no such metric."""
+    if block.metric in result.metrics or result.diverged:
+        return result.metrics.get(block.metric) or 0.0
+    return None
+
+
 def _searched(
     tasks: list[Task], names: list[str], block: Search, results: Mapping[int, Result]
 ) -> Searched:
     by_value: dict[float, list[Task]] = {}
     for task in tasks:
         by_value.setdefault(getattr(task.params, block.axis), []).append(task)
-    metrics = {
-        task.number: results[task.number].metrics for task in tasks if task.number in results
-    }
-    # A run that diverged may have an empty score.
-    scores = {n: each[block.metric] or 0.0 for n, each in metrics.items() if block.metric in each}
+    scores = {t.number: score_of(results[t.number], block) for t in tasks if t.number in results}
     offered = {value: [scores.get(task.number) for task in row] for value, row in by_value.items()}
     described = tasks[-1].params.description()
     return Searched(
         settings={name: described.get(name) for name in names},
         tasks=by_value,
         progress=search(offered, block.threshold),
-        lacks_metric=len(scores) < len(metrics),
+        lacks_metric=None in scores.values(),
     )

@@ -9,12 +9,14 @@ from lengen_hpc.report.curves import training_curves
 from lengen_hpc.report.panels import (
     GUIDE,
     add_series_legend,
+    label_points,
     mark_powers,
     panel_figure,
     series_styles,
 )
 from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.studies.charlm.tables import loss_by_position, summarize
+from lengen_hpc.report.statistics import over_seeds, partial_counts
+from lengen_hpc.studies.charlm.tables import configuration, loss_by_position, summarize
 
 
 def charlm_figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
@@ -23,7 +25,10 @@ def charlm_figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
         titles = [f"Trained on {length} characters" for length in table["train_length"]]
         return table.assign(panel=titles, series=labels(table, others))
 
-    yield "fig1_loss_by_position", _loss_by_position(labelled(loss_by_position(runs)))
+    # That table has no row of a run that diverged, so its `n_runs` lacks them.
+    cells = over_seeds(runs.table, configuration(runs))
+    losses = loss_by_position(runs).drop(columns="n_runs").merge(cells, on=configuration(runs))
+    yield "fig1_loss_by_position", _loss_by_position(labelled(losses))
     yield "fig2_perplexity_by_length", _perplexity_by_length(labelled(summarize(runs)))
     yield "fig3_training", training_curves(runs, ["loss", "ppl"])
 
@@ -38,6 +43,9 @@ def _loss_by_position(table: pd.DataFrame) -> Figure:
             axes.plot(line["context"], mean, markevery=len(line) // 8 + 1, **style)
             low, high = mean - spread, mean + spread
             axes.fill_between(line["context"], low, high, color=style["color"], alpha=0.2, lw=0)
+            middle = line.iloc[[len(line) // 2]]
+            partial = partial_counts(middle, "loss")
+            label_points(axes, middle["context"], middle["mean_loss"], partial, style["color"])
     add_series_legend(figure, styles)
     return figure
 
@@ -49,6 +57,8 @@ def _perplexity_by_length(table: pd.DataFrame) -> Figure:
         for label, line in panel.groupby("series", sort=False):
             style = styles[str(label)]
             axes.errorbar(line["length"], line["mean_ppl"], line["std_ppl"], capsize=2, **style)
+            partial = partial_counts(line, "ppl")
+            label_points(axes, line["length"], line["mean_ppl"], partial, style["color"])
         mark_powers(axes, table["length"])
     add_series_legend(figure, styles)
     return figure

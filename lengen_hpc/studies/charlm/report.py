@@ -6,6 +6,7 @@ import pandas as pd
 
 from lengen_hpc.report.markdown import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.statistics import partial_counts
 from lengen_hpc.studies.charlm.tables import (
     DIVERGED,
     EXTRAPOLATES,
@@ -60,10 +61,13 @@ def _named_summary(runs: Runs) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _with_spread(rows: pd.DataFrame, column: str, form: str, suffix: str = "") -> list[str]:
-    pairs = zip(rows[f"mean_{column}{suffix}"], rows[f"std_{column}{suffix}"], strict=True)
+    means, spreads = (rows[f"{kind}_{column}{suffix}"] for kind in ("mean", "std"))
+    counts = partial_counts(rows, column + suffix)
     return [
-        number(mean, form) + (f" ± {spread:{form.lstrip('+')}}" if spread > 0 else "")
-        for mean, spread in pairs
+        number(mean, form)
+        + (f" ± {spread:{form.lstrip('+')}}" if spread > 0 else "")
+        + (f" ({partial})" if partial else "")
+        for mean, spread, partial in zip(means, spreads, counts, strict=True)
     ]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.statistics import by_cell, over_seeds
+from lengen_hpc.report.statistics import over_seeds
 
 # The published rule: a perplexity that rises by less than this counts as extrapolating.
 MOST_DEGRADATION = 50
@@ -36,8 +36,9 @@ def summarize(runs: Runs) -> pd.DataFrame:
     )
     status = status.where(summary["length"] > summary["train_length"])
     # A mean of the runs that are left would flatter a configuration that diverges.
-    is_whole = by_cell(points, cell)["ppl"].count().to_numpy() == summary["n_runs"]
-    return summary.assign(status=status.where(is_whole, DIVERGED))
+    is_whole = summary["n_degradation"] == summary["n_runs"]
+    summary.insert(list(summary).index("n_runs") + 1, "status", status.where(is_whole, DIVERGED))
+    return summary
 
 
 def loss_by_position(runs: Runs) -> pd.DataFrame:

@@ -19,6 +19,9 @@ HEADINGS = {
     "longppl": "LongPPL",
     "passkey": "Passkey",
     "n_runs": "Runs",
+    "n_ppl": "Runs with perplexity",
+    "n_longppl": "Runs with LongPPL",
+    "n_passkey": "Runs with passkey",
     "mean_ppl": "Mean perplexity",
     "std_ppl": "Spread",
     "best_ppl": "Best",
@@ -33,7 +36,7 @@ RUN_COLUMNS = ["method", "settings", "context", "ppl", "longppl", "key_tokens", 
 
 def rope_findings(runs: Runs) -> Iterator[Finding]:
     ranked = _ranked(results := scores(runs))
-    return map(Finding, [*_methods(ranked), *_growth(ranked), *_cautions(results)])
+    return map(Finding, [*_methods(results), *_growth(ranked), *_cautions(results)])
 
 
 def rope_report(runs: Runs) -> str:
@@ -76,7 +79,7 @@ def _table(rows: pd.DataFrame) -> str:
 def _totals(runs: Runs, results: pd.DataFrame) -> Iterator[str]:
     yield f"{len(results)} of {count(runs.tasks, 'run')} finished."
     if broken := int(results["ppl"].isna().sum()):
-        yield f"{count(broken, 'run')} gave no finite perplexity, and no mean holds them."
+        yield f"{count(broken, 'run')} gave no finite perplexity, and are left out of its means."
     configurations = count(len(set(name_of(results))), "configuration")
     methods, contexts = results["method"].nunique(), results["context"].nunique()
     yield f"{configurations} of {count(methods, 'method')}, at {count(contexts, 'context')}."
@@ -87,9 +90,9 @@ def _best(ranked: pd.DataFrame) -> Iterator[str]:
         yield f"The lowest perplexity of all, {run.ppl:.2f}, is that of {name} at {run.context}."
 
 
-def _methods(ranked: pd.DataFrame) -> Iterator[str]:
+def _methods(results: pd.DataFrame) -> Iterator[str]:
     """A method is taken at its best settings for each context, where every method has a run."""
-    if ranked.empty:
+    if (ranked := _ranked(results)).empty:
         return
     best = best_of_each(ranked).pivot(index="context", columns="method", values="ppl").dropna()
     if best.empty:
@@ -103,8 +106,9 @@ def _methods(ranked: pd.DataFrame) -> Iterator[str]:
     )
     unscaled = f", against {longest['none']:.2f} unscaled" if "none" in longest[1:] else ""
     yield f"At {best.index[-1]}, {longest.index[0]} is best, with {longest.iloc[0]:.2f}{unscaled}."
-    spreads = grouped(ranked[ranked["context"].isin(best.index)], ["method"]).query("n_runs > 1")
-    for row in spreads.nsmallest(1, "std_ppl").itertuples():
+    spreads = grouped(results[results["context"].isin(best.index)], ["method"])
+    # The runs that are left of a method that diverges would pass for consistent.
+    for row in spreads.query("n_ppl == n_runs > 1").nsmallest(1, "std_ppl").itertuples():
         yield (
             f"The most consistent method is {row.method}: its perplexity has a spread of "
             f"{row.std_ppl:.2f} around {row.mean_ppl:.2f}, over all its runs at those contexts."
@@ -123,6 +127,12 @@ def _growth(ranked: pd.DataFrame) -> Iterator[str]:
 
 
 def _cautions(results: pd.DataFrame) -> Iterator[str]:
+    for method, runs in results.groupby("method")["ppl"]:
+        if broken := runs.isna().sum():
+            yield (
+                f"{method} gave no finite perplexity in {broken} of {count(len(runs), 'run')}, "
+                "so its other runs may flatter it."
+            )
     unscaled = results[results["method"] == "none"].nsmallest(1, "context")
     if unscaled.empty:
         yield "The sweep has no unscaled run (method none) to hold these against."

@@ -31,8 +31,11 @@ def name_of(rows: pd.DataFrame) -> list[str]:
 
 
 def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
-    """Each cell's statistics, and its best configuration."""
-    ranked = table.assign(name=name_of(table)).sort_values("ppl", kind="stable")
+    """Each cell's statistics, its best configuration, and how many runs are in each mean."""
+    ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
+    ranked = ranked.sort_values("ppl", kind="stable")
+    # A run with no perplexity is not the best, even of a cell that has no other.
+    ranked.loc[ranked["ppl"].isna(), ["name", "at"]] = None
     statistics = by_cell(ranked, cell).agg(
         n_runs=("ppl", "size"),
         mean_ppl=("ppl", "mean"),
@@ -42,7 +45,8 @@ def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
         mean_longppl=("longppl", "mean"),
         mean_passkey=("passkey", "mean"),
         best_configuration=("name", "first"),
-        best_context=("context", "first"),
+        best_context=("at", "first"),
+        **{f"n_{metric}": (metric, "count") for metric in METRICS},
     )
     if "context" in cell:
         del statistics["best_context"]

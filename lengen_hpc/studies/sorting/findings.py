@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 from lengen_hpc.report.advice import command_for_cells
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell, over_seeds
 from lengen_hpc.report.uncertainty import mean_interval, share_interval
 from lengen_hpc.studies.sorting.confidence import Curve, curves
+from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import MOST_NAMED, count, some_of
+from lengen_hpc.wording import MOST_NAMED, count, numbers, some_of
 
 # The share of resamples above which a cell is worth more seeds.
 NOTABLE_DOUBT = 0.05
@@ -20,6 +22,16 @@ def sorting_findings(runs: Runs) -> Iterator[Finding]:
     settings = [name for name in runs.settings if name != "train_max_k"]
     named = {labels(each.runs.head(1), settings)[0]: each for each in curves(runs)}
     yield from _thresholds(named, runs.threshold)
+    overlapping = [
+        task
+        for task, _ in runs.finished
+        if cast(SortingParams, task.params).tests_on_trained_lengths
+    ]
+    if overlapping:
+        yield Finding(
+            f"The test lengths overlap the training lengths in {numbers(overlapping)}, so their "
+            "exact match is not all generalization."
+        )
     for name in settings:
         yield from _effect(runs, name)
     yield _limits(runs)

@@ -64,6 +64,10 @@ class SortingParams(TrainedParams):
         return sorted({*self.train_lengths, *self.test_lengths})
 
     @property
+    def tests_on_trained_lengths(self) -> bool:
+        return self.test_min_k <= self.train_max_k and self.train_lengths[0] <= self.test_max_k
+
+    @property
     def architecture(self) -> Architecture:
         return self.transformer(
             vocab_size=self.vocab_n + 1, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from lengen_hpc.errors import warn
 from lengen_hpc.studies.sorting import cost
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
@@ -38,6 +39,21 @@ class SortingStudy(TrainedStudy[SortingParams]):
 
         place_imported(params, workspace)
         return self.score(params, workspace)
+
+    def pin(self, params: SortingParams) -> SortingParams:
+        """Every task passes here as a spec is read, and Python shows each warning only once."""
+        for caveat in self.caveats(params):
+            warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
+        if params.fast_path == "on" and params.position != "none":
+            warn(
+                "Warning: fast_path is on, but it cannot compute a position encoding, "
+                "so the tasks that have one train on the plain path."
+            )
+        return params
+
+    def caveats(self, params: SortingParams) -> Iterator[str]:
+        if params.tests_on_trained_lengths:
+            yield "gen_em includes lengths that were trained on, and may overstate generalization"
 
     def recipe(self, params: SortingParams, workspace: Workspace) -> Recipe[SortingParams]:
         from lengen_hpc.studies.sorting.run import SortingRecipe

@@ -26,6 +26,8 @@ def summarize(runs: pd.DataFrame, extras: Sequence[str]) -> pd.DataFrame:
     summary = over_seeds(
         with_published_columns(runs), [*CONFIGURATION, "train_max_k", *extras], "gen_em"
     )
+    # Every run has a score, so the published `n_runs` is the count.
+    del summary["n_gen_em"]
     # Rounded here, so that the thresholds agree with the means as they are printed.
     return summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
 

@@ -53,6 +53,18 @@ def test_other_numbers_give_other_conclusions(results):
     assert "| alibi | learned |" not in report
 
 
+def test_a_mean_that_lacks_a_diverged_run_says_so_in_the_table_report_and_figures(results):
+    study, runs = results(learned=(15, 17), rope=(11, 12), alibi=(None, 9))
+    summary = study.tables(runs)["summary"].query("length == 128").set_index("position")
+    columns = ["mean_ppl", "n_runs", "n_ppl", "status"]
+    assert summary.loc["alibi", columns].tolist() == [9, 2, 1, "diverged"]
+    assert summary.loc["rope", columns].tolist() == [11.5, 2, 2, "extrapolates"]
+    assert "| alibi | 64 → 128 | 10.00 (1 of 2 runs) | 9.00 (1 of 2 runs) |" in study.report(runs)
+    figures = drawn(study.figures(runs))
+    assert texts_of(figures["fig1_loss_by_position"]).count("1 of 2 runs") == 1
+    assert texts_of(figures["fig2_perplexity_by_length"]).count("1 of 2 runs") == 2
+
+
 def test_a_lone_run_that_diverged_still_gets_its_report_and_figures(results):
     study, runs = results("study: charlm\nparams: {seed: 1}", learned=(None,))
     assert "No runs differ in learned positions alone." in study.report(runs)

@@ -91,3 +91,18 @@ def test_a_lone_unsearched_run_with_no_scores_is_labelled_and_breaks_nothing(res
     assert texts_of(drawn(study.figures(runs))["fig2_passkey"]) == [
         "This sweep has no passkey trials."
     ]
+
+
+def test_a_run_with_no_perplexity_is_not_counted_in_a_mean_and_wins_its_method_no_praise(results):
+    def one_broken(params):
+        metrics, details = outcome_of(params)
+        is_broken = (params.method, params.factor, params.context) == ("linear", 2, 8192)
+        return metrics | ({"ppl": None, "longppl": None} if is_broken else {}), details
+
+    study, runs = results(outcome_of=one_broken)
+    linear = study.tables(runs)["by_method"].set_index("method").loc["linear"]
+    assert linear[["n_runs", "n_ppl", "n_longppl", "n_passkey"]].tolist() == [4, 3, 3, 4]
+    assert linear["mean_ppl"] == pytest.approx((30 + 50 + 60) / 3, abs=1e-4)
+    report = study.report(runs)
+    assert "linear gave no finite perplexity in 1 of 4 runs" in report
+    assert "The most consistent method is yarn" in report

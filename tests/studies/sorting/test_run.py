@@ -10,6 +10,8 @@ from lengen_hpc.training.streams import stream
 from project import TINY_SORTING
 from workspaces import SAVED_STEPS, TrainedTask
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lengths that were trained on")
+
 LEARNABLE = {"n_embd": 32, "batch_size": 32, "max_iters": 400, "regime": "fixed"}
 NO_FAST_PATH = [
     *[("fast_path", "off"), ("position", "learned")],
