@@ -7,6 +7,7 @@ import torch
 
 from lengen_hpc.studies.sorting.data import Sampler
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.training.positions import SAMPLES_PER_DRAW
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
@@ -21,9 +22,9 @@ class Score(NamedTuple):
 
 def evaluate(model: Transformer | None, params: SortingParams) -> dict[int, Score]:
     """Scores by length. None stands for a model that has diverged, and scores 0."""
-    return {
-        k: _score(model, params, k) if model else Score(0.0, 0.0) for k in params.scored_lengths
-    }
+    if model is None:
+        return dict.fromkeys(params.scored_lengths, Score(0.0, 0.0))
+    return {k: _score(model, params, k) for k in params.scored_lengths}
 
 
 def summarize(scores: dict[int, Score], params: SortingParams) -> dict[str, float]:
@@ -40,10 +41,11 @@ def _score(model: Transformer, params: SortingParams, length: int) -> Score:
     # the step, the device, or which other lengths are scored.
     generator = stream(params.seed, f"evaluation at {length}")
     sampler = Sampler.of(params, generator)
-    device = model.tokens.weight.device
+    device = next(model.parameters()).device
     exact = correct = 0
-    for done in range(0, params.eval_samples, SAMPLES_AT_ONCE):
-        count = min(SAMPLES_AT_ONCE, params.eval_samples - done)
+    at_once = SAMPLES_PER_DRAW if params.has_random_places else SAMPLES_AT_ONCE
+    for done in range(0, params.eval_samples, at_once):
+        count = min(at_once, params.eval_samples - done)
         batch = sampler.draw(count, length).to(device)
         for part in batch.split(params.micro_batch_size):
             is_correct = part.logits(model).argmax(dim=-1) == part.answers

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from lengen_hpc.errors import warn
 from lengen_hpc.studies.sorting import cost
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from lengen_hpc.report.runs import Runs
+    from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
-    from lengen_hpc.training.transformer import Transformer
 
 # Training curves have few colours, which go to the settings that matter most.
 COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
@@ -38,6 +39,21 @@ class SortingStudy(TrainedStudy[SortingParams]):
 
         place_imported(params, workspace)
         return self.score(params, workspace)
+
+    def pin(self, params: SortingParams) -> SortingParams:
+        """Every task passes here as a spec is read, and Python shows each warning only once."""
+        for caveat in self.caveats(params):
+            warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
+        if params.fast_path == "on" and params.position != "none":
+            warn(
+                "Warning: fast_path is on, but it cannot compute a position encoding, "
+                "so the tasks that have one train on the plain path."
+            )
+        return params
+
+    def caveats(self, params: SortingParams) -> Iterator[str]:
+        if params.tests_on_trained_lengths:
+            yield "gen_em includes lengths that were trained on, and may overstate generalization"
 
     def recipe(self, params: SortingParams, workspace: Workspace) -> Recipe[SortingParams]:
         from lengen_hpc.studies.sorting.run import SortingRecipe
@@ -66,16 +82,18 @@ class SortingStudy(TrainedStudy[SortingParams]):
         parsed = parse_checkpoint_name(name)
         return asdict(parsed) if parsed else None
 
-    def load_model(self, checkpoint: Path) -> Transformer:
-        from lengen_hpc.studies.sorting.originals import load_any
+    def load_checkpoint(self, path: Path) -> Checkpoint:
+        from lengen_hpc.studies.sorting.originals import load_original
 
-        return load_any(checkpoint).model.eval()
+        return load_original(path) or super().load_checkpoint(path)
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
-        from lengen_hpc.studies.sorting.originals import load_any
         from lengen_hpc.studies.sorting.predicting import sort_with
 
-        return map(partial(sort_with, load_any(checkpoint)), questions)
+        loaded = self.load_checkpoint(checkpoint)
+        # Not validated, since the file may have parameters that a subclass added.
+        params = self.params_class.model_construct(**loaded.params)
+        return map(partial(sort_with, loaded.model.eval(), params), questions)
 
     def adopt(self, checkpoint: Path) -> Adopted:
         from lengen_hpc.studies.sorting.originals import adopt
