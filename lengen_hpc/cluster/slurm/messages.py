@@ -7,7 +7,10 @@ from collections.abc import Sequence
 DEAD_END = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied"
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
-    r"|JobHoldMaxRequeue|.*requeued.held"
+    r"|MaxMemPerLimit|JobHoldMaxRequeue|ReservationDeleted"
+    # For some reasons squeue prints a sentence in place of the code.
+    r"|.*requeued.held|Reservation.+was.deleted|.*permitted.to.use.this.partition.*"
+    r"|Job's.(QOS|account).not.known.*"
 )
 # A preemption or a node's failure tells less: the job may have been requeued, and then cancelled.
 ENDINGS = {

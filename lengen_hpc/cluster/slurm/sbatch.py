@@ -33,7 +33,7 @@ class RefusalError(LengenError):
     @property
     def is_submit_limit(self) -> bool:
         """The policy's message also stands for size and time limits; a line before it may tell."""
-        if named := re.search(r"\b(?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
+        if named := re.search(r"error: (?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
             return "Submit" in named[0]
         return "violates accounting/QOS policy" in self.reply
 
@@ -57,35 +57,51 @@ def check(script: Script) -> str | None:
 
 
 def partition_in(reply: str) -> str | None:
-    match = re.search(r" in partition (\S+)", reply)
+    match = re.search(r" to start at .* in partition (\S+)", reply)
     return match[1] if match else None
+
+
+def job_id_in(reply: str) -> str:
+    """submitit takes the first number after "job", which may be in a notice of the site's."""
+    if found := re.findall(r"Submitted batch job (\d+)", reply):
+        return str(found[-1])
+    # A site's wrapper may word it otherwise.
+    if len(found := re.findall(r"job (\d+)", reply)) == 1:
+        return str(found[0])
+    raise LengenError(f"sbatch did not say which job it made; `status` finds it by name:\n{reply}")
 
 
 def send(script: Script) -> str:
     """The new job's ID."""
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
+    from submitit.core.utils import FailedJobError
     from submitit.slurm.slurm import SlurmExecutor
+
+    class Executor(SlurmExecutor):
+        @staticmethod
+        def _get_job_id_from_submission_command(string: bytes | str) -> str:
+            return job_id_in(os.fsdecode(string))
 
     if shutil.which("srun") is None:
         raise LengenError("sbatch is on the PATH but srun is not, and the jobs need it")
-    executor = SlurmExecutor(script.folder)
+    executor = Executor(script.folder)
     executor.parameters = _parameters(script)
     try:
         # submitit prints a refusal as well as raising it.
         with _environment_for(script), redirect_stderr(io.StringIO()):
             return executor._submit_command(script.command).job_id
-    except (FailedJobError, FailedSubmissionError) as error:
+    except FailedJobError as error:
         raise RefusalError(str(error)) from None
 
 
 def _parameters(script: Script) -> dict[str, Any]:
+    # submitit would take the signal from SUBMITIT_PREEMPT_SIGNAL, and the worker expects this one.
+    warning = {"signal": f"USR2@{script.warning_seconds}"}
     return {
         "job_name": script.name,
         "time": script.minutes,
-        "signal_delay_s": script.warning_seconds,
         "map_count": script.size if script.size > 1 else None,
         "array_parallelism": script.throttle or script.size,
-        "additional_parameters": script.flags,
+        "additional_parameters": script.flags | warning,
         "setup": script.setup or None,
         "use_srun": script.srun_args is not None,
         "srun_args": script.srun_args,

@@ -1,6 +1,7 @@
 """What goes into a batch script. submitit turns it into text."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,12 @@ ALWAYS_HIDDEN = [
     for name in ("JOB_NAME", "ARRAY_INX", "OUTPUT", "OPEN_MODE", "SIGNAL", "TIMELIMIT", "WAIT")
 ]
 RETRY_DELAY = "now+5minutes"
+# Unlike `set -e`, this spares the insides of `module` and of sourced files, where commands may
+# fail harmlessly.
+STOP_ON_ERROR = (
+    """trap 'if [ "${BASH_SOURCE:-$0}" = "$0" ]; then """
+    """echo "setup failed at line $LINENO of the batch script" >&2; exit 1; fi' ERR"""
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,9 +100,10 @@ def task_script(
         flags=flags,
         size=size,
         throttle=site.max_running,
-        # In some SLURM releases srun does not inherit --cpus-per-task.
-        setup=[*site.setup, f"export SRUN_CPUS_PER_TASK={resources.cpus}"],
-        srun_args=site.srun_args,
+        # A `set -e` among the user's lines would end the script before it can requeue the job.
+        setup=[STOP_ON_ERROR, *site.setup, "trap - ERR", "set +e"] if site.setup else [],
+        # srun may not inherit the cores, and does inherit an --export=NONE, which loses the setup.
+        srun_args=[f"--cpus-per-task={flags['cpus-per-task']}", "--export=ALL", *site.srun_args],
         # `Incomplete` leaves a job alone that has been cancelled in the meantime.
         teardown=[
             "status=$?",
@@ -123,8 +131,12 @@ def finishing_script(
         flags |= {"mail-user": site.mail, "mail-type": "FAIL"}
     hidden = [*_overruling(flags), *GPU_VARIABLES, "SBATCH_CONSTRAINT", "SBATCH_EXCLUSIVE"]
     hidden += ["SBATCH_QOS"] if site.finishing_partition else []
-    # They are not for this job, but are for those that it sends.
-    passed_on = [shlex.join(["export", f"{k}={v}"]) for k, v in os.environ.items() if k in hidden]
+    # For the jobs that it sends: some are hidden from this one, and --export=NONE drops them all.
+    passed_on = [
+        shlex.join(["export", f"{key}={value}"])
+        for key, value in os.environ.items()
+        if key in hidden or re.fullmatch(r"SBATCH_\w+", key)
+    ]
     # It needs sbatch, which a container lacks.
     outside = site.model_copy(update={"container": [], "python": None}) if site.container else site
     return Script(
@@ -133,6 +145,7 @@ def finishing_script(
         name=name,
         minutes=site.finishing_time,
         flags=flags,
+        # It goes on after a line that fails, such as one that needs a GPU: it makes no results.
         setup=[*site.setup, *passed_on],
         hidden=hidden,
     )

@@ -101,6 +101,10 @@ class Queue(SimpleNamespace):
     whole_nodes: bool = False
     """Then srun starts a copy for each core, unless the job has a task count."""
     srun_needs: str | None = None
+    notice: str | None = None
+    """What the site's sbatch prints before its own reply."""
+    pending_reason: str | None = None
+    """Keeps every job pending, for this reason."""
     broken: dict
     """Commands that fail with a message, or with `hang` never answer."""
     refusals: dict
@@ -126,6 +130,8 @@ class Queue(SimpleNamespace):
 
     def reason(self, job):
         """Why a pending job cannot start, even with a slot free."""
+        if self.pending_reason:
+            return self.pending_reason
         minutes = int(job.options.get("time", 1))
         if minutes > PARTITIONS[job.options.get("partition", "main")][0]:
             return "PartitionTimeLimit"
@@ -145,6 +151,11 @@ class Queue(SimpleNamespace):
 def command_line(folder, program):
     """How to run one of the programs, whatever the caller's PATH and PYTHONPATH are."""
     return [sys.executable, "-IS", str(Path(__file__).with_name("main.py")), str(folder), program]
+
+
+def login_environment():
+    """What is left of this process's under --export=NONE. The PATH stands for a login shell's."""
+    return {key: value for key, value in os.environ.items() if key.startswith(("SLURM", "PATH"))}
 
 
 def context_path(folder, array_id):

@@ -8,16 +8,19 @@ import sys
 
 from slurm_standin.flags import parse
 from slurm_standin.node import fill_pattern
-from slurm_standin.queue import open_queue
+from slurm_standin.queue import login_environment, open_queue
 
 CORES = 3
 
 
 def srun(folder, arguments):
     valued = ["--output", "--error", "--cpu-bind", "--mpi", "--ntasks"]
+    valued += ["--cpus-per-task", "--export"]
     flags = parse("srun", arguments, ["--unbuffered"], valued, argparse.REMAINDER)
     if "SLURM_MEM_PER_CPU" in os.environ:
         sys.exit("srun: fatal: SLURM_MEM_PER_CPU and SLURM_MEM_PER_NODE are mutually exclusive.")
+    is_bare = (flags.export or os.environ.get("SLURM_EXPORT_ENV")) == "NONE"
+    environment = login_environment() if is_bare else os.environ
     with open_queue(folder) as queue, fill_pattern(flags.output, os.environ).open("a") as log:
         if queue.srun_needs and queue.srun_needs not in arguments:
             sys.exit("srun: error: Unable to create step: Invalid MPI plugin name")
@@ -28,7 +31,7 @@ def srun(folder, arguments):
         copies = [
             subprocess.Popen(
                 flags.rest,
-                env=os.environ | {"SLURM_PROCID": str(rank)},
+                env=environment | {"SLURM_PROCID": str(rank)},
                 stdout=log,
                 stderr=log,
                 process_group=0,

@@ -9,17 +9,17 @@ import sys
 from pathlib import Path
 
 from slurm_standin.flags import parse
-from slurm_standin.queue import NODES, PARTITIONS, Job, context_path, open_queue
+from slurm_standin.queue import NODES, PARTITIONS, Job, context_path, login_environment, open_queue
 
 OPTIONS = {
     *("account", "array", "begin", "constraint", "cpus-per-task", "dependency", "error"),
-    *("exclude", "exclusive", "gpus", "gpus-per-node", "gres", "job-name", "mail-type"),
+    *("exclude", "exclusive", "export", "gpus", "gpus-per-node", "gres", "job-name", "mail-type"),
     *("mail-user", "mem", "nice", "no-requeue", "nodes", "ntasks-per-node", "open-mode"),
     *("output", "partition", "qos", "requeue", "signal", "time", "wckey"),
 }
 VARIABLES = {
     **{"ACCOUNT": "account", "GRES": "gres", "JOB_NAME": "job-name", "MEM_PER_NODE": "mem"},
-    **{"PARTITION": "partition", "TIMELIMIT": "time"},
+    **{"PARTITION": "partition", "TIMELIMIT": "time", "EXPORT": "export"},
 }
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 NO_SUCH_NODE = "Requested node configuration is not available"
@@ -64,7 +64,7 @@ def sbatch(folder, arguments):
             partition = options.get("partition", "main")
             print(f"sbatch: Job {array_id} {start} in partition {partition}", file=sys.stderr)
             return
-        context = {"script": script, "cwd": str(Path.cwd()), "environment": dict(os.environ)}
+        context = {"script": script, "cwd": str(Path.cwd()), "environment": _exported(options)}
         context_path(folder, array_id).write_text(json.dumps(context))
         queue.next_id += len(jobs)
         queue.jobs += jobs
@@ -72,7 +72,16 @@ def sbatch(folder, arguments):
         sys.exit(
             "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
         )
+    if queue.notice:
+        print(queue.notice)
     print(f"Submitted batch job {array_id} on cluster standin")
+
+
+def _exported(options):
+    """The job's environment. srun takes SLURM_EXPORT_ENV as its own --export."""
+    if options.get("export") != "NONE":
+        return dict(os.environ)
+    return {"SLURM_EXPORT_ENV": "NONE"} | login_environment()
 
 
 def _refusal(queue, jobs, is_test):
