@@ -43,7 +43,7 @@ def finish(folder: SweepFolder, number: int, job_id: str) -> int:
     if site.mail:
         # Only now is it known that this one is the last, and so the one to mail.
         with suppress(SchedulerError):
-            ask("scontrol", "update", f"JobId={job_id}", "MailType=END,FAIL")
+            ask("scontrol", "update", f"JobId={job_id}", "MailType=END,FAIL", cluster=entry.cluster)
     Verdict(problem=problem).write(folder.entry(number) / VERDICT)
     return 1 if problem else 0
 

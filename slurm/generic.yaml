@@ -17,9 +17,16 @@
 gpu_flag: gres
 # gpu_type: a100
 
+# How it is asked for memory. Left out, it is the first of these that sbatch does not refuse.
+#   mem             --mem=16G
+#   mem-per-cpu     --mem-per-cpu=8G, on two cores
+#   none            by no flag: as many cores as bring that much
+# mem_flag: mem-per-cpu
+
 # --- How they start ---
 
 # Shell lines that run first. They are the one place where your text is run as code.
+# A line that fails ends a task's job; add `|| true` to one that may.
 # setup:
 #   - module load cuda
 
@@ -48,6 +55,10 @@ gpu_flag: gres
 # The most memory that a retry asks for. Left out, it is that of the partition's largest node.
 # max_mem: 128G
 
+# The most memory that one core comes with; a job that needs more asks for more cores. Left out, it
+# is the partition's MaxMemPerCPU, or with `mem_flag: none` its DefMemPerCPU.
+# max_mem_per_cpu: 4G
+
 # How often in a row a task may fail with no progress before it is left to `resume`.
 max_attempts: 4
 
@@ -65,7 +76,7 @@ finishing_time: 30m
 finishing_mem: 4G
 
 # It takes no GPU, so it may need another partition; it then leaves out `qos` too. It never takes
-# `constraint` or `sbatch_args`.
+# `constraint`, and of `sbatch_args` only --clusters and --mem-per-cpu.
 # finishing_partition: cpu
 # finishing_sbatch_args: [--qos=short]
 

@@ -32,15 +32,16 @@ def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
         )
     chosen = {task.number for task in tasks}
     others = [each for each in found.statuses if each.task.number not in chosen]
-    finisher, jobs = found.finisher, _jobs_to_cancel(found, others)
+    finisher, cancelled = found.finisher, []
     is_needed = any(each.is_alive or (each.request and each.action) for each in others)
     if finisher and finisher.job and finisher.job.id and finisher.is_alive and not is_needed:
         # By itself, or the end of the arrays might start it.
-        commands.cancel([finisher.job.id])
-        commands.cancel(jobs)
-        return Cancelled(sweep, stopped, [finisher.job.id, *jobs])
-    commands.cancel(jobs)
-    return Cancelled(sweep, stopped, jobs)
+        commands.cancel([finisher.job.id], finisher.entry.cluster)
+        cancelled.append(finisher.job.id)
+    for cluster, job_ids in _jobs_to_cancel(found, others).items():
+        commands.cancel(job_ids, cluster)
+        cancelled += job_ids
+    return Cancelled(sweep, stopped, cancelled)
 
 
 def _record(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
@@ -57,15 +58,17 @@ def _record(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
             return found, stopped
 
 
-def _jobs_to_cancel(found: Survey, others: list[TaskStatus]) -> list[str]:
-    """A job is spared if it has another task to run; its worker leaves out the cancelled ones."""
+def _jobs_to_cancel(found: Survey, others: list[TaskStatus]) -> dict[str | None, list[str]]:
+    """By cluster. A job is spared if it has another task to run; its worker skips the cancelled."""
     spared = {(s.slot.submission.number, s.slot.pack) for s in others if s.slot and s.is_alive}
-    job_ids = []
+    job_ids: dict[str | None, list[str]] = {}
     for entry, count in found.live_arrays():
         unwanted = [
             job.id
             for index, job in enumerate(found.jobs.by_entry[entry.number])
             if job.id and job.is_alive and (entry.number, index) not in spared
         ]
-        job_ids += [entry.job_id] if entry.job_id and len(unwanted) == count else unwanted
+        job_ids.setdefault(entry.cluster, []).extend(
+            [entry.job_id] if entry.job_id and len(unwanted) == count else unwanted
+        )
     return job_ids

@@ -1,4 +1,4 @@
-"""The state of the jobs behind journal entries: from two calls to the scheduler at most."""
+"""The state of the jobs behind journal entries: from two calls to each cluster at most."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -54,10 +54,11 @@ def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:
     on_slurm = [batch for batch in batches if not batch.is_local]
     # Before squeue: a sender that is gone by now has done all that it ever will.
     sending = {b.number for b in on_slurm if not b.job_id and is_alive(b.sender, b)}
+    clusters = {batch.cluster for batch in on_slurm}
     rows: queue.Rows = {}
     try:
-        if on_slurm:
-            rows = queue.queued(sorted({batch.user for batch in on_slurm}))
+        for cluster in clusters:
+            rows |= queue.queued(sorted({batch.user for batch in on_slurm}), cluster)
     except SchedulerError as error:
         jobs.doubt = f"{error}; the tasks sent to SLURM are taken to be alive"
 
@@ -67,7 +68,8 @@ def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:
             if batch.number not in sending:
                 jobs.adopted.append(batch)
     if not jobs.doubt:
-        _add_endings(rows, on_slurm)
+        for cluster in clusters:
+            _add_endings(rows, [batch for batch in on_slurm if batch.cluster == cluster], cluster)
 
     for batch in batches:
         ids = _ids(batch)
@@ -115,7 +117,7 @@ def _in_known_array(job: Job, entry_path: Path) -> Job:
     return job
 
 
-def _add_endings(rows: queue.Rows, batches: Sequence[Batch]) -> None:
+def _add_endings(rows: queue.Rows, batches: Sequence[Batch], cluster: str | None) -> None:
     """Only squeue says that a job is alive; sacct, which can lag, says better how one ended."""
 
     def has_ended(batch: Batch, job_id: str | None) -> bool:
@@ -127,7 +129,7 @@ def _add_endings(rows: queue.Rows, batches: Sequence[Batch]) -> None:
         return
     # Accounting may be off. The jobs have ended all the same; only the cause is lost.
     with suppress(SchedulerError):
-        accounted = queue.accounted(sorted({batch.job_id for batch in ended if batch.job_id}))
+        accounted = queue.accounted(sorted({b.job_id for b in ended if b.job_id}), cluster)
         for batch in ended:
             for job_id, row in accounted.get(batch.job_name, {}).items():
                 if has_ended(batch, job_id) and row.state in queue.ENDED:

@@ -4,11 +4,12 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import partial
 
 from lengen_hpc.cluster.plan import Group, Plan
 from lengen_hpc.cluster.processes import user_name
 from lengen_hpc.cluster.slurm import commands, limits, queue, sbatch
+from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker, Trial
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.slurm.scripts import Script, finishing_script, task_script
 from lengen_hpc.errors import LengenError, warn
@@ -20,6 +21,7 @@ class Sender:
         """`own_entry` is that of the finishing job in which this runs."""
         self._plan = plan
         self._site = plan.site
+        self._preflight = Preflight(plan.site)
         self._journal = plan.survey.journal
         self._with_finisher = with_finisher
         self._own_entry = own_entry
@@ -31,7 +33,9 @@ class Sender:
     def preview(self) -> str | None:
         """The first script that sbatch would get."""
         groups = self._plan.groups
-        return sbatch.render(self._script(self._plan.submission(groups[0]))) if groups else None
+        if not groups:
+            return None
+        return sbatch.render(self._preflight.script(self._maker(self._plan.submission(groups[0]))))
 
     def send(self, on_sent: Callable[[Submission], None]) -> int:
         """Returns how many tasks the submit limit has held back."""
@@ -52,9 +56,7 @@ class Sender:
 
     def _send_arrays(self, on_sent: Callable[[Submission], None]) -> None:
         spare, limit = int(self._with_finisher), self._site.max_submit_jobs
-        room = (
-            limit - spare - queue.count_alive(user_name()) if limit and self._plan.terms else None
-        )
+        room = limit - spare - self._count_alive() if limit and self._plan.terms else None
         for group in self._plan.groups:
             size = len(group.packs)
             if room is not None and room < size:
@@ -73,25 +75,28 @@ class Sender:
 
     def _fits(self, group: Group, size: int) -> bool:
         """Whether the submit limit allows this many jobs. Any other refusal is raised."""
+        make = self._maker(self._plan.submission(_first(group, size)))
         try:
-            self._check(self._script(self._plan.submission(_first(group, size))), "resources.time")
+            if not self._check(make, "resources.time").lacks_a_node or not self._avoid:
+                return True
         except RefusalError as refusal:
             if refusal.is_submit_limit:
                 self._limit_met = refusal
                 return False
             if not self._avoid:
                 raise
-            avoided, self._avoid = self._avoid, []
-            fits = self._fits(group, size)
-            warn(f"the jobs cannot do without {', '.join(avoided)}, where tasks have failed before")
-            return fits
-        return True
+        avoided, self._avoid = self._avoid, []
+        fits = self._fits(group, size)
+        warn(f"the jobs cannot do without {', '.join(avoided)}, where tasks have failed before")
+        return fits
 
-    def _check(self, script: Script, time_key: str) -> None:
+    def _check(self, make: ScriptMaker, time_key: str) -> Trial:
         """By default sbatch takes a job that is too long for its partition, and it never starts."""
+        trial = self._preflight.check(make)
+        script = trial.script
         # The site may route a job elsewhere than it asked.
-        names = f"{sbatch.check(script)},{script.flags.get('partition')}"
-        chosen = limits.partitions_of(names, self._partitions)
+        names = f"{trial.partition},{script.partition}"
+        chosen = limits.partitions_of(names, self._preflight.partitions)
         longest = max(chosen, key=lambda each: each.minutes, default=None)
         has_qos = "qos" in script.flags or "SBATCH_QOS" in os.environ
         if longest and longest.minutes < script.minutes and not has_qos:
@@ -100,19 +105,15 @@ class Sender:
                 f"allows ({longest.max_time}), so SLURM would never start the job. Lower it, or in "
                 "the site profile choose another partition, or a qos that lifts the limit."
             )
-
-    @cached_property
-    def _partitions(self) -> list[limits.Partition]:
-        with suppress(commands.SchedulerError):
-            return limits.partitions()
-        return []
+        return trial
 
     def _send_most(self, group: Group, size: int) -> Submission | None:
         """Other jobs may have taken the room since sbatch was asked."""
         while size > 0:
             submission = self._plan.submission(part := _first(group, size))
+            script = self._preflight.script(self._maker(submission))
             try:
-                self._send(submission, self._script(submission), self._plan.job_files(part))
+                self._send(submission, script, self._plan.job_files(part))
             except RefusalError as refusal:
                 if not refusal.is_submit_limit:
                     raise
@@ -122,6 +123,7 @@ class Sender:
         return None
 
     def _send(self, entry: Submission | Finisher, script: Script, files: dict[str, bytes]) -> None:
+        entry.cluster = self._site.cluster
         self._journal.append(entry, files)
         try:
             entry.job_id = sbatch.send(script)
@@ -129,10 +131,10 @@ class Sender:
             entry.sender = None
             self._journal.rewrite(entry)
 
-    def _script(self, submission: Submission) -> Script:
-        return task_script(
-            self._site,
-            submission.resources.of_a_job(),
+    def _maker(self, submission: Submission) -> ScriptMaker:
+        return partial(
+            task_script,
+            resources=submission.resources.of_a_job(),
             folder=self._journal.next_path,
             code=self._plan.sweep.folder.code(submission.code),
             name=submission.job_name,
@@ -146,17 +148,24 @@ class Sender:
         cap = self._site.max_running
         if cap is None:
             return []
-        running, older = min(size, cap), list(self._live)
+        running, older = min(size, cap), self._live_here()
         while older and (running := running + older[-1][1]) <= cap:
             older.pop()
         return [entry.job_id for entry, _ in older if entry.job_id]
+
+    def _live_here(self) -> list[tuple[Submission, int]]:
+        """The live arrays on the cluster that jobs now go to: they can wait for no others."""
+        return [each for each in self._live if each[0].cluster == self._site.cluster]
+
+    def _count_alive(self) -> int:
+        return queue.count_alive(user_name(), self._site.cluster)
 
     def _is_stuck(self) -> bool:
         """Whether the limit has let nothing through, and waiting would make no room."""
         return bool(self._limit_met) and not self._live and not self._has_other_jobs()
 
     def _has_other_jobs(self, besides: int = 0) -> bool:
-        return queue.count_alive(user_name()) > besides + (self._own_entry is not None)
+        return self._count_alive() > besides + (self._own_entry is not None)
 
     def _keep_a_finisher(self) -> None:
         """See that just one is queued, and waits for all that is alive, while there is work."""
@@ -168,7 +177,7 @@ class Sender:
                 return
             # One that cannot be cancelled here finds the newer when it starts, and leaves.
             if old.job.id and not self._plan.survey.doubt:
-                commands.cancel([old.job.id])
+                commands.cancel([old.job.id], old.entry.cluster)
         try:
             try:
                 self._send_finisher()
@@ -185,15 +194,19 @@ class Sender:
 
     def _is_up_to_date(self, entry: Finisher) -> bool:
         is_same = (entry.code, entry.site) == (self._plan.code, self._site.model_dump())
-        return is_same and {each.number for each, _ in self._live if each.job_id} <= {*entry.after}
+        return is_same and self._awaited().keys() <= {*entry.after}
+
+    def _awaited(self) -> dict[int, str]:
+        """The job IDs that a finishing job waits for, by entry."""
+        return {entry.number: entry.job_id for entry, _ in self._live_here() if entry.job_id}
 
     def _send_finisher(self) -> None:
-        awaited = {entry.number: entry.job_id for entry, _ in self._live if entry.job_id}
+        awaited = self._awaited()
         entry = Finisher(
             **self._plan.batch_fields("-finish"), site=self._site.model_dump(), after=list(awaited)
         )
-        script = finishing_script(
-            self._site,
+        make = partial(
+            finishing_script,
             folder=self._journal.next_path,
             code=self._plan.sweep.folder.code(entry.code),
             name=entry.job_name,
@@ -201,8 +214,7 @@ class Sender:
             # It might otherwise start at once, find all as it is now, and send itself again.
             is_delayed=not awaited or self._plan.survey.doubt is not None,
         )
-        self._check(script, "finishing_time")
-        self._send(entry, script, {})
+        self._send(entry, self._check(make, "finishing_time").script, {})
 
     def _take_back_a_job(self) -> bool:
         """For the finishing job, where the arrays have filled an unstated limit to the brim."""
@@ -213,7 +225,7 @@ class Sender:
         job_id = last.job_of(len(last.packs) - 1)
         last.packs = last.packs[:-1]
         self._journal.rewrite(last)
-        commands.cancel([str(job_id)])
+        commands.cancel([str(job_id)], last.cluster)
         self._live = [(entry, count) for entry, count in self._live if entry.packs]
         return True
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -20,9 +21,27 @@ OWN_FLAGS = (
     *("array", "error", "dependency", "job-name", "nodes", "ntasks", "ntasks-per-node"),
     *("open-mode", "output", "parsable", "quiet", "signal", "test-only", "wait"),
 )
+# sbatch takes only one of these.
+MEMORY_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu")
+CLUSTER_FLAGS = ("clusters", "cluster")
+# The first one wins in sbatch too.
+CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 USUAL_WARNING_SECONDS = 120
 # One job at work, the finishing job, and the next finishing job.
 LEAST_SUBMIT_LIMIT = 3
+
+Flags = dict[str, str | int | bool]
+
+
+def parse_flags(arguments: Sequence[str]) -> Flags:
+    """From words such as `--flag` and `--flag=value`."""
+    parts = (argument.removeprefix("--").partition("=") for argument in arguments)
+    return {flag: value or True for flag, _, value in parts}
+
+
+def _cluster_in(arguments: Sequence[str]) -> str | None:
+    flags = parse_flags(arguments)
+    return next((str(flags[flag]) for flag in CLUSTER_FLAGS if flag in flags), None)
 
 
 def _one_line(text: str) -> str:
@@ -44,6 +63,8 @@ def _sbatch_flag(text: str) -> str:
 
 Line = Annotated[str, AfterValidator(_one_line)]
 SbatchFlag = Annotated[Line, AfterValidator(_sbatch_flag)]
+# Journals hold profiles, and the older code in a sweep's snapshots refuses keys that it lacks.
+OMITTED_IF_UNSET = Field(exclude_if=lambda value: value is None)
 
 
 class Site(BaseModel):
@@ -57,6 +78,7 @@ class Site(BaseModel):
     constraint: Line | None = None
     gpu_flag: Literal["gres", "gpus", "gpus-per-node"] = "gres"
     gpu_type: Line | None = None
+    mem_flag: Annotated[Literal["mem", "mem-per-cpu", "none"] | None, OMITTED_IF_UNSET] = None
     python: Line | None = None
     container: list[Line] = []
     setup: list[str] = []
@@ -67,6 +89,7 @@ class Site(BaseModel):
     max_submit_jobs: Annotated[int, Field(ge=LEAST_SUBMIT_LIMIT)] | None = None
     max_running: Annotated[int, Field(ge=1)] | None = None
     max_mem: Memory | None = None
+    max_mem_per_cpu: Annotated[Memory | None, OMITTED_IF_UNSET] = None
     max_attempts: int = Field(default=4, ge=1)
     pack_seconds: int = Field(default=300, ge=0)
     warning_seconds: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -78,6 +101,12 @@ class Site(BaseModel):
     finishing_sbatch_args: list[SbatchFlag] = []
     mail: Line | None = None
 
+    @property
+    def cluster(self) -> str | None:
+        """Where its jobs go, if that is not the cluster that this machine belongs to."""
+        names = [_cluster_in(self.sbatch_args), *map(os.environ.get, CLUSTER_VARIABLES)]
+        return next(filter(None, names), None)
+
     def warning_for(self, resources: Resources) -> int:
         """How many seconds before its time limit a job is told to save."""
         return self.warning_seconds or min(USUAL_WARNING_SECONDS, resources.time * 60 // 4)
@@ -88,6 +117,13 @@ class Site(BaseModel):
                 f"the site's warning_seconds ({self.warning_seconds}) is as long as the time limit "
                 f"({resources.time * 60} s), so a job would stop as soon as it starts; "
                 "lower it, or raise resources.time"
+            )
+        names = {self.cluster, _cluster_in(self.finishing_sbatch_args) or self.cluster}
+        if len(names) > 1 or any(name and ("," in name or name == "all") for name in names):
+            raise InputError(
+                f"--clusters is {' and '.join(sorted(name or 'unset' for name in names))}, but a "
+                "sweep's jobs wait for each other, which SLURM does only within one cluster; "
+                "name one, in the site profile's sbatch_args"
             )
 
 

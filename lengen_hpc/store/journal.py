@@ -85,6 +85,8 @@ class Batch(_Entry):
     """Who is still starting its jobs, and alone may rewrite the entry."""
     job_id: str | None = None
     """What sbatch answered."""
+    cluster: str | None = None
+    """The `--clusters` that it was sent with, without which SLURM does not find its jobs."""
 
 
 class Submission(Batch):

@@ -1,5 +1,6 @@
 """Sites and shells that are set up otherwise than SLURM's defaults."""
 
+import json
 import subprocess
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import sbatch
 from lengen_hpc.cluster.slurm.messages import is_dead_end
 from lengen_hpc.cluster.slurm.scripts import task_script
-from lengen_hpc.errors import LengenError
+from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.job_files import REQUEUE_STATUS
 from lengen_hpc.sweep.resources import Resources
 from slurm_standin.submitting import POLICY
@@ -109,3 +110,53 @@ def test_a_setup_line_that_fails_stops_the_job_and_is_named(tmp_path, line):
 )
 def test_a_sound_setup_lets_the_job_run_and_requeue_itself(tmp_path, setup):
     assert run_task_script(tmp_path, *setup).stdout.split() == [b"ran", b"requeue"]
+
+
+def test_jobs_are_sent_while_every_node_is_drained(project, cluster):
+    cluster.set(is_drained=True)
+    project.run("submit", project.spec())
+    assert (project.states(), len(cluster.finishers)) == (["queued"], 1)
+    assert "some may be drained" in project.run("doctor", "--timeout", 0).stderr
+
+
+@pytest.mark.parametrize("named_by", ["profile", "variable"])
+def test_jobs_on_another_cluster_are_found_and_cancelled_there(project, cluster, named_by):
+    cluster.set(is_remote=True, slots=0, max_array_size=2)
+    if named_by == "profile":
+        project.site(sbatch_args=["--cluster=standin"])
+    else:
+        project.environment["SBATCH_CLUSTERS"] = "standin"
+    project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
+    assert (cluster.array_sizes(), len(cluster.finishers)) == ([2, 1], 1)
+
+    project.recover()
+    assert project.states() == ["queued"] * 3
+    cluster.end("8814", "NODE_FAIL")
+    cluster.set(forgets=True)
+    assert project.causes() == [None, None, "node failure"]
+    project.run("cancel", "toy")
+    assert not any(job.is_alive for job in cluster.queue.jobs)
+
+
+def test_no_job_waits_for_an_id_of_another_cluster(project, cluster):
+    cluster.set(slots=0)
+    project.run("submit", project.spec(grid={"x": [1]}))
+    project.site(sbatch_args=["--clusters=standin"])
+    project.run("submit", project.spec(grid={"x": [1, 2]}))
+    assert cluster.finishers[-1].options["dependency"] == f"afterany:{cluster.workers[1].id}"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"sbatch_args": ["--clusters=a,b"]}, {"finishing_sbatch_args": ["--clusters=b"]}],
+    ids=["a list", "the finishing job's own"],
+)
+def test_a_sweep_is_not_spread_over_clusters(settings):
+    with pytest.raises(InputError, match="only within one cluster"):
+        Site(**settings).check(Resources())
+
+
+def test_a_stored_profile_has_no_key_that_the_first_release_refuses_unless_it_is_set():
+    assert not {"mem_flag", "max_mem_per_cpu"} & Site().model_dump().keys()
+    site = Site(mem_flag="none", max_mem_per_cpu="4G")
+    assert Site.model_validate(json.loads(json.dumps(site.model_dump()))) == site

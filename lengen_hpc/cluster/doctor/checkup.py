@@ -12,6 +12,7 @@ from lengen_hpc.cluster.doctor.findings import Finding
 from lengen_hpc.cluster.doctor.node import check_node
 from lengen_hpc.cluster.site import LEAST_SUBMIT_LIMIT, Site
 from lengen_hpc.cluster.slurm import limits
+from lengen_hpc.cluster.slurm.preflight import Preflight
 from lengen_hpc.sweep.resources import Resources, spell_memory
 
 
@@ -30,31 +31,32 @@ def examine(
     root: Path, site: Site, resources: Resources, seconds: float, tell: Callable[[Finding], None]
 ) -> Checkup:
     """`seconds` is how long to wait for a job on a node; with 0, none is sent."""
-    facts = login.gather_facts(site)
+    facts, preflight = login.gather_facts(site), Preflight(site)
     findings = []
-    for finding in _checks(root, site, resources, facts, seconds):
+    for finding in _checks(root, preflight, resources, facts, seconds):
         findings.append(finding)
         tell(finding)
-    return Checkup(findings, _draft(site, resources, facts))
+    return Checkup(findings, _draft(preflight.site, resources, facts))
 
 
 def _checks(
-    root: Path, site: Site, resources: Resources, facts: login.Facts, seconds: float
+    root: Path, preflight: Preflight, resources: Resources, facts: login.Facts, seconds: float
 ) -> Iterator[Finding]:
-    yield (commands := login.check_commands(facts))
+    site = preflight.site
+    yield (commands := login.check_commands(site, facts))
     if commands.level == "FAIL":
         return
     yield login.check_partition(site, resources, facts)
     yield login.check_limits(site, facts)
-    yield login.check_accounting()
+    yield login.check_accounting(site)
     root.mkdir(parents=True, exist_ok=True)
     # Under the root, since that is what the nodes must see.
     with tempfile.TemporaryDirectory(
         prefix=".doctor-", dir=root, ignore_cleanup_errors=True
     ) as name:
-        yield from (requests := list(login.check_requests(site, resources, Path(name))))
-        if seconds and requests[0].level == "ok":
-            yield from check_node(site, resources, Path(name), seconds)
+        yield from (requests := list(login.check_requests(preflight, resources, Path(name))))
+        if seconds and requests[0].level != "FAIL":
+            yield from check_node(preflight, resources, Path(name), seconds)
 
 
 def _draft(site: Site, resources: Resources, facts: login.Facts) -> str:

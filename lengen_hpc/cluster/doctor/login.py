@@ -5,13 +5,15 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lengen_hpc.cluster.doctor.findings import Finding
 from lengen_hpc.cluster.processes import user_name
 from lengen_hpc.cluster.site import LEAST_SUBMIT_LIMIT, Site
-from lengen_hpc.cluster.slurm import limits, queue, sbatch
+from lengen_hpc.cluster.slurm import limits, queue
 from lengen_hpc.cluster.slurm.commands import SchedulerError, ask
+from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import LengenError, suggestion
 from lengen_hpc.sweep.resources import Resources, megabytes_of, spell_memory
@@ -31,19 +33,19 @@ class Facts:
 def gather_facts(site: Site) -> Facts:
     facts = Facts({}, [], None)
     with suppress(SchedulerError):
-        facts.settings = limits.configuration()
+        facts.settings = limits.configuration(site.cluster)
     with suppress(SchedulerError):
-        facts.partitions = limits.partitions()
+        facts.partitions = limits.partitions(site.cluster)
     with suppress(SchedulerError):
         facts.max_submit_jobs = _submit_limit(site)
     return facts
 
 
-def check_commands(facts: Facts) -> Finding:
+def check_commands(site: Site, facts: Facts) -> Finding:
     if missing := [name for name in NEEDED if shutil.which(name) is None]:
         return Finding("FAIL", "commands", f"not on the PATH: {', '.join(missing)}")
     try:
-        queue.queued([user_name()])
+        queue.queued([user_name()], site.cluster)
     except SchedulerError as error:
         return Finding("FAIL", "commands", str(error))
     return Finding("ok", "commands", f"SLURM {facts.settings.get('SLURM_VERSION', 'answers')}")
@@ -81,38 +83,44 @@ def check_limits(site: Site, facts: Facts) -> Finding:
     return Finding("ok", "limits", text)
 
 
-def check_accounting() -> Finding:
+def check_accounting(site: Site) -> Finding:
     try:
-        queue.accounted(["1"])
+        queue.accounted(["1"], site.cluster)
     except SchedulerError as error:
         loss = "once squeue has forgotten a job, some causes of failure cannot be told"
         return Finding("note", "accounting", f"{error}; {loss}")
     return Finding("ok", "accounting", "sacct answers")
 
 
-def check_requests(site: Site, resources: Resources, folder: Path) -> Iterator[Finding]:
-    scripts = {
-        "task job": task_script(site, resources, folder=folder, code=folder, name="doctor", size=1)
-    }
-    if site.finishing_job:
-        scripts["finishing job"] = finishing_script(
-            site, folder=folder, code=folder, name="doctor", after=[], is_delayed=False
+def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> Iterator[Finding]:
+    makers: dict[str, ScriptMaker] = {
+        "task job": partial(
+            task_script, resources=resources, folder=folder, code=folder, name="doctor", size=1
         )
-    for topic, script in scripts.items():
+    }
+    if preflight.site.finishing_job:
+        makers["finishing job"] = partial(
+            finishing_script, folder=folder, code=folder, name="doctor", after=[], is_delayed=False
+        )
+    for topic, make in makers.items():
         try:
-            site.check(resources)
-            sbatch.check(script)
+            preflight.site.check(resources)
+            trial = preflight.check(make)
         except LengenError as error:
             yield Finding("FAIL", topic, " ".join(str(error).splitlines()))
         else:
-            yield Finding("ok", topic, "sbatch --test-only accepts it")
+            if trial.lacks_a_node:
+                yield Finding("note", topic, "no node that is up fits it; some may be drained")
+            else:
+                yield Finding("ok", topic, "sbatch --test-only accepts it")
 
 
 def _submit_limit(site: Site) -> int | None:
     """That of the user's QOS, which overrules the association's. A partition may add its own."""
     flags = ["--noheader", "--parsable2", "show"]
     columns = "format=Account,DefaultQOS,MaxSubmitJobs"
-    output = ask("sacctmgr", *flags, "associations", f"user={user_name()}", columns)
+    whose = [f"user={user_name()}", *([f"cluster={site.cluster}"] if site.cluster else [])]
+    output = ask("sacctmgr", *flags, "associations", *whose, columns)
     rows = [row for line in output.splitlines() if len(row := line.split("|")) == 3]
     rows = [row for row in rows if site.account in (None, row[0])]
     names = [site.qos] if site.qos else sorted({qos or "normal" for _, qos, _ in rows})

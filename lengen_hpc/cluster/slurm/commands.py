@@ -21,12 +21,13 @@ def is_available() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def ask(*command: str) -> str:
+def ask(program: str, *arguments: str, cluster: str | None = None) -> str:
+    command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
     environment = {key: value for key, value in os.environ.items() if not key.startswith(DEFAULTS)}
-    # Folded lists of array elements are otherwise cut at 64 bytes.
-    reply = run(command, environment | {"SLURM_BITSTR_LEN": "0"})
+    # Folded lists of array elements are otherwise cut at 64 bytes, and hidden partitions left out.
+    reply = run(command, environment | {"SLURM_BITSTR_LEN": "0", "SCONTROL_ALL": "1"})
     if reply.returncode:
-        raise SchedulerError(f"{command[0]} failed: {reply.stderr.strip()}")
+        raise SchedulerError(f"{program} failed: {reply.stderr.strip()}")
     return reply.stdout
 
 
@@ -47,10 +48,10 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Co
         raise SchedulerError(f"{command[0]} cannot be run here: {error.strerror}") from None
 
 
-def cancel(job_ids: Sequence[str]) -> None:
+def cancel(job_ids: Sequence[str], cluster: str | None) -> None:
     """Give only IDs just seen under our own job names: SLURM reuses them."""
     for start in range(0, len(job_ids), IDS_AT_ONCE):
-        ask("scancel", *job_ids[start : start + IDS_AT_ONCE])
+        ask("scancel", *job_ids[start : start + IDS_AT_ONCE], cluster=cluster)
 
 
 def _timeout() -> int:

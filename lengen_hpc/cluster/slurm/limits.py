@@ -34,16 +34,17 @@ def with_limits(site: Site) -> Site:
     """The site, with what its profile leaves out as the cluster states it."""
     sizes, max_mem = [site.max_array_size], site.max_mem
     with suppress(SchedulerError):
-        sizes.append(max_array_size(configuration()))
+        sizes.append(max_array_size(configuration(site.cluster)))
     with suppress(SchedulerError):
-        if max_mem is None and (chosen := partitions_of(site.partition, partitions())):
+        if max_mem is None and (chosen := partitions_of(site.partition, partitions(site.cluster))):
             max_mem = spell_memory(max(each.megabytes for each in chosen))
     size = min(filter(None, sizes), default=None)
     return site.model_copy(update={"max_array_size": size, "max_mem": max_mem})
 
 
-def configuration() -> dict[str, str]:
-    lines = (line.partition("=") for line in ask("scontrol", "show", "config").splitlines())
+def configuration(cluster: str | None) -> dict[str, str]:
+    output = ask("scontrol", "show", "config", cluster=cluster)
+    lines = (line.partition("=") for line in output.splitlines())
     return {key.strip(): value.strip() for key, _, value in lines}
 
 
@@ -54,9 +55,25 @@ def max_array_size(settings: dict[str, str]) -> int:
     return max(1, min(map(int, sizes), default=DEFAULT_MAX_ARRAY_SIZE))
 
 
-def partitions() -> list[Partition]:
+def memory_settings(cluster: str | None) -> dict[str, dict[str, int]]:
+    """By partition, the limit and the default that hold in it, such as MaxMemPerCPU, in MB."""
+    general = {key: int(text) for key, text in configuration(cluster).items() if text.isdecimal()}
+    settings = {}
+    for block in ask("scontrol", "show", "partition", cluster=cluster).split("PartitionName=")[1:]:
+        own = {key: int(text) for key, text in re.findall(r"(\w+)=(\d+)\b", block)}
+        found: dict[str, int] = {}
+        # A partition's setting, for a core or for a node, replaces both of the cluster's.
+        for keys in (("MaxMemPerCPU", "MaxMemPerNode"), ("DefMemPerCPU", "DefMemPerNode")):
+            source = own if own.keys() & keys else general
+            found |= {key: source[key] for key in keys if key in source}
+        settings[block.split()[0]] = found
+    return settings
+
+
+def partitions(cluster: str | None) -> list[Partition]:
     """Smallest nodes first. One with several kinds of node is listed once for each."""
-    output = ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%a|%l|%m|%G")
+    flags = ["--noheader", "--all", "--exact", "--format=%P|%a|%l|%m|%G"]
+    output = ask("sinfo", *flags, cluster=cluster)
     rows = re.findall(r"^([^|\n*]+)(\*?)\|(\w+)\|([^|]+)\|(\d+)\+?\|(.*)$", output, re.MULTILINE)
     found = [
         Partition(name, bool(star), state == "up", time, int(megabytes), "gpu" in gres)

@@ -26,21 +26,23 @@ Rows = dict[str, dict[str, Row]]
 """By job name, then ID. SLURM reuses IDs, so one alone may be somebody else's job."""
 
 
-def queued(users: Iterable[str]) -> Rows:
+def queued(users: Iterable[str], cluster: str | None = None) -> Rows:
     """The users' jobs that are alive, or ended in the last few minutes."""
     # By user, because squeue fails when asked by ID for a job that it has forgotten.
     flags = ["--noheader", "--all", "--array", "--states=all", f"--user={','.join(users)}"]
-    return parse_squeue(ask("squeue", *flags, "--format=%i|%T|%r|%N|%j"))
+    return parse_squeue(ask("squeue", *flags, "--format=%i|%T|%r|%N|%j", cluster=cluster))
 
 
-def accounted(job_ids: Iterable[str]) -> Rows:
+def accounted(job_ids: Iterable[str], cluster: str | None = None) -> Rows:
     flags = ["--noheader", "--parsable2", f"--jobs={','.join(job_ids)}"]
-    return parse_sacct(ask("sacct", *flags, "--format=JobID,State,ReqMem,NodeList,JobName"))
+    columns = "--format=JobID,State,ReqMem,NodeList,JobName"
+    return parse_sacct(ask("sacct", *flags, columns, cluster=cluster))
 
 
-def count_alive(user: str) -> int:
+def count_alive(user: str, cluster: str | None) -> int:
     """As a submit limit counts them."""
-    return sum(row.state not in ENDED for jobs in queued([user]).values() for row in jobs.values())
+    by_name = queued([user], cluster)
+    return sum(row.state not in ENDED for jobs in by_name.values() for row in jobs.values())
 
 
 def parse_squeue(output: str) -> Rows:

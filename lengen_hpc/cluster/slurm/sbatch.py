@@ -18,8 +18,11 @@ from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import LengenError
 
 # These say which cluster to talk to. The other SLURM_ variables describe the job that we are in.
-CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 SET_FOR_EACH_JOB = ("CUDA_VISIBLE_DEVICES", "TMPDIR")
+NO_NODE = re.compile(
+    r"(node|partition) configuration (is )?not available|Required node not available|nodes are busy"
+)
 
 
 class RefusalError(LengenError):
@@ -37,6 +40,11 @@ class RefusalError(LengenError):
             return "Submit" in named[0]
         return "violates accounting/QOS policy" in self.reply
 
+    @property
+    def lacks_a_node(self) -> bool:
+        """`--test-only` leaves out drained nodes, so it says this of jobs that would queue, too."""
+        return bool(NO_NODE.search(self.reply))
+
 
 def render(script: Script) -> str:
     # submitit is slow to import, and `status` has no need of it.
@@ -46,7 +54,7 @@ def render(script: Script) -> str:
 
 
 def check(script: Script) -> str | None:
-    """The partition that it would go to. Raises the RefusalError that sending it would meet."""
+    """The partition that it would go to. Raises RefusalError if `--test-only` fails."""
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file, _environment_for(script):
         file.write(render(script))
         file.flush()
@@ -114,7 +122,7 @@ def _parameters(script: Script) -> dict[str, Any]:
 @contextmanager
 def _environment_for(script: Script) -> Iterator[None]:
     """Hide what would leak from a job that we run in, or overrule the script."""
-    names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CLUSTER_VARIABLES)
+    names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CONNECTION_VARIABLES)
     names.update(script.hidden, SET_FOR_EACH_JOB if "SLURM_JOB_ID" in os.environ else ())
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:

@@ -8,17 +8,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lengen_hpc.cluster.site import Site
+from lengen_hpc.cluster.site import (
+    CLUSTER_FLAGS,
+    CLUSTER_VARIABLES,
+    MEMORY_FLAGS,
+    Flags,
+    Site,
+    parse_flags,
+)
+from lengen_hpc.cluster.slurm.memory import memory_flags
 from lengen_hpc.store.job_files import REQUEUE_STATUS
-from lengen_hpc.sweep.resources import Resources
-
-Flags = dict[str, str | int | bool]
+from lengen_hpc.sweep.resources import Resources, megabytes_of
 
 # These beat a script's own lines, so they are hidden from sbatch wherever it has such a line.
 VARIABLES_OF_FLAG = {
     "account": ["SBATCH_ACCOUNT"],
+    "clusters": list(CLUSTER_VARIABLES),
     "constraint": ["SBATCH_CONSTRAINT"],
-    "mem": ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"],
+    **{
+        flag: [f"SBATCH_MEM_PER_{unit}" for unit in ("NODE", "CPU", "GPU")] for flag in MEMORY_FLAGS
+    },
     "partition": ["SBATCH_PARTITION"],
     "qos": ["SBATCH_QOS"],
     "requeue": ["SBATCH_NO_REQUEUE"],
@@ -48,6 +57,8 @@ class Script:
     minutes: int
     warning_seconds: int = 0
     flags: Flags
+    megabytes: int = 0
+    """What the job needs; 0 leaves that to the site."""
     size: int = 1
     """Above 1, it is an array."""
     throttle: int | None = None
@@ -57,6 +68,14 @@ class Script:
     teardown: list[str] = field(default_factory=list)
     hidden: list[str]
     """Variables that sbatch must not see."""
+
+    @property
+    def partition(self) -> str | None:
+        return str(self.flags.get("partition") or os.environ.get("SBATCH_PARTITION", "")) or None
+
+    @property
+    def asks_for_memory(self) -> bool:
+        return bool(self.megabytes) or any(flag in self.flags for flag in MEMORY_FLAGS)
 
 
 def task_script(
@@ -71,13 +90,14 @@ def task_script(
     avoid: Sequence[str] = (),
 ) -> Script:
     flags = _flags(
+        site,
         site.sbatch_args,
         partition=site.partition,
         account=site.account,
         qos=site.qos,
         constraint=site.constraint,
-        mem=resources.mem,
     )
+    flags |= memory_flags(site, resources, flags)
     if resources.gpus:
         kind = "gpu" if site.gpu_flag == "gres" else None
         request = ":".join(filter(None, (kind, site.gpu_type, str(resources.gpus))))
@@ -86,7 +106,7 @@ def task_script(
     if avoid:
         flags["exclude"] = ",".join(filter(None, [str(flags.get("exclude", "")), *avoid]))
     # Without a task count, srun starts one copy a core where a site hands out whole nodes.
-    flags |= {"cpus-per-task": resources.cpus, "ntasks-per-node": 1} | _dependency(after)
+    flags |= {"ntasks-per-node": 1} | _dependency(after)
 
     # The last element's SLURM_JOB_ID is the array's, and would requeue all of it.
     job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if size > 1 else "$SLURM_JOB_ID"
@@ -98,6 +118,7 @@ def task_script(
         minutes=resources.time,
         warning_seconds=site.warning_for(resources),
         flags=flags,
+        megabytes=megabytes_of(resources.mem or "0M"),
         size=size,
         throttle=site.max_running,
         # A `set -e` among the user's lines would end the script before it can requeue the job.
@@ -118,13 +139,20 @@ def finishing_script(
     site: Site, *, folder: Path, code: Path, name: str, after: Sequence[str], is_delayed: bool
 ) -> Script:
     flags = _flags(
+        site,
         site.finishing_sbatch_args,
         partition=site.finishing_partition or site.partition,
         qos=None if site.finishing_partition else site.qos,
         account=site.account,
-        mem=site.finishing_mem,
         begin=RETRY_DELAY if is_delayed else None,
     )
+    mem = None if flags.keys() & MEMORY_FLAGS else site.finishing_mem
+    # A site that wants its tasks' memory by the core wants this job's so too.
+    if mem and (per_cpu := parse_flags(site.sbatch_args).get("mem-per-cpu")):
+        flags["mem-per-cpu"] = per_cpu
+    flags |= memory_flags(site, Resources(mem=mem), flags)
+    if flags["cpus-per-task"] == 1:
+        del flags["cpus-per-task"]
     flags |= _dependency(after) | _requeue(flags)
     if site.mail:
         # The last of a sweep's finishing jobs adds END for itself.
@@ -145,6 +173,7 @@ def finishing_script(
         name=name,
         minutes=site.finishing_time,
         flags=flags,
+        megabytes=megabytes_of(mem or "0M"),
         # It goes on after a line that fails, such as one that needs a GPU: it makes no results.
         setup=[*site.setup, *passed_on],
         hidden=hidden,
@@ -157,12 +186,12 @@ def launch(site: Site, code: Path, role: str, folder: Path) -> str:
     return shlex.join([*site.container, python, "-u", str(code), role, str(folder)])
 
 
-def _flags(arguments: Sequence[str], **settings: str | None) -> Flags:
-    flags: Flags = {name: value for name, value in settings.items() if value}
-    for argument in arguments:
-        flag, _, value = argument.removeprefix("--").partition("=")
-        flags[flag] = value or True
-    return flags
+def _flags(site: Site, arguments: Sequence[str], **settings: str | None) -> Flags:
+    own = {
+        flag: value for flag, value in parse_flags(arguments).items() if flag not in CLUSTER_FLAGS
+    }
+    flags = {**settings, **own, "clusters": site.cluster}
+    return {flag: value for flag, value in flags.items() if value}
 
 
 def _dependency(after: Sequence[str]) -> Flags:

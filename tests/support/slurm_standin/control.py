@@ -4,11 +4,13 @@ import sys
 import time
 
 from slurm_standin.flags import parse
-from slurm_standin.queue import open_queue
+from slurm_standin.queue import PARTITIONS, open_queue
 
 CONFIGURATION = """Configuration data as of 2031-01-01T00:00:00
+DefMemPerCPU            = 2048
 MaxArraySize            = {}
 MaxJobCount             = 10000
+MaxMemPerNode           = UNLIMITED
 SchedulerParameters     = (null)
 SLURM_VERSION           = 22.05.8
 
@@ -35,6 +37,13 @@ def scontrol(folder, arguments):
         match arguments:
             case ["show", "config"]:
                 print(CONFIGURATION.format(queue.max_array_size))
+            case ["show", "partition"]:
+                for name in PARTITIONS:
+                    cap = queue.max_mem_per_cpu if name == "main" else None
+                    limit = f"MaxMemPerCPU={cap}" if cap else "MaxMemPerNode=UNLIMITED"
+                    print(
+                        f"PartitionName={name}\n   State=UP\n   DefMemPerNode=UNLIMITED {limit}\n"
+                    )
             case ["requeue", *option, job_id] if option in ([], ["Incomplete"]):
                 for job in queue.find(job_id):
                     if not queue.allows_requeue or "requeue" not in job.options:

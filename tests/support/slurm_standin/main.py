@@ -15,10 +15,12 @@ MODULES = {
 
 if __name__ == "__main__":
     sys.path[0:0] = [str(Path(__file__).parent.parent)]
-    from slurm_standin.queue import read_queue
+    from slurm_standin.queue import folder_of_cluster, read_queue
 
     folder, program, *arguments = sys.argv[1:]
     if program in MODULES:
+        has_cluster = arguments and arguments[0].startswith("--clusters=")
+        cluster = arguments.pop(0).partition("=")[2] if has_cluster else None
         with Path(folder, "calls.txt").open("a") as calls:
             print(program, *arguments[:1] * (program in ("sbatch", "scancel")), file=calls)
         fault = read_queue(folder).broken.get(program)
@@ -26,5 +28,7 @@ if __name__ == "__main__":
             os.kill(os.getpid(), signal.SIGSTOP)
         if fault:
             sys.exit(f"{program}: error: {fault}")
+        if program not in ("sbatch", "srun", "sacctmgr"):
+            folder = folder_of_cluster(folder, cluster)
     module = importlib.import_module(f"slurm_standin.{MODULES.get(program, 'node')}")
     getattr(module, program)(folder, arguments)

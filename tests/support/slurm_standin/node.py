@@ -44,7 +44,8 @@ def node(folder, arguments):
         job = queue.by_raw_id(raw_id)
     context = json.loads(context_path(folder, job.array_id).read_text())
     oom_flag = Path(folder, f"oom-{raw_id}")
-    environment = context["environment"] | _variables(job) | {"STANDIN_OOM_FLAG": str(oom_flag)}
+    environment = context["environment"] | _variables(queue, job)
+    environment["STANDIN_OOM_FLAG"] = str(oom_flag)
     if queue.polls_memory:
         environment["STANDIN_OOM_KILLS_STEP"] = "1"
     with fill_pattern(job.options.get("output", "slurm-%j.out"), environment).open("a") as log:
@@ -69,7 +70,7 @@ def node(folder, arguments):
             _conclude(queue, job, script.returncode, log)
 
 
-def _variables(job):
+def _variables(queue, job):
     added = {
         "SLURM_JOB_ID": job.raw_id,
         "SLURM_JOB_NAME": job.name,
@@ -77,7 +78,8 @@ def _variables(job):
         "SLURM_JOB_NODELIST": job.node,
         "SLURMD_NODENAME": job.node,
         "SLURM_MEM_PER_NODE": job.megabytes,
-        "SLURM_CPUS_PER_TASK": job.options.get("cpus-per-task", 1),
+        "SLURM_CPUS_PER_TASK": queue.cpus_for(job),
+        "SLURM_TRES_PER_TASK": f"cpu={job.cpus}",
     }
     if job.index is not None:
         added |= {"SLURM_ARRAY_JOB_ID": job.array_id, "SLURM_ARRAY_TASK_ID": job.index}

@@ -18,6 +18,8 @@ PARTITIONS = {
     "gpu": (600, 262144, "gpu:a100:4(S:0-1)"),
 }
 NODES = ["node1", "node2", "node3"]
+DEFAULT_MEM_PER_CPU = "2048M"
+NAME = "standin"
 
 
 class Job(SimpleNamespace):
@@ -60,8 +62,13 @@ class Job(SimpleNamespace):
 
     @property
     def megabytes(self):
-        mem = self.options.get("mem", "2G")
-        return int(mem[:-1]) * {"M": 1, "G": 1024, "T": 1024**2}[mem[-1]]
+        mem = self.options.get("mem") or self.options.get("mem-per-cpu", DEFAULT_MEM_PER_CPU)
+        megabytes = int(mem[:-1]) * {"M": 1, "G": 1024, "T": 1024**2}[mem[-1]]
+        return megabytes if "mem" in self.options else megabytes * self.cpus
+
+    @property
+    def cpus(self):
+        return int(self.options.get("cpus-per-task", 1))
 
     def answers_to(self, job_id):
         return job_id in (self.id, str(self.array_id), str(self.raw_id))
@@ -101,6 +108,16 @@ class Queue(SimpleNamespace):
     whole_nodes: bool = False
     """Then srun starts a copy for each core, unless the job has a task count."""
     srun_needs: str | None = None
+    max_mem_per_cpu: int | None = None
+    """In megabytes, for the partition `main`. A job that is over it never starts."""
+    raises_cpus: bool = False
+    """Whether such a job gets more cores instead, as in later releases."""
+    banned_flags: list | tuple = ()
+    """What the site's submit filter refuses."""
+    is_drained: bool = False
+    """Whether every node is."""
+    is_remote: bool = False
+    """Whether this is the cluster `standin` seen from another, empty one."""
     notice: str | None = None
     """What the site's sbatch prints before its own reply."""
     pending_reason: str | None = None
@@ -128,10 +145,20 @@ class Queue(SimpleNamespace):
     def by_raw_id(self, raw_id):
         return next(job for job in self.jobs if job.raw_id == int(raw_id))
 
+    def cpus_for(self, job):
+        """The cores that its memory takes."""
+        if not self.max_mem_per_cpu or job.options.get("partition", "main") != "main":
+            return job.cpus
+        return max(job.cpus, -(-job.megabytes // self.max_mem_per_cpu))
+
     def reason(self, job):
         """Why a pending job cannot start, even with a slot free."""
         if self.pending_reason:
             return self.pending_reason
+        if self.is_drained:
+            return "ReqNodeNotAvail, UnavailableNodes:node[1-3]"
+        if self.cpus_for(job) > job.cpus and not self.raises_cpus:
+            return "Resources"
         minutes = int(job.options.get("time", 1))
         if minutes > PARTITIONS[job.options.get("partition", "main")][0]:
             return "PartitionTimeLimit"
@@ -151,6 +178,17 @@ class Queue(SimpleNamespace):
 def command_line(folder, program):
     """How to run one of the programs, whatever the caller's PATH and PYTHONPATH are."""
     return [sys.executable, "-IS", str(Path(__file__).with_name("main.py")), str(folder), program]
+
+
+def folder_of_cluster(folder, name):
+    """Where the queue is that a command reaches with this --clusters, or with none."""
+    name = name or os.environ.get("SLURM_CLUSTERS")
+    if name not in (None, NAME):
+        sys.exit(f"error: No cluster '{name}' known by database.")
+    if name or "SLURM_JOB_ID" in os.environ or not read_queue(folder).is_remote:
+        return folder
+    Path(folder, "home").mkdir(exist_ok=True)
+    return Path(folder, "home")
 
 
 def login_environment():

@@ -108,7 +108,7 @@ def sacctmgr(folder, arguments):
     if not queue.accounting:
         sys.exit("You are not running a supported accounting_storage plugin")
     match parse("sacctmgr", arguments, ["--noheader", "--parsable2"], rest="+").rest:
-        case ["show", "associations", _, "format=Account,DefaultQOS,MaxSubmitJobs"]:
+        case ["show", "associations", *_, "format=Account,DefaultQOS,MaxSubmitJobs"]:
             print("lab||")
         case ["show", "qos", "names=normal", "format=MaxSubmitJobsPerUser"]:
             print(queue.max_submit_jobs or "")

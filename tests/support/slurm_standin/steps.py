@@ -19,6 +19,9 @@ def srun(folder, arguments):
     flags = parse("srun", arguments, ["--unbuffered"], valued, argparse.REMAINDER)
     if "SLURM_MEM_PER_CPU" in os.environ:
         sys.exit("srun: fatal: SLURM_MEM_PER_CPU and SLURM_MEM_PER_NODE are mutually exclusive.")
+    given, asked = os.environ["SLURM_CPUS_PER_TASK"], os.environ["SLURM_TRES_PER_TASK"]
+    if f"cpu={given}" != asked and not flags.cpus_per_task:
+        sys.exit("srun: fatal: cpus-per-task set by two different environment variables")
     is_bare = (flags.export or os.environ.get("SLURM_EXPORT_ENV")) == "NONE"
     environment = login_environment() if is_bare else os.environ
     with open_queue(folder) as queue, fill_pattern(flags.output, os.environ).open("a") as log:

@@ -9,17 +9,26 @@ import sys
 from pathlib import Path
 
 from slurm_standin.flags import parse
-from slurm_standin.queue import NODES, PARTITIONS, Job, context_path, login_environment, open_queue
+from slurm_standin.queue import (
+    NODES,
+    PARTITIONS,
+    Job,
+    context_path,
+    folder_of_cluster,
+    login_environment,
+    open_queue,
+)
 
 OPTIONS = {
     *("account", "array", "begin", "constraint", "cpus-per-task", "dependency", "error"),
     *("exclude", "exclusive", "export", "gpus", "gpus-per-node", "gres", "job-name", "mail-type"),
     *("mail-user", "mem", "nice", "no-requeue", "nodes", "ntasks-per-node", "open-mode"),
     *("output", "partition", "qos", "requeue", "signal", "time", "wckey"),
+    *("clusters", "mem-per-cpu"),
 }
 VARIABLES = {
     **{"ACCOUNT": "account", "GRES": "gres", "JOB_NAME": "job-name", "MEM_PER_NODE": "mem"},
-    **{"PARTITION": "partition", "TIMELIMIT": "time", "EXPORT": "export"},
+    **{"PARTITION": "partition", "TIMELIMIT": "time", "EXPORT": "export", "CLUSTERS": "clusters"},
 }
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 NO_SUCH_NODE = "Requested node configuration is not available"
@@ -34,6 +43,9 @@ def sbatch(folder, arguments):
             options[name] = value
     if not re.fullmatch(r"\d+[MGT]", options.get("mem", "1M")):
         sys.exit("sbatch: error: Invalid --mem specification")
+    if {"mem", "mem-per-cpu"} <= set(options):
+        sys.exit("sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
+    folder = folder_of_cluster(folder, options.get("clusters"))
     indices = [None]
     if "array" in options:
         first, last = re.match(r"(\d+)-(\d+)", options["array"]).groups()
@@ -92,6 +104,8 @@ def _refusal(queue, jobs, is_test):
         return [message]
     if not queue.allows_sbatch_in_jobs and os.getsid(0) in [each.node_pid for each in queue.jobs]:
         return ["Access/permission denied"]
+    if banned := [flag for flag in queue.banned_flags if flag in job.options]:
+        return [f"--{banned[0]} is not allowed on this cluster", "Unspecified error"]
     if partition not in PARTITIONS:
         return [f"invalid partition specified: {partition}", "Invalid partition name specified"]
     if job.index is not None and job.index >= queue.max_array_size:
@@ -104,7 +118,8 @@ def _refusal(queue, jobs, is_test):
     queued = sum(other.is_alive and other.user == job.user for other in queue.jobs) + len(jobs)
     if queued > (queue.max_submit_jobs or queued) and (queue.tests_limits or not is_test):
         return ["QOSMaxSubmitJobPerUserLimit", POLICY]
-    return None
+    # A test looks only at the nodes that are up, while a job waits for the others.
+    return [NO_SUCH_NODE] if is_test and queue.is_drained else None
 
 
 def _directives(script):
