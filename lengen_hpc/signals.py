@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-TIME_WARNING = signal.SIGUSR2
+# Windows lacks two of these. It runs no tasks, but must be able to import this.
+IS_POSIX = hasattr(signal, "SIGHUP")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if IS_POSIX else []))
+TIME_WARNING = signal.SIGUSR2 if IS_POSIX else signal.SIGTERM
 
 
 @dataclass

@@ -10,7 +10,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from lengen_hpc.cluster.machine import require_posix
 from lengen_hpc.errors import LengenError, print_warnings_plainly
+
+COMMANDS_THAT_RUN_TASKS = ("submit", "resume", "redo", "import")
+# 128 + SIGPIPE, a name that Windows lacks.
+BROKEN_PIPE_STATUS = 141
 
 
 def say(message: str) -> None:
@@ -35,7 +40,10 @@ class Command:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         try:
-            status = self.run(parser.parse_intermixed_args(words))
+            arguments = parser.parse_intermixed_args(words)
+            if self.name in COMMANDS_THAT_RUN_TASKS and not getattr(arguments, "dry_run", False):
+                require_posix(f"`{self.name}`")
+            status = self.run(arguments)
             sys.stdout.flush()
         except LengenError as error:
             say(str(error))
@@ -43,7 +51,7 @@ class Command:
         except BrokenPipeError:
             # The reader, such as `head`, has left; Python would flush again on its way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
+            return BROKEN_PIPE_STATUS
         except OSError as error:
             say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
             return 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from lengen_hpc.cluster.machine import Pool
+from lengen_hpc.cluster.machine import Pool, require_posix
 from lengen_hpc.cluster.processes import HEARTBEAT, describe
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.scripts import launch
@@ -31,6 +31,7 @@ NO_TIME_LIMIT = 10 * 365 * 24 * 60
 
 def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[], object]) -> None:
     """Run a recorded submission to its end. However this returns, no worker outlives it."""
+    require_posix("running tasks")
     running: dict[int, Job[None]] = {}
     next_report = 0.0
 

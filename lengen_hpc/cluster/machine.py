@@ -4,6 +4,8 @@ import os
 import subprocess
 from dataclasses import dataclass
 
+from lengen_hpc.errors import LengenError
+from lengen_hpc.signals import IS_POSIX
 from lengen_hpc.store.manifest import Sweep
 
 
@@ -16,6 +18,15 @@ class Pool:
     @property
     def tasks_per_gpu(self) -> int:
         return self.gpus.count(self.gpus[0]) if any(self.gpus) else 1
+
+
+def require_posix(purpose: str) -> None:
+    """Jobs are started and stopped by POSIX signals."""
+    if not IS_POSIX:
+        raise LengenError(
+            f"{purpose} needs Linux or macOS; on Windows, use WSL. "
+            "`pull` and the commands that read results work here."
+        )
 
 
 def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:

@@ -9,7 +9,7 @@ import yaml
 
 from lengen_hpc.cluster.doctor import login
 from lengen_hpc.cluster.doctor.findings import Finding
-from lengen_hpc.cluster.doctor.node import check_node
+from lengen_hpc.cluster.machine import require_posix
 from lengen_hpc.cluster.site import LEAST_SUBMIT_LIMIT, Site
 from lengen_hpc.cluster.slurm import limits
 from lengen_hpc.cluster.slurm.preflight import Preflight
@@ -31,6 +31,7 @@ def examine(
     root: Path, site: Site, resources: Resources, seconds: float, tell: Callable[[Finding], None]
 ) -> Checkup:
     """`seconds` is how long to wait for a job on a node; with 0, none is sent."""
+    require_posix("`doctor`")
     facts, preflight = login.gather_facts(site), Preflight(site)
     findings = []
     for finding in _checks(root, preflight, resources, facts, seconds):
@@ -56,6 +57,9 @@ def _checks(
     ) as name:
         yield from (requests := list(login.check_requests(preflight, resources, Path(name))))
         if seconds and requests[0].level != "FAIL":
+            # It imports fcntl, which Windows lacks.
+            from lengen_hpc.cluster.doctor.node import check_node
+
             yield from check_node(preflight, resources, Path(name), seconds)
 
 
