@@ -10,10 +10,13 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.errors import InputError, LengenError, warn
+from lengen_hpc.remote.ssh import Ssh
+from lengen_hpc.signals import IS_POSIX
 from lengen_hpc.store.atomic import atomic_file
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 
@@ -38,7 +41,7 @@ class Source:
             if not root.is_dir():
                 raise InputError(f"{root} is not a folder")
             found = (path for top in tops for path in (root / top).rglob("*") if path.is_file())
-            return [PurePosixPath(path.relative_to(root)) for path in found]
+            return [PurePosixPath(path.relative_to(root).as_posix()) for path in found]
         # Either folder may be absent, and jobs remove files while find looks.
         find = f"find -H {shlex.join(tops)} -type f -print0 2>/dev/null"
         script = f"{PRINT_START}; {find}; exit 0"
@@ -61,13 +64,20 @@ class Source:
 
     def _with_rsync(self, paths: Sequence[PurePosixPath], into: Path, like: Path) -> bool:
         """Either end may lack it, which the other way then makes good."""
-        if shutil.which("rsync") is None:
+        # On Windows it would take the drive of a local path for a host.
+        if not IS_POSIX or shutil.which("rsync") is None:
             return False
         flags = ["--times", "--from0", "--files-from=-", f"--link-dest={like}"]
         # Releases differ in how they quote a remote path, so the remote shell goes there first.
         flags.append(f"--rsync-path={self._go_to_root()} && rsync")
+        if options := self._connection.options:
+            flags.append(f"--rsh={shlex.join(['ssh', *options])}")
         command = ["rsync", *flags, f"{self.host}:./", str(into)]
-        return subprocess.run(command, input=_listing(paths), capture_output=True).returncode == 0
+        # Its stderr is ssh's too, which may have something to tell or ask the user.
+        reply = subprocess.run(command, input=_listing(paths), stdout=subprocess.DEVNULL)
+        if reply.returncode:
+            warn(f"rsync ended with status {reply.returncode}, so the files are copied with tar")
+        return reply.returncode == 0
 
     def _with_tar(self, paths: Sequence[PurePosixPath], into: Path) -> bool:
         # From a file, since ssh would stop reading a pipe while nobody reads its output.
@@ -79,12 +89,14 @@ class Source:
                 is_whole = ssh.stdout is not None and _unpack(ssh.stdout, set(paths), into)
         return is_whole and ssh.returncode == 0
 
+    @cached_property
+    def _connection(self) -> Ssh:
+        return Ssh(str(self.host))
+
     def _ssh(self, script: str) -> list[str]:
-        if shutil.which("ssh") is None:
-            raise LengenError(f"ssh is not on the PATH, and {self} needs it")
         # Through sh, since the login shell may be of another family.
         whole = f"{self._go_to_root()} || exit 2; {script}"
-        return ["ssh", str(self.host), shlex.join(["sh", "-c", whole])]
+        return ["ssh", *self._connection.options, str(self.host), shlex.join(["sh", "-c", whole])]
 
     def _go_to_root(self) -> str:
         """ssh starts in the home folder."""
@@ -114,8 +126,9 @@ def _unpack(stream: IO[bytes], awaited: set[PurePosixPath], into: Path) -> bool:
 
 def read_source(text: str) -> tuple[Source, str | None]:
     """`HOST:PATH` or a folder, with the sweep's name if the path is of one and not of a root."""
-    host, path = None, PurePosixPath(Path(text).expanduser().absolute())
-    if (match := re.fullmatch(r"([^/:]+):(.*)", text, re.DOTALL)) and not Path(text).exists():
+    host, path = None, PurePosixPath(Path(text).expanduser().absolute().as_posix())
+    is_here = Path(text).drive or Path(text).exists()
+    if (match := re.fullmatch(r"([^/:]+):(.*)", text, re.DOTALL)) and not is_here:
         host, path = match[1], PurePosixPath(match[2])
         if not re.fullmatch(r"\w[\w.@+-]*", host):
             raise InputError(f"{host!r} is not a host; write HOST:PATH or USER@HOST:PATH")

@@ -1,15 +1,31 @@
 """`pull`, through an `ssh` that runs its command on this machine."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from project import Project
 
 AWKWARD = "it's $(touch hacked) `touch hacked` *"
+# A plain file stands for the socket of a shared connection.
 SSH = """#!/bin/sh
+while :; do
+    case "$1" in
+        -G) echo "hostname $2"; echo "$SSH_CONFIG"; exit ;;
+        -oControlPath=*) socket=${{1#*=}} ;;
+        -Oexit) echo "logout $socket" >> {home}/connections; exit ;;
+        -o*) ;;
+        *) break ;;
+    esac
+    shift
+done
 [ "$1" = cluster ] || {{ echo "ssh: Could not resolve hostname $1" >&2; exit 255; }}
 shift
+[ -e "$socket" ] || echo "login $socket" >> {home}/connections
+[ -z "$socket" ] || : > "$socket"
 echo "$*" >> {home}/commands
 case "$*" in *rsync*) ;; *) echo "Welcome to the cluster" ;; esac
 cd {home} && export PATH={home}/bin && {run}
@@ -60,6 +76,10 @@ def test_pull_brings_fresh_tables_and_on_request_the_weights(project, far, here,
     before = sorted(root.rglob("*"))
     reply = project.run("pull", f"cluster:~/{AWKWARD}")
     assert "not finished: 1 (task 2)" in reply.stderr
+    assert ("rsync: not found" in reply.stderr) == (here != there), "ssh's messages are shown"
+    login, socket, logout, closed = (root.parent / "connections").read_text().split()
+    assert (login, logout, closed) == ("login", "logout", socket)
+    assert not Path(socket).parent.exists()
     assert [row["y"] for row in project.table("toy", "runs")] == ["1", "2"]
     folders = ["analysis", "analysis/toy", "analysis/toy/tables"]
     assert project.files() == sorted(folders + reply.stdout.split())
@@ -71,6 +91,13 @@ def test_pull_brings_fresh_tables_and_on_request_the_weights(project, far, here,
     assert ("tar" not in (root.parent / "commands").read_text()) == bool(there)
     assert sorted(root.rglob("*")) == before
     assert not [*root.parent.parent.rglob("hacked"), *project.path.rglob(".*.tmp")]
+
+
+def test_the_users_own_way_of_sharing_connections_is_left_alone(project, far):
+    root = far()
+    project.environment["SSH_CONFIG"] = "controlpath /home/me/.ssh/cluster"
+    project.run("pull", "cluster:absent", status=1)
+    assert (root.parent / "connections").read_text() == "login \n"
 
 
 def test_a_copy_that_breaks_off_changes_nothing(project, far):
@@ -110,3 +137,26 @@ def test_pull_never_mixes_two_sweeps_of_one_name(project, far):
         "another sweep of that name" in project.run("pull", root, "--root", "copy", status=2).stderr
     )
     assert [row["x"] for row in project.table("toy", "runs")] == ["7"]
+
+
+def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, far):
+    root = far()
+    spec = project.spec(grid={"x": [1, 2, 3]})
+    reading = [
+        *("pull", f"cluster:{root}", "--checkpoints", ";", "aggregate", "toy", ";"),
+        *("status", "toy", ";", "decode", "toy", "0", ";", "compare", "toy", "toy", ";"),
+        *("submit", spec, "--dry-run", ";"),
+    ]
+    running = ["submit", spec, ";", "resume", "toy", ";", "redo", "toy", ";", "doctor"]
+    reply = subprocess.run(
+        [sys.executable, "-m", "without_posix", *reading, *running],
+        cwd=project.path,
+        env=project.environment,
+        capture_output=True,
+        text=True,
+    )
+    assert reply.stdout.splitlines()[-1:] == ["0 0 0 0 0 0 1 1 1 1"], reply.stderr
+    assert reply.stderr.count("needs Linux or macOS") == 4
+    assert project.states() == ["done", "done", "new"]
+    assert not (project.path / "checkpoints/toy/journal").exists()
+    assert (root.parent / "connections").read_text().split() == ["login", "login"]
