@@ -7,7 +7,9 @@ import pytest
 from lengen_hpc.cluster.site import MEMORY_FLAGS, Site
 from lengen_hpc.cluster.slurm import limits
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
+from lengen_hpc.store.job_files import read_pack
 from lengen_hpc.sweep.resources import Resources
+from waiting import wait_until
 
 PLACE = {"folder": Path("folder"), "code": Path("code"), "name": "toy"}
 
@@ -56,11 +58,11 @@ def test_a_partitions_memory_limit_replaces_the_clusters(monkeypatch):
 
 
 def test_a_job_asks_for_the_cores_that_its_memory_takes_and_keeps_its_threads(project, cluster):
-    cluster.set(max_mem_per_cpu=3000)
+    cluster.set(max_mem_per_cpu=3000, slots=0)
     project.run("submit", project.spec(resources={"cpus": 2, "mem": "16G"}))
     assert [request(job.options) for job in cluster.queue.jobs] == ["6 mem=16G", "2 mem=4G"]
-    cluster.drain()
-    assert '"OMP_NUM_THREADS": "2"' in (project.folder(0) / "result.json").read_text()
+    (packs,) = project.path.rglob("packs.jsonl")
+    assert read_pack(packs.parent, 0).threads == 2
 
 
 def test_a_task_starts_where_slurm_gives_its_job_more_cores_than_it_asked_for(project, cluster):
@@ -72,12 +74,12 @@ def test_a_task_starts_where_slurm_gives_its_job_more_cores_than_it_asked_for(pr
 
 
 def test_where_mem_is_banned_the_finishing_job_and_its_retry_ask_by_the_core(project, cluster):
-    cluster.set(banned_flags=["mem"])
+    cluster.set(banned_flags=["mem"], slots=1)
     spec = project.spec(params={"fault": "hungry"}, resources={"cpus": 2})
     assert "`mem_flag: mem-per-cpu`" in project.run("submit", spec).stderr
-    cluster.drain()
+    wait_until(lambda: len(cluster.workers) == 2)
     assert [request(job.options) for job in cluster.workers] == ["2", "2 mem-per-cpu=4G"]
-    assert len(project.table("toy", "runs")) == 1
+    assert request(cluster.finishers[0].options) == "1 mem-per-cpu=4G"
 
 
 def test_where_every_memory_flag_is_banned_cores_bring_the_memory(project, cluster):

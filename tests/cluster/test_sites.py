@@ -9,7 +9,7 @@ import pytest
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import sbatch
 from lengen_hpc.cluster.slurm.messages import is_dead_end
-from lengen_hpc.cluster.slurm.scripts import task_script
+from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.job_files import REQUEUE_STATUS
 from lengen_hpc.sweep.resources import Resources
@@ -119,13 +119,19 @@ def test_jobs_are_sent_while_every_node_is_drained(project, cluster):
     assert "some may be drained" in project.run("doctor", "--timeout", 0).stderr
 
 
-@pytest.mark.parametrize("named_by", ["profile", "variable"])
-def test_jobs_on_another_cluster_are_found_and_cancelled_there(project, cluster, named_by):
+def test_the_profiles_cluster_beats_the_shells_for_both_kinds_of_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_CLUSTERS", "other")
+    site, place = Site(sbatch_args=["--cluster=far"]), {"folder": tmp_path, "code": tmp_path}
+    for script in (
+        task_script(site, Resources(), name="toy", size=1, **place),
+        finishing_script(site, name="toy", after=[], is_delayed=False, **place),
+    ):
+        assert (script.flags["clusters"], "SBATCH_CLUSTERS" in script.hidden) == ("far", True)
+
+
+def test_jobs_on_another_cluster_are_found_and_cancelled_there(project, cluster):
     cluster.set(is_remote=True, slots=0, max_array_size=2)
-    if named_by == "profile":
-        project.site(sbatch_args=["--cluster=standin"])
-    else:
-        project.environment["SBATCH_CLUSTERS"] = "standin"
+    project.environment["SBATCH_CLUSTERS"] = "standin"
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
     assert (cluster.array_sizes(), len(cluster.finishers)) == ([2, 1], 1)
 
