@@ -18,8 +18,11 @@ from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import LengenError
 
 # These say which cluster to talk to. The other SLURM_ variables describe the job that we are in.
-CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 SET_FOR_EACH_JOB = ("CUDA_VISIBLE_DEVICES", "TMPDIR")
+NO_NODE = re.compile(
+    r"(node|partition) configuration (is )?not available|Required node not available|nodes are busy"
+)
 
 
 class RefusalError(LengenError):
@@ -33,9 +36,14 @@ class RefusalError(LengenError):
     @property
     def is_submit_limit(self) -> bool:
         """The policy's message also stands for size and time limits; a line before it may tell."""
-        if named := re.search(r"\b(?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
+        if named := re.search(r"error: (?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
             return "Submit" in named[0]
         return "violates accounting/QOS policy" in self.reply
+
+    @property
+    def lacks_a_node(self) -> bool:
+        """`--test-only` leaves out drained nodes, so it says this of jobs that would queue, too."""
+        return bool(NO_NODE.search(self.reply))
 
 
 def render(script: Script) -> str:
@@ -46,7 +54,7 @@ def render(script: Script) -> str:
 
 
 def check(script: Script) -> str | None:
-    """The partition that it would go to. Raises the RefusalError that sending it would meet."""
+    """The partition that it would go to. Raises RefusalError if `--test-only` fails."""
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file, _environment_for(script):
         file.write(render(script))
         file.flush()
@@ -57,35 +65,51 @@ def check(script: Script) -> str | None:
 
 
 def partition_in(reply: str) -> str | None:
-    match = re.search(r" in partition (\S+)", reply)
+    match = re.search(r" to start at .* in partition (\S+)", reply)
     return match[1] if match else None
+
+
+def job_id_in(reply: str) -> str:
+    """submitit takes the first number after "job", which may be in a notice of the site's."""
+    if found := re.findall(r"Submitted batch job (\d+)", reply):
+        return str(found[-1])
+    # A site's wrapper may word it otherwise.
+    if len(found := re.findall(r"job (\d+)", reply)) == 1:
+        return str(found[0])
+    raise LengenError(f"sbatch did not say which job it made; `status` finds it by name:\n{reply}")
 
 
 def send(script: Script) -> str:
     """The new job's ID."""
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
+    from submitit.core.utils import FailedJobError
     from submitit.slurm.slurm import SlurmExecutor
+
+    class Executor(SlurmExecutor):
+        @staticmethod
+        def _get_job_id_from_submission_command(string: bytes | str) -> str:
+            return job_id_in(os.fsdecode(string))
 
     if shutil.which("srun") is None:
         raise LengenError("sbatch is on the PATH but srun is not, and the jobs need it")
-    executor = SlurmExecutor(script.folder)
+    executor = Executor(script.folder)
     executor.parameters = _parameters(script)
     try:
         # submitit prints a refusal as well as raising it.
         with _environment_for(script), redirect_stderr(io.StringIO()):
             return executor._submit_command(script.command).job_id
-    except (FailedJobError, FailedSubmissionError) as error:
+    except FailedJobError as error:
         raise RefusalError(str(error)) from None
 
 
 def _parameters(script: Script) -> dict[str, Any]:
+    # submitit would take the signal from SUBMITIT_PREEMPT_SIGNAL, and the worker expects this one.
+    warning = {"signal": f"USR2@{script.warning_seconds}"}
     return {
         "job_name": script.name,
         "time": script.minutes,
-        "signal_delay_s": script.warning_seconds,
         "map_count": script.size if script.size > 1 else None,
         "array_parallelism": script.throttle or script.size,
-        "additional_parameters": script.flags,
+        "additional_parameters": script.flags | warning,
         "setup": script.setup or None,
         "use_srun": script.srun_args is not None,
         "srun_args": script.srun_args,
@@ -98,7 +122,7 @@ def _parameters(script: Script) -> dict[str, Any]:
 @contextmanager
 def _environment_for(script: Script) -> Iterator[None]:
     """Hide what would leak from a job that we run in, or overrule the script."""
-    names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CLUSTER_VARIABLES)
+    names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CONNECTION_VARIABLES)
     names.update(script.hidden, SET_FOR_EACH_JOB if "SLURM_JOB_ID" in os.environ else ())
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
