@@ -101,7 +101,7 @@ def _study_around(checkpoint: Path) -> Study[Any] | None:
         folder = SweepFolder(parent.parent.parent, parent.name)
         if parent.parent.name == CHECKPOINTS and folder.exists():
             try:
-                sweep = read_sweep(folder)
+                sweep = read_sweep(folder, workdir=Path.cwd())  # Run no code that came with it.
             except LengenError as error:
                 warn(
                     f"{error}\nSo {checkpoint.name} can only be read as the stock transformer, "

@@ -8,6 +8,7 @@ from typing import Any
 
 from lengen_hpc.cluster.cancelling import Cancelled, cancel_tasks
 from lengen_hpc.cluster.dispatch import Observer, dispatch
+from lengen_hpc.cluster.machine import require_posix
 from lengen_hpc.cluster.orders import Order, make_plan, scope_of
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.sending import Sender
@@ -103,6 +104,7 @@ def import_runs(
 
     `sending` are the other keywords of `submit`.
     """
+    require_posix("Running tasks")
     folder = SweepFolder(find_root(root), checked_name(name))
     adoption = adopt_tree(Path(source).expanduser(), folder, overrides)
     return replace(submit(adoption.loaded, root=root, **sending), skipped=adoption.skipped)
@@ -140,6 +142,7 @@ def redo(
     observer: Observer | None = None,
 ) -> Submitted:
     """Set aside what tasks have made so far, and run them from their first step."""
+    require_posix("Running tasks")
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _repeat_order(opened, where, site, local, workers) as order:
         tasks = _tasks_to_redo(opened, order)
@@ -220,6 +223,7 @@ def _preview(order: Order, *, with_script: bool) -> Submitted:
 
 
 def _carry_out(order: Order, wait: bool, observer: Observer | None) -> Submitted:
+    require_posix("Running tasks")
     wait = wait or not order.on_slurm
     plan, latest = dispatch(_with_limits(order), observer or Observer(), wait=wait)
     # With no job left, no finishing job will make the tables.

@@ -10,10 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lengen_hpc.cluster.machine import require_posix
 from lengen_hpc.errors import LengenError, print_warnings_plainly
 
-COMMANDS_THAT_RUN_TASKS = ("submit", "resume", "redo", "import")
 # 128 + SIGPIPE, a name that Windows lacks.
 BROKEN_PIPE_STATUS = 141
 
@@ -40,10 +38,7 @@ class Command:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         try:
-            arguments = parser.parse_intermixed_args(words)
-            if self.name in COMMANDS_THAT_RUN_TASKS and not getattr(arguments, "dry_run", False):
-                require_posix(f"`{self.name}`")
-            status = self.run(arguments)
+            status = self.run(parser.parse_intermixed_args(words))
             sys.stdout.flush()
         except LengenError as error:
             say(str(error))

@@ -9,6 +9,7 @@ from lengen_hpc.cluster.remedies import terms_unasked
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.store.results import NO_NUMBER
 from lengen_hpc.store.tails import last_lines
 from lengen_hpc.wording import by_reason, duration, numbers
 
@@ -42,6 +43,8 @@ def describe_survey(survey: Survey) -> str:
         lines.append(f"Scored with other evaluation settings; submit scores them: {numbers(stale)}")
     if diverged := [each.task for each in statuses if each.result and each.result.diverged]:
         lines.append(f"Diverged: {numbers(diverged)}")
+    if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
+        lines.append(f"{NO_NUMBER}: {numbers(empty)}")
     lines += _failures(survey)
     if finishing := finishing_state(survey):
         lines.append(finishing.text)

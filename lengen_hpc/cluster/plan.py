@@ -122,7 +122,7 @@ class Plan:
                 is_local=self.pool is not None,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
                 hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
-                preload=self.sweep.study.preload,
+                preload=self.sweep.study.preloaded_modules,
             )
             for pack in group.packs
         )

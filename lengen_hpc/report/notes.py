@@ -1,22 +1,13 @@
 """What fixed columns cannot say: which runs diverged, lack a value, are missing, or need care."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, runtime_checkable
 
-from lengen_hpc.store.manifest import Sweep, Task
-from lengen_hpc.store.results import Result
+from lengen_hpc.store.manifest import Sweep, Task, assumed_defaults
+from lengen_hpc.store.results import NO_NUMBER, Result
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.wording import by_reason, numbers
 
 Finished = Sequence[tuple[Task, Result]]
-
-
-@runtime_checkable
-class HasCaveats(Protocol):
-    """A study whose scores may mean something else than a reader expects."""
-
-    def caveats(self, params: Any) -> Iterator[str]:
-        """What a reader of this task's scores should know."""
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
@@ -60,6 +51,10 @@ def _diverged(metrics: dict[str, float | None]) -> str:
 
 
 def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
-    if isinstance(sweep.study, HasCaveats):
-        for task, _ in finished:
-            yield from ((task, caveat) for caveat in sweep.study.caveats(task.params))
+    for task, result in finished:
+        yield from ((task, caveat) for caveat in sweep.study.score_caveats(task.params))
+        if result.has_no_number:
+            yield task, NO_NUMBER
+    for (name, value), tasks in assumed_defaults(task for task, _ in finished).items():
+        note = f"Run before the study had {name}, and taken to have had its default, {value}"
+        yield from ((task, note) for task in tasks)

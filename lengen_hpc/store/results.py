@@ -11,6 +11,7 @@ from lengen_hpc.sweep.params import Params
 RESULT = "result.json"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
+NO_NUMBER = "Returned no number, so the tables are empty (result.json has the rest, as `details`)"
 
 
 class Result(Record):
@@ -30,6 +31,10 @@ class Result(Record):
     """Of its folder when it ended, without the resume checkpoints."""
     code: list[str] = Field(default_factory=list)
     """The versions that trained or scored it, oldest first."""
+
+    @property
+    def has_no_number(self) -> bool:
+        return not self.diverged and all(value is None for value in self.metrics.values())
 
     def is_current(self, params: Params) -> bool:
         """Whether the task's present evaluation settings would give these scores."""

@@ -92,7 +92,7 @@ class Study(ABC, Generic[P]):
     """The `axis` and `metric` of a spec's search. A study that has them also takes --threshold."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
-    preload: ClassVar[tuple[str, ...]] = ()
+    preloaded_modules: ClassVar[tuple[str, ...]] = ()
     """Slow imports, such as torch, that a job does once before it forks a process for each task.
 
     Importing them must neither start a thread nor use CUDA.
@@ -159,6 +159,10 @@ class Study(ABC, Generic[P]):
     def adopt(self, checkpoint: Path) -> Adopted:
         """For `lengen import`. A LengenError says why this file cannot be."""
         raise InputError("this study imports no checkpoints")
+
+    def score_caveats(self, params: P) -> Iterable[str]:
+        """What a reader of this task's scores should know, as lines for `notes.txt`."""
+        return ()
 
     def tables(self, runs: Runs) -> dict[str, DataFrame] | None:
         """Tables by file stem. None asks for a summary of every metric over seeds."""

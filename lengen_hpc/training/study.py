@@ -22,6 +22,9 @@ P = TypeVar("P", bound=TrainedParams)
 
 
 class TrainedStudy(Study[P]):
+    # An optimizer imports the second when it is made.
+    preloaded_modules = ("torch", "torch._dynamo", "lengen_hpc.training.recipe")
+
     @abstractmethod
     def recipe(self, params: P, workspace: Workspace) -> Recipe[P]: ...
 

@@ -35,6 +35,9 @@ EXIT_SECONDS = 300
 
 def preload(modules: Iterable[str]) -> None:
     """Import modules once for all the tasks that are forked from this process."""
+    # A fork cannot use CUDA once its parent has probed it, which imports other than torch may do.
+    if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and Path("/dev/nvidiactl").exists():
+        modules = [name for name in modules if name == "torch"]
     for name in modules:
         with suppress(Exception):  # Each task meets the error again, and reports it.
             importlib.import_module(name)

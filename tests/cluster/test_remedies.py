@@ -100,6 +100,6 @@ def test_a_diverged_run_is_finished_counted_and_shown(project, cluster):
     notes = (project.path / "analysis/toy/notes.txt").read_text()
     assert notes.splitlines() == [
         "2 of 2 runs are in these tables.",
-        "Diverged, and counted with an accuracy of 0 and no loss: task 1",
+        "Diverged, and counted as 0 in y: task 1",
     ]
     assert "Diverged: task 1" in project.run("status", "toy").stdout

@@ -29,6 +29,7 @@ RECORD_BYTES = 5000
 class RopeStudy(Study[RopeParams]):
     params_class = RopeParams
     names = NAMES
+    preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
 
     def __init__(self) -> None:
         self._text, self._weights = cache(Text), cache(Weights)

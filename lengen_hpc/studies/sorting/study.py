@@ -42,7 +42,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
 
     def pin(self, params: SortingParams) -> SortingParams:
         """Every task passes here as a spec is read, and Python shows each warning only once."""
-        for caveat in self.caveats(params):
+        for caveat in self.score_caveats(params):
             warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
         if params.fast_path == "on" and params.position != "none":
             warn(
@@ -51,7 +51,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
             )
         return params
 
-    def caveats(self, params: SortingParams) -> Iterator[str]:
+    def score_caveats(self, params: SortingParams) -> Iterator[str]:
         if params.tests_on_trained_lengths:
             yield "gen_em includes lengths that were trained on, and may overstate generalization"
 

@@ -1,0 +1,48 @@
+"""What a process for each task costs: `make demo`'s sweep, against an earlier commit, in turns."""
+
+import argparse
+import io
+import statistics
+import subprocess
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from measuring import measure
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+# The last commit in which the tasks of a job shared a process.
+SHARED_PROCESS = "40325f5bf731f9ae9fba898658dff07e6b9ffe50"
+
+
+def demo_seconds(checkout: Path, *flags: str) -> float:
+    """Python takes the package from the current folder before the installed one."""
+    with tempfile.TemporaryDirectory() as root, chdir(checkout):
+        arguments = ("sweeps/quickstart.yaml", "--local", "--root", root, *flags)
+        return measure("-m", "lengen_hpc.submit", *arguments).seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--before", default=SHARED_PROCESS, metavar="COMMIT")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    archive = subprocess.check_output(["git", "archive", arguments.before], cwd=REPOSITORY)
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+        checkouts = {"before": Path(folder), "after": REPOSITORY}
+        for checkout in checkouts.values():  # So that neither side pays for compiling.
+            demo_seconds(checkout, "--set", "max_iters=1", "--set", "seed=1")
+        ratios = []
+        for turn in range(arguments.rounds):
+            order = list(checkouts)[:: -1 if turn % 2 else 1]
+            seconds = {side: demo_seconds(checkouts[side]) for side in order}
+            ratios.append(seconds["after"] / seconds["before"])
+            times = f"before {seconds['before']:.1f} s, after {seconds['after']:.1f} s"
+            print(f"{times}: {ratios[-1]:.3f}x", flush=True)
+    print(f"median: {statistics.median(ratios):.3f}x")
+
+
+if __name__ == "__main__":
+    main()
