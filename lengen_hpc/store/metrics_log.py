@@ -40,6 +40,7 @@ class MetricsLog:
         self._steps: dict[frozenset[str], set[float]] = {}
         """The first two that this attempt has logged, by the names in their rows."""
         self._saved_up_to: float | None = None
+        """The last step logged before the save. More rows for it are new, as within an epoch."""
 
     def append(self, step: int, values: Mapping[str, Any]) -> None:
         content = json_value({"format": FORMAT, "step": step, **values})
@@ -55,7 +56,8 @@ class MetricsLog:
         # Rows that count in another unit, such as tokens, cannot be held against the save's step.
         if all(row.step <= last_step for row in self._rows):
             self._rewrite(lambda row: row.step > step)
-        self._saved_up_to = max((row.step for row in self._rows if row.is_earlier), default=None)
+            earlier = (row.step for row in self._rows if row.is_earlier)
+            self._saved_up_to = max(earlier, default=None)
 
     def sync(self) -> None:
         """Make the rows so far outlast a crash of the node."""

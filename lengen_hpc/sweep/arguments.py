@@ -148,9 +148,9 @@ def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
         complaint = error.errors()[0]["msg"]
         raise InputError(f"the default of {name}, {default!r}, is refused: {complaint}") from None
     with suppress(ValueError):
-        stored = adapter.dump_python(value, mode="json")
-        if hashable(adapter.validate_python(stored)) == hashable(value):
-            return kind, value
+        as_stored = adapter.validate_python(adapter.dump_python(value, mode="json"))
+        if hashable(as_stored) == hashable(value):
+            return kind, as_stored
     return None
 
 

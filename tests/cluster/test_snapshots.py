@@ -1,5 +1,7 @@
 """Jobs run the code as it was submitted."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -79,7 +81,7 @@ def test_the_finishing_job_retries_with_a_fix_what_was_queued_without_it(
     assert values(project) == [5, 6]
 
 
-def test_a_package_is_copied_whole_but_not_what_it_never_imports(project):
+def test_a_package_is_found_by_the_script_and_copied_with_its_files(project):
     (project.path / "lab").mkdir()
     (project.path / "lab/__init__.py").write_text("")
     (project.path / "lab/table.txt").write_text("7")
@@ -88,7 +90,6 @@ def test_a_package_is_copied_whole_but_not_what_it_never_imports(project):
         "import pathlib\n"
         "formula = lambda x: int(pathlib.Path(__file__).with_name('table.txt').read_text())"
     )
-    (project.path / "unrelated.py").write_text("")
     script = [
         Path(sys.executable).with_name("lengen"),
         "submit",
@@ -96,5 +97,67 @@ def test_a_package_is_copied_whole_but_not_what_it_never_imports(project):
     ]
     subprocess.run(script, cwd=project.path, env=project.environment, check=True)
     assert values(project) == [7]
-    (code,) = (project.path / "checkpoints/mine/code").iterdir()
-    assert {path.name for path in code.glob("[!_]*")} == {"lab", "lengen_hpc"}
+
+
+def test_a_job_finds_all_of_the_project_as_it_was_submitted(project, cluster):
+    code = """
+        import importlib, pathlib, subprocess, sys
+        sys.path.append("vendor")
+        HERE = pathlib.Path(__file__).parent
+        def run():
+            import mylib, vendored
+            started = [sys.executable, "-c", "import mylib; print(mylib.VALUE)"]
+            return {
+                "src": mylib.VALUE,
+                "vendored": vendored.VALUE,
+                "plugin": importlib.import_module("plug" + "in").VALUE,
+                "config": int((HERE / "config.txt").read_text().split()[-1]),
+                "child": int(subprocess.check_output(started)),
+                "script": int(subprocess.check_output([HERE / "tool.sh"])),
+                "data": (HERE / "data/large.bin").stat().st_size,
+            }
+        """
+    names = ("src/mylib/__init__.py", "vendor/vendored.py", "plugin.py", "config.txt")
+    for name in names:
+        project.write(name, "VALUE = 1")
+    project.write("tool.sh", "#!/bin/bash\necho 1")
+    (project.path / "tool.sh").chmod(0o755)
+    project.write("data/large.bin", "")
+    os.truncate(project.path / "data/large.bin", 20_000_000)
+    project.environment["PYTHONPATH"] = str(project.path / "src")
+    project.site(finishing_job=False)
+    cluster.set(slots=0)
+    assert "by then: data\n" in project.run("submit", project.study(code)).stderr
+    for name in names:
+        project.write(name, "VALUE = 22")
+    (project.path / "plugin.py").unlink()
+    cluster.set(slots=1)
+    cluster.drain()
+    metrics = project.tasks("status", "mine")[0]["metrics"]
+    assert metrics.pop("data") == 20_000_000
+    assert list(metrics.values()) == [1] * 6
+
+
+def test_relative_paths_and_imports_start_from_the_folder_of_the_first_submit(project):
+    spec = project.study("def run(seed: int = 0): return {'x': int(open('value.txt').read())}")
+    first = project.path
+    project.run("submit", spec, status=1)
+    project.write("value.txt", "1")
+    project.write("other/value.txt", "22")
+    project.write("other/mine.py", (first / "mine.py").read_text().replace("int(", "-int("))
+    (first / "other").rename(other := first.with_name("other"))
+
+    def elsewhere(*words):
+        project.path = other
+        reply = project.run(*words, "--root", first)
+        project.path = first
+        return reply.stderr
+
+    assert f"taken from {first}" in elsewhere("resume", "mine")
+    elsewhere("submit", first / spec, "--set", "seed=0,1")
+    assert project.column("x") == [1, 1]
+    elsewhere("submit", "mine", "--set", "seed=0,1,2", "--workdir", ".")
+    assert project.column("x") == [1, 1, -22]
+    assert (
+        json.loads((first / "checkpoints/mine/manifest.json").read_text())["workdir"] == "../other"
+    )

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import yaml
@@ -28,6 +29,16 @@ TINY_CHARLM = {
     **{"n_layers": 1, "n_embd": 16, "n_heads": 2, "batch_size": 8, "max_iters": 20, "lr": 0.01},
     **{"train_length": 8, "eval_samples": 20, "device": "cpu"},
 }
+# A function's tasks, packed into one job and with no figures, which would cost each test a second.
+QUICK_STUDY = """
+from lengen_hpc.sweep.function_study import FunctionStudy
+
+class Quick(FunctionStudy):
+    preloaded_modules = globals().get("PRELOAD", ())
+    def __init__(self): super().__init__(run)
+    def cost(self, params, *, training, on_gpu): return 1
+    def figures(self, runs): return ()
+"""
 VERSE = "".join(f"{n} green bottles, hanging on the café wall.\n" for n in range(99, 0, -1))
 
 
@@ -82,6 +93,15 @@ class Project:
         path = self.path / f"{stem}.yaml"
         path.write_text(yaml.safe_dump({"study": study, **sections}, sort_keys=False))
         return path.name
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(textwrap.dedent(text))
+
+    def study(self, code, **sections):
+        """Write `mine.py`, whose function `run` is the study of the spec `mine.yaml`."""
+        self.write("mine.py", textwrap.dedent(code) + QUICK_STUDY)
+        return self.spec("mine", "mine:Quick", **sections)
 
     def start(self, command, *arguments, **options):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
@@ -159,6 +179,9 @@ class Project:
     def table(self, sweep, stem):
         with (self.path / "analysis" / sweep / f"{stem}.csv").open() as file:
             return list(csv.DictReader(file))
+
+    def column(self, name, sweep="mine"):
+        return [float(row[name]) for row in self.table(sweep, "runs")]
 
     def weights(self, sweep):
         """The bytes of each task's final checkpoint."""
