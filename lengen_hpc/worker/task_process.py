@@ -105,6 +105,11 @@ class TaskProcess:
         ended = run_attempt(pack.study, self.task, self._folder, attempt, self._controls)
         with suppress(ConnectionError):
             answers.send(ended)
+        if is_built_in(pack.study):
+            # These leave nothing open, and taking torch down would cost each task half a second.
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(0)
         # Unlike multiprocessing's way out, this joins threads, runs exit hooks and flushes files.
         raise SystemExit
 
