@@ -11,8 +11,8 @@ from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import Survey, survey
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.opening import open_sweep, sweep_of
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.wording import count, numbers
 
 

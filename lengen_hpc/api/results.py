@@ -10,8 +10,8 @@ from lengen_hpc.cluster import lookup
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
-from lengen_hpc.store.manifest import read_sweep
 from lengen_hpc.store.opening import open_sweep
+from lengen_hpc.store.sweep import read_sweep
 from lengen_hpc.sweep.studies import load_study
 from lengen_hpc.sweep.study import Prediction, Study
 from lengen_hpc.wording import count, numbers

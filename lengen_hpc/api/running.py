@@ -22,9 +22,10 @@ from lengen_hpc.report.analysis import Analysis, analyse
 from lengen_hpc.store.adopting import adopt_tree
 from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.journal import Journal, read_journal
-from lengen_hpc.store.manifest import Sweep, Task, read_header, read_sweep
+from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.opening import choose_workdir, open_spec, open_sweep
 from lengen_hpc.store.snapshot import take_snapshot
+from lengen_hpc.store.sweep import Sweep, Task, read_sweep
 from lengen_hpc.sweep.names import checked_name
 from lengen_hpc.sweep.spec import LoadedSpec
 from lengen_hpc.wording import numbers

@@ -12,7 +12,7 @@ from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import Survey
 from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.attempts import read_attempts
-from lengen_hpc.store.manifest import Sweep
+from lengen_hpc.store.sweep import Sweep
 
 
 def print_json(content: dict[str, Any]) -> None:

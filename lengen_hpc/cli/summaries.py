@@ -11,7 +11,7 @@ from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.manifest import Sweep, Task
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.values import spell
 from lengen_hpc.wording import by_reason, count, duration, numbers, rounded, size
 

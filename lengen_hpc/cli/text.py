@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from lengen_hpc.cluster.states import STATES, TaskStatus
 from lengen_hpc.cluster.survey import Survey
-from lengen_hpc.store.manifest import Task
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.values import spell
 from lengen_hpc.wording import count
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from lengen_hpc.cluster.survey import survey
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.store.manifest import Sweep, assumed_defaults
 from lengen_hpc.store.saved_states import saved_states
+from lengen_hpc.store.sweep import Sweep, assumed_defaults
 from lengen_hpc.sweep.params import Role, role_of
 from lengen_hpc.sweep.spec import Spec
 from lengen_hpc.wording import numbers

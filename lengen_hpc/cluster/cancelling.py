@@ -10,7 +10,7 @@ from lengen_hpc.cluster.survey import Survey, survey
 from lengen_hpc.errors import LengenError
 from lengen_hpc.store.atomic import OvertakenError
 from lengen_hpc.store.journal import Cancellation
-from lengen_hpc.store.manifest import Sweep, Task
+from lengen_hpc.store.sweep import Sweep, Task
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.signals import stops_as_ctrl_c
 from lengen_hpc.store.atomic import OvertakenError, write_bytes, write_text
 from lengen_hpc.store.journal import Request, Submission
-from lengen_hpc.store.manifest import Sweep, Task, write_sweep
 from lengen_hpc.store.mapping import render_mapping
 from lengen_hpc.store.results import read_result
+from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 
 LONGEST_POLL_SECONDS = 30
 

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.store.manifest import Task
 from lengen_hpc.store.results import Result
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.wording import count
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import survey
 from lengen_hpc.store.job_files import job_log
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import LOG
+from lengen_hpc.store.sweep import Sweep, Task
 
 READ_EVERY_SECONDS = 0.5
 LONGEST_POLL_SECONDS = 15

@@ -9,7 +9,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_log, pack_of_raw_id
 from lengen_hpc.store.journal import Finisher, Submission, read_journal
-from lengen_hpc.store.manifest import Sweep, Task
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.studies import built_in_studies, load_study
 
 JOB_ID = re.compile(r"\d+(_\d+|_\[.*\])?")

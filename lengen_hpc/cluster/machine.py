@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import IS_POSIX
-from lengen_hpc.store.manifest import Sweep
+from lengen_hpc.store.sweep import Sweep
 
 
 @dataclass(frozen=True)

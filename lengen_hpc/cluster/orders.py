@@ -16,9 +16,9 @@ from lengen_hpc.cluster.survey import survey
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Terms
-from lengen_hpc.store.manifest import Sweep, Task, amended, read_sweep, revise_sweep
 from lengen_hpc.store.results import RESULT
 from lengen_hpc.store.snapshot import Snapshot
+from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
 from lengen_hpc.sweep.spec import LoadedSpec
 
 

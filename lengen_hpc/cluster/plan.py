@@ -19,9 +19,9 @@ from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.cluster.survey import Survey
 from lengen_hpc.store.job_files import Pack, encode_packs
 from lengen_hpc.store.journal import Submission, Terms
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.records import now
 from lengen_hpc.store.results import Result
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.resources import Resources, megabytes_of
 
 # Nodes get repaired.

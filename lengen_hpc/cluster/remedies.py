@@ -6,7 +6,7 @@ from lengen_hpc.cluster.failures import Cause, Failure
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.store.journal import Terms
-from lengen_hpc.store.manifest import Task
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.resources import megabytes_of, spell_memory
 from lengen_hpc.sweep.study import Study

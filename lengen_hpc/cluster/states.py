@@ -8,8 +8,8 @@ from lengen_hpc.cluster.jobs import Job
 from lengen_hpc.store.attempts import Attempt
 from lengen_hpc.store.history import Slot
 from lengen_hpc.store.journal import Request, Terms
-from lengen_hpc.store.manifest import Task
 from lengen_hpc.store.results import Result
+from lengen_hpc.store.sweep import Task
 
 State = Literal["new", "queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)

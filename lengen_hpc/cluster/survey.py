@@ -12,9 +12,9 @@ from lengen_hpc.store.attempts import read_attempts
 from lengen_hpc.store.history import History, replay
 from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import Batch, Finisher, Journal, Submission, read_journal
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import RESULT, Result, read_result
 from lengen_hpc.store.searches import Searched, searches
+from lengen_hpc.store.sweep import Sweep, Task
 
 
 class FinishingJob(NamedTuple):

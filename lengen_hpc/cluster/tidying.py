@@ -11,10 +11,10 @@ from typing import NamedTuple
 from lengen_hpc.cluster.survey import Survey, survey
 from lengen_hpc.store.atomic import TEMPORARY
 from lengen_hpc.store.attempts import read_attempts
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.records import now
 from lengen_hpc.store.results import RESULT
 from lengen_hpc.store.saved_states import saved_states
+from lengen_hpc.store.sweep import Sweep, Task
 
 # Anything younger may belong to a process that is still at work.
 LEFT_BEHIND_AFTER_SECONDS = 3600

@@ -21,8 +21,9 @@ from lengen_hpc.store.folder import (
     SET_ASIDE,
     SweepFolder,
 )
-from lengen_hpc.store.manifest import read_header, read_sweep
+from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.results import METRICS, RESULT
+from lengen_hpc.store.sweep import read_sweep
 
 
 @dataclass(frozen=True)

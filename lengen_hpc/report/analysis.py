@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.report.notes import notes_on
 from lengen_hpc.store.atomic import write_text
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import RESULT, Result, read_result
 from lengen_hpc.store.searches import searches
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.wording import count
 

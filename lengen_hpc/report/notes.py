@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from lengen_hpc.store.manifest import Sweep, Task, assumed_defaults
 from lengen_hpc.store.results import NO_NUMBER, Result
+from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.wording import by_reason, numbers
 

@@ -7,7 +7,7 @@ import pandas as pd
 import lengen_hpc
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.store.attempts import Attempt, read_attempts
-from lengen_hpc.store.manifest import Task
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.values import spell
 
 Attempts = Mapping[int, list[Attempt]]

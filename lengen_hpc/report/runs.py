@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from lengen_hpc.store.manifest import Sweep, Task
 from lengen_hpc.store.results import METRICS, RESULT, FullResult, Result
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.params import Params, Role, fields_with
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.values import spell

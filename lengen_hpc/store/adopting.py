@@ -8,7 +8,7 @@ from typing import Any
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.store.atomic import write_bytes
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.manifest import Sweep, read_sweep
+from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.sweep.spec import LoadedSpec, load_content
 from lengen_hpc.sweep.studies import built_in_studies, load_study
 

@@ -1,6 +1,6 @@
 """`TASK_MAPPING.md`: the manifest as a table for people."""
 
-from lengen_hpc.store.manifest import Sweep, Task
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.values import spell
 from lengen_hpc.wording import markdown_table, markdown_text

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, sweep_names
-from lengen_hpc.store.manifest import (
-    Header,
+from lengen_hpc.store.manifest import Header, read_header
+from lengen_hpc.store.study_changes import StudyChangedError
+from lengen_hpc.store.sweep import (
     StudyNeed,
     Sweep,
     check_same_study,
-    read_header,
+    first_workdir,
     read_sweep,
     revise_sweep,
     workdir_of,
 )
-from lengen_hpc.store.study_changes import StudyChangedError
 from lengen_hpc.sweep.names import name_fault
 from lengen_hpc.sweep.spec import SUFFIXES, LoadedSpec, load_content, load_spec, sweep_name
 from lengen_hpc.sweep.studies import is_built_in
@@ -78,9 +78,8 @@ def open_spec(
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
     """The folder to send a sweep's tasks from. The user is told if it may come as a surprise."""
-    workdir = workdir_of(folder, header)
-    if header and header.workdir and not is_built_in(header.spec.study):
-        first = (folder.root / header.workdir).resolve()
+    first, workdir = first_workdir(folder, header), workdir_of(folder, header)
+    if header and first and not is_built_in(header.spec.study):
         if workdir != first:
             warn(f"The folder of the first submit, {first}, is gone; this one takes its place.")
         elif workdir != Path.cwd():

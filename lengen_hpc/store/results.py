@@ -11,7 +11,7 @@ from lengen_hpc.sweep.params import Params
 RESULT = "result.json"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
-NO_NUMBER = "Returned no number, so the tables are empty (result.json has the rest, as `details`)"
+NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
 
 
 class Result(Record):

@@ -7,8 +7,8 @@ from lengen_hpc.cluster.estimates import CostModel, Hardware
 from lengen_hpc.cluster.packs import packs_of_length
 from lengen_hpc.cluster.states import TaskStatus
 from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.manifest import Task
 from lengen_hpc.store.results import Result
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.sweep.function_study import FunctionStudy

@@ -21,8 +21,8 @@ from lengen_hpc.cluster.states import TaskStatus, task_state
 from lengen_hpc.store.attempts import Attempt
 from lengen_hpc.store.history import Slot
 from lengen_hpc.store.journal import Submission, Terms
-from lengen_hpc.store.manifest import Task
 from lengen_hpc.store.records import now
+from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.resources import Resources
 from slurm_standin.submitting import POLICY
 from toy_study import ToyParams, ToyStudy

@@ -147,7 +147,7 @@ def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, f
         *("status", "toy", ";", "decode", "toy", "0", ";", "compare", "toy", "toy", ";"),
         *("submit", spec, "--dry-run", ";"),
     ]
-    running = ["submit", spec, ";", "resume", "toy", ";", "redo", "toy", ";", "doctor"]
+    running = ["submit", spec, ";", "resume", "toy", ";", "redo", "toy", "--all", ";", "doctor"]
     reply = subprocess.run(
         [sys.executable, "-m", "without_posix", *reading, *running],
         cwd=project.path,
@@ -157,6 +157,7 @@ def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, f
     )
     assert reply.stdout.splitlines()[-1:] == ["0 0 0 0 0 0 1 1 1 1"], reply.stderr
     assert reply.stderr.count("needs Linux or macOS") == 4
+    assert "first submit" not in reply.stderr  # That folder is on the other side.
     assert project.states() == ["done", "done", "new"]
     assert not (project.path / "checkpoints/toy/journal").exists()
     assert (root.parent / "connections").read_text().split() == ["login", "login"]

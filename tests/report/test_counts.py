@@ -14,7 +14,7 @@ from lengen_hpc.report.files import write_table
 from lengen_hpc.report.notes import notes_on
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.searching import search_findings, search_tables
-from lengen_hpc.store.results import RESULT, FullResult
+from lengen_hpc.store.results import NO_NUMBER, RESULT, FullResult
 from lengen_hpc.sweep.function_study import FunctionStudy
 
 STUDY = "study: counted:run\n"
@@ -65,7 +65,7 @@ def test_table_notes_findings_and_figure_agree_on_what_each_mean_holds(sweep):
 
 def test_a_configuration_with_no_value_is_named_and_is_not_a_lost_seed(sweep):
     runs = sweep(lambda p: {"acc": 1} if p.n_layers == 1 else {}, "grid: {n_layers: [1, 2]}")
-    assert notes_on(runs.sweep, runs.finished, []) == []
+    assert notes_on(runs.sweep, runs.finished, []) == [f"{NO_NUMBER}: task 1"]
     assert "No run gave a value of acc for n_layers = 2." in [
         finding.text for finding in defaults.findings(runs)
     ]

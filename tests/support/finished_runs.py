@@ -6,8 +6,8 @@ from lengen_hpc.report.analysis import read_results
 from lengen_hpc.report.panels import paper_style
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.manifest import revise_sweep, write_sweep
 from lengen_hpc.store.results import RESULT, FullResult
+from lengen_hpc.store.sweep import revise_sweep, write_sweep
 
 
 def made_up_runs(root, loaded, outcome_of):

@@ -12,7 +12,7 @@ from changed_models import CHANGES, changed_study
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.manifest import revise_sweep, write_sweep
+from lengen_hpc.store.sweep import revise_sweep, write_sweep
 from lengen_hpc.studies.addition.study import AdditionStudy
 from lengen_hpc.studies.charlm.study import CharlmStudy
 from lengen_hpc.studies.sorting.study import SortingStudy

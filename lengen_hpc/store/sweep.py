@@ -1,0 +1,258 @@
+"""A sweep: its spec, its study and its numbered tasks, read from a manifest and written to one."""
+
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import chdir, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ValidationError
+
+from lengen_hpc.errors import DamagedFileError, InputError, warn
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.manifest import (
+    Header,
+    Manifest,
+    StoredTask,
+    read_manifest,
+    task_id,
+    write_manifest,
+)
+from lengen_hpc.store.results import read_result
+from lengen_hpc.store.study_changes import (
+    Assumed,
+    StudyChangedError,
+    explain_refusal,
+    read_assumptions,
+    read_params,
+)
+from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
+from lengen_hpc.sweep.spec import LoadedSpec, Spec
+from lengen_hpc.sweep.stored_study import StoredStudy
+from lengen_hpc.sweep.studies import is_built_in, load_study
+from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.values import spell
+from lengen_hpc.sweep.where import read_where
+
+StudyNeed = Literal["required", "optional", "unused"]
+"""How much a command needs a user's study. Without it, the stored parameters stand in."""
+
+
+@dataclass(frozen=True)
+class Task:
+    number: int
+    params: Params
+    folder: str
+    """Relative to the sweep's folder."""
+    in_spec: bool = True
+    assumed: Assumed = field(default_factory=dict, hash=False)
+
+    @property
+    def id(self) -> str:
+        return task_id(self.number)
+
+    def stored(self) -> StoredTask:
+        params = self.params.model_dump(mode="json")
+        return StoredTask(
+            number=self.number,
+            params=params,
+            folder=self.folder,
+            in_spec=self.in_spec,
+            assumed=self.assumed,
+        )
+
+
+class Version(NamedTuple):
+    uid: str
+    """Tells a copy of the sweep from another sweep of its name."""
+    revision: int
+    """Counts the changes of the manifest."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: SweepFolder
+    spec: Spec
+    study: Study[Any]
+    all_tasks: list[Task]
+    """By number, with those that the spec no longer holds."""
+    version: Version
+    workdir: str | None = None
+    """What relative paths and imports start from, as a path from the root."""
+    is_amended: bool = False
+    """Whether its tasks differ from those that are stored under this version."""
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for task in self.all_tasks if task.in_spec]
+
+    def path_of(self, task: Task) -> Path:
+        return self.folder.path / task.folder
+
+    def select(
+        self,
+        where: Sequence[str],
+        among: Sequence[Task] | None = None,
+        *,
+        may_be_none: bool = False,
+    ) -> list[Task]:
+        """The tasks that meet every condition: of the spec's, unless `among` gives others."""
+        matches = read_where(where, self.spec.study, self.study.params_class)
+        selected = [task for task in among or self.tasks if matches(task.params)]
+        if not selected and not may_be_none:
+            raise InputError(f'no task of "{self.name}" has {" and ".join(where)}')
+        return selected
+
+    def varying(self) -> list[str]:
+        """The swept parameters in which tasks really differ. Derived defaults follow from these."""
+        described = [task.params.description() for task in self.tasks]
+        return [
+            key
+            for key in self.spec.swept()
+            if len({hashable(values[key]) for values in described if key in values}) > 1
+        ]
+
+    def settings(self) -> list[str]:
+        """The varying parameters but for seeds. Tasks that agree in these are one configuration."""
+        return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
+
+
+def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[Any]) -> list[Task]:
+    """Every known task under its old number and folder, then the new ones."""
+    unnumbered = {params.key(): params for params in wanted}
+    tasks = []
+    for task in known:
+        params = unnumbered.pop(task.params.key(), None)
+        tasks.append(replace(task, params=params or task.params, in_spec=params is not None))
+    for number, params in enumerate(unnumbered.values(), start=len(tasks)):
+        tasks.append(Task(number, params, str(study.folder(params) / task_id(number))))
+    return tasks
+
+
+def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
+    """The tasks that are older than a parameter, by its name and the default that stands in."""
+    found: dict[tuple[str, str], list[Task]] = {}
+    for task in tasks:
+        for name in (name for name, source in task.assumed.items() if source == "default"):
+            kind = type(task.params)
+            # A result, and not the task, has the evaluation settings that count.
+            is_evaluation = role_of(kind, name) is Role.EVALUATION
+            value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
+            found.setdefault((name, spell(value)), []).append(task)
+    return found
+
+
+def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) -> Sweep:
+    """The sweep as it will be once `loaded` is submitted from this folder. Nothing is written."""
+    if stored:
+        check_same_study(folder, stored.spec, loaded.spec)
+    tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
+    workdir = Path(os.path.relpath(Path.cwd(), folder.root)).as_posix()
+    if stored and (stored.spec, stored.all_tasks, stored.workdir) == (loaded.spec, tasks, workdir):
+        return amended(replace(stored, spec=loaded.spec))
+    uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
+    return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1), workdir)
+
+
+def amended(sweep: Sweep) -> Sweep:
+    """The sweep under its next version, if its tasks are no longer those that are stored."""
+    uid, revision = sweep.version
+    return replace(sweep, version=Version(uid, revision + sweep.is_amended), is_amended=False)
+
+
+def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
+    if stored.study != wanted.study:
+        raise InputError(
+            f'"{folder.name}" is already a sweep of the study "{stored.study}"; '
+            "give this one another name"
+        )
+
+
+def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | None:
+    """The folder of the sweep's first `submit`. A pulled copy, which has no journal, has none."""
+    if header and header.workdir and folder.journal.exists():
+        return (folder.root / header.workdir).resolve()
+    return None
+
+
+def workdir_of(folder: SweepFolder, header: Header | Sweep | None) -> Path:
+    """The folder of the sweep's first `submit`; the current one if that is unknown or gone."""
+    first = first_workdir(folder, header)
+    return first if first and first.is_dir() else Path.cwd()
+
+
+def read_sweep(
+    folder: SweepFolder,
+    study: StudyNeed = "required",
+    *,
+    assume: Sequence[str] = (),
+    workdir: Path | None = None,
+) -> Sweep | None:
+    """`assume` are the `KEY=VALUE` of `--assume`, and `workdir` replaces the sweep's own."""
+    manifest = read_manifest(folder, Manifest)
+    if manifest is None:
+        return None
+    if study != "unused" or is_built_in(manifest.spec.study):
+        try:
+            with chdir(workdir or workdir_of(folder, manifest)):
+                return _with_study(folder, manifest, assume)
+        except InputError as error:
+            if study == "required":
+                raise
+            warn(f"{error}\nThis goes by the parameters as they were stored.")
+    stand_in = StoredStudy([t.params for t in manifest.tasks], _evaluation_names(folder, manifest))
+    tasks = [
+        Task(t.number, stand_in.params_class.model_construct(**t.params), t.folder, t.in_spec)
+        for t in manifest.tasks
+    ]
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, stand_in, tasks, version, manifest.workdir)
+
+
+def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:
+    """Raises OvertakenError if another process has revised the manifest since it was read."""
+    tasks = [task.stored() for task in sweep.all_tasks]
+    uid, revision = sweep.version
+    fields = {"uid": uid, "revision": revision, "workdir": sweep.workdir, "spec": sweep.spec}
+    manifest = Manifest.model_validate(fields | {"tasks": tasks})
+    write_manifest(sweep.folder, manifest, is_revised=is_revised)
+
+
+def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) -> Sweep:
+    name, tasks, is_amended = manifest.spec.study, [], False
+    kind = (study := load_study(name)).params_class
+    stated = read_assumptions(assume, name, kind)
+    for task in manifest.tasks:
+        try:
+            params, assumed = read_params(kind, task.params, task.assumed, stated)
+        except ValidationError as error:
+            change, remedy = explain_refusal(error, kind, task.params)
+            if is_built_in(name):
+                raise DamagedFileError(
+                    f"{folder.manifest} does not fit its study: {change}"
+                ) from None
+            raise StudyChangedError(
+                f'The study "{name}" has changed since "{folder.name}" was submitted: {change}.\n'
+                f"To go on with its tasks, {remedy}. To start afresh, submit with another --name."
+            ) from None
+        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
+        is_amended |= bool(assumed) and tasks[-1].stored() != task
+    if idle := [key for key in stated if not any(key in task.assumed for task in tasks)]:
+        warn(f"--assume changes nothing for {', '.join(idle)}: no task's results are older.")
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
+
+
+def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
+    """The evaluation settings, as the last task with a result knows them."""
+    for task in reversed(manifest.tasks):
+        with suppress(DamagedFileError):
+            if result := read_result(folder.path, task.folder):
+                return list(result.evaluation)
+    return []
