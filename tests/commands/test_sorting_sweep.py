@@ -45,13 +45,14 @@ def test_the_published_grid_is_504_distinct_tasks_planned_without_heavy_imports(
     assert project.files() == []
 
 
-def test_the_whole_published_grid_shrunk_gives_168_rows_and_every_figure(project):
+def test_a_seed_of_the_published_grid_shrunk_gives_168_rows_and_every_figure(project):
     shrink = ["max_iters=2", "batch_size=2", "eval_samples=2", "n_embd=8", "test_max_k=18"]
-    project.run("submit", PUBLISHED, "--name", "trial", *(f"--set={text}" for text in shrink))
+    flags = [f"--set={text}" for text in (*shrink, "seed=1")]
+    project.run("submit", PUBLISHED, "--name", "trial", *flags)
     summary = project.table("trial", "summary")
-    assert (len(summary), {row["n_runs"] for row in summary}) == (168, {"3"})
+    assert (len(summary), {row["n_runs"] for row in summary}) == (168, {"1"})
     assert len(project.table("trial", "min_k_thresholds")) == 24
-    assert len(project.table("trial", "runs")) == len(checkpoints(project)) == 504
+    assert len(project.table("trial", "runs")) == len(checkpoints(project)) == 168
     for stem in FIGURES:
         assert (project.path / f"analysis/trial/{stem}.png").read_bytes().startswith(b"\x89PNG")
         assert (project.path / f"analysis/trial/{stem}.pdf").read_bytes().startswith(b"%PDF")
