@@ -9,9 +9,7 @@ from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.store.atomic import claim, numbers_in, write_bytes
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.records import Record
-from lengen_hpc.store.study_changes import (
-    Assumed,
-)
+from lengen_hpc.store.study_changes import Assumed
 from lengen_hpc.sweep.spec import Spec
 
 COPY = "copy.json"

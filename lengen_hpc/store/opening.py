@@ -15,7 +15,7 @@ from lengen_hpc.store.sweep import (
     first_workdir,
     read_sweep,
     revise_sweep,
-    workdir_of,
+    usable_workdir,
 )
 from lengen_hpc.sweep.names import name_fault
 from lengen_hpc.sweep.spec import SUFFIXES, LoadedSpec, load_content, load_spec, sweep_name
@@ -78,7 +78,8 @@ def open_spec(
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
     """The folder to send a sweep's tasks from. The user is told if it may come as a surprise."""
-    first, workdir = first_workdir(folder, header), workdir_of(folder, header)
+    first = first_workdir(folder, header)
+    workdir = usable_workdir(first)
     if header and first and not is_built_in(header.spec.study):
         if workdir != first:
             warn(f"The folder of the first submit, {first}, is gone; this one takes its place.")

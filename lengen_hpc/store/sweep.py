@@ -181,10 +181,9 @@ def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | 
     return None
 
 
-def workdir_of(folder: SweepFolder, header: Header | Sweep | None) -> Path:
-    """The folder of the sweep's first `submit`; the current one if that is unknown or gone."""
-    first = first_workdir(folder, header)
-    return first if first and first.is_dir() else Path.cwd()
+def usable_workdir(path: Path | None) -> Path:
+    """That folder; the current one if it is unknown or gone."""
+    return path if path and path.is_dir() else Path.cwd()
 
 
 def read_sweep(
@@ -200,7 +199,7 @@ def read_sweep(
         return None
     if study != "unused" or is_built_in(manifest.spec.study):
         try:
-            with chdir(workdir or workdir_of(folder, manifest)):
+            with chdir(workdir or usable_workdir(first_workdir(folder, manifest))):
                 return _with_study(folder, manifest, assume)
         except InputError as error:
             if study == "required":

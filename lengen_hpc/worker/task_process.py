@@ -106,9 +106,8 @@ class TaskProcess:
         with suppress(ConnectionError):
             answers.send(ended)
         if is_built_in(pack.study):
-            # These leave nothing open, and taking torch down would cost each task half a second.
-            with suppress(OSError):
-                sys.stdout.flush()
+            # These leave nothing open, and a job's output is unbuffered. Taking torch down would
+            # cost each task half a second.
             os._exit(0)
         # Unlike multiprocessing's way out, this joins threads, runs exit hooks and flushes files.
         raise SystemExit
