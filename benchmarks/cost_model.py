@@ -28,7 +28,7 @@ from lengen_hpc.training.transformer import Transformer
 
 SIZES = 60
 ROUNDS = 3
-MOST_MULTIPLICATIONS = 1e10
+MAX_MULTIPLICATIONS = 1e10
 CHOICES: dict[str, list[object]] = {
     "n_layers": [1, 1, 2, 3],
     "use_mlp": [False, True],
@@ -54,7 +54,7 @@ def draw_sizes(count_work: CountWork, is_fast: bool) -> dict[SortingParams, Work
         params = SortingParams.model_validate(values | {"regime": "fixed"})
         work = count_work(params.architecture, params.batch_size, params.train_max_k)
         is_apt = params.takes_fast_path(on_gpu=False) or not is_fast
-        if is_apt and work.multiplications < MOST_MULTIPLICATIONS:
+        if is_apt and work.multiplications < MAX_MULTIPLICATIONS:
             sizes[params] = work
     return sizes
 

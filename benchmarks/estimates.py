@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lengen_hpc import api
 from lengen_hpc.cluster.estimates import CostModel, Hardware
-from lengen_hpc.store.attempts import read_attempts
-from lengen_hpc.store.records import now
+from lengen_hpc.store.files import now
+from lengen_hpc.store.task_files import read_attempts
 
 QUICKSTART = Path(__file__).parents[1] / "sweeps/quickstart.yaml"
 WORKERS = 2

@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 from search import rising
 
-from lengen_hpc.report.uncertainty import Floats, mean_interval, share_interval, sureness
+from lengen_hpc.report.statistics import Floats, mean_interval, share_interval, sureness
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD, smallest_passing
 
 SEEDS = (3, 5, 10)

@@ -42,8 +42,8 @@ def pretend_slurm(folder: Path) -> dict[str, str]:
 
 
 def make_up_results(root: Path) -> None:
-    from lengen_hpc.store.opening import open_sweep
-    from lengen_hpc.store.results import RESULT, FullResult
+    from lengen_hpc.store.references import open_sweep
+    from lengen_hpc.store.task_files import RESULT, FullResult
 
     sweep, draw = open_sweep("sorting", root), random.Random(0).random
     names = ("gen_em", "gen_token_acc", "in_dist_em", "in_dist_token_acc", "loss")

@@ -5,7 +5,7 @@ import sys
 
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_root, add_sweep, add_where, say
-from lengen_hpc.wording import numbers
+from lengen_hpc.formatting import task_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     cancelled = api.cancel(arguments.sweep, root=arguments.root, where=arguments.where)
     if cancelled.tasks:
-        say(f"Cancelled {numbers(cancelled.tasks)}. resume goes on from their last checkpoints.")
+        say(f"Cancelled {task_list(cancelled.tasks)}. resume goes on from their last checkpoints.")
     else:
         say("No task was queued, running or held back; none will now be retried unasked.")
     return 0

@@ -5,7 +5,7 @@ import sys
 
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_root, add_sweep, say
-from lengen_hpc.wording import size
+from lengen_hpc.formatting import size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

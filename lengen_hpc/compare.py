@@ -7,7 +7,7 @@ import sys
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_json, add_root, say
 from lengen_hpc.cli.json_output import print_json
-from lengen_hpc.wording import count, rounded
+from lengen_hpc.formatting import count, rounded
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from lengen_hpc.cli.command import Command, add_json, add_root, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.summaries import describe_name, describe_task
 from lengen_hpc.store.folder import find_root
-from lengen_hpc.store.opening import is_sweep
+from lengen_hpc.store.references import is_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

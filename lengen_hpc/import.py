@@ -6,7 +6,7 @@ import sys
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, say
 from lengen_hpc.cli.sending import add_sending_flags, add_set, conclude, send_with_progress
-from lengen_hpc.wording import count
+from lengen_hpc.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

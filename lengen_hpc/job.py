@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import LengenError, print_warnings_plainly
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.snapshot_imports import import_from_snapshot
+from lengen_hpc.store.snapshot import import_from_snapshot
 
 
 def main() -> int:
@@ -36,7 +36,7 @@ def _play(arguments: argparse.Namespace) -> int:
         return work(*_entry_at(path), arguments.pack, arguments.gpu)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     if arguments.role == "finish":
-        from lengen_hpc.finishing import finish
+        from lengen_hpc.cluster.finisher import finish
 
         return finish(*_entry_at(path), os.environ["SLURM_JOB_ID"])
     from lengen_hpc.worker.probe import probe

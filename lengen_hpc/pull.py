@@ -5,7 +5,7 @@ import sys
 
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_root, say
-from lengen_hpc.wording import count
+from lengen_hpc.formatting import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

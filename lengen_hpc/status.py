@@ -8,8 +8,7 @@ from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.survey_text import describe_survey, task_lines
-from lengen_hpc.cluster.finishing_state import finishing_state
-from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.cluster.status import Survey, finishing_state
 from lengen_hpc.errors import InputError
 
 CLEAR_SCREEN = "\033[H\033[2J"

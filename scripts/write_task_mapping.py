@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from lengen_hpc.store.atomic import write_text
+from lengen_hpc.store.files import write_text
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.mapping import render_mapping
-from lengen_hpc.store.sweep import revise_sweep
+from lengen_hpc.store.sweep import render_mapping, revise_sweep
 from lengen_hpc.sweep.spec import load_spec
 
 repository = Path(__file__).parent.parent

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from lengen_hpc.sweep.studies import built_in_studies, load_study
+from lengen_hpc.sweep.loader import built_in_studies, load_study
 from project import REPOSITORY
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("[a-z]*/*.md")]

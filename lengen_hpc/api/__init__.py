@@ -5,10 +5,10 @@ default `LENGEN_ROOT`, else the current folder. `overrides` and `where` are `KEY
 for `--set` and `--where`. A mistake raises `errors.InputError`.
 """
 
-from lengen_hpc.api.looking import Decoded, decode, logs, status
+from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit
+from lengen_hpc.api.maintenance import aggregate, clean, doctor, init, pull
+from lengen_hpc.api.queries import Decoded, decode, logs, status
 from lengen_hpc.api.results import compare, load, predict
-from lengen_hpc.api.running import Submitted, cancel, import_runs, redo, resume, submit
-from lengen_hpc.api.upkeep import aggregate, clean, doctor, init, pull
 
 __all__ = [
     "Decoded",

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.cluster import lookup
 from lengen_hpc.errors import InputError, LengenError, warn
+from lengen_hpc.formatting import count, task_list
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
-from lengen_hpc.store.opening import open_sweep
+from lengen_hpc.store.references import open_sweep
 from lengen_hpc.store.sweep import read_sweep
-from lengen_hpc.sweep.studies import load_study
+from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.study import Prediction, Study
-from lengen_hpc.wording import count, numbers
 
 # These are imported when called, which keeps `status` quick to start.
 if TYPE_CHECKING:
-    from lengen_hpc.report.comparing import Comparison
+    from lengen_hpc.report.compare import Comparison
     from lengen_hpc.report.runs import Runs
 
 
@@ -48,7 +48,7 @@ def compare(
     a: str | Path, b: str | Path, *, root: str | Path | None = None, metric: str | None = None
 ) -> Comparison:
     """Each side is a sweep, or a file such as a `summary.csv`."""
-    from lengen_hpc.report.comparing import Side, compare_sides
+    from lengen_hpc.report.compare import Side, compare_sides
 
     def side(source: str | Path) -> Side:
         path = Path(source)
@@ -73,7 +73,9 @@ def _runs(reference: str | Path, root: Path) -> Runs:
     if not finished:
         raise InputError(f'"{sweep.name}" has no finished run')
     if missing:
-        warn(f'"{sweep.name}" lacks {count(len(missing), "run")}: {numbers(t for t, _ in missing)}')
+        warn(
+            f'"{sweep.name}" lacks {count(len(missing), "run")}: {task_list(t for t, _ in missing)}'
+        )
     return collect_runs(sweep, finished, missing)
 
 
@@ -89,7 +91,7 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     sweep = open_sweep(source, root, submitted=True)
     found, *others = lookup.find_tasks(sweep, str(task))
     if others:
-        raise InputError(f"{task} is several tasks; choose one of {numbers([found, *others])}")
+        raise InputError(f"{task} is several tasks; choose one of {task_list([found, *others])}")
     if final := next(sweep.path_of(found).glob("Final_*.pt"), None):
         return sweep.study, final
     raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here')

@@ -5,14 +5,12 @@ import sys
 from typing import Any
 
 from lengen_hpc.cli.text import state_counts
-from lengen_hpc.cluster.finishing_state import finishing_state
-from lengen_hpc.cluster.forecast import seconds_left
-from lengen_hpc.cluster.logs import telling_log
-from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.cluster.estimates import seconds_left
+from lengen_hpc.cluster.lookup import telling_log
+from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
 from lengen_hpc.report.analysis import Analysis
-from lengen_hpc.store.attempts import read_attempts
 from lengen_hpc.store.sweep import Sweep
+from lengen_hpc.store.task_files import read_attempts
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -8,15 +8,14 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from lengen_hpc.cli.command import say
 from lengen_hpc.cli.summaries import describe_plan
 from lengen_hpc.cli.text import tally
-from lengen_hpc.cluster.dispatch import Observer
-from lengen_hpc.cluster.forecast import seconds_left, share_done
+from lengen_hpc.cluster.estimates import seconds_left, share_done
 from lengen_hpc.cluster.plan import Plan
-from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.cluster.status import Survey, TaskStatus
+from lengen_hpc.cluster.submit import Observer
+from lengen_hpc.formatting import count, duration
 from lengen_hpc.store.journal import Submission
-from lengen_hpc.wording import count, duration
 
-MOST_TASK_BARS = 16
+MAX_TASK_BARS = 16
 
 
 class ProgressDisplay(Observer):
@@ -69,7 +68,7 @@ class ProgressDisplay(Observer):
 
     def _draw(self, statuses: list[TaskStatus], share: float, note: str) -> None:
         rows = {"all": (share, note)}
-        for status in [each for each in statuses if each.state == "running"][:MOST_TASK_BARS]:
+        for status in [each for each in statuses if each.state == "running"][:MAX_TASK_BARS]:
             step = f"step {status.attempt.step}" if status.attempt else ""
             rows[status.task.id] = (share_done(status), step)
         if not self._rows:

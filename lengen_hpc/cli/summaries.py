@@ -8,14 +8,14 @@ from lengen_hpc.cli.text import search_lines, settings, tally
 from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import CheckpointName
 from lengen_hpc.cluster.plan import Plan
-from lengen_hpc.cluster.states import TaskStatus
+from lengen_hpc.cluster.status import TaskStatus
+from lengen_hpc.formatting import by_reason, count, duration, rounded, size, task_list
 from lengen_hpc.report.analysis import Analysis
-from lengen_hpc.store.attempts import Attempt
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import by_reason, count, duration, numbers, rounded, size
+from lengen_hpc.store.task_files import Attempt
+from lengen_hpc.sweep.values import format_value
 
-MOST_TABLE_ROWS = 24
+MAX_TABLE_ROWS = 24
 
 
 def describe_plan(plan: Plan) -> str:
@@ -23,12 +23,12 @@ def describe_plan(plan: Plan) -> str:
     if plan.dropped:
         lines.append(
             f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "
-            f"({numbers(plan.dropped)}). They stay on disk, and return if the spec holds them "
+            f"({task_list(plan.dropped)}). They stay on disk, and return if the spec holds them "
             "again; a trial run should take another --name."
         )
     for action, verb in (("train", "train"), ("score", "score again, without training")):
         if tasks := [each.task for each in plan.to_send.values() if each.action == action]:
-            lines.append(f"To {verb}: {len(tasks)} ({numbers(tasks)})")
+            lines.append(f"To {verb}: {len(tasks)} ({task_list(tasks)})")
     if remedied := by_reason(_remedies(plan)):
         lines += ["With a remedy:", *remedied]
     if plan.terms and not plan.pool and plan.nodes_to_avoid:
@@ -83,7 +83,7 @@ def _remedies(plan: Plan) -> Iterator[tuple[Task, str]]:
 
 
 def describe_name(name: CheckpointName) -> str:
-    fields = " ".join(f"{key}={spell(value)}" for key, value in name.fields.items())
+    fields = " ".join(f"{key}={format_value(value)}" for key, value in name.fields.items())
     text = textwrap.fill(fields, 88, initial_indent="  ", subsequent_indent="  ")
     return f"{name.name}\n  a checkpoint of the {name.study} study, in no sweep here\n{text}"
 
@@ -97,7 +97,9 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     fields = {
         "cause": status.cause or "",
         "params": textwrap.fill(settings(task, content["params"]), 88, break_long_words=False),
-        "scores": " ".join(f"{name}={spell(round(value, 4))}" for name, value in metrics.items()),
+        "scores": " ".join(
+            f"{name}={format_value(round(value, 4))}" for name, value in metrics.items()
+        ),
         "dir": content["dir"],
         "files": "\n".join(path.rpartition("/")[2] for path in content["files"]),
         "job": content["job"] or "",
@@ -144,6 +146,6 @@ def describe_analysis(analysis: Analysis) -> str:
 def short_summary(analysis: Analysis) -> str | None:
     """The study's first table, if it fits a screen."""
     table = next(iter(analysis.tables.values()), None)
-    if table is None or len(table) > MOST_TABLE_ROWS or len(analysis.tables) == 1:
+    if table is None or len(table) > MAX_TABLE_ROWS or len(analysis.tables) == 1:
         return None
     return table.astype(object).where(table.notna(), "").to_string(index=False)

@@ -1,21 +1,19 @@
 """A sweep's state for a person: what is waiting and why, what failed, and what to do."""
 
 from lengen_hpc.cli.text import search_lines, settings, tally
+from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
 from lengen_hpc.cluster.failures import Cause, Failure
-from lengen_hpc.cluster.finishing_state import finishing_state
-from lengen_hpc.cluster.forecast import seconds_left, task_seconds_left
-from lengen_hpc.cluster.logs import telling_log
-from lengen_hpc.cluster.remedies import terms_unasked
+from lengen_hpc.cluster.lookup import telling_log
+from lengen_hpc.cluster.retry import terms_unasked
 from lengen_hpc.cluster.site import Site
-from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.cluster.survey import Survey
-from lengen_hpc.store.results import NO_NUMBER
-from lengen_hpc.store.tails import last_lines
-from lengen_hpc.wording import by_reason, duration, numbers
+from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
+from lengen_hpc.formatting import by_reason, duration, task_list
+from lengen_hpc.store.files import last_lines
+from lengen_hpc.store.task_files import NO_NUMBER
 
 LOG_LINES = 5
-MOST_FAILURE_GROUPS = 10
-MOST_RUNNING_LINES = 20
+MAX_FAILURE_GROUPS = 10
+MAX_RUNNING_LINES = 20
 ADVICE: dict[Cause, str] = {
     "exception": "Fix the code, then resume.",
     "disk full": "Free some space, then resume.",
@@ -38,13 +36,15 @@ def describe_survey(survey: Survey) -> str:
         lines.append(survey.dead_end)
     if owed := [each.task for each in statuses if each.is_owed]:
         sender = "the finishing job" if survey.has_finisher else "resume"
-        lines.append(f"Held back, for {sender} to send: {len(owed)} ({numbers(owed)})")
+        lines.append(f"Held back, for {sender} to send: {len(owed)} ({task_list(owed)})")
     if stale := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
-        lines.append(f"Scored with other evaluation settings; submit scores them: {numbers(stale)}")
+        lines.append(
+            f"Scored with other evaluation settings; submit scores them: {task_list(stale)}"
+        )
     if diverged := [each.task for each in statuses if each.result and each.result.diverged]:
-        lines.append(f"Diverged: {numbers(diverged)}")
+        lines.append(f"Diverged: {task_list(diverged)}")
     if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
-        lines.append(f"{NO_NUMBER}: {numbers(empty)}")
+        lines.append(f"{NO_NUMBER}: {task_list(empty)}")
     lines += _failures(survey)
     if finishing := finishing_state(survey):
         lines.append(finishing.text)
@@ -55,10 +55,10 @@ def task_lines(survey: Survey, *, of_all: bool) -> list[str]:
     """A line a task: of the first few that are running, unless `of_all`."""
     shown = [each for each in survey.statuses if of_all or each.state == "running"]
     varying = survey.sweep.varying() if shown else []
-    if of_all or len(shown) <= MOST_RUNNING_LINES:
+    if of_all or len(shown) <= MAX_RUNNING_LINES:
         return [_task_line(status, varying) for status in shown]
-    more = f"... and {len(shown) - MOST_RUNNING_LINES} more; --where lists every match"
-    return [*(_task_line(status, varying) for status in shown[:MOST_RUNNING_LINES]), more]
+    more = f"... and {len(shown) - MAX_RUNNING_LINES} more; --where lists every match"
+    return [*(_task_line(status, varying) for status in shown[:MAX_RUNNING_LINES]), more]
 
 
 def _task_line(status: TaskStatus, varying: list[str]) -> str:
@@ -79,8 +79,8 @@ def _failures(survey: Survey) -> list[str]:
     lines = ["Failed:"] if groups else []
     for place, group in enumerate(sorted(groups.values(), key=len, reverse=True)):
         example, failure = min(group, key=lambda pair: pair[1].never_began)
-        lines.append(f"  {failure}: {len(group)} ({numbers(status.task for status, _ in group)})")
-        if place < MOST_FAILURE_GROUPS:
+        lines.append(f"  {failure}: {len(group)} ({task_list(status.task for status, _ in group)})")
+        if place < MAX_FAILURE_GROUPS:
             lines.append(f"    {_what_next(survey, [status for status, _ in group], failure)}")
             if log := telling_log(survey.sweep, example):
                 lines.append(f"    {survey.sweep.folder.relative(log)}")

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from lengen_hpc.cluster.states import STATES, TaskStatus
-from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.cluster.status import STATES, Survey, TaskStatus
+from lengen_hpc.formatting import count
 from lengen_hpc.store.sweep import Task
-from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import count
+from lengen_hpc.sweep.values import format_value
 
 
 def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
@@ -37,4 +36,6 @@ def search_lines(survey: Survey) -> list[str]:
 def settings(task: Task, names: Iterable[str]) -> str:
     """Such as `regime=mix seed=1`, without those that have no effect on the task."""
     unused = task.params.unused()
-    return " ".join(f"{n}={spell(getattr(task.params, n))}" for n in names if n not in unused)
+    return " ".join(
+        f"{n}={format_value(getattr(task.params, n))}" for n in names if n not in unused
+    )

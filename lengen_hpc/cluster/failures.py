@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lengen_hpc.cluster.jobs import VANISHED, Job
-from lengen_hpc.store.attempts import Attempt, Fault, furthest_save
-from lengen_hpc.store.history import Slot
 from lengen_hpc.store.job_files import Mark
+from lengen_hpc.store.journal import Slot
+from lengen_hpc.store.task_files import Attempt, Fault, furthest_save
 
 Cause = (
     Fault

@@ -1,24 +1,30 @@
 """The state of the jobs behind journal entries: from two calls to each cluster at most."""
 
+import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from lengen_hpc.cluster.processes import is_alive
+import psutil
+
 from lengen_hpc.cluster.slurm import queue
 from lengen_hpc.cluster.slurm.commands import SchedulerError
-from lengen_hpc.cluster.slurm.messages import ending_in, is_dead_end
+from lengen_hpc.cluster.slurm.queue import ending_in, is_dead_end
+from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Mark, job_log, read_marks
-from lengen_hpc.store.journal import Batch, Submission
-from lengen_hpc.store.tails import last_lines
+from lengen_hpc.store.journal import Batch, Process, Submission
 
 # Two job states of our own, beside SLURM's.
 VANISHED = "VANISHED"
 UNKNOWN = "UNKNOWN"
 LINES_OF_AN_ENDING = 20
+
+HEARTBEAT = timedelta(seconds=30)
+SILENCE_MEANS_DEAD = 10 * HEARTBEAT
 
 
 class Job(NamedTuple):
@@ -148,3 +154,26 @@ def _local_row(submission: Submission, index: int) -> queue.Row:
     if index >= len(submission.processes):
         return queue.Row("PENDING" if is_alive(submission.sender, submission) else VANISHED)
     return queue.Row("RUNNING" if is_alive(submission.processes[index], submission) else VANISHED)
+
+
+def describe(pid: int) -> Process:
+    # Counted from boot, because setting the clock moves a process's calendar start time.
+    created = psutil.Process(pid).create_time() - psutil.boot_time()
+    return Process(host=socket.gethostname(), pid=pid, created=created)
+
+
+def user_name() -> str:
+    return psutil.Process().username()
+
+
+def is_alive(process: Process | None, batch: Batch) -> bool:
+    """Whether a batch's sender, or one of its local jobs, still runs."""
+    if process is None or batch.sender is None:
+        return False
+    if process.host != socket.gethostname():
+        return now() - batch.updated < SILENCE_MEANS_DEAD
+    try:
+        is_same = abs(describe(process.pid).created - process.created) < 1
+        return is_same and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,31 +1,35 @@
 """The plan: which tasks to send, in which jobs. Making one changes nothing."""
 
+import heapq
+import math
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from lengen_hpc.cluster.estimates import CostModel, Estimate, Hardware
-from lengen_hpc.cluster.machine import Pool
-from lengen_hpc.cluster.packs import packs_for_workers, packs_of_length
-from lengen_hpc.cluster.processes import describe, user_name
-from lengen_hpc.cluster.remedies import bad_node, params_on
+from lengen_hpc.cluster.jobs import describe, user_name
+from lengen_hpc.cluster.local import Pool
+from lengen_hpc.cluster.retry import bad_node, params_on
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
-from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.cluster.survey import Survey
+from lengen_hpc.cluster.status import Survey, TaskStatus
+from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
 from lengen_hpc.store.journal import Submission, Terms
-from lengen_hpc.store.records import now
-from lengen_hpc.store.results import Result
 from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.resources import Resources, megabytes_of
 
 # Nodes get repaired.
 AVOID_A_NODE_FOR = timedelta(days=1)
+
+# Starting a local worker takes seconds, so a pack should be minutes long.
+LOCAL_PACK_SECONDS = 300
 
 
 class Group(NamedTuple):
@@ -182,3 +186,40 @@ def _group(resources: Resources, packs: list[list[int]]) -> Group:
 
 def _megabytes(memory: str | None) -> int:
     return megabytes_of(memory) if memory else 0
+
+
+def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int]]:
+    """For a pool: a multiple of its size, so that all its workers end together."""
+    rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
+    return _balanced(costs, rounds * workers)
+
+
+def packs_of_length(
+    costs: Mapping[int, float], seconds: float, at_once: int = 1
+) -> list[list[int]]:
+    """For a cluster, the longest first. Short tasks share jobs of about this length.
+
+    The others have their own, or share it with those nearest in cost if several run `at_once`.
+    """
+    short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
+    long = sorted((number for number in costs if number not in short), key=lambda n: -costs[n])
+    packs = [long[start : start + at_once] for start in range(0, len(long), at_once)]
+    if short:
+        packs += _balanced(short, max(1, math.ceil(sum(short.values()) / (seconds * at_once))))
+
+    def length(pack: list[int]) -> float:
+        own = [costs[number] for number in pack]
+        return max(*own, sum(own) / at_once)
+
+    return sorted(packs, key=length, reverse=True)
+
+
+def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
+    """Task numbers in packs of nearly equal cost, the costliest pack first."""
+    packs: list[list[int]] = [[] for _ in range(min(len(costs), count))]
+    loads = [(0.0, 0, index) for index in range(len(packs))]
+    for number in sorted(costs, key=costs.__getitem__, reverse=True):
+        load, size, index = loads[0]
+        packs[index].append(number)
+        heapq.heapreplace(loads, (load + costs[number], size + 1, index))
+    return [packs[index] for _, _, index in sorted(loads, key=lambda each: (-each[0], each[2]))]

@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.store.journal import Request
-from lengen_hpc.sweep.document import read_document
-from lengen_hpc.sweep.problems import Problems
+from lengen_hpc.sweep.document import ErrorList, read_document
 from lengen_hpc.sweep.resources import Memory, Minutes, Resources
 from lengen_hpc.sweep.values import read_model
 
@@ -28,7 +27,7 @@ CLUSTER_FLAGS = ("clusters", "cluster")
 CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 USUAL_WARNING_SECONDS = 120
 # One job at work, the finishing job, and the next finishing job.
-LEAST_SUBMIT_LIMIT = 3
+MIN_SUBMIT_LIMIT = 3
 
 Flags = dict[str, str | int | bool]
 
@@ -86,7 +85,7 @@ class Site(BaseModel):
     srun_args: list[Line] = []
 
     max_array_size: Annotated[int, Field(ge=1)] | None = None
-    max_submit_jobs: Annotated[int, Field(ge=LEAST_SUBMIT_LIMIT)] | None = None
+    max_submit_jobs: Annotated[int, Field(ge=MIN_SUBMIT_LIMIT)] | None = None
     max_running: Annotated[int, Field(ge=1)] | None = None
     max_mem: Memory | None = None
     max_mem_per_cpu: Annotated[Memory | None, OMITTED_IF_UNSET] = None
@@ -147,7 +146,7 @@ def load_profile(root: Path, choice: str | Path | None, last: Request | None = N
             return Profile(Site.model_validate(last.site), last.profile)
     elif not (path := root / "slurm" / f"{DEFAULT_PROFILE}.yaml").is_file():
         return Profile(Site(), None)
-    problems = Problems()
-    site = read_model(Site, read_document(path, problems), "", problems)
-    problems.raise_any()
+    errors = ErrorList()
+    site = read_model(Site, read_document(path, errors), "", errors)
+    errors.raise_any()
     return Profile(site, os.path.relpath(path.resolve(), root))

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,14 +16,35 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from lengen_hpc.errors import InputError, LengenError, warn
-from lengen_hpc.remote.ssh import Ssh
 from lengen_hpc.signals import IS_POSIX
-from lengen_hpc.store.atomic import atomic_file
+from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 
 # A login script may print a greeting before our own output.
 START = b"\0lengen\0"
 PRINT_START = r"printf '\0lengen\0'"
+
+# How long the connection outlives a process that is killed before it can close it.
+IDLE_SECONDS = 60
+
+
+class Ssh:
+    """The connection opens with the first command, and closes when this object is dropped."""
+
+    def __init__(self, host: str) -> None:
+        if shutil.which("ssh") is None:
+            raise LengenError(f"ssh is not on the PATH, and {host} needs it")
+        self.options: list[str] = []
+        # Windows' ssh cannot share a connection.
+        if IS_POSIX and _lacks_control_path(host):
+            # Not under TMPDIR, which can be too long for a socket's path.
+            socket = Path(tempfile.mkdtemp(prefix="lengen-", dir="/tmp"), "ssh")
+            self.options = [
+                f"-oControlPath={socket}",
+                "-oControlMaster=auto",
+                f"-oControlPersist={IDLE_SECONDS}",
+            ]
+            weakref.finalize(self, _close, host, socket)
 
 
 @dataclass(frozen=True)
@@ -135,3 +157,16 @@ def read_source(text: str) -> tuple[Source, str | None]:
     if path.parent.name in (CHECKPOINTS, ANALYSIS):
         return Source(host, path.parent.parent), path.name
     return Source(host, path.parent if path.name in (CHECKPOINTS, ANALYSIS) else path), None
+
+
+def _lacks_control_path(host: str) -> bool:
+    """Where the user's configuration shares connections, one may be open already."""
+    reply = subprocess.run(["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True)
+    return reply.returncode == 0 and not re.search(rb"^controlpath ", reply.stdout, re.MULTILINE)
+
+
+def _close(host: str, socket: Path) -> None:
+    if socket.exists():
+        command = ["ssh", f"-oControlPath={socket}", "-Oexit", host]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    shutil.rmtree(socket.parent, ignore_errors=True)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from lengen_hpc.formatting import first_few
 from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
 from lengen_hpc.report.statistics import count_column, over_seeds, partial_counts
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import some_of
+from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_PANELS = 12
+MAX_PANELS = 12
 ENOUGH_SEEDS = 5
 
 
@@ -28,7 +28,7 @@ def findings(runs: Runs) -> Iterator[Finding]:
     """Which way is better, only the study knows."""
     summary = tables(runs)["summary"]
     names = pd.Series(labels(summary, runs.distinguishing))
-    for metric in runs.metrics[:MOST_PANELS]:
+    for metric in runs.metrics[:MAX_PANELS]:
         mean, spread = f"mean_{metric}", f"std_{metric}"
         partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
         described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
@@ -43,10 +43,10 @@ def findings(runs: Runs) -> Iterator[Finding]:
         if (partial != "").any():
             yield Finding(
                 f"Runs that diverged or gave no {metric} are left out of its mean, which may "
-                f"flatter the rest ({some_of(described[partial != ''])})."
+                f"flatter the rest ({first_few(described[partial != ''])})."
             )
         if texts and (is_empty := summary[mean].isna()).any():
-            yield Finding(f"No run gave a value of {metric} for {some_of(names[is_empty])}.")
+            yield Finding(f"No run gave a value of {metric} for {first_few(names[is_empty])}.")
     counts = summary[["n_runs", *(count_column(summary, metric) for metric in runs.metrics)]]
     if (fewest := int(counts[counts > 0].min().min())) < ENOUGH_SEEDS:
         yield Finding(
@@ -56,16 +56,16 @@ def findings(runs: Runs) -> Iterator[Finding]:
 
 
 def figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
-    from lengen_hpc.report.curves import training_curves
+    from lengen_hpc.report.plots import training_curves
 
     yield "summary", _summary_figure(runs)
-    if names := list(runs.log(0).columns[:MOST_PANELS]):
+    if names := list(runs.log(0).columns[:MAX_PANELS]):
         yield "training", training_curves(runs, names)
 
 
 def _summary_figure(runs: Runs) -> Figure:
     """A panel a metric, with one setting along it and a line for each mix of the others."""
-    from lengen_hpc.report.panels import (
+    from lengen_hpc.report.plots import (
         add_series_legend,
         label_points,
         panel_figure,
@@ -82,7 +82,7 @@ def _summary_figure(runs: Runs) -> Figure:
     points = pd.DataFrame({"place": places, "series": series}).sort_values("place")
     styles = series_styles(series)
 
-    metrics = pd.DataFrame({"panel": runs.metrics[:MOST_PANELS]})
+    metrics = pd.DataFrame({"panel": runs.metrics[:MAX_PANELS]})
     y_label = "Mean and spread over seeds"
     figure, panels = panel_figure(metrics, across or "", y_label, "metrics", share_y=False)
     for (axes, _), metric in zip(panels, metrics["panel"], strict=True):
@@ -94,7 +94,7 @@ def _summary_figure(runs: Runs) -> Figure:
             style, partial = styles[str(label)], partial_counts(summary.loc[line.index], metric)
             axes.errorbar(line["place"], means, spreads, capsize=2, **style)
             label_points(axes, line["place"], means, partial, style["color"])
-        ticks = ["(none)" if pd.isna(value) else spell(value) for value in ordered]
+        ticks = ["(none)" if pd.isna(value) else format_value(value) for value in ordered]
         axes.set_xticks(range(len(ticks)), ticks, rotation=45 * (len("".join(ticks)) > 30))
     add_series_legend(figure, styles)
     return figure

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from lengen_hpc.store.atomic import atomic_file, write_text
-from lengen_hpc.wording import markdown_table
+from lengen_hpc.formatting import markdown_table, markdown_text
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.store.files import atomic_file, write_text
+from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,3 +83,28 @@ def _readable(cell: object) -> str:
 
 def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
+def document(title: str, opening: str, sections: Mapping[str, str]) -> str:
+    parts = [f"## {heading}\n\n{body}" for heading, body in sections.items()]
+    return "\n\n".join([f"# {title}", markdown_text(opening), *parts]) + "\n"
+
+
+def table(columns: Mapping[str, Iterable[object]], if_empty: str = "There are none.") -> str:
+    rows = [list(map(str, row)) for row in zip(*columns.values(), strict=True)]
+    return markdown_table(list(columns), rows) if rows else if_empty
+
+
+def bullets(sentences: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown_text(sentence)}" for sentence in sentences)
+
+
+def number(value: Any, form: str) -> str:
+    return "undefined" if pd.isna(value) else format(value, form)
+
+
+def configuration_table(runs: Runs, names: Sequence[str]) -> str:
+    """The values that these parameters, and any others that vary, take in the sweep."""
+    taken = {name: runs.table[name].dropna().unique().tolist() for name in (*names, *runs.varying)}
+    values = {name: ", ".join(map(format_value, each)) for name, each in taken.items() if each}
+    return table({"Parameter": values.keys(), "Value": values.values()})

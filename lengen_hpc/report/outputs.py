@@ -9,8 +9,8 @@ from lengen_hpc.report import defaults
 from lengen_hpc.report.files import write_figure, write_table, write_typeset
 from lengen_hpc.report.page import render_page
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.searching import search_findings, search_tables
-from lengen_hpc.store.atomic import write_text
+from lengen_hpc.report.search import search_findings, search_tables
+from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.study import Finding
 
 PAGE = "report.html"
@@ -53,7 +53,7 @@ def _write_figures(runs: Runs, folder: Path) -> list[Path]:
     figures = defaults.figures(runs) if own is None else own
     if not figures:
         return []
-    from lengen_hpc.report.panels import paper_style
+    from lengen_hpc.report.plots import paper_style
 
     with paper_style():
         return [path for stem, figure in figures for path in write_figure(figure, folder, stem)]

@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from lengen_hpc.store.results import METRICS, RESULT, FullResult, Result
 from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.params import Params, Role, fields_with
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
-from lengen_hpc.sweep.values import spell
+from lengen_hpc.sweep.values import format_value
 
 ONLY_CONFIGURATION = "all runs"
 
@@ -110,7 +110,9 @@ def labels(
 ) -> list[str]:
     """A text for each row, such as `position = rope, lr = 0.001`."""
     return [
-        ", ".join(f"{name} = {spell(value)}" for name, value in row.items() if pd.notna(value))
+        ", ".join(
+            f"{name} = {format_value(value)}" for name, value in row.items() if pd.notna(value)
+        )
         or if_none
         for _, row in table[list(names)].astype(object).iterrows()
     ]
@@ -136,7 +138,7 @@ def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
 def _column(values: list[Any]) -> "pd.Series[Any]":
     kinds = set(map(type, values))
     if any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
-        return pd.Series([None if value is None else spell(value) for value in values])
+        return pd.Series([None if value is None else format_value(value) for value in values])
     if kinds == {type(None)}:
         return pd.Series(values, dtype=float)
     # With an empty cell among them, pandas would turn whole numbers into floats.

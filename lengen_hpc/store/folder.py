@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.store.atomic import names_in
+from lengen_hpc.store.files import names_in
 
 CHECKPOINTS = "checkpoints"
 ANALYSIS = "analysis"

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.store.atomic import names_in
+from lengen_hpc.store.files import Record, names_in
 from lengen_hpc.store.manifest import StoredTask
-from lengen_hpc.store.records import Record
 
 PACKS = "packs.jsonl"
 VERDICT = "verdict.json"

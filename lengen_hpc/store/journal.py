@@ -4,19 +4,18 @@ Whoever acts reads the journal, decides, and claims the next number. Whoever los
 decided on old news, and starts again. So no task is sent twice, with or without a working lock.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from lengen_hpc.errors import DamagedFileError, warn
-from lengen_hpc.store.atomic import claim, numbers_in
+from lengen_hpc.store.files import Record, claim, now, numbers_in, read_record
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_id_from_logs
-from lengen_hpc.store.records import Record, now, read_record
 from lengen_hpc.sweep.resources import Resources
 
 ENTRY = "entry.json"
@@ -177,3 +176,55 @@ def read_journal(folder: SweepFolder) -> Journal:
     numbers = numbers_in(folder.journal)
     entries = [entry for number in numbers if (entry := read_entry(folder, number))]
     return Journal(folder, entries, max(numbers, default=0) + 1)
+
+
+class Slot(NamedTuple):
+    submission: Submission
+    pack: int
+    is_first: bool
+
+
+@dataclass
+class History:
+    """Each is by task number."""
+
+    slots: dict[int, Slot] = field(default_factory=dict)
+    """Where it was last sent."""
+    asked: dict[int, Request] = field(default_factory=dict)
+    """The last request for it, unless that was cancelled."""
+    owed: set[int] = field(default_factory=set)
+    """Asked to be sent, and not sent since."""
+    stopped: set[int] = field(default_factory=set)
+    """Cancelled, and not sent since."""
+
+
+def replay(entries: Iterable[Entry]) -> History:
+    history = History()
+    for entry in entries:
+        if isinstance(entry, Request):
+            history.asked.update(dict.fromkeys(entry.tasks, entry))
+            history.owed.update(entry.owed)
+            history.stopped.difference_update(entry.redone)
+            for number in entry.redone:
+                history.slots.pop(number, None)
+        elif isinstance(entry, Cancellation):
+            history.stopped.update(entry.stopped)
+            history.owed.difference_update(entry.tasks)
+            for number in entry.tasks:
+                history.asked.pop(number, None)
+        elif isinstance(entry, Submission):
+            for index, pack in enumerate(entry.packs):
+                history.slots.update(dict.fromkeys(pack, Slot(entry, index, is_first=False)))
+                history.slots[pack[0]] = Slot(entry, index, is_first=True)
+                history.owed.difference_update(pack)
+                history.stopped.difference_update(pack)
+    return history
+
+
+def taken_away(entry: Entry) -> set[int]:
+    """The tasks that an earlier job must leave alone, once this entry exists."""
+    if isinstance(entry, Submission):
+        return set(entry.tasks)
+    if isinstance(entry, Cancellation):
+        return set(entry.stopped)
+    return set(entry.redone) if isinstance(entry, Request) else set()

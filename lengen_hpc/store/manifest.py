@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, field_validator
 
 from lengen_hpc.errors import DamagedFileError, warn
-from lengen_hpc.store.atomic import claim, numbers_in, write_bytes
+from lengen_hpc.store.files import Record, claim, numbers_in, write_bytes
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.records import Record
 from lengen_hpc.store.study_changes import Assumed
 from lengen_hpc.sweep.spec import Spec
 

@@ -9,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lengen_hpc.store.atomic import write_bytes
-from lengen_hpc.store.formats import FORMAT
-from lengen_hpc.sweep.json_values import json_value
+from lengen_hpc.store.files import FORMAT, write_bytes
+from lengen_hpc.sweep.values import json_value
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import size
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 from lengen_hpc.sweep.spec import is_spec
-from lengen_hpc.wording import size
 
-MOST_BYTES, MOST_FILES = 100_000_000, 10_000
+MAX_BYTES, MAX_FILES = 100_000_000, 10_000
 """Of a whole project."""
-MOST_DATA_BYTES, MOST_DATA_FILES = 10_000_000, 1000
+MAX_DATA_BYTES, MAX_DATA_FILES = 10_000_000, 1000
 """Of one file, and of a folder with no Python in it."""
 LIMITS = (
-    f"A snapshot holds {size(MOST_BYTES)} in {MOST_FILES:,} files; of these, one file or one "
-    f"folder without Python may take {size(MOST_DATA_BYTES)} and {MOST_DATA_FILES:,} files"
+    f"A snapshot holds {size(MAX_BYTES)} in {MAX_FILES:,} files; of these, one file or one "
+    f"folder without Python may take {size(MAX_DATA_BYTES)} and {MAX_DATA_FILES:,} files"
 )
 
 NEVER_COPIED = re.compile(r"\.git|__pycache__|.*\.egg-info|(slurm-[\d_]+|nohup)\.out")
@@ -86,7 +86,7 @@ class _Walk:
                 else:
                     yield self._data(path, inner)
             elif path.is_file() and not is_spec(path):
-                fits = (byte_count := path.stat().st_size) <= MOST_DATA_BYTES or is_needed
+                fits = (byte_count := path.stat().st_size) <= MAX_DATA_BYTES or is_needed
                 yield ProjectFiles({path: byte_count}) if fits else ProjectFiles(too_large=[path])
 
     def _data(self, folder: Path, ignored: set[Path] | None) -> ProjectFiles:
@@ -94,7 +94,7 @@ class _Walk:
         for part in self._parts(folder, ignored):
             found.add(part)
             total += sum(part.sizes.values())
-            if part.too_large or total > MOST_DATA_BYTES or len(found.sizes) > MOST_DATA_FILES:
+            if part.too_large or total > MAX_DATA_BYTES or len(found.sizes) > MAX_DATA_FILES:
                 return ProjectFiles(too_large=[folder])
         return found
 
@@ -117,10 +117,10 @@ def _drop_the_largest(found: ProjectFiles, top: Path, sources: Collection[Path])
     def part_of(path: Path) -> Path:
         return next(each for each in (path, *path.parents) if each.parent in needed)
 
-    while sum(found.sizes.values()) > MOST_BYTES or len(found.sizes) > MOST_FILES:
+    while sum(found.sizes.values()) > MAX_BYTES or len(found.sizes) > MAX_FILES:
         shares: Counter[Path] = Counter()
         for path, byte_count in found.sizes.items():
-            shares[part_of(path)] += max(byte_count, MOST_BYTES // MOST_FILES)
+            shares[part_of(path)] += max(byte_count, MAX_BYTES // MAX_FILES)
         largest = next((part for part, _ in shares.most_common() if part not in sources), None)
         if largest is None:
             files = sorted(found.sizes, key=found.sizes.__getitem__, reverse=True)[:3]

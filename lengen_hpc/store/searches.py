@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lengen_hpc.store.results import Result
 from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.search import Progress, Search, search
 

@@ -1,24 +1,30 @@
-"""A copy of the code for jobs to run, so that a later edit or upgrade does not reach them."""
+"""Having a job import a user's modules from the snapshot, by whatever path it looks for them."""
 
 import hashlib
 import importlib.util
 import os
+import pkgutil
 import re
 import site
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from pydantic import Field
 
 from lengen_hpc.errors import warn
-from lengen_hpc.store.atomic import OvertakenError, claim
+from lengen_hpc.formatting import first_few
+from lengen_hpc.store.files import OvertakenError, Record, claim
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.project_files import LIMITS, ProjectFiles, project_files, repository_of
-from lengen_hpc.store.snapshot_imports import LAYOUT, Layout
 from lengen_hpc.sweep.spec import Spec
-from lengen_hpc.wording import some_of
+
+LAYOUT = "layout.json"
 
 PACKAGE = Path(__file__).parent.parent
 IMPORT_PATH = re.compile(r"(\w+)(?:\.\w+)*:[\w.]+")
@@ -35,6 +41,57 @@ from lengen_hpc.job import main
 if __name__ == "__main__":
     raise SystemExit(main())
 '''
+
+
+class Layout(Record):
+    """Where a snapshot's projects came from. Folders within the snapshot are relative to it."""
+
+    origins: dict[str, str] = Field(default_factory=dict)
+    """For each project's copy, the original's path from the root."""
+    import_path: list[str] = Field(default_factory=list)
+    """The copies of the folders that were on `sys.path`."""
+    last_resorts: list[str] = Field(default_factory=list)
+    """The copies of those that an editable install or the current folder makes importable."""
+
+    def add(self, name: str, top: Path, root: Path, homes: Sequence[Path]) -> None:
+        """Note that `name` is a copy of `top`, whose named modules lie in the folders `homes`."""
+
+        def copies(folders: Sequence[Path]) -> list[str]:
+            inside = (each.relative_to(top) for each in folders if each.is_relative_to(top))
+            return list(dict.fromkeys((name / each).as_posix() for each in inside))
+
+        on_path = [Path(entry).resolve() for entry in sys.path]
+        self.origins[name] = os.path.relpath(top, root)
+        self.import_path += copies([each for each in on_path if each != Path.cwd()])
+        self.last_resorts += copies([Path.cwd(), *homes, top, top / "src"])
+
+
+def import_from_snapshot(snapshot: Path, root: Path) -> None:
+    """From now on, a folder of a project that is on `sys.path` stands for its copy."""
+    layout = Layout.read(snapshot / LAYOUT)
+    if layout is None:
+        return
+    origins = {snapshot / name: (root / path).resolve() for name, path in layout.origins.items()}
+
+    def finder_of_the_copy(entry: str) -> Any:
+        folder = Path(entry).resolve()
+        for copy, origin in origins.items():
+            if folder.is_relative_to(origin):
+                twin = copy / folder.relative_to(origin)
+                if twin.is_dir() and twin.resolve() != folder:
+                    return pkgutil.get_importer(str(twin))
+        raise ImportError(f"the snapshot has no copy of {entry}")
+
+    sys.path_hooks.insert(0, finder_of_the_copy)
+    sys.path_importer_cache.clear()
+    first, last = (
+        [str(snapshot / name) for name in names if (snapshot / name).is_dir()]
+        for names in (layout.import_path, layout.last_resorts)
+    )
+    sys.path[1:] = [*first, *sys.path[1:], *last]
+    if first:  # For any Python that a task starts.
+        inherited = os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
 
 
 @dataclass(frozen=True)
@@ -112,7 +169,7 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
             snapshot.layout.add(name, top, folder.root, [source.parent for source in own])
         snapshot.add_project(name, top, found)
         if found.too_large:
-            names = some_of(str(path.relative_to(top)) for path in found.too_large)
+            names = first_few(str(path.relative_to(top)) for path in found.too_large)
             warn(
                 f"Too large to copy from {top}, so jobs read them as they are by then: {names}\n"
                 f"{LIMITS}. What git ignores is left out without this message."

@@ -11,11 +11,10 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.document import Section, read_assignment
+from lengen_hpc.sweep.document import ErrorList, Section, read_assignment
+from lengen_hpc.sweep.grid import BlockReader
 from lengen_hpc.sweep.params import Params, Role, is_group, role_of
-from lengen_hpc.sweep.problems import Problems
-from lengen_hpc.sweep.settings import BlockReader
-from lengen_hpc.sweep.values import spell
+from lengen_hpc.sweep.values import format_value
 
 Assumed = dict[str, Literal["default", "stated"]]
 """The parameters that are newer than a task, each with where its value comes from."""
@@ -27,15 +26,15 @@ class StudyChangedError(InputError):
 
 def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> dict[str, Any]:
     """The values of `--assume KEY=VALUE`."""
-    problems, values = Problems(), {}
+    errors, values = ErrorList(), {}
     for text in texts:
-        key, node = read_assignment("--assume", text, problems)
-        block = BlockReader(study, kind, problems).read(Section(node.origin, {key: node}), "")
+        key, node = read_assignment("--assume", text, errors)
+        block = BlockReader(study, kind, errors).read(Section(node.origin, {key: node}), "")
         for name, (first, *others) in block.settings.items():
             values[name] = first.value
             if others:
-                problems.add(node.origin, "it takes the one value that the earlier tasks had")
-    problems.raise_any()
+                errors.add(node.origin, "it takes the one value that the earlier tasks had")
+    errors.raise_any()
     return values
 
 
@@ -72,7 +71,7 @@ def explain_refusal(
         change = f"it has gained {', '.join(required)}, with no default"
         return change, f"say which value gives what the code did then, with `submit {flags}`"
     name, detail = next(iter(details.items()))
-    value = f"{name} = {spell(detail['input'])}" if name else "their parameters"
+    value = f"{name} = {format_value(detail['input'])}" if name else "their parameters"
     return f"it refuses {value} ({detail['msg']})", f"have it accept {value} again"
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 
 from lengen_hpc.errors import DamagedFileError, InputError, warn
+from lengen_hpc.formatting import markdown_table, markdown_text
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import (
     Header,
@@ -20,7 +21,6 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
-from lengen_hpc.store.results import read_result
 from lengen_hpc.store.study_changes import (
     Assumed,
     StudyChangedError,
@@ -28,13 +28,13 @@ from lengen_hpc.store.study_changes import (
     read_assumptions,
     read_params,
 )
+from lengen_hpc.store.task_files import read_result
+from lengen_hpc.sweep.grid import read_where
+from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study
 from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
 from lengen_hpc.sweep.spec import LoadedSpec, Spec
-from lengen_hpc.sweep.stored_study import StoredStudy
-from lengen_hpc.sweep.studies import is_built_in, load_study
 from lengen_hpc.sweep.study import Study
-from lengen_hpc.sweep.values import spell
-from lengen_hpc.sweep.where import read_where
+from lengen_hpc.sweep.values import format_value
 
 StudyNeed = Literal["required", "optional", "unused"]
 """How much a command needs a user's study. Without it, the stored parameters stand in."""
@@ -144,7 +144,7 @@ def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]
             # A result, and not the task, has the evaluation settings that count.
             is_evaluation = role_of(kind, name) is Role.EVALUATION
             value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
-            found.setdefault((name, spell(value)), []).append(task)
+            found.setdefault((name, format_value(value)), []).append(task)
     return found
 
 
@@ -255,3 +255,31 @@ def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
             if result := read_result(folder.path, task.folder):
                 return list(result.evaluation)
     return []
+
+
+def render_mapping(sweep: Sweep) -> str:
+    columns = sweep.varying()
+    lines = [
+        f"# Tasks of {markdown_text(sweep.name)}",
+        "",
+        f"{len(sweep.tasks)} tasks. Generated from the manifest; edits here are overwritten.",
+        "",
+        _table(sweep.tasks, columns),
+    ]
+    if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
+        described = [task.params.description() for task in sweep.all_tasks]
+        differing = [
+            key
+            for key in sweep.study.params_class.model_fields
+            if len({hashable(values.get(key)) for values in described}) > 1
+        ]
+        lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
+    return "\n".join(lines) + "\n"
+
+
+def _table(tasks: list[Task], columns: list[str]) -> str:
+    rows = []
+    for task in tasks:
+        values = task.params.description()
+        rows.append([task.id, *(format_value(values.get(key, "")) for key in columns), task.folder])
+    return markdown_table(["task", *columns, "folder"], rows)

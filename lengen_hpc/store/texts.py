@@ -125,7 +125,7 @@ class Text:
         return content
 
 
-def read_kept(inputs: Path, sha256: str | None) -> str:
+def read_stored_text(inputs: Path, sha256: str | None) -> str:
     """The sweep's copy, for a running task."""
     text = _kept(inputs, sha256) if sha256 else None
     if text is None:

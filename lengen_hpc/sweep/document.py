@@ -1,4 +1,4 @@
-"""YAML as a tree of text, in which every node knows its line.
+"""YAML as a tree of text in which every node knows its line, and errors that cite those lines.
 
 No scalar gets a type here. YAML 1.1 would guess one from the spelling, and so read `1e-4` as a
 string, `4:00:00` as 14400 and `010` as 8; `values.py` reads each as the type that its key needs.
@@ -12,12 +12,13 @@ from pathlib import Path
 import yaml
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.problems import Origin, Problems
 
-MOST_BYTES = 1_000_000
-MOST_VALUES = 50_000
-MOST_DEPTH = 20
-TOO_DEEP = f"it is nested too deeply; the limit is {MOST_DEPTH} levels"
+MAX_SHOWN = 50
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 50_000
+MAX_DEPTH = 20
+TOO_DEEP = f"it is nested too deeply; the limit is {MAX_DEPTH} levels"
 # libyaml reads a megabyte ten times as fast, and is in most builds of PyYAML.
 FAST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
@@ -26,6 +27,38 @@ COMMA_IN_NUMBER = re.compile(r"(?<![\w.])(?:0|[1-9]\d*),0\d+")
 # These come with text pasted from a web page, and YAML takes them for letters.
 FALSE_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 FREE_TEXT = re.compile(r"""#.*|"[^"]*"|'[^']*'""")
+
+
+@dataclass(frozen=True, order=True)
+class Origin:
+    """Where something was written: a line of a file, or a command-line flag."""
+
+    source: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
+
+
+class ErrorList:
+    def __init__(self) -> None:
+        self._found: set[tuple[Origin, str]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def add(self, origin: Origin, message: str) -> None:
+        self._found.add((origin, message))
+
+    def error(self) -> InputError:
+        lines = [f"{origin}: {message}" for origin, message in sorted(self._found)]
+        if len(lines) > MAX_SHOWN:
+            lines[MAX_SHOWN:] = [f"... and {len(lines) - MAX_SHOWN} more"]
+        return InputError("\n".join(lines))
+
+    def raise_any(self) -> None:
+        if self:
+            raise self.error()
 
 
 @dataclass(frozen=True)
@@ -61,11 +94,11 @@ def items_of(node: Node) -> list[Node]:
     return node.items if isinstance(node, Items) else [node]
 
 
-def entries_of(node: Node, label: str, problems: Problems) -> dict[str, Node]:
+def entries_of(node: Node, label: str, errors: ErrorList) -> dict[str, Node]:
     if isinstance(node, Section):
         return node.entries
     if not is_blank(node):
-        problems.add(node.origin, f"{label} must hold `key: value` pairs (a space after the colon)")
+        errors.add(node.origin, f"{label} must hold `key: value` pairs (a space after the colon)")
     return {}
 
 
@@ -79,41 +112,41 @@ def node_of(content: object, origin: Origin) -> Node:
     return Scalar(origin, text, quoted=isinstance(content, str))
 
 
-def read_document(path: Path, problems: Problems) -> Section:
+def read_document(path: Path, errors: ErrorList) -> Section:
     """The file's top-level section. Raises if the file is too broken to read on."""
     text = _decode(path)
     for number, line in enumerate(text.split("\n"), start=1):
         if FALSE_SPACE.search(line) and (match := FALSE_SPACE.search(FREE_TEXT.sub("", line))):
-            problems.add(
+            errors.add(
                 Origin(str(path), number),
                 f"U+{ord(match[0]):04X} is invisible but is no plain space; type the line again",
             )
-    top = _parse(text, Origin(str(path), 1), problems)
-    return Section(top.origin, entries_of(top, "the file", problems))
+    top = _parse(text, Origin(str(path), 1), errors)
+    return Section(top.origin, entries_of(top, "the file", errors))
 
 
-def read_assignment(flag: str, text: str, problems: Problems) -> tuple[str, Node]:
+def read_assignment(flag: str, text: str, errors: ErrorList) -> tuple[str, Node]:
     """The two halves of a flag's `KEY=VALUE`, where `1,2` and `[1, 2]` are lists."""
     origin = Origin(f"{flag} {text}")
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise InputError(f"{origin}: write it as KEY=VALUE, such as {flag} seed=1")
     if value.startswith(("[", "{", '"', "'")):
-        return key, _parse(value, origin, problems)
+        return key, _parse(value, origin, errors)
     if "," not in value:
         return key, Scalar(origin, value)
-    _check_commas(value, origin, problems)
+    _check_commas(value, origin, errors)
     return key, Items(origin, [Scalar(origin, item.strip()) for item in value.split(",")])
 
 
 def _decode(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{path}: the file is larger than the limit of {MOST_BYTES:,} bytes")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES:,} bytes")
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -122,21 +155,21 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
 
 
-def _parse(text: str, origin: Origin, problems: Problems) -> Node:
-    builder = _TreeBuilder(text, origin, problems)
+def _parse(text: str, origin: Origin, errors: ErrorList) -> Node:
+    builder = _TreeBuilder(text, origin, errors)
     try:
         if excess := _excess(text):
-            problems.add(builder.at(excess[0]), excess[1])
-            raise problems.error()
+            errors.add(builder.at(excess[0]), excess[1])
+            raise errors.error()
         top = yaml.compose(text, Loader=FAST_LOADER)
         return Scalar(origin, "") if top is None else builder.build(top)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        problems.add(builder.at(mark.line if mark else 0), _syntax_message(error, text))
+        errors.add(builder.at(mark.line if mark else 0), _syntax_message(error, text))
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(error.character))))
-        problems.add(builder.at(line), "a control character is not allowed; save it as UTF-8 text")
-    raise problems.error()
+        errors.add(builder.at(line), "a control character is not allowed; save it as UTF-8 text")
+    raise errors.error()
 
 
 def _excess(text: str) -> tuple[int, str] | None:
@@ -157,10 +190,10 @@ def _excess(text: str) -> tuple[int, str] | None:
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, values_before = open_nodes.pop()
             sizes[anchor] = values - values_before
-        if len(open_nodes) > MOST_DEPTH:
+        if len(open_nodes) > MAX_DEPTH:
             return line, TOO_DEEP
-        if values > MOST_VALUES:
-            return line, f"it has over {MOST_VALUES:,} values, counting what aliases stand for"
+        if values > MAX_VALUES:
+            return line, f"it has over {MAX_VALUES:,} values, counting what aliases stand for"
     return None
 
 
@@ -175,9 +208,9 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"this is not valid YAML: {error.problem}{detail}"
 
 
-def _check_commas(text: str, origin: Origin, problems: Problems) -> None:
+def _check_commas(text: str, origin: Origin, errors: ErrorList) -> None:
     if match := COMMA_IN_NUMBER.search(text):
-        problems.add(
+        errors.add(
             origin,
             f"{match[0]} could be one number or two; write one number with no comma "
             "(4096, 0.001), and two with a space after the comma",
@@ -185,10 +218,10 @@ def _check_commas(text: str, origin: Origin, problems: Problems) -> None:
 
 
 class _TreeBuilder:
-    def __init__(self, text: str, origin: Origin, problems: Problems) -> None:
+    def __init__(self, text: str, origin: Origin, errors: ErrorList) -> None:
         self._text = text
         self._origin = origin
-        self._problems = problems
+        self._problems = errors
         # Aliases share one result, so that a chain of them cannot multiply the work.
         self._built: dict[yaml.Node, Node] = {}
 

@@ -1,20 +1,140 @@
-"""From a spec's blocks to its tasks: every combination, less `exclude`, plus `include`."""
+"""The parameter values that a spec sets, each typed and with the line that it came from."""
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from lengen_hpc.errors import SourceError
-from lengen_hpc.sweep.params import Conflict, Params
-from lengen_hpc.sweep.problems import Origin, Problems
-from lengen_hpc.sweep.settings import Block, Setting
+from lengen_hpc.errors import SourceError, nearest, suggestion
+from lengen_hpc.sweep.document import (
+    ErrorList,
+    Node,
+    Origin,
+    Section,
+    entries_of,
+    items_of,
+    read_assignment,
+)
+from lengen_hpc.sweep.params import Conflict, Params, Role, hashable, is_group, role_of
 from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.values import UNREADABLE, read_value, values_in
 
-MOST_TASKS = 1_000_000
+MAX_TASKS = 1_000_000
+
+
+def _stored(value: Any) -> Any:
+    return str(value) if value in (math.inf, -math.inf) else to_jsonable_python(value)
+
+
+class Setting(NamedTuple):
+    value: Any
+    origin: Origin
+
+
+@dataclass
+class Block:
+    """Parameters with one or more values each: `params`, `grid`, or an entry of a list."""
+
+    origin: Origin
+    settings: dict[str, list[Setting]] = field(default_factory=dict)
+    unreadable: set[str] = field(default_factory=set)
+    """Keys with a refused value, about which later checks keep quiet rather than guess."""
+
+    def values(self) -> dict[str, list[Any]]:
+        """As they come back from a manifest."""
+        rows = self.settings.items()
+        return {key: [_stored(each.value) for each in row] for key, row in rows}
+
+    def matches(self, params: Params) -> bool:
+        """Whether, for every key, the task has one of this block's values."""
+        return all(
+            any(hashable(getattr(params, key)) == hashable(each.value) for each in row)
+            for key, row in self.settings.items()
+        )
+
+
+def dotted_entries(
+    node: Node, label: str, params_class: type[Params], errors: ErrorList, prefix: str = ""
+) -> dict[str, Node]:
+    """A block's entries, with `optim: {lr: 1}` as `optim.lr: 1`."""
+    entries: dict[str, Node] = {}
+    for key, child in entries_of(node, label, errors).items():
+        found = {prefix + key: child}
+        if isinstance(child, Section) and is_group(params_class, prefix + key):
+            found = dotted_entries(child, label, params_class, errors, f"{prefix}{key}.")
+        for name in found.keys() & entries.keys():
+            errors.add(found[name].origin, f"{name} is repeated")
+        entries |= found
+    return entries
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    study_name: str
+    params_class: type[Params]
+    errors: ErrorList
+
+    def read(self, node: Node, label: str) -> Block:
+        block = Block(node.origin)
+        known = self.params_class.model_fields
+        for key, child in dotted_entries(node, label, self.params_class, self.errors).items():
+            path = f"{label}.{key}" if label else key
+            if key not in known:
+                self.errors.add(
+                    child.origin,
+                    f'{path} is not a parameter of "{self.study_name}"; {suggestion(key, known)}',
+                )
+                block.unreadable.add(nearest(key, known) or key)
+                continue
+            if not (items := values_in(self.params_class, key, child)):
+                self.errors.add(child.origin, f"{path} is an empty list; give it a value")
+            values = [read_value(self.params_class, key, n, path, self.errors) for n in items]
+            row = [
+                Setting(value, item.origin)
+                for value, item in zip(values, items, strict=True)
+                if value is not UNREADABLE
+            ]
+            if row:
+                block.settings[key] = row
+            if not row or len(row) < len(items):
+                block.unreadable.add(key)
+        return block
+
+    def read_shared(self, node: Node) -> Block:
+        """`params`, where each key has one value."""
+        block = self.read(node, "params")
+        for key, row in block.settings.items():
+            if len(row) > 1:
+                advice = "move it to grid" if self._can_vary(key) else "it cannot be an axis"
+                self.errors.add(row[0].origin, f"params.{key} takes a single value; {advice}")
+        return block
+
+    def read_axes(self, node: Node, label: str) -> Block:
+        """`grid` or an entry of `include`, whose keys must tell tasks apart."""
+        block = self.read(node, label)
+        for key, row in block.settings.items():
+            if not self._can_vary(key):
+                self.errors.add(
+                    row[0].origin,
+                    f"{label}.{key} does not change the trained weights, so it cannot be an axis; "
+                    "give it one value, in params",
+                )
+        return block
+
+    def entries(self, node: Node, label: str) -> Iterator[Node]:
+        """The entries of `exclude` or `include` that hold something."""
+        for item in items_of(node):
+            if isinstance(item, Section) and item.entries:
+                yield item
+            else:
+                self.errors.add(item.origin, f"an entry of {label} must look like {{key: value}}")
+
+    def _can_vary(self, key: str) -> bool:
+        return role_of(self.params_class, key) in (Role.TRAINING, Role.SOURCE)
 
 
 @dataclass(frozen=True)
@@ -25,42 +145,40 @@ class Grid:
     exclude: list[Block]
     include: list[Block]
 
-    def tasks(self, problems: Problems) -> list[Params]:
+    def tasks(self, errors: ErrorList) -> list[Params]:
         """The distinct tasks, in the order written, with the last axis changing fastest."""
         # A spec with no axes is one task, unless all its tasks come from `include`.
         blocks = [self.axes] if self.axes.settings or not self.include else []
         blocks += self.include
         size = sum(math.prod(map(len, block.settings.values())) for block in blocks)
-        if size > MOST_TASKS:
-            problems.add(
-                self.axes.origin, f"this makes {size:,} tasks; the limit is {MOST_TASKS:,}"
-            )
+        if size > MAX_TASKS:
+            errors.add(self.axes.origin, f"this makes {size:,} tasks; the limit is {MAX_TASKS:,}")
             return []
 
         tasks: dict[object, Params] = {}
         used: set[int] = set()
         strays = _Strays()
         for block in blocks:
-            for settings, params in self._combinations(block, problems):
+            for settings, params in self._combinations(block, errors):
                 if block is self.axes and (matches := self._excluders(params)):
                     used |= matches
                     continue
-                params = self._checked(params, settings, block, problems)
+                params = self._checked(params, settings, block, errors)
                 strays.note(params, settings)
                 tasks.setdefault(params.key(), params)
         if not any(block.unreadable for block in (self.shared, *blocks)):
-            strays.report(problems)
+            strays.report(errors)
 
         doubtful = self.shared.unreadable | self.axes.unreadable
         for index, entry in enumerate(self.exclude):
             if index not in used and not entry.unreadable and not doubtful & set(entry.settings):
-                problems.add(entry.origin, "this entry of exclude matches no task of the grid")
+                errors.add(entry.origin, "this entry of exclude matches no task of the grid")
         if used and not tasks and not doubtful:
-            problems.add(self.exclude[0].origin, "exclude leaves the sweep with no tasks")
+            errors.add(self.exclude[0].origin, "exclude leaves the sweep with no tasks")
         return list(tasks.values())
 
     def _combinations(
-        self, block: Block, problems: Problems
+        self, block: Block, errors: ErrorList
     ) -> Iterator[tuple[dict[str, Setting], Params]]:
         shared = {key: row[0] for key, row in self.shared.settings.items()}
         for chosen in itertools.product(*block.settings.values()):
@@ -71,7 +189,7 @@ class Grid:
                 )
             except ValidationError as error:
                 for detail in error.errors():
-                    problems.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
+                    errors.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
             else:
                 yield settings, params
 
@@ -83,7 +201,7 @@ class Grid:
         }
 
     def _checked(
-        self, params: Params, settings: dict[str, Setting], block: Block, problems: Problems
+        self, params: Params, settings: dict[str, Setting], block: Block, errors: ErrorList
     ) -> Params:
         """The task with its inputs pinned, after noting whatever makes it impossible."""
         conflicts = list(params.conflicts())
@@ -95,7 +213,7 @@ class Grid:
             guessed = (self.shared.unreadable | block.unreadable) - set(settings)
             if guessed.isdisjoint(fields):
                 origins = (settings[name].origin for name in fields if name in settings)
-                problems.add(next(origins, block.origin), message)
+                errors.add(next(origins, block.origin), message)
         return params
 
 
@@ -114,6 +232,18 @@ class _Strays:
             else:
                 self._used.add((name, setting.origin))
 
-    def report(self, problems: Problems) -> None:
+    def report(self, errors: ErrorList) -> None:
         for name, origin in self._complaints.keys() - self._used:
-            problems.add(origin, self._complaints[name, origin])
+            errors.add(origin, self._complaints[name, origin])
+
+
+def read_where(
+    conditions: Sequence[str], study_name: str, params_class: type[Params]
+) -> Callable[[Params], bool]:
+    """A test that a task passes if it has one of the values of every `KEY=VALUE[,VALUE...]`."""
+    errors = ErrorList()
+    reader = BlockReader(study_name, params_class, errors)
+    assignments = [read_assignment("--where", text, errors) for text in conditions]
+    blocks = [reader.read(Section(node.origin, {key: node}), "") for key, node in assignments]
+    errors.raise_any()
+    return lambda params: all(block.matches(params) for block in blocks)

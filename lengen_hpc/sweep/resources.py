@@ -24,10 +24,10 @@ def parse_memory(text: object) -> str:
     match = re.fullmatch(rf"({NUMBER}) ?([KMGT])I?B?", str(text).upper())
     if not match or not (megabytes := math.ceil(Decimal(match[1]) * MEGABYTES[match[2]])):
         raise ValueError("must be an amount above zero with its unit, such as 16G or 500M")
-    return spell_memory(megabytes)
+    return format_memory(megabytes)
 
 
-def spell_memory(megabytes: int) -> str:
+def format_memory(megabytes: int) -> str:
     return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
 
 
@@ -73,5 +73,5 @@ class Resources(BaseModel):
     def of_a_job(self) -> Self:
         """For all the tasks that share its GPU."""
         tasks = self.tasks_per_gpu if self.gpus else 1
-        mem = self.mem and spell_memory(megabytes_of(self.mem) * tasks)
+        mem = self.mem and format_memory(megabytes_of(self.mem) * tasks)
         return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)

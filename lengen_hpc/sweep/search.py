@@ -75,16 +75,16 @@ def smallest_passing(scores: Scores, threshold: float) -> float | None:
     return min((value for value in scores if passes(scores[value], threshold)), default=None)
 
 
-def is_in_doubt(scores: Sequence[float], threshold: float) -> bool:
+def is_uncertain(scores: Sequence[float], threshold: float) -> bool:
     """Whether more seeds might well put the mean on the other side."""
     return abs(_angle(fmean(scores)) - _angle(threshold)) < SETTLING_ERRORS * _error(scores)
 
 
-def values_in_doubt(scores: Scores, threshold: float) -> list[float]:
+def uncertain_values(scores: Scores, threshold: float) -> list[float]:
     """Of those on which the answer rests."""
     answer = smallest_passing(scores, threshold)
     deciding = (value for value in sorted(scores) if answer is None or value <= answer)
-    return [value for value in deciding if is_in_doubt(scores[value], threshold)]
+    return [value for value in deciding if is_uncertain(scores[value], threshold)]
 
 
 def falls(scores: Scores) -> Iterator[tuple[float, float]]:
@@ -106,7 +106,7 @@ def _next_values(scores: Scores, seeds: Mapping[float, int], threshold: float) -
             return [gap[(len(gap) - 1) // 2]]
     elif places := _places_to_look(scores, sorted(seeds), threshold):
         return places
-    return [v for v in values_in_doubt(scores, threshold) if len(scores[v]) < seeds[v]]
+    return [v for v in uncertain_values(scores, threshold) if len(scores[v]) < seeds[v]]
 
 
 def _places_to_look(scores: Scores, values: Sequence[float], threshold: float) -> list[float]:

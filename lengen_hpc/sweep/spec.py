@@ -9,21 +9,33 @@ from typing import Any
 from pydantic import BaseModel
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.sweep.document import Node, Scalar, Section, is_blank, node_of, read_document
-from lengen_hpc.sweep.grid import Grid
-from lengen_hpc.sweep.names import read_name
-from lengen_hpc.sweep.overrides import apply_overrides
-from lengen_hpc.sweep.params import Params, is_seed
-from lengen_hpc.sweep.problems import Origin, Problems
+from lengen_hpc.sweep.document import (
+    ErrorList,
+    Items,
+    Node,
+    Origin,
+    Scalar,
+    Section,
+    is_blank,
+    items_of,
+    node_of,
+    read_assignment,
+    read_document,
+)
+from lengen_hpc.sweep.grid import BlockReader, Grid, dotted_entries
+from lengen_hpc.sweep.loader import built_in_studies, load_study
+from lengen_hpc.sweep.params import Params, is_group, is_seed
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.sweep.search import Search
-from lengen_hpc.sweep.settings import BlockReader
-from lengen_hpc.sweep.studies import built_in_studies, load_study
 from lengen_hpc.sweep.study import Study
-from lengen_hpc.sweep.values import read_model
+from lengen_hpc.sweep.values import read_model, values_in
 
 KEYS = ("name", "study", "params", "grid", "exclude", "include", "search", "resources")
 SUFFIXES = (".yaml", ".yml")
+
+MAX_NAME_BYTES = 200
+
+SECTIONS = ("params", "grid", "resources")
 
 
 class Spec(BaseModel):
@@ -56,37 +68,37 @@ class LoadedSpec:
 
 def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None) -> LoadedSpec:
     """Raises one InputError that lists every mistake, each with its file and line."""
-    problems = Problems()
-    return _load(read_document(path, problems), path, overrides, name, problems)
+    errors = ErrorList()
+    return _load(read_document(path, errors), path, overrides, name, errors)
 
 
 def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -> LoadedSpec:
     """As `load_spec`, for a spec that is in no file."""
     origin = Origin(f'the sweep "{name}"')
     document = Section(origin, {key: node_of(each, origin) for key, each in content.items()})
-    return _load(document, Path(), overrides, name, Problems())
+    return _load(document, Path(), overrides, name, ErrorList())
 
 
 def _load(
-    document: Section, path: Path, overrides: Sequence[str], name: str | None, problems: Problems
+    document: Section, path: Path, overrides: Sequence[str], name: str | None, errors: ErrorList
 ) -> LoadedSpec:
     for key, node in document.entries.items():
         if key not in KEYS:
-            problems.add(node.origin, f"{key} is not a key of a spec; {suggestion(key, KEYS)}")
-    name = read_name(path, document, name, problems)
+            errors.add(node.origin, f"{key} is not a key of a spec; {suggestion(key, KEYS)}")
+    name = read_name(path, document, name, errors)
 
-    found = _read_study(document, problems)
+    found = _read_study(document, errors)
     if found:
-        document = apply_overrides(document, overrides, found[1].params_class, problems)
-    resources = _read_resources(document, problems)
+        document = apply_overrides(document, overrides, found[1].params_class, errors)
+    resources = _read_resources(document, errors)
     if not found:
-        raise problems.error()
+        raise errors.error()
     study_name, study = found
 
-    grid = _read_grid(document, study, BlockReader(study_name, study.params_class, problems))
-    tasks = grid.tasks(problems)
-    search = _read_search(_section(document, "search"), study, grid, problems)
-    problems.raise_any()
+    grid = _read_grid(document, study, BlockReader(study_name, study.params_class, errors))
+    tasks = grid.tasks(errors)
+    search = _read_search(_section(document, "search"), study, grid, errors)
+    errors.raise_any()
     spec = Spec(
         study=study_name,
         params={key: value for key, (value,) in grid.shared.values().items()},
@@ -102,16 +114,16 @@ def _load(
 def is_spec(path: Path) -> bool:
     """Whether a file looks like a spec, valid or not."""
     with suppress(InputError):
-        keys = read_document(path, Problems()).entries if path.suffix in SUFFIXES else {}
+        keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
         return "study" in keys and keys.keys() <= set(KEYS)
     return False
 
 
 def sweep_name(path: Path) -> str:
     """The name alone, so that a spec in mid-edit still leads to its sweep."""
-    problems = Problems()
-    name = read_name(path, read_document(path, Problems()), None, problems)
-    problems.raise_any()
+    errors = ErrorList()
+    name = read_name(path, read_document(path, ErrorList()), None, errors)
+    errors.raise_any()
     return name
 
 
@@ -119,43 +131,43 @@ def _section(document: Section, key: str) -> Node:
     return document.entries.get(key, Scalar(document.origin, ""))
 
 
-def _read_resources(document: Section, problems: Problems) -> Resources:
+def _read_resources(document: Section, errors: ErrorList) -> Resources:
     section = _section(document, "resources")
-    resources = read_model(Resources, section, "resources", problems)
+    resources = read_model(Resources, section, "resources", errors)
     if isinstance(section, Section) and resources.tasks_per_gpu > 1 and (resources.gpus or 0) > 1:
-        problems.add(
+        errors.add(
             section.entries["tasks_per_gpu"].origin,
             f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
         )
     return resources
 
 
-def _read_search(node: Node, study: Study[Any], grid: Grid, problems: Problems) -> Search | None:
+def _read_search(node: Node, study: Study[Any], grid: Grid, errors: ErrorList) -> Search | None:
     if is_blank(node):
         return None
-    given = read_model(Search, node, "search", problems).model_dump(exclude_unset=True)
+    given = read_model(Search, node, "search", errors).model_dump(exclude_unset=True)
     search = Search(**{**study.search_defaults, **given})
     values = grid.axes.values().get(search.axis, [])
     if not (search.axis and search.metric):
-        problems.add(node.origin, "search needs an axis and a metric, as this study names none")
+        errors.add(node.origin, "search needs an axis and a metric, as this study names none")
     elif is_seed(search.axis) or not all(type(each) in (int, float) for each in values):
-        problems.add(node.origin, f"search.axis is {search.axis}, whose values have no order")
+        errors.add(node.origin, f"search.axis is {search.axis}, whose values have no order")
     elif not values and search.axis not in grid.axes.unreadable:
         message = f"search.axis is {search.axis}, so grid must list the values to choose from"
-        problems.add(node.origin, message)
+        errors.add(node.origin, message)
     return search
 
 
-def _read_study(document: Section, problems: Problems) -> tuple[str, Study[Any]] | None:
+def _read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] | None:
     node = _section(document, "study")
     if not isinstance(node, Scalar) or is_blank(node):
         choices = ", ".join(built_in_studies())
-        problems.add(node.origin, f"the spec must name one study, as in `study: NAME`: {choices}")
+        errors.add(node.origin, f"the spec must name one study, as in `study: NAME`: {choices}")
         return None
     try:
         return node.text, load_study(node.text)
     except InputError as error:
-        problems.add(node.origin, str(error))
+        errors.add(node.origin, str(error))
         return None
 
 
@@ -174,10 +186,94 @@ def _read_grid(document: Section, study: Study[Any], reader: BlockReader) -> Gri
     node = document.entries.get("grid")
     is_empty = node and (is_blank(node) or (isinstance(node, Section) and not node.entries))
     if is_empty and not grid.include:
-        reader.problems.add(axes.origin, "grid is empty; give it an axis, or remove it")
+        reader.errors.add(axes.origin, "grid is empty; give it an axis, or remove it")
     for key in axes.settings.keys() & shared.settings.keys():
-        reader.problems.add(
+        reader.errors.add(
             axes.settings[key][0].origin,
             f"grid.{key} is also set in params ({shared.settings[key][0].origin}); keep one",
         )
     return grid
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot be a sweep's name."""
+    if not name.strip():
+        return "is empty"
+    if not name.isprintable():
+        return "has a line break or another character that cannot be printed"
+    if "/" in name or name.startswith("."):
+        return "must be one folder's name, with no / and no dot at its start"
+    if "%" in name or "\\" in name:
+        return "has a % or a \\, which SLURM would rewrite in the paths of its logs"
+    if len(name.encode()) > MAX_NAME_BYTES:
+        return f"is longer than {MAX_NAME_BYTES} bytes"
+    return None
+
+
+def checked_name(name: str) -> str:
+    if fault := name_fault(name):
+        raise InputError(f"the sweep's name {name!r} {fault}")
+    return name
+
+
+def read_name(path: Path, document: Section, override: str | None, errors: ErrorList) -> str:
+    """The name from `--name`, else from the spec, else the file's stem."""
+    node = document.entries.get("name")
+    if override is not None:
+        node = Scalar(Origin("--name"), override)
+    elif node is None or is_blank(node):
+        node = Scalar(Origin(str(path)), path.stem)
+    if not isinstance(node, Scalar):
+        errors.add(node.origin, "name takes a single value; put it in quotes")
+        return path.stem
+    if fault := name_fault(node.text):
+        errors.add(node.origin, f"the sweep's name {node.text!r} {fault}")
+    return node.text
+
+
+def apply_overrides(
+    document: Section, overrides: Sequence[str], params_class: type[Params], errors: ErrorList
+) -> Section:
+    sections = dict(document.entries)
+
+    def entries(name: str) -> dict[str, Node]:
+        if name not in sections:
+            return {}
+        return dotted_entries(sections[name], name, params_class, errors)
+
+    def put(name: str, key: str, value: Node) -> None:
+        sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
+
+    for text in overrides:
+        path, value = read_assignment("--set", text, errors)
+        section, key = _split(path, params_class)
+        if path == "include":
+            earlier = items_of(sections[path]) if path in sections else []
+            sections[path] = Items(value.origin, [*earlier, *items_of(value)])
+        elif path == "search":
+            sections[path] = value
+        elif section == "search":
+            put(section, key, value)
+        elif section not in ("", *SECTIONS):
+            errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
+        elif section == "resources" or (
+            key in Resources.model_fields and key not in params_class.model_fields
+        ):
+            put("resources", key, value)
+        elif key in entries("grid") or len(values_in(params_class, key, value)) > 1:
+            put("grid", key, value)
+            if key in entries("params"):
+                kept = {name: node for name, node in entries("params").items() if name != key}
+                sections["params"] = Section(sections["params"].origin, kept)
+        else:
+            put("params", key, value)
+    return Section(document.origin, sections)
+
+
+def _split(path: str, params_class: type[Params]) -> tuple[str, str]:
+    """The section, if one is named, and the key. A parameter's own name may have dots too."""
+    first, dot, rest = path.partition(".")
+    is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
+    return (
+        (first, rest) if dot and (is_section or not is_group(params_class, first)) else ("", path)
+    )

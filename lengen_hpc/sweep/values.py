@@ -1,7 +1,7 @@
 """From a document's text to the typed values of a pydantic model's fields."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from decimal import Decimal, InvalidOperation
 from enum import Enum
@@ -10,7 +10,7 @@ from itertools import chain, cycle
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from lengen_hpc.errors import suggestion
 from lengen_hpc.sweep.annotations import (
@@ -21,12 +21,20 @@ from lengen_hpc.sweep.annotations import (
     list_depth,
     members,
 )
-from lengen_hpc.sweep.document import Items, Node, Scalar, Section, entries_of, is_blank, items_of
-from lengen_hpc.sweep.problems import Problems
+from lengen_hpc.sweep.document import (
+    ErrorList,
+    Items,
+    Node,
+    Scalar,
+    Section,
+    entries_of,
+    is_blank,
+    items_of,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 
-MOST_DIGITS = 20
+MAX_DIGITS = 20
 NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 COMPLAINTS = {
     "int_parsing": "is not a whole number",
@@ -52,10 +60,10 @@ _adapters: dict[int, tuple[Any, TypeAdapter[Any]]] = {}
 
 
 def read_value(
-    model: type[BaseModel], field: str, node: Node, label: str, problems: Problems
+    model: type[BaseModel], field: str, node: Node, label: str, errors: ErrorList
 ) -> Any:
     """One value of `field`, or UNREADABLE after noting a problem under `label`."""
-    return _read(_field_type(model, field), node, label, problems)
+    return _read(_field_type(model, field), node, label, errors)
 
 
 def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
@@ -64,32 +72,32 @@ def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
     return node.items if isinstance(node, Items) and _depth(node) > depth else [node]
 
 
-def read_model(model: type[Model], node: Node, label: str, problems: Problems) -> Model:
+def read_model(model: type[Model], node: Node, label: str, errors: ErrorList) -> Model:
     """A model whose fields all have defaults; these stand in for whatever was refused."""
     values = {}
-    for key, child in entries_of(node, label or "the file", problems).items():
+    for key, child in entries_of(node, label or "the file", errors).items():
         path = f"{label}.{key}" if label else key
         if key not in model.model_fields:
             hint = suggestion(key, model.model_fields)
-            problems.add(child.origin, f"{path} is not a known key; {hint}")
+            errors.add(child.origin, f"{path} is not a known key; {hint}")
         elif get_origin(model.model_fields[key].annotation) is list:
             (kind,) = item_types(model.model_fields[key].annotation)
-            items = [_read(kind, item, path, problems) for item in items_of(child)]
+            items = [_read(kind, item, path, errors) for item in items_of(child)]
             values[key] = [item for item in items if item is not UNREADABLE]
-        elif (value := read_value(model, key, child, path, problems)) is not UNREADABLE:
+        elif (value := read_value(model, key, child, path, errors)) is not UNREADABLE:
             values[key] = value
     return model(**values)
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     """A value as one would write it in a spec."""
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(spell, value))}]"
+        return f"[{', '.join(map(format_value, value))}]"
     if isinstance(value, dict):
-        pairs = sorted(f"{spell(key)}: {spell(each)}" for key, each in value.items())
+        pairs = sorted(f"{format_value(key)}: {format_value(each)}" for key, each in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Enum):
-        return spell(value.value)
+        return format_value(value.value)
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
@@ -111,17 +119,17 @@ def _depth(node: Node) -> int:
     return 1 + max(map(_depth, node.items), default=0) if isinstance(node, Items) else 0
 
 
-def _read(kind: Any, node: Node, label: str, problems: Problems) -> Any:
+def _read(kind: Any, node: Node, label: str, errors: ErrorList) -> Any:
     """A value of this type, or UNREADABLE."""
     if isinstance(node, Scalar) and not list_depth(kind):
-        return _read_scalar(kind, node, label, problems)
+        return _read_scalar(kind, node, label, errors)
     if is_blank(node) and _accepts(kind, None):
         return None
-    content = _read_content(members(kind), node, label, problems)
+    content = _read_content(members(kind), node, label, errors)
     try:
         return content if content is UNREADABLE else _adapter(kind).validate_python([content])[0]
     except ValidationError as error:
-        problems.add(node.origin, f"{label} {_complaint(error.errors()[0], '')}")
+        errors.add(node.origin, f"{label} {_complaint(error.errors()[0], '')}")
         return UNREADABLE
 
 
@@ -133,11 +141,11 @@ def _accepts(kind: Any, value: object) -> bool:
     return True
 
 
-def _read_content(kinds: list[Any], node: Node, label: str, problems: Problems) -> Any:
+def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -> Any:
     """A list or dict of values, each of the type that its place needs; or UNREADABLE."""
 
     def read(kind: Any, child: Node, path: str) -> Any:
-        return _untyped(child) if kind is Any else _read(kind, child, path, problems)
+        return _untyped(child) if kind is Any else _read(kind, child, path, errors)
 
     if not isinstance(node, Section) and (sequence := next(filter(is_sequence, kinds), None)):
         pairs = zip(cycle(item_types(sequence)), items_of(node))
@@ -150,7 +158,7 @@ def _read_content(kinds: list[Any], node: Node, label: str, problems: Problems) 
         return UNREADABLE if UNREADABLE in entries.values() else entries
     if isinstance(node, Section) and any(each is Any or is_dataclass(each) for each in kinds):
         return _untyped(node)
-    problems.add(node.origin, f"{label} takes a single value")
+    errors.add(node.origin, f"{label} takes a single value")
     return UNREADABLE
 
 
@@ -168,7 +176,7 @@ def _untyped(node: Node) -> Any:
     return None if is_blank(node) else words.get(node.text.lower(), node.text)
 
 
-def _read_scalar(kind: Any, node: Scalar, label: str, problems: Problems) -> Any:
+def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
     complaint = "has no value"
     for reading in chain(_readings(node), _choices_meant(kind, node)):
         try:
@@ -176,7 +184,7 @@ def _read_scalar(kind: Any, node: Scalar, label: str, problems: Problems) -> Any
         except ValidationError as error:
             if reading is not None:
                 complaint = f'is "{node.text}", which {_complaint(error.errors()[0], node.text)}'
-    problems.add(node.origin, f"{label} {complaint}")
+    errors.add(node.origin, f"{label} {complaint}")
     return UNREADABLE
 
 
@@ -205,7 +213,7 @@ def _readings(node: Scalar) -> Iterator[object]:
     except InvalidOperation:
         return
     is_whole = number.is_finite() and number == number.to_integral_value()
-    if "e" in node.text.lower() and is_whole and number.adjusted() < MOST_DIGITS:
+    if "e" in node.text.lower() and is_whole and number.adjusted() < MAX_DIGITS:
         yield str(int(number))
 
 
@@ -215,3 +223,21 @@ def _complaint(error: ErrorDetails, text: str) -> str:
     if "," in text and error["type"] != "value_error":
         complaint += "; a list goes in [brackets], and a number has no comma"
     return complaint
+
+
+def json_value(value: Any) -> Any:
+    """Tensors and numpy's values become numbers and lists, and an unknown object its `repr`."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(json_value(key)): json_value(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(json_value, value))
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return json_value(plain)
+    try:
+        return to_jsonable_python(value, fallback=repr)
+    except ValueError:
+        return repr(value)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lengen_hpc.store.folder import INPUTS
-from lengen_hpc.store.results import RESULT, FullResult
+from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.params import TrainedParams
 

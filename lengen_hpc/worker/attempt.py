@@ -1,7 +1,12 @@
 """One attempt at one task, from its resume checkpoint to its result."""
 
+import errno
+import faulthandler
+import hashlib
 import os
 import platform
+import re
+import sys
 import traceback
 from contextlib import suppress
 from importlib import metadata
@@ -10,21 +15,43 @@ from typing import Any
 
 import lengen_hpc
 from lengen_hpc.errors import DamagedFileError, LengenError
-from lengen_hpc.store.attempts import Attempt, read_attempts
+from lengen_hpc.formatting import printable
+from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.manifest import StoredTask, task_id
-from lengen_hpc.store.records import now
-from lengen_hpc.store.results import LOG, RESULT, FullResult, Result, read_result
-from lengen_hpc.store.saved_states import remove_states, saved_states
-from lengen_hpc.sweep.json_values import json_value
+from lengen_hpc.store.task_files import (
+    LOG,
+    RESULT,
+    Attempt,
+    Fault,
+    FullResult,
+    Result,
+    read_attempts,
+    read_result,
+    remove_states,
+    saved_states,
+)
+from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.studies import load_study
 from lengen_hpc.sweep.study import Outcome, Study
-from lengen_hpc.worker import faults
-from lengen_hpc.worker.output import say, send_output_to
+from lengen_hpc.sweep.values import json_value
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 
 RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
+
+MAX_CHARACTERS = 2000
+SIGNS: dict[Fault, str] = {
+    "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
+    "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
+    "broken GPU": (
+        r"uncorrectable (ECC|NVLink) error|CUDA-capable device|CUDA unknown error"
+        r"|CUDA error: (unknown error|unspecified launch failure|system not yet initialized)"
+        r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
+        r"|No CUDA GPUs are available"
+    ),
+}
+
+STDOUT = 1
 
 
 def run_attempt(
@@ -58,13 +85,13 @@ def run_attempt(
         if os.getpid() != process:
             raise  # A child that the task has forked is on its way out.
         say(traceback.format_exc().rstrip())
-        fault = faults.fault_of(error)
+        fault = fault_of(error)
         # SIGTERM also reaches a task's own helpers, whose end may raise anything.
         if fault == "exception" and controls.stop and not isinstance(error, LengenError):
             attempt.ending = "interrupted"
         else:
             attempt.ending, attempt.fault = "failed", fault
-            attempt.error, attempt.error_key = faults.describe(error), faults.error_key(error)
+            attempt.error, attempt.error_key = describe(error), error_key(error)
     if attempt.ending != "failed":
         say(f"== {attempt.ending}" + (f" at step {attempt.step}" if attempt.step else ""))
     # The disk may be full, which the supervisor has another way to say.
@@ -141,3 +168,43 @@ def _package_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def describe(error: BaseException) -> str:
+    """The exception's type and the first line of its message, safe to store and to print."""
+    message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
+    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_CHARACTERS])
+
+
+def fault_of(error: BaseException) -> Fault:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "disk full"
+    for fault, sign in SIGNS.items():
+        if re.search(sign, describe(error)):
+            return fault
+    # A library may wrap it, as torch.save does a full disk.
+    inner = error.__cause__ or error.__context__
+    return fault_of(inner) if inner else "exception"
+
+
+def error_key(error: BaseException) -> str:
+    """The same for one mistake in many tasks, whatever values its message holds."""
+    frames = traceback.extract_tb(error.__traceback__)
+    calls = [(Path(frame.filename).name, frame.lineno) for frame in frames]
+    return hashlib.sha256(f"{type(error).__name__}{calls}".encode()).hexdigest()[:8]
+
+
+def send_output_to(path: Path) -> None:
+    """All of it: a library's C code's too, and the Python stack at a crash."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    faulthandler.enable()
+
+
+def say(text: str) -> None:
+    """A full disk must not keep a worker from recording that the disk is full."""
+    # A task may have replaced or closed sys.stdout, and its text need not be valid Unicode.
+    with suppress(OSError):
+        os.write(STDOUT, f"{text}\n".encode(errors="backslashreplace"))

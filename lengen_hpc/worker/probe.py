@@ -1,13 +1,12 @@
 """The job that `doctor` sends: it notes what a compute node really has."""
 
-import fcntl
 import os
 import platform
 import socket
 from pathlib import Path
 
-from lengen_hpc.store.records import Record
-from lengen_hpc.worker.faults import describe
+from lengen_hpc.store.files import Record
+from lengen_hpc.worker.attempt import describe
 
 REPORT = "report.json"
 HELD_LOCK = "held.lock"
@@ -39,6 +38,8 @@ def probe(folder: Path) -> int:
 
 
 def _is_held(path: Path) -> bool:
+    import fcntl  # Windows lacks it, and `doctor` imports this module there.
+
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import TIME_WARNING, Flag
-from lengen_hpc.store.attempts import Attempt, furthest_save, next_attempt_number, read_attempts
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.history import taken_away
 from lengen_hpc.store.job_files import REQUEUE_STATUS, Mark, Pack, note_raw_id, read_pack, set_mark
-from lengen_hpc.store.journal import read_entry
+from lengen_hpc.store.journal import read_entry, taken_away
 from lengen_hpc.store.manifest import StoredTask, task_id
-from lengen_hpc.worker.output import say
+from lengen_hpc.store.task_files import Attempt, furthest_save, next_attempt_number, read_attempts
+from lengen_hpc.worker.attempt import say
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
 POLL_SECONDS = 0.02

@@ -13,11 +13,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from lengen_hpc.store.attempts import Attempt, read_attempts
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
-from lengen_hpc.store.results import LOG
-from lengen_hpc.sweep.studies import is_built_in
+from lengen_hpc.store.task_files import LOG, Attempt, read_attempts
+from lengen_hpc.sweep.loader import is_built_in
 from lengen_hpc.worker.attempt import run_attempt
 from lengen_hpc.worker.task_signals import (
     SharedFlag,

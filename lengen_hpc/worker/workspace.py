@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lengen_hpc.store.attempts import Attempt, read_attempts
 from lengen_hpc.store.metrics_log import MetricsLog
-from lengen_hpc.store.results import METRICS
-from lengen_hpc.store.saved_states import SavedState, load_state, save_state
+from lengen_hpc.store.task_files import (
+    METRICS,
+    Attempt,
+    SavedState,
+    load_state,
+    read_attempts,
+    save_state,
+)
 from lengen_hpc.worker.task_signals import SharedFlag
 
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 import pytest
 
 from lengen_hpc.cluster.estimates import CostModel, Hardware
-from lengen_hpc.cluster.packs import packs_of_length
-from lengen_hpc.cluster.states import TaskStatus
-from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.results import Result
+from lengen_hpc.cluster.plan import packs_of_length
+from lengen_hpc.cluster.status import TaskStatus
+from lengen_hpc.formatting import rounded
 from lengen_hpc.store.sweep import Task
+from lengen_hpc.store.task_files import Attempt, Result
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.sweep.function_study import FunctionStudy
-from lengen_hpc.wording import rounded
 from project import TINY_SORTING, UNDRAWN_SORTING
 from toy_study import ToyParams, ToyStudy
 

@@ -5,11 +5,11 @@ import subprocess
 import pytest
 import yaml
 
-from lengen_hpc.cluster.doctor import login
+from lengen_hpc.cluster import doctor
 from lengen_hpc.cluster.jobs import as_logged, find_jobs
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, limits, queue
-from lengen_hpc.cluster.slurm.messages import ending_in
+from lengen_hpc.cluster.slurm.queue import ending_in
 from lengen_hpc.cluster.slurm.sbatch import RefusalError, partition_in
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_log
@@ -45,7 +45,7 @@ def recording(request, monkeypatch):
         return subprocess.CompletedProcess(command, 0, recording["printed"][line], "")
 
     monkeypatch.setattr(commands, "run", replay)
-    monkeypatch.setattr(login, "user_name", lambda: recording["user"])
+    monkeypatch.setattr(doctor, "user_name", lambda: recording["user"])
     return recording
 
 
@@ -96,7 +96,7 @@ def test_a_log_tells_only_the_endings_after_which_no_job_is_requeued(recording):
 
 
 def test_the_sites_limits_are_read(recording):
-    facts = login.gather_facts(Site())
+    facts = doctor.gather_facts(Site())
     assert [(each.name, each.is_default, each.minutes) for each in facts.partitions] == [
         ("normal", True, 2880),
         ("urgent", False, 30),

@@ -8,7 +8,7 @@ import pytest
 
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import sbatch
-from lengen_hpc.cluster.slurm.messages import is_dead_end
+from lengen_hpc.cluster.slurm.queue import is_dead_end
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.job_files import REQUEUE_STATUS

@@ -7,22 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.failures import Failure, diagnose
-from lengen_hpc.cluster.forecast import seconds_left
-from lengen_hpc.cluster.jobs import Job
-from lengen_hpc.cluster.packs import packs_for_workers, packs_of_length
-from lengen_hpc.cluster.processes import describe, is_alive
-from lengen_hpc.cluster.remedies import remedy
+from lengen_hpc.cluster.jobs import Job, describe, is_alive
+from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length
+from lengen_hpc.cluster.retry import remedy
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import max_array_size
 from lengen_hpc.cluster.slurm.queue import Row, parse_sacct, parse_squeue
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
-from lengen_hpc.cluster.states import TaskStatus, task_state
-from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.history import Slot
-from lengen_hpc.store.journal import Submission, Terms
-from lengen_hpc.store.records import now
+from lengen_hpc.cluster.status import TaskStatus, task_state
+from lengen_hpc.store.files import now
+from lengen_hpc.store.journal import Slot, Submission, Terms
 from lengen_hpc.store.sweep import Task
+from lengen_hpc.store.task_files import Attempt
 from lengen_hpc.sweep.resources import Resources
 from slurm_standin.submitting import POLICY
 from toy_study import ToyParams, ToyStudy

@@ -12,8 +12,8 @@ from unittest import mock
 
 import yaml
 
-from lengen_hpc.cluster.doctor.login import gather_facts
-from lengen_hpc.cluster.processes import user_name
+from lengen_hpc.cluster.doctor import gather_facts
+from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, queue
 from real_cluster import RealCluster

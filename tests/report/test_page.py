@@ -10,8 +10,7 @@ import pytest
 from finished_runs import made_up_runs
 from lengen_hpc.report.analysis import analyse
 from lengen_hpc.report.files import write_table, write_typeset
-from lengen_hpc.store.attempts import Attempt
-from lengen_hpc.store.results import METRICS, RESULT, FullResult
+from lengen_hpc.store.task_files import METRICS, RESULT, Attempt, FullResult
 from lengen_hpc.sweep.spec import load_content
 
 MARKUP = "</pre></td><script>document.title='run'</script><img src=x>"

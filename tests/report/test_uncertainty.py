@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lengen_hpc.report.uncertainty import mean_interval, resampled_means, share_interval, sureness
+from lengen_hpc.report.statistics import mean_interval, resampled_means, share_interval, sureness
 
 
 def test_the_intervals_are_students_and_clopper_and_pearsons():

@@ -1,11 +1,10 @@
 import pytest
 
 from lengen_hpc.errors import LengenWarning
-from lengen_hpc.store.atomic import OvertakenError, atomic_file, write_text
+from lengen_hpc.store.files import OvertakenError, atomic_file, write_text
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Cancellation, read_journal
-from lengen_hpc.store.results import Result
-from lengen_hpc.store.saved_states import SavedState, load_state, save_state, saved_states
+from lengen_hpc.store.task_files import Result, SavedState, load_state, save_state, saved_states
 from toy_study import ToyParams
 
 

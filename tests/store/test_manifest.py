@@ -5,10 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lengen_hpc.errors import DamagedFileError, InputError, LengenError, LengenWarning
-from lengen_hpc.store.atomic import OvertakenError
+from lengen_hpc.store.files import OvertakenError
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.mapping import render_mapping
-from lengen_hpc.store.sweep import number_tasks, read_sweep, revise_sweep, write_sweep
+from lengen_hpc.store.sweep import (
+    number_tasks,
+    read_sweep,
+    render_mapping,
+    revise_sweep,
+    write_sweep,
+)
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.sweep.spec import load_spec

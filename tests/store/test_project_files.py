@@ -85,7 +85,7 @@ def test_a_built_in_study_copies_a_project_only_for_a_parameter_that_names_it(sn
 
 
 def test_what_is_too_large_is_left_out_and_named(snapshot_of, monkeypatch):
-    monkeypatch.setattr(project_files, "MOST_DATA_FILES", 3)
+    monkeypatch.setattr(project_files, "MAX_DATA_FILES", 3)
     files = {"lab.py": "", "weights.bin": 10_000_001, "images/0/a": "", "images/0/b": ""}
     files |= {"images/1/a": "", "images/1/b": "", "fork/main.py": ""}
     files |= {f"fork/{number}.bin": 10_000_000 for number in range(11)}

@@ -3,11 +3,11 @@
 from matplotlib.text import Text
 
 from lengen_hpc.report.analysis import read_results
-from lengen_hpc.report.panels import paper_style
+from lengen_hpc.report.plots import paper_style
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.results import RESULT, FullResult
 from lengen_hpc.store.sweep import revise_sweep, write_sweep
+from lengen_hpc.store.task_files import RESULT, FullResult
 
 
 def made_up_runs(root, loaded, outcome_of):

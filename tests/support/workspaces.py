@@ -2,7 +2,7 @@
 
 import torch
 
-from lengen_hpc.store.atomic import write_bytes
+from lengen_hpc.store.files import write_bytes
 from lengen_hpc.training.checkpoints import load_checkpoint
 
 SAVED_STEPS = (1, 15, 39)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lengen_hpc.sweep.search import falls, search, smallest_passing, values_in_doubt
+from lengen_hpc.sweep.search import falls, search, smallest_passing, uncertain_values
 
 LENGTHS = range(4, 17, 2)
 SCORES = st.lists(st.floats(0, 1), min_size=1, max_size=4)
@@ -60,7 +60,9 @@ def test_it_asks_for_the_same_runs_in_whatever_order_they_finish(rows, chance):
     assert ended.scores == {
         v: run for v in known if (run := [s for s in known[v] if s is not None])
     }
-    assert all(ended.scores[value] == whole[value] for value in values_in_doubt(ended.scores, 0.95))
+    assert all(
+        ended.scores[value] == whole[value] for value in uncertain_values(ended.scores, 0.95)
+    )
 
 
 def test_a_search_keeps_the_grids_tasks_and_takes_the_studys_axis(load):

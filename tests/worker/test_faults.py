@@ -3,7 +3,7 @@ import errno
 import pytest
 import torch
 
-from lengen_hpc.worker.faults import fault_of
+from lengen_hpc.worker.attempt import fault_of
 
 
 def wrapped(inner):

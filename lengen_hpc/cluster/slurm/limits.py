@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import SchedulerError, ask
-from lengen_hpc.sweep.resources import parse_minutes, spell_memory
+from lengen_hpc.sweep.resources import format_memory, parse_minutes
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
 
@@ -37,7 +37,7 @@ def with_limits(site: Site) -> Site:
         sizes.append(max_array_size(configuration(site.cluster)))
     with suppress(SchedulerError):
         if max_mem is None and (chosen := partitions_of(site.partition, partitions(site.cluster))):
-            max_mem = spell_memory(max(each.megabytes for each in chosen))
+            max_mem = format_memory(max(each.megabytes for each in chosen))
     size = min(filter(None, sizes), default=None)
     return site.model_copy(update={"max_array_size": size, "max_mem": max_mem})
 

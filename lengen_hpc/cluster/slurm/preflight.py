@@ -12,7 +12,7 @@ from lengen_hpc.cluster.slurm.commands import SchedulerError
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import warn
-from lengen_hpc.sweep.resources import spell_memory
+from lengen_hpc.sweep.resources import format_memory
 
 # No site finds this too much, so one that refuses it refuses the flag.
 LITTLE_MEMORY = "500M"
@@ -52,7 +52,7 @@ class Preflight:
         stated = (self._memory_settings.get(each.name, {}).get(key) for each in chosen)
         if not (megabytes := min(filter(None, stated), default=None)):
             return script
-        return make(self.site.model_copy(update={"max_mem_per_cpu": spell_memory(megabytes)}))
+        return make(self.site.model_copy(update={"max_mem_per_cpu": format_memory(megabytes)}))
 
     def check(self, make: ScriptMaker) -> Trial:
         """Raises the RefusalError that sending the script is sure to meet."""

@@ -1,7 +1,7 @@
-"""What `squeue` and `sacct` say of jobs."""
+"""What SLURM says of jobs: in `squeue`, in `sacct`, and in their logs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lengen_hpc.cluster.slurm.commands import ask
@@ -12,6 +12,22 @@ ENDED = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"}
     | {"NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 )
+
+# By default sbatch takes a job that is over one of these limits, and SLURM never starts it.
+DEAD_END = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied"
+    r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
+    r"|MaxMemPerLimit|JobHoldMaxRequeue|ReservationDeleted"
+    # For some reasons squeue prints a sentence in place of the code.
+    r"|.*requeued.held|Reservation.+was.deleted|.*permitted.to.use.this.partition.*"
+    r"|Job's.(QOS|account).not.known.*"
+)
+# A preemption or a node's failure tells less: the job may have been requeued, and then cancelled.
+ENDINGS = {
+    "OUT_OF_MEMORY": r"error: (Exceeded job memory limit|Detected \d+ oom.kill event)",
+    "TIMEOUT": r"error: \*\*\* JOB .* DUE TO TIME LIMIT",
+    None: r"error: \*\*\* JOB ",
+}
 
 
 class Row(NamedTuple):
@@ -96,3 +112,17 @@ def _memory(text: str) -> str | None:
         return parse_memory(text.removesuffix("n"))
     except ValueError:
         return None
+
+
+def is_dead_end(reason: str | None) -> bool:
+    """Whether no amount of waiting starts a job that is pending for this reason."""
+    return bool(reason and DEAD_END.fullmatch(reason))
+
+
+def ending_in(log: Sequence[str]) -> str | None:
+    """The state that SLURM's last message in these lines stands for, if that is certain."""
+    for line in reversed(log):
+        for state, words in ENDINGS.items():
+            if re.search(words, line):
+                return state
+    return None

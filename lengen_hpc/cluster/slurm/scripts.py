@@ -1,5 +1,6 @@
 """What goes into a batch script. submitit turns it into text."""
 
+import math
 import os
 import re
 import shlex
@@ -16,9 +17,8 @@ from lengen_hpc.cluster.site import (
     Site,
     parse_flags,
 )
-from lengen_hpc.cluster.slurm.memory import memory_flags
 from lengen_hpc.store.job_files import REQUEUE_STATUS
-from lengen_hpc.sweep.resources import Resources, megabytes_of
+from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of, parse_memory
 
 # These beat a script's own lines, so they are hidden from sbatch wherever it has such a line.
 VARIABLES_OF_FLAG = {
@@ -204,3 +204,31 @@ def _requeue(flags: Flags) -> Flags:
 
 def _overruling(flags: Flags) -> list[str]:
     return [*ALWAYS_HIDDEN, *(name for flag in flags for name in VARIABLES_OF_FLAG.get(flag, []))]
+
+
+def memory_flags(site: Site, resources: Resources, given: Flags) -> Flags:
+    """The flags for at least these resources. `given` are the profile's own, and are never lowered.
+
+    Where a core comes with only so much memory, more memory takes more cores.
+    """
+    flag = next((name for name in MEMORY_FLAGS if name in given), site.mem_flag or "mem")
+    own = _megabytes(str(given[flag])) if flag in given else 0
+    if own is None:
+        return {"cpus-per-task": resources.cpus}
+    units = {"mem-per-cpu": resources.cpus, "mem-per-gpu": resources.gpus or 1}
+    total = max(megabytes_of(resources.mem or "0M"), own * units.get(flag, 1))
+
+    caps = [megabytes_of(site.max_mem_per_cpu or "0M"), own if flag == "mem-per-cpu" else 0]
+    per_cpu = min(filter(None, caps), default=math.inf)
+    units["mem-per-cpu"] = cpus = max(resources.cpus, math.ceil(total / per_cpu))
+    if not total or flag == "none":
+        return {"cpus-per-task": cpus}
+    return {"cpus-per-task": cpus, flag: format_memory(math.ceil(total / units.get(flag, 1)))}
+
+
+def _megabytes(amount: str) -> int | None:
+    """As sbatch reads it. None for 0, which is all of a node's, and for what sbatch will refuse."""
+    try:
+        return megabytes_of(parse_memory(f"{amount}M" if amount.isdecimal() else amount))
+    except ValueError:
+        return None

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from lengen_hpc.report.panels import (
+from lengen_hpc.report.plots import (
     GUIDE,
     PALETTE,
     SCORE_LIMITS,

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.studies.addition.params import THRESHOLD
 from lengen_hpc.studies.addition.tables import SHARES, addition_tables
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.wording import count, some_of
 
 
 def addition_findings(runs: Runs) -> Iterator[Finding]:
@@ -30,5 +30,5 @@ def addition_findings(runs: Runs) -> Iterator[Finding]:
     if not (weak := summary[summary["mean_in_dist_em"] < THRESHOLD]).empty:
         yield Finding(
             f"These score under {THRESHOLD} even at their training lengths, so they say little of "
-            f"longer ones: {some_of(weak['name'])}."
+            f"longer ones: {first_few(weak['name'])}."
         )

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lengen_hpc.report.curves import training_curves
-from lengen_hpc.report.panels import (
+from lengen_hpc.report.plots import (
     GUIDE,
     add_series_legend,
     label_points,
     mark_powers,
     panel_figure,
     series_styles,
+    training_curves,
 )
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import over_seeds, partial_counts

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lengen_hpc.report.markdown import bullets, configuration_table, document, number, table
+from lengen_hpc.formatting import count
+from lengen_hpc.report.files import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import partial_counts
 from lengen_hpc.studies.charlm.tables import (
     DIVERGED,
     EXTRAPOLATES,
     FAILS,
-    MOST_DEGRADATION,
+    MAX_DEGRADATION,
     configuration,
     summarize,
 )
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.wording import count
 
 SHOWN_PARAMETERS = [
     *("corpus", "corpus_sha256", "position", "train_length", "test_lengths", "n_layers", "n_heads"),
@@ -129,8 +129,8 @@ def _against_bigram(runs: Runs) -> Iterator[str]:
 def _findings(tested: pd.DataFrame) -> Iterator[str]:
     for length, rows in tested[tested["status"].notna()].groupby("length"):
         verdicts = {
-            EXTRAPOLATES: f"degradation is under {MOST_DEGRADATION} % for",
-            FAILS: f"degradation is {MOST_DEGRADATION} % or more for",
+            EXTRAPOLATES: f"degradation is under {MAX_DEGRADATION} % for",
+            FAILS: f"degradation is {MAX_DEGRADATION} % or more for",
             DIVERGED: "a run diverged for",
         }
         for status, verdict in verdicts.items():

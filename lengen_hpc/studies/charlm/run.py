@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lengen_hpc.store.texts import read_kept
+from lengen_hpc.store.texts import read_stored_text
 from lengen_hpc.studies.charlm.corpus import Corpus
 from lengen_hpc.studies.charlm.params import NAMES, CharlmParams
 from lengen_hpc.sweep.checkpoint_names import Prefix
@@ -25,7 +25,7 @@ from lengen_hpc.training.transformer import Transformer
 class CharlmRecipe(Recipe[CharlmParams]):
     def __init__(self, params: CharlmParams, workspace: Workspace) -> None:
         super().__init__(params, workspace)
-        self.corpus = Corpus(read_kept(workspace.inputs, params.corpus_sha256))
+        self.corpus = Corpus(read_stored_text(workspace.inputs, params.corpus_sha256))
 
     def build_model(self) -> Transformer:
         architecture = self.params.architecture(self.corpus.vocab_size)

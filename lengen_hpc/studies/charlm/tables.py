@@ -7,7 +7,7 @@ from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import over_seeds
 
 # The published rule: a perplexity that rises by less than this counts as extrapolating.
-MOST_DEGRADATION = 50
+MAX_DEGRADATION = 50
 EXTRAPOLATES, FAILS, DIVERGED = "extrapolates", "fails", "diverged"
 DECIMALS = 4
 
@@ -31,9 +31,7 @@ def summarize(runs: Runs) -> pd.DataFrame:
     points["degradation"] = 100 * (points["ppl"] / runs.table["ppl"].reindex(points.index) - 1)
     summary = over_seeds(points, cell, "loss", "ppl", "degradation").round(DECIMALS)
 
-    status = (
-        summary["mean_degradation"].lt(MOST_DEGRADATION).map({True: EXTRAPOLATES, False: FAILS})
-    )
+    status = summary["mean_degradation"].lt(MAX_DEGRADATION).map({True: EXTRAPOLATES, False: FAILS})
     status = status.where(summary["length"] > summary["train_length"])
     # A mean of the runs that are left would flatter a configuration that diverges.
     is_whole = summary["n_degradation"] == summary["n_runs"]

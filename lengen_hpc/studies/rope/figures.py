@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lengen_hpc.report.panels import (
+from lengen_hpc.report.plots import (
     add_series_legend,
     draw_heat_maps,
     mark_powers,

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lengen_hpc.studies.rope.passages import Passage, Span
 
-LEAST_GAIN = 2.0
-LEAST_LOG_PROBABILITY = -2.0
+MIN_GAIN = 2.0
+MIN_LOG_PROBABILITY = -2.0
 
 LogProbabilities = Callable[[Sequence[int], int], Tensor]
 
@@ -23,9 +23,9 @@ def key_spans(
     whole = log_probabilities(tokens, short_context)
     starts = range(short_context, len(tokens), stride)
     for start, long in zip(starts, torch.split(whole, stride), strict=True):
-        is_likely = long > LEAST_LOG_PROBABILITY
+        is_likely = long > MIN_LOG_PROBABILITY
         short = log_probabilities(tokens[start - short_context : start + stride], short_context)
-        is_key = is_likely & (long - short > LEAST_GAIN)
+        is_key = is_likely & (long - short > MIN_GAIN)
         spans += [passage.spans[start + index] for index in is_key.nonzero().flatten().tolist()]
     return spans
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lengen_hpc.report.markdown import bullets, configuration_table, document, number, table
+from lengen_hpc.formatting import count
+from lengen_hpc.report.files import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.studies.rope.tables import TOP, best_of_each, correlations, grouped, name_of, scores
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.wording import count
 
 SHOWN_PARAMETERS = [
     *("model", "revision", "dtype", "documents", "documents_sha256", "passages", "passkey_trials"),

@@ -11,10 +11,8 @@ from typing import Any, TypeVar
 import torch
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.store.atomic import atomic_file
-from lengen_hpc.store.formats import FORMAT
-from lengen_hpc.store.records import Record
-from lengen_hpc.store.texts import read_kept
+from lengen_hpc.store.files import FORMAT, Record, atomic_file
+from lengen_hpc.store.texts import read_stored_text
 from lengen_hpc.studies.rope import passkey
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens
 from lengen_hpc.studies.rope.params import NAMES, RopeParams
@@ -68,7 +66,9 @@ class Evaluation:
         self.params, self.workspace = params, workspace
         self.device = choose_device(params.device)
         self.weights = Weights("model", params.model, params.revision)
-        self.texts = shares(read_kept(workspace.inputs, params.documents_sha256), params.passages)
+        self.texts = shares(
+            read_stored_text(workspace.inputs, params.documents_sha256), params.passages
+        )
         self.searches = params.searches(self.weights.config["max_position_embeddings"])
         passes = len(self.texts) * (1 + bool(params.evaluator)) + params.passkey_trials
         self.steps = Steps(workspace, passes + self.searches * params.search_budget)

@@ -7,8 +7,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from lengen_hpc.report.runs import Runs, table_of
-from lengen_hpc.report.statistics import by_cell, over_seeds
-from lengen_hpc.report.uncertainty import Sureness, mean_interval, share_interval, sureness
+from lengen_hpc.report.statistics import (
+    Sureness,
+    by_cell,
+    mean_interval,
+    over_seeds,
+    share_interval,
+    sureness,
+)
 from lengen_hpc.studies.sorting.tables import (
     CONFIGURATION,
     extra_parameters,

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from lengen_hpc.report.panels import GUIDE, PALETTE, SCORE_LIMITS, add_legend, panel_figure
+from lengen_hpc.report.plots import GUIDE, PALETTE, SCORE_LIMITS, add_legend, panel_figure
 from lengen_hpc.report.statistics import mean_and_spread
 from lengen_hpc.studies.sorting.tables import extra_parameters
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
-from lengen_hpc.sweep.values import spell
+from lengen_hpc.sweep.values import format_value
 
 COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
 MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}
@@ -162,5 +162,5 @@ def _test_label(runs: pd.DataFrame) -> str:
 def _title(row: "pd.Series[Any]", extras: Sequence[str]) -> str:
     layers = "1 layer" if row["n_layers"] == 1 else f"{row['n_layers']} layers"
     model = f"{layers}, {'with MLP' if row['use_mlp'] else 'attention only'}"
-    settings = [f"{name} = {spell(row[name])}" for name in extras if pd.notna(row[name])]
+    settings = [f"{name} = {format_value(row[name])}" for name in extras if pd.notna(row[name])]
     return "\n".join([model, *settings])

@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import cast
 
+from lengen_hpc.formatting import MAX_NAMED, count, first_few, task_list
 from lengen_hpc.report.advice import command_for_cells
 from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.statistics import by_cell, over_seeds
-from lengen_hpc.report.uncertainty import mean_interval, share_interval
+from lengen_hpc.report.statistics import by_cell, mean_interval, over_seeds, share_interval
 from lengen_hpc.studies.sorting.confidence import Curve, curves
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.sweep.values import spell
-from lengen_hpc.wording import MOST_NAMED, count, numbers, some_of
+from lengen_hpc.sweep.values import format_value
 
 # The share of resamples above which a cell is worth more seeds.
 NOTABLE_DOUBT = 0.05
@@ -29,7 +28,7 @@ def sorting_findings(runs: Runs) -> Iterator[Finding]:
     ]
     if overlapping:
         yield Finding(
-            f"The test lengths overlap the training lengths in {numbers(overlapping)}, so their "
+            f"The test lengths overlap the training lengths in {task_list(overlapping)}, so their "
             "exact match is not all generalization."
         )
     for name in settings:
@@ -49,7 +48,7 @@ def _thresholds(named: dict[str, Curve], threshold: float) -> Iterator[Finding]:
     )
     if passing:
         least = min(passing.values())
-        soonest = some_of(name for name in passing if passing[name] == least)
+        soonest = first_few(name for name in passing if passing[name] == least)
         text += f" The shortest training length that does is K = {least:g}, for {soonest}."
     yield Finding(text)
     falls = [
@@ -58,7 +57,7 @@ def _thresholds(named: dict[str, Curve], threshold: float) -> Iterator[Finding]:
         if curve.falls_again_at
     ]
     if falls:
-        yield Finding(f"After passing, the mean falls below it again for {some_of(falls)}.")
+        yield Finding(f"After passing, the mean falls below it again for {first_few(falls)}.")
 
 
 def _effect(runs: Runs, name: str) -> Iterator[Finding]:
@@ -69,7 +68,9 @@ def _effect(runs: Runs, name: str) -> Iterator[Finding]:
     matched = cells[by_cell(cells, others)[name].transform("size") == values]
     if values > 1 and not matched.empty:
         means = matched.groupby(name)["mean_gen_em"].mean().sort_values(ascending=False)
-        listed = ", ".join(f"{mean:.3f} with {spell(value)}" for value, mean in means.items())
+        listed = ", ".join(
+            f"{mean:.3f} with {format_value(value)}" for value, mean in means.items()
+        )
         alike = len(matched) // values
         over = f", on average over {alike} settings of the rest" if alike > 1 else ""
         yield Finding(f"By {name}, exact match is {listed}{over}.")
@@ -102,6 +103,6 @@ def _needs(runs: Runs, named: dict[str, Curve]) -> Iterator[Finding]:
     if cells:
         yield Finding(
             "These cells most need more seeds, as they are the likeliest to move a smallest K: "
-            f"{some_of(name for _, name, _ in cells)}.",
-            command_for_cells(runs, [int(row) for *_, row in cells[:MOST_NAMED]]),
+            f"{first_few(name for _, name, _ in cells)}.",
+            command_for_cells(runs, [int(row) for *_, row in cells[:MAX_NAMED]]),
         )

@@ -5,7 +5,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lengen_hpc.report.panels import GUIDE, SCORE_LIMITS, add_series_legend, panel_figure
+from lengen_hpc.report.plots import GUIDE, SCORE_LIMITS, add_series_legend, panel_figure
 from lengen_hpc.report.runs import Runs, labels
 
 

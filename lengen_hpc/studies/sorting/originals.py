@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.store.atomic import write_bytes
+from lengen_hpc.store.files import write_bytes
 from lengen_hpc.studies.sorting.names import CheckpointName, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Adopted, Workspace

@@ -16,7 +16,7 @@ Regime = Literal["mix", "curriculum", "fixed"]
 # Below this, a step's time goes to Python, of which the fast path has more.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
 # Above this, an attention's merged maps are larger than those that they replace.
-MOST_HEADS_FOR_FAST_PATH = 4
+MAX_HEADS_FOR_FAST_PATH = 4
 
 
 class SortingParams(TrainedParams):
@@ -92,7 +92,7 @@ class SortingParams(TrainedParams):
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)
         return (
             elements >= max(FEWEST_ELEMENTS_FOR_FAST_PATH, table_rows**2 / 3)
-            and self.n_heads <= MOST_HEADS_FOR_FAST_PATH
+            and self.n_heads <= MAX_HEADS_FOR_FAST_PATH
             and 2 * self.n_heads * length <= self.n_embd
         )
 

@@ -116,7 +116,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
         return sorting_findings(runs)
 
     def figures(self, runs: Runs) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.curves import training_curves
+        from lengen_hpc.report.plots import training_curves
         from lengen_hpc.studies.sorting.figures import published_figures
         from lengen_hpc.studies.sorting.length_figure import accuracy_by_length
 

@@ -9,7 +9,7 @@ import pytest
 
 from lengen_hpc import api
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.store.texts import read_kept
+from lengen_hpc.store.texts import read_stored_text
 from project import VERSE
 
 HASH = hashlib.sha256(VERSE.encode()).hexdigest()
@@ -83,7 +83,7 @@ def test_a_url_is_fetched_once_and_again_if_its_copy_is_damaged(tmp_path, load, 
     assert prepare() == {f"{HASH}.txt": VERSE.encode()}
     (tmp_path / f"{HASH}.txt").write_text(VERSE[1:])
     with pytest.raises(DamagedFileError, match="resume fetches it"):
-        read_kept(tmp_path, HASH)
+        read_stored_text(tmp_path, HASH)
     assert prepare() == {f"{HASH}.txt": VERSE.encode()}
     (tmp_path / f"{HASH}.txt").write_text(VERSE)
     (tmp_path / "site/verse.txt").unlink()

@@ -6,8 +6,8 @@ import torch
 import lengen_hpc
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
-from lengen_hpc.store.adopting import adopt_tree
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.imports import adopt_tree
 from originals import logits, original, save
 
 TOKENS = torch.tensor([7, 3, 39, 40, 3, 7])

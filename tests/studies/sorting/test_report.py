@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from lengen_hpc.report.files import write_table
-from lengen_hpc.report.panels import paper_style
+from lengen_hpc.report.plots import paper_style
 from lengen_hpc.studies.sorting.figures import published_figures
 from lengen_hpc.studies.sorting.tables import min_k_thresholds, published_tables
 from project import REPOSITORY

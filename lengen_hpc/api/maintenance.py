@@ -1,0 +1,109 @@
+"""What surrounds a run: setting up, making tables, bringing them home, and tidying."""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lengen_hpc.cluster.clean import Clutter, find_clutter
+from lengen_hpc.cluster.site import load_profile
+from lengen_hpc.errors import InputError
+from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.store.files import write_bytes
+from lengen_hpc.store.folder import find_root
+from lengen_hpc.store.references import open_sweep
+from lengen_hpc.sweep.resources import Resources
+from lengen_hpc.sweep.spec import checked_name, load_spec, sweep_name
+
+# These are imported when called, which keeps `status` quick to start.
+if TYPE_CHECKING:
+    from lengen_hpc.cluster.doctor import Checkup, Finding
+    from lengen_hpc.remote.pull import Pulled
+
+FOLDERS = ("sweeps", "slurm")
+
+
+def init(folder: str | Path | None = None) -> list[Path]:
+    """Write the shipped specs and site profiles into a folder, by default the root."""
+    return write_starter(find_root(folder))
+
+
+def doctor(
+    spec: str | Path | None = None,
+    *,
+    root: str | Path | None = None,
+    site: str | Path | None = None,
+    timeout: float = 300,
+    on_finding: Callable[[Finding], None] = lambda finding: None,
+) -> Checkup:
+    """Check the site, for a spec's resources if one is given. A `timeout` of 0 sends no job."""
+    from lengen_hpc.cluster.doctor import examine
+
+    if not timeout >= 0:
+        raise InputError(f"--timeout is {timeout}, and must be 0 or more seconds")
+    resources = load_spec(Path(spec)).spec.resources.of_a_job() if spec else Resources(time=5)
+    root = find_root(root)
+    return examine(root, load_profile(root, site).site, resources, timeout, on_finding)
+
+
+def aggregate(
+    sweep: str | Path, *, root: str | Path | None = None, threshold: float | None = None
+) -> Analysis:
+    """Write the tables, figures and report of whatever has finished."""
+    opened = open_sweep(sweep, find_root(root), submitted=True)
+    if threshold is not None and not 0 < threshold <= 1:
+        raise InputError(f"--threshold is {threshold}, and must be above 0 and at most 1")
+    if threshold is not None and not opened.study.search_defaults:
+        raise InputError(f'the study "{opened.spec.study}" has no use for --threshold')
+    return analyse(opened, threshold)
+
+
+def pull(
+    source: str | Path,
+    sweep: str | Path | None = None,
+    *,
+    root: str | Path | None = None,
+    checkpoints: bool = False,
+) -> list[Pulled]:
+    """Fresh tables and figures from `HOST:PATH` or a folder: of one sweep, or of all."""
+    from lengen_hpc.remote.pull import pull_sweeps
+    from lengen_hpc.remote.sources import read_source
+
+    origin, name = read_source(str(source))
+    if sweep:
+        name = sweep_name(Path(sweep)) if Path(sweep).is_file() else str(sweep)
+    return pull_sweeps(
+        origin, name and checked_name(name), find_root(root), checkpoints=checkpoints
+    )
+
+
+def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
+    """What no result needs. Nothing goes until its `remove` is called."""
+    return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))
+
+
+def shipped_files() -> dict[Path, bytes]:
+    """Contents by relative path: a wheel has them in the package, and a checkout beside it."""
+    package = Path(__file__).parent.parent
+    source = package / "shipped" if (package / "shipped").is_dir() else package.parent
+    paths = (path for folder in FOLDERS for path in sorted((source / folder).iterdir()))
+    return {path.relative_to(source): path.read_bytes() for path in paths if path.is_file()}
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """Write the files that `folder` lacks, and return them. No file is ever overwritten."""
+    files = {folder / path: content for path, content in shipped_files().items()}
+    edited = [path for path in files if path.exists() and path.read_bytes() != files[path]]
+    if edited:
+        raise InputError(
+            f"nothing was written, because this would overwrite {', '.join(map(str, edited))}; "
+            "choose an empty folder"
+        )
+    absent = [path for path in files if not path.exists()]
+    for path in absent:
+        write_bytes(path, files[path])
+        if files[path].startswith(b"#!"):
+            path.chmod(path.stat().st_mode | stat.S_IXUSR)
+    return absent

@@ -1,0 +1,117 @@
+"""Looking at a sweep, which changes nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lengen_hpc.cluster import lookup
+from lengen_hpc.cluster.lookup import follow as follow_log
+from lengen_hpc.cluster.lookup import last_job_log, task_log
+from lengen_hpc.cluster.status import Survey, TaskStatus, survey
+from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.formatting import count, task_list
+from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
+from lengen_hpc.store.references import open_sweep, sweep_of
+from lengen_hpc.store.sweep import Sweep, Task
+
+
+@dataclass(frozen=True)
+class Decoded:
+    survey: Survey | None
+    names: list[lookup.CheckpointName]
+    """Checkpoint names read by themselves, when no sweep at hand has them."""
+
+    @property
+    def statuses(self) -> list[TaskStatus]:
+        return self.survey.statuses if self.survey else []
+
+
+def status(
+    sweep: str | Path, *, root: str | Path | None = None, where: Sequence[str] = ()
+) -> Survey:
+    """The state of each of the sweep's tasks."""
+    opened = open_sweep(sweep, find_root(root), study="optional")
+    return survey(opened, opened.select(where))
+
+
+def decode(
+    sweep: str | Path | None,
+    identifiers: Sequence[str | int] = (),
+    *,
+    root: str | Path | None = None,
+    where: Sequence[str] = (),
+) -> Decoded:
+    """The tasks that numbers, ranges, job IDs, folders or checkpoint names stand for, or match."""
+    words, root = [str(identifier) for identifier in identifiers], find_root(root)
+    if not words and not where:
+        raise InputError("give a task number, job ID, folder or checkpoint name, or --where")
+    try:
+        if sweep:
+            opened = open_sweep(sweep, root, study="optional")
+        else:
+            opened = _sweep_of(words[0] if words else "", root)
+        found = {task.number: task for word in words for task in lookup.find_tasks(opened, word)}
+    except InputError:
+        names = [name for word in words if (name := lookup.read_checkpoint_name(word))]
+        if sweep or where or len(names) < len(words):
+            raise
+        return Decoded(None, names)
+    return Decoded(survey(opened, opened.select(where, among=list(found.values()))), [])
+
+
+def logs(
+    sweep: str | Path,
+    identifier: str | int,
+    *,
+    root: str | Path | None = None,
+    job: bool = False,
+    follow: bool = False,
+) -> Iterator[str]:
+    """The text of a task's log, or of a job's, in pieces.
+
+    Where the job failed and not the task, the job's log comes after the task's.
+    """
+    opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
+    word = str(identifier)
+    tasks, of_job = _tasks_or_job(opened, word)
+    paths = [of_job] if of_job else _log_paths(opened, survey(opened, tasks).statuses[0], job)
+    if follow and paths:
+        return follow_log(paths[0], opened, tasks)
+    if not (paths := [path for path in paths if path.exists()]):
+        raise LengenError(f"{word} has not started, so it has no log yet")
+    headings = [f"==> {opened.folder.relative(path)}\n" if paths[1:] else "" for path in paths]
+    return (
+        heading + path.read_text(errors="replace")
+        for heading, path in zip(headings, paths, strict=True)
+    )
+
+
+def _sweep_of(identifier: str, root: Path) -> Sweep:
+    if lookup.JOB_ID.fullmatch(identifier) and len(names := sweep_names(root)) > 1:
+        owners = [
+            name for name in names if lookup.numbers_in_job(SweepFolder(root, name), identifier)
+        ]
+        if len(owners) == 1:
+            return open_sweep(owners[0], root, study="optional")
+    return sweep_of(identifier, root)
+
+
+def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
+    """One task; or a job's log, with its tasks, if the job does not stand for just one."""
+    of_job = lookup.log_of_job(sweep.folder, word)
+    try:
+        tasks = lookup.find_tasks(sweep, word)
+    except InputError:
+        if of_job is None:
+            raise
+        return [], of_job
+    if len(tasks) > 1 and of_job is None:
+        raise InputError(f"{word} is {count(len(tasks), 'task')}; choose one of {task_list(tasks)}")
+    return tasks, of_job if len(tasks) > 1 else None
+
+
+def _log_paths(sweep: Sweep, found: TaskStatus, job: bool) -> list[Path]:
+    own, of_job = task_log(sweep, found.task), last_job_log(sweep, found)
+    is_the_jobs_failure = found.failure and found.failure.is_the_jobs
+    paths = [None if job else own, of_job if job or is_the_jobs_failure else None]
+    return [path for path in paths if path]

@@ -1,0 +1,101 @@
+"""Setting results aside for `redo`, and finding what `clean` may remove."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from lengen_hpc.cluster.status import Survey, survey
+from lengen_hpc.store.files import TEMPORARY, now
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import RESULT, read_attempts, saved_states
+
+# Anything younger may belong to a process that is still at work.
+LEFT_BEHIND_AFTER_SECONDS = 3600
+
+
+def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
+    """Move the tasks' folders, each whole or not at all, and return where to."""
+    place = sweep.folder.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
+    place.mkdir(parents=True)
+    for task in tasks:
+        sweep.path_of(task).rename(place / task.id)
+    return place
+
+
+class Leftover(NamedTuple):
+    path: Path
+    kind: str
+    byte_count: int
+
+
+@dataclass(frozen=True)
+class Clutter:
+    sweep: Sweep
+    leftovers: list[Leftover]
+
+    def remove(self) -> None:
+        for path, _, _ in self.leftovers:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def find_clutter(sweep: Sweep) -> Clutter:
+    found = survey(sweep, sweep.all_tasks)
+    kinds = dict(_of_tasks(found)) | dict(_of_sweep(found))
+    outermost = (path for path in kinds if not any(parent in kinds for parent in path.parents))
+    return Clutter(sweep, [Leftover(path, kinds[path], _size(path)) for path in sorted(outermost)])
+
+
+def _of_tasks(found: Survey) -> Iterator[tuple[Path, str]]:
+    for status in found.statuses:
+        folder = found.sweep.path_of(status.task)
+        if status.is_alive or (status.job and status.job.is_alive):
+            continue
+        yield from ((path, "half-written") for path in folder.rglob(TEMPORARY))
+        if status.result:
+            yield from ((path, "damaged, since replaced") for path in folder.glob(f"{RESULT}.dam*"))
+        if status.result or not status.task.in_spec:
+            yield from ((path, "resume checkpoint") for _, path in saved_states(folder))
+
+
+def _of_sweep(found: Survey) -> Iterator[tuple[Path, str]]:
+    folder, needed = found.sweep.folder, _code_in_use(found)
+    yield from ((path, "set aside by redo") for path in folder.set_aside.glob("*"))
+    for path in folder.snapshots.glob("[!.]*"):
+        if path.name not in needed and _is_old(path):
+            yield path, "code that made no result"
+    for path in (*folder.path.rglob(TEMPORARY), *folder.analysis.glob(TEMPORARY)):
+        if _is_old(path):
+            yield path, "half-written"
+
+
+def _code_in_use(found: Survey) -> set[str]:
+    versions = {found.journal.last_request.code} if found.journal.last_request else set()
+    if found.finisher:
+        versions.add(found.finisher.entry.code)
+    versions.update(entry.code for entry, _ in found.live_arrays())
+    for status in found.statuses:
+        if status.result:
+            versions.update(status.result.code)
+        else:
+            attempts = read_attempts(found.sweep.path_of(status.task))
+            versions.update(each.code for each in attempts if each.was_useful)
+        if status.slot and status.is_alive:
+            versions.add(status.slot.submission.code)
+    return versions
+
+
+def _is_old(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - path.lstat().st_mtime > LEFT_BEHIND_AFTER_SECONDS
+    return False
+
+
+def _size(path: Path) -> int:
+    return sum(each.lstat().st_size for each in (path, *path.rglob("*")) if not each.is_dir())

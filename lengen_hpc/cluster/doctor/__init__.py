@@ -1,1 +1,0 @@
-"""Checking a site before a night is lost on it, and drafting its profile."""

@@ -1,0 +1,81 @@
+"""Counts, ranges and amounts, as a person reads them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import groupby
+from typing import Protocol
+
+MAX_RANGES = 12
+MAX_NAMED = 6
+
+
+class Numbered(Protocol):
+    @property
+    def number(self) -> int: ...
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def task_list(tasks: Iterable[Numbered]) -> str:
+    """Such as `tasks 0-3, 7`."""
+    ordered = sorted(task.number for task in tasks)
+    runs = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
+    spans = [[number for _, number in run] for _, run in runs]
+    ranges = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    if len(ranges) > MAX_RANGES:
+        ranges[MAX_RANGES:] = ["..."]
+    return f"{'task' if len(ordered) == 1 else 'tasks'} {', '.join(ranges)}"
+
+
+def first_few(names: Iterable[str]) -> str:
+    """The first few, with semicolons between them, since they may hold commas."""
+    listed = list(names)
+    more = f"; and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
+    return "; ".join(listed[:MAX_NAMED]) + more
+
+
+def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
+    """A line a reason, the commonest first."""
+    groups: dict[str, list[Numbered]] = {}
+    for task, reason in pairs:
+        groups.setdefault(reason, []).append(task)
+    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
+    return [f"  {reason}: {len(tasks)} ({task_list(tasks)})" for reason, tasks in ordered]
+
+
+def printable(line: str) -> str:
+    """A line without its colours, and with all else that a terminal would obey spelt as `\\x07`."""
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", line).expandtabs()
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is, in a table's cell too."""
+    # An underscore between letters or digits means nothing there.
+    special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+
+
+def rounded(amount: float) -> str:
+    """To two significant digits, with no exponent."""
+    return f"{Decimal(f'{amount:.2g}'):,f}"
+
+
+def size(byte_count: int) -> str:
+    for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
+        if byte_count >= scale:
+            return f"{byte_count / scale:.1f} {unit}"
+    return f"{byte_count / 1000:.1f} kB"

@@ -1,0 +1,264 @@
+"""Comparing two summaries cell by cell, from sweeps or from CSV files."""
+
+import codecs
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from lengen_hpc.errors import InputError, suggestion, warn
+from lengen_hpc.formatting import count, first_few
+from lengen_hpc.report import defaults
+from lengen_hpc.report.files import FORMULA, cells_of
+from lengen_hpc.report.outputs import tables_of
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.statistics import count_column
+
+SIGNIFICANCE = 0.05
+COUNT = "n_runs"
+LOST = f"{COUNT}_lost"
+STATISTIC = re.compile(rf"(mean|std|best|median|worst)_.*|{COUNT}|{LOST}|status")
+HIGHER, LOWER, WITHIN, UNKNOWN = "A higher", "A lower", "within spread", "too few runs"
+INCOMPLETE = "runs left out"
+DELIMITERS = ",;\t"
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    summary: pd.DataFrame
+    """Every cell as text, indexed by its line."""
+    constants: dict[str, str] = field(default_factory=dict)
+    """Parameters with one value in all its runs, which the other side may have as a column."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        return cls(str(path), read_summary(path))
+
+    @classmethod
+    def of_runs(cls, runs: Runs) -> Self:
+        summary = tables_of(runs).get("summary")
+        if summary is None or COUNT not in summary:
+            summary = defaults.tables(runs)["summary"]
+        params = runs.table[
+            [n for n in runs.table if n in runs.sweep.study.params_class.model_fields]
+        ]
+        constants = _as_text(params.loc[:, params.nunique(dropna=False) == 1].head(1))
+        return cls(runs.sweep.name, _as_text(summary), dict(constants.iloc[0]))
+
+    @property
+    def keys(self) -> list[str]:
+        means = [name[5:] for name in self.summary.columns if name.startswith("mean_")]
+        counts = {count_column(self.summary, metric) for metric in means}
+        return [n for n in self.summary.columns if not STATISTIC.fullmatch(n) and n not in counts]
+
+    @property
+    def metrics(self) -> list[str]:
+        means = [name[5:] for name in self.summary.columns if name.startswith("mean_")]
+        return [name for name in means if f"std_{name}" in self.summary]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    table: pd.DataFrame
+    """A row for each pair of cells, with both sides' numbers, `p` and the `verdict`."""
+    only_in_a: int
+    only_in_b: int
+
+    @property
+    def differing(self) -> int:
+        return int(self.table["verdict"].isin([HIGHER, LOWER]).sum())
+
+    @property
+    def expected_by_chance(self) -> float:
+        """At most, if the two sides were the same."""
+        return SIGNIFICANCE * int(self.table["verdict"].isin([HIGHER, LOWER, WITHIN]).sum())
+
+    @property
+    def incomplete(self) -> int:
+        """The cells that are not judged, since a mean lacks some of its runs."""
+        return int((self.table["verdict"] == INCOMPLETE).sum())
+
+
+def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
+    """A column that only one side has sets each of its cells against the other side's one."""
+    common = [name for name in a.metrics if name in b.metrics]
+    if not common:
+        raise InputError(f"{a.name} and {b.name} share no columns mean_METRIC and std_METRIC")
+    if (metric := metric or common[0]) not in common:
+        raise InputError(f"{metric} is not a metric of both sides; {suggestion(metric, common)}")
+    first, second = (_cells(own, other, metric) for own, other in ((a, b), (b, a)))
+    keys = [name for name in first.columns if name in second and not STATISTIC.fullmatch(name)]
+    first["match"], second["match"] = _matches(first[keys], second[keys])
+    pairs = first.merge(second.drop(columns=keys), on="match", suffixes=("_a", "_b"))
+    if pairs.empty:
+        raise InputError(f"{a.name} and {b.name} have no cell in common, by {', '.join(keys)}")
+    labels = [
+        name
+        for name in pairs.columns
+        if not STATISTIC.fullmatch(name) and not name.startswith(COUNT)
+    ]
+    labels.remove("match")
+    return Comparison(
+        metric=metric,
+        table=pairs[labels].join(_tested(pairs)),
+        only_in_a=int((~first["match"].isin(second["match"])).sum()),
+        only_in_b=int((~second["match"].isin(first["match"])).sum()),
+    )
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """As its CSV file would be read."""
+    cells = table.to_numpy(dtype=object, na_value="")
+    lines = range(2, len(table) + 2)
+    return pd.DataFrame(cells, index=lines, columns=table.columns, dtype=object).map(str)
+
+
+def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
+    """The keys as text; then the mean, its spread, and how many runs it holds and lacks.
+
+    A cell with an empty mean is left out.
+    """
+    is_empty = own.summary[f"mean_{metric}"] == ""
+    if lines := list(map(str, own.summary.index[is_empty])):
+        warn(f"{own.name} has no mean_{metric}, and is not compared, at line {first_few(lines)}")
+    summary = own.summary[~is_empty]
+    if own.keys and (repeats := summary.duplicated(own.keys)).any():
+        raise InputError(f"{own.name}:{repeats.idxmax()}: an earlier row is of the same cell")
+    added = {n: own.constants[n] for n in other.keys if n in own.constants and n not in own.keys}
+    cells = summary[own.keys].assign(**added)
+
+    def numbers(name: str, least: "float | pd.Series[float]") -> "pd.Series[float]":
+        values = summary[name].map(as_number).astype(float)
+        if (is_bad := ~(values >= least)).any():
+            line = is_bad.idxmax()
+            raise InputError(f'{own.name}:{line}: {name} cannot be "{summary.at[line, name]!s}"')
+        return values
+
+    cells["mean_"], cells["std_"] = numbers(f"mean_{metric}", -np.inf), numbers(f"std_{metric}", 0)
+    cells[COUNT] = numbers(count_column(summary, metric), 1)
+    cells[LOST] = numbers(COUNT, cells[COUNT]) - cells[COUNT]
+    if lost := int(cells[LOST].sum()):
+        warn(
+            f"{own.name} has {count(lost, 'run')} with no {metric}, as after diverging; "
+            "its means are of the other runs, and may flatter it"
+        )
+    return cells
+
+
+def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """A text for each row, equal where cells are: `TRUE` is `1`, and `0,001` is `1e-3`."""
+    sides = first.copy(), second.copy()
+    for name in first:
+        read = [
+            side[name].map(lambda text: repr(n) if (n := as_number(text)) is not None else text)
+            for side in sides
+        ]
+        # Unless a side tells them apart, as it may `1e5` and `100000` in a parameter of text.
+        if all(
+            each.nunique() == side[name].nunique() for each, side in zip(read, sides, strict=True)
+        ):
+            sides[0][name], sides[1][name] = read
+    of_first, of_second = ([repr(row) for row in cells_of(side)] for side in sides)
+    return of_first, of_second
+
+
+def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Welch's test. Where one side has a single run, that is given the other side's spread."""
+    numbers = {
+        f"{name}_{side}": pairs[f"{column}_{side}"].to_numpy()
+        for side in "ab"
+        for name, column in (("mean", "mean_"), ("std", "std_"), ("n", COUNT))
+    }
+    mean_a, std_a, n_a, mean_b, std_b, n_b = numbers.values()
+    # The tables hold population standard deviations.
+    own_a, own_b = (s * np.sqrt(n / np.maximum(n - 1, 1)) for s, n in ((std_a, n_a), (std_b, n_b)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        welch, pooled = (
+            stats.ttest_ind_from_stats(
+                mean_a, own_a, n_a, mean_b, own_b, n_b, equal_var=same
+            ).pvalue
+            for same in (False, True)
+        )
+    p = np.where(np.minimum(n_a, n_b) > 1, welch, pooled)
+    p = np.where(np.maximum(n_a, n_b) > 1, np.where(mean_a == mean_b, 1, p), np.nan)
+    verdict = np.where(p < SIGNIFICANCE, np.where(mean_a > mean_b, HIGHER, LOWER), WITHIN)
+    verdict = np.where(np.isnan(p), UNKNOWN, verdict)
+    lost_a, lost_b = (pairs[f"{LOST}_{side}"].to_numpy(dtype=int) for side in "ab")
+    # The runs that are left are no random sample, so the test cannot rank the sides.
+    verdict = np.where(lost_a + lost_b > 0, INCOMPLETE, verdict)
+    table = pd.DataFrame(numbers).astype({"n_a": int, "n_b": int})
+    return table.assign(
+        difference=mean_a - mean_b, p=p, verdict=verdict, left_out_a=lost_a, left_out_b=lost_b
+    )
+
+
+def read_summary(path: Path) -> pd.DataFrame:
+    """Every cell as text, indexed by its line. The header is the first row that has `n_runs`."""
+    text = _decode(path.read_bytes())
+    for delimiter in DELIMITERS:
+        rows = dict(_rows(path, text, delimiter))
+        if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
+            return _table(
+                path, rows[start], {n: rows[n] for n in rows if n > start and any(rows[n])}
+            )
+    raise InputError(f"{path} has no row of column names with {COUNT} among them")
+
+
+def as_number(text: str) -> float | None:
+    """Also `0,97`, `97 %` and `TRUE`. None for any other text."""
+    word = text.strip().lower().replace(",", ".")
+    if word in ("true", "false"):
+        return float(word == "true")
+    try:
+        number = float(word.removesuffix("%")) / (100 if word.endswith("%") else 1)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+    try:
+        for row in reader:
+            yield reader.line_num, list(map(_unguarded, row))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}") from None
+
+
+def _unguarded(cell: str) -> str:
+    """Without the quote that keeps a spreadsheet from running it."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
+def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.DataFrame:
+    # If n_runs has been given capitals, so have the others.
+    names = header if COUNT in header else list(map(str.lower, header))
+    for name in names:
+        if name and names.count(name) > 1:
+            raise InputError(f"{path} has two columns called {name}")
+    for line, row in rows.items():
+        if any(row[len(names) :]):
+            raise InputError(f"{path}:{line}: this row has more cells than there are columns")
+    cells = [(row + [""] * len(names))[: len(names)] for row in rows.values()]
+    table = pd.DataFrame(cells, index=list(rows), columns=names, dtype=object)
+    return table.drop(columns="", errors="ignore")

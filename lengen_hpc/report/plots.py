@@ -1,0 +1,200 @@
+"""What all figures share: a paper's style, a grid of panels, legends, and training curves."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import pandas as pd
+import seaborn as sns
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from lengen_hpc.report.runs import Runs, labels
+
+PALETTE = sns.color_palette("colorblind")
+MARKERS = "os^Dv<>PX"
+GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+SCORE_LIMITS = (-0.05, 1.05)
+CHARACTERS_AN_INCH = 14
+MAX_CELLS_WITH_NUMBERS = 8
+PANEL_INCHES = (3.3, 2.3)
+SINGLE_PANEL_INCHES = (4.8, 3.2)
+SETTINGS: dict[Any, Any] = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.labelsize": 10,
+    "grid.color": "0.9",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "savefig.dpi": 300,
+    "text.parse_math": False,  # A $ in a user's value is a $.
+}
+
+MAX_RUNS = 600
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """Figures must be both drawn and saved within this."""
+    style: dict[Any, Any] = {**sns.axes_style("whitegrid"), **sns.plotting_context("paper")}
+    with matplotlib.rc_context(style | SETTINGS):
+        yield
+
+
+def panel_figure(
+    rows: pd.DataFrame, x_label: str, y_label: str, wanted: str, *, share_y: bool = True
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A panel for each title in the column `panel`, with its rows; if none, a note that says so."""
+    if rows.empty:
+        figure = Figure(figsize=(SINGLE_PANEL_INCHES[0], 1))
+        figure.text(0.5, 0.5, f"This sweep has no {wanted}.", ha="center", va="center")
+        return figure, []
+
+    groups = list(rows.groupby("panel", sort=False))
+    columns = 1 if len(groups) == 1 else 2 * math.ceil(math.sqrt(len(groups)) / 3)
+    lines = math.ceil(len(groups) / columns)
+    width, height = SINGLE_PANEL_INCHES if len(groups) == 1 else PANEL_INCHES
+    figure = Figure(figsize=(width * columns, height * lines + 0.5), layout="constrained")
+    panels: list[tuple[Axes, pd.DataFrame]] = []
+    for index, (title, group) in enumerate(groups):
+        first = panels[0][0] if panels else None
+        axes = figure.add_subplot(
+            lines, columns, index + 1, sharex=first, sharey=first if share_y else None
+        )
+        # The figure carries the labels; hidden ones keep seaborn from showing its own.
+        axes.set_xlabel(x_label, visible=False)
+        axes.set_ylabel(y_label, visible=False)
+        axes.set_title(_wrapped(str(title), width))
+        axes.tick_params(labelleft=index % columns == 0 or not share_y)
+        panels.append((axes, group))
+    figure.supxlabel(x_label)
+    figure.supylabel(y_label)
+    return figure, panels
+
+
+def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
+    """One legend above all the panels, where it covers no data."""
+    if figure.axes and handles:
+        # A handle is about as wide as five characters.
+        widest = 5 + max(len(str(handle.get_label())) for handle in handles)
+        total = sum(5 + len(str(handle.get_label())) for handle in handles)
+        room = int(figure.get_figwidth() * CHARACTERS_AN_INCH)
+        columns = len(handles) if total <= room else max(1, room // widest)
+        more_lines = math.ceil(len(handles) / columns) - 1
+        figure.set_figheight(figure.get_figheight() + 0.2 * more_lines)
+        figure.legend(
+            handles=handles,
+            loc="outside upper center",
+            ncols=columns,
+            columnspacing=1.2,
+            handletextpad=0.5,
+        )
+
+
+def series_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each label. The two lists differ in length, so few pairs repeat."""
+    return {
+        label: {"color": PALETTE[index % len(PALETTE)], "marker": MARKERS[index % len(MARKERS)]}
+        for index, label in enumerate(dict.fromkeys(labels))
+    }
+
+
+def add_series_legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -> None:
+    """One series alone needs none."""
+    if len(styles) > 1:
+        add_legend(figure, [Line2D([], [], label=label, **styles[label]) for label in styles])
+
+
+def label_points(
+    axes: Axes, xs: Iterable[float], ys: Iterable[float], texts: Iterable[str], colour: Any
+) -> None:
+    """Write each text that is not empty above its point."""
+    for x, y, text in zip(xs, ys, texts, strict=True):
+        if text:
+            offset: dict[str, Any] = {"xytext": (0, 4), "textcoords": "offset points"}
+            axes.annotate(text, (x, y), color=colour, fontsize="small", ha="center", **offset)
+
+
+def mark_powers(axes: Axes, lengths: Iterable[int]) -> None:
+    """A logarithmic x axis, with a tick at each of these lengths."""
+    ticks = sorted(set(lengths))
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(ticks, list(map(str, ticks)))
+    axes.set_xticks([], minor=True)
+
+
+def draw_heat_maps(
+    figure: Figure, maps: Sequence[tuple[Axes, pd.DataFrame]], label: str, highest: float
+) -> None:
+    """Each table in its panel, on one scale from 0, and with the rows and columns of them all."""
+    rows = sorted({row for _, table in maps for row in table.index})
+    columns = sorted({column for _, table in maps for column in table.columns})
+    is_small = max(len(rows), len(columns)) <= MAX_CELLS_WITH_NUMBERS
+    for axes, table in maps:
+        sns.heatmap(
+            table.reindex(index=rows, columns=columns).astype(float),
+            vmin=0,
+            vmax=highest,
+            cmap="viridis",
+            annot=is_small,
+            fmt=".3g",
+            cbar=False,
+            # seaborn would fit them to the panel as it is before the colour bar takes its room.
+            xticklabels=math.ceil(len(columns) / MAX_CELLS_WITH_NUMBERS),
+            rasterized=not is_small,
+            ax=axes,
+        )
+        axes.grid(visible=False)
+        axes.tick_params(rotation=0)
+        axes.set(xlabel="", ylabel="")
+    if maps:
+        figure.colorbar(maps[0][0].collections[0], ax=figure.axes, label=label, shrink=0.8)
+
+
+def _wrapped(title: str, inches: float) -> str:
+    """Broken between settings, which `labels` joins with commas."""
+    glued = (
+        line.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}") for line in title.split("\n")
+    )
+    width = int(inches * CHARACTERS_AN_INCH)
+    lines = (
+        textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in glued
+    )
+    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def training_curves(runs: Runs, names: Sequence[str], by: Sequence[str] | None = None) -> Figure:
+    """A panel for each of these logged numbers, and a line a run.
+
+    The colours go by these columns, by default all that tell configurations apart, or by as many of
+    them as there are colours for.
+    """
+    table = runs.table.iloc[:: 1 + len(runs.table) // MAX_RUNS]
+    by = list(runs.distinguishing if by is None else by)
+    while len(set(series := labels(table, by))) > len(PALETTE):
+        by.pop()
+    colours = dict(zip(dict.fromkeys(series), PALETTE, strict=False))
+    logs = [runs.log(run).reindex(columns=list(names)) for run in table.index]
+    logged = [name for name in names if any(log[name].notna().any() for log in logs)]
+
+    rows = pd.DataFrame({"panel": logged})
+    figure, panels = panel_figure(rows, "Step", "", "logs of training", share_y=False)
+    for (axes, _), name in zip(panels, logged, strict=True):
+        lines = [log[name].dropna().reset_index().to_numpy() for log in logs]
+        shades = [colours[label] for label in series]
+        axes.add_collection(LineCollection(lines, colors=shades, linewidths=0.8, alpha=0.7))
+        # A run that logged only once has no line.
+        ends = [(*line[-1], shade) for line, shade in zip(lines, shades, strict=True) if len(line)]
+        steps, values, end_shades = zip(*ends, strict=True)
+        axes.scatter(steps, values, s=6, c=end_shades)
+    add_series_legend(figure, {label: {"color": colour} for label, colour in colours.items()})
+    return figure

@@ -1,0 +1,81 @@
+"""What a sweep's search has found, and what speaks against it."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import pandas as pd
+
+from lengen_hpc.formatting import count, first_few, task_list
+from lengen_hpc.report.advice import command_for_seeds, more_seeds
+from lengen_hpc.report.runs import Runs, labels, table_of
+from lengen_hpc.store.searches import Searched, score_of, searches
+from lengen_hpc.sweep.search import Search, falls, smallest_passing, uncertain_values
+from lengen_hpc.sweep.study import Finding
+
+FOUND, NONE_PASSES, GAVE_UP, SEARCHING = "found", "none passes", "gave up", "searching"
+
+
+def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
+    if (block := runs.sweep.spec.search) is None:
+        return {}
+    results = {task.number: result for task, result in runs.finished}
+    scores = {n: score for n in results if (score := score_of(results[n], block)) is not None}
+    rows = [each.settings | _row(each, block, scores) for each in searches(runs.sweep, results)]
+    return {"search": table_of(rows)}
+
+
+def search_findings(runs: Runs) -> Iterator[Finding]:
+    if (block := runs.sweep.spec.search) is None:
+        return
+    table = search_tables(runs)["search"]
+    table["name"] = labels(table, [name for name in runs.settings if name != block.axis])
+    states = ", ".join(
+        f"{number} {state}" for state, number in table["search"].value_counts().items()
+    )
+    yield Finding(
+        f"The search for the smallest {block.axis} whose mean {block.metric} reaches "
+        f"{block.threshold} has {len(runs.finished)} of the grid's {len(runs.sweep.tasks)} runs. "
+        f"Of {count(len(table), 'configuration')}: {states}. It assumes that {block.metric} rises "
+        f"with {block.axis} up to one peak. It gives up after low scores at the middle and the "
+        "largest value, and does not look above one that passes."
+    )
+    empty = [
+        task
+        for task, result in runs.finished
+        if result.metrics.get(block.metric) is None and score_of(result, block) == 0
+    ]
+    if empty:
+        yield Finding(
+            f"The search counts a run with no {block.metric} as 0, so its means are lower than the "
+            f"summary's, which leave such a run out: {task_list(empty)}."
+        )
+    if not (contradicted := table.dropna(subset="contradiction")).empty:
+        cases = contradicted["name"] + " (" + contradicted["contradiction"] + ")"
+        yield Finding(f"The score falls again, so a larger value may fail, for {first_few(cases)}.")
+    doubtful = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
+    if not doubtful.empty:
+        yield Finding(
+            f"The seeds ran out with the answer still uncertain for {first_few(doubtful['name'])}. "
+            "Given more, it uses them only where it is in doubt.",
+            command_for_seeds(runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs)]),
+        )
+
+
+def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[str, object]:
+    """From all finished runs, since those that the search did not ask for may contradict it."""
+    rows = {value: [t.number for t in tasks] for value, tasks in searched.tasks.items()}
+    known = {value: [scores[n] for n in row if n in scores] for value, row in rows.items()}
+    known = {value: each for value, each in known.items() if each}
+    answer = smallest_passing(known, block.threshold)
+    ending = FOUND if answer is not None else GAVE_UP if len(known) < len(rows) else NONE_PASSES
+    drops = [
+        f"{fmean(known[value]):.3f} at {value} after {fmean(known[smaller]):.3f} at {smaller}"
+        for value, smaller in falls(known)
+    ]
+    return {
+        f"min_{block.axis}": answer,
+        "search": SEARCHING if searched.progress.waiting_for else ending,
+        "runs": sum(map(len, known.values())),
+        "in_doubt": " ".join(map(str, uncertain_values(known, block.threshold))) or None,
+        "contradiction": "; ".join(drops) or None,
+    }

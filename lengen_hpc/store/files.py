@@ -1,0 +1,158 @@
+"""Reading and writing stored files: atomic writes, format versions and JSON records."""
+
+import errno
+import io
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.formatting import printable
+
+TEMPORARY = ".*.tmp"
+"""The pattern of what a killed writer leaves behind."""
+
+FORMAT = 1
+
+TAIL_BYTES = 4000
+
+
+class OvertakenError(Exception):
+    """Another process has claimed the next number, so what led to this claim is out of date."""
+
+
+def temporary_sibling(path: Path) -> Path:
+    """A name that no other writer has, on the same file system as `path`."""
+    return path.with_name(TEMPORARY.replace("*", uuid.uuid4().hex))
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_sibling(path)
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            # On NFS this is where a full disk or quota shows.
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno:
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def claim(path: Path, files: Mapping[str, bytes]) -> None:
+    """Make a folder of these files, or raise OvertakenError if it exists.
+
+    Renaming onto a folder that holds something fails atomically, even where `flock` does nothing.
+    """
+    draft = temporary_sibling(path)
+    try:
+        for name, content in files.items():
+            write_bytes(draft / name, content)
+        draft.rename(path)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            raise OvertakenError(path) from None
+        raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def names_in(folder: Path) -> list[str]:
+    """Empty if there is no such folder."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208  (a Path for each name is most of the cost)
+    except FileNotFoundError:
+        return []
+
+
+def numbers_in(folder: Path) -> list[int]:
+    """Of the files and folders named like `0007` or `0007.json`, in order."""
+    stems = (name.removesuffix(".json") for name in names_in(folder))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+
+def check_format(path: Path | str, version: object) -> None:
+    if not isinstance(version, int):
+        raise DamagedFileError(f"{path} is damaged: it has no format version")
+    if version > FORMAT:
+        raise LengenError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}; "
+            "upgrade lengen_hpc"
+        )
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Record(BaseModel):
+    # Most commands use few kinds of record, and should not pay for the others when they start.
+    model_config = ConfigDict(defer_build=True)
+
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path | str) -> Self | None:
+        """None if there is no such file."""
+        return read_record(path, cls.model_validate_json)
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, self.encode())
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(path: Path | str, parse: Callable[[bytes], R]) -> R | None:
+    try:
+        with io.FileIO(path) as file:
+            content = file.readall()
+    except FileNotFoundError:
+        return None
+    try:
+        record = parse(content)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        if detail["type"] != "json_invalid":
+            # A later format may well not fit, and is no damage.
+            top = json.loads(content)
+            check_format(path, top.get("format") if isinstance(top, dict) else None)
+        cause = ": ".join([*map(str, detail["loc"]), detail["msg"]])
+        raise DamagedFileError(f"{path} is damaged: {cause}") from None
+    check_format(path, record.format if "format" in record.model_fields_set else None)
+    return record
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        lines = file.read().decode(errors="replace").splitlines()
+        return [printable(line) for line in lines if line.strip(" ^~")][-count:]
+    return []
