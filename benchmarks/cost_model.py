@@ -1,4 +1,4 @@
-"""Fit the sorting study's cost model to this machine, and say how far the shipped one is off.
+"""Fit the cost model to this machine, and say how far the shipped one is off.
 
     python benchmarks/cost_model.py
 
@@ -13,15 +13,23 @@ from functools import partial
 from statistics import median, quantiles
 
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
-from lengen_hpc.studies.sorting import cost
-from lengen_hpc.studies.sorting.data import Sampler
-from lengen_hpc.studies.sorting.gradients import backpropagator
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.study import batch_shape
 from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.cost import PLAIN_SECONDS, Work
+from lengen_hpc.training.cost import (
+    FAST_SECONDS,
+    PLAIN_SECONDS,
+    BatchShape,
+    Work,
+    fast_work,
+    plain_work,
+)
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
@@ -40,19 +48,19 @@ CHOICES: dict[str, list[object]] = {
     "train_max_k": [2, 4, 8, 12, 16],
 }
 PATHS = {
-    "PLAIN_SECONDS": (False, cost.plain_work, PLAIN_SECONDS),
-    "FAST_SECONDS": (True, cost.fast_work, cost.FAST_SECONDS),
+    "PLAIN_SECONDS": (False, plain_work, PLAIN_SECONDS),
+    "FAST_SECONDS": (True, fast_work, FAST_SECONDS),
 }
-CountWork = Callable[[Architecture, int, float], Work]
+CountWork = Callable[[Architecture, BatchShape], Work]
 
 
 def draw_sizes(count_work: CountWork, is_fast: bool) -> dict[SortingParams, Work]:
-    """The fast path only where it would be chosen; the plain one anywhere, as scoring uses it."""
-    chance, sizes = random.Random(0), dict[SortingParams, Work]()
+    """Draw sizes to time: for the fast path, only those at which it would be chosen."""
+    rng, sizes = random.Random(0), dict[SortingParams, Work]()
     while len(sizes) < SIZES:
-        values = {name: chance.choice(choices) for name, choices in CHOICES.items()}
+        values = {name: rng.choice(choices) for name, choices in CHOICES.items()}
         params = SortingParams.model_validate(values | {"regime": "fixed"})
-        work = count_work(params.architecture, params.batch_size, params.train_max_k)
+        work = count_work(params.architecture, batch_shape(params.batch_size, params.train_max_k))
         is_apt = params.takes_fast_path(on_gpu=False) or not is_fast
         if is_apt and work.multiplications < MAX_MULTIPLICATIONS:
             sizes[params] = work
@@ -61,10 +69,15 @@ def draw_sizes(count_work: CountWork, is_fast: bool) -> dict[SortingParams, Work
 
 def step_seconds(params: SortingParams, is_fast: bool) -> float:
     model = Transformer(params.architecture, stream(0, "weights"))
-    sampler = Sampler(stream(0, "samples"), params.vocab_n)
-    backpropagate = backpropagator(model, sampler, batch_size=params.batch_size, fast_path=is_fast)
+    backpropagate = backpropagator(
+        model,
+        Sorting(params.vocab_n),
+        {"samples": stream(0, "samples")},
+        batch_size=params.batch_size,
+        add_gradient=fast_gradient if is_fast else plain_gradient,
+    )
     trainer = Trainer(model, Schedule(lr=1e-4, min_lr=0, warmup_iters=0, max_iters=10**6))
-    step = partial(trainer.advance, partial(backpropagate, params.train_max_k))
+    step = partial(trainer.advance, partial(backpropagate, params.train_lengths))
     step()
     started = time.perf_counter()
     while time.perf_counter() - started < 0.1:
@@ -73,10 +86,9 @@ def step_seconds(params: SortingParams, is_fast: bool) -> float:
 
 
 def fit(shares: Tensor) -> Tensor:
-    """Rates, none below zero, that bring each row's sum near 1. The updates are Lee and Seung's."""
-    rates = 1 / shares.sum(dim=0).clamp(min=1)
-    for _ in range(20_000):
-        rates *= shares.sum(dim=0) / (shares.T @ (shares @ rates)).clamp(min=1e-30)
+    """Return the non-negative rates that bring each row's weighted sum nearest to 1."""
+    scale = shares.amax(dim=0).clamp(min=1)
+    rates = torch.from_numpy(nnls((shares / scale).numpy(), [1.0] * len(shares))[0]) / scale
     return rates.where((shares * rates).amax(dim=0) > 1e-3, 0)
 
 

@@ -13,7 +13,8 @@ from statistics import fmean
 import numpy as np
 from search import rising
 
-from lengen_hpc.report.statistics import Floats, mean_interval, share_interval, sureness
+from lengen_hpc.report.statistics import Floats, mean_interval, share_interval
+from lengen_hpc.report.thresholds import Criterion, shortest_passing
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD, smallest_passing
 
 SEEDS = (3, 5, 10)
@@ -22,10 +23,10 @@ CURVES = 1000
 
 Draw = Callable[[np.random.Generator, tuple[int, int]], Floats]
 DRAWS: dict[str, Draw] = {
-    "normal, 0.93 ± 0.02": lambda chance, shape: chance.normal(0.93, 0.02, shape),
-    "piled up near 1, with a mean of 0.96": lambda chance, shape: chance.beta(12, 0.5, shape),
-    "0.98, but one seed in five gets 0.3": lambda chance, shape: (
-        chance.normal(0.98, 0.005, shape) - 0.68 * (chance.random(shape) < 0.2)
+    "normal, 0.93 ± 0.02": lambda rng, shape: rng.normal(0.93, 0.02, shape),
+    "piled up near 1, with a mean of 0.96": lambda rng, shape: rng.beta(12, 0.5, shape),
+    "0.98, but one seed in five gets 0.3": lambda rng, shape: (
+        rng.normal(0.98, 0.005, shape) - 0.68 * (rng.random(shape) < 0.2)
     ),
 }
 
@@ -42,15 +43,15 @@ def cell_coverage(draw: Draw, seeds: int) -> str:
 
 
 def min_k_coverage(seeds: int) -> str:
-    chance, covered, right_if_sure = random.Random(0), [], []
+    rng, covered, right_if_sure = random.Random(0), [], []
     for _ in range(CURVES):
-        curve = rising(chance)
+        curve = rising(rng)
         truth = smallest_passing({k: [mean] for k, (mean, _) in curve.items()}, DEFAULT_THRESHOLD)
-        scores = {k: [min(chance.gauss(*curve[k]), 1) for _ in range(seeds)] for k in curve}
-        sure = sureness(scores, DEFAULT_THRESHOLD)
-        covered.append(sure.lowest <= (truth or np.inf) <= sure.highest)
-        if sure.confidence and sure.confidence >= 0.95:
-            right_if_sure.append(sure.answer == (truth or np.inf))
+        scores = {k: [min(rng.gauss(*curve[k]), 1) for _ in range(seeds)] for k in curve}
+        found = shortest_passing(scores, Criterion("exact match", DEFAULT_THRESHOLD))
+        covered.append(found.low <= (truth or np.inf) <= found.high)
+        if found.confidence and found.confidence >= 0.95:
+            right_if_sure.append(found.length == (truth or np.inf))
     return f"range {fmean(covered):.1%}, right if sure {fmean(right_if_sure):.1%}"
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/search.py [SUMMARY.CSV]
 
-A run is drawn from a normal distribution with its cell's mean and spread, and cut to [0, 1]. The
+A run is drawn from a normal distribution with its cell's mean and std, and cut to [0, 1]. The
 cells are those of a sorting `summary.csv`, such as the published one, and of made-up curves. An
 answer is right if it is the smallest K whose true mean reaches 0.95.
 """
@@ -23,7 +23,7 @@ GRID_SEEDS = 3
 SEARCH_SEEDS = (3, 6)
 
 Curve = dict[float, tuple[float, float]]
-"""A mean and a spread for each K."""
+"""A mean and a std for each K."""
 
 
 def read_curves(path: Path) -> list[Curve]:
@@ -36,16 +36,16 @@ def read_curves(path: Path) -> list[Curve]:
     return list(curves.values())
 
 
-def rising(chance: random.Random, width: float = 1, noise: float = 0.15, top: float = 1) -> Curve:
+def rising(rng: random.Random, width: float = 1, noise: float = 0.15, top: float = 1) -> Curve:
     """A logistic curve, which may turn before, within or beyond the lengths."""
-    middle, width = chance.uniform(0, 16), width * chance.uniform(0.5, 1.5)
+    middle, width = rng.uniform(0, 16), width * rng.uniform(0.5, 1.5)
     means = {k: top / (1 + math.exp((middle - k) / width)) for k in LENGTHS}
     return {k: (mean, noise * math.sqrt(mean * (1 - mean))) for k, mean in means.items()}
 
 
-def peaked(chance: random.Random, last: float) -> Curve:
+def peaked(rng: random.Random, last: float) -> Curve:
     """It rises early, and then falls to about `last`."""
-    peak, end = chance.uniform(6, 12), last * chance.uniform(0.8, 1.2)
+    peak, end = rng.uniform(6, 12), last * rng.uniform(0.8, 1.2)
     fall = {k: (1 - end) * (max(0, k - peak) / (16 - peak)) ** 2 for k in LENGTHS}
     means = {k: (1 - fall[k]) / (1 + math.exp(peak - 5 - k)) for k in LENGTHS}
     return {k: (mean, 0.15 * math.sqrt(mean * (1 - mean))) for k, mean in means.items()}
@@ -53,19 +53,19 @@ def peaked(chance: random.Random, last: float) -> Curve:
 
 MADE_UP: dict[str, Callable[[random.Random], Curve]] = {
     "steep": rising,
-    "shallow": lambda chance: rising(chance, width=3),
-    "noisy": lambda chance: rising(chance, noise=0.4),
-    "levelling off near 0.95": lambda chance: rising(chance, top=chance.uniform(0.9, 1)),
-    "falling again, to 0.7": lambda chance: peaked(chance, 0.7),
-    "falling again, to 0.2": lambda chance: peaked(chance, 0.2),
+    "shallow": lambda rng: rising(rng, width=3),
+    "noisy": lambda rng: rising(rng, noise=0.4),
+    "levelling off near 0.95": lambda rng: rising(rng, top=rng.uniform(0.9, 1)),
+    "falling again, to 0.7": lambda rng: peaked(rng, 0.7),
+    "falling again, to 0.2": lambda rng: peaked(rng, 0.2),
 }
 
 
-def replay(curve: Curve, chance: random.Random) -> Iterator[float]:
+def replay(curve: Curve, rng: random.Random) -> Iterator[float]:
     """Whether the grid is right; then of each search: right, runs, rounds, and flagged."""
     truth = smallest_passing({k: [mean] for k, (mean, _) in curve.items()}, DEFAULT_THRESHOLD)
     runs = {
-        k: [min(max(chance.gauss(*cell), 0), 1) for _ in range(max(SEARCH_SEEDS))]
+        k: [min(max(rng.gauss(*cell), 0), 1) for _ in range(max(SEARCH_SEEDS))]
         for k, cell in curve.items()
     }
     yield smallest_passing({k: runs[k][:GRID_SEEDS] for k in runs}, DEFAULT_THRESHOLD) == truth
@@ -77,8 +77,8 @@ def replay(curve: Curve, chance: random.Random) -> Iterator[float]:
         yield any(falls(found.scores))
 
 
-def row(name: str, sweeps: list[list[Curve]], chance: random.Random) -> str:
-    outcomes = [[list(replay(curve, chance)) for curve in curves] for curves in sweeps]
+def row(name: str, sweeps: list[list[Curve]], rng: random.Random) -> str:
+    outcomes = [[list(replay(curve, rng)) for curve in curves] for curves in sweeps]
     means = [fmean(column) for column in zip(*(o for each in outcomes for o in each), strict=True)]
     size = fmean(map(len, sweeps))
     cells = [name, f"{means[0]:.1%}"]
@@ -95,15 +95,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("summary", type=Path, nargs="?")
     parser.add_argument("--replays", type=int, default=1000)
-    arguments, chance = parser.parse_args(), random.Random(0)
+    arguments, rng = parser.parse_args(), random.Random(0)
     searches = " | ".join(f"search, up to {seeds} seeds" for seeds in SEARCH_SEEDS)
     print(f"| curves | grid | {searches} |")
     if arguments.summary:
         curves = read_curves(arguments.summary)
-        print(row(arguments.summary.name, [curves] * arguments.replays, chance), flush=True)
+        print(row(arguments.summary.name, [curves] * arguments.replays, rng), flush=True)
     for name, draw in MADE_UP.items():
-        sweeps = [[draw(chance) for _ in range(CONFIGURATIONS)] for _ in range(arguments.replays)]
-        print(row(name, sweeps, chance), flush=True)
+        sweeps = [[draw(rng) for _ in range(CONFIGURATIONS)] for _ in range(arguments.replays)]
+        print(row(name, sweeps, rng), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,10 +24,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from lengen_hpc.studies.sorting.data import Sampler
-from lengen_hpc.studies.sorting.gradients import backpropagator
+from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
@@ -83,12 +83,14 @@ def training_step(row: str, contender: Contender, device: torch.device) -> Calla
         model.compile()
     backpropagate = backpropagator(
         model,
-        Sampler(stream(0, "samples", device), VOCAB_N),
+        Sorting(VOCAB_N),
+        {"samples": stream(0, "samples", device)},
         batch_size=BATCH_SIZE,
-        fast_path=contender.fast_path,
+        add_gradient=fast_gradient if contender.fast_path else plain_gradient,
         cuda_graphs=contender.cuda_graphs,
     )
-    return partial(Trainer(model, PUBLISHED).advance, partial(backpropagate, int(length)))
+    lengths = range(int(length), int(length) + 1)
+    return partial(Trainer(model, PUBLISHED).advance, partial(backpropagate, lengths))
 
 
 def take_turn(step: Callable[[], object], on_gpu: bool) -> Turn:

@@ -12,26 +12,29 @@ from lengen_hpc.sweep.params import is_seed
 MORE_SEEDS = 3
 
 
-def more_seeds(runs: Runs) -> list[int]:
-    """Some that the sweep has not had."""
-    highest = max(getattr(task.params, "seed", 0) for task in runs.sweep.all_tasks)
+def more_seeds(runs: Runs, name: str = "seed") -> list[int]:
+    """Return a few values of the seed `name` that no task of the sweep has had."""
+    highest = max(getattr(task.params, name, 0) for task in runs.sweep.all_tasks)
     return list(range(highest + 1, highest + 1 + MORE_SEEDS))
 
 
 def command_for_seeds(runs: Runs, seeds: Sequence[int]) -> str | None:
-    """It replaces the grid's axis of seeds, if there is one."""
+    """Return a command that replaces the grid's `seed` axis, or None if it has none."""
     if "seed" not in runs.sweep.spec.grid:
         return None
     return _submit(runs, [f"seed={','.join(map(str, seeds))}"])
 
 
-def command_for_cells(runs: Runs, examples: Sequence[int]) -> str:
-    """It adds seeds to the cells of the runs in these rows, and to no others."""
-    sweep, seeds, entries = runs.sweep, more_seeds(runs), []
-    names = [n for n in sweep.spec.swept() if not is_seed(n) and n not in sweep.study.replicates]
+def command_for_cells(runs: Runs, examples: Sequence[int], seed_name: str) -> str:
+    """Return a command that adds seeds to the cells of these runs, and to no other cell."""
+    sweep, seeds, entries = runs.sweep, more_seeds(runs, seed_name), []
+    names = [name for name in sweep.spec.swept() if name not in sweep.study.replicates]
+    # A new seed is crossed with any other seeds, as the old ones are.
+    seed_axes = {name: axis for name, axis in sweep.spec.grid.items() if is_seed(name)}
     for row in examples:
         values = to_jsonable_python(runs.finished[row][0].params.description())
-        entry = {name: values[name] for name in names if name in values} | {"seed": seeds}
+        entry = {name: values[name] for name in names if name in values}
+        entry |= seed_axes | {seed_name: seeds}
         pairs = (
             f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in entry.items()
         )

@@ -26,12 +26,14 @@ Finished = Sequence[tuple[Task, Result]]
 
 @dataclass(frozen=True)
 class Analysis:
+    """What `aggregate` has written."""
+
     sweep: Sweep
     finished: list[tuple[Task, Result]]
     missing: list[tuple[Task, str]]
     """The spec's tasks that the tables lack, each with the reason."""
     tables: dict[str, DataFrame]
-    """By file stem, as written."""
+    """The tables by file stem."""
     files: list[Path]
     notes: list[str]
     """What a reader of the tables should know, as lines."""
@@ -59,7 +61,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
 
 
 def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Task, str]]]:
-    """The finished tasks, and the missing ones. What a search has not asked for is neither."""
+    """Return the finished and the missing tasks. One that a search has not asked for is neither."""
     finished, missing = [], []
     for task in sweep.tasks:
         try:
@@ -80,6 +82,7 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
+    """Return the lines of `notes.txt`."""
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
@@ -87,13 +90,13 @@ def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
     if len({version for _, result in finished for version in result.code}) > 1:
-        lines.append("The results come from different code; `redo` runs tasks again with today's:")
+        lines.append("The results come from different code; `redo` runs tasks again with the new:")
         lines += by_reason((task, " then ".join(result.code)) for task, result in finished)
     return lines
 
 
 def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
-    """For each run that diverged, or lacks a metric that another of its seeds has."""
+    """Yield a note for each run that diverged, or lacks a metric that another of its seeds has."""
     settings = sweep.settings()
     configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
     for task, result in finished:

@@ -33,6 +33,8 @@ DELIMITERS = ",;\t"
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two summaries that are compared."""
+
     name: str
     summary: pd.DataFrame
     """Every cell as text, indexed by its line."""
@@ -47,7 +49,7 @@ class Side:
     def of_runs(cls, runs: Runs) -> Self:
         summary = tables_of(runs).get("summary")
         if summary is None or COUNT not in summary:
-            summary = defaults.tables(runs)["summary"]
+            summary = defaults.summarize(runs)
         params = runs.table[
             [n for n in runs.table if n in runs.sweep.study.params_class.model_fields]
         ]
@@ -80,17 +82,17 @@ class Comparison:
 
     @property
     def expected_by_chance(self) -> float:
-        """At most, if the two sides were the same."""
+        """How many cells would be expected to differ, at most, if the two sides were the same."""
         return SIGNIFICANCE * int(self.table["verdict"].isin([HIGHER, LOWER, WITHIN]).sum())
 
     @property
     def incomplete(self) -> int:
-        """The cells that are not judged, since a mean lacks some of its runs."""
+        """How many cells get no verdict, since a mean lacks some of its runs."""
         return int((self.table["verdict"] == INCOMPLETE).sum())
 
 
 def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
-    """A column that only one side has sets each of its cells against the other side's one."""
+    """Pair the cells that agree in the columns that both sides have, and test each pair."""
     common = [name for name in a.metrics if name in b.metrics]
     if not common:
         raise InputError(f"{a.name} and {b.name} share no columns mean_METRIC and std_METRIC")
@@ -117,14 +119,14 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """As its CSV file would be read."""
+    """Return the table as `read_summary` would read it from a CSV file."""
     cells = table.to_numpy(dtype=object, na_value="")
     lines = range(2, len(table) + 2)
     return pd.DataFrame(cells, index=lines, columns=table.columns, dtype=object).map(str)
 
 
 def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
-    """The keys as text; then the mean, its spread, and how many runs it holds and lacks.
+    """Return each cell's keys, its mean and std, and how many runs the mean holds and lacks.
 
     A cell with an empty mean is left out.
     """
@@ -133,7 +135,7 @@ def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
         warn(f"{own.name} has no mean_{metric}, and is not compared, at line {first_few(lines)}")
     summary = own.summary[~is_empty]
     if own.keys and (repeats := summary.duplicated(own.keys)).any():
-        raise InputError(f"{own.name}:{repeats.idxmax()}: an earlier row is of the same cell")
+        raise InputError(f"{own.name}:{repeats.idxmax()}: an earlier row has the same parameters")
     added = {n: own.constants[n] for n in other.keys if n in own.constants and n not in own.keys}
     cells = summary[own.keys].assign(**added)
 
@@ -149,14 +151,14 @@ def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
     cells[LOST] = numbers(COUNT, cells[COUNT]) - cells[COUNT]
     if lost := int(cells[LOST].sum()):
         warn(
-            f"{own.name} has {count(lost, 'run')} with no {metric}, as after diverging; "
-            "its means are of the other runs, and may flatter it"
+            f"{own.name} has {count(lost, 'run')} with no {metric}, perhaps from diverging; "
+            "its means cover only the other runs, and may look too good"
         )
     return cells
 
 
 def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """A text for each row, equal where cells are: `TRUE` is `1`, and `0,001` is `1e-3`."""
+    """Return a key for each row of each side, in which `TRUE` equals `1`, and `0,001` `1e-3`."""
     sides = first.copy(), second.copy()
     for name in first:
         read = [
@@ -173,7 +175,7 @@ def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list
 
 
 def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Welch's test. Where one side has a single run, that is given the other side's spread."""
+    """Run Welch's test on each pair. A side with a single run is given the other side's std."""
     numbers = {
         f"{name}_{side}": pairs[f"{column}_{side}"].to_numpy()
         for side in "ab"
@@ -203,7 +205,7 @@ def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_summary(path: Path) -> pd.DataFrame:
-    """Every cell as text, indexed by its line. The header is the first row that has `n_runs`."""
+    """Read a CSV file as text cells, indexed by line. The header is the first row with `n_runs`."""
     text = _decode(path.read_bytes())
     for delimiter in DELIMITERS:
         rows = dict(_rows(path, text, delimiter))
@@ -215,7 +217,7 @@ def read_summary(path: Path) -> pd.DataFrame:
 
 
 def as_number(text: str) -> float | None:
-    """Also `0,97`, `97 %` and `TRUE`. None for any other text."""
+    """Read a number, also in the forms `0,97`, `97 %` and `TRUE`. Return None for other text."""
     word = text.strip().lower().replace(",", ".")
     if word in ("true", "false"):
         return float(word == "true")
@@ -245,7 +247,7 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 
 def _unguarded(cell: str) -> str:
-    """Without the quote that keeps a spreadsheet from running it."""
+    """Remove the quote that `write_table` puts before text that looks like a formula."""
     cell = cell.strip()
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
 

@@ -1,4 +1,4 @@
-"""Writing tables and figures."""
+"""Writing tables and figures, and the parts of a Markdown report."""
 
 from __future__ import annotations
 
@@ -22,42 +22,47 @@ FORMULA = re.compile(r"(?!-[\d.]+$)[=+\-@\t\r]")
 TYPESET = "tables"
 SIGNIFICANT_DIGITS = 6
 MARGIN_INCHES = 0.1
-LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-    # At the start of a row, these would be read as options of the line break before it.
-    | {"[": "{[}", "*": "{*}"}
+# A longer table is of no use on a page, and slow to typeset.
+MAX_TYPESET_ROWS = 1000
+# What pandas leaves unescaped. At the start of a row, LaTeX would read [ and * as options of the
+# line break before it.
+MORE_LATEX_ESCAPES = str.maketrans(
+    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 )
 
 
 def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
-    safe = table.copy()
+    """Write a CSV file in which no text can run as a spreadsheet formula."""
+    safe = table.copy(deep=False)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         safe[column] = table[column].map(_as_text)
     path = folder / f"{stem}.csv"
-    write_text(path, safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n"))
+    with atomic_file(path) as file:
+        safe.rename(columns=_as_text).to_csv(
+            file, index=False, lineterminator="\n", errors="backslashreplace"
+        )
     return path
 
 
 def cells_of(table: pd.DataFrame) -> list[list[str]]:
-    """Its rows as a person reads them."""
+    """Return the table's rows as text, with floats rounded for reading."""
     return [list(map(_readable, row)) for row in table.to_numpy(dtype=object, na_value="")]
 
 
 def write_typeset(table: pd.DataFrame, folder: Path, stem: str) -> list[Path]:
-    """As Markdown, and as LaTeX for the package booktabs."""
+    """Write the table as Markdown, and as LaTeX for booktabs, unless it is too long for a page."""
+    markdown, latex = (folder / TYPESET / f"{stem}.{suffix}" for suffix in ("md", "tex"))
+    if len(table) > MAX_TYPESET_ROWS:
+        markdown.unlink(missing_ok=True)
+        latex.unlink(missing_ok=True)
+        return []
     header, rows = list(map(str, table.columns)), cells_of(table)
-    first, *rest = (" & ".join(c.translate(LATEX) for c in row) + r" \\" for row in (header, *rows))
+    write_text(markdown, markdown_table(header, rows) + "\n")
     alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
-    latex = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule", *rest]
-    texts = {
-        folder / TYPESET / f"{stem}.md": markdown_table(header, rows),
-        folder / TYPESET / f"{stem}.tex": "\n".join([*latex, r"\bottomrule", r"\end{tabular}"]),
-    }
-    for path, text in texts.items():
-        write_text(path, text + "\n")
-    return list(texts)
+    styler = pd.DataFrame(rows, columns=header, dtype=object).style.hide(axis="index")
+    styler.format(_finish_latex, escape="latex").format_index(_finish_latex, axis=1, escape="latex")
+    write_text(latex, styler.to_latex(column_format=alignment, hrules=True))
+    return [markdown, latex]
 
 
 def write_figure(figure: Figure, folder: Path, stem: str) -> list[Path]:
@@ -75,6 +80,10 @@ def write_figure(figure: Figure, folder: Path, stem: str) -> list[Path]:
     return paths
 
 
+def _finish_latex(cell: object) -> str:
+    return " ".join(str(cell).splitlines()).translate(MORE_LATEX_ESCAPES)
+
+
 def _readable(cell: object) -> str:
     if isinstance(cell, float):
         return f"{cell:.{SIGNIFICANT_DIGITS}g}"
@@ -86,6 +95,7 @@ def _as_text(cell: object) -> object:
 
 
 def document(title: str, opening: str, sections: Mapping[str, str]) -> str:
+    """Return a Markdown document. `sections` has each heading with its body, as Markdown."""
     parts = [f"## {heading}\n\n{body}" for heading, body in sections.items()]
     return "\n\n".join([f"# {title}", markdown_text(opening), *parts]) + "\n"
 
@@ -104,7 +114,7 @@ def number(value: Any, form: str) -> str:
 
 
 def configuration_table(runs: Runs, names: Sequence[str]) -> str:
-    """The values that these parameters, and any others that vary, take in the sweep."""
+    """Return a Markdown table of the values of these parameters, and of all that vary."""
     taken = {name: runs.table[name].dropna().unique().tolist() for name in (*names, *runs.varying)}
     values = {name: ", ".join(map(format_value, each)) for name, each in taken.items() if each}
     return table({"Parameter": values.keys(), "Value": values.values()})

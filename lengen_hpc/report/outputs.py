@@ -1,4 +1,4 @@
-"""Every file of a sweep's `analysis/` folder that comes from its runs."""
+"""Writing a sweep's tables, figures and reports: the study's own, or else the defaults."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
 def write_outputs(
     runs: Runs, findings: Sequence[Finding], notes: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[Path]]:
-    """The tables by their stems, and all the files."""
+    """Write every output. Return the tables by file stem, and the paths of all the files."""
     folder, tables = runs.sweep.folder.analysis, tables_of(runs)
     files = [write_table(table, folder, stem) for stem, table in tables.items()]
     files += [path for stem in tables for path in write_typeset(tables[stem], folder, stem)]

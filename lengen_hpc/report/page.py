@@ -21,12 +21,14 @@ TEMPLATE = Path(__file__).with_name("page.html.jinja")
 MAX_ROWS = 1000
 
 Attempts = Mapping[int, list[Attempt]]
-"""By task number."""
+"""Each task's attempts, by its number."""
 
 UNKNOWN_HARDWARE = "unknown"
 
 
 class Table(NamedTuple):
+    """A table as the page shows it: its first rows as text, and how many it has in all."""
+
     name: str
     header: list[str]
     rows: list[list[str]]
@@ -74,9 +76,11 @@ def attempts_of(runs: Runs) -> Attempts:
 
 
 def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
-    """A row for each run that diverged or is missing. Only `status` asks the scheduler for more."""
+    """Return a row for each run that diverged or is missing, without asking the scheduler."""
     found = [(task, "diverged") for task, result in runs.finished if result.diverged]
-    found += [(task, _last_word(attempts[task.number]) or reason) for task, reason in runs.missing]
+    found += [
+        (task, _last_ending(attempts[task.number]) or reason) for task, reason in runs.missing
+    ]
     rows = [
         (task.id, _settings(task, runs.varying), problem, len(attempts[task.number]))
         for task, problem in found
@@ -85,7 +89,7 @@ def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
 
 
 def hours(runs: Runs, attempts: Attempts) -> pd.DataFrame:
-    """Of every attempt, by what it was given. A run with no record of any counts by its result."""
+    """Sum the hours of all attempts by hardware. A run with no attempt file counts its result's."""
     rows = [
         (each.hardware or UNKNOWN_HARDWARE, each.seconds, 0 if each.was_useful else each.seconds)
         for of_task in attempts.values()
@@ -115,7 +119,8 @@ def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _last_word(attempts: list[Attempt]) -> str | None:
+def _last_ending(attempts: list[Attempt]) -> str | None:
+    """Describe how the latest attempt ended, unless it succeeded or there was none."""
     if not attempts or (last := attempts[-1]).ending == "done":
         return None
     if last.ending == "failed":

@@ -1,4 +1,4 @@
-"""What all figures share: a paper's style, a grid of panels, legends, and training curves."""
+"""What all figures share: a paper's style, panels, legends, and curves by length or step."""
 
 import math
 import textwrap
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
@@ -14,12 +15,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.statistics import over_seeds, partial_counts
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
 GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+TRAINED: dict[str, Any] = {"color": "0.88", "linewidth": 3, "zorder": 0}
 SCORE_LIMITS = (-0.05, 1.05)
 CHARACTERS_AN_INCH = 14
 MAX_CELLS_WITH_NUMBERS = 8
@@ -38,13 +43,14 @@ SETTINGS: dict[Any, Any] = {
     "savefig.dpi": 300,
     "text.parse_math": False,  # A $ in a user's value is a $.
 }
-
+# The most runs that a figure draws one by one.
 MAX_RUNS = 600
+MARKERS_PER_LINE = 8
 
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    """Figures must be both drawn and saved within this."""
+    """Apply the report's style. Figures must be both drawn and saved within this context."""
     style: dict[Any, Any] = {**sns.axes_style("whitegrid"), **sns.plotting_context("paper")}
     with matplotlib.rc_context(style | SETTINGS):
         yield
@@ -53,7 +59,10 @@ def paper_style() -> Iterator[None]:
 def panel_figure(
     rows: pd.DataFrame, x_label: str, y_label: str, wanted: str, *, share_y: bool = True
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A panel for each title in the column `panel`, with its rows; if none, a note that says so."""
+    """Make a figure with a panel for each title in the column `panel`, and give each its rows.
+
+    With no rows, the figure says that the sweep has none of what is `wanted`.
+    """
     if rows.empty:
         figure = Figure(figsize=(SINGLE_PANEL_INCHES[0], 1))
         figure.text(0.5, 0.5, f"This sweep has no {wanted}.", ha="center", va="center")
@@ -82,7 +91,7 @@ def panel_figure(
 
 
 def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
-    """One legend above all the panels, where it covers no data."""
+    """Add one legend above all the panels, where it covers no data."""
     if figure.axes and handles:
         # A handle is about as wide as five characters.
         widest = 5 + max(len(str(handle.get_label())) for handle in handles)
@@ -101,17 +110,27 @@ def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
 
 
 def series_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour and a marker for each label. The two lists differ in length, so few pairs repeat."""
+    """Return a colour and a marker for each label."""
+    # The two lists differ in length, so that few pairs repeat.
     return {
         label: {"color": PALETTE[index % len(PALETTE)], "marker": MARKERS[index % len(MARKERS)]}
         for index, label in enumerate(dict.fromkeys(labels))
     }
 
 
-def add_series_legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -> None:
-    """One series alone needs none."""
-    if len(styles) > 1:
-        add_legend(figure, [Line2D([], [], label=label, **styles[label]) for label in styles])
+def ordered_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return colours from dark to light, for labels that have an order."""
+    distinct = list(dict.fromkeys(labels))
+    pairs = zip(distinct, sns.color_palette("viridis", len(distinct)), strict=True)
+    return {label: {"color": colour, "marker": "."} for label, colour in pairs}
+
+
+def add_series_legend(
+    figure: Figure, styles: Mapping[str, Mapping[str, Any]], *guides: Artist
+) -> None:
+    """Add a legend of the series, if there are several, and of these other artists."""
+    lines = [Line2D([], [], label=label, **styles[label]) for label in styles]
+    add_legend(figure, [*lines, *guides] if len(lines) > 1 else guides)
 
 
 def label_points(
@@ -125,17 +144,87 @@ def label_points(
 
 
 def mark_powers(axes: Axes, lengths: Iterable[int]) -> None:
-    """A logarithmic x axis, with a tick at each of these lengths."""
+    """Make the x axis logarithmic, with a tick at each of these lengths."""
     ticks = sorted(set(lengths))
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks, list(map(str, ticks)))
     axes.set_xticks([], minor=True)
 
 
+def draw_curves(
+    axes: Axes,
+    points: pd.DataFrame,
+    styles: Mapping[str, Mapping[str, Any]],
+    *,
+    bridge_gaps: bool = True,
+    show_runs: bool = True,
+) -> None:
+    """Draw each series' mean over runs, a band of one std, and faint lines for the runs.
+
+    `points` has the columns `series`, `run`, `length` and `value`. Without `bridge_gaps`, a line is
+    broken at the lengths that have no point.
+    """
+    for label, line in points.groupby("series", sort=False):
+        style, cells = styles[str(label)], over_seeds(line, ["length"], "value")
+        by_run = line.pivot(index="length", columns="run", values="value")
+        lengths = by_run.index
+        if not bridge_gaps:
+            lengths = pd.RangeIndex(lengths[0], lengths[-1] + 1)
+        curve = cells.set_index("length").reindex(lengths)
+        mean, std = curve["mean_value"], curve["std_value"]
+        axes.plot(
+            mean, markevery=1 if len(cells) <= 50 else len(cells) // MARKERS_PER_LINE, **style
+        )
+        axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
+        if show_runs and by_run.shape[1] > 1:
+            runs = [np.column_stack([lengths, run]) for run in by_run.reindex(lengths).to_numpy().T]
+            axes.add_collection(LineCollection(runs, colors=style["color"], lw=0.5, alpha=0.4))
+        # Once for each stretch of points that lack the same number of runs.
+        counts = partial_counts(cells, "value")
+        counts = counts.where(counts != counts.shift(), "")
+        label_points(axes, cells["length"], cells["mean_value"], counts, style["color"])
+
+
+def length_figure(
+    points: pd.DataFrame,
+    x_label: str,
+    y_label: str,
+    styles: Mapping[str, Mapping[str, Any]],
+    *,
+    log_lengths: bool,
+    threshold: float | None = None,
+    trained: Mapping[str, range] = {},
+    share_y: bool = True,
+) -> Figure:
+    """Draw scores against length: `draw_curves` in a panel for each title in the column `panel`.
+
+    `threshold` is for scores from 0 to 1. `trained` has the lengths to shade, by panel.
+    """
+    rows = points if points["value"].notna().any() else points.head(0)
+    figure, panels = panel_figure(rows, x_label, y_label, "scores by length", share_y=share_y)
+    show_runs = points["run"].nunique() <= MAX_RUNS
+    for axes, panel in panels:
+        draw_curves(axes, panel, styles, bridge_gaps=log_lengths, show_runs=show_runs)
+        if lengths := trained.get(panel["panel"].iloc[0]):
+            axes.axvspan(lengths[0], lengths[-1], **TRAINED)
+        if threshold is not None:
+            axes.axhline(threshold, **GUIDE)
+            axes.set_ylim(SCORE_LIMITS)
+        if log_lengths:
+            mark_powers(axes, points["length"])
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    guides: list[Artist] = [Patch(label="Trained on", **TRAINED)] if trained else []
+    if threshold is not None:
+        guides.append(Line2D([], [], label=str(threshold), **GUIDE))
+    add_series_legend(figure, styles, *guides)
+    return figure
+
+
 def draw_heat_maps(
     figure: Figure, maps: Sequence[tuple[Axes, pd.DataFrame]], label: str, highest: float
 ) -> None:
-    """Each table in its panel, on one scale from 0, and with the rows and columns of them all."""
+    """Draw each table in its panel, all with the same rows, columns and colour scale from 0."""
     rows = sorted({row for _, table in maps for row in table.index})
     columns = sorted({column for _, table in maps for column in table.columns})
     is_small = max(len(rows), len(columns)) <= MAX_CELLS_WITH_NUMBERS
@@ -161,7 +250,7 @@ def draw_heat_maps(
 
 
 def _wrapped(title: str, inches: float) -> str:
-    """Broken between settings, which `labels` joins with commas."""
+    """Wrap a title to a panel's width, without breaking a `name = value` pair."""
     glued = (
         line.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}") for line in title.split("\n")
     )
@@ -173,10 +262,10 @@ def _wrapped(title: str, inches: float) -> str:
 
 
 def training_curves(runs: Runs, names: Sequence[str], by: Sequence[str] | None = None) -> Figure:
-    """A panel for each of these logged numbers, and a line a run.
+    """Draw a panel for each of these logged numbers, with a line a run.
 
-    The colours go by these columns, by default all that tell configurations apart, or by as many of
-    them as there are colours for.
+    The colours go by the columns `by`, by default all that tell configurations apart. Columns are
+    dropped from the end until there are enough colours.
     """
     table = runs.table.iloc[:: 1 + len(runs.table) // MAX_RUNS]
     by = list(runs.distinguishing if by is None else by)

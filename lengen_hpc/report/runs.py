@@ -1,7 +1,7 @@
 """The finished runs, from which all tables and figures come."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lengen_hpc.store.sweep import Sweep, Task
@@ -18,11 +19,18 @@ from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.values import format_value
 
 ONLY_CONFIGURATION = "all runs"
+SCORE_COLUMNS = [
+    ("run", int),
+    ("length", int),
+    ("metric", object),
+    ("value", float),
+    ("samples", int),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runs:
-    """The lists here follow the table's rows."""
+    """A sweep's finished runs. Run i is row i of `table`, and item i of each list of runs."""
 
     table: pd.DataFrame
     """`runs.csv`: a row a run. A parameter is empty in the runs on which it has no effect."""
@@ -36,6 +44,7 @@ class Runs:
 
     @property
     def tasks(self) -> int:
+        """How many runs there would be with none missing."""
         return len(self.finished) + len(self.missing)
 
     @cached_property
@@ -45,12 +54,12 @@ class Runs:
 
     @cached_property
     def settings(self) -> list[str]:
-        """The varying parameters but for seeds. Runs that agree in these are one configuration."""
+        """The varying parameters except seeds. Runs that agree in these are one configuration."""
         return self.sweep.settings()
 
     @cached_property
     def distinguishing(self) -> list[str]:
-        """For short labels: the settings, less those that the earlier ones already imply."""
+        """The settings without those that follow from earlier ones, for short labels."""
         counts = [
             len(self.table.drop_duplicates(self.settings[: index + 1]))
             for index in range(len(self.settings))
@@ -60,17 +69,35 @@ class Runs:
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
-        paths = (self.sweep.path_of(task) / RESULT for task, _ in self.finished)
-        return [result.details if result else {} for result in map(FullResult.read, paths)]
+        """The `details` of each run's outcome."""
+        return list(self._read_details())
+
+    @cached_property
+    def by_length(self) -> pd.DataFrame:
+        """A row for each run, length and metric: `run`, `length`, `metric`, `value`, `samples`."""
+        scores_of = self.sweep.study.scores_by_length
+        results = zip(self.finished, self._read_details(), strict=True)
+        rows = (
+            (run, *score)
+            for run, ((task, result), details) in enumerate(results)
+            for score in scores_of(task.params, result.metrics, details)
+        )
+        # Through an array, since a large sweep has millions of rows.
+        return pd.DataFrame(np.fromiter(rows, SCORE_COLUMNS)).astype({"metric": "category"})
 
     def log(self, run: int) -> pd.DataFrame:
-        """The numbers in one run's `metrics.jsonl`, as far as that can be read, by step."""
+        """Return the numbers in one run's `metrics.jsonl` by step, up to any damaged line."""
         rows, path = [], self.sweep.path_of(self.finished[run][0]) / METRICS
         with suppress(FileNotFoundError, ValueError), path.open() as file:
             for row in map(json.loads, file):
                 rows.append({key: row[key] for key in row if type(row[key]) in (int, float)})
         table = pd.DataFrame(rows or {"step": []}, dtype=float)
         return table.drop(columns="format", errors="ignore").set_index("step")
+
+    def _read_details(self) -> Iterator[dict[str, Any]]:
+        for task, _ in self.finished:
+            result = FullResult.read(self.sweep.path_of(task) / RESULT)
+            yield result.details if result else {}
 
 
 def collect_runs(
@@ -79,7 +106,7 @@ def collect_runs(
     missing: Sequence[tuple[Task, str]] = (),
     threshold: float | None = None,
 ) -> Runs:
-    """Where names clash, a parameter keeps its own, and then a metric."""
+    """Tabulate finished tasks. If names clash, a parameter keeps its name, and then a metric."""
     params_class: type[Params] = sweep.study.params_class
     empty = dict.fromkeys(fields_with(params_class, Role.TRAINING, Role.SOURCE))
     params = table_of([empty | t.params.description() | t.params.evaluation() for t, _ in finished])
@@ -98,7 +125,7 @@ def collect_runs(
 
 
 def _threshold(sweep: Sweep) -> float:
-    """A search sets it only if that is on the metric of the study's own tables."""
+    """Return the search's threshold if that is for the study's main metric, else the default."""
     search = sweep.spec.search
     if search and search.metric == sweep.study.search_defaults.get("metric", search.metric):
         return search.threshold
@@ -108,7 +135,7 @@ def _threshold(sweep: Sweep) -> float:
 def labels(
     table: pd.DataFrame, names: Sequence[str], if_none: str = ONLY_CONFIGURATION
 ) -> list[str]:
-    """A text for each row, such as `position = rope, lr = 0.001`."""
+    """Return a label for each row, such as `position = rope, lr = 0.001`."""
     return [
         ", ".join(
             f"{name} = {format_value(value)}" for name, value in row.items() if pd.notna(value)
@@ -129,7 +156,7 @@ def _facts(sweep: Sweep, task: Task, result: Result) -> dict[str, object]:
 
 
 def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
-    """Text stays text, and whole numbers stay whole."""
+    """Build a table in which text stays text, and integers stay integers beside empty cells."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
     return pd.DataFrame(columns, index=range(len(rows)))

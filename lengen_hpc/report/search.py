@@ -1,4 +1,4 @@
-"""What a sweep's search has found, and what speaks against it."""
+"""The table and findings of a sweep's search: its answers, and how far to trust them."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -34,7 +34,7 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     )
     yield Finding(
         f"The search for the smallest {block.axis} whose mean {block.metric} reaches "
-        f"{block.threshold} has {len(runs.finished)} of the grid's {len(runs.sweep.tasks)} runs. "
+        f"{block.threshold} has run {len(runs.finished)} of {len(runs.sweep.tasks)} tasks. "
         f"Of {count(len(table), 'configuration')}: {states}. It assumes that {block.metric} rises "
         f"with {block.axis} up to one peak. It gives up after low scores at the middle and the "
         "largest value, and does not look above one that passes."
@@ -52,17 +52,17 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     if not (contradicted := table.dropna(subset="contradiction")).empty:
         cases = contradicted["name"] + " (" + contradicted["contradiction"] + ")"
         yield Finding(f"The score falls again, so a larger value may fail, for {first_few(cases)}.")
-    doubtful = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
-    if not doubtful.empty:
+    uncertain = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
+    if not uncertain.empty:
         yield Finding(
-            f"The seeds ran out with the answer still uncertain for {first_few(doubtful['name'])}. "
-            "Given more, it uses them only where it is in doubt.",
+            f"All seeds are used, and the answer is still uncertain, for "
+            f"{first_few(uncertain['name'])}. Add seeds: the search runs them only where needed.",
             command_for_seeds(runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs)]),
         )
 
 
 def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[str, object]:
-    """From all finished runs, since those that the search did not ask for may contradict it."""
+    """Summarize one configuration from all its runs, also those that the search did not ask for."""
     rows = {value: [t.number for t in tasks] for value, tasks in searched.tasks.items()}
     known = {value: [scores[n] for n in row if n in scores] for value, row in rows.items()}
     known = {value: each for value, each in known.items() if each}

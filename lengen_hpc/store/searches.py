@@ -1,4 +1,4 @@
-"""A sweep's search, configuration by configuration, as far as its results take it."""
+"""The state of a sweep's search for each configuration, worked out from its results."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lengen_hpc.sweep.search import Progress, Search, search
 
 @dataclass(frozen=True)
 class Searched:
-    """One configuration."""
+    """The search of one configuration."""
 
     settings: dict[str, Any]
     tasks: dict[float, list[Task]]
@@ -27,7 +27,7 @@ class Searched:
 
 
 def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
-    """`results` are the current ones, by task number. Without a search, there are none."""
+    """Replay the spec's search, if it has one, on the current results by task number."""
     if (block := sweep.spec.search) is None:
         return []
     names = [name for name in sweep.settings() if name != block.axis]
@@ -38,7 +38,7 @@ def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
 
 
 def score_of(result: Result, block: Search) -> float | None:
-    """A run that diverged or left the metric empty has failed. None if it has no such metric."""
+    """Return a run's score: 0 if it diverged or left it empty, None if it has no such metric."""
     if block.metric in result.metrics or result.diverged:
         return result.metrics.get(block.metric) or 0.0
     return None

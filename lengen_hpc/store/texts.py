@@ -1,4 +1,4 @@
-"""Texts that tasks read. Each counts by its hash, and a sweep keeps a copy under that name."""
+"""Texts that tasks read. Each is identified by its hash, under which a sweep keeps a copy."""
 
 import hashlib
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Text:
 
     @cached_property
     def sha256(self) -> str:
-        """This never uses the network."""
+        """The text's hash, found without the network."""
         if not self.url:
             return _digest(self._content)
         _, known = KNOWN_TEXTS.get(self.source, (None, None))
@@ -57,13 +57,13 @@ class Text:
         raise self.refusal(f"is a URL, so it needs {self.field}_sha256, the hash of its content")
 
     def read(self, inputs: Path | None = None) -> str:
-        """From the sweep's copy if that is sound, and else from the source."""
-        kept = _kept(inputs, self.given_sha256) if inputs and self.given_sha256 else None
-        return self._text if kept is None else kept
+        """Return the text: from the sweep's copy if that is intact, and else from the source."""
+        copy = _read_copy(inputs, self.given_sha256) if inputs and self.given_sha256 else None
+        return self._text if copy is None else copy
 
-    def to_keep(self, inputs: Path) -> dict[str, bytes]:
-        """The copy, by its file name, unless the sweep has it."""
-        if self.given_sha256 and _kept(inputs, self.given_sha256) is not None:
+    def files_to_store(self, inputs: Path) -> dict[str, bytes]:
+        """Return the copy to add to the sweep's inputs, by file name, unless it is there."""
+        if self.given_sha256 and _read_copy(inputs, self.given_sha256) is not None:
             return {}
         return {f"{self.sha256}.txt": self._content}
 
@@ -126,14 +126,14 @@ class Text:
 
 
 def read_stored_text(inputs: Path, sha256: str | None) -> str:
-    """The sweep's copy, for a running task."""
-    text = _kept(inputs, sha256) if sha256 else None
+    """Return the sweep's copy of a text, for a running task."""
+    text = _read_copy(inputs, sha256) if sha256 else None
     if text is None:
         raise DamagedFileError(f"{inputs}/{sha256}.txt is missing or damaged; resume fetches it")
     return text
 
 
-def _kept(inputs: Path, sha256: str) -> str | None:
+def _read_copy(inputs: Path, sha256: str) -> str | None:
     path = inputs / f"{sha256}.txt"
     content = path.read_bytes() if path.is_file() else b""
     return content.decode() if _digest(content) == sha256 else None

@@ -15,16 +15,16 @@ Prefix = Literal["Final", "Checkpoint"]
 
 @dataclass(frozen=True)
 class NameGrammar:
-    """Such as `Final_charlm_L4_posrope_iters300.pt`. A parameter with no effect is left out."""
+    """Writes and reads names like `Final_charlm_L4_posrope_iters300.pt`, without unused values."""
 
     study: str
     params_class: type[Params]
     tags: Mapping[str, str]
-    """What stands before each parameter's value, by the parameter."""
+    """For each parameter in the name, the text before its value."""
 
     def name(self, params: Params, prefix: Prefix = "Final", step: int | None = None) -> str:
         identity = params.identity()
-        parts = [tag + _spell(identity[key]) for key, tag in self.tags.items() if key in identity]
+        parts = [tag + _format(identity[key]) for key, tag in self.tags.items() if key in identity]
         ending = [] if step is None else [f"iters{step}"]
         return "_".join([prefix, self.study, *parts, *ending]) + ".pt"
 
@@ -41,7 +41,7 @@ class NameGrammar:
             return None
 
     def is_written_by(self, params: Params, name: str, last_step: int | None = None) -> bool:
-        """Whether a task that runs to `last_step` gives this name, at its end or on the way."""
+        """Whether a task that runs to `last_step` gives this name, finally or earlier."""
         match = self._pattern.fullmatch(name)
         if match and match["prefix"] == "Checkpoint" and match["step"] and last_step:
             step = int(match["step"])
@@ -55,5 +55,5 @@ class NameGrammar:
         return re.compile(rf"{prefix}_{self.study}{fields}(?:_iters(?P<step>\d+))?\.pt", re.ASCII)
 
 
-def _spell(value: object) -> str:
+def _format(value: object) -> str:
     return str(int(value) if isinstance(value, bool) else value).removesuffix(".0")

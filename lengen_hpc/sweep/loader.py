@@ -25,7 +25,7 @@ BUILT_IN_PACKAGE = "lengen_hpc.studies"
 
 def built_in_studies() -> list[str]:
     package = importlib.import_module(BUILT_IN_PACKAGE)
-    return [module.name for module in pkgutil.iter_modules(package.__path__)]
+    return [module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg]
 
 
 def is_built_in(name: str) -> bool:

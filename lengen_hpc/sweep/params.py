@@ -47,37 +47,37 @@ class Params(BaseModel):
     save_every_seconds: Annotated[float, Role.OPERATION] = Field(default=300, ge=0)
 
     def unused(self) -> set[str]:
-        """Fields that have no effect, given the others."""
+        """Return the fields that have no effect, given the others."""
         return set()
 
     def conflicts(self) -> Iterator[Conflict]:
-        """What makes this task impossible."""
+        """Yield the combinations of values that make this task impossible."""
         return iter(())
 
     def stray(self) -> Iterator[Conflict]:
-        """Unused fields that are refused, unless another task that gets the same value uses it."""
+        """Yield the unused fields that a spec may set only if another of its tasks uses them."""
         return iter(())
 
     def at_most(self, low: str, high: str, *also: str) -> Iterator[Conflict]:
-        """A conflict if the field `low` is above the field `high`."""
+        """Yield a conflict if the field `low` is above the field `high`."""
         if getattr(self, low) > getattr(self, high):
             message = f"{low} ({getattr(self, low)}) is above {high} ({getattr(self, high)})"
             yield Conflict((low, high, *also), message)
 
     def identity(self) -> dict[str, Any]:
-        """The values that decide the weights."""
+        """Return the values that decide the weights."""
         return self._used(Role.TRAINING)
 
     def description(self) -> dict[str, Any]:
-        """The identity, and where the inputs are: what tables and listings show."""
+        """Return what tables and listings show: the values in use, and where the inputs are."""
         return self._used(Role.TRAINING, Role.SOURCE)
 
     def key(self) -> tuple[tuple[str, Any], ...]:
-        """The identity as a dictionary key."""
+        """Return the identity as a dictionary key."""
         return tuple((name, hashable(value)) for name, value in self.identity().items())
 
     def evaluation(self) -> dict[str, Any]:
-        """The evaluation settings, in the form in which a result keeps them."""
+        """Return the evaluation settings, as a result stores them."""
         names = fields_with(type(self), Role.EVALUATION)
         return dict(to_jsonable_python({name: getattr(self, name) for name in names}))
 
@@ -87,7 +87,7 @@ class Params(BaseModel):
 
 
 def hashable(value: object) -> object:
-    """A parameter's value in a form that is equal where the values are, and can be a key."""
+    """Return a hashable form of a parameter's value, which is equal for equal values."""
     if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, list | tuple):

@@ -15,16 +15,16 @@ from pydantic import BaseModel, Field
 DEFAULT_THRESHOLD = 0.95
 # Means are compared as the tables print them.
 DECIMALS = 4
-# The spread of seeds until a cell has shown its own, after the arcsine of a score's root, on which
-# scale it is about the same at every score. At 0.95 this is 0.035.
-USUAL_SPREAD = 0.08
-# So many standard errors from the threshold settle a cell.
-SETTLING_ERRORS = 1.7
+# The assumed std between seeds, on the arcsine scale, where it is about the same at every score.
+# At a score of 0.95, this is 0.035.
+PRIOR_STD = 0.08
+# A mean that is so many standard errors from the threshold needs no more seeds.
+DECISIVE_STANDARD_ERRORS = 1.7
 # Below this share of the threshold, scores at the middle and the largest value end the search.
 HOPELESS_SHARE = 0.5
 
 Scores = Mapping[float, Sequence[float]]
-"""Of the runs at each value of the axis."""
+"""The runs' scores at each value of the axis."""
 
 
 class Search(BaseModel):
@@ -36,6 +36,8 @@ class Search(BaseModel):
 
 
 class Probe(NamedTuple):
+    """A run that the search wants."""
+
     value: float
     seed: int
     """Counts the runs at that value from 0."""
@@ -43,17 +45,17 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Progress:
-    """Of one configuration."""
+    """How far the search of one configuration has come."""
 
     scores: Scores
-    """Those that the search has used."""
+    """The scores that the search has used."""
     waiting_for: list[Probe]
     """Empty once it has ended."""
     rounds: int
 
 
 def search(offered: Mapping[float, Sequence[float | None]], threshold: float) -> Progress:
-    """`offered` has, for each value, a score for each seed, or None where that has not been run."""
+    """Replay the search. `offered` has a score for each value and seed, or None if not yet run."""
     scores: dict[float, list[float]] = {}
     seeds, rounds = {value: len(each) for value, each in offered.items()}, 0
     while values := _next_values(scores, seeds, threshold):
@@ -77,18 +79,20 @@ def smallest_passing(scores: Scores, threshold: float) -> float | None:
 
 def is_uncertain(scores: Sequence[float], threshold: float) -> bool:
     """Whether more seeds might well put the mean on the other side."""
-    return abs(_angle(fmean(scores)) - _angle(threshold)) < SETTLING_ERRORS * _error(scores)
+    return abs(
+        _arcsine(fmean(scores)) - _arcsine(threshold)
+    ) < DECISIVE_STANDARD_ERRORS * _standard_error(scores)
 
 
 def uncertain_values(scores: Scores, threshold: float) -> list[float]:
-    """Of those on which the answer rests."""
+    """Return the values up to the answer whose verdict more seeds might change."""
     answer = smallest_passing(scores, threshold)
     deciding = (value for value in sorted(scores) if answer is None or value <= answer)
     return [value for value in deciding if is_uncertain(scores[value], threshold)]
 
 
 def falls(scores: Scores) -> Iterator[tuple[float, float]]:
-    """What contradicts a rising curve: a value, and a smaller one that is clearly better."""
+    """Yield each value that scores clearly worse than a smaller one, with that smaller one."""
     for value in sorted(scores):
         smaller = [other for other in scores if other < value]
         best = max(smaller, key=lambda other: fmean(scores[other]), default=None)
@@ -97,20 +101,20 @@ def falls(scores: Scores) -> Iterator[tuple[float, float]]:
 
 
 def _next_values(scores: Scores, seeds: Mapping[float, int], threshold: float) -> list[float]:
-    """Where to run one more seed."""
+    """Return the values at which to run one more seed."""
     untried = sorted(seeds.keys() - scores.keys())
     answer = smallest_passing(scores, threshold)
     if answer is not None:
         floor = max((value for value in scores if value < answer), default=-math.inf)
         if gap := [value for value in untried if floor < value < answer]:
             return [gap[(len(gap) - 1) // 2]]
-    elif places := _places_to_look(scores, sorted(seeds), threshold):
-        return places
+    elif unexplored := _values_to_explore(scores, sorted(seeds), threshold):
+        return unexplored
     return [v for v in uncertain_values(scores, threshold) if len(scores[v]) < seeds[v]]
 
 
-def _places_to_look(scores: Scores, values: Sequence[float], threshold: float) -> list[float]:
-    """Where nothing has passed yet: beside the best, for as long as the scores hold up."""
+def _values_to_explore(scores: Scores, values: Sequence[float], threshold: float) -> list[float]:
+    """Choose values while none has passed: the middle, the largest, then those near the best."""
     # The largest alone will not do, since a model may fail to learn that much at all.
     for value in (values[(len(values) - 1) // 2], values[-1]):
         if value not in scores:
@@ -127,17 +131,19 @@ def _places_to_look(scores: Scores, values: Sequence[float], threshold: float) -
 
 
 def _is_clearly_above(first: Sequence[float], second: Sequence[float]) -> bool:
-    gap = _angle(fmean(first)) - _angle(fmean(second))
-    return gap > SETTLING_ERRORS * math.hypot(_error(first), _error(second))
+    gap = _arcsine(fmean(first)) - _arcsine(fmean(second))
+    return gap > DECISIVE_STANDARD_ERRORS * math.hypot(
+        _standard_error(first), _standard_error(second)
+    )
 
 
-def _angle(score: float) -> float:
+def _arcsine(score: float) -> float:
     return math.asin(math.sqrt(min(max(score, 0), 1)))
 
 
-def _error(scores: Sequence[float]) -> float:
-    """Of the mean, as an angle. The usual spread counts for as much as one more seed."""
-    angles = [_angle(score) for score in scores]
-    middle = fmean(angles)
-    squares = USUAL_SPREAD**2 + sum((angle - middle) ** 2 for angle in angles)
-    return math.sqrt(squares) / len(angles)
+def _standard_error(scores: Sequence[float]) -> float:
+    """Estimate it for the mean, on the arcsine scale. The prior counts as much as one seed."""
+    values = [_arcsine(score) for score in scores]
+    middle = fmean(values)
+    squares = PRIOR_STD**2 + sum((value - middle) ** 2 for value in values)
+    return math.sqrt(squares) / len(values)

@@ -12,12 +12,11 @@ from pydantic import BaseModel
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.scores import Score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-    from lengen_hpc.report.runs import Runs
 
 P = TypeVar("P", bound=Params)
 
@@ -41,7 +40,7 @@ class Finding(NamedTuple):
 
 
 class Adopted(NamedTuple):
-    """A run that another program has trained."""
+    """A run that another program has trained, as `lengen import` takes it in."""
 
     params: dict[str, Any]
     inputs: dict[str, bytes]
@@ -49,6 +48,8 @@ class Adopted(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """A model's answer to a question, and the right answer."""
+
     written: str
     expected: str
 
@@ -65,17 +66,47 @@ class Workspace(Protocol):
         """The sweep's folder of what `Study.prepare` gave. Tasks may keep shared work there too."""
 
     def restore(self) -> bytes | None:
-        """Call before the first step: what `state` gave at the last save, if there was one."""
+        """Return the state that an earlier attempt saved, if any. Call it before the first step."""
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
-        """Call last in every step. It is cheap, and raises when the worker has to stop.
+        """Report that a step has ended. This is cheap, and raises when the worker has to stop.
 
-        `state` is called now and then, and before stopping. Without it, a task that is interrupted
-        starts again.
+        The bytes from `state` are saved now and then, and before stopping. Without it, a task that
+        is interrupted starts again.
         """
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
         """Add a row to `metrics.jsonl`. It replaces what an earlier attempt logged for the step."""
+
+
+class FinishedRuns(Protocol):
+    """What a study's tables and figures are made from. `report.runs.Runs` documents it."""
+
+    @property
+    def table(self) -> DataFrame: ...
+
+    @property
+    def by_length(self) -> DataFrame: ...
+
+    @property
+    def metrics(self) -> list[str]: ...
+
+    @property
+    def varying(self) -> list[str]: ...
+
+    @property
+    def settings(self) -> list[str]: ...
+
+    @property
+    def distinguishing(self) -> list[str]: ...
+
+    @property
+    def details(self) -> list[dict[str, Any]]: ...
+
+    @property
+    def threshold(self) -> float: ...
+
+    def log(self, run: int) -> DataFrame: ...
 
 
 class Study(ABC, Generic[P]):
@@ -89,7 +120,7 @@ class Study(ABC, Generic[P]):
     names: NameGrammar | None = None
     """How its checkpoints are named, which lets `decode` read them."""
     search_defaults: ClassVar[Mapping[str, str]] = {}
-    """The `axis` and `metric` of a spec's search. A study that has them also takes --threshold."""
+    """The default `axis` and `metric` of a search. A study that has them also takes --threshold."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
     preloaded_modules: ClassVar[tuple[str, ...]] = ()
@@ -107,37 +138,37 @@ class Study(ABC, Generic[P]):
         return self.run(params, workspace)
 
     def pin(self, params: P) -> P:
-        """The task with its inputs' hashes filled in, or a SourceError.
+        """Return the parameters with their inputs' hashes filled in, or raise a SourceError.
 
         This is called as a spec is read, for a dry run too, so it must not use the network.
         """
         return params
 
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
-        """Fetch and check what these unfinished tasks need, before any is sent: nodes are offline.
+        """Fetch and check what these unfinished tasks need, since compute nodes may be offline.
 
         Returns the files to add to the folder `inputs`, by name, or raises an InputError.
         """
         return {}
 
     def cost(self, params: P, *, training: bool, on_gpu: bool) -> float:
-        """Seconds on one core or GPU for `run`, or for `score` if not `training`.
+        """Estimate the seconds on one core or GPU for `run`, or for `score` if not `training`.
 
-        Finished tasks correct it, so it matters most that it ranks tasks rightly. Short tasks share
-        a job; by default a task is taken to be long, and gets its own.
+        Finished tasks calibrate the estimate, so the ratios between tasks matter most. Short tasks
+        share a job; by default a task counts as long, and gets a job of its own.
         """
         return 3600.0
 
     def disk_bytes(self, params: P) -> int:
-        """What `run` leaves in the task's folder. Finished tasks correct this too."""
+        """Estimate the size of what `run` leaves in the task's folder."""
         return 0
 
     def with_less_gpu_memory(self, params: P) -> P | None:
-        """The same task, run so that it needs about half the GPU memory, if it can be."""
+        """Return parameters for the same task that need about half the GPU memory, or None."""
         return None
 
     def folder(self, params: P) -> PurePosixPath:
-        """Where the task's own folder goes within the sweep's."""
+        """Return the parent of the task's folder, relative to the sweep's folder."""
         return PurePosixPath()
 
     def writes_checkpoint(self, params: P, name: str) -> bool:
@@ -145,40 +176,50 @@ class Study(ABC, Generic[P]):
         return self.names is not None and self.names.is_written_by(params, name)
 
     def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
-        """What a checkpoint's file name says, if it is one of this study's."""
+        """Return the values in a checkpoint's file name, or None if it is not this study's."""
         return self.names.read(name) if self.names else None
 
     def load_model(self, checkpoint: Path) -> Any:
-        """For `lengen_hpc.load`."""
+        """Return the model in a checkpoint, for `lengen_hpc.load`."""
         raise InputError("this study has no model to load")
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
-        """For `lengen predict`: an answer to each line that a person types."""
-        raise InputError("this study has no way to ask its models questions")
+        """Yield the model's answer to each line that a person types, for `lengen predict`."""
+        raise InputError("this study does not support predict")
 
     def adopt(self, checkpoint: Path) -> Adopted:
-        """For `lengen import`. A LengenError says why this file cannot be."""
-        raise InputError("this study imports no checkpoints")
+        """Read another program's checkpoint for `lengen import`, or raise a LengenError."""
+        raise InputError("this study cannot import checkpoints")
 
     def score_caveats(self, params: P) -> Iterable[str]:
-        """What a reader of this task's scores should know, as lines for `notes.txt`."""
+        """Return warnings about this task's scores, as lines for `notes.txt`."""
         return ()
 
-    def tables(self, runs: Runs) -> dict[str, DataFrame] | None:
-        """Tables by file stem. None asks for a summary of every metric over seeds."""
+    def train_lengths(self, params: P) -> range | None:
+        """Return the lengths that the task trains on, if it has any."""
         return None
 
-    def figures(self, runs: Runs) -> Iterable[tuple[str, Figure]] | None:
-        """Figures with their file stems; None asks for one of that summary.
+    def scores_by_length(
+        self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
+    ) -> Iterable[Score]:
+        """Return a finished task's scores at each length, from its `Outcome`'s two parts."""
+        return ()
 
-        A generator draws them in the paper style.
+    def tables(self, runs: FinishedRuns) -> dict[str, DataFrame] | None:
+        """Return tables by file stem, or None for the default summary over seeds."""
+        return None
+
+    def figures(self, runs: FinishedRuns) -> Iterable[tuple[str, Figure]] | None:
+        """Return figures with their file stems, or None for the default ones.
+
+        Figures that a generator yields are drawn in the report's style.
         """
         return None
 
-    def findings(self, runs: Runs) -> Iterable[Finding] | None:
-        """For `report.html`; None asks for the range of each metric."""
+    def findings(self, runs: FinishedRuns) -> Iterable[Finding] | None:
+        """Return the findings for `report.html`, or None for the range of each metric."""
         return None
 
-    def report(self, runs: Runs) -> str | None:
-        """The text of `report.md`, if the study writes one."""
+    def report(self, runs: FinishedRuns) -> str | None:
+        """Return the text of `report.md`, if the study writes one."""
         return None

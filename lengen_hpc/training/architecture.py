@@ -23,13 +23,13 @@ class Architecture:
     mlp_ratio: int = 3
     position: Encoding = "none"
     learned_positions: int = 0
-    """Rows of the table, for `learned`."""
+    """The number of position embeddings, if `position` is `learned`."""
     fire_threshold: int = PUBLISHED_FIRE_THRESHOLD
     """Where FIRE's learned threshold starts. Before that position, it does not interpolate."""
 
     @property
     def embedding_std(self) -> float:
-        """Of new token and position vectors. Updates normed to 1 would drown small ones."""
+        """The initial std of embeddings. GeGLU's updates have norm 1, which would swamp 0.02."""
         return 1.0 if self.block == "geglu" else INIT_STD
 
     @property
@@ -38,7 +38,7 @@ class Architecture:
 
     @property
     def block_weights(self) -> int:
-        """In one block's matrices."""
+        """The number of weights in one block's matrices."""
         mlp_maps = 3 if self.block == "geglu" else 2
         return (4 * self.n_embd + mlp_maps * self.mlp_width) * self.n_embd
 

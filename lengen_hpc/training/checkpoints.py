@@ -1,4 +1,4 @@
-"""A model on disk, in tensors and plain values alone, so that loading it runs no code."""
+"""Checkpoints. They hold only tensors and plain values, so that loading one runs no code."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -25,7 +25,7 @@ class Checkpoint:
     """The parameters that decided the weights."""
     step: int
     loss: float | None
-    """Of the last batch; None if the run diverged, or was imported."""
+    """The last batch's loss; None if the run diverged, or was imported."""
 
     def content(self) -> dict[str, Any]:
         kind: dict[str, Any] = {CUSTOM_MODEL: True}
@@ -66,7 +66,7 @@ def load_checkpoint(
     device: torch.device | str = "cpu",
     build_model: Callable[[dict[str, Any]], Transformer] | None = None,
 ) -> Checkpoint:
-    """The weights go into the model that `build_model` makes of the checkpoint's parameters.
+    """Load the weights into the model that `build_model` makes from the stored parameters.
 
     Without that function, only a checkpoint of the stock transformer can be loaded.
     """

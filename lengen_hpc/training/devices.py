@@ -5,8 +5,9 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch import nn
 
-# Just under the largest block from which glibc still learns; see M_MMAP_THRESHOLD in mallopt(3).
+# Just under the most that glibc raises its threshold to; see M_MMAP_THRESHOLD in mallopt(3).
 LARGE_BLOCK_BYTES = 31 * 2**20
 
 
@@ -25,8 +26,12 @@ def choose_device(choice: str) -> torch.device:
     return torch.device("cuda")
 
 
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
 def _keep_freed_memory() -> None:
-    """Having freed one large block, glibc keeps smaller ones rather than fault them in anew."""
+    """Free one large block, after which glibc reuses smaller ones and does not unmap them."""
     torch.empty(LARGE_BLOCK_BYTES, dtype=torch.uint8)
 
 
@@ -36,12 +41,11 @@ def _was_given_a_gpu() -> bool:
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """bf16 on a GPU that has it; float32 elsewhere."""
+    """Return a context that computes in bf16 on a GPU that has it, and in float32 elsewhere."""
     enabled = device.type == "cuda" and _gpu_has_bf16()
     return torch.autocast(device.type, dtype=torch.bfloat16, enabled=enabled)
 
 
 @cache
 def _gpu_has_bf16() -> bool:
-    """Cached, since every training step asks."""
     return bool(torch.cuda.is_bf16_supported(including_emulation=False))

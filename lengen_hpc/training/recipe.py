@@ -1,4 +1,4 @@
-"""One task of a trained study: train, evaluate on the way, and leave a final checkpoint."""
+"""One task of a trained study: train, evaluate now and then, and save a final checkpoint."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.trainer import Schedule, Trainer, has_diverged
 from lengen_hpc.training.transformer import Transformer
 
-# Looking makes the host wait for a GPU, so it is not done at every step.
+# The check makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
 
 P = TypeVar("P", bound=TrainedParams)
@@ -26,13 +26,19 @@ Streams = dict[str, torch.Generator]
 
 
 class Step(NamedTuple):
+    """The outcome of one training step."""
+
     loss: Tensor
     facts: dict[str, Any]
-    """For the step's row in `metrics.jsonl`."""
+    """Further values for the step's row in `metrics.jsonl`."""
 
 
 class Recipe(ABC, Generic[P]):
-    """A study supplies the model, the steps and the scores; the loop around them is here."""
+    """Runs a task: its schedule, evaluations, checkpoints and resuming.
+
+    A subclass supplies the model, the steps and the scores; `loop.ProblemRecipe` gets the last two
+    from a problem.
+    """
 
     def __init__(self, params: P, workspace: Workspace) -> None:
         self.params = params
@@ -41,19 +47,19 @@ class Recipe(ABC, Generic[P]):
 
     @abstractmethod
     def build_model(self) -> Transformer:
-        """A new model, to train or to load weights into: any module that is called as ours is."""
+        """Build the model to train or to load into: any module with `Transformer`'s `forward`."""
 
     @abstractmethod
     def streams(self) -> Streams:
-        """Every generator that the steps draw from."""
+        """Return every random generator that the steps draw from, by name."""
 
     @abstractmethod
     def steps(self, trainer: Trainer[Transformer], streams: Streams) -> Iterator[Step]:
-        """Advance the trainer, without end. Only it and the streams survive an interruption."""
+        """Yield after each step, without end. Only the trainer and the generators are saved."""
 
     @abstractmethod
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
-        """None stands for a model that has diverged. This must not draw from the streams."""
+        """Score the model, which is None if it has diverged. This must not draw from `streams`."""
 
     @abstractmethod
     def checkpoint_name(self, prefix: Prefix, step: int) -> str: ...
@@ -71,7 +77,7 @@ class Recipe(ABC, Generic[P]):
         streams = self.streams()
         steps = self.steps(trainer, streams)
         for _ in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **streams):
-            if outcome := self._after(next(steps), trainer):
+            if outcome := self._after_step(next(steps), trainer):
                 return outcome
         raise AssertionError("the last step gives an outcome")
 
@@ -88,8 +94,8 @@ class Recipe(ABC, Generic[P]):
         path.rename(self._path("Final", checkpoint.step))
         return outcome
 
-    def _after(self, taken: Step, trainer: Trainer[Transformer]) -> Outcome | None:
-        """Keep a checkpoint and evaluate, where that is due. At the end, the run's outcome."""
+    def _after_step(self, taken: Step, trainer: Trainer[Transformer]) -> Outcome | None:
+        """Save and evaluate if either is due. After the last step, return the outcome."""
         params, step = self.params, trainer.step
         keeps, evaluates = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
         may_end = step == params.max_iters or _is_due(step, DIVERGENCE_CHECK_EVERY)
@@ -135,7 +141,7 @@ class Recipe(ABC, Generic[P]):
 
 @contextmanager
 def _in_eval_mode(model: Transformer) -> Iterator[None]:
-    """A recipe's own model may have dropout, or parts that it keeps in eval mode throughout."""
+    """Switch to eval mode, and afterwards give each module back the mode that it had."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     yield

@@ -1,4 +1,4 @@
-"""Training steps that go on, after an interruption, exactly as if they had never stopped."""
+"""Training steps that resume after an interruption, with the same result as without one."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from lengen_hpc.training.streams import stream
 if TYPE_CHECKING:
     from lengen_hpc.sweep.study import Workspace
 
-# What numpy's numbers and arrays of numbers are unpickled with.
+# What `weights_only` must allow to load numpy's numbers and numeric arrays.
 NUMPY_GLOBALS: list[Any] = [
     *(np.float64().__reduce__()[0], np.empty(0).__reduce__()[0], np.ndarray, np.dtype),
     *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
@@ -31,7 +31,7 @@ UNSAVABLE = (pickle.PickleError, AttributeError, TypeError)
 
 
 class Stateful(Protocol):
-    """Such as a model, an optimizer or a scheduler."""
+    """Anything with a `state_dict`, such as a model, an optimizer or a scheduler."""
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -41,7 +41,7 @@ class Stateful(Protocol):
 def resumable_steps(
     workspace: Workspace, count: int, /, **parts: Stateful | torch.Generator
 ) -> Iterator[int]:
-    """The steps 1 to `count`, less those that an earlier attempt has saved.
+    """Yield the steps from 1 to `count`, without those that an earlier attempt has saved.
 
     Between steps, the parts are saved when that is due, and so are the global random generators of
     torch, numpy and Python. They are all restored before the first step.
@@ -55,6 +55,8 @@ def resumable_steps(
 
 @dataclass(frozen=True)
 class TrainingState:
+    """Saves these parts and the global random generators as bytes, and restores them."""
+
     parts: Mapping[str, Stateful | torch.Generator]
 
     def save(self, step: int) -> bytes:
@@ -74,7 +76,7 @@ class TrainingState:
             raise
 
     def load(self, saved: bytes) -> int:
-        """Returns the step at which it was saved."""
+        """Restore a save, and return its step."""
         content = _decode(saved, "cpu")
         check_format(Path("the resume checkpoint"), content.get("format"))
         step: int = content["step"]
@@ -85,7 +87,7 @@ class TrainingState:
             device, state = content["parts"][name]
             if device != part.device.type:
                 # CPUs and GPUs have different generators. Starting again would repeat samples.
-                warn(f"the stream of {name} was saved on {device}, so it goes on from a new seed")
+                warn(f"the generator {name} was saved on {device}, so it resumes from a new seed")
                 state = stream(part.initial_seed(), f"from step {step}", part.device).get_state()
             part.set_state(state)
         _restore_global_randomness(content["random"])
@@ -93,7 +95,7 @@ class TrainingState:
 
 
 def _encode(content: object) -> bytes:
-    """Raises if the bytes could not be read back."""
+    """Serialize the content, and raise if `weights_only` would refuse to load it."""
     torch.save(content, buffer := io.BytesIO())
     saved = buffer.getvalue()
     _decode(saved, "meta")  # No tensor's data is read for this device.

@@ -31,14 +31,14 @@ def is_stock(model: nn.Module) -> bool:
     )
 
 
-def logits_at(model: nn.Module, tokens: Tensor, only: Tensor, places: Tensor | None) -> Tensor:
-    """`Transformer.logits_at` for any model: one that is changed goes through its `forward`."""
+def logits_at(model: nn.Module, tokens: Tensor, only: Tensor, positions: Tensor | None) -> Tensor:
+    """Return the logits where `only` is true. A changed model goes through its `forward`."""
     method: Any = getattr(model, "logits_at", None)
     is_inherited = getattr(method, "__func__", None) is Transformer.logits_at
     if method is None or (is_inherited and not is_stock(model)):
-        logits: Tensor = model(tokens, places=places)[only]
+        logits: Tensor = model(tokens, places=positions)[only]
     else:
-        logits = method(tokens, only, places)
+        logits = method(tokens, only, positions)
     return logits
 
 
@@ -50,7 +50,7 @@ def _stock(architecture: Architecture) -> tuple[list[object], list[Tensor]]:
 
 
 def _structure(model: nn.Module) -> list[object]:
-    """Its modules with their settings and hooks, and its weights without their values."""
+    """List a model's modules with their settings and hooks, and the shapes of its weights."""
     modules = [
         (name, type(module), {k: _setting(v) for k, v in vars(module).items() if k not in SKIPPED})
         for name, module in model.named_modules(remove_duplicate=False)
@@ -63,7 +63,7 @@ def _structure(model: nn.Module) -> list[object]:
 
 
 def _setting(value: object) -> object:
-    """A form that `==` can compare. torch keeps a module's hooks in dicts."""
+    """Return an attribute in a form that `==` can compare. torch keeps hooks in dicts."""
     if isinstance(value, dict | set):
         return len(value)
     return value if isinstance(value, PLAIN_TYPES) else type(value)

@@ -1,4 +1,4 @@
-"""What the orchestrator sees of any study that trains the transformer."""
+"""The study interface for any study that trains the transformer with a `Recipe`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.task_files import RESULT, FullResult
@@ -22,8 +22,14 @@ P = TypeVar("P", bound=TrainedParams)
 
 
 class TrainedStudy(Study[P]):
-    # An optimizer imports the second when it is made.
-    preloaded_modules = ("torch", "torch._dynamo", "lengen_hpc.training.recipe")
+    """A study that runs, scores and loads its tasks through its recipe."""
+
+    # Making an optimizer imports torch._dynamo.
+    preloaded_modules: ClassVar[tuple[str, ...]] = (
+        "torch",
+        "torch._dynamo",
+        "lengen_hpc.training.recipe",
+    )
 
     @abstractmethod
     def recipe(self, params: P, workspace: Workspace) -> Recipe[P]: ...
@@ -38,7 +44,7 @@ class TrainedStudy(Study[P]):
         return self.load_checkpoint(checkpoint).model.eval()
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
-        """On the CPU, with the model that this study's recipe builds."""
+        """Load a checkpoint on the CPU, into the model that this study's recipe builds."""
         from lengen_hpc.training.checkpoints import load_checkpoint
 
         # Our recipes build the stock model, which loads even without the sweep's inputs.

@@ -21,7 +21,7 @@ class Schedule:
     max_iters: int
 
     def rate(self, step: int) -> float:
-        """The rate of the step that follows `step` finished ones."""
+        """Return the learning rate of the step that follows `step` finished ones."""
         if step < self.warmup_iters:
             return self.lr * (step + 1) / (self.warmup_iters + 1)
         decayed = (step - self.warmup_iters) / (self.max_iters - self.warmup_iters)
@@ -29,6 +29,8 @@ class Schedule:
 
 
 class Trainer(Generic[Model]):
+    """A model with its optimizer and its count of steps."""
+
     def __init__(
         self,
         model: Model,
@@ -53,7 +55,7 @@ class Trainer(Generic[Model]):
         """How many steps are finished."""
 
     def advance(self, backpropagate: Callable[[], Tensor]) -> Tensor:
-        """One step. `backpropagate` adds to the model's gradients; its loss is returned."""
+        """Take one step. `backpropagate` adds to the model's gradients, and returns the loss."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(self.step)
         # A CUDA graph writes to the same tensors at every step.
@@ -76,5 +78,5 @@ class Trainer(Generic[Model]):
 
 
 def has_diverged(model: nn.Module) -> bool:
-    """A loss that is not finite reaches the weights in its own step, and stays there."""
+    """Return whether any weight is NaN or infinite, as it is after any such loss."""
     return not all(weights.isfinite().all() for weights in model.parameters())

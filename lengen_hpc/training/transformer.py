@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from lengen_hpc.training.positions import ENCODINGS
 
 
 class Geometry(NamedTuple):
-    """What a position encoding does to one attention."""
+    """A position encoding's part in one attention layer: a rotation, and a bias on the scores."""
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
@@ -124,22 +123,25 @@ class Transformer(nn.Module):
                 nn.init.zeros_(module.bias)
 
     def forward(self, tokens: Tensor, start: int = 0, places: Tensor | None = None) -> Tensor:
-        """Next-token logits from index `start` on. The tokens stand at `places`, else 0, 1, 2..."""
+        """Return next-token logits from index `start` on. `places` are the tokens' positions."""
         return self._logits(self._through_blocks(tokens, places)[:, start:])
 
     def logits_at(self, tokens: Tensor, only: Tensor, places: Tensor | None = None) -> Tensor:
-        """A row for each token where the mask `only` is true. The last MLP skips the others."""
+        """Return the logits where the mask `only` is true. The last MLP skips the other tokens."""
         return self._logits(self._through_blocks(tokens, places, only))
 
     def _through_blocks(
-        self, tokens: Tensor, places: Tensor | None, only: Tensor | None = None
+        self, tokens: Tensor, positions: Tensor | None, only: Tensor | None = None
     ) -> Tensor:
-        if places is None:
-            places = torch.arange(tokens.shape[1], device=tokens.device)
-        stream = self.positions.embed(self.tokens(tokens), places)
-        rotate = partial(self.positions.rotate, places=places)
+        if positions is None:
+            positions = torch.arange(tokens.shape[1], device=tokens.device)
+
+        def rotate(vectors: Tensor) -> Tensor:
+            return self.positions.rotate(vectors, positions)
+
+        stream = self.positions.embed(self.tokens(tokens), positions)
         for layer, block in enumerate(self.blocks):
-            geometry = Geometry(rotate, self.positions.bias(places, layer))
+            geometry = Geometry(rotate, self.positions.bias(positions, layer))
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
 

@@ -18,10 +18,10 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[2]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
-from lengen_hpc.studies.sorting.data import Sampler
-from lengen_hpc.studies.sorting.gradients import backpropagator, fast_gradient, plain_gradient
+from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.gradients import backpropagator, plain_gradient, scored_logits
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -36,36 +36,46 @@ STEPS = 300
 
 
 class Run:
-    def __init__(self, device=DEVICE, lengths=(3,), saved=None, **way):
+    def __init__(self, device=DEVICE, lengths=(3,), saved=None, fast_path=False, cuda_graphs=False):
         device = choose_device(device)
         self.lengths = lengths
         self.model = random_model(0, vocab_size=9, n_embd=32, n_layers=1, use_mlp=False).to(device)
         schedule = Schedule(lr=0.01, min_lr=1e-4, warmup_iters=4, max_iters=STEPS)
         self.trainer = Trainer(self.model, schedule)
-        self.sampler = Sampler(stream(0, "samples", device), 8)
-        self.state = TrainingState({"trainer": self.trainer, "samples": self.sampler.generator})
+        self.rngs = {"samples": stream(0, "samples", device)}
+        self.state = TrainingState({"trainer": self.trainer, **self.rngs})
         if saved:
             self.state.load(saved)
-        self.backpropagate = backpropagator(self.model, self.sampler, batch_size=32, **way)
+        self.backpropagate = backpropagator(
+            self.model,
+            Sorting(8),
+            self.rngs,
+            batch_size=32,
+            add_gradient=fast_gradient if fast_path else plain_gradient,
+            cuda_graphs=cuda_graphs,
+        )
 
     def save(self):
         return self.state.save(self.trainer.step)
 
     def until(self, last_step):
-        """The losses on the way."""
-        steps = range(self.trainer.step, last_step)
-        lengths = (self.lengths[step % len(self.lengths)] for step in steps)
-        return torch.stack([self.trainer.advance(partial(self.backpropagate, k)) for k in lengths])
+        """Train up to this step, and return the losses."""
+        lengths = [self.lengths[n % len(self.lengths)] for n in range(self.trainer.step, last_step)]
+        steps = (partial(self.backpropagate, range(k, k + 1)) for k in lengths)
+        return torch.stack(list(map(self.trainer.advance, steps)))
+
+    def draw(self, size):
+        return Sorting(8).draw(3, size, self.rngs["samples"])
 
     def exact_match(self):
-        batch = self.sampler.draw(200, 3)
-        return (batch.logits(self.model).argmax(-1) == batch.answers).all(1).float().mean()
+        batch = self.draw(200)
+        return (scored_logits(self.model, batch).argmax(-1) == batch.targets).all(1).float().mean()
 
 
 @unittest.skipUnless(DEVICE == "cpu" or torch.cuda.is_available(), "needs a CUDA GPU")
 class OnTheGpu(unittest.TestCase):
     def test_the_fast_path_gives_the_loss_and_gradients_of_the_plain_one_on_a_cpu(self):
-        batch = Sampler(stream(0, "test"), 9).draw(7, 4)
+        batch = Sorting(9).draw(4, 7, stream(0, "test"))
         on_device = batch.to(DEVICE)
         for layers, mlp, norm, heads in itertools.product([1, 2], [0, 1], [0, 1], [1, 2]):
             shape = {"n_layers": layers, "use_mlp": mlp, "use_layernorm": norm, "n_heads": heads}
@@ -76,7 +86,7 @@ class OnTheGpu(unittest.TestCase):
                 torch.testing.assert_close(fast, plain, check_device=False)
 
     def test_every_position_encoding_gives_the_gradients_that_it_does_on_a_cpu(self):
-        batch = Sampler(stream(0, "test"), 9, random_places_below=40).draw(7, 4)
+        batch = Sorting(9, random_positions_below=40).draw(4, 7, stream(0, "test"))
         for position in get_args(Encoding):
             with self.subTest(position=position):
                 model = random_model(position=position, learned_positions=40, n_heads=2).double()
@@ -90,7 +100,7 @@ class OnTheGpu(unittest.TestCase):
                 )
 
     def test_samples_are_distinct_numbers_made_on_the_device(self):
-        answers = Sampler(stream(0, "test", DEVICE), 16).draw(999, 12).answers
+        answers = Sorting(16).draw(12, 999, stream(0, "test", DEVICE)).targets
         assert answers.device.type == DEVICE
         assert (answers.diff() > 0).all()
         assert answers.unique().tolist() == list(range(16))
@@ -144,7 +154,7 @@ class OnTheGpu(unittest.TestCase):
     def assert_alike(self, run, losses, other, other_losses):
         """A GPU sums in no fixed order, so only the samples are equal bit for bit."""
         torch.testing.assert_close(losses, other_losses, rtol=0.01, atol=0)
-        assert torch.equal(run.sampler.draw(9, 3).tokens, other.sampler.draw(9, 3).tokens)
+        assert torch.equal(run.draw(9).tokens, other.draw(9).tokens)
 
 
 if __name__ == "__main__":

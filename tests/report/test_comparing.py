@@ -91,7 +91,7 @@ def test_text_that_looks_like_a_number_is_not_merged_with_it(compare):
         (PLAIN.replace("0.0070", "#DIV/0!"), 'b.csv:3: mean_gen_em cannot be "#DIV/0!"'),
         (PLAIN.replace(",4\n", ",0\n"), 'b.csv:2: n_runs cannot be "0"'),
         (PLAIN.replace("0.0355", "0,0355"), "b.csv:2: this row has more cells"),
-        (PLAIN + PLAIN.split()[1], "b.csv:4: an earlier row is of the same cell"),
+        (PLAIN + PLAIN.split()[1], "b.csv:4: an earlier row has the same parameters"),
         (PLAIN.replace("gen_em", "y"), "share no columns mean_METRIC and std_METRIC"),
         (PLAIN.replace("0.0001", "0.1"), "have no cell in common"),
         (PLAIN.split()[0], "have no cell in common"),

@@ -1,11 +1,13 @@
 """`report.html`, and the tables as Markdown and LaTeX."""
 
+import os
 import re
 import shutil
 from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
+from playwright.sync_api import sync_playwright
 
 from finished_runs import made_up_runs
 from lengen_hpc.report.analysis import analyse
@@ -14,6 +16,7 @@ from lengen_hpc.store.task_files import METRICS, RESULT, Attempt, FullResult
 from lengen_hpc.sweep.spec import load_content
 
 MARKUP = "</pre></td><script>document.title='run'</script><img src=x>"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 MODULE = "def run(label: str = '', x: int = 0, seed: int = 0): ..."
 
 
@@ -74,12 +77,13 @@ def test_the_page_needs_no_other_file_and_users_text_stays_text(page):
     assert "<b>&amp;" in elements.text
 
 
+@pytest.mark.slow
 def test_in_a_browser_it_fits_a_phone_asks_for_nothing_and_sorts(page):
-    playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
+        assert not os.environ.get("CI"), "chromium is not on the PATH"
         pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
         tab, requests = browser.new_page(viewport={"width": 360, "height": 700}), []
         tab.on("request", lambda request: requests.append(request.url))
         tab.goto(page.as_uri())
@@ -103,7 +107,7 @@ def test_markdown_and_latex_show_text_as_it_is(tmp_path):
     ]
     assert latex[:6] == [
         *(r"\begin{tabular}{lr}", r"\toprule", r"a\_b & n \\", r"\midrule"),
-        r"{[}x] 5\% \& \$\textbackslash{}input\{y\} & 0.333333 \\",
+        r"{[}x] 5\% \& \$\textbackslash input\{y\} & 0.333333 \\",
         r"{*}a\textbar{}b{*} & 2 \\",
     ]
 

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lengen_hpc.report.statistics import mean_interval, resampled_means, share_interval, sureness
+from lengen_hpc.report.statistics import mean_interval, resampled_means, share_interval
+from lengen_hpc.report.thresholds import Criterion, shortest_passing
+
+EXACT_MATCH = Criterion("exact match", 0.95)
 
 
 def test_the_intervals_are_students_and_clopper_and_pearsons():
@@ -34,13 +37,15 @@ def test_resampling_is_seeded_and_about_as_wide_as_the_interval():
 
 
 def test_a_cell_at_the_threshold_makes_the_answer_a_toss_up():
-    sure = sureness({4: [0.1, 0.11, 0.12], 6: [0.93, 0.95, 0.97], 8: [1, 1, 1], 10: [0.9, 1]}, 0.95)
-    assert (sure.answer, sure.lowest, sure.highest) == (6, 6, 8)
-    assert 0.4 < sure.confidence < 0.7
-    assert sure.doubts == {4: 0, 6: pytest.approx(1 - sure.confidence)}
+    found = shortest_passing(
+        {4: [0.1, 0.11, 0.12], 6: [0.93, 0.95, 0.97], 8: [1, 1, 1], 10: [0.9, 1]}, EXACT_MATCH
+    )
+    assert (found.length, found.low, found.high) == (6, 6, 8)
+    assert 0.4 < found.confidence < 0.7
+    assert found.flip_probability == {4: 0, 6: pytest.approx(1 - found.confidence)}
 
 
 def test_clear_cells_are_sure_and_a_lone_seed_near_the_threshold_gives_no_confidence():
-    assert sureness({4: [0.1], 6: [1.0]}, 0.95)[:2] == (6, 1)
-    assert sureness({4: [0, 0.01, 0]}, 0.95)[:2] == (math.inf, 1)
-    assert sureness({4: [0.94], 6: [1.0]}, 0.95)[:2] == (6, None)
+    assert shortest_passing({4: [0.1], 6: [1.0]}, EXACT_MATCH)[:2] == (6, 1)
+    assert shortest_passing({4: [0, 0.01, 0]}, EXACT_MATCH)[:2] == (math.inf, 1)
+    assert shortest_passing({4: [0.94], 6: [1.0]}, EXACT_MATCH)[:2] == (6, None)

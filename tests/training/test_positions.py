@@ -8,7 +8,7 @@ import torch
 
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.positions import random_places
+from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 from models import random_model
@@ -16,7 +16,7 @@ from models import random_model
 ENCODINGS = [name for name in get_args(Encoding) if name != "none"]
 RELATIVE = ["rope", "alibi", "t5", "kerple"]
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2]])
-PLACES = [0, 1, 5, 17, 40, 300]
+POSITIONS = [0, 1, 5, 17, 40, 300]
 
 
 def model_with(position, **changes):
@@ -25,15 +25,15 @@ def model_with(position, **changes):
 
 
 def assert_bias_is(positions, formula, layer=0):
-    """`formula(head, query's place, distance)`, for every key that a query can see."""
-    bias = positions.bias(torch.tensor(PLACES), layer)
+    """`formula(head, query's position, distance)`, for every key that a query can see."""
+    bias = positions.bias(torch.tensor(POSITIONS), layer)
     for head, scores in enumerate(bias.tolist()):
-        for index, place in enumerate(PLACES):
-            expected = [formula(head, place, place - key) for key in PLACES[: index + 1]]
+        for index, position in enumerate(POSITIONS):
+            expected = [formula(head, position, position - key) for key in POSITIONS[: index + 1]]
             assert scores[index][: index + 1] == pytest.approx(expected, rel=1e-4, abs=1e-5)
 
 
-def test_learned_adds_the_row_of_each_place():
+def test_learned_adds_the_row_of_each_position():
     positions = model_with("learned").positions
     added = positions.embed(torch.zeros(1, 2, 8), torch.tensor([4, 300]))
     assert torch.equal(added[0], positions.weight[[4, 300]])
@@ -47,19 +47,19 @@ def test_sinusoidal_adds_sines_and_cosines_as_large_as_a_new_embedding(width):
     assert added.flatten().tolist() == pytest.approx([0.02 * 2**0.5 * w for w in waves], abs=1e-7)
 
 
-def test_rope_turns_each_plane_by_the_place_times_its_frequency():
+def test_rope_turns_each_plane_by_the_position_times_its_frequency():
     turned = model_with("rope").positions.rotate(torch.tensor([[1.0, 2, 3, 4]]), torch.tensor([7]))
     first, second = (1 + 3j) * math.e ** (7j), (2 + 4j) * math.e ** (7j / 100)
     expected = [first.real, second.real, first.imag, second.imag]
     assert turned[0].tolist() == pytest.approx(expected, rel=1e-5)
 
 
-def test_rope_tells_far_places_apart_in_bf16():
+def test_rope_tells_far_positions_apart_in_bf16():
     with torch.autocast("cpu", dtype=torch.bfloat16):
         vectors = torch.ones(2, 4, dtype=torch.bfloat16)
         turned = model_with("rope").positions.rotate(vectors, torch.tensor([1024, 1025]))
     assert turned.dtype == torch.bfloat16
-    expected = [math.cos(place) - math.sin(place) for place in (1024, 1025)]
+    expected = [math.cos(position) - math.sin(position) for position in (1024, 1025)]
     assert turned[:, 0].tolist() == pytest.approx(expected, abs=0.01)
 
 
@@ -99,11 +99,11 @@ def test_kerple_is_a_logarithm_whose_two_numbers_stay_above_their_bound():
 
 
 @pytest.mark.parametrize("layer", [0, 1])
-def test_fire_is_a_network_of_the_distance_over_the_querys_place(layer):
+def test_fire_is_a_network_of_the_distance_over_the_querys_position(layer):
     positions = model_with("fire", noise=0, fire_threshold=20).positions
 
-    def formula(head, place, distance):
-        share = math.log(0.1 * distance + 1) / (math.log(0.1 * max(20, place) + 1) + 1e-6)
+    def formula(head, position, distance):
+        share = math.log(0.1 * distance + 1) / (math.log(0.1 * max(20, position) + 1) + 1e-6)
         units = positions.hidden_weight[layer] * share + positions.hidden_bias[layer]
         return (positions.output_weight[layer, head] @ units.clamp(min=0)).item()
 
@@ -119,11 +119,11 @@ def test_an_encoding_changes_the_output_of_otherwise_equal_weights(position):
 
 
 @pytest.mark.parametrize("position", ["none", *ENCODINGS])
-def test_other_places_change_the_output_and_a_shift_only_if_the_encoding_is_absolute(position):
+def test_other_positions_change_the_output_and_a_shift_only_if_the_encoding_is_absolute(position):
     model = model_with(position, fire_threshold=4)
 
-    def differs_at(places):
-        return bool((model(TOKENS, places=places) - model(TOKENS)).abs().max() > 1e-3)
+    def differs_at(positions):
+        return bool((model(TOKENS, places=positions) - model(TOKENS)).abs().max() > 1e-3)
 
     assert differs_at(3 * torch.arange(7)) is (position != "none")
     assert differs_at(50 + torch.arange(7)) is (position not in ["none", *RELATIVE])
@@ -160,8 +160,8 @@ def test_a_checkpoint_keeps_its_encoding(tmp_path, position):
     assert torch.equal(load_checkpoint(tmp_path / "model.pt").model(TOKENS), model(TOKENS))
 
 
-def test_randomized_places_are_any_ascending_choice_with_equal_chance():
+def test_randomized_positions_are_any_ascending_choice_with_equal_probability():
     generator = stream(0, "test")
-    counts = Counter(tuple(random_places(2, 4, generator).tolist()) for _ in range(3000))
+    counts = Counter(tuple(random_positions(2, 4, generator).tolist()) for _ in range(3000))
     assert counts.keys() == {(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)}
     assert all(abs(count - 500) < 4 * 500**0.5 for count in counts.values())

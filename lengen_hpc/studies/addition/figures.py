@@ -1,58 +1,17 @@
-"""The addition study's figures. A panel is one configuration."""
-
-from collections.abc import Iterator
+"""The addition study's own figures. `table` is the runs, with each one's title in `panel`."""
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
-from lengen_hpc.report.plots import (
-    GUIDE,
-    PALETTE,
-    SCORE_LIMITS,
-    add_legend,
-    draw_heat_maps,
-    panel_figure,
-)
-from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.studies.addition.params import THRESHOLD
-from lengen_hpc.studies.addition.tables import by_length
+from lengen_hpc.report.plots import PALETTE, SCORE_LIMITS, add_legend, draw_heat_maps, panel_figure
+from lengen_hpc.report.runs import Runs
 
-LENGTH_LABEL = "Digits in each operand"
-TRAINED_SHADE = "0.92"
 CURVES = {"in_dist_em": "Training lengths", "gen_em": "Longer sums"}
 
 
-def addition_figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
-    table = runs.table.assign(panel=labels(runs.table, runs.distinguishing or ["position"]))
-    points = by_length(runs).join(table["panel"])
-    yield "fig1_accuracy_by_length", _accuracy_by_length(points)
-    yield "fig2_seeds", _seed_maps(table)
-    yield "fig3_digit_errors", _digit_errors(table, runs)
-    yield "fig4_training", _training(table, runs)
-
-
-def _accuracy_by_length(points: pd.DataFrame) -> Figure:
-    figure, panels = panel_figure(points, LENGTH_LABEL, "Exact match", "finished runs")
-    seeds = sorted(set(points["init_seed"]))
-    colours = {seed: PALETTE[index % len(PALETTE)] for index, seed in enumerate(seeds)}
-    for axes, panel in panels:
-        axes.axvspan(0.5, panel["train_max_digits"].max() + 0.5, color=TRAINED_SHADE, zorder=0)
-        axes.axhline(THRESHOLD, **GUIDE)
-        for _, line in panel.groupby("task"):
-            colour = colours[line["init_seed"].iloc[0]]
-            axes.plot(line["digits"], line["exact_match"], color=colour, alpha=0.8)
-        axes.set_ylim(SCORE_LIMITS)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    lines = [Line2D([], [], color=colours[seed], label=f"init_seed {seed}") for seed in seeds]
-    trained = Patch(color=TRAINED_SHADE, label="Trained on")
-    add_legend(figure, [*lines, trained, Line2D([], [], label=str(THRESHOLD), **GUIDE)])
-    return figure
-
-
-def _seed_maps(table: pd.DataFrame) -> Figure:
+def seed_maps(table: pd.DataFrame) -> Figure:
+    """Draw the reach of each pair of seeds."""
     figure, panels = panel_figure(table, "data_seed", "init_seed", "finished runs")
     grids = [
         (axes, panel.pivot(index="init_seed", columns="data_seed", values="reach"))
@@ -62,9 +21,10 @@ def _seed_maps(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _digit_errors(table: pd.DataFrame, runs: Runs) -> Figure:
+def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> Figure:
+    """Draw how often each digit of a sum is wrong, at each length."""
     x_label = "Digit of the sum, from the least significant"
-    figure, panels = panel_figure(table, x_label, LENGTH_LABEL, "finished runs")
+    figure, panels = panel_figure(table, x_label, length_label, "finished runs")
     maps = []
     for axes, panel in panels:
         points = [
@@ -80,7 +40,8 @@ def _digit_errors(table: pd.DataFrame, runs: Runs) -> Figure:
     return figure
 
 
-def _training(table: pd.DataFrame, runs: Runs) -> Figure:
+def training(table: pd.DataFrame, runs: Runs) -> Figure:
+    """Draw each run's exact match over training, at its training lengths and beyond."""
     figure, panels = panel_figure(table, "Step", "Exact match", "finished runs")
     colours = dict(zip(CURVES, PALETTE, strict=False))
     for axes, panel in panels:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -10,19 +10,30 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import NotNegative, Positive, TrainedParams, lr_over
+from lengen_hpc.training.params import (
+    NotNegative,
+    Positive,
+    ProblemParams,
+    RegimeField,
+    StepsField,
+    half_of_training,
+    lr_over,
+)
 
-# These number a digit by its place in its number, and bring their own format.
+# These give a digit its position by its significance, and have formats of their own.
 BY_DIGIT = ("abacus", "coupling")
 DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}
 
+# The exact match that the `reach` metric asks for.
 THRESHOLD = 0.95
 
 # The tokens after the ten digits. The index hints come last.
 PLUS, EQUALS, EDGE, BLANK, FIRST_HINT = range(10, 15)
 
 
-class AdditionParams(TrainedParams):
+class AdditionParams(ProblemParams):
+    added_fields: ClassVar = ("regime", "curriculum_iters")
+
     n_layers: Count = 6
     n_embd: Count = 512
     n_heads: Count = 8
@@ -50,6 +61,8 @@ class AdditionParams(TrainedParams):
     lr: Positive = 3e-4
     min_lr: NotNegative = Field(default_factory=lr_over(10))
     weight_decay: NotNegative = 0.1
+    regime: RegimeField = "mix"
+    curriculum_iters: StepsField = Field(default_factory=half_of_training)
 
     test_max_digits: Annotated[Count, Role.EVALUATION] = 100
     eval_samples: Annotated[Count, Role.EVALUATION] = 1000
@@ -69,8 +82,17 @@ class AdditionParams(TrainedParams):
         return self.index_hints and self.position not in BY_DIGIT
 
     @property
+    def length_limits(self) -> tuple[int, int]:
+        return self.train_min_digits, self.train_max_digits
+
+    @property
     def scored_lengths(self) -> range:
-        return range(self.train_min_digits, max(self.train_max_digits, self.test_max_digits) + 1)
+        longest = max(self.train_max_digits, self.test_max_digits)
+        return range(self.train_lengths.start, longest + 1)
+
+    @property
+    def samples_during_training(self) -> int:
+        return self.curve_samples
 
     @property
     def architecture(self) -> Architecture:
@@ -78,19 +100,21 @@ class AdditionParams(TrainedParams):
         return self.transformer(vocab_size=vocab_size, block=self.block, mlp_ratio=self.mlp_ratio)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
-        """The most that the model reads of one sum: the three numbers, `$`, `+` and `=`."""
+        """Return the most tokens that the model reads of a sum: three numbers, `$`, `+`, `=`."""
         written = (3 * digits + 1) * (1 + self.has_hints) + 3
         return written * (1 + math.ceil(self.random_spaces * in_training))
 
     def unused(self) -> set[str]:
-        unused = super().unused() | (set() if self.has_hints else {"hint_symbols"})
+        unused = super().unused() | self.unused_by_regime("train_min_digits")
+        if not self.has_hints:
+            unused.add("hint_symbols")
         if self.position in BY_DIGIT:
             unused |= {"format", "index_hints", "randomize_positions"}
         return unused
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
-        yield from self.at_most("train_min_digits", "train_max_digits")
+        yield from self.regime_conflicts("train_min_digits", "train_max_digits")
         for name in ("train_max_digits", "test_max_digits"):
             digits = getattr(self, name)
             positions = {"abacus": digits + 2, "coupling": digits + 3}.get(

@@ -1,26 +1,23 @@
-"""The addition study, as the orchestrator sees it."""
+"""The addition study's side of the study interface."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lengen_hpc.studies.addition.params import NAMES, AdditionParams
-from lengen_hpc.sweep.study import Finding, Workspace
-from lengen_hpc.training import cost
-from lengen_hpc.training.study import TrainedStudy
+from lengen_hpc.studies.base import ProblemStudy
+from lengen_hpc.sweep.study import Workspace
+from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.cost import BatchShape
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
-    from lengen_hpc.report.runs import Runs
+    from lengen_hpc.report.by_length import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
-BYTES_A_SCORE = 15
+BYTES_PER_SCORE = 15
 
 
-class AdditionStudy(TrainedStudy[AdditionParams]):
+class AdditionStudy(ProblemStudy[AdditionParams]):
     params_class = AdditionParams
     names = NAMES
 
@@ -29,41 +26,26 @@ class AdditionStudy(TrainedStudy[AdditionParams]):
 
         return AdditionRecipe(params, workspace)
 
-    def cost(self, params: AdditionParams, *, training: bool, on_gpu: bool) -> float:
-        def step(samples: int, digits: int) -> float:
-            tokens = params.tokens_at(digits)
-            return cost.step_seconds(params.architecture, samples, tokens, digits, on_gpu=on_gpu)
+    def report_class(self) -> type[LengthReport]:
+        from lengen_hpc.studies.addition.report import AdditionReport
 
-        def scoring(samples: int) -> float:
-            lengths = params.scored_lengths
-            typical = step(samples, lengths[len(lengths) // 2])
-            return len(lengths) * typical * cost.SCORING_SHARE_OF_A_STEP
+        return AdditionReport
 
-        seconds = cost.SECONDS_TO_BUILD_AND_SAVE + scoring(params.eval_samples)
-        if not training:
-            return seconds
-        steps = params.max_iters * step(params.batch_size, params.train_max_digits)
-        return seconds + steps + (params.evaluations - 1) * scoring(params.curve_samples)
+    def architecture(self, params: AdditionParams) -> Architecture:
+        return params.architecture
 
-    def disk_bytes(self, params: AdditionParams) -> int:
+    def training_batch(self, params: AdditionParams, shortest: int, longest: float) -> BatchShape:
+        # A batch is padded to its longest sum.
+        return BatchShape(params.batch_size, params.tokens_at(round(longest)), longest)
+
+    def test_batches(self, params: AdditionParams, samples: int) -> list[tuple[float, BatchShape]]:
+        lengths = params.scored_lengths
+        median = lengths[len(lengths) // 2]
+        return [(len(lengths), BatchShape(samples, params.tokens_at(median), median))]
+
+    def log_bytes(self, params: AdditionParams) -> int:
         lengths = len(params.scored_lengths)
-        scores = lengths * (params.evaluations + lengths)
-        return cost.checkpoint_bytes(params, params.architecture) + scores * BYTES_A_SCORE
-
-    def tables(self, runs: Runs) -> dict[str, DataFrame]:
-        from lengen_hpc.studies.addition.tables import addition_tables
-
-        return addition_tables(runs)
-
-    def findings(self, runs: Runs) -> Iterator[Finding]:
-        from lengen_hpc.studies.addition.findings import addition_findings
-
-        return addition_findings(runs)
-
-    def figures(self, runs: Runs) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.studies.addition.figures import addition_figures
-
-        return addition_figures(runs)
+        return lengths * (params.evaluations + lengths) * BYTES_PER_SCORE
 
 
 STUDY = AdditionStudy

@@ -1,7 +1,7 @@
 """The character model's parameters. The defaults are the published recipe."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -10,10 +10,22 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import NotNegative, Positive, TrainedParams, lr_over
+from lengen_hpc.training.params import (
+    LengthField,
+    NotNegative,
+    Positive,
+    ProblemParams,
+    RegimeField,
+    StepsField,
+    half_of_training,
+    lr_over,
+)
 
 
-class CharlmParams(TrainedParams):
+class CharlmParams(ProblemParams):
+    default_regime: ClassVar = "fixed"
+    added_fields: ClassVar = ("regime", "train_min_length", "curriculum_iters")
+
     n_layers: Count = 4
     n_embd: Count = 128
     n_heads: Count = 4
@@ -34,6 +46,9 @@ class CharlmParams(TrainedParams):
     warmup_iters: Natural = 0
     weight_decay: NotNegative = 0.1
     clip_norm: Positive | None = 1.0
+    regime: RegimeField = "fixed"
+    train_min_length: LengthField = 1
+    curriculum_iters: StepsField = Field(default_factory=half_of_training)
 
     test_lengths: Annotated[tuple[Count, ...], Role.EVALUATION] = Field(
         default_factory=lambda values: (2 * values["train_length"],)
@@ -43,14 +58,26 @@ class CharlmParams(TrainedParams):
     eval_every: Annotated[Natural, Role.EVALUATION] = 100
 
     @property
+    def length_limits(self) -> tuple[int, int]:
+        return self.train_min_length, self.train_length
+
+    @property
+    def samples_during_training(self) -> int:
+        return self.curve_samples
+
+    @property
     def scored_lengths(self) -> list[int]:
         return sorted({self.train_length, *self.test_lengths})
 
     def architecture(self, vocab_size: int) -> Architecture:
         return self.transformer(vocab_size=vocab_size, mlp_ratio=self.mlp_ratio)
 
+    def unused(self) -> set[str]:
+        return super().unused() | self.unused_by_regime("train_min_length")
+
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
+        yield from self.regime_conflicts("train_min_length", "train_length")
         if not self.test_lengths:
             yield Conflict(("test_lengths",), "test_lengths is empty; give it a length")
         longest = self.scored_lengths[-1]
@@ -59,7 +86,7 @@ class CharlmParams(TrainedParams):
 
 
 def training_characters(total: int) -> int:
-    """The first 90 % of a corpus. The rest is for validation."""
+    """Return how many characters are for training: the first 90 %. The rest is for validation."""
     return total * 9 // 10
 
 

@@ -1,4 +1,4 @@
-"""What can be known to fail only once a model's files are here, and before any job is sent."""
+"""Checks that need a model's files. They run at submit, before any job is sent."""
 
 from importlib import metadata
 
@@ -35,7 +35,7 @@ def check_model(model: Weights) -> None:
 def check_evaluator(evaluator: Weights, params: RopeParams) -> None:
     _check_family(evaluator)
     if (limit := evaluator.config["max_position_embeddings"]) < params.context:
-        raise evaluator.refusal(f"reads {limit} tokens, and so cannot judge {params.context}")
+        raise evaluator.refusal(f"has a context of {limit} tokens, and needs {params.context}")
     if params.short_context >= params.context:
         raise InputError(
             f"short_context ({params.short_context}) must be below context ({params.context}), "
@@ -44,11 +44,11 @@ def check_evaluator(evaluator: Weights, params: RopeParams) -> None:
 
 
 def check_documents(documents: Text, content: str, model: Weights, params: RopeParams) -> None:
-    from lengen_hpc.studies.rope.passages import opening, search_passage, shares
+    from lengen_hpc.studies.rope.passages import first_tokens, search_passage, split_documents
 
-    texts, context = shares(content, params.passages), params.context
+    texts, context = split_documents(content, params.passages), params.context
     for index, text in enumerate(texts):
-        if (found := len(opening(text, model.tokenizer, context).tokens)) < context:
+        if (found := len(first_tokens(text, model.tokenizer, context).tokens)) < context:
             raise documents.refusal(
                 f"is too short: with passages = {params.passages}, document "
                 f"{1 + index // params.passages} has {found} tokens for a context of {context}"

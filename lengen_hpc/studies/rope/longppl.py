@@ -16,7 +16,7 @@ LogProbabilities = Callable[[Sequence[int], int], Tensor]
 def key_spans(
     passage: Passage, log_probabilities: LogProbabilities, short_context: int, stride: int
 ) -> list[Span]:
-    """The characters of the tokens that the evaluator predicts well only from all before them."""
+    """Return the spans of the tokens that the evaluator predicts well only with a long context."""
     tokens, spans = passage.tokens, []
     if len(tokens) <= short_context:
         return []
@@ -31,8 +31,8 @@ def key_spans(
 
 
 def key_tokens(passage: Passage, spans: Sequence[Span]) -> list[int]:
-    """The indices of a tested model's tokens that lie wholly within key characters."""
-    characters = {place for start, end in spans for place in range(start, end)}
+    """Return the indices of a tested model's tokens that lie wholly within key characters."""
+    characters = {index for start, end in spans for index in range(start, end)}
     return [
         index
         for index, (start, end) in enumerate(passage.spans)

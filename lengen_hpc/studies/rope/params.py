@@ -53,7 +53,7 @@ class RopeParams(Params):
     short_stride: Count = 1024
 
     def searches(self, native_context: int) -> bool:
-        """Within the native context, LongRoPE leaves the frequencies as they are."""
+        """Whether the task runs LongRoPE's search, which is only beyond the native context."""
         has_budget = self.method == "longrope" and self.search_budget > 0
         return has_budget and self.context > native_context
 

@@ -1,4 +1,4 @@
-"""The stretches of the documents that a task reads."""
+"""The passages of the documents that a task reads."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,15 +17,15 @@ class Passage(NamedTuple):
     """Each token's characters in the text."""
 
 
-def tokenized(text: str, tokenizer: Tokenizer, most: int | None = None) -> Passage:
-    """With the model's own start token, if it has one, and cut to at most so many tokens."""
+def tokenized(text: str, tokenizer: Tokenizer, limit: int | None = None) -> Passage:
+    """Tokenize a text, with the model's start token if it has one, and keep `limit` tokens."""
     encoding = tokenizer.encode(text)
-    spans = encoding.offsets[:most]
-    return Passage(text[: max((end for _, end in spans), default=0)], encoding.ids[:most], spans)
+    spans = encoding.offsets[:limit]
+    return Passage(text[: max((end for _, end in spans), default=0)], encoding.ids[:limit], spans)
 
 
-def shares(documents: str, passages: int) -> list[str]:
-    """Each document in equal parts. A passage is the start of one, whatever the context."""
+def split_documents(documents: str, passages: int) -> list[str]:
+    """Cut each document into equal parts. A passage is the start of a part, at any context."""
     return [
         text[len(text) * part // passages : len(text) * (part + 1) // passages]
         for text in documents.split(SEPARATOR)
@@ -33,8 +33,8 @@ def shares(documents: str, passages: int) -> list[str]:
     ]
 
 
-def opening(text: str, tokenizer: Tokenizer, count: int) -> Passage:
-    """The first `count` tokens, or all if there are fewer. Little more is tokenized than that."""
+def first_tokens(text: str, tokenizer: Tokenizer, count: int) -> Passage:
+    """Return a text's first `count` tokens, or all it has, without tokenizing the whole of it."""
     characters = 8 * count
     while len((passage := tokenized(text[:characters], tokenizer, count + 1)).tokens) <= count:
         if characters >= len(text):
@@ -44,6 +44,6 @@ def opening(text: str, tokenizer: Tokenizer, count: int) -> Passage:
 
 
 def search_passage(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> Passage:
-    """What follows the first passage, so that LongRoPE is not tuned on what it is scored on."""
-    scored = opening(texts[0], tokenizer, context)
-    return opening(texts[0][len(scored.text) :], tokenizer, context)
+    """Return the text after the first passage, so that LongRoPE is not tuned on scored text."""
+    scored = first_tokens(texts[0], tokenizer, context)
+    return first_tokens(texts[0][len(scored.text) :], tokenizer, context)

@@ -23,13 +23,13 @@ class Trial(NamedTuple):
 
 
 def trials(count: int, seed: int) -> list[Trial]:
-    """At even depths, and the same for every method and context."""
-    chance = random.Random(seed)
-    return [Trial(chance.randint(1, HIGHEST_KEY), (index + 0.5) / count) for index in range(count)]
+    """Return trials at evenly spaced depths, the same for every method and context."""
+    rng = random.Random(seed)
+    return [Trial(rng.randint(1, HIGHEST_KEY), (index + 0.5) / count) for index in range(count)]
 
 
 def prompt(trial: Trial, tokenizer: Tokenizer, context: int) -> list[int]:
-    """With as much filler as leaves room in the context for the answer."""
+    """Return a trial's tokens, with as much filler as leaves room for the answer."""
 
     def with_filler(count: int) -> list[int]:
         before = round(count * trial.depth)

@@ -34,9 +34,9 @@ class Pretrained:
         self.device = device
 
     def scale(self, scaling: Scaling) -> None:
-        """A loaded model ignores its config, so this goes to the embedding itself.
+        """Set the rotary embedding's frequencies, since a loaded model ignores its config.
 
-        That stays of the default kind, which remembers nothing of earlier inputs.
+        The embedding keeps its default type, which has no state from earlier inputs.
         """
         rotary = self.network.base_model.rotary_emb
         rotary.inv_freq = scaling.frequencies.to(self.device)
@@ -44,7 +44,7 @@ class Pretrained:
 
     @torch.inference_mode()
     def log_probabilities(self, tokens: Sequence[int], start: int = 1) -> Tensor:
-        """Of each token from index `start` on, given all before it."""
+        """Return the log probability of each token from index `start` on, given all before it."""
         ids = torch.tensor(tokens, device=self.device)
         states = self.network.base_model(ids[None], use_cache=False).last_hidden_state[0]
         head = self.network.get_output_embeddings()
@@ -59,7 +59,7 @@ class Pretrained:
 
     @torch.inference_mode()
     def continuation(self, tokens: Sequence[int], count: int) -> str:
-        """So many greedy tokens."""
+        """Decode `count` further tokens greedily."""
         ids = torch.tensor([tokens], device=self.device)
         written = self.network.generate(ids, max_new_tokens=count)
         return str(self.tokenizer.decode(written[0, len(tokens) :].tolist()))

@@ -1,148 +1,85 @@
-"""The RoPE study's `report.md`. Every finding comes from the numbers."""
+"""The RoPE study's report. Its figures show each method by its best run at each context."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import count
-from lengen_hpc.report.files import bullets, configuration_table, document, number, table
-from lengen_hpc.report.runs import Runs
-from lengen_hpc.studies.rope.tables import TOP, best_of_each, correlations, grouped, name_of, scores
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.studies.rope import findings
+from lengen_hpc.studies.rope.tables import (
+    best_of_each,
+    correlations,
+    grouped,
+    passkey_trials,
+    scores,
+)
 from lengen_hpc.sweep.study import Finding
 
-SHOWN_PARAMETERS = [
-    *("model", "revision", "dtype", "documents", "documents_sha256", "passages", "passkey_trials"),
-    *("evaluator", "evaluator_revision", "short_context", "short_stride"),
-]
-HEADINGS = {
-    "ppl": "Perplexity",
-    "longppl": "LongPPL",
-    "passkey": "Passkey",
-    "n_runs": "Runs",
-    "n_ppl": "Runs with perplexity",
-    "n_longppl": "Runs with LongPPL",
-    "n_passkey": "Runs with passkey",
-    "mean_ppl": "Mean perplexity",
-    "std_ppl": "Spread",
-    "best_ppl": "Best",
-    "worst_ppl": "Worst",
-    "mean_longppl": "Mean LongPPL",
-    "mean_passkey": "Mean passkey",
-    "best_context": "At context",
-}
-FEW_KEYS = 100
-RUN_COLUMNS = ["method", "settings", "context", "ppl", "longppl", "key_tokens", "passkey"]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TITLES = {"ppl": "All tokens", "longppl": "Key tokens (LongPPL)"}
+DEPTH_BANDS = 5
 
 
-def rope_findings(runs: Runs) -> Iterator[Finding]:
-    ranked = _ranked(results := scores(runs))
-    return map(Finding, [*_methods(results), *_growth(ranked), *_cautions(results)])
+class RopeReport(LengthReport):
+    metric = score = "passkey"
+    metric_label = "passkey accuracy"
+    test_length = "context"
+    leading = ("method", "context")
+    length_label = "Context, in tokens"
 
-
-def rope_report(runs: Runs) -> str:
-    ranked = _ranked(results := scores(runs))
-    best_by_context = ranked.drop_duplicates("context").sort_values("context")
-    return document(
-        "RoPE scaling of a pretrained model",
-        "Configurations are ranked by perplexity. A longer context scores more of the same text, "
-        "so runs compare most fairly at one context. A spread is a standard deviation.",
-        {
-            "Totals": bullets(_totals(runs, results)),
-            "Configuration": configuration_table(runs, SHOWN_PARAMETERS),
-            "Best configuration": "\n\n".join(
-                [bullets(_best(ranked)), _table(best_by_context[RUN_COLUMNS])]
-            ),
-            "By method": _table(grouped(results, ["method"]).sort_values("mean_ppl")),
-            "By context": _table(grouped(results, ["context"])),
-            "Correlations between the metrics": _table(correlations(results)),
-            "Top ten": _table(ranked.head(TOP)[RUN_COLUMNS]),
-            "Key findings": bullets(finding.text for finding in rope_findings(runs)),
-        },
-    )
-
-
-def _ranked(results: pd.DataFrame) -> pd.DataFrame:
-    return results.dropna(subset="ppl").sort_values("ppl", kind="stable")
-
-
-def _table(rows: pd.DataFrame) -> str:
-    return table(
-        {
-            HEADINGS.get(name, name.replace("_", " ").capitalize()): [
-                number(value, ".2f" if rows[name].dtype.kind == "f" else "") for value in rows[name]
-            ]
-            for name in rows.columns
+    def tables(self) -> dict[str, pd.DataFrame]:
+        table = scores(self.runs)
+        return {
+            "summary": best_of_each(table),
+            "by_method": grouped(table, ["method"]),
+            "by_context": grouped(table, ["context"]),
+            "correlations": correlations(table),
+            "passkey": passkey_trials(self.runs),
+            **super().tables(),
         }
-    )
 
+    def own_findings(self) -> Iterator[Finding]:
+        return map(Finding, findings.conclusions(self.runs))
 
-def _totals(runs: Runs, results: pd.DataFrame) -> Iterator[str]:
-    yield f"{len(results)} of {count(runs.tasks, 'run')} finished."
-    if broken := int(results["ppl"].isna().sum()):
-        yield f"{count(broken, 'run')} gave no finite perplexity, and are left out of its means."
-    configurations = count(len(set(name_of(results))), "configuration")
-    methods, contexts = results["method"].nunique(), results["context"].nunique()
-    yield f"{configurations} of {count(methods, 'method')}, at {count(contexts, 'context')}."
+    def markdown(self) -> str:
+        return findings.markdown(self.runs)
 
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        best, trials = best_of_each(scores(self.runs)).sort_index(), passkey_trials(self.runs)
+        yield "fig1_perplexity_by_context", self._perplexity_figure(best)
+        yield "fig2_passkey", self._passkey_figure(trials[trials.index.isin(best.index)])
 
-def _best(ranked: pd.DataFrame) -> Iterator[str]:
-    for name, run in zip(name_of(ranked.head(1)), ranked.itertuples(), strict=False):
-        yield f"The lowest perplexity of all, {run.ppl:.2f}, is that of {name} at {run.context}."
+    def _perplexity_figure(self, best: pd.DataFrame) -> Figure:
+        from lengen_hpc.report.plots import length_figure, series_styles
 
-
-def _methods(results: pd.DataFrame) -> Iterator[str]:
-    """A method is taken at its best settings for each context, where every method has a run."""
-    if (ranked := _ranked(results)).empty:
-        return
-    best = best_of_each(ranked).pivot(index="context", columns="method", values="ppl").dropna()
-    if best.empty:
-        yield "No context has a run of every method, so the methods are not ranked."
-        return
-    means, longest = best.mean().sort_values(), best.iloc[-1].sort_values()
-    contexts = ", ".join(map(str, best.index))
-    yield (
-        f"The best method is {means.index[0]}: at its best settings for each of the contexts "
-        f"{contexts}, its mean perplexity is {means.iloc[0]:.2f}."
-    )
-    unscaled = f", against {longest['none']:.2f} unscaled" if "none" in longest[1:] else ""
-    yield f"At {best.index[-1]}, {longest.index[0]} is best, with {longest.iloc[0]:.2f}{unscaled}."
-    spreads = grouped(results[results["context"].isin(best.index)], ["method"])
-    # The runs that are left of a method that diverges would pass for consistent.
-    for row in spreads.query("n_ppl == n_runs > 1").nsmallest(1, "std_ppl").itertuples():
-        yield (
-            f"The most consistent method is {row.method}: its perplexity has a spread of "
-            f"{row.std_ppl:.2f} around {row.mean_ppl:.2f}, over all its runs at those contexts."
+        points = best.melt(["method", "context"], list(TITLES), "metric").dropna(subset="value")
+        points = points.rename(columns={"method": "series", "context": "length"})
+        # A method's best runs make one curve.
+        points = points.assign(panel=points["metric"].map(TITLES), run=0)
+        styles = series_styles(best["method"])
+        figure = length_figure(
+            points, self.length_label, "Perplexity", styles, log_lengths=True, share_y=False
         )
+        for axes in figure.axes:
+            axes.set_yscale("log")
+        return figure
 
+    def _passkey_figure(self, trials: pd.DataFrame) -> Figure:
+        from lengen_hpc.report.plots import draw_heat_maps, panel_figure
 
-def _growth(ranked: pd.DataFrame) -> Iterator[str]:
-    for method, line in best_of_each(ranked).groupby("method", sort=False):
-        if len(line) > 1:
-            first, last = line.iloc[0], line.iloc[-1]
-            yield (
-                f"From {first['context']} to {last['context']} tokens, the best perplexity of "
-                f"{method} goes from {first['ppl']:.2f} to {last['ppl']:.2f} "
-                f"({last['ppl'] / first['ppl'] - 1:+.0%})."
-            )
-
-
-def _cautions(results: pd.DataFrame) -> Iterator[str]:
-    for method, runs in results.groupby("method")["ppl"]:
-        if broken := runs.isna().sum():
-            yield (
-                f"{method} gave no finite perplexity in {broken} of {count(len(runs), 'run')}, "
-                "so its other runs may flatter it."
-            )
-    unscaled = results[results["method"] == "none"].nsmallest(1, "context")
-    if unscaled.empty:
-        yield "The sweep has no unscaled run (method none) to hold these against."
-    for run in unscaled[unscaled["passkey"] < 0.5].itertuples():
-        yield (
-            f"Unscaled and at {run.context} tokens, the model finds {run.passkey:.0%} of the "
-            "passkeys, so that test says little of the methods."
-        )
-    keys = results["key_tokens"].dropna()
-    if (fewest := min(keys[keys > 0], default=FEW_KEYS)) < FEW_KEYS:
-        yield f"LongPPL rests on as few as {count(fewest, 'key token')}; raise passages."
-    if keyless := int(keys.eq(0).sum()):
-        yield f"LongPPL is undefined in {count(keyless, 'run')}, whose text has no key token."
+        middle_of_band = ((trials["depth"] * DEPTH_BANDS).astype(int) + 0.5) / DEPTH_BANDS
+        depths = middle_of_band if trials["depth"].nunique() > DEPTH_BANDS else trials["depth"]
+        trials = trials.assign(panel=trials["method"], percent=(100 * depths).round().astype(int))
+        y_label = "Depth of the key, %"
+        figure, panels = panel_figure(trials, self.length_label, y_label, "passkey trials")
+        maps = [
+            (axes, panel.pivot_table("correct", index="percent", columns="context"))
+            for axes, panel in panels
+        ]
+        draw_heat_maps(figure, maps, "Share of keys found", 1)
+        return figure

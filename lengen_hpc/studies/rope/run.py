@@ -19,18 +19,18 @@ from lengen_hpc.studies.rope.params import NAMES, RopeParams
 from lengen_hpc.studies.rope.passages import (
     Passage,
     Span,
-    opening,
+    first_tokens,
     search_passage,
-    shares,
+    split_documents,
     tokenized,
 )
 from lengen_hpc.studies.rope.pretrained import Pretrained
-from lengen_hpc.studies.rope.scaling import Scaling, scaling_for, stretches
+from lengen_hpc.studies.rope.scaling import Scaling, frequency_divisors, scaling_for
 from lengen_hpc.studies.rope.search import Factors, search
 from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import choose_device
-from lengen_hpc.training.perplexity import perplexity
+from lengen_hpc.training.evaluation import perplexity
 
 SEARCH_STARTS = ("yarn", "ntk", "linear")
 
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class Steps:
-    """A task is a fixed series of measurements. After an interruption, it replays those it has."""
+    """A task's measurements in order. After an interruption, the saved ones are not repeated."""
 
     def __init__(self, workspace: Workspace, count: int) -> None:
         self._workspace, self._count = workspace, count
@@ -46,7 +46,7 @@ class Steps:
         self._taken = 0
 
     def take(self, measure: Callable[..., T], *arguments: Any) -> T:
-        """`measure` returns what JSON can hold."""
+        """Return the next measurement, saved or new. `measure` must return JSON values."""
         self._taken += 1
         if self._taken > len(self._results):
             self._results.append(measure(*arguments))
@@ -56,17 +56,19 @@ class Steps:
 
 
 class KeySpans(Record):
-    """They depend on no method, so all tasks that read a passage share them."""
+    """A passage's key tokens. They depend on no method, so tasks share them through a file."""
 
     spans: list[Span]
 
 
 class Evaluation:
+    """Runs one task."""
+
     def __init__(self, params: RopeParams, workspace: Workspace) -> None:
         self.params, self.workspace = params, workspace
         self.device = choose_device(params.device)
         self.weights = Weights("model", params.model, params.revision)
-        self.texts = shares(
+        self.texts = split_documents(
             read_stored_text(workspace.inputs, params.documents_sha256), params.passages
         )
         self.searches = params.searches(self.weights.config["max_position_embeddings"])
@@ -75,7 +77,9 @@ class Evaluation:
 
     def run(self) -> Outcome:
         params = self.params
-        passages = [opening(text, self.weights.tokenizer, params.context) for text in self.texts]
+        passages = [
+            first_tokens(text, self.weights.tokenizer, params.context) for text in self.texts
+        ]
         # First, so that the two models are never in memory together.
         spans = self._key_spans(passages)
         model = Pretrained(self.weights, params.dtype, self.device)
@@ -138,7 +142,7 @@ class Evaluation:
 
         return search(
             partial(self.steps.take, loss_of),
-            [stretches(config, params, method) for method in SEARCH_STARTS],
+            [frequency_divisors(config, params, method) for method in SEARCH_STARTS],
             highest=params.factor + 1,
             budget=params.search_budget,
             seed=params.seed,
@@ -150,14 +154,14 @@ class Evaluation:
         return trial._asdict() | {"answer": answer, "correct": passkey.is_correct(trial, answer)}
 
     def _save(self, scaling: Scaling) -> None:
-        """All that the method changes of the model."""
+        """Save the frequencies and the amplitude, which are all that the method changes."""
         content = {"format": FORMAT, "params": self.params.identity(), **scaling._asdict()}
         with atomic_file(self.workspace.folder / NAMES.name(self.params)) as file:
             torch.save(content, file)
 
 
 def _losses(model: Pretrained, passage: Passage, spans: list[Span]) -> list[float]:
-    """The summed loss and the count of all predicted tokens, then of the key tokens."""
+    """Return the summed loss and the count of all predicted tokens, then of the key tokens."""
     losses = -model.log_probabilities(passage.tokens)
     keys = [index - 1 for index in key_tokens(passage, spans)]
     return [float(losses.sum()), len(losses), float(losses[keys].sum()), len(keys)]

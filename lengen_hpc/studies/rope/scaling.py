@@ -1,4 +1,4 @@
-"""Each method's rotary frequencies, which transformers works out."""
+"""Each method's rotary frequencies, as computed by transformers."""
 
 import copy
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from lengen_hpc.studies.rope.params import OWN_PARAMETERS, RopeParams
 class Scaling(NamedTuple):
     frequencies: Tensor
     amplitude: float
-    """It multiplies cos and sin."""
+    """The factor on the rotation's cos and sin."""
 
 
 def scaling_for(
     config: PreTrainedConfig, params: RopeParams, long_factors: Sequence[float] | None = None
 ) -> Scaling:
-    """For inputs of `params.context` tokens. Without `long_factors`, LongRoPE takes YaRN's."""
+    """Compute the scaling at `params.context`. Without `long_factors`, LongRoPE takes YaRN's."""
     unscaled = _computed(config, "linear", factor=1.0)
     planes, method = len(unscaled.frequencies), params.method
     if method == "none":
@@ -33,12 +33,12 @@ def scaling_for(
     settings = {name: getattr(params, name) for name in OWN_PARAMETERS[method]}
     if method == "longrope":
         settings["short_factor"] = [1.0] * planes
-        settings["long_factor"] = list(long_factors or stretches(config, params, "yarn"))
+        settings["long_factor"] = list(long_factors or frequency_divisors(config, params, "yarn"))
     return _computed(config, method, params.context, **settings)
 
 
-def stretches(config: PreTrainedConfig, params: RopeParams, method: str) -> list[float]:
-    """By how much another method, at this factor and its defaults, divides each frequency."""
+def frequency_divisors(config: PreTrainedConfig, params: RopeParams, method: str) -> list[float]:
+    """Return what another method divides each frequency by, at this factor and its defaults."""
     unscaled, scaled = (
         scaling_for(config, RopeParams.model_validate({"method": each, "factor": params.factor}))
         for each in ("none", method)

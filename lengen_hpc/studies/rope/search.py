@@ -12,10 +12,10 @@ Factors = tuple[float, ...]
 PARENTS = 4
 CROSSOVER_SHARE = 0.3
 MUTATED_SHARE = 0.3
-MUTATION_SPREAD = 0.4
+MUTATION_STD = 0.4
 DECIMALS = 3
 # Where few candidates exist, the search ends rather than wait for a new one.
-DRAWS_A_CANDIDATE = 100
+MAX_DRAWS_PER_CANDIDATE = 100
 
 
 def search(
@@ -26,13 +26,13 @@ def search(
     budget: int,
     seed: int,
 ) -> dict[Factors, float]:
-    """The loss of each candidate, in the order tried: the starts, then children of the best."""
-    chance, losses = random.Random(seed), dict[Factors, float]()
-    for draw in range(budget * DRAWS_A_CANDIDATE):
+    """Return each candidate's loss, in the order tried: the starts, then children of the best."""
+    rng, losses = random.Random(seed), dict[Factors, float]()
+    for draw in range(budget * MAX_DRAWS_PER_CANDIDATE):
         if len(losses) == budget:
             break
         parents = sorted(losses, key=losses.__getitem__)[:PARENTS]
-        raw = starts[draw] if draw < len(starts) else _child(parents, chance)
+        raw = starts[draw] if draw < len(starts) else _child(parents, rng)
         factors = tuple(sorted(round(min(max(each, 1), highest), DECIMALS) for each in raw))
         if factors not in losses:
             loss = loss_of(factors)
@@ -40,14 +40,12 @@ def search(
     return losses
 
 
-def _child(parents: Sequence[Factors], chance: random.Random) -> Iterable[float]:
-    """`parents` has the best first, and each is half as likely to be drawn as the one before."""
-    first, second = chance.choices(parents, [0.5**rank for rank in range(len(parents))], k=2)
-    if chance.random() < CROSSOVER_SHARE:
-        return [chance.choice(pair) for pair in zip(first, second, strict=True)]
+def _child(parents: Sequence[Factors], rng: random.Random) -> Iterable[float]:
+    """Cross or mutate parents. They come best first, each half as likely as the one before."""
+    first, second = rng.choices(parents, [0.5**rank for rank in range(len(parents))], k=2)
+    if rng.random() < CROSSOVER_SHARE:
+        return [rng.choice(pair) for pair in zip(first, second, strict=True)]
     return [
-        each * chance.lognormvariate(0, MUTATION_SPREAD)
-        if chance.random() < MUTATED_SHARE
-        else each
+        each * rng.lognormvariate(0, MUTATION_STD) if rng.random() < MUTATED_SHARE else each
         for each in first
     ]

@@ -1,23 +1,22 @@
-"""The RoPE study, as the orchestrator sees it."""
+"""The RoPE study's side of the study interface."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.store.texts import Text
+from lengen_hpc.studies.base import LengthStudy
 from lengen_hpc.studies.rope import checks
 from lengen_hpc.studies.rope.params import NAMES, RopeParams
 from lengen_hpc.studies.rope.weights import Weights
-from lengen_hpc.sweep.study import Finding, Outcome, Study, Workspace
+from lengen_hpc.sweep.scores import Score
+from lengen_hpc.sweep.study import Outcome, Workspace
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
-    from lengen_hpc.report.runs import Runs
+    from lengen_hpc.report.by_length import LengthReport
 
 # Estimates do not read the model: on a core they take pythia-70m, and on a GPU a guess at a
 # model of a billion weights. Each pair is seconds for a token, and for a pair of tokens.
@@ -26,7 +25,7 @@ SECONDS_TO_LOAD = 5
 RECORD_BYTES = 5000
 
 
-class RopeStudy(Study[RopeParams]):
+class RopeStudy(LengthStudy[RopeParams]):
     params_class = RopeParams
     names = NAMES
     preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
@@ -45,7 +44,7 @@ class RopeStudy(Study[RopeParams]):
 
     def prepare(self, tasks: Iterable[RopeParams], inputs: Path) -> dict[str, bytes]:
         # The checks do not depend on a method's numbers, and hundreds of tasks differ in no more.
-        kinds = {_demands(params): params for params in tasks}.values()
+        kinds = {_requirements(params): params for params in tasks}.values()
         if kinds:
             checks.check_installed()
         contents = {text: text.read(inputs) for text in set(map(self._documents, kinds))}
@@ -60,7 +59,9 @@ class RopeStudy(Study[RopeParams]):
             checks.check_documents(documents, contents[documents], model, params)
             if evaluator := self._evaluator(params):
                 checks.check_evaluator(evaluator, params)
-        return {name: copy for text in contents for name, copy in text.to_keep(inputs).items()}
+        return {
+            name: copy for text in contents for name, copy in text.files_to_store(inputs).items()
+        }
 
     def run(self, params: RopeParams, workspace: Workspace) -> Outcome:
         from lengen_hpc.studies.rope.run import Evaluation
@@ -75,25 +76,22 @@ class RopeStudy(Study[RopeParams]):
     def disk_bytes(self, params: RopeParams) -> int:
         return RECORD_BYTES
 
-    def tables(self, runs: Runs) -> dict[str, DataFrame]:
-        from lengen_hpc.studies.rope.tables import rope_tables
+    def scores_by_length(
+        self, params: RopeParams, metrics: Mapping[str, float | None], details: Mapping[str, Any]
+    ) -> Iterator[Score]:
+        samples = {
+            "ppl": params.passages,
+            "longppl": params.passages if metrics.get("key_tokens") else 0,
+            "passkey": params.passkey_trials,
+        }
+        for metric, count in samples.items():
+            if count:
+                yield Score(params.context, metric, metrics.get(metric), count)
 
-        return rope_tables(runs)
+    def report_class(self) -> type[LengthReport]:
+        from lengen_hpc.studies.rope.report import RopeReport
 
-    def findings(self, runs: Runs) -> Iterator[Finding]:
-        from lengen_hpc.studies.rope.report import rope_findings
-
-        return rope_findings(runs)
-
-    def figures(self, runs: Runs) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.studies.rope.figures import rope_figures
-
-        return rope_figures(runs)
-
-    def report(self, runs: Runs) -> str:
-        from lengen_hpc.studies.rope.report import rope_report
-
-        return rope_report(runs)
+        return RopeReport
 
     def _documents(self, params: RopeParams) -> Text:
         return self._text("documents", params.documents, params.documents_sha256)
@@ -107,12 +105,12 @@ class RopeStudy(Study[RopeParams]):
         return self._weights("evaluator", params.evaluator, params.evaluator_revision)
 
 
-def _demands(params: RopeParams) -> tuple[object, ...]:
-    """What a task asks of its documents and models."""
+def _requirements(params: RopeParams) -> tuple[object, ...]:
+    """Return the parameters that decide whether a task's documents and models will do."""
     sources = (params.documents_sha256, params.revision, params.evaluator_revision)
-    places = (params.model, params.evaluator)
+    names = (params.model, params.evaluator)
     sizes = (params.context, params.passages, params.short_context)
-    return (*sources, *places, *sizes, params.searches(native_context=0))
+    return (*sources, *names, *sizes, params.searches(native_context=0))
 
 
 STUDY = RopeStudy

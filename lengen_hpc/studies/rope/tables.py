@@ -7,14 +7,13 @@ import pandas as pd
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
 from lengen_hpc.studies.rope.params import METHOD_PARAMETERS
+from lengen_hpc.sweep.search import DECIMALS
 
 METRICS = ["ppl", "longppl", "passkey"]
-TOP = 10
-DECIMALS = 4
 
 
 def scores(runs: Runs) -> pd.DataFrame:
-    """A row a run, under the index of `runs.table`, with the method's settings as one text."""
+    """Return a row a run, indexed like `runs.table`, with the method's settings as one text."""
     table = runs.table.astype(dict.fromkeys(METRICS, float))
     others = [
         name for name in runs.varying if name not in ("method", "context", *METHOD_PARAMETERS)
@@ -31,7 +30,7 @@ def name_of(rows: pd.DataFrame) -> list[str]:
 
 
 def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
-    """Each cell's statistics, its best configuration, and how many runs are in each mean."""
+    """Return each cell's statistics, its best configuration, and how many runs are in each mean."""
     ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
     ranked = ranked.sort_values("ppl", kind="stable")
     # A run with no perplexity is not the best, even of a cell that has no other.
@@ -54,13 +53,13 @@ def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
 
 
 def best_of_each(table: pd.DataFrame) -> pd.DataFrame:
-    """The run with the lowest perplexity for each method and context."""
+    """Return the run with the lowest perplexity for each method and context."""
     best = table.sort_values("ppl", kind="stable").drop_duplicates(["method", "context"])
     return best.sort_values("context", kind="stable")
 
 
 def correlations(table: pd.DataFrame) -> pd.DataFrame:
-    """Pearson's, and Spearman's, which one huge perplexity cannot decide."""
+    """Correlate each pair of metrics: by Pearson, and by Spearman, which is robust to outliers."""
     rows = []
     for index, first in enumerate(METRICS):
         for second in METRICS[index + 1 :]:
@@ -74,7 +73,7 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def passkey_trials(runs: Runs) -> pd.DataFrame:
-    """A row a trial, under its run's index."""
+    """Return a row a trial, indexed by its run."""
     rows = [
         (run, trial["depth"], trial["correct"])
         for run, details in enumerate(runs.details)
@@ -82,14 +81,3 @@ def passkey_trials(runs: Runs) -> pd.DataFrame:
     ]
     trials = pd.DataFrame(rows, columns=["run", "depth", "correct"]).set_index("run")
     return scores(runs)[["task", "method", "settings", "context"]].join(trials, how="inner")
-
-
-def rope_tables(runs: Runs) -> dict[str, pd.DataFrame]:
-    table = scores(runs)
-    return {
-        "summary": best_of_each(table),
-        "by_method": grouped(table, ["method"]),
-        "by_context": grouped(table, ["context"]),
-        "correlations": correlations(table),
-        "passkey": passkey_trials(runs),
-    }

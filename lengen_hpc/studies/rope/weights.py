@@ -26,7 +26,7 @@ REVISION_FIELDS = {"model": "revision", "evaluator": "evaluator_revision"}
 
 @dataclass(frozen=True)
 class Weights:
-    """A name on the Hugging Face Hub, or a folder, whose path starts with `/`, `.` or `~`."""
+    """A model's files: on the Hugging Face Hub, or in a folder written from `/`, `.` or `~`."""
 
     field: str
     source: str
@@ -38,7 +38,7 @@ class Weights:
 
     @cached_property
     def revision(self) -> str:
-        """This never uses the network."""
+        """The commit, or a folder's hash, found without the network."""
         if self.is_folder:
             return self._hash_of_folder()
         revision = self.given_revision or KNOWN_REVISIONS.get(self.source)
@@ -90,7 +90,7 @@ class Weights:
 
     def _hash_of_folder(self) -> str:
         if not self._folder.is_dir():
-            raise self.refusal(f"is no folder; it was looked for at {self._folder}")
+            raise self.refusal(f"is not a folder; it was looked for at {self._folder}")
         self._check_files(self._folder)
         digest = hashlib.sha256()
         for path in sorted(path for pattern in PATTERNS for path in self._folder.glob(pattern)):

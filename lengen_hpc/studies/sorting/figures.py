@@ -1,4 +1,4 @@
-"""The five published figures. A panel is one model; a line's points are means over seeds alone."""
+"""The five published figures. A panel is one model, and a point a mean over seeds."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,9 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from lengen_hpc.report.plots import GUIDE, PALETTE, SCORE_LIMITS, add_legend, panel_figure
-from lengen_hpc.report.statistics import mean_and_spread
-from lengen_hpc.studies.sorting.tables import extra_parameters
-from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
+from lengen_hpc.report.statistics import std_bar
 from lengen_hpc.sweep.values import format_value
 
 COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
@@ -24,9 +22,9 @@ LENGTH_LABEL = "Longest training length K"
 
 
 def published_figures(
-    runs: pd.DataFrame, varying: Sequence[str], threshold: float = DEFAULT_THRESHOLD
+    runs: pd.DataFrame, extras: Sequence[str], threshold: float
 ) -> Iterator[tuple[str, Figure]]:
-    extras = extra_parameters(varying)
+    """Yield each figure with its file stem. The swept parameters in `extras` split the panels."""
     keys = ["n_layers", "use_mlp", *extras]
     runs = runs.sort_values(keys)
     runs["panel"] = [_title(row, extras) for _, row in runs[keys].astype(object).iterrows()]
@@ -48,7 +46,7 @@ def _curves(runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool 
                 line,
                 x="train_max_k",
                 y="gen_em",
-                errorbar=mean_and_spread,
+                errorbar=std_bar,
                 err_style="bars",
                 err_kws={"capsize": 2, "elinewidth": 0.8, "capthick": 0.8},
                 zorder=3,

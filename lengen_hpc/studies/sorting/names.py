@@ -23,7 +23,7 @@ PATTERN = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointName:
-    """The fields that a name holds. It has no seed or rate, so each task needs its own folder."""
+    """The fields in a checkpoint's name. It has no seed, so each task needs its own folder."""
 
     prefix: Prefix
     vocab_n: int
@@ -81,6 +81,7 @@ def parse_checkpoint_name(name: str) -> CheckpointName | None:
 
 
 def group_folder(params: SortingParams) -> PurePosixPath:
+    """Return the published folder for runs of this norm, regime and training length."""
     is_fixed = params.regime == "fixed"
     single = "_single" if is_fixed else ""
     no_ln = "" if params.use_layernorm else "_no_ln"

@@ -1,4 +1,4 @@
-"""Checkpoints in the format of the original script, which are only ever read."""
+"""Reading the checkpoints of the original sorting script. They are never written."""
 
 import hashlib
 import io
@@ -18,7 +18,7 @@ from lengen_hpc.sweep.study import Adopted, Workspace
 from lengen_hpc.training.checkpoints import Checkpoint, read_content
 from lengen_hpc.training.transformer import Transformer
 
-# Our name for each part of a state key, or each of its settings, by the original's.
+# From the original's names to ours: the parts of a state key, and then the settings.
 STATE_KEYS = {
     "_orig_mod.": "",
     "transformer.wte": "tokens",
@@ -43,17 +43,18 @@ SETTINGS = {
 
 
 def load_original(path: Path) -> Checkpoint | None:
-    """None if the file is in our own format."""
+    """Load a checkpoint of the original script, or return None if it is in our own format."""
     content = read_content(path)
     return None if "format" in content else _converted(content, path)
 
 
-def adopt(path: Path) -> Adopted:
+def import_original(path: Path) -> Adopted:
+    """Convert a final checkpoint into a task's parameters and an input file of our format."""
     content = read_content(path)
     checkpoint = _converted(content, path)
     if checkpoint.step < checkpoint.params["max_iters"]:
         raise InputError(
-            f"{path} was taken on the way, at step {checkpoint.step}, and is not final"
+            f"{path} was saved during training, at step {checkpoint.step}, and is not final"
         )
     digest = hashlib.sha256()
     for weights in checkpoint.model.state_dict().values():
@@ -63,7 +64,7 @@ def adopt(path: Path) -> Adopted:
     return Adopted(params, {f"{params['imported']}.pt": buffer.getvalue()})
 
 
-def place_imported(params: SortingParams, workspace: Workspace) -> None:
+def copy_imported_checkpoint(params: SortingParams, workspace: Workspace) -> None:
     """Give the task the final checkpoint that training would have left."""
     source = workspace.inputs / f"{params.imported}.pt"
     if not source.exists():
@@ -98,7 +99,7 @@ def _our_key(key: str) -> str:
 
 
 def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) -> SortingParams:
-    """The weights have the last word, then the file's settings, then its name; never its folder."""
+    """Work out the parameters. The weights override the stored settings, and those the name."""
     model, training = content["model_config"], content["train_config"]
     named = parse_checkpoint_name(name)
     values: dict[str, Any] = {"allow_duplicates": not named.distinct} if named else {}

@@ -9,17 +9,22 @@ from lengen_hpc.store.texts import Sha256
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import NotNegative, Positive, TrainedParams, lr_over
+from lengen_hpc.training.params import (
+    NotNegative,
+    Positive,
+    ProblemParams,
+    half_of_training,
+    lr_over,
+)
+from lengen_hpc.training.params import Regime as Regime
 
-Regime = Literal["mix", "curriculum", "fixed"]
-
-# Below this, a step's time goes to Python, of which the fast path has more.
+# Below this, Python's overhead decides a step's time, and the fast path has more of it.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
 # Above this, an attention's merged maps are larger than those that they replace.
 MAX_HEADS_FOR_FAST_PATH = 4
 
 
-class SortingParams(TrainedParams):
+class SortingParams(ProblemParams):
     n_layers: Count = 2
     n_embd: Count = 128
     n_heads: Count = 1
@@ -37,12 +42,12 @@ class SortingParams(TrainedParams):
 
     seed: Natural = 1337
     imported: Sha256 | None = None
-    """The hash of weights that `lengen import` has adopted. Such a task is scored, not trained."""
+    """The hash of the weights, if `lengen import` made the task. It is scored, not trained."""
     max_iters: Count = 40_000
     batch_size: Count = 4096
     lr: Positive = 1e-4
     min_lr: NotNegative = Field(default_factory=lr_over(100))
-    curriculum_iters: Natural = Field(default_factory=lambda values: values["max_iters"] // 2)
+    curriculum_iters: Natural = Field(default_factory=half_of_training)
 
     test_min_k: Annotated[Count, Role.EVALUATION] = 17
     test_max_k: Annotated[Count, Role.EVALUATION] = 32
@@ -51,9 +56,8 @@ class SortingParams(TrainedParams):
     cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
     @property
-    def train_lengths(self) -> range:
-        shortest = self.train_max_k if self.regime == "fixed" else self.train_min_k
-        return range(shortest, self.train_max_k + 1)
+    def length_limits(self) -> tuple[int, int]:
+        return self.train_min_k, self.train_max_k
 
     @property
     def test_lengths(self) -> range:
@@ -73,20 +77,13 @@ class SortingParams(TrainedParams):
             vocab_size=self.vocab_n + 1, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm
         )
 
-    def lengths_at(self, step: int) -> range:
-        """The lengths from which the batch of this step draws its one."""
-        lengths = self.train_lengths
-        if self.regime != "curriculum" or step >= self.curriculum_iters:
-            return lengths
-        return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
-
     def takes_fast_path(self, *, on_gpu: bool) -> bool:
         if self.position != "none" or self.fast_path == "off":
             return False
         return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
 
     def _fast_path_pays(self) -> bool:
-        """On a CPU: if its tables are small beside a batch, and its sums short for the width."""
+        """Whether it is faster on a CPU, which takes a large batch and few heads for the width."""
         length = (self.train_lengths[0] + self.train_max_k) / 2
         elements = self.batch_size * length * self.n_embd
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)
@@ -97,18 +94,13 @@ class SortingParams(TrainedParams):
         )
 
     def unused(self) -> set[str]:
-        is_unused = {
-            "imported": self.imported is None,
-            "train_min_k": self.regime == "fixed",
-            "curriculum_iters": self.regime != "curriculum" or len(self.train_lengths) == 1,
-        }
-        return super().unused() | {name for name, unused in is_unused.items() if unused}
+        unused = super().unused() | self.unused_by_regime("train_min_k")
+        return unused if self.imported else unused | {"imported"}
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
         yield from self.at_most("test_min_k", "test_max_k")
-        if self.regime != "fixed":
-            yield from self.at_most("train_min_k", "train_max_k", "regime")
+        yield from self.regime_conflicts("train_min_k", "train_max_k")
         for name in ("train_max_k", "test_max_k"):
             length = getattr(self, name)
             if length > self.vocab_n and not self.allow_duplicates:

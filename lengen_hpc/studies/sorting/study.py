@@ -1,4 +1,4 @@
-"""The sorting study, as the orchestrator sees it."""
+"""The sorting study's side of the study interface."""
 
 from __future__ import annotations
 
@@ -9,25 +9,23 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.errors import warn
-from lengen_hpc.studies.sorting import cost
+from lengen_hpc.studies.base import ProblemStudy
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.study import Adopted, Finding, Outcome, Prediction, Workspace
-from lengen_hpc.training.study import TrainedStudy
+from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
+from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.cost import BatchShape
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
-    from lengen_hpc.report.runs import Runs
+    from lengen_hpc.report.by_length import LengthReport
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
 
-# Training curves have few colours, which go to the settings that matter most.
-COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
+BYTES_PER_ROW = 300
+BYTES_PER_LENGTH = 35
 
 
-class SortingStudy(TrainedStudy[SortingParams]):
+class SortingStudy(ProblemStudy[SortingParams]):
     params_class = SortingParams
     search_defaults: ClassVar = {"axis": "train_max_k", "metric": "gen_em"}
     replicates = ("imported",)
@@ -35,13 +33,13 @@ class SortingStudy(TrainedStudy[SortingParams]):
     def run(self, params: SortingParams, workspace: Workspace) -> Outcome:
         if params.imported is None:
             return super().run(params, workspace)
-        from lengen_hpc.studies.sorting.originals import place_imported
+        from lengen_hpc.studies.sorting.originals import copy_imported_checkpoint
 
-        place_imported(params, workspace)
+        copy_imported_checkpoint(params, workspace)
         return self.score(params, workspace)
 
     def pin(self, params: SortingParams) -> SortingParams:
-        """Every task passes here as a spec is read, and Python shows each warning only once."""
+        # This is called for every task, and Python shows each warning only once.
         for caveat in self.score_caveats(params):
             warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
         if params.fast_path == "on" and params.position != "none":
@@ -49,7 +47,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
                 "Warning: fast_path is on, but it cannot compute a position encoding, "
                 "so the tasks that have one train on the plain path."
             )
-        return params
+        return super().pin(params)
 
     def score_caveats(self, params: SortingParams) -> Iterator[str]:
         if params.tests_on_trained_lengths:
@@ -61,10 +59,23 @@ class SortingStudy(TrainedStudy[SortingParams]):
         return SortingRecipe(params, workspace)
 
     def cost(self, params: SortingParams, *, training: bool, on_gpu: bool) -> float:
-        return cost.seconds(params, training=training and not params.imported, on_gpu=on_gpu)
+        return super().cost(params, training=training and not params.imported, on_gpu=on_gpu)
 
-    def disk_bytes(self, params: SortingParams) -> int:
-        return cost.disk_bytes(params)
+    def architecture(self, params: SortingParams) -> Architecture:
+        return params.architecture
+
+    def training_batch(self, params: SortingParams, shortest: int, longest: float) -> BatchShape:
+        return batch_shape(params.batch_size, (shortest + longest) / 2)
+
+    def test_batches(self, params: SortingParams, samples: int) -> list[tuple[float, BatchShape]]:
+        lengths = params.scored_lengths
+        return [(len(lengths), batch_shape(samples, sum(lengths) / len(lengths)))]
+
+    def takes_fast_path(self, params: SortingParams, *, on_gpu: bool) -> bool:
+        return params.takes_fast_path(on_gpu=on_gpu)
+
+    def log_bytes(self, params: SortingParams) -> int:
+        return params.evaluations * (BYTES_PER_ROW + BYTES_PER_LENGTH * len(params.scored_lengths))
 
     def folder(self, params: SortingParams) -> PurePosixPath:
         return group_folder(params)
@@ -88,7 +99,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
         return load_original(path) or super().load_checkpoint(path)
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
-        from lengen_hpc.studies.sorting.predicting import sort_with
+        from lengen_hpc.studies.sorting.prediction import sort_with
 
         loaded = self.load_checkpoint(checkpoint)
         # Not validated, since the file may have parameters that a subclass added.
@@ -96,34 +107,18 @@ class SortingStudy(TrainedStudy[SortingParams]):
         return map(partial(sort_with, loaded.model.eval(), params), questions)
 
     def adopt(self, checkpoint: Path) -> Adopted:
-        from lengen_hpc.studies.sorting.originals import adopt
+        from lengen_hpc.studies.sorting.originals import import_original
 
-        return adopt(checkpoint)
+        return import_original(checkpoint)
 
-    def tables(self, runs: Runs) -> dict[str, DataFrame]:
-        from lengen_hpc.studies.sorting.confidence import intervals, min_k_confidence
-        from lengen_hpc.studies.sorting.tables import published_tables
+    def report_class(self) -> type[LengthReport]:
+        from lengen_hpc.studies.sorting.report import SortingReport
 
-        published = published_tables(runs.table, runs.settings, runs.threshold)
-        return published | {
-            "intervals": intervals(runs),
-            "min_k_confidence": min_k_confidence(runs),
-        }
+        return SortingReport
 
-    def findings(self, runs: Runs) -> Iterator[Finding]:
-        from lengen_hpc.studies.sorting.findings import sorting_findings
 
-        return sorting_findings(runs)
-
-    def figures(self, runs: Runs) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.plots import training_curves
-        from lengen_hpc.studies.sorting.figures import published_figures
-        from lengen_hpc.studies.sorting.length_figure import accuracy_by_length
-
-        yield from published_figures(runs.table, runs.settings, runs.threshold)
-        yield "fig6_accuracy_by_length", accuracy_by_length(runs)
-        by = [name for name in COLOURED_FIRST if name in runs.settings]
-        yield "fig7_training", training_curves(runs, ["in_dist_em", "gen_em"], by or None)
+def batch_shape(samples: int, length: float) -> BatchShape:
+    return BatchShape(samples, tokens=2 * length, scored=length)
 
 
 STUDY = SortingStudy

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from finished_runs import drawn, made_up_runs
-from lengen_hpc.studies.addition.tables import variance_shares
+from lengen_hpc.studies.addition.report import variance_shares
 
 SPEC = """
 study: addition
@@ -60,7 +60,9 @@ def test_the_figures_have_a_line_a_run_and_a_cell_for_each_pair_of_seeds(tmp_pat
     figures = drawn(loaded.study.figures(made_up_runs(tmp_path, loaded, outcome_of)))
     coupling = figures["fig1_accuracy_by_length"].axes[0]
     assert coupling.get_title() == "position = coupling"
-    assert [sum(line.get_ydata()) for line in coupling.lines[1:]] == [4, 4, 4, 7, 7, 7]
+    runs = coupling.collections[1].get_segments()
+    assert [line[:, 1].sum() for line in runs] == [4, 4, 4, 7, 7, 7]
+    assert list(coupling.lines[0].get_ydata()) == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0]
     seeds = [axes.collections[0].get_array().tolist() for axes in figures["fig2_seeds"].axes[:2]]
     assert seeds == [[[4, 4, 4], [7, 7, 7]], [[2, 2, 2], [2, 2, None]]]
     errors = figures["fig3_digit_errors"].axes[0].collections[0].get_array().tolist()

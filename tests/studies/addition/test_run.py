@@ -1,13 +1,10 @@
 import pytest
 import torch
 
-from lengen_hpc.studies.addition.evaluation import SAMPLES_AT_ONCE, reach, score
 from lengen_hpc.studies.addition.params import AdditionParams
+from lengen_hpc.studies.addition.problem import Addition
 from lengen_hpc.studies.addition.study import AdditionStudy
-from lengen_hpc.studies.addition.sums import draw_sums
-from lengen_hpc.studies.addition.writing import Batch, Writer
-from lengen_hpc.training.streams import stream
-from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.evaluation import Accuracy, evaluate
 from project import TINY_ADDITION
 from workspaces import TrainedTask
 
@@ -64,40 +61,30 @@ def test_a_model_learns_and_its_exact_match_is_that_of_greedy_decoding(tmp_path)
     settings = {"position": "coupling", "max_positions": 4, "n_embd": 32, "batch_size": 64}
     lengths = {"train_max_digits": 1, "test_max_digits": 1}
     run = Run(tmp_path, **settings | lengths | {"max_iters": 150, "lr": 0.01})
-    sums = draw_sums(SAMPLES_AT_ONCE, range(1, 2), stream(0, "sums of 1 digits"), equal=True)
-    batch, model = Writer(run.params, stream(0, "unused"), False).write(sums), run.model
+    problem, model = Addition(run.params), run.model
+    (batch,) = problem.test_batches(1, 32)
     written = batch.tokens[:, :5]
-    while (length := written.shape[1]) < batch.tokens.shape[1]:
-        logits = model(written, places=batch.places[:, :length])
+    while (length := written.shape[1]) <= batch.tokens.shape[1]:
+        logits = model(written, places=batch.positions[:, :length])
         written = torch.cat([written, logits[:, -1:].argmax(-1)], dim=1)
-    greedy = (written == batch.tokens).all(dim=1).float().mean()
-    assert 0.3 < score(model, run.params, 1, SAMPLES_AT_ONCE).exact_match == greedy < 1
+    greedy = (written[:, 1:] == batch.targets).all(dim=1).float().mean()
+    assert 0.3 < evaluate(model, problem, [1], 32, Accuracy)[1].exact_match == greedy < 1
     assert run.outcome.metrics["gen_em"] is None
 
 
 @pytest.mark.parametrize(("way", "errors"), [("reversed", [0, 0, 1]), ("standard", [1, 0, 0])])
-def test_errors_are_counted_by_the_digits_significance(monkeypatch, way, errors):
-    def wrong_at_one_digit(batch, model):
-        written = batch.tokens.clone()
-        written[batch.columns == errors.index(1)] += 1
-        return torch.nn.functional.one_hot(written[batch.is_answer])
-
-    monkeypatch.setattr(Batch, "logits", wrong_at_one_digit)
-    params = AdditionParams(**TINY_ADDITION, format=way)
-    assert score(Transformer(params.architecture), params, 3, 50) == (0, errors)
+def test_errors_are_counted_by_the_digits_significance(way, errors):
+    accuracy, params = Accuracy(), AdditionParams(**TINY_ADDITION, format=way)
+    for batch in Addition(params).test_batches(3, 50):
+        written = batch.targets + (batch.groups == errors.index(1))
+        accuracy.add(torch.nn.functional.one_hot(batch.scored(written)), batch)
+    assert (accuracy.exact_match, list(map(accuracy.error_rate, range(3)))) == (0, errors)
 
 
 def test_a_run_that_diverges_reaches_nothing(tmp_path):
     run = Run(tmp_path, lr=1e30, max_iters=500)
     assert (run.outcome.diverged, run.step) == (True, 100)
     assert run.outcome.metrics == {"reach": 0, "gen_em": 0, "in_dist_em": 0, "loss": None}
-
-
-@pytest.mark.parametrize(
-    ("shares", "expected"), [([1, 0.95, 0.94, 1], 2), ([0.9, 1, 1], 0), ([1, 1, 1], 3)]
-)
-def test_reach_ends_at_the_first_length_that_fails(shares, expected):
-    assert reach(dict(enumerate(shares, start=1))) == expected
 
 
 def test_settings_that_a_method_replaces_make_no_new_task(load):

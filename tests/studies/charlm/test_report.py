@@ -35,7 +35,7 @@ def test_the_report_has_the_published_sections_with_their_numbers(results):
         "| rope | learned | 128 | +45.0 |",
         "6 of 6 runs have a lower perplexity than an add-one bigram (12.00).\n",
         "degradation is under 50 % for alibi, rope.",
-        "alibi degrades least (-1.0 %), and learned most (+60.0 %). The lowest",
+        "alibi degrades least (-1.0 %), and learned most (+60.0 %). alibi has the lowest",
     ]:
         assert expected in report
 
@@ -47,7 +47,7 @@ def test_other_numbers_give_other_conclusions(results):
         "0 of 6 runs have a lower perplexity than an add-one bigram (9.00). The others",
         "a run diverged for alibi.",
         "learned degrades least (+10.0 %), and rope most (+15.0 %).",
-        "Its lead over rope is within the spread of the seeds.",
+        "Its lead over rope is within the noise between seeds.",
     ]:
         assert expected in report
     assert "| alibi | learned |" not in report
@@ -62,20 +62,20 @@ def test_a_mean_that_lacks_a_diverged_run_says_so_in_the_table_report_and_figure
     assert "| alibi | 64 → 128 | 10.00 (1 of 2 runs) | 9.00 (1 of 2 runs) |" in study.report(runs)
     figures = drawn(study.figures(runs))
     assert texts_of(figures["fig1_loss_by_position"]).count("1 of 2 runs") == 1
-    assert texts_of(figures["fig2_perplexity_by_length"]).count("1 of 2 runs") == 2
+    assert texts_of(figures["fig2_perplexity_by_length"]).count("1 of 2 runs") == 1
 
 
 def test_a_lone_run_that_diverged_still_gets_its_report_and_figures(results):
     study, runs = results("study: charlm\nparams: {seed: 1}", learned=(None,))
     assert "No runs differ in learned positions alone." in study.report(runs)
     figure = drawn(study.figures(runs))["fig1_loss_by_position"]
-    assert texts_of(figure) == ["This sweep has no sound runs."]
+    assert "This sweep has no scores by length." in texts_of(figure)
 
 
 def test_loss_by_position_has_a_line_an_encoding(results):
     study, runs = results(learned=(15, 17), rope=(11, 12), alibi=(9, 9))
     (axes,) = drawn(study.figures(runs))["fig1_loss_by_position"].axes
-    assert [list(line.get_ydata()) for line in axes.lines[1:]] == [[2, 0.9], [2, 1.6], [2, 1.15]]
+    assert [list(line.get_ydata()) for line in axes.lines] == [[2, 1.6], [2, 1.15], [2, 0.9]]
 
 
 def test_a_corpus_name_stays_text_in_the_report(tmp_path, results):

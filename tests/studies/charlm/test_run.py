@@ -5,15 +5,13 @@ from itertools import pairwise
 import pytest
 import torch
 
-from lengen_hpc.studies.charlm.corpus import Corpus
 from lengen_hpc.studies.charlm.params import CharlmParams
+from lengen_hpc.studies.charlm.problem import Corpus
 from lengen_hpc.studies.charlm.study import CharlmStudy
 from lengen_hpc.training.streams import stream
-from project import REPOSITORY, TINY_CHARLM, VERSE
+from project import TINY_CHARLM, VERSE
+from published import published_file
 from workspaces import TrainedTask
-
-# It is not ours to ship; a `data` folder near the checkout may have it.
-SHAKESPEARE = next(REPOSITORY.parent.glob("*/data/tinyshakespeare.txt"), None)
 
 
 class Run(TrainedTask):
@@ -46,11 +44,10 @@ def test_the_bigram_adds_one_to_every_count():
     assert Corpus(VERSE).bigram_perplexity == pytest.approx(math.exp(-sum(logs) / len(logs)))
 
 
-@pytest.mark.skipif(not SHAKESPEARE, reason="no copy of Tiny Shakespeare was found")
 def test_a_copy_of_tiny_shakespeare_is_the_same_task_and_has_the_known_bigram():
-    study = CharlmStudy()
-    assert study.pin(CharlmParams()).key() == study.pin(CharlmParams(corpus=str(SHAKESPEARE))).key()
-    corpus = Corpus(SHAKESPEARE.read_text())
+    study, path = CharlmStudy(), published_file("tinyshakespeare.txt")
+    assert study.pin(CharlmParams()).key() == study.pin(CharlmParams(corpus=str(path))).key()
+    corpus = Corpus(path.read_text())
     assert (corpus.vocab_size, round(corpus.bigram_perplexity, 2)) == (65, 11.96)
 
 
@@ -73,9 +70,13 @@ def test_a_model_beats_the_bigram_and_its_perplexity_is_that_of_its_losses(tmp_p
     assert metrics["ppl"] < metrics["bigram_ppl"]
 
     windows = Corpus(VERSE).validation_windows(run.params.eval_samples, 16)
-    chances = run.model(windows[:, :-1]).log_softmax(dim=-1).gather(2, windows[:, 1:, None])
-    assert by_position == pytest.approx((-chances.mean(dim=(0, 2))).tolist(), abs=1e-4)
-    assert metrics["ppl_at_16"] == pytest.approx(torch.exp(-chances.mean()).item(), rel=1e-4)
+    log_probabilities = (
+        run.model(windows[:, :-1]).log_softmax(dim=-1).gather(2, windows[:, 1:, None])
+    )
+    assert by_position == pytest.approx((-log_probabilities.mean(dim=(0, 2))).tolist(), abs=1e-4)
+    assert metrics["ppl_at_16"] == pytest.approx(
+        torch.exp(-log_probabilities.mean()).item(), rel=1e-4
+    )
 
 
 def test_other_test_lengths_score_the_same_weights_again(tmp_path):

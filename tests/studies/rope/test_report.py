@@ -43,7 +43,7 @@ def test_the_report_has_every_published_section_with_its_numbers(results):
     for expected in [
         "10 of 10 runs finished.",
         "5 configurations of 3 methods, at 2 contexts.",
-        "The lowest perplexity of all, 20.00, is that of none at 2048.",
+        "none has the lowest perplexity of all: 20.00, at 2048 tokens.",
         "| linear | 4 | 57.50 | 21.65 | 30.00 | 90.00 | 115.00 | 0.12 | linear (factor = 2.0) |",
         "| 8192 | 5 | 135.00 |",
         "| ppl | longppl | 1.00 | 1.00 | 10 |",
@@ -70,7 +70,7 @@ def test_the_figures_show_each_method_at_its_best(results):
     study, runs = results()
     figures = drawn(study.figures(runs))
     lines = figures["fig1_perplexity_by_context"].axes[0].lines
-    assert [list(line.get_ydata()) for line in lines] == [[30, 60], [20, 400], [21, 25]]
+    assert [list(line.get_ydata()) for line in lines] == [[20, 400], [30, 60], [21, 25]]
     yarn = figures["fig2_passkey"].axes[2]
     assert (yarn.get_title(), yarn.collections[0].get_array().tolist()) == (
         "yarn",

@@ -9,7 +9,7 @@ pytest.importorskip("tokenizers")
 
 from lengen_hpc.studies.rope import passkey
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens
-from lengen_hpc.studies.rope.passages import Passage, shares
+from lengen_hpc.studies.rope.passages import Passage, split_documents
 from lengen_hpc.studies.rope.search import search
 
 
@@ -34,7 +34,7 @@ def test_key_tokens_carry_over_to_another_tokenizer_by_their_characters():
 
 
 def test_each_document_gives_its_own_passages():
-    assert shares("abcdef\0ghij", 2) == ["abc", "def", "gh", "ij"]
+    assert split_documents("abcdef\0ghij", 2) == ["abc", "def", "gh", "ij"]
 
 
 def test_passkey_depths_are_even_and_the_first_integer_decides():

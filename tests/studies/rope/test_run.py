@@ -136,14 +136,14 @@ def test_an_interrupted_task_repeats_no_measurement_and_ends_the_same(tmp_path, 
 
 
 def test_longppl_is_the_perplexity_of_the_key_tokens_which_tasks_share(tmp_path, tiny):
-    from lengen_hpc.studies.rope.passages import opening
+    from lengen_hpc.studies.rope.passages import first_tokens
     from lengen_hpc.studies.rope.pretrained import Pretrained
     from lengen_hpc.studies.rope.run import KeySpans
     from lengen_hpc.studies.rope.weights import Weights
 
     assert Run(tmp_path / "first", tiny).outcome.metrics["key_tokens"] >= 0
     model = Pretrained(Weights("model", tiny["model"], None), "float32", torch.device("cpu"))
-    passage = opening(VERSE, model.tokenizer, 256)
+    passage = first_tokens(VERSE, model.tokenizer, 256)
     (path,) = tmp_path.glob("inputs/keys-*.json")
 
     KeySpans(spans=[passage.spans[20], passage.spans[99]]).write(path)

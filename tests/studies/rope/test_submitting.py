@@ -45,7 +45,7 @@ def refused(tmp_path, tiny):
         ("params: {model: some/model}", 'model "some/model" needs revision: the 40 digits'),
         ("params: {revision: main}", "needs revision"),
         ("params: {evaluator: some/model}", "needs evaluator_revision"),
-        ("params: {model: ./nowhere}", "is no folder"),
+        ("params: {model: ./nowhere}", "is not a folder"),
         ("params: {documents: gone.txt}", 'documents "gone.txt" is no file or folder'),
     ],
 )
@@ -64,7 +64,7 @@ def test_in_a_grid_a_parameter_multiplies_only_the_methods_that_take_it(load):
     [
         ({"passages": 20}, "with passages = 20, document 1 has"),
         ({"passages": 3, "method": "longrope"}, "searches on the 256 tokens after the first"),
-        ({"context": 600}, "reads 512 tokens, and so cannot judge 600"),
+        ({"context": 600}, "has a context of 512 tokens, and needs 600"),
         ({"short_context": 256}, "short_context (256) must be below context (256)"),
         ({"model": "no/such", "revision": COMMIT}, "cannot be fetched at aaa"),
     ],

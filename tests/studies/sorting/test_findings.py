@@ -60,12 +60,12 @@ def test_the_findings_come_from_the_numbers(runs_of):
     runs = runs_of(SPEC)
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
     for expected in [
-        "2 of 2 configurations reach a mean exact match of 0.95",
-        "falls below it again for regime = fixed (K = 8).",
-        "By regime, exact match is 0.981 with mix, 0.600 with fixed, on average over 3 settings",
-        "reaches 3.0 standard deviations either way",
-        "no more than that 29% of seeds do",
-        "likeliest to move a smallest K: regime = mix at K = 4.",
+        "2 of 2 configurations pass at the test lengths, with a mean exact match of at least 0.95.",
+        "A larger train_max_k fails again for regime = fixed (at 8).",
+        "By regime, the exact match is 0.981 with mix, 0.600 with fixed, averaged over 3 settings",
+        "a mean is ± 3.0 standard deviations",
+        "even if all 3 pass, the true pass rate may be as low as 29%",
+        "most need more seeds: regime = mix, train_max_k = 4.",
     ]:
         assert expected in text
 
@@ -80,7 +80,7 @@ def pasted(command, root):
     return [(each.regime, each.train_max_k, each.seed) for each in tasks]
 
 
-def test_the_command_to_paste_adds_seeds_to_the_doubtful_cells_alone(tmp_path, runs_of):
+def test_the_command_to_paste_adds_seeds_to_the_uncertain_cells_alone(tmp_path, runs_of):
     runs = runs_of(SPEC)
     (command,) = filter(None, (each.command for each in runs.sweep.study.findings(runs)))
     assert pasted(command, tmp_path) == [("mix", 4, seed) for seed in (4, 5, 6)]
@@ -92,7 +92,7 @@ def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_s
     runs = runs_of(SPEC + "search: {}")
     columns = ["regime", "min_train_max_k", "in_doubt"]
     assert rows(tables_of(runs)["search"], *columns) == [["fixed", 6, None], ["mix", 6, "4"]]
-    assumption, contradiction, doubt = search_findings(runs)
+    assumption, contradiction, advice = search_findings(runs)
     assert "assumes that gen_em rises with train_max_k up to one peak" in assumption.text
     assert "regime = fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
-    assert pasted(doubt.command, tmp_path) == [("mix", 4, 4)]
+    assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]

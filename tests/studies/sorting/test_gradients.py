@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lengen_hpc.studies.sorting.data import Sampler
-from lengen_hpc.studies.sorting.gradients import backpropagator, fast_gradient, plain_gradient
+from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
 from models import loss_and_gradients, random_model
@@ -35,7 +35,7 @@ def test_the_fast_path_gives_the_plain_loss_and_every_gradient(architecture, n_h
         (9, vocab_n, False),
         (12, 5, True),
     ]:
-        batch = Sampler(stream(length, "test"), below, allow_duplicates).draw(7, length)
+        batch = Sorting(below, allow_duplicates).draw(length, 7, stream(length, "test"))
         assert_paths_agree(model, batch)
         assert_paths_agree(model, batch, micro_batch_size=3)
 
@@ -43,17 +43,17 @@ def test_the_fast_path_gives_the_plain_loss_and_every_gradient(architecture, n_h
 @pytest.mark.parametrize("architecture", ARCHITECTURES[:8], ids=str)
 def test_in_float32_at_the_published_size_they_differ_only_by_rounding(architecture):
     model = random_model(vocab_size=129, n_embd=128, noise=0.02, **architecture)
-    assert_paths_agree(model, Sampler(stream(0, "test"), 128).draw(64, 8), rtol=1e-4, atol=1e-6)
+    assert_paths_agree(model, Sorting(128).draw(8, 64, stream(0, "test")), rtol=1e-4, atol=1e-6)
 
 
 def test_a_batch_too_large_for_the_cache_gives_the_same_in_chunks():
     model = random_model(vocab_size=129, n_layers=1, use_mlp=False).double()
-    assert_paths_agree(model, Sampler(stream(0, "test"), 128).draw(4001, 4))
+    assert_paths_agree(model, Sorting(128).draw(4, 4001, stream(0, "test")))
 
 
-def test_the_loss_stays_finite_when_an_answers_chance_rounds_to_zero():
+def test_the_loss_stays_finite_when_an_answers_probability_rounds_to_zero():
     model = random_model(n_layers=1, use_mlp=False, use_layernorm=False, noise=3)
-    batch = Sampler(stream(0, "test"), 9).draw(7, 4)
+    batch = Sorting(9).draw(4, 7, stream(0, "test"))
     loss = fast_gradient(model, batch, None)
     assert loss > 200
     torch.testing.assert_close(loss, plain_gradient(model, batch, None))
@@ -61,7 +61,7 @@ def test_the_loss_stays_finite_when_an_answers_chance_rounds_to_zero():
 
 @pytest.mark.parametrize("size", [1, 5, 8, 99])
 def test_micro_batches_give_the_whole_batchs_loss_and_gradient(size):
-    model, batch = random_model().double(), Sampler(stream(0, "test"), 9).draw(16, 3)
+    model, batch = random_model().double(), Sorting(9).draw(3, 16, stream(0, "test"))
     torch.testing.assert_close(
         loss_and_gradients(plain_gradient, model, batch, size),
         loss_and_gradients(plain_gradient, model, batch),
@@ -86,9 +86,13 @@ class Waits(TorchDispatchMode):
 def test_no_operation_of_a_step_reads_a_value_back(architecture, fast_path):
     model = random_model(**architecture)
     trainer = Trainer(model, Schedule(lr=1e-3, min_lr=0, warmup_iters=0, max_iters=9))
-    step = backpropagator(model, Sampler(stream(0, "test"), 9), batch_size=4, fast_path=fast_path)
+    rngs, add_gradient = (
+        {"samples": stream(0, "test")},
+        fast_gradient if fast_path else plain_gradient,
+    )
+    step = backpropagator(model, Sorting(9), rngs, batch_size=4, add_gradient=add_gradient)
     with Waits() as mode:
-        loss = trainer.advance(lambda: step(3))
+        loss = trainer.advance(lambda: step(range(3, 4)))
         assert mode.waits == []
         loss.item()
     assert len(mode.waits) == 1

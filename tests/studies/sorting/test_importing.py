@@ -77,7 +77,7 @@ def overwrite(change):
         (spoil(lambda c: c["model"].pop("transformer.h.0.ln_1.bias")), "Missing key"),
         (spoil(lambda c: c["model"].update({"lm_head.weight": torch.ones(41, 8)})), "output head"),
         (spoil(lambda c: c["model_config"].update(n_heads=3)), "must divide"),
-        (spoil(lambda c: c.update(iters_done=50)), "was taken on the way, at step 50"),
+        (spoil(lambda c: c.update(iters_done=50)), "was saved during training, at step 50"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_named_and_skipped(tmp_path, adopt, make, cause):

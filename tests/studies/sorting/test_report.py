@@ -1,42 +1,48 @@
 import pandas as pd
 import pytest
 
+from finished_runs import drawn, made_up_runs
 from lengen_hpc.report.files import write_table
-from lengen_hpc.report.plots import paper_style
-from lengen_hpc.studies.sorting.figures import published_figures
-from lengen_hpc.studies.sorting.tables import min_k_thresholds, published_tables
-from project import REPOSITORY
+from lengen_hpc.studies.sorting.report import min_k_thresholds
+from published import published_file
 
-# The published tables are not ours to ship; a `reference` folder near the checkout may have them.
-REFERENCE = next(REPOSITORY.parent.glob("*/reference/min_k_thresholds.csv"), None)
-BASE = {
-    **{"n_layers": 1, "use_mlp": False, "use_layernorm": True, "regime": "fixed"},
-    **{"train_max_k": 4, "test_min_k": 17, "test_max_k": 32, "in_dist_em": 1.0},
-}
+SMALLEST = "study: sorting\nparams: {n_layers: 1, use_mlp: no, regime: fixed, train_max_k: 4}\n"
 
 
-def runs_of(*rows):
-    return pd.DataFrame([BASE | row for row in rows])
+@pytest.fixture
+def runs_of(tmp_path, load):
+    """The runs of the smallest model with these changes; each row also has its `gen_em`."""
+
+    def runs_of(*rows):
+        scores = [row.pop("gen_em") for row in rows]
+        entries = [row | {"seed": seed} for seed, row in enumerate(rows)]
+        loaded = load(f"{SMALLEST}include: {entries}")
+
+        def outcome_of(params):
+            return {"gen_em": scores[params.seed], "in_dist_em": 1.0}, {}
+
+        return made_up_runs(tmp_path, loaded, outcome_of)
+
+    return runs_of
 
 
-def csv_lines(runs, varying, folder):
-    tables = published_tables(runs, varying).items()
-    return [write_table(table, folder, stem).read_text().splitlines() for stem, table in tables]
+def csv_lines(runs, folder):
+    tables = runs.sweep.study.tables(runs)
+    paths = (write_table(tables[stem], folder, stem) for stem in ("summary", "min_k_thresholds"))
+    return [path.read_text().splitlines() for path in paths]
 
 
-def drawn(runs, varying=()):
-    with paper_style():
-        return [figure for _, figure in published_figures(runs, varying)]
+def figures_of(runs):
+    return list(drawn(runs.sweep.study.figures(runs)).values())
 
 
-@pytest.mark.skipif(not REFERENCE, reason="no copy of the published tables was found")
 def test_the_published_summary_gives_the_published_thresholds(tmp_path):
-    thresholds = min_k_thresholds(pd.read_csv(REFERENCE.with_name("summary.csv")))
+    thresholds = min_k_thresholds(pd.read_csv(published_file("summary.csv")), 0.95)
     written = write_table(thresholds, tmp_path, "thresholds").read_text()
-    assert written == REFERENCE.read_text()
+    assert written == published_file("min_k_thresholds.csv").read_text()
 
 
-def test_the_tables_have_the_published_columns_and_formats(tmp_path):
+def test_the_tables_have_the_published_columns_and_formats(tmp_path, runs_of):
     runs = runs_of(
         {"train_max_k": 10, "gen_em": 1.0},
         {"train_max_k": 6, "gen_em": 0.94996},
@@ -44,7 +50,7 @@ def test_the_tables_have_the_published_columns_and_formats(tmp_path):
         {"gen_em": 0.7},
         {"regime": "mix", "use_layernorm": False, "gen_em": 0.0},
     )
-    summary, thresholds = csv_lines(runs, ["regime", "train_max_k", "seed"], tmp_path)
+    summary, thresholds = csv_lines(runs, tmp_path)
     assert summary == [
         "n_layers,use_mlp,use_layernorm,length_mode,training,train_max_k,"
         "mean_gen_em,std_gen_em,n_runs",
@@ -60,9 +66,9 @@ def test_the_tables_have_the_published_columns_and_formats(tmp_path):
     ]
 
 
-def test_another_swept_parameter_gets_a_column_and_panels_of_its_own(tmp_path):
+def test_another_swept_parameter_gets_a_column_and_panels_of_its_own(tmp_path, runs_of):
     runs = runs_of({"lr": 1e-5, "gen_em": 0.2}, {"lr": 1e-3, "gen_em": 1.0})
-    summary, thresholds = csv_lines(runs, ["lr"], tmp_path)
+    summary, thresholds = csv_lines(runs, tmp_path)
     assert summary[0].endswith("train_max_k,lr,mean_gen_em,std_gen_em,n_runs")
     assert [line.split(",", 6)[6] for line in summary[1:]] == [
         "1e-05,0.2000,0.0000,1",
@@ -74,7 +80,7 @@ def test_another_swept_parameter_gets_a_column_and_panels_of_its_own(tmp_path):
         "0.001,4",
     ]
     panels = {
-        axes.get_title(): list(axes.lines[0].get_ydata()) for axes in drawn(runs, ["lr"])[0].axes
+        axes.get_title(): list(axes.lines[0].get_ydata()) for axes in figures_of(runs)[0].axes
     }
     assert panels == {
         "1 layer, attention only\nlr = 1e-05": [0.2],
@@ -82,9 +88,9 @@ def test_another_swept_parameter_gets_a_column_and_panels_of_its_own(tmp_path):
     }
 
 
-def test_the_figures_draw_the_means_spreads_and_differences_of_the_runs():
+def test_the_figures_draw_the_means_stds_and_differences_of_the_runs(runs_of):
     runs = runs_of({"gen_em": 0.5}, {"gen_em": 0.7}, {"use_layernorm": False, "gen_em": 0.1})
-    main, dynamic, fixed, scatter, effect = drawn(runs)
+    main, dynamic, fixed, scatter, effect, *_ = figures_of(runs)
     assert list(main.axes[0].lines[0].get_ydata()) == pytest.approx([0.6])
     assert main.axes[0].collections[0].get_segments()[0][:, 1] == pytest.approx([0.5, 0.7])
     assert [text.get_text() for text in dynamic.texts] == [

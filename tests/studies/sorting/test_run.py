@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from lengen_hpc.studies.sorting.data import Sampler
-from lengen_hpc.studies.sorting.evaluation import evaluate
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.training.checkpoints import load_checkpoint
+from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.streams import stream
 from project import TINY_SORTING
 from workspaces import SAVED_STEPS, TrainedTask
@@ -67,9 +67,12 @@ def test_a_run_with_randomized_positions_uses_them_and_resumes_exactly(tmp_path,
     assert Run(tmp_path / "rest", whole.states[15], **settings).has_weights_of(whole)
     assert SortingStudy().score(whole.params, whole) == whole.outcome
     in_order = whole.params.model_copy(update={"randomize_positions": False})
-    batches = [Sampler.of(each, stream(0, "test")).draw(4, 3) for each in (whole.params, in_order)]
+    problems = [SortingStudy().recipe(p, whole).build_problem() for p in (whole.params, in_order)]
+    batches = [problem.draw(3, 4, stream(0, "test")) for problem in problems]
     assert torch.equal(batches[0].tokens, batches[1].tokens)
-    assert not torch.equal(*(each.split(2)[1].logits(whole.model) for each in batches))
+    assert not torch.equal(
+        *(scored_logits(whole.model, list(each.split(2))[1]) for each in batches)
+    )
 
 
 def test_position_settings_with_no_effect_make_no_new_task_and_impossible_ones_are_refused(
@@ -87,13 +90,13 @@ def test_position_settings_with_no_effect_make_no_new_task_and_impossible_ones_a
 
 def test_scores_equal_those_of_greedy_decoding_and_are_averaged_over_lengths(tmp_path):
     run = Run(tmp_path, max_iters=150, test_min_k=4, test_max_k=5)
-    tokens, answers, _ = Sampler(stream(run.params.seed, "evaluation at 4"), 8).draw(50, 4)
-    written = tokens[:, :5]
+    batch = Sorting(8).draw(4, 50, stream(run.params.seed, "evaluation at 4"))
+    written = batch.tokens[:, :5]
     for _ in range(4):
         written = torch.cat([written, run.model(written)[:, -1:].argmax(-1)], dim=1)
-    greedy = (written[:, 5:] == answers).all(dim=1).sum().item() / 50
+    greedy = (written[:, 5:] == batch.targets).all(dim=1).sum().item() / 50
 
-    exact = {k: score.exact_match for k, score in evaluate(run.model, run.params).items()}
+    exact = {int(k): share for k, share in run.outcome.details["exact_match_by_length"].items()}
     assert 0 < greedy < 1
     assert exact[4] == greedy
     assert run.outcome.metrics["gen_em"] == pytest.approx((exact[4] + exact[5]) / 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.training.folded.kernels import rms_norm
+from lengen_hpc.training.fast_path.kernels import rms_norm
 from lengen_hpc.training.transformer import Attention, Transformer
 
 
@@ -25,14 +25,14 @@ class Affine(NamedTuple):
 
 
 def after_norm(norm: nn.Module, weight: Tensor, bias: Tensor) -> Affine:
-    """The linear map that follows a norm, with the norm's gain and bias moved into it."""
+    """Return the linear map that follows a norm, with the norm's gain and bias moved into it."""
     if not isinstance(norm, nn.LayerNorm):
         return Affine(weight, bias)
     return Affine(weight * norm.weight, functional.linear(norm.bias, weight, bias))
 
 
 def output_maps(attention: Attention) -> Tensor:
-    """Each head's share of the output map; shape (heads, width, head width)."""
+    """Split the output map by head, into the shape (heads, width, head width)."""
     return torch.stack(attention.output.weight.chunk(attention.n_heads, dim=1))
 
 
@@ -46,7 +46,7 @@ class Folding:
         self._leaves: list[Tensor] = []
 
     def keep(self, made: Tensor) -> Tensor:
-        """A stand-in for `made`, in which the gradients of the chunks add up."""
+        """Return a detached copy of `made`, in which the chunks' gradients accumulate."""
         if not made.requires_grad:
             return made
         self._made.append(made)
@@ -54,10 +54,11 @@ class Folding:
         return self._leaves[-1]
 
     def reader(self, affine: Affine) -> Affine:
+        """Keep a map that reads the residual stream."""
         return Affine(self.keep(affine.weight), self.keep(affine.bias))
 
     def writer(self, weight: Tensor, bias: Tensor) -> Affine:
-        """A map whose outputs are added to the stream."""
+        """Keep a map whose outputs are added to the residual stream, centred."""
         return self.reader(Affine(self.centred(weight.T).T, self.centred(bias)))
 
     def centred(self, vectors: Tensor) -> Tensor:

@@ -5,13 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.folded.folding import Affine, Folding, after_norm, output_maps
-from lengen_hpc.training.folded.kernels import gelu_, inverse_rms
-from lengen_hpc.training.folded.mixture import Mixture
+from lengen_hpc.training.fast_path.folding import Affine, Folding, after_norm, output_maps
+from lengen_hpc.training.fast_path.kernels import gelu_, inverse_rms
+from lengen_hpc.training.fast_path.mixture import Mixture
 from lengen_hpc.training.transformer import Attention, Mlp
 
 
 class TabledAttention:
+    """The first attention, whose scores are looked up by pairs of tokens."""
+
     def __init__(self, attention: Attention, embeddings: Tensor, folding: Folding) -> None:
         query, key, value = (
             part.unflatten(-1, (attention.n_heads, -1)).transpose(0, 1)
@@ -25,12 +27,12 @@ class TabledAttention:
         """What attending to each token writes, head by head; then each token's own vector."""
 
     def __call__(self, tokens: Tensor, start: int, keys: int) -> Mixture:
-        """At the positions from `start` on. Every later token repeats one of the first `keys`."""
+        """Attend from index `start` on. Every token must repeat one of the first `keys`."""
         # Torch is slow along short rows, so the samples go last: (queries, heads, keys, samples).
         tokens = tokens.T.contiguous()
         rows = self._first_rows[:, None, None] + tokens[:keys]
         scores = _entries(self._scores, tokens[start:, None, None], rows)
-        # A key that has stood twice gets twice the weight, and one that is yet to come gets none.
+        # A key that has occurred twice gets twice the weight, and one that comes later gets none.
         is_key = (tokens[:, None] == tokens[:keys]).to(scores.dtype)
         counts = is_key.cumsum(dim=0)[start:] / is_key[:keys].sum(dim=0)
         weights = (scores + counts.log()[:, None]).softmax(dim=2)
@@ -39,6 +41,8 @@ class TabledAttention:
 
 
 class TabledMlp:
+    """The first MLP, whose hidden layer is a mixture of a table's rows."""
+
     def __init__(self, mlp: Mlp, table: Tensor, folding: Folding) -> None:
         self._eps = folding.eps
         hidden = after_norm(mlp.norm, mlp.hidden.weight, mlp.hidden.bias)
@@ -53,7 +57,7 @@ class TabledMlp:
 
 
 class TabledHead:
-    """For a model that ends after its first attention. Its stream is never made."""
+    """The output head of a model with one attention and no MLP, straight from the mixture."""
 
     def __init__(self, head: Affine, table: Tensor, folding: Folding) -> None:
         self._eps = folding.eps
@@ -66,7 +70,7 @@ class TabledHead:
         return mixture.of(self._logits, scale).add_(self._bias)
 
     def _mean_square(self, mixture: Mixture) -> Tensor:
-        """From |own + written|^2 = |own|^2 + 2 own.written + |written|^2."""
+        """Compute it from |own + written|^2 = |own|^2 + 2 own.written + |written|^2."""
         own, keys, weights = mixture.queries[:, :, None], mixture.keys, mixture.weights
         across = _entries(self._products, own, keys[:, None])
         among = _entries(self._products, keys[:, :, None], keys[:, None])
@@ -76,5 +80,5 @@ class TabledHead:
 
 def _entries(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`table[rows, columns]`, whose own gradient is slower and sums in no fixed order."""
-    places = rows * table.shape[1] + columns
-    return table.flatten().gather(0, places.flatten()).view(places.shape)
+    indices = rows * table.shape[1] + columns
+    return table.flatten().gather(0, indices.flatten()).view(indices.shape)

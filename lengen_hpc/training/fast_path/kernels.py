@@ -84,17 +84,17 @@ class _Attend(torch.autograd.Function):
 
 gelu_: Callable[[Tensor], Tensor] = _Gelu.apply
 attend: Callable[[Tensor, Tensor, Tensor], Tensor] = _Attend.apply
-"""Of queries, vectors that are both keys and values, and a mask to add to the scores."""
+"""Attention, from queries, vectors that are both keys and values, and an additive mask."""
 inverse_rms: Callable[[Tensor, float], Tensor] = _InverseRms.apply
 rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
 
 
 @torch.no_grad()
 def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed loss, and its gradient in place of the logits."""
+    """Return the summed loss, and its gradient, which overwrites the logits."""
     answers = answers.unsqueeze(-1)
-    # The answer's own chance may round to zero, so the loss goes by way of the likeliest token's.
+    # The answer's probability may round to zero, so the loss goes by way of the likeliest token's.
     behind = logits.amax(dim=-1, keepdim=True) - logits.gather(-1, answers)
-    chances = torch.softmax(logits, dim=-1, out=logits.detach())
-    loss = behind.sum() - chances.amax(dim=-1).log().sum()
-    return loss, chances.scatter_add_(-1, answers, torch.full_like(behind, -1))
+    probabilities = torch.softmax(logits, dim=-1, out=logits.detach())
+    loss = behind.sum() - probabilities.amax(dim=-1).log().sum()
+    return loss, probabilities.scatter_add_(-1, answers, torch.full_like(behind, -1))

@@ -25,7 +25,7 @@ class Mixture:
     """Shape (samples, queries, heads x keys)."""
 
     def of(self, table: Tensor, scale: Tensor | None = None) -> Tensor:
-        """The sums of this table's rows, each times its `scale`; shape (samples x queries, -1)."""
+        """Return the weighted sums of this table's rows, times `scale`, a row for each query."""
         weights = functional.pad(self.weights, (1, 0), value=1.0)
         weights = (weights if scale is None else weights * scale).flatten(0, 1)
         is_sparse = table.is_cpu and weights.shape[1] <= SPARSE_SHARE * len(table)

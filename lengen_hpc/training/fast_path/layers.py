@@ -5,12 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.folded.folding import Affine, Folding, after_norm, output_maps
-from lengen_hpc.training.folded.kernels import attend, gelu_
+from lengen_hpc.training.fast_path.folding import Affine, Folding, after_norm, output_maps
+from lengen_hpc.training.fast_path.kernels import attend, gelu_
 from lengen_hpc.training.transformer import Attention, Mlp
 
 
 class FoldedMlp:
+    """An MLP with its norm's gain and bias folded into its first map."""
+
     def __init__(self, mlp: Mlp, folding: Folding) -> None:
         self._normed = folding.normed
         self._hidden = folding.reader(after_norm(mlp.norm, mlp.hidden.weight, mlp.hidden.bias))
@@ -25,7 +27,7 @@ class MergedAttention:
     """Attention in which the normed stream itself is the key and the value of every head."""
 
     def __init__(self, attention: Attention, folding: Folding, outputs: int | None) -> None:
-        """It gives the last `outputs` positions, or all."""
+        """`outputs` limits the result to so many last positions."""
         self._normed = folding.normed
         self._outputs = outputs
         self._heads = heads = attention.n_heads

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from lengen_hpc.studies.addition.params import FIRST_HINT, AdditionParams
-from lengen_hpc.studies.addition.sums import add, draw_sums
-from lengen_hpc.studies.addition.writing import Writer
+from lengen_hpc.studies.addition.problem import Writer, add, draw_sums
 from lengen_hpc.training.streams import stream
 
 SYMBOLS = "0123456789+=$_" + ascii_lowercase
@@ -31,6 +30,15 @@ def value(digits):
 def write(sums, in_training=False, **settings):
     params = AdditionParams(**{"train_max_digits": 6} | settings)
     return Writer(params, stream(0, "writing"), in_training).write(sums)
+
+
+def whole(batch):
+    """With the last token, which is only a target."""
+    return torch.cat([batch.tokens[:, :1], batch.targets], dim=1)
+
+
+def answers(batch):
+    return batch.scored(batch.targets)
 
 
 def spelled(tokens):
@@ -68,38 +76,40 @@ def test_sums_are_right_and_their_operands_have_every_length(equal):
 )
 def test_each_format_is_written_as_published(settings, pair, text):
     batch = write(sums_of(pair), **settings)
-    assert spelled(batch.tokens[0]) == text
-    assert spelled(batch.answers) == text.partition("=")[2]
+    assert spelled(whole(batch)[0]) == text
+    assert spelled(answers(batch)) == text.partition("=")[2]
 
 
 @pytest.mark.parametrize(
-    ("position", "places"),
+    ("position", "positions"),
     [
         ("coupling", [0, 4, 3, 2, 1, 4, 3, 2, 1, 2, 3, 4, 5]),
         ("abacus", [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3]),
     ],
 )
-def test_at_test_a_digits_position_is_its_significance(position, places):
-    assert write(sums_of((653, 49)), position=position).places[0].tolist() == places
+def test_at_test_a_digits_position_is_its_significance(position, positions):
+    assert write(sums_of((653, 49)), position=position).positions[0].tolist() == positions
 
 
 def test_in_training_coupling_draws_a_start_for_each_sum_and_reaches_the_last_position():
     batch = write(sums_of(*[(653, 49)] * 200), True, position="coupling", max_positions=12)
-    assert set(batch.places[:, 4].tolist()) == set(range(1, 8))
-    assert torch.equal(batch.places[:, 1:].diff(), batch.places[:1, 1:].diff().expand(200, -1))
-    assert (batch.places[:, 0].max(), batch.places.max()) == (0, 11)
+    assert set(batch.positions[:, 4].tolist()) == set(range(1, 8))
+    assert torch.equal(
+        batch.positions[:, 1:].diff(), batch.positions[:1, 1:].diff().expand(200, -1)
+    )
+    assert (batch.positions[:, 0].max(), batch.positions.max()) == (0, 11)
 
 
 def test_in_training_abacus_draws_the_published_offsets_one_a_batch():
     params = AdditionParams(position="abacus", train_max_digits=20)
     writer, sums = Writer(params, stream(0, "writing"), True), sums_of((653, 49), (1, 2))
-    firsts = torch.stack([writer.write(sums).places[:, 1] for _ in range(700)])
+    firsts = torch.stack([writer.write(sums).positions[:, 1] for _ in range(700)])
     assert torch.equal(firsts[:, 0], firsts[:, 1])
     assert (firsts.min(), firsts.max()) == (1, 100)
 
 
 def test_hints_are_any_stretch_of_the_alphabet():
-    hints = write(sums_of(*[(576, 561)] * 300), hint_symbols=10).tokens - FIRST_HINT
+    hints = whole(write(sums_of(*[(576, 561)] * 300), hint_symbols=10)) - FIRST_HINT
     assert set(hints[:, 1].tolist()) == set(range(7))
     assert torch.equal(hints[:, -3], hints[:, 1] + 3)
 
@@ -107,11 +117,11 @@ def test_hints_are_any_stretch_of_the_alphabet():
 def test_random_spaces_come_at_their_rate_in_training_alone_and_are_not_scored():
     sums, settings = random_sums(), PLAIN | {"random_spaces": 0.25}
     spaced, plain = write(sums, True, **settings), write(sums, False, **settings)
-    texts, plain_texts = ([spelled(row) for row in each.tokens] for each in (spaced, plain))
+    texts, plain_texts = ([spelled(row) for row in whole(each)] for each in (spaced, plain))
     assert [text.replace("_", "") for text in texts] == plain_texts
     gaps = sum(len(text) - 1 for text in plain_texts)
     assert "".join(texts).count("_") / gaps == pytest.approx(0.25, abs=0.02)
-    assert torch.equal(spaced.answers, plain.answers)
+    assert torch.equal(answers(spaced), answers(plain))
 
 
 @pytest.mark.parametrize("settings", LAYOUTS)
@@ -121,9 +131,9 @@ def test_a_batch_of_mixed_lengths_holds_true_sums_within_its_room(settings):
     order = {"abacus": (-1, -1, -1), "coupling": (1, 1, -1)}.get(
         params.position, (1 if params.format == "standard" else -1,) * 3
     )
-    for row in batch.tokens:
+    for row in whole(batch):
         numbers = re.split("[+=]", re.sub("[a-z_$]", "", spelled(row)))
         first, second, total = (int(text[::way]) for text, way in zip(numbers, order, strict=True))
         assert first + second == total
-    assert batch.tokens.shape[1] - 1 <= params.tokens_at(6, in_training=True)
-    assert batch.places.max() < params.max_positions
+    assert batch.tokens.shape[1] <= params.tokens_at(6, in_training=True)
+    assert batch.positions.max() < params.max_positions

@@ -1,4 +1,4 @@
-"""The folded sublayers in order, and a batch's way through them."""
+"""The fast path's entry point: fold the model, and pass a batch through it in chunks."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.folded.folding import Folding, after_norm
-from lengen_hpc.training.folded.kernels import cross_entropy_
-from lengen_hpc.training.folded.layers import FoldedMlp, MergedAttention
-from lengen_hpc.training.folded.tables import TabledAttention, TabledHead, TabledMlp
+from lengen_hpc.training.fast_path.folding import Folding, after_norm
+from lengen_hpc.training.fast_path.kernels import cross_entropy_
+from lengen_hpc.training.fast_path.layers import FoldedMlp, MergedAttention
+from lengen_hpc.training.fast_path.tables import TabledAttention, TabledHead, TabledMlp
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Block, Transformer
 
-# Of a chunk's largest tensor. Much less spends the time in Python, and much more in main memory.
+# The size of a chunk's largest tensor. Less loses time in Python, and more misses the cache.
 CHUNK_ELEMENTS = 2**20
 
 
@@ -29,16 +29,16 @@ def can_fold(model: Transformer) -> bool:
 
 
 def backpropagate(
-    model: Transformer, tokens: Tensor, answers: Tensor, *, keys: int, at_once: int | None = None
+    model: Transformer, tokens: Tensor, answers: Tensor, *, keys: int, max_chunk: int | None = None
 ) -> Tensor:
     """Add the gradient of the mean cross-entropy to the model's, and return that loss.
 
     The answers go with the last positions. Every token after the first `keys` must repeat one of
-    them. No more than `at_once` samples are worked on at a time.
+    them. No more than `max_chunk` samples are worked on at a time.
     """
     folding = Folding(model)
     logits_of = _fold(model, folding, scored=answers.shape[1], keys=keys)
-    chunks = math.ceil(len(tokens) / (at_once or len(tokens)))
+    chunks = math.ceil(len(tokens) / (max_chunk or len(tokens)))
     if tokens.is_cpu:
         chunks = max(chunks, _chunks_that_fit_the_cache(model.architecture, tokens, answers))
     losses = []
@@ -60,7 +60,7 @@ def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answe
 def _fold(
     model: Transformer, folding: Folding, *, scored: int, keys: int
 ) -> Callable[[Tensor], Tensor]:
-    """A function from tokens to logits, a row for each scored position of each sample."""
+    """Return a function from tokens to logits, with a row for each scored token."""
     embeddings = model.tokens.weight
     first, *later = cast(Iterable[Block], model.blocks)
     attention = TabledAttention(first.attention, embeddings, folding)

@@ -3,8 +3,8 @@
 It holds for a model without positions, and rests on four facts.
 
 1. The first attention sees tokens alone. Its scores are a table over pairs of tokens, and the
-   stream after it is a weighted sum of a few rows of another (`mixture.py`). A linear map of such a
-   sum is the same sum of mapped rows, and its squared length comes from the rows' dot products. So
+   residual stream after it is a weighted sum of a few rows of another (`mixture.py`). A linear map
+   of such a sum is the same sum of mapped rows, and its norm comes from the rows' dot products. So
    the next linear map, the MLP's or the head's, becomes a table too. (`tables.py`)
 2. A later attention needs only the products of its query and key maps, and of its value and output
    maps. The last needs only the queries that are scored. (`layers.py`)

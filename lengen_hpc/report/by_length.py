@@ -1,0 +1,270 @@
+"""The report by length: curves, reach, intervals and thresholds, from `Runs.by_length`.
+
+A study subclasses `LengthReport` to name its metric and its lengths, and to add its own outputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import pandas as pd
+
+from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, table_of
+from lengen_hpc.report.statistics import by_cell, mean_intervals, share_interval
+from lengen_hpc.report.thresholds import Criterion, ShortestPassing, shortest_passing
+from lengen_hpc.sweep.params import is_seed
+from lengen_hpc.sweep.scores import reach
+from lengen_hpc.sweep.search import DECIMALS, DEFAULT_THRESHOLD
+from lengen_hpc.sweep.study import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Threshold(NamedTuple):
+    """The runs that differ only in training length and seed, and the shortest that passes."""
+
+    runs: pd.DataFrame
+    lengths: pd.Series[int]
+    """Each run's training length."""
+    shortest: ShortestPassing
+
+
+class Curves(NamedTuple):
+    """Numbers to draw against a length, with the labels of the axes."""
+
+    points: pd.DataFrame
+    """It has the columns `run`, `length` and `value`."""
+    x_label: str
+    y_label: str
+
+
+class LengthReport:
+    """The tables, findings and figures of a sweep whose runs are scored at several lengths."""
+
+    metric: ClassVar[str] = "em"
+    """The metric of `Runs.by_length` that is drawn, and that decides the reach."""
+    metric_label: ClassVar[str] = "exact match"
+    score: ClassVar[str] = "gen_em"
+    """The column of `table` that sums up a run beyond its training lengths."""
+    trained_score: ClassVar[str] = "in_dist_em"
+    """The metric that sums up a run at its training lengths, if the runs have it."""
+    train_length: ClassVar[str | None] = None
+    """The parameter that holds the longest training length, if the study trains."""
+    test_length: ClassVar[str | None] = None
+    """The parameter that holds a run's length, if each run is scored at only one."""
+    leading: ClassVar[tuple[str, ...]] = ()
+    """Parameters that the tables show first, even if they are not swept."""
+    length_label: ClassVar[str] = "Test length"
+    log_lengths: ClassVar[bool] = False
+    """Whether the scored lengths are few and far apart, as powers of two are."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.runs = runs
+
+    # What a study extends.
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"reach": self.reach_table(), "intervals": self.intervals_table()}
+        if self.train_length in self.runs.settings:
+            tables["thresholds"] = self.thresholds_table(f"min_{self.train_length}")
+        return tables | {"by_length": self.by_length_table()}
+
+    def own_findings(self) -> Iterable[Finding]:
+        """Return what the study adds to `findings.length_findings`."""
+        return ()
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        yield "by_length", self.length_figure()
+
+    def markdown(self) -> str | None:
+        """Return the text of `report.md`, if the study writes one."""
+        return None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """`runs.csv`, with any columns that the study derives from it."""
+        return self.runs.table
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        # Only a study with a main metric takes --threshold, or its search's.
+        has_own = bool(self.runs.sweep.study.search_defaults)
+        return Criterion(self.metric_label, self.runs.threshold if has_own else DEFAULT_THRESHOLD)
+
+    @cached_property
+    def cell(self) -> list[str]:
+        """The columns of `table` in which the runs of one configuration agree."""
+        return self.parameters
+
+    def reach_points(self) -> pd.DataFrame:
+        """Return the rows of `points` that decide the reach, with values for `criterion`."""
+        return self.points
+
+    # What follows from those.
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The leading and the swept parameters, without seeds."""
+        return list(dict.fromkeys([*self.leading, *self.runs.settings]))
+
+    @cached_property
+    def seeds(self) -> list[str]:
+        """The parameters that tell the runs of one configuration apart."""
+        study = self.runs.sweep.study
+        seeds = [n for n in study.params_class.model_fields if is_seed(n) and n in self.table]
+        return seeds + [name for name in study.replicates if name in self.runs.varying]
+
+    @cached_property
+    def points(self) -> pd.DataFrame:
+        """The rows of `Runs.by_length` that hold `metric`."""
+        scores = self.runs.by_length
+        return scores.loc[scores["metric"] == self.metric, ["run", "length", "value"]]
+
+    @cached_property
+    def curve_of_run(self) -> pd.Series[int]:
+        """For each run, the first run of its curve: itself, unless a curve takes several runs."""
+        rows = self.table.index.to_series()
+        if self.test_length is None:
+            return rows
+        curve = [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
+        return by_cell(self.table.assign(_row=rows), curve)["_row"].transform("min")
+
+    @cached_property
+    def reaches(self) -> pd.DataFrame:
+        """Each curve's `reach` and `fails_at`, indexed by its first run."""
+        points = self.reach_points()
+        lengths, passes = points["length"].to_numpy(), self.criterion.passes(points["value"])
+        curves = points.groupby(points["run"].map(self.curve_of_run)).indices
+        found = {
+            curve: reach(zip(lengths[rows].tolist(), passes[rows].tolist(), strict=True))
+            for curve, rows in sorted(curves.items())
+        }
+        return pd.DataFrame(found.values(), list(found), ["reach", "fails_at"], dtype="Int64")
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """`table`, with each run's `reach` and whether its `score` `passes`, as 0 or 1.
+
+        A run that diverged has failed. Any other run with no score has no verdict.
+        """
+        scores = self.table[self.score].astype(float)
+        has_verdict = scores.notna() | pd.Series([each.diverged for _, each in self.runs.finished])
+        passes = pd.Series(self.criterion.passes(scores), dtype=float).where(has_verdict)
+        reaches = self.reaches["reach"].astype(float).reindex(self.curve_of_run).to_numpy()
+        return self.table.assign(**{self.score: scores}, passes=passes, reach=reaches)
+
+    @cached_property
+    def thresholds(self) -> list[Threshold]:
+        """One for each configuration of all but the training length."""
+        others = [name for name in self.cell if name != self.train_length]
+        found = []
+        for _, runs in by_cell(self.scores.dropna(subset="passes"), others):
+            # A study that trains nothing has a single training length, of 0.
+            lengths = runs[self.train_length] if self.train_length else pd.Series(0, runs.index)
+            scores = {n: runs[self.score][lengths == n].tolist() for n in set(lengths)}
+            found.append(Threshold(runs, lengths, shortest_passing(scores, self.criterion)))
+        return found
+
+    def by_length_table(self) -> pd.DataFrame:
+        """Return a row for each run, length and metric."""
+        scores = self.runs.by_length
+        runs = self.table[["task", *self.parameters, *self.seeds]]
+        # As categories, so that a text is stored once and not in each of its run's rows.
+        runs = runs.astype(
+            dict.fromkeys(runs.select_dtypes(exclude=["number", "bool"]), "category")
+        )
+        return _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
+
+    def reach_table(self) -> pd.DataFrame:
+        """Return a row a curve: its reach, that over its training length, and where it fails."""
+        names = [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
+        runs = self.table.loc[self.reaches.index].sort_values(names)
+        reaches = self.reaches.loc[runs.index]
+        if self.train_length:
+            reaches.insert(1, "ratio", (reaches["reach"] / runs[self.train_length]).round(2))
+        return _side_by_side(runs[names if self.test_length else ["task", *names]], reaches)
+
+    def intervals_table(self) -> pd.DataFrame:
+        """Return a row a configuration: 95 % intervals of its score, passing share and reach."""
+        score = self.score
+        cells = mean_intervals(self.scores, self.cell, score, "passes", "reach")
+        share, judged = cells["mean_passes"], cells["n_passes"]
+        low_share, high_share = share_interval((share * judged).round(), judged)
+        highest = math.inf if self.criterion.is_ratio else 1
+        numbers = {
+            f"mean_{score}": cells[f"mean_{score}"],
+            f"low_{score}": cells[f"low_{score}"].clip(0, highest),
+            f"high_{score}": cells[f"high_{score}"].clip(0, highest),
+            "share_passing": share,
+            "low_share": pd.Series(low_share).where(share.notna()),
+            "high_share": pd.Series(high_share).where(share.notna()),
+            "mean_reach": cells["mean_reach"],
+            "low_reach": cells["low_reach"].clip(lower=0),
+            "high_reach": cells["high_reach"],
+            f"n_{score}": cells[f"n_{score}"],
+        }
+        return cells[[*self.cell, "n_runs"]].join(pd.DataFrame(numbers).round(DECIMALS))
+
+    def thresholds_table(self, name: str) -> pd.DataFrame:
+        """Return the shortest training length that passes, in the column `name`."""
+        others = [column for column in self.cell if column != self.train_length]
+        first_runs = self.table.loc[[each.runs.index[0] for each in self.thresholds], others]
+        rows = [_threshold_row(each.shortest, name) for each in self.thresholds]
+        return _side_by_side(first_runs, table_of(rows))
+
+    def length_figure(self, series_by: Sequence[str] = (), curves: Curves | None = None) -> Figure:
+        """Draw `metric` or `curves`: a line for each mix of `series_by`, a panel for the rest."""
+        from lengen_hpc.report import plots
+
+        study, criterion = self.runs.sweep.study, self.criterion
+        rest = [name for name in self.runs.distinguishing if name not in series_by]
+        runs = pd.DataFrame({"panel": self.labels(rest, ""), "series": self.labels(series_by, "")})
+        styles = plots.series_styles(runs["series"])
+        if list(series_by) == [self.train_length]:
+            styles = plots.ordered_styles(runs["series"][self.table[series_by[0]].argsort()])
+        trained: dict[str, set[range | None]] = {}
+        for panel, (task, _) in zip(runs["panel"], self.runs.finished, strict=True):
+            trained.setdefault(panel, set()).add(study.train_lengths(task.params))
+        own = Curves(self.points, self.length_label, self.metric_label.capitalize())
+        points, x_label, y_label = curves or own
+        return plots.length_figure(
+            points.join(runs.astype("category"), on="run"),
+            x_label,
+            y_label,
+            styles,
+            log_lengths=self.log_lengths and not curves,
+            threshold=None if curves or criterion.is_ratio else criterion.threshold,
+            # Only where all of a panel's runs were trained on the same lengths.
+            trained={panel: n for panel, (n, *others) in trained.items() if n and not others},
+        )
+
+    def labels(self, names: Sequence[str], if_none: str = ONLY_CONFIGURATION) -> pd.Series[str]:
+        """Return a label for each run, made of these columns."""
+        cells = by_cell(self.table, names).ngroup()
+        distinct = cells.drop_duplicates()
+        texts = labels(self.table.loc[distinct.index], names, if_none)
+        return cells.map(dict(zip(distinct, texts, strict=True)))
+
+
+def _threshold_row(shortest: ShortestPassing, name: str) -> dict[str, object]:
+    length, low, high = (
+        int(each) if math.isfinite(each) else None
+        for each in (shortest.length, shortest.low, shortest.high)
+    )
+    return {
+        name: length,
+        "confidence": shortest.confidence,
+        f"low_{name}": low,
+        f"high_{name}": high,
+        "falls_again_at": " ".join(map(str, shortest.falls_again_at)) or None,
+    }
+
+
+def _side_by_side(parameters: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """Join two tables row by row. If a parameter has a result's name, that becomes `run_NAME`."""
+    results = results.rename(columns={name: f"run_{name}" for name in parameters})
+    return pd.concat([each.reset_index(drop=True) for each in (parameters, results)], axis=1)

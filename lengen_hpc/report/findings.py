@@ -1,0 +1,137 @@
+"""What a report by length says in words: thresholds, reach, effects, and where to add seeds."""
+
+import math
+from collections.abc import Iterator
+
+from lengen_hpc.formatting import MAX_NAMED, count, first_few
+from lengen_hpc.report.advice import command_for_cells
+from lengen_hpc.report.by_length import LengthReport, Threshold
+from lengen_hpc.report.runs import labels
+from lengen_hpc.report.statistics import by_cell, mean_interval, over_seeds, share_interval
+from lengen_hpc.sweep.study import Finding
+from lengen_hpc.sweep.values import format_value
+
+# A cell is worth more seeds if more than this share of resamples changes its verdict.
+NOTABLE_FLIP_PROBABILITY = 0.05
+
+
+def length_findings(report: LengthReport) -> Iterator[Finding]:
+    settings = [name for name in report.runs.settings if name != report.train_length]
+    named = {labels(each.runs.head(1), settings)[0]: each for each in report.thresholds}
+    if named:
+        yield from _thresholds(report, named)
+    yield from _reach(report)
+    yield from _untrained(report)
+    yield from report.own_findings()
+    for name in settings:
+        yield from _effect(report, name)
+    yield _seed_count(report)
+    # A search decides by itself where more seeds go.
+    if report.runs.sweep.spec.search is None:
+        yield from _advice(report, named)
+
+
+def _thresholds(report: LengthReport, named: dict[str, Threshold]) -> Iterator[Finding]:
+    lengths = {name: each.shortest.length for name, each in named.items()}
+    passing = {name: length for name, length in lengths.items() if math.isfinite(length)}
+    text = (
+        f"{len(passing)} of {count(len(named), 'configuration')} "
+        f"{'passes' if len(passing) == 1 else 'pass'} at the test lengths, with a mean "
+        f"{report.criterion}."
+    )
+    if passing and report.train_length in report.runs.settings:
+        least = min(passing.values())
+        best = first_few(name for name in passing if passing[name] == least)
+        text += f" The smallest {report.train_length} that passes is {least:g}, for {best}."
+    yield Finding(text)
+    falls = [
+        f"{name} (at {', '.join(map(str, each.shortest.falls_again_at))})"
+        for name, each in named.items()
+        if each.shortest.falls_again_at
+    ]
+    if falls:
+        yield Finding(f"A larger {report.train_length} fails again for {first_few(falls)}.")
+
+
+def _reach(report: LengthReport) -> Iterator[Finding]:
+    if (reaches := report.reaches).empty:
+        return
+    text = f"Reach is the longest scored length up to which a run has {report.criterion}."
+    if unbounded := int(reaches["fails_at"].isna().sum()):
+        text += (
+            f" No scored length fails in {unbounded} of {len(reaches)}, whose reach may be longer."
+        )
+    names = [name for name in report.runs.distinguishing if name != report.test_length]
+    by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
+    ranked = by_name.agg(["median", "min", "max"]).sort_values(
+        "median", ascending=False, kind="stable"
+    )
+    cells = (
+        f"{median:g}" + (f" ({low} to {high})" if low < high else "") + f" for {name}"
+        for name, median, low, high in ranked.itertuples()
+    )
+    yield Finding(f"{text} The median reach over seeds is {first_few(cells)}.")
+
+
+def _untrained(report: LengthReport) -> Iterator[Finding]:
+    """Name the configurations that have not learned even their training lengths."""
+    if report.trained_score not in report.runs.metrics:
+        return
+    names = report.labels(report.runs.distinguishing)
+    means = report.table[report.trained_score].groupby(names).mean()
+    if not (weak := means[~report.criterion.passes(means)]).empty:
+        yield Finding(
+            "These fail even at their training lengths, so they say little about longer ones: "
+            f"{first_few(weak.index)}."
+        )
+
+
+def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
+    """Compare a setting's values, over the configurations that were run with all of them."""
+    settings, score = report.runs.settings, report.score
+    cells = over_seeds(report.scores.dropna(subset=name), settings, score)
+    # A mean that lacks its diverged runs would look too good.
+    values, cells = cells[name].nunique(), cells[cells[f"n_{score}"] == cells["n_runs"]]
+    others = [other for other in settings if other != name]
+    matched = cells[by_cell(cells, others)[name].transform("size") == values]
+    if values > 1 and not matched.empty:
+        means = matched.groupby(name)[f"mean_{score}"].mean()
+        ranked = means.sort_values(ascending=report.criterion.is_ratio, kind="stable")
+        listed = ", ".join(f"{mean:.3f} with {format_value(at)}" for at, mean in ranked.items())
+        alike = len(matched) // values
+        over = f", averaged over {alike} settings of the other parameters" if alike > 1 else ""
+        label = report.criterion.label + " ratio" * report.criterion.is_ratio
+        yield Finding(f"By {name}, the {label} is {listed}{over}.")
+
+
+def _seed_count(report: LengthReport) -> Finding:
+    """Say what the sweep's usual number of seeds can show."""
+    seeds = int(by_cell(report.table, report.runs.settings).size().mode().max())
+    if seeds == 1:
+        return Finding(
+            "Most configurations have one seed, so they have no confidence interval, and a "
+            "difference between two of them may be noise."
+        )
+    _, margin = mean_interval(0, 1, seeds)
+    lowest_share, _ = share_interval(seeds, seeds)
+    return Finding(
+        f"Most configurations have {seeds} seeds, so the 95 % interval of a mean is ± {margin:.1f} "
+        f"standard deviations. So few seeds can miss a rare failure: even if all {seeds} pass, the "
+        f"true pass rate may be as low as {lowest_share:.0%}."
+    )
+
+
+def _advice(report: LengthReport, named: dict[str, Threshold]) -> Iterator[Finding]:
+    """Name the configurations whose verdict is least certain, with a command to add seeds."""
+    cells = [
+        (probability, int(each.runs.index[each.lengths == length][0]))
+        for each in named.values()
+        for length, probability in each.shortest.flip_probability.items()
+        if probability > NOTABLE_FLIP_PROBABILITY
+    ]
+    if runs := [run for _, run in sorted(cells, key=lambda cell: -cell[0])]:
+        names = labels(report.table.loc[runs], report.runs.distinguishing)
+        yield Finding(
+            f"These are close to the threshold, and most need more seeds: {first_few(names)}.",
+            command_for_cells(report.runs, runs[:MAX_NAMED], report.seeds[0]),
+        )

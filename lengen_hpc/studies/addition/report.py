@@ -1,0 +1,88 @@
+"""The addition study's report: reach, and how much of its variance each of the seeds explains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from lengen_hpc.formatting import first_few
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.runs import labels
+from lengen_hpc.report.statistics import by_cell, over_seeds
+from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.study import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SHARES = ["share_init", "share_data_order", "share_interaction"]
+
+
+class AdditionReport(LengthReport):
+    train_length = "train_max_digits"
+    leading = ("position", "train_max_digits")
+    length_label = "Digits in each operand"
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        reach = by_cell(self.table, self.cell).agg(
+            best_reach=("reach", "max"),
+            median_reach=("reach", "median"),
+            worst_reach=("reach", "min"),
+        )
+        means = over_seeds(self.table, self.cell, "gen_em", "in_dist_em").drop(columns=self.cell)
+        summary = reach.reset_index().join(means.round(DECIMALS))
+        return {"summary": summary, "variance": self._variance(), **super().tables()}
+
+    def by_length_table(self) -> pd.DataFrame:
+        """Add this study's own names for the length and the value."""
+        table, scores = super().by_length_table(), self.runs.by_length
+        column = 1 + len(self.parameters) + len(self.seeds)
+        table.insert(column, "digits", scores["length"])
+        table.insert(column + 1, "exact_match", scores["value"])
+        return table
+
+    def own_findings(self) -> Iterator[Finding]:
+        rows = self._variance().query("metric == 'reach'").dropna(subset=SHARES)
+        names = labels(rows, self.runs.distinguishing)
+        shares = zip(rows["share_init"], rows["share_data_order"], names, strict=True)
+        if cases := [f"{init:.0%} and {data:.0%} for {name}" for init, data, name in shares]:
+            yield Finding(
+                "Of the variance in reach, the initial weights and the data order explain "
+                f"{first_few(cases)}."
+            )
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        from lengen_hpc.studies.addition import figures
+
+        table = self.table.assign(panel=self.labels(self.runs.distinguishing or ["position"]))
+        yield "fig1_accuracy_by_length", self.length_figure()
+        yield "fig2_seeds", figures.seed_maps(table)
+        yield "fig3_digit_errors", figures.digit_errors(table, self.runs, self.length_label)
+        yield "fig4_training", figures.training(table, self.runs)
+
+    def _variance(self) -> pd.DataFrame:
+        rows = []
+        for _, group in by_cell(self.table, self.cell):
+            for metric in ("reach", "gen_em"):
+                grid = group.pivot(index="init_seed", columns="data_seed", values=metric)
+                numbers = {"variance": group[metric].var(ddof=0), **variance_shares(grid)}
+                measured = pd.DataFrame(numbers, index=group.index[:1], dtype=float).round(DECIMALS)
+                seeds = {"init_seeds": len(grid.index), "data_seeds": len(grid.columns)}
+                rows.append(group[self.cell].head(1).assign(metric=metric, **seeds).join(measured))
+        return pd.concat(rows, ignore_index=True)
+
+
+def variance_shares(grid: pd.DataFrame) -> dict[str, float | None]:
+    """Split the variance of a table of init seeds by data seeds, as a two-way ANOVA does.
+
+    With one run a cell, what neither seed explains alone cannot be split any further.
+    """
+    values = grid.to_numpy(dtype=float)
+    variance = float(values.var())
+    # A missing run makes it NaN, and would pass one seed's effect to the other.
+    if min(grid.shape) < 2 or not variance > 1e-12:
+        return dict.fromkeys(SHARES)
+    init, data_order = (float(values.mean(axis=axis).var()) / variance for axis in (1, 0))
+    return dict(zip(SHARES, (init, data_order, max(0, 1 - init - data_order)), strict=True))

@@ -1,0 +1,128 @@
+"""What the built-in studies share: the report by length, and the estimates for a problem."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from lengen_hpc.errors import warn
+from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.scores import Score
+from lengen_hpc.sweep.study import Finding, FinishedRuns, Study
+from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.cost import BatchShape, step_seconds
+from lengen_hpc.training.params import ProblemParams, redefined_fields
+from lengen_hpc.training.study import TrainedStudy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.runs import Runs
+
+# The key in a result's details, and the metric's name in `by_length.csv`.
+METRICS_BY_LENGTH = {
+    "exact_match_by_length": "em",
+    "token_accuracy_by_length": "token_acc",
+    "ppl_by_length": "ppl",
+}
+SCORING_SHARE_OF_A_STEP = 1 / 3
+SECONDS_TO_BUILD_AND_SAVE = 0.3
+BYTES_PER_WEIGHT = 4
+
+P = TypeVar("P", bound=Params)
+T = TypeVar("T", bound=ProblemParams)
+
+
+class LengthStudy(Study[P]):
+    """A study whose tables, findings and figures come from a `LengthReport`."""
+
+    @abstractmethod
+    def report_class(self) -> type[LengthReport]:
+        """Import the study's report, which needs pandas and seaborn, and return its class."""
+
+    def tables(self, runs: FinishedRuns) -> dict[str, DataFrame]:
+        return self._report(runs).tables()
+
+    def findings(self, runs: FinishedRuns) -> Iterator[Finding]:
+        from lengen_hpc.report.findings import length_findings
+
+        return length_findings(self._report(runs))
+
+    def figures(self, runs: FinishedRuns) -> Iterator[tuple[str, Figure]]:
+        return self._report(runs).figures()
+
+    def report(self, runs: FinishedRuns) -> str | None:
+        return self._report(runs).markdown()
+
+    def _report(self, runs: FinishedRuns) -> LengthReport:
+        return self.report_class()(cast("Runs", runs))
+
+
+class ProblemStudy(LengthStudy[T], TrainedStudy[T]):
+    """A study that trains a model on a problem, and scores it at each length."""
+
+    preloaded_modules = (*TrainedStudy.preloaded_modules, "lengen_hpc.training.loop")
+
+    @abstractmethod
+    def architecture(self, params: T) -> Architecture:
+        """Return the model's shape, for estimates."""
+
+    @abstractmethod
+    def training_batch(self, params: T, shortest: int, longest: float) -> BatchShape:
+        """Return the shape of a typical training batch, when these lengths are allowed."""
+
+    @abstractmethod
+    def test_batches(self, params: T, samples: int) -> Iterable[tuple[float, BatchShape]]:
+        """Return the batches that score so many samples at every length: how many of each shape."""
+
+    @abstractmethod
+    def log_bytes(self, params: T) -> int:
+        """Estimate the size of the task's metrics log and result."""
+
+    def takes_fast_path(self, params: T, *, on_gpu: bool) -> bool:
+        return False
+
+    def pin(self, params: T) -> T:
+        if names := redefined_fields(type(params)):
+            warn(
+                f"Warning: {type(params).__name__} defines its own {', '.join(names)}, so the "
+                f"built-in loop keeps to the {params.default_regime} regime."
+            )
+        return params
+
+    def cost(self, params: T, *, training: bool, on_gpu: bool) -> float:
+        model = self.architecture(params)
+
+        def scoring_seconds(samples: int) -> float:
+            batches = self.test_batches(params, samples)
+            steps = sum(n * step_seconds(model, shape, on_gpu, False) for n, shape in batches)
+            return steps * SCORING_SHARE_OF_A_STEP
+
+        seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
+        if not training:
+            return seconds
+        # The middle of each third of the training stands for a curriculum.
+        thirds = [params.lengths_at(params.max_iters * sixth // 6) for sixth in (1, 3, 5)]
+        batch = self.training_batch(params, thirds[0][0], fmean(each[-1] for each in thirds))
+        step = step_seconds(model, batch, on_gpu, self.takes_fast_path(params, on_gpu=on_gpu))
+        curves = (params.evaluations - 1) * scoring_seconds(params.samples_during_training)
+        return seconds + params.max_iters * step + curves
+
+    def disk_bytes(self, params: T) -> int:
+        checkpoints = 1 + (params.max_iters // params.keep_every if params.keep_every else 0)
+        weights = self.architecture(params).weights
+        return checkpoints * weights * BYTES_PER_WEIGHT + self.log_bytes(params)
+
+    def train_lengths(self, params: T) -> range:
+        return params.train_lengths
+
+    def scores_by_length(
+        self, params: T, metrics: Mapping[str, float | None], details: Mapping[str, Any]
+    ) -> Iterator[Score]:
+        for key, metric in METRICS_BY_LENGTH.items():
+            for length, value in details.get(key, {}).items():
+                yield Score(int(length), metric, value, params.eval_samples)

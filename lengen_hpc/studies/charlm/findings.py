@@ -1,0 +1,154 @@
+"""The character model's conclusions and its `report.md`, both computed from its summary."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lengen_hpc.formatting import count
+from lengen_hpc.report.files import bullets, configuration_table, document, number, table
+from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.statistics import partial_counts
+
+# The published rule: a perplexity that rises by less than so many percent counts as extrapolating.
+MAX_DEGRADATION = 50
+EXTRAPOLATES, FAILS, DIVERGED = "extrapolates", "fails", "diverged"
+SHOWN_PARAMETERS = [
+    *("corpus", "corpus_sha256", "position", "train_length", "test_lengths", "n_layers", "n_heads"),
+    *("n_embd", "max_iters", "batch_size", "lr", "weight_decay", "seed", "eval_samples"),
+]
+# An encoding is compared with the learned positions that agree with it in all but these.
+ENCODING = ["position", "randomize_positions", "max_positions", "fire_threshold"]
+
+
+def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]:
+    _, tested = _named_summary(runs, summary, cell)
+    return [*_against_bigram(runs), *_findings(tested)]
+
+
+def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
+    named, tested = _named_summary(runs, summary, cell)
+    advantages = _advantages(tested, [name for name in cell if name not in ENCODING])
+    return document(
+        "Length generalization of a character language model",
+        f"{len(runs.table)} of {count(runs.tasks, 'run')}. Figures are means over seeds, ± their "
+        "standard deviation. Degradation is how far perplexity rises from the training length.",
+        {
+            "Configuration": configuration_table(runs, SHOWN_PARAMETERS),
+            "Results": _results(tested),
+            "Loss and perplexity": _losses(named),
+            "Advantage over learned positions": _advantage_table(advantages),
+            "Conclusion": bullets(conclusions(runs, summary, cell)),
+        },
+    )
+
+
+def _named_summary(
+    runs: Runs, summary: pd.DataFrame, cell: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the summary with a `name` column, and its rows at the test lengths.
+
+    Each of those also has the numbers at its training length, in columns that end in `_own`.
+    """
+    others = [name for name in runs.distinguishing if name != "position"]
+    pairs = zip(summary["position"], labels(summary, others, ""), strict=True)
+    summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
+    is_own = summary["length"] == summary["train_length"]
+    return summary, summary[~is_own].merge(summary[is_own], on=cell, suffixes=("", "_own"))
+
+
+def _mean_and_std(rows: pd.DataFrame, column: str, form: str, suffix: str = "") -> list[str]:
+    means, stds = (rows[f"{kind}_{column}{suffix}"] for kind in ("mean", "std"))
+    counts = partial_counts(rows, column + suffix)
+    return [
+        number(mean, form)
+        + (f" ± {std:{form.lstrip('+')}}" if std > 0 else "")
+        + (f" ({partial})" if partial else "")
+        for mean, std, partial in zip(means, stds, counts, strict=True)
+    ]
+
+
+def _results(tested: pd.DataFrame) -> str:
+    return table(
+        {
+            "Encoding": tested["name"],
+            "Lengths": tested["train_length"].astype(str) + " → " + tested["length"].astype(str),
+            "Perplexity, as trained": _mean_and_std(tested, "ppl", ".2f", "_own"),
+            "Perplexity, as tested": _mean_and_std(tested, "ppl", ".2f"),
+            "Degradation, %": _mean_and_std(tested, "degradation", "+.1f"),
+            "Status": tested["status"].fillna(""),
+        },
+        "No length but the training length was tested.",
+    )
+
+
+def _losses(summary: pd.DataFrame) -> str:
+    return table(
+        {
+            "Encoding": summary["name"],
+            "Length": summary["length"],
+            "Loss": _mean_and_std(summary, "loss", ".4f"),
+            "Perplexity": _mean_and_std(summary, "ppl", ".2f"),
+            "Runs": summary["n_runs"],
+        }
+    )
+
+
+def _advantages(tested: pd.DataFrame, shared: list[str]) -> pd.DataFrame:
+    finite = tested[tested["status"] != DIVERGED]
+    is_learned = finite["position"] == "learned"
+    return finite[~is_learned].merge(
+        finite[is_learned], on=[*shared, "length"], suffixes=("", "_learned")
+    )
+
+
+def _advantage_table(pairs: pd.DataFrame) -> str:
+    points = pairs["mean_degradation_learned"] - pairs["mean_degradation"]
+    return table(
+        {
+            "Encoding": pairs["name"],
+            "Against": pairs["name_learned"],
+            "Length": pairs["length"],
+            "Less degradation, in percentage points": [number(each, "+.1f") for each in points],
+        },
+        "No runs differ in learned positions alone.",
+    )
+
+
+def _against_bigram(runs: Runs) -> Iterator[str]:
+    bigram, beats = runs.table["bigram_ppl"], runs.table["ppl"] < runs.table["bigram_ppl"]
+    baseline = "an add-one bigram" + (f" ({bigram.iloc[0]:.2f})" if bigram.nunique() == 1 else "")
+    share = f"{beats.sum()} of {count(len(beats), 'run')}"
+    warning = "" if beats.all() else " The others have learned too little to say much about length."
+    yield f"At the training length, {share} have a lower perplexity than {baseline}.{warning}"
+
+
+def _findings(tested: pd.DataFrame) -> Iterator[str]:
+    for length, rows in tested[tested["status"].notna()].groupby("length"):
+        verdicts = {
+            EXTRAPOLATES: f"degradation is under {MAX_DEGRADATION} % for",
+            FAILS: f"degradation is {MAX_DEGRADATION} % or more for",
+            DIVERGED: "a run diverged for",
+        }
+        for status, verdict in verdicts.items():
+            if names := list(rows.loc[rows["status"] == status, "name"]):
+                yield f"At {length}, {verdict} {', '.join(names)}."
+        finite = rows[rows["status"] != DIVERGED].sort_values("mean_degradation")
+        if len(finite) > 1:
+            yield f"At {length}, {_ranking(finite)}"
+
+
+def _ranking(ranked: pd.DataFrame) -> str:
+    (_, first), (_, second) = ranked.head(2).iterrows()
+    last, lowest = ranked.iloc[-1], ranked.sort_values("mean_ppl").iloc[0]
+    gap = second["mean_degradation"] - first["mean_degradation"]
+    if min(first["n_runs"], second["n_runs"]) == 1:
+        caveat = " One seed cannot show whether that order is noise."
+    elif gap <= first["std_degradation"] + second["std_degradation"]:
+        caveat = f" Its lead over {second['name']} is within the noise between seeds."
+    else:
+        caveat = ""
+    return (
+        f"{first['name']} degrades least ({first['mean_degradation']:+.1f} %), and {last['name']} "
+        f"most ({last['mean_degradation']:+.1f} %).{caveat} "
+        f"{lowest['name']} has the lowest perplexity ({lowest['mean_ppl']:.2f})."
+    )

@@ -1,0 +1,83 @@
+"""The character model's problem: predict each next character in a window of a text."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Generator, Tensor
+
+from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
+from lengen_hpc.studies.charlm.params import CharlmParams, training_characters
+from lengen_hpc.training.positions import random_positions
+from lengen_hpc.training.streams import stream
+
+
+class Corpus:
+    """A text as tokens, one for each distinct character, split for training and validation."""
+
+    def __init__(self, text: str) -> None:
+        code_points = torch.frombuffer(bytearray(text, "utf-32"), dtype=torch.int32)[1:]  # No BOM.
+        alphabet = torch.tensor(sorted(map(ord, set(text))), dtype=torch.int32)
+        tokens = torch.searchsorted(alphabet, code_points, out_int32=True)
+        self.vocab_size = len(alphabet)
+        self.training, self.validation = tokens.tensor_split([training_characters(len(text))])
+
+    def training_windows(self, count: int, length: int, generator: Generator) -> Tensor:
+        """Draw windows in the shape (count, length + 1); the last character is only predicted."""
+        windows = self.training.unfold(0, length + 1, 1)
+        return windows[torch.randint(len(windows), (count,), generator=generator)].long()
+
+    def validation_windows(self, count: int, length: int) -> Tensor:
+        """Return evenly spaced windows, so that every run and length is scored on similar text."""
+        windows = self.validation.unfold(0, length + 1, 1)
+        count = min(count, len(windows))
+        return windows[torch.arange(count) * len(windows) // count].long()
+
+    @cached_property
+    def bigram_perplexity(self) -> float:
+        """The validation perplexity of a bigram model of the training text, add-one smoothed."""
+        training, validation = (
+            tokens[:-1].long() * self.vocab_size + tokens[1:]
+            for tokens in (self.training, self.validation)
+        )
+        pairs = _occurrences(validation, training)
+        firsts = _occurrences(self.validation[:-1], self.training[:-1])
+        return math.exp(-((pairs + 1) / (firsts + self.vocab_size)).log().mean())
+
+
+@dataclass(frozen=True)
+class NextCharacter(Problem):
+    """Each batch has one window length, and every character in it is scored."""
+
+    corpus: Corpus
+    params: CharlmParams
+
+    def choose_lengths(self, allowed: range, rngs: Mapping[str, Generator]) -> range:
+        return one_of(allowed, rngs["lengths"]) if len(allowed) > 1 else allowed
+
+    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+        (length,) = lengths
+        windows = self.corpus.training_windows(size, length, rngs["windows"])
+        return self._batch_of(windows, rngs["places"])
+
+    def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
+        params, rng = self.params, stream(0, f"places of {length}")
+        size = SAMPLES_PER_POSITION_DRAW if params.has_random_places else params.batch_size
+        for windows in torch.split(self.corpus.validation_windows(samples, length), size):
+            yield from self._batch_of(windows, rng).split(
+                params.micro_batch_size or params.batch_size
+            )
+
+    def _batch_of(self, windows: Tensor, rng: Generator) -> Batch:
+        positions = random_positions(windows.shape[1] - 1, self.params.random_positions_below, rng)
+        return Batch(windows[:, :-1], windows[:, 1:], positions)
+
+
+def _occurrences(values: Tensor, among: Tensor) -> Tensor:
+    """Count how often each value occurs in `among`."""
+    # By sorting, since a table of all pairs is too large for a text in Chinese.
+    ordered = among.sort().values
+    before, through = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
+    return (through - before).double()

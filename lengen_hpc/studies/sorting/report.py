@@ -1,0 +1,89 @@
+"""The sorting study's report. Two of its tables have the published columns and formats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+
+import pandas as pd
+
+from lengen_hpc.formatting import task_list
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.statistics import by_cell, over_seeds
+from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.study import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PUBLISHED_CELL = ["n_layers", "use_mlp", "use_layernorm", "length_mode", "training", "train_max_k"]
+STATISTICS = ["mean_gen_em", "std_gen_em", "n_runs"]
+# Training curves have few colours, which go to the settings that matter most.
+COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
+
+
+class SortingReport(LengthReport):
+    train_length = "train_max_k"
+    leading = ("train_max_k",)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        regimes = self.runs.table["regime"]
+        training = regimes.where(regimes == "fixed", "dynamic")
+        return self.runs.table.assign(length_mode=regimes, training=training)
+
+    @cached_property
+    def cell(self) -> list[str]:
+        return [*PUBLISHED_CELL, *self._unpublished_settings]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        # Rounded first, so that the thresholds agree with the means as they are printed.
+        summary = over_seeds(self.table, self.cell, "gen_em")[[*self.cell, *STATISTICS]]
+        summary = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
+        printed = summary.astype({"use_mlp": int, "use_layernorm": int})
+        for column in ("mean_gen_em", "std_gen_em"):
+            printed[column] = [f"{value:.{DECIMALS}f}" for value in summary[column]]
+        return {
+            "summary": printed,
+            "min_k_thresholds": min_k_thresholds(summary, self.criterion.threshold),
+            "intervals": self.intervals_table(),
+            "min_k_confidence": self.thresholds_table("min_k"),
+            "reach": self.reach_table(),
+            "by_length": self.by_length_table(),
+        }
+
+    def own_findings(self) -> Iterator[Finding]:
+        tasks = (task for task, _ in self.runs.finished)
+        if overlapping := [
+            t for t in tasks if cast(SortingParams, t.params).tests_on_trained_lengths
+        ]:
+            yield Finding(
+                f"The test lengths overlap the training lengths in {task_list(overlapping)}, so "
+                "their exact match overstates generalization."
+            )
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        from lengen_hpc.report.plots import training_curves
+        from lengen_hpc.studies.sorting.figures import published_figures
+
+        runs = self.runs
+        yield from published_figures(runs.table, self._unpublished_settings, runs.threshold)
+        yield "fig6_accuracy_by_length", self.length_figure(series_by=["train_max_k"])
+        by = [name for name in COLOURED_FIRST if name in runs.settings]
+        yield "fig7_training", training_curves(runs, ["in_dist_em", "gen_em"], by or None)
+
+    @property
+    def _unpublished_settings(self) -> list[str]:
+        """Swept parameters that the published columns lack, and that must not be averaged over."""
+        return [name for name in self.runs.settings if name not in (*PUBLISHED_CELL, "regime")]
+
+
+def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Return the published table of the smallest K that passes, from the published summary."""
+    groups = [name for name in summary.columns if name not in ("train_max_k", *STATISTICS)]
+    passing = summary["train_max_k"].astype("Int64").where(summary["mean_gen_em"] >= threshold)
+    smallest = by_cell(summary.assign(passing=passing), groups)["passing"].min()
+    table = smallest.reset_index(name=f"min_k_at_{threshold}")
+    return table.astype({"use_mlp": bool, "use_layernorm": bool})
