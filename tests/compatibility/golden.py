@@ -108,6 +108,10 @@ CASES = {
     "charlm/every_window": {"position": "none", "eval_samples": 999, "eval_every": 0},
     "charlm/diverging": DIVERGING,
     "rope/none": EVALUATOR | {"passages": 2},
+    "rope/key_tokens": {
+        **{"evaluator": "./trained_evaluator", "short_context": 3, "short_stride": 7},
+        **{"passages": 2, "passkey_trials": 0},
+    },
     "rope/linear": {"method": "linear", "factor": 3},
     "rope/ntk": {"method": "ntk", "factor": 1.7, "passkey_trials": 0},
     "rope/dynamic": {"method": "dynamic", "factor": 3},
@@ -275,26 +279,24 @@ def normalised(script):
 
 
 def short_plan(spec):
-    """With hashes in place of the long lists."""
-
-    def hashed(value):
-        return digest(json.dumps(value, sort_keys=True).encode())
-
+    """With a hash in place of each of the tasks' columns."""
     record = plan(spec)
-    tasks = record.pop("tasks")
-    sites = {site: each | {"jobs": hashed(each["jobs"])} for site, each in record.items()}
-    columns = {key: hashed([task[key] for task in tasks]) for key in tasks[0]}
-    return sites | {"count": len(tasks), "first": tasks[0], "tasks": columns}
+    tasks = [task.pop("identity") | task for task in record.pop("tasks")]
+    names = dict.fromkeys(name for task in tasks for name in task)
+    columns = {name: json.dumps([task.get(name) for task in tasks]) for name in names}
+    sites = {
+        site: {"script": each["script"], "estimate": [float(x or 0) for x in each["estimate"]]}
+        for site, each in record.items()
+    }
+    return sites | {"tasks": {name: digest(text.encode())[:8] for name, text in columns.items()}}
 
 
 def short_case(case):
-    """Less what the log's last row repeats of the outcome, and the details of its other rows."""
+    """Less the details of the log's rows, and the digits that no tolerance would look at."""
     record = run_case(case, outline)
     rows = [{key: each for key, each in row.items() if "_by_" not in key} for row in record["log"]]
-    record["identity"] = digest(json.dumps(record["identity"], sort_keys=True).encode())
-    return json.loads(
-        json.dumps(record | {"log": rows}), parse_float=lambda x: float(f"{float(x):.6g}")
-    )
+    text = json.dumps(record | {"log": rows})
+    return json.loads(text, parse_float=lambda digits: float(f"{float(digits):.6g}"))
 
 
 def runs(*, short):

@@ -18,6 +18,7 @@ from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppre
 from pathlib import Path
 from unittest import mock
 
+import torch
 import yaml
 
 from lengen_hpc.errors import LengenWarning
@@ -29,7 +30,8 @@ from lengen_hpc.sweep.study import Study
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parent.parent
-# Its two models came from `tiny_llama.py`. They are kept, as a task's identity has their hashes.
+# The models came from `tiny_llama.py`, and one was then trained on the verse so that it finds key
+# tokens. They are kept as files, since a task's identity has their hashes.
 INPUTS = HERE / "inputs"
 STUDIES = {
     "sorting": SortingStudy,
@@ -58,7 +60,7 @@ def working_in(folder):
         stack.enter_context(chdir(folder))
         stack.enter_context(warnings.catch_warnings(action="ignore", category=LengenWarning))
         for study in (Study, *STUDIES.values()):
-            stack.enter_context(mock.patch.object(study, "figures", lambda self, runs: ()))
+            stack.enter_context(mock.patch.object(study, "figures", return_value=()))
         # The function's module is imported from here, and must not be found by the next folder.
         stack.enter_context(mock.patch.object(sys, "path", list(sys.path)))
         stack.callback(sys.modules.pop, "line_fit", None)
@@ -83,11 +85,11 @@ def output_of(command, *arguments):
 class Workspace:
     """For a task that runs in this process."""
 
-    def __init__(self, folder, inputs):
-        self.folder, self.inputs, self.rows = folder, inputs, []
+    def __init__(self, folder, inputs, saved=None):
+        self.folder, self.inputs, self.saved, self.rows = folder, inputs, saved, []
 
     def restore(self):
-        return None
+        return self.saved
 
     def progress(self, step, steps, state=None):
         pass
@@ -106,8 +108,8 @@ def read_json(path):
     return json.loads(Path(path).read_text())
 
 
-def write_json(path, value):
-    Path(path).write_text(_json_text(value, depth=2) + "\n")
+def write_json(path, value, depth=2):
+    Path(path).write_text(_json_text(value, depth) + "\n")
 
 
 def _json_text(value, depth, indent=""):
@@ -131,9 +133,9 @@ def read_tables(folder):
 
 def projections(tensors):
     """Four numbers that move with every weight: by about x, if all the weights move by about x."""
-    import torch
-
-    flat = torch.cat([tensors[name].flatten().double() for name in sorted(tensors)])
+    # Softmax ignores some biases. Their gradient is rounding alone, which Adam makes into steps.
+    names = [name for name in sorted(tensors) if not name.endswith("bias")]
+    flat = torch.cat([tensors[name].flatten().double() for name in names])
     if not flat.isfinite().all():
         return None
     places = torch.arange(len(flat), dtype=torch.double)
@@ -143,6 +145,10 @@ def projections(tensors):
 
 def identical(old, new, path):
     return type(old) is type(new) and repr(old) == repr(new)
+
+
+def anything_may_grow(path):
+    return True
 
 
 def differences(old, new, agree=identical, may_grow=lambda path: False, path=()):
