@@ -1,0 +1,5 @@
+study: line_fit:fit
+grid:
+  width:
+  - 3
+  - -1
