@@ -76,6 +76,10 @@ CASES = {
     "sorting/fast_fixed": FAST | {"regime": "fixed", "use_mlp": False, "n_heads": 1},
     "sorting/fast_curriculum": FAST | {"regime": "curriculum", "use_layernorm": False},
     "sorting/fast_duplicates_micro": FAST | {"allow_duplicates": True, "micro_batch_size": 5},
+    # With many rows in its tables, as in real runs, the fast path takes sparse products.
+    "sorting/fast_sparse": FAST | {"vocab_n": 131, "n_layers": 2},
+    "sorting/fast_sparse_no_mlp": FAST | {"vocab_n": 131, "use_mlp": False},
+    "sorting/fast_deep_no_mlp": FAST | {"n_layers": 3, "use_mlp": False},
     "sorting/fast_by_itself": {"fast_path": "auto", "n_embd": 22, "batch_size": 431},
     "sorting/plain_by_itself": {"fast_path": "auto"},
     "sorting/fast_with_positions": FAST | {"position": "alibi"},
