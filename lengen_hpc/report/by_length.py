@@ -149,10 +149,12 @@ class LengthReport:
     def scores(self) -> pd.DataFrame:
         """`table`, with each run's `reach` and whether its `score` `passes`, as 0 or 1.
 
-        A run that diverged has failed. Any other run with no score has no verdict.
+        A run with an undefined value, as after diverging, has failed. Any other run with no score
+        was not tested beyond its training lengths, and has no verdict.
         """
         scores = self.table[self.score].astype(float)
-        has_verdict = scores.notna() | pd.Series([each.diverged for _, each in self.runs.finished])
+        failed = self.points["run"][self.points["value"].isna()]
+        has_verdict = scores.notna() | scores.index.isin(failed)
         passes = pd.Series(self.criterion.passes(scores), dtype=float).where(has_verdict)
         reaches = self.reaches["reach"].astype(float).reindex(self.curve_of_run).to_numpy()
         return self.table.assign(**{self.score: scores}, passes=passes, reach=reaches)

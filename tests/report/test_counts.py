@@ -62,6 +62,15 @@ def test_table_notes_findings_and_figure_agree_on_what_each_mean_holds(sweep):
     assert ["2 of 3 runs" in texts_of(axes) for axes in panels] == [True, False, True]
 
 
+def test_a_function_study_gets_an_interval_of_each_mean_from_the_runs_that_it_holds(sweep):
+    scores = [0.8, 0.9, math.nan]
+    runs = sweep(lambda params: {"acc": scores[params.seed]})
+    (row,) = defaults.tables(runs)["intervals"].to_dict("records")
+    interval = stats.ttest_1samp(scores[:2], 0).confidence_interval()
+    assert (row["low_acc"], row["high_acc"]) == pytest.approx(tuple(interval))
+    assert (row["n_runs"], row["n_acc"]) == (3, 2)
+
+
 def test_a_configuration_with_no_value_is_named_and_is_not_a_lost_seed(sweep):
     runs = sweep(lambda p: {"acc": 1} if p.n_layers == 1 else {}, "grid: {n_layers: [1, 2]}")
     assert notes_on(runs.sweep, runs.finished, []) == [f"{NO_NUMBER}: task 1"]

@@ -112,5 +112,11 @@ def test_markdown_and_latex_show_text_as_it_is(tmp_path):
     ]
 
 
+def test_a_table_that_has_outgrown_a_page_is_not_typeset_and_leaves_no_old_copy(tmp_path):
+    assert len(write_typeset(pd.DataFrame({"n": range(3)}), tmp_path, "t")) == 2
+    assert write_typeset(pd.DataFrame({"n": range(1001)}), tmp_path, "t") == []
+    assert list((tmp_path / "tables").iterdir()) == []
+
+
 def test_a_columns_name_never_runs_as_a_formula_either(tmp_path):
     assert write_table(pd.DataFrame({"=1+1": [1]}), tmp_path, "t").read_text() == "'=1+1\n1\n"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from lengen_hpc.report.by_length import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
-BYTES_PER_SCORE = 15
+BYTES_A_SCORE = 15
 
 
 class AdditionStudy(ProblemStudy[AdditionParams]):
@@ -45,7 +45,7 @@ class AdditionStudy(ProblemStudy[AdditionParams]):
 
     def log_bytes(self, params: AdditionParams) -> int:
         lengths = len(params.scored_lengths)
-        return lengths * (params.evaluations + lengths) * BYTES_PER_SCORE
+        return lengths * (params.evaluations + lengths) * BYTES_A_SCORE
 
 
 STUDY = AdditionStudy

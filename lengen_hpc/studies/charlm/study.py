@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Estimates do not read the corpus, and the alphabet is a small part of them.
 TYPICAL_ALPHABET = 65
-BYTES_PER_ROW = 250
+BYTES_A_ROW = 250
 
 
 class CharlmStudy(ProblemStudy[CharlmParams]):
@@ -68,7 +68,7 @@ class CharlmStudy(ProblemStudy[CharlmParams]):
         return [(samples / size, BatchShape(size, n, n)) for n in params.scored_lengths]
 
     def log_bytes(self, params: CharlmParams) -> int:
-        return params.evaluations * BYTES_PER_ROW
+        return params.evaluations * BYTES_A_ROW
 
     def _corpus(self, params: CharlmParams) -> Text:
         return self._text("corpus", params.corpus, params.corpus_sha256)

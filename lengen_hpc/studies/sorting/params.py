@@ -21,7 +21,9 @@ from lengen_hpc.training.params import Regime as Regime
 # Below this, Python's overhead decides a step's time, and the fast path has more of it.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
 # Above this, an attention's merged maps are larger than those that they replace.
-MAX_HEADS_FOR_FAST_PATH = 4
+MOST_HEADS_FOR_FAST_PATH = 4
+# Training curves have few colours, which go to the settings that matter most.
+COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
 
 
 class SortingParams(ProblemParams):
@@ -89,7 +91,7 @@ class SortingParams(ProblemParams):
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)
         return (
             elements >= max(FEWEST_ELEMENTS_FOR_FAST_PATH, table_rows**2 / 3)
-            and self.n_heads <= MAX_HEADS_FOR_FAST_PATH
+            and self.n_heads <= MOST_HEADS_FOR_FAST_PATH
             and 2 * self.n_heads * length <= self.n_embd
         )
 

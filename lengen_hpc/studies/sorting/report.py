@@ -11,7 +11,7 @@ import pandas as pd
 from lengen_hpc.formatting import task_list
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.statistics import by_cell, over_seeds
-from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.studies.sorting.params import COLOURED_FIRST, SortingParams
 from lengen_hpc.sweep.search import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 PUBLISHED_CELL = ["n_layers", "use_mlp", "use_layernorm", "length_mode", "training", "train_max_k"]
 STATISTICS = ["mean_gen_em", "std_gen_em", "n_runs"]
-# Training curves have few colours, which go to the settings that matter most.
-COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
 
 
 class SortingReport(LengthReport):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from lengen_hpc.errors import warn
 from lengen_hpc.studies.base import ProblemStudy
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
+from lengen_hpc.studies.sorting.params import COLOURED_FIRST as COLOURED_FIRST
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
 from lengen_hpc.training.architecture import Architecture
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
 
-BYTES_PER_ROW = 300
-BYTES_PER_LENGTH = 35
+BYTES_A_ROW = 300
+BYTES_A_LENGTH = 35
 
 
 class SortingStudy(ProblemStudy[SortingParams]):
@@ -75,7 +76,7 @@ class SortingStudy(ProblemStudy[SortingParams]):
         return params.takes_fast_path(on_gpu=on_gpu)
 
     def log_bytes(self, params: SortingParams) -> int:
-        return params.evaluations * (BYTES_PER_ROW + BYTES_PER_LENGTH * len(params.scored_lengths))
+        return params.evaluations * (BYTES_A_ROW + BYTES_A_LENGTH * len(params.scored_lengths))
 
     def folder(self, params: SortingParams) -> PurePosixPath:
         return group_folder(params)

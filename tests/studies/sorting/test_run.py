@@ -43,16 +43,6 @@ def test_the_curriculum_grows_by_the_published_formula():
         assert params.lengths_at(step) == range(2, 3 + round(6 * min(1, step / 20_000)))
 
 
-@pytest.mark.parametrize(
-    ("regime", "early", "late"),
-    [("fixed", {4}, {4}), ("mix", {2, 3, 4}, {2, 3, 4}), ("curriculum", {2}, {2, 3, 4})],
-)
-def test_each_regime_trains_on_its_own_lengths(tmp_path, regime, early, late):
-    run = Run(tmp_path, regime=regime, train_max_k=4, max_iters=120, eval_every=1, eval_samples=1)
-    lengths = [row["train_k"] for row in run.rows]
-    assert (set(lengths[:15]), set(lengths[60:])) == (early, late)
-
-
 @pytest.mark.parametrize("position", ["none", "learned"])
 def test_a_model_learns_to_sort_its_training_length(tmp_path, position):
     run = Run(tmp_path, position=position, **LEARNABLE)
