@@ -228,9 +228,10 @@ class LengthReport:
         styles = plots.series_styles(runs["series"])
         if list(series_by) == [self.train_length]:
             styles = plots.ordered_styles(runs["series"][self.table[series_by[0]].argsort()])
-        trained: dict[str, set[range | None]] = {}
+        trained: dict[str, set[range]] = {}
         for panel, (task, _) in zip(runs["panel"], self.runs.finished, strict=True):
-            trained.setdefault(panel, set()).add(study.train_lengths(task.params))
+            if lengths := study.train_lengths(task.params):
+                trained.setdefault(panel, set()).add(lengths)
         own = Curves(self.points, self.length_label, self.metric_label.capitalize())
         points, x_label, y_label = curves or own
         return plots.length_figure(
@@ -240,8 +241,12 @@ class LengthReport:
             styles,
             log_lengths=self.log_lengths and not curves,
             threshold=None if curves or criterion.is_ratio else criterion.threshold,
-            # Only where all of a panel's runs were trained on the same lengths.
-            trained={panel: n for panel, (n, *others) in trained.items() if n and not others},
+            # What all of a panel's runs were trained on, if their longest length is the same.
+            trained={
+                panel: min(ranges, key=len)
+                for panel, ranges in trained.items()
+                if len({lengths.stop for lengths in ranges}) == 1
+            },
         )
 
     def labels(self, names: Sequence[str], if_none: str = ONLY_CONFIGURATION) -> pd.Series[str]:

@@ -59,7 +59,7 @@ def _reach(report: LengthReport) -> Iterator[Finding]:
     text = f"Reach is the longest scored length up to which a run has {report.criterion}."
     if unbounded := int(reaches["fails_at"].isna().sum()):
         text += (
-            f" No scored length fails in {unbounded} of {len(reaches)}, whose reach may be longer."
+            f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
         )
     names = [name for name in report.runs.distinguishing if name != report.test_length]
     by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
@@ -116,7 +116,7 @@ def _seed_count(report: LengthReport) -> Finding:
     lowest_share, _ = share_interval(seeds, seeds)
     return Finding(
         f"Most configurations have {seeds} seeds, so the 95 % interval of a mean is ± {margin:.1f} "
-        f"standard deviations. So few seeds can miss a rare failure: even if all {seeds} pass, the "
+        f"standard deviations. A rare failure can be missed: even if all {seeds} pass, the "
         f"true pass rate may be as low as {lowest_share:.0%}."
     )
 

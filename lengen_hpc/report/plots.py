@@ -16,7 +16,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import over_seeds, partial_counts
@@ -151,6 +151,13 @@ def mark_powers(axes: Axes, lengths: Iterable[int]) -> None:
     axes.set_xticks([], minor=True)
 
 
+def log_scale_y(axes: Axes) -> None:
+    """Make the y axis logarithmic, with plain numbers: the report's style shows math as text."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter(LogFormatter())
+    axes.yaxis.set_minor_formatter(LogFormatter())
+
+
 def draw_curves(
     axes: Axes,
     points: pd.DataFrame,
@@ -213,7 +220,7 @@ def length_figure(
         if log_lengths:
             mark_powers(axes, points["length"])
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 4, 5, 10], integer=True))
     guides: list[Artist] = [Patch(label="Trained on", **TRAINED)] if trained else []
     if threshold is not None:
         guides.append(Line2D([], [], label=str(threshold), **GUIDE))

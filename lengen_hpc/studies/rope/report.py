@@ -55,7 +55,7 @@ class RopeReport(LengthReport):
         yield "fig2_passkey", self._passkey_figure(trials[trials.index.isin(best.index)])
 
     def _perplexity_figure(self, best: pd.DataFrame) -> Figure:
-        from lengen_hpc.report.plots import length_figure, series_styles
+        from lengen_hpc.report.plots import length_figure, log_scale_y, series_styles
 
         points = best.melt(["method", "context"], list(TITLES), "metric").dropna(subset="value")
         points = points.rename(columns={"method": "series", "context": "length"})
@@ -66,7 +66,7 @@ class RopeReport(LengthReport):
             points, self.length_label, "Perplexity", styles, log_lengths=True, share_y=False
         )
         for axes in figure.axes:
-            axes.set_yscale("log")
+            log_scale_y(axes)
         return figure
 
     def _passkey_figure(self, trials: pd.DataFrame) -> Figure:
