@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from lengen_hpc.formatting import MAX_NAMED, count, first_few
+from lengen_hpc.formatting import MAX_NAMED, first_few
 from lengen_hpc.report.advice import command_for_cells
 from lengen_hpc.report.by_length import LengthReport, Threshold
 from lengen_hpc.report.runs import labels
@@ -35,9 +35,8 @@ def _thresholds(report: LengthReport, named: dict[str, Threshold]) -> Iterator[F
     lengths = {name: each.shortest.length for name, each in named.items()}
     passing = {name: length for name, length in lengths.items() if math.isfinite(length)}
     text = (
-        f"{len(passing)} of {count(len(named), 'configuration')} "
-        f"{'passes' if len(passing) == 1 else 'pass'} at the test lengths, with a mean "
-        f"{report.criterion}."
+        f"Configurations that pass at the test lengths, with a mean {report.criterion}: "
+        f"{len(passing)} of {len(named)}."
     )
     if passing and report.train_length in report.runs.settings:
         least = min(passing.values())
@@ -132,6 +131,6 @@ def _advice(report: LengthReport, named: dict[str, Threshold]) -> Iterator[Findi
     if runs := [run for _, run in sorted(cells, key=lambda cell: -cell[0])]:
         names = labels(report.table.loc[runs], report.runs.distinguishing)
         yield Finding(
-            f"These are close to the threshold, and most need more seeds: {first_few(names)}.",
+            f"It is uncertain whether these pass, so add seeds to them first: {first_few(names)}.",
             command_for_cells(report.runs, runs[:MAX_NAMED], report.seeds[0]),
         )

@@ -57,7 +57,7 @@ def test_sorting_reaches_by_exact_match_and_says_where_it_first_fails(report_on)
     found = rows(tables["intervals"], "low_reach", "high_reach")
     assert found == [[4, 4], pytest.approx(tuple(interval), abs=1e-4)]
     assert "is 18 (17 to 19) for train_max_k = 8; 4 for train_max_k = 4." in text_of(report)
-    assert "No scored length fails in 1 of 6" in text_of(report)
+    assert "For 1 of 6 it may be longer" in text_of(report)
 
 
 def test_the_long_table_has_a_row_for_each_run_length_and_metric(report_on):

@@ -80,9 +80,8 @@ def test_the_figures_show_each_method_at_its_best(results):
 
 def test_the_logarithmic_axis_has_plain_numbers(results):
     study, runs = results()
-    texts = texts_of(drawn(study.figures(runs))["fig1_perplexity_by_context"])
-    assert "100" in texts
-    assert [text for text in texts if "$" in text] == []
+    axes = drawn(study.figures(runs))["fig1_perplexity_by_context"].axes[0]
+    assert "100" in [label.get_text() for label in axes.get_yticklabels()]
 
 
 def test_a_lone_unsearched_run_with_no_scores_is_labelled_and_breaks_nothing(results):

@@ -60,12 +60,12 @@ def test_the_findings_come_from_the_numbers(runs_of):
     runs = runs_of(SPEC)
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
     for expected in [
-        "2 of 2 configurations pass at the test lengths, with a mean exact match of at least 0.95.",
+        "pass at the test lengths, with a mean exact match of at least 0.95: 2 of 2.",
         "A larger train_max_k fails again for regime = fixed (at 8).",
         "By regime, the exact match is 0.981 with mix, 0.600 with fixed, averaged over 3 settings",
         "a mean is ± 3.0 standard deviations",
         "even if all 3 pass, the true pass rate may be as low as 29%",
-        "most need more seeds: regime = mix, train_max_k = 4.",
+        "add seeds to them first: regime = mix, train_max_k = 4.",
     ]:
         assert expected in text
 
