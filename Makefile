@@ -4,10 +4,13 @@ BIN := .venv/bin
 # The tests' install compiles nothing, since Python keeps what little of torch it comes to use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos lint mapping
+.PHONY: demo test-fast test test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos lint mapping
 
 demo: .venv/installed
 	$(BIN)/lengen submit sweeps/quickstart.yaml --local
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow"
 
 # More workers than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
