@@ -42,7 +42,7 @@ def main(root: str) -> None:
     seen, unseen = finished[::2], finished[1::2]
     core = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
     corrected = CostModel(plan.sweep.study, core, seen).estimate(
-        [plan.to_send[task.number] for task, _ in unseen]
+        [plan.to_submit[task.number] for task, _ in unseen]
     )
     ratio = 3600 * (corrected.hours or 0) / sum(result.seconds for _, result in unseen)
     print(f"hours of the second seed, estimated after the first / measured: {ratio:.2f}")

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
-    """`load` comes when it is asked for, since every job imports this package too."""
+    """Import `load` on first use, so that jobs do not pay for importing the API."""
     if name == "load":
         return import_module("lengen_hpc.api").load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

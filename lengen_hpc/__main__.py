@@ -1,18 +1,31 @@
-"""`lengen NAME`, which is the same as `python -m lengen_hpc.NAME`."""
+"""The `lengen` program. `lengen NAME` is the same as `python -m lengen_hpc.NAME`."""
 
 import argparse
-import importlib
 import sys
 
 import lengen_hpc
+from lengen_hpc.cli import jobs, maintenance, queries, results
 from lengen_hpc.cli.command import Command
 
-NAMES = (
-    *("init", "doctor", "submit", "status", "resume", "cancel", "logs", "decode"),
-    *("aggregate", "pull", "compare", "import", "predict", "redo", "clean"),
-)
 COMMANDS: dict[str, Command] = {
-    name: importlib.import_module(f"lengen_hpc.{name}").COMMAND for name in NAMES
+    command.name: command
+    for command in (
+        maintenance.Init(),
+        maintenance.Doctor(),
+        jobs.Submit(),
+        queries.Status(),
+        jobs.Resume(),
+        jobs.Cancel(),
+        queries.Logs(),
+        queries.Decode(),
+        maintenance.Aggregate(),
+        maintenance.Pull(),
+        results.Compare(),
+        jobs.Import(),
+        results.Predict(),
+        jobs.Redo(),
+        maintenance.Clean(),
+    )
 }
 
 

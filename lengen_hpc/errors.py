@@ -1,4 +1,4 @@
-"""Errors that a person can act on. Commands print them as plain text, with no traceback."""
+"""Errors and warnings for the user. Commands print them as plain text, with no traceback."""
 
 import difflib
 import warnings
@@ -7,19 +7,19 @@ from typing import Any
 
 
 class LengenError(Exception):
-    """An operation could not be carried out."""
+    """An operation failed."""
 
     exit_status = 1
 
 
 class InputError(LengenError):
-    """Something that the user wrote or typed is wrong."""
+    """A spec, profile or command-line argument is invalid."""
 
     exit_status = 2
 
 
 class SourceError(InputError):
-    """What a parameter points to, such as a corpus, cannot be used."""
+    """An input that a parameter names, such as a corpus, cannot be used."""
 
     def __init__(self, field: str, source: str, complaint: str) -> None:
         super().__init__(f'{field} "{source}" {complaint}')
@@ -27,11 +27,11 @@ class SourceError(InputError):
 
 
 class DamagedFileError(LengenError):
-    """A stored file does not hold what it should."""
+    """A stored file is corrupt or incomplete."""
 
 
 class LengenWarning(UserWarning):
-    """Something is amiss, and has been worked around."""
+    """A problem was found and worked around."""
 
 
 def warn(message: str) -> None:
@@ -39,24 +39,24 @@ def warn(message: str) -> None:
 
 
 def print_warnings_plainly() -> None:
-    """Print our own warnings as messages for a person, without Python's file and line."""
-    usual = warnings.formatwarning
+    """Make a LengenWarning print as its message alone, without a file name and line number."""
+    default_format = warnings.formatwarning
 
     def plain(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> str:
         is_ours = issubclass(category, LengenWarning)
-        return f"{message}\n" if is_ours else usual(message, category, *rest, **more)
+        return f"{message}\n" if is_ours else default_format(message, category, *rest, **more)
 
     warnings.formatwarning = plain
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is most likely a slip for."""
+def closest_match(word: str, known: Iterable[str]) -> str | None:
+    """Return the known word that `word` is most likely a typo of."""
     matches = difflib.get_close_matches(word.lower(), list(known), n=1)
     return matches[0] if matches else None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, else all of them."""
+    """Return a hint for an unknown word: the closest known one, or else all of them."""
     known = list(known)
-    match = nearest(word, known)
+    match = closest_match(word, known)
     return f"did you mean {match}?" if match else f"choose from {', '.join(known)}"

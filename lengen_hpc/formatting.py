@@ -1,4 +1,4 @@
-"""Counts, ranges and amounts, as a person reads them."""
+"""Formatting of counts, task lists, durations, sizes and Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,11 +16,12 @@ class Numbered(Protocol):
 
 
 def count(number: int, noun: str) -> str:
+    """Format a number with its noun, as in `1 task` or `2 tasks`."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def task_list(tasks: Iterable[Numbered]) -> str:
-    """Such as `tasks 0-3, 7`."""
+    """Format task numbers as ranges, as in `tasks 0-3, 7`."""
     ordered = sorted(task.number for task in tasks)
     runs = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
     spans = [[number for _, number in run] for _, run in runs]
@@ -31,14 +32,14 @@ def task_list(tasks: Iterable[Numbered]) -> str:
 
 
 def first_few(names: Iterable[str]) -> str:
-    """The first few, with semicolons between them, since they may hold commas."""
+    """Join the first few names, with semicolons because a name may contain commas."""
     listed = list(names)
     more = f"; and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
     return "; ".join(listed[:MAX_NAMED]) + more
 
 
 def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
-    """A line a reason, the commonest first."""
+    """Group tasks by reason, and return a line for each, the most common first."""
     groups: dict[str, list[Numbered]] = {}
     for task, reason in pairs:
         groups.setdefault(reason, []).append(task)
@@ -47,14 +48,14 @@ def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
 
 
 def printable(line: str) -> str:
-    """A line without its colours, and with all else that a terminal would obey spelt as `\\x07`."""
+    """Strip colour codes from a line, and escape any other control characters."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", line).expandtabs()
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
 
 
 def markdown_text(text: str) -> str:
-    """Text that Markdown shows as it is, in a table's cell too."""
-    # An underscore between letters or digits means nothing there.
+    """Escape text so that Markdown shows it literally, also in a table cell."""
+    # An underscore between letters or digits needs no escaping.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(special, r"\\\g<0>", " ".join(text.splitlines()))
 
@@ -65,16 +66,18 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Format a time as H:MM:SS."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
 def rounded(amount: float) -> str:
-    """To two significant digits, with no exponent."""
+    """Format a number with two significant digits and no exponent."""
     return f"{Decimal(f'{amount:.2g}'):,f}"
 
 
 def size(byte_count: int) -> str:
+    """Format a number of bytes in decimal units, as in `1.5 GB`."""
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if byte_count >= scale:
             return f"{byte_count / scale:.1f} {unit}"

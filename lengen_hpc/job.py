@@ -1,4 +1,4 @@
-"""Where a job starts: `python SNAPSHOT ROLE FOLDER`. The batch scripts call this; people do not."""
+"""The entry point of every job. Batch scripts run it as `python SNAPSHOT ROLE FOLDER`."""
 
 import argparse
 import os
@@ -14,36 +14,36 @@ from lengen_hpc.store.snapshot import import_from_snapshot
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("role", choices=["work", "finish", "probe"])
-    parser.add_argument("folder", type=Path, help="its journal entry's")
+    parser.add_argument("folder", type=Path, help="the folder of the job's journal entry")
     parser.add_argument("pack", type=int, nargs="?")
-    parser.add_argument("--gpu", help="for CUDA_VISIBLE_DEVICES")
+    parser.add_argument("--gpu", help="the value for CUDA_VISIBLE_DEVICES")
     print_warnings_plainly()
     try:
-        return _play(parser.parse_args())
+        return _run_role(parser.parse_args())
     except LengenError as error:
         print(error, file=sys.stderr)
         return 1
 
 
-def _play(arguments: argparse.Namespace) -> int:
-    """Each role imports its own modules, so that a worker starts quickly."""
-    path = arguments.folder
-    if arguments.role != "probe":
-        import_from_snapshot(Path(__file__).parent.parent, _entry_at(path)[0].root)
-    if arguments.role == "work":
+def _run_role(args: argparse.Namespace) -> int:
+    """Run a worker, a finishing job or a probe. Each imports only what it needs."""
+    path = args.folder
+    if args.role != "probe":
+        import_from_snapshot(Path(__file__).parent.parent, _locate_entry(path)[0].root)
+    if args.role == "work":
         from lengen_hpc.worker.supervisor import work
 
-        return work(*_entry_at(path), arguments.pack, arguments.gpu)
+        return work(*_locate_entry(path), args.pack, args.gpu)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-    if arguments.role == "finish":
+    if args.role == "finish":
         from lengen_hpc.cluster.finisher import finish
 
-        return finish(*_entry_at(path), os.environ["SLURM_JOB_ID"])
+        return finish(*_locate_entry(path), os.environ["SLURM_JOB_ID"])
     from lengen_hpc.worker.probe import probe
 
     return probe(path)
 
 
-def _entry_at(path: Path) -> tuple[SweepFolder, int]:
-    """From `ROOT/checkpoints/NAME/journal/NUMBER`."""
+def _locate_entry(path: Path) -> tuple[SweepFolder, int]:
+    """Split `ROOT/checkpoints/NAME/journal/NUMBER` into the sweep's folder and the number."""
     return SweepFolder(path.parents[3], path.parents[1].name), int(path.name)

@@ -1,4 +1,4 @@
-"""Stopping at a safe point: a signal only sets a flag, which a loop checks between its steps."""
+"""Signal handling that lets a loop stop between steps, and not in the middle of one."""
 
 import signal
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-# Windows lacks two of these. It runs no tasks, but must be able to import this.
+# Windows has no SIGHUP or SIGUSR2. It cannot run tasks, but must be able to import this module.
 IS_POSIX = hasattr(signal, "SIGHUP")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if IS_POSIX else []))
 TIME_WARNING = signal.SIGUSR2 if IS_POSIX else signal.SIGTERM
@@ -18,26 +18,26 @@ class Flag:
 
 
 @contextmanager
-def flag_on(*numbers: signal.Signals) -> Iterator[Flag]:
-    """Within the block, these signals set the flag and do nothing else."""
+def set_flag_on(*numbers: signal.Signals) -> Iterator[Flag]:
+    """Within the block, make these signals set the returned flag and do nothing else."""
     flag = Flag()
 
-    def note(*_: object) -> None:
+    def set_flag(*_: object) -> None:
         flag.received = True
 
-    with _handling(numbers, note):
+    with _handling(numbers, set_flag):
         yield flag
 
 
-def stops_as_ctrl_c() -> AbstractContextManager[None]:
-    """Within the block, SIGTERM and a closed terminal raise KeyboardInterrupt."""
+def interrupt_on_stop_signals() -> AbstractContextManager[None]:
+    """Within the block, make SIGTERM and SIGHUP raise KeyboardInterrupt, as Ctrl-C does."""
     return _handling(STOP_SIGNALS, signal.default_int_handler)
 
 
 @contextmanager
-def children_deaf_to_terminal() -> Iterator[None]:
-    """Processes started in the block never get Ctrl-C or a hang-up; their parent decides."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+def signals_blocked(*numbers: signal.Signals) -> Iterator[None]:
+    """Block signals until the block ends. Processes started within it inherit the mask."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
     finally:

@@ -1,8 +1,8 @@
-"""All that the commands do, as functions for a script or notebook.
+"""The Python API: one function for each command, for use in scripts and notebooks.
 
-`sweep` is a spec's path or a sweep's name. `root` is where `checkpoints/` and `analysis/` are: by
-default `LENGEN_ROOT`, else the current folder. `overrides` and `where` are `KEY=VALUE` strings, as
-for `--set` and `--where`. A mistake raises `errors.InputError`.
+`sweep` is a spec's path or a sweep's name. `root` is the folder that holds `checkpoints/` and
+`analysis/`: by default `LENGEN_ROOT`, else the current folder. `overrides` and `where` are
+`KEY=VALUE` strings, as for `--set` and `--where`. Invalid input raises `errors.InputError`.
 """
 
 from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit

@@ -1,4 +1,4 @@
-"""What surrounds a run: setting up, making tables, bringing them home, and tidying."""
+"""What comes before and after a run: init, doctor, aggregate, pull and clean."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from lengen_hpc.store.references import open_sweep
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.sweep.spec import checked_name, load_spec, sweep_name
 
-# These are imported when called, which keeps `status` quick to start.
+# These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from lengen_hpc.cluster.doctor import Checkup, Finding
     from lengen_hpc.remote.pull import Pulled
 
-FOLDERS = ("sweeps", "slurm")
+SHIPPED_FOLDERS = ("sweeps", "slurm")
 
 
 def init(folder: str | Path | None = None) -> list[Path]:
-    """Write the shipped specs and site profiles into a folder, by default the root."""
-    return write_starter(find_root(folder))
+    """Write the example specs and site profiles into a folder, and return the new files."""
+    return _write_missing(find_root(folder))
 
 
 def doctor(
@@ -38,20 +38,20 @@ def doctor(
     timeout: float = 300,
     on_finding: Callable[[Finding], None] = lambda finding: None,
 ) -> Checkup:
-    """Check the site, for a spec's resources if one is given. A `timeout` of 0 sends no job."""
-    from lengen_hpc.cluster.doctor import examine
+    """Check the cluster, optionally for a spec's resources. A `timeout` of 0 skips the test job."""
+    from lengen_hpc.cluster.doctor import run_checks
 
     if not timeout >= 0:
         raise InputError(f"--timeout is {timeout}, and must be 0 or more seconds")
-    resources = load_spec(Path(spec)).spec.resources.of_a_job() if spec else Resources(time=5)
+    resources = load_spec(Path(spec)).spec.resources.per_job() if spec else Resources(time=5)
     root = find_root(root)
-    return examine(root, load_profile(root, site).site, resources, timeout, on_finding)
+    return run_checks(root, load_profile(root, site).site, resources, timeout, on_finding)
 
 
 def aggregate(
     sweep: str | Path, *, root: str | Path | None = None, threshold: float | None = None
 ) -> Analysis:
-    """Write the tables, figures and report of whatever has finished."""
+    """Write the tables, figures and report for the finished runs."""
     opened = open_sweep(sweep, find_root(root), submitted=True)
     if threshold is not None and not 0 < threshold <= 1:
         raise InputError(f"--threshold is {threshold}, and must be above 0 and at most 1")
@@ -67,7 +67,7 @@ def pull(
     root: str | Path | None = None,
     checkpoints: bool = False,
 ) -> list[Pulled]:
-    """Fresh tables and figures from `HOST:PATH` or a folder: of one sweep, or of all."""
+    """Copy one or all sweeps from `HOST:PATH` or a folder, and make their tables and figures."""
     from lengen_hpc.remote.pull import pull_sweeps
     from lengen_hpc.remote.sources import read_source
 
@@ -80,21 +80,13 @@ def pull(
 
 
 def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
-    """What no result needs. Nothing goes until its `remove` is called."""
+    """Find the files that no result needs. Call `remove` on the result to delete them."""
     return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))
 
 
-def shipped_files() -> dict[Path, bytes]:
-    """Contents by relative path: a wheel has them in the package, and a checkout beside it."""
-    package = Path(__file__).parent.parent
-    source = package / "shipped" if (package / "shipped").is_dir() else package.parent
-    paths = (path for folder in FOLDERS for path in sorted((source / folder).iterdir()))
-    return {path.relative_to(source): path.read_bytes() for path in paths if path.is_file()}
-
-
-def write_starter(folder: Path) -> list[Path]:
-    """Write the files that `folder` lacks, and return them. No file is ever overwritten."""
-    files = {folder / path: content for path, content in shipped_files().items()}
+def _write_missing(folder: Path) -> list[Path]:
+    """Write the example files that `folder` lacks, and return them. Nothing is overwritten."""
+    files = {folder / path: content for path, content in _shipped_files().items()}
     edited = [path for path in files if path.exists() and path.read_bytes() != files[path]]
     if edited:
         raise InputError(
@@ -107,3 +99,11 @@ def write_starter(folder: Path) -> list[Path]:
         if files[path].startswith(b"#!"):
             path.chmod(path.stat().st_mode | stat.S_IXUSR)
     return absent
+
+
+def _shipped_files() -> dict[Path, bytes]:
+    """Read the example files, which are inside the package in a wheel and beside it otherwise."""
+    package = Path(__file__).parent.parent
+    source = package / "shipped" if (package / "shipped").is_dir() else package.parent
+    paths = (path for folder in SHIPPED_FOLDERS for path in sorted((source / folder).iterdir()))
+    return {path.relative_to(source): path.read_bytes() for path in paths if path.is_file()}

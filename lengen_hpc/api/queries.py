@@ -1,12 +1,10 @@
-"""Looking at a sweep, which changes nothing."""
+"""Inspecting a sweep without changing it: status, decode and logs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lengen_hpc.cluster import lookup
-from lengen_hpc.cluster.lookup import follow as follow_log
-from lengen_hpc.cluster.lookup import last_job_log, task_log
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.formatting import count, task_list
@@ -19,7 +17,7 @@ from lengen_hpc.store.sweep import Sweep, Task
 class Decoded:
     survey: Survey | None
     names: list[lookup.CheckpointName]
-    """Checkpoint names read by themselves, when no sweep at hand has them."""
+    """The parsed checkpoint names, if they belong to no sweep under the root."""
 
     @property
     def statuses(self) -> list[TaskStatus]:
@@ -29,7 +27,7 @@ class Decoded:
 def status(
     sweep: str | Path, *, root: str | Path | None = None, where: Sequence[str] = ()
 ) -> Survey:
-    """The state of each of the sweep's tasks."""
+    """Return the status of the sweep's tasks."""
     opened = open_sweep(sweep, find_root(root), study="optional")
     return survey(opened, opened.select(where))
 
@@ -41,7 +39,7 @@ def decode(
     root: str | Path | None = None,
     where: Sequence[str] = (),
 ) -> Decoded:
-    """The tasks that numbers, ranges, job IDs, folders or checkpoint names stand for, or match."""
+    """Find tasks by number, range, job ID, folder or checkpoint name, or with `where`."""
     words, root = [str(identifier) for identifier in identifiers], find_root(root)
     if not words and not where:
         raise InputError("give a task number, job ID, folder or checkpoint name, or --where")
@@ -67,16 +65,19 @@ def logs(
     job: bool = False,
     follow: bool = False,
 ) -> Iterator[str]:
-    """The text of a task's log, or of a job's, in pieces.
+    """Yield the text of a task's log or a job's log, in pieces.
 
-    Where the job failed and not the task, the job's log comes after the task's.
+    If the job failed and not the task's code, the job's log follows the task's.
     """
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     word = str(identifier)
-    tasks, of_job = _tasks_or_job(opened, word)
-    paths = [of_job] if of_job else _log_paths(opened, survey(opened, tasks).statuses[0], job)
+    tasks, job_log = _tasks_or_job(opened, word)
+    if job_log:
+        paths = [job_log]
+    else:
+        paths = _log_paths(opened, survey(opened, tasks).statuses[0], job_only=job)
     if follow and paths:
-        return follow_log(paths[0], opened, tasks)
+        return lookup.follow_log(paths[0], opened, tasks)
     if not (paths := [path for path in paths if path.exists()]):
         raise LengenError(f"{word} has not started, so it has no log yet")
     headings = [f"==> {opened.folder.relative(path)}\n" if paths[1:] else "" for path in paths]
@@ -87,6 +88,7 @@ def logs(
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:
+    """Find the sweep that a job ID or a path belongs to."""
     if lookup.JOB_ID.fullmatch(identifier) and len(names := sweep_names(root)) > 1:
         owners = [
             name for name in names if lookup.numbers_in_job(SweepFolder(root, name), identifier)
@@ -97,21 +99,22 @@ def _sweep_of(identifier: str, root: Path) -> Sweep:
 
 
 def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
-    """One task; or a job's log, with its tasks, if the job does not stand for just one."""
-    of_job = lookup.log_of_job(sweep.folder, word)
+    """Resolve an identifier to one task, or else to a job's tasks and that job's log."""
+    job_log = lookup.log_of_job(sweep.folder, word)
     try:
         tasks = lookup.find_tasks(sweep, word)
     except InputError:
-        if of_job is None:
+        if job_log is None:
             raise
-        return [], of_job
-    if len(tasks) > 1 and of_job is None:
+        return [], job_log
+    if len(tasks) > 1 and job_log is None:
         raise InputError(f"{word} is {count(len(tasks), 'task')}; choose one of {task_list(tasks)}")
-    return tasks, of_job if len(tasks) > 1 else None
+    return tasks, job_log if len(tasks) > 1 else None
 
 
-def _log_paths(sweep: Sweep, found: TaskStatus, job: bool) -> list[Path]:
-    own, of_job = task_log(sweep, found.task), last_job_log(sweep, found)
-    is_the_jobs_failure = found.failure and found.failure.is_the_jobs
-    paths = [None if job else own, of_job if job or is_the_jobs_failure else None]
-    return [path for path in paths if path]
+def _log_paths(sweep: Sweep, found: TaskStatus, *, job_only: bool) -> list[Path]:
+    paths = [] if job_only else [lookup.task_log(sweep, found.task)]
+    needs_job_log = job_only or (found.failure and found.failure.is_job_level)
+    if needs_job_log and (job_log := lookup.last_job_log(sweep, found)):
+        paths.append(job_log)
+    return paths

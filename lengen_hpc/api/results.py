@@ -1,4 +1,4 @@
-"""Using what has finished: its numbers and its models."""
+"""Using finished runs and their models: load, predict and compare."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lengen_hpc.store.sweep import read_sweep
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.study import Prediction, Study
 
-# These are imported when called, which keeps `status` quick to start.
+# These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from lengen_hpc.report.compare import Comparison
     from lengen_hpc.report.runs import Runs
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def load(
     source: str | Path, task: str | int | None = None, *, root: str | Path | None = None
 ) -> Any:
-    """A sweep's finished runs as a DataFrame; or the model of a task, or of a `.pt` file."""
+    """Return a sweep's finished runs as a DataFrame, or the model of a task or a `.pt` file."""
     if task is None and not is_checkpoint(source):
         return _runs(source, find_root(root)).table
     study, path = _checkpoint(source, task, find_root(root))
@@ -39,7 +39,7 @@ def predict(
     *,
     root: str | Path | None = None,
 ) -> Iterator[Prediction]:
-    """The answers of a task's model; or, with `task` None, of the one in a `.pt` file."""
+    """Run a task's model on each question. If `task` is None, `source` is a `.pt` file."""
     study, path = _checkpoint(source, task, find_root(root))
     return study.predict(path, questions)
 
@@ -47,7 +47,7 @@ def predict(
 def compare(
     a: str | Path, b: str | Path, *, root: str | Path | None = None, metric: str | None = None
 ) -> Comparison:
-    """Each side is a sweep, or a file such as a `summary.csv`."""
+    """Compare two sweeps, or files such as a `summary.csv`, cell by cell."""
     from lengen_hpc.report.compare import Side, compare_sides
 
     def side(source: str | Path) -> Side:
@@ -80,10 +80,11 @@ def _runs(reference: str | Path, root: Path) -> Runs:
 
 
 def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple[Study[Any], Path]:
+    """Return a checkpoint's path, and the study that can load it."""
     if task is None:
         if not (path := Path(source).expanduser()).is_file():
             raise InputError(f"there is no file {path}; give a .pt file, or a sweep and a task")
-        if study := _study_around(path):
+        if study := _study_of_enclosing_sweep(path):
             return study, path
         if name := lookup.read_checkpoint_name(path.name):
             return load_study(name.study), path
@@ -97,13 +98,14 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here')
 
 
-def _study_around(checkpoint: Path) -> Study[Any] | None:
-    """The study of the sweep that the file lies in, if there is one and it can load models."""
+def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
+    """Return the study of the sweep that contains the file, if that study can load models."""
     for parent in checkpoint.resolve().parents:
         folder = SweepFolder(parent.parent.parent, parent.name)
         if parent.parent.name == CHECKPOINTS and folder.exists():
             try:
-                sweep = read_sweep(folder, workdir=Path.cwd())  # Run no code that came with it.
+                # Import the study from here, and never code that came with the file.
+                sweep = read_sweep(folder, workdir=Path.cwd())
             except LengenError as error:
                 warn(
                     f"{error}\nSo {checkpoint.name} can only be read as the stock transformer, "

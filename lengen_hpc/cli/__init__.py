@@ -1,1 +1,1 @@
-"""What the commands share: flags, exit statuses and terminal output."""
+"""The command line: each command parses its arguments, calls `api`, and prints the result."""

@@ -1,50 +1,52 @@
-"""A command: its flags, and the one place where errors become messages and exit statuses."""
+"""The base class of all commands, and the arguments that several of them share."""
 
-import argparse
 import atexit
 import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import ClassVar
 
 from lengen_hpc.errors import LengenError, print_warnings_plainly
 
-# 128 + SIGPIPE, a name that Windows lacks.
+# 128 + SIGPIPE. Windows has no signal.SIGPIPE.
 BROKEN_PIPE_STATUS = 141
 
 
-def say(message: str) -> None:
-    """Messages go to stderr, so that stdout holds data alone."""
-    print(message, file=sys.stderr, flush=True)
+class Command(ABC):
+    name: ClassVar[str]
+    summary: ClassVar[str]
 
+    @abstractmethod
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        """Declare the command's arguments."""
 
-@dataclass(frozen=True)
-class Command:
-    name: str
-    summary: str
-    add_arguments: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], int]
+    @abstractmethod
+    def run(self, args: Namespace) -> int:
+        """Run the command, and return its exit status."""
 
-    def main(self, words: Sequence[str] | None = None) -> int:
-        parser = argparse.ArgumentParser(
+    def main(self, argv: Sequence[str] | None = None) -> int:
+        """Parse `argv` and run the command, turning errors into a message and an exit status."""
+        parser = ArgumentParser(
             prog=f"lengen {self.name}", description=self.summary, allow_abbrev=False
         )
         self.add_arguments(parser)
         print_warnings_plainly()
-        # A sweep is many small objects that all stay in use, so collecting only costs time.
+        # A sweep is many small objects that all stay in use, so garbage collection only costs time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         try:
-            status = self.run(parser.parse_intermixed_args(words))
+            status = self.run(parser.parse_intermixed_args(argv))
             sys.stdout.flush()
         except LengenError as error:
             say(str(error))
             return error.exit_status
         except BrokenPipeError:
-            # The reader, such as `head`, has left; Python would flush again on its way out.
+            # The reader, such as `head`, has exited. Python would flush stdout again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return BROKEN_PIPE_STATUS
         except OSError as error:
@@ -52,16 +54,21 @@ class Command:
             return 1
         except KeyboardInterrupt:
             with suppress(OSError):  # The terminal may be gone.
-                say("Stopped. SLURM's jobs go on, and nothing is lost; repeat it to continue.")
+                say("Stopped. SLURM jobs keep running; run the command again to continue.")
             return 128 + signal.SIGINT
         return status
 
 
-def add_sweep(parser: argparse.ArgumentParser) -> None:
+def say(message: str) -> None:
+    """Print a message to stderr, so that stdout holds only data."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def add_sweep(parser: ArgumentParser) -> None:
     parser.add_argument("sweep", metavar="SWEEP", help="the spec's path, or the sweep's name")
 
 
-def add_root(parser: argparse.ArgumentParser) -> None:
+def add_root(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--root",
         metavar="DIR",
@@ -69,7 +76,7 @@ def add_root(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_where(parser: argparse.ArgumentParser) -> None:
+def add_where(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--where",
         action="append",
@@ -79,5 +86,5 @@ def add_where(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
+def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -1,12 +1,12 @@
-"""What `--json` prints."""
+"""The objects that `--json` prints."""
 
 import json
 import sys
 from typing import Any
 
-from lengen_hpc.cli.text import state_counts
+from lengen_hpc.cli.status_text import state_counts
 from lengen_hpc.cluster.estimates import seconds_left
-from lengen_hpc.cluster.lookup import telling_log
+from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
 from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.sweep import Sweep
@@ -14,7 +14,7 @@ from lengen_hpc.store.task_files import read_attempts
 
 
 def print_json(content: dict[str, Any]) -> None:
-    # Indenting takes Python's slow encoder, and only a person needs it.
+    # Indenting needs the slow pure-Python encoder, so do it only for a terminal.
     print(json.dumps(content, indent=1 if sys.stdout.isatty() else None), flush=True)
 
 
@@ -32,7 +32,7 @@ def survey_json(survey: Survey, *, with_files: bool = False) -> dict[str, Any]:
 
 def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str, Any]:
     task, result = status.task, status.result
-    log = telling_log(sweep, status) if status.slot else None
+    log = most_relevant_log(sweep, status) if status.slot else None
     folder, relative = sweep.path_of(task), sweep.folder.relative
     content: dict[str, Any] = {
         "id": task.id,
@@ -42,7 +42,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
         "in_spec": task.in_spec,
         "action": status.action if task.in_spec else None,
         "cause": status.cause,
-        "held_back": status.is_owed,
+        "held_back": status.is_held_back,
         "spare": status.is_spare,
         "pending_reason": status.job.reason if status.job and status.is_alive else None,
         "job": status.job_id,

@@ -1,4 +1,4 @@
-"""How a `submit` goes: bars on a terminal, and plain lines in a file or pipe."""
+"""Progress of a `submit`: bars on a terminal, and plain lines in a file or pipe."""
 
 from typing import Self
 
@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from lengen_hpc.cli.command import say
+from lengen_hpc.cli.status_text import format_counts
 from lengen_hpc.cli.summaries import describe_plan
-from lengen_hpc.cli.text import tally
-from lengen_hpc.cluster.estimates import seconds_left, share_done
+from lengen_hpc.cluster.estimates import fraction_done, seconds_left
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.status import Survey, TaskStatus
 from lengen_hpc.cluster.submit import Observer
@@ -31,6 +31,7 @@ class ProgressDisplay(Observer):
         )
         self._rows: dict[str, TaskID] = {}
         self._costs: dict[int, float] = {}
+        """The estimated seconds of each task that the command waits for, by number."""
         self._last_line = ""
 
     def __enter__(self) -> Self:
@@ -43,34 +44,35 @@ class ProgressDisplay(Observer):
     def planned(self, plan: Plan) -> None:
         say(describe_plan(plan))
         for status in plan.survey.statuses:
-            if status.is_alive or status.task.number in plan.terms:
+            if status.is_alive or status.task.number in plan.to_submit:
                 self._costs[status.task.number] = plan.costs.seconds(status)
 
     def sent(self, submission: Submission) -> None:
-        say(f"Sent job {submission.job_id}: {count(len(submission.tasks), 'task')}")
+        say(f"Submitted job {submission.job_id}: {count(len(submission.tasks), 'task')}")
 
     def held_back(self, tasks: int) -> None:
-        say(f"Held back by the site's submit limit, until there is room: {count(tasks, 'task')}")
+        say(f"Held back until the site's submit limit allows more jobs: {count(tasks, 'task')}")
 
     def progressed(self, survey: Survey) -> None:
         statuses = [each for each in survey.statuses if each.task.number in self._costs]
         if not any(each.is_alive for each in statuses):
             return
-        done = sum(self._costs[each.task.number] * share_done(each) for each in statuses)
-        share = done / (sum(self._costs.values()) or 1)
-        line, seconds = tally(statuses), seconds_left(statuses, survey.sweep.study)
+        done = sum(self._costs[each.task.number] * fraction_done(each) for each in statuses)
+        fraction = done / (sum(self._costs.values()) or 1)
+        line = format_counts(statuses)
+        seconds = seconds_left(statuses, survey.sweep.study)
         note = line if seconds is None else f"{line}; {duration(seconds)} left"
         if self._bars.console.is_terminal:
-            self._draw(statuses, share, note)
+            self._draw(statuses, fraction, note)
         elif line != self._last_line:
-            say(f"{share:4.0%}  {note}")
+            say(f"{fraction:4.0%}  {note}")
         self._last_line = line
 
-    def _draw(self, statuses: list[TaskStatus], share: float, note: str) -> None:
-        rows = {"all": (share, note)}
+    def _draw(self, statuses: list[TaskStatus], fraction: float, note: str) -> None:
+        rows = {"all": (fraction, note)}
         for status in [each for each in statuses if each.state == "running"][:MAX_TASK_BARS]:
             step = f"step {status.attempt.step}" if status.attempt else ""
-            rows[status.task.id] = (share_done(status), step)
+            rows[status.task.id] = (fraction_done(status), step)
         if not self._rows:
             self._bars.start()
         for label in self._rows.keys() - rows.keys():

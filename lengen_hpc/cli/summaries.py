@@ -1,10 +1,10 @@
-"""Plans, tasks and analyses, as text for a person."""
+"""Text summaries of a plan, a task, a checkpoint name and an analysis."""
 
 import textwrap
 from collections.abc import Iterator
 
 from lengen_hpc.cli.json_output import task_json
-from lengen_hpc.cli.text import search_lines, settings, tally
+from lengen_hpc.cli.status_text import format_counts, format_params, search_lines
 from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import CheckpointName
 from lengen_hpc.cluster.plan import Plan
@@ -19,73 +19,7 @@ MAX_TABLE_ROWS = 24
 
 
 def describe_plan(plan: Plan) -> str:
-    lines = [f"{plan.sweep.name}: {tally(plan.survey.statuses)}", *search_lines(plan.survey)]
-    if plan.dropped:
-        lines.append(
-            f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "
-            f"({task_list(plan.dropped)}). They stay on disk, and return if the spec holds them "
-            "again; a trial run should take another --name."
-        )
-    for action, verb in (("train", "train"), ("score", "score again, without training")):
-        if tasks := [each.task for each in plan.to_send.values() if each.action == action]:
-            lines.append(f"To {verb}: {len(tasks)} ({task_list(tasks)})")
-    if remedied := by_reason(_remedies(plan)):
-        lines += ["With a remedy:", *remedied]
-    if plan.terms and not plan.pool and plan.nodes_to_avoid:
-        lines.append(f"Avoiding {', '.join(plan.nodes_to_avoid)}")
-    jobs = sum(len(group.packs) for group in plan.groups)
-    if not jobs:
-        lines.append("Nothing to send.")
-    elif plan.pool:
-        workers = count(min(jobs, len(plan.pool.gpus)), "worker")
-        lines.append(f"On this machine's {'GPUs' if any(plan.pool.gpus) else 'cores'}: {workers}")
-    else:
-        at_once = max(group.resources.tasks_per_gpu for group in plan.groups)
-        sharing = f", with up to {at_once} tasks at once on a GPU" if at_once > 1 else ""
-        arrays = count(len(plan.groups), "array")
-        lines.append(f"On SLURM: {count(jobs, 'job')} in {arrays}{sharing}")
-    if plan.terms:
-        lines += _estimate_lines(plan.estimate)
-    if plan.terms and plan.survey.searches:
-        lines.append("That is this round of the search alone; the next ones follow by themselves.")
-    return "\n".join(lines)
-
-
-def _estimate_lines(estimate: Estimate) -> list[str]:
-    disk = "how much they leave on disk is unknown until a task has finished"
-    if estimate.disk_bytes is not None:
-        disk = f"all leave about {size(estimate.disk_bytes)} on disk"
-    if estimate.hours is None or estimate.longest_task_seconds is None:
-        return [
-            f"The {estimate.unit}-hours are unknown until a task has finished on such hardware",
-            disk[0].upper() + disk[1:],
-        ]
-    if estimate.measured_tasks:
-        basis = f"by {count(estimate.measured_tasks, 'task')} finished on such hardware"
-    elif estimate.unit == "GPU":
-        basis = "a guess until a task has finished on such a GPU"
-    else:
-        basis = "by the study's model until a task has finished on such cores"
-    return [
-        f"About {rounded(estimate.hours)} {estimate.unit}-hours ({basis})",
-        f"The longest task takes about {duration(estimate.longest_task_seconds)}, and {disk}",
-    ]
-
-
-def _remedies(plan: Plan) -> Iterator[tuple[Task, str]]:
-    for number, terms in plan.terms.items():
-        if terms.mem and not plan.pool:
-            yield plan.to_send[number].task, f"at least {terms.mem} of memory"
-        if terms.needs_own_gpu:
-            yield plan.to_send[number].task, "a GPU to itself"
-        if terms.gpu_savings:
-            yield plan.to_send[number].task, f"1/{2**terms.gpu_savings} of the GPU memory"
-
-
-def describe_name(name: CheckpointName) -> str:
-    fields = " ".join(f"{key}={format_value(value)}" for key, value in name.fields.items())
-    text = textwrap.fill(fields, 88, initial_indent="  ", subsequent_indent="  ")
-    return f"{name.name}\n  a checkpoint of the {name.study} study, in no sweep here\n{text}"
+    return "\n".join(_plan_lines(plan))
 
 
 def describe_task(sweep: Sweep, status: TaskStatus) -> str:
@@ -96,7 +30,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     }
     fields = {
         "cause": status.cause or "",
-        "params": textwrap.fill(settings(task, content["params"]), 88, break_long_words=False),
+        "params": textwrap.fill(format_params(task, content["params"]), 88, break_long_words=False),
         "scores": " ".join(
             f"{name}={format_value(round(value, 4))}" for name, value in metrics.items()
         ),
@@ -108,7 +42,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     }
     notes = {
         status.state: True,
-        "held back": status.is_owed,
+        "held back": status.is_held_back,
         "not needed by the search": status.is_spare,
         "diverged": content["diverged"],
         "no longer in the spec": not task.in_spec,
@@ -120,11 +54,12 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     return "\n".join(lines)
 
 
-def _attempt_line(attempt: Attempt) -> str:
-    where = f"job {attempt.job} on {attempt.host} ({attempt.device}), code {attempt.code}"
-    when = f"{attempt.started.astimezone():%Y-%m-%d %H:%M} for {duration(attempt.seconds)}"
-    ending = attempt.fault or attempt.ending or "last seen"
-    return f"{when}, {where}: {ending} at step {attempt.step}"
+def describe_name(name: CheckpointName) -> str:
+    fields = " ".join(f"{key}={format_value(value)}" for key, value in name.fields.items())
+    text = textwrap.fill(fields, 88, initial_indent="  ", subsequent_indent="  ")
+    return (
+        f"{name.name}\n  a checkpoint of the {name.study} study, not part of any sweep here\n{text}"
+    )
 
 
 def describe_analysis(analysis: Analysis) -> str:
@@ -136,7 +71,7 @@ def describe_analysis(analysis: Analysis) -> str:
     else:
         lines = [f'"{sweep.name}" has no finished run, so no table or figure was written.']
         if sweep.folder.analysis.exists():
-            lines.append(f"Those in {sweep.folder.analysis} are of an earlier spec.")
+            lines.append(f"Those in {sweep.folder.analysis} are from an earlier spec.")
     lines += analysis.notes
     for text, command in analysis.findings:
         lines += [f"- {text}", *([command] if command else [])]
@@ -144,8 +79,83 @@ def describe_analysis(analysis: Analysis) -> str:
 
 
 def short_summary(analysis: Analysis) -> str | None:
-    """The study's first table, if it fits a screen."""
+    """Return the study's first table as text, or None if it has none or it is too long."""
     table = next(iter(analysis.tables.values()), None)
     if table is None or len(table) > MAX_TABLE_ROWS or len(analysis.tables) == 1:
         return None
     return table.astype(object).where(table.notna(), "").to_string(index=False)
+
+
+def _plan_lines(plan: Plan) -> Iterator[str]:
+    yield f"{plan.sweep.name}: {format_counts(plan.survey.statuses)}"
+    yield from search_lines(plan.survey)
+    if plan.dropped:
+        yield (
+            f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "
+            f"({task_list(plan.dropped)}). They stay on disk, and return if the spec includes them "
+            "again. For a trial run, use another --name."
+        )
+    if not plan.to_submit:
+        yield "Nothing to submit."
+        return
+    for action, verb in (("train", "train"), ("score", "score again, without training")):
+        if tasks := [each.task for each in plan.to_submit.values() if each.action == action]:
+            yield f"To {verb}: {len(tasks)} ({task_list(tasks)})"
+    if changes := by_reason(_retry_changes(plan)):
+        yield "Retried with:"
+        yield from changes
+    if not plan.pool and plan.nodes_to_avoid:
+        yield f"Avoiding {', '.join(plan.nodes_to_avoid)}"
+    yield _jobs_line(plan)
+    yield from _estimate_lines(plan.estimate)
+    if plan.survey.searches:
+        yield "This covers one round of the search; later rounds are submitted automatically."
+
+
+def _retry_changes(plan: Plan) -> Iterator[tuple[Task, str]]:
+    """Yield each way in which a retried task gets other resources than the spec gives."""
+    for number, retry in plan.retry_states.items():
+        task = plan.to_submit[number].task
+        if retry.mem and not plan.pool:
+            yield task, f"at least {retry.mem} of memory"
+        if retry.needs_own_gpu:
+            yield task, "a GPU to itself"
+        if retry.gpu_memory_halvings:
+            yield task, f"1/{2**retry.gpu_memory_halvings} of the GPU memory"
+
+
+def _jobs_line(plan: Plan) -> str:
+    jobs = sum(len(group.packs) for group in plan.groups)
+    if plan.pool:
+        workers = count(min(jobs, len(plan.pool.gpus)), "worker")
+        return f"On this machine's {'GPUs' if any(plan.pool.gpus) else 'cores'}: {workers}"
+    at_once = max(group.resources.tasks_per_gpu for group in plan.groups)
+    sharing = f", with up to {at_once} tasks at once on a GPU" if at_once > 1 else ""
+    return f"On SLURM: {count(jobs, 'job')} in {count(len(plan.groups), 'array')}{sharing}"
+
+
+def _estimate_lines(estimate: Estimate) -> Iterator[str]:
+    if estimate.hours is None or estimate.longest_task_seconds is None:
+        yield f"The {estimate.unit}-hours are unknown until a task has finished on this hardware"
+    else:
+        yield f"About {rounded(estimate.hours)} {estimate.unit}-hours ({_basis(estimate)})"
+        yield f"The longest task takes about {duration(estimate.longest_task_seconds)}"
+    if estimate.disk_bytes is None:
+        yield "The space needed on disk is unknown until a task has finished"
+    else:
+        yield f"The results take about {size(estimate.disk_bytes)} on disk"
+
+
+def _basis(estimate: Estimate) -> str:
+    if estimate.measured_tasks:
+        return f"from {count(estimate.measured_tasks, 'task')} that finished on this hardware"
+    if estimate.unit == "GPU":
+        return "a guess until a task has finished on this kind of GPU"
+    return "from the study's cost model, until a task has finished on this hardware"
+
+
+def _attempt_line(attempt: Attempt) -> str:
+    where = f"job {attempt.job} on {attempt.host} ({attempt.device}), code {attempt.code}"
+    when = f"{attempt.started.astimezone():%Y-%m-%d %H:%M} for {duration(attempt.seconds)}"
+    ending = attempt.fault or attempt.ending or "last seen"
+    return f"{when}, {where}: {ending} at step {attempt.step}"

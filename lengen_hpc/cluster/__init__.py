@@ -1,1 +1,1 @@
-"""Planning jobs, sending them to SLURM or the local cores, and reading their state."""
+"""Planning jobs, running them on SLURM or this machine, and reading their status."""

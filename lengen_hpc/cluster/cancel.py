@@ -1,4 +1,4 @@
-"""Stopping a sweep's tasks, and nobody else's jobs."""
+"""Cancelling a sweep's tasks, without touching any other job."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lengen_hpc.cluster.slurm import commands
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import LengenError
-from lengen_hpc.store.files import OvertakenError
+from lengen_hpc.store.files import ConcurrentWriteError
 from lengen_hpc.store.journal import Cancellation
 from lengen_hpc.store.sweep import Sweep, Task
 
@@ -16,25 +16,26 @@ from lengen_hpc.store.sweep import Sweep, Task
 class Cancelled:
     sweep: Sweep
     tasks: list[Task]
-    """Those that were alive or held back."""
+    """The tasks that were queued, running or held back."""
     jobs: list[str]
-    """What scancel was given, the finishing job first."""
+    """The IDs passed to scancel, starting with the finishing job."""
 
 
 def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
-    """The journal hears first: then no finishing job retries them, and their workers stop them."""
-    found, stopped = _record(sweep, tasks)
-    if found.doubt:
+    """Record the cancellation, so that nothing retries the tasks, and then cancel their jobs."""
+    found, stopped = _record_cancellation(sweep, tasks)
+    if found.scheduler_error:
         raise LengenError(
-            f"{found.doubt}.\nThe tasks are marked as cancelled, and their workers will stop "
-            "them; cancel again later to take their jobs out of the queue."
+            f"{found.scheduler_error}.\n"
+            "The tasks are marked as cancelled, and their workers will stop them. "
+            "Run `cancel` again later to remove their jobs from the queue."
         )
     chosen = {task.number for task in tasks}
     others = [each for each in found.statuses if each.task.number not in chosen]
     finisher, cancelled = found.finisher, []
     is_needed = any(each.is_alive or (each.request and each.action) for each in others)
     if finisher and finisher.job and finisher.job.id and finisher.is_alive and not is_needed:
-        # By itself, or the end of the arrays might start it.
+        # Cancel it first, or the end of the arrays might start it.
         commands.cancel([finisher.job.id], finisher.entry.cluster)
         cancelled.append(finisher.job.id)
     for cluster, job_ids in _jobs_to_cancel(found, others).items():
@@ -43,31 +44,32 @@ def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
     return Cancelled(sweep, stopped, cancelled)
 
 
-def _record(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
+def _record_cancellation(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
+    """Append the cancellation to the journal. Return the survey and the tasks that it stops."""
     while True:
         found = survey(sweep, sweep.all_tasks)
-        unfinished = [each for each in found.of(tasks).statuses if not each.is_scored]
-        stopped = [each.task for each in unfinished if each.is_alive or each.is_owed]
+        unfinished = [each for each in found.subset(tasks).statuses if not each.is_scored]
+        stopped = [each.task for each in unfinished if each.is_alive or each.is_held_back]
         entry = Cancellation(
             tasks=[each.task.number for each in unfinished],
             stopped=[task.number for task in stopped],
         )
-        with suppress(OvertakenError):
+        with suppress(ConcurrentWriteError):
             found.journal.append(entry)
             return found, stopped
 
 
 def _jobs_to_cancel(found: Survey, others: list[TaskStatus]) -> dict[str | None, list[str]]:
-    """By cluster. A job is spared if it has another task to run; its worker skips the cancelled."""
-    spared = {(s.slot.submission.number, s.slot.pack) for s in others if s.slot and s.is_alive}
+    """Return job IDs by cluster. A job with other tasks is kept, and skips the cancelled ones."""
+    kept = {(s.slot.submission.number, s.slot.pack) for s in others if s.slot and s.is_alive}
     job_ids: dict[str | None, list[str]] = {}
     for entry, count in found.live_arrays():
-        unwanted = [
+        to_cancel = [
             job.id
             for index, job in enumerate(found.jobs.by_entry[entry.number])
-            if job.id and job.is_alive and (entry.number, index) not in spared
+            if job.id and job.is_alive and (entry.number, index) not in kept
         ]
         job_ids.setdefault(entry.cluster, []).extend(
-            [entry.job_id] if entry.job_id and len(unwanted) == count else unwanted
+            [entry.job_id] if entry.job_id and len(to_cancel) == count else to_cancel
         )
     return job_ids

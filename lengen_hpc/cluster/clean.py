@@ -1,4 +1,4 @@
-"""Setting results aside for `redo`, and finding what `clean` may remove."""
+"""Setting results aside for `redo`, and finding the files that `clean` may remove."""
 
 import shutil
 import time
@@ -13,17 +13,8 @@ from lengen_hpc.store.files import TEMPORARY, now
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, read_attempts, saved_states
 
-# Anything younger may belong to a process that is still at work.
-LEFT_BEHIND_AFTER_SECONDS = 3600
-
-
-def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
-    """Move the tasks' folders, each whole or not at all, and return where to."""
-    place = sweep.folder.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
-    place.mkdir(parents=True)
-    for task in tasks:
-        sweep.path_of(task).rename(place / task.id)
-    return place
+# A newer file may belong to a process that is still running.
+STALE_AFTER_SECONDS = 3600
 
 
 class Leftover(NamedTuple):
@@ -34,6 +25,8 @@ class Leftover(NamedTuple):
 
 @dataclass(frozen=True)
 class Clutter:
+    """The files and folders of a sweep that no result needs."""
+
     sweep: Sweep
     leftovers: list[Leftover]
 
@@ -45,14 +38,23 @@ class Clutter:
                 path.unlink(missing_ok=True)
 
 
+def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
+    """Move the tasks' folders, each atomically, into a new folder, and return that folder."""
+    target = sweep.folder.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
+    target.mkdir(parents=True)
+    for task in tasks:
+        sweep.path_of(task).rename(target / task.id)
+    return target
+
+
 def find_clutter(sweep: Sweep) -> Clutter:
     found = survey(sweep, sweep.all_tasks)
-    kinds = dict(_of_tasks(found)) | dict(_of_sweep(found))
+    kinds = dict(_task_leftovers(found)) | dict(_sweep_leftovers(found))
     outermost = (path for path in kinds if not any(parent in kinds for parent in path.parents))
     return Clutter(sweep, [Leftover(path, kinds[path], _size(path)) for path in sorted(outermost)])
 
 
-def _of_tasks(found: Survey) -> Iterator[tuple[Path, str]]:
+def _task_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
     for status in found.statuses:
         folder = found.sweep.path_of(status.task)
         if status.is_alive or (status.job and status.job.is_alive):
@@ -64,7 +66,7 @@ def _of_tasks(found: Survey) -> Iterator[tuple[Path, str]]:
             yield from ((path, "resume checkpoint") for _, path in saved_states(folder))
 
 
-def _of_sweep(found: Survey) -> Iterator[tuple[Path, str]]:
+def _sweep_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
     folder, needed = found.sweep.folder, _code_in_use(found)
     yield from ((path, "set aside by redo") for path in folder.set_aside.glob("*"))
     for path in folder.snapshots.glob("[!.]*"):
@@ -76,6 +78,7 @@ def _of_sweep(found: Survey) -> Iterator[tuple[Path, str]]:
 
 
 def _code_in_use(found: Survey) -> set[str]:
+    """Return the snapshots that made a result or checkpoint, or that a job may still run."""
     versions = {found.journal.last_request.code} if found.journal.last_request else set()
     if found.finisher:
         versions.add(found.finisher.entry.code)
@@ -93,7 +96,7 @@ def _code_in_use(found: Survey) -> set[str]:
 
 def _is_old(path: Path) -> bool:
     with suppress(FileNotFoundError):
-        return time.time() - path.lstat().st_mtime > LEFT_BEHIND_AFTER_SECONDS
+        return time.time() - path.lstat().st_mtime > STALE_AFTER_SECONDS
     return False
 
 

@@ -1,4 +1,4 @@
-"""`doctor`: checks of a cluster, from the login node and in one short job, and a draft profile."""
+"""Checking a cluster, from the login node and with one short job, and drafting its profile."""
 
 import re
 import secrets
@@ -19,18 +19,17 @@ from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.local import require_posix
 from lengen_hpc.cluster.site import MIN_SUBMIT_LIMIT, Site
 from lengen_hpc.cluster.slurm import commands, limits, queue, sbatch
-from lengen_hpc.cluster.slurm.commands import SchedulerError, ask
+from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
 from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker
 from lengen_hpc.cluster.slurm.scripts import finishing_script, launch, task_script
 from lengen_hpc.errors import LengenError, suggestion
 from lengen_hpc.store.files import claim, last_lines, write_text
 from lengen_hpc.store.job_files import job_log
-from lengen_hpc.store.snapshot import own_files
+from lengen_hpc.store.snapshot import package_files
 from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of
 from lengen_hpc.worker.probe import HELD_LOCK, REPORT, NodeReport
 
-NEEDED = ("sbatch", "srun", "squeue", "scancel", "scontrol")
-
+REQUIRED_COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
 PROBE_MINUTES = 5
 MAX_POLL_SECONDS = 5
 REFUSAL = "refusal.txt"
@@ -38,63 +37,130 @@ REFUSAL = "refusal.txt"
 
 class Finding(NamedTuple):
     level: Literal["ok", "note", "FAIL"]
-    """A note is something to know, with which sweeps still finish."""
+    """A `note` is worth knowing, but does not keep sweeps from finishing."""
     topic: str
     text: str
 
 
+@dataclass(frozen=True)
+class Checkup:
+    findings: list[Finding]
+    profile: str
+    """A draft of the site profile, as YAML."""
+
+    @property
+    def has_failed(self) -> bool:
+        return any(finding.level == "FAIL" for finding in self.findings)
+
+
 @dataclass
-class Facts:
-    """What the cluster says of itself, where it does."""
+class ClusterInfo:
+    """The cluster's configuration, as far as SLURM's commands reveal it."""
 
     settings: dict[str, str]
     partitions: list[limits.Partition]
     max_submit_jobs: int | None
 
 
-def gather_facts(site: Site) -> Facts:
-    facts = Facts({}, [], None)
-    with suppress(SchedulerError):
-        facts.settings = limits.configuration(site.cluster)
-    with suppress(SchedulerError):
-        facts.partitions = limits.partitions(site.cluster)
-    with suppress(SchedulerError):
-        facts.max_submit_jobs = _submit_limit(site)
-    return facts
+def run_checks(
+    root: Path,
+    site: Site,
+    resources: Resources,
+    timeout: float,
+    on_finding: Callable[[Finding], None],
+) -> Checkup:
+    """Run every check. `timeout` is how long to wait for the test job, and 0 skips that job."""
+    require_posix("`doctor`")
+    info, preflight = read_cluster_info(site), Preflight(site)
+    findings = []
+    for finding in _checks(root, preflight, resources, info, timeout):
+        findings.append(finding)
+        on_finding(finding)
+    return Checkup(findings, _draft_profile(preflight.site, resources, info))
 
 
-def check_commands(site: Site, facts: Facts) -> Finding:
-    if missing := [name for name in NEEDED if shutil.which(name) is None]:
+def _checks(
+    root: Path, preflight: Preflight, resources: Resources, info: ClusterInfo, timeout: float
+) -> Iterator[Finding]:
+    site = preflight.site
+    yield (first := check_commands(site, info))
+    if first.level == "FAIL":
+        return
+    yield check_partition(site, resources, info)
+    yield check_limits(site, info)
+    yield check_accounting(site)
+    root.mkdir(parents=True, exist_ok=True)
+    # Under the root, to test that the nodes can see it.
+    with tempfile.TemporaryDirectory(
+        prefix=".doctor-", dir=root, ignore_cleanup_errors=True
+    ) as name:
+        yield from (requests := list(check_requests(preflight, resources, Path(name))))
+        if timeout and requests[0].level != "FAIL":
+            yield from check_node(preflight, resources, Path(name), timeout)
+
+
+def read_cluster_info(site: Site) -> ClusterInfo:
+    info = ClusterInfo({}, [], None)
+    with suppress(SchedulerError):
+        info.settings = limits.configuration(site.cluster)
+    with suppress(SchedulerError):
+        info.partitions = limits.partitions(site.cluster)
+    with suppress(SchedulerError):
+        info.max_submit_jobs = _submit_limit(site)
+    return info
+
+
+def _submit_limit(site: Site) -> int | None:
+    """Return the submit limit of the user's QOS, or else that of the user's association."""
+    flags = ["--noheader", "--parsable2", "show"]
+    columns = "format=Account,DefaultQOS,MaxSubmitJobs"
+    filters = [f"user={user_name()}", *([f"cluster={site.cluster}"] if site.cluster else [])]
+    output = check_output("sacctmgr", *flags, "associations", *filters, columns)
+    rows = [row for line in output.splitlines() if len(row := line.split("|")) == 3]
+    rows = [row for row in rows if site.account in (None, row[0])]
+    names = [site.qos] if site.qos else sorted({qos or "normal" for _, qos, _ in rows})
+    columns = "format=MaxSubmitJobsPerUser"
+    of_qos = (
+        check_output("sacctmgr", *flags, "qos", f"names={','.join(names)}", columns)
+        if names
+        else ""
+    )
+    stated = of_qos.strip() or " ".join(limit for _, _, limit in rows)
+    return min(map(int, re.findall(r"\d+", stated)), default=None)
+
+
+def check_commands(site: Site, info: ClusterInfo) -> Finding:
+    if missing := [name for name in REQUIRED_COMMANDS if shutil.which(name) is None]:
         return Finding("FAIL", "commands", f"not on the PATH: {', '.join(missing)}")
     try:
         queue.queued([user_name()], site.cluster)
     except SchedulerError as error:
         return Finding("FAIL", "commands", str(error))
-    return Finding("ok", "commands", f"SLURM {facts.settings.get('SLURM_VERSION', 'answers')}")
+    return Finding("ok", "commands", f"SLURM {info.settings.get('SLURM_VERSION', 'works')}")
 
 
-def check_partition(site: Site, resources: Resources, facts: Facts) -> Finding:
-    if not facts.partitions:
-        return Finding("note", "partition", "sinfo gives no answer, so it was not checked")
-    chosen = limits.partitions_of(site.partition, facts.partitions)
+def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Finding:
+    if not info.partitions:
+        return Finding("note", "partition", "not checked, since sinfo did not answer")
+    chosen = limits.partitions_of(site.partition, info.partitions)
     if not chosen:
-        hint = suggestion(site.partition or "", {each.name: 0 for each in facts.partitions})
+        hint = suggestion(site.partition or "", {each.name: 0 for each in info.partitions})
         return Finding("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
     largest = chosen[-1]
     text = f"{largest.name} allows {largest.max_time} and {format_memory(largest.megabytes)}"
-    faults = {
+    problems = {
         "it is not up": not any(each.is_up for each in chosen),
-        "resources.time is more": all(each.minutes < resources.time for each in chosen),
-        "resources.mem is more": megabytes_of(resources.mem or "1M") > largest.megabytes,
+        "resources.time exceeds that": all(each.minutes < resources.time for each in chosen),
+        "resources.mem exceeds that": megabytes_of(resources.mem or "1M") > largest.megabytes,
         "it has no GPUs": resources.gpus and not any(each.has_gpus for each in chosen),
     }
-    if found := [fault for fault, applies in faults.items() if applies]:
+    if found := [fault for fault, applies in problems.items() if applies]:
         return Finding("FAIL", "partition", f"{text}, and {' and '.join(found)}")
     return Finding("ok", "partition", text)
 
 
-def check_limits(site: Site, facts: Facts) -> Finding:
-    size, limit = limits.max_array_size(facts.settings), facts.max_submit_jobs
+def check_limits(site: Site, info: ClusterInfo) -> Finding:
+    size, limit = limits.max_array_size(info.settings), info.max_submit_jobs
     text = f"arrays of up to {size}; " + (
         f"{limit} jobs queued" if limit else "no submit limit seen"
     )
@@ -109,12 +175,13 @@ def check_accounting(site: Site) -> Finding:
     try:
         queue.accounted(["1"], site.cluster)
     except SchedulerError as error:
-        loss = "once squeue has forgotten a job, some causes of failure cannot be told"
+        loss = "some causes of failure are lost once squeue has forgotten a job"
         return Finding("note", "accounting", f"{error}; {loss}")
-    return Finding("ok", "accounting", "sacct answers")
+    return Finding("ok", "accounting", "sacct works")
 
 
 def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> Iterator[Finding]:
+    """Ask `sbatch --test-only` about a task job and a finishing job."""
     makers: dict[str, ScriptMaker] = {
         "task job": partial(
             task_script, resources=resources, folder=folder, code=folder, name="doctor", size=1
@@ -131,122 +198,46 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
         except LengenError as error:
             yield Finding("FAIL", topic, " ".join(str(error).splitlines()))
         else:
-            if trial.lacks_a_node:
-                yield Finding("note", topic, "no node that is up fits it; some may be drained")
+            if trial.no_node_available:
+                yield Finding("note", topic, "no available node fits it; some may be drained")
             else:
                 yield Finding("ok", topic, "sbatch --test-only accepts it")
 
 
-def _submit_limit(site: Site) -> int | None:
-    """That of the user's QOS, which overrules the association's. A partition may add its own."""
-    flags = ["--noheader", "--parsable2", "show"]
-    columns = "format=Account,DefaultQOS,MaxSubmitJobs"
-    whose = [f"user={user_name()}", *([f"cluster={site.cluster}"] if site.cluster else [])]
-    output = ask("sacctmgr", *flags, "associations", *whose, columns)
-    rows = [row for line in output.splitlines() if len(row := line.split("|")) == 3]
-    rows = [row for row in rows if site.account in (None, row[0])]
-    names = [site.qos] if site.qos else sorted({qos or "normal" for _, qos, _ in rows})
-    columns = "format=MaxSubmitJobsPerUser"
-    of_qos = ask("sacctmgr", *flags, "qos", f"names={','.join(names)}", columns) if names else ""
-    stated = of_qos.strip() or " ".join(limit for _, _, limit in rows)
-    return min(map(int, re.findall(r"\d+", stated)), default=None)
-
-
-@dataclass(frozen=True)
-class Checkup:
-    findings: list[Finding]
-    profile: str
-    """A draft, as YAML."""
-
-    @property
-    def has_failed(self) -> bool:
-        return any(finding.level == "FAIL" for finding in self.findings)
-
-
-def examine(
-    root: Path, site: Site, resources: Resources, seconds: float, tell: Callable[[Finding], None]
-) -> Checkup:
-    """`seconds` is how long to wait for a job on a node; with 0, none is sent."""
-    require_posix("`doctor`")
-    facts, preflight = gather_facts(site), Preflight(site)
-    findings = []
-    for finding in _checks(root, preflight, resources, facts, seconds):
-        findings.append(finding)
-        tell(finding)
-    return Checkup(findings, _draft(preflight.site, resources, facts))
-
-
-def _checks(
-    root: Path, preflight: Preflight, resources: Resources, facts: Facts, seconds: float
-) -> Iterator[Finding]:
-    site = preflight.site
-    yield (commands := check_commands(site, facts))
-    if commands.level == "FAIL":
-        return
-    yield check_partition(site, resources, facts)
-    yield check_limits(site, facts)
-    yield check_accounting(site)
-    root.mkdir(parents=True, exist_ok=True)
-    # Under the root, since that is what the nodes must see.
-    with tempfile.TemporaryDirectory(
-        prefix=".doctor-", dir=root, ignore_cleanup_errors=True
-    ) as name:
-        yield from (requests := list(check_requests(preflight, resources, Path(name))))
-        if seconds and requests[0].level != "FAIL":
-            yield from check_node(preflight, resources, Path(name), seconds)
-
-
-def _draft(site: Site, resources: Resources, facts: Facts) -> str:
-    """The present profile, with what it leaves out filled in from the cluster."""
-    draft = site.model_dump(exclude_defaults=True)
-    usable = sorted((p for p in facts.partitions if p.is_up), key=lambda each: not each.is_default)
-    fitting = [each.name for each in usable if each.has_gpus or not resources.gpus]
-    if fitting and not (site.partition and limits.partitions_of(site.partition, usable)):
-        draft["partition"] = fitting[0]
-    if chosen := limits.partitions_of(draft.get("partition"), facts.partitions):
-        draft.setdefault("max_mem", format_memory(chosen[-1].megabytes))
-        plain = [each.name for each in usable if not each.has_gpus]
-        if plain and any(each.has_gpus for each in chosen):
-            draft.setdefault("finishing_partition", plain[0])
-    if facts.settings:
-        draft.setdefault("max_array_size", limits.max_array_size(facts.settings))
-    if facts.max_submit_jobs and facts.max_submit_jobs >= MIN_SUBMIT_LIMIT:
-        draft.setdefault("max_submit_jobs", facts.max_submit_jobs)
-    heading = "# Drafted by `lengen doctor`. slurm/generic.yaml explains every key.\n"
-    return heading + (yaml.safe_dump(draft, sort_keys=False) if draft else "")
-
-
 def check_node(
-    preflight: Preflight, resources: Resources, folder: Path, seconds: float
+    preflight: Preflight, resources: Resources, folder: Path, timeout: float
 ) -> Iterator[Finding]:
+    """Run a test job, and check Python, file locks and sbatch on its node."""
     import fcntl  # Windows lacks it.
 
     with (folder / HELD_LOCK).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            lock_fault = None
+            lock_error = None
         except OSError as error:
-            lock_fault = f"flock fails here ({error.strerror})"
+            lock_error = f"flock fails here ({error.strerror})"
         try:
-            job_id, row = _run_probe(preflight, resources, folder, seconds)
+            job_id, row = _run_probe(preflight, resources, folder, timeout)
         except sbatch.RefusalError as error:
             yield Finding("FAIL", "node", " ".join(str(error).splitlines()))
             return
 
     if row and row.state not in queue.ENDED:
         state = f"{row.state} ({row.reason})" if row.reason else row.state
-        yield Finding("note", "node", f"not checked: its job was still {state}; raise --timeout")
+        yield Finding(
+            "note", "node", f"not checked: the test job was still {state}; raise --timeout"
+        )
         return
     report = NodeReport.read(folder / REPORT)
     if report is None:
         lines = last_lines(job_log(folder, job_id), 3)
         cause = " / ".join(lines) or "it left no log, so the nodes may not see the root"
-        yield Finding("FAIL", "node", f"its job did not start lengen_hpc: {cause}")
+        yield Finding("FAIL", "node", f"the test job did not start lengen_hpc: {cause}")
         return
     yield _python_finding(report, resources)
 
-    if lock_fault or not report.sees_lock:
-        fault = lock_fault or f"{report.host} does not see this node's locks"
+    if lock_error or not report.sees_lock:
+        fault = lock_error or f"{report.host} does not see this node's locks"
         yield Finding("note", "locks", f"{fault}; submitting is safe without them")
     else:
         yield Finding("ok", "locks", f"{report.host} sees this node's locks")
@@ -258,6 +249,39 @@ def check_node(
         yield Finding("ok", "sbatch in jobs", "allowed")
 
 
+def _run_probe(
+    preflight: Preflight, resources: Resources, folder: Path, timeout: float
+) -> tuple[str, queue.Row | None]:
+    """Submit the test job and wait. Return its ID, and its last state if squeue still has it."""
+    code, name = folder / "code", f"lengen-doctor-{secrets.token_hex(3)}"
+    claim(code, package_files())
+    site = preflight.site
+    inner = preflight.script(
+        partial(finishing_script, folder=folder, code=code, name=name, after=[], is_delayed=False)
+    )
+    write_text(folder / "inner.sh", sbatch.render(inner))
+    inner_path, refusal = (shlex.quote(str(folder / each)) for each in ("inner.sh", REFUSAL))
+    short = resources.changed(time=min(resources.time, PROBE_MINUTES))
+    make = partial(task_script, resources=short, folder=folder, code=code, name=name, size=1)
+    script = replace(
+        preflight.script(make),
+        command=launch(site, code, "probe", folder),
+        warning_seconds=0,
+        teardown=[f'reply=$(sbatch --test-only {inner_path} 2>&1) || echo "$reply" > {refusal}'],
+    )
+    job_id, deadline, pause = sbatch.submit(script), time.monotonic() + timeout, 0.5
+    row: queue.Row | None = queue.Row("PENDING")
+    try:
+        while row and row.state not in queue.ENDED and time.monotonic() < deadline:
+            time.sleep(pause := min(MAX_POLL_SECONDS, pause * 1.2))
+            row = queue.queued([user_name()], site.cluster).get(name, {}).get(job_id)
+    finally:
+        if row and row.state not in queue.ENDED:
+            with suppress(SchedulerError):
+                commands.cancel([job_id], site.cluster)
+    return job_id, row
+
+
 def _python_finding(report: NodeReport, resources: Resources) -> Finding:
     text = f"{report.host} has Python {report.python}"
     if report.error:
@@ -266,34 +290,21 @@ def _python_finding(report: NodeReport, resources: Resources) -> Finding:
     return Finding("FAIL" if resources.gpus and not report.gpus else "ok", "node", text)
 
 
-def _run_probe(
-    preflight: Preflight, resources: Resources, folder: Path, seconds: float
-) -> tuple[str, queue.Row | None]:
-    """The job's ID, and its last state if squeue still has it."""
-    code, name = folder / "code", f"lengen-doctor-{secrets.token_hex(3)}"
-    claim(code, own_files())
-    site = preflight.site
-    inner = preflight.script(
-        partial(finishing_script, folder=folder, code=code, name=name, after=[], is_delayed=False)
-    )
-    write_text(folder / "inner.sh", sbatch.render(inner))
-    inner_path, refusal = (shlex.quote(str(folder / each)) for each in ("inner.sh", REFUSAL))
-    brief = resources.changed(time=min(resources.time, PROBE_MINUTES))
-    make = partial(task_script, resources=brief, folder=folder, code=code, name=name, size=1)
-    script = replace(
-        preflight.script(make),
-        command=launch(site, code, "probe", folder),
-        warning_seconds=0,
-        teardown=[f'reply=$(sbatch --test-only {inner_path} 2>&1) || echo "$reply" > {refusal}'],
-    )
-    job_id, deadline, pause = sbatch.send(script), time.monotonic() + seconds, 0.5
-    row: queue.Row | None = queue.Row("PENDING")
-    try:
-        while row and row.state not in queue.ENDED and time.monotonic() < deadline:
-            time.sleep(pause := min(MAX_POLL_SECONDS, pause * 1.2))
-            row = queue.queued([user_name()], site.cluster).get(name, {}).get(job_id)
-    finally:
-        if row and row.state not in queue.ENDED:
-            with suppress(commands.SchedulerError):
-                commands.cancel([job_id], site.cluster)
-    return job_id, row
+def _draft_profile(site: Site, resources: Resources, info: ClusterInfo) -> str:
+    """Return the current profile as YAML, with unset keys filled in from the cluster."""
+    draft = site.model_dump(exclude_defaults=True)
+    usable = sorted((p for p in info.partitions if p.is_up), key=lambda each: not each.is_default)
+    fitting = [each.name for each in usable if each.has_gpus or not resources.gpus]
+    if fitting and not (site.partition and limits.partitions_of(site.partition, usable)):
+        draft["partition"] = fitting[0]
+    if chosen := limits.partitions_of(draft.get("partition"), info.partitions):
+        draft.setdefault("max_mem", format_memory(chosen[-1].megabytes))
+        without_gpus = [each.name for each in usable if not each.has_gpus]
+        if without_gpus and any(each.has_gpus for each in chosen):
+            draft.setdefault("finishing_partition", without_gpus[0])
+    if info.settings:
+        draft.setdefault("max_array_size", limits.max_array_size(info.settings))
+    if info.max_submit_jobs and info.max_submit_jobs >= MIN_SUBMIT_LIMIT:
+        draft.setdefault("max_submit_jobs", info.max_submit_jobs)
+    heading = "# Drafted by `lengen doctor`. slurm/generic.yaml explains every key.\n"
+    return heading + (yaml.safe_dump(draft, sort_keys=False) if draft else "")

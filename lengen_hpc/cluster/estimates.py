@@ -1,4 +1,4 @@
-"""Estimates of time and disk space: before tasks are sent, and while they run."""
+"""Estimates of run time and disk space, before tasks are submitted and while they run."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,15 +12,16 @@ from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.study import Study
 
-# The model counts as this much evidence, as a few very short runs are mostly start-up.
-TRUST_IN_SECONDS = 60
-# The result, log and attempt of any task.
+# The study's cost model counts as this much measured time, since very short runs are mostly
+# start-up.
+PRIOR_SECONDS = 60
+# The size of a task's result, log and attempt files.
 RECORD_BYTES = 3000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    """What a task is given."""
+    """The hardware that a task runs on. Run times are compared only on equal hardware."""
 
     place: str
     cores: int
@@ -35,9 +36,9 @@ class Hardware:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """Of the tasks that a plan sends.
+    """The cost of the tasks that a plan submits.
 
-    A figure is None if the study has no model of it, and no finished task has shown it.
+    A figure is None if the study has no model of it and no finished task has measured it.
     """
 
     hours: float | None
@@ -45,95 +46,107 @@ class Estimate:
     longest_task_seconds: float | None
     disk_bytes: int | None
     measured_tasks: int
-    """How many that finished on the same hardware have corrected the hours."""
+    """How many tasks that finished on the same hardware the hours are based on."""
 
 
 class Correction:
-    """From what a model says to what was measured."""
+    """Maps a model's prediction to what measurements suggest.
 
-    def __init__(self, said_and_measured: Iterable[tuple[float, float]], trust: float = 0) -> None:
-        alike: dict[float, list[float]] = defaultdict(list)
-        all_said = all_measured = trust
-        for said, measured in said_and_measured:
-            alike[said].append(measured)
-            all_said, all_measured = all_said + said, all_measured + measured
-        self._means = {said: fmean(values) for said, values in alike.items()}
-        self.ratio = all_measured / all_said if all_said else 1.0
+    `prior` is the weight of the uncorrected model, in the unit of the measurements.
+    """
 
-    def __call__(self, said: float) -> float:
-        """Tasks that the model cannot tell apart, such as seeds, go by each other."""
-        return self._means.get(said, said * self.ratio)
+    def __init__(self, pairs: Iterable[tuple[float, float]], prior: float = 0) -> None:
+        by_prediction: dict[float, list[float]] = defaultdict(list)
+        total_predicted = total_measured = prior
+        for predicted, measured in pairs:
+            by_prediction[predicted].append(measured)
+            total_predicted += predicted
+            total_measured += measured
+        self._means = {predicted: fmean(values) for predicted, values in by_prediction.items()}
+        self.ratio = total_measured / total_predicted if total_predicted else 1.0
+
+    def __call__(self, predicted: float) -> float:
+        """Return the mean of the tasks with the same prediction, or else the scaled prediction."""
+        return self._means.get(predicted, predicted * self.ratio)
 
 
 class CostModel:
+    """A study's predictions of time and disk space, corrected by its finished tasks."""
+
     def __init__(
         self, study: Study[Any], hardware: Hardware, finished: Sequence[tuple[Task, Result]]
     ) -> None:
         self._study = study
         self._hardware = hardware
-        # A run that diverged has ended early.
-        whole = [(task, result) for task, result in finished if not result.diverged]
+        # A run that diverged stopped early.
+        complete = [(task, result) for task, result in finished if not result.diverged]
         label = str(hardware)
-        timed = [(task, result.seconds) for task, result in whole if result.hardware == label]
+        timed = [(task, result.seconds) for task, result in complete if result.hardware == label]
         self._measured_tasks = len(timed)
         has_model = type(study).cost is not Study.cost
         self._knows_seconds = has_model or bool(timed)
         self._seconds = Correction(
-            ((self._said_seconds(task, training=True), seconds) for task, seconds in timed),
-            TRUST_IN_SECONDS if has_model else 0,
+            ((self._predicted_seconds(task, training=True), seconds) for task, seconds in timed),
+            PRIOR_SECONDS if has_model else 0,
         )
         sizes = [
-            (self._said_bytes(task), each.disk_bytes) for task, each in whole if each.disk_bytes
+            (self._predicted_bytes(task), each.disk_bytes)
+            for task, each in complete
+            if each.disk_bytes
         ]
         self._knows_bytes = type(study).disk_bytes is not Study.disk_bytes or bool(sizes)
         self._bytes = Correction(sizes)
 
     def seconds(self, status: TaskStatus) -> float:
-        """Of the whole task, or of scoring it again if it has a result.
+        """Estimate the time of the whole task, or of scoring it again if it has a result.
 
-        Where that is unknown, this is long enough for the task to be packed alone.
+        Without a model or a measurement, this is long enough for the task to get its own job.
         """
         if status.result:
-            return self._said_seconds(status.task, training=False) * self._seconds.ratio
-        return self._seconds(self._said_seconds(status.task, training=True))
+            return self._predicted_seconds(status.task, training=False) * self._seconds.ratio
+        return self._seconds(self._predicted_seconds(status.task, training=True))
 
     def seconds_left(self, status: TaskStatus) -> float:
-        """From its last save."""
+        """Estimate the time from the task's last checkpoint to its end."""
         attempt = None if status.result else status.attempt
         saved = attempt.saved_step / attempt.steps if attempt and attempt.steps else 0
         return self.seconds(status) * (1 - saved)
 
     def estimate(self, statuses: Sequence[TaskStatus]) -> Estimate:
         seconds, hardware = [self.seconds_left(each) for each in statuses], self._hardware
-        held = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
-        disk = sum(self._bytes(self._said_bytes(each.task)) for each in statuses if not each.result)
+        units_per_task = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
+        disk = sum(
+            self._bytes(self._predicted_bytes(each.task)) for each in statuses if not each.result
+        )
         knows_seconds = self._knows_seconds or not statuses
         return Estimate(
-            hours=sum(seconds) * held / 3600 if knows_seconds else None,
+            hours=sum(seconds) * units_per_task / 3600 if knows_seconds else None,
             unit="GPU" if hardware.gpus else "core",
             longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
             disk_bytes=round(disk) if self._knows_bytes or not disk else None,
             measured_tasks=self._measured_tasks,
         )
 
-    def _said_seconds(self, task: Task, *, training: bool) -> float:
+    def _predicted_seconds(self, task: Task, *, training: bool) -> float:
         on_gpu = self._hardware.gpus > 0 and task.params.device != "cpu"
-        # Until it is measured, neither sharing a GPU nor more cores is taken to gain anything.
+        # Assume no gain from sharing a GPU or from more cores, until one is measured.
         alone = self._study.cost(task.params, training=training, on_gpu=on_gpu)
         return alone * self._hardware.tasks_per_gpu
 
-    def _said_bytes(self, task: Task) -> int:
+    def _predicted_bytes(self, task: Task) -> int:
         return RECORD_BYTES + self._study.disk_bytes(task.params)
 
 
-def share_done(status: TaskStatus) -> float:
-    if not (status.is_alive or status.is_owed):
+def fraction_done(status: TaskStatus) -> float:
+    """Return the fraction of its steps that a task has run, or 1 if it will run no more."""
+    if not (status.is_alive or status.is_held_back):
         return 1.0
     attempt = status.attempt
     return attempt.step / attempt.steps if attempt and attempt.steps else 0.0
 
 
 def task_seconds_left(status: TaskStatus) -> float | None:
+    """Estimate the time that a running task has left, from its speed so far."""
     attempt = status.attempt
     if status.state != "running" or not attempt or not attempt.steps_per_second:
         return None
@@ -141,21 +154,21 @@ def task_seconds_left(status: TaskStatus) -> float | None:
 
 
 def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | None:
-    """If as many tasks as now keep running. Time in the queue cannot be known, and is left out."""
+    """Estimate the time left if as many tasks keep running as now, ignoring queueing time."""
     running = [each for each in statuses if each.state == "running"]
     on_gpu = any(each.attempt and each.attempt.device not in (None, "cpu") for each in running)
 
     def cost_of(status: TaskStatus) -> float:
         return study.cost(status.task.params, training=status.result is None, on_gpu=on_gpu)
 
-    paces = [
+    speeds = [
         cost_of(each) * each.attempt.steps_per_second / each.attempt.steps
         for each in running
         if each.attempt and each.attempt.steps_per_second
     ]
-    if not any(paces):
+    if not any(speeds):
         return None
-    unfinished = (each for each in statuses if each.is_alive or each.is_owed)
-    work = sum(cost_of(each) * (1 - share_done(each)) for each in unfinished)
+    unfinished = (each for each in statuses if each.is_alive or each.is_held_back)
+    work = sum(cost_of(each) * (1 - fraction_done(each)) for each in unfinished)
     longest = max(task_seconds_left(each) or 0.0 for each in running)
-    return max(longest, work / (sum(paces) / len(paces) * len(running)))
+    return max(longest, work / (sum(speeds) / len(speeds) * len(running)))

@@ -1,13 +1,14 @@
-"""Why a task has no result, as a pure function of its attempts and its job."""
+"""Pure functions that diagnose why a task has no result, from its attempts and its job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 from lengen_hpc.cluster.jobs import VANISHED, Job
-from lengen_hpc.store.job_files import Mark
+from lengen_hpc.store.job_files import Marker
 from lengen_hpc.store.journal import Slot
-from lengen_hpc.store.task_files import Attempt, Fault, furthest_save
+from lengen_hpc.store.task_files import Attempt, Fault, max_saved_step
 
 Cause = (
     Fault
@@ -15,8 +16,8 @@ Cause = (
     | Literal["the job crashed", "the job ended with no result", "the job vanished"]
 )
 
-# The worker knew why it stopped, whatever the scheduler makes of its exit status.
-TELLING_MARKS: dict[Mark | None, Cause] = {
+# These exit markers take precedence over the job's state, since the worker knew the cause.
+CAUSE_OF_EXIT_MARKER: dict[Marker | None, Cause] = {
     "out-of-time": "timed out",
     "disk-full": "disk full",
     "broken-gpu": "broken GPU",
@@ -31,8 +32,8 @@ CAUSE_OF_STATE: dict[str, Cause] = {
     "PREEMPTED": "preempted",
     "TIMEOUT": "timed out",
 }
-# Once the scheduler has forgotten a job. Any other may have been cancelled.
-CAUSE_OF_LAST_MARK: dict[Mark | None, Cause] = {
+# For a job that the scheduler has forgotten. With any other marker it may have been cancelled.
+CAUSE_OF_LAST_MARKER: dict[Marker | None, Cause] = {
     "running": "the job crashed",
     "finished": "the job ended with no result",
 }
@@ -45,15 +46,18 @@ class Failure:
     error_key: str | None = None
     node: str | None = None
     mem: str | None = None
-    """What the job had, where that is known."""
+    """The memory that the job had, if known."""
     shared_its_gpu: bool = False
     made_progress: bool = False
     never_began: bool = False
-    """Its job ended over a task before it in the pack."""
+    """Whether its job ended while still running an earlier task of the pack."""
+
+    # A released name.
+    is_the_jobs = property(attrgetter("is_job_level"))
 
     @property
-    def is_the_jobs(self) -> bool:
-        """Whether the job failed around the task, so that the job's log has the cause."""
+    def is_job_level(self) -> bool:
+        """Whether the job failed and not the task's code, so that the job's log has the cause."""
         return not self.error
 
     def __str__(self) -> str:
@@ -65,7 +69,7 @@ class Failure:
 def diagnose(
     slot: Slot, job: Job, attempts: Sequence[Attempt], *, is_damaged: bool
 ) -> Failure | None:
-    """None if the task may yet finish, or was cancelled. `attempts` are all that it has had."""
+    """Return why a task failed, given all its attempts. None if it is alive or was cancelled."""
     own = [each for each in attempts if each.submission == slot.submission.number]
     earlier = [each for each in attempts if each.submission < slot.submission.number]
     last = own[-1] if own else None
@@ -77,10 +81,10 @@ def diagnose(
         error=last.error if last else None,
         error_key=last.error_key if last else None,
         node=last.host if last and last.fault else job.node or (last.host if last else None),
-        mem=job.mem or slot.submission.resources.of_a_job().mem,
+        mem=job.mem or slot.submission.resources.per_job().mem,
         shared_its_gpu=slot.submission.resources.tasks_per_gpu > 1,
-        made_progress=furthest_save(own) > furthest_save(earlier),
-        never_began=not own and not slot.is_first and job.mark not in (None, "finished"),
+        made_progress=max_saved_step(own) > max_saved_step(earlier),
+        never_began=not own and not slot.is_first and job.marker not in (None, "finished"),
     )
 
 
@@ -95,10 +99,10 @@ def _cause(job: Job, fault: Fault | None, *, is_damaged: bool) -> Cause | None:
         return "its result.json is damaged"
     if job.state == "CANCELLED":
         return None
-    if (job.state, job.mark) == (VANISHED, "out-of-time"):
-        return "the job vanished"  # It may have been requeued, and cancelled as it waited.
+    if (job.state, job.marker) == (VANISHED, "out-of-time"):
+        return "the job vanished"  # It may have been requeued, and then cancelled.
     return (
-        TELLING_MARKS.get(job.mark)
+        CAUSE_OF_EXIT_MARKER.get(job.marker)
         or CAUSE_OF_STATE.get(job.state)
-        or CAUSE_OF_LAST_MARK.get(job.mark, "the job vanished")
+        or CAUSE_OF_LAST_MARKER.get(job.marker, "the job vanished")
     )

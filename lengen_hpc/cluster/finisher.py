@@ -1,13 +1,13 @@
-"""The finishing job: it sends what can be retried or was held back, and at last aggregates."""
+"""The finishing job: it submits retries and held-back tasks, and in the end aggregates."""
 
 import re
 import time
 from contextlib import suppress
 
-from lengen_hpc.cluster.order import Order
+from lengen_hpc.cluster.scope import SubmitOptions, read_scope
 from lengen_hpc.cluster.site import Profile, Site
-from lengen_hpc.cluster.slurm.commands import SchedulerError, ask
-from lengen_hpc.cluster.submit import Observer, send_round
+from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
+from lengen_hpc.cluster.submit import Observer, submit_round
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.analysis import analyse
@@ -16,23 +16,23 @@ from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import Finisher, Submission, read_entry, read_journal
 from lengen_hpc.store.references import open_sweep
 
-# A busy or restarting controller should not end a sweep for the night.
-PASSING_TROUBLE = re.compile(r"timed out|no answer|Unable to contact|temporarily", re.IGNORECASE)
-PAUSES_SECONDS = (0, 2, 15, 60, 300)
+# These are retried, so that a busy or restarting controller does not stop the sweep.
+TRANSIENT_ERRORS = re.compile(r"timed out|no answer|Unable to contact|temporarily", re.IGNORECASE)
+RETRY_DELAYS_SECONDS = (0, 2, 15, 60, 300)
 
 
-class _Log(Observer):
+class _LoggingObserver(Observer):
     def sent(self, submission: Submission) -> None:
-        print(f"Sent job {submission.job_id}: {count(len(submission.tasks), 'task')}")
+        print(f"Submitted job {submission.job_id}: {count(len(submission.tasks), 'task')}")
 
 
 def finish(folder: SweepFolder, number: int, job_id: str) -> int:
-    """Returns the job's exit status."""
+    """Run the finishing job of journal entry `number`, and return its exit status."""
     entry = read_entry(folder, number)
     if not isinstance(entry, Finisher):
         raise LengenError(f"{folder.entry(number)} does not hold a finishing job")
     site = Site.model_validate(entry.site)
-    problem = _send_the_rest(folder, number, site)
+    problem = _submit_remaining(folder, number, site)
     if _has_successor(folder, number):
         print("A later finishing job takes over.")
         Verdict().write(folder.entry(number) / VERDICT)
@@ -41,25 +41,32 @@ def finish(folder: SweepFolder, number: int, job_id: str) -> int:
     analysis = analyse(open_sweep(folder.name, folder.root))
     print(f"{len(analysis.finished)} runs are in the tables, and {len(analysis.missing)} missing.")
     if site.mail:
-        # Only now is it known that this one is the last, and so the one to mail.
+        # Only now is this known to be the last finishing job, which is the one that mails.
         with suppress(SchedulerError):
-            ask("scontrol", "update", f"JobId={job_id}", "MailType=END,FAIL", cluster=entry.cluster)
+            check_output(
+                "scontrol", "update", f"JobId={job_id}", "MailType=END,FAIL", cluster=entry.cluster
+            )
     Verdict(problem=problem).write(folder.entry(number) / VERDICT)
     return 1 if problem else 0
 
 
-def _send_the_rest(folder: SweepFolder, number: int, site: Site) -> str | None:
-    """Returns what has kept it from doing so."""
-    order = Order(folder=folder, verb="continue", profile=Profile(site, None), on_slurm=True)
+def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | None:
+    """Submit retries and held-back tasks. Return the error that prevented it, if any."""
+    options = SubmitOptions(
+        folder=folder, mode="continue", profile=Profile(site, None), on_slurm=True
+    )
     problem = None
-    for pause in PAUSES_SECONDS:
-        time.sleep(pause)
+    for delay in RETRY_DELAYS_SECONDS:
+        time.sleep(delay)
         try:
             if not _has_successor(folder, number):
-                send_round(order, _Log(), with_finisher=True, own_entry=number)
+                scope = read_scope(options)
+                submit_round(
+                    options, scope, _LoggingObserver(), with_finisher=True, own_entry=number
+                )
         except LengenError as error:
             print(problem := str(error))
-            if not PASSING_TROUBLE.search(problem):
+            if not TRANSIENT_ERRORS.search(problem):
                 break
         else:
             return None
@@ -67,5 +74,6 @@ def _send_the_rest(folder: SweepFolder, number: int, site: Site) -> str | None:
 
 
 def _has_successor(folder: SweepFolder, number: int) -> bool:
+    """Return whether a later finishing job has been submitted."""
     entries = read_journal(folder).entries
     return any(isinstance(e, Finisher) and e.number > number and e.job_id for e in entries)

@@ -1,9 +1,10 @@
-"""Running jobs on this machine's cores or GPUs, in a pool of bounded size."""
+"""Running jobs on this machine, in a fixed-size pool of workers on its cores or GPUs."""
 
 from __future__ import annotations
 
 import os
 import shlex
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterable
@@ -13,11 +14,11 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from lengen_hpc.cluster.jobs import HEARTBEAT, describe
+from lengen_hpc.cluster.jobs import HEARTBEAT, process_record
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.scripts import launch
 from lengen_hpc.errors import LengenError
-from lengen_hpc.signals import IS_POSIX, STOP_SIGNALS, children_deaf_to_terminal, flag_on
+from lengen_hpc.signals import IS_POSIX, STOP_SIGNALS, set_flag_on, signals_blocked
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Journal, Submission
@@ -29,13 +30,13 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.1
 SECONDS_BETWEEN_REPORTS = 1
 GRACE_SECONDS = 5
-# A time limit is for sharing a cluster; the executor needs one, so it gets ten years.
+# Local jobs have no time limit, but submitit's executor needs one: ten years, in minutes.
 NO_TIME_LIMIT = 10 * 365 * 24 * 60
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The local workers, each as its value of CUDA_VISIBLE_DEVICES: empty for one on a core."""
+    """The local workers. Each is its value of CUDA_VISIBLE_DEVICES, which is empty on a core."""
 
     gpus: list[str]
 
@@ -45,7 +46,7 @@ class Pool:
 
 
 def require_posix(purpose: str) -> None:
-    """Jobs are started and stopped by POSIX signals."""
+    """Raise an error on Windows, since jobs are started and stopped with POSIX signals."""
     if not IS_POSIX:
         raise LengenError(
             f"{purpose} needs Linux or macOS; on Windows, use WSL. "
@@ -54,7 +55,7 @@ def require_posix(purpose: str) -> None:
 
 
 def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
-    """`tasks_per_gpu` workers on each GPU if the sweep may use them, else one a core."""
+    """Return `tasks_per_gpu` workers for each GPU if the sweep uses GPUs, else one per core."""
     on_cpu = sweep.spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
     gpus = [] if on_cpu else visible_gpus()
     if not gpus:
@@ -71,7 +72,7 @@ def core_count() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """One value of CUDA_VISIBLE_DEVICES for each GPU that this process may use."""
+    """Return a value of CUDA_VISIBLE_DEVICES for each GPU that this process may use."""
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is not None:
         return [gpu for gpu in allowed.replace(" ", "").split(",") if gpu not in ("", "-1")]
@@ -84,7 +85,7 @@ def visible_gpus() -> list[str]:
 
 
 def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[], object]) -> None:
-    """Run a recorded submission to its end. However this returns, no worker outlives it."""
+    """Run a recorded submission to its end. No worker outlives this call, even on an error."""
     require_posix("running tasks")
     running: dict[int, Job[None]] = {}
     next_report = 0.0
@@ -92,7 +93,7 @@ def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[
     def has_more() -> bool:
         return len(submission.processes) < len(submission.packs) and not stop.received
 
-    with flag_on(*STOP_SIGNALS) as stop:
+    with set_flag_on(*STOP_SIGNALS) as stop:
         try:
             while has_more() or (running and not stop.received):
                 for worker, gpu in enumerate(pool.gpus):
@@ -100,7 +101,7 @@ def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[
                         del running[worker]
                     if worker not in running and has_more():
                         running[worker] = job = _start_next(journal.folder, submission, gpu)
-                        submission.processes.append(describe(_pid(job)))
+                        submission.processes.append(process_record(_pid(job)))
                         journal.rewrite(submission)
                 if now() - submission.updated > HEARTBEAT:
                     journal.rewrite(submission)
@@ -109,8 +110,8 @@ def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[
                     next_report = time.monotonic() + SECONDS_BETWEEN_REPORTS
                 time.sleep(POLL_SECONDS)
         finally:
-            _end(job for job in running.values() if not job.done())
-            submission.sender = None
+            _stop(job for job in running.values() if not job.done())
+            submission.submitter = None
             submission.interrupted = stop.received
             journal.rewrite(submission)
     if stop.received:
@@ -124,23 +125,24 @@ def _start_next(folder: SweepFolder, submission: Submission, gpu: str) -> Job[No
     command = launch(Site(), folder.code(submission.code), "work", path)
     executor = LocalExecutor(path)
     executor.update_parameters(timeout_min=NO_TIME_LIMIT, stderr_to_stdout=True)
-    with children_deaf_to_terminal():
+    # Ctrl-C and a closed terminal must reach only this process, which then stops the workers.
+    with signals_blocked(signal.SIGINT, signal.SIGHUP):
         # The executor would overwrite CUDA_VISIBLE_DEVICES, so the worker sets it.
         index = len(submission.processes)
         return executor._submit_command(f"{command} {index} --gpu={shlex.quote(gpu)}")
 
 
 def _pid(job: Job[None]) -> int:
-    """A local job's ID is that of submitit's controller process, the worker's parent."""
+    """Return a local job's ID, which is the PID of submitit's controller, the worker's parent."""
     return int(job.job_id)
 
 
-def _end(jobs: Iterable[Job[None]]) -> None:
-    """Ask the workers to stop between steps, then kill whatever is left."""
+def _stop(jobs: Iterable[Job[None]]) -> None:
+    """Ask the workers to stop between steps, and then kill whatever is left."""
     controllers = [psutil.Process(_pid(job)) for job in jobs]
     processes = _with_descendants(controllers)
     for controller in controllers:
-        controller.terminate()  # It passes the signal on.
+        controller.terminate()  # It forwards the signal to the worker.
     psutil.wait_procs(controllers, timeout=GRACE_SECONDS)
     processes |= _with_descendants(controllers)
     for process in processes:
@@ -150,8 +152,8 @@ def _end(jobs: Iterable[Job[None]]) -> None:
 
 
 def _with_descendants(parents: list[psutil.Process]) -> set[psutil.Process]:
-    family = set(parents)
+    processes = set(parents)
     for parent in parents:
         with suppress(psutil.NoSuchProcess):
-            family.update(parent.children(recursive=True))
-    return family
+            processes.update(parent.children(recursive=True))
+    return processes

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lengen_hpc.cluster.slurm.queue import unfold
+from lengen_hpc.cluster.slurm.queue import expand_job_ids
 from lengen_hpc.cluster.status import TaskStatus, survey
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import SweepFolder
@@ -32,18 +32,20 @@ class CheckpointName(NamedTuple):
 
 
 def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
-    """Raises InputError if there is none."""
+    """Return the tasks that an identifier stands for, or raise InputError if there are none."""
     count = len(sweep.all_tasks)
     if re.fullmatch(f"{RANGE}(, ?{RANGE})*", identifier):
         spans = [(int(first), int(last or first)) for first, last in re.findall(RANGE, identifier)]
         if all(first <= last < count for first, last in spans):
             return [task for first, last in spans for task in sweep.all_tasks[first : last + 1]]
-        found = _in_job(sweep, identifier)
+        found = _tasks_in_job(sweep, identifier)
         missing = f"no task or job {identifier}; its tasks are 0 to {count - 1}"
     elif JOB_ID.fullmatch(identifier):
-        found, missing = _in_job(sweep, identifier), f"no job {identifier}"
+        found, missing = _tasks_in_job(sweep, identifier), f"no job {identifier}"
     else:
-        found = _in_path(sweep, Path(identifier)) or _with_checkpoint(sweep, Path(identifier).name)
+        found = _tasks_at_path(sweep, Path(identifier)) or _tasks_with_checkpoint(
+            sweep, Path(identifier).name
+        )
         missing = f"no task with the number, job ID, folder or checkpoint name {identifier}"
     if found:
         return found
@@ -53,7 +55,7 @@ def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
 
 
 def read_checkpoint_name(identifier: str) -> CheckpointName | None:
-    """What a name says by itself, by whichever built-in study knows its form."""
+    """Parse a checkpoint's file name with the first built-in study that knows its format."""
     name = Path(identifier).name
     for study in built_in_studies():
         if fields := load_study(study).read_checkpoint_name(name):
@@ -62,8 +64,8 @@ def read_checkpoint_name(identifier: str) -> CheckpointName | None:
 
 
 def numbers_in_job(folder: SweepFolder, job_id: str) -> list[int]:
-    """The tasks of one job, of some elements of an array, or of all of it."""
-    wanted = set(unfold(_usual_id(folder, job_id)))
+    """Return the task numbers of a job, of some elements of an array, or of a whole array."""
+    wanted = set(expand_job_ids(_array_element_id(folder, job_id)))
     return [
         number
         for entry in read_journal(folder).entries
@@ -75,8 +77,8 @@ def numbers_in_job(folder: SweepFolder, job_id: str) -> list[int]:
 
 
 def log_of_job(folder: SweepFolder, job_id: str) -> Path | None:
-    """Of the sweep's one job with this ID, a finishing job included."""
-    job_id = _usual_id(folder, job_id)
+    """Return the log of the sweep's job with this ID, which may be a finishing job."""
+    job_id = _array_element_id(folder, job_id)
     for entry in reversed(read_journal(folder).entries):
         if isinstance(entry, Submission):
             is_match = job_id in map(entry.job_of, range(len(entry.packs)))
@@ -87,8 +89,45 @@ def log_of_job(folder: SweepFolder, job_id: str) -> Path | None:
     return None
 
 
-def _usual_id(folder: SweepFolder, job_id: str) -> str:
-    """`8812_7` for that element's plain ID. The last element's is the array's, and stays so."""
+def task_log(sweep: Sweep, task: Task) -> Path:
+    """Return the log with the output of all the task's attempts."""
+    return sweep.path_of(task) / LOG
+
+
+def last_job_log(sweep: Sweep, status: TaskStatus) -> Path | None:
+    """Return the log of the task's last job, with the output of SLURM, setup and worker."""
+    if status.slot and status.job_id:
+        return job_log(sweep.folder.entry(status.slot.submission.number), status.job_id)
+    return None
+
+
+def most_relevant_log(sweep: Sweep, status: TaskStatus) -> Path | None:
+    """Return the task's log, or the job's if the task has none or the job itself failed."""
+    paths = [task_log(sweep, status.task), last_job_log(sweep, status)]
+    if status.failure and status.failure.is_job_level:
+        paths.reverse()
+    return next((path for path in paths if path and path.exists()), None)
+
+
+def follow_log(path: Path, sweep: Sweep, tasks: list[Task]) -> Iterator[str]:
+    """Yield a log's text as it grows, until none of these tasks is alive or held back."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    offset, next_check, pause, is_active = 0, 0.0, READ_EVERY_SECONDS, True
+    while is_active:
+        if time.monotonic() >= next_check:
+            is_active = _is_active(sweep, tasks)
+            pause = min(MAX_POLL_SECONDS, pause * 1.2)
+            next_check = time.monotonic() + pause
+        # Reopen it each time, because NFS checks for changes only on open.
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(offset)
+            offset += len(chunk := file.read())
+            yield decoder.decode(chunk)
+        time.sleep(READ_EVERY_SECONDS if is_active else 0)
+
+
+def _array_element_id(folder: SweepFolder, job_id: str) -> str:
+    """Convert an element's raw ID to the form `8812_7`. The array's own ID stays as it is."""
     for entry in reversed(read_journal(folder).entries if job_id.isdecimal() else []):
         if isinstance(entry, Submission) and entry.job_id != job_id:
             index = pack_of_raw_id(folder.entry(entry.number), job_id)
@@ -97,12 +136,12 @@ def _usual_id(folder: SweepFolder, job_id: str) -> str:
     return job_id
 
 
-def _in_job(sweep: Sweep, job_id: str) -> list[Task]:
+def _tasks_in_job(sweep: Sweep, job_id: str) -> list[Task]:
     return [sweep.all_tasks[number] for number in numbers_in_job(sweep.folder, job_id)]
 
 
-def _in_path(sweep: Sweep, path: Path) -> list[Task]:
-    """The task whose folder is or holds `path`: as typed, or from the root or the sweep."""
+def _tasks_at_path(sweep: Sweep, path: Path) -> list[Task]:
+    """Find the task whose folder is or contains `path`, which may be relative to root or sweep."""
     by_folder = {sweep.path_of(task).resolve(): task for task in sweep.all_tasks}
     for base in (Path(), sweep.folder.root, sweep.folder.path):
         full = (base / path).resolve()
@@ -111,8 +150,8 @@ def _in_path(sweep: Sweep, path: Path) -> list[Task]:
     return []
 
 
-def _with_checkpoint(sweep: Sweep, name: str) -> list[Task]:
-    """The tasks that have such a file, or would write one."""
+def _tasks_with_checkpoint(sweep: Sweep, name: str) -> list[Task]:
+    """Return the tasks that have a checkpoint with this name, or would write one."""
     return [
         task
         for task in sweep.all_tasks
@@ -121,44 +160,7 @@ def _with_checkpoint(sweep: Sweep, name: str) -> list[Task]:
     ]
 
 
-def task_log(sweep: Sweep, task: Task) -> Path:
-    """All that its attempts printed."""
-    return sweep.path_of(task) / LOG
-
-
-def last_job_log(sweep: Sweep, status: TaskStatus) -> Path | None:
-    """What SLURM, the site's set-up lines and the worker printed."""
-    if status.slot and status.job_id:
-        return job_log(sweep.folder.entry(status.slot.submission.number), status.job_id)
-    return None
-
-
-def telling_log(sweep: Sweep, status: TaskStatus) -> Path | None:
-    """The task's own, unless it has none or its failure was the job's."""
-    paths = [task_log(sweep, status.task), last_job_log(sweep, status)]
-    if status.failure and status.failure.is_the_jobs:
-        paths.reverse()
-    return next((path for path in paths if path and path.exists()), None)
-
-
-def follow(path: Path, sweep: Sweep, tasks: list[Task]) -> Iterator[str]:
-    """A log's text as it grows, until none of these tasks is alive or about to be sent."""
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    offset, next_look, pause, goes_on = 0, 0.0, READ_EVERY_SECONDS, True
-    while goes_on:
-        if time.monotonic() >= next_look:
-            goes_on = _has_work(sweep, tasks)
-            pause = min(MAX_POLL_SECONDS, pause * 1.2)
-            next_look = time.monotonic() + pause
-        # Opened afresh, which is when NFS looks for news.
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(offset)
-            offset += len(news := file.read())
-            yield decoder.decode(news)
-        time.sleep(READ_EVERY_SECONDS if goes_on else 0)
-
-
-def _has_work(sweep: Sweep, tasks: list[Task]) -> bool:
+def _is_active(sweep: Sweep, tasks: list[Task]) -> bool:
     found = survey(sweep, tasks)
-    is_awaited = not tasks or any(each.is_owed for each in found.statuses)
-    return any(each.is_alive for each in found.statuses) or (is_awaited and found.has_finisher)
+    needs_finisher = not tasks or any(each.is_held_back for each in found.statuses)
+    return any(each.is_alive for each in found.statuses) or (needs_finisher and found.has_finisher)

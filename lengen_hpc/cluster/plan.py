@@ -1,4 +1,4 @@
-"""The plan: which tasks to send, in which jobs. Making one changes nothing."""
+"""Planning a submit: which tasks to run, and how to pack them into jobs. This writes nothing."""
 
 import heapq
 import math
@@ -9,31 +9,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from lengen_hpc.cluster.assumptions import check_assumptions, drop_needless_assumptions
 from lengen_hpc.cluster.estimates import CostModel, Estimate, Hardware
-from lengen_hpc.cluster.jobs import describe, user_name
-from lengen_hpc.cluster.local import Pool
-from lengen_hpc.cluster.retry import bad_node, params_on
+from lengen_hpc.cluster.jobs import process_record, user_name
+from lengen_hpc.cluster.local import Pool, local_pool
+from lengen_hpc.cluster.retry import automatic_retry, bad_node, manual_retry, retry_params
+from lengen_hpc.cluster.scope import Scope, SubmitOptions
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
-from lengen_hpc.cluster.status import Survey, TaskStatus
+from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
-from lengen_hpc.store.journal import Submission, Terms
+from lengen_hpc.store.journal import RetryState, Submission
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import Result
+from lengen_hpc.store.task_files import RESULT, Result
 from lengen_hpc.sweep.resources import Resources, megabytes_of
 
-# Nodes get repaired.
-AVOID_A_NODE_FOR = timedelta(days=1)
-
-# Starting a local worker takes seconds, so a pack should be minutes long.
+# Not forever, since nodes get repaired.
+AVOID_NODE_FOR = timedelta(days=1)
+# Starting a local worker takes seconds, so its pack should take minutes.
 LOCAL_PACK_SECONDS = 300
 
 
 class Group(NamedTuple):
-    """The jobs of one array, or of a local run."""
+    """The jobs of one SLURM array or one local run. A pack lists the task numbers of one job."""
 
     resources: Resources
     packs: list[list[int]]
@@ -42,26 +44,32 @@ class Group(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     survey: Survey
-    """Of the tasks that the command acts on."""
+    """The status of the tasks that the command selects."""
     finished: list[tuple[Task, Result]]
-    """Of the whole sweep."""
-    terms: dict[int, Terms]
-    """The tasks to send, by number."""
+    """The finished tasks of the whole sweep, for estimating costs."""
+    retry_states: dict[int, RetryState]
+    """Has an entry for each task to submit, by number."""
     code: str
+    """The version of the code snapshot."""
     site: Site
     pool: Pool | None
-    """None sends to SLURM."""
+    """The local workers, or None if the jobs go to SLURM."""
     dropped: list[Task]
-    """Finished tasks that this change of the spec takes out of the tables."""
+    """The finished tasks that this change of the spec removes from the tables."""
+
+    # Released names.
+    terms = property(attrgetter("retry_states"))
+    to_send = property(attrgetter("to_submit"))
 
     @property
     def sweep(self) -> Sweep:
         return self.survey.sweep
 
     @cached_property
-    def to_send(self) -> dict[int, TaskStatus]:
-        statuses = self.survey.statuses
-        return {each.task.number: each for each in statuses if each.task.number in self.terms}
+    def to_submit(self) -> dict[int, TaskStatus]:
+        """The status of each task to submit, by number."""
+        statuses = (each for each in self.survey.statuses if each.task.number in self.retry_states)
+        return {each.task.number: each for each in statuses}
 
     @cached_property
     def costs(self) -> CostModel:
@@ -69,59 +77,63 @@ class Plan:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return self.costs.estimate(list(self.to_send.values()))
+        return self.costs.estimate(list(self.to_submit.values()))
 
     @cached_property
     def groups(self) -> list[Group]:
-        """Those that need the least memory first, as they are the least likely to be refused."""
-        if self.pool and self.terms:
-            packs = packs_for_workers(self._seconds(list(self.to_send)), len(self.pool.gpus))
+        """The arrays to submit, by rising memory: sbatch is less likely to refuse a small job."""
+        if self.pool and self.to_submit:
+            packs = packs_for_workers(self._seconds(list(self.to_submit)), len(self.pool.gpus))
             return [Group(self._resources, packs)]
-        by_terms = {terms: self._resources_on(terms) for terms in set(self.terms.values())}
-        alike: dict[Resources, list[int]] = {}
-        for number in self.to_send:
-            alike.setdefault(by_terms[self.terms[number]], []).append(number)
-        size = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE
-        return [
-            _group(resources, packs[start : start + size])
-            for resources in sorted(alike, key=lambda each: _megabytes(each.of_a_job().mem))
-            for packs in [self._packs(alike[resources], resources.tasks_per_gpu)]
-            for start in range(0, len(packs), size)
-        ]
+        needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
+        by_resources: dict[Resources, list[int]] = {}
+        for number, state in self.retry_states.items():
+            by_resources.setdefault(needs[state], []).append(number)
+
+        size, groups = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE, []
+        for resources in sorted(by_resources, key=lambda each: _megabytes(each.per_job().mem)):
+            packs = self._packs(by_resources[resources], resources.tasks_per_gpu)
+            groups += [_group(resources, packs[i : i + size]) for i in range(0, len(packs), size)]
+        return groups
 
     @cached_property
     def nodes_to_avoid(self) -> list[str]:
-        nodes = set(self._bad_nodes(list(self.to_send)))
+        """The nodes on which this sweep's tasks have recently met a hardware fault."""
+        nodes = set(self._bad_nodes(list(self.to_submit)))
         for entry in self.survey.journal.entries:
-            if isinstance(entry, Submission) and now() - entry.updated < AVOID_A_NODE_FOR:
+            if isinstance(entry, Submission) and now() - entry.updated < AVOID_NODE_FOR:
                 nodes.update(entry.bad_nodes)
         return sorted(nodes)
 
     def submission(self, group: Group) -> Submission:
-        numbers, usual = [number for pack in group.packs for number in pack], Terms()
+        """Return the journal entry for a group."""
+        numbers = [number for pack in group.packs for number in pack]
+        states, default = self.retry_states, RetryState()
         return Submission(
             **self.batch_fields(),
             is_local=self.pool is not None,
             resources=group.resources,
             packs=group.packs,
-            terms={number: self.terms[number] for number in numbers if self.terms[number] != usual},
+            retry_states={n: states[n] for n in numbers if states[n] != default},
             is_array=not self.pool and len(group.packs) > 1,
             bad_nodes=[] if self.pool else self._bad_nodes(numbers),
         )
 
     def batch_fields(self, suffix: str = "") -> dict[str, Any]:
+        """Return the fields that the entries of arrays and finishing jobs have in common."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
-        # Unique, so that a job's ID and name together identify it for good.
+        # SLURM reuses IDs, so the name must be unique to identify the job.
         name = f"{label}{suffix}-{secrets.token_hex(3)}"
-        sender = describe(os.getpid())
-        return {"job_name": name, "user": user_name(), "code": self.code, "sender": sender}
+        process = process_record(os.getpid())
+        return {"job_name": name, "user": user_name(), "code": self.code, "submitter": process}
 
     def job_files(self, group: Group) -> dict[str, bytes]:
+        """Return the files that a group's jobs read, by name."""
         return encode_packs(
             Pack(
                 study=self.sweep.spec.study,
                 code=self.code,
-                tasks=[self._as_sent(number).stored() for number in pack],
+                tasks=[self._task_to_run(number).stored() for number in pack],
                 threads=1 if self.pool else group.resources.cpus,
                 is_local=self.pool is not None,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
@@ -133,7 +145,7 @@ class Plan:
 
     @cached_property
     def _resources(self) -> Resources:
-        """The spec's, with the `tasks_per_gpu` that hold here."""
+        """The spec's resources, with the `tasks_per_gpu` that applies where the tasks run."""
         resources = self.sweep.spec.resources
         if self.pool:
             return resources.changed(
@@ -141,15 +153,15 @@ class Plan:
             )
         return resources if resources.gpus else resources.changed(tasks_per_gpu=1)
 
-    def _resources_on(self, terms: Terms) -> Resources:
-        usual = self._resources
-        return usual.changed(
-            mem=max(usual.mem, terms.mem, key=_megabytes),
-            tasks_per_gpu=1 if terms.strikes or terms.needs_own_gpu else usual.tasks_per_gpu,
+    def _resources_for(self, retry: RetryState) -> Resources:
+        base = self._resources
+        return base.changed(
+            mem=max(base.mem, retry.mem, key=_megabytes),
+            tasks_per_gpu=1 if retry.failures or retry.needs_own_gpu else base.tasks_per_gpu,
         )
 
     def _hardware(self, resources: Resources, tasks: int | None = None) -> Hardware:
-        """`tasks` are those of one job, which may be too few to fill its GPU."""
+        """Describe what each task gets. A job may have too few `tasks` to fill its GPU."""
         cluster = " ".join(filter(None, ["SLURM", self.site.partition, self.site.gpu_type]))
         return Hardware(
             place="local" if self.pool else cluster,
@@ -159,37 +171,70 @@ class Plan:
         )
 
     def _packs(self, numbers: list[int], at_once: int) -> list[list[int]]:
-        # What has failed runs alone, so that its next failure is surely its own.
-        alone = [[number] for number in numbers if self.terms[number].strikes]
-        others = self._seconds([number for number in numbers if not self.terms[number].strikes])
+        # A task that has failed runs alone, so that no other task can cause its next failure.
+        alone = [[n] for n in numbers if self.retry_states[n].failures]
+        others = self._seconds([n for n in numbers if not self.retry_states[n].failures])
         seconds = min(self.site.pack_seconds, self.sweep.spec.resources.time * 60 / 2)
         return packs_of_length(others, seconds, at_once) + alone
 
     def _seconds(self, numbers: list[int]) -> dict[int, float]:
-        return {number: self.costs.seconds_left(self.to_send[number]) for number in numbers}
+        return {number: self.costs.seconds_left(self.to_submit[number]) for number in numbers}
 
     def _bad_nodes(self, numbers: list[int]) -> list[str]:
-        statuses = (self.to_send[number] for number in numbers)
+        statuses = (self.to_submit[number] for number in numbers)
         on_slurm = (s for s in statuses if s.slot and not s.slot.submission.is_local)
         return sorted({node for status in on_slurm if (node := bad_node(status.failure))})
 
-    def _as_sent(self, number: int) -> Task:
-        task = self.to_send[number].task
-        return replace(task, params=params_on(self.terms[number], task, self.sweep.study))
+    def _task_to_run(self, number: int) -> Task:
+        task = self.to_submit[number].task
+        return replace(task, params=retry_params(self.retry_states[number], task, self.sweep.study))
 
 
-def _group(resources: Resources, packs: list[list[int]]) -> Group:
-    """Its jobs ask for the cores and memory of no more tasks than they have."""
-    at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
-    return Group(resources.changed(tasks_per_gpu=at_once), packs)
+def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
+    """Survey the sweep, and decide which of the selected tasks to submit."""
+    # All tasks, since the finishing job and the cap on running jobs cover the whole sweep.
+    whole = survey(scope.sweep, scope.sweep.all_tasks)
+    if options.mode != "continue":
+        whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
+        check_assumptions(whole.sweep)
+    sweep, selected = whole.sweep, whole.subset(scope.tasks)
+    retry_states = {
+        status.task.number: state
+        for status in selected.statuses
+        if (state := _state_to_submit_with(options, sweep, status))
+    }
+    may_share = not any(state.needs_own_gpu for state in retry_states.values())
+    last = whole.journal.last_request
+    return Plan(
+        survey=selected,
+        finished=[(each.task, each.result) for each in whole.statuses if each.result],
+        retry_states=retry_states,
+        code=options.snapshot.version if options.snapshot else last.code if last else "",
+        site=options.profile.site,
+        pool=None if options.on_slurm else local_pool(sweep, options.workers, may_share=may_share),
+        dropped=[
+            task
+            for task in (scope.stored.tasks if scope.stored else [])
+            if not sweep.all_tasks[task.number].in_spec and (sweep.path_of(task) / RESULT).exists()
+        ],
+    )
 
 
-def _megabytes(memory: str | None) -> int:
-    return megabytes_of(memory) if memory else 0
+def _state_to_submit_with(
+    options: SubmitOptions, sweep: Sweep, status: TaskStatus
+) -> RetryState | None:
+    """Return None for a task that this command does not submit."""
+    if status.action is None:
+        return None
+    if options.mode == "redo":
+        return RetryState()
+    is_resumed = options.mode == "resume" and status.state in ("failed", "cancelled")
+    retry = manual_retry if options.mode == "submit" or is_resumed else automatic_retry
+    return retry(status, options.profile.site, sweep.study)
 
 
 def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int]]:
-    """For a pool: a multiple of its size, so that all its workers end together."""
+    """Pack tasks for a local pool, in a multiple of `workers` packs so that all end together."""
     rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
     return _balanced(costs, rounds * workers)
 
@@ -197,9 +242,10 @@ def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int
 def packs_of_length(
     costs: Mapping[int, float], seconds: float, at_once: int = 1
 ) -> list[list[int]]:
-    """For a cluster, the longest first. Short tasks share jobs of about this length.
+    """Pack tasks into SLURM jobs, and return the longest job first.
 
-    The others have their own, or share it with those nearest in cost if several run `at_once`.
+    Short tasks share jobs of about `seconds`. A long task gets its own job, or, if several tasks
+    run `at_once`, shares one with those closest to it in cost.
     """
     short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
     long = sorted((number for number in costs if number not in short), key=lambda n: -costs[n])
@@ -215,7 +261,7 @@ def packs_of_length(
 
 
 def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
-    """Task numbers in packs of nearly equal cost, the costliest pack first."""
+    """Split tasks into `count` packs of nearly equal cost, the most costly pack first."""
     packs: list[list[int]] = [[] for _ in range(min(len(costs), count))]
     loads = [(0.0, 0, index) for index in range(len(packs))]
     for number in sorted(costs, key=costs.__getitem__, reverse=True):
@@ -223,3 +269,13 @@ def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
         packs[index].append(number)
         heapq.heapreplace(loads, (load + costs[number], size + 1, index))
     return [packs[index] for _, _, index in sorted(loads, key=lambda each: (-each[0], each[2]))]
+
+
+def _group(resources: Resources, packs: list[list[int]]) -> Group:
+    """Make a group whose jobs ask for cores and memory only for the tasks that they have."""
+    at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
+    return Group(resources.changed(tasks_per_gpu=at_once), packs)
+
+
+def _megabytes(memory: str | None) -> int:
+    return megabytes_of(memory) if memory else 0

@@ -1,34 +1,39 @@
-"""Whether to send a task again, and on what terms. These are pure functions."""
+"""The retry policy: whether a failed task is submitted again, and with what resources.
+
+These are pure functions. `retry_after` has the rule for each cause of failure.
+"""
 
 from typing import Any
 
 from lengen_hpc.cluster.failures import Cause, Failure
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import TaskStatus
-from lengen_hpc.store.journal import Terms
+from lengen_hpc.store.journal import RetryState
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.resources import format_memory, megabytes_of
 from lengen_hpc.sweep.study import Study
 
-# A job that vanished may have been cancelled, and a cancel is never undone.
-NEEDS_A_PERSON: tuple[Cause, ...] = ("exception", "disk full", "the job vanished")
-FAULTS_OF_THE_NODE: tuple[Cause, ...] = ("node failure", "broken GPU")
-# For a job that took the site's default, where accounting does not say how much that is.
+# A job that vanished may have been cancelled, and a retry must never undo a cancel.
+NEVER_RETRIED: tuple[Cause, ...] = ("exception", "disk full", "the job vanished")
+NODE_FAULTS: tuple[Cause, ...] = ("node failure", "broken GPU")
+# Used for a job that had the site's default memory, if accounting does not say how much that was.
 ASSUMED_MEMORY = "4G"
 
 
-def remedy(failure: Failure, terms: Terms, site: Site, *, can_save_gpu: bool) -> Terms | None:
-    """The terms of the next attempt, or None when trying again cannot help."""
-    if failure.cause in NEEDS_A_PERSON:
+def retry_after(
+    failure: Failure, previous: RetryState, site: Site, *, can_reduce_gpu_memory: bool
+) -> RetryState | None:
+    """Return the state for the next attempt, or None if a retry cannot help."""
+    if failure.cause in NEVER_RETRIED:
         return None
     if failure.never_began:
-        return terms
-    changes: dict[str, Any] = {"strikes": 0 if failure.made_progress else terms.strikes + 1}
+        return previous
+    changes: dict[str, Any] = {"failures": 0 if failure.made_progress else previous.failures + 1}
     if failure.shared_its_gpu and failure.cause in ("out of memory", "out of GPU memory"):
-        # Another task may have been to blame, so it gets to itself what they all had.
+        # Another task may have used the memory, so first give this one all that the job had.
         changes["needs_own_gpu"] = True
-        changes["mem"] = failure.mem if failure.cause == "out of memory" else terms.mem
+        changes["mem"] = failure.mem if failure.cause == "out of memory" else previous.mem
     elif failure.cause == "out of memory":
         had = megabytes_of(failure.mem or ASSUMED_MEMORY)
         more = min(2 * had, megabytes_of(site.max_mem)) if site.max_mem else 2 * had
@@ -36,52 +41,54 @@ def remedy(failure: Failure, terms: Terms, site: Site, *, can_save_gpu: bool) ->
             return None
         changes["mem"] = format_memory(more)
     elif failure.cause == "out of GPU memory":
-        if not can_save_gpu:
+        if not can_reduce_gpu_memory:
             return None
-        changes["gpu_savings"] = terms.gpu_savings + 1
-    return terms.model_copy(update=changes)
+        changes["gpu_memory_halvings"] = previous.gpu_memory_halvings + 1
+    return previous.model_copy(update=changes)
 
 
-def terms_if_asked(status: TaskStatus, site: Site, study: Study[Any]) -> Terms:
-    """For a task that a person sends: with a remedy if there is one, and all its attempts anew."""
-    terms = _remedy_of(status, site, study) or status.terms
-    return terms.model_copy(update={"strikes": 0}) if terms.strikes else terms
+def manual_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState:
+    """Return the state for a task that the user submits, with its count of failures reset."""
+    state = _after_last_failure(status, site, study) or status.retry_state
+    return state.model_copy(update={"failures": 0}) if state.failures else state
 
 
-def terms_unasked(status: TaskStatus, site: Site, study: Study[Any]) -> Terms | None:
-    """For a finishing job, or a command that waits. None leaves the task as it is."""
+def automatic_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState | None:
+    """Return the state for a task that a finishing job or `--wait` submits, or None to skip it."""
     request, slot, failure = status.request, status.slot, status.failure
     if request is None or status.action is None:
         return None
-    if status.is_owed:
-        return terms_if_asked(status, site, study)
+    if status.is_held_back:
+        return manual_retry(status, site, study)
     if slot and request.number > slot.submission.number:
-        # It was asked for while alive, perhaps with evaluation settings or a fix that it missed.
-        is_mended = (
-            failure and failure.cause == "exception" and request.code != slot.submission.code
-        )
-        if status.state == "done" or is_mended:
-            return terms_if_asked(status, site, study)
-    # Only the end of its job tells whether a task was killed for lack of memory.
+        # The request came while the job was alive, so the job missed its code and settings.
+        has_new_code = request.code != slot.submission.code
+        may_be_fixed = failure and failure.cause == "exception" and has_new_code
+        if status.state == "done" or may_be_fixed:
+            return manual_retry(status, site, study)
+    # Whether a task was killed for lack of memory is known only once its job has ended.
     if failure and failure.cause == "killed" and status.job and status.job.is_alive:
         return None
-    terms = _remedy_of(status, site, study)
-    return terms if terms and terms.strikes < site.max_attempts else None
+    state = _after_last_failure(status, site, study)
+    return state if state and state.failures < site.max_attempts else None
 
 
-def bad_node(failure: Failure | None) -> str | None:
-    return failure.node if failure and failure.cause in FAULTS_OF_THE_NODE else None
-
-
-def params_on(terms: Terms, task: Task, study: Study[Any]) -> Params:
+def retry_params(state: RetryState, task: Task, study: Study[Any]) -> Params:
+    """Return the task's parameters, changed to use as little GPU memory as `state` asks for."""
     params = task.params
-    for _ in range(terms.gpu_savings):
+    for _ in range(state.gpu_memory_halvings):
         params = study.with_less_gpu_memory(params) or params
     return params
 
 
-def _remedy_of(status: TaskStatus, site: Site, study: Study[Any]) -> Terms | None:
+def bad_node(failure: Failure | None) -> str | None:
+    """Return the node that caused a failure, if a node did."""
+    return failure.node if failure and failure.cause in NODE_FAULTS else None
+
+
+def _after_last_failure(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState | None:
     if status.failure is None:
         return None
-    smaller = study.with_less_gpu_memory(params_on(status.terms, status.task, study))
-    return remedy(status.failure, status.terms, site, can_save_gpu=smaller is not None)
+    previous = status.retry_state
+    smaller = study.with_less_gpu_memory(retry_params(previous, status.task, study))
+    return retry_after(status.failure, previous, site, can_reduce_gpu_memory=smaller is not None)

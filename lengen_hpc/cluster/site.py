@@ -1,4 +1,4 @@
-"""A site profile: what one cluster needs in a batch script, whatever the sweep."""
+"""Site profiles: the settings that a cluster needs in every batch script, for any sweep."""
 
 import os
 import re
@@ -15,25 +15,25 @@ from lengen_hpc.sweep.resources import Memory, Minutes, Resources
 from lengen_hpc.sweep.values import read_model
 
 DEFAULT_PROFILE = "generic"
-# Changing any of these would lose track of the jobs, or run a task twice.
-OWN_FLAGS = (
+# Overriding any of these would lose track of the jobs, or run a task twice.
+RESERVED_FLAGS = (
     *("array", "error", "dependency", "job-name", "nodes", "ntasks", "ntasks-per-node"),
     *("open-mode", "output", "parsable", "quiet", "signal", "test-only", "wait"),
 )
 # sbatch takes only one of these.
 MEMORY_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu")
 CLUSTER_FLAGS = ("clusters", "cluster")
-# The first one wins in sbatch too.
+# In sbatch's order of precedence.
 CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
-USUAL_WARNING_SECONDS = 120
-# One job at work, the finishing job, and the next finishing job.
+DEFAULT_WARNING_SECONDS = 120
+# One task job, the running finishing job, and the next finishing job.
 MIN_SUBMIT_LIMIT = 3
 
 Flags = dict[str, str | int | bool]
 
 
 def parse_flags(arguments: Sequence[str]) -> Flags:
-    """From words such as `--flag` and `--flag=value`."""
+    """Parse arguments of the form `--flag` or `--flag=value`."""
     parts = (argument.removeprefix("--").partition("=") for argument in arguments)
     return {flag: value or True for flag, _, value in parts}
 
@@ -53,8 +53,8 @@ def _sbatch_flag(text: str) -> str:
     match = re.fullmatch(r"--([a-z][a-z-]*)(=.+)?", text)
     if not match:
         raise ValueError("must look like --flag or --flag=value")
-    if match[1] in OWN_FLAGS:
-        raise ValueError("lengen_hpc must control itself")
+    if match[1] in RESERVED_FLAGS:
+        raise ValueError("is set by lengen_hpc, and cannot be overridden")
     if match[1] in ("time", "mem", "cpus-per-task"):
         raise ValueError("belongs in the spec's resources")
     return text
@@ -62,12 +62,12 @@ def _sbatch_flag(text: str) -> str:
 
 Line = Annotated[str, AfterValidator(_one_line)]
 SbatchFlag = Annotated[Line, AfterValidator(_sbatch_flag)]
-# Journals hold profiles, and the older code in a sweep's snapshots refuses keys that it lacks.
+# Profiles are stored in the journal, and code in older snapshots rejects unknown keys.
 OMITTED_IF_UNSET = Field(exclude_if=lambda value: value is None)
 
 
 class Site(BaseModel):
-    """`slurm/generic.yaml` explains each key."""
+    """The contents of a site profile. `slurm/generic.yaml` explains each key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -102,15 +102,16 @@ class Site(BaseModel):
 
     @property
     def cluster(self) -> str | None:
-        """Where its jobs go, if that is not the cluster that this machine belongs to."""
+        """The cluster that jobs go to, or None for the one that this machine belongs to."""
         names = [_cluster_in(self.sbatch_args), *map(os.environ.get, CLUSTER_VARIABLES)]
         return next(filter(None, names), None)
 
     def warning_for(self, resources: Resources) -> int:
-        """How many seconds before its time limit a job is told to save."""
-        return self.warning_seconds or min(USUAL_WARNING_SECONDS, resources.time * 60 // 4)
+        """Return how many seconds before its time limit a job is told to save."""
+        return self.warning_seconds or min(DEFAULT_WARNING_SECONDS, resources.time * 60 // 4)
 
     def check(self, resources: Resources) -> None:
+        """Raise InputError if jobs with these resources cannot work under this profile."""
         if self.warning_for(resources) >= resources.time * 60:
             raise InputError(
                 f"the site's warning_seconds ({self.warning_seconds}) is as long as the time limit "
@@ -129,11 +130,11 @@ class Site(BaseModel):
 class Profile(NamedTuple):
     site: Site
     path: str | None
-    """From the root, so that it can be remembered."""
+    """The profile's file relative to the root, so that later commands can find it again."""
 
 
 def load_profile(root: Path, choice: str | Path | None, last: Request | None = None) -> Profile:
-    """`choice` or `LENGEN_SITE`, by path or name; else the sweep's last; else the generic one."""
+    """Load the profile `choice`, else `LENGEN_SITE`, else the last used, else the generic one."""
     if choice := choice or os.environ.get("LENGEN_SITE"):
         named = root / "slurm" / f"{choice}.yaml"
         path = Path(choice) if Path(choice).is_file() else named

@@ -1,23 +1,25 @@
-"""The status of a sweep's tasks, from their files, the journal and the scheduler."""
+"""The status of a sweep's tasks, worked out from their files, the journal and the scheduler."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal, NamedTuple, Self, get_args
 
 from lengen_hpc.cluster.failures import Failure, diagnose
-from lengen_hpc.cluster.jobs import Job, Jobs, as_logged, find_jobs
+from lengen_hpc.cluster.jobs import Job, Jobs, find_jobs, pending_jobs, with_logged_state
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.store.job_files import VERDICT, Verdict, job_log
 from lengen_hpc.store.journal import (
     Batch,
     Cancellation,
+    Entry,
     Finisher,
     History,
     Journal,
     Request,
+    RetryState,
     Slot,
     Submission,
-    Terms,
     read_journal,
     replay,
 )
@@ -35,19 +37,24 @@ class TaskStatus:
     state: State
     result: Result | None = None
     is_scored: bool = False
-    """Whether the result is of the present evaluation settings."""
+    """Whether it has a result for the current evaluation settings."""
     slot: Slot | None = None
+    """Where it was last submitted."""
     job: Job | None = None
-    """None once there is no need to ask."""
+    """The job of that slot. None if the task is done, since the scheduler is not asked then."""
     attempt: Attempt | None = None
-    """The last in that job."""
+    """Its last attempt in that job."""
     failure: Failure | None = None
     request: Request | None = None
-    """The last that asked for it, unless that was cancelled."""
-    is_owed: bool = False
-    """Asked for, and held back."""
+    """The last request that covers it, unless it was cancelled since."""
+    is_held_back: bool = False
+    """Whether it was requested, but has not been submitted yet."""
     is_spare: bool = False
-    """New, and not needed by the sweep's search so far."""
+    """Whether it is new, and the sweep's search has not needed it so far."""
+
+    # Released names.
+    is_owed = property(attrgetter("is_held_back"))
+    terms = property(attrgetter("retry_state"))
 
     @property
     def is_alive(self) -> bool:
@@ -62,39 +69,23 @@ class TaskStatus:
         return self.slot.submission.job_of(self.slot.pack) if self.slot else None
 
     @property
-    def terms(self) -> Terms:
-        """Those that it was last sent with."""
-        return self.slot.submission.terms.get(self.task.number, Terms()) if self.slot else Terms()
+    def retry_state(self) -> RetryState:
+        """The state that it was last submitted with."""
+        states = self.slot.submission.retry_states if self.slot else {}
+        return states.get(self.task.number, RetryState())
 
     @property
     def action(self) -> Literal["train", "score"] | None:
-        """What `submit` would send it for."""
+        """What `submit` would run it for, or None if `submit` would leave it alone."""
         if self.is_alive or self.is_scored or self.is_spare:
             return None
         return "score" if self.result else "train"
 
 
-def task_state(
-    job: Job | None, attempt: Attempt | None, failure: Failure | None, *, is_stopped: bool
-) -> State:
-    """Of a task that lacks the result which it was last asked for."""
-    if is_stopped:
-        return "cancelled"
-    if job is None:
-        return "new"
-    if failure:
-        return "failed"
-    if not job.is_alive:
-        return "cancelled"
-    # A requeued job is pending again, and still has the attempt that it began before.
-    is_at_work = attempt and attempt.ending != "interrupted" and job.state != "PENDING"
-    return "running" if is_at_work else "queued"
-
-
 class FinishingJob(NamedTuple):
     entry: Finisher
     job: Job | None
-    """None once it has left its verdict."""
+    """None once it has written its verdict, since the scheduler is not asked then."""
     verdict: Verdict | None
 
     @property
@@ -104,40 +95,47 @@ class FinishingJob(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
+    """The status of some of a sweep's tasks, and of its jobs, at one moment."""
+
     sweep: Sweep
     statuses: list[TaskStatus]
     journal: Journal
-    """As it was read, so that acting on this survey fails if another process has acted since."""
+    """As it was read. Appending to it fails if another process has appended since."""
     jobs: Jobs
     finisher: FinishingJob | None
-    """The last one sent."""
+    """The most recent finishing job."""
     searches: list[Searched]
 
+    # Released names.
+    doubt = property(attrgetter("scheduler_error"))
+    dead_end = property(attrgetter("blocked_warning"))
+    of = property(attrgetter("subset"))
+
     @property
-    def doubt(self) -> str | None:
-        return self.jobs.doubt
+    def scheduler_error(self) -> str | None:
+        return self.jobs.scheduler_error
 
     @property
     def has_finisher(self) -> bool:
         return self.finisher is not None and self.finisher.is_alive
 
     @property
-    def dead_end(self) -> str | None:
-        """What to do, if SLURM has taken jobs that it will never start."""
+    def blocked_warning(self) -> str | None:
+        """A message for the user, if SLURM has accepted jobs that it will never start."""
         jobs = (each.job for each in self.statuses if each.job and each.is_alive)
         if reasons := sorted({str(job.reason) for job in jobs if job.never_starts}):
             return (
                 f"SLURM will never start jobs that are pending for {', '.join(reasons)}. "
-                "Cancel them, change the resources or the site profile, and submit."
+                "Cancel them, change the resources or the site profile, and submit again."
             )
         return None
 
-    def of(self, tasks: Sequence[Task]) -> Self:
+    def subset(self, tasks: Sequence[Task]) -> Self:
         by_number = {status.task.number: status for status in self.statuses}
         return replace(self, statuses=[by_number[task.number] for task in tasks])
 
     def live_arrays(self) -> list[tuple[Submission, int]]:
-        """The submissions to SLURM with jobs alive, oldest first, each with how many."""
+        """Return each SLURM submission that has live jobs, with their number, oldest first."""
         counts = (
             (entry, sum(job.is_alive for job in self.jobs.by_entry.get(entry.number, [])))
             for entry in self.journal.entries
@@ -146,32 +144,33 @@ class Survey:
         return [(entry, count) for entry, count in counts if count]
 
 
-class _Found(NamedTuple):
-    """What a task's result file holds."""
+class _ResultFile(NamedTuple):
+    """What was found in a task's result.json."""
 
     result: Result | None
     is_scored: bool = False
     is_damaged: bool = False
 
-    def settles(self, submission: int) -> bool:
-        """Whether a job of this submission has nothing to add."""
+    def is_final_for(self, submission: int) -> bool:
+        """Return whether a job of this submission would leave the result as it is."""
         return self.is_scored or (self.result is not None and self.result.submission >= submission)
 
 
 def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
+    """Read the status of these tasks, asking the scheduler only about the unfinished ones."""
     journal = read_journal(sweep.folder)
-    found = {task.number: _look(sweep, task) for task in tasks}
-    unsettled: list[Batch] = [
+    found = {task.number: _read_result_file(sweep, task) for task in tasks}
+    unfinished: list[Batch] = [
         entry
         for entry in journal.entries
         if isinstance(entry, Submission)
-        and any(n in found and not found[n].settles(entry.number) for n in entry.tasks)
+        and any(n in found and not found[n].is_final_for(entry.number) for n in entry.tasks)
     ]
     finishers = _last_finishers(journal)
-    open_finishers = [entry for entry in finishers if not _verdict(journal, entry)]
-    jobs = find_jobs(sweep.folder, [*unsettled, *open_finishers])
+    open_finishers = [entry for entry in finishers if not _read_verdict(journal, entry)]
+    jobs = find_jobs(sweep.folder, [*unfinished, *open_finishers])
 
-    # An array that sbatch never took leaves its tasks as they were.
+    # Skip arrays that sbatch did not accept, so that their tasks keep their earlier state.
     history = replay(
         entry
         for entry in journal.entries
@@ -187,46 +186,77 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     )
 
 
-def _searches(sweep: Sweep, statuses: list[TaskStatus]) -> list[Searched]:
-    """They go by every task's result, whichever tasks the survey is of."""
-    found: dict[int, TaskStatus | _Found] = {each.task.number: each for each in statuses}
-    found |= {task.number: _look(sweep, task) for task in sweep.tasks if task.number not in found}
-    return searches(
-        sweep, {n: each.result for n, each in found.items() if each.result and each.is_scored}
+def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
+    """Update a survey for the entries that this process has just appended, reading nothing."""
+    accepted = [entry for entry in entries if not isinstance(entry, Batch) or entry.job_id]
+    new_jobs = {entry.number: pending_jobs(entry) for entry in accepted if isinstance(entry, Batch)}
+    history = replay(accepted)
+    redone = {number for each in accepted if isinstance(each, Request) for number in each.redone}
+
+    def updated(status: TaskStatus) -> TaskStatus:
+        task, number = status.task, status.task.number
+        request = history.requests.get(number, status.request)
+        if slot := history.slots.get(number):
+            job = new_jobs[slot.submission.number][slot.pack]
+            return TaskStatus(task, "queued", status.result, slot=slot, job=job, request=request)
+        if number in redone:
+            return TaskStatus(task, "new", request=request, is_held_back=True)
+        if number in history.requests:
+            is_held_back = status.is_held_back or number in history.pending
+            return replace(status, request=request, is_held_back=is_held_back)
+        return status
+
+    finisher = found.finisher
+    for entry in accepted:
+        if isinstance(entry, Finisher):
+            finisher = FinishingJob(entry, new_jobs[entry.number][0], None)
+    return replace(
+        found,
+        statuses=[updated(status) for status in found.statuses],
+        jobs=replace(found.jobs, by_entry=found.jobs.by_entry | new_jobs),
+        finisher=finisher,
     )
 
 
-def _in_search(status: TaskStatus, *, is_wanted: bool) -> TaskStatus:
-    """A request covers all that a search may come to, and a task is owed once it has."""
-    if status.state != "new":
-        return status
-    return replace(status, is_spare=not is_wanted, is_owed=is_wanted and bool(status.request))
-
-
-def _look(sweep: Sweep, task: Task) -> _Found:
+def _read_result_file(sweep: Sweep, task: Task) -> _ResultFile:
     try:
         result = read_result(sweep.folder.path, task.folder)
     except DamagedFileError:
-        return _Found(None, is_damaged=True)
-    return _Found(result, is_scored=result is not None and result.is_current(task.params))
+        return _ResultFile(None, is_damaged=True)
+    return _ResultFile(result, is_scored=result is not None and result.is_current(task.params))
 
 
-def _status(sweep: Sweep, task: Task, found: _Found, history: History, jobs: Jobs) -> TaskStatus:
-    slot, request = history.slots.get(task.number), history.asked.get(task.number)
+def _status(
+    sweep: Sweep, task: Task, found: _ResultFile, history: History, jobs: Jobs
+) -> TaskStatus:
+    slot, request = history.slots.get(task.number), history.requests.get(task.number)
     submission = slot.submission.number if slot else 0
-    job = jobs.by_entry[submission][slot.pack] if slot and not found.settles(submission) else None
+    job = (
+        jobs.by_entry[submission][slot.pack]
+        if slot and not found.is_final_for(submission)
+        else None
+    )
     if job and not job.is_alive:
-        # Again, after the job's state, or a job that has only just ended would seem to have failed.
-        found, job = _look(sweep, task), as_logged(job, sweep.folder.entry(submission))
-    is_owed = task.number in history.owed and not found.is_scored
-    if found.settles(submission):
+        # Read the result again: the job may have written it and ended since the first read.
+        found, job = (
+            _read_result_file(sweep, task),
+            with_logged_state(job, sweep.folder.entry(submission)),
+        )
+    is_held_back = task.number in history.pending and not found.is_scored
+    if found.is_final_for(submission):
         return TaskStatus(
-            task, "done", found.result, found.is_scored, slot, request=request, is_owed=is_owed
+            task,
+            "done",
+            found.result,
+            found.is_scored,
+            slot,
+            request=request,
+            is_held_back=is_held_back,
         )
 
     attempt = failure = None
     is_stopped = task.number in history.stopped
-    if slot and job and (job.mark or not job.is_alive):
+    if slot and job and (job.marker or not job.is_alive):
         attempts = read_attempts(sweep.path_of(task))
         attempt = next((each for each in reversed(attempts) if each.submission == submission), None)
         failure = None if is_stopped else diagnose(slot, job, attempts, is_damaged=found.is_damaged)
@@ -242,12 +272,49 @@ def _status(sweep: Sweep, task: Task, found: _Found, history: History, jobs: Job
         attempt=attempt,
         failure=failure,
         request=request,
-        is_owed=is_owed,
+        is_held_back=is_held_back,
     )
 
 
+def task_state(
+    job: Job | None, attempt: Attempt | None, failure: Failure | None, *, is_stopped: bool
+) -> State:
+    """Return the state of a task that has no result from its last submission."""
+    if is_stopped:
+        return "cancelled"
+    if job is None:
+        return "new"
+    if failure:
+        return "failed"
+    if not job.is_alive:
+        return "cancelled"
+    # A requeued job is pending again, but still has the attempt from its last run.
+    is_running = attempt and attempt.ending != "interrupted" and job.state != "PENDING"
+    return "running" if is_running else "queued"
+
+
+def _searches(sweep: Sweep, statuses: list[TaskStatus]) -> list[Searched]:
+    """Return the progress of each search, which depends on all results and not only these."""
+    found: dict[int, TaskStatus | _ResultFile] = {each.task.number: each for each in statuses}
+    found |= {
+        task.number: _read_result_file(sweep, task)
+        for task in sweep.tasks
+        if task.number not in found
+    }
+    return searches(
+        sweep, {n: each.result for n, each in found.items() if each.result and each.is_scored}
+    )
+
+
+def _in_search(status: TaskStatus, *, is_wanted: bool) -> TaskStatus:
+    """Mark a new task as spare, or as held back if its search needs it and it was requested."""
+    if status.state != "new":
+        return status
+    return replace(status, is_spare=not is_wanted, is_held_back=is_wanted and bool(status.request))
+
+
 def _last_finishers(journal: Journal) -> list[Finisher]:
-    """Newest first, back to one that sbatch is known to have taken."""
+    """Return the finishing jobs, newest first, back to the last one that has a job ID."""
     finishers = []
     for entry in reversed(journal.entries):
         if isinstance(entry, Finisher):
@@ -257,7 +324,7 @@ def _last_finishers(journal: Journal) -> list[Finisher]:
     return finishers
 
 
-def _verdict(journal: Journal, entry: Finisher) -> Verdict | None:
+def _read_verdict(journal: Journal, entry: Finisher) -> Verdict | None:
     try:
         return Verdict.read(journal.folder.entry(entry.number) / VERDICT)
     except DamagedFileError as error:
@@ -266,8 +333,8 @@ def _verdict(journal: Journal, entry: Finisher) -> Verdict | None:
 
 def _finishing_job(journal: Journal, finishers: list[Finisher], jobs: Jobs) -> FinishingJob | None:
     for entry in finishers:
-        # After the job's state, or one that has only just ended would seem to have died.
-        if verdict := _verdict(journal, entry):
+        # Read after the job's state: the job may have written it and ended in between.
+        if verdict := _read_verdict(journal, entry):
             return FinishingJob(entry, None, verdict)
         if entry.number in jobs.by_entry:
             return FinishingJob(entry, jobs.by_entry[entry.number][0], None)
@@ -275,35 +342,37 @@ def _finishing_job(journal: Journal, finishers: list[Finisher], jobs: Jobs) -> F
 
 
 class FinishingState(NamedTuple):
+    """What `status` reports about the finishing job."""
+
     job: str | None
     state: Literal["queued", "running", "done", "blocked", "died", "absent"]
     text: str
 
     @property
-    def needs_a_person(self) -> bool:
+    def needs_attention(self) -> bool:
         return self.state in ("blocked", "died")
 
 
 def finishing_state(survey: Survey) -> FinishingState | None:
-    """None if there is nothing to say."""
-    if survey.finisher and (state := _state_of(survey.finisher, survey)):
+    """Return the state of the sweep's finishing job, or None if there is nothing to report."""
+    if survey.finisher and (state := _finishing_job_state(survey.finisher, survey)):
         return state
     request = survey.journal.last_slurm_request
     is_expected = request and request.site and request.site["finishing_job"]
     if is_expected and any(each.is_alive for each in survey.statuses) and survey.live_arrays():
-        text = "No finishing job is queued. Unless a command is waiting, resume sends one."
+        text = "No finishing job is queued. Unless `--wait` is running, `resume` submits one."
         return FinishingState(None, "absent", text)
     return None
 
 
-def _state_of(finisher: FinishingJob, survey: Survey) -> FinishingState | None:
-    """None if it has ended, and a person has acted on the sweep since."""
+def _finishing_job_state(finisher: FinishingJob, survey: Survey) -> FinishingState | None:
+    """Return None if the job has ended and the user has submitted or cancelled since."""
     entry, job, verdict = finisher
     name = f"The finishing job {entry.job_id}" if entry.job_id else "The finishing job"
     if job and job.state == "RUNNING":
         return FinishingState(entry.job_id, "running", f"{name} is running.")
     if job and job.never_starts:
-        text = f"{name} will never start ({job.reason}); change the site profile, and resume."
+        text = f"{name} will never start ({job.reason}); change the site profile, and run `resume`."
         return FinishingState(entry.job_id, "blocked", text)
     if job and job.is_alive:
         reason = f" ({job.reason})" if job.reason else ""
@@ -313,11 +382,11 @@ def _state_of(finisher: FinishingJob, survey: Survey) -> FinishingState | None:
     if any(isinstance(e, Request) or (was_stopped and isinstance(e, Cancellation)) for e in later):
         return None
     if verdict and verdict.problem:
-        text = f"{name} could not go on, and leaves the rest to resume:\n{verdict.problem}"
+        text = f"{name} could not submit the remaining tasks; run `resume`:\n{verdict.problem}"
         return FinishingState(entry.job_id, "blocked", text)
     folder = survey.sweep.folder
     if job is None:
         return FinishingState(entry.job_id, "done", f"{name} has ended.")
     log = folder.relative(job_log(folder.entry(entry.number), str(entry.job_id)))
-    text = f"{name} died ({job.state}); resume takes its place. Its log is {log}"
+    text = f"{name} died ({job.state}); run `resume`. Its log is {log}"
     return FinishingState(entry.job_id, "died", text)

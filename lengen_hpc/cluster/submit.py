@@ -1,95 +1,113 @@
-"""Carrying out an order: record it, send what is missing, and perhaps see that through."""
+"""Submitting a sweep: plan, record the request, start the jobs, and optionally wait for them."""
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lengen_hpc.cluster import local
-from lengen_hpc.cluster.order import Order, Scope, make_plan, scope_of
-from lengen_hpc.cluster.plan import Plan
-from lengen_hpc.cluster.sender import Sender
+from lengen_hpc.cluster.plan import Plan, make_plan
+from lengen_hpc.cluster.scope import Scope, SubmitOptions, read_scope
 from lengen_hpc.cluster.slurm.commands import is_available
-from lengen_hpc.cluster.status import Survey, survey
+from lengen_hpc.cluster.status import Survey, survey, with_new_entries
+from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
-from lengen_hpc.signals import stops_as_ctrl_c
-from lengen_hpc.store.files import OvertakenError, write_bytes, write_text
-from lengen_hpc.store.journal import Request, Submission
+from lengen_hpc.signals import interrupt_on_stop_signals
+from lengen_hpc.store.files import ConcurrentWriteError, write_bytes, write_text
+from lengen_hpc.store.journal import Entry, Request, Submission
 from lengen_hpc.store.sweep import Sweep, Task, render_mapping, write_sweep
 from lengen_hpc.store.task_files import read_result
 
+FIRST_POLL_SECONDS = 1.0
 MAX_POLL_SECONDS = 30
 
 
 class Observer:
-    """Hears how an order goes. This one says nothing."""
+    """Callbacks for the progress of a submit. These defaults do nothing."""
 
     def planned(self, plan: Plan) -> None:
-        """Before anything is sent: once for the order, and once for each round of retries."""
+        """Called before submitting: once for the command, and then for each round of retries."""
 
     def sent(self, submission: Submission) -> None:
-        """After sbatch has taken an array."""
+        """Called when sbatch has accepted an array."""
 
     def held_back(self, tasks: int) -> None:
-        """After the submit limit has been met."""
+        """Called when the site's submit limit has held back this many tasks."""
 
     def progressed(self, survey: Survey) -> None:
-        """Now and then, while waiting."""
+        """Called periodically while waiting."""
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
+    """A plan that has been submitted."""
+
     plan: Plan
-    to_run_here: Submission | None = None
+    entries: list[Entry]
+    """What was appended to the journal after the plan's survey."""
 
 
-def dispatch(order: Order, observer: Observer, *, wait: bool) -> tuple[Plan, Survey]:
-    """The first plan, and the tasks' states once it is sent or, with `wait`, seen through."""
-    # Before the lock: taking it makes a folder, and bad input must leave no trace.
-    _prepare_inputs(scope_of(order))
-    has_finisher = order.on_slurm and order.profile.site.finishing_job
-    first = send_round(order, observer, with_finisher=has_finisher and not wait)
-    tasks = [status.task for status in first.plan.survey.statuses]
-    if not wait:
-        return first.plan, survey(first.plan.sweep, tasks)
+def submit_tasks(options: SubmitOptions, observer: Observer, *, wait: bool) -> tuple[Plan, Survey]:
+    """Submit the missing tasks, and return the first plan and the tasks' status on return."""
+    # Taking the lock creates the sweep's folder, so bad input must be found before that.
+    scope = read_scope(options)
+    _prepare_inputs(scope)
+    uses_finisher = options.on_slurm and options.profile.site.finishing_job
+    first = submit_round(options, scope, observer, with_finisher=uses_finisher and not wait)
+    if not wait or _is_complete(first.plan):
+        return first.plan, with_new_entries(first.plan.survey, first.entries)
+    options = options.continued()
     try:
-        with stops_as_ctrl_c():
-            return first.plan, _see_through(order.continued(), first, observer)
+        with interrupt_on_stop_signals():
+            return first.plan, _wait_and_retry(options, first, observer)
     except KeyboardInterrupt:
-        if has_finisher:
-            send_round(order.continued(), Observer(), with_finisher=True)
+        if uses_finisher:
+            submit_round(options, read_scope(options), Observer(), with_finisher=True)
         raise
 
 
-def send_round(
-    order: Order, observer: Observer, *, with_finisher: bool, own_entry: int | None = None
+def submit_round(
+    options: SubmitOptions,
+    scope: Scope,
+    observer: Observer,
+    *,
+    with_finisher: bool,
+    own_entry: int | None = None,
 ) -> Round:
-    """Plan and send, and plan again for as long as another process gets in first."""
-    with order.folder.lock("submit"):
+    """Survey the sweep once and submit what is missing. Start over if another process writes first.
+
+    `own_entry` is the journal entry of the finishing job that calls this, if one does.
+    """
+    with options.folder.lock("submit"):
+        if scope.is_outdated():
+            scope = read_scope(options)
         while True:
-            with suppress(OvertakenError):
-                scope = scope_of(order)
-                plan = make_plan(order, scope)
-                if order.verb != "continue":
-                    _record(order, scope, plan)
+            with suppress(ConcurrentWriteError):
+                plan = make_plan(options, scope)
+                journal = plan.survey.journal
+                first_new = len(journal.entries)
+                if options.mode != "continue":
+                    _record_request(options, scope, plan)
                     observer.planned(plan)
-                    # Only once, or two submitters could overtake each other for ever.
-                    order = order.continued()
-                elif plan.terms:
+                    # Record it only once, or two submitters could make each other restart forever.
+                    options = options.continued()
+                elif plan.to_submit:
                     observer.planned(plan)
-                for entry in plan.survey.jobs.adopted:
-                    entry.sender = None
-                    plan.survey.journal.rewrite(entry)
+                _record_recovered_jobs(plan.survey)
                 if plan.pool:
-                    return Round(plan, _claim_local_run(plan))
-                sender = Sender(plan, with_finisher=with_finisher, own_entry=own_entry)
-                if held_back := sender.send(observer.sent):
-                    observer.held_back(held_back)
-                return Round(plan)
+                    _record_local_run(plan)
+                else:
+                    submitter = SlurmSubmitter(
+                        plan, with_finisher=with_finisher, own_entry=own_entry
+                    )
+                    if held_back := submitter.submit(observer.sent):
+                        observer.held_back(held_back)
+                return Round(plan, journal.entries[first_new:])
+            scope = read_scope(options)
 
 
 def _prepare_inputs(scope: Scope) -> None:
+    """Have the study fetch what its unfinished tasks need, and store that with the sweep."""
     sweep = scope.sweep
-    # Lazy, so that a study with no inputs reads no results.
+    # A generator, so that no result is read for a study without inputs.
     unfinished = (task.params for task in scope.tasks if not _is_finished(sweep, task))
     for name, content in sweep.study.prepare(unfinished, sweep.folder.inputs).items():
         write_bytes(sweep.folder.inputs / name, content)
@@ -102,72 +120,93 @@ def _is_finished(sweep: Sweep, task: Task) -> bool:
     return False
 
 
-def _record(order: Order, scope: Scope, plan: Plan) -> None:
-    write_sweep(plan.sweep, is_revised=scope.is_revised)
-    write_text(order.folder.mapping, render_mapping(plan.sweep))
-    if order.snapshot:
-        order.snapshot.write(order.folder)
+def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
+    """Write the manifest and the code snapshot, and append the request to the journal."""
+    write_sweep(plan.sweep, is_revised=plan.sweep.version.revision != scope.stored_revision)
+    write_text(options.folder.mapping, render_mapping(plan.sweep))
+    if options.snapshot:
+        options.snapshot.write(options.folder)
     covered = [
         status.task.number
         for status in plan.survey.statuses
-        if status.is_alive or status.task.number in plan.terms
+        if status.is_alive or status.task.number in plan.to_submit
     ]
     request = Request(
         tasks=[*covered, *_later_in_search(plan.survey, set(covered))],
-        owed=list(plan.terms),
-        redone=list(plan.terms) if order.verb == "redo" else [],
+        pending=list(plan.to_submit),
+        redone=list(plan.to_submit) if options.mode == "redo" else [],
         code=plan.code,
-        site=plan.site.model_dump() if order.on_slurm else None,
-        profile=order.profile.path,
+        site=plan.site.model_dump() if options.on_slurm else None,
+        profile=options.profile.path,
     )
     plan.survey.journal.append(request)
 
 
 def _later_in_search(found: Survey, covered: set[int]) -> list[int]:
-    """The tasks that a search may come to after these."""
+    """Return the tasks that later rounds may need, in each search that has a covered task."""
     later: set[int] = set()
-    for each in found.searches:
-        numbers = {task.number for row in each.tasks.values() for task in row}
-        later |= numbers if numbers & covered else set()
+    for search in found.searches:
+        numbers = {task.number for row in search.tasks.values() for task in row}
+        if numbers & covered:
+            later |= numbers
     return [s.task.number for s in found.statuses if s.is_spare and s.task.number in later]
 
 
-def _claim_local_run(plan: Plan) -> Submission | None:
-    if not plan.groups:
-        return None
-    submission = plan.submission(plan.groups[0])
-    plan.survey.journal.append(submission, plan.job_files(plan.groups[0]))
-    return submission
+def _record_recovered_jobs(found: Survey) -> None:
+    """Store the job IDs that a killed submitter did not get to write."""
+    for entry in found.jobs.adopted:
+        entry.submitter = None
+        found.journal.rewrite(entry)
 
 
-def _see_through(order: Order, latest: Round, observer: Observer) -> Survey:
-    """Do in the foreground what finishing jobs do."""
-    pause = 1.0
+def _record_local_run(plan: Plan) -> None:
+    """Claim the tasks for a local run, which starts only after the lock is released."""
+    for group in plan.groups:
+        plan.survey.journal.append(plan.submission(group), plan.job_files(group))
+
+
+def _wait_and_retry(options: SubmitOptions, latest: Round, observer: Observer) -> Survey:
+    """Wait for the jobs, and submit retries and held-back tasks until nothing is left."""
+    pause = FIRST_POLL_SECONDS
+    _run_locally(latest, observer)
     while True:
-        _run_here(latest, observer)
-        latest = Round(make_plan(order, scope_of(order)))
-        found = latest.plan.survey
+        scope = read_scope(options)
+        plan = make_plan(options, scope)
+        found = plan.survey
         observer.progressed(found)
-        # Without sbatch here, a job on the cluster would seem alive for ever.
-        if found.doubt and not is_available():
+        # On a machine without SLURM, a job on the cluster would count as alive forever.
+        if _is_complete(plan) or (found.scheduler_error and not is_available()):
             return found
-        if trouble := found.doubt or found.dead_end:
-            warn(trouble)
-        if not any(each.job and each.job.is_alive for each in found.statuses):
-            if not latest.plan.terms:
-                return found
-            latest = send_round(order, observer, with_finisher=False)
-        if not latest.to_run_here:
-            time.sleep(pause)
-            pause = min(MAX_POLL_SECONDS, pause * 1.2)
+        if problem := found.scheduler_error or found.blocked_warning:
+            warn(problem)
+        if not _has_live_job(found):
+            latest = submit_round(options, scope, observer, with_finisher=False)
+            if _run_locally(latest, observer):
+                continue
+        time.sleep(pause)
+        pause = min(MAX_POLL_SECONDS, pause * 1.2)
 
 
-def _run_here(latest: Round, observer: Observer) -> None:
-    plan, tasks = latest.plan, [status.task for status in latest.plan.survey.statuses]
-    if latest.to_run_here and plan.pool:
-        local.run(
-            plan.survey.journal,
-            latest.to_run_here,
-            plan.pool,
-            report=lambda: observer.progressed(survey(plan.sweep, tasks)),
-        )
+def _is_complete(plan: Plan) -> bool:
+    """Return whether there is nothing to submit and no job to wait for."""
+    return not plan.to_submit and not _has_live_job(plan.survey)
+
+
+def _has_live_job(found: Survey) -> bool:
+    return any(status.job and status.job.is_alive for status in found.statuses)
+
+
+def _run_locally(latest: Round, observer: Observer) -> bool:
+    """Run the round's local submission to its end. Return False if it has none."""
+    plan = latest.plan
+    submission = next((each for each in latest.entries if isinstance(each, Submission)), None)
+    if plan.pool is None or submission is None:
+        return False
+    tasks = [status.task for status in plan.survey.statuses]
+    local.run(
+        plan.survey.journal,
+        submission,
+        plan.pool,
+        report=lambda: observer.progressed(survey(plan.sweep, tasks)),
+    )
+    return True

@@ -1,1 +1,1 @@
-"""Bringing a sweep's results home from another machine or folder."""
+"""Copying a sweep's results from another machine or folder."""

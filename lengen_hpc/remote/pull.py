@@ -1,7 +1,7 @@
-"""Pulling a sweep: its results are copied, and its tables made from them here.
+"""Pulling a sweep: copying its results, and making its tables from them on this machine.
 
-So the tables are fresh, and the other side needs no Python. All of it is put together in a
-temporary folder first, and each file then takes its place by a rename.
+The tables are therefore up to date, and the source needs no Python. Everything is assembled in a
+temporary folder first, and each file is then renamed into target.
 """
 
 import shutil
@@ -36,7 +36,7 @@ class Pulled:
 def pull_sweeps(
     source: Source, sweep: str | None, root: Path, *, checkpoints: bool
 ) -> list[Pulled]:
-    """One sweep, or all that the source has."""
+    """Pull one sweep, or all of the source's sweeps if `sweep` is None."""
     listing = source.files(sweep)
     names = sorted({path.parts[1] for path in listing if path.parts[2:] == (MANIFEST,)})
     if not names:
@@ -52,31 +52,33 @@ def pull_sweeps(
     staging = temporary_sibling(root / "pull")
     staging.mkdir(parents=True)
     try:
-        wanted = [path for name in names for path in _wanted(listing, name, checkpoints)]
+        wanted = [path for name in names for path in _files_to_fetch(listing, name, checkpoints)]
         source.fetch(wanted, staging, like=root)
         folders = [(SweepFolder(staging, name), SweepFolder(root, name)) for name in names]
-        for staged, home in folders:
-            _check_same_sweep(staged, home)
-        return [_install(staged, home, checkpoints) for staged, home in folders]
+        for staged, local in folders:
+            _check_same_sweep(staged, local)
+        return [_install(staged, local, checkpoints) for staged, local in folders]
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _wanted(listing: list[PurePosixPath], name: str, checkpoints: bool) -> list[PurePosixPath]:
+def _files_to_fetch(
+    listing: list[PurePosixPath], name: str, checkpoints: bool
+) -> list[PurePosixPath]:
     own = [p for p in listing if p.parts[1:2] == (name,) and not _is_hidden(p)]
     stored = [path for path in own if path.parts[0] == CHECKPOINTS and len(path.parts) > 2]
     wanted = [path for path in own if path.parts[0] == ANALYSIS]
     wanted += [path for path in stored if len(path.parts) == 3]
     wanted += sorted(path for path in stored if path.parts[2] == REVISIONS)[-1:]
     wanted += [p for p in stored if p.parent.name == ATTEMPTS and p.parts[2] != SET_ASIDE]
-    # An unfinished task's other files change as they are read.
+    # Skip the other files of unfinished tasks, which may change during the copy.
     finished = {p.parent for p in stored if p.name == RESULT and p.parts[2] != SET_ASIDE}
     if not checkpoints:
         return wanted + [p for p in stored if p.parent in finished and p.name in (RESULT, METRICS)]
-    whole = (path for path in stored if not finished.isdisjoint(path.parents))
+    in_finished = (path for path in stored if not finished.isdisjoint(path.parents))
     return wanted + [
         path
-        for path in whole
+        for path in in_finished
         if not path.name.startswith("resume_") and path.parent.name != ATTEMPTS
     ]
 
@@ -85,37 +87,39 @@ def _is_hidden(path: PurePosixPath) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-def _check_same_sweep(staged: SweepFolder, home: SweepFolder) -> None:
-    here, there = read_header(home), read_header(staged)
+def _check_same_sweep(staged: SweepFolder, local: SweepFolder) -> None:
+    here, there = read_header(local), read_header(staged)
     if here and there and (here.uid != there.uid or here.revision > there.revision):
         raise InputError(
-            f"{home.path} holds another sweep of that name, or a later copy; choose another --root"
+            f"{local.path} holds another sweep of that name, or a later copy; choose another --root"
         )
 
 
-def _install(staged: SweepFolder, home: SweepFolder, checkpoints: bool) -> Pulled:
+def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pulled:
+    """Make a staged sweep's tables, and move its files into place."""
     analysis_files, notes = _make_tables(staged)
     task_files = [path for path in staged.path.rglob("[!.]*") if checkpoints and path.is_file()]
-    # A result says that its task is whole, so it comes after the weights.
+    # A result marks its task as complete, so it is moved after the weights.
     task_files.sort(key=lambda path: path.name == RESULT)
 
     def move(path: Path) -> Path:
-        place = home.root / path.relative_to(staged.root)
-        place.parent.mkdir(parents=True, exist_ok=True)
+        target = local.root / path.relative_to(staged.root)
+        target.parent.mkdir(parents=True, exist_ok=True)
         # `checkpoints/` is often a link to another file system, which a rename cannot cross.
-        beside = Path(shutil.move(path, temporary_sibling(place)))
-        beside.replace(place)
-        beside.unlink(missing_ok=True)  # A rename does nothing between two links to one file.
-        return place
+        temporary = Path(shutil.move(path, temporary_sibling(target)))
+        temporary.replace(target)
+        temporary.unlink(missing_ok=True)  # A rename is a no-op for two links to one file.
+        return target
 
-    return Pulled(home, list(map(move, analysis_files)), list(map(move, task_files)), notes)
+    return Pulled(local, list(map(move, analysis_files)), list(map(move, task_files)), notes)
 
 
 def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
+    """Aggregate a staged sweep, and return the analysis files and the notes."""
     try:
-        sweep = read_sweep(staged, workdir=Path.cwd())  # Never import what has been pulled.
+        sweep = read_sweep(staged, workdir=Path.cwd())  # Never import pulled code.
     except InputError as error:
-        warn(f"{error}\nSo its tables are as the source last aggregated them, and may be behind.")
+        warn(f"{error}\nThe source's own tables were copied instead, and may be out of date.")
         return [path for path in staged.analysis.rglob("*") if path.is_file()], []
     analysis = analyse(sweep) if sweep else None
     return (analysis.files, analysis.notes) if analysis else ([], [])

@@ -1,1 +1,1 @@
-"""The sweep folder: manifest, journal, code, attempts and results."""
+"""The files of a sweep: its manifest, journal, code snapshots, attempts and results."""

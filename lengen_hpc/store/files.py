@@ -18,32 +18,33 @@ from lengen_hpc.errors import DamagedFileError, LengenError
 from lengen_hpc.formatting import printable
 
 TEMPORARY = ".*.tmp"
-"""The pattern of what a killed writer leaves behind."""
+"""The glob pattern of temporary files, which a killed writer can leave behind."""
 
 FORMAT = 1
+"""The version of the stored records."""
 
 TAIL_BYTES = 4000
 
 
-class OvertakenError(Exception):
-    """Another process has claimed the next number, so what led to this claim is out of date."""
+class ConcurrentWriteError(Exception):
+    """Another process has claimed the folder first. Read the current state, and try again."""
 
 
 def temporary_sibling(path: Path) -> Path:
-    """A name that no other writer has, on the same file system as `path`."""
+    """Return a unique temporary path in the same folder as `path`."""
     return path.with_name(TEMPORARY.replace("*", uuid.uuid4().hex))
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` if the block ends without an error."""
+    """Open a temporary file that replaces `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = temporary_sibling(path)
     try:
         with temporary.open("xb") as file:
             yield file
             file.flush()
-            # On NFS this is where a full disk or quota shows.
+            # On NFS, this is where a full disk or an exceeded quota is reported.
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
@@ -64,9 +65,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def claim(path: Path, files: Mapping[str, bytes]) -> None:
-    """Make a folder of these files, or raise OvertakenError if it exists.
+    """Atomically create a folder with these files, or raise ConcurrentWriteError if it exists.
 
-    Renaming onto a folder that holds something fails atomically, even where `flock` does nothing.
+    Renaming onto a non-empty folder fails atomically, even on file systems where `flock` does
+    nothing.
     """
     draft = temporary_sibling(path)
     try:
@@ -75,14 +77,14 @@ def claim(path: Path, files: Mapping[str, bytes]) -> None:
         draft.rename(path)
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-            raise OvertakenError(path) from None
+            raise ConcurrentWriteError(path) from None
         raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
 def names_in(folder: Path) -> list[str]:
-    """Empty if there is no such folder."""
+    """List a folder, which counts as empty if it does not exist."""
     try:
         return os.listdir(folder)  # noqa: PTH208  (a Path for each name is most of the cost)
     except FileNotFoundError:
@@ -90,12 +92,22 @@ def names_in(folder: Path) -> list[str]:
 
 
 def numbers_in(folder: Path) -> list[int]:
-    """Of the files and folders named like `0007` or `0007.json`, in order."""
+    """Return the sorted numbers of the files and folders named like `0007` or `0007.json`."""
     stems = (name.removesuffix(".json") for name in names_in(folder))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
+def last_lines(path: Path, count: int) -> list[str]:
+    """Return the last non-blank lines of a log, safe to print."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        lines = file.read().decode(errors="replace").splitlines()
+        return [printable(line) for line in lines if line.strip(" ^~")][-count:]
+    return []
+
+
 def check_format(path: Path | str, version: object) -> None:
+    """Raise an error unless `version` is a format that this release can read."""
     if not isinstance(version, int):
         raise DamagedFileError(f"{path} is damaged: it has no format version")
     if version > FORMAT:
@@ -105,19 +117,17 @@ def check_format(path: Path | str, version: object) -> None:
         )
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 class Record(BaseModel):
-    # Most commands use few kinds of record, and should not pay for the others when they start.
+    """A JSON file with a format version."""
+
+    # Most commands use few kinds of record, and should not build the others at start-up.
     model_config = ConfigDict(defer_build=True)
 
     format: int = FORMAT
 
     @classmethod
     def read(cls, path: Path | str) -> Self | None:
-        """None if there is no such file."""
+        """Read a record, or return None if the file does not exist."""
         return read_record(path, cls.model_validate_json)
 
     def encode(self) -> bytes:
@@ -131,6 +141,7 @@ R = TypeVar("R", bound=Record)
 
 
 def read_record(path: Path | str, parse: Callable[[bytes], R]) -> R | None:
+    """Parse a record's file. Return None if it is absent, and raise if it is damaged."""
     try:
         with io.FileIO(path) as file:
             content = file.readall()
@@ -141,7 +152,7 @@ def read_record(path: Path | str, parse: Callable[[bytes], R]) -> R | None:
     except ValidationError as error:
         detail = error.errors()[0]
         if detail["type"] != "json_invalid":
-            # A later format may well not fit, and is no damage.
+            # A record in a later format may fail to validate without being damaged.
             top = json.loads(content)
             check_format(path, top.get("format") if isinstance(top, dict) else None)
         cause = ": ".join([*map(str, detail["loc"]), detail["msg"]])
@@ -150,9 +161,5 @@ def read_record(path: Path | str, parse: Callable[[bytes], R]) -> R | None:
     return record
 
 
-def last_lines(path: Path, count: int) -> list[str]:
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-        lines = file.read().decode(errors="replace").splitlines()
-        return [printable(line) for line in lines if line.strip(" ^~")][-count:]
-    return []
+def now() -> datetime:
+    return datetime.now(UTC)

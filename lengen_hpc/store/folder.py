@@ -1,4 +1,4 @@
-"""Where one sweep's files are, and how the processes that change them take turns."""
+"""The layout of a sweep's folder, and the lock that submitters take turns with."""
 
 import os
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ LOCK_TIMEOUT_SECONDS = 10
 
 
 def find_root(root: str | Path | None) -> Path:
+    """Return `root`, else `LENGEN_ROOT`, else the current folder, as an absolute path."""
     path = Path(root or os.environ.get("LENGEN_ROOT") or ".").expanduser().resolve()
     if path.exists() and not path.is_dir():
         raise InputError(f"the root {path} is a file, not a folder")
@@ -75,19 +76,19 @@ class SweepFolder:
         return self.manifest.exists() or self.revisions.exists()
 
     def entry(self, number: int) -> Path:
-        """The folder of a journal entry, which also holds its jobs' script and logs."""
+        """Return the folder of a journal entry, which also holds its batch script and job logs."""
         return self.journal / f"{number:04d}"
 
     def code(self, version: str) -> Path:
         return self.snapshots / version
 
     def relative(self, path: Path) -> str:
-        """A path as commands show it: from the root."""
+        """Return a path relative to the root, as commands print it."""
         return path.relative_to(self.root).as_posix()
 
     @contextmanager
     def lock(self, purpose: str) -> Iterator[None]:
-        """Take turns, which saves wasted work. Nothing rests on it, so a failure only warns."""
+        """Hold a lock that only avoids wasted work. If it cannot be taken, warn and continue."""
         import filelock
 
         self.path.mkdir(parents=True, exist_ok=True)
@@ -97,11 +98,9 @@ class SweepFolder:
                 stack.enter_context(filelock.FileLock(path, timeout=LOCK_TIMEOUT_SECONDS))
             except filelock.Timeout:
                 warn(
-                    f"{path} is still held after {LOCK_TIMEOUT_SECONDS} s, so this goes on without "
+                    f"{path} is still held after {LOCK_TIMEOUT_SECONDS} s, so continuing without "
                     f"it, which is safe; if no other {purpose} is running, remove that file"
                 )
             except (OSError, NotImplementedError) as error:
-                warn(
-                    f"{path} cannot be locked ({error}), so this goes on without it, which is safe"
-                )
+                warn(f"{path} cannot be locked ({error}), so continuing without it, which is safe")
             yield

@@ -1,4 +1,4 @@
-"""From a tree of another program's checkpoints to a spec whose tasks score them."""
+"""Importing checkpoints that another program has trained, as a spec whose tasks score them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,13 @@ class Adoption:
 
 
 def adopt_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> Adoption:
-    """The sweep keeps what it has. Each file that cannot join it is named in a warning."""
+    """Add the checkpoints under `source` to a sweep's spec, and warn of each skipped file."""
     paths = _checkpoints_in(source, folder)
     study_name = _study_of(paths, source)
-    study, content = load_study(study_name), _content(read_sweep(folder), study_name)
+    study = load_study(study_name)
+    content = _spec_content(read_sweep(folder), study_name)
     entries, skipped = content.pop("include", []), []
-    load_content(content, overrides, folder.name)  # A bad --set should not wait for every file.
+    load_content(content, overrides, folder.name)  # Report a bad --set before reading any file.
     for path in paths:
         try:
             adopted = study.adopt(path)
@@ -35,8 +36,8 @@ def adopt_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> A
             continue
         if (entry := {name: [value] for name, value in adopted.params.items()}) not in entries:
             entries.append(entry)
-        for name, kept in adopted.inputs.items():
-            write_bytes(folder.inputs / name, kept)
+        for name, data in adopted.inputs.items():
+            write_bytes(folder.inputs / name, data)
     if len(skipped) == len(paths):
         raise InputError(f"none of the files in {source} can be imported")
     return Adoption(load_content(content | {"include": entries}, overrides, folder.name), skipped)
@@ -63,7 +64,7 @@ def _study_of(paths: Sequence[Path], source: Path) -> str:
     raise InputError(f"{source} holds no .pt file with a name that any study knows")
 
 
-def _content(stored: Sweep | None, study_name: str) -> dict[str, Any]:
+def _spec_content(stored: Sweep | None, study_name: str) -> dict[str, Any]:
     if stored is None:
         return {"study": study_name}
     if stored.spec.study != study_name or stored.spec.grid or not stored.spec.include:

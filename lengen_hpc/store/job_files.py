@@ -1,4 +1,4 @@
-"""The files beside a journal entry: what its jobs are given, and what they leave."""
+"""The files beside a journal entry: each job's tasks, exit marker and log."""
 
 import re
 from collections.abc import Iterable
@@ -14,15 +14,18 @@ from lengen_hpc.store.manifest import StoredTask
 PACKS = "packs.jsonl"
 VERDICT = "verdict.json"
 REQUEUE_STATUS = 75
-"""With this exit status a worker has its script requeue the job: a container has no scontrol."""
+"""The exit status that makes the batch script requeue the job. A container has no scontrol."""
 
-Mark = Literal["running", "finished", "stopped", "out-of-time", "disk-full", "broken-gpu"]
-"""A worker's last word on its job. It is an empty file's name, which a full disk can still take."""
-MARKS: dict[str, Mark] = {mark: mark for mark in get_args(Mark)}
+Marker = Literal["running", "finished", "stopped", "out-of-time", "disk-full", "broken-gpu"]
+"""A worker's state: `running`, and then its exit marker, which says why it ended.
+
+It is stored as the name of an empty file, so it can be written even on a full disk.
+"""
+MARKERS: dict[str, Marker] = {marker: marker for marker in get_args(Marker)}
 
 
 class Pack(Record):
-    """All that one job needs, so that a later change of the sweep does not reach it."""
+    """The tasks and settings of one job, which later changes to the sweep do not affect."""
 
     study: str
     code: str
@@ -30,19 +33,20 @@ class Pack(Record):
     threads: int
     is_local: bool
     at_once: int = 1
-    """How many of its tasks run side by side."""
+    """How many of its tasks run concurrently."""
     hardware: str | None = None
     preload: tuple[str, ...] = ()
     """Modules to import once, before a process is forked for each task."""
 
 
 class Verdict(Record):
-    """What a finishing job leaves, unless it dies."""
+    """The file that a finishing job writes when it ends, with any error that it met."""
 
     problem: str | None = None
 
 
 def encode_packs(packs: Iterable[Pack]) -> dict[str, bytes]:
+    """Return the file that holds these packs, one per line, by its name."""
     return {PACKS: "".join(f"{pack.model_dump_json()}\n" for pack in packs).encode()}
 
 
@@ -55,23 +59,24 @@ def read_pack(entry_path: Path, index: int) -> Pack:
         raise DamagedFileError(f"{entry_path / PACKS} is damaged at line {index + 1}") from None
 
 
-def set_mark(entry_path: Path, index: int, mark: Mark) -> None:
-    path = entry_path / f"pack-{index}.{mark}"
-    for old in MARKS:
+def write_marker(entry_path: Path, index: int, marker: Marker) -> None:
+    """Set a job's marker, by renaming the previous one if there is any."""
+    path = entry_path / f"pack-{index}.{marker}"
+    for old in MARKERS:
         with suppress(FileNotFoundError):
             path.with_suffix(f".{old}").rename(path)
             return
     path.touch()
 
 
-def read_marks(entry_path: Path) -> dict[int, Mark]:
-    """By pack, for the jobs whose worker has started."""
+def read_markers(entry_path: Path) -> dict[int, Marker]:
+    """Return the marker of each job whose worker has started, by the index of its pack."""
     matches = (re.fullmatch(r"pack-(\d+)\.(.+)", name) for name in names_in(entry_path))
-    return {int(match[1]): MARKS[match[2]] for match in matches if match and match[2] in MARKS}
+    return {int(match[1]): MARKERS[match[2]] for match in matches if match and match[2] in MARKERS}
 
 
-def note_raw_id(entry_path: Path, raw_id: str, index: int) -> None:
-    """An array's element also has a plain ID, by which SLURM's own messages call it."""
+def write_raw_id(entry_path: Path, raw_id: str, index: int) -> None:
+    """Record an array element's raw job ID, which SLURM uses in its own messages."""
     (entry_path / f"job-{raw_id}").write_text(str(index))
 
 
@@ -86,6 +91,6 @@ def job_log(entry_path: Path, job_id: str) -> Path:
 
 
 def job_id_from_logs(entry_path: Path) -> str | None:
-    """The ID that sbatch gave, if any of the entry's jobs has started."""
+    """Recover an entry's job ID from its log files, if any of its jobs has started."""
     logs = (name for name in names_in(entry_path) if name.endswith("_0_log.out"))
     return next((name.partition("_")[0] for name in logs), None)

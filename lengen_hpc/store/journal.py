@@ -1,12 +1,14 @@
-"""The journal: all that was asked of a sweep or sent for it, in numbered entries.
+"""The journal: a numbered entry for every request, cancellation and submitted job of a sweep.
 
-Whoever acts reads the journal, decides, and claims the next number. Whoever loses that claim has
-decided on old news, and starts again. So no task is sent twice, with or without a working lock.
+A process reads the journal, decides what to do, and atomically claims the next number. If another
+process has claimed it first, the decision is out of date and it starts over. So no task is
+submitted twice, even without a working lock.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -19,73 +21,98 @@ from lengen_hpc.store.job_files import job_id_from_logs
 from lengen_hpc.sweep.resources import Resources
 
 ENTRY = "entry.json"
+# Fields that are stored under another key, which the code in released snapshots expects.
+STORED_KEYS = {
+    "failures": "strikes",
+    "gpu_memory_halvings": "gpu_savings",
+    "pending": "owed",
+    "retry_states": "terms",
+    "submitter": "sender",
+}
+WITH_STORED_KEYS = ConfigDict(
+    alias_generator=lambda name: STORED_KEYS.get(name, name),
+    validate_by_name=True,
+    serialize_by_alias=True,
+)
 
 
 class Process(BaseModel):
     host: str
     pid: int
     created: float
-    """Tells the process from a later one with the same ID."""
+    """Its start time, which distinguishes it from a later process with the same PID."""
 
 
-class Terms(BaseModel):
-    """What a task's failures so far have changed for its next attempt."""
+class RetryState(BaseModel, frozen=True):
+    """What a task's failures so far mean for its next attempt."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = WITH_STORED_KEYS
 
-    strikes: int = 0
-    """Attempts in a row that failed with no progress."""
+    failures: int = 0
+    """How many attempts in a row have failed without progress."""
     mem: str | None = None
-    """Set once the spec's has proved too little."""
-    gpu_savings: int = 0
-    """How often the study is asked to use less GPU memory."""
+    """The memory to ask for, once that of the spec has proved too little."""
+    gpu_memory_halvings: int = 0
+    """How many times to apply `Study.with_less_gpu_memory`."""
     needs_own_gpu: bool = False
-    """Set once it has run out of memory beside other tasks."""
+    """Whether it has run out of memory while sharing a GPU."""
+
+    # Released names.
+    strikes = property(attrgetter("failures"))
+    gpu_savings = property(attrgetter("gpu_memory_halvings"))
 
 
 class _Entry(Record):
+    model_config = WITH_STORED_KEYS
+
     number: int = 0
     updated: datetime = Field(default_factory=now)
 
 
 class Request(_Entry):
-    """A person's `submit`, `resume` or `redo`."""
+    """A `submit`, `resume` or `redo` by the user."""
 
     kind: Literal["request"] = "request"
     tasks: list[int]
-    """The unfinished tasks that it covers, which may from now on be retried unasked."""
-    owed: list[int]
-    """Those of them that are to be sent, at once or when the site's limits allow."""
+    """The unfinished tasks that it covers. From now on they may be retried automatically."""
+    pending: list[int]
+    """The tasks to submit, now or as soon as the site's limits allow."""
     redone: list[int] = Field(default_factory=list)
-    """Those whose past no longer counts."""
+    """The tasks whose earlier submissions no longer count."""
     code: str
     site: dict[str, Any] | None
-    """None for a local run."""
+    """The site profile's contents, or None for a local run."""
     profile: str | None = None
-    """The site's file, from the root."""
+    """The site profile's path, relative to the root."""
+
+    # A released name.
+    owed = property(attrgetter("pending"))
 
 
 class Cancellation(_Entry):
     kind: Literal["cancellation"] = "cancellation"
     tasks: list[int]
-    """The unfinished tasks that it covers, which are no longer retried unasked."""
+    """The unfinished tasks that it covers. They are no longer retried automatically."""
     stopped: list[int]
-    """Those of them that were alive or owed."""
+    """Those of them that were queued, running or held back."""
 
 
 class Batch(_Entry):
-    """What becomes jobs. It is recorded first, so a job can always be found again by its name."""
+    """An entry that becomes jobs. It is written first, so they can always be found by name."""
 
     is_local: bool = False
     job_name: str
     user: str
     code: str
-    sender: Process | None
-    """Who is still starting its jobs, and alone may rewrite the entry."""
+    submitter: Process | None
+    """The process that is still starting its jobs. No other may rewrite the entry meanwhile."""
     job_id: str | None = None
-    """What sbatch answered."""
+    """The ID that sbatch returned."""
     cluster: str | None = None
-    """The `--clusters` that it was sent with, without which SLURM does not find its jobs."""
+    """The value of `--clusters`, which SLURM needs to find the jobs again."""
+
+    # A released name.
+    sender = property(attrgetter("submitter"))
 
 
 class Submission(Batch):
@@ -93,25 +120,28 @@ class Submission(Batch):
 
     kind: Literal["submission"] = "submission"
     resources: Resources
-    """Of one task, with the `tasks_per_gpu` that really hold."""
+    """The resources of one task, with the `tasks_per_gpu` actually used."""
     packs: list[list[int]]
     """The task numbers of each job."""
-    terms: dict[int, Terms] = Field(default_factory=dict)
-    """By task number, where they are not the default."""
+    retry_states: dict[int, RetryState] = Field(default_factory=dict)
+    """By task number, for the tasks whose state is not the default."""
     is_array: bool = False
     bad_nodes: list[str] = Field(default_factory=list)
-    """Where its tasks met a fault of the node."""
+    """The nodes on which its tasks have met a hardware fault before."""
     processes: list[Process] = Field(default_factory=list)
-    """A local run's jobs so far, in the order of `packs`."""
+    """The jobs that a local run has started so far, in the order of `packs`."""
     interrupted: bool = False
     """Whether Ctrl-C ended the local run."""
+
+    # A released name.
+    terms = property(attrgetter("retry_states"))
 
     @property
     def tasks(self) -> list[int]:
         return [number for pack in self.packs for number in pack]
 
     def job_of(self, index: int) -> str | None:
-        """The ID of a pack's job, once it has one."""
+        """Return the ID of a pack's job, or None if it has none yet."""
         if self.is_local:
             return str(self.processes[index].pid) if index < len(self.processes) else None
         return f"{self.job_id}_{index}" if self.job_id and self.is_array else self.job_id
@@ -123,22 +153,11 @@ class Finisher(Batch):
     kind: Literal["finisher"] = "finisher"
     site: dict[str, Any]
     after: list[int]
-    """The submissions that it waits for."""
+    """The entry numbers of the submissions that it waits for."""
 
 
 Entry = Request | Cancellation | Submission | Finisher
 _READER: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
-
-
-def read_entry(folder: SweepFolder, number: int) -> Entry | None:
-    try:
-        entry = read_record(folder.entry(number) / ENTRY, _READER.validate_json)
-    except DamagedFileError as error:
-        warn(f"{error}; it is left out, so its unfinished tasks may be sent again")
-        return None
-    if isinstance(entry, Batch) and not entry.is_local and not entry.job_id:
-        entry.job_id = job_id_from_logs(folder.entry(number))
-    return entry
 
 
 @dataclass
@@ -161,7 +180,7 @@ class Journal:
         return next((request for request in requests if request.site is not None), None)
 
     def append(self, entry: Entry, files: Mapping[str, bytes] | None = None) -> None:
-        """Raises OvertakenError if anybody else has appended since this journal was read."""
+        """Add an entry, or raise ConcurrentWriteError if another process has added one first."""
         entry.number = self.next_number
         claim(self.next_path, {ENTRY: entry.encode(), **(files or {})})
         self.entries.append(entry)
@@ -178,7 +197,20 @@ def read_journal(folder: SweepFolder) -> Journal:
     return Journal(folder, entries, max(numbers, default=0) + 1)
 
 
+def read_entry(folder: SweepFolder, number: int) -> Entry | None:
+    try:
+        entry = read_record(folder.entry(number) / ENTRY, _READER.validate_json)
+    except DamagedFileError as error:
+        warn(f"{error}; it is ignored, so its unfinished tasks may be submitted again")
+        return None
+    if isinstance(entry, Batch) and not entry.is_local and not entry.job_id:
+        entry.job_id = job_id_from_logs(folder.entry(number))
+    return entry
+
+
 class Slot(NamedTuple):
+    """A task's place in a submission: the index of its pack, and whether it runs first there."""
+
     submission: Submission
     pack: int
     is_first: bool
@@ -186,43 +218,44 @@ class Slot(NamedTuple):
 
 @dataclass
 class History:
-    """Each is by task number."""
+    """What the journal says about each task, by task number."""
 
     slots: dict[int, Slot] = field(default_factory=dict)
-    """Where it was last sent."""
-    asked: dict[int, Request] = field(default_factory=dict)
-    """The last request for it, unless that was cancelled."""
-    owed: set[int] = field(default_factory=set)
-    """Asked to be sent, and not sent since."""
+    """Where it was last submitted."""
+    requests: dict[int, Request] = field(default_factory=dict)
+    """The last request that covers it, unless it was cancelled since."""
+    pending: set[int] = field(default_factory=set)
+    """The tasks that were requested, and have not been submitted since."""
     stopped: set[int] = field(default_factory=set)
-    """Cancelled, and not sent since."""
+    """The tasks that were cancelled, and have not been submitted since."""
 
 
 def replay(entries: Iterable[Entry]) -> History:
+    """Apply the entries in order, and return the resulting history."""
     history = History()
     for entry in entries:
         if isinstance(entry, Request):
-            history.asked.update(dict.fromkeys(entry.tasks, entry))
-            history.owed.update(entry.owed)
+            history.requests.update(dict.fromkeys(entry.tasks, entry))
+            history.pending.update(entry.pending)
             history.stopped.difference_update(entry.redone)
             for number in entry.redone:
                 history.slots.pop(number, None)
         elif isinstance(entry, Cancellation):
             history.stopped.update(entry.stopped)
-            history.owed.difference_update(entry.tasks)
+            history.pending.difference_update(entry.tasks)
             for number in entry.tasks:
-                history.asked.pop(number, None)
+                history.requests.pop(number, None)
         elif isinstance(entry, Submission):
             for index, pack in enumerate(entry.packs):
                 history.slots.update(dict.fromkeys(pack, Slot(entry, index, is_first=False)))
                 history.slots[pack[0]] = Slot(entry, index, is_first=True)
-                history.owed.difference_update(pack)
+                history.pending.difference_update(pack)
                 history.stopped.difference_update(pack)
     return history
 
 
-def taken_away(entry: Entry) -> set[int]:
-    """The tasks that an earlier job must leave alone, once this entry exists."""
+def revoked_tasks(entry: Entry) -> set[int]:
+    """Return the tasks that earlier jobs must no longer run, once this entry exists."""
     if isinstance(entry, Submission):
         return set(entry.tasks)
     if isinstance(entry, Cancellation):

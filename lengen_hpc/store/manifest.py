@@ -1,4 +1,4 @@
-"""The manifest: the spec as last submitted, and a number for every task that it ever held."""
+"""The manifest: the spec as last submitted, and the number of every task that it ever had."""
 
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -34,12 +34,12 @@ class StoredTask(BaseModel):
 
 
 class Header(Record):
-    """A manifest without its tasks, which can be read where the study cannot be loaded."""
+    """A manifest without its tasks, which can be read without loading the study."""
 
     uid: str
     revision: int
     workdir: str | None = None
-    """The folder of the first `submit`, from the root."""
+    """The folder in which `submit` was first run, relative to the root."""
     spec: Spec
 
 
@@ -55,13 +55,13 @@ def read_header(folder: SweepFolder) -> Header | None:
 
 
 def read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
-    """The newest revision, from the manifest itself unless that is behind, damaged or gone."""
+    """Read the newest revision, from its copy if manifest.json is outdated, damaged or missing."""
     damage = None
     try:
         manifest = kind.read(folder.manifest)
     except DamagedFileError as error:
         manifest, damage = None, str(error)
-    newest = max(numbers_in(folder.revisions), default=0)
+    newest = newest_revision(folder)
     if manifest and manifest.revision >= newest:
         return manifest
     if not manifest and not damage and folder.journal.exists():
@@ -72,15 +72,22 @@ def read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
     except DamagedFileError as error:
         manifest, damage = None, f"{damage}\n{error}" if damage else str(error)
     if damage and not manifest:
-        # Numbering afresh would hand old folders, and their results, to other parameters.
+        # Numbering the tasks anew would assign old folders, and their results, to other parameters.
         raise DamagedFileError(f"{damage}\nRestore it from a backup, or use another name.")
-    if damage and kind is Manifest:  # Whoever reads the header reads the rest too.
+    # Every reader of the header also reads the whole manifest, so warn only then.
+    if damage and kind is Manifest:
         warn(f"{damage}; using its copy {copy}, from which the next submit or resume restores it")
     return manifest
 
 
 def write_manifest(folder: SweepFolder, manifest: Manifest, *, is_revised: bool) -> None:
+    """Write the manifest. If it `is_revised`, first claim its revision number with a copy."""
     content = manifest.encode()
     if is_revised:
         claim(folder.revisions / f"{manifest.revision:04d}", {COPY: content})
     write_bytes(folder.manifest, content)
+
+
+def newest_revision(folder: SweepFolder) -> int:
+    """Return the number of the manifest's last revision, or 0 if it has none."""
+    return max(numbers_in(folder.revisions), default=0)

@@ -1,4 +1,4 @@
-"""A task's `metrics.jsonl`: rows are appended, and a step that is run again is not there twice."""
+"""A task's `metrics.jsonl`, in which a step that is run again replaces its earlier rows."""
 
 import json
 import os
@@ -22,24 +22,24 @@ class _Row:
     """Whether an earlier attempt logged it."""
 
     def is_of_series(self, names: frozenset[str]) -> bool:
-        """Whether rows with these names measure what this one does, perhaps with more or less."""
+        """Return whether rows with these names are the same series, give or take extra names."""
         return self.names <= names or names <= self.names
 
 
 class MetricsLog:
-    """The file as one attempt writes it.
+    """Appends one attempt's rows to the file, replacing those that it repeats.
 
-    A task may go on from our save, from one of its own, or from its start, and only the steps that
-    it logs tell which. Its first step replaces that step's earlier rows and no others, since many
-    tasks log a baseline before they resume. From its second step on, it replaces all that follow.
+    A task may resume from our checkpoint, from its own, or start over, and only the steps that it
+    logs show which. Its first step replaces only that step's earlier rows, since many tasks log a
+    baseline before they resume. Its second step replaces all earlier rows from there on.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._steps: dict[frozenset[str], set[float]] = {}
-        """The first two that this attempt has logged, by the names in their rows."""
+        """The first two steps that this attempt has logged, for each set of names."""
         self._saved_up_to: float | None = None
-        """The last step logged before the save. More rows for it are new, as within an epoch."""
+        """The last step logged before the checkpoint. Further rows for it are new, not repeats."""
 
     def append(self, step: int, values: Mapping[str, Any]) -> None:
         content = json_value({"format": FORMAT, "step": step, **values})
@@ -50,22 +50,22 @@ class MetricsLog:
             with self._path.open("ab") as file:
                 file.write(row.line)
 
-    def go_back_to(self, step: int, last_step: int) -> None:
-        """Drop what earlier attempts logged after their save at `step`, of `last_step` in all."""
-        # Rows that count in another unit, such as tokens, cannot be held against the save's step.
+    def rewind_to(self, step: int, last_step: int) -> None:
+        """Drop the rows logged after the checkpoint at `step`, in a run of `last_step` steps."""
+        # Rows that count in another unit, such as tokens, cannot be compared with `step`.
         if all(row.step <= last_step for row in self._rows):
             self._rewrite(lambda row: row.step > step)
             earlier = (row.step for row in self._rows if row.is_earlier)
             self._saved_up_to = max(earlier, default=None)
 
     def sync(self) -> None:
-        """Make the rows so far outlast a crash of the node."""
+        """Flush the file to disk, so that its rows survive a crash of the node."""
         with suppress(FileNotFoundError), self._path.open("r+b") as file:
             os.fsync(file.fileno())
 
     @cached_property
     def _rows(self) -> list[_Row]:
-        """The file's rows. If earlier attempts have left none, this stays empty."""
+        """The file's rows, which are tracked only if earlier attempts have left some."""
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
         rows = []
         for line in lines:
@@ -73,15 +73,15 @@ class MetricsLog:
                 content = json.loads(line)
                 if line.endswith(b"\n"):
                     rows.append(_Row(line, float(content["step"]), frozenset(content), True))
-        if len(rows) < len(lines):  # A kill has cut a line short.
+        if len(rows) < len(lines):  # A kill has truncated a line.
             self._write(rows)
         return rows
 
     def _replace_with(self, new: _Row) -> bool:
-        """Whether the row takes the place of earlier ones, and so has been written."""
+        """Write a row in place of those that it repeats. Return False if it repeats none."""
         steps = self._steps.setdefault(new.names, set())
-        is_telling = len(steps) < 2 and new.step not in steps and new.step != self._saved_up_to
-        if is_telling:
+        may_repeat = len(steps) < 2 and new.step not in steps and new.step != self._saved_up_to
+        if may_repeat:
             steps.add(new.step)
 
             def is_replaced(row: _Row) -> bool:
@@ -94,7 +94,7 @@ class MetricsLog:
         return False
 
     def _rewrite(self, is_dropped: Callable[[_Row], bool], new: _Row | None = None) -> bool:
-        """Drop rows of earlier attempts, and add `new` in their stead. False if there are none."""
+        """Replace matching rows of earlier attempts with `new`. Return False if none matches."""
         kept = [row for row in self._rows if not (row.is_earlier and is_dropped(row))]
         if len(kept) == len(self._rows):
             return False

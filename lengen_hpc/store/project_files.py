@@ -1,4 +1,4 @@
-"""Which files make up a user's project: git's view of them where there is one, less outputs."""
+"""Choosing the files of a user's project that go into a snapshot."""
 
 import os
 import re
@@ -15,23 +15,23 @@ from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 from lengen_hpc.sweep.spec import is_spec
 
 MAX_BYTES, MAX_FILES = 100_000_000, 10_000
-"""Of a whole project."""
+"""The limits for a whole project."""
 MAX_DATA_BYTES, MAX_DATA_FILES = 10_000_000, 1000
-"""Of one file, and of a folder with no Python in it."""
+"""The limits for one file, and for one folder without Python code."""
 LIMITS = (
     f"A snapshot holds {size(MAX_BYTES)} in {MAX_FILES:,} files; of these, one file or one "
     f"folder without Python may take {size(MAX_DATA_BYTES)} and {MAX_DATA_FILES:,} files"
 )
 
 NEVER_COPIED = re.compile(r"\.git|__pycache__|.*\.egg-info|(slurm-[\d_]+|nohup)\.out")
-SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 IGNORED_WITHOUT_GIT = re.compile(r"\..*|.*(~|\.log)|wandb|lightning_logs|mlruns|node_modules")
 
 
 @dataclass
 class ProjectFiles:
     sizes: dict[Path, int] = field(default_factory=dict)
-    """Of the files to copy."""
+    """The files to copy, with their sizes in bytes."""
     ignored: list[Path] = field(default_factory=list)
     too_large: list[Path] = field(default_factory=list)
 
@@ -41,19 +41,19 @@ class ProjectFiles:
         self.too_large += other.too_large
 
 
-def repository_of(source: Path) -> Path | None:
-    """The top folder of the git repository that holds `source` and does not ignore it."""
-    top = _git(source.parent, "rev-parse", "--show-toplevel")
-    is_ignored = top and _git(source.parent, "check-ignore", "--", source.name)
-    return Path(top.removesuffix("\n")) if top and not is_ignored else None
-
-
 def project_files(top: Path, sources: Collection[Path], outputs: Collection[Path]) -> ProjectFiles:
-    """What to copy of the folder `top`: its `sources` in any case, and never the `outputs`."""
+    """Choose the files to copy from `top`, always with the `sources` and never the `outputs`."""
     has_git = all(repository_of(source) for source in sources)
     found = _Walk(sources, outputs).folder(top, _ignored_by_git(top) if has_git else None)
     _drop_the_largest(found, top, sources)
     return found
+
+
+def repository_of(source: Path) -> Path | None:
+    """Return the top folder of the git repository that contains `source`, unless it is ignored."""
+    top = _git(source.parent, "rev-parse", "--show-toplevel")
+    is_ignored = top and _git(source.parent, "check-ignore", "--", source.name)
+    return Path(top.removesuffix("\n")) if top and not is_ignored else None
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class _Walk:
     outputs: Collection[Path]
 
     def folder(self, path: Path, ignored: set[Path] | None) -> ProjectFiles:
-        """`ignored` is None where git has no say."""
+        """Collect a folder's files. `ignored` is what git ignores, or None outside a repository."""
         found = ProjectFiles()
         for part in self._parts(path, ignored):
             found.add(part)
         return found
 
     def _parts(self, folder: Path, ignored: set[Path] | None) -> Iterator[ProjectFiles]:
-        """One at a time, so that a caller need not list all of a huge data set."""
+        """Yield a folder's contents lazily, so that the caller can give up on a huge data set."""
         for path in sorted(folder.iterdir()):
             is_needed = any(source.is_relative_to(path) for source in self.sources)
             is_ignored = (
@@ -90,6 +90,7 @@ class _Walk:
                 yield ProjectFiles({path: byte_count}) if fits else ProjectFiles(too_large=[path])
 
     def _data(self, folder: Path, ignored: set[Path] | None) -> ProjectFiles:
+        """Collect a folder without Python code, unless it exceeds the limits for data."""
         found, total = ProjectFiles(), 0
         for part in self._parts(folder, ignored):
             found.add(part)
@@ -103,15 +104,15 @@ class _Walk:
             return True
         if not os.access(path, os.R_OK | os.X_OK if path.is_dir() else os.R_OK):
             return True
-        # Those of any root, but not a package of that name.
+        # Skip the output folders of any root, but not a Python package of the same name.
         is_root = (path.parent / CHECKPOINTS).is_dir()
         if path.name in (CHECKPOINTS, ANALYSIS) and is_root and not any(path.glob("*.py")):
             return True
-        return path.is_dir() and any((path / sign).exists() for sign in SIGNS_OF_AN_ENVIRONMENT)
+        return path.is_dir() and any((path / name).exists() for name in ENVIRONMENT_MARKERS)
 
 
 def _drop_the_largest(found: ProjectFiles, top: Path, sources: Collection[Path]) -> None:
-    """Leave out files and folders beside the sources, the largest first, until the rest fits."""
+    """Drop files and folders other than the sources, the largest first, until the rest fits."""
     needed = {folder for source in sources for folder in source.parents}
 
     def part_of(path: Path) -> Path:
@@ -140,7 +141,7 @@ def _ignored_by_git(folder: Path) -> set[Path] | None:
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    """None if git is not installed, or has no answer for this folder."""
+    """Return the output of a git command, or None if git is missing or fails."""
     with suppress(OSError, subprocess.CalledProcessError):
         command = ["git", "-C", str(folder), *arguments]
         return os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout)

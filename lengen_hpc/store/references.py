@@ -1,4 +1,4 @@
-"""From what a user calls a sweep (its spec's path, or its name) to the sweep."""
+"""Resolving what a user calls a sweep, a spec's path or a sweep's name, to the sweep itself."""
 
 from collections.abc import Sequence
 from contextlib import chdir, suppress
@@ -9,7 +9,7 @@ from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, sweep_names
 from lengen_hpc.store.manifest import Header, read_header
 from lengen_hpc.store.study_changes import StudyChangedError
 from lengen_hpc.store.sweep import (
-    StudyNeed,
+    StudyUse,
     Sweep,
     check_same_study,
     first_workdir,
@@ -23,15 +23,18 @@ from lengen_hpc.sweep.spec import (
     LoadedSpec,
     load_content,
     load_spec,
-    name_fault,
+    name_error,
     sweep_name,
 )
 
 
 def open_sweep(
-    reference: str | Path, root: Path, *, submitted: bool = False, study: StudyNeed = "required"
+    reference: str | Path, root: Path, *, submitted: bool = False, study: StudyUse = "required"
 ) -> Sweep:
-    """The sweep as last submitted; else, unless `submitted`, as its spec would make it."""
+    """Return the sweep as last submitted.
+
+    If it was never submitted, raise an error if `submitted` is set, or else build it from its spec.
+    """
     path = Path(reference)
     if path.is_file():
         folder = SweepFolder(root, sweep_name(path))
@@ -42,7 +45,7 @@ def open_sweep(
         return revise_sweep(folder, None, load_spec(path))
 
     name = str(reference)
-    if not name_fault(name) and (sweep := read_sweep(SweepFolder(root, name), study)):
+    if not name_error(name) and (sweep := read_sweep(SweepFolder(root, name), study)):
         return sweep
     names = sweep_names(root)
     hint = suggestion(name, names) if names else "is --root right?"
@@ -56,17 +59,17 @@ def open_spec(
     name: str | None,
     workdir: Path | None = None,
 ) -> tuple[LoadedSpec, Path]:
-    """A spec's file, or by a sweep's name its spec as last submitted; and the folder to work in.
+    """Load a spec from its file or by its sweep's name, and choose the working directory.
 
-    That is `workdir`, else the folder of the sweep's first `submit`, else the current one.
+    That directory is `workdir`, else the one of the sweep's first `submit`, else the current one.
     """
     path = Path(reference)
     is_name = not path.is_file() and str(reference) in sweep_names(root)
     own_name = str(reference) if is_name else name
-    with suppress(InputError):  # Loading the spec gives this mistake again, with all the others.
+    with suppress(InputError):  # Loading the spec reports this error, with all the others.
         own_name = sweep_name(path) if own_name is None else own_name
     folder = SweepFolder(root, own_name or "")
-    header = None if name_fault(folder.name) else read_header(folder)
+    header = None if name_error(folder.name) else read_header(folder)
     workdir = workdir or choose_workdir(folder, header)
     path = path if workdir == Path.cwd() else path.absolute()
     with chdir(workdir):
@@ -83,12 +86,12 @@ def open_spec(
 
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
-    """The folder to send a sweep's tasks from. The user is told if it may come as a surprise."""
+    """Return the directory to submit from, and warn if it is not the one the user may expect."""
     first = first_workdir(folder, header)
     workdir = usable_workdir(first)
     if header and first and not is_built_in(header.spec.study):
         if workdir != first:
-            warn(f"The folder of the first submit, {first}, is gone; this one takes its place.")
+            warn(f"The folder of the first submit, {first}, is gone; using the current one.")
         elif workdir != Path.cwd():
             warn(
                 f"The study and relative paths are taken from {workdir}, the folder of the first "
@@ -97,23 +100,13 @@ def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
     return workdir
 
 
-def _with_study_change(error: InputError, folder: SweepFolder) -> InputError:
-    """A spec's mistakes, and after them the change of its study from which they may follow."""
-    with suppress(InputError):
-        try:
-            read_sweep(folder, workdir=Path.cwd())
-        except StudyChangedError as change:
-            return InputError(f"{error}\n{change}")
-    return error
-
-
 def is_sweep(reference: str, root: Path) -> bool:
     path = Path(reference)
     return reference in sweep_names(root) or path.suffix in SUFFIXES
 
 
 def sweep_of(identifier: str, root: Path) -> Sweep:
-    """The sweep that a path lies in; else the root's only one. Its study is optional."""
+    """Return the sweep that contains a path, or else the only sweep under the root."""
     for path in (Path(identifier), root / identifier):
         for parent in path.absolute().parents if path.exists() else ():
             folder = SweepFolder(parent.parent.parent.resolve(), parent.name)
@@ -124,3 +117,13 @@ def sweep_of(identifier: str, root: Path) -> Sweep:
         return open_sweep(names[0], root, study="optional")
     have = f"the sweeps {', '.join(names)}" if names else "no sweep"
     raise InputError(f"say which sweep {identifier or 'it'} is in: {root} has {have}")
+
+
+def _with_study_change(error: InputError, folder: SweepFolder) -> InputError:
+    """Extend a spec's errors with the change to its study that may have caused them."""
+    with suppress(InputError):
+        try:
+            read_sweep(folder, workdir=Path.cwd())
+        except StudyChangedError as change:
+            return InputError(f"{error}\n{change}")
+    return error

@@ -1,4 +1,4 @@
-"""Having a job import a user's modules from the snapshot, by whatever path it looks for them."""
+"""Code snapshots: copies of this package and the user's project, which jobs run from."""
 
 import hashlib
 import importlib.util
@@ -19,21 +19,20 @@ from pydantic import Field
 
 from lengen_hpc.errors import warn
 from lengen_hpc.formatting import first_few
-from lengen_hpc.store.files import OvertakenError, Record, claim
+from lengen_hpc.store.files import ConcurrentWriteError, Record, claim
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.project_files import LIMITS, ProjectFiles, project_files, repository_of
 from lengen_hpc.sweep.spec import Spec
 
 LAYOUT = "layout.json"
-
 PACKAGE = Path(__file__).parent.parent
 IMPORT_PATH = re.compile(r"(\w+)(?:\.\w+)*:[\w.]+")
-# Python runs a folder by this file, with the folder first on its path, in a container too.
+# The snapshot's __main__.py. Running the folder puts it first on sys.path, also in a container.
 MAIN = b'''"""Jobs start here."""
 
 import signal
 
-# These wait until there are handlers for them.
+# Blocked until their handlers are installed.
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})
 
 from lengen_hpc.job import main
@@ -44,17 +43,17 @@ if __name__ == "__main__":
 
 
 class Layout(Record):
-    """Where a snapshot's projects came from. Folders within the snapshot are relative to it."""
+    """Where a snapshot's projects came from, and which of its folders go on `sys.path`."""
 
     origins: dict[str, str] = Field(default_factory=dict)
-    """For each project's copy, the original's path from the root."""
+    """The path of each project relative to the root, by the name of its copy."""
     import_path: list[str] = Field(default_factory=list)
     """The copies of the folders that were on `sys.path`."""
     last_resorts: list[str] = Field(default_factory=list)
-    """The copies of those that an editable install or the current folder makes importable."""
+    """Copies of the folders that were importable otherwise. They go last on `sys.path`."""
 
-    def add(self, name: str, top: Path, root: Path, homes: Sequence[Path]) -> None:
-        """Note that `name` is a copy of `top`, whose named modules lie in the folders `homes`."""
+    def add(self, name: str, top: Path, root: Path, module_folders: Sequence[Path]) -> None:
+        """Record that `name` is a copy of `top`, with the spec's modules in `module_folders`."""
 
         def copies(folders: Sequence[Path]) -> list[str]:
             inside = (each.relative_to(top) for each in folders if each.is_relative_to(top))
@@ -63,46 +62,18 @@ class Layout(Record):
         on_path = [Path(entry).resolve() for entry in sys.path]
         self.origins[name] = os.path.relpath(top, root)
         self.import_path += copies([each for each in on_path if each != Path.cwd()])
-        self.last_resorts += copies([Path.cwd(), *homes, top, top / "src"])
-
-
-def import_from_snapshot(snapshot: Path, root: Path) -> None:
-    """From now on, a folder of a project that is on `sys.path` stands for its copy."""
-    layout = Layout.read(snapshot / LAYOUT)
-    if layout is None:
-        return
-    origins = {snapshot / name: (root / path).resolve() for name, path in layout.origins.items()}
-
-    def finder_of_the_copy(entry: str) -> Any:
-        folder = Path(entry).resolve()
-        for copy, origin in origins.items():
-            if folder.is_relative_to(origin):
-                twin = copy / folder.relative_to(origin)
-                if twin.is_dir() and twin.resolve() != folder:
-                    return pkgutil.get_importer(str(twin))
-        raise ImportError(f"the snapshot has no copy of {entry}")
-
-    sys.path_hooks.insert(0, finder_of_the_copy)
-    sys.path_importer_cache.clear()
-    first, last = (
-        [str(snapshot / name) for name in names if (snapshot / name).is_dir()]
-        for names in (layout.import_path, layout.last_resorts)
-    )
-    sys.path[1:] = [*first, *sys.path[1:], *last]
-    if first:  # For any Python that a task starts.
-        inherited = os.environ.get("PYTHONPATH")
-        os.environ["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
+        self.last_resorts += copies([Path.cwd(), *module_folders, top, top / "src"])
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Its files and links are named by their paths within it."""
+    """A snapshot in memory. Files and links are keyed by their paths within it."""
 
     files: dict[str, bytes]
     programs: list[str] = field(default_factory=list)
     """The files that are executable."""
     links: dict[str, Path] = field(default_factory=dict)
-    """To what is not copied and the code may look for beside itself, such as a data set."""
+    """Links to files that are not copied but that the code may need, such as a data set."""
     layout: Layout = field(default_factory=Layout)
 
     @cached_property
@@ -110,15 +81,15 @@ class Snapshot:
         digest = hashlib.sha256()
         for name, content in sorted(self.files.items()):
             digest.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
-        # The letter keeps a spreadsheet from reading one such as 1234e56789 as a number.
+        # The letter keeps a spreadsheet from reading a version such as 1234e56789 as a number.
         return f"c{digest.hexdigest()[:10]}"
 
     def write(self, folder: SweepFolder) -> None:
         copy = folder.code(self.version)
         if not copy.exists():
-            with suppress(OvertakenError):
+            with suppress(ConcurrentWriteError):
                 claim(copy, self.files)
-        # The version does not count these, so they may have changed since the copy was made.
+        # The version does not cover modes and links, so they may differ from the existing copy.
         for name in self.programs:
             (copy / name).chmod((copy / name).stat().st_mode | stat.S_IXUSR)
         for name, target in self.links.items():
@@ -131,7 +102,7 @@ class Snapshot:
             self.layout.write(copy / LAYOUT)
 
     def add_project(self, name: str, top: Path, found: ProjectFiles) -> None:
-        """Take in a project, as the folder `name`."""
+        """Add a project's files under the folder `name`."""
 
         def within(path: Path) -> str:
             return f"{name}/{path.relative_to(top).as_posix()}"
@@ -139,7 +110,7 @@ class Snapshot:
         contents = {within(path): path.read_bytes() for path in found.sizes}
         self.files.update(contents)
         self.programs.extend(within(path) for path in found.sizes if os.access(path, os.X_OK))
-        # Only what the code names: a tool that follows links would copy the rest, secrets too.
+        # Link only what the code mentions: a tool that follows links might otherwise copy secrets.
         code = b" ".join(content for path, content in contents.items() if path.endswith(".py"))
         words = set(re.findall(r"\w+", code.decode(errors="replace")))
         for path in (*found.ignored, *found.too_large):
@@ -147,21 +118,15 @@ class Snapshot:
                 self.links[within(path)] = path
 
 
-def own_files() -> dict[str, bytes]:
-    paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".jinja")]
-    contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
-    return {"__main__.py": MAIN, **contents}
-
-
 def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
-    """This package, and the project around each module that the spec names as `module:name`."""
-    snapshot = Snapshot(own_files())
+    """Snapshot this package, and the project of each `module:name` that the spec mentions."""
+    snapshot = Snapshot(package_files())
     outputs = {PACKAGE.resolve(), folder.path.parent, folder.analysis, *_site_profiles(folder.root)}
     sources = sorted({source for name in _modules_named(spec) for source in _sources(name)})
     for index, (top, own) in enumerate(_projects(sources).items()):
         name = f"project{index + 1}" if index else "project"
         if _is_installed(top):
-            # The neighbours of an installed module are other libraries.
+            # The other files beside an installed module belong to other libraries.
             found = project_files(top, own, outputs | set(top.iterdir()))
             snapshot.layout.import_path.append(name)
         else:
@@ -171,19 +136,54 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
         if found.too_large:
             names = first_few(str(path.relative_to(top)) for path in found.too_large)
             warn(
-                f"Too large to copy from {top}, so jobs read them as they are by then: {names}\n"
+                f"Too large to copy from {top}, so jobs read the originals: {names}\n"
                 f"{LIMITS}. What git ignores is left out without this message."
             )
     return snapshot
 
 
+def package_files() -> dict[str, bytes]:
+    """Return the files of a snapshot that holds only this package."""
+    paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".jinja")]
+    contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
+    return {"__main__.py": MAIN, **contents}
+
+
+def import_from_snapshot(snapshot: Path, root: Path) -> None:
+    """Redirect all later imports from the user's project to its copy in the snapshot."""
+    layout = Layout.read(snapshot / LAYOUT)
+    if layout is None:
+        return
+    origins = {snapshot / name: (root / path).resolve() for name, path in layout.origins.items()}
+
+    def find_in_snapshot(entry: str) -> Any:
+        folder = Path(entry).resolve()
+        for copy, origin in origins.items():
+            if folder.is_relative_to(origin):
+                copied = copy / folder.relative_to(origin)
+                if copied.is_dir() and copied.resolve() != folder:
+                    return pkgutil.get_importer(str(copied))
+        raise ImportError(f"the snapshot has no copy of {entry}")
+
+    sys.path_hooks.insert(0, find_in_snapshot)
+    sys.path_importer_cache.clear()
+    first, last = (
+        [str(snapshot / name) for name in names if (snapshot / name).is_dir()]
+        for names in (layout.import_path, layout.last_resorts)
+    )
+    sys.path[1:] = [*first, *sys.path[1:], *last]
+    if first:  # For Python subprocesses of a task.
+        inherited = os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
+
+
 def _site_profiles(root: Path) -> Iterator[Path]:
-    """Like a spec, a profile says how to run the code, and is no part of it."""
+    """List the site profiles. Like specs, they are not code, so they are left out."""
     return (root / "slurm").glob("*.yaml")
 
 
 def _modules_named(spec: Spec) -> Iterator[str]:
-    """The top-level modules of the study, and of parameters such as `my_module:build`."""
+    """Yield the top-level modules of the study, and of parameters such as `my_module:build`."""
     rows = [row for block in (spec.grid, *spec.include) for row in block.values()]
     for value in (spec.study, *spec.params.values(), *(each for row in rows for each in row)):
         if isinstance(value, str) and (match := IMPORT_PATH.fullmatch(value)):
@@ -195,7 +195,7 @@ def _modules_named(spec: Spec) -> Iterator[str]:
 
 
 def _sources(name: str) -> list[Path]:
-    """A top-level module's file, or a package's folders. There are none for our own or Python's."""
+    """Return a module's file or a package's folders. Ours and Python's own give none."""
     if name in (PACKAGE.name, "__main__"):
         return []
     spec = importlib.util.find_spec(name)
@@ -206,7 +206,7 @@ def _sources(name: str) -> list[Path]:
 
 
 def _projects(sources: list[Path]) -> dict[Path, list[Path]]:
-    """The sources by their project: a git repository, else the current folder, else their own."""
+    """Group sources by project: their git repository, else the current folder, else their own."""
     projects: dict[Path, list[Path]] = {}
     for source in sources:
         top = source.parent

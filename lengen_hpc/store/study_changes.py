@@ -1,7 +1,7 @@
 """Reading stored tasks after their study's parameters have changed.
 
-A task that was run before a parameter existed has no value for it. It is taken to have had the
-default until the user says otherwise, and the manifest notes which of the two it is.
+A task that ran before a parameter existed has no value for it. It is assumed to have had the
+default until the user states a value, and the manifest records which of the two applies.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,15 @@ from lengen_hpc.sweep.params import Params, Role, is_group, role_of
 from lengen_hpc.sweep.values import format_value
 
 Assumed = dict[str, Literal["default", "stated"]]
-"""The parameters that are newer than a task, each with where its value comes from."""
+"""The parameters that are newer than a task, each with the source of its value."""
 
 
 class StudyChangedError(InputError):
-    """A study no longer takes the parameters that a sweep's tasks were stored with."""
+    """A study no longer accepts the parameters that a sweep's tasks were stored with."""
 
 
 def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> dict[str, Any]:
-    """The values of `--assume KEY=VALUE`."""
+    """Parse the `KEY=VALUE` arguments of `--assume`."""
     errors, values = ErrorList(), {}
     for text in texts:
         key, node = read_assignment("--assume", text, errors)
@@ -33,7 +33,7 @@ def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> di
         for name, (first, *others) in block.settings.items():
             values[name] = first.value
             if others:
-                errors.add(node.origin, "it takes the one value that the earlier tasks had")
+                errors.add(node.origin, "give a single value: the one that the earlier tasks had")
     errors.raise_any()
     return values
 
@@ -41,7 +41,7 @@ def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> di
 def read_params(
     kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
 ) -> tuple[Params, Assumed]:
-    """A stored task's parameters as the study now has them, or a ValidationError."""
+    """Read a stored task's parameters with the study's current class, or raise ValidationError."""
     if not stated and stored.keys() == _names(kind):
         return kind.model_validate(stored), assumed
     values = _dotted(kind, stored)
@@ -60,7 +60,7 @@ def read_params(
 def explain_refusal(
     error: ValidationError, kind: type[Params], stored: dict[str, Any]
 ) -> tuple[str, str]:
-    """What has changed in a study that refuses a stored task, and what makes it take the task."""
+    """Explain why a study rejects a stored task: return what has changed, and how to fix it."""
     details = {".".join(map(str, detail["loc"])): detail for detail in error.errors()}
     if lost := [name for name in details if details[name]["type"] == "extra_forbidden"]:
         names, gained = ", ".join(lost), ", ".join(_gained(kind, _dotted(kind, stored)))
@@ -69,7 +69,7 @@ def explain_refusal(
     if required := [name for name in details if details[name]["type"] == "missing"]:
         flags = " ".join(f"--assume {name}=VALUE" for name in required)
         change = f"it has gained {', '.join(required)}, with no default"
-        return change, f"say which value gives what the code did then, with `submit {flags}`"
+        return change, f"give the value that matches the old code, with `submit {flags}`"
     name, detail = next(iter(details.items()))
     value = f"{name} = {format_value(detail['input'])}" if name else "their parameters"
     return f"it refuses {value} ({detail['msg']})", f"have it accept {value} again"
@@ -86,14 +86,14 @@ def _names(kind: type[Params]) -> frozenset[str]:
 
 @cache
 def _users_fields(kind: type[Params]) -> list[str]:
-    """Without our own, whose defaults always keep what an earlier release did."""
+    """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
     bases = (base for base in kind.__mro__ if base.__module__.startswith("lengen_hpc."))
     ours = {name for base in bases for name in getattr(base, "model_fields", ())}
     return [name for name in kind.model_fields if name not in ours]
 
 
 def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A dataclass that was stored as one value, as a parameter for each of its fields."""
+    """Flatten a dataclass that was stored as one value into a parameter for each field."""
     values: dict[str, Any] = {}
     for key, value in stored.items():
         if isinstance(value, dict) and is_group(kind, prefix + key):

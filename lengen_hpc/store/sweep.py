@@ -1,4 +1,4 @@
-"""A sweep: its spec, its study and its numbered tasks, read from a manifest and written to one."""
+"""A sweep with its spec, study and numbered tasks: reading, revising and writing it."""
 
 import os
 import uuid
@@ -36,8 +36,8 @@ from lengen_hpc.sweep.spec import LoadedSpec, Spec
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.values import format_value
 
-StudyNeed = Literal["required", "optional", "unused"]
-"""How much a command needs a user's study. Without it, the stored parameters stand in."""
+StudyUse = Literal["required", "optional", "unused"]
+"""Whether a command needs the user's study. Without it, the stored parameters are used as is."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Task:
     number: int
     params: Params
     folder: str
-    """Relative to the sweep's folder."""
+    """Its folder, relative to the sweep's."""
     in_spec: bool = True
     assumed: Assumed = field(default_factory=dict, hash=False)
 
@@ -66,9 +66,9 @@ class Task:
 
 class Version(NamedTuple):
     uid: str
-    """Tells a copy of the sweep from another sweep of its name."""
+    """Distinguishes a copy of this sweep from another sweep with the same name."""
     revision: int
-    """Counts the changes of the manifest."""
+    """Increases with each change of the manifest."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,12 @@ class Sweep:
     spec: Spec
     study: Study[Any]
     all_tasks: list[Task]
-    """By number, with those that the spec no longer holds."""
+    """Indexed by number, and including the tasks that are no longer in the spec."""
     version: Version
     workdir: str | None = None
-    """What relative paths and imports start from, as a path from the root."""
+    """The working directory for relative paths and imports, relative to the root."""
     is_amended: bool = False
-    """Whether its tasks differ from those that are stored under this version."""
+    """Whether reading it has added assumed values that the manifest does not have yet."""
 
     @property
     def name(self) -> str:
@@ -102,7 +102,7 @@ class Sweep:
         *,
         may_be_none: bool = False,
     ) -> list[Task]:
-        """The tasks that meet every condition: of the spec's, unless `among` gives others."""
+        """Return the tasks that meet every `--where` condition, from `among` or else the spec's."""
         matches = read_where(where, self.spec.study, self.study.params_class)
         selected = [task for task in among or self.tasks if matches(task.params)]
         if not selected and not may_be_none:
@@ -110,7 +110,7 @@ class Sweep:
         return selected
 
     def varying(self) -> list[str]:
-        """The swept parameters in which tasks really differ. Derived defaults follow from these."""
+        """Return the swept parameters whose values actually differ between tasks."""
         described = [task.params.description() for task in self.tasks]
         return [
             key
@@ -119,37 +119,92 @@ class Sweep:
         ]
 
     def settings(self) -> list[str]:
-        """The varying parameters but for seeds. Tasks that agree in these are one configuration."""
+        """Return the varying parameters other than seeds, which define a configuration."""
         return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
 
 
-def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[Any]) -> list[Task]:
-    """Every known task under its old number and folder, then the new ones."""
-    unnumbered = {params.key(): params for params in wanted}
-    tasks = []
-    for task in known:
-        params = unnumbered.pop(task.params.key(), None)
-        tasks.append(replace(task, params=params or task.params, in_spec=params is not None))
-    for number, params in enumerate(unnumbered.values(), start=len(tasks)):
-        tasks.append(Task(number, params, str(study.folder(params) / task_id(number))))
-    return tasks
+def read_sweep(
+    folder: SweepFolder,
+    study: StudyUse = "required",
+    *,
+    assume: Sequence[str] = (),
+    workdir: Path | None = None,
+) -> Sweep | None:
+    """Read a sweep, or return None if it has no manifest.
+
+    `assume` holds the arguments of `--assume`, and `workdir` overrides the stored working
+    directory.
+    """
+    manifest = read_manifest(folder, Manifest)
+    if manifest is None:
+        return None
+    if study != "unused" or is_built_in(manifest.spec.study):
+        try:
+            with chdir(workdir or usable_workdir(first_workdir(folder, manifest))):
+                return _with_study(folder, manifest, assume)
+        except InputError as error:
+            if study == "required":
+                raise
+            warn(f"{error}\nUsing the parameters as they were stored.")
+    stored_study = StoredStudy(
+        [t.params for t in manifest.tasks], _evaluation_names(folder, manifest)
+    )
+    tasks = [
+        Task(t.number, stored_study.params_class.model_construct(**t.params), t.folder, t.in_spec)
+        for t in manifest.tasks
+    ]
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, stored_study, tasks, version, manifest.workdir)
 
 
-def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
-    """The tasks that are older than a parameter, by its name and the default that stands in."""
-    found: dict[tuple[str, str], list[Task]] = {}
-    for task in tasks:
-        for name in (name for name, source in task.assumed.items() if source == "default"):
-            kind = type(task.params)
-            # A result, and not the task, has the evaluation settings that count.
-            is_evaluation = role_of(kind, name) is Role.EVALUATION
-            value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
-            found.setdefault((name, format_value(value)), []).append(task)
-    return found
+def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) -> Sweep:
+    name, tasks, is_amended = manifest.spec.study, [], False
+    kind = (study := load_study(name)).params_class
+    stated = read_assumptions(assume, name, kind)
+    for task in manifest.tasks:
+        try:
+            params, assumed = read_params(kind, task.params, task.assumed, stated)
+        except ValidationError as error:
+            change, fix = explain_refusal(error, kind, task.params)
+            if is_built_in(name):
+                raise DamagedFileError(
+                    f"{folder.manifest} does not fit its study: {change}"
+                ) from None
+            raise StudyChangedError(
+                f'The study "{name}" has changed since "{folder.name}" was submitted: {change}.\n'
+                f"To keep its tasks, {fix}. To start over, submit with another --name."
+            ) from None
+        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
+        is_amended |= bool(assumed) and tasks[-1].stored() != task
+    if unused := [key for key in stated if not any(key in task.assumed for task in tasks)]:
+        warn(f"--assume changes nothing for {', '.join(unused)}: no task is older than that.")
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
+
+
+def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
+    """Return the names of the evaluation settings in the last task that has a result."""
+    for task in reversed(manifest.tasks):
+        with suppress(DamagedFileError):
+            if result := read_result(folder.path, task.folder):
+                return list(result.evaluation)
+    return []
+
+
+def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | None:
+    """Return the folder of the sweep's first `submit`, or None for a pulled copy."""
+    if header and header.workdir and folder.journal.exists():
+        return (folder.root / header.workdir).resolve()
+    return None
+
+
+def usable_workdir(path: Path | None) -> Path:
+    """Return `path` if it is a folder, and otherwise the current folder."""
+    return path if path and path.is_dir() else Path.cwd()
 
 
 def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) -> Sweep:
-    """The sweep as it will be once `loaded` is submitted from this folder. Nothing is written."""
+    """Return the sweep as it will be once `loaded` is submitted from here. Nothing is written."""
     if stored:
         check_same_study(folder, stored.spec, loaded.spec)
     tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
@@ -160,8 +215,20 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
     return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1), workdir)
 
 
+def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[Any]) -> list[Task]:
+    """Return the known tasks with their old numbers and folders, followed by the new ones."""
+    unnumbered = {params.key(): params for params in wanted}
+    tasks = []
+    for task in known:
+        params = unnumbered.pop(task.params.key(), None)
+        tasks.append(replace(task, params=params or task.params, in_spec=params is not None))
+    for number, params in enumerate(unnumbered.values(), start=len(tasks)):
+        tasks.append(Task(number, params, str(study.folder(params) / task_id(number))))
+    return tasks
+
+
 def amended(sweep: Sweep) -> Sweep:
-    """The sweep under its next version, if its tasks are no longer those that are stored."""
+    """Return the sweep with its revision increased if it `is_amended`."""
     uid, revision = sweep.version
     return replace(sweep, version=Version(uid, revision + sweep.is_amended), is_amended=False)
 
@@ -174,48 +241,22 @@ def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
         )
 
 
-def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | None:
-    """The folder of the sweep's first `submit`. A pulled copy, which has no journal, has none."""
-    if header and header.workdir and folder.journal.exists():
-        return (folder.root / header.workdir).resolve()
-    return None
-
-
-def usable_workdir(path: Path | None) -> Path:
-    """That folder; the current one if it is unknown or gone."""
-    return path if path and path.is_dir() else Path.cwd()
-
-
-def read_sweep(
-    folder: SweepFolder,
-    study: StudyNeed = "required",
-    *,
-    assume: Sequence[str] = (),
-    workdir: Path | None = None,
-) -> Sweep | None:
-    """`assume` are the `KEY=VALUE` of `--assume`, and `workdir` replaces the sweep's own."""
-    manifest = read_manifest(folder, Manifest)
-    if manifest is None:
-        return None
-    if study != "unused" or is_built_in(manifest.spec.study):
-        try:
-            with chdir(workdir or usable_workdir(first_workdir(folder, manifest))):
-                return _with_study(folder, manifest, assume)
-        except InputError as error:
-            if study == "required":
-                raise
-            warn(f"{error}\nThis goes by the parameters as they were stored.")
-    stand_in = StoredStudy([t.params for t in manifest.tasks], _evaluation_names(folder, manifest))
-    tasks = [
-        Task(t.number, stand_in.params_class.model_construct(**t.params), t.folder, t.in_spec)
-        for t in manifest.tasks
-    ]
-    version = Version(manifest.uid, manifest.revision)
-    return Sweep(folder, manifest.spec, stand_in, tasks, version, manifest.workdir)
+def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
+    """Group the tasks that are older than a parameter by its name and the assumed default."""
+    found: dict[tuple[str, str], list[Task]] = {}
+    for task in tasks:
+        for name in (name for name, source in task.assumed.items() if source == "default"):
+            kind = type(task.params)
+            # The task holds today's evaluation settings, but its result was scored with the
+            # default.
+            is_evaluation = role_of(kind, name) is Role.EVALUATION
+            value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
+            found.setdefault((name, format_value(value)), []).append(task)
+    return found
 
 
 def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:
-    """Raises OvertakenError if another process has revised the manifest since it was read."""
+    """Write the manifest, or raise ConcurrentWriteError if another process revised it first."""
     tasks = [task.stored() for task in sweep.all_tasks]
     uid, revision = sweep.version
     fields = {"uid": uid, "revision": revision, "workdir": sweep.workdir, "spec": sweep.spec}
@@ -223,41 +264,8 @@ def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:
     write_manifest(sweep.folder, manifest, is_revised=is_revised)
 
 
-def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) -> Sweep:
-    name, tasks, is_amended = manifest.spec.study, [], False
-    kind = (study := load_study(name)).params_class
-    stated = read_assumptions(assume, name, kind)
-    for task in manifest.tasks:
-        try:
-            params, assumed = read_params(kind, task.params, task.assumed, stated)
-        except ValidationError as error:
-            change, remedy = explain_refusal(error, kind, task.params)
-            if is_built_in(name):
-                raise DamagedFileError(
-                    f"{folder.manifest} does not fit its study: {change}"
-                ) from None
-            raise StudyChangedError(
-                f'The study "{name}" has changed since "{folder.name}" was submitted: {change}.\n'
-                f"To go on with its tasks, {remedy}. To start afresh, submit with another --name."
-            ) from None
-        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
-        is_amended |= bool(assumed) and tasks[-1].stored() != task
-    if idle := [key for key in stated if not any(key in task.assumed for task in tasks)]:
-        warn(f"--assume changes nothing for {', '.join(idle)}: no task's results are older.")
-    version = Version(manifest.uid, manifest.revision)
-    return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
-
-
-def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
-    """The evaluation settings, as the last task with a result knows them."""
-    for task in reversed(manifest.tasks):
-        with suppress(DamagedFileError):
-            if result := read_result(folder.path, task.folder):
-                return list(result.evaluation)
-    return []
-
-
 def render_mapping(sweep: Sweep) -> str:
+    """Return the text of TASK_MAPPING.md, a table of the sweep's tasks."""
     columns = sweep.varying()
     lines = [
         f"# Tasks of {markdown_text(sweep.name)}",

@@ -18,79 +18,81 @@ from lengen_hpc.sweep.params import Params
 RESULT = "result.json"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
-NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
-
 ATTEMPTS = "attempts"
+NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
 
 Fault = Literal[
     "exception", "killed", "out of memory", "out of GPU memory", "broken GPU", "disk full"
 ]
-"""What a worker can itself see go wrong."""
+"""The failures that a worker can detect by itself."""
 
-# The older one stands in if the newer turns out damaged.
-KEPT = 2
+# The older checkpoint is the fallback if the newer one is damaged.
+CHECKPOINTS_KEPT = 2
 
 
 class Result(Record):
-    """A task is done when this exists. It leaves out what is large, and not in the tables."""
+    """The part of result.json that tables need. A task is done once that file exists."""
 
     task: str
     metrics: dict[str, float | int | None]
     diverged: bool = False
     evaluation: dict[str, Any]
-    """The settings that it was scored with."""
+    """The evaluation settings that it was scored with."""
     submission: int
     seconds: float
-    """How long the attempts that made it took; scoring it again leaves this as it was."""
+    """The total time of the attempts that produced it. Scoring again does not change this."""
     hardware: str | None = None
-    """What they were given, if all had the same. Only seconds on equal hardware are compared."""
+    """The hardware of those attempts, if all had the same."""
     disk_bytes: int | None = None
-    """Of its folder when it ended, without the resume checkpoints."""
+    """The size of the task's folder at the end, without resume checkpoints."""
     code: list[str] = Field(default_factory=list)
-    """The versions that trained or scored it, oldest first."""
+    """The snapshot versions that trained or scored it, oldest first."""
 
     @property
     def has_no_number(self) -> bool:
         return not self.diverged and all(value is None for value in self.metrics.values())
 
     def is_current(self, params: Params) -> bool:
-        """Whether the task's present evaluation settings would give these scores."""
+        """Return whether it was scored with the task's current evaluation settings."""
         wanted = params.evaluation()
         if wanted == self.evaluation:
             return True
-        # A setting that the result lacks came with a later release, whose default changes nothing.
+        # A setting that the result lacks was added later, with a default that keeps the old
+        # behaviour.
         defaults = type(params).model_fields
         return all(self.evaluation.get(key, defaults[key].default) == wanted[key] for key in wanted)
 
 
 class FullResult(Result):
-    """All that the file holds."""
+    """The whole of result.json."""
 
     params: dict[str, Any]
     details: dict[str, Any]
 
 
 def read_result(*folder: Path | str) -> Result | None:
-    """The task's folder may come in parts: joining Paths takes longer than reading the file."""
+    """Read a task's result. Its folder may be given in parts, since joining Paths is slow."""
     return Result.read("/".join([*map(str, folder), RESULT]))
 
 
 class Attempt(Record):
+    """One run of a task in one job. It is rewritten as the task progresses."""
+
     number: int
     submission: int
     job: str
     host: str
-    """On SLURM, the node's name."""
+    """The host's name, which on SLURM is the node's."""
     code: str
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: str | None = None
-    """What it was given, as in its result."""
+    """The hardware that it ran on, as in `Result.hardware`."""
     device: str | None = None
     started: datetime = Field(default_factory=now)
     updated: datetime = Field(default_factory=now)
 
     first_step: int = 0
-    """Of the checkpoint that it went on from."""
+    """The step of the checkpoint that it resumed from."""
     saved_step: int = 0
     step: int = 0
     steps: int = 0
@@ -101,7 +103,7 @@ class Attempt(Record):
     fault: Fault | None = None
     error: Annotated[str, AfterValidator(printable)] | None = None
     error_key: str | None = None
-    """Equal for exceptions of one type that came by the same calls."""
+    """Equal for exceptions with the same type and traceback."""
 
     @property
     def was_useful(self) -> bool:
@@ -117,8 +119,8 @@ class Attempt(Record):
         self.write(task_folder / ATTEMPTS / f"{self.number:04d}.json")
 
 
-def furthest_save(attempts: Iterable[Attempt]) -> int:
-    """Progress means passing this: a task that saves the same steps over and over makes none."""
+def max_saved_step(attempts: Iterable[Attempt]) -> int:
+    """Return the furthest step that any attempt saved. Only passing it counts as progress."""
     return max((attempt.saved_step for attempt in attempts), default=0)
 
 
@@ -127,7 +129,7 @@ def next_attempt_number(task_folder: Path) -> int:
 
 
 def read_attempts(task_folder: Path) -> list[Attempt]:
-    """Oldest first. Nothing finished rests on them, so a damaged one is passed over."""
+    """Read a task's attempts, oldest first. Damaged ones are skipped: no result needs them."""
     attempts = []
     for number in numbers_in(task_folder / ATTEMPTS):
         with suppress(DamagedFileError):
@@ -136,12 +138,14 @@ def read_attempts(task_folder: Path) -> list[Attempt]:
 
 
 class SavedState(NamedTuple):
+    """A resume checkpoint. Its file name has its step and a checksum."""
+
     step: int
     content: bytes
 
 
 def saved_states(task_folder: Path) -> list[tuple[int, Path]]:
-    """Each with its step, newest first."""
+    """Return the step and path of each resume checkpoint, newest first."""
     matches = (re.fullmatch(r"resume_(\d+)_\w+\.pt", name) for name in names_in(task_folder))
     found = [(int(match[1]), task_folder / match[0]) for match in matches if match]
     return sorted(found, reverse=True)
@@ -149,16 +153,16 @@ def saved_states(task_folder: Path) -> list[tuple[int, Path]]:
 
 def save_state(task_folder: Path, state: SavedState) -> None:
     write_bytes(task_folder / _name(state), state.content)
-    remove_states(task_folder, keep=KEPT)
+    remove_states(task_folder, keep=CHECKPOINTS_KEPT)
 
 
 def load_state(task_folder: Path) -> SavedState | None:
-    """The newest that is whole."""
+    """Load the newest intact resume checkpoint, deleting any damaged ones before it."""
     for step, path in saved_states(task_folder):
         state = SavedState(step, path.read_bytes())
         if path.name == _name(state):
             return state
-        warn(f"{path} is damaged; going back to the checkpoint before it, or to the start")
+        warn(f"{path} is damaged; using the previous checkpoint, or starting over")
         path.unlink()
     return None
 

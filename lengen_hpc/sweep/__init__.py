@@ -1,1 +1,1 @@
-"""From a spec to its tasks: reading, validation, the grid and the study interface."""
+"""From a spec to its tasks: parsing, validation, the grid and the study interface."""

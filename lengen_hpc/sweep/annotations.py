@@ -1,4 +1,4 @@
-"""Reading type annotations: what they allow, and what those written as text stand for."""
+"""Inspecting type annotations, and resolving those that are written as strings."""
 
 import ast
 import inspect
@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 
 def members(kind: Any) -> list[Any]:
-    """The types of a union but for None, without their `Annotated`; or the one type."""
+    """Return the members of a union, or the type itself, without None and `Annotated`."""
     if get_origin(kind) is Annotated:
         return members(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
@@ -28,12 +28,12 @@ def is_mapping(kind: Any) -> bool:
 
 
 def item_types(sequence: Any) -> list[Any]:
-    """One for a list, and one for each position of a tuple of fixed length."""
+    """Return a list's item type, or the type of each position of a fixed-length tuple."""
     return [each for each in get_args(sequence) if each is not ...] or [Any]
 
 
 def list_depth(kind: Any) -> int:
-    """How many lists deep every value of this type is."""
+    """Return how many levels of lists every value of this type has."""
     depths = (
         1 + min(map(list_depth, item_types(each))) if is_sequence(each) else 0
         for each in members(kind)
@@ -42,7 +42,7 @@ def list_depth(kind: Any) -> int:
 
 
 def choices(kind: Any) -> list[Any]:
-    """The values that the type's Literals and Enums list."""
+    """Return the values of the type's Literals and Enums."""
     found: list[Any] = []
     for each in members(kind):
         if get_origin(each) is Literal:
@@ -53,7 +53,7 @@ def choices(kind: Any) -> list[Any]:
 
 
 def resolve(annotation: Any, module_name: str) -> Any:
-    """The type that an annotation in this module stands for. Raises if there is none."""
+    """Evaluate an annotation in its module, including names imported under `TYPE_CHECKING`."""
     module = sys.modules[module_name]
     holder, names = SimpleNamespace(__annotations__={"it": annotation}), dict(vars(module))
     while True:
@@ -70,7 +70,7 @@ def resolve(annotation: Any, module_name: str) -> Any:
 
 
 def _run_type_checking_statements(module: ModuleType, name: str, names: dict[str, Any]) -> None:
-    """Run those under `if TYPE_CHECKING:` that mention `name`. The others may be slow imports."""
+    """Run only the `TYPE_CHECKING` statements that mention `name`, since others may be slow."""
     for block in ast.parse(inspect.getsource(module)).body:
         if isinstance(block, ast.If) and ast.unparse(block.test).endswith("TYPE_CHECKING"):
             for statement in block.body:

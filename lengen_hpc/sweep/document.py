@@ -1,7 +1,7 @@
-"""YAML as a tree of text in which every node knows its line, and errors that cite those lines.
+"""Parsing YAML into a tree of strings with line numbers, and collecting errors that cite them.
 
-No scalar gets a type here. YAML 1.1 would guess one from the spelling, and so read `1e-4` as a
-string, `4:00:00` as 14400 and `010` as 8; `values.py` reads each as the type that its key needs.
+Scalars get no type here. YAML 1.1 would guess one from the spelling, and so read `1e-4` as a
+string, `4:00:00` as 14400 and `010` as 8. `values.py` reads each as the type that its key needs.
 """
 
 import codecs
@@ -13,19 +13,18 @@ import yaml
 
 from lengen_hpc.errors import InputError
 
-MAX_SHOWN = 50
-
+MAX_ERRORS_SHOWN = 50
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
 TOO_DEEP = f"it is nested too deeply; the limit is {MAX_DEPTH} levels"
-# libyaml reads a megabyte ten times as fast, and is in most builds of PyYAML.
+# libyaml is ten times as fast, and most builds of PyYAML include it.
 FAST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
-# `[4,096]` and `[0,001]` are lists of two to YAML, and one number to whoever typed them.
+# YAML reads `[4,096]` and `[0,001]` as two numbers, but the user meant one.
 COMMA_IN_NUMBER = re.compile(r"(?<![\w.])(?:0|[1-9]\d*),0\d+")
-# These come with text pasted from a web page, and YAML takes them for letters.
-FALSE_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
+# These come with text pasted from web pages, and YAML treats them as letters.
+INVISIBLE_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 FREE_TEXT = re.compile(r"""#.*|"[^"]*"|'[^']*'""")
 
 
@@ -41,6 +40,8 @@ class Origin:
 
 
 class ErrorList:
+    """Collects errors, so that all of them can be reported at once."""
+
     def __init__(self) -> None:
         self._found: set[tuple[Origin, str]] = set()
 
@@ -52,8 +53,8 @@ class ErrorList:
 
     def error(self) -> InputError:
         lines = [f"{origin}: {message}" for origin, message in sorted(self._found)]
-        if len(lines) > MAX_SHOWN:
-            lines[MAX_SHOWN:] = [f"... and {len(lines) - MAX_SHOWN} more"]
+        if len(lines) > MAX_ERRORS_SHOWN:
+            lines[MAX_ERRORS_SHOWN:] = [f"... and {len(lines) - MAX_ERRORS_SHOWN} more"]
         return InputError("\n".join(lines))
 
     def raise_any(self) -> None:
@@ -88,13 +89,14 @@ def is_blank(node: Node) -> bool:
 
 
 def items_of(node: Node) -> list[Node]:
-    """A list's items; a single value stands for a list of one."""
+    """Return a list's items, treating a single value as a list of one."""
     if is_blank(node):
         return []
     return node.items if isinstance(node, Items) else [node]
 
 
 def entries_of(node: Node, label: str, errors: ErrorList) -> dict[str, Node]:
+    """Return a mapping's entries, and record an error if the node is not a mapping."""
     if isinstance(node, Section):
         return node.entries
     if not is_blank(node):
@@ -103,7 +105,7 @@ def entries_of(node: Node, label: str, errors: ErrorList) -> dict[str, Node]:
 
 
 def node_of(content: object, origin: Origin) -> Node:
-    """The tree of what JSON can hold."""
+    """Convert a JSON-like value to a tree of nodes."""
     if isinstance(content, dict):
         return Section(origin, {key: node_of(each, origin) for key, each in content.items()})
     if isinstance(content, list):
@@ -113,20 +115,22 @@ def node_of(content: object, origin: Origin) -> Node:
 
 
 def read_document(path: Path, errors: ErrorList) -> Section:
-    """The file's top-level section. Raises if the file is too broken to read on."""
+    """Parse a YAML file. Errors go to `errors`, unless they make further parsing impossible."""
     text = _decode(path)
     for number, line in enumerate(text.split("\n"), start=1):
-        if FALSE_SPACE.search(line) and (match := FALSE_SPACE.search(FREE_TEXT.sub("", line))):
+        if INVISIBLE_SPACE.search(line) and (
+            match := INVISIBLE_SPACE.search(FREE_TEXT.sub("", line))
+        ):
             errors.add(
                 Origin(str(path), number),
-                f"U+{ord(match[0]):04X} is invisible but is no plain space; type the line again",
+                f"U+{ord(match[0]):04X} looks like a space but is not one; retype the line",
             )
     top = _parse(text, Origin(str(path), 1), errors)
     return Section(top.origin, entries_of(top, "the file", errors))
 
 
 def read_assignment(flag: str, text: str, errors: ErrorList) -> tuple[str, Node]:
-    """The two halves of a flag's `KEY=VALUE`, where `1,2` and `[1, 2]` are lists."""
+    """Parse a flag's `KEY=VALUE`, in which `1,2` and `[1, 2]` are both lists."""
     origin = Origin(f"{flag} {text}")
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
@@ -158,8 +162,8 @@ def _decode(path: Path) -> str:
 def _parse(text: str, origin: Origin, errors: ErrorList) -> Node:
     builder = _TreeBuilder(text, origin, errors)
     try:
-        if excess := _excess(text):
-            errors.add(builder.at(excess[0]), excess[1])
+        if exceeded := _exceeded_limit(text):
+            errors.add(builder.at(exceeded[0]), exceeded[1])
             raise errors.error()
         top = yaml.compose(text, Loader=FAST_LOADER)
         return Scalar(origin, "") if top is None else builder.build(top)
@@ -172,8 +176,8 @@ def _parse(text: str, origin: Origin, errors: ErrorList) -> Node:
     raise errors.error()
 
 
-def _excess(text: str) -> tuple[int, str] | None:
-    """The line index at which the text passes a limit, and which. Nothing is built to find out."""
+def _exceeded_limit(text: str) -> tuple[int, str] | None:
+    """Return the line index and a message if the text is too deep or has too many values."""
     values = 0
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
@@ -201,7 +205,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark
     if mark and text[mark.index : mark.index + 1] == "\t":
         return "YAML does not allow a tab here; use spaces"
-    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit.
+    if "nesting depth" in str(error.problem):  # libyaml may hit its own limit first.
         return TOO_DEEP
     context, mark = error.context, error.context_mark
     detail = f" ({context}, from line {mark.line + 1})" if context and mark else ""
@@ -221,7 +225,7 @@ class _TreeBuilder:
     def __init__(self, text: str, origin: Origin, errors: ErrorList) -> None:
         self._text = text
         self._origin = origin
-        self._problems = errors
+        self._errors = errors
         # Aliases share one result, so that a chain of them cannot multiply the work.
         self._built: dict[yaml.Node, Node] = {}
 
@@ -236,7 +240,7 @@ class _TreeBuilder:
     def _convert(self, node: yaml.Node) -> Node:
         origin = self.at(node.start_mark.line)
         if not PLAIN_TAG.fullmatch(node.tag):
-            self._problems.add(origin, f"the tag {node.tag} is not supported; write a plain value")
+            self._errors.add(origin, f"the tag {node.tag} is not supported; write a plain value")
         if isinstance(node, yaml.ScalarNode):
             return Scalar(origin, node.value, quoted=bool(node.style))
         if isinstance(node, yaml.MappingNode):
@@ -244,7 +248,7 @@ class _TreeBuilder:
         for left, right in zip(node.value, node.value[1:], strict=False):
             if right.start_mark.index == left.end_mark.index + 1:
                 pair = self._text[left.start_mark.index : right.end_mark.index]
-                _check_commas(pair, self.at(right.start_mark.line), self._problems)
+                _check_commas(pair, self.at(right.start_mark.line), self._errors)
         return Items(origin, [self.build(item) for item in node.value])
 
     def _entries(self, mapping: yaml.MappingNode) -> dict[str, Node]:
@@ -253,13 +257,13 @@ class _TreeBuilder:
         for key, value in mapping.value:
             origin = self.at(key.start_mark.line)
             if not isinstance(key, yaml.ScalarNode):
-                self._problems.add(origin, "a key must be a single word")
+                self._errors.add(origin, "a key must be a single word")
             elif key.value == "<<":
                 for source in items_of(self.build(value)):
-                    merged = entries_of(source, "what `<<` merges", self._problems) | merged
+                    merged = entries_of(source, "what `<<` merges", self._errors) | merged
             elif key.value in entries:
                 first = entries[key.value].origin.line
-                self._problems.add(origin, f"{key.value} is repeated (first on line {first})")
+                self._errors.add(origin, f"{key.value} is repeated (first on line {first})")
             else:
                 entries[key.value] = replace(self.build(value), origin=origin)
         return merged | entries

@@ -27,6 +27,7 @@ from lengen_hpc.sweep.params import Params, hashable
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.sweep.values import json_value
 
+WORKSPACE = "workspace"
 EMPTY: Any = inspect.Parameter.empty
 # JSON has no infinity, so it is stored as the text `inf`.
 MAY_BE_INFINITE = (
@@ -34,32 +35,30 @@ MAY_BE_INFINITE = (
     PlainSerializer(lambda value: str(value) if _is_infinite(value) else value, when_used="json"),
 )
 
-WORKSPACE = "workspace"
-
 
 @dataclass(frozen=True)
 class Argument:
-    """Of a function, or a field of a dataclass or a pydantic model."""
+    """An argument of a function, or a field of a dataclass or pydantic model."""
 
     name: str
     kind: Any
-    """Its type; or EMPTY if it has none, or the error that looking for it has raised."""
+    """Its type, or EMPTY if it has none, or the error raised while resolving it."""
     default: Any
 
     @property
     def is_group(self) -> bool:
-        """Whether it holds further arguments."""
+        """Whether it is a dataclass or pydantic model, whose fields are parameters too."""
         is_class = isinstance(self.kind, type)
         return is_class and (
             dataclasses.is_dataclass(self.kind) or issubclass(self.kind, BaseModel)
         )
 
     def parts(self) -> list["Argument"]:
-        """A group's own arguments, whose defaults are those of the group's default."""
+        """Return a group's fields, with their defaults taken from the group's default value."""
         declared = list(arguments_of(self.constructor))
         if not isinstance(self.default, self.kind):
             return declared
-        # The instance would hold what `__post_init__` has derived from the other defaults.
+        # Prefer the declared defaults, since the instance holds values derived by `__post_init__`.
         with suppress(TypeError, ValueError):
             if self.default == self.constructor():
                 return declared
@@ -73,6 +72,36 @@ class Argument:
         return type(self.default) if isinstance(self.default, self.kind) else self.kind
 
 
+class FunctionStudy(Study[Params]):
+    """Calls a function with the parameters, either as keywords or as one dataclass or Params."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self.params_class = _params_class(function)
+
+    def run(self, params: Params, workspace: Workspace) -> Outcome:
+        config, arguments = _signature(self._function)
+        passed = keywords(arguments, _values(params, arguments))
+        if config:
+            passed = {config.name: params if _is_params(config) else config.constructor(**passed)}
+        if any(each.name == WORKSPACE for each in arguments_of(self._function)):
+            passed[WORKSPACE] = workspace
+        return _outcome(self._function(**passed))
+
+
+@cache
+def _signature(function: Callable[..., object]) -> tuple[Argument | None, list[Argument]]:
+    """Return the function's single config argument, if it has one, and the parameter arguments."""
+    arguments = [each for each in arguments_of(function) if each.name != WORKSPACE]
+    if len(arguments) == 1 and (config := arguments[0]).is_group:
+        return config, [] if _is_params(config) else config.parts()
+    return None, arguments
+
+
+def _is_params(config: Argument) -> bool:
+    return issubclass(config.kind, Params)
+
+
 def arguments_of(receiver: Callable[..., object]) -> Iterator[Argument]:
     if isinstance(receiver, type) and issubclass(receiver, BaseModel):
         for name, field in receiver.model_fields.items():
@@ -82,7 +111,7 @@ def arguments_of(receiver: Callable[..., object]) -> Iterator[Argument]:
     fields = getattr(receiver, "__dataclass_fields__", {})
     for name, argument in inspect.signature(receiver).parameters.items():
         if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
-            raise InputError(f"its argument {name} must be one that can be passed by its name")
+            raise InputError(f"its argument {name} must be one that can be passed by keyword")
         kind, default = argument.annotation, argument.default
         if name in fields:
             kind, factory = fields[name].type, fields[name].default_factory
@@ -90,13 +119,38 @@ def arguments_of(receiver: Callable[..., object]) -> Iterator[Argument]:
         if kind is not EMPTY:
             try:
                 kind = resolve(kind, _module_of(receiver, name))
-            except Exception as error:  # This matters only if it is to be a parameter.
+            except Exception as error:  # Only an error if the argument must be a parameter.
                 kind = error
         yield Argument(name, kind, default)
 
 
+def _module_of(receiver: Any, name: str) -> str:
+    """Return the name of the module in which an argument's annotation was written."""
+    for base in getattr(receiver, "__mro__", ()):
+        if name in inspect.get_annotations(base):
+            return str(base.__module__)
+    return str(inspect.unwrap(getattr(receiver, "func", receiver)).__module__)
+
+
+@cache
+def _params_class(function: Callable[..., object]) -> type[Params]:
+    """Build a function's Params class. Cached, since only tasks of one class compare equal."""
+    config, arguments = _signature(function)
+    if config and _is_params(config):
+        own_class: type[Params] = config.kind
+        return own_class
+    # Arguments such as `device` are fields of Params already.
+    fields = dict(parameter_fields([a for a in arguments if a.name not in Params.model_fields]))
+    for name in fields:
+        if name.startswith("_") or name in vars(Params):
+            raise InputError(f"a parameter cannot be called {name}; rename it")
+    # Pydantic warns if a parameter shadows a method such as `copy` or `json`, which is harmless.
+    with warnings.catch_warnings(action="ignore"):
+        return create_model("FunctionParams", __base__=Params, __module__="user", **fields)
+
+
 def parameter_fields(arguments: list[Argument], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each parameter's dotted name, with the type and default that pydantic makes a field of."""
+    """Yield each parameter's dotted name, with the type and default for its pydantic field."""
     for argument in arguments:
         name = prefix + argument.name
         if argument.is_group:
@@ -105,32 +159,8 @@ def parameter_fields(arguments: list[Argument], prefix: str = "") -> Iterator[tu
             yield name, field
 
 
-def keywords(arguments: list[Argument], values: Mapping[str, Any], prefix: str = "") -> Any:
-    """What to pass for these arguments, given the parameters' values by their dotted names."""
-    passed = {}
-    for argument in arguments:
-        name = prefix + argument.name
-        if argument.is_group:
-            own = keywords(argument.parts(), values, f"{name}.")
-            passed[argument.name] = argument.constructor(**own)
-        elif name in values:
-            # The function may change a list or dict, which must not change the task's record.
-            passed[argument.name] = copy.deepcopy(values[name])
-        else:
-            passed[argument.name] = argument.default
-    return passed
-
-
-def _module_of(receiver: Any, name: str) -> str:
-    """The module in which an argument's annotation was written."""
-    for base in getattr(receiver, "__mro__", ()):
-        if name in inspect.get_annotations(base):
-            return str(base.__module__)
-    return str(inspect.unwrap(getattr(receiver, "func", receiver)).__module__)
-
-
 def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
-    """None for an argument that a spec cannot give, such as a function. It keeps its default."""
+    """Return a field's type and default, or None if a spec cannot set it, as with a callable."""
     if kind is EMPTY:
         raise InputError(f"its argument {name} needs a type, as in `{name}: int`")
     if isinstance(kind, Exception):
@@ -150,7 +180,7 @@ def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
         adapter.json_schema()
     except Exception:
         if default is EMPTY:
-            message = f"its argument {name} needs a default, as no spec can hold a {kind}"
+            message = f"its argument {name} needs a default, since a spec cannot hold a {kind}"
             raise InputError(message) from None
         return None
     if default is EMPTY:
@@ -158,8 +188,8 @@ def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
     try:
         value = adapter.validate_python(default)
     except ValidationError as error:
-        complaint = error.errors()[0]["msg"]
-        raise InputError(f"the default of {name}, {default!r}, is refused: {complaint}") from None
+        reason = error.errors()[0]["msg"]
+        raise InputError(f"the default of {name}, {default!r}, is refused: {reason}") from None
     with suppress(ValueError):
         as_stored = adapter.validate_python(adapter.dump_python(value, mode="json"))
         if hashable(as_stored) == hashable(value):
@@ -168,71 +198,40 @@ def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
 
 
 def _or_none(kind: Any) -> Any:
-    """As meant by `limit: int = None`. Pydantic reads a field's marks from the outside alone."""
-    marks = getattr(kind, "__metadata__", ())
-    return Annotated[kind.__origin__ | None, *marks] if marks else kind | None
+    """Make a type optional, keeping `Annotated` on the outside, where pydantic looks for it."""
+    metadata = getattr(kind, "__metadata__", ())
+    return Annotated[kind.__origin__ | None, *metadata] if metadata else kind | None
 
 
 def _is_infinite(value: object) -> bool:
     return isinstance(value, float) and math.isinf(value)
 
 
-class FunctionStudy(Study[Params]):
-    """The parameters may also come in one argument, of a dataclass or a subclass of Params."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        self._function = function
-        self.params_class = _params_class(function)
-
-    def run(self, params: Params, workspace: Workspace) -> Outcome:
-        bundle, arguments = _signature(self._function)
-        passed = keywords(arguments, _values(params, arguments))
-        if bundle:
-            passed = {bundle.name: params if _is_params(bundle) else bundle.constructor(**passed)}
-        if any(each.name == WORKSPACE for each in arguments_of(self._function)):
-            passed[WORKSPACE] = workspace
-        return _outcome(self._function(**passed))
-
-
-@cache
-def _signature(function: Callable[..., object]) -> tuple[Argument | None, list[Argument]]:
-    """The one argument that holds all the others, if there is one; and those others."""
-    arguments = [each for each in arguments_of(function) if each.name != WORKSPACE]
-    if len(arguments) == 1 and (bundle := arguments[0]).is_group:
-        return bundle, [] if _is_params(bundle) else bundle.parts()
-    return None, arguments
-
-
-def _is_params(bundle: Argument) -> bool:
-    return issubclass(bundle.kind, Params)
-
-
-@cache
-def _params_class(function: Callable[..., object]) -> type[Params]:
-    """Cached, since tasks are equal only if they are of one class."""
-    bundle, arguments = _signature(function)
-    if bundle and _is_params(bundle):
-        own_class: type[Params] = bundle.kind
-        return own_class
-    # Every task has `device` and the like, and the function is only asking for the value.
-    fields = dict(parameter_fields([a for a in arguments if a.name not in Params.model_fields]))
-    for name in fields:
-        if name.startswith("_") or name in vars(Params):
-            raise InputError(f"a parameter cannot be called {name}; rename it")
-    # A parameter may well be called `copy` or `json`, like a method that nothing here calls.
-    with warnings.catch_warnings(action="ignore"):
-        return create_model("FunctionParams", __base__=Params, __module__="user", **fields)
-
-
 def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:
-    """Where `device` or the like is at our default, the function's own default holds."""
+    """Return the values to pass. An unset `device` or the like keeps the function's default."""
     own = {each.name for each in arguments if each.default is not EMPTY}
     ours = {name: field.default for name, field in Params.model_fields.items() if name in own}
     return {name: value for name, value in params if name not in ours or value != ours[name]}
 
 
+def keywords(arguments: list[Argument], values: Mapping[str, Any], prefix: str = "") -> Any:
+    """Build the keyword arguments of a call from parameter values keyed by dotted name."""
+    passed = {}
+    for argument in arguments:
+        name = prefix + argument.name
+        if argument.is_group:
+            own = keywords(argument.parts(), values, f"{name}.")
+            passed[argument.name] = argument.constructor(**own)
+        elif name in values:
+            # Copy it, so that the function cannot change the task's stored parameters.
+            passed[argument.name] = copy.deepcopy(values[name])
+        else:
+            passed[argument.name] = argument.default
+    return passed
+
+
 def _outcome(returned: object) -> Outcome:
-    """Whatever is no number is kept in the details, since raising would lose the whole run."""
+    """Convert a returned dict. Non-numbers become details, since raising would lose the run."""
     if isinstance(returned, Outcome):
         return returned
     if not isinstance(returned, Mapping):
@@ -240,8 +239,9 @@ def _outcome(returned: object) -> Outcome:
         raise TypeError(f'the study returned {kind}; it must return a dict, as in {{"loss": 0.1}}')
     outcome = Outcome(metrics={})
     for key, given in returned.items():
-        # Tensors, arrays and numpy's numbers.
-        name, value = json_value(str(key)), given.tolist() if hasattr(given, "tolist") else given
+        name = json_value(str(key))
+        # Tensors, arrays and numpy scalars have `tolist`.
+        value = given.tolist() if hasattr(given, "tolist") else given
         if value is None or type(value) is int:
             outcome.metrics[name] = value
         elif isinstance(value, SupportsFloat):

@@ -1,4 +1,4 @@
-"""The parameter values that a spec sets, each typed and with the line that it came from."""
+"""Reading a spec's parameter blocks, and expanding them into tasks."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from lengen_hpc.errors import SourceError, nearest, suggestion
+from lengen_hpc.errors import SourceError, closest_match, suggestion
 from lengen_hpc.sweep.document import (
     ErrorList,
     Node,
@@ -26,31 +26,29 @@ from lengen_hpc.sweep.values import UNREADABLE, read_value, values_in
 MAX_TASKS = 1_000_000
 
 
-def _stored(value: Any) -> Any:
-    return str(value) if value in (math.inf, -math.inf) else to_jsonable_python(value)
-
-
 class Setting(NamedTuple):
+    """One value of a parameter, and where it was written."""
+
     value: Any
     origin: Origin
 
 
 @dataclass
 class Block:
-    """Parameters with one or more values each: `params`, `grid`, or an entry of a list."""
+    """Parameters with their values: `params`, `grid`, or an entry of `include` or `exclude`."""
 
     origin: Origin
     settings: dict[str, list[Setting]] = field(default_factory=dict)
     unreadable: set[str] = field(default_factory=set)
-    """Keys with a refused value, about which later checks keep quiet rather than guess."""
+    """The keys with an invalid value. Later checks skip them, to avoid follow-on errors."""
 
     def values(self) -> dict[str, list[Any]]:
-        """As they come back from a manifest."""
+        """Return the values in the JSON form in which the manifest stores them."""
         rows = self.settings.items()
         return {key: [_stored(each.value) for each in row] for key, row in rows}
 
     def matches(self, params: Params) -> bool:
-        """Whether, for every key, the task has one of this block's values."""
+        """Return whether the task has one of this block's values for every key."""
         return all(
             any(hashable(getattr(params, key)) == hashable(each.value) for each in row)
             for key, row in self.settings.items()
@@ -60,7 +58,7 @@ class Block:
 def dotted_entries(
     node: Node, label: str, params_class: type[Params], errors: ErrorList, prefix: str = ""
 ) -> dict[str, Node]:
-    """A block's entries, with `optim: {lr: 1}` as `optim.lr: 1`."""
+    """Return a block's entries, with `optim: {lr: 1}` flattened to `optim.lr: 1`."""
     entries: dict[str, Node] = {}
     for key, child in entries_of(node, label, errors).items():
         found = {prefix + key: child}
@@ -74,6 +72,8 @@ def dotted_entries(
 
 @dataclass(frozen=True)
 class BlockReader:
+    """Reads blocks with the types of a study's parameters, adding any errors to `errors`."""
+
     study_name: str
     params_class: type[Params]
     errors: ErrorList
@@ -88,7 +88,7 @@ class BlockReader:
                     child.origin,
                     f'{path} is not a parameter of "{self.study_name}"; {suggestion(key, known)}',
                 )
-                block.unreadable.add(nearest(key, known) or key)
+                block.unreadable.add(closest_match(key, known) or key)
                 continue
             if not (items := values_in(self.params_class, key, child)):
                 self.errors.add(child.origin, f"{path} is an empty list; give it a value")
@@ -105,7 +105,7 @@ class BlockReader:
         return block
 
     def read_shared(self, node: Node) -> Block:
-        """`params`, where each key has one value."""
+        """Read `params`, where each key has one value."""
         block = self.read(node, "params")
         for key, row in block.settings.items():
             if len(row) > 1:
@@ -114,7 +114,7 @@ class BlockReader:
         return block
 
     def read_axes(self, node: Node, label: str) -> Block:
-        """`grid` or an entry of `include`, whose keys must tell tasks apart."""
+        """Read `grid` or an entry of `include`, whose keys must be training parameters."""
         block = self.read(node, label)
         for key, row in block.settings.items():
             if not self._can_vary(key):
@@ -126,7 +126,7 @@ class BlockReader:
         return block
 
     def entries(self, node: Node, label: str) -> Iterator[Node]:
-        """The entries of `exclude` or `include` that hold something."""
+        """Yield the entries of `exclude` or `include`, which must be non-empty mappings."""
         for item in items_of(node):
             if isinstance(item, Section) and item.entries:
                 yield item
@@ -146,7 +146,7 @@ class Grid:
     include: list[Block]
 
     def tasks(self, errors: ErrorList) -> list[Params]:
-        """The distinct tasks, in the order written, with the last axis changing fastest."""
+        """Return the distinct tasks in the order written, with the last axis changing fastest."""
         # A spec with no axes is one task, unless all its tasks come from `include`.
         blocks = [self.axes] if self.axes.settings or not self.include else []
         blocks += self.include
@@ -160,7 +160,7 @@ class Grid:
         strays = _Strays()
         for block in blocks:
             for settings, params in self._combinations(block, errors):
-                if block is self.axes and (matches := self._excluders(params)):
+                if block is self.axes and (matches := self._matching_excludes(params)):
                     used |= matches
                     continue
                 params = self._checked(params, settings, block, errors)
@@ -169,11 +169,11 @@ class Grid:
         if not any(block.unreadable for block in (self.shared, *blocks)):
             strays.report(errors)
 
-        doubtful = self.shared.unreadable | self.axes.unreadable
+        unreadable = self.shared.unreadable | self.axes.unreadable
         for index, entry in enumerate(self.exclude):
-            if index not in used and not entry.unreadable and not doubtful & set(entry.settings):
+            if index not in used and not entry.unreadable and not unreadable & set(entry.settings):
                 errors.add(entry.origin, "this entry of exclude matches no task of the grid")
-        if used and not tasks and not doubtful:
+        if used and not tasks and not unreadable:
             errors.add(self.exclude[0].origin, "exclude leaves the sweep with no tasks")
         return list(tasks.values())
 
@@ -193,7 +193,7 @@ class Grid:
             else:
                 yield settings, params
 
-    def _excluders(self, params: Params) -> set[int]:
+    def _matching_excludes(self, params: Params) -> set[int]:
         return {
             index
             for index, entry in enumerate(self.exclude)
@@ -203,47 +203,51 @@ class Grid:
     def _checked(
         self, params: Params, settings: dict[str, Setting], block: Block, errors: ErrorList
     ) -> Params:
-        """The task with its inputs pinned, after noting whatever makes it impossible."""
+        """Pin a task's inputs, and record an error for each conflict among its values."""
         conflicts = list(params.conflicts())
         try:
             params = self.study.pin(params)
         except SourceError as error:
             conflicts.append(Conflict((error.field,), str(error)))
         for fields, message in conflicts:
-            guessed = (self.shared.unreadable | block.unreadable) - set(settings)
-            if guessed.isdisjoint(fields):
+            defaulted = (self.shared.unreadable | block.unreadable) - set(settings)
+            if defaulted.isdisjoint(fields):
                 origins = (settings[name].origin for name in fields if name in settings)
                 errors.add(next(origins, block.origin), message)
         return params
 
 
 class _Strays:
-    """Finds the settings that are stray in every task that they reach."""
+    """Finds the settings that have no effect in any of the tasks that they apply to."""
 
     def __init__(self) -> None:
-        self._complaints: dict[tuple[str, Origin], str] = {}
+        self._messages: dict[tuple[str, Origin], str] = {}
         self._used: set[tuple[str, Origin]] = set()
 
     def note(self, params: Params, settings: dict[str, Setting]) -> None:
         stray = {fields[0]: message for fields, message in params.stray()}
         for name, setting in settings.items():
             if name in stray:
-                self._complaints[name, setting.origin] = stray[name]
+                self._messages[name, setting.origin] = stray[name]
             else:
                 self._used.add((name, setting.origin))
 
     def report(self, errors: ErrorList) -> None:
-        for name, origin in self._complaints.keys() - self._used:
-            errors.add(origin, self._complaints[name, origin])
+        for name, origin in self._messages.keys() - self._used:
+            errors.add(origin, self._messages[name, origin])
 
 
 def read_where(
     conditions: Sequence[str], study_name: str, params_class: type[Params]
 ) -> Callable[[Params], bool]:
-    """A test that a task passes if it has one of the values of every `KEY=VALUE[,VALUE...]`."""
+    """Parse `--where` conditions into a predicate. A task must match a value of each one."""
     errors = ErrorList()
     reader = BlockReader(study_name, params_class, errors)
     assignments = [read_assignment("--where", text, errors) for text in conditions]
     blocks = [reader.read(Section(node.origin, {key: node}), "") for key, node in assignments]
     errors.raise_any()
     return lambda params: all(block.matches(params) for block in blocks)
+
+
+def _stored(value: Any) -> Any:
+    return str(value) if value in (math.inf, -math.inf) else to_jsonable_python(value)

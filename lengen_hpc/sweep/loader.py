@@ -1,4 +1,4 @@
-"""From a spec's `study:` to the study."""
+"""Loading the study that a spec's `study:` key names."""
 
 import importlib
 import pkgutil
@@ -24,8 +24,9 @@ BUILT_IN_PACKAGE = "lengen_hpc.studies"
 
 
 def built_in_studies() -> list[str]:
+    """Return the names of the packages under `lengen_hpc.studies`."""
     package = importlib.import_module(BUILT_IN_PACKAGE)
-    return [module.name for module in pkgutil.iter_modules(package.__path__)]
+    return [module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg]
 
 
 def is_built_in(name: str) -> bool:
@@ -33,7 +34,7 @@ def is_built_in(name: str) -> bool:
 
 
 def load_study(name: str) -> Study[Any]:
-    """A built-in study by its name, or any other as `module:Class` or `module:function`."""
+    """Load a built-in study by its name, or a user's as `module:Class` or `module:function`."""
     if is_built_in(name):
         if name not in built_in_studies():
             hint = suggestion(name, built_in_studies())
@@ -47,7 +48,7 @@ def load_study(name: str) -> Study[Any]:
 
 
 class _WatchedArguments(list[str]):
-    """A `sys.argv` with no arguments, which notes whether any were looked for."""
+    """A `sys.argv` without arguments, which records whether anything tried to read them."""
 
     was_read = False
 
@@ -61,28 +62,29 @@ def _import_as_script(name: str) -> ModuleType:
     folder, own_arguments = str(Path.cwd()), sys.argv
     sys.path.insert(0, folder)
     sys.argv = arguments = _WatchedArguments([name])
-    complaint = f"{name} parses the command line (sys.argv) when it is imported"
+    problem = f"{name} parses the command line (sys.argv) when it is imported"
     advice = 'Move that under `if __name__ == "__main__":`.'
     try:
-        with redirect_stdout(sys.stderr):  # A command's stdout holds its data alone.
+        with redirect_stdout(sys.stderr):  # A command's stdout holds only data.
             module = importlib.import_module(name)
     except (SystemExit, IndexError) as error:
         if arguments.was_read:
-            raise InputError(f"{complaint}, and fails with no arguments. {advice}") from error
+            raise InputError(f"{problem}, and fails with no arguments. {advice}") from error
         raise
     finally:
         sys.argv = own_arguments
-        # From here on it comes last, so that no file of the user's hides a library from us.
+        # Move the folder last, so that the user's files cannot shadow libraries that we import.
         if folder in sys.path:
             sys.path.remove(folder)
         if folder not in sys.path:
             sys.path.append(folder)
     if arguments.was_read:
-        warn(f"{complaint}. It gets no arguments, so its options keep their defaults. {advice}")
+        warn(f"{problem}. It gets no arguments, so its options keep their defaults. {advice}")
     return module
 
 
 def _cause(error: BaseException) -> str:
+    """Describe an import error, with the file and line at which it happened."""
     if isinstance(error, InputError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
@@ -102,10 +104,10 @@ def _as_study(found: object) -> Study[Any]:
 
 
 class StoredStudy(Study[Params]):
-    """Its parameters are those that a sweep's tasks were stored with, typed by their values."""
+    """Replaces a study that is not loaded, with parameters typed by their stored values."""
 
     def __init__(self, tasks: Sequence[Mapping[str, Any]], evaluation: Collection[str]) -> None:
-        """`evaluation` names the parameters that decide the scores alone."""
+        """`evaluation` names the parameters that affect only the scores."""
         kinds: dict[str, dict[type, None]] = {}
         for params in tasks:
             for name, value in params.items():
@@ -115,7 +117,7 @@ class StoredStudy(Study[Params]):
             if name not in Params.model_fields:
                 role = Role.EVALUATION if name in evaluation else Role.TRAINING
                 fields[name] = Annotated[reduce(or_, kinds[name]), role], None
-        with warnings.catch_warnings(action="ignore"):  # A name may be that of a method.
+        with warnings.catch_warnings(action="ignore"):  # A parameter may shadow a method.
             self.params_class = create_model("StoredParams", __base__=Params, **fields)
 
     def run(self, params: Params, workspace: Workspace) -> Outcome:

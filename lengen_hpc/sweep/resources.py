@@ -1,4 +1,4 @@
-"""What one task asks of the scheduler, and the ways in which people spell it."""
+"""The resources that a task asks for, and parsers for amounts of memory and time."""
 
 import math
 import re
@@ -20,7 +20,7 @@ TIME_FORMS = (
 
 
 def parse_memory(text: object) -> str:
-    """An amount such as `16GB` or `1.5 GiB` in the form that sbatch takes: a whole M or G."""
+    """Convert an amount such as `16GB` or `1.5 GiB` to sbatch's form, in whole M or G."""
     match = re.fullmatch(rf"({NUMBER}) ?([KMGT])I?B?", str(text).upper())
     if not match or not (megabytes := math.ceil(Decimal(match[1]) * MEGABYTES[match[2]])):
         raise ValueError("must be an amount above zero with its unit, such as 16G or 500M")
@@ -32,12 +32,12 @@ def format_memory(megabytes: int) -> str:
 
 
 def megabytes_of(memory: str) -> int:
-    """Of an amount in the form that `parse_memory` gives."""
+    """Convert an amount that `parse_memory` has returned to megabytes."""
     return int(int(memory[:-1]) * MEGABYTES[memory[-1]])
 
 
 def parse_minutes(text: object) -> int:
-    """A time in one of SLURM's forms, or such as `1h30m`, rounded up to whole minutes."""
+    """Convert a time in one of SLURM's forms, or such as `1h30m`, to minutes, rounding up."""
     if match := re.fullmatch(r"(\d+):(\d\d?)", str(text)):
         raise ValueError(
             f"SLURM would read as {match[1]} minutes; "
@@ -59,19 +59,22 @@ class Resources(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     gpus: Annotated[int, Field(ge=0)] | None = None
-    """Unset asks SLURM for none, and lets a local run use those that it finds."""
+    """None asks SLURM for no GPU, but lets a local run use any that it finds."""
     cpus: int = Field(default=1, ge=1)
     mem: Memory | None = None
-    """Unset leaves it to the site's default."""
+    """None uses the site's default."""
     time: Minutes = 60
     tasks_per_gpu: int = Field(default=1, ge=1)
-    """It has no effect where there is no GPU."""
+    """How many tasks share a GPU. It has no effect without one."""
 
     def changed(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
-    def of_a_job(self) -> Self:
-        """For all the tasks that share its GPU."""
+    def per_job(self) -> Self:
+        """Return the resources of a job, which cover all the tasks that share its GPU."""
         tasks = self.tasks_per_gpu if self.gpus else 1
         mem = self.mem and format_memory(megabytes_of(self.mem) * tasks)
         return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)
+
+    # A released name.
+    of_a_job = per_job

@@ -1,4 +1,4 @@
-"""Reading a spec file: all of it is checked before anything else happens."""
+"""Loading and validating a spec, with its name and its `--set` overrides."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,15 +31,14 @@ from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.values import read_model, values_in
 
 KEYS = ("name", "study", "params", "grid", "exclude", "include", "search", "resources")
-SUFFIXES = (".yaml", ".yml")
-
-MAX_NAME_BYTES = 200
-
 SECTIONS = ("params", "grid", "resources")
+"""The keys under which `--set` can name a single value."""
+SUFFIXES = (".yaml", ".yml")
+MAX_NAME_BYTES = 200
 
 
 class Spec(BaseModel):
-    """What a spec says, typed and with `--set` applied. The manifest keeps it in this form."""
+    """A spec with typed values and `--set` applied, as the manifest stores it."""
 
     study: str
     params: dict[str, Any]
@@ -50,16 +49,18 @@ class Spec(BaseModel):
     resources: Resources
 
     def swept(self) -> list[str]:
-        """The parameters that the spec sets task by task."""
+        """Return the parameters that `grid` or `include` sets."""
         return list(dict.fromkeys(key for block in (self.grid, *self.include) for key in block))
 
     def content(self) -> dict[str, Any]:
-        """As a file would hold it."""
+        """Return the spec as the data that a YAML file would hold."""
         return {key: value for key, value in self.model_dump(mode="json").items() if value}
 
 
 @dataclass(frozen=True)
 class LoadedSpec:
+    """A validated spec, with its study and the parameters of each of its tasks."""
+
     name: str
     spec: Spec
     study: Study[Any]
@@ -67,16 +68,53 @@ class LoadedSpec:
 
 
 def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None) -> LoadedSpec:
-    """Raises one InputError that lists every mistake, each with its file and line."""
+    """Load a spec file, or raise one InputError that lists every mistake with its line."""
     errors = ErrorList()
     return _load(read_document(path, errors), path, overrides, name, errors)
 
 
 def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -> LoadedSpec:
-    """As `load_spec`, for a spec that is in no file."""
+    """Load a spec from a dict, as `load_spec` does from a file."""
     origin = Origin(f'the sweep "{name}"')
     document = Section(origin, {key: node_of(each, origin) for key, each in content.items()})
     return _load(document, Path(), overrides, name, ErrorList())
+
+
+def is_spec(path: Path) -> bool:
+    """Return whether a file looks like a spec, valid or not."""
+    with suppress(InputError):
+        keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
+        return "study" in keys and keys.keys() <= set(KEYS)
+    return False
+
+
+def sweep_name(path: Path) -> str:
+    """Read only a spec's name, so that a spec with other errors still identifies its sweep."""
+    errors = ErrorList()
+    name = _read_name(path, read_document(path, ErrorList()), None, errors)
+    errors.raise_any()
+    return name
+
+
+def checked_name(name: str) -> str:
+    if error := name_error(name):
+        raise InputError(f"the sweep's name {name!r} {error}")
+    return name
+
+
+def name_error(name: str) -> str | None:
+    """Return why `name` cannot be a sweep's name, or None if it can."""
+    if not name.strip():
+        return "is empty"
+    if not name.isprintable():
+        return "has a line break or another character that cannot be printed"
+    if "/" in name or name.startswith("."):
+        return "must be one folder's name, with no / and no dot at its start"
+    if "%" in name or "\\" in name:
+        return "has a % or a \\, which SLURM would rewrite in the paths of its logs"
+    if len(name.encode()) > MAX_NAME_BYTES:
+        return f"is longer than {MAX_NAME_BYTES} bytes"
+    return None
 
 
 def _load(
@@ -85,11 +123,11 @@ def _load(
     for key, node in document.entries.items():
         if key not in KEYS:
             errors.add(node.origin, f"{key} is not a key of a spec; {suggestion(key, KEYS)}")
-    name = read_name(path, document, name, errors)
+    name = _read_name(path, document, name, errors)
 
     found = _read_study(document, errors)
     if found:
-        document = apply_overrides(document, overrides, found[1].params_class, errors)
+        document = _apply_overrides(document, overrides, found[1].params_class, errors)
     resources = _read_resources(document, errors)
     if not found:
         raise errors.error()
@@ -111,51 +149,23 @@ def _load(
     return LoadedSpec(name, spec, study, tasks)
 
 
-def is_spec(path: Path) -> bool:
-    """Whether a file looks like a spec, valid or not."""
-    with suppress(InputError):
-        keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
-        return "study" in keys and keys.keys() <= set(KEYS)
-    return False
-
-
-def sweep_name(path: Path) -> str:
-    """The name alone, so that a spec in mid-edit still leads to its sweep."""
-    errors = ErrorList()
-    name = read_name(path, read_document(path, ErrorList()), None, errors)
-    errors.raise_any()
-    return name
-
-
 def _section(document: Section, key: str) -> Node:
     return document.entries.get(key, Scalar(document.origin, ""))
 
 
-def _read_resources(document: Section, errors: ErrorList) -> Resources:
-    section = _section(document, "resources")
-    resources = read_model(Resources, section, "resources", errors)
-    if isinstance(section, Section) and resources.tasks_per_gpu > 1 and (resources.gpus or 0) > 1:
-        errors.add(
-            section.entries["tasks_per_gpu"].origin,
-            f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
-        )
-    return resources
-
-
-def _read_search(node: Node, study: Study[Any], grid: Grid, errors: ErrorList) -> Search | None:
-    if is_blank(node):
-        return None
-    given = read_model(Search, node, "search", errors).model_dump(exclude_unset=True)
-    search = Search(**{**study.search_defaults, **given})
-    values = grid.axes.values().get(search.axis, [])
-    if not (search.axis and search.metric):
-        errors.add(node.origin, "search needs an axis and a metric, as this study names none")
-    elif is_seed(search.axis) or not all(type(each) in (int, float) for each in values):
-        errors.add(node.origin, f"search.axis is {search.axis}, whose values have no order")
-    elif not values and search.axis not in grid.axes.unreadable:
-        message = f"search.axis is {search.axis}, so grid must list the values to choose from"
-        errors.add(node.origin, message)
-    return search
+def _read_name(path: Path, document: Section, override: str | None, errors: ErrorList) -> str:
+    """Return the name from `--name`, else from the spec, else the file's stem."""
+    node = document.entries.get("name")
+    if override is not None:
+        node = Scalar(Origin("--name"), override)
+    elif node is None or is_blank(node):
+        node = Scalar(Origin(str(path)), path.stem)
+    if not isinstance(node, Scalar):
+        errors.add(node.origin, "name takes a single value; put it in quotes")
+        return path.stem
+    if error := name_error(node.text):
+        errors.add(node.origin, f"the sweep's name {node.text!r} {error}")
+    return node.text
 
 
 def _read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] | None:
@@ -169,6 +179,66 @@ def _read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] 
     except InputError as error:
         errors.add(node.origin, str(error))
         return None
+
+
+def _apply_overrides(
+    document: Section, overrides: Sequence[str], params_class: type[Params], errors: ErrorList
+) -> Section:
+    """Return the document with each `--set` applied, as an edit of the file would."""
+    sections = dict(document.entries)
+
+    def entries(name: str) -> dict[str, Node]:
+        if name not in sections:
+            return {}
+        return dotted_entries(sections[name], name, params_class, errors)
+
+    def put(name: str, key: str, value: Node) -> None:
+        sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
+
+    for text in overrides:
+        path, value = read_assignment("--set", text, errors)
+        section, key = _split_path(path, params_class)
+        if path == "include":
+            earlier = items_of(sections[path]) if path in sections else []
+            sections[path] = Items(value.origin, [*earlier, *items_of(value)])
+        elif path == "search":
+            sections[path] = value
+        elif section == "search":
+            put(section, key, value)
+        elif section not in ("", *SECTIONS):
+            errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
+        elif section == "resources" or (
+            key in Resources.model_fields and key not in params_class.model_fields
+        ):
+            put("resources", key, value)
+        elif key in entries("grid") or len(values_in(params_class, key, value)) > 1:
+            put("grid", key, value)
+            if key in entries("params"):
+                kept = {name: node for name, node in entries("params").items() if name != key}
+                sections["params"] = Section(sections["params"].origin, kept)
+        else:
+            put("params", key, value)
+    return Section(document.origin, sections)
+
+
+def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:
+    """Split a `--set` key into its section, if any, and the rest, which may have dots too."""
+    first, dot, rest = path.partition(".")
+    is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
+    return (
+        (first, rest) if dot and (is_section or not is_group(params_class, first)) else ("", path)
+    )
+
+
+def _read_resources(document: Section, errors: ErrorList) -> Resources:
+    section = _section(document, "resources")
+    resources = read_model(Resources, section, "resources", errors)
+    if isinstance(section, Section) and resources.tasks_per_gpu > 1 and (resources.gpus or 0) > 1:
+        errors.add(
+            section.entries["tasks_per_gpu"].origin,
+            f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
+        )
+    return resources
 
 
 def _read_grid(document: Section, study: Study[Any], reader: BlockReader) -> Grid:
@@ -195,85 +265,17 @@ def _read_grid(document: Section, study: Study[Any], reader: BlockReader) -> Gri
     return grid
 
 
-def name_fault(name: str) -> str | None:
-    """Why `name` cannot be a sweep's name."""
-    if not name.strip():
-        return "is empty"
-    if not name.isprintable():
-        return "has a line break or another character that cannot be printed"
-    if "/" in name or name.startswith("."):
-        return "must be one folder's name, with no / and no dot at its start"
-    if "%" in name or "\\" in name:
-        return "has a % or a \\, which SLURM would rewrite in the paths of its logs"
-    if len(name.encode()) > MAX_NAME_BYTES:
-        return f"is longer than {MAX_NAME_BYTES} bytes"
-    return None
-
-
-def checked_name(name: str) -> str:
-    if fault := name_fault(name):
-        raise InputError(f"the sweep's name {name!r} {fault}")
-    return name
-
-
-def read_name(path: Path, document: Section, override: str | None, errors: ErrorList) -> str:
-    """The name from `--name`, else from the spec, else the file's stem."""
-    node = document.entries.get("name")
-    if override is not None:
-        node = Scalar(Origin("--name"), override)
-    elif node is None or is_blank(node):
-        node = Scalar(Origin(str(path)), path.stem)
-    if not isinstance(node, Scalar):
-        errors.add(node.origin, "name takes a single value; put it in quotes")
-        return path.stem
-    if fault := name_fault(node.text):
-        errors.add(node.origin, f"the sweep's name {node.text!r} {fault}")
-    return node.text
-
-
-def apply_overrides(
-    document: Section, overrides: Sequence[str], params_class: type[Params], errors: ErrorList
-) -> Section:
-    sections = dict(document.entries)
-
-    def entries(name: str) -> dict[str, Node]:
-        if name not in sections:
-            return {}
-        return dotted_entries(sections[name], name, params_class, errors)
-
-    def put(name: str, key: str, value: Node) -> None:
-        sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
-
-    for text in overrides:
-        path, value = read_assignment("--set", text, errors)
-        section, key = _split(path, params_class)
-        if path == "include":
-            earlier = items_of(sections[path]) if path in sections else []
-            sections[path] = Items(value.origin, [*earlier, *items_of(value)])
-        elif path == "search":
-            sections[path] = value
-        elif section == "search":
-            put(section, key, value)
-        elif section not in ("", *SECTIONS):
-            errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
-        elif section == "resources" or (
-            key in Resources.model_fields and key not in params_class.model_fields
-        ):
-            put("resources", key, value)
-        elif key in entries("grid") or len(values_in(params_class, key, value)) > 1:
-            put("grid", key, value)
-            if key in entries("params"):
-                kept = {name: node for name, node in entries("params").items() if name != key}
-                sections["params"] = Section(sections["params"].origin, kept)
-        else:
-            put("params", key, value)
-    return Section(document.origin, sections)
-
-
-def _split(path: str, params_class: type[Params]) -> tuple[str, str]:
-    """The section, if one is named, and the key. A parameter's own name may have dots too."""
-    first, dot, rest = path.partition(".")
-    is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
-    return (
-        (first, rest) if dot and (is_section or not is_group(params_class, first)) else ("", path)
-    )
+def _read_search(node: Node, study: Study[Any], grid: Grid, errors: ErrorList) -> Search | None:
+    if is_blank(node):
+        return None
+    given = read_model(Search, node, "search", errors).model_dump(exclude_unset=True)
+    search = Search(**{**study.search_defaults, **given})
+    values = grid.axes.values().get(search.axis, [])
+    if not (search.axis and search.metric):
+        errors.add(node.origin, "search needs an axis and a metric, as this study names none")
+    elif is_seed(search.axis) or not all(type(each) in (int, float) for each in values):
+        errors.add(node.origin, f"search.axis is {search.axis}, whose values have no order")
+    elif not values and search.axis not in grid.axes.unreadable:
+        message = f"search.axis is {search.axis}, so grid must list the values to choose from"
+        errors.add(node.origin, message)
+    return search

@@ -1,4 +1,4 @@
-"""From a document's text to the typed values of a pydantic model's fields."""
+"""Converting between a spec's text, the typed values of pydantic fields, and JSON."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 MAX_DIGITS = 20
 NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
-COMPLAINTS = {
+MESSAGES = {
     "int_parsing": "is not a whole number",
     "float_parsing": "is not a number",
     "finite_number": "is not a finite number",
@@ -52,7 +52,7 @@ COMPLAINTS = {
 
 
 class _Unreadable:
-    """Stands for a value that was refused, since None can be a real one."""
+    """The result of candidate an invalid value. None cannot serve, since it may be a valid one."""
 
 
 UNREADABLE = _Unreadable()
@@ -62,18 +62,18 @@ _adapters: dict[int, tuple[Any, TypeAdapter[Any]]] = {}
 def read_value(
     model: type[BaseModel], field: str, node: Node, label: str, errors: ErrorList
 ) -> Any:
-    """One value of `field`, or UNREADABLE after noting a problem under `label`."""
+    """Read one value of `field`. If it is invalid, record an error and return UNREADABLE."""
     return _read(_field_type(model, field), node, label, errors)
 
 
 def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
-    """The values that a node gives for `field`: several, if it is a list around them."""
+    """Split a node into values of `field`. A list deeper than the field's type has several."""
     depth = list_depth(_field_type(model, field)) if field in model.model_fields else 0
     return node.items if isinstance(node, Items) and _depth(node) > depth else [node]
 
 
 def read_model(model: type[Model], node: Node, label: str, errors: ErrorList) -> Model:
-    """A model whose fields all have defaults; these stand in for whatever was refused."""
+    """Read a model whose fields all have defaults, which replace any invalid values."""
     values = {}
     for key, child in entries_of(node, label or "the file", errors).items():
         path = f"{label}.{key}" if label else key
@@ -90,7 +90,7 @@ def read_model(model: type[Model], node: Node, label: str, errors: ErrorList) ->
 
 
 def format_value(value: object) -> str:
-    """A value as one would write it in a spec."""
+    """Format a value as it would be written in a spec."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(format_value, value))}]"
     if isinstance(value, dict):
@@ -101,6 +101,24 @@ def format_value(value: object) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
+def json_value(value: Any) -> Any:
+    """Make a value fit for JSON: tensors become numbers or lists, unknown objects their `repr`."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(json_value(key)): json_value(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(json_value, value))
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return json_value(plain)
+    try:
+        return to_jsonable_python(value, fallback=repr)
+    except ValueError:
+        return repr(value)
+
+
 @cache
 def _field_type(model: type[BaseModel], name: str) -> Any:
     field = model.model_fields[name]
@@ -108,9 +126,9 @@ def _field_type(model: type[BaseModel], name: str) -> Any:
 
 
 def _adapter(kind: Any) -> TypeAdapter[Any]:
-    # By identity, since `int | str` equals `str | int`, and not every type can be hashed.
+    # Keyed by identity, since `int | str` equals `str | int`, and not every type is hashable.
     if id(kind) not in _adapters:
-        # Within a list, as a dataclass or model cannot be given a config itself.
+        # Wrapped in a list, since a dataclass or model cannot be given a config directly.
         _adapters[id(kind)] = kind, TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))
     return _adapters[id(kind)][1]
 
@@ -120,7 +138,7 @@ def _depth(node: Node) -> int:
 
 
 def _read(kind: Any, node: Node, label: str, errors: ErrorList) -> Any:
-    """A value of this type, or UNREADABLE."""
+    """Read a value of this type, or return UNREADABLE."""
     if isinstance(node, Scalar) and not list_depth(kind):
         return _read_scalar(kind, node, label, errors)
     if is_blank(node) and _accepts(kind, None):
@@ -129,7 +147,7 @@ def _read(kind: Any, node: Node, label: str, errors: ErrorList) -> Any:
     try:
         return content if content is UNREADABLE else _adapter(kind).validate_python([content])[0]
     except ValidationError as error:
-        errors.add(node.origin, f"{label} {_complaint(error.errors()[0], '')}")
+        errors.add(node.origin, f"{label} {_message(error.errors()[0], '')}")
         return UNREADABLE
 
 
@@ -142,7 +160,7 @@ def _accepts(kind: Any, value: object) -> bool:
 
 
 def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -> Any:
-    """A list or dict of values, each of the type that its place needs; or UNREADABLE."""
+    """Read a list or dict, with each item as its declared type, or return UNREADABLE."""
 
     def read(kind: Any, child: Node, path: str) -> Any:
         return _untyped(child) if kind is Any else _read(kind, child, path, errors)
@@ -163,7 +181,7 @@ def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -
 
 
 def _untyped(node: Node) -> Any:
-    """A value for which there is no type: a number, boolean or null if it looks like one."""
+    """Read a value of no declared type, as a number, boolean or null if it looks like one."""
     if isinstance(node, Items):
         return list(map(_untyped, node.items))
     if isinstance(node, Section):
@@ -177,19 +195,19 @@ def _untyped(node: Node) -> Any:
 
 
 def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
-    complaint = "has no value"
-    for reading in chain(_readings(node), _choices_meant(kind, node)):
+    message = "has no value"
+    for candidate in chain(_candidates(node), _matching_choices(kind, node)):
         try:
-            return _adapter(kind).validate_python([reading])[0]
+            return _adapter(kind).validate_python([candidate])[0]
         except ValidationError as error:
-            if reading is not None:
-                complaint = f'is "{node.text}", which {_complaint(error.errors()[0], node.text)}'
-    errors.add(node.origin, f"{label} {complaint}")
+            if candidate is not None:
+                message = f'is "{node.text}", which {_message(error.errors()[0], node.text)}'
+    errors.add(node.origin, f"{label} {message}")
     return UNREADABLE
 
 
-def _choices_meant(kind: Any, node: Scalar) -> Iterator[object]:
-    """The Literal's or Enum's values that the text spells, such as numbers, or names."""
+def _matching_choices(kind: Any, node: Scalar) -> Iterator[object]:
+    """Yield the Literal or Enum values that the text names or equals."""
     written = _untyped(Scalar(node.origin, node.text))
     for choice in choices(kind):
         value = choice.value if isinstance(choice, Enum) else choice
@@ -198,8 +216,8 @@ def _choices_meant(kind: Any, node: Scalar) -> Iterator[object]:
             yield choice
 
 
-def _readings(node: Scalar) -> Iterator[object]:
-    """What the text may mean, likeliest first."""
+def _candidates(node: Scalar) -> Iterator[object]:
+    """Yield the possible meanings of a scalar, the most likely first."""
     if is_blank(node):
         yield None
         if not node.text:
@@ -217,27 +235,9 @@ def _readings(node: Scalar) -> Iterator[object]:
         yield str(int(number))
 
 
-def _complaint(error: ErrorDetails, text: str) -> str:
-    template = COMPLAINTS.get(error["type"])
-    complaint = template.format(**error.get("ctx", {})) if template else f"fails: {error['msg']}"
+def _message(error: ErrorDetails, text: str) -> str:
+    template = MESSAGES.get(error["type"])
+    message = template.format(**error.get("ctx", {})) if template else f"fails: {error['msg']}"
     if "," in text and error["type"] != "value_error":
-        complaint += "; a list goes in [brackets], and a number has no comma"
-    return complaint
-
-
-def json_value(value: Any) -> Any:
-    """Tensors and numpy's values become numbers and lists, and an unknown object its `repr`."""
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if value is None or isinstance(value, int | float):
-        return value
-    if isinstance(value, Mapping):
-        return {str(json_value(key)): json_value(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(json_value, value))
-    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
-        return json_value(plain)
-    try:
-        return to_jsonable_python(value, fallback=repr)
-    except ValueError:
-        return repr(value)
+        message += "; a list goes in [brackets], and a number has no comma"
+    return message

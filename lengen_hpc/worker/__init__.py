@@ -1,1 +1,1 @@
-"""What runs inside a job, on SLURM and locally alike."""
+"""The code that runs inside a job, on SLURM and locally alike."""

@@ -1,4 +1,4 @@
-"""One attempt at one task, from its resume checkpoint to its result."""
+"""Running one attempt at a task, and recording its result or classifying its error."""
 
 import errno
 import faulthandler
@@ -37,10 +37,10 @@ from lengen_hpc.sweep.study import Outcome, Study
 from lengen_hpc.sweep.values import json_value
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 
+STDOUT = 1
 RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
-
-MAX_CHARACTERS = 2000
-SIGNS: dict[Fault, str] = {
+MAX_ERROR_LENGTH = 2000
+FAULT_PATTERNS: dict[Fault, str] = {
     "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
     "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
     "broken GPU": (
@@ -51,56 +51,55 @@ SIGNS: dict[Fault, str] = {
     ),
 }
 
-STDOUT = 1
-
 
 def run_attempt(
     study_name: str, task: StoredTask, folder: Path, attempt: Attempt, controls: Controls
 ) -> Attempt | None:
-    """The attempt as it ended, or None if the task turns out to be finished already."""
+    """Run a task in this process. Return the ended attempt, or None if the task was done."""
     inputs = folder.parents[task.folder.count("/")] / INPUTS
     workspace = TaskWorkspace(folder, inputs, attempt, controls, task.params["save_every_seconds"])
-    process = os.getpid()
+    pid = os.getpid()
     try:
-        send_output_to(folder / LOG)
+        _redirect_output(folder / LOG)
         study = load_study(study_name)
         params = study.params_class(**task.params)
         previous = _previous_result(folder, attempt)
-        # A requeued job meets its own results, and NFS can hide a fresh one from the submitter.
+        # A requeued job finds its own results, and NFS can hide a new one from the submitter.
         if previous and previous.is_current(params):
             return None
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
         attempt.packages = _package_versions()
         workspace.report()
-        outcome = _outcome(study, params, workspace, previous, earlier)
-        result = _result(task, params, outcome, previous, [*earlier, attempt])
-        result.disk_bytes = _lasting_bytes(folder)
+        outcome = _run_or_score(study, params, workspace, previous, earlier)
+        result = _make_result(task, params, outcome, previous, [*earlier, attempt])
+        result.disk_bytes = _disk_bytes(folder)
         result.write(folder / RESULT)
         attempt.ending = "done"
         remove_states(folder)
     except Interrupted:
         attempt.ending = "interrupted"
     except BaseException as error:
-        if os.getpid() != process:
-            raise  # A child that the task has forked is on its way out.
+        if os.getpid() != pid:
+            raise  # This is a process that the task has forked, and it is exiting.
         say(traceback.format_exc().rstrip())
         fault = fault_of(error)
-        # SIGTERM also reaches a task's own helpers, whose end may raise anything.
+        # SIGTERM also kills the task's subprocesses, which can cause any exception here.
         if fault == "exception" and controls.stop and not isinstance(error, LengenError):
             attempt.ending = "interrupted"
         else:
             attempt.ending, attempt.fault = "failed", fault
-            attempt.error, attempt.error_key = describe(error), error_key(error)
+            attempt.error, attempt.error_key = describe_error(error), error_key(error)
     if attempt.ending != "failed":
         say(f"== {attempt.ending}" + (f" at step {attempt.step}" if attempt.step else ""))
-    # The disk may be full, which the supervisor has another way to say.
+    # If the disk is full, the supervisor reports that with its exit marker.
     with suppress(OSError):
         workspace.report()
     return attempt
 
 
 def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
+    """Read the task's existing result. A damaged one is renamed, and counts as absent."""
     try:
         return read_result(folder)
     except DamagedFileError as error:
@@ -110,7 +109,7 @@ def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
         return None
 
 
-def _outcome(
+def _run_or_score(
     study: Study[Any],
     params: Params,
     workspace: TaskWorkspace,
@@ -120,13 +119,13 @@ def _outcome(
     if previous:
         return study.score(params, workspace)
     if any(each.ending == "done" for each in earlier):
-        # Only the result was lost, unless the weights went with it.
+        # If only the result was lost, the final weights can be scored without training.
         with suppress(FileNotFoundError, DamagedFileError):
             return study.score(params, workspace)
     return study.run(params, workspace)
 
 
-def _result(
+def _make_result(
     task: StoredTask,
     params: Params,
     outcome: Outcome,
@@ -152,13 +151,13 @@ def _result(
     )
 
 
-def _lasting_bytes(folder: Path) -> int | None:
-    # A study's own helpers may still be moving files, and this is no reason to lose a result.
+def _disk_bytes(folder: Path) -> int | None:
+    """Return the size of a task's folder, without its resume checkpoints."""
+    # The task's subprocesses may still be moving files, which must not cost the result.
     with suppress(OSError):
-        files = {path for path in folder.rglob("*") if path.is_file()} - {
-            path for _, path in saved_states(folder)
-        }
-        return sum(path.stat().st_size for path in files)
+        files = {path for path in folder.rglob("*") if path.is_file()}
+        checkpoints = {path for _, path in saved_states(folder)}
+        return sum(path.stat().st_size for path in files - checkpoints)
     return None
 
 
@@ -170,32 +169,33 @@ def _package_versions() -> dict[str, str]:
     return versions
 
 
-def describe(error: BaseException) -> str:
-    """The exception's type and the first line of its message, safe to store and to print."""
+def describe_error(error: BaseException) -> str:
+    """Return the exception's type and the first line of its message, safe to store and print."""
     message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
-    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_CHARACTERS])
+    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
 
 
 def fault_of(error: BaseException) -> Fault:
+    """Classify an exception as a fault of the machine, or else as `exception`."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "disk full"
-    for fault, sign in SIGNS.items():
-        if re.search(sign, describe(error)):
+    for fault, pattern in FAULT_PATTERNS.items():
+        if re.search(pattern, describe_error(error)):
             return fault
-    # A library may wrap it, as torch.save does a full disk.
+    # A library may wrap the real error, as torch.save does for a full disk.
     inner = error.__cause__ or error.__context__
     return fault_of(inner) if inner else "exception"
 
 
 def error_key(error: BaseException) -> str:
-    """The same for one mistake in many tasks, whatever values its message holds."""
+    """Hash an exception's type and traceback, so that tasks with the same bug can be grouped."""
     frames = traceback.extract_tb(error.__traceback__)
     calls = [(Path(frame.filename).name, frame.lineno) for frame in frames]
     return hashlib.sha256(f"{type(error).__name__}{calls}".encode()).hexdigest()[:8]
 
 
-def send_output_to(path: Path) -> None:
-    """All of it: a library's C code's too, and the Python stack at a crash."""
+def _redirect_output(path: Path) -> None:
+    """Append all output to a file, including that of C code and the traceback of a crash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as log:
         for stream in (sys.stdout, sys.stderr):
@@ -204,7 +204,7 @@ def send_output_to(path: Path) -> None:
 
 
 def say(text: str) -> None:
-    """A full disk must not keep a worker from recording that the disk is full."""
+    """Print a line, ignoring errors so that a worker can still report a full disk."""
     # A task may have replaced or closed sys.stdout, and its text need not be valid Unicode.
     with suppress(OSError):
         os.write(STDOUT, f"{text}\n".encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""The job that `doctor` sends: it notes what a compute node really has."""
+"""The test job of `doctor`, which reports what a compute node has."""
 
 import os
 import platform
@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from lengen_hpc.store.files import Record
-from lengen_hpc.worker.attempt import describe
+from lengen_hpc.worker.attempt import describe_error
 
 REPORT = "report.json"
 HELD_LOCK = "held.lock"
@@ -19,7 +19,7 @@ class NodeReport(Record):
     gpus: int = 0
     error: str | None = None
     sees_lock: bool
-    """Whether the lock that `doctor` holds meanwhile is held here too."""
+    """Whether the node sees the lock that `doctor` holds on the login node."""
 
 
 def probe(folder: Path) -> int:
@@ -32,7 +32,7 @@ def probe(folder: Path) -> int:
         torch = __import__("torch")
         report.torch, report.gpus = str(torch.__version__), torch.cuda.device_count()
     except Exception as error:
-        report.error = describe(error)
+        report.error = describe_error(error)
     report.write(folder / REPORT)
     return 0
 

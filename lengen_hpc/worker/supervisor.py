@@ -1,4 +1,4 @@
-"""One job: its pack's tasks in order, for as long as they are wanted and there is time."""
+"""The main process of a job, which starts, watches and stops the tasks of its pack."""
 
 import os
 import signal
@@ -11,19 +11,26 @@ from pathlib import Path
 from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import TIME_WARNING, Flag
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.job_files import REQUEUE_STATUS, Mark, Pack, note_raw_id, read_pack, set_mark
-from lengen_hpc.store.journal import read_entry, taken_away
+from lengen_hpc.store.job_files import (
+    REQUEUE_STATUS,
+    Marker,
+    Pack,
+    read_pack,
+    write_marker,
+    write_raw_id,
+)
+from lengen_hpc.store.journal import read_entry, revoked_tasks
 from lengen_hpc.store.manifest import StoredTask, task_id
-from lengen_hpc.store.task_files import Attempt, furthest_save, next_attempt_number, read_attempts
+from lengen_hpc.store.task_files import Attempt, max_saved_step, next_attempt_number, read_attempts
 from lengen_hpc.worker.attempt import say
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
 POLL_SECONDS = 0.02
-# Progress bars want news every second, which a shared file system should be spared.
+# Local progress bars need an update every second, which is too often for a shared file system.
 LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15
-# Tasks that run at once may give several. The first of these is the job's.
-REASONS_TO_END: tuple[Mark, ...] = ("broken-gpu", "disk-full", "stopped", "out-of-time")
+# Concurrent tasks may end for different reasons. The first in this list is the job's exit marker.
+EXIT_PRIORITY: tuple[Marker, ...] = ("broken-gpu", "disk-full", "stopped", "out-of-time")
 
 
 def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> int:
@@ -38,14 +45,18 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
 
     if not pack.is_local and "SLURM_ARRAY_JOB_ID" in os.environ:
         with suppress(OSError):
-            note_raw_id(folder.entry(submission), os.environ["SLURM_JOB_ID"], index)
+            write_raw_id(folder.entry(submission), os.environ["SLURM_JOB_ID"], index)
 
-    stop, time_warning = _flag_for(signal.SIGTERM), _flag_for(TIME_WARNING)
+    stop, time_warning = _install_flag(signal.SIGTERM), _install_flag(TIME_WARNING)
     return _Supervisor(folder, submission, index, pack, stop, time_warning).run()
 
 
-def _flag_for(number: signal.Signals) -> Flag:
-    """A flag that the signal sets for good: `flag_on` would undo an ending task's own handlers."""
+def _install_flag(number: signal.Signals) -> Flag:
+    """Return a flag that the signal sets from now on.
+
+    This cannot use `set_flag_on`: a forked task would leave that block as it exits, and lose its
+    own signal handlers.
+    """
     flag = Flag()
     signal.signal(number, lambda *_: setattr(flag, "received", True))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
@@ -72,62 +83,62 @@ class _Supervisor:
         self._running: list[TaskProcess] = []
         self._has_progressed = False
         self._has_failed = False
-        self._reasons_to_end: set[Mark] = set()
-        self._furthest_saves: dict[int, int] = {}
-        """By task number, before this job."""
-        self._taken_away: set[int] = set()
-        self._unread_entry = submission + 1
-        self._next_look = 0.0
+        self._exit_reasons: set[Marker] = set()
+        self._saved_steps: dict[int, int] = {}
+        """Each task's furthest checkpoint before this job, by task number."""
+        self._revoked: set[int] = set()
+        self._next_entry = submission + 1
+        self._next_journal_check = 0.0
 
     def run(self) -> int:
-        self._mark("running")
+        self._write_marker("running")
         preload(self._pack.preload)
-        mark = self._run_tasks()
-        self._mark(mark)
-        if mark == "out-of-time" and self._has_progressed:
-            say("Near the time limit, and saved: requeueing.")
+        marker = self._run_tasks()
+        self._write_marker(marker)
+        if marker == "out-of-time" and self._has_progressed:
+            say("Saved before the time limit; requeueing.")
             return REQUEUE_STATUS
-        return 0 if mark == "finished" and not self._has_failed else 1
+        return 0 if marker == "finished" and not self._has_failed else 1
 
-    def _run_tasks(self) -> Mark:
+    def _run_tasks(self) -> Marker:
         waiting = deque(self._pack.tasks)
         while True:
-            if waiting and len(self._running) < self._pack.at_once and self._may_go_on():
+            if waiting and len(self._running) < self._pack.at_once and self._may_start_task():
                 self._start(waiting.popleft())
             elif self._running:
-                self._note_ending(self._next_to_end())
+                self._record_ending(self._wait_for_any())
             else:
-                return next((m for m in REASONS_TO_END if m in self._reasons_to_end), "finished")
+                return next((m for m in EXIT_PRIORITY if m in self._exit_reasons), "finished")
 
-    def _may_go_on(self) -> bool:
+    def _may_start_task(self) -> bool:
         if self._stop.received:
-            self._reasons_to_end.add("stopped")
-        # The warning can come so early that a job has done nothing yet.
+            self._exit_reasons.add("stopped")
+        # The warning can come before the job has done anything; then keep going.
         elif self._time_warning.received and self._has_progressed:
-            self._reasons_to_end.add("out-of-time")
-        return not self._reasons_to_end
+            self._exit_reasons.add("out-of-time")
+        return not self._exit_reasons
 
     def _start(self, task: StoredTask) -> None:
         folder = self._folder.path / task.folder
-        self._next_look = 0.0
-        if not self._is_wanted(task):
-            say(f"{task_id(task.number)}: left out, as it was cancelled or sent again")
+        self._next_journal_check = 0.0
+        if not self._should_run(task):
+            say(f"{task_id(task.number)}: skipped, since it was cancelled or submitted again")
             return
         earlier = read_attempts(folder)
-        # A requeue is no reason to repeat what failed.
+        # After a requeue, do not repeat a task that has already failed in this job.
         if any(each.submission == self._submission and each.fault for each in earlier):
             self._has_failed = True
             return
         say(f"{task_id(task.number)}: started")
-        self._furthest_saves[task.number] = furthest_save(earlier)
-        attempt = self._begin(folder)
+        self._saved_steps[task.number] = max_saved_step(earlier)
+        attempt = self._new_attempt(folder)
         self._running.append(TaskProcess(self._pack, task, folder, attempt, self._report_seconds))
 
-    def _next_to_end(self) -> TaskProcess:
-        """Wait for a task's process to end. Meanwhile, stop any that is no longer wanted."""
+    def _wait_for_any(self) -> TaskProcess:
+        """Wait for a task's process to end, meanwhile stopping any that should no longer run."""
         while True:
             for process in self._running:
-                if not self._is_wanted(process.task):
+                if not self._should_run(process.task):
                     process.stop()
                 if self._time_warning.received:
                     process.warn_of_time_limit()
@@ -136,25 +147,25 @@ class _Supervisor:
                     return process
             time.sleep(POLL_SECONDS)
 
-    def _note_ending(self, process: TaskProcess) -> None:
+    def _record_ending(self, process: TaskProcess) -> None:
         number, attempt = process.task.number, process.attempt
         say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
         if attempt is None:
             return
         self._has_failed |= attempt.ending == "failed"
         self._has_progressed |= attempt.ending != "interrupted"
-        self._has_progressed |= attempt.saved_step > self._furthest_saves[number]
-        # These two would fail the rest of the pack too, which is better sent elsewhere or later.
+        self._has_progressed |= attempt.saved_step > self._saved_steps[number]
+        # These two would also fail the remaining tasks, so leave those for another job.
         if attempt.fault == "broken GPU":
-            self._reasons_to_end.add("broken-gpu")
+            self._exit_reasons.add("broken-gpu")
         elif attempt.fault == "disk full":
-            self._reasons_to_end.add("disk-full")
+            self._exit_reasons.add("disk-full")
         elif attempt.ending == "interrupted" and self._stop.received:
-            self._reasons_to_end.add("stopped")
+            self._exit_reasons.add("stopped")
         elif attempt.ending == "interrupted" and self._time_warning.received:
-            self._reasons_to_end.add("out-of-time")
+            self._exit_reasons.add("out-of-time")
 
-    def _begin(self, folder: Path) -> Attempt:
+    def _new_attempt(self, folder: Path) -> Attempt:
         variables = {} if self._pack.is_local else os.environ
         job = variables.get("SLURM_JOB_ID", str(os.getppid()))
         if "SLURM_ARRAY_JOB_ID" in variables:
@@ -168,24 +179,25 @@ class _Supervisor:
             hardware=self._pack.hardware,
         )
 
-    def _is_wanted(self, task: StoredTask) -> bool:
+    def _should_run(self, task: StoredTask) -> bool:
+        """Return False once the job must stop, or the task was cancelled or submitted again."""
         if self._stop.received:
-            # At once, since SIGKILL may come before the task has stopped.
-            self._mark("stopped")
+            # Write it now, since SIGKILL may come before the task has stopped.
+            self._write_marker("stopped")
             return False
-        if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + self._report_seconds
-            # A hiccup of the file system, or a later release's entry, is no reason to stop work.
+        if time.monotonic() >= self._next_journal_check:
+            self._next_journal_check = time.monotonic() + self._report_seconds
+            # A file system error, or an entry from a later release, must not stop the work.
             with suppress(OSError, LengenError):
-                self._read_news()
-        return task.number not in self._taken_away
+                self._read_new_entries()
+        return task.number not in self._revoked
 
-    def _read_news(self) -> None:
-        while self._folder.entry(self._unread_entry).exists():
-            if entry := read_entry(self._folder, self._unread_entry):
-                self._taken_away |= taken_away(entry)
-            self._unread_entry += 1
+    def _read_new_entries(self) -> None:
+        while self._folder.entry(self._next_entry).exists():
+            if entry := read_entry(self._folder, self._next_entry):
+                self._revoked |= revoked_tasks(entry)
+            self._next_entry += 1
 
-    def _mark(self, mark: Mark) -> None:
+    def _write_marker(self, marker: Marker) -> None:
         with suppress(OSError):
-            set_mark(self._folder.entry(self._submission), self._index, mark)
+            write_marker(self._folder.entry(self._submission), self._index, marker)

@@ -1,4 +1,4 @@
-"""A process for each task, so that no task sees what another has changed or suffers its crash."""
+"""Running each task in a forked process, isolated from the state and crashes of the others."""
 
 import gc
 import importlib
@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from lengen_hpc.signals import signals_blocked
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
 from lengen_hpc.store.task_files import LOG, Attempt, read_attempts
@@ -20,49 +21,49 @@ from lengen_hpc.sweep.loader import is_built_in
 from lengen_hpc.worker.attempt import run_attempt
 from lengen_hpc.worker.task_signals import (
     SharedFlag,
-    leave_terminal,
-    sigterm_blocked,
-    take_over_signals,
+    detach_from_terminal,
+    install_signal_handlers,
 )
 from lengen_hpc.worker.workspace import Controls
 
-# As long as SLURM, by default, gives a job between SIGTERM and SIGKILL.
+# SLURM's default time between SIGTERM and SIGKILL.
 GRACE_SECONDS = 30
-# Exit hooks may upload or save, but a thread that never ends must not hold up the next task.
+# Long enough for exit hooks to upload or save. A thread that never ends is killed after this.
 EXIT_SECONDS = 300
 
 
 def preload(modules: Iterable[str]) -> None:
     """Import modules once for all the tasks that are forked from this process."""
-    # A fork cannot use CUDA once its parent has probed it, which imports other than torch may do.
+    # A forked process cannot use CUDA once its parent has touched it, as imports other than torch
+    # may.
     if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and Path("/dev/nvidiactl").exists():
         modules = [name for name in modules if name == "torch"]
     for name in modules:
-        with suppress(Exception):  # Each task meets the error again, and reports it.
+        with suppress(Exception):  # Each task will hit the error again, and report it.
             importlib.import_module(name)
-    # A collection in a task would touch, and so copy, every page that holds their objects.
+    # Otherwise garbage collection in a task would touch, and so copy, the parent's memory pages.
     gc.freeze()
 
 
 class TaskProcess:
-    """One attempt at a task, which starts when this is created."""
+    """The process of one attempt at a task. Creating the object starts it."""
 
     def __init__(
         self, pack: Pack, task: StoredTask, folder: Path, attempt: Attempt, report_seconds: float
     ) -> None:
         self.task = task
         self.attempt: Attempt | None = attempt
-        """Once the process has ended, how it went: None if the task was finished already."""
+        """Updated when the process ends. None if the task turned out to be done already."""
         self._folder = folder
         self._controls = Controls(
             stop=SharedFlag(), time_warning=SharedFlag(), seconds_between_reports=report_seconds
         )
-        self._has_answered = self._was_told_to_stop = False
+        self._has_reported = self._was_told_to_stop = False
         self._kill_at = float("inf")
-        self._answers, writer = multiprocessing.Pipe(duplex=False)
-        with sigterm_blocked():
+        self._pipe, writer = multiprocessing.Pipe(duplex=False)
+        with signals_blocked(signal.SIGTERM):
             if not (pid := os.fork()):
-                take_over_signals(self._controls.stop)
+                install_signal_handlers(self._controls.stop)
         if not pid:
             self._run(pack, attempt, writer)
         writer.close()
@@ -80,50 +81,50 @@ class TaskProcess:
         self._controls.time_warning.set()
 
     def has_ended(self) -> bool:
-        """Whether the process is gone. Call it regularly, until it is true."""
+        """Return whether the process has ended, and kill it if overdue. Poll this until True."""
         pid, status = os.waitpid(self._pid, os.WNOHANG)
-        self._read_answer()
+        self._read_report()
         if not pid:
             if time.monotonic() > self._kill_at:
                 os.kill(self._pid, signal.SIGKILL)
             return False
-        self._answers.close()
-        if self.attempt and not self._has_answered:
-            self.attempt = self._record_death(self.attempt, os.waitstatus_to_exitcode(status))
+        self._pipe.close()
+        if self.attempt and not self._has_reported:
+            self.attempt = self._record_crash(self.attempt, os.waitstatus_to_exitcode(status))
         elif time.monotonic() > self._kill_at:
-            self._log("== killed, as its threads or exit hooks did not end")
+            self._log("== killed, since its threads or exit hooks did not end")
         return True
 
-    def _run(self, pack: Pack, attempt: Attempt, answers: Connection) -> NoReturn:
+    def _run(self, pack: Pack, attempt: Attempt, pipe: Connection) -> NoReturn:
         if pack.is_local:
-            leave_terminal()
+            detach_from_terminal()
         _reseed_preloaded_generators()
         sys.argv = [pack.study]
         if not is_built_in(pack.study):
             sys.path.insert(1, str(Path.cwd()))  # As under `python -m`, but after our own code.
         ended = run_attempt(pack.study, self.task, self._folder, attempt, self._controls)
         with suppress(ConnectionError):
-            answers.send(ended)
+            pipe.send(ended)
         if is_built_in(pack.study):
-            # These leave nothing open, and a job's output is unbuffered. Taking torch down would
-            # cost each task half a second.
+            # Built-in studies leave nothing to flush, and shutting torch down takes half a second.
             os._exit(0)
-        # Unlike multiprocessing's way out, this joins threads, runs exit hooks and flushes files.
+        # Unlike os._exit, this joins threads, runs exit hooks and flushes files.
         raise SystemExit
 
-    def _read_answer(self) -> None:
-        if not self._has_answered and self._answers.poll():
+    def _read_report(self) -> None:
+        if not self._has_reported and self._pipe.poll():
             with suppress(EOFError):
-                self.attempt = self._answers.recv()
-                self._has_answered = True
+                self.attempt = self._pipe.recv()
+                self._has_reported = True
                 self._kill_in(EXIT_SECONDS)
 
     def _kill_in(self, seconds: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + seconds)
 
-    def _record_death(self, begun: Attempt, code: int) -> Attempt:
-        recorded = (each for each in read_attempts(self._folder) if each.number == begun.number)
-        attempt = next(recorded, begun)
+    def _record_crash(self, started: Attempt, code: int) -> Attempt:
+        """Record the end of a process that died without reporting how its attempt went."""
+        recorded = (each for each in read_attempts(self._folder) if each.number == started.number)
+        attempt = next(recorded, started)
         if attempt.ending:
             return attempt
         attempt.ending = "interrupted"
@@ -142,7 +143,7 @@ class TaskProcess:
 
 
 def _reseed_preloaded_generators() -> None:
-    """Tasks that set no seed must not all draw the same numbers. Python reseeds its own."""
+    """Reseed torch and numpy, or all tasks that set no seed would draw the same numbers."""
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):

@@ -1,7 +1,7 @@
-"""Signals in a task's process, arranged so that the processes which it starts are not disturbed.
+"""Signal handling in a task's process and in the processes that it starts.
 
-SLURM sends the time warning and SIGTERM to every process of a job. Both are meant for the task
-alone, which must be able to finish its step, with the help of its children, and then save.
+SLURM sends the time warning and SIGTERM to every process of a job. Only the task should react: it
+needs its subprocesses to finish the current step, and then it saves.
 """
 
 import ctypes
@@ -11,13 +11,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from lengen_hpc.signals import TIME_WARNING
+from lengen_hpc.signals import TIME_WARNING, signals_blocked
 
 PR_SET_PDEATHSIG = 1
 
@@ -35,34 +35,24 @@ class SharedFlag:
         self._byte[0] = 1
 
 
-@contextmanager
-def sigterm_blocked() -> Iterator[None]:
-    """Hold SIGTERM back until the block ends."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-
-
-def take_over_signals(stop: SharedFlag) -> None:
-    """Have SIGTERM set `stop` in this process, and act as usual in those that it starts."""
+def install_signal_handlers(stop: SharedFlag) -> None:
+    """Make SIGTERM set `stop` in this process, and keep its default action in subprocesses."""
 
     def on_sigterm(*_: object) -> None:
         stop.set()
 
     signal.signal(signal.SIGTERM, on_sigterm)
-    # Unlike a handler, this is inherited by other programs. The supervisor passes the warning on.
+    # Unlike a handler, SIG_IGN is inherited by subprocesses. The supervisor forwards the warning.
     signal.signal(TIME_WARNING, signal.SIG_IGN)
     _reset_in_forks(on_sigterm)
     _shield_data_loaders()
 
 
-def leave_terminal() -> None:
-    """Put a local task out of Ctrl-C's reach, so that it need not block any signal."""
+def detach_from_terminal() -> None:
+    """Start a new session, so that Ctrl-C misses a local task without it blocking any signal."""
     os.setsid()
     if sys.platform == "linux":
-        # Killing the command's process group must still end it.
+        # The task must still die when the command's process group is killed.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
 
@@ -87,7 +77,7 @@ def _reset_in_forks(handler: Callable[..., None]) -> None:
 
 
 def _shield_data_loaders() -> None:
-    """Keep DataLoader workers alive through SIGTERM: their death raises in the middle of a step."""
+    """Keep DataLoader workers alive through SIGTERM, since their death raises in mid-step."""
     start = BaseProcess.start
 
     def shielding_start(process: Any) -> None:
@@ -95,23 +85,23 @@ def _shield_data_loaders() -> None:
         if not str(getattr(target, "__module__", "")).startswith("torch.utils.data"):
             return start(process)
         process._target = partial(_run_shielded, os.getpid(), target)
-        # A spawned worker's first threads need the mask too; a fork server would hand it to all.
+        # A spawned worker's first threads need the mask too. A fork server would pass it to all.
         method = process._start_method or multiprocessing.get_start_method()
-        with nullcontext() if method == "forkserver" else sigterm_blocked():
+        with nullcontext() if method == "forkserver" else signals_blocked(signal.SIGTERM):
             return start(process)
 
     if hasattr(signal, "sigwaitinfo"):  # macOS lacks it.
         BaseProcess.start = shielding_start  # type: ignore[method-assign, assignment]
 
 
-def _run_shielded(task: int, target: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-    """Run a DataLoader worker, which obeys SIGTERM only if the process `task` has sent it."""
+def _run_shielded(task_pid: int, target: Callable[..., object], *args: Any, **kwargs: Any) -> None:
+    """Run a DataLoader worker that ignores SIGTERM unless its task has sent it."""
 
-    def obey_the_task() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != task:
+    def exit_on_sigterm_from_task() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != task_pid:
             pass
         os._exit(0)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    threading.Thread(target=obey_the_task, daemon=True).start()
+    threading.Thread(target=exit_on_sigterm_from_task, daemon=True).start()
     target(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""A running task's view of the worker: its folder, its resume checkpoints, and when to stop."""
+"""The `Workspace` of a running task: checkpoints, the metrics log, and stopping on request."""
 
 import os
 import sys
@@ -22,12 +22,12 @@ from lengen_hpc.worker.task_signals import SharedFlag
 
 
 class Interrupted(BaseException):
-    """Not an Exception, so that a study's own error handling lets it through."""
+    """Stops a task. It is not an Exception, so that a study's `except Exception` misses it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Controls:
-    """How the supervisor steers a task."""
+    """The flags and settings through which the supervisor controls a task."""
 
     stop: SharedFlag
     time_warning: SharedFlag
@@ -36,6 +36,8 @@ class Controls:
 
 
 class TaskWorkspace:
+    """Implements `sweep.study.Workspace`, which documents its methods."""
+
     def __init__(
         self,
         folder: Path,
@@ -58,19 +60,19 @@ class TaskWorkspace:
         state = load_state(self.folder)
         if state is None:
             return None
-        print(f"Going on from step {state.step}", flush=True)
+        print(f"Resuming from step {state.step}", flush=True)
         self._attempt.first_step = self._attempt.saved_step = self._attempt.step = state.step
         steps = max((each.steps for each in read_attempts(self.folder)), default=0)
-        self._metrics.go_back_to(state.step, steps or sys.maxsize)
+        self._metrics.rewind_to(state.step, steps or sys.maxsize)
         return state.content
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
         attempt, controls, clock = self._attempt, self._controls, time.monotonic()
         attempt.step, attempt.steps = step, steps = int(step), int(steps)
-        # With no step left, stopping would throw a finished run away.
+        # After the last step, stopping would throw a finished run away.
         if step >= steps:
             return
-        # A task that cannot save uses what time it has left, since it may yet finish.
+        # A task that cannot save ignores the time warning, since it may still finish.
         must_stop = bool(controls.stop or (controls.time_warning and state))
         must_stop = must_stop or os.getppid() != controls.supervisor
         if state and (must_stop or clock >= self._next_save):
@@ -82,7 +84,7 @@ class TaskWorkspace:
         if must_stop:
             raise Interrupted
         if clock >= self._next_report:
-            self._measure_pace(clock, step)
+            self._measure_speed(clock, step)
             self.report()
             self._next_report = clock + controls.seconds_between_reports
 
@@ -90,11 +92,12 @@ class TaskWorkspace:
         self._metrics.append(step, row)
 
     def report(self) -> None:
+        """Write the attempt's progress to disk, where `status` reads it."""
         self._attempt.device = _device_in_use()
         self._attempt.save(self.folder)
 
-    def _measure_pace(self, clock: float, step: int) -> None:
-        """From the first step on, so that starting up does not count."""
+    def _measure_speed(self, clock: float, step: int) -> None:
+        """Measure steps per second from the first reported step, to leave out start-up."""
         self._first_progress = self._first_progress or (clock, step)
         since, first = self._first_progress
         if step > first:

@@ -81,7 +81,7 @@ def test_where_jobs_may_not_submit_it_says_so_and_leaves_the_rest_to_resume(proj
     cluster.set(slots=2)
     cluster.drain()
     shown = project.run("status", "toy", status=1).stdout
-    assert "leaves the rest to resume" in shown
+    assert "could not submit the remaining tasks" in shown
     assert "Access/permission denied" in shown
     assert "permission denied" in project.run("logs", "toy", cluster.finishers[0].id).stdout
     assert (len(project.table("toy", "runs")), len(cluster.queue.mails)) == (2, 1)

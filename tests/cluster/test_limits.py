@@ -31,8 +31,10 @@ def test_25_tasks_finish_by_themselves_under_an_unstated_submit_limit_of_12(proj
     cluster.set(max_array_size=10, max_submit_jobs=12, slots=0)
     project.site(mail="me@example.org", pack_seconds=0)
     stderr = project.run("submit", spec_of(project, 25)).stderr
-    assert "until there is room: 14 tasks" in stderr
-    assert "for the finishing job to send: 14 (tasks 11-24)" in project.run("status", "toy").stdout
+    assert "allows more jobs: 14 tasks" in stderr
+    assert (
+        "for the finishing job to submit: 14 (tasks 11-24)" in project.run("status", "toy").stdout
+    )
     cluster.set(slots=2)
     cluster.drain()
     assert (cluster.array_sizes()[:3], cluster.queue.most_queued) == ([10, 1, 10], 12)

@@ -29,7 +29,7 @@ def test_a_second_submit_runs_only_what_is_missing(project):
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}), "--where", "x=2")
     assert project.states() == ["new", "done", "new"]
     project.run("submit", "toy.yaml")
-    assert "Nothing to send" in project.run("submit", "toy.yaml").stderr
+    assert "Nothing to submit" in project.run("submit", "toy.yaml").stderr
     assert project.run_counts() == [1, 1, 1]
     assert [row["y"] for row in project.table("toy", "runs")] == ["1", "2", "3"]
 
@@ -148,7 +148,7 @@ def test_a_moved_sweep_is_still_finished(project):
     project.run("submit", project.spec(), "--root", "old")
     shutil.move(project.path / "old", project.path / "new")
     project.environment["LENGEN_ROOT"] = "new"
-    assert "Nothing to send" in project.run("submit", "toy.yaml").stderr
+    assert "Nothing to submit" in project.run("submit", "toy.yaml").stderr
     for path in project.path.rglob("*.json"):
         assert str(project.path) not in path.read_text()
         assert json.loads(path.read_text())["format"] == 1

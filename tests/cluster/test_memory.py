@@ -50,7 +50,7 @@ def test_a_partitions_memory_limit_replaces_the_clusters(monkeypatch):
         "partition": "PartitionName=a\n DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED\n\n"
         "PartitionName=b\n DefMemPerCPU=500 MaxMemPerNode=64000\n",
     }
-    monkeypatch.setattr(limits, "ask", lambda *command, cluster: printed[command[-1]])
+    monkeypatch.setattr(limits, "check_output", lambda *command, cluster: printed[command[-1]])
     assert limits.memory_settings(None) == {
         "a": {"DefMemPerCPU": 1000, "MaxMemPerCPU": 2000},
         "b": {"DefMemPerCPU": 500, "MaxMemPerNode": 64000},

@@ -6,10 +6,10 @@ import pytest
 import yaml
 
 from lengen_hpc.cluster import doctor
-from lengen_hpc.cluster.jobs import as_logged, find_jobs
+from lengen_hpc.cluster.jobs import find_jobs, with_logged_state
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, limits, queue
-from lengen_hpc.cluster.slurm.queue import ending_in
+from lengen_hpc.cluster.slurm.queue import state_from_log
 from lengen_hpc.cluster.slurm.sbatch import RefusalError, partition_in
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_log
@@ -52,7 +52,7 @@ def recording(request, monkeypatch):
 def jobs_named(name, recording, root):
     """As they are found for a submission whose sender died before it could note their ID."""
     size = len(STATES.get(name, [None]))
-    fields = {"job_name": name, "user": recording["user"], "code": "c", "sender": None}
+    fields = {"job_name": name, "user": recording["user"], "code": "c", "submitter": None}
     entry = Submission(
         number=1, resources=Resources(), packs=[[0]] * size, is_array=size > 1, **fields
     )
@@ -61,7 +61,7 @@ def jobs_named(name, recording, root):
     jobs = find_jobs(folder, [entry]).by_entry.get(1, [])
     if jobs and name in recording["logs"]:
         job_log(folder.entry(1), jobs[0].id).write_text(recording["logs"][name])
-    return [as_logged(job, folder.entry(1)) for job in jobs]
+    return [with_logged_state(job, folder.entry(1)) for job in jobs]
 
 
 @pytest.mark.parametrize("name", STATES)
@@ -90,13 +90,13 @@ def test_sacct_unfolds_to_the_same_jobs_as_squeue(recording):
 
 def test_a_log_tells_only_the_endings_after_which_no_job_is_requeued(recording):
     logs = {name: text.splitlines() for name, text in recording["logs"].items()}
-    endings = {name: ending for name, lines in logs.items() if (ending := ending_in(lines))}
+    endings = {name: ending for name, lines in logs.items() if (ending := state_from_log(lines))}
     assert endings == {"greedy": "OUT_OF_MEMORY", "timeout": "TIMEOUT"}
-    assert ending_in(logs["greedy"] + logs["cancelled"]) is None
+    assert state_from_log(logs["greedy"] + logs["cancelled"]) is None
 
 
 def test_the_sites_limits_are_read(recording):
-    facts = doctor.gather_facts(Site())
+    facts = doctor.read_cluster_info(Site())
     assert [(each.name, each.is_default, each.minutes) for each in facts.partitions] == [
         ("normal", True, 2880),
         ("urgent", False, 30),

@@ -42,5 +42,5 @@ def test_it_keeps_to_where_stops_at_a_cancel_and_goes_on_at_resume(project, clus
 
 def test_a_metric_that_the_study_lacks_ends_it_after_one_round(project):
     stderr = project.run("submit", spec(project, metric="scor"), status=1).stderr
-    assert "It cannot go on: search.metric is scor, which results lack." in stderr
+    assert "It cannot continue: search.metric is scor, which results lack." in stderr
     assert project.run_counts() == [1, 1]

@@ -8,7 +8,7 @@ import pytest
 
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import sbatch
-from lengen_hpc.cluster.slurm.queue import is_dead_end
+from lengen_hpc.cluster.slurm.queue import is_permanent_reason
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.job_files import REQUEUE_STATUS
@@ -32,7 +32,7 @@ QOS_REFUSAL = "Job's QOS not permitted to use this partition (main allows short 
     ],
 )
 def test_only_a_reason_that_waiting_cannot_end_means_never(reason, never_starts):
-    assert is_dead_end(reason) == never_starts
+    assert is_permanent_reason(reason) == never_starts
 
 
 def test_status_names_a_refusal_that_slurm_gives_as_a_sentence(project, cluster):
@@ -57,7 +57,7 @@ def test_a_notice_changes_nothing_else_that_is_read_from_sbatch():
     assert sbatch.partition_in(notice + accepted) == "new"
     assert sbatch.RefusalError(notice + POLICY).is_submit_limit
     assert sbatch.job_id_in("Queued as job 12") == "12"
-    with pytest.raises(LengenError, match="did not say which job"):
+    with pytest.raises(LengenError, match="printed no job ID"):
         sbatch.job_id_in("Your job 11 has ended. Queued as job 12")
 
 

@@ -19,7 +19,9 @@ def test_one_array_carries_the_resources_and_the_site(project, cluster):
     )
     resources = {"gpus": 2, "cpus": 3, "mem": "1.5GB", "time": "1:30:00"}
     spec = project.spec(grid={"x": [1, 2, 3]}, resources=resources)
-    assert "Sent job 8812: 3 tasks" in project.run("submit", spec, "--site", "site.yaml").stderr
+    assert (
+        "Submitted job 8812: 3 tasks" in project.run("submit", spec, "--site", "site.yaml").stderr
+    )
     cluster.drain()
 
     expected = {
@@ -60,7 +62,7 @@ def test_queued_running_and_done_tasks_are_never_sent_again(project, cluster):
     project.environment["SQUEUE_PARTITION"] = "another"
     cluster.set(accounting=False)
     assert project.states() == ["done", "running", "queued"]
-    assert "Nothing to send" in project.run("submit", "toy.yaml").stderr
+    assert "Nothing to submit" in project.run("submit", "toy.yaml").stderr
     project.release()
     cluster.drain()
     assert project.run_counts() == [1, 1, 1]
@@ -246,7 +248,7 @@ def test_the_generic_profile_explains_every_key_and_holds_the_defaults():
     [
         ("partiton: gpu", "did you mean partition?"),
         ('partition: "gpu\\ntouch hacked"', "must be one line"),
-        ("sbatch_args: [--array=0-9]", "must control itself"),
+        ("sbatch_args: [--array=0-9]", "cannot be overridden"),
         ("sbatch_args: [--time=5]", "belongs in the spec's resources"),
         ("sbatch_args: [-p gpu]", "must look like --flag"),
     ],

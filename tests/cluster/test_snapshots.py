@@ -127,7 +127,7 @@ def test_a_job_finds_all_of_the_project_as_it_was_submitted(project, cluster):
     project.environment["PYTHONPATH"] = str(project.path / "src")
     project.site(finishing_job=False)
     cluster.set(slots=0)
-    assert "by then: data\n" in project.run("submit", project.study(code)).stderr
+    assert "the originals: data\n" in project.run("submit", project.study(code)).stderr
     for name in names:
         project.write(name, "VALUE = 22")
     (project.path / "plugin.py").unlink()

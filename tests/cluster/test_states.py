@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.failures import Failure, diagnose
-from lengen_hpc.cluster.jobs import Job, describe, is_alive
+from lengen_hpc.cluster.jobs import Job, is_alive, process_record
 from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length
-from lengen_hpc.cluster.retry import remedy
+from lengen_hpc.cluster.retry import retry_after
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import max_array_size
 from lengen_hpc.cluster.slurm.queue import Row, parse_sacct, parse_squeue
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.status import TaskStatus, task_state
 from lengen_hpc.store.files import now
-from lengen_hpc.store.journal import Slot, Submission, Terms
+from lengen_hpc.store.journal import RetryState, Slot, Submission
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt
 from lengen_hpc.sweep.resources import Resources
@@ -27,7 +27,7 @@ from toy_study import ToyParams, ToyStudy
 
 
 def submission(**fields):
-    usual = {"number": 2, "job_name": "job", "user": "me", "code": "c", "sender": None}
+    usual = {"number": 2, "job_name": "job", "user": "me", "code": "c", "submitter": None}
     return Submission(resources=Resources(), packs=[], **usual | fields)
 
 
@@ -95,21 +95,31 @@ def test_only_a_task_that_waited_behind_another_is_blameless():
         (Failure(cause="exception"), None),
         (Failure(cause="disk full"), None),
         (Failure(cause="the job vanished"), None),
-        (Failure(cause="preempted"), Terms(strikes=2)),
-        (Failure(cause="timed out", made_progress=True), Terms()),
-        (Failure(cause="out of memory", mem="1500M"), Terms(strikes=2, mem="3000M")),
-        (Failure(cause="out of memory", mem="8G"), Terms(strikes=2, mem="10G")),
+        (Failure(cause="preempted"), RetryState(failures=2)),
+        (Failure(cause="timed out", made_progress=True), RetryState()),
+        (Failure(cause="out of memory", mem="1500M"), RetryState(failures=2, mem="3000M")),
+        (Failure(cause="out of memory", mem="8G"), RetryState(failures=2, mem="10G")),
         (Failure(cause="out of memory", mem="10G"), None),
-        (Failure(cause="out of memory", mem="8G", never_began=True), Terms(strikes=1)),
-        (Failure(cause="out of GPU memory"), Terms(strikes=2, gpu_savings=1)),
+        (Failure(cause="out of memory", mem="8G", never_began=True), RetryState(failures=1)),
+        (Failure(cause="out of GPU memory"), RetryState(failures=2, gpu_memory_halvings=1)),
     ],
 )
 def test_each_cause_has_its_remedy(failure, expected):
-    assert remedy(failure, Terms(strikes=1), Site(max_mem="10G"), can_save_gpu=True) == expected
+    assert (
+        retry_after(
+            failure, RetryState(failures=1), Site(max_mem="10G"), can_reduce_gpu_memory=True
+        )
+        == expected
+    )
 
 
 def test_gpu_memory_has_no_remedy_if_the_study_cannot_save_any():
-    assert remedy(Failure(cause="out of GPU memory"), Terms(), Site(), can_save_gpu=False) is None
+    assert (
+        retry_after(
+            Failure(cause="out of GPU memory"), RetryState(), Site(), can_reduce_gpu_memory=False
+        )
+        is None
+    )
 
 
 def test_out_of_memory_among_step_rows_is_told_from_a_cancel():
@@ -203,6 +213,6 @@ def test_time_left_follows_the_pace_of_the_running_tasks():
     ],
 )
 def test_a_process_is_known_by_its_start_or_elsewhere_by_its_heartbeat(changes, silence, expected):
-    process = describe(os.getpid()).model_copy(update=changes)
-    entry = submission(sender=process, updated=now() - timedelta(minutes=silence))
+    process = process_record(os.getpid()).model_copy(update=changes)
+    entry = submission(submitter=process, updated=now() - timedelta(minutes=silence))
     assert is_alive(process, entry) is expected

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from lengen_hpc import api
-from lengen_hpc.__main__ import NAMES
+from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
 from project import REPOSITORY
 
@@ -15,7 +15,7 @@ PUBLISHED = REPOSITORY / "sweeps/sorting.yaml"
 FINAL = "Final_N128_d128_H1_L1_npos1_mlp0_ln1_lenmix_trainK4to4_testK17to32_nodup1_iters40000.pt"
 
 
-@pytest.mark.parametrize("command", NAMES)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_starts_with_nothing_imported_before_it(project, command):
     reply = project.run_afresh(command, "--help")
     assert (reply.returncode, reply.stderr) == (0, "")

@@ -113,7 +113,7 @@ def test_doctor_drafts_a_profile_that_mends_what_it_found(project, cluster):
     (project.path / "slurm/generic.yaml").write_text(reply.stdout)
     project.run("doctor", *arguments)
     project.spec(resources={"gpus": 1, "time": "11h"})
-    assert "resources.time is more" in project.run("doctor", *arguments, status=1).stderr
+    assert "resources.time exceeds that" in project.run("doctor", *arguments, status=1).stderr
 
 
 def test_doctor_without_slurm_says_which_commands_are_missing(project):

@@ -12,7 +12,7 @@ from unittest import mock
 
 import yaml
 
-from lengen_hpc.cluster.doctor import gather_facts
+from lengen_hpc.cluster.doctor import read_cluster_info
 from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, queue
@@ -108,7 +108,7 @@ def answers(job_ids):
     with mock.patch.object(commands, "run", noting):
         queue.queued([user_name()])
         queue.accounted(job_ids)
-        facts = gather_facts(Site())
+        facts = read_cluster_info(Site())
     return found, facts.settings["SLURM_VERSION"]
 
 

@@ -142,4 +142,4 @@ def test_doctor_names_what_the_site_cannot_give(project, slurm):
     stderr = project.run(
         "doctor", project.spec(resources={"time": 31}), "--timeout=0", status=1
     ).stderr
-    assert "resources.time is more" in stderr
+    assert "resources.time exceeds that" in stderr

@@ -13,7 +13,7 @@ def test_a_sweep_finishes_in_waves_under_a_submit_limit(project, slurm, accounti
     project.site(max_submit_jobs=stated, mail="me@example.org", pack_seconds=0)
     slurm.pause()
     stderr = project.run("submit", project.spec(grid={"x": list(range(8))})).stderr
-    assert "until there is room: 5 tasks" in stderr
+    assert "allows more jobs: 5 tasks" in stderr
     slurm.go_on()
     slurm.drain()
     assert (project.run_counts(), len(project.table("toy", "runs"))) == ([1] * 8, 8)

@@ -104,7 +104,10 @@ def test_a_copy_that_breaks_off_changes_nothing(project, far):
     root = far(run='sh -c "$*" | head -c 300000')
     project.run("pull", f"cluster:{root}")
     before = project.files()
-    assert "broke off" in project.run("pull", f"cluster:{root}", "--checkpoints", status=1).stderr
+    assert (
+        "was interrupted"
+        in project.run("pull", f"cluster:{root}", "--checkpoints", status=1).stderr
+    )
     assert project.files() == before
 
 
@@ -124,7 +127,7 @@ def test_a_host_or_folder_that_is_not_there_is_named(project, far):
 def test_without_the_study_here_the_sources_own_tables_are_brought(project, far):
     root = far()
     del project.environment["PYTHONPATH"]
-    assert "may be behind" in project.run("pull", root).stderr
+    assert "may be out of date" in project.run("pull", root).stderr
     assert project.table("toy", "runs") == [{"task": "stale"}]
 
 

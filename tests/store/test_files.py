@@ -1,7 +1,7 @@
 import pytest
 
 from lengen_hpc.errors import LengenWarning
-from lengen_hpc.store.files import OvertakenError, atomic_file, write_text
+from lengen_hpc.store.files import ConcurrentWriteError, atomic_file, write_text
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Cancellation, read_journal
 from lengen_hpc.store.task_files import Result, SavedState, load_state, save_state, saved_states
@@ -24,7 +24,7 @@ def test_only_the_first_claim_of_a_number_holds(tmp_path):
     folder = SweepFolder(tmp_path, "sweep")
     first, second = read_journal(folder), read_journal(folder)
     first.append(Cancellation(tasks=[1], stopped=[]))
-    with pytest.raises(OvertakenError):
+    with pytest.raises(ConcurrentWriteError):
         second.append(Cancellation(tasks=[2], stopped=[]))
     assert [entry.tasks for entry in read_journal(folder).entries] == [[1]]
     assert [path.name for path in folder.journal.iterdir()] == ["0001"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lengen_hpc.errors import DamagedFileError, InputError, LengenError, LengenWarning
-from lengen_hpc.store.files import OvertakenError
+from lengen_hpc.store.files import ConcurrentWriteError
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import (
     number_tasks,
@@ -110,7 +110,7 @@ def test_two_revisions_of_one_manifest_never_share_a_task_number(store, folder, 
     stored, old_text = store(HEAD), folder.manifest.read_text()
     rivals = [revise_sweep(folder, stored, load(f"{HEAD}grid: {{seed: {n}}}")) for n in (1, 2)]
     write_sweep(rivals[0], is_revised=True)
-    with pytest.raises(OvertakenError):
+    with pytest.raises(ConcurrentWriteError):
         write_sweep(rivals[1], is_revised=True)
     folder.manifest.write_text(old_text)  # As a slow writer would.
     assert [task.params.seed for task in read_sweep(folder).all_tasks] == [1337, 1]

@@ -63,7 +63,7 @@ def test_several_rows_of_one_step_all_stay(path):
 )
 def test_a_save_costs_no_row_that_counts_in_another_unit(path, before, after, expected):
     attempt(path, before)
-    (log := MetricsLog(path)).go_back_to(2, 10)
+    (log := MetricsLog(path)).rewind_to(2, 10)
     for step in after:
         log.append(step, {})
     assert logged(path) == expected
@@ -92,7 +92,7 @@ def test_after_any_interruptions_the_rows_are_those_of_a_whole_run(
     def run(path, saved, last):
         log = attempt(path, [0], loss=0)
         if saved and is_ours:
-            log.go_back_to(saved, 12)
+            log.rewind_to(saved, 12)
         for step in range(saved + 1, last + 1):
             log.append(step, {"loss": step})
             if step % 4 == 0:

@@ -47,7 +47,7 @@ def test_cancel_stops_jobs_without_importing_the_study(project, cluster):
 def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(project):
     project.run("submit", project.study(FIRST))
     told = project.run("submit", project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})).stderr
-    assert "no such parameter for task 0. They are taken to have had its default, 0.1" in told
+    assert "no such parameter for task 0. They are assumed to have had its default, 0.1" in told
     assert "its default, 0.1: task 0" in (project.path / "analysis/mine/notes.txt").read_text()
 
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0, 0.1]})
@@ -75,7 +75,7 @@ def test_a_queued_task_counts_as_older_than_a_new_parameter(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.study(FIRST))
     spec = project.study("def run(n: int, lr: float = 0.1): ...", grid={"n": [3]})
-    assert "Nothing to send" in project.run("submit", spec, "--assume", "n=3").stderr
+    assert "Nothing to submit" in project.run("submit", spec, "--assume", "n=3").stderr
     (task,) = json.loads((project.path / "checkpoints/mine/manifest.json").read_text())["tasks"]
     assert (task["params"]["n"], task["assumed"]) == (3, {"n": "stated"})
 

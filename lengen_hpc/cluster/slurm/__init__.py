@@ -1,1 +1,1 @@
-"""Speaking to SLURM. What to send, and when, is decided outside."""
+"""The interface to SLURM: batch scripts, its commands, and parsers for their output."""

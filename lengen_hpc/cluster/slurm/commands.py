@@ -1,4 +1,4 @@
-"""Running SLURM's commands."""
+"""Running SLURM's commands, with a timeout and without the user's output settings."""
 
 import os
 import shutil
@@ -9,22 +9,25 @@ from lengen_hpc.errors import InputError, LengenError
 
 TIMEOUT_SECONDS = 60
 IDS_AT_ONCE = 2000
-# The user's own defaults would filter or reshape the answers.
-DEFAULTS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SCONTROL_")
+# Variables with these prefixes would filter or reformat the output.
+IGNORED_PREFIXES = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SCONTROL_")
 
 
 class SchedulerError(LengenError):
-    """A SLURM command gave no answer, which says nothing about any job."""
+    """A SLURM command failed or timed out. This says nothing about the state of any job."""
 
 
 def is_available() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def ask(program: str, *arguments: str, cluster: str | None = None) -> str:
+def check_output(program: str, *arguments: str, cluster: str | None = None) -> str:
+    """Run a SLURM command and return its output, or raise SchedulerError."""
     command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(DEFAULTS)}
-    # Folded lists of array elements are otherwise cut at 64 bytes, and hidden partitions left out.
+    environment = {
+        key: value for key, value in os.environ.items() if not key.startswith(IGNORED_PREFIXES)
+    }
+    # Without these, ranges of array elements are cut at 64 bytes and hidden partitions left out.
     reply = run(command, environment | {"SLURM_BITSTR_LEN": "0", "SCONTROL_ALL": "1"})
     if reply.returncode:
         raise SchedulerError(f"{program} failed: {reply.stderr.strip()}")
@@ -49,9 +52,9 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Co
 
 
 def cancel(job_ids: Sequence[str], cluster: str | None) -> None:
-    """Give only IDs just seen under our own job names: SLURM reuses them."""
+    """Cancel jobs. SLURM reuses IDs, so pass only those just seen under our own job names."""
     for start in range(0, len(job_ids), IDS_AT_ONCE):
-        ask("scancel", *job_ids[start : start + IDS_AT_ONCE], cluster=cluster)
+        check_output("scancel", *job_ids[start : start + IDS_AT_ONCE], cluster=cluster)
 
 
 def _timeout() -> int:

@@ -1,11 +1,11 @@
-"""The limits that a cluster states."""
+"""Reading a cluster's partitions and limits from sinfo and scontrol."""
 
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
 from lengen_hpc.cluster.site import Site
-from lengen_hpc.cluster.slurm.commands import SchedulerError, ask
+from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
 from lengen_hpc.sweep.resources import format_memory, parse_minutes
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
@@ -17,12 +17,12 @@ class Partition(NamedTuple):
     is_up: bool
     max_time: str
     megabytes: int
-    """Of its largest node."""
+    """The memory of its nodes."""
     has_gpus: bool
 
     @property
     def minutes(self) -> float:
-        """sinfo writes under an hour as `30:00`, and no limit as `infinite`."""
+        """The time limit. sinfo prints half an hour as `30:00`, and no limit as `infinite`."""
         limit = self.max_time
         try:
             return parse_minutes(f"0:{limit}" if limit.count(":") == 1 else limit)
@@ -31,7 +31,7 @@ class Partition(NamedTuple):
 
 
 def with_limits(site: Site) -> Site:
-    """The site, with what its profile leaves out as the cluster states it."""
+    """Return the site with its array size and memory cap completed from the cluster's limits."""
     sizes, max_mem = [site.max_array_size], site.max_mem
     with suppress(SchedulerError):
         sizes.append(max_array_size(configuration(site.cluster)))
@@ -43,26 +43,28 @@ def with_limits(site: Site) -> Site:
 
 
 def configuration(cluster: str | None) -> dict[str, str]:
-    output = ask("scontrol", "show", "config", cluster=cluster)
+    output = check_output("scontrol", "show", "config", cluster=cluster)
     lines = (line.partition("=") for line in output.splitlines())
     return {key.strip(): value.strip() for key, _, value in lines}
 
 
 def max_array_size(settings: dict[str, str]) -> int:
-    """1 where arrays are forbidden, which sends plain jobs."""
+    """Return the most jobs in one array. Where arrays are forbidden this is 1, for plain jobs."""
     sizes = re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""))
     sizes += re.findall(r"\d+", settings.get("MaxArraySize", ""))
     return max(1, min(map(int, sizes), default=DEFAULT_MAX_ARRAY_SIZE))
 
 
 def memory_settings(cluster: str | None) -> dict[str, dict[str, int]]:
-    """By partition, the limit and the default that hold in it, such as MaxMemPerCPU, in MB."""
+    """Return each partition's memory limit and default in MB, under keys like MaxMemPerCPU."""
     general = {key: int(text) for key, text in configuration(cluster).items() if text.isdecimal()}
     settings = {}
-    for block in ask("scontrol", "show", "partition", cluster=cluster).split("PartitionName=")[1:]:
+    for block in check_output("scontrol", "show", "partition", cluster=cluster).split(
+        "PartitionName="
+    )[1:]:
         own = {key: int(text) for key, text in re.findall(r"(\w+)=(\d+)\b", block)}
         found: dict[str, int] = {}
-        # A partition's setting, for a core or for a node, replaces both of the cluster's.
+        # A partition's per-CPU or per-node setting replaces both of the cluster's.
         for keys in (("MaxMemPerCPU", "MaxMemPerNode"), ("DefMemPerCPU", "DefMemPerNode")):
             source = own if own.keys() & keys else general
             found |= {key: source[key] for key in keys if key in source}
@@ -71,9 +73,9 @@ def memory_settings(cluster: str | None) -> dict[str, dict[str, int]]:
 
 
 def partitions(cluster: str | None) -> list[Partition]:
-    """Smallest nodes first. One with several kinds of node is listed once for each."""
+    """List the partitions by rising node memory, with one entry for each kind of node."""
     flags = ["--noheader", "--all", "--exact", "--format=%P|%a|%l|%m|%G"]
-    output = ask("sinfo", *flags, cluster=cluster)
+    output = check_output("sinfo", *flags, cluster=cluster)
     rows = re.findall(r"^([^|\n*]+)(\*?)\|(\w+)\|([^|]+)\|(\d+)\+?\|(.*)$", output, re.MULTILINE)
     found = [
         Partition(name, bool(star), state == "up", time, int(megabytes), "gpu" in gres)
@@ -83,5 +85,5 @@ def partitions(cluster: str | None) -> list[Partition]:
 
 
 def partitions_of(names: str | None, among: list[Partition]) -> list[Partition]:
-    """Those that a `--partition` names, or with none the default."""
+    """Return the partitions that a `--partition` value names, or for None the default one."""
     return [each for each in among if (each.name in names.split(",") if names else each.is_default)]

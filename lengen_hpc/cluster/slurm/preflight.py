@@ -1,4 +1,4 @@
-"""Fitting a batch script to the cluster's memory rules, and trying it before it is sent."""
+"""Adapting a batch script to the cluster's memory rules, and testing it with sbatch."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,26 +14,26 @@ from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import warn
 from lengen_hpc.sweep.resources import format_memory
 
-# No site finds this too much, so one that refuses it refuses the flag.
+# No site refuses this amount, so a refusal must be about the flag itself.
 LITTLE_MEMORY = "500M"
 
 ScriptMaker = Callable[[Site], Script]
 
 
 class Trial(NamedTuple):
-    """What `sbatch --test-only` made of a script that it did not rule out."""
+    """The outcome of `sbatch --test-only` for a script that may be submitted."""
 
     script: Script
     partition: str | None = None
-    """Where the job would go, if sbatch said."""
-    lacks_a_node: bool = False
-    """No node that is up fits it. Only sending it shows whether one that is drained does."""
+    """The partition that the job would go to, if sbatch named one."""
+    no_node_available: bool = False
+    """Whether no available node fits. A drained one might, which only a real submit shows."""
 
 
 class Preflight:
     def __init__(self, site: Site) -> None:
         self.site = site
-        """With the `mem_flag` that sbatch has turned out to need, if the profile has none."""
+        """Gains a `mem_flag` if the profile has none and sbatch turns out to refuse `--mem`."""
 
     @cached_property
     def partitions(self) -> list[limits.Partition]:
@@ -42,11 +42,11 @@ class Preflight:
         return []
 
     def script(self, make: ScriptMaker) -> Script:
-        """With as many cores as its partition demands for its memory."""
+        """Make the script, with as many cores as its partition requires for its memory."""
         script = make(self.site)
         if self.site.max_mem_per_cpu or not script.asks_for_memory:
             return script
-        # Without a flag, a core brings the default amount.
+        # Without a memory flag, each core comes with the default amount.
         key = "DefMemPerCPU" if self.site.mem_flag == "none" else "MaxMemPerCPU"
         chosen = limits.partitions_of(script.partition, self.partitions)
         stated = (self._memory_settings.get(each.name, {}).get(key) for each in chosen)
@@ -55,7 +55,7 @@ class Preflight:
         return make(self.site.model_copy(update={"max_mem_per_cpu": format_memory(megabytes)}))
 
     def check(self, make: ScriptMaker) -> Trial:
-        """Raises the RefusalError that sending the script is sure to meet."""
+        """Test the script, and raise RefusalError if sbatch is certain to refuse it."""
         script = self.script(make)
         try:
             return Trial(script, sbatch.check(script))
@@ -64,10 +64,10 @@ class Preflight:
                 raise
             if flag := self._other_mem_flag(script, refusal):
                 self.site = self.site.model_copy(update={"mem_flag": flag})
-                warn(f"sbatch refuses --mem here; `mem_flag: {flag}` in the site profile says so")
+                warn(f"sbatch refuses --mem here; set `mem_flag: {flag}` in the site profile")
                 return self.check(make)
-            if refusal.lacks_a_node:
-                return Trial(script, lacks_a_node=True)
+            if refusal.no_node_available:
+                return Trial(script, no_node_available=True)
             raise
 
     @cached_property
@@ -84,7 +84,7 @@ class Preflight:
         return 1 < largest < script.megabytes
 
     def _other_mem_flag(self, script: Script, refusal: RefusalError) -> str | None:
-        """The `mem_flag` to use instead, if it is `--mem` as such that sbatch has refused."""
+        """Return the `mem_flag` to use instead, if sbatch refuses `--mem` whatever its value."""
         if self.site.mem_flag or "mem" not in script.flags:
             return None
         others = {flag: value for flag, value in script.flags.items() if flag not in MEMORY_FLAGS}

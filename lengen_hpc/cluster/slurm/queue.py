@@ -1,20 +1,20 @@
-"""What SLURM says of jobs: in `squeue`, in `sacct`, and in their logs."""
+"""Reading the state of jobs from squeue, from sacct, and from SLURM's messages in their logs."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lengen_hpc.cluster.slurm.commands import ask
+from lengen_hpc.cluster.slurm.commands import check_output
 from lengen_hpc.sweep.resources import parse_memory
 
-# SLURM has many words for a job that is alive, and gains more; the ended ones are few.
+# Any other state counts as alive: SLURM has many such states, and keeps adding more.
 ENDED = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"}
     | {"NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 )
 
-# By default sbatch takes a job that is over one of these limits, and SLURM never starts it.
-DEAD_END = re.compile(
+# By default sbatch accepts a job that is pending for one of these reasons, and it never starts.
+PERMANENT_REASONS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied"
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
     r"|MaxMemPerLimit|JobHoldMaxRequeue|ReservationDeleted"
@@ -22,8 +22,9 @@ DEAD_END = re.compile(
     r"|.*requeued.held|Reservation.+was.deleted|.*permitted.to.use.this.partition.*"
     r"|Job's.(QOS|account).not.known.*"
 )
-# A preemption or a node's failure tells less: the job may have been requeued, and then cancelled.
-ENDINGS = {
+# The state that each log message implies. After a preemption or a node failure it is unknown, since
+# the job may have been requeued and then cancelled.
+LOGGED_STATES = {
     "OUT_OF_MEMORY": r"error: (Exceeded job memory limit|Detected \d+ oom.kill event)",
     "TIMEOUT": r"error: \*\*\* JOB .* DUE TO TIME LIMIT",
     None: r"error: \*\*\* JOB ",
@@ -31,6 +32,8 @@ ENDINGS = {
 
 
 class Row(NamedTuple):
+    """One job as squeue or sacct reports it."""
+
     state: str
     reason: str | None = None
     """Why it is pending."""
@@ -39,24 +42,25 @@ class Row(NamedTuple):
 
 
 Rows = dict[str, dict[str, Row]]
-"""By job name, then ID. SLURM reuses IDs, so one alone may be somebody else's job."""
+"""Rows by job name and then ID. SLURM reuses IDs, so an ID alone may be another job's."""
 
 
 def queued(users: Iterable[str], cluster: str | None = None) -> Rows:
-    """The users' jobs that are alive, or ended in the last few minutes."""
-    # By user, because squeue fails when asked by ID for a job that it has forgotten.
+    """Return the users' jobs that are alive or ended in the last few minutes."""
+    # Ask by user, because squeue fails when given the ID of a job that it has forgotten.
     flags = ["--noheader", "--all", "--array", "--states=all", f"--user={','.join(users)}"]
-    return parse_squeue(ask("squeue", *flags, "--format=%i|%T|%r|%N|%j", cluster=cluster))
+    return parse_squeue(check_output("squeue", *flags, "--format=%i|%T|%r|%N|%j", cluster=cluster))
 
 
 def accounted(job_ids: Iterable[str], cluster: str | None = None) -> Rows:
+    """Return the accounting records of these jobs."""
     flags = ["--noheader", "--parsable2", f"--jobs={','.join(job_ids)}"]
     columns = "--format=JobID,State,ReqMem,NodeList,JobName"
-    return parse_sacct(ask("sacct", *flags, columns, cluster=cluster))
+    return parse_sacct(check_output("sacct", *flags, columns, cluster=cluster))
 
 
 def count_alive(user: str, cluster: str | None) -> int:
-    """As a submit limit counts them."""
+    """Count the user's jobs that count towards a submit limit."""
     by_name = queued([user], cluster)
     return sum(row.state not in ENDED for jobs in by_name.values() for row in jobs.values())
 
@@ -65,27 +69,29 @@ def parse_squeue(output: str) -> Rows:
     rows: Rows = {}
     for jobs, state, reason, node, name in _fields(output):
         row = Row(state, reason if state == "PENDING" and reason != "None" else None, _node(node))
-        rows.setdefault(name, {}).update(dict.fromkeys(unfold(jobs), row))
+        rows.setdefault(name, {}).update(dict.fromkeys(expand_job_ids(jobs), row))
     return rows
 
 
 def parse_sacct(output: str) -> Rows:
     lines = list(_fields(output))
     # A step, such as `7_0.0`, may have run out of memory in a job that is merely FAILED.
-    starved = {jobs.partition(".")[0] for jobs, state, *_ in lines if state == "OUT_OF_MEMORY"}
+    out_of_memory = {
+        jobs.partition(".")[0] for jobs, state, *_ in lines if state == "OUT_OF_MEMORY"
+    }
     rows: Rows = {}
     for jobs, state, mem, node, name in lines:
         if "." not in jobs:
             state = state.partition(" ")[0]  # "CANCELLED by 1234"
-            if jobs in starved and state in ("FAILED", "COMPLETED"):
+            if jobs in out_of_memory and state in ("FAILED", "COMPLETED"):
                 state = "OUT_OF_MEMORY"
             row = Row(state, None, _node(node), _memory(mem))
-            rows.setdefault(name, {}).update(dict.fromkeys(unfold(jobs), row))
+            rows.setdefault(name, {}).update(dict.fromkeys(expand_job_ids(jobs), row))
     return rows
 
 
-def unfold(jobs: str) -> Iterator[str]:
-    """The IDs in a folded array such as `123_[0,4-9:2%3]`."""
+def expand_job_ids(jobs: str) -> Iterator[str]:
+    """Yield the IDs in a range of array elements such as `123_[0,4-9:2%3]`."""
     folded = "[" in jobs and re.fullmatch(r"(\d+)_\[([^%\]]*).*", jobs)
     if not folded:
         yield jobs
@@ -95,34 +101,34 @@ def unfold(jobs: str) -> Iterator[str]:
             yield f"{folded[1]}_{index}"
 
 
+def is_permanent_reason(reason: str | None) -> bool:
+    """Return whether a job that is pending for this reason will never start."""
+    return bool(reason and PERMANENT_REASONS.fullmatch(reason))
+
+
+def state_from_log(log: Sequence[str]) -> str | None:
+    """Return the state that SLURM's last message in a log implies, if that is certain."""
+    for line in reversed(log):
+        for state, pattern in LOGGED_STATES.items():
+            if re.search(pattern, line):
+                return state
+    return None
+
+
 def _fields(output: str) -> Iterator[list[str]]:
-    """Other lines, such as `CLUSTER: name`, are passed over."""
+    """Split the output into rows of five fields, skipping other lines such as `CLUSTER: name`."""
     rows = (line.strip().split("|", 4) for line in output.splitlines())
     return (row for row in rows if len(row) == 5)
 
 
 def _node(text: str) -> str | None:
-    """Not `None assigned` or `(null)`."""
+    """Return the node's name, or None for placeholders such as `None assigned` and `(null)`."""
     return text if text and " " not in text and "(" not in text else None
 
 
 def _memory(text: str) -> str | None:
-    """Older releases add `n` for a node's; `c`, for a core's, does not give the job's."""
+    """Parse ReqMem. Older releases append `n` (per node) or `c` (per core, which gives None)."""
     try:
         return parse_memory(text.removesuffix("n"))
     except ValueError:
         return None
-
-
-def is_dead_end(reason: str | None) -> bool:
-    """Whether no amount of waiting starts a job that is pending for this reason."""
-    return bool(reason and DEAD_END.fullmatch(reason))
-
-
-def ending_in(log: Sequence[str]) -> str | None:
-    """The state that SLURM's last message in these lines stands for, if that is certain."""
-    for line in reversed(log):
-        for state, words in ENDINGS.items():
-            if re.search(words, line):
-                return state
-    return None

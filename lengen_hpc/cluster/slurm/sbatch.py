@@ -1,7 +1,7 @@
-"""Handing a script to sbatch, through submitit.
+"""Submitting a batch script with sbatch, through submitit.
 
-The jobs run a command of ours, not one of submitit's pickles: those are put in place only after
-sbatch has answered, so a submitter killed in between would leave jobs that cannot start.
+Jobs run our own command and not one of submitit's pickles. submitit puts those in place only after
+sbatch has returned, so a submitter killed in between would leave jobs that cannot start.
 """
 
 import io
@@ -17,7 +17,7 @@ from lengen_hpc.cluster.slurm.commands import run
 from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import LengenError
 
-# These say which cluster to talk to. The other SLURM_ variables describe the job that we are in.
+# These select the cluster. The other SLURM_ variables describe the job that we are running in.
 CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 SET_FOR_EACH_JOB = ("CUDA_VISIBLE_DEVICES", "TMPDIR")
 NO_NODE = re.compile(
@@ -26,35 +26,44 @@ NO_NODE = re.compile(
 
 
 class RefusalError(LengenError):
+    """sbatch refused a job. `reply` is its message."""
+
     def __init__(self, reply: str) -> None:
         # Installing SLURM's packages puts sbatch on a machine that belongs to no cluster.
-        is_alone = "Could not establish a configuration source" in reply
-        hint = "\nThis machine has sbatch but no cluster; --local runs the tasks here." * is_alone
+        has_no_cluster = "Could not establish a configuration source" in reply
+        hint = (
+            "\nThis machine has sbatch but no cluster; --local runs the tasks here."
+            * has_no_cluster
+        )
         super().__init__(f"sbatch refused the jobs:\n{reply}{hint}")
         self.reply = reply
 
     @property
     def is_submit_limit(self) -> bool:
-        """The policy's message also stands for size and time limits; a line before it may tell."""
+        """Whether too many jobs are queued.
+
+        The policy message also covers size and time limits, so a named limit takes precedence.
+        """
         if named := re.search(r"error: (?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
             return "Submit" in named[0]
         return "violates accounting/QOS policy" in self.reply
 
     @property
-    def lacks_a_node(self) -> bool:
-        """`--test-only` leaves out drained nodes, so it says this of jobs that would queue, too."""
+    def no_node_available(self) -> bool:
+        """Whether no node fits. `--test-only` ignores drained nodes, so the job may yet queue."""
         return bool(NO_NODE.search(self.reply))
 
 
 def render(script: Script) -> str:
-    # submitit is slow to import, and `status` has no need of it.
+    """Return the text of a batch script."""
+    # submitit is slow to import, and `status` does not need it.
     from submitit.slurm.slurm import _make_sbatch_string
 
     return _make_sbatch_string(script.command, script.folder, **_parameters(script))
 
 
 def check(script: Script) -> str | None:
-    """The partition that it would go to. Raises RefusalError if `--test-only` fails."""
+    """Run `sbatch --test-only`. Return the job's partition, or raise RefusalError."""
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file, _environment_for(script):
         file.write(render(script))
         file.flush()
@@ -64,23 +73,8 @@ def check(script: Script) -> str | None:
     return partition_in(reply.stderr)
 
 
-def partition_in(reply: str) -> str | None:
-    match = re.search(r" to start at .* in partition (\S+)", reply)
-    return match[1] if match else None
-
-
-def job_id_in(reply: str) -> str:
-    """submitit takes the first number after "job", which may be in a notice of the site's."""
-    if found := re.findall(r"Submitted batch job (\d+)", reply):
-        return str(found[-1])
-    # A site's wrapper may word it otherwise.
-    if len(found := re.findall(r"job (\d+)", reply)) == 1:
-        return str(found[0])
-    raise LengenError(f"sbatch did not say which job it made; `status` finds it by name:\n{reply}")
-
-
-def send(script: Script) -> str:
-    """The new job's ID."""
+def submit(script: Script) -> str:
+    """Submit a script and return the job's ID, or raise RefusalError."""
     from submitit.core.utils import FailedJobError
     from submitit.slurm.slurm import SlurmExecutor
 
@@ -101,8 +95,23 @@ def send(script: Script) -> str:
         raise RefusalError(str(error)) from None
 
 
+def partition_in(reply: str) -> str | None:
+    match = re.search(r" to start at .* in partition (\S+)", reply)
+    return match[1] if match else None
+
+
+def job_id_in(reply: str) -> str:
+    """Parse sbatch's reply. submitit takes the first "job N", which may be in a site's notice."""
+    if found := re.findall(r"Submitted batch job (\d+)", reply):
+        return str(found[-1])
+    # A site's wrapper may use other words.
+    if len(found := re.findall(r"job (\d+)", reply)) == 1:
+        return str(found[0])
+    raise LengenError(f"sbatch printed no job ID; `status` will find the job by name:\n{reply}")
+
+
 def _parameters(script: Script) -> dict[str, Any]:
-    # submitit would take the signal from SUBMITIT_PREEMPT_SIGNAL, and the worker expects this one.
+    # The worker expects USR2, whatever SUBMITIT_PREEMPT_SIGNAL tells submitit.
     warning = {"signal": f"USR2@{script.warning_seconds}"}
     return {
         "job_name": script.name,
@@ -121,7 +130,7 @@ def _parameters(script: Script) -> dict[str, Any]:
 
 @contextmanager
 def _environment_for(script: Script) -> Iterator[None]:
-    """Hide what would leak from a job that we run in, or overrule the script."""
+    """Hide the variables that would override the script, or leak from a job that we run in."""
     names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CONNECTION_VARIABLES)
     names.update(script.hidden, SET_FOR_EACH_JOB if "SLURM_JOB_ID" in os.environ else ())
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}

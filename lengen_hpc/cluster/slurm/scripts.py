@@ -1,4 +1,4 @@
-"""What goes into a batch script. submitit turns it into text."""
+"""The contents of the batch scripts for task jobs and finishing jobs. submitit renders them."""
 
 import math
 import os
@@ -20,8 +20,8 @@ from lengen_hpc.cluster.site import (
 from lengen_hpc.store.job_files import REQUEUE_STATUS
 from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of, parse_memory
 
-# These beat a script's own lines, so they are hidden from sbatch wherever it has such a line.
-VARIABLES_OF_FLAG = {
+# These variables override a script's #SBATCH lines, so each is hidden if the script has its flag.
+OVERRIDING_VARIABLES = {
     "account": ["SBATCH_ACCOUNT"],
     "clusters": list(CLUSTER_VARIABLES),
     "constraint": ["SBATCH_CONSTRAINT"],
@@ -40,8 +40,7 @@ ALWAYS_HIDDEN = [
     for name in ("JOB_NAME", "ARRAY_INX", "OUTPUT", "OPEN_MODE", "SIGNAL", "TIMELIMIT", "WAIT")
 ]
 RETRY_DELAY = "now+5minutes"
-# Unlike `set -e`, this spares the insides of `module` and of sourced files, where commands may
-# fail harmlessly.
+# Unlike `set -e`, this ignores failures inside `module` and sourced files, which can be harmless.
 STOP_ON_ERROR = (
     """trap 'if [ "${BASH_SOURCE:-$0}" = "$0" ]; then """
     """echo "setup failed at line $LINENO of the batch script" >&2; exit 1; fi' ERR"""
@@ -51,23 +50,23 @@ STOP_ON_ERROR = (
 @dataclass(frozen=True, kw_only=True)
 class Script:
     folder: Path
-    """Where it and its logs go."""
+    """The folder for the script and its logs."""
     command: str
     name: str
     minutes: int
     warning_seconds: int = 0
     flags: Flags
     megabytes: int = 0
-    """What the job needs; 0 leaves that to the site."""
+    """The memory that the job needs, or 0 for the site's default."""
     size: int = 1
-    """Above 1, it is an array."""
+    """The number of jobs. More than one makes an array."""
     throttle: int | None = None
     setup: list[str]
     srun_args: list[str] | None = None
     """None runs the command without srun."""
     teardown: list[str] = field(default_factory=list)
     hidden: list[str]
-    """Variables that sbatch must not see."""
+    """The environment variables to hide from sbatch."""
 
     @property
     def partition(self) -> str | None:
@@ -89,6 +88,7 @@ def task_script(
     after: Sequence[str] = (),
     avoid: Sequence[str] = (),
 ) -> Script:
+    """Return the script for `size` jobs that run tasks, once the jobs in `after` have ended."""
     flags = _flags(
         site,
         site.sbatch_args,
@@ -105,7 +105,7 @@ def task_script(
     flags |= _requeue(flags)
     if avoid:
         flags["exclude"] = ",".join(filter(None, [str(flags.get("exclude", "")), *avoid]))
-    # Without a task count, srun starts one copy a core where a site hands out whole nodes.
+    # Without a task count, srun starts one copy per core on sites that allocate whole nodes.
     flags |= {"ntasks-per-node": 1} | _dependency(after)
 
     # The last element's SLURM_JOB_ID is the array's, and would requeue all of it.
@@ -123,21 +123,22 @@ def task_script(
         throttle=site.max_running,
         # A `set -e` among the user's lines would end the script before it can requeue the job.
         setup=[STOP_ON_ERROR, *site.setup, "trap - ERR", "set +e"] if site.setup else [],
-        # srun may not inherit the cores, and does inherit an --export=NONE, which loses the setup.
+        # srun may not inherit the core count, and an inherited --export=NONE would drop the setup.
         srun_args=[f"--cpus-per-task={flags['cpus-per-task']}", "--export=ALL", *site.srun_args],
-        # `Incomplete` leaves a job alone that has been cancelled in the meantime.
+        # With `Incomplete`, a job that has been cancelled in the meantime is not requeued.
         teardown=[
             "status=$?",
             f'if [ $status = {REQUEUE_STATUS} ]; then scontrol requeue Incomplete "{job}"; fi',
             "exit $status",
         ],
-        hidden=_overruling(flags) + (GPU_VARIABLES if resources.gpus else []),
+        hidden=_overriding_variables(flags) + (GPU_VARIABLES if resources.gpus else []),
     )
 
 
 def finishing_script(
     site: Site, *, folder: Path, code: Path, name: str, after: Sequence[str], is_delayed: bool
 ) -> Script:
+    """Return the script for a finishing job that starts once the jobs in `after` have ended."""
     flags = _flags(
         site,
         site.finishing_sbatch_args,
@@ -147,7 +148,7 @@ def finishing_script(
         begin=RETRY_DELAY if is_delayed else None,
     )
     mem = None if flags.keys() & MEMORY_FLAGS else site.finishing_mem
-    # A site that wants its tasks' memory by the core wants this job's so too.
+    # A site that needs --mem-per-cpu for task jobs needs it for this job too.
     if mem and (per_cpu := parse_flags(site.sbatch_args).get("mem-per-cpu")):
         flags["mem-per-cpu"] = per_cpu
     flags |= memory_flags(site, Resources(mem=mem), flags)
@@ -155,17 +156,22 @@ def finishing_script(
         del flags["cpus-per-task"]
     flags |= _dependency(after) | _requeue(flags)
     if site.mail:
-        # The last of a sweep's finishing jobs adds END for itself.
+        # The sweep's last finishing job adds END itself.
         flags |= {"mail-user": site.mail, "mail-type": "FAIL"}
-    hidden = [*_overruling(flags), *GPU_VARIABLES, "SBATCH_CONSTRAINT", "SBATCH_EXCLUSIVE"]
+    hidden = [
+        *_overriding_variables(flags),
+        *GPU_VARIABLES,
+        "SBATCH_CONSTRAINT",
+        "SBATCH_EXCLUSIVE",
+    ]
     hidden += ["SBATCH_QOS"] if site.finishing_partition else []
-    # For the jobs that it sends: some are hidden from this one, and --export=NONE drops them all.
-    passed_on = [
+    # Export them for the jobs that it submits: some are hidden here, and --export=NONE drops all.
+    exports = [
         shlex.join(["export", f"{key}={value}"])
         for key, value in os.environ.items()
         if key in hidden or re.fullmatch(r"SBATCH_\w+", key)
     ]
-    # It needs sbatch, which a container lacks.
+    # It runs outside the container, because it needs sbatch.
     outside = site.model_copy(update={"container": [], "python": None}) if site.container else site
     return Script(
         folder=folder,
@@ -174,16 +180,45 @@ def finishing_script(
         minutes=site.finishing_time,
         flags=flags,
         megabytes=megabytes_of(mem or "0M"),
-        # It goes on after a line that fails, such as one that needs a GPU: it makes no results.
-        setup=[*site.setup, *passed_on],
+        # A failing setup line, such as one that needs a GPU, does not stop this job.
+        setup=[*site.setup, *exports],
         hidden=hidden,
     )
 
 
 def launch(site: Site, code: Path, role: str, folder: Path) -> str:
-    """The shell command that runs `lengen_hpc.job` from a snapshot."""
+    """Return the shell command that runs `lengen_hpc.job` from a snapshot."""
     python = site.python or sys.executable
     return shlex.join([*site.container, python, "-u", str(code), role, str(folder)])
+
+
+def memory_flags(site: Site, resources: Resources, given: Flags) -> Flags:
+    """Return the CPU and memory flags for at least these resources.
+
+    The profile's own flags, `given`, are never lowered. Where memory per core is capped, more
+    memory takes more cores.
+    """
+    flag = next((name for name in MEMORY_FLAGS if name in given), site.mem_flag or "mem")
+    own = _megabytes(str(given[flag])) if flag in given else 0
+    if own is None:
+        return {"cpus-per-task": resources.cpus}
+    units = {"mem-per-cpu": resources.cpus, "mem-per-gpu": resources.gpus or 1}
+    total = max(megabytes_of(resources.mem or "0M"), own * units.get(flag, 1))
+
+    caps = [megabytes_of(site.max_mem_per_cpu or "0M"), own if flag == "mem-per-cpu" else 0]
+    per_cpu = min(filter(None, caps), default=math.inf)
+    units["mem-per-cpu"] = cpus = max(resources.cpus, math.ceil(total / per_cpu))
+    if not total or flag == "none":
+        return {"cpus-per-task": cpus}
+    return {"cpus-per-task": cpus, flag: format_memory(math.ceil(total / units.get(flag, 1)))}
+
+
+def _megabytes(amount: str) -> int | None:
+    """Parse an amount as sbatch does. Return None for 0 (a whole node) or an invalid one."""
+    try:
+        return megabytes_of(parse_memory(f"{amount}M" if amount.isdecimal() else amount))
+    except ValueError:
+        return None
 
 
 def _flags(site: Site, arguments: Sequence[str], **settings: str | None) -> Flags:
@@ -202,33 +237,8 @@ def _requeue(flags: Flags) -> Flags:
     return {} if "no-requeue" in flags else {"requeue": True}
 
 
-def _overruling(flags: Flags) -> list[str]:
-    return [*ALWAYS_HIDDEN, *(name for flag in flags for name in VARIABLES_OF_FLAG.get(flag, []))]
-
-
-def memory_flags(site: Site, resources: Resources, given: Flags) -> Flags:
-    """The flags for at least these resources. `given` are the profile's own, and are never lowered.
-
-    Where a core comes with only so much memory, more memory takes more cores.
-    """
-    flag = next((name for name in MEMORY_FLAGS if name in given), site.mem_flag or "mem")
-    own = _megabytes(str(given[flag])) if flag in given else 0
-    if own is None:
-        return {"cpus-per-task": resources.cpus}
-    units = {"mem-per-cpu": resources.cpus, "mem-per-gpu": resources.gpus or 1}
-    total = max(megabytes_of(resources.mem or "0M"), own * units.get(flag, 1))
-
-    caps = [megabytes_of(site.max_mem_per_cpu or "0M"), own if flag == "mem-per-cpu" else 0]
-    per_cpu = min(filter(None, caps), default=math.inf)
-    units["mem-per-cpu"] = cpus = max(resources.cpus, math.ceil(total / per_cpu))
-    if not total or flag == "none":
-        return {"cpus-per-task": cpus}
-    return {"cpus-per-task": cpus, flag: format_memory(math.ceil(total / units.get(flag, 1)))}
-
-
-def _megabytes(amount: str) -> int | None:
-    """As sbatch reads it. None for 0, which is all of a node's, and for what sbatch will refuse."""
-    try:
-        return megabytes_of(parse_memory(f"{amount}M" if amount.isdecimal() else amount))
-    except ValueError:
-        return None
+def _overriding_variables(flags: Flags) -> list[str]:
+    return [
+        *ALWAYS_HIDDEN,
+        *(name for flag in flags for name in OVERRIDING_VARIABLES.get(flag, [])),
+    ]

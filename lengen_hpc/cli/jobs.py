@@ -1,0 +1,218 @@
+"""The commands that start and stop tasks: submit, resume, redo, import and cancel."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+
+from lengen_hpc import api
+from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
+from lengen_hpc.cli.json_output import print_json, survey_json
+from lengen_hpc.cli.status_text import describe_survey
+from lengen_hpc.cli.summaries import describe_analysis, describe_plan, short_summary
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import count, task_list
+
+
+class Submit(Command):
+    name = "submit"
+    summary = "Run the tasks of a spec that are not done, queued or running."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "spec", metavar="SPEC", help="a YAML file, or a sweep's name to reuse its last spec"
+        )
+        parser.add_argument("--name", help="the sweep's name (default: from the spec)")
+        _add_set(parser)
+        parser.add_argument(
+            "--assume",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="the value of a new parameter for the tasks that ran before it was added",
+        )
+        parser.add_argument(
+            "--workdir",
+            metavar="DIR",
+            help="where to find the study and relative paths (default: where first submitted)",
+        )
+        _add_dry_run(parser)
+        _add_submit_flags(parser)
+
+    def run(self, args: Namespace) -> int:
+        submitted = _call_with_progress(
+            api.submit,
+            args.spec,
+            args,
+            name=args.name,
+            overrides=args.overrides,
+            assume=args.assume,
+            workdir=args.workdir,
+            dry_run=args.dry_run,
+        )
+        _print_outcome(submitted, as_json=args.json, dry_run=args.dry_run)
+        return _exit_status(submitted)
+
+
+class Resume(Command):
+    name = "resume"
+    summary = "Submit the failed, cancelled and held-back tasks again."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        _add_dry_run(parser)
+        _add_submit_flags(parser)
+
+    def run(self, args: Namespace) -> int:
+        submitted = _call_with_progress(api.resume, args.sweep, args, dry_run=args.dry_run)
+        _print_outcome(submitted, as_json=args.json, dry_run=args.dry_run)
+        return _exit_status(submitted)
+
+
+class Redo(Command):
+    name = "redo"
+    summary = "Set results aside, and run their tasks again from the start."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        parser.add_argument("--all", action="store_true", help="every task, instead of --where")
+        _add_submit_flags(parser)
+
+    def run(self, args: Namespace) -> int:
+        if args.all == bool(args.where):
+            raise InputError("say which tasks to run again: with --where, or with --all")
+        submitted = _call_with_progress(api.redo, args.sweep, args)
+        say(f"The earlier results are in {submitted.set_aside}")
+        _print_outcome(submitted, as_json=args.json)
+        return _exit_status(submitted)
+
+
+class Import(Command):
+    name = "import"
+    summary = "Import and score checkpoints from the original sorting code."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("source", metavar="DIR", help="a folder of checkpoints; only read")
+        parser.add_argument(
+            "--name", default="imported", help="the sweep's name (default: imported)"
+        )
+        _add_set(parser)
+        _add_submit_flags(parser)
+
+    def run(self, args: Namespace) -> int:
+        submitted = _call_with_progress(
+            api.import_runs, args.source, args, name=args.name, overrides=args.overrides
+        )
+        _print_outcome(submitted, as_json=args.json)
+        if submitted.skipped:
+            say(f"{count(len(submitted.skipped), 'file')} skipped, as named above.")
+        return _exit_status(submitted)
+
+
+class Cancel(Command):
+    name = "cancel"
+    summary = "Cancel a sweep's jobs."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        add_where(parser)
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        tasks = api.cancel(args.sweep, root=args.root, where=args.where).tasks
+        if tasks:
+            say(f"Cancelled {task_list(tasks)}. `resume` continues from their last checkpoints.")
+        else:
+            say("No task was queued, running or held back. None will be retried automatically.")
+        return 0
+
+
+def _add_submit_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--wait", action="store_true", help="on SLURM, retry and aggregate in the foreground"
+    )
+    parser.add_argument(
+        "--local", action="store_true", help="run on this machine even if it has sbatch"
+    )
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="local workers (default: one per GPU or core)"
+    )
+    parser.add_argument(
+        "--site", metavar="FILE", help="site profile (default: LENGEN_SITE, else the last used)"
+    )
+    add_where(parser)
+    add_root(parser)
+    add_json(parser)
+
+
+def _add_set(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help="override a value of the spec: max_iters=100, seed=1,2 or resources.time=2h",
+    )
+
+
+def _add_dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="print the plan, its cost and the batch script; write nothing",
+    )
+
+
+def _call_with_progress(
+    function: Callable[..., api.Submitted], target: str, args: Namespace, **keywords: object
+) -> api.Submitted:
+    """Call an API function with `keywords` and the shared flags, showing its progress."""
+    # rich is slow to import, and `lengen status` imports this module too.
+    from lengen_hpc.cli.progress import ProgressDisplay
+
+    with ProgressDisplay() as display:
+        return function(
+            target,
+            root=args.root,
+            where=args.where,
+            site=args.site,
+            local=args.local,
+            workers=args.workers,
+            wait=args.wait,
+            observer=display,
+            **keywords,
+        )
+
+
+def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = False) -> None:
+    plan, survey, analysis = submitted.plan, submitted.survey, submitted.analysis
+    if error := plan.survey.scheduler_error or survey.scheduler_error:
+        say(error)
+    if analysis:
+        say(describe_survey(survey))
+        say(describe_analysis(analysis))
+    elif survey.finisher and survey.has_finisher and not dry_run:
+        say(f"Job {survey.finisher.entry.job_id} will retry failed tasks, and then aggregate.")
+
+    if as_json:
+        of_plan = {
+            "dropped": [task.id for task in plan.dropped],
+            "estimate": asdict(plan.estimate),
+            "script": submitted.script,
+        }
+        print_json(survey_json(survey) | of_plan)
+    elif dry_run:
+        print(describe_plan(plan))
+        if submitted.script:
+            print(f"\nThe batch script for SLURM:\n\n{submitted.script}")
+    elif analysis and (table := short_summary(analysis)):
+        print(table)
+
+
+def _exit_status(submitted: api.Submitted) -> int:
+    survey = submitted.survey
+    ended_unfinished = submitted.analysis and any(
+        status.state not in ("done", "new") for status in survey.statuses
+    )
+    search_is_stuck = any(search.lacks_metric for search in survey.searches)
+    return 1 if ended_unfinished or search_is_stuck or submitted.plan.survey.scheduler_error else 0

@@ -1,0 +1,144 @@
+"""The commands that come before and after a run: init, doctor, aggregate, pull and clean."""
+
+from argparse import ArgumentParser, Namespace
+
+from lengen_hpc import api
+from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, say
+from lengen_hpc.cli.json_output import analysis_json, print_json
+from lengen_hpc.cli.summaries import describe_analysis, short_summary
+from lengen_hpc.formatting import count, size
+
+
+class Init(Command):
+    name = "init"
+    summary = "Write the example specs and site profiles."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "folder", nargs="?", metavar="DIR", help="where to write them (default: the root)"
+        )
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        written = api.init(args.folder or args.root)
+        for path in written:
+            print(path)
+        if not written:
+            say("Every file is already there.")
+        say("Next, in that folder: lengen submit sweeps/quickstart.yaml")
+        return 0
+
+
+class Doctor(Command):
+    name = "doctor"
+    summary = "Check a cluster, and draft its site profile."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "spec", metavar="SPEC", nargs="?", help="a spec whose resources to check for"
+        )
+        parser.add_argument(
+            "--site", metavar="FILE", help="site profile (default: LENGEN_SITE, else generic)"
+        )
+        parser.add_argument(
+            "--timeout",
+            type=float,
+            default=300,
+            metavar="SECONDS",
+            help="how long to wait for the test job; 0 skips it (default: 300)",
+        )
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        checkup = api.doctor(
+            args.spec,
+            root=args.root,
+            site=args.site,
+            timeout=args.timeout,
+            on_finding=lambda found: say(f"{found.level:<5} {found.topic:<15} {found.text}"),
+        )
+        print(checkup.profile, end="")
+        return 1 if checkup.has_failed else 0
+
+
+class Aggregate(Command):
+    name = "aggregate"
+    summary = "Make tables and figures from the finished runs."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        parser.add_argument(
+            "--threshold",
+            type=float,
+            metavar="SCORE",
+            help="the score that counts as generalizing (default: search.threshold, else 0.95)",
+        )
+        add_root(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        analysis = api.aggregate(args.sweep, root=args.root, threshold=args.threshold)
+        say(describe_analysis(analysis))
+        if args.json:
+            print_json(analysis_json(analysis))
+        elif table := short_summary(analysis):
+            print(table)
+        return 0 if analysis.files else 1
+
+
+class Pull(Command):
+    name = "pull"
+    summary = "Copy results from another machine, and make their tables and figures."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "source", metavar="SOURCE", help="a root or a sweep's folder, as HOST:PATH or a path"
+        )
+        parser.add_argument(
+            "sweep", metavar="SWEEP", nargs="?", help="which of a root's sweeps (default: all)"
+        )
+        parser.add_argument(
+            "--checkpoints",
+            action="store_true",
+            help="also copy the folders of finished tasks, with their weights",
+        )
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        sweeps = api.pull(args.source, args.sweep, root=args.root, checkpoints=args.checkpoints)
+        for pulled in sweeps:
+            folder = pulled.folder
+            for path in pulled.analysis_files:
+                print(folder.relative(path))
+            if not pulled.analysis_files:
+                say(f'"{folder.name}" has no finished run yet.')
+            for line in pulled.notes:
+                say(line)
+            if pulled.task_files:
+                say(f"{count(len(pulled.task_files), 'file')} are in {folder.path}")
+        return 0 if any(pulled.analysis_files for pulled in sweeps) else 1
+
+
+class Clean(Command):
+    name = "clean"
+    summary = "List the files that no result needs, and with --yes remove them."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        parser.add_argument("--yes", action="store_true", help="remove the listed files")
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        clutter = api.clean(args.sweep, root=args.root)
+        folder = clutter.sweep.folder
+        for path, kind, byte_count in clutter.leftovers:
+            print(f"{size(byte_count):>9}  {folder.relative(path)}  ({kind})", flush=True)
+        total = size(sum(leftover.byte_count for leftover in clutter.leftovers))
+        if not clutter.leftovers:
+            say("There is nothing to remove.")
+        elif args.yes:
+            clutter.remove()
+            say(f"Removed {total}.")
+        else:
+            say(f"Nothing was removed. With --yes, this frees {total}.")
+        return 0

@@ -1,0 +1,120 @@
+"""The commands that inspect a sweep without changing it: status, decode and logs."""
+
+import math
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+
+from lengen_hpc import api
+from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
+from lengen_hpc.cli.json_output import print_json, survey_json
+from lengen_hpc.cli.status_text import describe_survey, task_lines
+from lengen_hpc.cli.summaries import describe_name, describe_task
+from lengen_hpc.cluster.status import Survey, finishing_state
+from lengen_hpc.errors import InputError
+from lengen_hpc.store.folder import find_root
+from lengen_hpc.store.references import is_sweep
+
+CLEAR_SCREEN = "\033[H\033[2J"
+
+
+class Status(Command):
+    name = "status"
+    summary = "Count tasks by state, and failures by cause."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        parser.add_argument("--watch", action="store_true", help="refresh until no job is left")
+        parser.add_argument(
+            "--every",
+            type=float,
+            default=15,
+            metavar="SECONDS",
+            help="how often --watch refreshes (default: 15)",
+        )
+        add_where(parser)
+        add_root(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        if not 0 < args.every < math.inf:
+            raise InputError(f"--every is {args.every}, and must be a time above 0")
+        while True:
+            survey = api.status(args.sweep, root=args.root, where=args.where)
+            self._print(survey, args)
+            has_jobs = survey.has_finisher or any(status.is_alive for status in survey.statuses)
+            if not (args.watch and has_jobs):
+                return self._exit_status(survey)
+            time.sleep(args.every)
+
+    def _print(self, survey: Survey, args: Namespace) -> None:
+        if args.json:
+            print_json(survey_json(survey))
+        else:
+            lines = [describe_survey(survey), *task_lines(survey, show_all=bool(args.where))]
+            clear = CLEAR_SCREEN if args.watch and sys.stdout.isatty() else ""
+            print(clear + "\n".join(lines), flush=True)
+        if survey.scheduler_error:
+            say(survey.scheduler_error)
+
+    def _exit_status(self, survey: Survey) -> int:
+        finishing = finishing_state(survey)
+        has_failed = any(status.state == "failed" for status in survey.statuses)
+        is_blocked = survey.blocked_warning or (finishing and finishing.needs_attention)
+        return 1 if survey.scheduler_error or has_failed or is_blocked else 0
+
+
+class Decode(Command):
+    name = "decode"
+    summary = "Show the parameters, state and files of tasks."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "words",
+            nargs="*",
+            metavar="[SWEEP] ID",
+            help="task numbers (42, task_0042, 3-7), job IDs (8812_7), task folders or checkpoint "
+            "names; SWEEP is needed only for task numbers, if the root has several sweeps",
+        )
+        add_where(parser)
+        add_root(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        words = args.words
+        sweep = words.pop(0) if words and is_sweep(words[0], find_root(args.root)) else None
+        decoded = api.decode(sweep, words, root=args.root, where=args.where)
+        survey = decoded.survey
+        if survey and survey.scheduler_error:
+            say(survey.scheduler_error)
+        if args.json:
+            content = survey_json(survey, with_files=True) if survey else {"tasks": []}
+            print_json(content | {"checkpoints": [name._asdict() for name in decoded.names]})
+        elif survey:
+            print("\n\n".join(describe_task(survey.sweep, status) for status in survey.statuses))
+        else:
+            print("\n\n".join(map(describe_name, decoded.names)))
+        return 0
+
+
+class Logs(Command):
+    name = "logs"
+    summary = "Print a task's log."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_sweep(parser)
+        parser.add_argument("id", metavar="ID", help="a task's number or folder, or a job's ID")
+        parser.add_argument(
+            "--follow", "-f", action="store_true", help="keep printing until the task ends"
+        )
+        parser.add_argument(
+            "--job",
+            action="store_true",
+            help="print the log of the task's last job, which has SLURM's messages",
+        )
+        add_root(parser)
+
+    def run(self, args: Namespace) -> int:
+        for text in api.logs(args.sweep, args.id, root=args.root, job=args.job, follow=args.follow):
+            print(text, end="", flush=True)
+        return 0

@@ -1,0 +1,141 @@
+"""The text that `status` prints: counts by state, pending jobs, and failures with advice."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
+from lengen_hpc.cluster.failures import Cause, Failure
+from lengen_hpc.cluster.lookup import most_relevant_log
+from lengen_hpc.cluster.retry import automatic_retry
+from lengen_hpc.cluster.site import Site
+from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
+from lengen_hpc.formatting import by_reason, count, duration, task_list
+from lengen_hpc.store.files import last_lines
+from lengen_hpc.store.sweep import Task
+from lengen_hpc.store.task_files import NO_NUMBER
+from lengen_hpc.sweep.values import format_value
+
+LOG_LINES = 5
+MAX_FAILURE_GROUPS = 10
+MAX_RUNNING_LINES = 20
+ADVICE: dict[Cause, str] = {
+    "exception": "Fix the code, then run `resume`.",
+    "disk full": "Free some space, then run `resume`.",
+    "out of memory": "`resume` retries with more memory, up to the site's max_mem.",
+    "out of GPU memory": "`resume` retries with smaller micro-batches, if the study has them.",
+    "timed out": "Run `resume`. If the task makes no progress, raise resources.time and submit.",
+    "the job vanished": "It may have been cancelled, so only `resume` retries it.",
+}
+
+
+def describe_survey(survey: Survey) -> str:
+    return "\n".join(_survey_lines(survey))
+
+
+def task_lines(survey: Survey, *, show_all: bool) -> list[str]:
+    """Return a line for each of the first few running tasks, or with `show_all` for every task."""
+    shown = [each for each in survey.statuses if show_all or each.state == "running"]
+    varying = survey.sweep.varying() if shown else []
+    if show_all or len(shown) <= MAX_RUNNING_LINES:
+        return [_task_line(status, varying) for status in shown]
+    more = f"... and {len(shown) - MAX_RUNNING_LINES} more; --where lists every match"
+    return [*(_task_line(status, varying) for status in shown[:MAX_RUNNING_LINES]), more]
+
+
+def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
+    counts = Counter(status.state for status in statuses)
+    return {state: counts[state] for state in STATES}
+
+
+def format_counts(statuses: Sequence[TaskStatus]) -> str:
+    """Format the number of tasks in each state, as in `24 tasks: 2 running, 22 done`."""
+    counts = state_counts(statuses)
+    spare = sum(status.is_spare for status in statuses)
+    counts |= {"new": counts["new"] - spare, "not needed by the search": spare}
+    parts = [f"{number} {state}" for state, number in counts.items() if number]
+    return f"{count(len(statuses), 'task')}: {', '.join(parts)}"
+
+
+def format_params(task: Task, names: Iterable[str]) -> str:
+    """Format parameters as in `regime=mix seed=1`, leaving out those that have no effect."""
+    unused = task.params.unused()
+    return " ".join(
+        f"{name}={format_value(getattr(task.params, name))}" for name in names if name not in unused
+    )
+
+
+def search_lines(survey: Survey) -> list[str]:
+    """Describe how far the sweep's search has come, if it has one."""
+    block, searches = survey.sweep.spec.search, survey.searches
+    if block is None:
+        return []
+    ended = sum(not each.progress.waiting_for for each in searches)
+    lines = [f"The search has ended for {ended} of {count(len(searches), 'configuration')}."]
+    if any(each.lacks_metric for each in searches):
+        lines.append(f"It cannot continue: search.metric is {block.metric}, which results lack.")
+    return lines
+
+
+def _survey_lines(survey: Survey) -> Iterator[str]:
+    statuses = survey.statuses
+    yield f"{survey.sweep.name}: {format_counts(statuses)}"
+    yield from search_lines(survey)
+    if (seconds := seconds_left(statuses, survey.sweep.study)) is not None:
+        yield f"About {duration(seconds)} left, if the same number of tasks keep running."
+    pending = ((s.task, s.job.reason) for s in statuses if s.is_alive and s.job and s.job.reason)
+    if reasons := by_reason(pending):
+        yield "Pending, by SLURM's reason:"
+        yield from reasons
+    if survey.blocked_warning:
+        yield survey.blocked_warning
+    if held := [each.task for each in statuses if each.is_held_back]:
+        submitter = "the finishing job" if survey.has_finisher else "`resume`"
+        yield f"Held back, for {submitter} to submit: {len(held)} ({task_list(held)})"
+    if stale := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
+        yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(stale)}"
+    if diverged := [each.task for each in statuses if each.result and each.result.diverged]:
+        yield f"Diverged: {task_list(diverged)}"
+    if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
+        yield f"{NO_NUMBER}: {task_list(empty)}"
+    yield from _failure_lines(survey)
+    if finishing := finishing_state(survey):
+        yield finishing.text
+
+
+def _task_line(status: TaskStatus, varying: list[str]) -> str:
+    line = f"{status.task.id}  {status.state:<9}  {format_params(status.task, varying)}"
+    if status.attempt and status.attempt.steps:
+        line += f"  step {status.attempt.step}/{status.attempt.steps}"
+    if (seconds := task_seconds_left(status)) is not None:
+        line += f", {duration(seconds)} left"
+    return line
+
+
+def _failure_lines(survey: Survey) -> Iterator[str]:
+    """List the failed tasks by cause, the most common first, with advice and a log excerpt."""
+    groups: dict[str, list[tuple[TaskStatus, Failure]]] = defaultdict(list)
+    for status in survey.statuses:
+        if failure := status.failure:
+            key = failure.error_key if failure.cause == "exception" else None
+            groups[key or str(failure)].append((status, failure))
+    if groups:
+        yield "Failed:"
+    for rank, group in enumerate(sorted(groups.values(), key=len, reverse=True)):
+        statuses = [status for status, _ in group]
+        example, failure = min(group, key=lambda pair: pair[1].never_began)
+        yield f"  {failure}: {len(group)} ({task_list(status.task for status in statuses)})"
+        if rank < MAX_FAILURE_GROUPS:
+            yield f"    {_advice(survey, statuses, failure)}"
+            if log := most_relevant_log(survey.sweep, example):
+                yield f"    {survey.sweep.folder.relative(log)}"
+                yield from (f"    | {line}" for line in last_lines(log, LOG_LINES))
+
+
+def _advice(survey: Survey, group: list[TaskStatus], failure: Failure) -> str:
+    if survey.finisher and survey.has_finisher:
+        site = Site.model_validate(survey.finisher.entry.site)
+        if all(automatic_retry(status, site, survey.sweep.study) for status in group):
+            return "The finishing job will retry them."
+    failures = max(status.retry_state.failures for status in group) + 1
+    advice = ADVICE.get(failure.cause, "`resume` retries them.")
+    return f"Failed {failures} times in a row. {advice}" if failures > 1 else advice

@@ -1,0 +1,90 @@
+"""What a submit covers: the command's options, the sweep as they revise it, and its tasks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from lengen_hpc.cluster.site import Profile
+from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.manifest import newest_revision
+from lengen_hpc.store.snapshot import Snapshot
+from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
+from lengen_hpc.sweep.spec import LoadedSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubmitOptions:
+    folder: SweepFolder
+    mode: Literal["submit", "resume", "redo", "continue"]
+    """`continue` submits only what earlier commands asked for, as a finishing job does."""
+    loaded: LoadedSpec | None = None
+    """The new spec. None keeps the stored one."""
+    assume: Sequence[str] = ()
+    """The `KEY=VALUE` arguments of `--assume`."""
+    snapshot: Snapshot | None = None
+    """The code to run. None keeps that of the last request."""
+    where: Sequence[str] = ()
+    numbers: Sequence[int] | None = None
+    """If given, only the tasks with these numbers are covered."""
+    profile: Profile
+    on_slurm: bool
+    workers: int | None = None
+
+    def continued(self) -> Self:
+        """Return the options for the rounds that follow once the request has been recorded."""
+        return replace(self, mode="continue", loaded=None, assume=(), snapshot=None)
+
+
+@dataclass(frozen=True)
+class Scope:
+    stored: Sweep | None
+    """The sweep as it is on disk, or None before its first submit."""
+    sweep: Sweep
+    """The sweep as this command will store it."""
+    tasks: list[Task]
+    """The tasks that the command selects."""
+
+    @property
+    def stored_revision(self) -> int:
+        return self.stored.version.revision if self.stored else 0
+
+    def is_outdated(self) -> bool:
+        """Return whether the manifest has been revised since this scope was read."""
+        return newest_revision(self.sweep.folder) > self.stored_revision
+
+
+def read_scope(options: SubmitOptions) -> Scope:
+    """Read the manifest, apply the options and check them, without writing anything.
+
+    The current directory must be the sweep's working directory.
+    """
+    _check_root(options)
+    stored = read_sweep(options.folder, assume=options.assume, workdir=Path.cwd())
+    if options.loaded:
+        sweep = revise_sweep(options.folder, stored, options.loaded)
+    elif stored:
+        sweep = amended(stored)
+    else:
+        raise LengenError(f"{options.folder.manifest} is gone")
+    tasks = sweep.select(options.where, may_be_none=options.mode == "continue")
+    if options.numbers is not None:
+        numbers = set(options.numbers)
+        tasks = [task for task in tasks if task.number in numbers]
+    if options.on_slurm:
+        options.profile.site.check(sweep.spec.resources)
+    if options.workers is not None and options.workers < 1:
+        raise InputError(f"--workers is {options.workers}, and must be at least 1")
+    return Scope(stored, sweep, tasks)
+
+
+def _check_root(options: SubmitOptions) -> None:
+    # SLURM and submitit both expand patterns in log paths, and no escape works for both.
+    rewritten = r"[%\\\n\r]" if options.on_slurm else r"%[jtaA]"
+    if match := re.search(rewritten, str(options.folder.root)):
+        raise InputError(
+            f"the root {options.folder.root} has {match[0]!r} in its path, which would be "
+            "rewritten in the paths of job logs; choose another --root"
+        )
