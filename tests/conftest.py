@@ -9,10 +9,10 @@ from lengen_hpc.sweep.spec import load_spec
 from project import Project
 from slurm_standin.cluster import Cluster
 
-# Beside other test workers, the threads of one torch would spend their time waiting for each other.
+# With several test workers, torch's threads would mostly wait for each other.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-# Under `nohup`, the commands would inherit its deafness. A handler is not inherited.
+# Under `nohup`, the commands would inherit an ignored SIGHUP. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 

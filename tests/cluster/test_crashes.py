@@ -15,10 +15,10 @@ def test_a_submit_killed_before_any_of_its_writes_is_completed_by_the_next(proje
     spec = project.spec(grid={"x": [1, 2, 3]})
     for point in itertools.count(1):
         name = f"at{point}"
-        project.suffer(KILL_AT=point)
+        project.inject_faults(KILL_AT=point)
         if project.run("submit", spec, "--name", name, status=None).returncode != -signal.SIGKILL:
             break
-        project.recover()
+        project.reset_environment()
         tasks = project.tasks("submit", spec, "--name", name)
         assert [task["job"] for task in tasks] == [job.id for job in alive(cluster.workers, name)]
         assert len(alive(cluster.finishers, name)) == 1
@@ -46,7 +46,7 @@ def test_jobs_whose_reply_was_lost_run_and_are_found_again(project, cluster, has
 def test_submits_at_once_never_double_a_task_or_a_number(project, cluster, flock):
     cluster.set(slots=0, max_array_size=2)
     if flock != "working":
-        project.suffer(FLOCK=flock)
+        project.inject_faults(FLOCK=flock)
     specs = [project.spec(f"s{n}", name="toy", grid={"x": [0, 1, 2, 10 + n]}) for n in (0, 0, 1, 2)]
     for process in [project.start("submit", spec) for spec in specs]:
         _, stderr = process.communicate()
@@ -63,7 +63,7 @@ def test_submits_at_once_never_double_a_task_or_a_number(project, cluster, flock
 
 
 def test_a_lock_left_by_a_dead_process_on_another_host_is_named_and_passed(project, cluster):
-    project.suffer(FLOCK="enosys")
+    project.inject_faults(FLOCK="enosys")
     lock = project.path / "checkpoints/toy/.submit.lock"
     lock.parent.mkdir(parents=True)
     lock.write_text("4242\nanother-login-node\n")

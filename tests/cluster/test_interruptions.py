@@ -40,7 +40,7 @@ def test_a_job_that_makes_no_progress_is_not_requeued(project, cluster):
     project.site(max_attempts=1, finishing_job=False)
     start_held(project)
     cluster.pass_time(490)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     cluster.pass_time(490)
     cluster.drain()
     assert (project.causes(), cluster.workers[0].restarts) == (["timed out"], 1)
@@ -50,7 +50,7 @@ def test_the_last_element_requeues_itself_and_not_its_array(project, cluster):
     start_held(project, grid={"x": [1, 2]})
     project.wait_at(2, 1)
     cluster.workers[1].send(signal.SIGUSR2)
-    project.wait_for_begun(3)
+    project.wait_for_runs(3)
     assert [job.restarts for job in cluster.workers] == [0, 1]
 
 
@@ -58,7 +58,7 @@ def test_where_requeueing_is_refused_the_finishing_job_continues_the_task(projec
     cluster.set(allows_requeue=False)
     start_held(project)
     cluster.pass_time(490)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
 
 
@@ -66,7 +66,7 @@ def test_where_requeueing_is_refused_the_finishing_job_continues_the_task(projec
 def test_on_sigterm_with_no_warning_a_task_saves_and_is_continued(project, cluster, state):
     start_held(project)
     cluster.end("8812", state)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
     assert [each["ending"] for each in project.attempts(0)] == ["interrupted", "done"]
 
@@ -75,7 +75,7 @@ def test_a_time_out_that_slurm_has_forgotten_is_read_from_the_jobs_log(project, 
     cluster.set(accounting=False, forgets=True)
     start_held(project)
     cluster.end("8812", "TIMEOUT")
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
 
 
@@ -95,13 +95,13 @@ def test_a_task_killed_soon_after_sigterm_goes_on_from_its_timed_save(project, c
 def test_an_exception_that_sigterm_causes_is_no_fault_of_the_code(project, cluster):
     project.run("submit", project.spec(params={"fault": "helper"}))
     wait_until((project.path / "helping").exists)
-    (project.path / "mended").touch()
+    (project.path / "fixed").touch()
     cluster.end("8812", "PREEMPTED")
     assert_finished_from(project, cluster, [0, 0])
 
 
 def test_a_kill_in_mid_save_costs_that_save_alone(project, cluster):
-    project.suffer(SAVE=project.path / "kill-once")
+    project.inject_faults(SAVE=project.path / "kill-once")
     start_held(project, 3, params={"fault": "deaf", "save_every_seconds": 0})
     (project.path / "kill-once").touch()
     assert_finished_from(project, cluster, [0, 2])
@@ -122,7 +122,7 @@ def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_is_used(proje
 
 def test_a_full_disk_is_named_and_costs_nothing_that_was_saved(project, cluster):
     project.run("submit", project.spec(grid={"x": [9]}), "--wait")
-    project.suffer(FULL=project.path / "full")
+    project.inject_faults(FULL=project.path / "full")
     project.hold(3)
     params = {"seconds": 1, "save_every_seconds": 0}
     project.run("submit", project.spec(params=params, grid={"x": [9, 1, 2]}))
@@ -176,7 +176,7 @@ def test_a_requeued_pack_repeats_neither_what_finished_nor_what_raised(project, 
 def test_an_old_job_that_comes_back_leaves_tasks_that_were_sent_again(project, cluster):
     start_held(project)
     cluster.end("8812", "PREEMPTED")
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     cluster.run("scontrol", "requeue", "8812")
     wait_until(lambda: cluster.workers[0].state == "COMPLETED")
     assert_finished_from(project, cluster, [0, 2])

@@ -4,7 +4,7 @@ import getpass
 
 import pytest
 
-from slurm_standin.submitting import NO_SUCH_NODE
+from slurm_standin.sbatch import NO_SUCH_NODE
 from waiting import wait_until
 
 

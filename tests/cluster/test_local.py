@@ -91,7 +91,7 @@ def test_an_exception_fails_its_task_alone_and_submit_sends_it_again(project):
     (task,) = project.tasks("decode", "toy", 0)
     assert "Traceback" in (project.path / task["log"]).read_text()
 
-    (project.path / "mended").touch()
+    (project.path / "fixed").touch()
     project.run("submit", spec)
     assert project.run_counts() == [2, 1, 2, 1]
 

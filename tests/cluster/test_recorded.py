@@ -16,7 +16,7 @@ from lengen_hpc.store.job_files import job_log
 from lengen_hpc.store.journal import Submission
 from lengen_hpc.sweep.resources import Resources
 from project import REPOSITORY
-from slurm_standin.submitting import NO_SUCH_NODE, POLICY
+from slurm_standin.sbatch import NO_SUCH_NODE, POLICY
 
 ARRAY = "array|of 5"
 STATES = {

@@ -59,7 +59,7 @@ def test_failed_nodes_are_avoided_until_there_is_no_other(project, cluster):
     project.hold()
     project.run("submit", project.spec())
     for runs in (1, 2, 3):
-        project.wait_for_begun(runs)
+        project.wait_for_runs(runs)
         cluster.end(cluster.workers[-1].id, "NODE_FAIL", signal.SIGKILL)
     project.release()
     cluster.drain()

@@ -85,7 +85,7 @@ def test_all_tasks_on_a_gpu_save_and_go_on(project, cluster, cause):
         cluster.workers[0].send(signal.SIGUSR2)
     else:
         cluster.end("8812", "PREEMPTED")
-    project.wait_for_begun(6)
+    project.wait_for_runs(6)
     project.release()
     cluster.drain()
     assert [project.first_steps(number) for number in range(3)] == [[0, 2]] * 3

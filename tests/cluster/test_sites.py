@@ -13,7 +13,7 @@ from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.store.job_files import REQUEUE_STATUS
 from lengen_hpc.sweep.resources import Resources
-from slurm_standin.submitting import POLICY
+from slurm_standin.sbatch import POLICY
 
 QOS_REFUSAL = "Job's QOS not permitted to use this partition (main allows short not normal)"
 
@@ -135,7 +135,7 @@ def test_jobs_on_another_cluster_are_found_and_cancelled_there(project, cluster)
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
     assert (cluster.array_sizes(), len(cluster.finishers)) == ([2, 1], 1)
 
-    project.recover()
+    project.reset_environment()
     assert project.states() == ["queued"] * 3
     cluster.end("8814", "NODE_FAIL")
     cluster.set(forgets=True)

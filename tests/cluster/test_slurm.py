@@ -187,7 +187,7 @@ def test_tasks_run_in_the_container_and_the_finishing_job_outside(project, clust
     project.run("submit", project.spec(resources={"time": 10}))
     project.wait_at(1, 0)
     cluster.pass_time(540)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     project.release()
     cluster.drain()
     assert (project.path / "contained").read_text() == "exec --nv my $(image).sif work\n" * 2

@@ -22,7 +22,7 @@ from lengen_hpc.store.journal import RetryState, Slot, Submission
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt
 from lengen_hpc.sweep.resources import Resources
-from slurm_standin.submitting import POLICY
+from slurm_standin.sbatch import POLICY
 from toy_study import ToyParams, ToyStudy
 
 
@@ -35,9 +35,9 @@ def attempt(submission=2, **fields):
     return Attempt(number=1, submission=submission, job="7", host="node1", code="c", **fields)
 
 
-def failure_of(state, mark, attempts, *, is_first=True):
+def failure_of(state, marker, attempts, *, is_first=True):
     slot = Slot(submission(), 0, is_first)
-    return diagnose(slot, Job("7", state, mark=mark), attempts, is_damaged=False)
+    return diagnose(slot, Job("7", state, marker=marker), attempts, is_damaged=False)
 
 
 BEGUN, STOPPED = attempt(), attempt(ending="interrupted")
@@ -46,7 +46,7 @@ KILLED = attempt(ending="failed", fault="killed", error="signal 9")
 
 
 @pytest.mark.parametrize(
-    ("state", "mark", "last", "expected"),
+    ("state", "marker", "last", "expected"),
     [
         ("PENDING", None, None, ("queued", None)),
         ("PENDING", "out-of-time", STOPPED, ("queued", None)),
@@ -70,8 +70,8 @@ KILLED = attempt(ending="failed", fault="killed", error="signal 9")
         ("VANISHED", None, None, ("failed", "the job vanished")),
     ],
 )
-def test_a_state_follows_from_the_attempt_and_then_the_job(state, mark, last, expected):
-    failure = failure_of(state, mark, [last] if last else [])
+def test_a_state_follows_from_the_attempt_and_then_the_job(state, marker, last, expected):
+    failure = failure_of(state, marker, [last] if last else [])
     found = task_state(Job("7", state), last, failure, is_stopped=False)
     assert (found, failure and failure.cause) == expected
 

@@ -17,7 +17,7 @@ FINAL = "Final_N128_d128_H1_L1_npos1_mlp0_ln1_lenmix_trainK4to4_testK17to32_nodu
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_starts_with_nothing_imported_before_it(project, command):
-    reply = project.run_afresh(command, "--help")
+    reply = project.run_cold(command, "--help")
     assert (reply.returncode, reply.stderr) == (0, "")
     assert reply.stdout.startswith(f"usage: lengen {command} ")
 

@@ -84,7 +84,7 @@ def test_doctor_checks_a_sound_site_and_leaves_nothing_behind(project, cluster):
 
 def test_doctor_names_what_a_poor_site_lacks(project, cluster):
     cluster.set(accounting=False, allows_sbatch_in_jobs=False)
-    project.suffer(FLOCK="useless")
+    project.inject_faults(FLOCK="useless")
     noted = {topic for topic, level in findings(project.run("doctor")).items() if level == "note"}
     assert noted == {"accounting", "locks", "sbatch in jobs"}
 

@@ -31,7 +31,7 @@ class Chaos:
         """`fast` trains on the fast path, and two tasks at once in a job as on a shared GPU."""
         self.project, self.cluster = Project(folder / "project"), Cluster(folder / "cluster")
         self.project.use(self.cluster)
-        self.project.suffer(FLOCK="useless")
+        self.project.inject_faults(FLOCK="useless")
         self.cluster.set(max_array_size=4, max_submit_jobs=10, kill_wait=2, forgets=True)
         self.project.site(pack_seconds=5, max_attempts=1000)
         self.tasks, self.wanted_faults = tasks, faults
@@ -103,9 +103,9 @@ class Chaos:
             self.faults["time warning"] += 1
 
     def kill_submitter(self):
-        self.project.suffer(KILL_AT=self.order.randint(1, 7))
+        self.project.inject_faults(KILL_AT=self.order.randint(1, 7))
         reply = self.project.run("submit", self.spec, status=None)
-        self.project.suffer(KILL_AT=0)
+        self.project.inject_faults(KILL_AT=0)
         self.faults["submitter killed"] += reply.returncode == -signal.SIGKILL
 
     def race_submitters(self):

@@ -5,13 +5,15 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import yaml
 
 from waiting import PATIENCE_SECONDS, wait_until
-from warm_start import run_module
+from warm_server import TORCH_MODULES, USUAL_MODULES, server_address
+from warm_start import WarmProcess
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent
@@ -29,7 +31,7 @@ TINY_CHARLM = {
     **{"n_layers": 1, "n_embd": 16, "n_heads": 2, "batch_size": 8, "max_iters": 20, "lr": 0.01},
     **{"train_length": 8, "eval_samples": 20, "device": "cpu"},
 }
-# A function's tasks, packed into one job and with no figures, which would cost each test a second.
+# Makes `run` a study whose tasks share one job, without figures, which would cost a second.
 QUICK_STUDY = """
 from lengen_hpc.sweep.function_study import FunctionStudy
 
@@ -39,13 +41,18 @@ class Quick(FunctionStudy):
     def cost(self, params, *, training, on_gpu): return 1
     def figures(self, runs): return ()
 """
+START_UP_VARIABLES = ("PYTHONPROFILEIMPORTTIME", "SUBMITIT_PREEMPT_SIGNAL")
 VERSE = "".join(f"{n} green bottles, hanging on the café wall.\n" for n in range(99, 0, -1))
 
 
 class Project:
+    """Commands start warm, unless a test needs a new interpreter and calls a `cold` method."""
+
     def __init__(self, path):
         self.path = path
         self.started = []
+        self.cluster = None
+        self._preloaded = USUAL_MODULES
         path.mkdir()
         self.environment = {
             key: value
@@ -63,10 +70,6 @@ class Project:
         )
         self._first_environment = dict(self.environment)
 
-    def _usual_environment(self):
-        """As it began, but for any cluster that has been put on the PATH."""
-        return self._first_environment | {"PATH": self.environment["PATH"]}
-
     def _bare_path(self):
         folder = self.path.with_name("bare-bin")
         folder.mkdir(exist_ok=True)
@@ -75,15 +78,24 @@ class Project:
         return folder
 
     def use(self, cluster):
+        self.cluster = cluster
+        cluster.set(warm_server=server_address(self._preloaded))
         self.environment["PATH"] = f"{cluster.bin}{os.pathsep}{self.environment['PATH']}"
 
-    def suffer(self, **faults):
-        """Such as `FLOCK="enosys"`; `faulty/sitecustomize.py` has them all."""
+    def preload_torch(self):
+        """Have commands, and jobs on the cluster, start with torch imported."""
+        self._preloaded += TORCH_MODULES
+        if self.cluster:
+            self.cluster.set(warm_server=server_address(self._preloaded))
+
+    def inject_faults(self, **faults):
+        """Set faults of `faulty/sitecustomize.py`, such as `FLOCK="enosys"`."""
         self.environment.update({f"FAULT_{name}": str(value) for name, value in faults.items()})
         self.environment["PYTHONPATH"] = f"{SUPPORT}{os.pathsep}{SUPPORT / 'faulty'}"
 
-    def recover(self):
-        self.environment = self._usual_environment()
+    def reset_environment(self):
+        """Undo all changes to the environment, except for a cluster on the PATH."""
+        self.environment = self._first_environment | {"PATH": self.environment["PATH"]}
 
     def site(self, **settings):
         (self.path / "slurm").mkdir(exist_ok=True)
@@ -103,35 +115,60 @@ class Project:
         self.write("mine.py", textwrap.dedent(code) + QUICK_STUDY)
         return self.spec("mine", "mine:Quick", **sections)
 
-    def start(self, command, *arguments, **options):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    def run(self, command, *arguments, status=0):
+        """Run a command, and check its exit status unless that is None."""
+        if self._needs_new_interpreter():
+            return self.run_cold(command, *arguments, status=status)
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            code = self._start_warm(command, arguments, stdout.fileno(), stderr.fileno()).wait()
+            stdout.seek(0)
+            stderr.seek(0)
+            reply = subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+        return _checked(reply, status)
+
+    def run_cold(self, command, *arguments, status=0):
+        process = self.start_cold(command, *arguments)
+        outputs = process.communicate(timeout=PATIENCE_SECONDS)
+        return _checked(subprocess.CompletedProcess(command, process.returncode, *outputs), status)
+
+    def start(self, command, *arguments):
+        """Start a command in the background, with pipes as its `stdout` and `stderr`."""
+        (out, to_out), (err, to_err) = os.pipe(), os.pipe()
+        process = self._start_warm(command, arguments, to_out, to_err)
+        os.close(to_out)
+        os.close(to_err)
+        process.stdout, process.stderr = os.fdopen(out), os.fdopen(err)
+        return process
+
+    def start_cold(self, command, *arguments, stderr=subprocess.PIPE):
         process = subprocess.Popen(
             [sys.executable, "-m", f"lengen_hpc.{command}", *map(str, arguments)],
             cwd=self.path,
             env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
             text=True,
             start_new_session=True,
-            **streams,
         )
         self.started.append(process)
         return process
 
-    def run(self, command, *arguments, status=0):
-        # Python and the libraries read some variables only as they start.
-        is_usual = self.environment == self._usual_environment()
-        reply = (self._run_warm if is_usual else self.run_afresh)(command, *arguments)
-        assert "Traceback" not in reply.stderr, reply.stderr
-        assert status in (None, reply.returncode), reply.stderr
-        return reply
+    def _start_warm(self, command, arguments, stdout, stderr):
+        with Path(os.devnull).open() as stdin:
+            process = WarmProcess(
+                server_address(self._preloaded),
+                ["-m", f"lengen_hpc.{command}", *map(str, arguments)],
+                cwd=self.path,
+                env=self.environment,
+                streams=[stdin.fileno(), stdout, stderr],
+            )
+        self.started.append(process)
+        return process
 
-    def run_afresh(self, command, *arguments):
-        process = self.start(command, *arguments)
-        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
-        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
-
-    def _run_warm(self, command, *arguments):
-        setting = {"cwd": self.path, "env": self.environment, "timeout": PATIENCE_SECONDS}
-        return run_module(f"lengen_hpc.{command}", arguments, **setting)
+    def _needs_new_interpreter(self):
+        """Return whether the test has changed something that a warm process has already read."""
+        has_own_copy = (self.path / "lengen_hpc").exists()
+        return has_own_copy or any(name in self.environment for name in START_UP_VARIABLES)
 
     def tasks(self, command, *arguments):
         return json.loads(self.run(command, *arguments, "--json", status=None).stdout)["tasks"]
@@ -150,7 +187,7 @@ class Project:
         return [json.loads(path.read_text()) for path in paths]
 
     def first_steps(self, number):
-        """The step from which each run of a toy task went on."""
+        """Return the step from which each run of a toy task started."""
         return [int(step) for step in (self.folder(number) / "runs.txt").read_text().split()]
 
     def hold(self, step=1):
@@ -162,18 +199,18 @@ class Project:
         (self.path / "hold").unlink(missing_ok=True)
 
     def wait_at(self, step, *numbers):
-        """Until these tasks are held at the step; a later call waits for them anew."""
+        """Wait until these tasks are held at the step, even if they were held there before."""
         marks = [self.folder(number) / f"at-{step}" for number in numbers]
         for mark in marks:
             mark.unlink(missing_ok=True)
         wait_until(lambda: all(mark.exists() for mark in marks))
 
     def run_counts(self, sweep="toy"):
-        """How often each toy task that has begun was run."""
+        """Return how often each toy task has been run, for those that have started."""
         paths = sorted((self.path / "checkpoints" / sweep).glob("task_*/runs.txt"))
         return [len(path.read_text().split()) for path in paths]
 
-    def wait_for_begun(self, count):
+    def wait_for_runs(self, count):
         wait_until(lambda: sum(self.run_counts()) >= count)
 
     def table(self, sweep, stem):
@@ -184,7 +221,7 @@ class Project:
         return [float(row[name]) for row in self.table(sweep, "runs")]
 
     def weights(self, sweep):
-        """The bytes of each task's final checkpoint."""
+        """Return the bytes of each task's final checkpoint."""
         paths = sorted((self.path / "checkpoints" / sweep).rglob("Final_*.pt"))
         return [path.read_bytes() for path in paths]
 
@@ -202,3 +239,9 @@ class Project:
         for process in self.started:
             process.terminate()
             process.wait()
+
+
+def _checked(reply, status):
+    assert "Traceback" not in reply.stderr, reply.stderr
+    assert status in (None, reply.returncode), reply.stderr
+    return reply

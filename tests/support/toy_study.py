@@ -37,7 +37,7 @@ class ToyParams(Params):
 
 
 class ToyStudy(Study):
-    """Files in the current folder steer it: `hold` keeps it at a step, `mended` ends its faults."""
+    """Controlled by files: `hold` keeps it at a step, and `fixed` turns its faults off."""
 
     params_class = ToyParams
 
@@ -45,8 +45,8 @@ class ToyStudy(Study):
         first = int(workspace.restore() or 0)
         with (workspace.folder / "runs.txt").open("a") as runs:
             runs.write(f"{first}\n")
-        fault = "none" if Path("mended").exists() else params.fault
-        _suffer(fault, params)
+        fault = "none" if Path("fixed").exists() else params.fault
+        _cause_fault(fault, params)
         for step in range(first, STEPS + 1):
             if step > first:
                 workspace.log(step, {})
@@ -74,7 +74,7 @@ class ToyStudy(Study):
         return {}
 
     def figures(self, runs):
-        """None, since the default figure would cost every test a second."""
+        """Draw none, since the default figure would cost every test a second."""
         return ()
 
     def with_less_gpu_memory(self, params):
@@ -88,7 +88,7 @@ def _held_at():
     return None
 
 
-def _suffer(fault, params):
+def _cause_fault(fault, params):
     if fault == "raise":
         raise ValueError(f"the toy broke at {params.x}")
     if fault == "helper":
@@ -105,7 +105,7 @@ def _suffer(fault, params):
             os.killpg(0, signal.SIGKILL)
         fault = "kill"
     if fault == "greedy":
-        # For long enough that a real SLURM, which polls, sees it twice.
+        # Long enough for a real SLURM, which polls, to see it twice.
         _ballast = b"x" * 500_000_000
         time.sleep(12)
     if fault == "kill":

@@ -1,45 +1,44 @@
-"""`python -m MODULE` in a process forked from one that has done the imports.
+"""Starting Python processes by forking a server that has done the slow imports.
 
-Imports are most of the time that a command takes on a toy sweep, and the tests run many hundreds.
+Imports are most of the time that a command or a job takes on a toy sweep, and the tests start
+about a thousand. A `WarmProcess` is a real process, with its own session, streams and environment.
+`warm_server.py` is the server. This is its client, which the SLURM stand-in imports too.
 """
 
-import multiprocessing
+import json
 import os
-import runpy
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["lengen_hpc.api", "submitit", "rich.progress", "jinja2", "pandas", "scipy.stats"]
-)
+import signal
+import socket
+from contextlib import suppress
 
 
-def run_module(module, arguments, *, cwd, env, timeout):
-    """As `subprocess.run` would, with the output captured as text."""
-    words = [module, *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = [Path(folder, "stdout"), Path(folder, "stderr")]
-        process = CONTEXT.Process(target=_become, args=(words, cwd, env, outputs))
-        process.start()
-        process.join(timeout)
-        if process.is_alive():
-            process.terminate()
-            process.join()
-            raise subprocess.TimeoutExpired(words, timeout)
-        return subprocess.CompletedProcess(words, process.exitcode, *map(Path.read_text, outputs))
+class WarmProcess:
+    """Runs `python ARGUMENTS`, with the part of `subprocess.Popen`'s interface that tests use."""
 
+    def __init__(self, address, arguments, *, cwd, env, streams):
+        """`streams` are the file descriptors of stdin, stdout and stderr."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(address)
+            socket.send_fds(connection, [b"\n"], streams)
+            request = {"arguments": arguments, "cwd": str(cwd), "env": dict(env)}
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            self._replies = connection.makefile()
+        self.pid = int(self._replies.readline())
+        self.returncode = None
 
-def _become(words, cwd, env, outputs):
-    os.setsid()
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    for stream, path in zip((sys.stdout, sys.stderr), outputs, strict=True):
-        with path.open("w") as file:
-            os.dup2(file.fileno(), stream.fileno())
-    sys.path.insert(0, str(cwd))
-    sys.argv = words
-    runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+    def wait(self):
+        if self.returncode is None:
+            with self._replies:
+                self.returncode = int(self._replies.readline())
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)

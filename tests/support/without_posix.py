@@ -1,4 +1,4 @@
-"""`python -m without_posix WORD...` runs `lengen` commands, parted by `;`, as Windows would.
+"""`python -m without_posix WORD...` runs `lengen` commands, separated by `;`, as Windows would.
 
 It removes the names that Windows lacks, and prints each command's exit status on a last line.
 """
@@ -19,7 +19,7 @@ ABSENT = {
 }
 
 if __name__ == "__main__":
-    # It too chooses by the platform, and its Linux half needs these names.
+    # psutil also chooses by platform on import, and needs these names on Linux.
     import psutil  # noqa: F401
 
     for module, names in ABSENT.items():

@@ -45,7 +45,7 @@ class Cluster:
 
     @property
     def arrays(self):
-        """Each submission of workers, as its first job."""
+        """The first job of each submission of tasks."""
         return [job for job in self.workers if not job.index]
 
     def array_sizes(self):
@@ -55,14 +55,14 @@ class Cluster:
         return json.loads(context_path(self.folder, job.array_id).read_text())
 
     def take_calls(self):
-        """The programs run since this was last asked."""
+        """Return the programs that were run since the last call of this."""
         path = self.folder / "calls.txt"
         calls = path.read_text().splitlines() if path.exists() else []
         path.write_text("")
         return calls
 
     def pass_time(self, seconds):
-        """For the running jobs, and those told to begin later."""
+        """Advance the clock of the running jobs, and of those that wait for `--begin`."""
         with open_queue(self.folder) as queue:
             for job in queue.jobs:
                 if job.state == "PENDING" and "begin" in job.options:
@@ -78,7 +78,7 @@ class Cluster:
                         job.send(signal.Signals[f"SIG{name}"])
 
     def end(self, job_id, state, number=signal.SIGTERM):
-        """As preemption or a dying node would. PENDING requeues it."""
+        """End a job as preemption or a node failure would. The state PENDING requeues it."""
         with open_queue(self.folder) as queue:
             for job in queue.jobs:
                 if job.id == job_id and job.is_alive:
@@ -89,7 +89,7 @@ class Cluster:
             next(job for job in queue.jobs if job.id == job_id).shown_as = state
 
     def add_foreign_job(self, job_id, user):
-        """One that never starts."""
+        """Add a job that belongs to no sweep, and never starts."""
         options = {"job-name": "other|work", "begin": "never", "time": "1"}
         with open_queue(self.folder) as queue:
             queue.jobs.append(Job(array_id=job_id, raw_id=job_id, user=user, options=options))

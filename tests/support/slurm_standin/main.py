@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 MODULES = {
-    "sbatch": "submitting",
+    "sbatch": "sbatch",
     "srun": "steps",
-    **dict.fromkeys(["squeue", "sacct", "sinfo", "sacctmgr"], "reporting"),
+    **dict.fromkeys(["squeue", "sacct", "sinfo", "sacctmgr"], "queries"),
     **dict.fromkeys(["scancel", "scontrol"], "control"),
 }
+INTERNAL_MODULES = {"node": "node", "python": "steps"}
 
 if __name__ == "__main__":
     sys.path[0:0] = [str(Path(__file__).parent.parent)]
@@ -30,5 +31,5 @@ if __name__ == "__main__":
             sys.exit(f"{program}: error: {fault}")
         if program not in ("sbatch", "srun", "sacctmgr"):
             folder = folder_of_cluster(folder, cluster)
-    module = importlib.import_module(f"slurm_standin.{MODULES.get(program, 'node')}")
+    module = importlib.import_module(f"slurm_standin.{(MODULES | INTERNAL_MODULES)[program]}")
     getattr(module, program)(folder, arguments)

@@ -3,14 +3,15 @@
 import ctypes
 import json
 import os
-import re
+import shlex
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from slurm_standin.queue import context_path, hold_queue, open_queue
+from slurm_standin.queue import command_line, context_path, fill_pattern, hold_queue, open_queue
 
 POLL_SECONDS = 0.05
 PR_SET_CHILD_SUBREAPER = 36
@@ -19,19 +20,6 @@ DUE_TO = {
     "PREEMPTED": " DUE TO PREEMPTION",
     "NODE_FAIL": " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS",
 }
-
-
-def fill_pattern(pattern, environment):
-    """A log's path. In an array %j is the element's own raw ID, not `8812_7`."""
-    job_id = environment["SLURM_JOB_ID"]
-    values = {
-        "%": "%",
-        "j": job_id,
-        "t": "0",
-        "A": environment.get("SLURM_ARRAY_JOB_ID", job_id),
-        "a": environment.get("SLURM_ARRAY_TASK_ID", "4294967294"),
-    }
-    return Path(re.sub(r"%([%jtAa])", lambda match: values[match[1]], pattern))
 
 
 def node(folder, arguments):
@@ -43,6 +31,7 @@ def node(folder, arguments):
     with hold_queue(folder) as queue:
         job = queue.by_raw_id(raw_id)
     context = json.loads(context_path(folder, job.array_id).read_text())
+    python = shlex.join(command_line(folder, "python"))
     oom_flag = Path(folder, f"oom-{raw_id}")
     environment = context["environment"] | _variables(queue, job)
     environment["STANDIN_OOM_FLAG"] = str(oom_flag)
@@ -50,7 +39,7 @@ def node(folder, arguments):
         environment["STANDIN_OOM_KILLS_STEP"] = "1"
     with fill_pattern(job.options.get("output", "slurm-%j.out"), environment).open("a") as log:
         script = subprocess.Popen(
-            ["bash", "-c", context["script"]],
+            ["bash", "-c", context["script"].replace(f"\n{sys.executable} ", f"\n{python} ")],
             cwd=context["cwd"],
             env=environment,
             stdout=log,
@@ -72,6 +61,7 @@ def node(folder, arguments):
 
 def _variables(queue, job):
     added = {
+        "STANDIN_IN_JOB": 1,
         "SLURM_JOB_ID": job.raw_id,
         "SLURM_JOB_NAME": job.name,
         "SLURM_JOB_NUM_NODES": 1,
@@ -97,7 +87,7 @@ def _watch(folder, raw_id, script):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == script.pid:
                     script.returncode = os.waitstatus_to_exitcode(reaped[1])
-        # Or a job's own scancel or scontrol could be killed between its signal and its record.
+        # Hold the lock, or the job's own scancel or scontrol could be killed halfway through.
         with hold_queue(folder) as queue:
             job = queue.by_raw_id(raw_id)
             if not any(map(_exists, [script.pid, *job.step_pids])):

@@ -1,11 +1,12 @@
 """The stand-in's state: one JSON file, read and written under a lock.
 
-The tests start its programs thousands of times, so it keeps clear of slow imports like dataclasses.
+The tests start its programs thousands of times, so it avoids slow imports such as dataclasses.
 """
 
 import fcntl
 import json
 import os
+import re
 import signal
 import sys
 from contextlib import contextmanager, suppress
@@ -33,11 +34,11 @@ class Job(SimpleNamespace):
     """A flag or state that hides the real one while the job is alive."""
     node: str | None = None
     seconds: int = 0
-    """Run so far; for a job that is told to begin later, waited so far."""
+    """How long it has run. For a job with `--begin` that is pending, how long it has waited."""
     was_warned: bool = False
     had_oom_kill: bool = False
     is_recorded: bool = True
-    """Not if it was cancelled out of an array that had yet to be split into jobs."""
+    """False for an element that was cancelled before its array was split into jobs."""
     restarts: int = 0
     node_pid: int | None = None
     """Set for as long as the job holds a slot."""
@@ -74,13 +75,13 @@ class Job(SimpleNamespace):
         return job_id in (self.id, str(self.array_id), str(self.raw_id))
 
     def send(self, number, *, to_script=False):
-        """To every process of its steps."""
+        """Send a signal to every process of the job's steps."""
         for group in [*self.step_pids, *([self.script_pid] if to_script else [])]:
             with suppress(ProcessLookupError):
                 group and os.killpg(group, number)
 
     def end_as(self, state, number=signal.SIGTERM):
-        """The node kills whatever has not left after its wait."""
+        """Set the job's state and signal it. Its node kills whatever is left after `kill_wait`."""
         self.restarts += state == "PENDING"
         self.state = state
         self.send(number, to_script=True)
@@ -95,7 +96,7 @@ class Queue(SimpleNamespace):
     forgets: bool = False
     """Whether squeue has already forgotten the jobs that have ended."""
     polls_memory: bool = False
-    """Without cgroups, a job over its memory loses its whole step, and is merely FAILED."""
+    """Whether memory is polled, as without cgroups: a job over its limit is then merely FAILED."""
     max_wall: int | None = None
     """The QOS's time limit, in minutes."""
     kill_wait: float = 30
@@ -115,7 +116,7 @@ class Queue(SimpleNamespace):
     banned_flags: list | tuple = ()
     """What the site's submit filter refuses."""
     is_drained: bool = False
-    """Whether every node is."""
+    """Whether every node is drained."""
     is_remote: bool = False
     """Whether this is the cluster `standin` seen from another, empty one."""
     notice: str | None = None
@@ -125,9 +126,11 @@ class Queue(SimpleNamespace):
     broken: dict
     """Commands that fail with a message, or with `hang` never answer."""
     refusals: dict
-    """sbatch's message, by the count of the submission that it refuses."""
+    """The message with which sbatch refuses a submission, by its number, counted from 1."""
     lost_replies: list
-    """The counts of submissions that are queued, though sbatch reports an error."""
+    """Which submissions, counted from 1, are queued although sbatch reports an error."""
+    warm_server: str | None = None
+    """The address of the server that jobs fork their Python from. None starts a new one."""
     submissions: int = 0
     next_id: int = 8812
     jobs: list
@@ -146,13 +149,13 @@ class Queue(SimpleNamespace):
         return next(job for job in self.jobs if job.raw_id == int(raw_id))
 
     def cpus_for(self, job):
-        """The cores that its memory takes."""
+        """Return how many cores a job needs for its memory."""
         if not self.max_mem_per_cpu or job.options.get("partition", "main") != "main":
             return job.cpus
         return max(job.cpus, -(-job.megabytes // self.max_mem_per_cpu))
 
     def reason(self, job):
-        """Why a pending job cannot start, even with a slot free."""
+        """Return why a pending job cannot start even with a slot free, or None if it can."""
         if self.pending_reason:
             return self.pending_reason
         if self.is_drained:
@@ -176,12 +179,12 @@ class Queue(SimpleNamespace):
 
 
 def command_line(folder, program):
-    """How to run one of the programs, whatever the caller's PATH and PYTHONPATH are."""
+    """Return the command that runs a program, whatever the caller's PATH and PYTHONPATH are."""
     return [sys.executable, "-IS", str(Path(__file__).with_name("main.py")), str(folder), program]
 
 
 def folder_of_cluster(folder, name):
-    """Where the queue is that a command reaches with this --clusters, or with none."""
+    """Return the folder of the queue that a command reaches with this value of --clusters."""
     name = name or os.environ.get("SLURM_CLUSTERS")
     if name not in (None, NAME):
         sys.exit(f"error: No cluster '{name}' known by database.")
@@ -192,12 +195,25 @@ def folder_of_cluster(folder, name):
 
 
 def login_environment():
-    """What is left of this process's under --export=NONE. The PATH stands for a login shell's."""
+    """Return what --export=NONE leaves of the environment. PATH stands for a login shell's."""
     return {key: value for key, value in os.environ.items() if key.startswith(("SLURM", "PATH"))}
 
 
+def fill_pattern(pattern, environment):
+    """Return a log's path. In an array, %j is the element's raw ID and not `8812_7`."""
+    job_id = environment["SLURM_JOB_ID"]
+    values = {
+        "%": "%",
+        "j": job_id,
+        "t": "0",
+        "A": environment.get("SLURM_ARRAY_JOB_ID", job_id),
+        "a": environment.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+    }
+    return Path(re.sub(r"%([%jtAa])", lambda match: values[match[1]], pattern))
+
+
 def context_path(folder, array_id):
-    """Holds a job's script, working folder and environment."""
+    """Return the file with a job's script, working directory and environment."""
     return Path(folder, f"{array_id}.json")
 
 
@@ -210,7 +226,7 @@ def read_queue(folder):
 
 @contextmanager
 def hold_queue(folder):
-    """To read it while no other process is halfway through a change."""
+    """Read the queue, and keep other processes from changing it until the block ends."""
     with Path(folder, "queue.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield read_queue(folder)
@@ -218,7 +234,7 @@ def hold_queue(folder):
 
 @contextmanager
 def open_queue(folder):
-    # A controller is not stopped halfway by a signal to its client.
+    # A real controller finishes its update even if the client is signalled.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     with hold_queue(folder) as queue:
         try:

@@ -1,14 +1,14 @@
-"""srun."""
+"""srun, and the Python that a batch script runs without srun."""
 
 import argparse
 import os
 import signal
-import subprocess
 import sys
+from pathlib import Path
 
 from slurm_standin.flags import parse
-from slurm_standin.node import fill_pattern
-from slurm_standin.queue import login_environment, open_queue
+from slurm_standin.queue import fill_pattern, login_environment, open_queue
+from warm_start import WarmProcess
 
 CORES = 3
 
@@ -27,24 +27,52 @@ def srun(folder, arguments):
     with open_queue(folder) as queue, fill_pattern(flags.output, os.environ).open("a") as log:
         if queue.srun_needs and queue.srun_needs not in arguments:
             sys.exit("srun: error: Unable to create step: Invalid MPI plugin name")
-        job = queue.by_raw_id(os.environ["SLURM_JOB_ID"])
-        if job.state != "RUNNING":
-            sys.exit("srun: error: Unable to create step: Job/step already completing or completed")
+        job = _running_job(queue)
         per_node = job.options.get("ntasks-per-node", CORES if queue.whole_nodes else 1)
         copies = [
-            subprocess.Popen(
-                flags.rest,
-                env=environment | {"SLURM_PROCID": str(rank)},
-                stdout=log,
-                stderr=log,
-                process_group=0,
-                preexec_fn=_unblock_signals,
-            )
+            _start(queue, flags.rest, environment | {"SLURM_PROCID": str(rank)}, log)
             for rank in range(int(flags.ntasks or per_node))
         ]
         job.step_pids = [copy.pid for copy in copies]
-    sys.exit(max(code if (code := copy.wait()) >= 0 else 128 - code for copy in copies))
+    sys.exit(max(map(_exit_status, copies)))
 
 
-def _unblock_signals():
-    signal.pthread_sigmask(signal.SIG_SETMASK, set())
+def python(folder, arguments):
+    """Run Python as a step of the job, so that it too can start warm."""
+    with open_queue(folder) as queue:
+        job = _running_job(queue)
+        process = _start(queue, [sys.executable, *arguments], os.environ, sys.stdout)
+        job.step_pids = [process.pid]
+    sys.exit(_exit_status(process))
+
+
+def _running_job(queue):
+    job = queue.by_raw_id(os.environ["SLURM_JOB_ID"])
+    if job.state != "RUNNING":
+        sys.exit("srun: error: Unable to create step: Job/step already completing or completed")
+    return job
+
+
+def _start(queue, command, environment, log):
+    """Start a command in a process group of its own."""
+    if queue.warm_server and command[0] == sys.executable:
+        streams = [0, log.fileno(), log.fileno()]
+        return WarmProcess(
+            queue.warm_server, command[1:], cwd=Path.cwd(), env=environment, streams=streams
+        )
+
+    import subprocess
+
+    return subprocess.Popen(
+        command,
+        env=environment,
+        stdout=log,
+        stderr=log,
+        process_group=0,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, set()),
+    )
+
+
+def _exit_status(process):
+    code = process.wait()
+    return code if code >= 0 else 128 - code

@@ -90,19 +90,19 @@ def sbatch(folder, arguments):
 
 
 def _exported(options):
-    """The job's environment. srun takes SLURM_EXPORT_ENV as its own --export."""
+    """Return the job's environment. srun takes SLURM_EXPORT_ENV as its own --export."""
     if options.get("export") != "NONE":
         return dict(os.environ)
     return {"SLURM_EXPORT_ENV": "NONE"} | login_environment()
 
 
 def _refusal(queue, jobs, is_test):
-    """The lines of sbatch's message, if it has one."""
+    """Return the lines of the message with which sbatch refuses the jobs, if it does."""
     job = jobs[-1]
     partition = job.options.get("partition", "main")
     if not is_test and (message := queue.refusals.get(str(queue.submissions))):
         return [message]
-    if not queue.allows_sbatch_in_jobs and os.getsid(0) in [each.node_pid for each in queue.jobs]:
+    if not queue.allows_sbatch_in_jobs and "STANDIN_IN_JOB" in os.environ:
         return ["Access/permission denied"]
     if banned := [flag for flag in queue.banned_flags if flag in job.options]:
         return [f"--{banned[0]} is not allowed on this cluster", "Unspecified error"]

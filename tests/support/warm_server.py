@@ -1,0 +1,134 @@
+"""The server behind `warm_start.WarmProcess`: `python warm_server.py ADDRESS MODULE...`."""
+
+import atexit
+import ctypes
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from functools import cache
+
+USUAL_MODULES = (
+    *("lengen_hpc.__main__", "lengen_hpc.cli.progress"),
+    *("submitit", "jinja2", "pandas", "scipy.stats", "multiprocessing.connection"),
+)
+# Creating an optimizer imports torch._dynamo, which takes as long as torch itself.
+TORCH_MODULES = ("torch", "torch._dynamo")
+PR_SET_CHILD_SUBREAPER = 36
+
+
+@cache
+def server_address(modules):
+    """Start a server that has imported these modules and ends with this process."""
+    # Not under TMPDIR, which can be too long for a socket's path.
+    folder = tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp")
+    address = f"{folder.name}/socket"
+    server = subprocess.Popen(
+        [sys.executable, "-P", __file__, address, *modules],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": ""},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)
+    assert server.stdout.readline() == b"ready\n"
+    return address
+
+
+def serve(address, modules):
+    for name in modules:
+        importlib.import_module(name)
+    gc.freeze()
+    os.fsync = lambda descriptor: None  # No test cuts the power, and a snapshot has many files.
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        print("ready", flush=True)
+        while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+            with listener.accept()[0] as connection:
+                if not os.fork():
+                    listener.close()
+                    _exit_after(_supervise, connection)
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+    os._exit(0)
+
+
+def _supervise(connection):
+    """Fork the requested process, and reply with its PID and then with its exit code."""
+    # Reap its orphans here, which a container's init may never do.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+    _, streams, _, _ = socket.recv_fds(connection, 1, 3)
+    with connection.makefile() as file:
+        request = json.loads(file.readline())
+    if not (pid := os.fork()):
+        os.setsid()
+        for target, descriptor in enumerate(streams):
+            os.dup2(descriptor, target)
+            os.close(descriptor)
+        connection.sendall(b"%d\n" % os.getpid())
+        connection.close()
+        _exit_after(_run_python, **request)
+    for descriptor in (*streams, 1, 2):
+        os.close(descriptor)
+    with suppress(ChildProcessError):
+        while True:
+            ended, status = os.wait()
+            if ended == pid:
+                with suppress(BrokenPipeError):
+                    connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
+
+
+def _run_python(arguments, cwd, env):
+    """Do what `python -m MODULE ...` or `python -u SNAPSHOT ...` would."""
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    flag, *sys.argv = arguments
+    sys.stdout.reconfigure(write_through=flag == "-u")
+    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    with suppress(ModuleNotFoundError):
+        sys.modules.pop("sitecustomize", None)
+        importlib.import_module("sitecustomize")
+    if flag == "-m":
+        sys.path.insert(0, cwd)
+        sys.modules.pop(sys.argv[0], None)
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        # A job must run the snapshot's copy of the package.
+        for name in [name for name in sys.modules if name.partition(".")[0] == "lengen_hpc"]:
+            del sys.modules[name]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _exit_after(function, *arguments, **keywords):
+    """Call a function and exit as Python does, but without the slow teardown of modules."""
+    atexit._clear()
+    status = 0
+    try:
+        function(*arguments, **keywords)
+    except SystemExit as error:
+        status = error.code or 0
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], sys.argv[2:])
