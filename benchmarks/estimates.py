@@ -1,4 +1,4 @@
-"""How near `--dry-run` comes to the quickstart's real cost, and how evenly two workers share it.
+"""How well `--dry-run` predicts the quickstart's cost, and how evenly two workers share it.
 
 python benchmarks/estimates.py [ROOT]    # a new folder, to keep the sweep and its tables
 """

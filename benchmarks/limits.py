@@ -1,4 +1,4 @@
-"""What it costs to refuse a spec that is beyond the limits, beside refusing a mere typo."""
+"""The cost of refusing a spec that exceeds the limits, compared with refusing a typo."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The bytes that logging 10,000 rows writes, beside the size of the rows themselves."""
+"""The bytes written when logging 10,000 rows, compared with the size of the rows."""
 
 import tempfile
 from pathlib import Path

@@ -11,14 +11,14 @@ from typing import NamedTuple
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
-    """The peak of resident memory."""
+    """The peak resident memory."""
 
 
 def measure(
     *arguments: object, environment: Mapping[str, str] | None = None, status: int = 0
 ) -> Cost:
-    """Of Python with these arguments, which must exit with `status`."""
-    # An installed package has its bytecode.
+    """Run Python with these arguments, which must exit with `status`, and return its cost."""
+    # Allow bytecode, as an installed package has it.
     variables = {**os.environ, **(environment or {}), "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, *map(str, arguments)]
     started = time.perf_counter()
@@ -36,5 +36,5 @@ def measure(
 def median(
     *arguments: object, environment: Mapping[str, str] | None = None, status: int = 0
 ) -> Cost:
-    """The middle of five runs, by time."""
+    """Measure five runs, and return the one with the median time."""
     return sorted(measure(*arguments, environment=environment, status=status) for _ in range(5))[2]

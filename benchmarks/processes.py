@@ -1,4 +1,4 @@
-"""What a process for each task costs: `make demo`'s sweep, against an earlier commit, in turns."""
+"""The cost of a process for each task: `make demo`'s sweep, alternating with an older commit."""
 
 import argparse
 import io
@@ -17,7 +17,7 @@ SHARED_PROCESS = "40325f5bf731f9ae9fba898658dff07e6b9ffe50"
 
 
 def demo_seconds(checkout: Path, *flags: str) -> float:
-    """Python takes the package from the current folder before the installed one."""
+    """Time the demo in a checkout, whose package Python prefers to the installed one."""
     with tempfile.TemporaryDirectory() as root, chdir(checkout):
         arguments = ("sweeps/quickstart.yaml", "--local", "--root", root, *flags)
         return measure("-m", "lengen_hpc.submit", *arguments).seconds

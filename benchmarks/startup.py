@@ -1,4 +1,4 @@
-"""How long planning the published sweep takes, beside merely importing torch."""
+"""The time to plan the published sweep, compared with the time to import torch."""
 
 import tempfile
 from pathlib import Path

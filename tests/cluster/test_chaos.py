@@ -1,6 +1,6 @@
 from chaos import Chaos
 
 
-def test_a_sweep_under_fire_ends_as_an_undisturbed_one_does(tmp_path):
+def test_a_sweep_with_random_faults_ends_with_the_results_of_an_undisturbed_one(tmp_path):
     report = Chaos(tmp_path, tasks=4, faults=8, seed=0, fast=True).run()
     assert report["resumed from a checkpoint"] > 0

@@ -43,7 +43,7 @@ def test_jobs_whose_reply_was_lost_run_and_are_found_again(project, cluster, has
 
 
 @pytest.mark.parametrize("flock", ["working", "useless", "enosys"])
-def test_submits_at_once_never_double_a_task_or_a_number(project, cluster, flock):
+def test_concurrent_submits_never_duplicate_a_task_or_a_number(project, cluster, flock):
     cluster.set(slots=0, max_array_size=2)
     if flock != "working":
         project.inject_faults(FLOCK=flock)
@@ -62,28 +62,30 @@ def test_submits_at_once_never_double_a_task_or_a_number(project, cluster, flock
     ]
 
 
-def test_a_lock_left_by_a_dead_process_on_another_host_is_named_and_passed(project, cluster):
-    project.inject_faults(FLOCK="enosys")
+def test_a_lock_left_by_a_dead_process_on_another_host_is_reported_and_skipped(project, cluster):
+    cluster.set(slots=0)
+    project.inject_faults(FLOCK="enosys", CLOCK=20)
     lock = project.path / "checkpoints/toy/.submit.lock"
     lock.parent.mkdir(parents=True)
     lock.write_text("4242\nanother-login-node\n")
-    stderr = project.run("submit", project.spec(), "--wait").stderr
+    stderr = project.run("submit", project.spec()).stderr
     assert f"{lock} is still held" in stderr
     assert "flock" in stderr
-    assert project.states() == ["done"]
+    assert project.states() == ["queued"]
 
 
-def test_a_damaged_result_is_named_and_made_again_without_training(project, cluster):
+def test_a_damaged_result_is_reported_kept_and_made_again_without_training(project, cluster):
     project.run("submit", project.spec(params={"x": 3}), "--wait")
     cluster.drain()
-    (project.folder(0) / "result.json").write_text('{"format": 1, "ta')
-    assert project.causes() == ["its result.json is damaged"]
+    (project.folder(0) / "result.json").write_text("{")
+    assert "its result.json is damaged" in project.run("status", "toy", status=1).stdout
+    assert "damaged result.json" in project.run("aggregate", "toy", status=1).stderr
     project.run("resume", "toy", "--wait")
-    assert [row["y"] for row in project.table("toy", "runs")] == ["3"]
-    assert project.run_counts() == [1]
+    assert (project.column("y", "toy"), project.run_counts()) == ([3], [1])
+    assert (project.folder(0) / "result.json.damaged-0002").read_text() == "{"
 
 
-def test_a_damaged_manifest_is_named_and_no_finished_task_runs_again(project, cluster):
+def test_a_damaged_manifest_is_reported_and_no_finished_task_runs_again(project, cluster):
     project.run("submit", project.spec(grid={"x": [2, 1]}), "--wait")
     (project.path / "checkpoints/toy/manifest.json").write_text('{"form')
     assert "manifest.json is damaged" in project.run("status", "toy").stderr

@@ -1,3 +1,5 @@
+"""Estimates of time and disk space, and how `--dry-run` reports them."""
+
 import json
 from dataclasses import replace
 
@@ -18,17 +20,17 @@ from toy_study import ToyParams, ToyStudy
 CORE = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
 
 
-def task(said):
-    return Task(0, ToyParams(seconds=said), "")
+def task(predicted):
+    return Task(0, ToyParams(seconds=predicted), "")
 
 
-def finished(said, took, hardware=CORE, **fields):
+def finished(predicted, took, hardware=CORE, **fields):
     usual = {"task": "task_0000", "metrics": {}, "evaluation": {}, "submission": 1}
-    return task(said), Result(**usual, seconds=took, hardware=str(hardware), **fields)
+    return task(predicted), Result(**usual, seconds=took, hardware=str(hardware), **fields)
 
 
-def new(said, **fields):
-    return TaskStatus(task(said), "new", **fields)
+def new(predicted, **fields):
+    return TaskStatus(task(predicted), "new", **fields)
 
 
 @pytest.mark.parametrize(
@@ -40,19 +42,19 @@ def new(said, **fields):
         ({"gpus": 1, "tasks_per_gpu": 4}, 3, "GPU"),
     ],
 )
-def test_hours_are_of_what_is_held(changes, hours, unit):
+def test_hours_count_the_cores_or_gpus_that_a_task_holds(changes, hours, unit):
     estimate = CostModel(ToyStudy(), replace(CORE, **changes), []).estimate([new(3600), new(7200)])
     assert (estimate.hours, estimate.unit, estimate.measured_tasks) == (hours, unit, 0)
 
 
-def test_finished_tasks_stand_for_their_like_and_scale_the_rest():
+def test_finished_tasks_predict_equal_tasks_and_scale_the_others():
     done = [finished(1000, 1500), finished(1000, 2500), finished(8000, 26_000)]
     model = CostModel(ToyStudy(), CORE, done)
     assert model.seconds(new(1000)) == 2000
     assert model.seconds(new(500)) == pytest.approx(1500, rel=0.01)
 
 
-def test_a_shared_gpu_is_credited_with_what_it_was_seen_to_gain():
+def test_the_gain_from_sharing_a_gpu_is_taken_from_measurements():
     shared = replace(CORE, gpus=1, tasks_per_gpu=4)
     model = CostModel(ToyStudy(), shared, [finished(3600, 7200, shared)])
     assert model.estimate([new(3600)] * 4).hours == 2
@@ -64,18 +66,18 @@ def test_other_hardware_diverged_runs_and_brief_trials_do_not_mislead():
     assert CostModel(ToyStudy(), CORE, [finished(1, 5)]).seconds(new(100)) < 110
 
 
-def test_what_was_saved_is_not_counted_again():
+def test_steps_before_the_last_checkpoint_are_not_counted_again():
     saved = Attempt(number=1, submission=1, job="", host="", code="", saved_step=3, step=4, steps=4)
     assert CostModel(ToyStudy(), CORE, []).seconds_left(new(100, attempt=saved)) == 25
 
 
-def test_a_study_with_no_model_of_its_disk_gets_that_of_its_finished_tasks():
+def test_without_a_disk_model_the_estimate_comes_from_finished_tasks():
     assert CostModel(ToyStudy(), CORE, []).estimate([new(1)]).disk_bytes is None
     done = [finished(1, 1, disk_bytes=size) for size in (10**6, 3 * 10**6)]
     assert CostModel(ToyStudy(), CORE, done).estimate([new(1)] * 5).disk_bytes == 10**7
 
 
-def test_a_study_with_no_model_of_its_time_has_no_estimate_but_by_its_finished_tasks():
+def test_without_a_cost_model_the_estimate_comes_only_from_finished_tasks():
     study, tasks = FunctionStudy(lambda: {}), [new(1), new(1)]
     elsewhere = CostModel(study, CORE, [finished(1, 9, replace(CORE, cores=2))])
     unknown = elsewhere.estimate(tasks)
@@ -95,8 +97,8 @@ def test_a_dry_run_says_what_is_unknown(project):
     text = project.run("submit", spec, "--dry-run").stdout
     assert "core-hours are unknown" in text
     assert "on disk is unknown" in text
-    said = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
-    assert [said[key] for key in ("hours", "longest_task_seconds", "disk_bytes")] == [None] * 3
+    predicted = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
+    assert [predicted[key] for key in ("hours", "longest_task_seconds", "disk_bytes")] == [None] * 3
 
 
 def test_the_longest_jobs_go_first_and_tasks_that_share_a_gpu_end_together():
@@ -112,7 +114,7 @@ def test_hours_are_given_to_two_digits(amount, text):
     assert rounded(amount) == text
 
 
-def test_a_dry_run_says_what_its_estimate_rests_on(project, cluster):
+def test_a_dry_run_says_what_its_estimate_is_based_on(project, cluster):
     def dry_run(*flags):
         return project.run("submit", "toy.yaml", "--dry-run", *flags).stdout
 
@@ -125,22 +127,23 @@ def test_a_dry_run_says_what_its_estimate_rests_on(project, cluster):
     assert "About 1.5 core-hours (from the study's cost model" in dry_run("--local")
 
 
-def test_a_sorting_task_leaves_on_disk_what_was_said(project):
+def test_a_sorting_task_takes_the_predicted_disk_space(project, cluster):
+    project.preload_torch()
     params = TINY_SORTING | {"n_embd": 64, "use_mlp": True, "train_max_k": 4, "keep_every": 10}
     spec = project.spec("small", UNDRAWN_SORTING, params=params | {"eval_every": 1})
-    said = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
-    project.run("submit", spec)
+    predicted = json.loads(project.run("submit", spec, "--dry-run", "--json").stdout)["estimate"]
+    project.run("submit", spec, "--wait")
     (folder,) = project.path.rglob("task_0000")
     used = sum(path.stat().st_size for path in folder.rglob("*.*"))
-    assert said["disk_bytes"] == pytest.approx(used, rel=0.1)
+    assert predicted["disk_bytes"] == pytest.approx(used, rel=0.1)
 
 
-def test_each_thing_that_makes_a_sorting_task_dearer_raises_its_estimate():
+def test_each_setting_that_slows_a_sorting_task_raises_its_estimate():
     def seconds(**changes):
         params = SortingParams(**{"n_layers": 1, "use_mlp": False, "train_max_k": 8} | changes)
         return SortingStudy().cost(params, training=True, on_gpu=False)
 
-    dearer = {"n_layers": 2, "use_mlp": True, "train_max_k": 9, "regime": "fixed", "n_heads": 2}
-    dearer |= {"fast_path": "off", "position": "learned", "eval_every": 10, "batch_size": 5000}
-    assert [name for name, value in dearer.items() if seconds(**{name: value}) <= seconds()] == []
+    slower = {"n_layers": 2, "use_mlp": True, "train_max_k": 9, "regime": "fixed", "n_heads": 2}
+    slower |= {"fast_path": "off", "position": "learned", "eval_every": 10, "batch_size": 5000}
+    assert [name for name, value in slower.items() if seconds(**{name: value}) <= seconds()] == []
     assert seconds(regime="curriculum") < seconds()

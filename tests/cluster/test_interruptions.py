@@ -1,4 +1,4 @@
-"""Time limits, preemption, signals and failing disks: a task goes on from where it was."""
+"""Time limits, preemption, signals and failing disks: a task resumes from its checkpoint."""
 
 import json
 import signal
@@ -25,7 +25,7 @@ def assert_finished_from(project, cluster, first_steps):
 
 
 def test_a_job_saves_and_requeues_itself_for_as_long_as_it_makes_progress(project, cluster):
-    project.site(max_attempts=1)
+    project.site(max_attempts=1, finishing_job=False)
     start_held(project, 1, params={"seconds": 1}, grid={"x": [1, 2]})
     for step in (2, 3, 4):
         cluster.pass_time(490)
@@ -47,6 +47,7 @@ def test_a_job_that_makes_no_progress_is_not_requeued(project, cluster):
 
 
 def test_the_last_element_requeues_itself_and_not_its_array(project, cluster):
+    project.site(finishing_job=False)
     start_held(project, grid={"x": [1, 2]})
     project.wait_at(2, 1)
     cluster.workers[1].send(signal.SIGUSR2)
@@ -79,7 +80,7 @@ def test_a_time_out_that_slurm_has_forgotten_is_read_from_the_jobs_log(project, 
     assert_finished_from(project, cluster, [0, 2])
 
 
-def test_a_task_killed_soon_after_sigterm_goes_on_from_its_timed_save(project, cluster):
+def test_a_task_killed_soon_after_sigterm_resumes_from_its_periodic_checkpoint(project, cluster):
     cluster.set(kill_wait=0.5)
     project.site(finishing_job=False)
     start_held(project, 3, params={"fault": "deaf", "save_every_seconds": 0})
@@ -92,7 +93,7 @@ def test_a_task_killed_soon_after_sigterm_goes_on_from_its_timed_save(project, c
     assert_finished_from(project, cluster, [0, 2])
 
 
-def test_an_exception_that_sigterm_causes_is_no_fault_of_the_code(project, cluster):
+def test_an_exception_caused_by_sigterm_is_retried(project, cluster):
     project.run("submit", project.spec(params={"fault": "helper"}))
     wait_until((project.path / "helping").exists)
     (project.path / "fixed").touch()
@@ -100,7 +101,7 @@ def test_an_exception_that_sigterm_causes_is_no_fault_of_the_code(project, clust
     assert_finished_from(project, cluster, [0, 0])
 
 
-def test_a_kill_in_mid_save_costs_that_save_alone(project, cluster):
+def test_a_kill_during_a_save_loses_only_that_save(project, cluster):
     project.inject_faults(SAVE=project.path / "kill-once")
     start_held(project, 3, params={"fault": "deaf", "save_every_seconds": 0})
     (project.path / "kill-once").touch()
@@ -108,7 +109,7 @@ def test_a_kill_in_mid_save_costs_that_save_alone(project, cluster):
     assert "half-written" in project.run("clean", "toy").stdout
 
 
-def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_is_used(project, cluster):
+def test_a_truncated_checkpoint_is_reported_and_the_previous_one_is_used(project, cluster):
     project.site(finishing_job=False)
     start_held(project, 4, params={"fault": "deaf", "save_every_seconds": 0})
     cluster.end("8812", "NODE_FAIL", signal.SIGKILL)
@@ -120,7 +121,7 @@ def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_is_used(proje
     assert f"{newest.name} is damaged" in project.run("logs", "toy", 0).stdout
 
 
-def test_a_full_disk_is_named_and_costs_nothing_that_was_saved(project, cluster):
+def test_a_full_disk_is_reported_and_no_checkpoint_is_lost(project, cluster):
     project.run("submit", project.spec(grid={"x": [9]}), "--wait")
     project.inject_faults(FULL=project.path / "full")
     project.hold(3)
@@ -173,7 +174,7 @@ def test_a_requeued_pack_repeats_neither_what_finished_nor_what_raised(project, 
     assert project.states() == ["failed", "done", "done"]
 
 
-def test_an_old_job_that_comes_back_leaves_tasks_that_were_sent_again(project, cluster):
+def test_a_requeued_old_job_skips_tasks_that_were_submitted_again(project, cluster):
     start_held(project)
     cluster.end("8812", "PREEMPTED")
     project.wait_for_runs(2)

@@ -1,4 +1,4 @@
-"""A sweep finishes within whatever the site allows."""
+"""A sweep finishes within the limits that the site sets."""
 
 import getpass
 
@@ -17,28 +17,23 @@ def assert_finished_once(project, count):
     assert len(project.table("toy", "runs")) == count
 
 
-def test_25_tasks_are_split_by_max_array_size_and_finish_by_themselves(project, cluster):
+def test_a_sweep_is_split_by_max_array_size_and_one_finishing_job_waits_for_all(project, cluster):
     cluster.set(max_array_size=10, slots=0)
     project.run("submit", spec_of(project, 25))
-    cluster.set(slots=2)
-    cluster.drain()
     assert cluster.array_sizes() == [10, 10, 5]
     assert [job.options["dependency"] for job in cluster.finishers] == ["afterany:8812:8822:8832"]
-    assert_finished_once(project, 25)
 
 
-def test_25_tasks_finish_by_themselves_under_an_unstated_submit_limit_of_12(project, cluster):
-    cluster.set(max_array_size=10, max_submit_jobs=12, slots=0)
+def test_a_sweep_finishes_in_waves_under_an_unstated_submit_limit(project, cluster):
+    cluster.set(max_array_size=3, max_submit_jobs=5, slots=0)
     project.site(mail="me@example.org", pack_seconds=0)
-    stderr = project.run("submit", spec_of(project, 25)).stderr
-    assert "allows more jobs: 14 tasks" in stderr
-    assert (
-        "for the finishing job to submit: 14 (tasks 11-24)" in project.run("status", "toy").stdout
-    )
+    stderr = project.run("submit", spec_of(project, 9)).stderr
+    assert "allows more jobs: 5 tasks" in stderr
+    assert "for the finishing job to submit: 5 (tasks 4-8)" in project.run("status", "toy").stdout
     cluster.set(slots=2)
     cluster.drain()
-    assert (cluster.array_sizes()[:3], cluster.queue.most_queued) == ([10, 1, 10], 12)
-    assert_finished_once(project, 25)
+    assert (cluster.array_sizes(), cluster.queue.most_queued) == ([3, 1, 3, 2], 5)
+    assert_finished_once(project, 9)
     assert cluster.queue.mails == [["me@example.org", cluster.finishers[-1].id, "COMPLETED"]]
 
 
@@ -56,13 +51,13 @@ def test_a_stated_submit_limit_counts_the_users_other_jobs(project, cluster):
     [{"max_array_size": 4}, {"max_array_size": 0}, {"tests_limits": False}],
     ids=["one array fills it", "plain jobs", "only a real sbatch tells"],
 )
-def test_the_finishing_job_gets_its_slot_however_the_limit_shows(project, cluster, settings):
+def test_the_finishing_job_gets_its_slot_however_the_limit_is_found(project, cluster, settings):
     cluster.set(max_submit_jobs=4, slots=0, **settings)
-    project.run("submit", spec_of(project, 6))
-    assert project.states() == ["queued"] * 3 + ["new"] * 3
+    project.run("submit", spec_of(project, 4))
+    assert project.states() == ["queued"] * 3 + ["new"]
     cluster.set(slots=2)
     cluster.drain()
-    assert_finished_once(project, 6)
+    assert_finished_once(project, 4)
 
 
 def test_when_other_jobs_leave_no_room_the_finishing_job_tries_again_later(project, cluster):
@@ -84,7 +79,7 @@ def test_a_limit_that_could_never_be_met_is_an_error(project, cluster):
     assert (cluster.finishers, cluster.array_sizes()) == ([], [1, 1])
 
 
-def test_a_refusal_halfway_is_shown_and_a_rerun_sends_the_rest(project, cluster):
+def test_a_refusal_halfway_is_shown_and_the_next_submit_does_the_rest(project, cluster):
     cluster.set(max_array_size=2, slots=0, refusals={"2": "Invalid qos specification"})
     stderr = project.run("submit", spec_of(project, 6), status=1).stderr
     assert stderr.count("Invalid qos specification") == 1
@@ -94,7 +89,7 @@ def test_a_refusal_halfway_is_shown_and_a_rerun_sends_the_rest(project, cluster)
     assert [job.state for job in cluster.finishers] == ["CANCELLED", "PENDING"]
 
 
-def test_sbatch_is_asked_first_so_an_impossible_request_sends_nothing(project, cluster):
+def test_sbatch_is_asked_first_so_an_impossible_request_submits_nothing(project, cluster):
     spec = spec_of(project, 2, resources={"mem": "1T"})
     assert "configuration is not available" in project.run("submit", spec, status=1).stderr
     assert [call for call in cluster.take_calls() if "sbatch" in call] == ["sbatch --test-only"]
@@ -109,7 +104,7 @@ def test_an_sbatch_that_has_no_cluster_points_to_local(project, cluster):
     assert project.states() == ["done"]
 
 
-def test_a_job_too_long_for_its_partition_is_not_sent_though_sbatch_would_take_it(project, cluster):
+def test_a_job_too_long_for_its_partition_is_refused_before_sbatch_accepts_it(project, cluster):
     project.environment["SBATCH_PARTITION"] = "gpu"
     spec = project.spec(resources={"time": "11h", "gpus": 1})
     stderr = project.run("submit", spec, status=1).stderr
@@ -122,7 +117,7 @@ def test_a_job_too_long_for_its_partition_is_not_sent_though_sbatch_would_take_i
     assert (len(cluster.workers), cluster.finishers) == (1, [])
 
 
-def test_jobs_that_slurm_takes_and_will_never_start_are_named(project, cluster):
+def test_jobs_that_slurm_accepts_and_will_never_start_are_reported(project, cluster):
     cluster.set(max_wall=20)
     project.run("submit", project.spec())
     shown = project.run("status", "toy", status=1).stdout

@@ -1,4 +1,4 @@
-"""A job gets its memory by whichever flag, and with however many cores, the site demands."""
+"""A job asks for memory with the flag, and the number of cores, that the site requires."""
 
 from pathlib import Path
 
@@ -73,7 +73,7 @@ def test_a_task_starts_where_slurm_gives_its_job_more_cores_than_it_asked_for(pr
     assert (request(cluster.workers[0].options), project.states()) == ("2 mem=16G", ["done"])
 
 
-def test_where_mem_is_banned_the_finishing_job_and_its_retry_ask_by_the_core(project, cluster):
+def test_where_mem_is_banned_the_finishing_job_and_retries_use_mem_per_cpu(project, cluster):
     cluster.set(banned_flags=["mem"], slots=1)
     spec = project.spec(params={"fault": "hungry"}, resources={"cpus": 2})
     assert "`mem_flag: mem-per-cpu`" in project.run("submit", spec).stderr

@@ -1,4 +1,4 @@
-"""The parsers, on what a real SLURM printed. `tests/real_slurm/record.py` set the scene."""
+"""The parsers, on output of a real SLURM that `tests/real_slurm/record.py` has recorded."""
 
 import subprocess
 
@@ -36,7 +36,7 @@ STATES = {
 
 @pytest.fixture(params=sorted(REPOSITORY.glob("tests/recorded/*.yaml")), ids=lambda path: path.stem)
 def recording(request, monkeypatch):
-    """SLURM's commands answer from it. One with other flags than were recorded raises KeyError."""
+    """Replays the recorded output. A command with other flags than were recorded raises KeyError."""
     recording = yaml.safe_load(request.param.read_text())
 
     def replay(command, environment):
@@ -50,7 +50,7 @@ def recording(request, monkeypatch):
 
 
 def jobs_named(name, recording, root):
-    """As they are found for a submission whose sender died before it could note their ID."""
+    """Find jobs by name, as for a submission whose submitter died before storing their ID."""
     size = len(STATES.get(name, [None]))
     fields = {"job_name": name, "user": recording["user"], "code": "c", "submitter": None}
     entry = Submission(
@@ -69,7 +69,7 @@ def test_each_job_is_found_in_the_state_that_it_was_left_in(recording, tmp_path,
     assert [job.state for job in jobs_named(name, recording, tmp_path)] == STATES[name]
 
 
-def test_a_refused_job_has_a_record_but_is_not_taken_for_sent(recording, tmp_path):
+def test_a_refused_job_has_a_record_but_does_not_count_as_submitted(recording, tmp_path):
     assert queue.queued([recording["user"]])["refused"]
     assert jobs_named("refused", recording, tmp_path) == []
 
@@ -81,14 +81,14 @@ def test_only_the_job_that_is_too_long_never_starts(recording, tmp_path):
     assert (jobs["node-failure"].node, jobs["failed"].mem) == ("node2", "1536M")
 
 
-def test_sacct_unfolds_to_the_same_jobs_as_squeue(recording):
+def test_sacct_expands_to_the_same_jobs_as_squeue(recording):
     def states(rows):
         return {(name, id_, row.state) for name in STATES for id_, row in rows[name].items()}
 
     assert states(queue.accounted(["1"])) == states(queue.queued([recording["user"]]))
 
 
-def test_a_log_tells_only_the_endings_after_which_no_job_is_requeued(recording):
+def test_a_log_gives_only_the_states_after_which_no_job_is_requeued(recording):
     logs = {name: text.splitlines() for name, text in recording["logs"].items()}
     endings = {name: ending for name, lines in logs.items() if (ending := state_from_log(lines))}
     assert endings == {"greedy": "OUT_OF_MEMORY", "timeout": "TIMEOUT"}

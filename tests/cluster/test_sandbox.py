@@ -35,7 +35,7 @@ def test_where_the_namespaces_are_refused_nothing_is_started(stubs):
     assert (stubs / "calls").read_text() == "unshare\n"
 
 
-def test_a_missing_program_is_named_by_its_package(stubs):
+def test_a_missing_program_is_reported_with_its_package(stubs):
     (stubs / "sinfo").unlink()
     assert refusal(stubs).endswith("apt install slurm-wlm\n")
     assert not (stubs / "calls").exists()

@@ -1,4 +1,4 @@
-"""Sites and shells that are set up otherwise than SLURM's defaults."""
+"""Sites and shells whose configuration differs from SLURM's defaults."""
 
 import json
 import subprocess
@@ -31,11 +31,11 @@ QOS_REFUSAL = "Job's QOS not permitted to use this partition (main allows short 
         ("QOSMaxGRESPerUser", False),
     ],
 )
-def test_only_a_reason_that_waiting_cannot_end_means_never(reason, never_starts):
+def test_only_a_permanent_reason_means_that_a_job_never_starts(reason, never_starts):
     assert is_permanent_reason(reason) == never_starts
 
 
-def test_status_names_a_refusal_that_slurm_gives_as_a_sentence(project, cluster):
+def test_status_shows_a_permanent_reason_that_slurm_gives_as_a_sentence(project, cluster):
     cluster.set(pending_reason=QOS_REFUSAL)
     project.run("submit", project.spec())
     shown = project.run("status", "toy", status=1).stdout
@@ -80,7 +80,7 @@ def test_export_none_loses_neither_the_setup_nor_the_users_sbatch_variables(proj
 
 
 def run_task_script(folder, *setup):
-    """With an srun whose worker asks for a requeue, and an scontrol that says what it was told."""
+    """Run a batch script with an srun that asks for a requeue, and an scontrol that only prints."""
     fakes = [f"srun() {{ echo ran; return {REQUEUE_STATUS}; }}", 'scontrol() { echo "$1"; }']
     site = Site(setup=list(setup))
     script = task_script(site, Resources(), folder=folder, code=folder, name="toy", size=1)
@@ -90,7 +90,7 @@ def run_task_script(folder, *setup):
 
 
 @pytest.mark.parametrize("line", ["module load absent", "source absent/bin/activate"])
-def test_a_setup_line_that_fails_stops_the_job_and_is_named(tmp_path, line):
+def test_a_setup_line_that_fails_stops_the_job_and_is_reported(tmp_path, line):
     reply = run_task_script(tmp_path, "module() { return 1; }", line, "echo later")
     assert (reply.returncode, reply.stdout) == (1, b"")
     number = (tmp_path / "job.sh").read_text().splitlines().index(line) + 1
@@ -108,11 +108,11 @@ def test_a_setup_line_that_fails_stops_the_job_and_is_named(tmp_path, line):
     ],
     ids=["set -e", "guarded", "several lines", "inside a function", "inside a sourced file"],
 )
-def test_a_sound_setup_lets_the_job_run_and_requeue_itself(tmp_path, setup):
+def test_a_working_setup_lets_the_job_run_and_requeue_itself(tmp_path, setup):
     assert run_task_script(tmp_path, *setup).stdout.split() == [b"ran", b"requeue"]
 
 
-def test_jobs_are_sent_while_every_node_is_drained(project, cluster):
+def test_jobs_are_submitted_while_every_node_is_drained(project, cluster):
     cluster.set(is_drained=True)
     project.run("submit", project.spec())
     assert (project.states(), len(cluster.finishers)) == (["queued"], 1)

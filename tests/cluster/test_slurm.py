@@ -1,3 +1,5 @@
+"""Submitting to SLURM and reading the state of jobs, through the stand-in."""
+
 import getpass
 import json
 import re
@@ -53,7 +55,8 @@ def test_a_dry_run_writes_nothing_and_shows_the_real_script(project, cluster, va
     assert len(project.table("toy", "runs")) == len(values)
 
 
-def test_queued_running_and_done_tasks_are_never_sent_again(project, cluster):
+def test_queued_running_and_done_tasks_are_never_submitted_again(project, cluster):
+    project.site(finishing_job=False)
     project.run("submit", project.spec(grid={"x": [1]}), "--wait")
     project.hold()
     cluster.set(slots=1)
@@ -85,7 +88,7 @@ def test_status_calls_the_scheduler_twice_however_many_arrays_there_are(project,
 
 
 @pytest.mark.parametrize("forgets", [False, True], ids=["from squeue", "from sacct"])
-def test_cancelled_tasks_are_shown_and_sent_again(project, cluster, forgets):
+def test_cancelled_tasks_are_shown_and_submitted_again(project, cluster, forgets):
     cluster.set(slots=0, forgets=forgets)
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
     cluster.run("scancel", "8812_1", "8812_2")
@@ -117,8 +120,10 @@ def test_a_failing_or_hanging_squeue_never_causes_a_resubmission(project, cluste
     cluster.set(broken={"squeue": fault})
     project.environment["LENGEN_SLURM_TIMEOUT"] = "2"
     for command in ("submit", "resume"):
-        assert message in project.run(command, "toy.yaml", status=1).stderr
-    assert (project.states(), len(cluster.queue.jobs)) == (["queued"], 2)
+        reply = project.run(command, "toy.yaml", "--json", status=1)
+        assert message in reply.stderr
+        assert json.loads(reply.stdout)["tasks"][0]["state"] == "queued"
+    assert len(cluster.queue.jobs) == 2
 
 
 def test_a_forgotten_job_whose_id_is_reused_is_not_taken_for_ours(project, cluster):
@@ -142,7 +147,8 @@ def test_without_accounting_the_workers_own_records_still_give_the_causes(projec
     assert project.run_counts() == [1, 2, 1]
 
 
-def test_submitting_from_inside_a_job_hides_only_what_would_derail_ours(project, cluster):
+def test_submitting_from_inside_a_job_hides_only_the_conflicting_variables(project, cluster):
+    project.site(finishing_job=False)
     outer = {"SLURM_JOB_ID": "5", "SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "7"}
     outer |= {"SLURM_MEM_PER_CPU": "1", "SLURM_PROCID": "3", "SBATCH_JOB_NAME": "mine"}
     outer |= {"SBATCH_MEM_PER_NODE": "1G", "SLURM_CONF": "/site.conf", "SBATCH_ACCOUNT": "a"}
@@ -155,7 +161,7 @@ def test_submitting_from_inside_a_job_hides_only_what_would_derail_ours(project,
     assert (job.options["mem"], job.options["account"]) == ("3G", "a")
 
 
-def test_a_site_whose_srun_needs_arguments_is_mended_in_its_profile(project, cluster):
+def test_a_site_whose_srun_needs_arguments_is_fixed_in_its_profile(project, cluster):
     cluster.set(srun_needs="--mpi=none")
     project.site(max_attempts=1)
     project.run("submit", project.spec())

@@ -24,6 +24,9 @@ class MyStudy(Study):
     def run(self, params, workspace):
         from formulas import formula
         return Outcome(metrics={"y": formula(params.x)})
+
+    def figures(self, runs):
+        return ()
 """
 
 
@@ -42,8 +45,8 @@ def test_an_edit_after_submitting_does_not_reach_queued_jobs(project, cluster, w
     package = project.path / "lengen_hpc"
     shutil.copytree(REPOSITORY / "lengen_hpc", package)
     write_formula("x + 10")
-    cluster.set(slots=0, max_submit_jobs=3, max_array_size=1)
-    project.run("submit", "mine.yaml", "--set", "x=0,1,2")
+    cluster.set(slots=0, max_submit_jobs=3, max_array_size=1, warm_server=None)
+    project.run_cold("submit", "mine.yaml", "--set", "x=0,1,2")
     for path in (
         package / "__init__.py",
         project.path / "my_study.py",
@@ -68,9 +71,7 @@ def test_after_a_fix_resume_uses_it_and_the_tables_say_so(project, cluster, writ
     assert values(project) == [0.5, 2]
 
 
-def test_the_finishing_job_retries_with_a_fix_what_was_queued_without_it(
-    project, cluster, write_formula
-):
+def test_a_task_queued_before_a_fix_is_retried_with_the_fixed_code(project, cluster, write_formula):
     write_formula("1 / 0")
     cluster.set(slots=0)
     project.run("submit", "mine.yaml")

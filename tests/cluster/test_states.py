@@ -1,4 +1,4 @@
-"""The pure functions: what SLURM's output says, why a task failed, and what is done about it."""
+"""Pure functions: parsing SLURM's output, diagnosing failures, retrying and packing."""
 
 import os
 from datetime import timedelta
@@ -83,7 +83,7 @@ def test_progress_means_a_save_beyond_all_earlier_ones():
         assert failure_of("TIMEOUT", "stopped", attempts).made_progress is expected
 
 
-def test_only_a_task_that_waited_behind_another_is_blameless():
+def test_only_a_task_that_waited_behind_another_counts_as_never_begun():
     assert failure_of("TIMEOUT", "stopped", [], is_first=False).never_began
     assert not failure_of("TIMEOUT", "stopped", []).never_began
     assert not failure_of("FAILED", None, [], is_first=False).never_began
@@ -104,7 +104,7 @@ def test_only_a_task_that_waited_behind_another_is_blameless():
         (Failure(cause="out of GPU memory"), RetryState(failures=2, gpu_memory_halvings=1)),
     ],
 )
-def test_each_cause_has_its_remedy(failure, expected):
+def test_each_cause_has_its_retry_rule(failure, expected):
     assert (
         retry_after(
             failure, RetryState(failures=1), Site(max_mem="10G"), can_reduce_gpu_memory=True
@@ -113,7 +113,7 @@ def test_each_cause_has_its_remedy(failure, expected):
     )
 
 
-def test_gpu_memory_has_no_remedy_if_the_study_cannot_save_any():
+def test_out_of_gpu_memory_is_not_retried_if_the_study_cannot_use_less():
     assert (
         retry_after(
             Failure(cause="out of GPU memory"), RetryState(), Site(), can_reduce_gpu_memory=False
@@ -122,7 +122,7 @@ def test_gpu_memory_has_no_remedy_if_the_study_cannot_save_any():
     )
 
 
-def test_out_of_memory_among_step_rows_is_told_from_a_cancel():
+def test_out_of_memory_in_a_step_is_distinguished_from_a_cancel():
     output = """
         7_[0,4-8:4%2]|CANCELLED by 1234|4Gn|None assigned|a|b
         7_1|FAILED|500Mc|n1|a|b
@@ -161,7 +161,7 @@ def test_squeue_gives_a_reason_only_for_a_pending_job():
         ("Invalid account or account/partition combination specified", False),
     ],
 )
-def test_a_submit_limit_is_told_from_other_policies(reply, expected):
+def test_a_submit_limit_is_distinguished_from_other_policies(reply, expected):
     assert RefusalError(reply).is_submit_limit is expected
 
 
@@ -192,7 +192,7 @@ def test_a_cluster_pack_is_one_task_or_near_the_length_asked_for(costs, seconds)
         assert len(pack) == 1 or sum(costs[number] for number in pack) <= 1.5 * seconds
 
 
-def test_time_left_follows_the_pace_of_the_running_tasks():
+def test_time_left_follows_the_speed_of_the_running_tasks():
     def status(state, seconds, **fields):
         return TaskStatus(Task(0, ToyParams(seconds=seconds), ""), state, **fields)
 

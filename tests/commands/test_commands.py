@@ -1,3 +1,5 @@
+"""What all commands share, and `decode` and `init`."""
+
 import json
 import os
 import subprocess
@@ -9,17 +11,25 @@ import pytest
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
-from project import REPOSITORY
+from project import REPOSITORY, imported_modules
 
 PUBLISHED = REPOSITORY / "sweeps/sorting.yaml"
 FINAL = "Final_N128_d128_H1_L1_npos1_mlp0_ln1_lenmix_trainK4to4_testK17to32_nodup1_iters40000.pt"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_starts_with_nothing_imported_before_it(project, command):
-    reply = project.run_cold(command, "--help")
-    assert (reply.returncode, reply.stderr) == (0, "")
-    assert reply.stdout.startswith(f"usage: lengen {command} ")
+def test_every_command_is_a_module_and_a_subcommand_with_the_same_help(project, command):
+    usage = project.run(command, "--help").stdout
+    assert usage.startswith(f"usage: lengen {command} ")
+    assert project.run("__main__", command, "--help").stdout == usage
+
+
+@pytest.mark.parametrize("command", ["submit", "status", "compare", "init"])
+def test_each_module_of_commands_starts_without_heavy_imports(project, command):
+    project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    imported = imported_modules(project.run(command, "--help"))
+    assert "lengen_hpc.cli.command" in imported
+    assert not imported & {"torch", "pandas", "matplotlib", "rich", "submitit"}
 
 
 def test_decode_takes_every_kind_of_identifier(project, cluster):
@@ -47,7 +57,7 @@ def test_decode_takes_ranges_and_lists(tmp_path):
     assert [status.task.number for status in decoded.statuses] == [3, 4, 5, 9, 11, 12]
 
 
-def test_a_job_id_finds_its_own_sweep_and_a_finishing_job_is_named(project, cluster):
+def test_a_job_id_finds_its_sweep_and_a_finishing_job_is_recognized(project, cluster):
     cluster.set(slots=0)
     for name in ("one", "two"):
         project.run("submit", project.spec(name, grid={"x": [1, 2]}))
@@ -57,7 +67,7 @@ def test_a_job_id_finds_its_own_sweep_and_a_finishing_job_is_named(project, clus
     assert "is a finishing job" in project.run("decode", "two", 8817, status=2).stderr
 
 
-def test_a_checkpoint_name_decodes_with_no_sweep_at_hand(project):
+def test_a_checkpoint_name_decodes_without_a_sweep(project):
     content = json.loads(project.run("decode", f"elsewhere/{FINAL}", "--json").stdout)
     (name,) = content["checkpoints"]
     assert (content["tasks"], name["study"]) == ([], "sorting")
@@ -80,7 +90,7 @@ def test_an_unknown_identifier_is_refused(tmp_path, word):
 
 
 def test_other_commands_read_the_spec_as_last_submitted(project):
-    project.run("submit", project.spec(grid={"x": [1]}), "--set", "x=7,8")
+    project.run("submit", project.spec(grid={"x": [1]}), "--set", "x=7,8", "--workers", 1)
     (project.path / "toy.yaml").write_text("study: in the middle of an edit\n")
     assert [task["params"]["x"] for task in project.tasks("status", "toy.yaml")] == [7, 8]
     assert project.run("status", "toy", "--where", "x=8").stdout == (
@@ -90,7 +100,7 @@ def test_other_commands_read_the_spec_as_last_submitted(project):
 
 def test_dropped_tasks_are_announced_leave_the_tables_and_can_return(project):
     spec = project.spec(grid={"x": [1, 2]})
-    project.run("submit", spec)
+    project.run("submit", spec, "--workers", 1)
     stderr = project.run("submit", spec, "--set", "x=2").stderr
     assert "drops 1 finished task from the tables (task 0)" in stderr
     assert [row["task"] for row in project.table("toy", "runs")] == ["task_0001"]
@@ -132,7 +142,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(project, words, cause):
 
 
 def test_a_reader_that_leaves_early_causes_no_traceback(project):
-    process = project.start("status", PUBLISHED, "--json")
+    process = project.start_cold("status", PUBLISHED, "--json")
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 141)
 
@@ -154,10 +164,10 @@ def test_a_wheel_works_with_no_checkout(project, tmp_path):
     (tmp_path / "site/lengen_hpc/shipped/sweeps/mark").touch()
     project.environment["PYTHONPATH"] = str(tmp_path / "site")
 
-    project.run("__main__", "init")
+    project.run_cold("__main__", "init")
     shipped = [*REPOSITORY.glob("sweeps/*"), *REPOSITORY.glob("slurm/*")]
     expected = {"sweeps/mark", *(str(path.relative_to(REPOSITORY)) for path in shipped)}
     assert expected <= set(project.files())
     assert os.access(project.path / "slurm/sandbox", os.X_OK)
-    reply = project.run("__main__", "submit", "sweeps/quickstart.yaml", "--dry-run", "--json")
+    reply = project.run_cold("__main__", "submit", "sweeps/quickstart.yaml", "--dry-run", "--json")
     assert len(json.loads(reply.stdout)["tasks"]) == 24

@@ -5,13 +5,9 @@ import re
 
 import pytest
 
-from project import REPOSITORY, TINY_ADDITION, TINY_CHARLM, VERSE
+from project import REPOSITORY, TINY_ADDITION, TINY_CHARLM, VERSE, imported_modules
 
 FULL_SPECS = {"addition": 270, "charlm": 45, "rope": 628}
-
-
-def imported(reply):
-    return {line.rpartition("|")[2].strip() for line in reply.stderr.splitlines()}
 
 
 @pytest.mark.parametrize(("stem", "tasks"), FULL_SPECS.items())
@@ -20,15 +16,16 @@ def test_a_full_spec_is_planned_with_no_network_and_no_heavy_import(project, ste
     reply = project.run("submit", REPOSITORY / f"sweeps/{stem}.yaml", "--dry-run", "--json")
     assert len(json.loads(reply.stdout)["tasks"]) == tasks
     heavy = {"torch", "pandas", "transformers", "huggingface_hub", "urllib.request"}
-    assert "yaml" in imported(reply)
-    assert not imported(reply) & heavy
+    assert "yaml" in imported_modules(reply)
+    assert not imported_modules(reply) & heavy
     assert project.files() == []
 
 
-def test_addition_goes_from_submit_to_figures_and_its_checkpoints_decode(project):
+def test_addition_goes_from_submit_to_figures_and_its_checkpoints_decode(project, cluster):
+    project.preload_torch()
     grid = {"init_seed": [0, 1], "data_seed": [0, 1]}
     spec = project.spec("sums", "addition", params=TINY_ADDITION, grid=grid)
-    project.run("submit", spec, "--workers", 1)
+    project.run("submit", spec, "--wait")
     assert [row["n_runs"] for row in project.table("sums", "summary")] == ["4"]
     assert len(project.figures("sums")) == 4
     (path,) = project.folder(2, "sums").glob("Final_addition_*_init1_data0_iters20.pt")
@@ -36,6 +33,7 @@ def test_addition_goes_from_submit_to_figures_and_its_checkpoints_decode(project
 
 
 def test_a_job_reads_the_corpus_as_it_was_submitted(project, cluster):
+    project.preload_torch()
     (project.path / "NA").write_text(VERSE)
     params = TINY_CHARLM | {"corpus": "NA"}
     spec = project.spec("verse", "charlm", params=params, grid={"position": ["learned", "alibi"]})
@@ -47,13 +45,15 @@ def test_a_job_reads_the_corpus_as_it_was_submitted(project, cluster):
     assert len(project.figures("verse")) == 3
 
 
-def test_the_tutorial_works_as_written(project):
+def test_the_tutorial_works_as_written(project, cluster):
+    project.preload_torch()
     page = (REPOSITORY / "docs/own-study.md").read_text()
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
     assert len(blocks["python"].splitlines()) <= 30
     (project.path / "copy_task.py").write_text(blocks["python"])
     (project.path / "copy.yaml").write_text(blocks["yaml"])
     project.run(*blocks["sh"].split()[1:])
+    cluster.drain()
     summary = project.table("copy", "summary")
     assert [(row["position"], row["n_runs"]) for row in summary] == [("learned", "2"), ("t5", "2")]
     assert all(float(row["mean_as_trained"]) > 0.9 for row in summary)

@@ -28,7 +28,7 @@ class Stage:
         self.slurm = RealCluster()
         self.ids = {}
 
-    def send(self, name, *flags, command="srun sleep 600"):
+    def submit(self, name, *flags, command="srun sleep 600"):
         flags = ["--parsable", f"--job-name={name}", f"--output={name}.log", "--mem=100M", *flags]
         self.ids[name] = self.slurm.run("sbatch", *flags, f"--wrap={command}").strip()
 
@@ -40,27 +40,27 @@ class Stage:
         self.slurm.run("scancel", self.ids[name] + element)
 
     def play(self):
-        self.send("completed", command="srun true")
-        self.send("failed", "--mem=1536M", command="srun false")
-        self.send("greedy", command=GREEDY)
-        self.send("timeout", "--time=1")
+        self.submit("completed", command="srun true")
+        self.submit("failed", "--mem=1536M", command="srun false")
+        self.submit("greedy", command=GREEDY)
+        self.submit("timeout", "--time=1")
         self.wait("timeout", "TIMEOUT")
 
-        self.send("node-failure", "--no-requeue", "--nodelist=node2")
+        self.submit("node-failure", "--no-requeue", "--nodelist=node2")
         self.wait("node-failure", "RUNNING")
         self.slurm.set_down("node2")
         self.slurm.run("scontrol", "update", "NodeName=node2", "State=RESUME")
-        self.send("preempted", "--no-requeue")
-        self.send("requeued")
+        self.submit("preempted", "--no-requeue")
+        self.submit("requeued")
         self.wait("requeued", "RUNNING")
         self.slurm.preempt_all()
         self.wait("preempted", "PREEMPTED")
         self.slurm.run("scontrol", "hold", self.ids["requeued"])
 
-        self.send("cancelled", "--array=0-4%1", "--output=cancelled.log")
-        self.send("array|of 5", "--array=0-4%1", "--output=/dev/null")
-        self.send("dependent", f"--dependency=afterany:{self.ids['array|of 5']}")
-        self.send("too-long", "--partition=urgent", "--time=31")
+        self.submit("cancelled", "--array=0-4%1", "--output=cancelled.log")
+        self.submit("array|of 5", "--array=0-4%1", "--output=/dev/null")
+        self.submit("dependent", f"--dependency=afterany:{self.ids['array|of 5']}")
+        self.submit("too-long", "--partition=urgent", "--time=31")
         self.wait("cancelled", "RUNNING")
         self.cancel("cancelled")
         self.cancel("array|of 5", "_2")

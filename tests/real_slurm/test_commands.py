@@ -48,7 +48,7 @@ def test_decode_and_logs_take_every_id_that_slurm_shows(project, slurm):
     assert "6 runs" in project.run("logs", "toy", slurm.finishers[0].id).stdout
 
 
-def test_decode_takes_the_folded_id_of_a_waiting_array(project, slurm):
+def test_decode_takes_the_id_range_of_a_pending_array(project, slurm):
     slurm.pause()
     project.site(max_running=2, finishing_job=False)
     project.run("submit", toys(project, 5))
@@ -58,7 +58,7 @@ def test_decode_takes_the_folded_id_of_a_waiting_array(project, slurm):
 
 
 def test_cancel_touches_only_its_own_sweep(project, slurm):
-    other = slurm.send_other()
+    other = slurm.submit_other()
     project.hold()
     project.run("submit", toys(project, 1, "toy-too"))
     project.run("submit", toys(project, 7))
@@ -74,11 +74,11 @@ def test_cancel_touches_only_its_own_sweep(project, slurm):
     assert project.first_steps(0) == [0, 1]
 
 
-def test_cancel_where_spares_the_rest_of_an_array(project, slurm):
+def test_cancel_where_keeps_the_rest_of_an_array(project, slurm):
     slurm.pause()
     project.run("submit", toys(project, 4))
     project.run("cancel", "toy", "--where", "x=1,3")
-    slurm.go_on()
+    slurm.unpause()
     slurm.drain()
     assert project.states() == ["done", "cancelled"] * 2
     assert len(project.table("toy", "runs")) == 2
@@ -134,7 +134,7 @@ def test_doctor_checks_the_site_and_drafts_its_profile(project, slurm):
     assert (yaml.safe_load(reply.stdout), project.files()) == (draft, [])
 
 
-def test_doctor_names_what_the_site_cannot_give(project, slurm):
+def test_doctor_reports_what_the_site_cannot_provide(project, slurm):
     assert (
         "sees 0 GPUs" in project.run("doctor", project.spec(resources={"gpus": 1}), status=1).stderr
     )

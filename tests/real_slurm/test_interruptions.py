@@ -54,7 +54,7 @@ def test_a_job_that_may_not_be_requeued_is_continued_by_the_finishing_job(
 
 
 @pytest.mark.parametrize("mode", ["REQUEUE", "CANCEL"])
-def test_a_preempted_task_saves_and_goes_on(project, slurm, local_weights, mode):
+def test_a_preempted_task_saves_and_resumes(project, slurm, local_weights, mode):
     slurm.run("scontrol", "update", "PartitionName=normal", f"PreemptMode={mode}")
     start_slowly(project)
     slurm.preempt_all()
@@ -63,8 +63,8 @@ def test_a_preempted_task_saves_and_goes_on(project, slurm, local_weights, mode)
     assert slurm.array_sizes() == {"REQUEUE": [2], "CANCEL": [2, 2]}[mode]
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-requeue"]], ids=["requeued", "sent again"])
-def test_a_task_on_a_node_set_down_goes_on_elsewhere(project, slurm, local_weights, flags):
+@pytest.mark.parametrize("flags", [[], ["--no-requeue"]], ids=["requeued", "submitted again"])
+def test_a_task_on_a_node_set_down_resumes_on_another(project, slurm, local_weights, flags):
     start_slowly(project, sbatch_args=flags)
     slurm.set_down(node := project.attempts(0)[0]["host"])
     assert finish(project, slurm) == local_weights

@@ -14,7 +14,7 @@ def test_a_sweep_finishes_in_waves_under_a_submit_limit(project, slurm, accounti
     slurm.pause()
     stderr = project.run("submit", project.spec(grid={"x": list(range(8))})).stderr
     assert "allows more jobs: 5 tasks" in stderr
-    slurm.go_on()
+    slurm.unpause()
     slurm.drain()
     assert (project.run_counts(), len(project.table("toy", "runs"))) == ([1] * 8, 8)
     wait_until(lambda: slurm.mails)
@@ -27,7 +27,7 @@ def test_the_finishing_job_gets_its_slot_when_an_array_fills_the_limit(project, 
     slurm.pause()
     project.run("submit", project.spec(grid={"x": list(range(6))}))
     assert project.states() == ["queued"] * 4 + ["new"] * 2
-    slurm.go_on()
+    slurm.unpause()
     slurm.drain()
     assert (project.run_counts(), len(project.table("toy", "runs"))) == ([1] * 6, 6)
 
@@ -44,7 +44,7 @@ def test_the_cap_on_running_jobs_holds_over_arrays(project, slurm):
     assert project.states() == ["done"] * 7
 
 
-def test_an_impossible_request_sends_nothing(project, slurm):
+def test_an_impossible_request_submits_nothing(project, slurm):
     stderr = project.run("submit", project.spec(resources={"mem": "100G"}), status=1).stderr
     assert "Requested node configuration is not available" in stderr
     assert (project.states(), slurm.jobs) == (["new"], [])
@@ -57,14 +57,16 @@ def test_a_refused_finishing_job_is_not_taken_for_one_that_died(project, slurm):
     assert "No finishing job is queued" in project.run("status", "toy").stdout
 
 
-def test_a_job_too_long_for_its_partition_is_not_sent(project, slurm):
+def test_a_job_too_long_for_its_partition_is_not_submitted(project, slurm):
     project.site(partition="urgent")
     stderr = project.run("submit", project.spec(resources={"time": 31}), status=1).stderr
     assert "resources.time (31 minutes) is more than the partition urgent allows" in stderr
     assert slurm.jobs == []
 
 
-def test_a_job_over_the_time_limit_of_its_qos_is_said_never_to_start(project, slurm, accounting):
+def test_a_job_over_the_time_limit_of_its_qos_is_reported_as_never_starting(
+    project, slurm, accounting
+):
     slurm.limit("MaxWall=45")
     project.run("submit", project.spec())
     never = "never start jobs that are pending for QOSMaxWallDurationPerJobLimit"

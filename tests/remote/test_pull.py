@@ -40,8 +40,8 @@ def link(folder, *programs):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    """A home folder with a root in it, whose tables are behind its results."""
-    home = Project(tmp_path_factory.mktemp("far") / "home")
+    """A home folder with a root in it, whose tables are out of date."""
+    home = Project(tmp_path_factory.mktemp("remote") / "home")
     home.run("submit", home.spec(grid={"x": [1, 2, 3]}), "--where", "x=1,2", "--root", AWKWARD)
     root = home.path / AWKWARD
     (root / "analysis/toy/runs.csv").write_text("task\nstale\n")
@@ -50,10 +50,10 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def far(finished, project, tmp_path):
-    """Returns the remote root, once the programs at each end are set up."""
+def remote(finished, project, tmp_path):
+    """Sets up the programs at each end, and returns the remote root."""
 
-    def far(here=(), there=(), run='exec sh -c "$*"'):
+    def remote(here=(), there=(), run='exec sh -c "$*"'):
         if "rsync" in (*here, *there) and not shutil.which("rsync"):
             pytest.skip("needs rsync")
         home = shutil.copytree(finished, tmp_path / "home")
@@ -63,7 +63,7 @@ def far(finished, project, tmp_path):
         (tmp_path / "bare-bin/ssh").chmod(0o755)
         return home / AWKWARD
 
-    return far
+    return remote
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,10 @@ def far(finished, project, tmp_path):
     [(["rsync"], ["rsync"]), (["rsync"], []), ([], [])],
     ids=["rsync", "rsync here only", "tar"],
 )
-def test_pull_brings_fresh_tables_and_on_request_the_weights(project, far, here, there):
-    root = far(here, there)
+def test_pull_makes_up_to_date_tables_and_on_request_copies_the_weights(
+    project, remote, here, there
+):
+    root = remote(here, there)
     before = sorted(root.rglob("*"))
     reply = project.run("pull", f"cluster:~/{AWKWARD}")
     assert "not finished: 1 (task 2)" in reply.stderr
@@ -93,15 +95,15 @@ def test_pull_brings_fresh_tables_and_on_request_the_weights(project, far, here,
     assert not [*root.parent.parent.rglob("hacked"), *project.path.rglob(".*.tmp")]
 
 
-def test_the_users_own_way_of_sharing_connections_is_left_alone(project, far):
-    root = far()
+def test_the_users_own_way_of_sharing_connections_is_left_alone(project, remote):
+    root = remote()
     project.environment["SSH_CONFIG"] = "controlpath /home/me/.ssh/cluster"
     project.run("pull", "cluster:absent", status=1)
     assert (root.parent / "connections").read_text() == "login \n"
 
 
-def test_a_copy_that_breaks_off_changes_nothing(project, far):
-    root = far(run='sh -c "$*" | head -c 300000')
+def test_an_interrupted_copy_changes_nothing(project, remote):
+    root = remote(run='sh -c "$*" | head -c 300000')
     project.run("pull", f"cluster:{root}")
     before = project.files()
     assert (
@@ -111,28 +113,28 @@ def test_a_copy_that_breaks_off_changes_nothing(project, far):
     assert project.files() == before
 
 
-def test_pull_takes_a_folder_and_a_sweeps_name(project, far):
-    root = far()
+def test_pull_takes_a_folder_and_a_sweeps_name(project, remote):
+    root = remote()
     project.run("pull", root, "toy")
     assert len(project.table("toy", "runs")) == 2
     assert "did you mean toy?" in project.run("pull", root, "tyo", status=2).stderr
 
 
-def test_a_host_or_folder_that_is_not_there_is_named(project, far):
-    far()
+def test_a_missing_host_or_folder_is_reported(project, remote):
+    remote()
     assert "Could not resolve" in project.run("pull", "clutter:x", status=1).stderr
     assert "cluster:absent cannot be read" in project.run("pull", "cluster:absent", status=1).stderr
 
 
-def test_without_the_study_here_the_sources_own_tables_are_brought(project, far):
-    root = far()
+def test_without_the_study_the_sources_own_tables_are_copied(project, remote):
+    root = remote()
     del project.environment["PYTHONPATH"]
     assert "may be out of date" in project.run("pull", root).stderr
     assert project.table("toy", "runs") == [{"task": "stale"}]
 
 
-def test_pull_never_mixes_two_sweeps_of_one_name(project, far):
-    root = far()
+def test_pull_never_mixes_two_sweeps_of_one_name(project, remote):
+    root = remote()
     project.run("submit", project.spec(grid={"x": [7]}))
     assert "was submitted under" in project.run("pull", root, status=2).stderr
     project.run("pull", ".", "--checkpoints", "--root", "copy")
@@ -142,8 +144,8 @@ def test_pull_never_mixes_two_sweeps_of_one_name(project, far):
     assert [row["x"] for row in project.table("toy", "runs")] == ["7"]
 
 
-def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, far):
-    root = far()
+def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, remote):
+    root = remote()
     spec = project.spec(grid={"x": [1, 2, 3]})
     reading = [
         *("pull", f"cluster:{root}", "--checkpoints", ";", "aggregate", "toy", ";"),

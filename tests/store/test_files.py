@@ -30,7 +30,7 @@ def test_only_the_first_claim_of_a_number_holds(tmp_path):
     assert [path.name for path in folder.journal.iterdir()] == ["0001"]
 
 
-def test_a_damaged_journal_entry_is_named_and_keeps_its_number(tmp_path):
+def test_a_damaged_journal_entry_is_reported_and_keeps_its_number(tmp_path):
     folder = SweepFolder(tmp_path, "sweep")
     read_journal(folder).append(Cancellation(tasks=[], stopped=[]))
     (folder.entry(1) / "entry.json").write_text('{"format": 1, "ki')
@@ -47,7 +47,7 @@ def test_the_two_newest_resume_checkpoints_are_kept(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [b"", b"newe", b"nawer"])
-def test_a_damaged_resume_checkpoint_is_named_and_the_one_before_is_used(tmp_path, damage):
+def test_a_damaged_resume_checkpoint_is_reported_and_the_previous_one_is_used(tmp_path, damage):
     save_state(tmp_path, SavedState(1, b"older"))
     save_state(tmp_path, SavedState(2, b"newer"))
     saved_states(tmp_path)[0][1].write_bytes(damage)

@@ -41,7 +41,7 @@ def store(folder, load):
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=1, unique=True), min_size=1, max_size=6))
-def test_no_run_of_edits_renumbers_or_deletes_a_task(edits):
+def test_no_sequence_of_edits_renumbers_or_deletes_a_task(edits):
     tasks, numbers = [], {}
     for seeds in edits:
         tasks = number_tasks(tasks, [SortingParams(seed=seed) for seed in seeds], SortingStudy())
@@ -61,7 +61,7 @@ def test_no_run_of_edits_renumbers_or_deletes_a_task(edits):
         "grid: {regime: [fixed]}\nresources: {gpus: 4}",
     ],
 )
-def test_what_does_not_decide_the_weights_keeps_the_task(store, body):
+def test_a_change_that_does_not_affect_the_weights_keeps_the_task(store, body):
     store(f"{HEAD}params: {{regime: fixed}}")
     assert [task.number for task in store(HEAD + body).all_tasks] == [0]
 
@@ -86,7 +86,7 @@ def test_a_sweep_cannot_change_its_study(store):
 
 
 @pytest.mark.parametrize("content", ["", '{"format": 1, "ta', "[]", '{"format": 1}'])
-def test_a_damaged_manifest_is_named_and_restored_from_its_copy(store, folder, content):
+def test_a_damaged_manifest_is_reported_and_restored_from_its_copy(store, folder, content):
     store(f"{HEAD}grid: {{seed: [1]}}")
     store(f"{HEAD}grid: {{seed: [2]}}")
     folder.manifest.write_text(content)
@@ -124,7 +124,7 @@ def test_a_stored_folder_cannot_leave_the_sweep(store, folder):
         read_sweep(folder)
 
 
-def test_a_lost_manifest_is_never_numbered_afresh(store, folder):
+def test_tasks_are_never_renumbered_when_the_manifest_is_lost(store, folder):
     folder.journal.mkdir(parents=True)
     with pytest.raises(DamagedFileError, match="is missing"):
         store(HEAD)

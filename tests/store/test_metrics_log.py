@@ -61,7 +61,7 @@ def test_several_rows_of_one_step_all_stay(path):
     [([1000, 2000, 3000], [3000], [1000, 2000, 3000]), ([0, 1], [1, 2], [0, 1, 1, 2])],
     ids=["tokens", "epochs"],
 )
-def test_a_save_costs_no_row_that_counts_in_another_unit(path, before, after, expected):
+def test_resuming_drops_no_row_whose_step_is_in_another_unit(path, before, after, expected):
     attempt(path, before)
     (log := MetricsLog(path)).rewind_to(2, 10)
     for step in after:
@@ -69,7 +69,7 @@ def test_a_save_costs_no_row_that_counts_in_another_unit(path, before, after, ex
     assert logged(path) == expected
 
 
-def test_a_line_that_a_kill_has_cut_short_costs_that_row_alone(path):
+def test_a_truncated_line_loses_only_that_row(path):
     attempt(path, [1, 2])
     path.write_bytes(path.read_bytes()[:-1])
     attempt(path, [3])

@@ -1,8 +1,10 @@
 """What a snapshot holds of a user's project."""
 
 import os
+import site
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -78,13 +80,16 @@ def test_a_project_that_git_ignores_is_copied_as_if_there_were_no_git(snapshot_o
     assert copied(snapshot_of(files | {".gitignore": "*"}, git=True)) == set(files)
 
 
-def test_a_built_in_study_copies_a_project_only_for_a_parameter_that_names_it(snapshot_of):
+def test_a_built_in_study_copies_a_project_only_for_a_parameter_that_names_it(
+    snapshot_of, monkeypatch
+):
+    monkeypatch.setattr(site, "getsitepackages", lambda: [Path(pytest.__file__).parents[1]])
     files = {"lab.py": "", "helper.py": ""}
-    assert not copied(snapshot_of(files, "sorting", a="numpy:sort", b="json:load", c="no:such"))
+    assert not copied(snapshot_of(files, "sorting", a="pytest:main", b="json:load", c="no:such"))
     assert copied(snapshot_of(files, "sorting", model="lab:build")) == set(files)
 
 
-def test_what_is_too_large_is_left_out_and_named(snapshot_of, monkeypatch):
+def test_what_is_too_large_is_left_out_and_reported(snapshot_of, monkeypatch):
     monkeypatch.setattr(project_files, "MAX_DATA_FILES", 3)
     files = {"lab.py": "", "weights.bin": 10_000_001, "images/0/a": "", "images/0/b": ""}
     files |= {"images/1/a": "", "images/1/b": "", "fork/main.py": ""}

@@ -1,4 +1,4 @@
-"""A stored sweep outlives any edit of its study, and no edit relabels its runs in silence."""
+"""A stored sweep survives any edit of its study, and no edit silently relabels its runs."""
 
 import json
 from typing import Annotated
@@ -21,7 +21,7 @@ EDITS = {
 }
 
 
-def test_a_sweep_is_looked_at_and_stopped_whatever_has_become_of_its_study(project):
+def test_a_sweep_can_be_inspected_and_cleaned_after_any_change_to_its_study(project):
     project.run("submit", project.study(FIRST, grid={"lr": [0.1, 0.2]}))
     for code, complaint in (*EDITS.items(), (None, "No module named 'mine'")):
         project.study(code or "", grid={"lr": [0.1, 0.2]})
@@ -46,8 +46,8 @@ def test_cancel_stops_jobs_without_importing_the_study(project, cluster):
 
 def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(project):
     project.run("submit", project.study(FIRST))
-    told = project.run("submit", project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})).stderr
-    assert "no such parameter for task 0. They are assumed to have had its default, 0.1" in told
+    stderr = project.run("submit", project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})).stderr
+    assert "no such parameter for task 0. They are assumed to have had its default, 0.1" in stderr
     assert "its default, 0.1: task 0" in (project.path / "analysis/mine/notes.txt").read_text()
 
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0, 0.1]})
@@ -62,7 +62,7 @@ def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(
     assert "is new" not in project.run("submit", spec).stderr
 
 
-def test_nothing_is_assumed_of_a_task_that_has_made_nothing_or_is_redone(project):
+def test_nothing_is_assumed_of_a_task_that_has_not_started_or_is_redone(project):
     project.run("submit", project.study(FIRST, grid={"lr": [0.1, 0.2]}), "--where", "lr=0.1")
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0.1]})
     assert "parameter for task 0." in project.run("submit", spec, status=2).stderr
@@ -92,7 +92,7 @@ def test_fields_that_a_release_adds_are_never_assumed():
     ("option", "status", "complaint"),
     [("default=3", 0, "keep their defaults"), ("required=True", 2, "fails with no arguments")],
 )
-def test_a_module_that_parses_its_arguments_on_import_is_told_so(
+def test_a_module_that_parses_its_arguments_on_import_is_reported(
     project, option, status, complaint
 ):
     code = f"""

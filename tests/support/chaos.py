@@ -1,8 +1,8 @@
-"""A sorting sweep under fire: `python tests/support/chaos.py [--tasks N] [--faults N] [--seed N]`.
+"""A sorting sweep with random faults: `python tests/support/chaos.py [--tasks N] [--faults N]`.
 
-Workers, submitters, finishing jobs and nodes are killed at random, and time limits and preemption
-strike. Every task must still end done, once, with an undisturbed run's weights and metrics. The
-seed fixes the order of the faults; where each lands depends on timing.
+Workers, submitters, finishing jobs and nodes are killed at random, and jobs are preempted and time
+out. Every task must still finish exactly once, with the weights and metrics of an undisturbed run.
+`--seed` fixes the order of the faults, but where each lands depends on timing.
 """
 
 import argparse
@@ -30,6 +30,7 @@ class Chaos:
     def __init__(self, folder, tasks, faults, seed, fast=False):
         """`fast` trains on the fast path, and two tasks at once in a job as on a shared GPU."""
         self.project, self.cluster = Project(folder / "project"), Cluster(folder / "cluster")
+        self.project.preload_torch()
         self.project.use(self.cluster)
         self.project.inject_faults(FLOCK="useless")
         self.cluster.set(max_array_size=4, max_submit_jobs=10, kill_wait=2, forgets=True)
@@ -54,13 +55,13 @@ class Chaos:
         self.first_results = {}
 
     def run(self):
-        """Returns a report, having asserted what must hold."""
+        """Run the sweep, assert that it ended correctly, and return a report of the faults."""
         try:
-            self.project.run("submit", self.spec, "--local", "--name", "calm")
+            self.project.run("submit", self.spec, "--wait", "--name", "calm")
             while self.faults.total() < self.wanted_faults and len(self.first_results) < self.tasks:
                 self.order.choice(self._kinds())()
                 self._note_results()
-            # As a person would in the morning, since the last submitter may have been killed.
+            # Submit once more, since the last submitter may have been killed.
             self.project.run("submit", self.spec, status=None)
             self._drain()
             return self._check()
@@ -110,7 +111,7 @@ class Chaos:
 
     def race_submitters(self):
         first, second = (self.project.start("submit", self.spec) for _ in range(2))
-        time.sleep(self.order.uniform(0.3, 1.5))
+        time.sleep(self.order.uniform(0.02, 0.6))
         with suppress(ProcessLookupError):
             os.killpg(first.pid, signal.SIGKILL)
         first.communicate()
@@ -128,7 +129,7 @@ class Chaos:
             self.faults[name] += 1
 
     def _victim(self):
-        """A running job: mostly one that has just saved, and sometimes one at any stage."""
+        """Choose a running job: usually one that has just saved, and sometimes one at any stage."""
         saved = self._saves()
         must_have_saved, deadline = self.order.random() < 0.8, time.monotonic() + 20
         while time.monotonic() < deadline:
@@ -178,17 +179,19 @@ class Chaos:
     def _check(self):
         assert set(self.project.states("chaos")) == {"done"}
         attempts = []
-        for calm, shaken in zip(self._folders("calm"), self._folders("chaos"), strict=True):
+        for calm, disturbed in zip(self._folders("calm"), self._folders("chaos"), strict=True):
             ours, theirs = (
                 torch.load(next(folder.glob("Final_*.pt")), weights_only=True)["model"]
-                for folder in (shaken, calm)
+                for folder in (disturbed, calm)
             )
-            assert all(torch.equal(ours[key], theirs[key]) for key in theirs), shaken
-            assert (shaken / "metrics.jsonl").read_text() == (calm / "metrics.jsonl").read_text()
-            result = (shaken / "result.json").read_text()
-            assert self.first_results.get(shaken.name, result) == result, "it was finished twice"
-            own = [json.loads(path.read_text()) for path in sorted(shaken.glob("attempts/*.json"))]
-            assert [each["ending"] for each in own].count("done") <= 1, shaken
+            assert all(torch.equal(ours[key], theirs[key]) for key in theirs), disturbed
+            assert (disturbed / "metrics.jsonl").read_text() == (calm / "metrics.jsonl").read_text()
+            result = (disturbed / "result.json").read_text()
+            assert self.first_results.get(disturbed.name, result) == result, "it was finished twice"
+            own = [
+                json.loads(path.read_text()) for path in sorted(disturbed.glob("attempts/*.json"))
+            ]
+            assert [each["ending"] for each in own].count("done") <= 1, disturbed
             attempts += own
         assert self.project.table("chaos", "summary") == self.project.table("calm", "summary")
         return {

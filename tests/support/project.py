@@ -3,10 +3,12 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -41,8 +43,17 @@ class Quick(FunctionStudy):
     def cost(self, params, *, training, on_gpu): return 1
     def figures(self, runs): return ()
 """
+# These are read on start-up or on import, so a command that has one cannot start warm.
 START_UP_VARIABLES = ("PYTHONPROFILEIMPORTTIME", "SUBMITIT_PREEMPT_SIGNAL")
 VERSE = "".join(f"{n} green bottles, hanging on the café wall.\n" for n in range(99, 0, -1))
+
+
+class CommandProcess(WarmProcess):
+    def communicate(self):
+        """Read the pipes that `Project.start` has attached, and wait for the process."""
+        stderr, stdout = self.stderr.read(), self.stdout.read()
+        self.wait()
+        return stdout, stderr
 
 
 class Project:
@@ -117,7 +128,7 @@ class Project:
 
     def run(self, command, *arguments, status=0):
         """Run a command, and check its exit status unless that is None."""
-        if self._needs_new_interpreter():
+        if any(name in self.environment for name in START_UP_VARIABLES):
             return self.run_cold(command, *arguments, status=status)
         with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
             code = self._start_warm(command, arguments, stdout.fileno(), stderr.fileno()).wait()
@@ -155,20 +166,15 @@ class Project:
 
     def _start_warm(self, command, arguments, stdout, stderr):
         with Path(os.devnull).open() as stdin:
-            process = WarmProcess(
+            process = CommandProcess(
                 server_address(self._preloaded),
                 ["-m", f"lengen_hpc.{command}", *map(str, arguments)],
-                cwd=self.path,
+                cwd=str(self.path),
                 env=self.environment,
                 streams=[stdin.fileno(), stdout, stderr],
             )
         self.started.append(process)
         return process
-
-    def _needs_new_interpreter(self):
-        """Return whether the test has changed something that a warm process has already read."""
-        has_own_copy = (self.path / "lengen_hpc").exists()
-        return has_own_copy or any(name in self.environment for name in START_UP_VARIABLES)
 
     def tasks(self, command, *arguments):
         return json.loads(self.run(command, *arguments, "--json", status=None).stdout)["tasks"]
@@ -237,7 +243,9 @@ class Project:
     def close(self):
         self.release()
         for process in self.started:
-            process.terminate()
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.send_signal(signal.SIGTERM)
             process.wait()
 
 
@@ -245,3 +253,8 @@ def _checked(reply, status):
     assert "Traceback" not in reply.stderr, reply.stderr
     assert status in (None, reply.returncode), reply.stderr
     return reply
+
+
+def imported_modules(reply):
+    """Return the modules that a command run with PYTHONPROFILEIMPORTTIME has imported."""
+    return {line.rpartition("|")[2].strip() for line in reply.stderr.splitlines()}

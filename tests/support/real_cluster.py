@@ -44,7 +44,7 @@ class RealCluster:
 
     @property
     def jobs(self):
-        """Those of this test, oldest first."""
+        """The jobs of this test, oldest first."""
         fields = ("JobArrayID", "JobID", "State", "RestartCnt", "NodeList", "MinMemory", "Name")
         columns = ",".join(f"{field}:|" for field in fields)
         output = self.run("squeue", "--noheader", "--array", "--states=all", f"--Format={columns}")
@@ -68,28 +68,28 @@ class RealCluster:
         arrays = [job.id.partition("_")[0] for job in self.workers]
         return [arrays.count(each) for each in dict.fromkeys(arrays)]
 
-    def send_other(self, *flags, seconds=600):
-        """A job that is not a sweep's."""
+    def submit_other(self, *flags, seconds=600):
+        """Submit a job that belongs to no sweep."""
         flags = ["--parsable", "--job-name=other", "--output=/dev/null", "--mem=100M", *flags]
         return self.run("sbatch", *flags, f"--wrap=sleep {seconds}").strip()
 
     def preempt_all(self):
-        self.send_other("--partition=urgent", "--nodes=2", "--exclusive", seconds=1)
+        self.submit_other("--partition=urgent", "--nodes=2", "--exclusive", seconds=1)
 
     def pause(self):
-        """Jobs are still taken, but none starts."""
+        """Keep accepting jobs, but start none."""
         self.run("scontrol", "update", "PartitionName=normal", "State=DOWN")
 
-    def go_on(self):
+    def unpause(self):
         self.run("scontrol", "update", "PartitionName=normal", "State=UP")
 
     def set_down(self, node):
         self.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=a test")
 
     def limit(self, *settings):
-        """Of the QOS that every job has."""
+        """Set limits on the QOS that every job has."""
         self.run("sacctmgr", "--immediate", "modify", "qos", "normal", "set", *settings)
-        time.sleep(1)  # The controller hears of it afterwards.
+        time.sleep(1)  # The controller learns of the change asynchronously.
 
     def drain(self):
         wait_until(lambda: not self.run("squeue", "--noheader"), pause=0.5)

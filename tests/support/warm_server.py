@@ -4,7 +4,7 @@ import atexit
 import ctypes
 import gc
 import importlib
-import json
+import marshal
 import os
 import runpy
 import select
@@ -17,13 +17,15 @@ import threading
 import traceback
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 USUAL_MODULES = (
     *("lengen_hpc.__main__", "lengen_hpc.cli.progress"),
-    *("submitit", "jinja2", "pandas", "scipy.stats", "multiprocessing.connection"),
+    *("lengen_hpc.cluster.finisher", "lengen_hpc.worker.supervisor"),
+    *("submitit", "jinja2", "pandas", "scipy.stats", "filelock"),
 )
 # Creating an optimizer imports torch._dynamo, which takes as long as torch itself.
-TORCH_MODULES = ("torch", "torch._dynamo")
+TORCH_MODULES = ("torch", "torch._dynamo", "seaborn")
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -34,8 +36,8 @@ def server_address(modules):
     folder = tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp")
     address = f"{folder.name}/socket"
     server = subprocess.Popen(
-        [sys.executable, "-P", __file__, address, *modules],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": ""},
+        [sys.executable, __file__, address, *modules],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
@@ -50,6 +52,7 @@ def serve(address, modules):
     for name in modules:
         importlib.import_module(name)
     gc.freeze()
+    sys.path.remove(str(Path(__file__).parent))  # A process gets only its own PYTHONPATH.
     os.fsync = lambda descriptor: None  # No test cuts the power, and a snapshot has many files.
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         print("ready", flush=True)
@@ -69,8 +72,8 @@ def _supervise(connection):
     # Reap its orphans here, which a container's init may never do.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     _, streams, _, _ = socket.recv_fds(connection, 1, 3)
-    with connection.makefile() as file:
-        request = json.loads(file.readline())
+    with connection.makefile("rb") as file:
+        request = marshal.load(file)
     if not (pid := os.fork()):
         os.setsid()
         for target, descriptor in enumerate(streams):
@@ -90,26 +93,29 @@ def _supervise(connection):
 
 
 def _run_python(arguments, cwd, env):
-    """Do what `python -m MODULE ...` or `python -u SNAPSHOT ...` would."""
+    """Do what `python [-I] -m MODULE ...` or `python -u SNAPSHOT ...` would."""
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    flag, *sys.argv = arguments
-    sys.stdout.reconfigure(write_through=flag == "-u")
-    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
-    with suppress(ModuleNotFoundError):
-        sys.modules.pop("sitecustomize", None)
-        importlib.import_module("sitecustomize")
+    if arguments[0] == "-I":
+        del arguments[0]
+    else:
+        sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+        with suppress(ModuleNotFoundError):
+            sys.modules.pop("sitecustomize", None)
+            importlib.import_module("sitecustomize")
+    flag, target, *rest = arguments
+    sys.argv = [target, *rest]
     if flag == "-m":
         sys.path.insert(0, cwd)
-        sys.modules.pop(sys.argv[0], None)
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        sys.modules.pop(target, None)
+        runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
-        # A job must run the snapshot's copy of the package.
-        for name in [name for name in sys.modules if name.partition(".")[0] == "lengen_hpc"]:
-            del sys.modules[name]
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        sys.stdout.reconfigure(write_through=True)
+        # The modules that are already imported are equal to the snapshot's. The rest come from it.
+        sys.modules["lengen_hpc"].__path__ = [f"{target}/lengen_hpc"]
+        runpy.run_path(target, run_name="__main__")
 
 
 def _exit_after(function, *arguments, **keywords):
@@ -120,6 +126,9 @@ def _exit_after(function, *arguments, **keywords):
         function(*arguments, **keywords)
     except SystemExit as error:
         status = error.code or 0
+        if isinstance(status, str):
+            print(status, file=sys.stderr)
+            status = 1
     except BaseException:
         traceback.print_exc()
         status = 1

@@ -1,28 +1,27 @@
 """Starting Python processes by forking a server that has done the slow imports.
 
-Imports are most of the time that a command or a job takes on a toy sweep, and the tests start
-about a thousand. A `WarmProcess` is a real process, with its own session, streams and environment.
-`warm_server.py` is the server. This is its client, which the SLURM stand-in imports too.
+Imports are most of the time that a command, a job or a SLURM stand-in program takes, and the tests
+start thousands of them. `warm_server.py` is the server, and this is its client. It also runs as a
+program, `python warm_start.py ADDRESS ARGUMENT...`, so it imports only modules written in C.
 """
 
-import json
+import _socket
+import marshal
 import os
-import signal
-import socket
-from contextlib import suppress
+import sys
 
 
 class WarmProcess:
-    """Runs `python ARGUMENTS`, with the part of `subprocess.Popen`'s interface that tests use."""
+    """Runs `python ARGUMENTS` as a real process with its own session, streams and environment."""
 
     def __init__(self, address, arguments, *, cwd, env, streams):
         """`streams` are the file descriptors of stdin, stdout and stderr."""
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(address)
-            socket.send_fds(connection, [b"\n"], streams)
-            request = {"arguments": arguments, "cwd": str(cwd), "env": dict(env)}
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            self._replies = connection.makefile()
+        connection = _socket.socket(_socket.AF_UNIX)
+        connection.connect(address)
+        descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in streams)
+        connection.sendmsg([b"\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
+        connection.sendall(marshal.dumps({"arguments": arguments, "cwd": cwd, "env": dict(env)}))
+        self._replies = os.fdopen(connection.detach(), "rb")
         self.pid = int(self._replies.readline())
         self.returncode = None
 
@@ -33,12 +32,10 @@ class WarmProcess:
         return self.returncode
 
     def send_signal(self, number):
-        if self.returncode is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+        os.kill(self.pid, number)
 
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
 
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
+if __name__ == "__main__":
+    address, *arguments = sys.argv[1:]
+    cwd = os.path.realpath(os.curdir)
+    sys.exit(WarmProcess(address, arguments, cwd=cwd, env=os.environ, streams=[0, 1, 2]).wait())

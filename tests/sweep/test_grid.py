@@ -85,7 +85,7 @@ def test_set_equals_an_edit_of_the_file(load):
         ("exclude.seed=1", "cannot be set"),
     ],
 )
-def test_a_bad_set_is_refused_by_its_own_words(refusal, text, cause):
+def test_a_bad_set_is_quoted_in_its_error(refusal, text, cause):
     (line,) = refusal(GRID, text)
     assert line.startswith(f"--set {text}: ")
     assert cause in line

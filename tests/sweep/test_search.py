@@ -15,7 +15,7 @@ def seeds_used(*curve, seeds=4):
     return {k: len(each) for k, each in scores.items()}, smallest_passing(scores, 0.95)
 
 
-def test_low_scores_at_the_middle_and_the_largest_value_end_it():
+def test_low_scores_at_the_middle_and_the_largest_value_end_the_search():
     assert seeds_used(0, 0, 0, 0, 0, 0, 0.1) == ({10: 1, 16: 1}, None)
 
 
@@ -28,12 +28,12 @@ def test_a_clear_step_is_found_by_halving_with_one_seed_a_value():
     assert seeds_used(0, 0, 0, 0.3, 1, 1, 1) == ({10: 1, 16: 1, 12: 1}, 12)
 
 
-def test_seeds_go_only_where_the_answer_is_in_doubt_and_can_change_it():
+def test_more_seeds_run_only_where_the_answer_is_uncertain_and_they_can_change_it():
     used, answer = seeds_used(0, 0.2, [0.96, 0.92, 0.93, 0.94], 1, 1, 1, 1)
     assert (answer, used.pop(8), set(used.values())) == (10, 4, {1})
 
 
-def test_a_curve_that_passes_and_sinks_again_is_followed_down_and_flagged():
+def test_a_curve_that_passes_and_falls_again_is_followed_and_flagged():
     offered = dict(zip(LENGTHS, [[0], [0.3], [1], [0.85], [0.8], [0.7], [0.5]], strict=True))
     scores = search(offered, 0.95).scores
     assert smallest_passing(scores, 0.95) == 8
@@ -41,7 +41,7 @@ def test_a_curve_that_passes_and_sinks_again_is_followed_down_and_flagged():
 
 
 @given(st.lists(st.sampled_from([0, 0.3, 0.7, 0.94, 0.95, 0.99, 1]), min_size=1, max_size=12))
-def test_on_any_rising_curve_with_no_noise_it_agrees_with_the_grid(means):
+def test_on_a_rising_curve_without_noise_the_search_agrees_with_the_grid(means):
     offered = {value: [mean] * 3 for value, mean in enumerate(sorted(means))}
     scores = search(offered, 0.95).scores
     assert smallest_passing(scores, 0.95) == smallest_passing(offered, 0.95)
@@ -49,11 +49,11 @@ def test_on_any_rising_curve_with_no_noise_it_agrees_with_the_grid(means):
 
 
 @given(st.lists(SCORES, min_size=1, max_size=7), st.randoms())
-def test_it_asks_for_the_same_runs_in_whatever_order_they_finish(rows, chance):
+def test_the_search_asks_for_the_same_runs_in_whatever_order_they_finish(rows, rng):
     whole = dict(enumerate(rows))
     known = {value: [None] * len(row) for value, row in whole.items()}
     while waiting := search(known, 0.95).waiting_for:
-        value, seed = chance.choice(waiting)
+        value, seed = rng.choice(waiting)
         known[value][seed] = whole[value][seed]
     ended = search(known, 0.95)
     assert ended == search(whole, 0.95)

@@ -168,16 +168,16 @@ def test_a_broken_file_is_refused_with_its_cause(refusal, content, cause):
 @pytest.mark.parametrize(
     "body", ["name:\u00a0a\ngrid: {seed: 1}", "\u200bname: a", "name: a\u3000"]
 )
-def test_a_false_space_is_named(refusal, body):
+def test_an_invisible_character_is_reported(refusal, body):
     assert any("spec.yaml:2: U+" in line for line in refusal(HEAD + body))
 
 
-def test_a_false_space_may_stand_in_quotes_or_a_comment(load):
+def test_an_invisible_character_is_allowed_in_quotes_or_a_comment(load):
     loaded = load("study: toy_study:ToyStudy  # a\u00a0b\nparams: {label: 'a\u00a0b'}")
     assert loaded.tasks[0].label == "a\u00a0b"
 
 
-def test_a_refused_value_sets_off_no_further_errors(refusal):
+def test_an_invalid_value_causes_no_follow_on_errors(refusal):
     spec = f"{HEAD}params: {{n_embed: 96, n_heads: 3}}\ngrid: {{seed: [x]}}\nexclude: {{seed: 1}}"
     assert [line.split()[1] for line in refusal(spec)] == ["params.n_embed", "grid.seed"]
 

@@ -26,7 +26,7 @@ def wrapped(inner):
         (wrapped(KeyError("x")), "exception"),
     ],
 )
-def test_a_fault_of_the_machine_is_told_from_one_of_the_code(error, expected):
+def test_a_fault_of_the_machine_is_distinguished_from_a_bug(error, expected):
     assert fault_of(error) == expected
 
 

@@ -1,4 +1,4 @@
-"""A task behaves as its code does when it is run alone."""
+"""A task's code behaves as it would if it were run alone."""
 
 import json
 import signal
@@ -31,7 +31,7 @@ def test_no_task_sees_what_another_of_its_job_has_changed(project):
     assert len(set(project.column("unseeded"))) == 3
 
 
-def test_a_task_ends_as_python_does(project):
+def test_a_task_exits_as_a_python_program_does(project):
     code = """
         import atexit, threading
         def run(workspace, seed: int):
@@ -81,7 +81,7 @@ def test_a_tasks_children_take_signals_as_usual(project):
     assert "SystemExit" not in (project.path / task["log"]).read_text()
 
 
-def test_the_time_warning_spares_a_program_that_the_task_has_started(project, cluster):
+def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
     code = """
         import subprocess
         def run():
@@ -114,6 +114,7 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
                         next(batches)
             return {"x": 1}
         """
+    project.preload_torch()
     project.site(finishing_job=False)
     project.run("submit", project.study(code))
     wait_until((project.path / "begun").exists)
@@ -151,7 +152,7 @@ def test_any_exception_is_shown_once_as_plain_text(project):
     assert "\x1b" not in shown + project.run("status", "mine", status=1).stdout
 
 
-def test_a_study_that_returns_no_number_is_told_so(project):
+def test_a_study_that_returns_no_number_is_reported(project):
     project.run("submit", project.study(r"def run(): return {'acc': '0.9', 'file': 'a\udcff'}"))
     assert "Returned no number" in project.run("status", "mine").stdout
     assert "Returned no number" in (project.path / "analysis/mine/notes.txt").read_text()

@@ -4,10 +4,13 @@ import json
 import shlex
 import signal
 import subprocess
+import sys
 
-from slurm_standin.main import MODULES
-from slurm_standin.queue import Job, command_line, context_path, open_queue, read_queue
+import warm_start
+from slurm_standin.main import COMMANDS
+from slurm_standin.queue import Job, context_path, open_queue, read_queue
 from waiting import wait_until
+from warm_server import server_address
 
 
 class Cluster:
@@ -15,10 +18,13 @@ class Cluster:
         self.folder = folder
         self.bin = folder / "bin"
         self.bin.mkdir(parents=True)
-        for program in MODULES:
-            path = self.bin / program
-            path.write_text(f'#!/bin/sh\nexec {shlex.join(command_line(folder, program))} "$@"\n')
+        server = server_address(("slurm_standin.main",))
+        python = [sys.executable, "-IS", warm_start.__file__, server, "-I"]
+        for path in (*(self.bin / name for name in COMMANDS), folder / "python"):
+            command = [*python, "-m", "slurm_standin.main", str(folder), path.name]
+            path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             path.chmod(0o755)
+        self.set(own_server=server)
         self.take_calls()
 
     def set(self, **settings):

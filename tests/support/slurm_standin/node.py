@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from slurm_standin.queue import command_line, context_path, fill_pattern, hold_queue, open_queue
+from slurm_standin.queue import context_path, fill_pattern, hold_queue, open_queue
 
 POLL_SECONDS = 0.05
 PR_SET_CHILD_SUBREAPER = 36
@@ -24,14 +24,13 @@ DUE_TO = {
 
 def node(folder, arguments):
     (raw_id,) = arguments
-    signal.pthread_sigmask(signal.SIG_SETMASK, set())
     # Orphans come to this process to be reaped, which a container's init may never do.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     # Whoever started this node may not have written the queue yet.
     with hold_queue(folder) as queue:
         job = queue.by_raw_id(raw_id)
     context = json.loads(context_path(folder, job.array_id).read_text())
-    python = shlex.join(command_line(folder, "python"))
+    python = shlex.quote(str(Path(folder, "python")))
     oom_flag = Path(folder, f"oom-{raw_id}")
     environment = context["environment"] | _variables(queue, job)
     environment["STANDIN_OOM_FLAG"] = str(oom_flag)
@@ -39,7 +38,7 @@ def node(folder, arguments):
         environment["STANDIN_OOM_KILLS_STEP"] = "1"
     with fill_pattern(job.options.get("output", "slurm-%j.out"), environment).open("a") as log:
         script = subprocess.Popen(
-            ["bash", "-c", context["script"].replace(f"\n{sys.executable} ", f"\n{python} ")],
+            ["/bin/bash", "-c", context["script"].replace(f"\n{sys.executable} ", f"\n{python} ")],
             cwd=context["cwd"],
             env=environment,
             stdout=log,

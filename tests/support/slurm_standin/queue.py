@@ -1,7 +1,4 @@
-"""The stand-in's state: one JSON file, read and written under a lock.
-
-The tests start its programs thousands of times, so it avoids slow imports such as dataclasses.
-"""
+"""The stand-in's state: one JSON file, read and written under a lock."""
 
 import fcntl
 import json
@@ -12,6 +9,8 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
+
+from warm_start import WarmProcess
 
 PARTITIONS = {
     # Name: time limit in minutes, megabytes a node, generic resources.
@@ -129,6 +128,8 @@ class Queue(SimpleNamespace):
     """The message with which sbatch refuses a submission, by its number, counted from 1."""
     lost_replies: list
     """Which submissions, counted from 1, are queued although sbatch reports an error."""
+    own_server: str | None = None
+    """The address of the server that the stand-in's programs are forked from."""
     warm_server: str | None = None
     """The address of the server that jobs fork their Python from. None starts a new one."""
     submissions: int = 0
@@ -176,11 +177,6 @@ class Queue(SimpleNamespace):
         if siblings >= int(job.options.get("array", "").partition("%")[2] or sys.maxsize):
             return "JobArrayTaskLimit"
         return None
-
-
-def command_line(folder, program):
-    """Return the command that runs a program, whatever the caller's PATH and PYTHONPATH are."""
-    return [sys.executable, "-IS", str(Path(__file__).with_name("main.py")), str(folder), program]
 
 
 def folder_of_cluster(folder, name):
@@ -234,8 +230,6 @@ def hold_queue(folder):
 
 @contextmanager
 def open_queue(folder):
-    # A real controller finishes its update even if the client is signalled.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     with hold_queue(folder) as queue:
         try:
             yield queue
@@ -243,7 +237,6 @@ def open_queue(folder):
             _start_what_can_run(folder, queue)
             Path(folder, "queue.new").write_text(json.dumps(queue, default=vars))
             Path(folder, "queue.new").replace(Path(folder, "queue.json"))
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _start_what_can_run(folder, queue):
@@ -259,17 +252,11 @@ def _start_what_can_run(folder, queue):
             excluded = job.options.get("exclude", "").split(",")
             job.node = next(node for node in NODES if node not in excluded)
             job.state, job.seconds, job.was_warned, job.had_oom_kill = "RUNNING", 0, False, False
-            job.node_pid = _start_node(folder, job)
+            job.node_pid = _start_node(folder, queue, job)
 
 
-def _start_node(folder, job):
-    import subprocess
-
-    with Path(folder, "nodes.log").open("a") as log:
-        return subprocess.Popen(
-            [*command_line(folder, "node"), str(job.raw_id)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        ).pid
+def _start_node(folder, queue, job):
+    arguments = ["-I", "-m", "slurm_standin.main", str(folder), "node", str(job.raw_id)]
+    with Path(os.devnull).open() as stdin, Path(folder, "nodes.log").open("a") as log:
+        streams = [stdin.fileno(), log.fileno(), log.fileno()]
+        return WarmProcess(queue.own_server, arguments, cwd="/", env={}, streams=streams).pid

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -48,7 +48,7 @@ def python(folder, arguments):
 
 def _running_job(queue):
     job = queue.by_raw_id(os.environ["SLURM_JOB_ID"])
-    if job.state != "RUNNING":
+    if job.state != "RUNNING" or job.restarts != int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         sys.exit("srun: error: Unable to create step: Job/step already completing or completed")
     return job
 
@@ -58,18 +58,14 @@ def _start(queue, command, environment, log):
     if queue.warm_server and command[0] == sys.executable:
         streams = [0, log.fileno(), log.fileno()]
         return WarmProcess(
-            queue.warm_server, command[1:], cwd=Path.cwd(), env=environment, streams=streams
+            queue.warm_server, command[1:], cwd=str(Path.cwd()), env=environment, streams=streams
         )
-
-    import subprocess
-
     return subprocess.Popen(
         command,
         env=environment,
         stdout=log,
         stderr=log,
         process_group=0,
-        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, set()),
     )
 
 

@@ -1,4 +1,4 @@
-"""Each cause of failure gets its remedy, with nobody watching."""
+"""Each cause of failure is retried automatically in its own way, or not at all."""
 
 import json
 import signal
@@ -6,7 +6,7 @@ import signal
 import pytest
 
 
-def test_a_task_out_of_memory_gets_more_and_its_pack_goes_on(project, cluster):
+def test_a_task_out_of_memory_gets_more_and_the_rest_of_its_pack_runs(project, cluster):
     spec = project.spec(params={"seconds": 1}, grid={"fault": ["hungry", "none"]})
     project.run("submit", spec)
     cluster.drain()
@@ -19,7 +19,7 @@ def test_a_task_out_of_memory_gets_more_and_its_pack_goes_on(project, cluster):
     [{"polls_memory": True}, {"accounting": False, "forgets": True}],
     ids=["no cgroups", "no accounting"],
 )
-def test_a_kill_for_memory_that_only_the_jobs_log_tells_of_gets_more(project, cluster, settings):
+def test_a_kill_for_memory_is_recognized_from_the_jobs_log(project, cluster, settings):
     cluster.set(**settings)
     project.run("submit", project.spec(params={"fault": "hungry"}, resources={"mem": "3G"}))
     cluster.drain()
@@ -44,7 +44,7 @@ def test_a_task_out_of_gpu_memory_gets_smaller_micro_batches(project, cluster):
     )
 
 
-def test_a_broken_gpu_sends_its_whole_pack_to_another_node(project, cluster):
+def test_a_broken_gpu_moves_its_whole_pack_to_another_node(project, cluster):
     spec = project.spec(params={"seconds": 1, "fault": "bad gpu"}, grid={"x": [1, 2, 3]})
     project.site(sbatch_args=["--exclude=node3"])
     project.run("submit", spec)

@@ -29,7 +29,7 @@ def test_resume_does_not_fall_back_on_the_login_node(project, cluster):
 
 
 def test_clean_shows_first_and_removes_only_what_no_result_needs(project):
-    project.run("submit", project.spec(grid={"x": [1, 2, 3]}), "--where", "x=1,2")
+    project.run("submit", project.spec(grid={"x": [1, 2, 3]}), "--where", "x=1,2", "--workers", 1)
     project.run("redo", "toy", "--where", "x=1")
     project.run("submit", project.spec(grid={"x": [1, 3]}), "--where", "x=1")
     sweep = project.path / "checkpoints/toy"
@@ -75,14 +75,16 @@ def findings(reply):
     return {line[6:21].strip(): line[:5].strip() for line in reply.stderr.splitlines()}
 
 
-def test_doctor_checks_a_sound_site_and_leaves_nothing_behind(project, cluster):
+def test_doctor_passes_a_working_site_and_leaves_nothing_behind(project, cluster):
+    project.preload_torch()
     reply = project.run("doctor")
     topics = ["commands", "partition", "limits", "accounting", "task job", "finishing job"]
     assert findings(reply) == dict.fromkeys([*topics, "node", "locks", "sbatch in jobs"], "ok")
     assert project.files() == []
 
 
-def test_doctor_names_what_a_poor_site_lacks(project, cluster):
+def test_doctor_reports_what_a_restrictive_site_lacks(project, cluster):
+    project.preload_torch()
     cluster.set(accounting=False, allows_sbatch_in_jobs=False)
     project.inject_faults(FLOCK="useless")
     noted = {topic for topic, level in findings(project.run("doctor")).items() if level == "note"}
@@ -94,13 +96,13 @@ def test_doctor_finds_a_python_that_the_nodes_lack(project, cluster):
     assert "/absent/python" in project.run("doctor", status=1).stderr
 
 
-def test_doctor_takes_back_a_job_that_never_starts(project, cluster):
+def test_doctor_cancels_a_test_job_that_never_starts(project, cluster):
     cluster.set(slots=0)
     assert "still PENDING (Priority)" in project.run("doctor", "--timeout", 1).stderr
     assert [job.state for job in cluster.queue.jobs] == ["CANCELLED"]
 
 
-def test_doctor_drafts_a_profile_that_mends_what_it_found(project, cluster):
+def test_doctor_drafts_a_profile_that_fixes_what_it_found(project, cluster):
     cluster.set(max_array_size=50, max_submit_jobs=200)
     project.site(account="lab")
     arguments = (project.spec(resources={"gpus": 1}), "--timeout", 0)

@@ -1,4 +1,4 @@
-"""A search, through the ordinary commands."""
+"""A search, run round by round through the ordinary commands."""
 
 GRID = {"turn": [2, 9], "k": [1, 2, 3], "seed": [0, 1]}
 SEARCH = {"axis": "k", "metric": "score"}
@@ -8,15 +8,15 @@ def spec(project, **search):
     return project.spec(study="step_study:StepStudy", grid=GRID, search=SEARCH | search)
 
 
-def begun(project):
+def started(project):
     tasks = project.tasks("status", "toy")
     return [(t["params"]["turn"], t["params"]["k"]) for t in tasks if t["state"] != "new"]
 
 
-def test_it_goes_on_unattended_and_the_grid_fills_in_without_repeating_a_run(project, cluster):
+def test_a_search_runs_unattended_and_the_full_grid_then_repeats_no_run(project, cluster):
     assert "To train: 2 (tasks 2, 8)" in project.run("submit", spec(project)).stderr
     cluster.drain()
-    assert (begun(project), len(cluster.arrays)) == ([(2, 1), (2, 2), (9, 2), (9, 3)], 2)
+    assert (started(project), len(cluster.arrays)) == ([(2, 1), (2, 2), (9, 2), (9, 3)], 2)
     rows = [(row["min_k"], row["search"]) for row in project.table("toy", "search")]
     assert rows == [("2", "found"), ("", "gave up")]
     assert (project.path / "analysis/toy/notes.txt").read_text().startswith("4 of 4 runs")
@@ -25,11 +25,11 @@ def test_it_goes_on_unattended_and_the_grid_fills_in_without_repeating_a_run(pro
         "The search has ended for 2 of 2 configurations.",
     ]
 
-    project.run("submit", "toy", "--set", "search=null", "--local")
+    project.run("submit", "toy", "--set", "search=null", "--local", "--workers", 1)
     assert project.run_counts() == [1] * 12
 
 
-def test_it_keeps_to_where_stops_at_a_cancel_and_goes_on_at_resume(project, cluster):
+def test_a_search_respects_where_and_cancel_and_continues_on_resume(project, cluster):
     cluster.set(slots=0)
     project.run("submit", spec(project), "--where", "turn=2")
     project.run("cancel", "toy")
@@ -37,10 +37,10 @@ def test_it_keeps_to_where_stops_at_a_cancel_and_goes_on_at_resume(project, clus
     cluster.drain()
     assert project.run_counts() == []
     project.run("resume", "toy", "--local")
-    assert begun(project) == [(2, 1), (2, 2)]
+    assert started(project) == [(2, 1), (2, 2)]
 
 
-def test_a_metric_that_the_study_lacks_ends_it_after_one_round(project):
-    stderr = project.run("submit", spec(project, metric="scor"), status=1).stderr
+def test_a_metric_that_the_study_lacks_ends_a_search_after_one_round(project):
+    stderr = project.run("submit", spec(project, metric="scor"), "--workers", 1, status=1).stderr
     assert "It cannot continue: search.metric is scor, which results lack." in stderr
     assert project.run_counts() == [1, 1]

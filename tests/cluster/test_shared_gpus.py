@@ -1,4 +1,4 @@
-"""Several tasks at once on one GPU: each is still its own folder, failure and resume."""
+"""Several tasks at once on one GPU, each of which still fails and resumes on its own."""
 
 import json
 import signal
@@ -28,6 +28,7 @@ def details(project):
 
 
 def test_a_job_has_one_gpu_and_the_cores_and_memory_of_its_tasks(project, cluster):
+    project.site(finishing_job=False)
     start_held(project, tasks=5, seconds=1)
     assert project.states() == ["running"] * 3 + ["queued"] * 2
     project.release()
@@ -68,6 +69,7 @@ def test_a_task_that_dies_or_raises_leaves_the_others_on_its_gpu_running(project
 
 
 def test_cancelling_one_task_saves_it_and_leaves_the_others(project, cluster):
+    project.inject_faults(CLOCK=20)  # A worker reads the journal every 15 seconds.
     start_held(project)
     project.run("cancel", "toy", "--where", "x=1")
     wait_until(lambda: project.attempts(1)[0]["ending"] == "interrupted")
@@ -79,7 +81,7 @@ def test_cancelling_one_task_saves_it_and_leaves_the_others(project, cluster):
 
 
 @pytest.mark.parametrize("cause", ["time limit", "preemption"])
-def test_all_tasks_on_a_gpu_save_and_go_on(project, cluster, cause):
+def test_all_tasks_on_a_gpu_save_and_resume(project, cluster, cause):
     start_held(project)
     if cause == "time limit":
         cluster.workers[0].send(signal.SIGUSR2)
@@ -93,7 +95,7 @@ def test_all_tasks_on_a_gpu_save_and_go_on(project, cluster, cause):
     assert cluster.workers[0].restarts == (cause == "time limit")
 
 
-def test_a_task_out_of_memory_first_gets_to_itself_what_all_had(project, cluster):
+def test_a_task_out_of_memory_first_gets_the_whole_jobs_memory_to_itself(project, cluster):
     spec = project.spec(grid={"fault": ["none", "hungry"]}, resources=SHARED)
     project.run("submit", spec, "--wait")
     assert [each[1:] for each in requests(cluster)] == [
@@ -106,9 +108,9 @@ def test_local_workers_share_each_gpu_until_a_task_needs_its_own(project):
     project.environment["CUDA_VISIBLE_DEVICES"] = "0,1"
     tasks = [{"x": [1, 2, 3, 4, 5]}, {"fault": "gpu hungry", "x": [1, 2, 3]}]
     spec = project.spec(params={"seconds": 30}, include=tasks, resources={"tasks_per_gpu": 2})
-    said = project.run("submit", spec).stderr
-    assert said.count("On this machine's GPUs: 4 workers") == 1
-    assert "a GPU to itself: 3 (tasks 5-7)\nOn this machine's GPUs: 2 workers" in said
+    stderr = project.run("submit", spec).stderr
+    assert stderr.count("On this machine's GPUs: 4 workers") == 1
+    assert "a GPU to itself: 3 (tasks 5-7)\nOn this machine's GPUs: 2 workers" in stderr
     assert {each["CUDA_VISIBLE_DEVICES"] for each in details(project)} == {"0", "1"}
     hardware = [each["hardware"] for each in project.attempts(5)]
     assert hardware == ["local, 1 GPU for 2 tasks"] + ["local, 1 GPU"] * 3

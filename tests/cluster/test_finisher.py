@@ -23,10 +23,10 @@ def test_there_is_one_finishing_job_and_it_waits_for_every_array(project, cluste
     assert finishing_job(project) == {"job": "8815", "state": "queued"}
 
 
-def test_it_is_a_cpu_job_with_its_own_partition(project, cluster):
+def test_the_finishing_job_needs_no_gpu_and_can_have_its_own_partition(project, cluster):
     cluster.set(slots=0)
     project.site(partition="gpu", constraint="a100")
-    spec = project.spec(params={"fault": "gpu hungry"}, resources={"gpus": 1})
+    spec = project.spec(params={"fault": "gpu hungry", "micro_batch": 4}, resources={"gpus": 1})
     stderr = project.run("submit", spec, status=1).stderr
     assert "refused the finishing job" in stderr
     assert "finishing_partition" in stderr
@@ -44,14 +44,14 @@ def test_it_is_a_cpu_job_with_its_own_partition(project, cluster):
     assert len(project.table("toy", "runs")) == 1
 
 
-def test_it_keeps_to_what_was_asked_for_and_so_does_resume(project, cluster):
+def test_the_finishing_job_and_resume_keep_to_the_requested_tasks(project, cluster):
     project.run("submit", project.spec(grid={"x": [1, 2]}), "--where", "x=2")
     cluster.drain()
     project.run("resume", "toy")
     assert project.states() == ["new", "done"]
 
 
-def test_it_scores_again_a_task_that_was_queued_when_the_settings_changed(project, cluster):
+def test_a_task_that_was_queued_when_the_settings_changed_is_scored_again(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.spec(params={"x": 2}))
     project.run("submit", "toy.yaml", "--set", "scale=10")
@@ -61,7 +61,7 @@ def test_it_scores_again_a_task_that_was_queued_when_the_settings_changed(projec
     assert project.run_counts() == [1]
 
 
-def test_status_says_if_it_died_and_resume_takes_its_place(project, cluster):
+def test_status_reports_a_finishing_job_that_died_and_resume_aggregates(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.spec())
     cluster.end("8813", "NODE_FAIL")
@@ -74,7 +74,7 @@ def test_status_says_if_it_died_and_resume_takes_its_place(project, cluster):
     assert (finishing_job(project), len(project.table("toy", "runs"))) == (None, 1)
 
 
-def test_where_jobs_may_not_submit_it_says_so_and_leaves_the_rest_to_resume(project, cluster):
+def test_if_jobs_may_not_submit_status_says_so_and_resume_submits_the_rest(project, cluster):
     cluster.set(allows_sbatch_in_jobs=False, max_submit_jobs=3, slots=0)
     project.site(mail="me@example.org")
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
@@ -91,7 +91,7 @@ def test_where_jobs_may_not_submit_it_says_so_and_leaves_the_rest_to_resume(proj
 
 
 @pytest.mark.parametrize("lost", [3, 4], ids=["its array's", "its successor's"])
-def test_it_gets_over_a_lost_reply_from_sbatch(project, cluster, lost):
+def test_the_finishing_job_recovers_from_a_lost_reply_of_sbatch(project, cluster, lost):
     cluster.set(lost_replies=[lost])
     project.run("submit", project.spec(params={"fault": "gpu hungry", "micro_batch": 4}))
     cluster.drain()
@@ -99,7 +99,7 @@ def test_it_gets_over_a_lost_reply_from_sbatch(project, cluster, lost):
     assert (finishing_job(project)["state"], len(project.table("toy", "runs"))) == ("done", 1)
 
 
-def test_wait_retries_and_sends_what_was_held_back_in_the_foreground(project, cluster):
+def test_wait_submits_retries_and_held_back_tasks_in_the_foreground(project, cluster):
     cluster.set(max_submit_jobs=2)
     spec = project.spec(grid={"fault": ["gpu hungry", "none", "nan"]}, params={"micro_batch": 4})
     project.run("submit", spec, "--wait")
@@ -107,7 +107,7 @@ def test_wait_retries_and_sends_what_was_held_back_in_the_foreground(project, cl
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
-def test_a_wait_that_is_broken_off_hands_over_to_a_finishing_job(project, cluster, number):
+def test_an_interrupted_wait_hands_over_to_a_finishing_job(project, cluster, number):
     project.hold()
     process = project.start("submit", project.spec(), "--wait")
     wait_until(lambda: "%" in process.stderr.readline())
@@ -138,7 +138,7 @@ def test_cancel_stops_the_finishing_job_first_and_no_other_sweep(project, cluste
     assert project.first_steps(0) == [0, 1]
 
 
-def test_cancel_where_spares_the_rest_of_a_pack_and_the_finishing_job(project, cluster):
+def test_cancel_where_keeps_the_rest_of_a_pack_and_the_finishing_job(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.spec(params={"seconds": 100}, grid={"x": [0, 1, 2, 3]}))
     project.run("cancel", "toy", "--where", "x=0,1,2")

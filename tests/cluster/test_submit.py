@@ -1,0 +1,124 @@
+"""One `submit`: what it reads, what it returns, and what it stores."""
+
+import json
+import os
+from unittest import mock
+
+import pytest
+
+from lengen_hpc import api
+from lengen_hpc.cli.json_output import survey_json
+from lengen_hpc.cluster import status
+from lengen_hpc.cluster.scope import read_scope
+from lengen_hpc.store.journal import Request, RetryState, Submission
+
+pytestmark = pytest.mark.filterwarnings("ignore::lengen_hpc.errors.LengenWarning")
+
+
+@pytest.fixture
+def in_process(project, cluster, monkeypatch):
+    """Lets the test call the API in the project's folder, on a cluster that only queues."""
+    cluster.set(slots=0)
+    monkeypatch.chdir(project.path)
+    with mock.patch.dict(os.environ, project.environment, clear=True):
+        yield
+
+
+def comparable(survey):
+    """Return a survey's JSON without pending reasons, which only the scheduler knows."""
+    content = survey_json(survey)
+    return content | {"tasks": [task | {"pending_reason": None} for task in content["tasks"]]}
+
+
+def test_a_sweep_goes_from_submit_to_tables_with_every_process_started_cold(project, cluster):
+    cluster.set(warm_server=None)
+    stderr = project.run_cold("submit", project.spec(grid={"x": [1, 2]})).stderr
+    assert "Submitted job 8812: 2 tasks" in stderr
+    cluster.drain()
+    assert project.column("y", "toy") == [1, 2]
+
+
+def test_a_submit_reads_each_result_and_the_queue_once(project, cluster, in_process, monkeypatch):
+    api.submit(project.spec(grid={"x": [1, 2]}))
+    folders, read_result = [], status.read_result
+    monkeypatch.setattr(
+        status, "read_result", lambda *path: folders.append(path[-1]) or read_result(*path)
+    )
+    cluster.take_calls()
+    api.submit(project.spec(grid={"x": [1, 2, 3]}))
+    assert folders == ["task_0000", "task_0001", "task_0002"]
+    assert [call for call in cluster.take_calls() if call in ("squeue", "sacct")] == ["squeue"]
+
+
+def test_a_submit_asks_the_queue_once_about_tasks_older_than_a_parameter(project, cluster):
+    cluster.set(slots=0)
+    project.run("submit", project.study("def run(lr: float = 0.1): ..."))
+    cluster.take_calls()
+    spec = project.study("def run(lr: float = 0.1, decay: float = 0): ...")
+    assert "decay is new" in project.run("submit", spec).stderr
+    assert cluster.take_calls().count("squeue") == 1
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {},
+        {"max_array_size": 2, "max_submit_jobs": 4},
+        {"max_submit_jobs": 4, "tests_limits": False},
+    ],
+    ids=["no limit", "tasks held back", "an array refused"],
+)
+def test_a_submit_returns_what_status_then_finds(project, cluster, in_process, limits):
+    cluster.set(**limits)
+    spec = project.spec(grid={"x": [1, 2, 3, 4, 5, 6]})
+    assert comparable(api.submit(spec).survey) == comparable(api.status(spec))
+    api.cancel(spec, where=["x=1,6"])
+    assert comparable(api.resume(spec).survey) == comparable(api.status(spec))
+
+
+def test_a_redo_that_is_held_back_returns_what_status_then_finds(project, cluster, in_process):
+    cluster.set(slots=2)
+    project.run("submit", project.spec(grid={"x": [1, 2, 3]}), "--wait")
+    cluster.drain()
+    cluster.set(slots=0, max_submit_jobs=3)
+    survey = api.redo("toy").survey
+    assert [each.state for each in survey.statuses] == ["queued", "queued", "new"]
+    assert comparable(survey) == comparable(api.status("toy"))
+
+
+def test_a_manifest_revised_while_waiting_for_the_lock_is_read_again(
+    project, in_process, monkeypatch
+):
+    api.submit(project.spec(grid={"x": [1]}))
+
+    def read_and_be_overtaken(options):
+        monkeypatch.setattr("lengen_hpc.cluster.submit.read_scope", read_scope)
+        scope = read_scope(options)
+        api.submit(project.spec(grid={"x": [1, 2]}))
+        return scope
+
+    monkeypatch.setattr("lengen_hpc.cluster.submit.read_scope", read_and_be_overtaken)
+    assert [each.state for each in api.resume("toy").survey.statuses] == ["queued", "queued"]
+
+
+def test_released_attribute_names_still_work(project, in_process):
+    submitted = api.submit(project.spec())
+    plan, survey = submitted.plan, submitted.survey
+    (found,) = survey.of(survey.sweep.tasks).statuses
+    request, entry, _ = survey.journal.entries
+    assert (list(plan.to_send), plan.terms, request.owed) == ([0], {0: RetryState()}, [0])
+    assert (survey.doubt, survey.dead_end, survey.jobs.doubt) == (None, None, None)
+    assert (found.is_owed, found.terms.strikes, found.terms.gpu_savings) == (False, 0, 0)
+    assert (found.job.mark, entry.sender, entry.terms) == (None, None, {})
+    assert entry.resources.of_a_job().cpus == 1
+
+
+def test_journal_entries_keep_their_released_keys():
+    request = Request.model_validate({"tasks": [1], "owed": [1], "code": "c", "site": None})
+    assert (request.pending, json.loads(request.encode())["owed"]) == ([1], [1])
+
+    state = {"strikes": 2, "mem": None, "gpu_savings": 1, "needs_own_gpu": False}
+    stored = {"job_name": "a", "user": "me", "code": "c", "sender": None, "terms": {"1": state}}
+    entry = Submission.model_validate(stored | {"resources": {}, "packs": [[1]]})
+    assert entry.retry_states == {1: RetryState(failures=2, gpu_memory_halvings=1)}
+    assert stored.items() <= json.loads(entry.encode()).items()
