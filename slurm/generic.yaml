@@ -20,7 +20,7 @@ gpu_flag: gres
 # How it is asked for memory. Left out, it is the first of these that sbatch does not refuse.
 #   mem             --mem=16G
 #   mem-per-cpu     --mem-per-cpu=8G, on two cores
-#   none            by no flag: as many cores as bring that much
+#   none            no flag: enough cores to get that much
 # mem_flag: mem-per-cpu
 
 # --- How they start ---
@@ -33,8 +33,8 @@ gpu_flag: gres
 # The path of the Python on the nodes, or in the container, if it is not the one that runs `submit`.
 # python: /opt/envs/lengen/bin/python
 
-# Words put before Python. The image needs lengen_hpc's dependencies, and must see the root at the
-# same path. The finishing job runs outside it, with the Python that ran `submit`.
+# The command that wraps Python. The image needs lengen_hpc's dependencies, and must see the root at
+# the same path. The finishing job runs outside it, with the Python that ran `submit`.
 # container: [apptainer, exec, --nv, --bind, /scratch, /images/torch.sif]
 
 # Any other flags, each as --flag or --flag=value.
@@ -59,7 +59,7 @@ gpu_flag: gres
 # is the partition's MaxMemPerCPU, or with `mem_flag: none` its DefMemPerCPU.
 # max_mem_per_cpu: 4G
 
-# How often in a row a task may fail with no progress before it is left to `resume`.
+# How many times in a row a task may fail without progress before automatic retries stop.
 max_attempts: 4
 
 # Short tasks share jobs of about this estimated length. 0 gives each its own.
@@ -70,7 +70,7 @@ pack_seconds: 300
 
 # --- The finishing job ---
 
-# It retries, sends what was held back, and aggregates. Without it, `resume` does that.
+# It retries failed tasks, submits held-back ones, and aggregates. Without it, `resume` does that.
 finishing_job: true
 finishing_time: 30m
 finishing_mem: 4G
@@ -80,5 +80,5 @@ finishing_mem: 4G
 # finishing_partition: cpu
 # finishing_sbatch_args: [--qos=short]
 
-# Who gets SLURM's one mail when the sweep has ended, or its finishing job has failed.
+# The address that SLURM mails once, when the sweep has ended, or its finishing job has failed.
 # mail: me@example.org
