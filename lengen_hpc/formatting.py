@@ -1,6 +1,7 @@
 """Formatting of counts, task lists, durations, sizes and Markdown."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import groupby
@@ -40,9 +41,9 @@ def first_few(names: Iterable[str]) -> str:
 
 def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
     """Group tasks by reason, and return a line for each, the most common first."""
-    groups: dict[str, list[Numbered]] = {}
+    groups: dict[str, list[Numbered]] = defaultdict(list)
     for task, reason in pairs:
-        groups.setdefault(reason, []).append(task)
+        groups[reason].append(task)
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
     return [f"  {reason}: {len(tasks)} ({task_list(tasks)})" for reason, tasks in ordered]
 

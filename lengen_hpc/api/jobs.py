@@ -202,9 +202,7 @@ def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:
     if found.scheduler_error:
         raise LengenError(f"{found.scheduler_error}, so nothing was set aside")
     if alive := [each.task for each in found.statuses if each.is_alive]:
-        warn(
-            f"Not redone, since they are queued or running (cancel them first): {task_list(alive)}"
-        )
+        warn(f"Skipped, since they are queued or running (cancel them first): {task_list(alive)}")
     idle = (each.task for each in found.statuses if not each.is_alive)
     tasks = [task for task in idle if sweep.path_of(task).exists()]
     if not tasks:
@@ -237,6 +235,5 @@ def _with_limits(options: SubmitOptions) -> SubmitOptions:
     """Complete the site profile with the limits that the cluster reports."""
     if not options.on_slurm:
         return options
-    return replace(
-        options, profile=options.profile._replace(site=with_limits(options.profile.site))
-    )
+    site = with_limits(options.profile.site)
+    return replace(options, profile=options.profile._replace(site=site))

@@ -83,7 +83,8 @@ def _checks(
     root: Path, preflight: Preflight, resources: Resources, info: ClusterInfo, timeout: float
 ) -> Iterator[Finding]:
     site = preflight.site
-    yield (first := check_commands(site, info))
+    first = check_commands(site, info)
+    yield first
     if first.level == "FAIL":
         return
     yield check_partition(site, resources, info)
@@ -94,7 +95,8 @@ def _checks(
     with tempfile.TemporaryDirectory(
         prefix=".doctor-", dir=root, ignore_cleanup_errors=True
     ) as name:
-        yield from (requests := list(check_requests(preflight, resources, Path(name))))
+        requests = list(check_requests(preflight, resources, Path(name)))
+        yield from requests
         if timeout and requests[0].level != "FAIL":
             yield from check_node(preflight, resources, Path(name), timeout)
 
@@ -112,19 +114,13 @@ def read_cluster_info(site: Site) -> ClusterInfo:
 
 def _submit_limit(site: Site) -> int | None:
     """Return the submit limit of the user's QOS, or else that of the user's association."""
-    flags = ["--noheader", "--parsable2", "show"]
-    columns = "format=Account,DefaultQOS,MaxSubmitJobs"
+    show = partial(check_output, "sacctmgr", "--noheader", "--parsable2", "show")
     filters = [f"user={user_name()}", *([f"cluster={site.cluster}"] if site.cluster else [])]
-    output = check_output("sacctmgr", *flags, "associations", *filters, columns)
+    output = show("associations", *filters, "format=Account,DefaultQOS,MaxSubmitJobs")
     rows = [row for line in output.splitlines() if len(row := line.split("|")) == 3]
     rows = [row for row in rows if site.account in (None, row[0])]
     names = [site.qos] if site.qos else sorted({qos or "normal" for _, qos, _ in rows})
-    columns = "format=MaxSubmitJobsPerUser"
-    of_qos = (
-        check_output("sacctmgr", *flags, "qos", f"names={','.join(names)}", columns)
-        if names
-        else ""
-    )
+    of_qos = show("qos", f"names={','.join(names)}", "format=MaxSubmitJobsPerUser") if names else ""
     stated = of_qos.strip() or " ".join(limit for _, _, limit in rows)
     return min(map(int, re.findall(r"\d+", stated)), default=None)
 
@@ -144,7 +140,7 @@ def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Find
         return Finding("note", "partition", "not checked, since sinfo did not answer")
     chosen = limits.partitions_of(site.partition, info.partitions)
     if not chosen:
-        hint = suggestion(site.partition or "", {each.name: 0 for each in info.partitions})
+        hint = suggestion(site.partition or "", dict.fromkeys(p.name for p in info.partitions))
         return Finding("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
     largest = chosen[-1]
     text = f"{largest.name} allows {largest.max_time} and {format_memory(largest.megabytes)}"
@@ -224,9 +220,7 @@ def check_node(
 
     if row and row.state not in queue.ENDED:
         state = f"{row.state} ({row.reason})" if row.reason else row.state
-        yield Finding(
-            "note", "node", f"not checked: the test job was still {state}; raise --timeout"
-        )
+        yield Finding("note", "node", f"the test job was still {state}; raise --timeout")
         return
     report = NodeReport.read(folder / REPORT)
     if report is None:
@@ -269,7 +263,8 @@ def _run_probe(
         warning_seconds=0,
         teardown=[f'reply=$(sbatch --test-only {inner_path} 2>&1) || echo "$reply" > {refusal}'],
     )
-    job_id, deadline, pause = sbatch.submit(script), time.monotonic() + timeout, 0.5
+    job_id = sbatch.submit(script)
+    deadline, pause = time.monotonic() + timeout, 0.5
     row: queue.Row | None = queue.Row("PENDING")
     try:
         while row and row.state not in queue.ENDED and time.monotonic() < deadline:

@@ -12,8 +12,7 @@ from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.study import Study
 
-# The study's cost model counts as this much measured time, since very short runs are mostly
-# start-up.
+# The cost model weighs as much as this measured time, since short runs are mostly start-up.
 PRIOR_SECONDS = 60
 # The size of a task's result, log and attempt files.
 RECORD_BYTES = 3000

@@ -21,7 +21,7 @@ TRANSIENT_ERRORS = re.compile(r"timed out|no answer|Unable to contact|temporaril
 RETRY_DELAYS_SECONDS = (0, 2, 15, 60, 300)
 
 
-class _LoggingObserver(Observer):
+class _JobLog(Observer):
     def sent(self, submission: Submission) -> None:
         print(f"Submitted job {submission.job_id}: {count(len(submission.tasks), 'task')}")
 
@@ -43,29 +43,26 @@ def finish(folder: SweepFolder, number: int, job_id: str) -> int:
     if site.mail:
         # Only now is this known to be the last finishing job, which is the one that mails.
         with suppress(SchedulerError):
-            check_output(
-                "scontrol", "update", f"JobId={job_id}", "MailType=END,FAIL", cluster=entry.cluster
-            )
+            update = ["update", f"JobId={job_id}", "MailType=END,FAIL"]
+            check_output("scontrol", *update, cluster=entry.cluster)
     Verdict(problem=problem).write(folder.entry(number) / VERDICT)
     return 1 if problem else 0
 
 
 def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | None:
     """Submit retries and held-back tasks. Return the error that prevented it, if any."""
-    options = SubmitOptions(
-        folder=folder, mode="continue", profile=Profile(site, None), on_slurm=True
-    )
+    profile = Profile(site, None)
+    options = SubmitOptions(folder=folder, mode="continue", profile=profile, on_slurm=True)
     problem = None
     for delay in RETRY_DELAYS_SECONDS:
         time.sleep(delay)
         try:
             if not _has_successor(folder, number):
                 scope = read_scope(options)
-                submit_round(
-                    options, scope, _LoggingObserver(), with_finisher=True, own_entry=number
-                )
+                submit_round(options, scope, _JobLog(), with_finisher=True, own_entry=number)
         except LengenError as error:
-            print(problem := str(error))
+            problem = str(error)
+            print(problem)
             if not TRANSIENT_ERRORS.search(problem):
                 break
         else:

@@ -85,9 +85,8 @@ def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:
                 jobs.adopted.append(batch)
     if not jobs.scheduler_error:
         for cluster in clusters:
-            _add_accounting(
-                rows, [batch for batch in on_slurm if batch.cluster == cluster], cluster
-            )
+            on_cluster = [batch for batch in on_slurm if batch.cluster == cluster]
+            _add_accounting(rows, on_cluster, cluster)
 
     for batch in batches:
         ids = _ids(batch)

@@ -43,9 +43,8 @@ def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
     elif JOB_ID.fullmatch(identifier):
         found, missing = _tasks_in_job(sweep, identifier), f"no job {identifier}"
     else:
-        found = _tasks_at_path(sweep, Path(identifier)) or _tasks_with_checkpoint(
-            sweep, Path(identifier).name
-        )
+        path = Path(identifier)
+        found = _tasks_at_path(sweep, path) or _tasks_with_checkpoint(sweep, path.name)
         missing = f"no task with the number, job ID, folder or checkpoint name {identifier}"
     if found:
         return found
@@ -112,7 +111,9 @@ def most_relevant_log(sweep: Sweep, status: TaskStatus) -> Path | None:
 def follow_log(path: Path, sweep: Sweep, tasks: list[Task]) -> Iterator[str]:
     """Yield a log's text as it grows, until none of these tasks is alive or held back."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    offset, next_check, pause, is_active = 0, 0.0, READ_EVERY_SECONDS, True
+    offset = 0
+    next_check, pause = 0.0, READ_EVERY_SECONDS
+    is_active = True
     while is_active:
         if time.monotonic() >= next_check:
             is_active = _is_active(sweep, tasks)
@@ -141,7 +142,7 @@ def _tasks_in_job(sweep: Sweep, job_id: str) -> list[Task]:
 
 
 def _tasks_at_path(sweep: Sweep, path: Path) -> list[Task]:
-    """Find the task whose folder is or contains `path`, which may be relative to root or sweep."""
+    """Find the task that `path` is in. It may also be relative to the root or the sweep."""
     by_folder = {sweep.path_of(task).resolve(): task for task in sweep.all_tasks}
     for base in (Path(), sweep.folder.root, sweep.folder.path):
         full = (base / path).resolve()

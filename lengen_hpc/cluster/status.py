@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, Self, get_args
 
 from lengen_hpc.cluster.failures import Failure, diagnose
-from lengen_hpc.cluster.jobs import Job, Jobs, find_jobs, pending_jobs, with_logged_state
+from lengen_hpc.cluster.jobs import VANISHED, Job, Jobs, find_jobs, pending_jobs, with_logged_state
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.store.job_files import VERDICT, Verdict, job_log
 from lengen_hpc.store.journal import (
@@ -181,9 +181,8 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     if searched:
         wanted = {task.number for each in searched for task in each.next_tasks}
         statuses = [_in_search(each, is_wanted=each.task.number in wanted) for each in statuses]
-    return Survey(
-        sweep, statuses, journal, jobs, _finishing_job(journal, finishers, jobs), searched
-    )
+    finisher = _finishing_job(journal, finishers, jobs)
+    return Survey(sweep, statuses, journal, jobs, finisher, searched)
 
 
 def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
@@ -231,48 +230,38 @@ def _status(
 ) -> TaskStatus:
     slot, request = history.slots.get(task.number), history.requests.get(task.number)
     submission = slot.submission.number if slot else 0
-    job = (
-        jobs.by_entry[submission][slot.pack]
-        if slot and not found.is_final_for(submission)
-        else None
-    )
-    if job and not job.is_alive:
-        # Read the result again: the job may have written it and ended since the first read.
-        found, job = (
-            _read_result_file(sweep, task),
-            with_logged_state(job, sweep.folder.entry(submission)),
-        )
-    is_held_back = task.number in history.pending and not found.is_scored
-    if found.is_final_for(submission):
-        return TaskStatus(
-            task,
-            "done",
-            found.result,
-            found.is_scored,
-            slot,
-            request=request,
-            is_held_back=is_held_back,
-        )
+    job = attempt = failure = None
+    if slot and not found.is_final_for(submission):
+        job = jobs.by_entry[submission][slot.pack]
+        if not job.is_alive:
+            job = with_logged_state(job, sweep.folder.entry(submission))
+            # The job may have written its result and ended since the first read.
+            found = _read_result_file(sweep, task)
 
-    attempt = failure = None
-    is_stopped = task.number in history.stopped
-    if slot and job and (job.marker or not job.is_alive):
-        attempts = read_attempts(sweep.path_of(task))
-        attempt = next((each for each in reversed(attempts) if each.submission == submission), None)
-        failure = None if is_stopped else diagnose(slot, job, attempts, is_damaged=found.is_damaged)
+    state: State
+    if found.is_final_for(submission):
+        state, job = "done", None
+    else:
+        is_stopped = task.number in history.stopped
+        if slot and job and (job.marker or not job.is_alive):
+            attempts = read_attempts(sweep.path_of(task))
+            attempt = next((a for a in reversed(attempts) if a.submission == submission), None)
+            if not is_stopped:
+                failure = diagnose(slot, job, attempts, is_damaged=found.is_damaged)
+        state = task_state(job, attempt, failure, is_stopped=is_stopped)
     if found.is_damaged and not (failure and failure.cause == "its result.json is damaged"):
         warn(f"{sweep.path_of(task) / RESULT} is damaged, so its task counts as unfinished")
-    state = task_state(job, attempt, failure, is_stopped=is_stopped)
     return TaskStatus(
         task,
         state,
         result=found.result,
+        is_scored=found.is_scored,
         slot=slot,
         job=job,
         attempt=attempt,
         failure=failure,
         request=request,
-        is_held_back=is_held_back,
+        is_held_back=task.number in history.pending and not found.is_scored,
     )
 
 
@@ -296,14 +285,11 @@ def task_state(
 def _searches(sweep: Sweep, statuses: list[TaskStatus]) -> list[Searched]:
     """Return the progress of each search, which depends on all results and not only these."""
     found: dict[int, TaskStatus | _ResultFile] = {each.task.number: each for each in statuses}
-    found |= {
-        task.number: _read_result_file(sweep, task)
-        for task in sweep.tasks
-        if task.number not in found
-    }
-    return searches(
-        sweep, {n: each.result for n, each in found.items() if each.result and each.is_scored}
-    )
+    for task in sweep.tasks:
+        if task.number not in found:
+            found[task.number] = _read_result_file(sweep, task)
+    results = {n: each.result for n, each in found.items() if each.result and each.is_scored}
+    return searches(sweep, results)
 
 
 def _in_search(status: TaskStatus, *, is_wanted: bool) -> TaskStatus:
@@ -378,7 +364,7 @@ def _finishing_job_state(finisher: FinishingJob, survey: Survey) -> FinishingSta
         reason = f" ({job.reason})" if job.reason else ""
         return FinishingState(entry.job_id, "queued", f"{name} is queued{reason}.")
     later = [each for each in survey.journal.entries if each.number > entry.number]
-    was_stopped = job is not None and job.state in ("CANCELLED", "VANISHED")
+    was_stopped = job is not None and job.state in ("CANCELLED", VANISHED)
     if any(isinstance(e, Request) or (was_stopped and isinstance(e, Cancellation)) for e in later):
         return None
     if verdict and verdict.problem:

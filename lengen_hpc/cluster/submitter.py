@@ -17,6 +17,8 @@ from lengen_hpc.store.journal import Finisher, Submission
 
 
 class SlurmSubmitter:
+    """Submits one plan, recording each array and finishing job in the journal."""
+
     def __init__(self, plan: Plan, *, with_finisher: bool, own_entry: int | None = None) -> None:
         """`own_entry` is the journal entry of the finishing job that runs this, if one does."""
         self._plan = plan
@@ -35,19 +37,17 @@ class SlurmSubmitter:
         groups = self._plan.groups
         if not groups:
             return None
-        return sbatch.render(
-            self._preflight.script(self._script_maker(self._plan.submission(groups[0])))
-        )
+        make = self._script_maker(self._plan.submission(groups[0]))
+        return sbatch.render(self._preflight.script(make))
 
     def submit(self, on_submitted: Callable[[Submission], None]) -> int:
         """Submit the plan, and return how many tasks the submit limit has held back."""
         try:
             self._submit_arrays(on_submitted)
             if self._is_stuck():
+                # The job that filled the limit may just have ended.
                 self._limit_error = None
-                self._submit_arrays(
-                    on_submitted
-                )  # The job that filled the limit may just have ended.
+                self._submit_arrays(on_submitted)
         except RefusalError:
             # The arrays that were accepted still need a finishing job.
             with suppress(LengenError):
@@ -68,6 +68,7 @@ class SlurmSubmitter:
                 self._limit_error = LengenError(f"max_submit_jobs ({limit}) leaves no room")
                 size = room
             if size > 0 and not self._fits(group, size):
+                # Find the largest size that fits, by bisection.
                 sizes = range(1, size)
                 size = bisect_left(sizes, True, key=lambda n: not self._fits(group, n)) - reserved
             if submission := self._submit_largest(group, size):
@@ -90,6 +91,7 @@ class SlurmSubmitter:
                 return False
             if not self._avoid:
                 raise
+        # The excluded nodes may be the reason, so try again without excluding them.
         avoided, self._avoid = self._avoid, []
         fits = self._fits(group, size)
         warn(f"{', '.join(avoided)} had failures, but cannot be avoided: no other node fits")

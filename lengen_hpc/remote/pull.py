@@ -1,7 +1,7 @@
 """Pulling a sweep: copying its results, and making its tables from them on this machine.
 
 The tables are therefore up to date, and the source needs no Python. Everything is assembled in a
-temporary folder first, and each file is then renamed into target.
+temporary folder first, and each file is then renamed into place.
 """
 
 import shutil
@@ -65,21 +65,24 @@ def pull_sweeps(
 def _files_to_fetch(
     listing: list[PurePosixPath], name: str, checkpoints: bool
 ) -> list[PurePosixPath]:
-    own = [p for p in listing if p.parts[1:2] == (name,) and not _is_hidden(p)]
+    """Select from the source's files, whose paths are `checkpoints/NAME/...` or `analysis/...`."""
+    own = [path for path in listing if path.parts[1:2] == (name,) and not _is_hidden(path)]
     stored = [path for path in own if path.parts[0] == CHECKPOINTS and len(path.parts) > 2]
+    current = [path for path in stored if path.parts[2] != SET_ASIDE]
     wanted = [path for path in own if path.parts[0] == ANALYSIS]
     wanted += [path for path in stored if len(path.parts) == 3]
     wanted += sorted(path for path in stored if path.parts[2] == REVISIONS)[-1:]
-    wanted += [p for p in stored if p.parent.name == ATTEMPTS and p.parts[2] != SET_ASIDE]
+    wanted += [path for path in current if path.parent.name == ATTEMPTS]
     # Skip the other files of unfinished tasks, which may change during the copy.
-    finished = {p.parent for p in stored if p.name == RESULT and p.parts[2] != SET_ASIDE}
+    finished = {path.parent for path in current if path.name == RESULT}
     if not checkpoints:
         return wanted + [p for p in stored if p.parent in finished and p.name in (RESULT, METRICS)]
-    in_finished = (path for path in stored if not finished.isdisjoint(path.parents))
     return wanted + [
         path
-        for path in in_finished
-        if not path.name.startswith("resume_") and path.parent.name != ATTEMPTS
+        for path in stored
+        if not finished.isdisjoint(path.parents)
+        and not path.name.startswith("resume_")
+        and path.parent.name != ATTEMPTS
     ]
 
 

@@ -72,7 +72,7 @@ def read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
     except DamagedFileError as error:
         manifest, damage = None, f"{damage}\n{error}" if damage else str(error)
     if damage and not manifest:
-        # Numbering the tasks anew would assign old folders, and their results, to other parameters.
+        # Renumbering the tasks would assign old folders and results to other parameters.
         raise DamagedFileError(f"{damage}\nRestore it from a backup, or use another name.")
     # Every reader of the header also reads the whole manifest, so warn only then.
     if damage and kind is Manifest:

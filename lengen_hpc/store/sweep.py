@@ -146,21 +146,15 @@ def read_sweep(
             if study == "required":
                 raise
             warn(f"{error}\nUsing the parameters as they were stored.")
-    stored_study = StoredStudy(
-        [t.params for t in manifest.tasks], _evaluation_names(folder, manifest)
-    )
-    tasks = [
-        Task(t.number, stored_study.params_class.model_construct(**t.params), t.folder, t.in_spec)
-        for t in manifest.tasks
-    ]
-    version = Version(manifest.uid, manifest.revision)
-    return Sweep(folder, manifest.spec, stored_study, tasks, version, manifest.workdir)
+    return _without_study(folder, manifest)
 
 
 def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) -> Sweep:
-    name, tasks, is_amended = manifest.spec.study, [], False
-    kind = (study := load_study(name)).params_class
+    name = manifest.spec.study
+    study = load_study(name)
+    kind = study.params_class
     stated = read_assumptions(assume, name, kind)
+    tasks, is_amended = [], False
     for task in manifest.tasks:
         try:
             params, assumed = read_params(kind, task.params, task.assumed, stated)
@@ -180,6 +174,15 @@ def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) 
         warn(f"--assume changes nothing for {', '.join(unused)}: no task is older than that.")
     version = Version(manifest.uid, manifest.revision)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
+
+
+def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
+    params = [task.params for task in manifest.tasks]
+    study = StoredStudy(params, _evaluation_names(folder, manifest))
+    construct = study.params_class.model_construct
+    tasks = [Task(t.number, construct(**t.params), t.folder, t.in_spec) for t in manifest.tasks]
+    version = Version(manifest.uid, manifest.revision)
+    return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir)
 
 
 def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:

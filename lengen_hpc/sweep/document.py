@@ -7,6 +7,7 @@ string, `4:00:00` as 14400 and `010` as 8. `values.py` reads each as the type th
 import codecs
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -118,9 +119,9 @@ def read_document(path: Path, errors: ErrorList) -> Section:
     """Parse a YAML file. Errors go to `errors`, unless they make further parsing impossible."""
     text = _decode(path)
     for number, line in enumerate(text.split("\n"), start=1):
-        if INVISIBLE_SPACE.search(line) and (
-            match := INVISIBLE_SPACE.search(FREE_TEXT.sub("", line))
-        ):
+        if not INVISIBLE_SPACE.search(line):
+            continue
+        if match := INVISIBLE_SPACE.search(FREE_TEXT.sub("", line)):
             errors.add(
                 Origin(str(path), number),
                 f"U+{ord(match[0]):04X} looks like a space but is not one; retype the line",
@@ -245,7 +246,7 @@ class _TreeBuilder:
             return Scalar(origin, node.value, quoted=bool(node.style))
         if isinstance(node, yaml.MappingNode):
             return Section(origin, self._entries(node))
-        for left, right in zip(node.value, node.value[1:], strict=False):
+        for left, right in pairwise(node.value):
             if right.start_mark.index == left.end_mark.index + 1:
                 pair = self._text[left.start_mark.index : right.end_mark.index]
                 _check_commas(pair, self.at(right.start_mark.line), self._errors)

@@ -52,7 +52,7 @@ MESSAGES = {
 
 
 class _Unreadable:
-    """The result of candidate an invalid value. None cannot serve, since it may be a valid one."""
+    """The result of reading an invalid value. None will not do, since it can be a valid one."""
 
 
 UNREADABLE = _Unreadable()

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def alive(jobs, name):
     return [job for job in jobs if job.is_alive and job.name.startswith(f"{name}-")]

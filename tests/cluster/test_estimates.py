@@ -127,6 +127,7 @@ def test_a_dry_run_says_what_its_estimate_is_based_on(project, cluster):
     assert "About 1.5 core-hours (from the study's cost model" in dry_run("--local")
 
 
+@pytest.mark.slow
 def test_a_sorting_task_takes_the_predicted_disk_space(project, cluster):
     project.preload_torch()
     params = TINY_SORTING | {"n_embd": 64, "use_mlp": True, "train_max_k": 4, "keep_every": 10}

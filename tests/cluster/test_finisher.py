@@ -7,6 +7,8 @@ import pytest
 
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def finishing_job(project):
     return json.loads(project.run("status", "toy", "--json", status=None).stdout)["finishing_job"]

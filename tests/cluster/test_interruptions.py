@@ -7,6 +7,8 @@ import pytest
 
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def start_held(project, step=2, **sections):
     project.hold(step)

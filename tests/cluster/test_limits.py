@@ -7,6 +7,8 @@ import pytest
 from slurm_standin.sbatch import NO_SUCH_NODE
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def spec_of(project, count, **sections):
     return project.spec(grid={"x": list(range(count))}, **sections)

@@ -12,6 +12,8 @@ import pytest
 
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def is_running(process):
     with suppress(psutil.NoSuchProcess):

@@ -15,7 +15,7 @@ PLACE = {"folder": Path("folder"), "code": Path("code"), "name": "toy"}
 
 
 def request(flags):
-    """Such as `2 mem=16G`: the cores, and every memory flag."""
+    """Format the cores and every memory flag of a job, as in `2 mem=16G`."""
     memory = (f"{flag}={flags[flag]}" for flag in MEMORY_FLAGS if flag in flags)
     return " ".join([str(flags.get("cpus-per-task", 1)), *memory])
 

@@ -36,7 +36,7 @@ STATES = {
 
 @pytest.fixture(params=sorted(REPOSITORY.glob("tests/recorded/*.yaml")), ids=lambda path: path.stem)
 def recording(request, monkeypatch):
-    """Replays the recorded output. A command with other flags than were recorded raises KeyError."""
+    """Replays the recording. A command with other flags than were recorded raises KeyError."""
     recording = yaml.safe_load(request.param.read_text())
 
     def replay(command, environment):

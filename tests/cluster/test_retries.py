@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_task_out_of_memory_gets_more_and_the_rest_of_its_pack_runs(project, cluster):
     spec = project.spec(params={"seconds": 1}, grid={"fault": ["hungry", "none"]})

@@ -1,5 +1,9 @@
 """A search, run round by round through the ordinary commands."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 GRID = {"turn": [2, 9], "k": [1, 2, 3], "seed": [0, 1]}
 SEARCH = {"axis": "k", "metric": "score"}
 

@@ -7,6 +7,8 @@ import pytest
 
 from waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 SHARED = {"gpus": 1, "tasks_per_gpu": 3, "cpus": 2, "mem": "1G", "time": 10}
 
 

@@ -13,6 +13,7 @@ from project import REPOSITORY
 AWKWARD = 'it\'s a "trial" $(touch hacked) `touch hacked`; #1'
 
 
+@pytest.mark.slow
 def test_one_array_carries_the_resources_and_the_site(project, cluster):
     (project.path / "site.yaml").write_text(
         "partition: gpu\naccount: 010\nconstraint: a|b\ngpu_type: a100\nmax_running: 2\n"
@@ -43,6 +44,7 @@ def test_one_array_carries_the_resources_and_the_site(project, cluster):
     assert result["details"]["OMP_NUM_THREADS"] == "3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [[1], [1, 2]], ids=["plain job", "array"])
 def test_a_dry_run_writes_nothing_and_shows_the_real_script(project, cluster, values):
     spec = project.spec(grid={"x": values})
@@ -55,6 +57,7 @@ def test_a_dry_run_writes_nothing_and_shows_the_real_script(project, cluster, va
     assert len(project.table("toy", "runs")) == len(values)
 
 
+@pytest.mark.slow
 def test_queued_running_and_done_tasks_are_never_submitted_again(project, cluster):
     project.site(finishing_job=False)
     project.run("submit", project.spec(grid={"x": [1]}), "--wait")
@@ -78,6 +81,7 @@ def test_the_scheduler_is_not_asked_about_finished_tasks(project, cluster):
     assert (project.states(), cluster.take_calls()) == (["done"], [])
 
 
+@pytest.mark.slow
 def test_status_calls_the_scheduler_twice_however_many_arrays_there_are(project, cluster):
     cluster.set(slots=0, max_array_size=2)
     project.run("submit", project.spec(grid={"x": list(range(12))}))
@@ -87,6 +91,7 @@ def test_status_calls_the_scheduler_twice_however_many_arrays_there_are(project,
     assert cluster.take_calls() == ["squeue", "sacct"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forgets", [False, True], ids=["from squeue", "from sacct"])
 def test_cancelled_tasks_are_shown_and_submitted_again(project, cluster, forgets):
     cluster.set(slots=0, forgets=forgets)
@@ -111,6 +116,7 @@ def test_jobs_in_any_state_not_known_to_have_ended_are_alive(project, cluster):
     assert cluster.array_sizes() == [4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("Socket timed out", "Socket timed out"), ("hang", "no answer in 2 s")]
 )
@@ -126,6 +132,7 @@ def test_a_failing_or_hanging_squeue_never_causes_a_resubmission(project, cluste
     assert len(cluster.queue.jobs) == 2
 
 
+@pytest.mark.slow
 def test_a_forgotten_job_whose_id_is_reused_is_not_taken_for_ours(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.spec())
@@ -138,6 +145,7 @@ def test_a_forgotten_job_whose_id_is_reused_is_not_taken_for_ours(project, clust
     assert project.states() == ["queued"]
 
 
+@pytest.mark.slow
 def test_without_accounting_the_workers_own_records_still_give_the_causes(project, cluster):
     cluster.set(accounting=False, forgets=True)
     project.site(max_attempts=2)
@@ -161,6 +169,7 @@ def test_submitting_from_inside_a_job_hides_only_the_conflicting_variables(proje
     assert (job.options["mem"], job.options["account"]) == ("3G", "a")
 
 
+@pytest.mark.slow
 def test_a_site_whose_srun_needs_arguments_is_fixed_in_its_profile(project, cluster):
     cluster.set(srun_needs="--mpi=none")
     project.site(max_attempts=1)
@@ -174,6 +183,7 @@ def test_a_site_whose_srun_needs_arguments_is_fixed_in_its_profile(project, clus
     project.run("resume", "toy", "--wait")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("srun_args", [[], ["--ntasks=3"]])
 def test_a_whole_node_starts_one_copy_of_a_task(project, cluster, srun_args):
     cluster.set(whole_nodes=True)
@@ -184,6 +194,7 @@ def test_a_whole_node_starts_one_copy_of_a_task(project, cluster, srun_args):
     assert project.run_counts() == [1]
 
 
+@pytest.mark.slow
 def test_tasks_run_in_the_container_and_the_finishing_job_outside(project, cluster):
     apptainer = cluster.bin / "apptainer"
     apptainer.write_text('#!/bin/sh\necho "$1 $2 $3 $7" >> contained\nshift 3\nPATH= exec "$@"\n')
@@ -208,6 +219,7 @@ def test_a_sweep_remembers_its_site(project, cluster):
     assert [job.options["account"] for job in cluster.workers] == ["lab", "lab"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--wait", "--local"])
 def test_awkward_text_stays_text_in_every_path_and_script(project, cluster, flag):
     (project.path / "site.yaml").write_text(json.dumps({"account": AWKWARD}))

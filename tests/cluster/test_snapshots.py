@@ -11,6 +11,8 @@ import pytest
 
 from project import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study

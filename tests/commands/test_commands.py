@@ -24,6 +24,7 @@ def test_every_command_is_a_module_and_a_subcommand_with_the_same_help(project, 
     assert project.run("__main__", command, "--help").stdout == usage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["submit", "status", "compare", "init"])
 def test_each_module_of_commands_starts_without_heavy_imports(project, command):
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
@@ -89,6 +90,7 @@ def test_an_unknown_identifier_is_refused(tmp_path, word):
         api.decode(PUBLISHED, [word], root=tmp_path)
 
 
+@pytest.mark.slow
 def test_other_commands_read_the_spec_as_last_submitted(project):
     project.run("submit", project.spec(grid={"x": [1]}), "--set", "x=7,8", "--workers", 1)
     (project.path / "toy.yaml").write_text("study: in the middle of an edit\n")
@@ -98,6 +100,7 @@ def test_other_commands_read_the_spec_as_last_submitted(project):
     )
 
 
+@pytest.mark.slow
 def test_dropped_tasks_are_announced_leave_the_tables_and_can_return(project):
     spec = project.spec(grid={"x": [1, 2]})
     project.run("submit", spec, "--workers", 1)
@@ -155,6 +158,7 @@ def test_init_never_overwrites_an_edited_file(project):
     assert (project.path / "slurm/generic.yaml").read_text() == "partition: mine"
 
 
+@pytest.mark.slow
 def test_a_wheel_works_with_no_checkout(project, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True)

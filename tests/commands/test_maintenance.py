@@ -2,9 +2,12 @@
 
 import os
 
+import pytest
 import yaml
 
 from waiting import wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_redo_sets_results_aside_and_runs_only_those_again(project, cluster):

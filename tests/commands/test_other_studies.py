@@ -10,6 +10,7 @@ from project import REPOSITORY, TINY_ADDITION, TINY_CHARLM, VERSE, imported_modu
 FULL_SPECS = {"addition": 270, "charlm": 45, "rope": 628}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stem", "tasks"), FULL_SPECS.items())
 def test_a_full_spec_is_planned_with_no_network_and_no_heavy_import(project, stem, tasks):
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
@@ -21,6 +22,7 @@ def test_a_full_spec_is_planned_with_no_network_and_no_heavy_import(project, ste
     assert project.files() == []
 
 
+@pytest.mark.slow
 def test_addition_goes_from_submit_to_figures_and_its_checkpoints_decode(project, cluster):
     project.preload_torch()
     grid = {"init_seed": [0, 1], "data_seed": [0, 1]}
@@ -32,6 +34,7 @@ def test_addition_goes_from_submit_to_figures_and_its_checkpoints_decode(project
     assert [task["id"] for task in project.tasks("decode", path.name)] == ["task_0002"]
 
 
+@pytest.mark.slow
 def test_a_job_reads_the_corpus_as_it_was_submitted(project, cluster):
     project.preload_torch()
     (project.path / "NA").write_text(VERSE)
@@ -45,6 +48,7 @@ def test_a_job_reads_the_corpus_as_it_was_submitted(project, cluster):
     assert len(project.figures("verse")) == 3
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_as_written(project, cluster):
     project.preload_torch()
     page = (REPOSITORY / "docs/own-study.md").read_text()

@@ -49,6 +49,7 @@ def test_the_published_grid_is_504_distinct_tasks_planned_without_heavy_imports(
     assert project.files() == []
 
 
+@pytest.mark.slow
 def test_every_architecture_and_regime_of_the_published_grid_runs_and_is_drawn(project, submit):
     shrink = ["max_iters=2", "batch_size=2", "eval_samples=2", "n_embd=8", "test_max_k=18"]
     flags = [f"--set={text}" for text in (*shrink, "train_max_k=4,16", "seed=1")]
@@ -62,6 +63,7 @@ def test_every_architecture_and_regime_of_the_published_grid_runs_and_is_drawn(p
         assert (project.path / f"analysis/trial/{stem}.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_a_local_run_and_a_slurm_run_give_the_same_summary(project, cluster):
     spec = small_spec(project, {"regime": ["fixed", "mix"], "seed": [1, 2]}, train_max_k=3)
     project.run("submit", spec, "--local", "--workers", 1, "--name", "here")
@@ -75,6 +77,7 @@ def test_a_local_run_and_a_slurm_run_give_the_same_summary(project, cluster):
     assert all(0 < float(row["mean_gen_em"]) < 1 for row in project.table("here", "summary"))
 
 
+@pytest.mark.slow
 def test_adding_a_seed_and_reordering_the_axes_runs_only_the_new_tasks(project, submit):
     submit(small_spec(project, {"train_max_k": [2, 3], "seed": [1]}))
     before, trained = project.tasks("status", "small"), checkpoints(project)
@@ -86,6 +89,7 @@ def test_adding_a_seed_and_reordering_the_axes_runs_only_the_new_tasks(project, 
     assert [row["n_runs"] for row in project.table("small", "summary")] == ["2", "2"]
 
 
+@pytest.mark.slow
 def test_widening_the_test_lengths_scores_again_and_trains_nothing(project, submit):
     spec = small_spec(project, {"seed": [1, 2]}, train_max_k=3, eval_every=20)
     submit(spec)
@@ -108,6 +112,7 @@ def test_widening_the_test_lengths_scores_again_and_trains_nothing(project, subm
     assert len(list(folder.glob("Final_*_testK2to7_*.pt"))) == 1
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_keeps_its_columns_and_says_what_is_missing(project, submit):
     grid = {"n_heads": [1, 2], "regime": ["fixed", "curriculum"], "curriculum_iters": [10, 20]}
     spec = small_spec(project, grid, train_max_k=3)

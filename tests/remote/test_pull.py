@@ -144,6 +144,7 @@ def test_pull_never_mixes_two_sweeps_of_one_name(project, remote):
     assert [row["x"] for row in project.table("toy", "runs")] == ["7"]
 
 
+@pytest.mark.slow
 def test_without_posix_results_are_pulled_and_read_and_nothing_is_run(project, remote):
     root = remote()
     spec = project.spec(grid={"x": [1, 2, 3]})

@@ -21,6 +21,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 def test_a_sweep_can_be_inspected_and_cleaned_after_any_change_to_its_study(project):
     project.run("submit", project.study(FIRST, grid={"lr": [0.1, 0.2]}))
     for code, complaint in (*EDITS.items(), (None, "No module named 'mine'")):
@@ -44,6 +45,7 @@ def test_cancel_stops_jobs_without_importing_the_study(project, cluster):
     assert not any(job.is_alive for job in cluster.queue.jobs)
 
 
+@pytest.mark.slow
 def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(project):
     project.run("submit", project.study(FIRST))
     stderr = project.run("submit", project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})).stderr
@@ -62,6 +64,7 @@ def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(
     assert "is new" not in project.run("submit", spec).stderr
 
 
+@pytest.mark.slow
 def test_nothing_is_assumed_of_a_task_that_has_not_started_or_is_redone(project):
     project.run("submit", project.study(FIRST, grid={"lr": [0.1, 0.2]}), "--where", "lr=0.1")
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0.1]})

@@ -40,8 +40,8 @@ class Chaos:
         params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "device": "cpu"}
         resources = {"cpus": 1, "time": 10}
         if fast:
-            # At this size, its steps take twice as long.
-            params |= {"fast_path": "on", "vocab_n": 32, "max_iters": steps // 2}
+            # At this size, its steps take several times as long.
+            params |= {"fast_path": "on", "vocab_n": 32, "max_iters": steps // 4}
             resources |= {"gpus": 1, "tasks_per_gpu": 2}
         self.spec = self.project.spec(
             "chaos",

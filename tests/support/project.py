@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -43,8 +44,8 @@ class Quick(FunctionStudy):
     def cost(self, params, *, training, on_gpu): return 1
     def figures(self, runs): return ()
 """
-# These are read on start-up or on import, so a command that has one cannot start warm.
-START_UP_VARIABLES = ("PYTHONPROFILEIMPORTTIME", "SUBMITIT_PREEMPT_SIGNAL")
+# These are read on start-up or on import, so a test that sets one gets a new interpreter.
+START_UP_VARIABLES = re.compile(r"PYTHON(?!PATH)|SUBMITIT_|OMP_|MPL")
 VERSE = "".join(f"{n} green bottles, hanging on the café wall.\n" for n in range(99, 0, -1))
 
 
@@ -57,7 +58,7 @@ class CommandProcess(WarmProcess):
 
 
 class Project:
-    """Commands start warm, unless a test needs a new interpreter and calls a `cold` method."""
+    """Commands are forked from a warm server, except by `run_cold` and `start_cold`."""
 
     def __init__(self, path):
         self.path = path
@@ -128,7 +129,8 @@ class Project:
 
     def run(self, command, *arguments, status=0):
         """Run a command, and check its exit status unless that is None."""
-        if any(name in self.environment for name in START_UP_VARIABLES):
+        changed = self.environment.items() - self._first_environment.items()
+        if any(START_UP_VARIABLES.match(name) for name, _ in changed):
             return self.run_cold(command, *arguments, status=status)
         with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
             code = self._start_warm(command, arguments, stdout.fileno(), stderr.fileno()).wait()

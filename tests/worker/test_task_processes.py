@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from waiting import wait_until
 
 
@@ -97,6 +99,7 @@ def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
     assert project.tasks("status", "mine")[0]["metrics"] == {"status": 0}
 
 
+@pytest.mark.slow
 def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(project, cluster):
     code = """
         import pathlib, time

@@ -29,13 +29,11 @@ class RefusalError(LengenError):
     """sbatch refused a job. `reply` is its message."""
 
     def __init__(self, reply: str) -> None:
+        message = f"sbatch refused the jobs:\n{reply}"
         # Installing SLURM's packages puts sbatch on a machine that belongs to no cluster.
-        has_no_cluster = "Could not establish a configuration source" in reply
-        hint = (
-            "\nThis machine has sbatch but no cluster; --local runs the tasks here."
-            * has_no_cluster
-        )
-        super().__init__(f"sbatch refused the jobs:\n{reply}{hint}")
+        if "Could not establish a configuration source" in reply:
+            message += "\nThis machine has sbatch but no cluster; --local runs the tasks here."
+        super().__init__(message)
         self.reply = reply
 
     @property
