@@ -114,6 +114,7 @@ def test_hours_are_given_to_two_digits(amount, text):
     assert rounded(amount) == text
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_what_its_estimate_is_based_on(project, cluster):
     def dry_run(*flags):
         return project.run("submit", "toy.yaml", "--dry-run", *flags).stdout

@@ -73,6 +73,7 @@ def test_a_task_starts_where_slurm_gives_its_job_more_cores_than_it_asked_for(pr
     assert (request(cluster.workers[0].options), project.states()) == ("2 mem=16G", ["done"])
 
 
+@pytest.mark.slow
 def test_where_mem_is_banned_the_finishing_job_and_retries_use_mem_per_cpu(project, cluster):
     cluster.set(banned_flags=["mem"], slots=1)
     spec = project.spec(params={"fault": "hungry"}, resources={"cpus": 2})

@@ -133,6 +133,7 @@ def test_without_the_study_the_sources_own_tables_are_copied(project, remote):
     assert project.table("toy", "runs") == [{"task": "stale"}]
 
 
+@pytest.mark.slow
 def test_pull_never_mixes_two_sweeps_of_one_name(project, remote):
     root = remote()
     project.run("submit", project.spec(grid={"x": [7]}))

@@ -1,5 +1,8 @@
 import pytest
 
+from lengen_hpc import studies
+from lengen_hpc.sweep.loader import built_in_studies
+
 HEAD = "study: sorting\n"
 CLEAN = """\
 study: sorting
@@ -194,3 +197,11 @@ def test_the_name_comes_from_the_flag_then_the_spec_then_the_file(load):
     assert load(f"{HEAD}name: 010", name="flag").name == "flag"
     assert load(f"{HEAD}name: 010").name == "010"
     assert load(HEAD).name == "spec"
+
+
+def test_only_the_packages_under_studies_are_built_in_studies(tmp_path, monkeypatch):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/__init__.py").touch()
+    (tmp_path / "module.py").touch()
+    monkeypatch.setattr(studies, "__path__", [str(tmp_path)])
+    assert built_in_studies() == ["package"]

@@ -54,6 +54,7 @@ def test_a_task_exits_as_a_python_program_does(project):
         assert [path.read_text() for path in paths] == ["kept"] * 3
 
 
+@pytest.mark.slow
 def test_a_tasks_children_take_signals_as_usual(project):
     code = """
         import multiprocessing, os, signal, subprocess, sys, time
@@ -83,6 +84,7 @@ def test_a_tasks_children_take_signals_as_usual(project):
     assert "SystemExit" not in (project.path / task["log"]).read_text()
 
 
+@pytest.mark.slow
 def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
     code = """
         import subprocess
@@ -131,6 +133,7 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
     assert "killed" not in log
 
 
+@pytest.mark.slow
 def test_any_exception_is_shown_once_as_plain_text(project):
     code = r"""
         class Unprintable(Exception):
