@@ -1,4 +1,4 @@
-"""Time limits, preemption, signals and failing disks: a task goes on from where it was."""
+"""Time limits, preemption, signals and failing disks: a task resumes from its checkpoint."""
 
 import json
 import signal
@@ -6,6 +6,8 @@ import signal
 import pytest
 
 from waiting import wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def start_held(project, step=2, **sections):
@@ -25,7 +27,7 @@ def assert_finished_from(project, cluster, first_steps):
 
 
 def test_a_job_saves_and_requeues_itself_for_as_long_as_it_makes_progress(project, cluster):
-    project.site(max_attempts=1)
+    project.site(max_attempts=1, finishing_job=False)
     start_held(project, 1, params={"seconds": 1}, grid={"x": [1, 2]})
     for step in (2, 3, 4):
         cluster.pass_time(490)
@@ -40,17 +42,18 @@ def test_a_job_that_makes_no_progress_is_not_requeued(project, cluster):
     project.site(max_attempts=1, finishing_job=False)
     start_held(project)
     cluster.pass_time(490)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     cluster.pass_time(490)
     cluster.drain()
     assert (project.causes(), cluster.workers[0].restarts) == (["timed out"], 1)
 
 
 def test_the_last_element_requeues_itself_and_not_its_array(project, cluster):
+    project.site(finishing_job=False)
     start_held(project, grid={"x": [1, 2]})
     project.wait_at(2, 1)
     cluster.workers[1].send(signal.SIGUSR2)
-    project.wait_for_begun(3)
+    project.wait_for_runs(3)
     assert [job.restarts for job in cluster.workers] == [0, 1]
 
 
@@ -58,7 +61,7 @@ def test_where_requeueing_is_refused_the_finishing_job_continues_the_task(projec
     cluster.set(allows_requeue=False)
     start_held(project)
     cluster.pass_time(490)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
 
 
@@ -66,7 +69,7 @@ def test_where_requeueing_is_refused_the_finishing_job_continues_the_task(projec
 def test_on_sigterm_with_no_warning_a_task_saves_and_is_continued(project, cluster, state):
     start_held(project)
     cluster.end("8812", state)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
     assert [each["ending"] for each in project.attempts(0)] == ["interrupted", "done"]
 
@@ -75,11 +78,11 @@ def test_a_time_out_that_slurm_has_forgotten_is_read_from_the_jobs_log(project, 
     cluster.set(accounting=False, forgets=True)
     start_held(project)
     cluster.end("8812", "TIMEOUT")
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
 
 
-def test_a_task_killed_soon_after_sigterm_goes_on_from_its_timed_save(project, cluster):
+def test_a_task_killed_soon_after_sigterm_resumes_from_its_periodic_checkpoint(project, cluster):
     cluster.set(kill_wait=0.5)
     project.site(finishing_job=False)
     start_held(project, 3, params={"fault": "deaf", "save_every_seconds": 0})
@@ -92,23 +95,23 @@ def test_a_task_killed_soon_after_sigterm_goes_on_from_its_timed_save(project, c
     assert_finished_from(project, cluster, [0, 2])
 
 
-def test_an_exception_that_sigterm_causes_is_no_fault_of_the_code(project, cluster):
+def test_an_exception_caused_by_sigterm_is_retried(project, cluster):
     project.run("submit", project.spec(params={"fault": "helper"}))
     wait_until((project.path / "helping").exists)
-    (project.path / "mended").touch()
+    (project.path / "fixed").touch()
     cluster.end("8812", "PREEMPTED")
     assert_finished_from(project, cluster, [0, 0])
 
 
-def test_a_kill_in_mid_save_costs_that_save_alone(project, cluster):
-    project.suffer(SAVE=project.path / "kill-once")
+def test_a_kill_during_a_save_loses_only_that_save(project, cluster):
+    project.inject_faults(SAVE=project.path / "kill-once")
     start_held(project, 3, params={"fault": "deaf", "save_every_seconds": 0})
     (project.path / "kill-once").touch()
     assert_finished_from(project, cluster, [0, 2])
     assert "half-written" in project.run("clean", "toy").stdout
 
 
-def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_is_used(project, cluster):
+def test_a_truncated_checkpoint_is_reported_and_the_previous_one_is_used(project, cluster):
     project.site(finishing_job=False)
     start_held(project, 4, params={"fault": "deaf", "save_every_seconds": 0})
     cluster.end("8812", "NODE_FAIL", signal.SIGKILL)
@@ -120,9 +123,9 @@ def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_is_used(proje
     assert f"{newest.name} is damaged" in project.run("logs", "toy", 0).stdout
 
 
-def test_a_full_disk_is_named_and_costs_nothing_that_was_saved(project, cluster):
+def test_a_full_disk_is_reported_and_no_checkpoint_is_lost(project, cluster):
     project.run("submit", project.spec(grid={"x": [9]}), "--wait")
-    project.suffer(FULL=project.path / "full")
+    project.inject_faults(FULL=project.path / "full")
     project.hold(3)
     params = {"seconds": 1, "save_every_seconds": 0}
     project.run("submit", project.spec(params=params, grid={"x": [9, 1, 2]}))
@@ -173,10 +176,10 @@ def test_a_requeued_pack_repeats_neither_what_finished_nor_what_raised(project, 
     assert project.states() == ["failed", "done", "done"]
 
 
-def test_an_old_job_that_comes_back_leaves_tasks_that_were_sent_again(project, cluster):
+def test_a_requeued_old_job_skips_tasks_that_were_submitted_again(project, cluster):
     start_held(project)
     cluster.end("8812", "PREEMPTED")
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     cluster.run("scontrol", "requeue", "8812")
     wait_until(lambda: cluster.workers[0].state == "COMPLETED")
     assert_finished_from(project, cluster, [0, 2])

@@ -1,4 +1,4 @@
-"""A job gets its memory by whichever flag, and with however many cores, the site demands."""
+"""A job asks for memory with the flag, and the number of cores, that the site requires."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ PLACE = {"folder": Path("folder"), "code": Path("code"), "name": "toy"}
 
 
 def request(flags):
-    """Such as `2 mem=16G`: the cores, and every memory flag."""
+    """Format the cores and every memory flag of a job, as in `2 mem=16G`."""
     memory = (f"{flag}={flags[flag]}" for flag in MEMORY_FLAGS if flag in flags)
     return " ".join([str(flags.get("cpus-per-task", 1)), *memory])
 
@@ -50,7 +50,7 @@ def test_a_partitions_memory_limit_replaces_the_clusters(monkeypatch):
         "partition": "PartitionName=a\n DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED\n\n"
         "PartitionName=b\n DefMemPerCPU=500 MaxMemPerNode=64000\n",
     }
-    monkeypatch.setattr(limits, "ask", lambda *command, cluster: printed[command[-1]])
+    monkeypatch.setattr(limits, "check_output", lambda *command, cluster: printed[command[-1]])
     assert limits.memory_settings(None) == {
         "a": {"DefMemPerCPU": 1000, "MaxMemPerCPU": 2000},
         "b": {"DefMemPerCPU": 500, "MaxMemPerNode": 64000},
@@ -73,7 +73,8 @@ def test_a_task_starts_where_slurm_gives_its_job_more_cores_than_it_asked_for(pr
     assert (request(cluster.workers[0].options), project.states()) == ("2 mem=16G", ["done"])
 
 
-def test_where_mem_is_banned_the_finishing_job_and_its_retry_ask_by_the_core(project, cluster):
+@pytest.mark.slow
+def test_where_mem_is_banned_the_finishing_job_and_retries_use_mem_per_cpu(project, cluster):
     cluster.set(banned_flags=["mem"], slots=1)
     spec = project.spec(params={"fault": "hungry"}, resources={"cpus": 2})
     assert "`mem_flag: mem-per-cpu`" in project.run("submit", spec).stderr

@@ -1,3 +1,5 @@
+"""Submitting to SLURM and reading the state of jobs, through the stand-in."""
+
 import getpass
 import json
 import re
@@ -11,6 +13,7 @@ from project import REPOSITORY
 AWKWARD = 'it\'s a "trial" $(touch hacked) `touch hacked`; #1'
 
 
+@pytest.mark.slow
 def test_one_array_carries_the_resources_and_the_site(project, cluster):
     (project.path / "site.yaml").write_text(
         "partition: gpu\naccount: 010\nconstraint: a|b\ngpu_type: a100\nmax_running: 2\n"
@@ -19,7 +22,9 @@ def test_one_array_carries_the_resources_and_the_site(project, cluster):
     )
     resources = {"gpus": 2, "cpus": 3, "mem": "1.5GB", "time": "1:30:00"}
     spec = project.spec(grid={"x": [1, 2, 3]}, resources=resources)
-    assert "Sent job 8812: 3 tasks" in project.run("submit", spec, "--site", "site.yaml").stderr
+    assert (
+        "Submitted job 8812: 3 tasks" in project.run("submit", spec, "--site", "site.yaml").stderr
+    )
     cluster.drain()
 
     expected = {
@@ -39,6 +44,7 @@ def test_one_array_carries_the_resources_and_the_site(project, cluster):
     assert result["details"]["OMP_NUM_THREADS"] == "3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [[1], [1, 2]], ids=["plain job", "array"])
 def test_a_dry_run_writes_nothing_and_shows_the_real_script(project, cluster, values):
     spec = project.spec(grid={"x": values})
@@ -51,7 +57,9 @@ def test_a_dry_run_writes_nothing_and_shows_the_real_script(project, cluster, va
     assert len(project.table("toy", "runs")) == len(values)
 
 
-def test_queued_running_and_done_tasks_are_never_sent_again(project, cluster):
+@pytest.mark.slow
+def test_queued_running_and_done_tasks_are_never_submitted_again(project, cluster):
+    project.site(finishing_job=False)
     project.run("submit", project.spec(grid={"x": [1]}), "--wait")
     project.hold()
     cluster.set(slots=1)
@@ -60,7 +68,7 @@ def test_queued_running_and_done_tasks_are_never_sent_again(project, cluster):
     project.environment["SQUEUE_PARTITION"] = "another"
     cluster.set(accounting=False)
     assert project.states() == ["done", "running", "queued"]
-    assert "Nothing to send" in project.run("submit", "toy.yaml").stderr
+    assert "Nothing to submit" in project.run("submit", "toy.yaml").stderr
     project.release()
     cluster.drain()
     assert project.run_counts() == [1, 1, 1]
@@ -73,6 +81,7 @@ def test_the_scheduler_is_not_asked_about_finished_tasks(project, cluster):
     assert (project.states(), cluster.take_calls()) == (["done"], [])
 
 
+@pytest.mark.slow
 def test_status_calls_the_scheduler_twice_however_many_arrays_there_are(project, cluster):
     cluster.set(slots=0, max_array_size=2)
     project.run("submit", project.spec(grid={"x": list(range(12))}))
@@ -82,8 +91,9 @@ def test_status_calls_the_scheduler_twice_however_many_arrays_there_are(project,
     assert cluster.take_calls() == ["squeue", "sacct"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forgets", [False, True], ids=["from squeue", "from sacct"])
-def test_cancelled_tasks_are_shown_and_sent_again(project, cluster, forgets):
+def test_cancelled_tasks_are_shown_and_submitted_again(project, cluster, forgets):
     cluster.set(slots=0, forgets=forgets)
     project.run("submit", project.spec(grid={"x": [1, 2, 3]}))
     cluster.run("scancel", "8812_1", "8812_2")
@@ -106,6 +116,7 @@ def test_jobs_in_any_state_not_known_to_have_ended_are_alive(project, cluster):
     assert cluster.array_sizes() == [4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("Socket timed out", "Socket timed out"), ("hang", "no answer in 2 s")]
 )
@@ -115,10 +126,13 @@ def test_a_failing_or_hanging_squeue_never_causes_a_resubmission(project, cluste
     cluster.set(broken={"squeue": fault})
     project.environment["LENGEN_SLURM_TIMEOUT"] = "2"
     for command in ("submit", "resume"):
-        assert message in project.run(command, "toy.yaml", status=1).stderr
-    assert (project.states(), len(cluster.queue.jobs)) == (["queued"], 2)
+        reply = project.run(command, "toy.yaml", "--json", status=1)
+        assert message in reply.stderr
+        assert json.loads(reply.stdout)["tasks"][0]["state"] == "queued"
+    assert len(cluster.queue.jobs) == 2
 
 
+@pytest.mark.slow
 def test_a_forgotten_job_whose_id_is_reused_is_not_taken_for_ours(project, cluster):
     cluster.set(slots=0)
     project.run("submit", project.spec())
@@ -131,6 +145,7 @@ def test_a_forgotten_job_whose_id_is_reused_is_not_taken_for_ours(project, clust
     assert project.states() == ["queued"]
 
 
+@pytest.mark.slow
 def test_without_accounting_the_workers_own_records_still_give_the_causes(project, cluster):
     cluster.set(accounting=False, forgets=True)
     project.site(max_attempts=2)
@@ -140,7 +155,8 @@ def test_without_accounting_the_workers_own_records_still_give_the_causes(projec
     assert project.run_counts() == [1, 2, 1]
 
 
-def test_submitting_from_inside_a_job_hides_only_what_would_derail_ours(project, cluster):
+def test_submitting_from_inside_a_job_hides_only_the_conflicting_variables(project, cluster):
+    project.site(finishing_job=False)
     outer = {"SLURM_JOB_ID": "5", "SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "7"}
     outer |= {"SLURM_MEM_PER_CPU": "1", "SLURM_PROCID": "3", "SBATCH_JOB_NAME": "mine"}
     outer |= {"SBATCH_MEM_PER_NODE": "1G", "SLURM_CONF": "/site.conf", "SBATCH_ACCOUNT": "a"}
@@ -153,7 +169,8 @@ def test_submitting_from_inside_a_job_hides_only_what_would_derail_ours(project,
     assert (job.options["mem"], job.options["account"]) == ("3G", "a")
 
 
-def test_a_site_whose_srun_needs_arguments_is_mended_in_its_profile(project, cluster):
+@pytest.mark.slow
+def test_a_site_whose_srun_needs_arguments_is_fixed_in_its_profile(project, cluster):
     cluster.set(srun_needs="--mpi=none")
     project.site(max_attempts=1)
     project.run("submit", project.spec())
@@ -166,6 +183,7 @@ def test_a_site_whose_srun_needs_arguments_is_mended_in_its_profile(project, clu
     project.run("resume", "toy", "--wait")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("srun_args", [[], ["--ntasks=3"]])
 def test_a_whole_node_starts_one_copy_of_a_task(project, cluster, srun_args):
     cluster.set(whole_nodes=True)
@@ -176,6 +194,7 @@ def test_a_whole_node_starts_one_copy_of_a_task(project, cluster, srun_args):
     assert project.run_counts() == [1]
 
 
+@pytest.mark.slow
 def test_tasks_run_in_the_container_and_the_finishing_job_outside(project, cluster):
     apptainer = cluster.bin / "apptainer"
     apptainer.write_text('#!/bin/sh\necho "$1 $2 $3 $7" >> contained\nshift 3\nPATH= exec "$@"\n')
@@ -185,7 +204,7 @@ def test_tasks_run_in_the_container_and_the_finishing_job_outside(project, clust
     project.run("submit", project.spec(resources={"time": 10}))
     project.wait_at(1, 0)
     cluster.pass_time(540)
-    project.wait_for_begun(2)
+    project.wait_for_runs(2)
     project.release()
     cluster.drain()
     assert (project.path / "contained").read_text() == "exec --nv my $(image).sif work\n" * 2
@@ -200,6 +219,7 @@ def test_a_sweep_remembers_its_site(project, cluster):
     assert [job.options["account"] for job in cluster.workers] == ["lab", "lab"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--wait", "--local"])
 def test_awkward_text_stays_text_in_every_path_and_script(project, cluster, flag):
     (project.path / "site.yaml").write_text(json.dumps({"account": AWKWARD}))
@@ -246,7 +266,7 @@ def test_the_generic_profile_explains_every_key_and_holds_the_defaults():
     [
         ("partiton: gpu", "did you mean partition?"),
         ('partition: "gpu\\ntouch hacked"', "must be one line"),
-        ("sbatch_args: [--array=0-9]", "must control itself"),
+        ("sbatch_args: [--array=0-9]", "cannot be overridden"),
         ("sbatch_args: [--time=5]", "belongs in the spec's resources"),
         ("sbatch_args: [-p gpu]", "must look like --flag"),
     ],

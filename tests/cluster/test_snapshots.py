@@ -11,6 +11,8 @@ import pytest
 
 from project import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
@@ -24,6 +26,9 @@ class MyStudy(Study):
     def run(self, params, workspace):
         from formulas import formula
         return Outcome(metrics={"y": formula(params.x)})
+
+    def figures(self, runs):
+        return ()
 """
 
 
@@ -42,8 +47,8 @@ def test_an_edit_after_submitting_does_not_reach_queued_jobs(project, cluster, w
     package = project.path / "lengen_hpc"
     shutil.copytree(REPOSITORY / "lengen_hpc", package)
     write_formula("x + 10")
-    cluster.set(slots=0, max_submit_jobs=3, max_array_size=1)
-    project.run("submit", "mine.yaml", "--set", "x=0,1,2")
+    cluster.set(slots=0, max_submit_jobs=3, max_array_size=1, warm_server=None)
+    project.run_cold("submit", "mine.yaml", "--set", "x=0,1,2")
     for path in (
         package / "__init__.py",
         project.path / "my_study.py",
@@ -68,9 +73,7 @@ def test_after_a_fix_resume_uses_it_and_the_tables_say_so(project, cluster, writ
     assert values(project) == [0.5, 2]
 
 
-def test_the_finishing_job_retries_with_a_fix_what_was_queued_without_it(
-    project, cluster, write_formula
-):
+def test_a_task_queued_before_a_fix_is_retried_with_the_fixed_code(project, cluster, write_formula):
     write_formula("1 / 0")
     cluster.set(slots=0)
     project.run("submit", "mine.yaml")
@@ -127,7 +130,7 @@ def test_a_job_finds_all_of_the_project_as_it_was_submitted(project, cluster):
     project.environment["PYTHONPATH"] = str(project.path / "src")
     project.site(finishing_job=False)
     cluster.set(slots=0)
-    assert "by then: data\n" in project.run("submit", project.study(code)).stderr
+    assert "the originals: data\n" in project.run("submit", project.study(code)).stderr
     for name in names:
         project.write(name, "VALUE = 22")
     (project.path / "plugin.py").unlink()

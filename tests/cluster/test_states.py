@@ -1,4 +1,4 @@
-"""The pure functions: what SLURM's output says, why a task failed, and what is done about it."""
+"""Pure functions: parsing SLURM's output, diagnosing failures, retrying and packing."""
 
 import os
 from datetime import timedelta
@@ -9,25 +9,25 @@ from hypothesis import strategies as st
 
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.failures import Failure, diagnose
-from lengen_hpc.cluster.jobs import Job, describe, is_alive
+from lengen_hpc.cluster.jobs import Job, is_alive, process_record
 from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length
-from lengen_hpc.cluster.retry import remedy
+from lengen_hpc.cluster.retry import retry_after
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import max_array_size
 from lengen_hpc.cluster.slurm.queue import Row, parse_sacct, parse_squeue
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.status import TaskStatus, task_state
 from lengen_hpc.store.files import now
-from lengen_hpc.store.journal import Slot, Submission, Terms
+from lengen_hpc.store.journal import RetryState, Slot, Submission
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt
 from lengen_hpc.sweep.resources import Resources
-from slurm_standin.submitting import POLICY
+from slurm_standin.sbatch import POLICY
 from toy_study import ToyParams, ToyStudy
 
 
 def submission(**fields):
-    usual = {"number": 2, "job_name": "job", "user": "me", "code": "c", "sender": None}
+    usual = {"number": 2, "job_name": "job", "user": "me", "code": "c", "submitter": None}
     return Submission(resources=Resources(), packs=[], **usual | fields)
 
 
@@ -35,9 +35,9 @@ def attempt(submission=2, **fields):
     return Attempt(number=1, submission=submission, job="7", host="node1", code="c", **fields)
 
 
-def failure_of(state, mark, attempts, *, is_first=True):
+def failure_of(state, marker, attempts, *, is_first=True):
     slot = Slot(submission(), 0, is_first)
-    return diagnose(slot, Job("7", state, mark=mark), attempts, is_damaged=False)
+    return diagnose(slot, Job("7", state, marker=marker), attempts, is_damaged=False)
 
 
 BEGUN, STOPPED = attempt(), attempt(ending="interrupted")
@@ -46,7 +46,7 @@ KILLED = attempt(ending="failed", fault="killed", error="signal 9")
 
 
 @pytest.mark.parametrize(
-    ("state", "mark", "last", "expected"),
+    ("state", "marker", "last", "expected"),
     [
         ("PENDING", None, None, ("queued", None)),
         ("PENDING", "out-of-time", STOPPED, ("queued", None)),
@@ -70,8 +70,8 @@ KILLED = attempt(ending="failed", fault="killed", error="signal 9")
         ("VANISHED", None, None, ("failed", "the job vanished")),
     ],
 )
-def test_a_state_follows_from_the_attempt_and_then_the_job(state, mark, last, expected):
-    failure = failure_of(state, mark, [last] if last else [])
+def test_a_state_follows_from_the_attempt_and_then_the_job(state, marker, last, expected):
+    failure = failure_of(state, marker, [last] if last else [])
     found = task_state(Job("7", state), last, failure, is_stopped=False)
     assert (found, failure and failure.cause) == expected
 
@@ -83,7 +83,7 @@ def test_progress_means_a_save_beyond_all_earlier_ones():
         assert failure_of("TIMEOUT", "stopped", attempts).made_progress is expected
 
 
-def test_only_a_task_that_waited_behind_another_is_blameless():
+def test_only_a_task_that_waited_behind_another_counts_as_never_begun():
     assert failure_of("TIMEOUT", "stopped", [], is_first=False).never_began
     assert not failure_of("TIMEOUT", "stopped", []).never_began
     assert not failure_of("FAILED", None, [], is_first=False).never_began
@@ -95,24 +95,34 @@ def test_only_a_task_that_waited_behind_another_is_blameless():
         (Failure(cause="exception"), None),
         (Failure(cause="disk full"), None),
         (Failure(cause="the job vanished"), None),
-        (Failure(cause="preempted"), Terms(strikes=2)),
-        (Failure(cause="timed out", made_progress=True), Terms()),
-        (Failure(cause="out of memory", mem="1500M"), Terms(strikes=2, mem="3000M")),
-        (Failure(cause="out of memory", mem="8G"), Terms(strikes=2, mem="10G")),
+        (Failure(cause="preempted"), RetryState(failures=2)),
+        (Failure(cause="timed out", made_progress=True), RetryState()),
+        (Failure(cause="out of memory", mem="1500M"), RetryState(failures=2, mem="3000M")),
+        (Failure(cause="out of memory", mem="8G"), RetryState(failures=2, mem="10G")),
         (Failure(cause="out of memory", mem="10G"), None),
-        (Failure(cause="out of memory", mem="8G", never_began=True), Terms(strikes=1)),
-        (Failure(cause="out of GPU memory"), Terms(strikes=2, gpu_savings=1)),
+        (Failure(cause="out of memory", mem="8G", never_began=True), RetryState(failures=1)),
+        (Failure(cause="out of GPU memory"), RetryState(failures=2, gpu_memory_halvings=1)),
     ],
 )
-def test_each_cause_has_its_remedy(failure, expected):
-    assert remedy(failure, Terms(strikes=1), Site(max_mem="10G"), can_save_gpu=True) == expected
+def test_each_cause_has_its_retry_rule(failure, expected):
+    assert (
+        retry_after(
+            failure, RetryState(failures=1), Site(max_mem="10G"), can_reduce_gpu_memory=True
+        )
+        == expected
+    )
 
 
-def test_gpu_memory_has_no_remedy_if_the_study_cannot_save_any():
-    assert remedy(Failure(cause="out of GPU memory"), Terms(), Site(), can_save_gpu=False) is None
+def test_out_of_gpu_memory_is_not_retried_if_the_study_cannot_use_less():
+    assert (
+        retry_after(
+            Failure(cause="out of GPU memory"), RetryState(), Site(), can_reduce_gpu_memory=False
+        )
+        is None
+    )
 
 
-def test_out_of_memory_among_step_rows_is_told_from_a_cancel():
+def test_out_of_memory_in_a_step_is_distinguished_from_a_cancel():
     output = """
         7_[0,4-8:4%2]|CANCELLED by 1234|4Gn|None assigned|a|b
         7_1|FAILED|500Mc|n1|a|b
@@ -151,7 +161,7 @@ def test_squeue_gives_a_reason_only_for_a_pending_job():
         ("Invalid account or account/partition combination specified", False),
     ],
 )
-def test_a_submit_limit_is_told_from_other_policies(reply, expected):
+def test_a_submit_limit_is_distinguished_from_other_policies(reply, expected):
     assert RefusalError(reply).is_submit_limit is expected
 
 
@@ -182,7 +192,7 @@ def test_a_cluster_pack_is_one_task_or_near_the_length_asked_for(costs, seconds)
         assert len(pack) == 1 or sum(costs[number] for number in pack) <= 1.5 * seconds
 
 
-def test_time_left_follows_the_pace_of_the_running_tasks():
+def test_time_left_follows_the_speed_of_the_running_tasks():
     def status(state, seconds, **fields):
         return TaskStatus(Task(0, ToyParams(seconds=seconds), ""), state, **fields)
 
@@ -203,6 +213,6 @@ def test_time_left_follows_the_pace_of_the_running_tasks():
     ],
 )
 def test_a_process_is_known_by_its_start_or_elsewhere_by_its_heartbeat(changes, silence, expected):
-    process = describe(os.getpid()).model_copy(update=changes)
-    entry = submission(sender=process, updated=now() - timedelta(minutes=silence))
+    process = process_record(os.getpid()).model_copy(update=changes)
+    entry = submission(submitter=process, updated=now() - timedelta(minutes=silence))
     assert is_alive(process, entry) is expected

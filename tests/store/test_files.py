@@ -1,7 +1,7 @@
 import pytest
 
 from lengen_hpc.errors import LengenWarning
-from lengen_hpc.store.files import OvertakenError, atomic_file, write_text
+from lengen_hpc.store.files import ConcurrentWriteError, atomic_file, write_text
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Cancellation, read_journal
 from lengen_hpc.store.task_files import Result, SavedState, load_state, save_state, saved_states
@@ -24,13 +24,13 @@ def test_only_the_first_claim_of_a_number_holds(tmp_path):
     folder = SweepFolder(tmp_path, "sweep")
     first, second = read_journal(folder), read_journal(folder)
     first.append(Cancellation(tasks=[1], stopped=[]))
-    with pytest.raises(OvertakenError):
+    with pytest.raises(ConcurrentWriteError):
         second.append(Cancellation(tasks=[2], stopped=[]))
     assert [entry.tasks for entry in read_journal(folder).entries] == [[1]]
     assert [path.name for path in folder.journal.iterdir()] == ["0001"]
 
 
-def test_a_damaged_journal_entry_is_named_and_keeps_its_number(tmp_path):
+def test_a_damaged_journal_entry_is_reported_and_keeps_its_number(tmp_path):
     folder = SweepFolder(tmp_path, "sweep")
     read_journal(folder).append(Cancellation(tasks=[], stopped=[]))
     (folder.entry(1) / "entry.json").write_text('{"format": 1, "ki')
@@ -47,7 +47,7 @@ def test_the_two_newest_resume_checkpoints_are_kept(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [b"", b"newe", b"nawer"])
-def test_a_damaged_resume_checkpoint_is_named_and_the_one_before_is_used(tmp_path, damage):
+def test_a_damaged_resume_checkpoint_is_reported_and_the_previous_one_is_used(tmp_path, damage):
     save_state(tmp_path, SavedState(1, b"older"))
     save_state(tmp_path, SavedState(2, b"newer"))
     saved_states(tmp_path)[0][1].write_bytes(damage)

@@ -1,45 +1,41 @@
-"""`python -m MODULE` in a process forked from one that has done the imports.
+"""Starting Python processes by forking a server that has done the slow imports.
 
-Imports are most of the time that a command takes on a toy sweep, and the tests run many hundreds.
+Imports are most of the time that a command, a job or a SLURM stand-in program takes, and the tests
+start thousands of them. `warm_server.py` is the server, and this is its client. It also runs as a
+program, `python warm_start.py ADDRESS ARGUMENT...`, so it imports only modules written in C.
 """
 
-import multiprocessing
+import _socket
+import marshal
 import os
-import runpy
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
-
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["lengen_hpc.api", "submitit", "rich.progress", "jinja2", "pandas", "scipy.stats"]
-)
 
 
-def run_module(module, arguments, *, cwd, env, timeout):
-    """As `subprocess.run` would, with the output captured as text."""
-    words = [module, *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = [Path(folder, "stdout"), Path(folder, "stderr")]
-        process = CONTEXT.Process(target=_become, args=(words, cwd, env, outputs))
-        process.start()
-        process.join(timeout)
-        if process.is_alive():
-            process.terminate()
-            process.join()
-            raise subprocess.TimeoutExpired(words, timeout)
-        return subprocess.CompletedProcess(words, process.exitcode, *map(Path.read_text, outputs))
+class WarmProcess:
+    """Runs `python ARGUMENTS` as a real process with its own session, streams and environment."""
+
+    def __init__(self, address, arguments, *, cwd, env, streams):
+        """`streams` are the file descriptors of stdin, stdout and stderr."""
+        connection = _socket.socket(_socket.AF_UNIX)
+        connection.connect(address)
+        descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in streams)
+        connection.sendmsg([b"\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
+        connection.sendall(marshal.dumps({"arguments": arguments, "cwd": cwd, "env": dict(env)}))
+        self._replies = os.fdopen(connection.detach(), "rb")
+        self.pid = int(self._replies.readline())
+        self.returncode = None
+
+    def wait(self):
+        if self.returncode is None:
+            with self._replies:
+                self.returncode = int(self._replies.readline())
+        return self.returncode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
 
 
-def _become(words, cwd, env, outputs):
-    os.setsid()
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    for stream, path in zip((sys.stdout, sys.stderr), outputs, strict=True):
-        with path.open("w") as file:
-            os.dup2(file.fileno(), stream.fileno())
-    sys.path.insert(0, str(cwd))
-    sys.argv = words
-    runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+if __name__ == "__main__":
+    address, *arguments = sys.argv[1:]
+    cwd = os.path.realpath(os.curdir)
+    sys.exit(WarmProcess(address, arguments, cwd=cwd, env=os.environ, streams=[0, 1, 2]).wait())

@@ -1,7 +1,9 @@
-"""A task behaves as its code does when it is run alone."""
+"""A task's code behaves as it would if it were run alone."""
 
 import json
 import signal
+
+import pytest
 
 from waiting import wait_until
 
@@ -31,7 +33,7 @@ def test_no_task_sees_what_another_of_its_job_has_changed(project):
     assert len(set(project.column("unseeded"))) == 3
 
 
-def test_a_task_ends_as_python_does(project):
+def test_a_task_exits_as_a_python_program_does(project):
     code = """
         import atexit, threading
         def run(workspace, seed: int):
@@ -52,6 +54,7 @@ def test_a_task_ends_as_python_does(project):
         assert [path.read_text() for path in paths] == ["kept"] * 3
 
 
+@pytest.mark.slow
 def test_a_tasks_children_take_signals_as_usual(project):
     code = """
         import multiprocessing, os, signal, subprocess, sys, time
@@ -81,7 +84,8 @@ def test_a_tasks_children_take_signals_as_usual(project):
     assert "SystemExit" not in (project.path / task["log"]).read_text()
 
 
-def test_the_time_warning_spares_a_program_that_the_task_has_started(project, cluster):
+@pytest.mark.slow
+def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
     code = """
         import subprocess
         def run():
@@ -97,6 +101,7 @@ def test_the_time_warning_spares_a_program_that_the_task_has_started(project, cl
     assert project.tasks("status", "mine")[0]["metrics"] == {"status": 0}
 
 
+@pytest.mark.slow
 def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(project, cluster):
     code = """
         import pathlib, time
@@ -114,6 +119,7 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
                         next(batches)
             return {"x": 1}
         """
+    project.preload_torch()
     project.site(finishing_job=False)
     project.run("submit", project.study(code))
     wait_until((project.path / "begun").exists)
@@ -127,6 +133,7 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
     assert "killed" not in log
 
 
+@pytest.mark.slow
 def test_any_exception_is_shown_once_as_plain_text(project):
     code = r"""
         class Unprintable(Exception):
@@ -151,7 +158,7 @@ def test_any_exception_is_shown_once_as_plain_text(project):
     assert "\x1b" not in shown + project.run("status", "mine", status=1).stdout
 
 
-def test_a_study_that_returns_no_number_is_told_so(project):
+def test_a_study_that_returns_no_number_is_reported(project):
     project.run("submit", project.study(r"def run(): return {'acc': '0.9', 'file': 'a\udcff'}"))
     assert "Returned no number" in project.run("status", "mine").stdout
     assert "Returned no number" in (project.path / "analysis/mine/notes.txt").read_text()

@@ -4,10 +4,13 @@ import json
 import shlex
 import signal
 import subprocess
+import sys
 
-from slurm_standin.main import MODULES
-from slurm_standin.queue import Job, command_line, context_path, open_queue, read_queue
+import warm_start
+from slurm_standin.main import COMMANDS
+from slurm_standin.queue import Job, context_path, open_queue, read_queue
 from waiting import wait_until
+from warm_server import server_address
 
 
 class Cluster:
@@ -15,10 +18,13 @@ class Cluster:
         self.folder = folder
         self.bin = folder / "bin"
         self.bin.mkdir(parents=True)
-        for program in MODULES:
-            path = self.bin / program
-            path.write_text(f'#!/bin/sh\nexec {shlex.join(command_line(folder, program))} "$@"\n')
+        server = server_address(("slurm_standin.main",))
+        python = [sys.executable, "-IS", warm_start.__file__, server, "-I"]
+        for path in (*(self.bin / name for name in COMMANDS), folder / "python"):
+            command = [*python, "-m", "slurm_standin.main", str(folder), path.name]
+            path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             path.chmod(0o755)
+        self.set(own_server=server)
         self.take_calls()
 
     def set(self, **settings):
@@ -45,7 +51,7 @@ class Cluster:
 
     @property
     def arrays(self):
-        """Each submission of workers, as its first job."""
+        """The first job of each submission of tasks."""
         return [job for job in self.workers if not job.index]
 
     def array_sizes(self):
@@ -55,14 +61,14 @@ class Cluster:
         return json.loads(context_path(self.folder, job.array_id).read_text())
 
     def take_calls(self):
-        """The programs run since this was last asked."""
+        """Return the programs that were run since the last call of this."""
         path = self.folder / "calls.txt"
         calls = path.read_text().splitlines() if path.exists() else []
         path.write_text("")
         return calls
 
     def pass_time(self, seconds):
-        """For the running jobs, and those told to begin later."""
+        """Advance the clock of the running jobs, and of those that wait for `--begin`."""
         with open_queue(self.folder) as queue:
             for job in queue.jobs:
                 if job.state == "PENDING" and "begin" in job.options:
@@ -78,7 +84,7 @@ class Cluster:
                         job.send(signal.Signals[f"SIG{name}"])
 
     def end(self, job_id, state, number=signal.SIGTERM):
-        """As preemption or a dying node would. PENDING requeues it."""
+        """End a job as preemption or a node failure would. The state PENDING requeues it."""
         with open_queue(self.folder) as queue:
             for job in queue.jobs:
                 if job.id == job_id and job.is_alive:
@@ -89,7 +95,7 @@ class Cluster:
             next(job for job in queue.jobs if job.id == job_id).shown_as = state
 
     def add_foreign_job(self, job_id, user):
-        """One that never starts."""
+        """Add a job that belongs to no sweep, and never starts."""
         options = {"job-name": "other|work", "begin": "never", "time": "1"}
         with open_queue(self.folder) as queue:
             queue.jobs.append(Job(array_id=job_id, raw_id=job_id, user=user, options=options))
