@@ -14,7 +14,7 @@ test-fast: .venv/installed-dev
 
 # More workers than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=4 --dist=worksteal
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 # On a real SLURM, as a site without accounting and as one with it.
 test-slurm: test-slurm-plain test-slurm-accounting

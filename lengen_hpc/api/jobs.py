@@ -21,7 +21,7 @@ from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import task_list
 from lengen_hpc.report.analysis import Analysis, analyse
 from lengen_hpc.store.folder import SweepFolder, find_root
-from lengen_hpc.store.imports import adopt_tree
+from lengen_hpc.store.imports import import_tree
 from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.references import choose_workdir, open_spec, open_sweep
@@ -111,8 +111,8 @@ def import_runs(
     """
     require_posix("Running tasks")
     folder = SweepFolder(find_root(root), checked_name(name))
-    adoption = adopt_tree(Path(source).expanduser(), folder, overrides)
-    return replace(submit(adoption.loaded, root=root, **keywords), skipped=adoption.skipped)
+    imported = import_tree(Path(source).expanduser(), folder, overrides)
+    return replace(submit(imported.loaded, root=root, **keywords), skipped=imported.skipped)
 
 
 def resume(

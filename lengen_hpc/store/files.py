@@ -14,13 +14,13 @@ from typing import BinaryIO, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import printable
+from lengen_hpc.store.formats import FORMAT, check_format
 
 TEMPORARY = ".*.tmp"
 """The glob pattern of temporary files, which a killed writer can leave behind."""
 
-FORMAT = 1
 """The version of the stored records."""
 
 TAIL_BYTES = 4000
@@ -104,17 +104,6 @@ def last_lines(path: Path, count: int) -> list[str]:
         lines = file.read().decode(errors="replace").splitlines()
         return [printable(line) for line in lines if line.strip(" ^~")][-count:]
     return []
-
-
-def check_format(path: Path | str, version: object) -> None:
-    """Raise an error unless `version` is a format that this release can read."""
-    if not isinstance(version, int):
-        raise DamagedFileError(f"{path} is damaged: it has no format version")
-    if version > FORMAT:
-        raise LengenError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}; "
-            "upgrade lengen_hpc"
-        )
 
 
 class Record(BaseModel):

@@ -19,7 +19,7 @@ class Adoption:
     skipped: list[Path]
 
 
-def adopt_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> Adoption:
+def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> Adoption:
     """Add the checkpoints under `source` to a sweep's spec, and warn of each skipped file."""
     paths = _checkpoints_in(source, folder)
     study_name = _study_of(paths, source)

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lengen_hpc.store.files import FORMAT, write_bytes
+from lengen_hpc.store.files import write_bytes
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.sweep.values import json_value
 
 

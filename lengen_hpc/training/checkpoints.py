@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.store.files import FORMAT, atomic_file, check_format
+from lengen_hpc.store.files import atomic_file
+from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from lengen_hpc.errors import LengenError, warn
-from lengen_hpc.store.files import FORMAT, check_format
+from lengen_hpc.store.formats import FORMAT, check_format
 from lengen_hpc.training.streams import stream
 
 if TYPE_CHECKING:

@@ -19,6 +19,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
     ("arguments", "expected"),
     [(["tests/gpu/test_gpu.py"], "OK (skipped=1)"), (["benchmarks/training.py", "-h"], "--device")],
 )
+@pytest.mark.slow
 def test_the_gpu_tests_and_the_benchmark_need_no_library_but_torch(arguments, expected):
     reply = subprocess.run(
         [sys.executable, "-c", WITHOUT_OTHERS, *arguments],

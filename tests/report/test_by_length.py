@@ -142,7 +142,7 @@ def test_addition_gets_a_threshold_and_advice_that_keeps_its_table_of_seeds_whol
     (command,) = filter(None, (finding.command for finding in length_findings(report)))
     _, _, name, *flags = shlex.split(command.replace("\\\n", ""))
     plan = api.submit(name, root=tmp_path, overrides=flags[1::2], dry_run=True, local=True).plan
-    tasks = (each.task.params for each in plan.to_send.values())
+    tasks = (each.task.params for each in plan.to_submit.values())
     assert [(each.train_max_digits, each.init_seed, each.data_seed) for each in tasks] == [
         (3, init_seed, data_seed) for init_seed in (2, 3, 4) for data_seed in (4, 5)
     ]

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import torch
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.store.files import FORMAT, Record, atomic_file
+from lengen_hpc.store.files import Record, atomic_file
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.texts import read_stored_text
 from lengen_hpc.studies.rope import passkey
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens

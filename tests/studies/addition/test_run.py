@@ -30,6 +30,7 @@ def test_the_defaults_are_the_papers_25_million_weights():
     ],
     ids=lambda settings: settings["position"],
 )
+@pytest.mark.slow
 def test_an_interrupted_run_ends_bit_for_bit_the_same(tmp_path, settings):
     whole = Run(tmp_path / "whole", eval_every=10, **settings)
     rest = Run(tmp_path / "rest", whole.states[15], eval_every=10, **settings)

@@ -111,6 +111,7 @@ def test_a_folder_counts_by_its_files(tmp_path, tiny):
         Weights("model", str(copy), revision).fetch()
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_from_submit_to_its_report_with_no_torch_in_the_submitter(project, tiny):
     spec = project.spec("scaled", "rope", params=tiny, grid={"method": ["none", "yarn"]})
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"

@@ -76,7 +76,7 @@ def pasted(command, root):
     assert (lengen, verb, set(flags[::2])) == ("lengen", "submit", {"--set"})
     plan = api.submit(name, root=root, overrides=flags[1::2], dry_run=True, local=True).plan
     assert plan.dropped == []
-    tasks = (each.task.params for each in plan.to_send.values())
+    tasks = (each.task.params for each in plan.to_submit.values())
     return [(each.regime, each.train_max_k, each.seed) for each in tasks]
 
 

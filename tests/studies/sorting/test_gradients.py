@@ -28,6 +28,7 @@ def assert_paths_agree(model, batch, micro_batch_size=None, **tolerances):
 @every_architecture
 @pytest.mark.parametrize("n_heads", [1, 2, 4])
 @pytest.mark.parametrize("vocab_n", [9, 160], ids=["dense as on a GPU", "sparse"])
+@pytest.mark.slow
 def test_the_fast_path_gives_the_plain_loss_and_every_gradient(architecture, n_heads, vocab_n):
     model = random_model(vocab_size=vocab_n + 1, n_heads=n_heads, **architecture).double()
     for length, below, allow_duplicates in [

@@ -7,7 +7,7 @@ import lengen_hpc
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.imports import adopt_tree
+from lengen_hpc.store.imports import import_tree
 from originals import logits, original, save
 
 TOKENS = torch.tensor([7, 3, 39, 40, 3, 7])
@@ -15,7 +15,7 @@ TOKENS = torch.tensor([7, 3, 39, 40, 3, 7])
 
 @pytest.fixture
 def adopt(tmp_path):
-    return lambda: adopt_tree(tmp_path / "old", SweepFolder(tmp_path / "root", "imported"), [])
+    return lambda: import_tree(tmp_path / "old", SweepFolder(tmp_path / "root", "imported"), [])
 
 
 def contents(folder):
@@ -84,8 +84,8 @@ def test_a_file_that_cannot_be_used_is_named_and_skipped(tmp_path, adopt, make, 
     save(original(), tmp_path / "old/good")
     bad = make(tmp_path / "old/bad")
     with pytest.warns(LengenWarning, match=f"Skipped: {bad}.*{cause}"):
-        adoption = adopt()
-    assert (len(adoption.loaded.tasks), adoption.skipped) == (1, [bad])
+        imported = adopt()
+    assert (len(imported.loaded.tasks), imported.skipped) == (1, [bad])
 
 
 def test_a_tree_with_nothing_to_import_or_that_holds_the_root_is_refused(tmp_path, adopt):
@@ -99,7 +99,9 @@ def test_a_tree_with_nothing_to_import_or_that_holds_the_root_is_refused(tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_a_tree_is_scored_grows_is_scored_again_and_is_never_changed(project, tmp_path):
+    project.preload_torch()
     first = original()
     save(first, tmp_path / "old/task_0000")
     save(original(noise=1), tmp_path / "old/task_0001").write_text("version https://git-lfs")

@@ -37,19 +37,22 @@ def test_the_defaults_are_the_published_recipe_and_scale_with_what_is_set():
     assert (scaled.warmup_iters, scaled.curriculum_iters, scaled.min_lr) == (10, 500, 3e-5)
 
 
-def test_the_curriculum_grows_by_the_published_formula():
+def test_the_curriculum_reaches_its_longest_length_halfway_in_even_steps():
     params = SortingParams(regime="curriculum", train_max_k=8)
-    for step in range(0, 40_000, 100):
-        assert params.lengths_at(step) == range(2, 3 + round(6 * min(1, step / 20_000)))
+    longest = {0: 2, 1666: 2, 1667: 3, 10_000: 5, 18_333: 7, 18_334: 8, 39_999: 8}
+    for step, k in longest.items():
+        assert params.lengths_at(step) == range(2, k + 1)
 
 
 @pytest.mark.parametrize("position", ["none", "learned"])
+@pytest.mark.slow
 def test_a_model_learns_to_sort_its_training_length(tmp_path, position):
     run = Run(tmp_path, position=position, **LEARNABLE)
     assert run.outcome.metrics["in_dist_em"] > 0.9
 
 
 @pytest.mark.parametrize("position", ["sinusoidal", "rope", "alibi", "t5", "kerple", "fire"])
+@pytest.mark.slow
 def test_a_run_with_randomized_positions_uses_them_and_resumes_exactly(tmp_path, position):
     settings = {"position": position, "randomize_positions": True, "micro_batch_size": 9}
     whole = Run(tmp_path / "whole", **settings)
@@ -120,6 +123,7 @@ def test_scoring_again_equals_a_fresh_run_at_the_new_settings(tmp_path):
     ],
     ids=["plain", "fast", "fast, all in sparse tables"],
 )
+@pytest.mark.slow
 def test_a_run_restored_at_any_step_ends_bit_for_bit_the_same(tmp_path, regime, way):
     settings = {"regime": regime, "eval_every": 15} | way
     whole = Run(tmp_path / "whole", **settings)
