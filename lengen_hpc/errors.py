@@ -49,7 +49,7 @@ def print_warnings_plainly() -> None:
     warnings.formatwarning = plain
 
 
-def closest_match(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str]) -> str | None:
     """Return the known word that `word` is most likely a typo of."""
     matches = difflib.get_close_matches(word.lower(), list(known), n=1)
     return matches[0] if matches else None
@@ -58,5 +58,5 @@ def closest_match(word: str, known: Iterable[str]) -> str | None:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a hint for an unknown word: the closest known one, or else all of them."""
     known = list(known)
-    match = closest_match(word, known)
+    match = nearest(word, known)
     return f"did you mean {match}?" if match else f"choose from {', '.join(known)}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from lengen_hpc.errors import SourceError, closest_match, suggestion
+from lengen_hpc.errors import SourceError, nearest, suggestion
 from lengen_hpc.sweep.document import (
     ErrorList,
     Node,
@@ -88,7 +88,7 @@ class BlockReader:
                     child.origin,
                     f'{path} is not a parameter of "{self.study_name}"; {suggestion(key, known)}',
                 )
-                block.unreadable.add(closest_match(key, known) or key)
+                block.unreadable.add(nearest(key, known) or key)
                 continue
             if not (items := values_in(self.params_class, key, child)):
                 self.errors.add(child.origin, f"{path} is an empty list; give it a value")
