@@ -66,17 +66,19 @@ def write_typeset(table: pd.DataFrame, folder: Path, stem: str) -> list[Path]:
 
 
 def write_figure(figure: Figure, folder: Path, stem: str) -> list[Path]:
-    # Without its date, a PDF changes only when the figure does.
-    formats = {"png": {}, "pdf": {"CreationDate": None}}
+    formats: dict[str, dict[str, Any]] = {
+        "png": {"pil_kwargs": {"compress_level": 4}},  # Nearly as small, in much less time.
+        "pdf": {"metadata": {"CreationDate": None}},  # So that it changes only with the figure.
+    }
     paths = [folder / f"{stem}.{suffix}" for suffix in formats]
-    # Laying out takes most of the time, and `savefig` would do it anew for each format.
+    # Laying out takes much of the time, and `savefig` would repeat it for each format.
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
     box = figure.get_tightbbox().padded(MARGIN_INCHES)
-    for path, (suffix, metadata) in zip(paths, formats.items(), strict=True):
+    for path, (suffix, options) in zip(paths, formats.items(), strict=True):
         with atomic_file(path) as file:
-            figure.savefig(file, format=suffix, metadata=metadata, bbox_inches=box)
+            figure.savefig(file, format=suffix, bbox_inches=box, **options)
     return paths
 
 

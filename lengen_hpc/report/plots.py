@@ -33,6 +33,7 @@ SINGLE_PANEL_INCHES = (4.8, 3.2)
 SETTINGS: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "axes.titley": 1.0,  # Placing each title automatically is slow.
     "figure.constrained_layout.wspace": 0.05,
     "figure.labelsize": 10,
     "grid.color": "0.9",
@@ -43,8 +44,10 @@ SETTINGS: dict[Any, Any] = {
     "savefig.dpi": 300,
     "text.parse_math": False,  # A $ in a user's value is a $.
 }
-# The most runs that a figure draws one by one.
+# The most runs in a figure of training curves.
 MAX_RUNS = 600
+# With more than these in a panel, a line for each run would hide the means.
+FEW_SERIES, FEW_RUNS = 4, 50
 MARKERS_PER_LINE = 8
 
 
@@ -164,17 +167,16 @@ def draw_curves(
     styles: Mapping[str, Mapping[str, Any]],
     *,
     bridge_gaps: bool = True,
-    show_runs: bool = True,
 ) -> None:
-    """Draw each series' mean over runs, a band of one std, and faint lines for the runs.
+    """Draw each series' mean over runs, a band of one std, and faint lines for the runs if few.
 
     `points` has the columns `series`, `run`, `length` and `value`. Without `bridge_gaps`, a line is
     broken at the lengths that have no point.
     """
+    is_crowded = points["series"].nunique() > FEW_SERIES or points["run"].nunique() > FEW_RUNS
     for label, line in points.groupby("series", sort=False):
         style, cells = styles[str(label)], over_seeds(line, ["length"], "value")
-        by_run = line.pivot(index="length", columns="run", values="value")
-        lengths = by_run.index
+        lengths = pd.Index(cells["length"])
         if not bridge_gaps:
             lengths = pd.RangeIndex(lengths[0], lengths[-1] + 1)
         curve = cells.set_index("length").reindex(lengths)
@@ -183,7 +185,8 @@ def draw_curves(
             mean, markevery=1 if len(cells) <= 50 else len(cells) // MARKERS_PER_LINE, **style
         )
         axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
-        if show_runs and by_run.shape[1] > 1:
+        if not is_crowded and line["run"].nunique() > 1:
+            by_run = line.pivot(index="length", columns="run", values="value")
             runs = [np.column_stack([lengths, run]) for run in by_run.reindex(lengths).to_numpy().T]
             axes.add_collection(LineCollection(runs, colors=style["color"], lw=0.5, alpha=0.4))
         # Once for each stretch of points that lack the same number of runs.
@@ -209,18 +212,22 @@ def length_figure(
     """
     rows = points if points["value"].notna().any() else points.head(0)
     figure, panels = panel_figure(rows, x_label, y_label, "scores by length", share_y=share_y)
-    show_runs = points["run"].nunique() <= MAX_RUNS
+    for axes in figure.axes:
+        axes.set_autoscale_on(False)  # Otherwise each band would rescale every panel.
     for axes, panel in panels:
-        draw_curves(axes, panel, styles, bridge_gaps=log_lengths, show_runs=show_runs)
+        draw_curves(axes, panel, styles, bridge_gaps=log_lengths)
         if lengths := trained.get(panel["panel"].iloc[0]):
             axes.axvspan(lengths[0], lengths[-1], **TRAINED)
         if threshold is not None:
             axes.axhline(threshold, **GUIDE)
-            axes.set_ylim(SCORE_LIMITS)
         if log_lengths:
             mark_powers(axes, points["length"])
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 4, 5, 10], integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 4, 5, 10], integer=True))
+    for axes in figure.axes:
+        axes.autoscale()
+        if threshold is not None:
+            axes.set_ylim(SCORE_LIMITS)
     guides: list[Artist] = [Patch(label="Trained on", **TRAINED)] if trained else []
     if threshold is not None:
         guides.append(Line2D([], [], label=str(threshold), **GUIDE))

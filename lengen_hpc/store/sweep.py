@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -111,16 +112,20 @@ class Sweep:
 
     def varying(self) -> list[str]:
         """Return the swept parameters whose values actually differ between tasks."""
+        return list(self._varying)
+
+    def settings(self) -> list[str]:
+        """Return the varying parameters other than seeds, which define a configuration."""
+        return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
+
+    @cached_property
+    def _varying(self) -> list[str]:
         described = [task.params.description() for task in self.tasks]
         return [
             key
             for key in self.spec.swept()
             if len({hashable(values[key]) for values in described if key in values}) > 1
         ]
-
-    def settings(self) -> list[str]:
-        """Return the varying parameters other than seeds, which define a configuration."""
-        return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
 
 
 def read_sweep(

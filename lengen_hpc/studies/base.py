@@ -40,6 +40,8 @@ T = TypeVar("T", bound=ProblemParams)
 class LengthStudy(Study[P]):
     """A study whose tables, findings and figures come from a `LengthReport`."""
 
+    _last_report: LengthReport | None = None
+
     @abstractmethod
     def report_class(self) -> type[LengthReport]:
         """Import the study's report, which needs pandas and seaborn, and return its class."""
@@ -59,7 +61,10 @@ class LengthStudy(Study[P]):
         return self._report(runs).markdown()
 
     def _report(self, runs: FinishedRuns) -> LengthReport:
-        return self.report_class()(cast("Runs", runs))
+        # Kept, since the tables, findings and figures of the same runs share most of their work.
+        if self._last_report is None or self._last_report.runs is not runs:
+            self._last_report = self.report_class()(cast("Runs", runs))
+        return self._last_report
 
 
 class ProblemStudy(LengthStudy[T], TrainedStudy[T]):

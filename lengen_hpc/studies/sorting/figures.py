@@ -27,7 +27,9 @@ def published_figures(
     """Yield each figure with its file stem. The swept parameters in `extras` split the panels."""
     keys = ["n_layers", "use_mlp", *extras]
     runs = runs.sort_values(keys)
-    runs["panel"] = [_title(row, extras) for _, row in runs[keys].astype(object).iterrows()]
+    models = runs[keys].drop_duplicates()
+    models["panel"] = [_title(row, extras) for _, row in models.astype(object).iterrows()]
+    runs = runs.merge(models, on=keys, how="left")
     curves = partial(_curves, threshold=threshold)
     is_fixed = runs["regime"] == "fixed"
 
