@@ -14,12 +14,12 @@ from lengen_hpc.sweep.spec import LoadedSpec, load_content
 
 
 @dataclass(frozen=True)
-class Adoption:
+class ImportedTree:
     loaded: LoadedSpec
     skipped: list[Path]
 
 
-def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> Adoption:
+def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> ImportedTree:
     """Add the checkpoints under `source` to a sweep's spec, and warn of each skipped file."""
     paths = _checkpoints_in(source, folder)
     study_name = _study_of(paths, source)
@@ -40,7 +40,9 @@ def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> 
             write_bytes(folder.inputs / name, data)
     if len(skipped) == len(paths):
         raise InputError(f"none of the files in {source} can be imported")
-    return Adoption(load_content(content | {"include": entries}, overrides, folder.name), skipped)
+    return ImportedTree(
+        load_content(content | {"include": entries}, overrides, folder.name), skipped
+    )
 
 
 def _checkpoints_in(source: Path, folder: SweepFolder) -> list[Path]:

@@ -199,8 +199,8 @@ def _sources(name: str) -> list[Path]:
     if name in (PACKAGE.name, "__main__"):
         return []
     spec = importlib.util.find_spec(name)
-    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    paths = [Path(place).absolute() for place in places if place]
+    locations = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    paths = [Path(each).absolute() for each in locations if each]
     library = Path(os.__file__).parent
     return [p.parent.resolve() / p.name for p in paths if p.exists() and p.parent != library]
 
@@ -217,5 +217,5 @@ def _projects(sources: list[Path]) -> dict[Path, list[Path]]:
 
 
 def _is_installed(folder: Path) -> bool:
-    places = (*site.getsitepackages(), site.getusersitepackages())
-    return folder in (Path(place).resolve() for place in places)
+    locations = (*site.getsitepackages(), site.getusersitepackages())
+    return folder in (Path(each).resolve() for each in locations)
