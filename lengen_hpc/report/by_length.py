@@ -176,9 +176,8 @@ class LengthReport:
         scores = self.runs.by_length
         runs = self.table[["task", *self.parameters, *self.seeds]]
         # As categories, so that a text is stored once and not in each of its run's rows.
-        runs = runs.astype(
-            dict.fromkeys(runs.select_dtypes(exclude=["number", "bool"]), "category")
-        )
+        texts = runs.select_dtypes(exclude=["number", "bool"])
+        runs = runs.astype(dict.fromkeys(texts, "category"))
         return _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
 
     def reach_table(self) -> pd.DataFrame:

@@ -39,7 +39,7 @@ def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
     path = folder / f"{stem}.csv"
     with atomic_file(path) as file:
         safe.rename(columns=_as_text).to_csv(
-            file, index=False, lineterminator="\n", errors="backslashreplace"
+            file, index=False, lineterminator="\n", errors="backslashreplace", chunksize=100_000
         )
     return path
 

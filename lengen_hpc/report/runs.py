@@ -112,7 +112,8 @@ def collect_runs(
     params = table_of([empty | t.params.description() | t.params.evaluation() for t, _ in finished])
     metrics = table_of([result.metrics for _, result in finished])
     metrics = metrics.rename(columns={name: f"metric_{name}" for name in params.columns})
-    facts = table_of([_facts(sweep, task, result) for task, result in finished])
+    parent = sweep.folder.relative(sweep.folder.path)
+    facts = table_of([_facts(parent, task, result) for task, result in finished])
     facts = facts.rename(columns={n: f"run_{n}" for n in (*params.columns, *metrics.columns)})
     return Runs(
         table=pd.concat([facts.iloc[:, :1], params, metrics, facts.iloc[:, 1:]], axis="columns"),
@@ -145,13 +146,13 @@ def labels(
     ]
 
 
-def _facts(sweep: Sweep, task: Task, result: Result) -> dict[str, object]:
+def _facts(sweep_folder: str, task: Task, result: Result) -> dict[str, object]:
     return {
         "task": task.id,
         "diverged": result.diverged,
         "seconds": result.seconds,
         "code": " ".join(result.code),
-        "dir": sweep.folder.relative(sweep.path_of(task)),
+        "dir": f"{sweep_folder}/{task.folder}",
     }
 
 
