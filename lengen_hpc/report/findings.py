@@ -60,7 +60,10 @@ def _reach(report: LengthReport) -> Iterator[Finding]:
         text += (
             f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
         )
-    names = [name for name in report.runs.distinguishing if name != report.test_length]
+    names = report.runs.distinguishing
+    if report.test_length:
+        # Without the length, the settings that follow from it must tell the curves apart.
+        names = [name for name in report.runs.settings if name != report.test_length]
     by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
     ranked = by_name.agg(["median", "min", "max"]).sort_values(
         "median", ascending=False, kind="stable"

@@ -144,7 +144,7 @@ def _ranking(ranked: pd.DataFrame) -> str:
     if min(first["n_runs"], second["n_runs"]) == 1:
         caveat = " One seed cannot show whether that order is noise."
     elif gap <= first["std_degradation"] + second["std_degradation"]:
-        caveat = f" Its lead over {second['name']} is within the noise between seeds."
+        caveat = f" The gap to the next best, {second['name']}, is within the noise between seeds."
     else:
         caveat = ""
     return (

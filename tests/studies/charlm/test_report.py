@@ -47,7 +47,7 @@ def test_other_numbers_give_other_conclusions(results):
         "0 of 6 runs have a lower perplexity than an add-one bigram (9.00). The others",
         "a run diverged for alibi.",
         "learned degrades least (+10.0 %), and rope most (+15.0 %).",
-        "Its lead over rope is within the noise between seeds.",
+        "The gap to the next best, rope, is within the noise between seeds.",
     ]:
         assert expected in report
     assert "| alibi | learned |" not in report
