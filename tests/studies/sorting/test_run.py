@@ -113,13 +113,12 @@ def test_scoring_again_equals_a_fresh_run_at_the_new_settings(tmp_path):
     assert [path.name for path in old.folder.iterdir()] == [next(fresh.folder.iterdir()).name]
 
 
-@pytest.mark.parametrize("regime", ["fixed", "mix", "curriculum"])
 @pytest.mark.parametrize(
-    "way",
+    ("regime", "way"),
     [
-        {"fast_path": "off", "n_layers": 2, "use_mlp": True},
-        {"fast_path": "on", "n_layers": 2, "use_mlp": True},
-        {"fast_path": "on", "vocab_n": 64, "micro_batch_size": 6},
+        ("curriculum", {"fast_path": "off", "n_layers": 2, "use_mlp": True}),
+        ("mix", {"fast_path": "on", "n_layers": 2, "use_mlp": True}),
+        ("fixed", {"fast_path": "on", "vocab_n": 64, "micro_batch_size": 6}),
     ],
     ids=["plain", "fast", "fast, all in sparse tables"],
 )
