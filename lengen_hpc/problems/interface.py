@@ -1,6 +1,6 @@
 """What the training loop and the evaluator need from a problem.
 
-The login node may import this module, so it imports torch only for type checking.
+The login node may import this module, so loading it does not import torch.
 """
 
 from __future__ import annotations

@@ -119,6 +119,16 @@ class LengthReport:
         return seeds + [name for name in study.replicates if name in self.runs.varying]
 
     @cached_property
+    def _curve_columns(self) -> list[str]:
+        """The columns in which the runs of one curve agree."""
+        return [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
+
+    @cached_property
+    def _threshold_columns(self) -> list[str]:
+        """The columns in which the runs of one `Threshold` agree."""
+        return [name for name in self.cell if name != self.train_length]
+
+    @cached_property
     def points(self) -> pd.DataFrame:
         """The rows of `Runs.by_length` that hold `metric`."""
         scores = self.runs.by_length
@@ -130,8 +140,7 @@ class LengthReport:
         rows = self.table.index.to_series()
         if self.test_length is None:
             return rows
-        curve = [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
-        return by_cell(self.table.assign(_row=rows), curve)["_row"].transform("min")
+        return by_cell(self.table.assign(_row=rows), self._curve_columns)["_row"].transform("min")
 
     @cached_property
     def reaches(self) -> pd.DataFrame:
@@ -162,9 +171,8 @@ class LengthReport:
     @cached_property
     def thresholds(self) -> list[Threshold]:
         """One for each configuration of all but the training length."""
-        others = [name for name in self.cell if name != self.train_length]
         found = []
-        for _, runs in by_cell(self.scores.dropna(subset="passes"), others):
+        for _, runs in by_cell(self.scores.dropna(subset="passes"), self._threshold_columns):
             # A study that trains nothing has a single training length, of 0.
             lengths = runs[self.train_length] if self.train_length else pd.Series(0, runs.index)
             scores = {n: runs[self.score][lengths == n].tolist() for n in set(lengths)}
@@ -182,7 +190,7 @@ class LengthReport:
 
     def reach_table(self) -> pd.DataFrame:
         """Return a row a curve: its reach, that over its training length, and where it fails."""
-        names = [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
+        names = self._curve_columns
         runs = self.table.loc[self.reaches.index].sort_values(names)
         reaches = self.reaches.loc[runs.index]
         if self.train_length:
@@ -212,10 +220,9 @@ class LengthReport:
 
     def thresholds_table(self, name: str) -> pd.DataFrame:
         """Return the shortest training length that passes, in the column `name`."""
-        others = [column for column in self.cell if column != self.train_length]
-        first_runs = self.table.loc[[each.runs.index[0] for each in self.thresholds], others]
+        first_runs = [each.runs.index[0] for each in self.thresholds]
         rows = [_threshold_row(each.shortest, name) for each in self.thresholds]
-        return _side_by_side(first_runs, table_of(rows))
+        return _side_by_side(self.table.loc[first_runs, self._threshold_columns], table_of(rows))
 
     def length_figure(self, series_by: Sequence[str] = (), curves: Curves | None = None) -> Figure:
         """Draw `metric` or `curves`: a line for each mix of `series_by`, a panel for the rest."""

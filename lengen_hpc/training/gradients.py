@@ -44,15 +44,16 @@ def plain_gradient(
 ) -> Tensor:
     """An `AddGradient` for any model. `mean_loss` is for batches in which every target counts."""
     device, losses = device_of(model), []
+    scored_tokens = None if batch.is_scored is None else int(batch.is_scored.sum())
     for part in batch.split(micro_batch_size):
         part = part.to(device)
         with autocast(device):
             logits, targets = scored_logits(model, part), part.scored(part.targets)
-            if batch.is_scored is None:
+            if scored_tokens is None:
                 loss = mean_loss(logits, targets) * (len(part) / len(batch))
             else:
                 total = functional.cross_entropy(logits, targets, reduction="sum")
-                loss = total / int(batch.is_scored.sum())
+                loss = total / scored_tokens
         torch.autograd.backward(loss)
         losses.append(loss.detach())
     return torch.stack(losses).sum()
