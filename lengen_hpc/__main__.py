@@ -12,6 +12,7 @@ COMMANDS: dict[str, Command] = {
     for command in (
         maintenance.Init(),
         maintenance.Doctor(),
+        queries.Problems(),
         jobs.Submit(),
         queries.Status(),
         jobs.Resume(),

@@ -7,7 +7,7 @@
 
 from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit
 from lengen_hpc.api.maintenance import aggregate, clean, doctor, init, pull
-from lengen_hpc.api.queries import Decoded, decode, logs, status
+from lengen_hpc.api.queries import Decoded, decode, logs, problems, status
 from lengen_hpc.api.results import compare, load, predict
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "logs",
     "predict",
+    "problems",
     "pull",
     "redo",
     "resume",

@@ -1,8 +1,11 @@
-"""Inspecting a sweep without changing it: status, decode and logs."""
+"""Looking without changing anything: status, decode, logs and problems."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster import lookup
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
@@ -11,6 +14,10 @@ from lengen_hpc.formatting import count, task_list
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
 from lengen_hpc.store.references import open_sweep, sweep_of
 from lengen_hpc.store.sweep import Sweep, Task
+
+# It needs numpy, and is imported on use, so that `status` starts quickly.
+if TYPE_CHECKING:
+    from lengen_hpc.problems.descriptions import ProblemDescription
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,18 @@ def logs(
         heading + path.read_text(errors="replace")
         for heading, path in zip(headings, paths, strict=True)
     )
+
+
+def problems(
+    *names: str, length: int | None = None, overrides: Sequence[str] = ()
+) -> list[ProblemDescription]:
+    """Describe these problems, or else the built-in ones. A user's own is `module:name`."""
+    from lengen_hpc.problems.catalog import PROBLEMS
+    from lengen_hpc.problems.descriptions import describe_problem
+
+    if not names and (overrides or length is not None):
+        raise InputError("name the problem that --length or --set is for")
+    return [describe_problem(name, length, overrides) for name in names or PROBLEMS]
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:

@@ -1,15 +1,16 @@
-"""The commands that inspect a sweep without changing it: status, decode and logs."""
+"""The commands that change nothing: status, decode, logs and problems."""
 
 import math
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey, task_lines
-from lengen_hpc.cli.summaries import describe_name, describe_task
+from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
 from lengen_hpc.cluster.status import Survey, finishing_state
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import find_root
@@ -117,4 +118,32 @@ class Logs(Command):
     def run(self, args: Namespace) -> int:
         for text in api.logs(args.sweep, args.id, root=args.root, job=args.job, follow=args.follow):
             print(text, end="", flush=True)
+        return 0
+
+
+class Problems(Command):
+    name = "problems"
+    summary = "List the built-in problems with an example of each, or try your own."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "names", nargs="*", metavar="NAME", help="a built-in problem, or MODULE:NAME"
+        )
+        parser.add_argument("--length", type=int, metavar="N", help="the example's length")
+        parser.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            dest="overrides",
+            metavar="KEY=VALUE",
+            help="one of the problem's parameters, such as problem.modulus=7",
+        )
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        found = api.problems(*args.names, length=args.length, overrides=args.overrides)
+        if args.json:
+            print_json({"problems": list(map(asdict, found))})
+        else:
+            print("\n\n".join(map(describe_problem, found)))
         return 0

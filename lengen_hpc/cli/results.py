@@ -52,10 +52,10 @@ class Predict(Command):
     summary = "Run a trained model on an input."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.usage = "%(prog)s [--root DIR] (SWEEP ID | FILE.pt) [NUMBER ...]"
+        parser.usage = "%(prog)s [--root DIR] (SWEEP ID | FILE.pt) [TOKEN ...]"
         parser.add_argument("source", metavar="SWEEP ID | FILE.pt", help="the model to run")
         parser.add_argument(
-            "words", nargs="*", metavar="NUMBER", help="the input (default: each line of stdin)"
+            "words", nargs="*", metavar="TOKEN", help="the input (default: each line of stdin)"
         )
         add_root(parser)
 
@@ -70,6 +70,6 @@ class Predict(Command):
             print(written, flush=True)
             if written == expected:
                 say("That is right.")
-            else:
-                say(f"That is wrong; it should be {expected}")
+            elif expected is not None:
+                say(f"That is wrong; it should be {expected or 'empty'}")
         return 0

@@ -1,7 +1,10 @@
-"""Text summaries of a plan, a task, a checkpoint name and an analysis."""
+"""Text summaries of a plan, a task, a checkpoint name, a problem and an analysis."""
+
+from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from lengen_hpc.cli.json_output import task_json
 from lengen_hpc.cli.status_text import format_counts, format_params, search_lines
@@ -14,6 +17,9 @@ from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Attempt
 from lengen_hpc.sweep.values import format_value
+
+if TYPE_CHECKING:
+    from lengen_hpc.problems.descriptions import ProblemDescription
 
 MAX_TABLE_ROWS = 24
 
@@ -60,6 +66,14 @@ def describe_name(name: CheckpointName) -> str:
     return (
         f"{name.name}\n  a checkpoint of the {name.study} study, not part of any sweep here\n{text}"
     )
+
+
+def describe_problem(problem: ProblemDescription) -> str:
+    facts = [count(problem.vocab_size, "symbol"), f"lengths {problem.lengths}"]
+    facts += [f"{name}={format_value(value)}" for name, value in problem.parameters.items()]
+    title = f"{problem.name}: {problem.summary}" if problem.summary else problem.name
+    example = f"at length {problem.length}: {problem.prompt}  ->  {problem.answer or '(empty)'}"
+    return "\n  ".join([title, "; ".join(facts), example])
 
 
 def describe_analysis(analysis: Analysis) -> str:

@@ -1,5 +1,6 @@
-"""Problems: what a model is trained on and scored on, as batches of tokens."""
+"""Problems: what a model is trained on and scored on, as sequences of tokens."""
 
-from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.problems.functions import problem
+from lengen_hpc.problems.sequences import ABSENT, Examples, Ints, PromptProblem, SequenceProblem
 
-__all__ = ["Batch", "Problem"]
+__all__ = ["ABSENT", "Examples", "Ints", "PromptProblem", "SequenceProblem", "problem"]

@@ -42,6 +42,12 @@ class Batch:
         """Select the entries that belong to scored targets, from a tensor shaped like `targets`."""
         return values if self.is_scored is None else values[self.is_scored]
 
+    def lengths(self) -> Tensor:
+        """Return how many tokens each sample has, up to its last scored one."""
+        if self.is_scored is None:
+            return self.tokens.new_full((len(self),), self.tokens.shape[1])
+        return 1 + self.is_scored.cumsum(dim=1).argmax(dim=1)
+
     def split(self, size: int | None) -> Iterator[Batch]:
         """Yield micro-batches of at most `size` samples; None sets no limit.
 
@@ -52,7 +58,7 @@ class Batch:
             for start in range(0, len(self), size):
                 yield self._select(slice(start, start + size))
             return
-        ends = 1 + self.is_scored.cumsum(dim=1).argmax(dim=1)
+        ends = self.lengths()
         for rows in ends.argsort(stable=True).tensor_split(tuple(range(size, len(self), size))):
             yield self._select(rows, int(ends[rows[-1]]))
 

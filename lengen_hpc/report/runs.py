@@ -60,12 +60,12 @@ class Runs:
     @cached_property
     def distinguishing(self) -> list[str]:
         """The settings without those that follow from earlier ones, for short labels."""
-        counts = [
-            len(self.table.drop_duplicates(self.settings[: index + 1]))
-            for index in range(len(self.settings))
-        ]
-        pairs = zip(self.settings, [0, *counts], counts, strict=False)
-        return [name for name, before, after in pairs if after > before]
+        # Those with empty cells go last, since a label cannot show an empty value.
+        names = sorted(self.settings, key=lambda name: bool(self.table[name].isna().any()))
+        counts = [len(self.table.drop_duplicates(names[: n + 1])) for n in range(len(names))]
+        pairs = zip(names, [0, *counts], counts, strict=False)
+        kept = {name for name, before, after in pairs if after > before}
+        return [name for name in self.settings if name in kept]
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:

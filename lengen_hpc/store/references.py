@@ -17,7 +17,6 @@ from lengen_hpc.store.sweep import (
     revise_sweep,
     usable_workdir,
 )
-from lengen_hpc.sweep.loader import is_built_in
 from lengen_hpc.sweep.spec import (
     SUFFIXES,
     LoadedSpec,
@@ -89,12 +88,12 @@ def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
     """Return the directory to submit from, and warn if it is not the one the user may expect."""
     first = first_workdir(folder, header)
     workdir = usable_workdir(first)
-    if header and first and not is_built_in(header.spec.study):
+    if header and first and header.spec.import_paths():
         if workdir != first:
             warn(f"The folder of the first submit, {first}, is gone; using the current one.")
         elif workdir != Path.cwd():
             warn(
-                f"The study and relative paths are taken from {workdir}, the folder of the first "
+                f"Your code and relative paths are taken from {workdir}, the folder of the first "
                 "submit. `submit --workdir DIR` chooses another."
             )
     return workdir

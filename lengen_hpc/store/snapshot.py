@@ -26,7 +26,6 @@ from lengen_hpc.sweep.spec import Spec
 
 LAYOUT = "layout.json"
 PACKAGE = Path(__file__).parent.parent
-IMPORT_PATH = re.compile(r"(\w+)(?:\.\w+)*:[\w.]+")
 # The snapshot's __main__.py. Running the folder puts it first on sys.path, also in a container.
 MAIN = b'''"""Jobs start here."""
 
@@ -184,14 +183,10 @@ def _site_profiles(root: Path) -> Iterator[Path]:
 
 def _modules_named(spec: Spec) -> Iterator[str]:
     """Yield the top-level modules of the study, and of parameters such as `my_module:build`."""
-    rows = [row for block in (spec.grid, *spec.include) for row in block.values()]
-    for value in (spec.study, *spec.params.values(), *(each for row in rows for each in row)):
-        if isinstance(value, str) and (match := IMPORT_PATH.fullmatch(value)):
-            is_library = value != spec.study and all(
-                _is_installed(source.parent) for source in _sources(match[1])
-            )
-            if not is_library:
-                yield match[1]
+    for path in spec.import_paths():
+        module = re.split("[.:]", path)[0]
+        if path == spec.study or not all(_is_installed(each.parent) for each in _sources(module)):
+            yield module
 
 
 def _sources(name: str) -> list[Path]:

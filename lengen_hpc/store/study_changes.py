@@ -4,15 +4,14 @@ A task that ran before a parameter existed has no value for it. It is assumed to
 default until the user states a value, and the manifest records which of the two applies.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.document import ErrorList, Section, read_assignment
-from lengen_hpc.sweep.grid import BlockReader
+from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.params import Params, Role, is_group, role_of
 from lengen_hpc.sweep.values import format_value
 
@@ -22,20 +21,6 @@ Assumed = dict[str, Literal["default", "stated"]]
 
 class StudyChangedError(InputError):
     """A study no longer accepts the parameters that a sweep's tasks were stored with."""
-
-
-def read_assumptions(texts: Sequence[str], study: str, kind: type[Params]) -> dict[str, Any]:
-    """Parse the `KEY=VALUE` arguments of `--assume`."""
-    errors, values = ErrorList(), {}
-    for text in texts:
-        key, node = read_assignment("--assume", text, errors)
-        block = BlockReader(study, kind, errors).read(Section(node.origin, {key: node}), "")
-        for name, (first, *others) in block.settings.items():
-            values[name] = first.value
-            if others:
-                errors.add(node.origin, "give a single value: the one that the earlier tasks had")
-    errors.raise_any()
-    return values
 
 
 def read_params(
@@ -76,7 +61,8 @@ def explain_refusal(
 
 
 def _gained(kind: type[Params], values: Mapping[str, Any]) -> list[str]:
-    return [name for name in _users_fields(kind) if name not in values]
+    foreign = foreign_arguments(kind, values)
+    return [name for name in _users_fields(kind) if name not in values and name not in foreign]
 
 
 @cache

@@ -26,12 +26,13 @@ from lengen_hpc.store.study_changes import (
     Assumed,
     StudyChangedError,
     explain_refusal,
-    read_assumptions,
     read_params,
 )
 from lengen_hpc.store.task_files import read_result
-from lengen_hpc.sweep.grid import read_where
+from lengen_hpc.sweep.components import component_fields, with_components
+from lengen_hpc.sweep.grid import read_values, read_where
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study
+from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
 from lengen_hpc.sweep.spec import LoadedSpec, Spec
 from lengen_hpc.sweep.study import Study
@@ -146,7 +147,7 @@ def read_sweep(
     if study != "unused" or is_built_in(manifest.spec.study):
         try:
             with chdir(workdir or usable_workdir(first_workdir(folder, manifest))):
-                return _with_study(folder, manifest, assume)
+                return _with_study(folder, manifest, assume, imports=study == "required")
         except InputError as error:
             if study == "required":
                 raise
@@ -154,23 +155,30 @@ def read_sweep(
     return _without_study(folder, manifest)
 
 
-def _with_study(folder: SweepFolder, manifest: Manifest, assume: Sequence[str]) -> Sweep:
+def _with_study(
+    folder: SweepFolder, manifest: Manifest, assume: Sequence[str], *, imports: bool
+) -> Sweep:
     name = manifest.spec.study
     study = load_study(name)
-    kind = study.params_class
-    stated = read_assumptions(assume, name, kind)
+    stored = (task.params for task in manifest.tasks)
+    kind: type[Params] = with_components(study.params_class, stored, imports=imports)
+    study.params_class = kind
+    stated = read_values("--assume", assume, name, kind)
     tasks, is_amended = [], False
     for task in manifest.tasks:
         try:
             params, assumed = read_params(kind, task.params, task.assumed, stated)
         except ValidationError as error:
             change, fix = explain_refusal(error, kind, task.params)
-            if is_built_in(name):
+            named = (task.params.get(key, "") for key in component_fields(kind))
+            own = [each for each in named if is_import_path(each)]
+            if is_built_in(name) and not own:
                 raise DamagedFileError(
                     f"{folder.manifest} does not fit its study: {change}"
                 ) from None
+            changed = " or ".join(own) if is_built_in(name) else f'The study "{name}"'
             raise StudyChangedError(
-                f'The study "{name}" has changed since "{folder.name}" was submitted: {change}.\n'
+                f'{changed} has changed since "{folder.name}" was submitted: {change}.\n'
                 f"To keep its tasks, {fix}. To start over, submit with another --name."
             ) from None
         tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
@@ -217,10 +225,21 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
         check_same_study(folder, stored.spec, loaded.spec)
     tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
     workdir = Path(os.path.relpath(Path.cwd(), folder.root)).as_posix()
-    if stored and (stored.spec, stored.all_tasks, stored.workdir) == (loaded.spec, tasks, workdir):
+    if (
+        stored
+        and (stored.spec, stored.workdir) == (loaded.spec, workdir)
+        and _are_same(stored.all_tasks, tasks)
+    ):
         return amended(replace(stored, spec=loaded.spec))
     uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
     return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1), workdir)
+
+
+def _are_same(old: list[Task], new: list[Task]) -> bool:
+    # Parameters differ in class if only the old tasks name some component.
+    return len(old) == len(new) and all(
+        a == b or a.stored() == b.stored() for a, b in zip(old, new, strict=True)
+    )
 
 
 def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[Any]) -> list[Task]:

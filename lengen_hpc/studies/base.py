@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from lengen_hpc.errors import warn
+from lengen_hpc.sweep.components import component_fields, component_of, components_of
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Finding, FinishedRuns, Study
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.cost import BatchShape, step_seconds
-from lengen_hpc.training.params import ProblemParams, redefined_fields
+from lengen_hpc.training.problem_params import ProblemParams, redefined_regime_fields
 from lengen_hpc.training.study import TrainedStudy
 
 if TYPE_CHECKING:
@@ -92,12 +94,21 @@ class ProblemStudy(LengthStudy[T], TrainedStudy[T]):
         return False
 
     def pin(self, params: T) -> T:
-        if names := redefined_fields(type(params)):
+        if names := redefined_regime_fields(type(params)):
             warn(
                 f"Warning: {type(params).__name__} defines its own {', '.join(names)}, so the "
                 f"built-in loop keeps to the {params.default_regime} regime."
             )
+        _warn_of_arguments_left_unset(params)
         return params
+
+    def prepare(self, tasks: Iterable[T], inputs: Path) -> Mapping[str, bytes]:
+        # A stored sweep opens without the user's code, and its tasks cannot run without it.
+        for params in tasks if components_of(self.params_class) else ():
+            for name in component_fields(type(params)).keys() - params.unused():
+                if component := component_of(params, name):
+                    component.load()
+        return {}
 
     def cost(self, params: T, *, training: bool, on_gpu: bool) -> float:
         model = self.architecture(params)
@@ -131,3 +142,13 @@ class ProblemStudy(LengthStudy[T], TrainedStudy[T]):
         for key, metric in METRICS_BY_LENGTH.items():
             for length, value in details.get(key, {}).items():
                 yield Score(int(length), metric, value, params.eval_samples)
+
+
+def _warn_of_arguments_left_unset(params: ProblemParams) -> None:
+    """Warn if a spec sets `n_embd` or the like, and not a model's own argument of that name."""
+    if component := component_of(params, "model"):
+        passed = component.keywords(params)
+        for argument in component.arguments:
+            name, default = argument.name, argument.default
+            if name in params.model_fields_set and passed[name] == default != getattr(params, name):
+                warn(f"Warning: {name} does not reach {component.name}, whose own is model.{name}.")

@@ -8,9 +8,12 @@ from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.params import Params
 
 Prefix = Literal["Final", "Checkpoint"]
+# A file name has at most 255 bytes, and may hold three components.
+MAX_COMPONENT_LENGTH = 48
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class NameGrammar:
 
     def name(self, params: Params, prefix: Prefix = "Final", step: int | None = None) -> str:
         identity = params.identity()
+        # `_` separates the parts, and some file systems forbid `:`.
+        for key in identity.keys() & component_fields(self.params_class):
+            identity[key] = (
+                identity[key][-MAX_COMPONENT_LENGTH:].replace("_", "-").replace(":", "+")
+            )
         parts = [tag + _format(identity[key]) for key, tag in self.tags.items() if key in identity]
         ending = [] if step is None else [f"iters{step}"]
         return "_".join([prefix, self.study, *parts, *ending]) + ".pt"
@@ -35,8 +43,14 @@ class NameGrammar:
         kinds: dict[str, Any] = {"prefix": str, "step": int}
         kinds |= {key: self.params_class.model_fields[key].annotation for key in self.tags}
         texts = {key: text for key, text in match.groupdict().items() if text}
+        values = {}
         try:
-            return {key: TypeAdapter(kinds[key]).validate_python(texts[key]) for key in texts}
+            for key, text in texts.items():
+                if key in component_fields(self.params_class):
+                    values[key] = text.replace("-", "_").replace("+", ":")
+                else:
+                    values[key] = TypeAdapter(kinds[key]).validate_python(text)
+            return values
         except ValidationError:
             return None
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from lengen_hpc.errors import SourceError, nearest, suggestion
+from lengen_hpc.errors import SourceError, nearest, suggestion, warn
+from lengen_hpc.sweep.components import component_fields, foreign_arguments
 from lengen_hpc.sweep.document import (
     ErrorList,
     Node,
@@ -50,7 +51,7 @@ class Block:
     def matches(self, params: Params) -> bool:
         """Return whether the task has one of this block's values for every key."""
         return all(
-            any(hashable(getattr(params, key)) == hashable(each.value) for each in row)
+            any(hashable(getattr(params, key, None)) == hashable(each.value) for each in row)
             for key, row in self.settings.items()
         )
 
@@ -84,10 +85,7 @@ class BlockReader:
         for key, child in dotted_entries(node, label, self.params_class, self.errors).items():
             path = f"{label}.{key}" if label else key
             if key not in known:
-                self.errors.add(
-                    child.origin,
-                    f'{path} is not a parameter of "{self.study_name}"; {suggestion(key, known)}',
-                )
+                self.errors.add(child.origin, f"{path} {self._unknown(key)}")
                 block.unreadable.add(nearest(key, known) or key)
                 continue
             if not (items := values_in(self.params_class, key, child)):
@@ -133,6 +131,14 @@ class BlockReader:
             else:
                 self.errors.add(item.origin, f"an entry of {label} must look like {{key: value}}")
 
+    def _unknown(self, key: str) -> str:
+        known, (field_name, dot, _) = self.params_class.model_fields, key.partition(".")
+        if not (dot and field_name in component_fields(self.params_class)):
+            return f'is not a parameter of "{self.study_name}"; {suggestion(key, known)}'
+        arguments = [name for name in known if name.startswith(f"{field_name}.")]
+        hint = f"; {suggestion(key, arguments)}" if arguments else ""
+        return f"is not an argument of any {field_name} in this sweep{hint}"
+
     def _can_vary(self, key: str) -> bool:
         return role_of(self.params_class, key) in (Role.TRAINING, Role.SOURCE)
 
@@ -175,6 +181,8 @@ class Grid:
                 errors.add(entry.origin, "this entry of exclude matches no task of the grid")
         if used and not tasks and not unreadable:
             errors.add(self.exclude[0].origin, "exclude leaves the sweep with no tasks")
+        if tasks and not errors:
+            self._warn_of_ignored(list(tasks.values()))
         return list(tasks.values())
 
     def _combinations(
@@ -183,15 +191,30 @@ class Grid:
         shared = {key: row[0] for key, row in self.shared.settings.items()}
         for chosen in itertools.product(*block.settings.values()):
             settings = shared | dict(zip(block.settings, chosen, strict=True))
+            values = {key: each.value for key, each in settings.items()}
+            for key in foreign_arguments(self.study.params_class, values):
+                values.pop(key, None)
             try:
-                params = self.study.params_class(
-                    **{key: each.value for key, each in settings.items()}
-                )
+                params = self.study.params_class(**values)
             except ValidationError as error:
                 for detail in error.errors():
                     errors.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
             else:
                 yield settings, params
+
+    def _warn_of_ignored(self, tasks: list[Params]) -> None:
+        """Name the settings that depart from their default, and have no effect in any task."""
+        declared = self.study.params_class.model_fields
+        ignored = {
+            key
+            for block in (self.shared, self.axes)
+            for key, row in block.settings.items()
+            if any(each.value != declared[key].default for each in row)
+        }
+        for params in tasks:
+            if not (ignored := ignored & params.unused()):
+                return
+        warn(f"Warning: no task of this spec is affected by {', '.join(sorted(ignored))}.")
 
     def _matching_excludes(self, params: Params) -> set[int]:
         return {
@@ -226,6 +249,8 @@ class _Strays:
 
     def note(self, params: Params, settings: dict[str, Setting]) -> None:
         stray = {fields[0]: message for fields, message in params.stray()}
+        for name in foreign_arguments(type(params), vars(params)):
+            stray[name] = f"{name} is not an argument of any task that it is set for"
         for name, setting in settings.items():
             if name in stray:
                 self._messages[name, setting.origin] = stray[name]
@@ -247,6 +272,22 @@ def read_where(
     blocks = [reader.read(Section(node.origin, {key: node}), "") for key, node in assignments]
     errors.raise_any()
     return lambda params: all(block.matches(params) for block in blocks)
+
+
+def read_values(
+    flag: str, texts: Sequence[str], study_name: str, params_class: type[Params]
+) -> dict[str, Any]:
+    """Parse a flag's `KEY=VALUE` arguments, each of which gives one parameter a single value."""
+    errors, values = ErrorList(), {}
+    reader = BlockReader(study_name, params_class, errors)
+    for key, node in (read_assignment(flag, text, errors) for text in texts):
+        block = reader.read(Section(node.origin, {key: node}), "")
+        for name, (first, *others) in block.settings.items():
+            values[name] = first.value
+            if others:
+                errors.add(node.origin, "give a single value")
+    errors.raise_any()
+    return values
 
 
 def _stored(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Loading and validating a spec, with its name and its `--set` overrides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.document import (
     ErrorList,
     Items,
@@ -24,6 +25,7 @@ from lengen_hpc.sweep.document import (
 )
 from lengen_hpc.sweep.grid import BlockReader, Grid, dotted_entries
 from lengen_hpc.sweep.loader import built_in_studies, load_study
+from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, is_group, is_seed
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.sweep.search import Search
@@ -51,6 +53,12 @@ class Spec(BaseModel):
     def swept(self) -> list[str]:
         """Return the parameters that `grid` or `include` sets."""
         return list(dict.fromkeys(key for block in (self.grid, *self.include) for key in block))
+
+    def import_paths(self) -> list[str]:
+        """Return each `module:name` that the spec has, as its study or as a parameter's value."""
+        rows = [row for block in (self.grid, *self.include) for row in block.values()]
+        values = (self.study, *self.params.values(), *(each for row in rows for each in row))
+        return list(filter(is_import_path, values))
 
     def content(self) -> dict[str, Any]:
         """Return the spec as the data that a YAML file would hold."""
@@ -127,6 +135,7 @@ def _load(
 
     found = _read_study(document, errors)
     if found:
+        _add_components(found[1], document, overrides, errors)
         document = _apply_overrides(document, overrides, found[1].params_class, errors)
     resources = _read_resources(document, errors)
     if not found:
@@ -181,6 +190,33 @@ def _read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] 
         return None
 
 
+def _add_components(
+    study: Study[Any], document: Section, overrides: Sequence[str], errors: ErrorList
+) -> None:
+    """Give the study the parameters of the components that the spec names, or raise."""
+    kind: type[Params] = study.params_class
+    if not component_fields(kind):
+        return
+    # Any error in the overrides is reported when they are applied again, with the new parameters.
+    named = list(_component_names(_apply_overrides(document, overrides, kind, ErrorList()), kind))
+    study.params_class = with_components(kind, [{key: node.text} for key, node in named])
+    failed = {key: it.error for key, it in components_of(study.params_class).items() if it.error}
+    for key, node in named:
+        if error := failed.get((key, node.text)):
+            errors.add(node.origin, error)
+    if failed:
+        raise errors.error()
+
+
+def _component_names(document: Section, kind: type[Params]) -> Iterator[tuple[str, Scalar]]:
+    """Yield each value that the spec gives to a field that names components."""
+    for section in ("params", "grid", "include"):
+        for block in items_of(_section(document, section)):
+            entries = block.entries if isinstance(block, Section) else {}
+            for key in entries.keys() & component_fields(kind):
+                yield from ((key, it) for it in items_of(entries[key]) if isinstance(it, Scalar))
+
+
 def _apply_overrides(
     document: Section, overrides: Sequence[str], params_class: type[Params], errors: ErrorList
 ) -> Section:
@@ -225,9 +261,8 @@ def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:
     """Split a `--set` key into its section, if any, and the rest, which may have dots too."""
     first, dot, rest = path.partition(".")
     is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
-    return (
-        (first, rest) if dot and (is_section or not is_group(params_class, first)) else ("", path)
-    )
+    is_parameter = is_group(params_class, first) or first in component_fields(params_class)
+    return (first, rest) if dot and (is_section or not is_parameter) else ("", path)
 
 
 def _read_resources(document: Section, errors: ErrorList) -> Resources:

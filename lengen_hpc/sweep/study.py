@@ -51,7 +51,8 @@ class Prediction(NamedTuple):
     """A model's answer to a question, and the right answer."""
 
     written: str
-    expected: str
+    expected: str | None
+    """None if the study cannot work it out."""
 
 
 class Workspace(Protocol):

@@ -10,7 +10,7 @@ import torch
 from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.formats import FORMAT, check_format
-from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.architecture import NO_OPTIONS, Architecture, TransformerOptions
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
 
@@ -31,7 +31,7 @@ class Checkpoint:
     def content(self) -> dict[str, Any]:
         kind: dict[str, Any] = {CUSTOM_MODEL: True}
         if is_stock(self.model):
-            kind = {"architecture": asdict(self.model.architecture)}
+            kind = {"architecture": _stored(self.model.architecture)}
         return {
             "format": FORMAT,
             **kind,
@@ -65,11 +65,11 @@ def read_content(path: Path) -> dict[str, Any]:
 def load_checkpoint(
     path: Path,
     device: torch.device | str = "cpu",
-    build_model: Callable[[dict[str, Any]], Transformer] | None = None,
+    build_model: Callable[[dict[str, Any]], Transformer | None] | None = None,
 ) -> Checkpoint:
     """Load the weights into the model that `build_model` makes from the stored parameters.
 
-    Without that function, only a checkpoint of the stock transformer can be loaded.
+    Without a model from it, only a checkpoint of the stock transformer can be loaded.
     """
     content = read_content(path)
     check_format(path, content.get("format"))
@@ -80,7 +80,7 @@ def load_checkpoint(
                 f"{path} holds a model that its study's build_model changed, and would load as "
                 "the stock transformer here; load it from its sweep, with the code that trained it"
             )
-        model = Transformer(Architecture(**content["architecture"]))
+        model = Transformer(_architecture(**content["architecture"]))
     try:
         model.load_state_dict(content["model"])
     except RuntimeError as error:
@@ -89,3 +89,14 @@ def load_checkpoint(
     return Checkpoint(
         model=model.to(device), params=content["params"], step=content["step"], loss=content["loss"]
     )
+
+
+def _stored(architecture: Architecture) -> dict[str, Any]:
+    values = asdict(architecture)
+    if architecture.options == NO_OPTIONS:
+        del values["options"]  # So that every release can load a plain transformer.
+    return values
+
+
+def _architecture(options: dict[str, Any] | None = None, **shape: Any) -> Architecture:
+    return Architecture(**shape, options=TransformerOptions(**options or {}))

@@ -2,6 +2,19 @@
 
 from typing import Literal
 
-Encoding = Literal["none", "learned", "sinusoidal", "rope", "alibi", "t5", "kerple", "fire"]
+Encoding = Literal[
+    "none",
+    "learned",
+    "sinusoidal",
+    "rope",
+    "alibi",
+    "t5",
+    "kerple",
+    "fire",
+    "hard_alibi",
+    "stick_breaking",
+]
 
 PUBLISHED_FIRE_THRESHOLD = 512
+FREQUENCY_BASE = 10_000
+"""The base of sinusoidal positions, and by default of RoPE."""

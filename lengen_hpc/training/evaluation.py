@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.problems import Batch, Problem
+from lengen_hpc.problems.interface import Batch, Problem
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits
 
@@ -27,7 +27,6 @@ class Scorer(Protocol):
 S = TypeVar("S", bound=Scorer)
 
 
-@torch.inference_mode()
 def evaluate(
     model: nn.Module | None,
     problem: Problem,
@@ -40,13 +39,21 @@ def evaluate(
     scores = {length: scorer() for length in lengths}
     if model is None:
         return scores
-    device = device_of(model)
     for length, score in scores.items():
-        for batch in problem.test_batches(length, samples):
-            for part in batch.split(micro_batch_size):
-                part = part.to(device)
-                score.add(scored_logits(model, part), part)
+        score_batches(model, problem.test_batches(length, samples), score, micro_batch_size)
     return scores
+
+
+# Not inference mode, whose tensors a model could not cache and then train with.
+@torch.no_grad()
+def score_batches(
+    model: nn.Module, batches: Iterable[Batch], score: Scorer, micro_batch_size: int | None
+) -> None:
+    device = device_of(model)
+    for batch in batches:
+        for part in batch.split(micro_batch_size):
+            part = part.to(device)
+            score.add(scored_logits(model, part), part)
 
 
 def by_length(scores: Mapping[int, Scorer], *names: str) -> dict[str, dict[str, object]]:

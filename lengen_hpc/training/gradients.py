@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.problems import Batch, Problem
+from lengen_hpc.problems.interface import Batch, Problem
 from lengen_hpc.training.devices import autocast, device_of
 from lengen_hpc.training.stock import logits_at
 from lengen_hpc.training.transformer import Transformer
@@ -68,6 +68,7 @@ def backpropagator(
     micro_batch_size: int | None = None,
     add_gradient: AddGradient = plain_gradient,
     cuda_graphs: bool = False,
+    augment: Callable[[Batch], Batch] = lambda batch: batch,
 ) -> Callable[[range], Tensor]:
     """Return a function that draws a batch of given lengths, adds its gradient and gives its loss.
 
@@ -75,7 +76,8 @@ def backpropagator(
     """
 
     def backpropagate(lengths: range) -> Tensor:
-        return add_gradient(model, problem.batch(lengths, batch_size, rngs), micro_batch_size)
+        batch = augment(problem.batch(lengths, batch_size, rngs))
+        return add_gradient(model, batch, micro_batch_size)
 
     gpu_rngs = [rng for rng in rngs.values() if rng.device.type == "cuda"]
     if cuda_graphs and gpu_rngs:

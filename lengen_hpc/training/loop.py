@@ -1,15 +1,24 @@
 """The one training loop: a model learns a problem, at the lengths that its regime allows."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from lengen_hpc.problems import Problem
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.training import causality
+from lengen_hpc.training.added_fields import built_in_value
+from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.evaluation import S, evaluate
+from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import AddGradient, backpropagator, plain_gradient
-from lengen_hpc.training.params import ProblemParams
-from lengen_hpc.training.recipe import Recipe, Step, Streams
+from lengen_hpc.training.models import build_model
+from lengen_hpc.training.offsets import with_random_offsets
+from lengen_hpc.training.problem_params import ProblemParams
+from lengen_hpc.training.recipe import Recipe, Step, Streams, in_eval_mode
+from lengen_hpc.training.stock import is_stock
+from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Trainer
 from lengen_hpc.training.transformer import Transformer
 
@@ -21,6 +30,10 @@ class ProblemRecipe(Recipe[P]):
 
     logged_length: ClassVar[str | None] = None
     """The key under which `metrics.jsonl` has a batch's length, if each batch has only one."""
+    unread_positions: ClassVar[int] = 0
+    """How many of `max_positions` are kept for targets that the model never reads."""
+
+    _has_built_named_model = False
 
     @abstractmethod
     def build_problem(self) -> Problem: ...
@@ -32,16 +45,32 @@ class ProblemRecipe(Recipe[P]):
     def uses_cuda_graphs(self) -> bool:
         return False
 
+    def lengths_to_score(self) -> Sequence[int]:
+        return self.params.scored_lengths
+
+    def named_model(self, architecture: Architecture) -> Transformer:
+        """Build the model that `model` and `position` name."""
+        self._has_built_named_model = True
+        return build_model(self.params, architecture, self.params.weights_and_data_seeds[0])
+
     def steps(self, trainer: Trainer[Transformer], streams: Streams) -> Iterator[Step]:
-        params, problem = self.params, self.build_problem()
+        params, problem, model = self.params, self.build_problem(), trainer.model
+        self._check_before_training(model, problem)
+        draws_globally = params.has_components or built_in_value(params, "dropout")
+        # This runs after a resume has restored the generators, and must then leave them alone.
+        if draws_globally and trainer.step == 0:
+            seed_global_rngs(params.weights_and_data_seeds[0], "training")
         backpropagate = backpropagator(
-            trainer.model,
+            model,
             problem,
             streams,
             batch_size=params.batch_size,
             micro_batch_size=params.micro_batch_size,
-            add_gradient=self.gradient_function(trainer.model),
-            cuda_graphs=self.uses_cuda_graphs(),
+            add_gradient=self.gradient_function(model),
+            # A graph would replay one draw for ever.
+            cuda_graphs=self.uses_cuda_graphs()
+            and not (draws_globally or params.has_random_offsets),
+            augment=lambda batch: self._offset(batch, trainer.step),
         )
         while True:
             lengths = problem.choose_lengths(params.lengths_at(trainer.step), streams)
@@ -54,5 +83,34 @@ class ProblemRecipe(Recipe[P]):
         """Score the model at every length that the parameters name."""
         params = self.params
         samples = params.eval_samples if is_final else params.samples_during_training
-        problem, lengths = self.build_problem(), params.scored_lengths
-        return evaluate(model, problem, lengths, samples, scorer, params.micro_batch_size)
+        problem, lengths = self.build_problem(), self.lengths_to_score()
+        # Again, since a leak may show only with trained weights, or only at a test length.
+        if is_final and model is not None and not is_stock(model):
+            _check_causal(model, problem, [lengths[0], self._longest_trained(), lengths[-1]])
+        with seeded_global_rngs(0, "scoring"):
+            return evaluate(model, problem, lengths, samples, scorer, params.micro_batch_size)
+
+    def _check_before_training(self, model: Transformer, problem: Problem) -> None:
+        if self.params.has_components and not self._has_built_named_model:
+            raise InputError(
+                f"{type(self).__name__}.build_model ignores the `model` and `position` that the "
+                "spec names; have it start from super().build_model()"
+            )
+        if not is_stock(model):
+            with in_eval_mode(model), causality.noisy_weights(model):
+                _check_causal(model, problem, [self._longest_trained()])
+
+    def _longest_trained(self) -> int:
+        return max(n for n in self.lengths_to_score() if n in self.params.train_lengths)
+
+    def _offset(self, batch: Batch, step: int) -> Batch:
+        params = self.params
+        if not params.has_random_offsets:
+            return batch
+        rng = stream(params.weights_and_data_seeds[1], f"offsets at step {step}")
+        return with_random_offsets(batch, params.max_positions - self.unread_positions, rng)
+
+
+def _check_causal(model: Transformer, problem: Problem, lengths: Iterable[int]) -> None:
+    for length in dict.fromkeys(lengths):
+        causality.check_causal(model, next(problem.test_batches(length, causality.SAMPLES)))

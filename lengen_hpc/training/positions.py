@@ -1,7 +1,7 @@
 """Position encodings. Each acts on the embeddings, on queries and keys, or on the scores.
 
-`positions` ascend: they are 0, 1, 2, ... unless they are randomized. Only `Learned` also takes a
-row of arbitrary positions for each sample. `stream` is the residual stream.
+`positions` ascend: they are 0, 1, 2, ... unless they are randomized. Only `embed` may also get a
+row of positions for each sample, as with random offsets. `stream` is the residual stream.
 """
 
 import math
@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.training.architecture import INIT_STD, Architecture
-from lengen_hpc.training.encodings import Encoding
-
-FREQUENCY_BASE = 10_000
+from lengen_hpc.training.encodings import FREQUENCY_BASE, Encoding
 
 
 class Positions(nn.Module):
     """No encoding, so that only the causal mask shows order. Every encoding extends this."""
 
-    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+    def __init__(
+        self, architecture: Architecture | None = None, generator: torch.Generator | None = None
+    ) -> None:
         super().__init__()
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class Sinusoidal(Positions):
         self.amplitude = architecture.embedding_std * math.sqrt(2)
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, stream.shape[-1])
+        angles = _angles(positions, stream.shape[-1], FREQUENCY_BASE)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         return stream + self.amplitude * waves[..., : stream.shape[-1]]
 
@@ -62,8 +62,12 @@ class Sinusoidal(Positions):
 class Rope(Positions):
     """Su et al., arXiv 2104.09864. Dimension i of a head is paired with i + width / 2."""
 
+    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+        super().__init__(architecture, generator)
+        self.base = architecture.options.rope_base
+
     def rotate(self, vectors: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, vectors.shape[-1])
+        angles = _angles(positions, vectors.shape[-1], self.base)
         (x, y), cos, sin = vectors.chunk(2, dim=-1), angles.cos(), angles.sin()
         return torch.cat([x * cos - y * sin, x * sin + y * cos], dim=-1).to(vectors.dtype)
 
@@ -84,6 +88,22 @@ class Alibi(Positions):
 
     def bias(self, positions: Tensor, layer: int) -> Tensor:
         return -self.slopes * _distances(positions)
+
+
+class HardAlibi(Positions):
+    """Jelassi et al., arXiv 2402.01032. Of the first heads, head h sees only the last h keys."""
+
+    windows: Tensor
+
+    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+        super().__init__(architecture, generator)
+        heads = torch.arange(1, architecture.n_heads + 1)
+        limited = architecture.options.hard_alibi_heads or max(1, architecture.n_heads // 2)
+        windows = torch.where(heads <= limited, heads, math.inf)
+        self.register_buffer("windows", windows[:, None, None], persistent=False)
+
+    def bias(self, positions: Tensor, layer: int) -> Tensor:
+        return torch.where(_distances(positions) < self.windows, 0, -math.inf)
 
 
 class T5Buckets(Positions):
@@ -156,6 +176,8 @@ ENCODINGS: dict[Encoding, type[Positions]] = {
     "t5": T5Buckets,
     "kerple": KerpleLog,
     "fire": Fire,
+    "hard_alibi": HardAlibi,
+    "stick_breaking": Positions,  # The attention itself prefers the nearer keys.
 }
 
 
@@ -174,10 +196,10 @@ def _distances(positions: Tensor) -> Tensor:
     return (positions[:, None] - positions).clamp(min=0)
 
 
-def _angles(positions: Tensor, width: int) -> Tensor:
+def _angles(positions: Tensor, width: int, base: float) -> Tensor:
     """Return position times frequency, in float32: bf16 cannot tell position 257 from 256."""
     exponents = torch.arange(0, width, 2, device=positions.device) / width
-    return positions[..., None] * torch.pow(FREQUENCY_BASE, -exponents)
+    return positions[..., None] * torch.pow(base, -exponents)
 
 
 def _normal(shape: tuple[int, ...], std: float, generator: torch.Generator | None) -> nn.Parameter:

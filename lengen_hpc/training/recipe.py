@@ -64,16 +64,22 @@ class Recipe(ABC, Generic[P]):
     @abstractmethod
     def checkpoint_name(self, prefix: Prefix, step: int) -> str: ...
 
+    def trainer_for(self, model: Transformer) -> Trainer[Transformer]:
+        """Return the optimizer and schedule that will train this model."""
+        params = self.params
+        return Trainer(model, cosine_schedule(params), params.weight_decay, params.clip_norm)
+
+    def meets_stopping_rule(self, model: Transformer, step: int) -> bool:
+        """Whether training should end after this step, before `max_iters`."""
+        return False
+
+    def checkpoint_metrics(self, checkpoint: Checkpoint) -> dict[str, float | None]:
+        """Return the metrics that come from the training, and not from scoring."""
+        return {"loss": checkpoint.loss}
+
     def train(self) -> Outcome:
         params = self.params
-        schedule = Schedule(
-            lr=params.lr,
-            min_lr=params.min_lr,
-            warmup_iters=params.warmup_iters,
-            max_iters=params.max_iters,
-        )
-        model = self.build_model().to(self.device)
-        trainer = Trainer(model, schedule, params.weight_decay, params.clip_norm)
+        trainer = self.trainer_for(self.build_model().to(self.device))
         streams = self.streams()
         steps = self.steps(trainer, streams)
         for _ in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **streams):
@@ -98,14 +104,15 @@ class Recipe(ABC, Generic[P]):
         """Save and evaluate if either is due. After the last step, return the outcome."""
         params, step = self.params, trainer.step
         keeps, evaluates = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
-        may_end = step == params.max_iters or _is_due(step, DIVERGENCE_CHECK_EVERY)
+        is_over = step == params.max_iters or self.meets_stopping_rule(trainer.model, step)
+        may_end = is_over or _is_due(step, DIVERGENCE_CHECK_EVERY)
         if not (keeps or evaluates or may_end):
             return None
         diverged = has_diverged(trainer.model)
         # A run ends at the same step however often it is evaluated or kept.
         if diverged and not may_end:
             return None
-        is_last = diverged or step == params.max_iters
+        is_last = diverged or is_over
         loss = None if diverged else taken.loss.item()
         checkpoint = Checkpoint(model=trainer.model, params=params.identity(), step=step, loss=loss)
         if keeps:
@@ -123,9 +130,9 @@ class Recipe(ABC, Generic[P]):
 
     def _outcome(self, checkpoint: Checkpoint, *, is_final: bool) -> Outcome:
         diverged = has_diverged(checkpoint.model)
-        with _in_eval_mode(checkpoint.model):
+        with in_eval_mode(checkpoint.model):
             scored = self.evaluate(None if diverged else checkpoint.model, is_final=is_final)
-        metrics = scored.metrics | {"loss": checkpoint.loss}
+        metrics = scored.metrics | self.checkpoint_metrics(checkpoint)
         return Outcome(metrics=metrics, details=scored.details, diverged=diverged)
 
     def _path(self, prefix: Prefix, step: int) -> Path:
@@ -139,8 +146,17 @@ class Recipe(ABC, Generic[P]):
             other.unlink()
 
 
+def cosine_schedule(params: TrainedParams) -> Schedule:
+    return Schedule(
+        lr=params.lr,
+        min_lr=params.min_lr,
+        warmup_iters=params.warmup_iters,
+        max_iters=params.max_iters,
+    )
+
+
 @contextmanager
-def _in_eval_mode(model: Transformer) -> Iterator[None]:
+def in_eval_mode(model: Transformer) -> Iterator[None]:
     """Switch to eval mode, and afterwards give each module back the mode that it had."""
     modes = {module: module.training for module in model.modules()}
     model.eval()

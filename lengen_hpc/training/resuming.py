@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import pickle
-import random
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import torch
 
 from lengen_hpc.errors import LengenError, warn
 from lengen_hpc.store.formats import FORMAT, check_format
+from lengen_hpc.training.global_rngs import global_rng_states, restore_global_rngs
 from lengen_hpc.training.streams import stream
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class TrainingState:
             else part.state_dict()
             for name, part in self.parts.items()
         }
-        content = {"format": FORMAT, "step": step, "parts": parts, "random": _global_randomness()}
+        content = {"format": FORMAT, "step": step, "parts": parts, "random": global_rng_states()}
         try:
             return _encode(content)
         except UNSAVABLE:
@@ -90,7 +90,7 @@ class TrainingState:
                 warn(f"the generator {name} was saved on {device}, so it resumes from a new seed")
                 state = stream(part.initial_seed(), f"from step {step}", part.device).get_state()
             part.set_state(state)
-        _restore_global_randomness(content["random"])
+        restore_global_rngs(content["random"])
         return step
 
 
@@ -119,21 +119,3 @@ def _refuse_if_unsavable(name: str, state: object) -> None:
             f"{name} cannot be saved so that it loads again: {cause}. Have its state_dict give "
             "only tensors, numbers, text, and lists, tuples and dicts of these."
         ) from None
-
-
-def _global_randomness() -> dict[str, Any]:
-    states: dict[str, Any] = {"python": random.getstate(), "torch": torch.get_rng_state()}
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        states["cuda"] = torch.cuda.get_rng_state()
-    kind, keys, *rest = np.random.get_state()
-    states["numpy"] = (kind, np.asarray(keys).tolist(), *rest)
-    return states
-
-
-def _restore_global_randomness(states: Mapping[str, Any]) -> None:
-    random.setstate(states["python"])
-    torch.set_rng_state(states["torch"])
-    if "cuda" in states and torch.cuda.is_available():
-        torch.cuda.set_rng_state(states["cuda"])
-    if "numpy" in states:
-        np.random.set_state(states["numpy"])

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.architecture import Architecture, TransformerOptions
 from lengen_hpc.training.transformer import Transformer
 
 # Of a module's attributes, these are compared in other ways, or do not change what it computes.
 SKIPPED = {"_modules", "_parameters", "_buffers", "training"}
-PLAIN_TYPES = (bool, int, float, str, tuple, type(None), Architecture)
+PLAIN_TYPES = (bool, int, float, str, tuple, type(None), Architecture, TransformerOptions)
 
 
 def is_stock(model: nn.Module) -> bool:

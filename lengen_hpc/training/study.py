@@ -6,10 +6,16 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
+from pydantic import ValidationError
+
+from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import INPUTS
+from lengen_hpc.store.study_changes import explain_refusal
 from lengen_hpc.store.task_files import RESULT, FullResult
+from lengen_hpc.sweep.components import component_fields, components_of, with_components
+from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.params import TrainedParams
 
@@ -41,16 +47,35 @@ class TrainedStudy(Study[P]):
         return self.recipe(params, workspace).score_again()
 
     def load_model(self, checkpoint: Path) -> Transformer:
-        return self.load_checkpoint(checkpoint).model.eval()
+        from lengen_hpc.training.models import TokenModel
+
+        model: Any = self.load_checkpoint(checkpoint).model.eval()
+        return cast("Transformer", model.module if isinstance(model, TokenModel) else model)
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
         """Load a checkpoint on the CPU, into the model that this study's recipe builds."""
         from lengen_hpc.training.checkpoints import load_checkpoint
 
-        # Our recipes build the stock model, which loads even without the sweep's inputs.
-        if self.recipe.__module__.startswith("lengen_hpc."):
-            return load_checkpoint(path)
         return load_checkpoint(path, build_model=partial(self._build_model_for, path.resolve()))
+
+    def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
+        """Return the parameters of a checkpoint, given those that it stores, for the CPU."""
+        for name in component_fields(self.params_class):
+            named = identity.get(name)
+            if is_import_path(named) and (name, named) not in components_of(self.params_class):
+                raise InputError(
+                    f'{path} needs the {name} "{named}". Code is imported only if a sweep\'s spec '
+                    "names it, so load the file from the folder of its own sweep"
+                )
+        # The model may depend on evaluation settings too, which only the result has.
+        result = FullResult.read(path.with_name(RESULT))
+        values = {**(result.params if result else {}), **identity, "device": "cpu"}
+        kind = with_components(self.params_class, [values], imports=False)
+        try:
+            return kind.model_validate(values)
+        except ValidationError as error:
+            change, _ = explain_refusal(error, kind, values)
+            raise InputError(f"{path} does not fit its study: {change}") from None
 
     def with_less_gpu_memory(self, params: P) -> P | None:
         size = min(params.micro_batch_size or params.batch_size, params.batch_size)
@@ -59,12 +84,13 @@ class TrainedStudy(Study[P]):
     def writes_checkpoint(self, params: P, name: str) -> bool:
         return self.names is not None and self.names.is_written_by(params, name, params.max_iters)
 
-    def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer:
-        # The model may depend on evaluation settings too, which only the result has.
-        result = FullResult.read(path.with_name(RESULT))
-        values = (result.params if result else {}) | identity | {"device": "cpu"}
-        params = self.params_class.model_validate(values)
-        return self.recipe(params, _LoadingWorkspace(path)).build_model()
+    def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer | None:
+        # Our recipes otherwise build the stock model, which loads even without the sweep's inputs.
+        is_ours = self.recipe.__module__.startswith("lengen_hpc.")
+        has_other_model = identity.get("model") == "lstm" or is_import_path(identity.get("model"))
+        if is_ours and not (has_other_model or is_import_path(identity.get("position"))):
+            return None
+        return self.recipe(self.params_of(path, identity), _LoadingWorkspace(path)).build_model()
 
 
 class _LoadingWorkspace:

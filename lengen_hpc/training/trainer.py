@@ -1,9 +1,9 @@
-"""AdamW with a linear warm-up and a cosine decay, one step at a time."""
+"""AdamW with a linear warm-up and a cosine or linear decay, one step at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +19,15 @@ class Schedule:
     min_lr: float
     warmup_iters: int
     max_iters: int
+    decay_shape: Literal["cosine", "linear"] = "cosine"
 
     def rate(self, step: int) -> float:
         """Return the learning rate of the step that follows `step` finished ones."""
         if step < self.warmup_iters:
             return self.lr * (step + 1) / (self.warmup_iters + 1)
         decayed = (step - self.warmup_iters) / (self.max_iters - self.warmup_iters)
+        if self.decay_shape == "linear":
+            return self.min_lr + (self.lr - self.min_lr) * (1 - decayed)
         return self.min_lr + (self.lr - self.min_lr) * (1 + math.cos(math.pi * decayed)) / 2
 
 
@@ -37,12 +40,16 @@ class Trainer(Generic[Model]):
         schedule: Schedule,
         weight_decay: float = 0,
         clip_norm: float | None = None,
+        *,
+        betas: tuple[float, float] = BETAS,
+        also_decaying: Iterable[Tensor] = (),
     ) -> None:
+        """Only the weights of linear layers and embeddings decay, and those in `also_decaying`."""
         self.model = model
         self.schedule = schedule
         self.clip_norm = clip_norm
-        # Norms, biases and position encodings do not decay.
         decaying = {m.weight for m in model.modules() if isinstance(m, nn.Linear | nn.Embedding)}
+        decaying.update(also_decaying)
         # By `parameters`, which gives a weight once even if two modules share it.
         maps = [each for each in model.parameters() if each in decaying]
         rest = [each for each in model.parameters() if each not in decaying]
@@ -50,7 +57,7 @@ class Trainer(Generic[Model]):
             {"params": maps, "weight_decay": weight_decay},
             {"params": rest, "weight_decay": 0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=1e-8, fused=True)
+        self.optimizer = torch.optim.AdamW(groups, betas=betas, eps=1e-8, fused=True)
         self.step = 0
         """How many steps are finished."""
 

@@ -1,4 +1,4 @@
-"""The decoder-only transformer, written plainly: this file is the model's definition."""
+"""The decoder-only transformer, written plainly: with `attention.py`, the model's definition."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.training.architecture import INIT_STD, Architecture
+from lengen_hpc.training.architecture import INIT_STD, Architecture, QkNorm
+from lengen_hpc.training.attention import (
+    LogScaling,
+    by_head,
+    softmax_attention,
+    stick_breaking_attention,
+)
 from lengen_hpc.training.positions import ENCODINGS
 
 
@@ -22,12 +28,16 @@ class Geometry(NamedTuple):
 NO_POSITIONS = Geometry()
 
 
-def _norm(architecture: Architecture) -> nn.Module:
-    if not architecture.use_layernorm:
+def _norm_of_kind(kind: QkNorm, width: int) -> nn.Module:
+    if kind == "none":
         return nn.Identity()
-    if architecture.block == "geglu":
-        return nn.RMSNorm(architecture.n_embd, eps=1e-6)
-    return nn.LayerNorm(architecture.n_embd)
+    return nn.RMSNorm(width, eps=1e-6) if kind == "rmsnorm" else nn.LayerNorm(width)
+
+
+def _norm(architecture: Architecture) -> nn.Module:
+    usual: QkNorm = "rmsnorm" if architecture.block == "geglu" else "layernorm"
+    kind = architecture.options.norm_type or usual
+    return _norm_of_kind(kind if architecture.use_layernorm else "none", architecture.n_embd)
 
 
 def _norm_after(architecture: Architecture) -> nn.Module:
@@ -42,21 +52,34 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(architecture.n_embd, 3 * architecture.n_embd)
         self.output = nn.Linear(architecture.n_embd, architecture.n_embd)
         self.norm_after = _norm_after(architecture)
+        self._options = options = architecture.options
+        self._is_stick_breaking = architecture.position == "stick_breaking"
+        if options.qk_norm != "none":
+            self.q_norm = _norm_of_kind(options.qk_norm, architecture.n_embd // self.n_heads)
+            self.k_norm = _norm_of_kind(options.qk_norm, architecture.n_embd // self.n_heads)
+        if options.attention_scaling != "none":
+            self.scaling = LogScaling(architecture)
+        if options.attention_gate != "none":
+            gates = self.n_heads if options.attention_gate == "head" else architecture.n_embd
+            self.gate = nn.Linear(architecture.n_embd, gates)
 
     def forward(self, stream: Tensor, geometry: Geometry) -> Tensor:
-        query, key, value = (
-            part.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)
-            for part in self.qkv(self.norm(stream)).chunk(3, dim=-1)
-        )
-        query, key, mask = geometry.rotate(query), geometry.rotate(key), None
-        if geometry.bias is not None:
-            future = torch.full_like(geometry.bias, -math.inf).triu(1)
-            mask = (geometry.bias + future).to(query.dtype)
-        mixed = functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=mask, is_causal=mask is None
-        )
-        update: Tensor = self.norm_after(self.output(mixed.transpose(1, 2).flatten(2)))
-        return update
+        options, normed = self._options, self.norm(stream)
+        query, key, value = (by_head(part, self.n_heads) for part in self.qkv(normed).chunk(3, -1))
+        if options.qk_norm != "none":
+            query, key = self.q_norm(query), self.k_norm(key)
+        query, key = geometry.rotate(query), geometry.rotate(key)
+        if options.attention_scaling != "none":
+            query = self.scaling(query)
+        dropout = options.dropout * self.training
+        if self._is_stick_breaking:
+            mixed = stick_breaking_attention(query, key, value, dropout)
+        else:
+            mixed = softmax_attention(query, key, value, geometry.bias, dropout)
+        if options.attention_gate != "none":
+            mixed = mixed * by_head(self.gate(normed), self.n_heads).sigmoid()
+        update = self.norm_after(self.output(mixed.transpose(1, 2).flatten(2)))
+        return functional.dropout(update, dropout)
 
 
 class Mlp(nn.Module):
@@ -68,14 +91,15 @@ class Mlp(nn.Module):
         self.gate = nn.Linear(*shape) if architecture.block == "geglu" else None
         self.output = nn.Linear(architecture.mlp_width, architecture.n_embd)
         self.norm_after = _norm_after(architecture)
+        self._options = architecture.options
 
     def forward(self, stream: Tensor) -> Tensor:
         normed = self.norm(stream)
         hidden = functional.gelu(self.hidden(normed), approximate="tanh")
         if self.gate is not None:
             hidden = hidden * self.gate(normed)
-        update: Tensor = self.norm_after(self.output(hidden))
-        return update
+        update = self.norm_after(self.output(hidden))
+        return functional.dropout(update, self._options.dropout, self.training)
 
 
 class Block(nn.Module):
@@ -109,6 +133,7 @@ class Transformer(nn.Module):
         self.positions = ENCODINGS[architecture.position](architecture, generator)
 
     def _initialize(self, generator: torch.Generator | None) -> None:
+        scaled_down = ".output" if self.architecture.block == "gpt2" else "attention.output"
         for name, module in self.named_modules():
             if isinstance(module, nn.Embedding):
                 std = self.architecture.embedding_std
@@ -117,7 +142,7 @@ class Transformer(nn.Module):
                 std = INIT_STD
                 if self.architecture.block == "geglu":
                     std = module.in_features**-0.5
-                elif name.endswith("attention.output"):
+                elif name.endswith(scaled_down):
                     std /= math.sqrt(2 * self.architecture.n_layers)
                 nn.init.normal_(module.weight, std=std, generator=generator)
                 nn.init.zeros_(module.bias)
@@ -133,15 +158,19 @@ class Transformer(nn.Module):
     def _through_blocks(
         self, tokens: Tensor, positions: Tensor | None, only: Tensor | None = None
     ) -> Tensor:
+        counted = torch.arange(tokens.shape[1], device=tokens.device)
         if positions is None:
-            positions = torch.arange(tokens.shape[1], device=tokens.device)
+            positions = counted
+        stream = self.positions.embed(self.tokens(tokens), positions)
+        stream = functional.dropout(stream, self.architecture.options.dropout, self.training)
+        # A rotation or a bias is the same for all samples, so it ignores their own positions.
+        shared = positions if positions.dim() == 1 else counted
 
         def rotate(vectors: Tensor) -> Tensor:
-            return self.positions.rotate(vectors, positions)
+            return self.positions.rotate(vectors, shared)
 
-        stream = self.positions.embed(self.tokens(tokens), positions)
         for layer, block in enumerate(self.blocks):
-            geometry = Geometry(rotate, self.positions.bias(positions, layer))
+            geometry = Geometry(rotate, self.positions.bias(shared, layer))
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
 

@@ -31,6 +31,7 @@ from lengen_hpc.store.task_files import (
     remove_states,
     saved_states,
 )
+from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
@@ -62,6 +63,7 @@ def run_attempt(
     try:
         _redirect_output(folder / LOG)
         study = load_study(study_name)
+        study.params_class = with_components(study.params_class, [task.params])
         params = study.params_class(**task.params)
         previous = _previous_result(folder, attempt)
         # A requeued job finds its own results, and NFS can hide a new one from the submitter.

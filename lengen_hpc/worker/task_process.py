@@ -17,7 +17,7 @@ from lengen_hpc.signals import signals_blocked
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
 from lengen_hpc.store.task_files import LOG, Attempt, read_attempts
-from lengen_hpc.sweep.loader import is_built_in
+from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.worker.attempt import run_attempt
 from lengen_hpc.worker.task_signals import (
     SharedFlag,
@@ -100,13 +100,14 @@ class TaskProcess:
             detach_from_terminal()
         _reseed_preloaded_generators()
         sys.argv = [pack.study]
-        if not is_built_in(pack.study):
+        runs_own_code = any(map(is_import_path, (pack.study, *self.task.params.values())))
+        if runs_own_code:
             sys.path.insert(1, str(Path.cwd()))  # As under `python -m`, but after our own code.
         ended = run_attempt(pack.study, self.task, self._folder, attempt, self._controls)
         with suppress(ConnectionError):
             pipe.send(ended)
-        if is_built_in(pack.study):
-            # Built-in studies leave nothing to flush, and shutting torch down takes half a second.
+        if not runs_own_code:
+            # Our code leaves nothing to flush, and shutting torch down takes half a second.
             os._exit(0)
         # Unlike os._exit, this joins threads, runs exit hooks and flushes files.
         raise SystemExit

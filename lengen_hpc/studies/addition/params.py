@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,15 +10,16 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.model_params import NAMES_ENCODING
 from lengen_hpc.training.params import (
     NotNegative,
     Positive,
-    ProblemParams,
     RegimeField,
     StepsField,
     half_of_training,
     lr_over,
 )
+from lengen_hpc.training.problem_params import ProblemParams
 
 # These give a digit its position by its significance, and have formats of their own.
 BY_DIGIT = ("abacus", "coupling")
@@ -32,8 +33,6 @@ PLUS, EQUALS, EDGE, BLANK, FIRST_HINT = range(10, 15)
 
 
 class AdditionParams(ProblemParams):
-    added_fields: ClassVar = ("regime", "curriculum_iters")
-
     n_layers: Count = 6
     n_embd: Count = 512
     n_heads: Count = 8
@@ -48,7 +47,7 @@ class AdditionParams(ProblemParams):
     hint_symbols: int = Field(default=102, ge=2)
     random_spaces: float = Field(default=0, ge=0, le=1)
 
-    position: Literal[Encoding, "abacus", "coupling"] = "fire"
+    position: Annotated[Literal[Encoding, "abacus", "coupling"], NAMES_ENCODING] = "fire"
     randomize_positions: bool = True
     max_positions: Count = Field(
         default_factory=lambda values: DEFAULT_POSITIONS.get(values["position"], 1024)
@@ -91,13 +90,17 @@ class AdditionParams(ProblemParams):
         return range(self.train_lengths.start, longest + 1)
 
     @property
+    def weights_and_data_seeds(self) -> tuple[int, int]:
+        return self.init_seed, self.data_seed
+
+    @property
     def samples_during_training(self) -> int:
         return self.curve_samples
 
     @property
     def architecture(self) -> Architecture:
         vocab_size = FIRST_HINT + self.hint_symbols * self.has_hints
-        return self.transformer(vocab_size=vocab_size, block=self.block, mlp_ratio=self.mlp_ratio)
+        return self.transformer(vocab_size=vocab_size)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
         """Return the most tokens that the model reads of a sum: three numbers, `$`, `+`, `=`."""
@@ -110,6 +113,7 @@ class AdditionParams(ProblemParams):
             unused.add("hint_symbols")
         if self.position in BY_DIGIT:
             unused |= {"format", "index_hints", "randomize_positions"}
+            unused.discard("position")  # It decides the format, whatever the model.
         return unused
 
     def conflicts(self) -> Iterator[Conflict]:

@@ -16,7 +16,7 @@ from lengen_hpc.training.transformer import Transformer
 
 class AdditionRecipe(ProblemRecipe[AdditionParams]):
     def build_model(self) -> Transformer:
-        return Transformer(self.params.architecture, stream(self.params.init_seed, "weights"))
+        return self.named_model(self.params.architecture)
 
     def build_problem(self) -> Addition:
         return Addition(self.params)

@@ -9,33 +9,34 @@ from lengen_hpc.store.texts import Sha256
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (
+    BlockField,
     LengthField,
     NotNegative,
     Positive,
-    ProblemParams,
     RegimeField,
     StepsField,
     half_of_training,
     lr_over,
 )
+from lengen_hpc.training.problem_params import ProblemParams
 
 
 class CharlmParams(ProblemParams):
     default_regime: ClassVar = "fixed"
-    added_fields: ClassVar = ("regime", "train_min_length", "curriculum_iters")
 
     n_layers: Count = 4
     n_embd: Count = 128
     n_heads: Count = 4
+    block: BlockField = "gelu"
     mlp_ratio: Count = 4
 
     corpus: Annotated[str, Role.SOURCE] = "tinyshakespeare"
     corpus_sha256: Sha256 | None = None
     train_length: Count = 64
 
-    position: Encoding = "learned"
+    position: PositionField = "learned"
     max_positions: Count = Field(default_factory=lambda values: 2 * values["train_length"])
 
     seed: Natural = 1337
@@ -70,7 +71,7 @@ class CharlmParams(ProblemParams):
         return sorted({self.train_length, *self.test_lengths})
 
     def architecture(self, vocab_size: int) -> Architecture:
-        return self.transformer(vocab_size=vocab_size, mlp_ratio=self.mlp_ratio)
+        return self.transformer(vocab_size=vocab_size)
 
     def unused(self) -> set[str]:
         return super().unused() | self.unused_by_regime("train_min_length")

@@ -23,8 +23,7 @@ class CharlmRecipe(ProblemRecipe[CharlmParams]):
         self.corpus = Corpus(read_stored_text(workspace.inputs, params.corpus_sha256))
 
     def build_model(self) -> Transformer:
-        architecture = self.params.architecture(self.corpus.vocab_size)
-        return Transformer(architecture, stream(self.params.seed, "weights"))
+        return self.named_model(self.params.architecture(self.corpus.vocab_size))
 
     def build_problem(self) -> NextCharacter:
         return NextCharacter(self.corpus, self.params)

@@ -37,6 +37,7 @@ class CharlmStudy(ProblemStudy[CharlmParams]):
         return super().pin(params).model_copy(update={"corpus_sha256": text.sha256})
 
     def prepare(self, tasks: Iterable[CharlmParams], inputs: Path) -> dict[str, bytes]:
+        super().prepare(tasks := list(tasks), inputs)
         lengths: dict[Text, int] = {}
         for params in tasks:
             if (text := self._corpus(params)) not in lengths:

@@ -7,16 +7,18 @@ from pydantic import Field
 
 from lengen_hpc.store.texts import Sha256
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.added_fields import BUILT_IN, redefined_fields
+from lengen_hpc.training.architecture import Architecture, suits_fast_path
+from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (
+    BlockField,
     NotNegative,
     Positive,
-    ProblemParams,
     half_of_training,
     lr_over,
 )
 from lengen_hpc.training.params import Regime as Regime
+from lengen_hpc.training.problem_params import ProblemParams
 
 # Below this, Python's overhead decides a step's time, and the fast path has more of it.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
@@ -32,6 +34,8 @@ class SortingParams(ProblemParams):
     n_heads: Count = 1
     use_mlp: bool = True
     use_layernorm: bool = True
+    block: BlockField = "gelu"
+    mlp_ratio: Annotated[Count, BUILT_IN] = 3
 
     regime: Regime = "mix"
     train_min_k: Count = 2
@@ -39,7 +43,7 @@ class SortingParams(ProblemParams):
     vocab_n: int = Field(default=128, ge=2)
     allow_duplicates: bool = False
 
-    position: Encoding = "none"
+    position: PositionField = "none"
     max_positions: int = Field(default_factory=lambda values: 2 * values["vocab_n"], ge=2)
 
     seed: Natural = 1337
@@ -79,8 +83,16 @@ class SortingParams(ProblemParams):
             vocab_size=self.vocab_n + 1, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm
         )
 
+    @property
+    def suits_fast_path(self) -> bool:
+        return (
+            self.position == "none"
+            and self.trains_transformer
+            and suits_fast_path(self.architecture)
+        )
+
     def takes_fast_path(self, *, on_gpu: bool) -> bool:
-        if self.position != "none" or self.fast_path == "off":
+        if self.fast_path == "off" or not self.suits_fast_path:
             return False
         return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
 
@@ -97,6 +109,10 @@ class SortingParams(ProblemParams):
 
     def unused(self) -> set[str]:
         unused = super().unused() | self.unused_by_regime("train_min_k")
+        if not self.trains_transformer:
+            unused |= {"use_mlp", "use_layernorm"}
+        idle = {"mlp_ratio": not self.use_mlp, "norm_type": not self.use_layernorm}
+        unused |= {name for name in idle if idle[name] and name not in redefined_fields(type(self))}
         return unused if self.imported else unused | {"imported"}
 
     def conflicts(self) -> Iterator[Conflict]:

@@ -21,7 +21,7 @@ class SortingRecipe(ProblemRecipe[SortingParams]):
     logged_length = "train_k"
 
     def build_model(self) -> Transformer:
-        return Transformer(self.params.architecture, stream(self.params.seed, "weights"))
+        return self.named_model(self.params.architecture)
 
     def build_problem(self) -> Sorting:
         params = self.params

@@ -43,10 +43,10 @@ class SortingStudy(ProblemStudy[SortingParams]):
         # This is called for every task, and Python shows each warning only once.
         for caveat in self.score_caveats(params):
             warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
-        if params.fast_path == "on" and params.position != "none":
+        if params.fast_path == "on" and not params.suits_fast_path:
             warn(
-                "Warning: fast_path is on, but it cannot compute a position encoding, "
-                "so the tasks that have one train on the plain path."
+                "Warning: fast_path is on, but it cannot compute a position encoding, another "
+                "model or a variant of the block, so such tasks train on the plain path."
             )
         return super().pin(params)
 

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.fast_path.folding import Folding, after_norm
 from lengen_hpc.training.fast_path.kernels import cross_entropy_
 from lengen_hpc.training.fast_path.layers import FoldedMlp, MergedAttention
@@ -24,8 +24,7 @@ def can_fold(model: Transformer) -> bool:
     if not is_stock(model):
         return False
     trains_all = all(each.requires_grad and not each._backward_hooks for each in model.parameters())
-    architecture = model.architecture
-    return trains_all and architecture.block == "gelu" and architecture.position == "none"
+    return trains_all and suits_fast_path(model.architecture)
 
 
 def backpropagate(

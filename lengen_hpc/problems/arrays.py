@@ -1,0 +1,41 @@
+"""Array operations that the built-in problems share. A row is one example."""
+
+import numpy as np
+from numpy.random import Generator
+
+from lengen_hpc.problems.sequences import ABSENT, Bools, Ints, within
+
+
+def uniform(symbols: int, lengths: Ints, rng: Generator) -> Ints:
+    """Draw rows of independent symbols."""
+    is_filled = within(lengths)
+    return np.where(is_filled, rng.integers(symbols, size=is_filled.shape), ABSENT)
+
+
+def distinct(symbols: int, lengths: Ints, rng: Generator) -> Ints:
+    """Draw rows in which no symbol occurs twice."""
+    orders = rng.permuted(np.tile(np.arange(symbols), (len(lengths), 1)), axis=1)
+    return np.where(within(lengths), orders[:, : lengths.max()], ABSENT)
+
+
+def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
+    """Draw rows of bits whose number of ones is uniform, and not mostly about half."""
+    is_filled, ones = within(lengths), rng.integers(lengths + 1)
+    order = np.where(is_filled, rng.random(is_filled.shape), np.inf).argsort(axis=1)
+    return np.where(is_filled, order < ones[:, None], ABSENT)
+
+
+def counts(rows: Ints, symbols: int) -> Ints:
+    """Return how often each row has each symbol, in the shape (rows, symbols)."""
+    return np.asarray((rows[:, :, None] == np.arange(symbols)).sum(axis=1))
+
+
+def total(rows: Ints) -> Ints:
+    """Return the sum of each row's tokens, as a column."""
+    return np.asarray(rows.sum(axis=1, where=rows != ABSENT, keepdims=True))
+
+
+def latest(values: Ints, is_set: Bools) -> Ints:
+    """Return in each column the last value that was set up to there, or else the row's first."""
+    columns = np.maximum.accumulate(is_set * np.arange(values.shape[1]), axis=1)
+    return np.take_along_axis(values, columns, axis=1)

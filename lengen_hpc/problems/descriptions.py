@@ -1,0 +1,94 @@
+"""Describing a problem with one example, for `lengen problems`."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, cast
+
+import numpy as np
+from pydantic import ValidationError
+
+from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, named_problem
+from lengen_hpc.problems.checks import blaming, checked_draw, try_problem
+from lengen_hpc.problems.notation import write_tokens
+from lengen_hpc.problems.sequences import ABSENT, AnswerProblem, SequenceProblem
+from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
+from lengen_hpc.sweep.grid import read_values
+from lengen_hpc.sweep.own_code import is_import_path
+from lengen_hpc.sweep.params import Params
+
+USUAL_LENGTH = 8
+NOT_SCORED = "_"
+
+
+@dataclass(frozen=True)
+class ProblemDescription:
+    name: str
+    summary: str
+    """The first line of its docstring."""
+    parameters: dict[str, Any]
+    """The values of its dotted parameters."""
+    vocab_size: int
+    lengths: str
+    length: int
+    """The example's length."""
+    prompt: str
+    """What the model is given. A problem without prompts gives the whole sequence."""
+    answer: str
+    """What it should write; without prompts, the target after each token, or `_`."""
+
+
+class _Choice(Params):
+    problem: Annotated[ProblemName, NAMES_PROBLEM]
+
+
+def describe_problem(name: str, length: int | None, overrides: Sequence[str]) -> ProblemDescription:
+    """Try a problem as `submit` would, and draw an example. `overrides` set its parameters."""
+    params = _params(name, overrides)
+    problem, component = named_problem(params), cast(Component, component_of(params, "problem"))
+    length = _length(name, problem, length)
+    try_problem(name, problem, [problem.min_length, length])
+    with blaming(name):
+        (tokens,), (targets,) = checked_draw(problem, np.array([length]), np.random.default_rng(1))
+    if isinstance(problem, AnswerProblem):
+        first_scored = int((targets != ABSENT).argmax())
+        prompt = write_tokens(problem, tokens[1 : first_scored + (not problem.has_separator)])
+        answer = write_tokens(problem, tokens[first_scored + 1 :])
+    else:
+        prompt = write_tokens(problem, tokens)
+        answer = " ".join(write_tokens(problem, [target]) or NOT_SCORED for target in targets)
+    return ProblemDescription(
+        name=name,
+        summary=inspect.cleandoc(component.load().__doc__ or "").partition("\n")[0],
+        parameters=params.model_dump(mode="json", include=set(component.parameters.model_fields)),
+        vocab_size=int(problem.vocab_size),
+        lengths=problem.describe_lengths(),
+        length=length,
+        prompt=prompt,
+        answer=answer,
+    )
+
+
+def _params(name: str, overrides: Sequence[str]) -> Params:
+    if name not in PROBLEMS and not is_import_path(name):
+        hint = suggestion(name, PROBLEMS)
+        raise InputError(f'there is no problem "{name}"; {hint} (your own is MODULE:NAME)')
+    kind = with_components(_Choice, [{"problem": name}])
+    for component in components_of(kind).values():
+        component.load()
+    try:
+        return kind.model_validate(read_values("--set", overrides, name, kind) | {"problem": name})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise InputError(f"{detail['loc'][0]}: {detail['msg']}; give it with --set") from None
+
+
+def _length(name: str, problem: SequenceProblem, wanted: int | None) -> int:
+    longest = problem.max_length or max(wanted or 0, USUAL_LENGTH, problem.min_length)
+    lengths = problem.lengths(0, longest)
+    if wanted is None:
+        return max(n for n in lengths if n <= max(USUAL_LENGTH, problem.min_length))
+    if wanted not in lengths:
+        raise InputError(f'"{name}" has no length {wanted}; it has {problem.describe_lengths()}')
+    return wanted

@@ -1,0 +1,156 @@
+"""The problems of Huang et al., arXiv 2410.02140."""
+
+from dataclasses import dataclass
+from string import ascii_lowercase
+
+import numpy as np
+from numpy.random import Generator
+
+from lengen_hpc.problems.arrays import counts, distinct, latest, shuffled_bits, total, uniform
+from lengen_hpc.problems.sequences import ABSENT, Bools, Ints, PromptProblem
+from lengen_hpc.sweep.params import Count
+
+
+class Majority(PromptProblem):
+    """The commonest of n letters."""
+
+    vocab_size, symbols = 26, tuple(ascii_lowercase)
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return uniform(self.vocab_size, lengths, rng)
+
+    def has_answer(self, prompts: Ints) -> Bools:
+        ranked = np.sort(counts(prompts, self.vocab_size))
+        return np.asarray(ranked[:, -1] > ranked[:, -2])
+
+    def answers(self, prompts: Ints) -> Ints:
+        return np.asarray(counts(prompts, self.vocab_size).argmax(axis=1, keepdims=True))
+
+
+class BinaryMajority(Majority):
+    """The commoner bit among n."""
+
+    vocab_size, symbols = 2, tuple("01")
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return shuffled_bits(lengths, rng)
+
+
+class InterleavedMajority(PromptProblem):
+    """The commoner bit of each of three interleaved sequences."""
+
+    vocab_size, min_length, step = 2, 3, 3
+    one = BinaryMajority()
+
+    def draw_lengths(self, shortest: int, longest: int, count: int, rng: Generator) -> Ints:
+        lengths = self.lengths(shortest, longest)
+        rounded = (rng.integers(lengths.start, longest + 1, size=count) + 1) // 3 * 3
+        return np.minimum(rounded, lengths[-1])
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        parts = [self.one.prompts(lengths // 3, rng) for _ in range(3)]
+        return np.stack(parts, axis=-1).reshape(len(lengths), -1)
+
+    def has_answer(self, prompts: Ints) -> Bools:
+        is_whole = (prompts != ABSENT).sum(axis=1) % 3 == 0
+        first, second, third = (self.one.has_answer(prompts[:, i::3]) for i in range(3))
+        return np.asarray(is_whole & first & second & third)
+
+    def answers(self, prompts: Ints) -> Ints:
+        return np.hstack([self.one.answers(prompts[:, i::3]) for i in range(3)])
+
+
+@dataclass
+class UniqueCopy(PromptProblem):
+    """n distinct numbers, written again."""
+
+    vocab_size: Count = 150
+
+    def __post_init__(self) -> None:
+        self.max_length = self.vocab_size
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return distinct(self.vocab_size, lengths, rng)
+
+    def answers(self, prompts: Ints) -> Ints:
+        return prompts
+
+    def max_tokens(self, length: int) -> int:
+        return 2 * length + 3
+
+
+class Sort(UniqueCopy):
+    """n distinct numbers, in ascending order."""
+
+    def answers(self, prompts: Ints) -> Ints:
+        return np.sort(prompts)
+
+
+class RepeatCopy(PromptProblem):
+    """n letters, each a or b, written again."""
+
+    vocab_size, symbols = 2, tuple("ab")
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return uniform(2, lengths, rng)
+
+    def answers(self, prompts: Ints) -> Ints:
+        return prompts
+
+
+class Parity(PromptProblem):
+    """Whether n bits have an even or an odd number of ones."""
+
+    vocab_size, symbols, min_length = 4, tuple("01eo"), 0
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return shuffled_bits(lengths, rng)
+
+    def has_answer(self, prompts: Ints) -> Bools:
+        return np.asarray((prompts <= 1).all(axis=1))
+
+    def answers(self, prompts: Ints) -> Ints:
+        return self.token("e") + total(prompts) % 2
+
+
+class BinaryAddition(PromptProblem):
+    """The sum of two binary numbers, highest bit first. n counts + and = too."""
+
+    vocab_size, symbols, min_length, has_separator = 4, tuple("01+="), 4, False
+    PLUS, EQUALS = 2, 3
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        prompts, rows = uniform(2, lengths, rng), np.arange(len(lengths))
+        plus = rng.integers(1, lengths - 2)
+        # Only an operand of one bit may start with 0.
+        prompts[rows, 0] |= plus > 1
+        prompts[rows, plus + 1] |= lengths - plus > 3
+        prompts[rows, plus], prompts[rows, lengths - 1] = self.PLUS, self.EQUALS
+        return prompts
+
+    def has_answer(self, prompts: Ints) -> Bools:
+        plus, equals = self._signs(prompts)
+        is_in_order = (plus > 0) & (plus + 1 < equals) & (equals + 1 == (prompts >= 0).sum(axis=1))
+        return np.asarray(is_in_order & ((prompts > 1).sum(axis=1) == 2))
+
+    def answers(self, prompts: Ints) -> Ints:
+        plus, equals = self._signs(prompts)
+        ones = _bits(prompts, 0 * plus, plus) + _bits(prompts, plus + 1, equals)
+        # A column with one 1 passes on the carry that it gets, and any other decides its own.
+        carries = latest(ones // 2, ones != 1)
+        bits = ((ones + np.roll(carries, 1, axis=1)) % 2)[:, ::-1]
+        is_leading_zero = bits.cumsum(axis=1) == 0
+        is_leading_zero[:, -1] = False
+        return np.where(is_leading_zero, ABSENT, bits)
+
+    def max_tokens(self, length: int) -> int:
+        return 2 * length
+
+    def _signs(self, prompts: Ints) -> tuple[Ints, Ints]:
+        return (prompts == self.PLUS).argmax(axis=1), (prompts == self.EQUALS).argmax(axis=1)
+
+
+def _bits(rows: Ints, start: Ints, stop: Ints) -> Ints:
+    """Return the bits from `start` to `stop` of each row, the lowest first, and then zeros."""
+    columns = stop[:, None] - 1 - np.arange(rows.shape[1])
+    return np.where(columns >= start[:, None], np.take_along_axis(rows, columns, axis=1), 0)

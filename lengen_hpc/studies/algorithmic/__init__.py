@@ -1,0 +1,1 @@
+"""Any algorithmic problem, with the recipe of Huang et al., arXiv 2410.02140."""

@@ -1,0 +1,81 @@
+"""The batches of an algorithmic problem, as the training loop and the evaluator take them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Generator
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.catalog import named_problem
+from lengen_hpc.problems.checks import blaming, checked_draw
+from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem
+from lengen_hpc.problems.sequences import ABSENT, Ints, SequenceProblem
+from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE, AlgorithmicParams
+from lengen_hpc.training.positions import random_positions
+from lengen_hpc.training.streams import stream
+
+
+class Algorithmic(Problem):
+    """Each example draws its own length."""
+
+    def __init__(self, params: AlgorithmicParams) -> None:
+        self.params = params
+        self.trained, self.tested = named_problem(params, for_training=True), named_problem(params)
+
+    def existing(self, lengths: range) -> range:
+        """Return those of these lengths that the problem has."""
+        return self.tested.lengths(lengths[0], lengths[-1])
+
+    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+        rng = _numpy_rng(rngs["examples"])
+        drawn = self.trained.draw_lengths(lengths[0], lengths[-1], size, rng)
+        return self._with_positions(self._draw(self.trained, drawn, rng), rngs["positions"])
+
+    def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
+        rngs = self._rngs(f"test at {length}")
+        for size in _batch_sizes(samples):
+            batch = self._draw(self.tested, np.full(size, length), _numpy_rng(rngs["examples"]))
+            # Drawn in the same portions in any case, so that all encodings get the same examples.
+            portion = SAMPLES_PER_POSITION_DRAW if self.params.has_random_places else None
+            yield from (self._with_positions(it, rngs["positions"]) for it in batch.split(portion))
+
+    def validation_batches(self) -> Iterator[Batch]:
+        """Yield the samples of the stopping rule: drawn as in training, the same at every call."""
+        rngs = self._rngs("validation")
+        for size in _batch_sizes(self.params.stop_samples):
+            yield self.batch(self.params.train_lengths, size, rngs)
+
+    def _rngs(self, purpose: str) -> dict[str, Generator]:
+        return {
+            it: stream(self.params.seed, f"{it} of {purpose}") for it in ("examples", "positions")
+        }
+
+    def _draw(self, problem: SequenceProblem, lengths: Ints, rng: np.random.Generator) -> Batch:
+        with blaming(self.params.problem):
+            tokens, targets = map(torch.from_numpy, checked_draw(problem, lengths, rng))
+        padding = problem.token("PAD")
+        return Batch(
+            tokens.masked_fill(tokens == ABSENT, padding),
+            targets.masked_fill(targets == ABSENT, padding),
+            is_scored=targets != ABSENT,
+        )
+
+    def _with_positions(self, batch: Batch, rng: Generator) -> Batch:
+        params, width = self.params, batch.tokens.shape[1]
+        if params.has_last_position and width > params.max_positions:
+            raise InputError(
+                f"{params.problem} gave a sequence of {width + 1} tokens, more than any that was "
+                f"drawn at submit; max_positions is {params.max_positions}, and must be raised"
+            )
+        return replace(batch, positions=random_positions(width, params.random_positions_below, rng))
+
+
+def _numpy_rng(rng: Generator) -> np.random.Generator:
+    """Seed a numpy generator from one of torch's, whose state a resume checkpoint has."""
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))
+
+
+def _batch_sizes(samples: int) -> list[int]:
+    return [min(TEST_BATCH_SIZE, samples - done) for done in range(0, samples, TEST_BATCH_SIZE)]

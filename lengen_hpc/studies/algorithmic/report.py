@@ -1,0 +1,65 @@
+"""The algorithmic study's report: a panel for each problem, and the published means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.statistics import over_seeds
+from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.study import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# With more lines than this in a panel, only the model and the encoding get a line of their own.
+MAX_SERIES = 8
+
+
+class AlgorithmicReport(LengthReport):
+    trained_score = "em_1x"
+    train_length = "train_max_length"
+    leading = ("problem",)
+    length_label = "Length"
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"summary": self._summary(self.scores), **super().tables()}
+        if self._is_perfect.any():
+            tables["perfect_runs"] = self._summary(self.scores[self._is_perfect])
+        return tables
+
+    def own_findings(self) -> Iterator[Finding]:
+        if self._is_perfect.any() and not self._is_perfect.all():
+            yield Finding(
+                f"{self._is_perfect.sum()} of {len(self.table)} runs ended with every validation "
+                "sample right. perfect_runs.csv has the means of those alone, as Huang et al. "
+                "report them; every other table, and each figure, has all the runs."
+            )
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        from lengen_hpc.report.plots import training_curves
+
+        names = self.runs.distinguishing
+        series = [
+            name for name in names if name.split(".")[0] not in ("problem", "train_max_length")
+        ]
+        if self.labels(series).nunique() > MAX_SERIES:
+            series = [name for name in series if name in ("model", "position")]
+        yield "fig1_accuracy_by_length", self.length_figure(series)
+        yield "fig2_training", training_curves(self.runs, ["em_1x", "gen_em"])
+
+    @cached_property
+    def _is_perfect(self) -> pd.Series[bool]:
+        return self.table.reindex(columns=["val_em"])["val_em"] == 1
+
+    def _summary(self, runs: pd.DataFrame) -> pd.DataFrame:
+        bins = [name for name in self.runs.metrics if re.fullmatch(r"em_\d+x", name)]
+        bins.sort(key=lambda name: int(name[3:-1]))
+        summary = over_seeds(runs, self.cell, "gen_em", *bins, "reach", "steps")
+        # The counts that follow are all alike, since a run that diverges scores 0.
+        return summary.loc[:, :"n_runs"].round(DECIMALS)

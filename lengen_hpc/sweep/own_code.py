@@ -1,0 +1,77 @@
+"""Importing the user's code, which a spec names as `module:name`."""
+
+import importlib
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from lengen_hpc.errors import InputError, warn
+
+IMPORT_PATH = re.compile(r"\w+(?:\.\w+)*:[\w.]+")
+"""How a spec names the user's code, as in `my_module:build`."""
+
+T = TypeVar("T")
+
+
+def is_import_path(value: object) -> bool:
+    return isinstance(value, str) and IMPORT_PATH.fullmatch(value) is not None
+
+
+def load_own(kind: str, name: str, convert: Callable[[Any], T]) -> T:
+    """Import `module:attribute` and convert it. If either fails, raise an InputError."""
+    module, _, attribute = name.partition(":")
+    try:
+        return convert(getattr(_import_as_script(module), attribute))
+    except (Exception, SystemExit) as error:
+        raise InputError(f'cannot load the {kind} "{name}": {_cause(error)}') from error
+
+
+class _WatchedArguments(list[str]):
+    """A `sys.argv` without arguments, which records whether anything tried to read them."""
+
+    was_read = False
+
+    def __getitem__(self, index: Any) -> Any:
+        self.was_read |= index != 0
+        return super().__getitem__(index)
+
+
+def _import_as_script(name: str) -> ModuleType:
+    """Import a module as if it were run from the current folder, with no arguments."""
+    folder, own_arguments = str(Path.cwd()), sys.argv
+    sys.path.insert(0, folder)
+    sys.argv = arguments = _WatchedArguments([name])
+    problem = f"{name} parses the command line (sys.argv) when it is imported"
+    advice = 'Move that under `if __name__ == "__main__":`.'
+    try:
+        with redirect_stdout(sys.stderr):  # A command's stdout holds only data.
+            module = importlib.import_module(name)
+    except (SystemExit, IndexError) as error:
+        if arguments.was_read:
+            raise InputError(f"{problem}, and fails with no arguments. {advice}") from error
+        raise
+    finally:
+        sys.argv = own_arguments
+        # Move the folder last, so that the user's files cannot shadow libraries that we import.
+        if folder in sys.path:
+            sys.path.remove(folder)
+        if folder not in sys.path:
+            sys.path.append(folder)
+    if arguments.was_read:
+        warn(f"{problem}. It gets no arguments, so its options keep their defaults. {advice}")
+    return module
+
+
+def _cause(error: BaseException) -> str:
+    """Describe an import error, with the file and line at which it happened."""
+    if isinstance(error, InputError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((each for each in reversed(frames) if each.name == "<module>"), None)
+    place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
+    return f"{type(error).__name__}: {error}{place}"

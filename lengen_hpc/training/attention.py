@@ -1,0 +1,60 @@
+"""Causal attention and its variants. Tensors have the shape (samples, heads, tokens, width)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lengen_hpc.training.architecture import Architecture
+
+
+class LogScaling(nn.Module):
+    """Multiplies a query that sees n keys by ln n, so that softmax stays as sharp when n grows.
+
+    SSMax (arXiv 2501.19399) also learns a factor for each head. Qwen (arXiv 2309.16609) divides by
+    the logarithm of the training length, and scales only beyond that.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.start, self.factor = architecture.options.log_n_from, None
+        if architecture.options.attention_scaling == "ssmax":
+            self.start, self.factor = None, nn.Parameter(torch.ones(architecture.n_heads, 1, 1))
+
+    def forward(self, query: Tensor) -> Tensor:
+        scale = torch.arange(1, query.shape[-2] + 1, device=query.device).log()[:, None]
+        if self.start:
+            scale = (scale / math.log(self.start)).clamp(min=1)
+        if self.factor is not None:
+            scale = scale * self.factor
+        return (query * scale).to(query.dtype)
+
+
+def by_head(features: Tensor, heads: int) -> Tensor:
+    """Split the features of each token, in the shape (samples, tokens, features), among heads."""
+    return torch.unflatten(features, -1, (heads, -1)).transpose(1, 2)
+
+
+def softmax_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float
+) -> Tensor:
+    mask = None
+    if bias is not None:
+        mask = (bias + torch.full_like(bias, -math.inf).triu(1)).to(query.dtype)
+    return functional.scaled_dot_product_attention(
+        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
+    )
+
+
+def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+    """Tan et al., arXiv 2410.17980.
+
+    From the nearest earlier key back, each takes the sigmoid of its score from what is left of 1.
+    """
+    scores = query @ key.mT / math.sqrt(query.shape[-1])
+    # The logarithm of the share that each earlier key leaves, and 0 for the other keys.
+    leaves = functional.logsigmoid(-scores).tril(-1)
+    left_by_nearer_keys = leaves.flip(-1).cumsum(-1).flip(-1) - leaves
+    weights = (functional.logsigmoid(scores) + left_by_nearer_keys).exp().tril(-1)
+    return functional.dropout(weights, dropout) @ value

@@ -1,0 +1,49 @@
+"""The global random generators of torch, numpy and Python, which dropout and users' code use."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from lengen_hpc.training.streams import stream
+
+
+def global_rng_states() -> dict[str, Any]:
+    states: dict[str, Any] = {"python": random.getstate(), "torch": torch.get_rng_state()}
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        states["cuda"] = torch.cuda.get_rng_state()
+    kind, keys, *rest = np.random.get_state()
+    states["numpy"] = (kind, np.asarray(keys).tolist(), *rest)
+    return states
+
+
+def restore_global_rngs(states: Mapping[str, Any]) -> None:
+    random.setstate(states["python"])
+    torch.set_rng_state(states["torch"])
+    if "cuda" in states and torch.cuda.is_available():
+        torch.cuda.set_rng_state(states["cuda"])
+    if "numpy" in states:
+        np.random.set_state(states["numpy"])
+
+
+def seed_global_rngs(seed: int, purpose: str) -> None:
+    derived = stream(seed, purpose).initial_seed()
+    random.seed(derived)
+    np.random.seed(derived % 2**32)
+    torch.default_generator.manual_seed(derived)
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.manual_seed(derived)
+
+
+@contextmanager
+def seeded_global_rngs(seed: int, purpose: str) -> Iterator[None]:
+    """Seed the generators for this block, and afterwards put them back as they were."""
+    states = global_rng_states()
+    seed_global_rngs(seed, purpose)
+    try:
+        yield
+    finally:
+        restore_global_rngs(states)
