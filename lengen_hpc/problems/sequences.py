@@ -20,7 +20,8 @@ ABSENT = -1
 SPECIAL_TOKENS = ("BOS", "SEP", "EOS", "PAD")
 """The tokens that follow a problem's own symbols in a model's vocabulary."""
 SAMPLES_TO_MEASURE = 256
-MAX_REDRAWS = 1000
+# An invalid prompt is drawn again many times at once, since few of some lengths may be valid.
+CANDIDATES, MAX_REDRAWS = 16, 200
 
 
 class Examples(NamedTuple):
@@ -126,15 +127,17 @@ class PromptProblem(AnswerProblem):
         return np.ones(len(prompts), dtype=bool)
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
-        prompts = np.array(self.prompts(lengths, rng))
+        prompts = self.prompts(lengths, rng)
+        is_valid = self.has_answer(prompts)
         for _ in range(MAX_REDRAWS):
-            if not (is_invalid := ~self.has_answer(prompts)).any():
+            if is_valid.all():
                 return self.lay_out(prompts, self.answers(prompts))
-            again = self.prompts(lengths[is_invalid], rng)
-            width = max(prompts.shape[1], again.shape[1])
+            rows = np.flatnonzero(~is_valid).repeat(CANDIDATES)
+            again = self.prompts(lengths[rows], rng)
+            is_kept, width = self.has_answer(again), max(prompts.shape[1], again.shape[1])
             prompts = widened(prompts, width)
-            prompts[is_invalid] = widened(again, width)
-        raise InputError(f"has_answer refused a prompt {MAX_REDRAWS} times in a row")
+            prompts[rows[is_kept]], is_valid[rows[is_kept]] = widened(again[is_kept], width), True
+        raise InputError(f"has_answer refused {MAX_REDRAWS * CANDIDATES} prompts in a row")
 
 
 def packed(rows: Ints) -> Ints:
@@ -147,7 +150,7 @@ def packed(rows: Ints) -> Ints:
 
 
 def widened(rows: Ints, width: int) -> Ints:
-    return np.pad(rows, [(0, 0), (0, width - rows.shape[1])], constant_values=ABSENT)
+    return np.hstack([rows, np.full((len(rows), width - rows.shape[1]), ABSENT)])
 
 
 def within(lengths: Ints) -> Bools:
