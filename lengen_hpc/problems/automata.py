@@ -92,6 +92,11 @@ class StackManipulation(PromptProblem):
         is_action = within(lengths) & (np.arange(bits.shape[1]) >= height[:, None])
         return np.where(is_action, actions, bits)
 
+    def has_answer(self, prompts: Ints) -> Bools:
+        is_action = prompts >= self.token("PUSH0")
+        is_bit = ~is_action & (prompts != ABSENT)
+        return np.asarray(~(is_action[:, :-1] & is_bit[:, 1:]).any(axis=1))
+
     def answers(self, prompts: Ints) -> Ints:
         is_pop = prompts == self.token("POP")
         is_push = ~is_pop & (prompts != ABSENT)

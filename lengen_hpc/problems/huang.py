@@ -44,8 +44,8 @@ class InterleavedMajority(PromptProblem):
 
     def draw_lengths(self, shortest: int, longest: int, count: int, rng: Generator) -> Ints:
         lengths = self.lengths(shortest, longest)
-        rounded = (rng.integers(lengths.start, longest + 1, size=count) + 1) // 3 * 3
-        return np.minimum(rounded, lengths[-1])
+        drawn = rng.integers(max(shortest, self.min_length), longest + 1, size=count)
+        return np.clip((drawn + 1) // 3 * 3, lengths[0], lengths[-1])
 
     def prompts(self, lengths: Ints, rng: Generator) -> Ints:
         parts = [self.one.prompts(lengths // 3, rng) for _ in range(3)]
