@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.sweep.loader import built_in_studies, load_study
 from lengen_hpc.sweep.spec import LoadedSpec, load_content
+
+Entry = dict[str, list[Any]]
+"""One item of a spec's `include`."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> 
     study_name = _study_of(paths, source)
     study = load_study(study_name)
     content = _spec_content(read_sweep(folder), study_name)
-    entries, skipped = content.pop("include", []), []
+    stored, found, skipped = content.pop("include", []), [], []
     load_content(content, overrides, folder.name)  # Report a bad --set before reading any file.
     for path in paths:
         try:
@@ -34,15 +39,35 @@ def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> 
             warn(f"Skipped: {error}")
             skipped.append(path)
             continue
-        if (entry := {name: [value] for name, value in adopted.params.items()}) not in entries:
-            entries.append(entry)
+        # In the form that the manifest stores, so that a second import finds it there.
+        found.append({name: [to_jsonable_python(it)] for name, it in adopted.params.items()})
         for name, data in adopted.inputs.items():
-            write_bytes(folder.inputs / name, data)
+            if not (target := folder.inputs / name).is_file() or target.read_bytes() != data:
+                write_bytes(target, data)
     if len(skipped) == len(paths):
         raise InputError(f"none of the files in {source} can be imported")
+    entries = _merged(stored, found, study.replicates)
     return ImportedTree(
         load_content(content | {"include": entries}, overrides, folder.name), skipped
     )
+
+
+def _merged(stored: Sequence[Entry], found: Sequence[Entry], keys: Sequence[str]) -> list[Entry]:
+    """Add the entries that were found to the stored ones. The values of `keys` identify weights.
+
+    An entry replaces any stored one that describes the same weights otherwise, as a release that
+    read fewer of a file's settings did.
+    """
+
+    def weights(entry: Entry) -> list[Any]:
+        return [entry.get(key) for key in keys]
+
+    read_again = [weights(entry) for entry in found] if keys else []
+    entries = [entry for entry in stored if entry in found or weights(entry) not in read_again]
+    for entry in found:
+        if entry not in entries:
+            entries.append(entry)
+    return entries
 
 
 def _checkpoints_in(source: Path, folder: SweepFolder) -> list[Path]:

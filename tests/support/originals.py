@@ -4,6 +4,11 @@ import torch
 from torch.nn import functional
 
 VOCAB_N, WIDTH, HEADS = 40, 8, 2
+# The newer script's flags, by their part of the name.
+FLAGS = {
+    **{"qkn": "use_qk_norm", "qkrms": "use_rms_qk_norm"},
+    **{"gate": "use_gated_attention", "gateelem": "use_elementwise_attn_output_gate"},
+}
 
 
 def original(layers=1, mlp=True, norm=True, positions=False, prefix="", noise=0, **training):
@@ -35,11 +40,39 @@ def original(layers=1, mlp=True, norm=True, positions=False, prefix="", noise=0,
     }
 
 
+def newer(*flags, norm_type="layernorm", noise=0, **settings):
+    """A checkpoint of the newer script, with these of `FLAGS` on."""
+    content = original(norm=norm_type != "none", noise=noise, **settings)
+    options = {key: flag in flags for flag, key in FLAGS.items()} | {"norm_type": norm_type}
+    content["model_config"] |= options
+    content["train_config"] = {"train_k_choices": None} | content["train_config"] | options
+
+    maps = dict.fromkeys(["q_norm", "k_norm"] * ("qkn" in flags), (WIDTH // HEADS,))
+    if "gate" in flags or "gateelem" in flags:
+        maps["c_gate"] = (HEADS if "gate" in flags else WIDTH, WIDTH)
+    state, generator = content["model"], torch.Generator().manual_seed(noise + 1000)
+    for block in [key.removesuffix("c_proj.bias") for key in state if key.endswith("c_proj.bias")]:
+        for name, shape in maps.items():
+            state[f"{block}{name}.weight"] = torch.randn(shape, generator=generator)
+            state[f"{block}{name}.bias"] = torch.randn(shape[:1], generator=generator)
+    rms = [".ln_"] * (norm_type == "rmsnorm") + ["_norm."] * ("qkrms" in flags)
+    for key in [key for key in state if key.endswith("bias") and any(n in key for n in rms)]:
+        del state[key]
+    return content
+
+
 def save(content, folder, prefix="Final"):
     model, training = content["model_config"], content["train_config"]
+    options = choices = ""
+    if "norm_type" in model:
+        flags = "".join(f"_{flag}{model[key]:d}" for flag, key in FLAGS.items())
+        options = f"_norm{model['norm_type']}{flags}"
+    if lengths := training.get("train_k_choices"):
+        choices = "_trainChoices" + "-".join(map(str, sorted(set(lengths))))
     name = (
         f"{prefix}_N{VOCAB_N}_d{WIDTH}_H{HEADS}_L{model['n_layers']}_npos{model['without_pos']:d}"
-        f"_mlp{model['use_mlp']:d}_ln{model['use_layernorm']:d}_len{training['length_mode']}"
+        f"_mlp{model['use_mlp']:d}_ln{model['use_layernorm']:d}{options}"
+        f"_len{training['length_mode']}{choices}"
         f"_trainK{training['train_min_k']}to{training['train_max_k']}_testK17to32_nodup1_iters100.pt"
     )
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,24 +83,36 @@ def save(content, folder, prefix="Final"):
 def logits(content, tokens):
     state = {key.partition("transformer.")[2]: value for key, value in content["model"].items()}
 
+    config = content["model_config"]
+    stream_norm = config.get("norm_type", "layernorm" if config["use_layernorm"] else "none")
+    qk_norm = "rmsnorm" if config.get("use_rms_qk_norm") else "layernorm"
+    qk_norm = qk_norm if config.get("use_qk_norm") else "none"
+
     def linear(name, x):
         return x @ state[f"{name}.weight"].T + state[f"{name}.bias"]
 
-    def norm(name, x):
-        if not content["model_config"]["use_layernorm"]:
+    def norm(name, x, kind=stream_norm):
+        if kind == "none":
             return x
-        return functional.layer_norm(x, (WIDTH,), state[f"{name}.weight"], state[f"{name}.bias"])
+        weight = state[f"{name}.weight"]
+        if kind == "rmsnorm":
+            return weight * x / (x.square().mean(dim=1, keepdim=True) + 1e-6).sqrt()
+        return functional.layer_norm(x, weight.shape, weight, state[f"{name}.bias"])
 
     x = state["wte.weight"][tokens] + state["wpe.weight"][: len(tokens)]
     future = torch.full((len(tokens),) * 2, -torch.inf).triu(1)
-    for h in (f"h.{layer}" for layer in range(content["model_config"]["n_layers"])):
-        parts = linear(f"{h}.attn.c_attn", norm(f"{h}.ln_1", x)).chunk(3 * HEADS, dim=1)
-        heads = [
-            (q @ k.T / (WIDTH / HEADS) ** 0.5 + future).softmax(dim=1) @ v
-            for q, k, v in (parts[head::HEADS] for head in range(HEADS))
-        ]
+    for h in (f"h.{layer}" for layer in range(config["n_layers"])):
+        read = norm(f"{h}.ln_1", x)
+        parts, heads = linear(f"{h}.attn.c_attn", read).chunk(3 * HEADS, dim=1), []
+        for head in range(HEADS):
+            q, k, v = parts[head::HEADS]
+            q, k = norm(f"{h}.attn.q_norm", q, qk_norm), norm(f"{h}.attn.k_norm", k, qk_norm)
+            mixed = (q @ k.T / (WIDTH / HEADS) ** 0.5 + future).softmax(dim=1) @ v
+            if config.get(FLAGS["gate"]) or config.get(FLAGS["gateelem"]):
+                mixed *= linear(f"{h}.attn.c_gate", read).chunk(HEADS, dim=1)[head].sigmoid()
+            heads.append(mixed)
         x = x + linear(f"{h}.attn.c_proj", torch.cat(heads, dim=1))
-        if content["model_config"]["use_mlp"]:
+        if config["use_mlp"]:
             hidden = linear(f"{h}.mlp.fc_1", norm(f"{h}.ln_2", x))
             x = x + linear(f"{h}.mlp.fc_2", functional.gelu(hidden, approximate="tanh"))
     return norm("ln_f", x) @ state["wte.weight"].T

@@ -31,17 +31,23 @@ def published_figures(
     models["panel"] = [_title(row, extras) for _, row in models.astype(object).iterrows()]
     runs = runs.merge(models, on=keys, how="left")
     curves = partial(_curves, threshold=threshold)
-    is_fixed = runs["regime"] == "fixed"
+    # Other models have no LayerNorm to switch off, so they are drawn in the main style.
+    is_transformer = runs["use_layernorm"].notna()
+    runs["use_layernorm"] = ~runs["use_layernorm"].isin([False])
+    transformers = runs[is_transformer]
+    is_fixed = transformers["regime"] == "fixed"
+    by_norm = partial(curves, by_norm=True)
+    kind = "runs" if is_transformer.all() else "transformers"
 
-    yield "fig1_main_result", curves(runs[runs["use_layernorm"]], "with LayerNorm")
-    yield "fig2_layernorm_dynamic", curves(runs[~is_fixed], "of mix or curriculum", by_norm=True)
-    yield "fig3_layernorm_fixed", curves(runs[is_fixed], "at a fixed K", by_norm=True)
-    yield "fig4_in_dist_vs_ood", _in_against_out(runs)
-    yield "fig5_layernorm_effect_size", _layernorm_effect(runs)
+    yield "fig1_main_result", curves(runs[runs["use_layernorm"]], "runs with LayerNorm")
+    yield "fig2_layernorm_dynamic", by_norm(transformers[~is_fixed], f"{kind} of mix or curriculum")
+    yield "fig3_layernorm_fixed", by_norm(transformers[is_fixed], f"{kind} at a fixed K")
+    yield "fig4_in_dist_vs_ood", _in_against_out(runs, by_norm=not transformers.empty)
+    yield "fig5_layernorm_effect_size", _layernorm_effect(transformers)
 
 
 def _curves(runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool = False) -> Figure:
-    figure, panels = panel_figure(runs, LENGTH_LABEL, _test_label(runs), f"finished runs {wanted}")
+    figure, panels = panel_figure(runs, LENGTH_LABEL, _test_label(runs), f"finished {wanted}")
     for axes, panel in panels:
         for style, line in _series(panel):
             sns.lineplot(
@@ -63,7 +69,7 @@ def _curves(runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool 
     return figure
 
 
-def _in_against_out(runs: pd.DataFrame) -> Figure:
+def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> Figure:
     x_label = "Exact match at the training lengths"
     figure, panels = panel_figure(runs, x_label, _test_label(runs), "finished runs")
     for axes, panel in panels:
@@ -81,7 +87,7 @@ def _in_against_out(runs: pd.DataFrame) -> Figure:
             )
         axes.axline((0, 0), slope=1, **GUIDE)
         axes.set(xlim=SCORE_LIMITS, ylim=SCORE_LIMITS)
-    add_legend(figure, _legend(runs, by_norm=True, linestyle="none"))
+    add_legend(figure, _legend(runs, by_norm=by_norm, linestyle="none"))
     return figure
 
 
@@ -160,7 +166,9 @@ def _test_label(runs: pd.DataFrame) -> str:
 
 
 def _title(row: "pd.Series[Any]", extras: Sequence[str]) -> str:
+    settings = [f"{name} = {format_value(row[name])}" for name in extras if pd.notna(row[name])]
+    if pd.isna(row["n_layers"]):
+        return "\n".join(settings)
     layers = "1 layer" if row["n_layers"] == 1 else f"{row['n_layers']} layers"
     model = f"{layers}, {'with MLP' if row['use_mlp'] else 'attention only'}"
-    settings = [f"{name} = {format_value(row[name])}" for name in extras if pd.notna(row[name])]
     return "\n".join([model, *settings])

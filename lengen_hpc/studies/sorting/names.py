@@ -1,19 +1,28 @@
 """The published names of checkpoints and folders, which people's scripts parse."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import PurePosixPath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter
 
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.checkpoint_names import Prefix
+from lengen_hpc.training.added_fields import built_in_value
+from lengen_hpc.training.architecture import AttentionGate, Norm, QkNorm
 
+QK_NORM_FLAGS = {"none": "qkn0_qkrms0", "layernorm": "qkn1_qkrms0", "rmsnorm": "qkn1_qkrms1"}
+GATE_FLAGS = {"none": "gate0_gateelem0", "head": "gate1_gateelem0", "element": "gate0_gateelem1"}
 PATTERN = re.compile(
-    r"(?P<prefix>Final|Checkpoint)_N(?P<vocab_n>\d+)_d(?P<n_embd>\d+)_H(?P<n_heads>\d+)"
-    r"_L(?P<n_layers>\d+)_npos(?P<without_pos>[01])_mlp(?P<use_mlp>[01])"
-    r"_ln(?P<use_layernorm>[01])_len(?P<length_mode>mix|curriculum)"
+    r"(?P<prefix>Final|Checkpoint)_N(?P<vocab_n>\d+)"
+    r"(?:_model(?P<model>lstm|custom)"
+    r"|_d(?P<n_embd>\d+)_H(?P<n_heads>\d+)_L(?P<n_layers>\d+)"
+    r"_npos(?P<without_pos>[01])_mlp(?P<use_mlp>[01])_ln(?P<use_layernorm>[01])"
+    r"(?:_norm(?P<norm_type>layernorm|rmsnorm|none)"
+    rf"_(?P<qk_norm>{'|'.join(QK_NORM_FLAGS.values())})"
+    rf"_(?P<attention_gate>{'|'.join(GATE_FLAGS.values())}))?)"
+    r"_len(?P<length_mode>mix|curriculum)(?:_trainChoices(?P<train_k_choices>\d+(?:-\d+)*))?"
     r"_trainK(?P<train_min_k>\d+)to(?P<train_max_k>\d+)"
     r"_testK(?P<test_min_k>\d+)to(?P<test_max_k>\d+)"
     r"_nodup(?P<distinct>[01])_iters(?P<step>\d+)\.pt",
@@ -23,18 +32,28 @@ PATTERN = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointName:
-    """The fields in a checkpoint's name. It has no seed, so each task needs its own folder."""
+    """The fields in a checkpoint's name; those that it lacks are None.
+
+    It has no seed, so each task needs its own folder.
+    """
 
     prefix: Prefix
     vocab_n: int
-    n_embd: int
-    n_heads: int
-    n_layers: int
-    without_pos: bool
-    use_mlp: bool
-    use_layernorm: bool
+    model: Literal["lstm", "custom"] | None = None
+    """For any model but the transformer, this replaces the fields up to `attention_gate`."""
+    n_embd: int | None = None
+    n_heads: int | None = None
+    n_layers: int | None = None
+    without_pos: bool | None = None
+    use_mlp: bool | None = None
+    use_layernorm: bool | None = None
+    norm_type: Norm | Literal["none"] | None = None
+    """Only the long form of the name has this and the next two."""
+    qk_norm: QkNorm | None = None
+    attention_gate: AttentionGate | None = None
     length_mode: Literal["mix", "curriculum"]
     """A fixed K is a mix of one length."""
+    train_k_choices: tuple[int, ...] | None = None
     train_min_k: int
     train_max_k: int
     test_min_k: int
@@ -44,49 +63,111 @@ class CheckpointName:
 
     @classmethod
     def of(cls, params: SortingParams, prefix: Prefix, step: int) -> Self:
+        shortest, longest = params.length_limits
         return cls(
             prefix=prefix,
             vocab_n=params.vocab_n,
-            n_embd=params.n_embd,
-            n_heads=params.n_heads,
-            n_layers=params.n_layers,
-            without_pos=params.position == "none",
-            use_mlp=params.use_mlp,
-            use_layernorm=params.use_layernorm,
+            **_model_fields(params),
             length_mode="curriculum" if params.regime == "curriculum" else "mix",
-            train_min_k=params.train_lengths.start,
-            train_max_k=params.train_max_k,
+            train_k_choices=built_in_value(params, "train_k_choices"),
+            train_min_k=longest if params.active_regime == "fixed" else shortest,
+            train_max_k=longest,
             test_min_k=params.test_min_k,
             test_max_k=params.test_max_k,
             distinct=not params.allow_duplicates,
             step=step,
-        )
+        ).normalized()
+
+    def normalized(self) -> Self:
+        """Return the name that we give to the same run: the short form, if that says it all."""
+        name = self
+        if choices := name.train_k_choices:
+            name = replace(
+                name,
+                train_k_choices=choices if len(choices) > 1 else None,
+                train_min_k=choices[0],
+                train_max_k=choices[-1],
+            )
+        is_plain = name.norm_type != "rmsnorm" and name.qk_norm == name.attention_gate == "none"
+        if is_plain and not name.train_k_choices:
+            return replace(name, norm_type=None, qk_norm=None, attention_gate=None)
+        return name
+
+    def fields(self) -> dict[str, Any]:
+        """Return the values that the name has."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
     def __str__(self) -> str:
+        choices = "-".join(map(str, self.train_k_choices or ()))
         return (
-            f"{self.prefix}_N{self.vocab_n}_d{self.n_embd}_H{self.n_heads}_L{self.n_layers}"
-            f"_npos{self.without_pos:d}_mlp{self.use_mlp:d}_ln{self.use_layernorm:d}"
-            f"_len{self.length_mode}_trainK{self.train_min_k}to{self.train_max_k}"
+            f"{self.prefix}_N{self.vocab_n}_{self._model_part()}"
+            f"_len{self.length_mode}{choices and f'_trainChoices{choices}'}"
+            f"_trainK{self.train_min_k}to{self.train_max_k}"
             f"_testK{self.test_min_k}to{self.test_max_k}"
             f"_nodup{self.distinct:d}_iters{self.step}.pt"
         )
+
+    def _model_part(self) -> str:
+        if self.model:
+            return f"model{self.model}"
+        part = (
+            f"d{self.n_embd}_H{self.n_heads}_L{self.n_layers}"
+            f"_npos{self.without_pos:d}_mlp{self.use_mlp:d}_ln{self.use_layernorm:d}"
+        )
+        if self.qk_norm and self.attention_gate:
+            flags = f"{QK_NORM_FLAGS[self.qk_norm]}_{GATE_FLAGS[self.attention_gate]}"
+            return f"{part}_norm{self.norm_type}_{flags}"
+        return part
 
 
 _READER = TypeAdapter(CheckpointName)
 
 
 def parse_checkpoint_name(name: str) -> CheckpointName | None:
-    match = PATTERN.fullmatch(name)
-    return _READER.validate_python(match.groupdict()) if match else None
+    if not (match := PATTERN.fullmatch(name)):
+        return None
+    values: dict[str, Any] = match.groupdict()
+    for key, flags in (("qk_norm", QK_NORM_FLAGS), ("attention_gate", GATE_FLAGS)):
+        values[key] = next((kind for kind in flags if flags[kind] == values[key]), None)
+    if choices := values["train_k_choices"]:
+        values["train_k_choices"] = choices.split("-")
+    return _READER.validate_python(values)
 
 
 def group_folder(params: SortingParams) -> PurePosixPath:
     """Return the published folder for runs of this norm, regime and training length."""
     is_fixed = params.regime == "fixed"
     single = "_single" if is_fixed else ""
-    no_ln = "" if params.use_layernorm else "_no_ln"
+    if not params.trains_transformer:
+        top, no_ln = _other_model(params), ""
+    elif params.use_layernorm:
+        top, no_ln = "with_layernorm", ""
+    else:
+        top, no_ln = "without_layernorm", "_no_ln"
     return PurePosixPath(
-        "with_layernorm" if params.use_layernorm else "without_layernorm",
-        "fixed" if is_fixed else "dynamic",
-        f"len_gen{single}{no_ln}_k{params.train_max_k}",
+        top, "fixed" if is_fixed else "dynamic", f"len_gen{single}{no_ln}_k{params.train_max_k}"
     )
+
+
+def _model_fields(params: SortingParams) -> dict[str, Any]:
+    if not params.trains_transformer:
+        return {"model": _other_model(params)}
+    options = {name: built_in_value(params, name) for name in ("qk_norm", "attention_gate")}
+    is_long = set(options.values()) != {"none"} or built_in_value(params, "train_k_choices")
+    # GeGLU's own RMSNorm is no option, so it does not make the name long by itself.
+    usual = "rmsnorm" if is_long and built_in_value(params, "block") == "geglu" else "layernorm"
+    norm_type = built_in_value(params, "norm_type") or usual
+    return {
+        "n_embd": params.n_embd,
+        "n_heads": params.n_heads,
+        "n_layers": params.n_layers,
+        "without_pos": params.position == "none",
+        "use_mlp": params.use_mlp,
+        "use_layernorm": params.use_layernorm,
+        "norm_type": norm_type if params.use_layernorm else "none",
+        **options,
+    }
+
+
+def _other_model(params: SortingParams) -> str:
+    return "lstm" if params.model == "lstm" else "custom"

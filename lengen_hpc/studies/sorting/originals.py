@@ -28,6 +28,9 @@ STATE_KEYS = {
     "ln_1": "attention.norm",
     "attn.c_attn": "attention.qkv",
     "attn.c_proj": "attention.output",
+    "attn.q_norm": "attention.q_norm",
+    "attn.k_norm": "attention.k_norm",
+    "attn.c_gate": "attention.gate",
     "ln_2": "mlp.norm",
     "fc_1": "hidden",
     "fc_2": "output",
@@ -60,6 +63,8 @@ def import_original(path: Path) -> Adopted:
     for weights in checkpoint.model.state_dict().values():
         digest.update(weights.numpy().tobytes())
     params = checkpoint.params | {"imported": digest.hexdigest()}
+    if any(content[config].get("use_xavier_init") for config in ("model_config", "train_config")):
+        params["use_xavier_init"] = True
     torch.save(checkpoint.content() | {"params": params}, buffer := io.BytesIO())
     return Adopted(params, {f"{params['imported']}.pt": buffer.getvalue()})
 
@@ -110,10 +115,16 @@ def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) 
         "use_mlp": "blocks.0.mlp.hidden.weight" in state,
         "use_layernorm": "norm.weight" in state,
     }
+    values |= _options(state, model["n_heads"])
     if not model["without_pos"]:
         values |= {"position": "learned", "max_positions": len(state["positions.weight"])}
-    if training["train_min_k"] == training["train_max_k"]:
+    if choices := sorted(set(training.get("train_k_choices") or ())):
+        # The original's own limits only have to enclose the choices.
+        values |= {"train_min_k": choices[0], "train_max_k": choices[-1]}
+    if values["train_min_k"] == values["train_max_k"]:
         values["regime"] = "fixed"
+    elif choices:
+        values["train_k_choices"] = choices
     # The original lets a short run end within its warm-up.
     if values.get("warmup_iters", 0) > training["max_iters"]:
         values["warmup_iters"] = training["max_iters"]
@@ -121,3 +132,20 @@ def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) 
     for conflict in params.conflicts():
         raise ValueError(conflict.message)
     return params
+
+
+def _options(state: Mapping[str, Tensor], n_heads: int) -> dict[str, str]:
+    """Return the transformer's options that these weights show."""
+    options = {"qk_norm": _norm_kind(state, "blocks.0.attention.q_norm")}
+    # LayerNorm is left unsaid, so that the task is the same as that of a file with no norm_type.
+    if _norm_kind(state, "norm") == "rmsnorm":
+        options["norm_type"] = "rmsnorm"
+    if (gate := state.get("blocks.0.attention.gate.weight")) is not None:
+        options["attention_gate"] = "head" if len(gate) == n_heads else "element"
+    return options
+
+
+def _norm_kind(state: Mapping[str, Tensor], module: str) -> str:
+    if f"{module}.weight" not in state:
+        return "none"
+    return "layernorm" if f"{module}.bias" in state else "rmsnorm"

@@ -1,13 +1,14 @@
 """The sorting study's parameters. The defaults are the published recipe."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lengen_hpc.store.texts import Sha256
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.training.added_fields import BUILT_IN, redefined_fields
+from lengen_hpc.sweep.values import format_value
+from lengen_hpc.training.added_fields import BUILT_IN, built_in_value, redefined_fields
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (
@@ -26,6 +27,8 @@ FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
 MOST_HEADS_FOR_FAST_PATH = 4
 # Training curves have few colours, which go to the settings that matter most.
 COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
+# A checkpoint's name lists the choices, and a file system takes names of at most 255 bytes.
+_MOST_CHARACTERS_OF_CHOICES = 90
 
 
 class SortingParams(ProblemParams):
@@ -40,6 +43,8 @@ class SortingParams(ProblemParams):
     regime: Regime = "mix"
     train_min_k: Count = 2
     train_max_k: Count = 16
+    train_k_choices: Annotated[tuple[Count, ...] | None, BUILT_IN] = None
+    """The only lengths that a mix draws, in ascending order. The last is `train_max_k`."""
     vocab_n: int = Field(default=128, ge=2)
     allow_duplicates: bool = False
 
@@ -49,6 +54,8 @@ class SortingParams(ProblemParams):
     seed: Natural = 1337
     imported: Sha256 | None = None
     """The hash of the weights, if `lengen import` made the task. It is scored, not trained."""
+    use_xavier_init: Annotated[bool, BUILT_IN] = False
+    """Whether the original script started an imported run from Xavier's initialization."""
     max_iters: Count = 40_000
     batch_size: Count = 4096
     lr: Positive = 1e-4
@@ -61,9 +68,25 @@ class SortingParams(ProblemParams):
     fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
     cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_the_last_choice(cls, values: Any) -> Any:
+        # Not a default factory, which could not tell whether a subclass has redefined the field.
+        choices = values.get("train_k_choices") if isinstance(values, dict) else None
+        is_list = choices and isinstance(choices, list | tuple)
+        if is_list and "train_k_choices" not in redefined_fields(cls):
+            return {"train_max_k": values["train_k_choices"][-1]} | values
+        return values
+
     @property
     def length_limits(self) -> tuple[int, int]:
-        return self.train_min_k, self.train_max_k
+        choices = built_in_value(self, "train_k_choices")
+        return choices[0] if choices else self.train_min_k, self.train_max_k
+
+    @property
+    def train_lengths(self) -> Sequence[int]:  # type: ignore[override]
+        """The lengths that batches have: a range, unless `train_k_choices` lists them."""
+        return built_in_value(self, "train_k_choices") or super().train_lengths
 
     @property
     def test_lengths(self) -> range:
@@ -75,7 +98,7 @@ class SortingParams(ProblemParams):
 
     @property
     def tests_on_trained_lengths(self) -> bool:
-        return self.test_min_k <= self.train_max_k and self.train_lengths[0] <= self.test_max_k
+        return any(self.test_min_k <= length <= self.test_max_k for length in self.train_lengths)
 
     @property
     def architecture(self) -> Architecture:
@@ -111,14 +134,29 @@ class SortingParams(ProblemParams):
         unused = super().unused() | self.unused_by_regime("train_min_k")
         if not self.trains_transformer:
             unused |= {"use_mlp", "use_layernorm"}
-        idle = {"mlp_ratio": not self.use_mlp, "norm_type": not self.use_layernorm}
+        if built_in_value(self, "train_k_choices"):
+            unused.add("train_min_k")
+        idle = {
+            "mlp_ratio": not self.use_mlp,
+            "norm_type": not self.use_layernorm,
+            "use_xavier_init": not self.imported,
+        }
         unused |= {name for name in idle if idle[name] and name not in redefined_fields(type(self))}
         return unused if self.imported else unused | {"imported"}
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
         yield from self.at_most("test_min_k", "test_max_k")
-        yield from self.regime_conflicts("train_min_k", "train_max_k")
+        if conflict := self._conflict_of_choices():
+            yield conflict
+        else:
+            yield from self.regime_conflicts("train_min_k", "train_max_k")
+        if built_in_value(self, "use_xavier_init") and not self.imported:
+            yield Conflict(
+                ("use_xavier_init",),
+                "use_xavier_init records how an imported run was initialized, and only "
+                "`lengen import` sets it; leave it out",
+            )
         for name in ("train_max_k", "test_max_k"):
             length = getattr(self, name)
             if length > self.vocab_n and not self.allow_duplicates:
@@ -129,3 +167,22 @@ class SortingParams(ProblemParams):
                 )
             else:
                 yield from self.room_for(name, length, 2 * length, "vocab_n")
+
+    def _conflict_of_choices(self) -> Conflict | None:
+        if (choices := built_in_value(self, "train_k_choices")) is None:
+            return None
+        name, also = "train_k_choices", []
+        if list(choices) != sorted(set(choices)):
+            fault = f"must ascend, with no length twice, as in {format_value(sorted(set(choices)))}"
+        elif len(choices) < 2:
+            fault = "needs two lengths or more; for one, set regime to fixed, and train_max_k"
+        elif len("-".join(map(str, choices))) > _MOST_CHARACTERS_OF_CHOICES:
+            fault = "has too many lengths for a checkpoint's name; list fewer"
+        elif self.active_regime != "mix":
+            fault, also = f"needs the regime mix, and not {self.active_regime}", ["regime"]
+        elif self.train_max_k != choices[-1]:
+            fault = f"must end at train_max_k ({self.train_max_k}); leave train_max_k out"
+            also = ["train_max_k"]
+        else:
+            return None
+        return Conflict((name, *also), f"{name} ({format_value(choices)}) {fault}")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PUBLISHED_CELL = ["n_layers", "use_mlp", "use_layernorm", "length_mode", "training", "train_max_k"]
+FLAGS = ["use_mlp", "use_layernorm"]
 STATISTICS = ["mean_gen_em", "std_gen_em", "n_runs"]
 
 
@@ -40,7 +41,7 @@ class SortingReport(LengthReport):
         # Rounded first, so that the thresholds agree with the means as they are printed.
         summary = over_seeds(self.table, self.cell, "gen_em")[[*self.cell, *STATISTICS]]
         summary = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
-        printed = summary.astype({"use_mlp": int, "use_layernorm": int})
+        printed = _with_flags_as(summary, "int64", "Int64")
         for column in ("mean_gen_em", "std_gen_em"):
             printed[column] = [f"{value:.{DECIMALS}f}" for value in summary[column]]
         return {
@@ -69,13 +70,20 @@ class SortingReport(LengthReport):
         runs = self.runs
         yield from published_figures(runs.table, self._unpublished_settings, runs.threshold)
         yield "fig6_accuracy_by_length", self.length_figure(series_by=["train_max_k"])
-        by = [name for name in COLOURED_FIRST if name in runs.settings]
+        coloured = [*self._model_column, *COLOURED_FIRST, "train_k_choices"]
+        by = [name for name in coloured if name in runs.settings]
         yield "fig7_training", training_curves(runs, ["in_dist_em", "gen_em"], by or None)
 
     @property
     def _unpublished_settings(self) -> list[str]:
         """Swept parameters that the published columns lack, and that must not be averaged over."""
-        return [name for name in self.runs.settings if name not in (*PUBLISHED_CELL, "regime")]
+        names = dict.fromkeys([*self._model_column, *self.runs.settings])
+        return [name for name in names if name not in (*PUBLISHED_CELL, "regime")]
+
+    @property
+    def _model_column(self) -> list[str]:
+        """`model`, swept or not, if some run is no transformer and so has no `n_layers`."""
+        return ["model"] if self.runs.table["n_layers"].isna().any() else []
 
 
 def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
@@ -84,4 +92,10 @@ def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
     passing = summary["train_max_k"].astype("Int64").where(summary["mean_gen_em"] >= threshold)
     smallest = by_cell(summary.assign(passing=passing), groups)["passing"].min()
     table = smallest.reset_index(name=f"min_k_at_{threshold}")
-    return table.astype({"use_mlp": bool, "use_layernorm": bool})
+    return _with_flags_as(table, "bool", "boolean")
+
+
+def _with_flags_as(table: pd.DataFrame, kind: str, nullable_kind: str) -> pd.DataFrame:
+    """Convert the published flags, which are empty for any model but the transformer."""
+    has_empty_cells = table[FLAGS].isna().to_numpy().any()
+    return table.astype(dict.fromkeys(FLAGS, nullable_kind if has_empty_cells else kind))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -78,6 +78,11 @@ class SortingStudy(ProblemStudy[SortingParams]):
     def log_bytes(self, params: SortingParams) -> int:
         return params.evaluations * (BYTES_A_ROW + BYTES_A_LENGTH * len(params.scored_lengths))
 
+    def train_lengths(self, params: SortingParams) -> range:
+        lengths = params.train_lengths
+        # Figures shade this whole range, and the lengths between two choices are not trained on.
+        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+
     def folder(self, params: SortingParams) -> PurePosixPath:
         return group_folder(params)
 
@@ -88,11 +93,12 @@ class SortingStudy(ProblemStudy[SortingParams]):
         own = CheckpointName.of(params, parsed.prefix, parsed.step)
         # The test lengths in a name may be those of an earlier scoring.
         own = replace(own, test_min_k=parsed.test_min_k, test_max_k=parsed.test_max_k)
-        return own == parsed and (parsed.prefix != "Final" or parsed.step == params.max_iters)
+        is_written = parsed.prefix != "Final" or parsed.step == params.max_iters
+        return is_written and own == parsed.normalized()
 
     def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
         parsed = parse_checkpoint_name(name)
-        return asdict(parsed) if parsed else None
+        return parsed.fields() if parsed else None
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
         from lengen_hpc.studies.sorting.originals import load_original

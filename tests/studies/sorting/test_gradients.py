@@ -47,6 +47,13 @@ def test_in_float32_at_the_published_size_they_differ_only_by_rounding(architect
     assert_paths_agree(model, Sorting(128).draw(8, 64, stream(0, "test")), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("changes", [{"mlp_ratio": 2}, {"block": "gpt2"}], ids=str)
+@pytest.mark.parametrize("n_layers", [1, 2])
+def test_the_paths_agree_for_another_mlp_width_or_initialization(changes, n_layers):
+    model = random_model(n_layers=n_layers, **changes).double()
+    assert_paths_agree(model, Sorting(9).draw(4, 7, stream(0, "test")))
+
+
 def test_a_batch_too_large_for_the_cache_gives_the_same_in_chunks():
     model = random_model(vocab_size=129, n_layers=1, use_mlp=False).double()
     assert_paths_agree(model, Sorting(128).draw(4, 4001, stream(0, "test")))

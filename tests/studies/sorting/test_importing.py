@@ -4,11 +4,14 @@ import pytest
 import torch
 
 import lengen_hpc
+from finished_runs import made_up_runs
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.imports import import_tree
-from originals import logits, original, save
+from lengen_hpc.store.sweep import revise_sweep, write_sweep
+from lengen_hpc.sweep.spec import load_content
+from originals import logits, newer, original, save
 
 TOKENS = torch.tensor([7, 3, 39, 40, 3, 7])
 
@@ -30,6 +33,79 @@ def test_every_kind_of_original_gives_its_own_logits(tmp_path):
         torch.testing.assert_close(
             model(TOKENS[None])[0], logits(content, TOKENS), rtol=1e-4, atol=1e-4
         )
+
+
+@pytest.mark.parametrize("norm_type", ["layernorm", "rmsnorm", "none"])
+@pytest.mark.parametrize("qk_norm", [(), ("qkn",), ("qkn", "qkrms")], ids=str)
+@pytest.mark.parametrize("gate", [(), ("gate",), ("gateelem",)], ids=str)
+def test_every_option_of_the_newer_script_gives_its_own_logits(tmp_path, norm_type, qk_norm, gate):
+    shape = {"layers": 2, "mlp": not gate, "positions": bool(qk_norm), "prefix": "_orig_mod."}
+    content = newer(*qk_norm, *gate, norm_type=norm_type, **shape)
+    model = lengen_hpc.load(save(content, tmp_path))
+    torch.testing.assert_close(
+        model(TOKENS[None])[0], logits(content, TOKENS), rtol=1e-4, atol=1e-4
+    )
+
+
+def test_the_weights_decide_the_options_whatever_the_settings_say(tmp_path, adopt):
+    weights = newer("qkn", "gateelem", norm_type="rmsnorm")["model"]
+    save(newer("gate") | {"model": weights}, tmp_path / "old")
+    expected = {"norm_type": "rmsnorm", "qk_norm": "layernorm", "attention_gate": "element"}
+    assert expected.items() <= adopt().loaded.tasks[0].identity().items()
+
+
+@pytest.mark.parametrize("norm_type", ["layernorm", "none"])
+def test_a_newer_file_without_options_is_the_task_of_an_old_one(tmp_path, adopt, norm_type):
+    save(original(norm=norm_type != "none"), tmp_path / "old")
+    path = save(newer(norm_type=norm_type, use_xavier_init=False), tmp_path / "old")
+    loaded = adopt().loaded
+    assert len(loaded.spec.include) == len(loaded.tasks) == 1
+    assert loaded.study.writes_checkpoint(loaded.tasks[0], path.name)
+
+
+@pytest.mark.parametrize(
+    ("choices", "regime", "lengths"),
+    [([5], "fixed", [5]), ([5, 5], "fixed", [5]), ([6, 3, 6], "mix", [3, 6]), ([], "mix", None)],
+)
+def test_a_files_choices_decide_its_lengths_whatever_its_limits_say(
+    tmp_path, adopt, choices, regime, lengths
+):
+    path = save(newer(train_k_choices=choices), tmp_path / "old")
+    loaded = adopt().loaded
+    (task,) = loaded.tasks
+    assert (task.regime, list(task.train_lengths)) == (regime, lengths or [*range(2, 9)])
+    assert loaded.study.writes_checkpoint(task, path.name)
+
+
+def test_runs_with_other_choices_or_initialization_are_not_averaged_together(tmp_path, adopt):
+    kinds = [{}, {"use_xavier_init": True}, *({"train_k_choices": [k, 8]} for k in (2, 4))]
+    for noise, settings in enumerate([*kinds, {"use_xavier_init": False}]):
+        save(newer(noise=noise, **settings), tmp_path / "old" / str(noise))
+    loaded = adopt().loaded
+    runs = made_up_runs(tmp_path / "root", loaded, lambda _: ({"gen_em": 1.0}, {}))
+    tables = loaded.study.tables(runs)
+    assert sorted(tables["summary"]["n_runs"]) == [1, 1, 1, 2]
+    assert len(tables["min_k_thresholds"]) == len(tables["min_k_confidence"]) == 4
+
+
+def test_importing_again_changes_nothing_but_entries_that_misdescribe_their_weights(
+    tmp_path, adopt
+):
+    save(newer(train_k_choices=[2, 8]), tmp_path / "old")
+    folder, loaded = SweepFolder(tmp_path / "root", "imported"), adopt().loaded
+    (entry,) = loaded.spec.include
+    without_choices = {key: entry[key] for key in entry if key != "train_k_choices"}
+    from_another_tree = without_choices | {"imported": ["a" * 64]}
+    content = {"study": "sorting", "include": [without_choices, from_another_tree]}
+    sweep = revise_sweep(folder, None, load_content(content, [], "imported"))
+    write_sweep(sweep, is_revised=True)
+
+    sweep = revise_sweep(folder, sweep, adopt().loaded)
+    write_sweep(sweep, is_revised=True)
+    assert sweep.spec.include == [from_another_tree, entry]
+    before = contents(folder.path)
+    assert revise_sweep(folder, sweep, adopt().loaded).version == sweep.version
+    assert contents(folder.path) == before
 
 
 def test_the_file_decides_the_parameters_whatever_its_folder_says(tmp_path, adopt):

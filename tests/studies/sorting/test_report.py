@@ -100,3 +100,33 @@ def test_the_figures_draw_the_means_stds_and_differences_of_the_runs(runs_of):
     assert list(dashed.get_ydata()) == [0.1]
     assert sum(len(points.get_offsets()) for points in scatter.axes[0].collections) == 3
     assert effect.axes[0].patches[0].get_height() == pytest.approx(0.5)
+
+
+@pytest.mark.slow
+def test_other_models_have_rows_and_panels_of_their_own(tmp_path, runs_of):
+    runs = runs_of(
+        {"gen_em": 1.0},
+        {"use_layernorm": False, "gen_em": 0.5},
+        {"model": "lstm", "gen_em": 0.2},
+        {"model": "lstm", "n_layers": 2, "use_layernorm": False, "gen_em": 0.4},
+    )
+    summary, thresholds = csv_lines(runs, tmp_path)
+    assert summary[1:] == [
+        "1,0,0,fixed,fixed,4,transformer,0.5000,0.0000,1",
+        "1,0,1,fixed,fixed,4,transformer,1.0000,0.0000,1",
+        ",,,fixed,fixed,4,lstm,0.3000,0.1000,2",
+    ]
+    assert thresholds[2:] == ["1,False,True,fixed,fixed,transformer,4", ",,,fixed,fixed,lstm,"]
+    main, _, by_norm, *_ = figures_of(runs)
+    transformer = "1 layer, attention only\nmodel = transformer"
+    panels = {axes.get_title(): axes.lines[0].get_ydata()[0] for axes in main.axes}
+    assert panels == pytest.approx({transformer: 1.0, "model = lstm": 0.3})
+    assert [axes.get_title() for axes in by_norm.axes] == [transformer]
+
+
+@pytest.mark.filterwarnings("ignore:.*no task of this spec is affected")
+def test_a_sweep_with_no_transformer_still_names_its_model(tmp_path, runs_of):
+    runs = runs_of({"model": "lstm", "gen_em": 1.0})
+    summary, _ = csv_lines(runs, tmp_path)
+    assert summary[1:] == [",,,fixed,fixed,4,lstm,1.0000,0.0000,1"]
+    assert [axes.get_title() for axes in figures_of(runs)[0].axes] == ["model = lstm"]

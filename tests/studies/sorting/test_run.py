@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from lengen_hpc import api
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.studies.sorting.study import SortingStudy
@@ -17,6 +18,11 @@ NO_FAST_PATH = [
     *[("fast_path", "off"), ("position", "learned")],
     *[("batch_size", 16), ("vocab_n", 4096), ("n_heads", 8), ("n_embd", 16)],
 ]
+BEYOND_THE_FAST_PATH = {
+    **{"position": "learned", "model": "lstm", "block": "geglu", "dropout": 0.1},
+    **{"norm_type": "rmsnorm", "qk_norm": "layernorm"},
+    **{"attention_scaling": "ssmax", "attention_gate": "head"},
+}
 
 
 class Run(TrainedTask):
@@ -96,6 +102,59 @@ def test_scores_equal_those_of_greedy_decoding_and_are_averaged_over_lengths(tmp
     assert run.outcome.metrics["in_dist_em"] == pytest.approx((exact[2] + exact[3]) / 2)
 
 
+@pytest.mark.parametrize("fast_path", ["off", "on"])
+def test_a_run_with_choices_trains_and_is_scored_at_those_lengths_alone(tmp_path, fast_path):
+    lengths = {"train_k_choices": [2, 5], "train_max_k": 5, "test_min_k": 6, "test_max_k": 6}
+    run = Run(tmp_path, max_iters=20, eval_every=1, eval_samples=9, fast_path=fast_path, **lengths)
+    assert {row["train_k"] for row in run.rows} == {2, 5}
+    scores = {int(k): it for k, it in run.outcome.details["token_accuracy_by_length"].items()}
+    assert list(scores) == [2, 5, 6]
+    assert run.outcome.metrics["in_dist_token_acc"] == pytest.approx((scores[2] + scores[5]) / 2)
+
+
+def test_choices_set_the_longest_length_and_leave_the_shortest_unused(load):
+    grid = "train_k_choices: [null, [3, 5], [3, 8]], train_min_k: [1, 2]"
+    tasks = load(f"study: sorting\ngrid: {{{grid}}}").tasks
+    assert [task.length_limits for task in tasks] == [(1, 16), (2, 16), (3, 5), (3, 8)]
+
+
+@pytest.mark.parametrize(
+    ("params", "complaint"),
+    [
+        ("train_k_choices: [8, 4, 4]", "must ascend, with no length twice, as in [4, 8]"),
+        ("train_k_choices: [4]", "for one, set regime to fixed"),
+        ("train_k_choices: []", "needs two lengths or more"),
+        ("train_k_choices: [0, 4]", "must be at least 1"),
+        ("train_k_choices: [4, 8], regime: curriculum", "needs the regime mix"),
+        ("train_k_choices: [4, 8], train_max_k: 9", "must end at train_max_k (9)"),
+        ("train_k_choices: [4, 200]", "(200) is above vocab_n"),
+        (f"train_k_choices: {[*range(2, 60)]}", "too many lengths for a checkpoint's name"),
+        ("use_xavier_init: true", "only `lengen import` sets it"),
+    ],
+)
+def test_impossible_choices_and_an_imported_runs_setting_are_refused(refusal, params, complaint):
+    (message,) = refusal(f"study: sorting\nparams: {{{params}}}")
+    assert complaint in message
+
+
+def test_a_subclasss_own_fields_of_the_same_names_keep_their_meaning():
+    class Mine(SortingParams):
+        train_k_choices: tuple[int, ...] = (9, 3)
+        use_xavier_init: bool = True
+
+    mine = Mine(train_k_choices=(5, 3))
+    assert (mine.train_lengths, list(mine.conflicts())) == (range(2, 17), [])
+    own = {"train_k_choices": (5, 3), "use_xavier_init": True}
+    assert mine.identity() == SortingParams().identity() | own
+
+
+def test_an_lstm_has_a_folder_of_its_own_and_answers_predict(tmp_path):
+    run = Run(tmp_path, model="lstm", max_iters=2)
+    assert str(SortingStudy().folder(run.params)) == "lstm/dynamic/len_gen_k3"
+    (prediction,) = api.predict(next(tmp_path.glob("Final_*.pt")), None, ["5 1 3"])
+    assert [len(text.split()) for text in prediction] == [3, 3]
+
+
 def test_evaluating_and_saving_never_change_the_training(tmp_path):
     quiet = Run(tmp_path / "quiet", eval_every=0)
     busy = Run(tmp_path / "busy", eval_every=15, eval_samples=7, test_max_k=8, keep_every=25)
@@ -144,7 +203,8 @@ def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_pa
         ({}, True, False),
         ({"n_layers": 1, "use_mlp": False, "regime": "mix", "train_max_k": 4}, True, False),
         ({"fast_path": "on", "batch_size": 2}, True, True),
-        ({"fast_path": "on", "position": "learned"}, False, False),
+        ({"mlp_ratio": 2, "block": "gpt2"}, True, False),
+        *[({"fast_path": "on", k: v}, False, False) for k, v in BEYOND_THE_FAST_PATH.items()],
         *[({name: value}, False, False) for name, value in NO_FAST_PATH],
     ],
 )

@@ -23,6 +23,8 @@ def passing(params):
         ("train_max_k: 40", True),
         ("train_max_k: 32, regime: fixed", True),
         ("train_max_k: 33, regime: fixed", False),
+        ("train_k_choices: [16, 33]", False),
+        ("train_k_choices: [16, 32, 33]", True),
     ],
 )
 def test_a_spec_that_tests_on_trained_lengths_gets_a_warning(load, params, overlaps):
