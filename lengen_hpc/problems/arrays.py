@@ -14,8 +14,12 @@ def uniform(symbols: int, lengths: Ints, rng: Generator) -> Ints:
 
 def distinct(symbols: int, lengths: Ints, rng: Generator) -> Ints:
     """Draw rows in which no symbol occurs twice."""
-    orders = rng.permuted(np.tile(np.arange(symbols), (len(lengths), 1)), axis=1)
-    return np.where(within(lengths), orders[:, : lengths.max()], ABSENT)
+    # A Lehmer code: each is an index into the symbols that the earlier ones have left.
+    rows = rng.integers(symbols - np.arange(lengths.max()), size=(len(lengths), lengths.max()))
+    for column in reversed(range(rows.shape[1])):
+        later = rows[:, column + 1 :]
+        later += later >= rows[:, column, None]
+    return np.where(within(lengths), rows, ABSENT)
 
 
 def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
@@ -27,7 +31,8 @@ def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
 
 def counts(rows: Ints, symbols: int) -> Ints:
     """Return how often each row has each symbol, in the shape (rows, symbols)."""
-    return np.asarray((rows[:, :, None] == np.arange(symbols)).sum(axis=1))
+    cells = (rows + symbols * np.arange(len(rows))[:, None])[rows != ABSENT]
+    return np.bincount(cells, minlength=len(rows) * symbols).reshape(-1, symbols)
 
 
 def total(rows: Ints) -> Ints:

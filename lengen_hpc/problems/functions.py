@@ -16,8 +16,8 @@ SETTINGS = "problem_settings"
 
 
 def problem(
-    *,
     vocab_size: int,
+    *,
     min_length: int = 1,
     step: int = 1,
     max_length: int | None = None,
@@ -28,6 +28,8 @@ def problem(
     Both are sequences of integers below `vocab_size`; the answer may be empty. The function's
     further typed arguments are parameters. `SequenceProblem` describes the other arguments here.
     """
+    if callable(vocab_size):
+        raise InputError("write `@problem(vocab_size=N)`, with the number of its symbols")
     lengths = {"min_length": min_length, "step": step, "max_length": max_length}
 
     def mark(function: F) -> F:

@@ -56,7 +56,8 @@ class SequenceProblem(ABC):
 
     def describe_lengths(self) -> str:
         first = ", ".join(str(self.min_length + n * self.step) for n in range(3))
-        return f"{first}, ..." + (f" up to {self.max_length}" if self.max_length else "")
+        last = self.lengths(0, self.max_length)[-1:] if self.max_length else ()
+        return ", ".join([first, "...", *map(str, last)])
 
     def draw_lengths(self, shortest: int, longest: int, count: int, rng: Generator) -> Ints:
         """Draw the lengths of a training batch."""

@@ -109,7 +109,8 @@ def parameter_fields(arguments: list[Argument], prefix: str = "") -> Iterator[tu
 def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
     """Return a field's type and default, or None if a spec cannot set it, as with a callable."""
     if kind is EMPTY:
-        raise InputError(f"its argument {name} needs a type, as in `{name}: int`")
+        example = f"{name.rpartition('.')[2]}: int"
+        raise InputError(f"its argument {name} needs a type, as in `{example}`")
     if isinstance(kind, Exception):
         if default is EMPTY:
             raise InputError(f"the type of its argument {name} cannot be found: {kind}")

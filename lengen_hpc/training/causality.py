@@ -51,7 +51,8 @@ def check_causal(model: nn.Module, batch: Batch) -> None:
                 "the tokens after that did. It could read its answers, so no score would mean "
                 "anything. Give its attention a causal mask, and pad convolutions on the left"
             )
-    if moves(every_row[:, None] > 0, rows == 0):
+    # A sample in the middle, since a causal model would mix in only the earlier ones.
+    if moves(every_row[:, None] != samples // 2, rows == samples // 2):
         raise InputError(
             "the model mixes the samples of a batch: the logits of one changed when only the "
             "others did. Tokens have the shape [samples, length]; is batch_first=True missing?"

@@ -34,6 +34,11 @@ TINY_CHARLM = {
     **{"n_layers": 1, "n_embd": 16, "n_heads": 2, "batch_size": 8, "max_iters": 20, "lr": 0.01},
     **{"train_length": 8, "eval_samples": 20, "device": "cpu"},
 }
+TINY_ALGORITHMIC = {
+    **{"problem": "reverse", "n_layers": 1, "n_embd": 16, "n_heads": 2, "batch_size": 8},
+    **{"max_iters": 20, "lr": 0.01, "train_max_length": 3, "eval_samples": 10, "device": "cpu"},
+    **{"stop_samples": 20},
+}
 # Makes `run` a study whose tasks share one job, without figures, which would cost a second.
 QUICK_STUDY = """
 from lengen_hpc.sweep.function_study import FunctionStudy

@@ -14,7 +14,7 @@ from lengen_hpc.training.transformer import Transformer
 from models import random_model
 
 ENCODINGS = [name for name in get_args(Encoding) if name != "none"]
-RELATIVE = ["rope", "alibi", "t5", "kerple"]
+RELATIVE = ["rope", "alibi", "t5", "kerple", "hard_alibi", "stick_breaking"]
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2]])
 POSITIONS = [0, 1, 5, 17, 40, 300]
 
@@ -125,7 +125,7 @@ def test_other_positions_change_the_output_and_a_shift_only_if_the_encoding_is_a
     def differs_at(positions):
         return bool((model(TOKENS, places=positions) - model(TOKENS)).abs().max() > 1e-3)
 
-    assert differs_at(3 * torch.arange(7)) is (position != "none")
+    assert differs_at(3 * torch.arange(7)) is (position not in ["none", "stick_breaking"])
     assert differs_at(50 + torch.arange(7)) is (position not in ["none", *RELATIVE])
 
 

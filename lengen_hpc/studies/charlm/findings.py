@@ -17,7 +17,10 @@ SHOWN_PARAMETERS = [
     *("n_embd", "max_iters", "batch_size", "lr", "weight_decay", "seed", "eval_samples"),
 ]
 # An encoding is compared with the learned positions that agree with it in all but these.
-ENCODING = ["position", "randomize_positions", "max_positions", "fire_threshold"]
+ENCODING = [
+    *("position", "randomize_positions", "random_offset", "max_positions"),
+    *("fire_threshold", "rope_base", "hard_alibi_heads"),
+]
 
 
 def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]:
@@ -27,7 +30,7 @@ def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]
 
 def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
     named, tested = _named_summary(runs, summary, cell)
-    advantages = _advantages(tested, [name for name in cell if name not in ENCODING])
+    advantages = _advantages(tested, [name for name in cell if name.split(".")[0] not in ENCODING])
     return document(
         "Length generalization of a character language model",
         f"{len(runs.table)} of {count(runs.tasks, 'run')}. Figures are means over seeds, ± their "
@@ -50,7 +53,9 @@ def _named_summary(
     Each of those also has the numbers at its training length, in columns that end in `_own`.
     """
     others = [name for name in runs.distinguishing if name != "position"]
-    pairs = zip(summary["position"], labels(summary, others, ""), strict=True)
+    # Only the transformer has an encoding.
+    encodings = summary["position"].astype(object).fillna("no encoding")
+    pairs = zip(encodings, labels(summary, others, ""), strict=True)
     summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
     is_own = summary["length"] == summary["train_length"]
     return summary, summary[~is_own].merge(summary[is_own], on=cell, suffixes=("", "_own"))

@@ -1,0 +1,89 @@
+"""The tutorial's problem, model and encoding, through the real commands."""
+
+import json
+import os
+import re
+import shutil
+import signal
+
+import pytest
+import torch
+
+from project import REPOSITORY
+from waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+PARAMS = {"problem": "my_problems:reverse", "train_max_length": 3, "max_iters": 10, "batch_size": 8}
+PARAMS |= {"n_layers": 1, "n_embd": 8, "n_heads": 2, "eval_samples": 20, "save_every_seconds": 0}
+INCLUDE = [
+    {"model": "my_models:Gru", "model.hidden": 6},
+    {"position": "my_encodings:Window", "position.width": 2},
+]
+# Added to the problem's module: it waits while a file exists, and notes its import and exit.
+PROBES = """
+import atexit, os, pathlib, time
+pathlib.Path("imported").touch()
+atexit.register(lambda: pathlib.Path(f"exited-{os.getppid()}").touch())
+plain = reverse
+
+@problem(vocab_size=10)
+def reverse(length, rng):
+    if list(pathlib.Path("checkpoints/mine").glob("task_*/resume_*")):
+        while os.path.exists("hold"):
+            pathlib.Path("held").write_text(str(os.getpid()))
+            time.sleep(0.05)
+    return plain(length, rng)
+"""
+
+
+@pytest.fixture
+def own(project):
+    """A project with the modules that the page gives, each named in its first line."""
+    page = (REPOSITORY / "docs/own-problem.md").read_text()
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
+        project.write(name, code + PROBES * (name == "my_problems.py"))
+    project.preload_torch()
+    return project
+
+
+def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
+    spec, held = own.spec("mine", "algorithmic", params=PARAMS, include=INCLUDE), own.path / "held"
+    (own.path / "hold").touch()
+    submit = own.start("submit", spec, "--workers", 1)
+    wait_until(lambda: held.exists() and held.read_text())
+    os.kill(int(held.read_text()), signal.SIGKILL)
+    own.release()
+    submit.communicate()
+    assert any(each["first_step"] for number in (0, 1) for each in own.attempts(number, "mine"))
+    weights, scores = own.weights("mine"), own.table("mine", "by_length")
+
+    reply = own.run("submit", spec, "--set", "test_max_length=12")
+    assert "To score again, without training: 2" in reply.stderr
+    assert own.weights("mine") == weights
+    longer = own.table("mine", "by_length")
+    assert [row for row in longer if int(row["length"]) <= 9] == scores != longer
+    assert re.fullmatch(r"[\d ]*(\.\.\.)?\n", own.run("predict", "mine", 1, 4, 2).stdout)
+    assert len(list(own.path.glob("exited-*"))) > 1, "a task's exit hooks must run"
+
+    # A checkpoint's word is not enough for an import, in its sweep or out of it.
+    (path,) = own.folder(0, "mine").glob("Final_*.pt")
+    own.write("other.py", "open('imported-other', 'w')")
+    content = torch.load(path, weights_only=True)
+    content["params"]["model"] = "other:Gru"
+    torch.save(content, path)
+    for source in (["mine", 0], [shutil.copy(path, own.path)]):
+        assert "only if a sweep's spec names it" in own.run("predict", *source, 1, status=2).stderr
+    assert not (own.path / "imported-other").exists()
+
+    (own.path / "imported").unlink()
+    assert own.states("mine") == ["done", "done"]
+    assert not (own.path / "imported").exists()
+    for module in own.path.glob("my_*.py"):
+        module.unlink()
+    reply = own.run("compare", "mine", "analysis/mine/summary.csv", "--metric", "em_4x", "--json")
+    assert [cell["difference"] for cell in json.loads(reply.stdout)["cells"]] == [0, 0]
+
+
+def test_the_pages_class_is_a_valid_problem(own):
+    assert "->  _" in own.run("problems", "my_sequences:Lagged", "--set", "problem.lag=3").stdout

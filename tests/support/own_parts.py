@@ -1,0 +1,98 @@
+"""Models and encodings as a user might write them, with and without mistakes."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from lengen_hpc.training.positions import Learned, Positions
+
+
+class Gru(nn.Module):
+    """It has dropout, and a random tensor that its `state_dict` lacks."""
+
+    def __init__(self, vocab_size: int, hidden: int = 8, batch_first: bool = True):
+        super().__init__()
+        self.embedding = nn.Embedding(vocab_size, hidden)
+        self.gru = nn.GRU(hidden, hidden, batch_first=batch_first)
+        self.head = nn.Linear(hidden, vocab_size)
+        self.shift = torch.randn(hidden) + float(np.random.rand())
+
+    def states(self, tokens):
+        states, _ = self.gru(self.embedding(tokens) + self.shift)
+        return nn.functional.dropout(states, 0.2, self.training)
+
+    def forward(self, tokens):
+        return self.head(self.states(tokens))
+
+
+class Decay(Positions):
+    """It keeps each table of distances that it has made, also while scoring."""
+
+    def __init__(self, architecture, rate: float = 0.5):
+        super().__init__()
+        self.rates = nn.Parameter(rate * torch.rand(architecture.n_heads, 1, 1))
+        self.tables = {}
+
+    def bias(self, positions, layer):
+        distances = (positions[:, None] - positions).abs().float()
+        return -self.rates * self.tables.setdefault(tuple(positions.tolist()), distances)
+
+
+class Doubled(Learned):
+    def embed(self, stream, positions):
+        return 2 * super().embed(stream, positions)
+
+
+class PeeksAhead(Gru):
+    def forward(self, tokens):
+        return super().forward(tokens.roll(-1, dims=1))
+
+
+class PeeksOnceTrained(Gru):
+    def __init__(self, vocab_size: int):
+        super().__init__(vocab_size)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def forward(self, tokens):
+        return super().forward(tokens) + self.gate * super().forward(tokens.roll(-1, dims=1))
+
+
+class PeeksWhenLong(Gru):
+    def forward(self, tokens):
+        return super().forward(tokens.flip(1) if tokens.shape[1] > 12 else tokens)
+
+
+class Unmasked(Gru):
+    def forward(self, tokens):
+        states = self.states(tokens)
+        return self.head(nn.functional.scaled_dot_product_attention(states, states, states))
+
+
+class CentredOverTime(Positions):
+    def embed(self, stream, positions):
+        return stream - stream.mean(dim=1, keepdim=True)
+
+
+class ReadsThePromptBothWays(Gru):
+    def forward(self, tokens):
+        is_prompt = (tokens == self.head.out_features - 3).cumsum(dim=1) == 0
+        prompt = (self.embedding(tokens) * is_prompt[..., None]).sum(dim=1, keepdim=True)
+        return self.head(self.states(tokens) + prompt)
+
+
+class AlwaysNoisy(Gru):
+    def forward(self, tokens):
+        return self.head(nn.functional.dropout(self.states(tokens), 0.2))
+
+
+class ReturnsStates(Gru):
+    def forward(self, tokens):
+        return self.gru(self.embedding(tokens))
+
+
+def too_narrow(vocab_size: int):
+    return Gru(vocab_size + 1)
+
+
+def forgets_to_return(vocab_size: int):
+    Gru(vocab_size)

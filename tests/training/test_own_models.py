@@ -1,0 +1,221 @@
+"""A model, an encoding or a variant that a spec names, in every trained study."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pytest
+import torch
+from pydantic import create_model
+
+import own_parts
+from changed_models import changed_study
+from lengen_hpc.errors import InputError
+from lengen_hpc.studies.addition.params import AdditionParams
+from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.sweep.components import with_components
+from lengen_hpc.sweep.loader import load_study
+from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.transformer import Transformer
+from project import TINY_ADDITION, TINY_ALGORITHMIC, TINY_CHARLM, TINY_SORTING, VERSE
+from workspaces import FinishedTask
+
+SETTINGS = {
+    "sorting": TINY_SORTING | {"train_max_k": 3, "test_min_k": 4, "device": "cpu"},
+    "addition": TINY_ADDITION | {"randomize_positions": False, "max_positions": 40},
+    "charlm": TINY_CHARLM,
+    "algorithmic": TINY_ALGORITHMIC,
+}
+CHOICES = {
+    "own model": {"model": "own_parts:Gru", "model.hidden": 6},
+    "own encoding": {"position": "own_parts:Decay", "position.rate": 2},
+    "lstm": {"model": "lstm", "model.hidden": 6},
+    "variants": {"position": "learned", "random_offset": True, "dropout": 0.1, "block": "geglu"}
+    | {"qk_norm": "rmsnorm", "attention_scaling": "ssmax", "mlp_ratio": 2},
+}
+TOKENS = torch.tensor([[3, 1, 4, 1, 2]])
+
+
+def run(name, folder, saved=None, study=None, **changes):
+    values = SETTINGS[name] | {"max_iters": 16, "eval_samples": 4} | changes
+    if name == "charlm":
+        (corpus := folder.with_name("verse.txt")).write_text(VERSE)
+        values["corpus"] = str(corpus)
+    study = study or load_study(name)
+    study.params_class = with_components(study.params_class, [values])
+    task = FinishedTask(study, study.params_class(**values), folder, saved)
+    task.study, (task.path,) = study, folder.glob("Final_*.pt")
+    return task
+
+
+def logits_of(task):
+    return task.study.load_model(task.path)(TOKENS)
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.parametrize("name", SETTINGS)
+def test_it_resumes_bit_for_bit_and_is_scored_again_as_it_was_trained(tmp_path, name, choice):
+    whole = run(name, tmp_path / "whole", **CHOICES[choice], eval_every=0)
+    torch.rand(1)  # Another process would have other global generators.
+    resumed = run(name, tmp_path / "rest", whole.states[1], **CHOICES[choice], eval_every=7)
+    assert torch.equal(logits_of(resumed), logits_of(whole))
+    assert whole.study.score(whole.params, whole) == whole.outcome == resumed.outcome
+
+
+def test_the_seed_alone_decides_an_own_models_run(tmp_path):
+    first, again, other = (
+        logits_of(run("algorithmic", tmp_path / str(n), model="own_parts:Gru", seed=seed))
+        for n, seed in enumerate([1, 1, 2])
+    )
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_scoring_does_not_change_the_training_of_a_model_that_is_random_when_scored(tmp_path):
+    never, often = (
+        run("algorithmic", tmp_path / str(n), model="own_parts:AlwaysNoisy", eval_every=n)
+        for n in (0, 3)
+    )
+    assert never.outcome == often.outcome
+
+
+def test_load_gives_the_users_own_module_and_leaves_their_generators_alone(tmp_path):
+    task, state = run("algorithmic", tmp_path / "t", **CHOICES["own model"]), torch.get_rng_state()
+    model = task.study.load_model(task.path)
+    assert (type(model), model.gru.hidden_size, model.training) == (own_parts.Gru, 6, False)
+    assert torch.equal(torch.get_rng_state(), state)
+    content = torch.load(task.path, weights_only=True)
+    assert content["model"].keys() == model.state_dict().keys()
+    assert content["params"].items() >= CHOICES["own model"].items()
+
+
+@pytest.mark.parametrize("choice", ["own model", "own encoding"])
+def test_a_checkpoint_cannot_ask_for_an_import(tmp_path, choice):
+    path = run("sorting", tmp_path / "t", **CHOICES[choice]).path
+    with pytest.raises(InputError, match="imported only if a sweep's spec names it"):
+        load_study("sorting").load_model(path)
+
+
+@pytest.mark.parametrize("choice", ["lstm", "variants"])
+def test_a_checkpoint_of_built_in_parts_loads_without_its_sweep(tmp_path, choice):
+    task = run("algorithmic", tmp_path / "t", **CHOICES[choice])
+    assert torch.equal(load_study("algorithmic").load_model(task.path)(TOKENS), logits_of(task))
+
+
+def test_an_encoding_may_extend_a_built_in_one(tmp_path):
+    task = run("algorithmic", tmp_path / "t", position="own_parts:Doubled")
+    assert len(task.study.load_model(task.path).positions.weight) == task.params.max_positions == 21
+
+
+@pytest.mark.parametrize(
+    ("name", "choice"),
+    [
+        *((name, {"model": "own_parts:PeeksAhead"}) for name in SETTINGS),
+        ("algorithmic", {"model": "own_parts:PeeksAhead", "problem": "binary_majority"}),
+        ("algorithmic", {"model": "own_parts:PeeksOnceTrained"}),
+        ("algorithmic", {"model": "own_parts:Unmasked"}),
+        ("algorithmic", {"position": "own_parts:CentredOverTime"}),
+    ],
+)
+def test_a_model_that_sees_later_tokens_is_refused_before_its_first_step(tmp_path, name, choice):
+    with pytest.raises(InputError, match="can see later tokens"):
+        run(name, tmp_path / "t", **choice, keep_every=1)
+    assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_a_leak_at_only_the_test_lengths_gets_no_score(tmp_path):
+    with pytest.raises(InputError, match="can see later tokens"):
+        run("algorithmic", tmp_path / "t", model="own_parts:PeeksWhenLong")
+
+
+def test_a_model_may_read_the_prompt_both_ways(tmp_path):
+    task = run("algorithmic", tmp_path / "t", model="own_parts:ReadsThePromptBothWays")
+    assert task.outcome.metrics["steps"] == 16
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"model": "own_parts:Gru", "model.batch_first": False}, "is batch_first=True missing"),
+        ({"model": "own_parts:ReturnsStates"}, "gave a tuple for tokens of shape"),
+        ({"model": "own_parts:too_narrow"}, r"gave \[8, 8, 7\] .* of shape \[8, 8, 6\]"),
+        ({"model": "own_parts:forgets_to_return"}, "returned NoneType, and not a torch.nn.Module"),
+    ],
+)
+def test_a_mistake_in_a_model_is_named(tmp_path, choice, message):
+    with pytest.raises(InputError, match=message):
+        run("algorithmic", tmp_path / "t", **choice)
+
+
+def test_a_subclass_changes_the_model_that_the_spec_names(tmp_path):
+    study = changed_study(type(load_study("sorting")), lambda model: model)()
+    run("sorting", tmp_path / "t", study=study, model="own_parts:Gru")
+    assert type(study.built[0].module) is own_parts.Gru
+
+
+def test_a_recipe_that_would_ignore_the_named_model_is_refused(tmp_path):
+    class Study(type(load_study("sorting"))):
+        def recipe(self, params, workspace):
+            recipe = super().recipe(params, workspace)
+            recipe.build_model = lambda: Transformer(params.architecture)
+            return recipe
+
+    with pytest.raises(InputError, match="build_model ignores the `model`"):
+        run("sorting", tmp_path / "t", study=Study(), model="lstm")
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("sorting", "dropout", 0.5),
+        ("sorting", "mlp_ratio", 2),
+        ("sorting", "model", "own_parts:Gru"),
+        ("charlm", "block", "geglu"),
+        ("charlm", "random_offset", True),
+        ("addition", "rope_base", 7),
+        ("addition", "qk_norm", True),
+    ],
+)
+def test_a_subclasss_own_field_of_an_options_name_is_not_reinterpreted(
+    tmp_path, name, field, value
+):
+    study, shared = load_study(name), {"position": "rope"} if field == "rope_base" else {}
+    own = {field: (type(value), value)}
+    study.params_class = create_model("Mine", __base__=study.params_class, **own)
+    mine, plain = (
+        run(name, tmp_path / "a", study=study, **shared),
+        run(name, tmp_path / "b", **shared),
+    )
+    assert torch.equal(logits_of(mine), logits_of(plain))
+    assert mine.params.identity() == plain.params.identity() | {field: value}
+
+
+def test_a_subclasss_own_attribute_of_an_options_name_stays_its_own():
+    class Mine(SortingParams):
+        block: ClassVar[int] = 7
+
+        @property
+        def dropout(self):
+            return 0.5
+
+    mine = Mine()
+    assert (mine.block, mine.dropout) == (7, 0.5)
+    assert (mine.architecture, mine.identity()) == (
+        SortingParams().architecture,
+        SortingParams().identity(),
+    )
+    assert Mine.model_validate(mine.model_dump(mode="json")) == mine
+
+
+def test_a_subclass_still_changes_the_default_of_a_field_that_was_always_ours():
+    mine = create_model("Mine", __base__=AdditionParams, mlp_ratio=(int, 2))()
+    assert mine.architecture.mlp_ratio == 2
+
+
+def test_an_architectures_own_field_of_an_options_name_is_not_reinterpreted():
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(Architecture):
+        dropout: float = 0.5
+
+    model = Transformer(Mine(vocab_size=5, n_embd=4, n_heads=1, n_layers=1), stream(0, "test"))
+    assert torch.equal(model(TOKENS), model(TOKENS))
