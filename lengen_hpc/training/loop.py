@@ -84,9 +84,9 @@ class ProblemRecipe(Recipe[P]):
         params = self.params
         samples = params.eval_samples if is_final else params.samples_during_training
         problem, lengths = self.build_problem(), self.lengths_to_score()
-        # Again, since a leak may show only with trained weights, or only at a test length.
+        # Again, since a leak may show only with trained weights.
         if is_final and model is not None and not is_stock(model):
-            _check_causal(model, problem, [lengths[0], self._longest_trained(), lengths[-1]])
+            self._check_causal(model, problem)
         with seeded_global_rngs(0, "scoring"):
             return evaluate(model, problem, lengths, samples, scorer, params.micro_batch_size)
 
@@ -98,10 +98,15 @@ class ProblemRecipe(Recipe[P]):
             )
         if not is_stock(model):
             with in_eval_mode(model), causality.noisy_weights(model):
-                _check_causal(model, problem, [self._longest_trained()])
+                self._check_causal(model, problem)
 
-    def _longest_trained(self) -> int:
-        return max(n for n in self.lengths_to_score() if n in self.params.train_lengths)
+    def _check_causal(self, model: Transformer, problem: Problem) -> None:
+        """Check at the shortest length, and at the longest in training and in tests."""
+        params, lengths = self.params, self.lengths_to_score()
+        trained = max(n for n in lengths if n in params.train_lengths)
+        samples = min(causality.SAMPLES, params.micro_batch_size or causality.SAMPLES)
+        for length in dict.fromkeys([trained, lengths[0], lengths[-1]]):
+            causality.check_causal(model, next(problem.test_batches(length, samples)))
 
     def _offset(self, batch: Batch, step: int) -> Batch:
         params = self.params
@@ -109,8 +114,3 @@ class ProblemRecipe(Recipe[P]):
             return batch
         rng = stream(params.weights_and_data_seeds[1], f"offsets at step {step}")
         return with_random_offsets(batch, params.max_positions - self.unread_positions, rng)
-
-
-def _check_causal(model: Transformer, problem: Problem, lengths: Iterable[int]) -> None:
-    for length in dict.fromkeys(lengths):
-        causality.check_causal(model, next(problem.test_batches(length, causality.SAMPLES)))

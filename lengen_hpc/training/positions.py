@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import INIT_STD, Architecture
 from lengen_hpc.training.encodings import FREQUENCY_BASE, Encoding
 
@@ -42,6 +43,9 @@ class Learned(Positions):
         self.weight = _normal(shape, architecture.embedding_std, generator)
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
+        if positions.dim() == 1 and len(positions) > len(self.weight):
+            limit = len(self.weight)
+            raise InputError(f"{len(positions)} tokens need more than the {limit} learned positions")
         return stream + functional.embedding(positions, self.weight)
 
 

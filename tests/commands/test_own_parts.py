@@ -63,7 +63,8 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert own.weights("mine") == weights
     longer = own.table("mine", "by_length")
     assert [row for row in longer if int(row["length"]) <= 9] == scores != longer
-    assert re.fullmatch(r"[\d ]*(\.\.\.)?\n", own.run("predict", "mine", 1, 4, 2).stdout)
+    written = own.run("predict", "mine", 1, 4, 2).stdout.split()
+    assert set(written) <= {*"0123456789", "BOS", "SEP", "PAD", "..."}
     assert len(list(own.path.glob("exited-*"))) > 1, "a task's exit hooks must run"
 
     # A checkpoint's word is not enough for an import, in its sweep or out of it.

@@ -48,13 +48,21 @@ class PeeksAhead(Gru):
         return super().forward(tokens.roll(-1, dims=1))
 
 
-class PeeksOnceTrained(Gru):
+class PeeksThroughAClosedGate(Gru):
     def __init__(self, vocab_size: int):
         super().__init__(vocab_size)
         self.gate = nn.Parameter(torch.zeros(()))
 
     def forward(self, tokens):
         return super().forward(tokens) + self.gate * super().forward(tokens.roll(-1, dims=1))
+
+
+class LearnsToPeek(Gru):
+    has_trained = False
+
+    def forward(self, tokens):
+        self.has_trained |= self.training
+        return super().forward(tokens.roll(-self.has_trained, dims=1))
 
 
 class PeeksWhenLong(Gru):

@@ -112,7 +112,8 @@ def test_an_encoding_may_extend_a_built_in_one(tmp_path):
     [
         *((name, {"model": "own_parts:PeeksAhead"}) for name in SETTINGS),
         ("algorithmic", {"model": "own_parts:PeeksAhead", "problem": "binary_majority"}),
-        ("algorithmic", {"model": "own_parts:PeeksOnceTrained"}),
+        ("algorithmic", {"model": "own_parts:PeeksThroughAClosedGate"}),
+        ("algorithmic", {"model": "own_parts:PeeksWhenLong"}),
         ("algorithmic", {"model": "own_parts:Unmasked"}),
         ("algorithmic", {"position": "own_parts:CentredOverTime"}),
     ],
@@ -123,9 +124,10 @@ def test_a_model_that_sees_later_tokens_is_refused_before_its_first_step(tmp_pat
     assert not list(tmp_path.rglob("*.pt"))
 
 
-def test_a_leak_at_only_the_test_lengths_gets_no_score(tmp_path):
+def test_a_leak_that_shows_only_after_training_gets_no_score(tmp_path):
     with pytest.raises(InputError, match="can see later tokens"):
-        run("algorithmic", tmp_path / "t", model="own_parts:PeeksWhenLong")
+        run("algorithmic", tmp_path / "t", model="own_parts:LearnsToPeek", keep_every=1)
+    assert len(list(tmp_path.rglob("Checkpoint_*.pt"))) == 16
 
 
 def test_a_model_may_read_the_prompt_both_ways(tmp_path):
@@ -137,6 +139,7 @@ def test_a_model_may_read_the_prompt_both_ways(tmp_path):
     ("choice", "message"),
     [
         ({"model": "own_parts:Gru", "model.batch_first": False}, "is batch_first=True missing"),
+        ({"position": "own_parts:Doubled", "test_max_length": 11}, "than the 21 learned positions"),
         ({"model": "own_parts:ReturnsStates"}, "gave a tuple for tokens of shape"),
         ({"model": "own_parts:too_narrow"}, r"gave \[8, 8, 7\] .* of shape \[8, 8, 6\]"),
         ({"model": "own_parts:forgets_to_return"}, "returned NoneType, and not a torch.nn.Module"),
