@@ -7,7 +7,7 @@ import pytest
 
 from project import REPOSITORY, TINY_ADDITION, TINY_CHARLM, VERSE, imported_modules
 
-FULL_SPECS = {"addition": 270, "charlm": 45, "rope": 628}
+FULL_SPECS = {"addition": 270, "charlm": 45, "rope": 628, "suite": 80}
 
 
 @pytest.mark.slow

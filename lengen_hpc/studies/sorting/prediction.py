@@ -22,13 +22,7 @@ def sort_with(model: Transformer, params: SortingParams, question: str) -> Predi
         positions = torch.arange(length)
     tokens = [*numbers, params.vocab_n]
     while len(tokens) <= length:
-        try:
-            logits = model(torch.tensor([tokens]), places=positions[: len(tokens)])
-        except IndexError:
-            # A user's encoding does not say whether `max_positions` limits it.
-            if params.has_own_encoding:
-                _check_room(numbers, params)
-            raise
+        logits = model(torch.tensor([tokens]), places=positions[: len(tokens)])
         tokens.append(int(logits[0, -1].argmax()))
     written = ["SEP" if each == params.vocab_n else str(each) for each in tokens[-len(numbers) :]]
     return Prediction(" ".join(written), " ".join(map(str, sorted(numbers))))
@@ -40,13 +34,9 @@ def _read_numbers(question: str, params: SortingParams) -> list[int]:
         if not (re.fullmatch("[0-9]{1,18}", word) and int(word) < params.vocab_n):
             raise InputError(f'"{word}" is not a whole number from 0 to {params.vocab_n - 1}')
     numbers = list(map(int, words))
-    if params.has_last_position:
-        _check_room(numbers, params)
+    if params.has_last_position and 2 * len(numbers) > params.max_positions:
+        most = params.max_positions // 2
+        raise InputError(f"this model has positions for {most} numbers, and not {len(numbers)}")
     if len(set(numbers)) < len(numbers) and not params.allow_duplicates:
         warn("This model has never seen a list that repeats a number.")
     return numbers
-
-
-def _check_room(numbers: list[int], params: SortingParams) -> None:
-    if len(numbers) > (most := params.max_positions // 2):
-        raise InputError(f"this model has positions for {most} numbers, and not {len(numbers)}")
