@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.sweep.added_fields import redefined_fields
 from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.params import Params, Role, is_group, role_of
 from lengen_hpc.sweep.values import format_value
@@ -75,7 +76,9 @@ def _users_fields(kind: type[Params]) -> list[str]:
     """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
     bases = (base for base in kind.__mro__ if base.__module__.startswith("lengen_hpc."))
     ours = {name for base in bases for name in getattr(base, "model_fields", ())}
-    return [name for name in kind.model_fields if name not in ours]
+    return [
+        name for name in kind.model_fields if name not in ours or name in redefined_fields(kind)
+    ]
 
 
 def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:

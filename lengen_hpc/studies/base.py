@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from lengen_hpc.errors import warn
 from lengen_hpc.sweep.components import component_fields, component_of, components_of
-from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.params import Params, hashable, is_seed
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Finding, FinishedRuns, Study
 from lengen_hpc.training.architecture import Architecture
@@ -111,6 +112,21 @@ class ProblemStudy(LengthStudy[T], TrainedStudy[T]):
         return {}
 
     def cost(self, params: T, *, training: bool, on_gpu: bool) -> float:
+        # Worked out once for all seeds, since a large sweep would otherwise spend seconds here.
+        key = training, on_gpu, hashable(list((vars(params) | self._no_seeds).values()))
+        if key not in self._costs:
+            self._costs[key] = self._cost(params, training=training, on_gpu=on_gpu)
+        return self._costs[key]
+
+    @cached_property
+    def _costs(self) -> dict[object, float]:
+        return {}
+
+    @cached_property
+    def _no_seeds(self) -> dict[str, None]:
+        return dict.fromkeys(filter(is_seed, self.params_class.model_fields))
+
+    def _cost(self, params: T, *, training: bool, on_gpu: bool) -> float:
         model = self.architecture(params)
 
         def scoring_seconds(samples: int) -> float:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.arguments import Argument, arguments_of
-from lengen_hpc.sweep.components import NamesComponent, component_fields
-from lengen_hpc.sweep.params import Conflict, Count
-from lengen_hpc.training.added_fields import (
+from lengen_hpc.sweep.added_fields import (
     BUILT_IN,
     built_in_value,
     neutral_values,
     redefined_fields,
 )
+from lengen_hpc.sweep.arguments import Argument, arguments_of
+from lengen_hpc.sweep.components import NamesComponent, component_fields
+from lengen_hpc.sweep.params import Conflict, Count
 from lengen_hpc.training.architecture import (
     Architecture,
     AttentionGate,
@@ -139,10 +139,9 @@ class ModelParams(TrainedParams):
         options = {name: built_in_value(self, name) for name in OPTIONS if name not in unused}
         shared = {name: built_in_value(self, name) for name in ("block", "mlp_ratio")}
         built = super().transformer(**shared | {"options": TransformerOptions(**options)} | rest)
-        # For an encoding that extends `Learned`.
-        return (
-            replace(built, learned_positions=self.max_positions) if self.has_own_encoding else built
-        )
+        if self.has_own_encoding:  # It may extend `Learned`.
+            return replace(built, learned_positions=self.max_positions)
+        return built
 
     def unused(self) -> set[str]:
         unused = super().unused() | _unused_options(self)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from pydantic import Field
 
+from lengen_hpc.sweep.added_fields import BUILT_IN
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
-from lengen_hpc.training.added_fields import BUILT_IN
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import PUBLISHED_FIRE_THRESHOLD, Encoding
 

@@ -45,7 +45,9 @@ class Learned(Positions):
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
         if positions.dim() == 1 and len(positions) > len(self.weight):
             limit = len(self.weight)
-            raise InputError(f"{len(positions)} tokens need more than the {limit} learned positions")
+            raise InputError(
+                f"{len(positions)} tokens need more than the {limit} learned positions"
+            )
         return stream + functional.embedding(positions, self.weight)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, ClassVar
 
+from lengen_hpc.sweep.added_fields import redefined_fields
 from lengen_hpc.sweep.params import Conflict
-from lengen_hpc.training.added_fields import redefined_fields
 from lengen_hpc.training.model_params import ModelParams
 from lengen_hpc.training.params import Regime
 

@@ -10,6 +10,7 @@ from pydantic import create_model
 import own_parts
 from changed_models import changed_study
 from lengen_hpc.errors import InputError
+from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.components import with_components
@@ -208,6 +209,11 @@ def test_a_subclasss_own_attribute_of_an_options_name_stays_its_own():
         SortingParams().identity(),
     )
     assert Mine.model_validate(mine.model_dump(mode="json")) == mine
+
+
+def test_a_field_of_an_options_name_that_a_subclass_gains_is_assumed_for_older_tasks():
+    mine = create_model("Mine", __base__=SortingParams, dropout=(float, 0.1))
+    assert read_params(mine, {"seed": 1}, {}, {})[1] == {"dropout": "default"}
 
 
 def test_a_subclass_still_changes_the_default_of_a_field_that_was_always_ours():

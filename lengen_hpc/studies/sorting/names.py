@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import TypeAdapter
 
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.sweep.added_fields import built_in_value
 from lengen_hpc.sweep.checkpoint_names import Prefix
-from lengen_hpc.training.added_fields import built_in_value
 from lengen_hpc.training.architecture import AttentionGate, Norm, QkNorm
 
 QK_NORM_FLAGS = {"none": "qkn0_qkrms0", "layernorm": "qkn1_qkrms0", "rmsnorm": "qkn1_qkrms1"}

@@ -16,7 +16,8 @@ BUILT_IN = object()
 
 def built_in_value(params: Params, name: str) -> Any:
     """Return a field's value, or our default if a subclass has given it another meaning."""
-    return redefined_fields(type(params)).get(name, getattr(params, name))
+    redefined = redefined_fields(type(params))
+    return redefined[name] if name in redefined else getattr(params, name)
 
 
 @cache
@@ -38,7 +39,7 @@ def neutral_values(kind: type[Params]) -> dict[str, Any]:
 def _added(kind: type[Params]) -> dict[str, Any]:
     """Return the default that our own classes give to each marked field."""
     bases = (base for base in kind.__mro__ if base.__module__.startswith(OUR_MODULES))
-    ours: Any = next(bases)
+    ours: Any = next(bases, Params)
     return {name: it.default for name, it in ours.model_fields.items() if _is_marked(ours, name)}
 
 
