@@ -1,12 +1,10 @@
-# Four problems, trained up to length 8 and tested up to 24: 16 tasks, for two cores.
+# Four problems, trained up to length 8 and tested up to 24: 12 tasks, for two cores.
 study: algorithmic
 
 params:
   train_max_length: 8
   problem.vocab_size: 24   # of sort, the only one here that takes it
   n_heads: 2
-  model.hidden: 64         # of the LSTM
-  lr: 1e-3
   batch_size: 32
   max_iters: 2500
   stop_every: 250
@@ -16,7 +14,6 @@ params:
 
 grid:
   problem: [binary_majority, sort, repeat_copy, parity]
-  model: [transformer, lstm]
-  seed: [0, 1]
+  seed: [0, 1, 2]
 
 resources: {cpus: 1, mem: 2G, time: "0:10:00"}

@@ -61,6 +61,8 @@ class LengthReport:
     length_label: ClassVar[str] = "Test length"
     log_lengths: ClassVar[bool] = False
     """Whether the scored lengths are few and far apart, as powers of two are."""
+    skips_no_length: ClassVar[bool] = False
+    """Whether a length with no score does not exist, so that a curve may be drawn across it."""
 
     def __init__(self, runs: Runs) -> None:
         self.runs = runs
@@ -245,6 +247,7 @@ class LengthReport:
             x_label,
             y_label,
             styles,
+            bridge_gaps=self.skips_no_length,
             log_lengths=self.log_lengths and not curves,
             threshold=None if curves or criterion.is_ratio else criterion.threshold,
             # What all of a panel's runs were trained on, if their longest length is the same.

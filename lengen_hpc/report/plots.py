@@ -205,6 +205,7 @@ def length_figure(
     threshold: float | None = None,
     trained: Mapping[str, range] = {},
     share_y: bool = True,
+    bridge_gaps: bool = False,
 ) -> Figure:
     """Draw scores against length: `draw_curves` in a panel for each title in the column `panel`.
 
@@ -215,7 +216,7 @@ def length_figure(
     for axes in figure.axes:
         axes.set_autoscale_on(False)  # Otherwise each band would rescale every panel.
     for axes, panel in panels:
-        draw_curves(axes, panel, styles, bridge_gaps=log_lengths)
+        draw_curves(axes, panel, styles, bridge_gaps=bridge_gaps or log_lengths)
         if lengths := trained.get(panel["panel"].iloc[0]):
             axes.axvspan(lengths[0], lengths[-1], **TRAINED)
         if threshold is not None:

@@ -14,7 +14,7 @@ from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-PARAMS = {"problem": "my_problems:reverse", "train_max_length": 3, "max_iters": 10, "batch_size": 8}
+PARAMS = {"problem": "my_problems:distinct", "train_max_length": 3, "max_iters": 10, "batch_size": 8}
 PARAMS |= {"n_layers": 1, "n_embd": 8, "n_heads": 2, "eval_samples": 20, "save_every_seconds": 0}
 INCLUDE = [
     {"model": "my_models:Gru", "model.hidden": 6},
@@ -25,10 +25,10 @@ PROBES = """
 import atexit, os, pathlib, time
 pathlib.Path("imported").touch()
 atexit.register(lambda: pathlib.Path(f"exited-{os.getppid()}").touch())
-plain = reverse
+plain = distinct
 
-@problem(vocab_size=10)
-def reverse(length, rng):
+@problem(vocab_size=50)
+def distinct(length, rng):
     if list(pathlib.Path("checkpoints/mine").glob("task_*/resume_*")):
         while os.path.exists("hold"):
             pathlib.Path("held").write_text(str(os.getpid()))
@@ -64,7 +64,7 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     longer = own.table("mine", "by_length")
     assert [row for row in longer if int(row["length"]) <= 9] == scores != longer
     written = own.run("predict", "mine", 1, 4, 2).stdout.split()
-    assert set(written) <= {*"0123456789", "BOS", "SEP", "PAD", "..."}
+    assert set(written) <= {*map(str, range(50)), "BOS", "SEP", "PAD", "..."}
     assert len(list(own.path.glob("exited-*"))) > 1, "a task's exit hooks must run"
 
     # A checkpoint's word is not enough for an import, in its sweep or out of it.

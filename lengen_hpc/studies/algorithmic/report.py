@@ -26,6 +26,7 @@ class AlgorithmicReport(LengthReport):
     train_length = "train_max_length"
     leading = ("problem",)
     length_label = "Length"
+    skips_no_length = True
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {"summary": self._summary(self.scores), **super().tables()}
