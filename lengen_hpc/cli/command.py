@@ -86,5 +86,11 @@ def add_where(parser: ArgumentParser) -> None:
     )
 
 
+def add_set(parser: ArgumentParser, help_text: str) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=help_text
+    )
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
+from lengen_hpc.cli.command import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey
 from lengen_hpc.cli.summaries import describe_analysis, describe_plan, short_summary
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, task_list
+
+SET_HELP = "override a value of the spec: max_iters=100, seed=1,2 or resources.time=2h"
 
 
 class Submit(Command):
@@ -22,7 +24,7 @@ class Submit(Command):
             "spec", metavar="SPEC", help="a YAML file, or a sweep's name to reuse its last spec"
         )
         parser.add_argument("--name", help="the sweep's name (default: from the spec)")
-        _add_set(parser)
+        add_set(parser, SET_HELP)
         parser.add_argument(
             "--assume",
             action="append",
@@ -95,7 +97,7 @@ class Import(Command):
         parser.add_argument(
             "--name", default="imported", help="the sweep's name (default: imported)"
         )
-        _add_set(parser)
+        add_set(parser, SET_HELP)
         _add_submit_flags(parser)
 
     def run(self, args: Namespace) -> int:
@@ -142,17 +144,6 @@ def _add_submit_flags(parser: ArgumentParser) -> None:
     add_where(parser)
     add_root(parser)
     add_json(parser)
-
-
-def _add_set(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="override a value of the spec: max_iters=100, seed=1,2 or resources.time=2h",
-    )
 
 
 def _add_dry_run(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
+from lengen_hpc.cli.command import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey, task_lines
 from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
@@ -130,14 +130,7 @@ class Problems(Command):
             "names", nargs="*", metavar="NAME", help="a built-in problem, or MODULE:NAME"
         )
         parser.add_argument("--length", type=int, metavar="N", help="the example's length")
-        parser.add_argument(
-            "--set",
-            action="append",
-            default=[],
-            dest="overrides",
-            metavar="KEY=VALUE",
-            help="one of the problem's parameters, such as problem.modulus=7",
-        )
+        add_set(parser, "one of the problem's parameters, such as problem.modulus=7")
         add_json(parser)
 
     def run(self, args: Namespace) -> int:

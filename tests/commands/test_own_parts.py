@@ -14,7 +14,12 @@ from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-PARAMS = {"problem": "my_problems:distinct", "train_max_length": 3, "max_iters": 10, "batch_size": 8}
+PARAMS = {
+    "problem": "my_problems:distinct",
+    "train_max_length": 3,
+    "max_iters": 10,
+    "batch_size": 8,
+}
 PARAMS |= {"n_layers": 1, "n_embd": 8, "n_heads": 2, "eval_samples": 20, "save_every_seconds": 0}
 INCLUDE = [
     {"model": "my_models:Gru", "model.hidden": 6},
