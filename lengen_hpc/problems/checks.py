@@ -48,12 +48,15 @@ def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> 
 
 def check_attributes(problem: SequenceProblem) -> None:
     """Raise an InputError if the problem's sizes or symbols make no sense."""
-    for name, least in (("vocab_size", 1), ("min_length", 0), ("step", 1)):
+    sizes = {"vocab_size": 1, "min_length": 0, "step": 1}
+    if problem.max_length is not None:
+        sizes["max_length"] = problem.min_length
+    for name, least in sizes.items():
         value = getattr(problem, name, None)
         if not isinstance(value, Integral) or int(value) < least:
             raise InputError(f"its {name} is {value!r}, and must be an integer of at least {least}")
     names, size = problem.token_names(), problem.vocab_size + len(SPECIAL_TOKENS)
-    if len(set(names)) != size or len(" ".join(map(str, names)).split()) != size:
+    if len(set(names)) != size or len(" ".join(names).split()) != size:
         raise InputError(
             f"its symbols must be {problem.vocab_size} different words, without spaces, and none "
             f"of them {', '.join(SPECIAL_TOKENS)}"

@@ -80,7 +80,7 @@ class SequenceProblem(ABC):
         return self.token_names().index(name)
 
     def token_names(self) -> list[str]:
-        return [*(self.symbols or map(str, range(self.vocab_size))), *SPECIAL_TOKENS]
+        return [*map(str, self.symbols or range(self.vocab_size)), *SPECIAL_TOKENS]
 
 
 class AnswerProblem(SequenceProblem):

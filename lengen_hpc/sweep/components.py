@@ -145,6 +145,10 @@ def component_of(params: Params, field_name: str) -> Component | None:
     return components_of(kind).get((field_name, name))
 
 
+def names_component(params: Params) -> bool:
+    return any(component_of(params, name) for name in component_fields(type(params)))
+
+
 def foreign_arguments(kind: type[Params], values: Mapping[str, Any]) -> frozenset[str]:
     """Return the dotted parameters that belong only to components that a task does not name."""
     if not issubclass(kind, _WithComponents):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import SourceError, nearest, suggestion, warn
-from lengen_hpc.sweep.components import component_fields, foreign_arguments
+from lengen_hpc.sweep.components import component_fields, foreign_arguments, names_component
 from lengen_hpc.sweep.document import (
     ErrorList,
     Node,
@@ -271,7 +271,14 @@ def read_where(
     assignments = [read_assignment("--where", text, errors) for text in conditions]
     blocks = [reader.read(Section(node.origin, {key: node}), "") for key, node in assignments]
     errors.raise_any()
-    return lambda params: all(block.matches(params) for block in blocks)
+    keys = {key for block in blocks for key in block.settings}
+
+    def is_selected(params: Params) -> bool:
+        # Another model's task holds the default of each of the transformer's settings.
+        is_moot = keys and names_component(params) and keys & params.unused()
+        return not is_moot and all(block.matches(params) for block in blocks)
+
+    return is_selected
 
 
 def read_values(

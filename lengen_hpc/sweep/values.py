@@ -21,6 +21,7 @@ from lengen_hpc.sweep.annotations import (
     list_depth,
     members,
 )
+from lengen_hpc.sweep.components import NamesComponent
 from lengen_hpc.sweep.document import (
     ErrorList,
     Items,
@@ -202,6 +203,8 @@ def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
         except ValidationError as error:
             if candidate is not None:
                 message = f'is "{node.text}", which {_message(error.errors()[0], node.text)}'
+    if any(isinstance(mark, NamesComponent) for mark in get_args(kind)):
+        message += " (your own is MODULE:NAME)"
     errors.add(node.origin, f"{label} {message}")
     return UNREADABLE
 

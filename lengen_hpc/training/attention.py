@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import Architecture
 
 
@@ -41,7 +42,11 @@ def softmax_attention(
 ) -> Tensor:
     mask = None
     if bias is not None:
-        mask = (bias + torch.full_like(bias, -math.inf).triu(1)).to(query.dtype)
+        if bias.dtype == torch.bool:
+            raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
+        length = query.shape[-2]
+        future = torch.full((length, length), -math.inf, device=bias.device).triu(1)
+        mask = (bias + future).to(query.dtype)
     return functional.scaled_dot_product_attention(
         query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
     )

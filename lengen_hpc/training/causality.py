@@ -20,31 +20,25 @@ from lengen_hpc.training.streams import stream
 
 SAMPLES = 8
 MAX_CUTS = 24
-# A change in the logits, as a share of their spread, above what rounding can explain.
-TOLERANCE = 1e-3
 NOISE_STD = 0.1
+# Changes in a log-probability that rounding cannot explain. Another shape rounds differently.
+TOLERANCE, TOLERANCE_ACROSS_SHAPES = 1e-3, 5e-2
+# Below this a token is as good as masked, and its logit may be too large to compare.
+LEAST_LOG_PROBABILITY = -30
 
 
-@torch.no_grad()
 def check_causal(model: nn.Module, batch: Batch) -> None:
-    """Raise an InputError if a scored logit depends on a later token, or on another sample."""
+    """Raise an InputError if a scored prediction depends on a later token, or on another sample."""
     batch = batch.to(device_of(model))
-    samples, width = batch.tokens.shape
-    every_row, every_column = (
-        torch.arange(n, device=batch.tokens.device) for n in (samples, width)
-    )
-    rows = batch.scored(every_row[:, None].expand_as(batch.targets))
-    columns = batch.scored(every_column[-batch.targets.shape[1] :].expand_as(batch.targets))
-    logits, others = _logits(model, batch), _other_tokens(batch)
+    (rows, columns), others = _scored_indices(batch), _other_tokens(batch)
+    every_row, every_column = (torch.arange(n).to(rows) for n in batch.tokens.shape)
+    usual = _predictions(model, batch)
 
     def moves(is_replaced: Tensor, is_watched: Tensor) -> bool:
         changed = replace(batch, tokens=torch.where(is_replaced, others, batch.tokens))
-        difference = (_logits(model, changed) - logits)[is_watched].abs().nan_to_num()
-        spread = logits[logits.isfinite()].std()
-        return bool(difference.max() > TOLERANCE * spread)
+        return _differ(_predictions(model, changed)[is_watched], usual[is_watched], TOLERANCE)
 
-    cuts = sorted(set(columns.flatten().tolist()))
-    for cut in cuts[:: 1 + len(cuts) // MAX_CUTS]:
+    for cut in _cuts(columns):
         if moves(every_column > cut, columns <= cut):
             raise InputError(
                 f"the model can see later tokens: its logits up to index {cut} changed when only "
@@ -52,17 +46,39 @@ def check_causal(model: nn.Module, batch: Batch) -> None:
                 "anything. Give its attention a causal mask, and pad convolutions on the left"
             )
     # A sample in the middle, since a causal model would mix in only the earlier ones.
-    if moves(every_row[:, None] != samples // 2, rows == samples // 2):
+    middle = len(batch) // 2
+    if moves(every_row[:, None] != middle, rows == middle):
         raise InputError(
             "the model mixes the samples of a batch: the logits of one changed when only the "
             "others did. Tokens have the shape [samples, length]; is batch_first=True missing?"
         )
 
 
+def check_blind_to_length(model: nn.Module, batch: Batch) -> None:
+    """Raise an InputError if a scored prediction depends on how many tokens follow it."""
+    batch = batch.to(device_of(model))
+    (rows, columns), usual = _scored_indices(batch), _predictions(model, batch)
+    # A model that is random even in eval mode would draw other numbers for another shape.
+    if _differ(_predictions(model, batch, seed=1), usual, TOLERANCE):
+        return
+    for cut in _cuts(columns):
+        is_last = torch.zeros_like(batch.tokens[:, : cut + 1], dtype=torch.bool)
+        is_last[rows[columns == cut], cut] = True
+        tokens = batch.tokens[:, : cut + 1]
+        positions = None if batch.positions is None else batch.positions[..., : cut + 1]
+        alone = _predictions(model, Batch(tokens, tokens, positions, is_last))
+        if _differ(alone, usual[columns == cut], TOLERANCE_ACROSS_SHAPES):
+            raise InputError(
+                f"the model can see how many tokens follow: its logits at index {cut} changed when "
+                "those were cut off. That tells it where its answer ends. Have it use each "
+                "token's own index, and not the length of its input"
+            )
+
+
 @contextmanager
 def noisy_weights(model: nn.Module) -> Iterator[None]:
-    """Add noise to the weights for this block, since one that starts at 0 can hide a leak."""
-    rng, parameters = stream(0, "noise"), list(model.parameters())
+    """Add noise to the trained weights for this block, since one that starts at 0 hides a leak."""
+    rng, parameters = stream(0, "noise"), [it for it in model.parameters() if it.requires_grad]
     originals = [each.detach().clone() for each in parameters]
     for each in parameters:
         each.detach().add_(NOISE_STD * torch.randn(each.shape, generator=rng).to(each))
@@ -73,10 +89,30 @@ def noisy_weights(model: nn.Module) -> Iterator[None]:
             each.detach().copy_(original)
 
 
-def _logits(model: nn.Module, batch: Batch) -> Tensor:
-    # With the same random numbers each time, should the model draw any.
-    with seeded_global_rngs(0, "causality"):
-        return scored_logits(model, batch)
+@torch.no_grad()
+def _predictions(model: nn.Module, batch: Batch, seed: int = 0) -> Tensor:
+    """Return the log-probabilities at the scored positions. The seed is for a random model."""
+    with seeded_global_rngs(seed, "causality"):
+        return scored_logits(model, batch).log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
+
+
+def _differ(first: Tensor, second: Tensor, tolerance: float) -> bool:
+    return bool(((first - second).abs() > tolerance).any())
+
+
+def _scored_indices(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the row and the column in `tokens` of each scored position."""
+    ranges = [torch.arange(n, device=batch.tokens.device) for n in batch.tokens.shape]
+    rows, columns = (
+        it[:, -batch.targets.shape[1] :] for it in torch.meshgrid(ranges, indexing="ij")
+    )
+    return batch.scored(rows), batch.scored(columns)
+
+
+def _cuts(columns: Tensor) -> list[int]:
+    """Choose some of the scored columns, from the first on."""
+    cuts = sorted(set(columns.flatten().tolist()))
+    return cuts[:: 1 + len(cuts) // MAX_CUTS]
 
 
 def _other_tokens(batch: Batch) -> Tensor:

@@ -60,6 +60,7 @@ class ProblemRecipe(Recipe[P]):
         # This runs after a resume has restored the generators, and must then leave them alone.
         if draws_globally and trainer.step == 0:
             seed_global_rngs(params.weights_and_data_seeds[0], "training")
+        can_replay = not (draws_globally or params.has_random_offsets)  # A graph repeats its draws.
         backpropagate = backpropagator(
             model,
             problem,
@@ -67,9 +68,7 @@ class ProblemRecipe(Recipe[P]):
             batch_size=params.batch_size,
             micro_batch_size=params.micro_batch_size,
             add_gradient=self.gradient_function(model),
-            # A graph would replay one draw for ever.
-            cuda_graphs=self.uses_cuda_graphs()
-            and not (draws_globally or params.has_random_offsets),
+            cuda_graphs=self.uses_cuda_graphs() and can_replay,
             augment=lambda batch: self._offset(batch, trainer.step),
         )
         while True:
@@ -107,6 +106,9 @@ class ProblemRecipe(Recipe[P]):
         samples = min(causality.SAMPLES, params.micro_batch_size or causality.SAMPLES)
         for length in dict.fromkeys([trained, lengths[0], lengths[-1]]):
             causality.check_causal(model, next(problem.test_batches(length, samples)))
+        # Only where training could exploit it, which leaves room for scaling beyond that length.
+        if params.has_components:
+            causality.check_blind_to_length(model, next(problem.test_batches(trained, samples)))
 
     def _offset(self, batch: Batch, step: int) -> Batch:
         params = self.params

@@ -42,6 +42,8 @@ TRANSFORMER_FIELDS = {
 }
 # An offset changes nothing for an encoding that sees only distances.
 ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
+# These see only the order of the tokens, which random positions keep.
+ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking")
 
 
 def lstm(vocab_size: int, hidden: Count = 256, layers: Count = 1) -> "nn.Module":
@@ -117,7 +119,7 @@ class ModelParams(TrainedParams):
 
     @property
     def has_random_places(self) -> bool:
-        is_encoded = self.trains_transformer and self.position != "stick_breaking"
+        is_encoded = self.trains_transformer and self.position not in ORDER_ONLY_ENCODINGS
         return is_encoded and super().has_random_places
 
     @property
@@ -151,7 +153,7 @@ class ModelParams(TrainedParams):
             unused -= {"max_positions", "fire_threshold"}
         elif self.has_random_offsets:
             unused.discard("max_positions")
-        elif self.position == "stick_breaking":
+        elif self.position in ORDER_ONLY_ENCODINGS:
             unused.add("randomize_positions")
         if not self.takes_offsets:
             unused.add("random_offset")

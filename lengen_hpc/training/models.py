@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
@@ -21,7 +22,10 @@ def build_model(params: ModelParams, architecture: Architecture, seed: int) -> T
         build, arguments = builder.load(), builder.keywords(params)
         with seeded_global_rngs(seed, "weights"):
             module = build(vocab_size=architecture.vocab_size, **arguments)
-        return cast(Transformer, TokenModel(module, builder.name, architecture.vocab_size))
+            wrapped = TokenModel(module, builder.name, architecture.vocab_size)
+            if any(map(nn.parameter.is_lazy, wrapped.parameters())):
+                wrapped(torch.zeros(2, 2, dtype=torch.long))  # That gives the weights their shapes.
+        return cast(Transformer, wrapped)
     model = Transformer(architecture, generator)
     if encoding := component_of(params, "position"):
         kind, arguments = encoding.load(), encoding.keywords(params)

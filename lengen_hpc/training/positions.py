@@ -109,7 +109,8 @@ class HardAlibi(Positions):
         self.register_buffer("windows", windows[:, None, None], persistent=False)
 
     def bias(self, positions: Tensor, layer: int) -> Tensor:
-        return torch.where(_distances(positions) < self.windows, 0, -math.inf)
+        tokens = torch.arange(len(positions), device=positions.device)
+        return torch.where(_distances(tokens) < self.windows, 0, -math.inf)
 
 
 class T5Buckets(Positions):

@@ -17,6 +17,7 @@ from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
+from lengen_hpc.training.model_params import NAMES_MODEL
 from lengen_hpc.training.params import TrainedParams
 
 if TYPE_CHECKING:
@@ -87,8 +88,10 @@ class TrainedStudy(Study[P]):
     def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer | None:
         # Our recipes otherwise build the stock model, which loads even without the sweep's inputs.
         is_ours = self.recipe.__module__.startswith("lengen_hpc.")
-        has_other_model = identity.get("model") == "lstm" or is_import_path(identity.get("model"))
-        if is_ours and not (has_other_model or is_import_path(identity.get("position"))):
+        named = [str(identity.get(name)) for name in ("model", "position")]
+        if is_ours and not any(
+            each in NAMES_MODEL.built_in or is_import_path(each) for each in named
+        ):
             return None
         return self.recipe(self.params_of(path, identity), _LoadingWorkspace(path)).build_model()
 

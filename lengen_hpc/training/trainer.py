@@ -57,7 +57,8 @@ class Trainer(Generic[Model]):
             {"params": maps, "weight_decay": weight_decay},
             {"params": rest, "weight_decay": 0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, betas=betas, eps=1e-8, fused=True)
+        can_fuse = not any(each.is_complex() for each in model.parameters())
+        self.optimizer = torch.optim.AdamW(groups, betas=betas, eps=1e-8, fused=can_fuse)
         self.step = 0
         """How many steps are finished."""
 
@@ -82,6 +83,10 @@ class Trainer(Generic[Model]):
         self.step = state["step"]
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        # A weight that has had a gradient keeps a zero one, and so moves in a step that skips it.
+        for weights in self.optimizer.state:
+            if weights.grad is None:
+                weights.grad = torch.zeros_like(weights)
 
 
 def has_diverged(model: nn.Module) -> bool:

@@ -75,6 +75,7 @@ def test_a_prompt_and_its_answer_are_laid_out_with_only_the_answer_and_eos_score
         (function("[0], [0]", "vocab_size=2, symbols='aa'"), "must be 2 different words"),
         (function("[0], [0]", "vocab_size=2, min_length=6, step=2"), "has no length from 0 to 4"),
         (function("[0], [0]", "vocab_size=2, max_length=9"), "up to 9, and test_max_length is 12"),
+        (function("[0], [0]", "vocab_size=2, max_length=7.5"), "its max_length is 7.5"),
         ("def it(n, rng): ...", "must be a function under `@problem(vocab_size=...)`"),
         ("@problem\ndef it(n, rng): ...", "write `@problem(vocab_size=N)`"),
         (sequence_class("rows, rows[:, 1:]"), "both must have the same"),

@@ -48,6 +48,34 @@ class PeeksAhead(Gru):
         return super().forward(tokens.roll(-1, dims=1))
 
 
+class PeeksAndMasks(PeeksAhead):
+    def forward(self, tokens):
+        return super().forward(tokens).index_fill(-1, torch.tensor([-1, -3, -4]), -1e9)
+
+
+class CountsWhatFollows(Gru):
+    def forward(self, tokens):
+        left = torch.arange(tokens.shape[1]).flip(0)[:, None]
+        return self.head(self.states(tokens) + left)
+
+
+class Unusual(Gru):
+    """It has a frozen causal mask, complex and lazy weights, and a layer that it often skips."""
+
+    def __init__(self, vocab_size: int):
+        super().__init__(vocab_size)
+        self.mask = nn.Parameter(torch.ones(99, 99).tril(), requires_grad=False)
+        self.phase = nn.Parameter(torch.randn(8, dtype=torch.cfloat))
+        self.head, self.skipped = nn.LazyLinear(vocab_size), nn.Linear(8, 8)
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, tokens):
+        states, length = self.states(tokens), tokens.shape[1]
+        states = (self.mask[:length, :length] != 0).float() @ (states * self.phase).real
+        self.calls += self.training and not nn.parameter.is_lazy(self.head.weight)
+        return self.head(self.skipped(states) if self.calls % 4 == 1 else states)
+
+
 class PeeksThroughAClosedGate(Gru):
     def __init__(self, vocab_size: int):
         super().__init__(vocab_size)

@@ -102,7 +102,7 @@ def test_the_transformers_settings_make_no_more_tasks_of_another_model(load):
         ("{model: mine:no_vocabulary}", "with an argument called vocab_size"),
         ("{model: mine:absent, model.hidden: 3}", "module 'mine' has no attribute 'absent'"),
         ("{model: absent:small}", "No module named 'absent'"),
-        ("{model: mine.small}", "must be 'transformer' or 'lstm'"),
+        ("{model: mine.small}", "'transformer' or 'lstm' (your own is MODULE:NAME)"),
         ("{position: mine:small}", "must be a subclass of lengen_hpc.training.positions.Positions"),
     ],
 )
@@ -133,6 +133,10 @@ def test_stored_tasks_keep_their_numbers_and_can_be_selected_by_argument(submit)
     assert [task.number for task in sweep.tasks] == [1, 3]
     assert submit(SPEC, "model=mine:large,lstm").version == sweep.version
     assert [t.number for t in sweep.select(["model.hidden=8"], among=sweep.all_tasks)] == [0]
+
+
+def test_a_setting_of_the_transformer_selects_no_other_model(submit):
+    assert [task.params.model for task in submit(SPEC).select(["position=none"])] == ["transformer"]
 
 
 def test_a_sweep_is_read_whole_without_the_users_code(submit, write_module):

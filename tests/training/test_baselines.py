@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.problems.interface import Batch
 from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.lstm import Lstm
@@ -104,6 +105,15 @@ def test_stick_breaking_has_finite_gradients_at_extreme_scores():
         model.blocks[0].attention.qkv.weight *= 100
     model(TOKENS).sum().backward()
     assert all(each.grad.isfinite().all() for each in model.parameters())
+
+
+def test_a_bias_may_be_of_integers_or_broadcast_over_the_queries_but_not_of_booleans():
+    attention, keys = model_with().blocks[0].attention, torch.arange(LENGTH)
+    given = torch.randn(1, LENGTH, HEADS * WIDTH, generator=stream(0, "test")).double()
+    full = attention(given, Geometry(bias=keys.double().expand(HEADS, LENGTH, -1)))
+    torch.testing.assert_close(attention(given, Geometry(bias=keys.expand(HEADS, 1, -1))), full)
+    with pytest.raises(InputError, match="not booleans"):
+        attention(given, Geometry(bias=keys > 2))
 
 
 def test_rope_base_sets_the_slowest_rotation():

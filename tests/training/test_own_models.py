@@ -63,6 +63,12 @@ def test_it_resumes_bit_for_bit_and_is_scored_again_as_it_was_trained(tmp_path, 
     assert whole.study.score(whole.params, whole) == whole.outcome == resumed.outcome
 
 
+def test_a_model_with_unusual_weights_is_accepted_and_resumes_bit_for_bit(tmp_path):
+    whole = run("algorithmic", tmp_path / "whole", model="own_parts:Unusual")
+    resumed = run("algorithmic", tmp_path / "rest", whole.states[1], model="own_parts:Unusual")
+    assert whole.path.read_bytes() == resumed.path.read_bytes()
+
+
 def test_the_seed_alone_decides_an_own_models_run(tmp_path):
     first, again, other = (
         logits_of(run("algorithmic", tmp_path / str(n), model="own_parts:Gru", seed=seed))
@@ -115,6 +121,7 @@ def test_an_encoding_may_extend_a_built_in_one(tmp_path):
         ("algorithmic", {"model": "own_parts:PeeksAhead", "problem": "binary_majority"}),
         ("algorithmic", {"model": "own_parts:PeeksThroughAClosedGate"}),
         ("algorithmic", {"model": "own_parts:PeeksWhenLong"}),
+        ("algorithmic", {"model": "own_parts:PeeksAndMasks"}),
         ("algorithmic", {"model": "own_parts:Unmasked"}),
         ("algorithmic", {"position": "own_parts:CentredOverTime"}),
     ],
@@ -141,6 +148,7 @@ def test_a_model_may_read_the_prompt_both_ways(tmp_path):
     [
         ({"model": "own_parts:Gru", "model.batch_first": False}, "is batch_first=True missing"),
         ({"position": "own_parts:Doubled", "test_max_length": 11}, "than the 21 learned positions"),
+        ({"model": "own_parts:CountsWhatFollows"}, "can see how many tokens follow"),
         ({"model": "own_parts:ReturnsStates"}, "gave a tuple for tokens of shape"),
         ({"model": "own_parts:too_narrow"}, r"gave \[8, 8, 7\] .* of shape \[8, 8, 6\]"),
         ({"model": "own_parts:forgets_to_return"}, "returned NoneType, and not a torch.nn.Module"),

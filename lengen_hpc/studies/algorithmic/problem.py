@@ -15,6 +15,7 @@ from lengen_hpc.problems.sequences import ABSENT, Ints, SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE, AlgorithmicParams
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.transformer import Transformer
 
 
 class Algorithmic(Problem):
@@ -70,6 +71,16 @@ class Algorithmic(Problem):
                 f"drawn at submit; max_positions is {params.max_positions}, and must be raised"
             )
         return replace(batch, positions=random_positions(width, params.random_positions_below, rng))
+
+
+def check_vocabulary(model: Transformer | None, params: AlgorithmicParams) -> None:
+    """Raise an InputError if the problem has been edited so that its tokens mean something else."""
+    size = len(named_problem(params).token_names())
+    if isinstance(model, Transformer) and model.architecture.vocab_size != size:
+        raise InputError(
+            f"the model was trained on {model.architecture.vocab_size} tokens, and "
+            f"{params.problem} now has {size}; restore its vocab_size, or `redo` the task"
+        )
 
 
 def _numpy_rng(rng: Generator) -> np.random.Generator:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from lengen_hpc.problems.catalog import named_problem
 from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams
-from lengen_hpc.studies.algorithmic.problem import Algorithmic
+from lengen_hpc.studies.algorithmic.problem import Algorithmic, check_vocabulary
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.scores import reach
 from lengen_hpc.sweep.search import DECIMALS, DEFAULT_THRESHOLD
@@ -58,6 +58,7 @@ class AlgorithmicRecipe(ProblemRecipe[AlgorithmicParams]):
             return self._validation_accuracy(model) == 1
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
+        check_vocabulary(model, self.params)
         scores = self.score_by_length(model, Accuracy, is_final=is_final)
         exact_match = {length: score.exact_match for length, score in scores.items()}
         metrics = summary_metrics(exact_match, self.params.train_max_length)

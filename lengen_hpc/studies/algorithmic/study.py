@@ -58,9 +58,11 @@ class AlgorithmicStudy(ProblemStudy[AlgorithmicParams]):
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
         from lengen_hpc.studies.algorithmic.prediction import answer_with
+        from lengen_hpc.studies.algorithmic.problem import check_vocabulary
 
         loaded = self.load_checkpoint(checkpoint)
         params = self.params_of(checkpoint, loaded.params)
+        check_vocabulary(loaded.model, params)
         return map(partial(answer_with, loaded.model.eval(), params), questions)
 
     def writes_checkpoint(self, params: AlgorithmicParams, name: str) -> bool:

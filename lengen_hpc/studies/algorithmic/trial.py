@@ -39,7 +39,7 @@ class Trial:
                 f"has no length from {first} to {last}; it has {problem.describe_lengths()}"
             )
         if problem.max_length is not None and lengths[-1] > problem.max_length:
-            self._refuse(f"has lengths up to {problem.max_length}, and {field} is {last}")
+            self._refuse(f"has lengths up to {problem.max_length}, and {field} is {last}; lower it")
         return lengths
 
     def _default_positions(self, problem: SequenceProblem, train_max_length: int) -> int:

@@ -52,10 +52,13 @@ def _named_summary(
 
     Each of those also has the numbers at its training length, in columns that end in `_own`.
     """
+    # Only the transformer has an encoding, so any other model goes by its own name.
+    heads = summary["position"].astype(object)
     others = [name for name in runs.distinguishing if name != "position"]
-    # Only the transformer has an encoding.
-    encodings = summary["position"].astype(object).fillna("no encoding")
-    pairs = zip(encodings, labels(summary, others, ""), strict=True)
+    if heads.isna().any():
+        heads = heads.fillna(summary["model"] if "model" in summary else runs.table["model"][0])
+        others = [name for name in others if name != "model"]
+    pairs = zip(heads, labels(summary, others, ""), strict=True)
     summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
     is_own = summary["length"] == summary["train_length"]
     return summary, summary[~is_own].merge(summary[is_own], on=cell, suffixes=("", "_own"))

@@ -53,6 +53,15 @@ def test_the_figure_has_a_panel_for_each_problem_and_a_line_for_each_method(runs
     assert {"model = lstm", "position = rope, model = transformer"} <= set(texts_of(figure))
 
 
+def test_a_curve_joins_the_lengths_that_a_problem_has(tmp_path, load):
+    scores = {4: 1.0, 6: 0.5, 8: 0.0}
+    outcome = summary_metrics(scores, 4), {"exact_match_by_length": scores}
+    loaded = load("study: algorithmic\nparams: {problem: flip_flop, train_max_length: 4}")
+    figures = drawn(loaded.study.figures(made_up_runs(tmp_path, loaded, lambda _: outcome)))
+    line = figures["fig1_accuracy_by_length"].axes[0].lines[0]
+    assert dict(line.get_xydata().tolist()) == scores
+
+
 def test_a_search_is_for_the_shortest_training_length_that_generalizes(tmp_path, load):
     def outcome_of(params):
         scores = {n: float(params.train_max_length >= 5) for n in range(1, 10)}

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.problems.huang import BinaryMajority
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.studies.algorithmic.run import summary_metrics
 from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
@@ -214,6 +215,14 @@ def test_predict_decodes_an_answer_and_knows_the_right_one(easy):
 def test_predict_refuses_what_is_no_prompt_of_the_problem(easy, question, message):
     with pytest.raises(InputError, match=message):
         predictions(easy, question)
+
+
+def test_a_model_is_not_used_once_its_problem_has_other_symbols(easy, monkeypatch):
+    monkeypatch.setattr(BinaryMajority, "vocab_size", 3)
+    monkeypatch.setattr(BinaryMajority, "symbols", None)
+    for use in (lambda: predictions(easy, "1"), lambda: STUDY.score(easy.params, easy)):
+        with pytest.raises(InputError, match="trained on 6 tokens, and binary_majority now has 7"):
+            use()
 
 
 def test_predict_gives_the_next_token_of_a_problem_without_prompts(tmp_path):

@@ -40,6 +40,14 @@ def test_the_report_has_the_published_sections_with_their_numbers(results):
         assert expected in report
 
 
+@pytest.mark.parametrize("models", ["[lstm]", "[transformer, lstm]"])
+def test_another_model_goes_by_its_own_name(results, models):
+    study, runs = results(
+        f"study: charlm\ngrid: {{model: {models}, seed: [1, 2]}}", learned=(11, 12)
+    )
+    assert "| lstm | 64 → 128 | 10.00 | 11.50 ± 0.50 |" in study.report(runs)
+
+
 def test_other_numbers_give_other_conclusions(results):
     study, runs = results(bigram=9.0, learned=(10, 12), rope=(11, 12), alibi=(None, 9))
     report = study.report(runs)
