@@ -77,7 +77,8 @@ def step_seconds(params: SortingParams, is_fast: bool) -> float:
         add_gradient=fast_gradient if is_fast else plain_gradient,
     )
     trainer = Trainer(model, Schedule(lr=1e-4, min_lr=0, warmup_iters=0, max_iters=10**6))
-    step = partial(trainer.advance, partial(backpropagate, params.train_lengths))
+    lengths = range(params.train_lengths[0], params.train_lengths[-1] + 1)
+    step = partial(trainer.advance, partial(backpropagate, lengths))
     step()
     started = time.perf_counter()
     while time.perf_counter() - started < 0.1:
