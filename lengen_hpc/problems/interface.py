@@ -10,6 +10,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from lengen_hpc.problems.sequences import ABSENT, Examples
+
 if TYPE_CHECKING:
     import torch
     from torch import Generator, Tensor
@@ -34,6 +38,15 @@ class Batch:
     """Which targets count, if not all do. With this mask, every token has a target."""
     groups: Tensor | None = None
     """A number from 0, or NO_GROUP, for each target. The evaluator counts errors by group."""
+
+    @classmethod
+    def of_examples(cls, examples: Examples, padding: int) -> Batch:
+        """Return a problem's examples, with the token `padding` where they have none."""
+        import torch
+
+        tokens, targets = (np.where(rows == ABSENT, padding, rows) for rows in examples)
+        is_scored = torch.from_numpy(examples.targets != ABSENT)
+        return cls(torch.from_numpy(tokens), torch.from_numpy(targets), is_scored=is_scored)
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -143,7 +143,7 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
 
 def package_files() -> dict[str, bytes]:
     """Return the files of a snapshot that holds only this package."""
-    paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".jinja")]
+    paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".c", ".jinja")]
     contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
     return {"__main__.py": MAIN, **contents}
 

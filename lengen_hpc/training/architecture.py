@@ -12,6 +12,7 @@ Norm = Literal["layernorm", "rmsnorm"]
 QkNorm = Literal["none", Norm]
 AttentionScaling = Literal["none", "ssmax", "log_n"]
 AttentionGate = Literal["none", "head", "element"]
+Precision = Literal["auto", "fp32", "bf16"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,11 @@ class Architecture:
     @property
     def mlp_width(self) -> int:
         return self.mlp_ratio * self.n_embd * self.use_mlp
+
+    @property
+    def is_one_attention(self) -> bool:
+        """Whether nothing but one attention lies between the embedding and the head."""
+        return self.n_layers == 1 and not self.use_mlp
 
     @property
     def block_weights(self) -> int:

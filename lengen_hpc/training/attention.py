@@ -23,8 +23,11 @@ class LogScaling(nn.Module):
         if architecture.options.attention_scaling == "ssmax":
             self.start, self.factor = None, nn.Parameter(torch.ones(architecture.n_heads, 1, 1))
 
-    def forward(self, query: Tensor) -> Tensor:
-        scale = torch.arange(1, query.shape[-2] + 1, device=query.device).log()[:, None]
+    def forward(self, query: Tensor, keys: Tensor | None = None) -> Tensor:
+        """`keys` is how many each query sees, if that is not 1, 2, 3, ..."""
+        if keys is None:
+            keys = torch.arange(1, query.shape[-2] + 1, device=query.device)
+        scale = keys.log()[:, None]
         if self.start:
             scale = (scale / math.log(self.start)).clamp(min=1)
         if self.factor is not None:
@@ -46,7 +49,8 @@ def softmax_attention(
             raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
         length = query.shape[-2]
         future = torch.full((length, length), -math.inf, device=bias.device).triu(1)
-        mask = (bias + future).to(query.dtype)
+        # CUDA's fused attention needs the keys to lie next to each other.
+        mask = (bias + future).to(query.dtype).contiguous()
     return functional.scaled_dot_product_attention(
         query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
     )

@@ -74,7 +74,7 @@ def fast_work(model: Architecture, batch: BatchShape) -> Work:
     scored = batch.samples * length
     # Positions in the first layer, and in all later ones together.
     first, later = (2 * scored, (2 * layers - 3) * scored) if layers > 1 else (scored, 0)
-    is_all_tables = layers == 1 and not has_mlp
+    is_all_tables = model.is_one_attention
     table_width = vocab_size if is_all_tables else width + model.mlp_width
     table_rows = (heads + 1) * vocab_size
     keys = heads * (length + 1)

@@ -1,28 +1,35 @@
-"""Choosing the device, and the precision that goes with it."""
+"""Choosing the device, and setting it up."""
 
+import ctypes
 import os
-from functools import cache
+import platform
 from pathlib import Path
 
 import torch
 from torch import nn
 
-# Just under the most that glibc raises its threshold to; see M_MMAP_THRESHOLD in mallopt(3).
-LARGE_BLOCK_BYTES = 31 * 2**20
+from lengen_hpc.training.precision import autocast as autocast
+
+# From glibc's malloc.h; see mallopt(3).
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
-def choose_device(choice: str) -> torch.device:
+def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
+    """Return the device and set it up. `tf32` lets a GPU round the inputs of float32 products."""
     _keep_freed_memory()
     if choice == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
         if _was_given_a_gpu():
-            # Otherwise the task would crawl along on the CPU of a broken node.
+            # Otherwise the task would crawl along on the CPU. This raises torch's own reason,
+            # which may be no fault of the node's, as with a driver that is too old for this torch.
+            torch.cuda.init()  # type: ignore[no-untyped-call]
             raise RuntimeError("the job was given a GPU, but no CUDA-capable device answers")
         if choice == "auto":
             return torch.device("cpu")
         raise RuntimeError("device is cuda, but torch sees no GPU; does the spec ask for gpus?")
-    torch.set_float32_matmul_precision("high")  # TF32
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    torch.backends.cudnn.allow_tf32 = tf32
     return torch.device("cuda")
 
 
@@ -31,21 +38,13 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def _keep_freed_memory() -> None:
-    """Free one large block, after which glibc reuses smaller ones and does not unmap them."""
-    torch.empty(LARGE_BLOCK_BYTES, dtype=torch.uint8)
+    """Have glibc reuse freed tensors, where it would return them and fault in new pages."""
+    is_users_choice = any(name.startswith("MALLOC_") for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_users_choice:
+        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def _was_given_a_gpu() -> bool:
     is_assigned = bool(os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"))
     return is_assigned and torch.version.cuda is not None and Path("/dev/nvidiactl").exists()
-
-
-def autocast(device: torch.device) -> torch.autocast:
-    """Return a context that computes in bf16 on a GPU that has it, and in float32 elsewhere."""
-    enabled = device.type == "cuda" and _gpu_has_bf16()
-    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=enabled)
-
-
-@cache
-def _gpu_has_bf16() -> bool:
-    return bool(torch.cuda.is_bf16_supported(including_emulation=False))

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.problems.interface import Batch, Problem
-from lengen_hpc.training.devices import autocast, device_of
+from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.precision import autocast
 from lengen_hpc.training.stock import logits_at
 from lengen_hpc.training.transformer import Transformer
 
@@ -23,6 +24,7 @@ Its last argument is the micro-batch size.
 
 def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
     """Return the teacher-forced logits for `batch.scored(batch.targets)`."""
+    batch = batch.to(device_of(model))
     if batch.is_scored is not None:
         return logits_at(model, batch.tokens, batch.is_scored, batch.positions)
     # A user's model need not take `start` if its problem scores every token.
@@ -41,14 +43,14 @@ def plain_gradient(
     batch: Batch,
     micro_batch_size: int | None,
     mean_loss: Callable[[Tensor, Tensor], Tensor] = mean_cross_entropy,
+    logits_of: Callable[[nn.Module, Batch], Tensor] = scored_logits,
 ) -> Tensor:
     """An `AddGradient` for any model. `mean_loss` is for batches in which every target counts."""
     device, losses = device_of(model), []
     scored_tokens = None if batch.is_scored is None else int(batch.is_scored.sum())
     for part in batch.split(micro_batch_size):
-        part = part.to(device)
         with autocast(device):
-            logits, targets = scored_logits(model, part), part.scored(part.targets)
+            logits, targets = logits_of(model, part), part.scored(part.targets).to(device)
             if scored_tokens is None:
                 loss = mean_loss(logits, targets) * (len(part) / len(batch))
             else:

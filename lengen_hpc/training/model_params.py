@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field
 
@@ -22,6 +22,7 @@ from lengen_hpc.training.architecture import (
     AttentionScaling,
     BlockStyle,
     Norm,
+    Precision,
     QkNorm,
     TransformerOptions,
 )
@@ -90,6 +91,7 @@ class ModelParams(TrainedParams):
     random_offset: Annotated[bool, BUILT_IN] = False
     rope_base: Annotated[float, BUILT_IN] = Field(default=FREQUENCY_BASE, gt=1)
     hard_alibi_heads: Annotated[Count | None, BUILT_IN] = None
+    precision: Annotated[Precision, BUILT_IN] = "auto"
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -98,6 +100,10 @@ class ModelParams(TrainedParams):
         for name in inherited.__pydantic_fields__:
             if hasattr(vars(cls).get(name), "__get__"):
                 cls.__annotations__[name] = ClassVar[Any]
+
+    @property
+    def training_precision(self) -> Precision:
+        return cast(Precision, built_in_value(self, "precision"))
 
     @property
     def trains_transformer(self) -> bool:

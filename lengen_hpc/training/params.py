@@ -8,7 +8,7 @@ from pydantic import Field
 
 from lengen_hpc.sweep.added_fields import BUILT_IN
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
-from lengen_hpc.training.architecture import Architecture, BlockStyle
+from lengen_hpc.training.architecture import Architecture, BlockStyle, Precision
 from lengen_hpc.training.encodings import PUBLISHED_FIRE_THRESHOLD, Encoding
 
 Positive = Annotated[float, Field(gt=0)]
@@ -62,6 +62,10 @@ class TrainedParams(Params):
     def encoding(self) -> Encoding:
         """The position encoding that the transformer is built with."""
         return cast(Encoding, self.position)
+
+    @property
+    def training_precision(self) -> Precision:
+        return "auto"
 
     @property
     def has_random_places(self) -> bool:

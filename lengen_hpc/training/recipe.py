@@ -9,11 +9,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.precision import autocast, training_in
 from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.trainer import Schedule, Trainer, has_diverged
 from lengen_hpc.training.transformer import Transformer
@@ -43,7 +45,7 @@ class Recipe(ABC, Generic[P]):
     def __init__(self, params: P, workspace: Workspace) -> None:
         self.params = params
         self.workspace = workspace
-        self.device = choose_device(params.device)
+        self.device = choose_device(params.device, tf32=params.training_precision != "fp32")
 
     @abstractmethod
     def build_model(self) -> Transformer:
@@ -82,9 +84,16 @@ class Recipe(ABC, Generic[P]):
         trainer = self.trainer_for(self.build_model().to(self.device))
         streams = self.streams()
         steps = self.steps(trainer, streams)
-        for _ in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **streams):
-            if outcome := self._after_step(next(steps), trainer):
-                return outcome
+        with training_in(params.training_precision, self.device) as request:
+            for _ in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **streams):
+                taken = next(steps)
+                if request.precision == "bf16" and not request.was_read:
+                    raise InputError(
+                        f"precision is bf16, which the steps of {type(self).__name__} ignore; run "
+                        f"their forward pass under {autocast.__module__}.autocast(device)"
+                    )
+                if outcome := self._after_step(taken, trainer):
+                    return outcome
         raise AssertionError("the last step gives an outcome")
 
     def score_again(self) -> Outcome:

@@ -16,6 +16,7 @@ from lengen_hpc.training.attention import (
     stick_breaking_attention,
 )
 from lengen_hpc.training.positions import ENCODINGS
+from lengen_hpc.training.precision import without_autocast
 
 
 class Geometry(NamedTuple):
@@ -170,9 +171,14 @@ class Transformer(nn.Module):
             return self.positions.rotate(vectors, shared)
 
         for layer, block in enumerate(self.blocks):
-            geometry = Geometry(rotate, self.positions.bias(shared, layer))
+            geometry = Geometry(rotate, self._bias_at(shared, layer))
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
+
+    def _bias_at(self, positions: Tensor, layer: int) -> Tensor | None:
+        # In bf16, a learned function of the distance could not tell neighbours apart.
+        with without_autocast(positions.device):
+            return self.positions.bias(positions, layer)
 
     def _logits(self, stream: Tensor) -> Tensor:
         logits = functional.linear(self.norm(stream), self.tokens.weight)

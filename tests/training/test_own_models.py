@@ -13,20 +13,13 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
-from project import TINY_ADDITION, TINY_ALGORITHMIC, TINY_CHARLM, TINY_SORTING, VERSE
+from recipes import SETTINGS, study_and_params
 from workspaces import FinishedTask
 
-SETTINGS = {
-    "sorting": TINY_SORTING | {"train_max_k": 3, "test_min_k": 4, "device": "cpu"},
-    "addition": TINY_ADDITION | {"randomize_positions": False, "max_positions": 40},
-    "charlm": TINY_CHARLM,
-    "algorithmic": TINY_ALGORITHMIC,
-}
 CHOICES = {
     "own model": {"model": "own_parts:Gru", "model.hidden": 6},
     "own encoding": {"position": "own_parts:Decay", "position.rate": 2},
@@ -38,13 +31,8 @@ TOKENS = torch.tensor([[3, 1, 4, 1, 2]])
 
 
 def run(name, folder, saved=None, study=None, **changes):
-    values = SETTINGS[name] | {"max_iters": 16, "eval_samples": 4} | changes
-    if name == "charlm":
-        (corpus := folder.with_name("verse.txt")).write_text(VERSE)
-        values["corpus"] = str(corpus)
-    study = study or load_study(name)
-    study.params_class = with_components(study.params_class, [values])
-    task = FinishedTask(study, study.params_class(**values), folder, saved)
+    study, params = study_and_params(name, folder, study, **changes)
+    task = FinishedTask(study, params, folder, saved)
     task.study, (task.path,) = study, folder.glob("Final_*.pt")
     return task
 

@@ -6,6 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from lengen_hpc.studies.addition.tokens import BLANK as BLANK
+from lengen_hpc.studies.addition.tokens import EDGE as EDGE
+from lengen_hpc.studies.addition.tokens import EQUALS as EQUALS
+from lengen_hpc.studies.addition.tokens import FIRST_HINT as FIRST_HINT
+from lengen_hpc.studies.addition.tokens import PLUS as PLUS
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
@@ -27,9 +32,6 @@ DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}
 
 # The exact match that the `reach` metric asks for.
 THRESHOLD = 0.95
-
-# The tokens after the ten digits. The index hints come last.
-PLUS, EQUALS, EDGE, BLANK, FIRST_HINT = range(10, 15)
 
 
 class AdditionParams(ProblemParams):

@@ -10,25 +10,23 @@ To write a whole batch at once, every sample is laid out in the same slots, and 
 slots that it fills. A digit's column is its significance: 0 for units, 1 for tens.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
 from lengen_hpc.problems.interface import NO_GROUP, SAMPLES_PER_POSITION_DRAW, Batch, Problem
-from lengen_hpc.studies.addition.params import (
-    BLANK,
-    EDGE,
-    EQUALS,
-    FIRST_HINT,
-    PLUS,
-    AdditionParams,
-)
+from lengen_hpc.studies.addition.tokens import BLANK, EDGE, EQUALS, FIRST_HINT, PLUS
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
+
+if TYPE_CHECKING:  # `make gpu-check` runs without pydantic.
+    from lengen_hpc.studies.addition.params import AdditionParams
 
 TEST_BATCH_SIZE = 32
 NO_COLUMN = NO_GROUP

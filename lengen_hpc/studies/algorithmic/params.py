@@ -1,7 +1,7 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -56,6 +56,7 @@ class AlgorithmicParams(ProblemParams):
     eval_samples: Annotated[Count, Role.EVALUATION] = 200
     curve_samples: Annotated[Count, Role.EVALUATION] = 16
     eval_every: Annotated[Natural, Role.EVALUATION] = 1000
+    fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
 
     @property
     def length_limits(self) -> tuple[int, int]:
@@ -74,6 +75,11 @@ class AlgorithmicParams(ProblemParams):
     @property
     def stops_early(self) -> bool:
         return bool(self.stop_every and self.stop_samples)
+
+    def takes_fast_path(self, *, on_gpu: bool) -> bool:
+        """Whether a step works on packed tokens, if the recipe leaves the model as it is."""
+        is_wanted = self.fast_path == "on" or (self.fast_path == "auto" and not on_gpu)
+        return is_wanted and not self.has_components
 
     def architecture(self, symbols: int) -> Architecture:
         return self.transformer(vocab_size=symbols + len(SPECIAL_TOKENS))

@@ -11,7 +11,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import named_problem
 from lengen_hpc.problems.checks import blaming, checked_draw
 from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem
-from lengen_hpc.problems.sequences import ABSENT, Ints, SequenceProblem
+from lengen_hpc.problems.sequences import Ints, SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE, AlgorithmicParams
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
@@ -55,13 +55,7 @@ class Algorithmic(Problem):
 
     def _draw(self, problem: SequenceProblem, lengths: Ints, rng: np.random.Generator) -> Batch:
         with blaming(self.params.problem):
-            tokens, targets = map(torch.from_numpy, checked_draw(problem, lengths, rng))
-        padding = problem.token("PAD")
-        return Batch(
-            tokens.masked_fill(tokens == ABSENT, padding),
-            targets.masked_fill(targets == ABSENT, padding),
-            is_scored=targets != ABSENT,
-        )
+            return Batch.of_examples(checked_draw(problem, lengths, rng), problem.token("PAD"))
 
     def _with_positions(self, batch: Batch, rng: Generator) -> Batch:
         params, width = self.params, batch.tokens.shape[1]

@@ -15,9 +15,12 @@ from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.training.checkpoints import Checkpoint
 from lengen_hpc.training.evaluation import Accuracy, by_length, score_batches
 from lengen_hpc.training.global_rngs import seeded_global_rngs
+from lengen_hpc.training.gradients import AddGradient, plain_gradient
 from lengen_hpc.training.loop import ProblemRecipe
+from lengen_hpc.training.packed.model import packed_gradient
 from lengen_hpc.training.positions import Learned
 from lengen_hpc.training.recipe import Streams, cosine_schedule, in_eval_mode
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Trainer, has_diverged
 from lengen_hpc.training.transformer import Transformer
@@ -47,6 +50,10 @@ class AlgorithmicRecipe(ProblemRecipe[AlgorithmicParams]):
             betas=BETAS,
             also_decaying=[each.weight for each in model.modules() if isinstance(each, Learned)],
         )
+
+    def gradient_function(self, model: Transformer) -> AddGradient:
+        is_wanted = self.params.takes_fast_path(on_gpu=self.device.type == "cuda")
+        return packed_gradient if is_wanted and is_stock(model) else plain_gradient
 
     def lengths_to_score(self) -> Sequence[int]:
         return self.build_problem().existing(self.params.scored_lengths)

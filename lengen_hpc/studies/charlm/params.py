@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from lengen_hpc.store.texts import Sha256
+from lengen_hpc.studies.charlm.split import training_characters as training_characters
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture
@@ -84,11 +85,6 @@ class CharlmParams(ProblemParams):
         longest = self.scored_lengths[-1]
         name = "train_length" if longest == self.train_length else "test_lengths"
         yield from self.room_for(name, longest, longest)
-
-
-def training_characters(total: int) -> int:
-    """Return how many characters are for training: the first 90 %. The rest is for validation."""
-    return total * 9 // 10
 
 
 NAMES = NameGrammar(

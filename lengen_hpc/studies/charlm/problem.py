@@ -1,17 +1,23 @@
 """The character model's problem: predict each next character in a window of a text."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Generator, Tensor
 
 from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
-from lengen_hpc.studies.charlm.params import CharlmParams, training_characters
+from lengen_hpc.studies.charlm.split import training_characters
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
+
+if TYPE_CHECKING:  # `make gpu-check` runs without pydantic.
+    from lengen_hpc.studies.charlm.params import CharlmParams
 
 
 class Corpus:

@@ -117,6 +117,8 @@ class SortingParams(ProblemParams):
     def takes_fast_path(self, *, on_gpu: bool) -> bool:
         if self.fast_path == "off" or not self.suits_fast_path:
             return False
+        if self.training_precision == "bf16" and self.architecture.is_one_attention:
+            return False  # It rounds only products of matrices, and this model's are all tables.
         return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
 
     def _fast_path_pays(self) -> bool:

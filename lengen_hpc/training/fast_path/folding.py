@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.training.fast_path.kernels import rms_norm
+from lengen_hpc.training.precision import requested
 from lengen_hpc.training.transformer import Attention, Transformer
 
 
@@ -14,12 +15,24 @@ class Affine(NamedTuple):
     weight: Tensor
     """Shape (outputs, inputs), as in `nn.Linear`."""
     bias: Tensor
+    in_bf16: bool = False
+    """Whether the product is rounded to bf16, with its factors."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        if self.in_bf16:
+            return self.product(inputs).add_(self.bias)
         return functional.linear(inputs, self.weight, self.bias)
+
+    def product(self, inputs: Tensor) -> Tensor:
+        """The map without its bias."""
+        if self.in_bf16:
+            return (inputs.bfloat16() @ self.weight.bfloat16().T).to(inputs.dtype)
+        return inputs @ self.weight.T
 
     def added_to(self, stream: Tensor, inputs: Tensor) -> Tensor:
         """`stream + self(inputs)`, in one pass less."""
+        if self.in_bf16:
+            return self(inputs).view_as(stream).add_(stream)
         total = (stream.flatten(0, -2) + self.bias).addmm_(inputs.flatten(0, -2), self.weight.T)
         return total.view_as(stream)
 
@@ -40,6 +53,7 @@ class Folding:
     """One step's rewritten weights, cut off from the real ones until `backward`."""
 
     def __init__(self, model: Transformer) -> None:
+        self._in_bf16 = requested() == "bf16"
         self.eps = model.norm.eps if isinstance(model.norm, nn.LayerNorm) else None
         """None for a model without norms."""
         self._made: list[Tensor] = []
@@ -55,7 +69,7 @@ class Folding:
 
     def reader(self, affine: Affine) -> Affine:
         """Keep a map that reads the residual stream."""
-        return Affine(self.keep(affine.weight), self.keep(affine.bias))
+        return Affine(self.keep(affine.weight), self.keep(affine.bias), self._in_bf16)
 
     def writer(self, weight: Tensor, bias: Tensor) -> Affine:
         """Keep a map whose outputs are added to the residual stream, centred."""

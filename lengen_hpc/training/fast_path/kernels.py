@@ -1,19 +1,19 @@
 """Functions that are slow on a CPU as torch has them, with their gradients written out.
 
 They write over tensors that they are done with, which keeps a chunk in the cache, so none can be
-differentiated twice. As in torch, a name that ends in `_` overwrites its first argument.
+differentiated twice. As in torch, a name that ends in `_` overwrites its first argument. Where it
+can, each leaves its work to the compiled loop in `fused.c`.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# The tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)), and a sigmoid is cheaper than a tanh.
-LINEAR = 2 * math.sqrt(2 / math.pi)
-CUBIC = 0.044715 * LINEAR
+from lengen_hpc.training.fast_path import fused
+from lengen_hpc.training.fast_path.compiler import can_fuse
+from lengen_hpc.training.fast_path.fused import CUBIC, LINEAR
 
 
 class _Gelu(torch.autograd.Function):
@@ -82,11 +82,34 @@ class _Attend(torch.autograd.Function):
         return to_scores @ x, (weights.mT @ gradient).baddbmm_(to_scores.mT, queries), None
 
 
-gelu_: Callable[[Tensor], Tensor] = _Gelu.apply
-attend: Callable[[Tensor, Tensor, Tensor], Tensor] = _Attend.apply
-"""Attention, from queries, vectors that are both keys and values, and an additive mask."""
+class _WithTail(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        return x.view_as(x), x[:, -count:].contiguous()
+
+    @staticmethod
+    def backward(context: Any, to_x: Tensor, to_tail: Tensor) -> tuple[Tensor, None]:
+        to_x[:, -to_tail.shape[1] :] += to_tail
+        return to_x, None
+
+
 inverse_rms: Callable[[Tensor, float], Tensor] = _InverseRms.apply
-rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
+with_tail: Callable[[Tensor, int], tuple[Tensor, Tensor]] = _WithTail.apply
+"""Return x and so many of its last positions. The gradient of the former is overwritten."""
+
+
+def gelu_(x: Tensor, bias: Tensor) -> Tensor:
+    """Return the GELU of `x + bias`, for a matrix x."""
+    return _apply(fused.Gelu, x, bias) if can_fuse(x) else _apply(_Gelu, x.add_(bias))
+
+
+def rms_norm(x: Tensor, eps: float) -> Tensor:
+    return _apply(fused.RmsNorm if can_fuse(x) else _RmsNorm, x, eps)
+
+
+def attend(queries: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+    """Attention, from queries, vectors that are both keys and values, and an additive mask."""
+    return _apply(fused.Attend if can_fuse(x) else _Attend, queries, x, mask)
 
 
 @torch.no_grad()
@@ -98,3 +121,8 @@ def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
     probabilities = torch.softmax(logits, dim=-1, out=logits.detach())
     loss = behind.sum() - probabilities.amax(dim=-1).log().sum()
     return loss, probabilities.scatter_add_(-1, answers, torch.full_like(behind, -1))
+
+
+def _apply(function: Any, *arguments: Tensor | float) -> Tensor:
+    result: Tensor = function.apply(*arguments)
+    return result

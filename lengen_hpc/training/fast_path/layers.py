@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.training.fast_path.folding import Affine, Folding, after_norm, output_maps
-from lengen_hpc.training.fast_path.kernels import attend, gelu_
+from lengen_hpc.training.fast_path.kernels import attend, gelu_, with_tail
+from lengen_hpc.training.fast_path.mixture import Mixture
+from lengen_hpc.training.fast_path.tables import TabledMap
 from lengen_hpc.training.transformer import Attention, Mlp
 
 
@@ -19,15 +21,20 @@ class FoldedMlp:
         self._output = folding.writer(mlp.output.weight, mlp.output.bias)
 
     def __call__(self, stream: Tensor) -> Tensor:
-        hidden = self._hidden(self._normed(stream).flatten(0, 1))
-        return self._output.added_to(stream, gelu_(hidden))
+        hidden = self._hidden.product(self._normed(stream).flatten(0, 1))
+        return self._output.added_to(stream, gelu_(hidden, self._hidden.bias))
 
 
 class MergedAttention:
     """Attention in which the normed stream itself is the key and the value of every head."""
 
-    def __init__(self, attention: Attention, folding: Folding, outputs: int | None) -> None:
-        """`outputs` limits the result to so many last positions."""
+    def __init__(
+        self, attention: Attention, folding: Folding, outputs: int | None, table: Tensor | None
+    ) -> None:
+        """`outputs` limits the result to so many last positions.
+
+        If the stream is a mixture of a `table`'s rows, so are the queries of another's.
+        """
         self._normed = folding.normed
         self._outputs = outputs
         self._heads = heads = attention.n_heads
@@ -36,19 +43,24 @@ class MergedAttention:
         # The key's bias adds the same to all of a query's scores, which softmax ignores.
         query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
         key = key.mT / math.sqrt(key.shape[1])
-        self._query = folding.reader(
-            Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
-        )
+        merged = Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
+        self._query = folding.reader(merged) if table is None else TabledMap(merged, table, folding)
         written = output_maps(attention) @ value
         self._output = folding.writer(
             torch.cat(written.unbind(), dim=1), attention.output(value_bias.flatten())
         )
 
-    def __call__(self, stream: Tensor) -> Tensor:
+    def __call__(self, stream: Tensor, mixture: Mixture) -> Tensor:
         samples, length, width = stream.shape
-        start = length - (self._outputs or length)
+        outputs = self._outputs or length
+        stream, tail = with_tail(stream, outputs) if outputs < length else (stream, stream)
         normed = self._normed(stream)
-        queries = self._query(normed[:, start:].contiguous()).view(samples, -1, width)
-        mask = stream.new_full((length, length), -math.inf).triu(1)[start:]
-        mixed = attend(queries, normed, mask.repeat_interleave(self._heads, dim=0))
-        return self._output.added_to(stream[:, start:], mixed.view(samples, length - start, -1))
+        if isinstance(self._query, TabledMap):
+            queries = self._query.product(mixture.tail(outputs), tail).add_(self._query.bias)
+        else:
+            normed, asking = with_tail(normed, outputs) if outputs < length else (normed, normed)
+            queries = self._query(asking)
+        mask = stream.new_full((length, length), -math.inf).triu(1)[-outputs:]
+        mask = mask.repeat_interleave(self._heads, dim=0)
+        mixed = attend(queries.view(samples, -1, width), normed, mask)
+        return self._output.added_to(tail, mixed.view(samples, outputs, -1))

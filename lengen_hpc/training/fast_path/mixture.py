@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lengen_hpc.training.fast_path import fused
+from lengen_hpc.training.fast_path.compiler import can_fuse
+
 # A CPU skips the rows that a sum leaves out if it takes at most this share. A GPU never does.
 SPARSE_SHARE = 1 / 8
 
@@ -28,8 +31,14 @@ class Mixture:
         """Return the weighted sums of this table's rows, times `scale`, a row for each query."""
         weights = functional.pad(self.weights, (1, 0), value=1.0)
         weights = (weights if scale is None else weights * scale).flatten(0, 1)
+        if can_fuse(table, len(weights)):
+            return fused.mix(weights, table, self.queries, self.keys)
         is_sparse = table.is_cpu and weights.shape[1] <= SPARSE_SHARE * len(table)
         return (_sparse_product if is_sparse else _dense_product)(self._pattern, weights, table)
+
+    def tail(self, count: int) -> "Mixture":
+        """Return the mixture of so many last queries."""
+        return Mixture(self.queries[:, -count:].contiguous(), self.keys, self.weights[:, -count:])
 
     @cached_property
     def _pattern(self) -> "Pattern":

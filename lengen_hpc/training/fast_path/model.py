@@ -6,9 +6,12 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
-from lengen_hpc.training.fast_path.folding import Folding, after_norm
+from lengen_hpc.training.fast_path import fused
+from lengen_hpc.training.fast_path.compiler import can_fuse
+from lengen_hpc.training.fast_path.folding import Affine, Folding, after_norm
 from lengen_hpc.training.fast_path.kernels import cross_entropy_
 from lengen_hpc.training.fast_path.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.fast_path.tables import TabledAttention, TabledHead, TabledMlp
@@ -40,10 +43,14 @@ def backpropagate(
     chunks = math.ceil(len(tokens) / (max_chunk or len(tokens)))
     if tokens.is_cpu:
         chunks = max(chunks, _chunks_that_fit_the_cache(model.architecture, tokens, answers))
-    losses = []
+    # A model that is all tables has no use for a compiler but this, which is not worth the wait.
+    is_fused = not model.architecture.is_one_attention and can_fuse(
+        model.tokens.weight, answers.numel()
+    )
+    loss_of, losses = fused.cross_entropy_ if is_fused else cross_entropy_, []
     for some_tokens, some_answers in zip(tokens.chunk(chunks), answers.chunk(chunks), strict=True):
         logits = logits_of(some_tokens)
-        loss, gradient = cross_entropy_(logits, some_answers.flatten())
+        loss, gradient = loss_of(logits, some_answers.flatten())
         torch.autograd.backward(logits, gradient)
         losses.append(loss)
     folding.backward(1 / answers.numel())
@@ -64,7 +71,7 @@ def _fold(
     first, *later = cast(Iterable[Block], model.blocks)
     attention = TabledAttention(first.attention, embeddings, folding)
     head = after_norm(model.norm, embeddings, embeddings.new_zeros(len(embeddings)))
-    if not (first.mlp or later):
+    if model.architecture.is_one_attention:
         tabled_head = TabledHead(head, attention.table, folding)
         return lambda tokens: tabled_head(attention(tokens, -scored, keys))
 
@@ -74,13 +81,13 @@ def _fold(
     if mlp and later:
         # The first position sees itself alone, so for it even the MLP is a table.
         start, openings = 1, folding.keep(folding.centred(first(embeddings[:, None])[:, 0]))
-    sublayers: list[Callable[[Tensor], Tensor]] = []
+    layers = []
     for block in later:
         outputs = scored if block is later[-1] else None
-        sublayers.append(MergedAttention(block.attention, folding, outputs))
-        if block.mlp:
-            sublayers.append(FoldedMlp(block.mlp, folding))
-    head = folding.reader(head)
+        table = attention.table if block is later[0] and not mlp else None
+        merged = MergedAttention(block.attention, folding, outputs, table)
+        layers.append((merged, FoldedMlp(block.mlp, folding) if block.mlp else None))
+    head = folding.reader(_widened(head))
 
     def logits_of(tokens: Tensor) -> Tensor:
         mixture = attention(tokens, start, keys)
@@ -89,8 +96,16 @@ def _fold(
             stream = mlp(mixture, stream)
         if openings is not None:
             stream = torch.cat([torch.embedding(openings, tokens[:, :1]), stream], dim=1)
-        for sublayer in sublayers:
-            stream = sublayer(stream)
+        for merged, folded in layers:
+            stream = merged(stream, mixture)
+            stream = folded(stream) if folded else stream
         return head(folding.normed(stream).flatten(0, 1))
 
     return logits_of
+
+
+def _widened(head: Affine) -> Affine:
+    """Add tokens of probability 0, since a product with 132 columns is faster than with 129."""
+    extra = -len(head.bias) % 4
+    bias = functional.pad(head.bias, (0, extra), value=-math.inf)
+    return Affine(functional.pad(head.weight, (0, 0, 0, extra)), bias)

@@ -40,20 +40,30 @@ class TabledAttention:
         return Mixture(*(part.movedim(-1, 0).contiguous() for part in parts))
 
 
+class TabledMap:
+    """A linear map of the normed stream, where that is a mixture of a table's rows."""
+
+    def __init__(self, affine: Affine, table: Tensor, folding: Folding) -> None:
+        self._eps = folding.eps
+        self._mapped, self.bias = folding.keep(table @ affine.weight.T), folding.keep(affine.bias)
+
+    def product(self, mixture: Mixture, stream: Tensor) -> Tensor:
+        """The map without its bias. `stream` is the mixture's vectors."""
+        scale = None if self._eps is None else inverse_rms(stream, self._eps)
+        return mixture.of(self._mapped, scale)
+
+
 class TabledMlp:
     """The first MLP, whose hidden layer is a mixture of a table's rows."""
 
     def __init__(self, mlp: Mlp, table: Tensor, folding: Folding) -> None:
-        self._eps = folding.eps
         hidden = after_norm(mlp.norm, mlp.hidden.weight, mlp.hidden.bias)
-        self._hidden, self._bias = folding.keep(table @ hidden.weight.T), folding.keep(hidden.bias)
+        self._hidden = TabledMap(hidden, table, folding)
         self._output = folding.writer(mlp.output.weight, mlp.output.bias)
 
     def __call__(self, mixture: Mixture, stream: Tensor) -> Tensor:
-        """`stream` is the mixture's vectors."""
-        scale = None if self._eps is None else inverse_rms(stream, self._eps)
-        hidden = mixture.of(self._hidden, scale).add_(self._bias)
-        return self._output.added_to(stream, gelu_(hidden))
+        hidden = gelu_(self._hidden.product(mixture, stream), self._hidden.bias)
+        return self._output.added_to(stream, hidden)
 
 
 class TabledHead:

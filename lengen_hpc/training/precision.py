@@ -1,0 +1,77 @@
+"""The precision of a training step's products. Weights, the optimizer and scoring stay float32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from lengen_hpc.errors import warn
+from lengen_hpc.training.architecture import Precision
+
+CPU_INFO = Path("/proc/cpuinfo")
+# Its names for the instructions that multiply in bf16, on x86 and on Arm.
+BF16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+@dataclass
+class Request:
+    precision: Precision
+    was_read: bool = False
+    """Whether a step has asked for it. A recipe with steps of its own may not."""
+
+
+# Ambient like torch's autocast, so that it reaches the steps of a user's recipe too.
+_request: ContextVar[Request] = ContextVar("precision")
+
+
+@contextmanager
+def training_in(precision: Precision, device: torch.device) -> Iterator[Request]:
+    """Have `autocast` and `uses_bf16` follow this precision."""
+    if precision == "bf16" and not has_bf16(device.type):
+        warn(
+            f"Warning: this {'GPU' if device.type == 'cuda' else 'CPU'} only emulates bf16, so "
+            "`precision: bf16` is several times slower here than fp32."
+        )
+    token = _request.set(request := Request(precision))
+    try:
+        yield request
+    finally:
+        _request.reset(token)
+
+
+def uses_bf16(device: torch.device) -> bool:
+    """Whether a step computes in bf16. With `auto`, it does on a GPU that has it."""
+    if requested() == "auto":
+        return device.type == "cuda" and has_bf16("cuda")
+    return requested() == "bf16"
+
+
+def requested() -> Precision:
+    request = _request.get(Request("auto"))
+    request.was_read = True
+    return request.precision
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """Return the context for a training step's forward pass and loss."""
+    return torch.autocast(_autocast_type(device), torch.bfloat16, enabled=uses_bf16(device))
+
+
+def without_autocast(device: torch.device) -> torch.autocast:
+    return torch.autocast(_autocast_type(device), enabled=False)
+
+
+@cache
+def has_bf16(device_type: str) -> bool:
+    """Whether the hardware multiplies in bf16, and does not emulate that."""
+    if device_type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return CPU_INFO.exists() and not BF16_INSTRUCTIONS.isdisjoint(CPU_INFO.read_text().split())
+
+
+def _autocast_type(device: torch.device) -> str:
+    return "cuda" if device.type == "cuda" else "cpu"

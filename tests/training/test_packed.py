@@ -1,0 +1,132 @@
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from lengen_hpc.problems.catalog import PROBLEMS
+from lengen_hpc.problems.interface import Batch
+from lengen_hpc.training.architecture import TransformerOptions
+from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.offsets import with_random_offsets
+from lengen_hpc.training.packed import model as packed
+from lengen_hpc.training.packed.model import packed_gradient
+from lengen_hpc.training.positions import random_positions
+from lengen_hpc.training.streams import stream
+from models import loss_and_gradients, random_model
+from recipes import tiny_recipe
+
+POSITIONS = 60
+
+
+@pytest.fixture(autouse=True)
+def several_groups(monkeypatch):
+    monkeypatch.setattr(packed, "PAIRS_A_GROUP", 64)
+
+
+def scattered_batch(seed, samples=11, longest=14):
+    """As a user's problem may give: any tokens are scored, and at least one of each sample."""
+    rng = stream(seed, "test")
+    tokens, targets = torch.randint(10, (2, samples, longest), generator=rng)
+    last = torch.randint(longest, (samples, 1), generator=rng)
+    is_scored = (torch.rand(samples, longest, generator=rng) < 0.4) & (torch.arange(longest) < last)
+    return Batch(tokens, targets, is_scored=is_scored.scatter(1, last, True))
+
+
+def assert_paths_agree(model, batch, micro_batch_size=None):
+    torch.testing.assert_close(
+        loss_and_gradients(packed_gradient, model.double(), batch, micro_batch_size),
+        loss_and_gradients(plain_gradient, model, batch),
+        rtol=1e-7,
+        atol=1e-9,
+    )
+
+
+@pytest.mark.parametrize("position", get_args(Encoding))
+@pytest.mark.parametrize("n_layers", [1, 2])
+def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, n_layers):
+    model = random_model(
+        position=position, learned_positions=POSITIONS, n_heads=2, n_layers=n_layers
+    )
+    batch, rng = scattered_batch(n_layers), stream(0, "positions")
+    assert_paths_agree(model, batch)
+    assert_paths_agree(model, with_random_offsets(batch, POSITIONS, rng), micro_batch_size=4)
+    assert_paths_agree(model, replace(batch, positions=random_positions(14, POSITIONS, rng)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({"block": "geglu"}, {"qk_norm": "layernorm", "attention_gate": "element"}),
+        ({"use_mlp": False}, {"attention_scaling": "ssmax", "attention_gate": "head"}),
+        ({"use_layernorm": False}, {"attention_scaling": "log_n", "log_n_from": 4}),
+        ({"n_layers": 3}, {"norm_type": "rmsnorm", "qk_norm": "rmsnorm"}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("position", ["rope", "stick_breaking"])
+def test_they_agree_with_any_option(changes, options, position):
+    options = TransformerOptions(**options)
+    model = random_model(position=position, n_heads=2, options=options, **changes)
+    assert_paths_agree(model, scattered_batch(0))
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_they_agree_on_every_built_in_problem(name):
+    problem, rng = PROBLEMS[name](), np.random.default_rng(0)
+    lengths = problem.draw_lengths(problem.min_length, problem.min_length + 8, 6, rng)
+    batch = Batch.of_examples(problem.draw(lengths, rng), problem.token("PAD"))
+    assert_paths_agree(random_model(vocab_size=len(problem.token_names())), batch)
+
+
+@pytest.mark.parametrize(("samples", "longest"), [(1, 1), (1, 9), (7, 1), (2, 30)])
+def test_they_agree_on_the_smallest_batches(samples, longest):
+    assert_paths_agree(random_model(position="alibi"), scattered_batch(0, samples, longest))
+
+
+def test_dropout_falls_in_the_same_places(monkeypatch):
+    """The two draw other masks, so here it scales instead, which shows wherever it is left out."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def scaled(query, key, value, attn_mask=None, dropout_p=0, **rest):
+        return attend(query, key, value, attn_mask, **rest) * (1 - dropout_p)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", scaled)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_: x * (1 - p))
+    assert_paths_agree(random_model(options=TransformerOptions(dropout=0.2)), scattered_batch(0))
+
+
+def test_it_multiplies_less_than_half_as_much():
+    def flops(add_gradient):
+        with FlopCounterMode(display=False) as counter:
+            add_gradient(random_model(n_layers=1, use_mlp=False), scattered_batch(0, 64), None)
+        return counter.get_total_flops()
+
+    assert flops(packed_gradient) < flops(plain_gradient) / 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "device", "expected"),
+    [
+        ({}, "cpu", packed_gradient),
+        ({"fast_path": "off"}, "cpu", plain_gradient),
+        ({}, "cuda", plain_gradient),
+        ({"fast_path": "on"}, "cuda", packed_gradient),
+        ({"model": "lstm", "fast_path": "on"}, "cpu", plain_gradient),
+        ({"position": "own_parts:Decay"}, "cpu", plain_gradient),
+    ],
+)
+def test_the_suite_takes_it_on_a_cpu_for_the_stock_model(tmp_path, changes, device, expected):
+    recipe = tiny_recipe("algorithmic", tmp_path / "task", **changes)
+    recipe.device = torch.device(device)
+    assert recipe.gradient_function(recipe.build_model()) is expected
+
+
+def test_a_model_with_a_hook_goes_through_its_forward(tmp_path):
+    recipe = tiny_recipe("algorithmic", tmp_path / "task")
+    model = recipe.build_model()
+    model.blocks[0].register_forward_hook(lambda *given: 2 * given[-1])
+    assert recipe.gradient_function(model) is plain_gradient

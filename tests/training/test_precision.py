@@ -1,0 +1,129 @@
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.training import precision
+from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.precision import training_in
+from lengen_hpc.training.streams import stream
+from models import loss_and_gradients, random_model
+from recipes import SETTINGS, tiny_recipe
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+PATHS = [
+    *((study, {}) for study in SETTINGS),
+    ("algorithmic", {"fast_path": "off"}),
+    ("sorting", {"fast_path": "on", "n_layers": 2, "use_mlp": True}),
+    ("sorting", {"fast_path": "on", "n_layers": 1, "use_mlp": False}),
+    ("charlm", {"model": "own_parts:Gru", "model.hidden": 6}),
+]
+
+
+@pytest.fixture
+def native(monkeypatch):
+    monkeypatch.setattr(precision, "has_bf16", lambda _: True)
+
+
+class Products(TorchDispatchMode):
+    """Collects the types of the matrices that are multiplied, in training and in scoring."""
+
+    def __init__(self):
+        super().__init__()
+        self.types = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+            self.types.add(args[-1].dtype)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("study", "changes"), PATHS, ids=str)
+@pytest.mark.parametrize("asked", ["auto", "bf16"])
+def test_a_cpu_trains_in_bf16_only_if_asked(study, changes, asked, tmp_path, native):
+    recipe = tiny_recipe(study, tmp_path / "task", precision=asked, max_iters=2, **changes)
+    training, scoring = Products(), Products()
+    recipe._check_before_training = lambda *_: None
+    recipe._after_step = lambda _, trainer: trainer.step == 2 and trainer
+    with training:
+        trainer = recipe.train()
+    with training_in(asked, CPU), scoring, torch.no_grad():
+        recipe.evaluate(trainer.model.eval(), is_final=False)
+    assert (torch.bfloat16 in training.types) == (asked == "bf16")
+    assert torch.bfloat16 not in scoring.types
+    assert {each.dtype for each in trainer.model.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize("add_gradient", [plain_gradient, fast_gradient])
+def test_a_gradient_in_bf16_is_near_the_exact_one(add_gradient, native):
+    def gradient():
+        found = loss_and_gradients(add_gradient, random_model(n_embd=32, noise=0.05), batch)
+        return torch.cat([each.flatten() for each in found.values()][1:])
+
+    batch = Sorting(9).draw(4, 32, stream(0, "test"))
+    exact = gradient()
+    with training_in("bf16", CPU):
+        assert 1e-4 < torch.dist(gradient(), exact) / exact.norm() < 0.03
+
+
+def test_only_a_value_that_is_asked_for_counts_in_the_identity():
+    assert "precision" not in SortingParams(precision="auto").identity()
+    for asked in ("fp32", "bf16"):
+        assert SortingParams(precision=asked).identity()["precision"] == asked
+
+
+def test_a_subclass_keeps_its_own_field_of_that_name():
+    class Own(SortingParams):
+        precision: int = 3
+
+    assert Own().identity()["precision"] == 3
+    assert Own().training_precision == "auto"
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("auto", True), ("fp32", False), ("bf16", True)])
+def test_a_gpu_trains_in_bf16_unless_told_not_to(asked, expected, native):
+    with training_in(asked, CUDA):
+        assert precision.uses_bf16(CUDA) == expected
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("auto", "high"), ("fp32", "highest")])
+def test_fp32_on_a_gpu_is_not_tf32(asked, expected, tmp_path, monkeypatch):
+    settings = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", settings.append)
+    tiny_recipe("sorting", tmp_path / "task", device="cuda", precision=asked)
+    assert settings == [expected]
+    choose_device("cuda")
+    assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(
+    ("flags", "warnings"), [("avx2 avx512f", 1), ("avx512_bf16", 0), ("amx_bf16", 0), ("bf16", 0)]
+)
+def test_a_cpu_that_only_emulates_bf16_is_warned_of(
+    flags, warnings, tmp_path, monkeypatch, recwarn
+):
+    (info := tmp_path / "cpuinfo").write_text(f"flags\t: fpu {flags} sse\n")
+    monkeypatch.setattr(precision, "CPU_INFO", info)
+    monkeypatch.setattr(precision, "has_bf16", precision.has_bf16.__wrapped__)
+    with training_in("auto", CPU), training_in("bf16", CPU):
+        assert ["only emulates bf16" in str(each.message) for each in recwarn] == [True] * warnings
+
+
+def test_a_recipe_whose_own_steps_ignore_bf16_is_refused(tmp_path, native):
+    recipe = tiny_recipe("sorting", tmp_path / "task", precision="bf16")
+    recipe.gradient_function = lambda _: lambda *_: torch.zeros(())
+    with pytest.raises(InputError, match="bf16, which the steps of SortingRecipe ignore"):
+        recipe.train()
+
+
+def test_a_learned_bias_is_worked_out_in_float32():
+    model, seen = random_model(position="fire"), []
+    bias = model.positions.bias
+    model.positions.bias = lambda *given: seen.append(bias(*given)) or seen[-1]
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        model(torch.zeros(1, 9, dtype=torch.long))
+    assert torch.equal(seen[0], bias(torch.arange(9), 0))
