@@ -282,6 +282,9 @@ def _python_finding(report: NodeReport, resources: Resources) -> Finding:
     if report.error:
         return Finding("FAIL", "node", f"{text}, which cannot import torch: {report.error}")
     text += f" and torch {report.torch}, which sees {report.gpus} GPUs"
+    if report.gpu_error:
+        text += f" and cannot compute on them: {report.gpu_error}"
+        return Finding("FAIL" if resources.gpus else "note", "node", text)
     return Finding("FAIL" if resources.gpus and not report.gpus else "ok", "node", text)
 
 

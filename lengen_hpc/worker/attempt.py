@@ -51,6 +51,9 @@ FAULT_PATTERNS: dict[Fault, str] = {
         r"|No CUDA GPUs are available"
     ),
 }
+# Values of CUDA_VISIBLE_DEVICES, and what CUDA says on a healthy node to a task that has one.
+NO_GPUS = (None, "", "-1", "NoDevFiles")
+FINDS_NO_GPU = r"No CUDA GPUs are available|no CUDA-capable device is detected"
 
 
 def run_attempt(
@@ -59,7 +62,7 @@ def run_attempt(
     """Run a task in this process. Return the ended attempt, or None if the task was done."""
     inputs = folder.parents[task.folder.count("/")] / INPUTS
     workspace = TaskWorkspace(folder, inputs, attempt, controls, task.params["save_every_seconds"])
-    pid = os.getpid()
+    pid, gpus = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
     try:
         _redirect_output(folder / LOG)
         study = load_study(study_name)
@@ -85,7 +88,8 @@ def run_attempt(
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
         say(traceback.format_exc().rstrip())
-        fault = fault_of(error)
+        has_gpu = gpus not in NO_GPUS and gpus == os.environ.get("CUDA_VISIBLE_DEVICES")
+        fault = fault_of(error, has_gpu=has_gpu)
         # SIGTERM also kills the task's subprocesses, which can cause any exception here.
         if fault == "exception" and controls.stop and not isinstance(error, LengenError):
             attempt.ending = "interrupted"
@@ -177,8 +181,13 @@ def describe_error(error: BaseException) -> str:
     return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
 
 
-def fault_of(error: BaseException) -> Fault:
-    """Classify an exception as a fault of the machine, or else as `exception`."""
+def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
+    """Classify an exception as a fault of the machine, or else as `exception`.
+
+    `has_gpu` says that the job was given a GPU, and that the task has not chosen another.
+    """
+    if not has_gpu and re.search(FINDS_NO_GPU, describe_error(error)):
+        return "exception"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "disk full"
     for fault, pattern in FAULT_PATTERNS.items():
@@ -186,7 +195,7 @@ def fault_of(error: BaseException) -> Fault:
             return fault
     # A library may wrap the real error, as torch.save does for a full disk.
     inner = error.__cause__ or error.__context__
-    return fault_of(inner) if inner else "exception"
+    return fault_of(inner, has_gpu=has_gpu) if inner else "exception"
 
 
 def error_key(error: BaseException) -> str:

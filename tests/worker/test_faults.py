@@ -3,6 +3,10 @@ import errno
 import pytest
 import torch
 
+from lengen_hpc.cluster.doctor import _python_finding
+from lengen_hpc.sweep.resources import Resources
+from lengen_hpc.training import devices
+from lengen_hpc.worker import probe
 from lengen_hpc.worker.attempt import fault_of
 
 
@@ -34,3 +38,33 @@ def test_torchs_own_failure_to_allocate_is_out_of_memory():
     with pytest.raises(RuntimeError) as caught:
         torch.empty(2**58)
     assert fault_of(caught.value) == "out of memory"
+
+
+@pytest.mark.parametrize(
+    "message", ["No CUDA GPUs are available", "CUDA error: no CUDA-capable device is detected"]
+)
+def test_finding_no_gpu_is_the_nodes_fault_only_if_the_task_had_one(message):
+    for error in (RuntimeError(message), wrapped(RuntimeError(message))):
+        assert fault_of(error, has_gpu=True) == "broken GPU"
+        assert fault_of(error, has_gpu=False) == "exception"
+
+
+def test_a_driver_that_is_too_old_is_named_and_blames_no_node(monkeypatch):
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "init", init)
+    monkeypatch.setattr(devices, "_was_given_a_gpu", lambda: True)
+    with pytest.raises(RuntimeError, match="too old") as caught:
+        devices.choose_device("auto")
+    assert fault_of(caught.value) == "exception"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_doctor_fails_a_node_whose_gpus_can_be_counted_and_not_used(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    probe.probe(tmp_path)
+    finding = _python_finding(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
+    assert finding[0] == "FAIL"
+    assert "sees 4 GPUs and cannot compute on them: " in finding[2]

@@ -11,17 +11,18 @@ from lengen_hpc.studies.rope.weights import Weights
 
 # The families whose one rotary embedding and plain output head `pretrained.py` relies on.
 MODEL_TYPES = ("gpt_neox", "llama", "mistral", "qwen2", "qwen3")
+OLDEST_TRANSFORMERS = "5.20"
 
 
 def check_installed() -> None:
     try:
-        is_recent = Version(metadata.version("transformers")).major >= 5
+        is_recent = Version(metadata.version("transformers")) >= Version(OLDEST_TRANSFORMERS)
     except metadata.PackageNotFoundError:
         is_recent = False
     if not is_recent:
         raise InputError(
-            'the study "rope" needs transformers 5; install this package with its extra, as in '
-            "pip install '/path/to/checkout[rope]'"
+            f'the study "rope" needs transformers {OLDEST_TRANSFORMERS} or later; install this '
+            "package with its extra, as in pip install '/path/to/checkout[rope]'"
         )
 
 

@@ -67,7 +67,7 @@ class Evaluation:
 
     def __init__(self, params: RopeParams, workspace: Workspace) -> None:
         self.params, self.workspace = params, workspace
-        self.device = choose_device(params.device)
+        self.device = choose_device(params.device, tf32=False)
         self.weights = Weights("model", params.model, params.revision)
         self.texts = split_documents(
             read_stored_text(workspace.inputs, params.documents_sha256), params.passages
