@@ -1,10 +1,10 @@
-# Every target sets up .venv first, so each works on a fresh clone. PYTHON must be 3.11 or later.
+# The targets set up .venv first, so each works on a fresh clone. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests' install compiles nothing, since Python keeps what little of torch it comes to use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-fast test test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos lint mapping
+.PHONY: demo test-fast test test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
 
 demo: .venv/installed
 	$(BIN)/lengen submit sweeps/quickstart.yaml --local
@@ -30,6 +30,10 @@ record-slurm: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	$(BIN)/python tests/support/chaos.py
+
+# With the torch that PYTHON has, which on a cluster is often a module's or a container's.
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

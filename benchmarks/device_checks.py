@@ -1,0 +1,163 @@
+"""Checking that a study's training works on a device. This needs only torch and numpy.
+
+Parameters need pydantic, so here a namespace stands in for them, and `Run` for a recipe. The
+problems, the model, the gradient, the optimizer and the resume checkpoint are the studies' own.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from lengen_hpc.problems import Ints, PromptProblem
+from lengen_hpc.problems.arrays import uniform
+from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.studies.addition.problem import Addition
+from lengen_hpc.studies.addition.tokens import FIRST_HINT
+from lengen_hpc.studies.charlm.problem import Corpus, NextCharacter
+from lengen_hpc.studies.sorting.problem import Sorting
+from lengen_hpc.training.architecture import Architecture, BlockStyle
+from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.gradients import AddGradient, backpropagator, plain_gradient
+from lengen_hpc.training.packed.model import packed_gradient
+from lengen_hpc.training.precision import training_in
+from lengen_hpc.training.resuming import TrainingState
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.trainer import Schedule, Trainer
+from lengen_hpc.training.transformer import Transformer
+
+STEPS, RESUMED_STEPS, POSITIONS = 60, 5, 128
+GENERATORS = ("samples", "sums", "writing", "windows", "places")
+
+
+class Copy(PromptProblem):
+    vocab_size = 8
+
+    def prompts(self, lengths: Ints, rng: np.random.Generator) -> Ints:
+        return uniform(self.vocab_size, lengths, rng)
+
+    def answers(self, prompts: Ints) -> Ints:
+        return prompts
+
+
+@dataclass
+class Sequences(Problem):
+    problem: PromptProblem
+
+    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+        rng = np.random.default_rng(int(torch.randint(2**62, (), generator=rngs["samples"])))
+        drawn = self.problem.draw_lengths(lengths[0], lengths[-1], size, rng)
+        return Batch.of_examples(self.problem.draw(drawn, rng), self.problem.token("PAD"))
+
+    def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
+        yield self.batch(range(length, length + 1), samples, {"samples": stream(0, "test")})
+
+
+class Case(NamedTuple):
+    problem: Problem
+    vocab_size: int
+    lengths: range
+    block: BlockStyle = "gelu"
+    add_gradient: AddGradient = plain_gradient
+    width: int = 32
+    batch_size: int = 16
+
+
+def cases() -> dict[str, Case]:
+    """Return a small task of each trained study."""
+    settings: dict[str, Any] = {"random_positions_below": None, "position": "none"}
+    settings |= {"equal_lengths": True, "format": "reversed", "has_hints": False}
+    params = cast(Any, SimpleNamespace(**settings, random_spaces=0))
+    corpus = Corpus(Path(__file__).read_text())
+    algorithmic = Case(Sequences(Copy()), len(Copy().token_names()), range(1, 9), "gpt2")
+    return {
+        "sorting": Case(Sorting(8), 9, range(4, 5)),
+        "addition": Case(Addition(params), FIRST_HINT, range(1, 4), "geglu"),
+        "charlm": Case(NextCharacter(corpus, params), corpus.vocab_size, range(16, 17)),
+        "algorithmic": algorithmic,
+        "algorithmic, packed": algorithmic._replace(add_gradient=packed_gradient),
+    }
+
+
+class Run:
+    def __init__(self, case: Case, encoding: Encoding, device: torch.device) -> None:
+        architecture = Architecture(
+            vocab_size=case.vocab_size,
+            n_embd=case.width,
+            n_heads=2,
+            n_layers=2,
+            block=case.block,
+            position=encoding,
+            learned_positions=POSITIONS,
+        )
+        self.model = Transformer(architecture, stream(0, "weights")).to(device)
+        schedule = Schedule(lr=3e-3, min_lr=1e-3, warmup_iters=0, max_iters=2 * STEPS)
+        self._trainer = Trainer(self.model, schedule, clip_norm=1)
+        drawn_on = device if isinstance(case.problem, Sorting) else "cpu"
+        self.rngs = {name: stream(0, name, drawn_on) for name in GENERATORS}
+        self.state = TrainingState({"trainer": self._trainer, **self.rngs})
+        backpropagate = backpropagator(
+            self.model,
+            case.problem,
+            self.rngs,
+            batch_size=case.batch_size,
+            add_gradient=case.add_gradient,
+        )
+        self._backpropagate = partial(backpropagate, case.lengths)
+
+    def losses(self, steps: int) -> Tensor:
+        return torch.stack([self._trainer.advance(self._backpropagate) for _ in range(steps)])
+
+
+def agrees_with_the_cpu(case: Case, encoding: Encoding, device_name: str) -> bool:
+    """Whether, in float32, the gradient is the CPU's to one part in a thousand."""
+    run, device = Run(case, encoding, torch.device("cpu")), choose_device(device_name, tf32=False)
+    run.losses(RESUMED_STEPS)  # A new model's zero biases would hide slips.
+    run.model.zero_grad()
+    batch, on_device = case.problem.batch(case.lengths, 8, run.rngs), copy.deepcopy(run.model)
+    with training_in("fp32", device):
+        plain_gradient(run.model, batch, None)
+        case.add_gradient(on_device.to(device), batch, None)
+    expected, found = map(_gradient, (run.model, on_device))
+    return bool(torch.dist(found, expected) < 1e-3 * torch.linalg.vector_norm(expected))
+
+
+def trains(case: Case, encoding: Encoding, device_name: str) -> bool:
+    """Whether the loss falls by a tenth, in the device's default precision."""
+    losses = Run(case, encoding, choose_device(device_name)).losses(STEPS)
+    return bool(losses[-10:].mean() < 0.9 * losses[0])
+
+
+def resumes(case: Case, encoding: Encoding, device_name: str) -> bool:
+    """Whether a restored run has the losses of the whole one. A GPU sums in no fixed order."""
+    whole, rest = (Run(case, encoding, choose_device(device_name)) for _ in range(2))
+    whole.losses(RESUMED_STEPS)
+    rest.state.load(whole.state.save(RESUMED_STEPS))
+    return torch.allclose(rest.losses(RESUMED_STEPS), whole.losses(RESUMED_STEPS), rtol=3e-3)
+
+
+def suite_step(device_name: str, is_packed: bool) -> Callable[[], object]:
+    """Return a step of the algorithmic study at its published size, for a race."""
+    case = cases()["algorithmic, packed" if is_packed else "algorithmic"]
+    case = case._replace(lengths=range(1, 51), width=64, batch_size=64)
+    return partial(Run(case, "learned", choose_device(device_name)).losses, 1)
+
+
+def _gradient(model: Transformer) -> Tensor:
+    return torch.cat([cast(Tensor, each.grad).flatten().cpu() for each in model.parameters()])
+
+
+Check = Callable[[Case, Encoding, str], bool]
+CHECKS: dict[str, Check] = {
+    "agrees with the CPU": agrees_with_the_cpu,
+    "trains": trains,
+    "resumes": resumes,
+}
