@@ -28,7 +28,7 @@ from lengen_hpc.training.cost import (
     fast_work,
     plain_work,
 )
-from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.devices import keep_freed_memory
 from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -100,7 +100,7 @@ def errors(shares: Tensor, rates: Tensor) -> str:
 
 def main() -> None:
     torch.set_num_threads(1)
-    choose_device("cpu")
+    keep_freed_memory()
     for name, (is_fast, count_work, shipped) in PATHS.items():
         sizes = draw_sizes(count_work, is_fast)
         rounds = [[step_seconds(params, is_fast) for params in sizes] for _ in range(ROUNDS)]

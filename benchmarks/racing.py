@@ -23,7 +23,7 @@ from torch.utils.flop_counter import FlopCounterMode
 SECONDS_A_TURN = 0.3
 LARGE_MATRIX = 1024
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-# What `choose_device` sets, so that every contender has it.
+# What `keep_freed_memory` sets in a task, so that every contender has it.
 ENVIRONMENT |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 Process = subprocess.Popen[str]

@@ -16,7 +16,6 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
     """Return the device and set it up. `tf32` lets a GPU round the inputs of float32 products."""
-    _keep_freed_memory()
     if choice == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -37,8 +36,11 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors, where it would return them and fault in new pages."""
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors, where it would return them and fault in new pages.
+
+    This is for training, whose steps repeat their sizes. It raises the peak by about a fifth.
+    """
     is_users_choice = any(name.startswith("MALLOC_") for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_users_choice:
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)

@@ -13,7 +13,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.devices import choose_device, keep_freed_memory
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import autocast, training_in
 from lengen_hpc.training.resuming import resumable_steps
@@ -81,6 +81,7 @@ class Recipe(ABC, Generic[P]):
 
     def train(self) -> Outcome:
         params = self.params
+        keep_freed_memory()
         trainer = self.trainer_for(self.build_model().to(self.device))
         streams = self.streams()
         steps = self.steps(trainer, streams)

@@ -76,9 +76,10 @@ class AlgorithmicStudy(ProblemStudy[AlgorithmicParams]):
     def training_batch(
         self, params: AlgorithmicParams, shortest: int, longest: float
     ) -> BatchShape:
-        # A batch is padded to its longest example.
-        sizes = _typical_sizes(params.problem)
-        return BatchShape(params.batch_size, sizes.tokens * longest, sizes.scored * longest / 2)
+        sizes, mean = _typical_sizes(params.problem), (shortest + longest) / 2
+        # The plain path pads a batch to its longest example.
+        length = mean if params.takes_fast_path(on_gpu=False) else longest
+        return BatchShape(params.batch_size, sizes.tokens * length, sizes.scored * mean)
 
     def test_batches(
         self, params: AlgorithmicParams, samples: int

@@ -13,4 +13,7 @@ It holds for a model without positions, and rests on four facts.
 4. All those tables and products depend on the weights alone. They are made once a step; the batch
    passes through them in chunks that fit the cache; and their gradients go back to the weights
    once. (`model.py`)
+
+Between the large products, a chunk's other passes are compiled loops on a CPU that has a C compiler
+(`fused.py`), and torch's operations elsewhere (`kernels.py`).
 """
