@@ -1,9 +1,11 @@
-"""How `submit`, `status` and `aggregate` grow with the number of tasks.
+"""How the commands grow with the number of tasks.
 
 The published grid is given 3, 30 and 300 seeds. SLURM is a few lines of shell that keep every job
-pending, so that the time is ours alone, and the results are made up in the real form.
+pending, so that the time is ours alone, and the results are made up in the real form. Each task has
+a log of 160 rows, as a published run does; to spare the disk, a thousand are links to one file.
 """
 
+import json
 import os
 import random
 import subprocess
@@ -16,6 +18,14 @@ from measuring import Cost, measure, median
 SPEC = Path(__file__).parent.parent / "sweeps/sorting.yaml"
 SEEDS = (3, 30, 300)
 CELLS = 168
+STEPS = range(250, 40_001, 250)
+LINKS_TO_A_LOG = 1000
+MODELS = "n_layers,use_mlp,use_layernorm"
+ASKING = {
+    "aggregate": [],
+    "plot": [],
+    "table": ["--rows", f"{MODELS},regime", "--cols", "train_max_k"],
+}
 PROGRAMS = {
     "sbatch": r"""
         [ "$1" = --test-only ] && exit
@@ -43,23 +53,33 @@ def pretend_slurm(folder: Path) -> dict[str, str]:
 
 def make_up_results(root: Path) -> None:
     from lengen_hpc.store.references import open_sweep
-    from lengen_hpc.store.task_files import RESULT, FullResult
+    from lengen_hpc.store.task_files import METRICS, RESULT, FullResult
 
     sweep, draw = open_sweep("sorting", root), random.Random(0).random
     names = ("gen_em", "gen_token_acc", "in_dist_em", "in_dist_token_acc", "loss")
+
+    def details() -> dict[str, object]:
+        scores = {str(k): round(draw(), 2) for k in range(2, 33)}
+        return {"exact_match_by_length": scores, "token_accuracy_by_length": scores}
+
     for task in sweep.tasks:
-        scores = {str(k): draw() for k in range(2, 33)}
         result = FullResult(
             task=task.id,
             params=task.params.model_dump(mode="json"),
             evaluation=task.params.evaluation(),
             metrics={name: draw() for name in names},
-            details={"exact_match_by_length": scores, "token_accuracy_by_length": scores},
+            details=details(),
             submission=2,
             seconds=1,
         )
         sweep.path_of(task).mkdir(parents=True)
         (sweep.path_of(task) / RESULT).write_bytes(result.encode())
+        log, first = sweep.path_of(task) / METRICS, task.number - task.number % LINKS_TO_A_LOG
+        if first < task.number:
+            log.hardlink_to(sweep.path_of(sweep.all_tasks[first]) / METRICS)
+        else:
+            rows = ({"step": n, **{name: draw() for name in names}, **details()} for n in STEPS)
+            log.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 def costs_at(seeds: int) -> dict[str, Cost]:
@@ -77,9 +97,14 @@ def costs_at(seeds: int) -> dict[str, Cost]:
         # In a process of its own, since a child's peak memory starts at its parent's.
         subprocess.run([sys.executable, __file__, folder / "root"], check=True)
         costs["status, all done"] = median(*status, environment=environment)
-        costs["aggregate"] = measure(
-            "-m", "lengen_hpc.aggregate", "sorting", environment=environment
+        costs["list"] = median("-m", "lengen_hpc.list", environment=environment)
+        for command, flags in ASKING.items():
+            words = ("-m", f"lengen_hpc.{command}", "sorting", *flags)
+            costs[command] = measure(*words, environment=environment)
+        shares = (
+            f"{n} {costs[n].seconds / costs['aggregate'].seconds:.2f}" for n in ("plot", "table")
         )
+        print(f"{CELLS * seeds} tasks: of the time of aggregate, {', '.join(shares)}", flush=True)
         return costs
 
 

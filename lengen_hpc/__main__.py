@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import lengen_hpc
-from lengen_hpc.cli import jobs, maintenance, queries, results
+from lengen_hpc.cli import analysis, jobs, maintenance, queries, results
 from lengen_hpc.cli.command import Command
 
 COMMANDS: dict[str, Command] = {
@@ -14,6 +14,7 @@ COMMANDS: dict[str, Command] = {
         maintenance.Doctor(),
         queries.Problems(),
         jobs.Submit(),
+        queries.List(),
         queries.Status(),
         jobs.Resume(),
         jobs.Cancel(),
@@ -21,6 +22,9 @@ COMMANDS: dict[str, Command] = {
         queries.Decode(),
         maintenance.Aggregate(),
         maintenance.Pull(),
+        analysis.Plot(),
+        analysis.Table(),
+        analysis.Explain(),
         results.Compare(),
         jobs.Import(),
         results.Predict(),

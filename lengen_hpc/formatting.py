@@ -1,6 +1,7 @@
-"""Formatting of counts, task lists, durations, sizes and Markdown."""
+"""Formatting of counts, task lists, durations, sizes, Markdown and LaTeX."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -9,6 +10,15 @@ from typing import Protocol
 
 MAX_RANGES = 12
 MAX_NAMED = 6
+LATEX_ESCAPES = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+        **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"},
+        # At the start of a row, these would be read as options of the line break before it.
+        **{"[": "{[}", "*": "{*}"},
+    }
+)
 
 
 class Numbered(Protocol):
@@ -32,11 +42,17 @@ def task_list(tasks: Iterable[Numbered]) -> str:
     return f"{'task' if len(ordered) == 1 else 'tasks'} {', '.join(ranges)}"
 
 
+def listed(names: Iterable[str]) -> str:
+    """Join names as in `a, b and c`."""
+    *first, last = [*names] or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def first_few(names: Iterable[str]) -> str:
     """Join the first few names, with semicolons because a name may contain commas."""
-    listed = list(names)
-    more = f"; and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
-    return "; ".join(listed[:MAX_NAMED]) + more
+    every = list(names)
+    more = f"; and {len(every) - MAX_NAMED} more" if len(every) > MAX_NAMED else ""
+    return "; ".join(every[:MAX_NAMED]) + more
 
 
 def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
@@ -46,6 +62,13 @@ def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
         groups[reason].append(task)
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
     return [f"  {reason}: {len(tasks)} ({task_list(tasks)})" for reason, tasks in ordered]
+
+
+def command_line(command: str, sweep: str, flags: Sequence[str] = ()) -> str:
+    """Return one of our commands, ready to paste into a shell."""
+    # A name that starts with a dash would be taken for a flag.
+    words = [*flags, "--", sweep] if sweep[0] == "-" else [sweep, *flags]
+    return shlex.join(["lengen", command, *words])
 
 
 def printable(line: str) -> str:
@@ -64,6 +87,18 @@ def markdown_text(text: str) -> str:
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
+
+
+def latex_text(text: str) -> str:
+    """Escape text so that LaTeX shows it literally."""
+    return printable(" ".join(text.splitlines())).translate(LATEX_ESCAPES)
+
+
+def latex_table(header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str) -> str:
+    """Return a `tabular` for the package booktabs, from cells that are LaTeX already."""
+    first, *body = (" & ".join(line) + r" \\" for line in (header, *rows))
+    opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule"]
+    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
 
 
 def duration(seconds: float) -> str:

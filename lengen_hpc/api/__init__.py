@@ -2,12 +2,13 @@
 
 `sweep` is a spec's path or a sweep's name. `root` is the folder that holds `checkpoints/` and
 `analysis/`: by default `LENGEN_ROOT`, else the current folder. `overrides` and `where` are
-`KEY=VALUE` strings, as for `--set` and `--where`. Invalid input raises `errors.InputError`.
+strings as for `--set` and `--where`. Invalid input raises `errors.InputError`.
 """
 
+from lengen_hpc.api.analysis import explain, plot, table
 from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit
 from lengen_hpc.api.maintenance import aggregate, clean, doctor, init, pull
-from lengen_hpc.api.queries import Decoded, decode, logs, problems, status
+from lengen_hpc.api.queries import Decoded, decode, list_sweeps, logs, problems, status
 from lengen_hpc.api.results import compare, load, predict
 
 __all__ = [
@@ -19,10 +20,13 @@ __all__ = [
     "compare",
     "decode",
     "doctor",
+    "explain",
     "import_runs",
     "init",
+    "list_sweeps",
     "load",
     "logs",
+    "plot",
     "predict",
     "problems",
     "pull",
@@ -30,4 +34,5 @@ __all__ = [
     "resume",
     "status",
     "submit",
+    "table",
 ]

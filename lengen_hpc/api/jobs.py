@@ -9,8 +9,9 @@ from typing import Any
 from lengen_hpc.cluster.cancel import Cancelled, cancel_tasks
 from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.local import require_posix
+from lengen_hpc.cluster.lookup import find_tasks
 from lengen_hpc.cluster.plan import Plan, make_plan
-from lengen_hpc.cluster.scope import SubmitOptions, read_scope
+from lengen_hpc.cluster.scope import SubmitOptions, read_scope, with_metrics_applied
 from lengen_hpc.cluster.site import Profile, Site, load_profile
 from lengen_hpc.cluster.slurm.commands import is_available
 from lengen_hpc.cluster.slurm.limits import with_limits
@@ -92,6 +93,7 @@ def submit(
             on_slurm=on_slurm,
             workers=workers,
         )
+        options = with_metrics_applied(options, loaded.study.params_class)
         if dry_run:
             return _preview(options, with_script=not local)
         return _submit(options, wait, observer)
@@ -157,11 +159,16 @@ def redo(
 
 
 def cancel(
-    sweep: str | Path, *, root: str | Path | None = None, where: Sequence[str] = ()
+    sweep: str | Path,
+    identifiers: Sequence[str | int] = (),
+    *,
+    root: str | Path | None = None,
+    where: Sequence[str] = (),
 ) -> Cancelled:
-    """Cancel the sweep's tasks. They keep their checkpoints, so `resume` can continue them."""
+    """Cancel these tasks, or all. They keep their checkpoints, so `resume` can continue them."""
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
-    return cancel_tasks(opened, opened.select(where, among=opened.all_tasks))
+    named = {task.number: task for it in identifiers for task in find_tasks(opened, str(it))}
+    return cancel_tasks(opened, opened.select(where, [*named.values()] or opened.all_tasks))
 
 
 def _load_profile(journal: Journal, site: str | Path | None, *, local: bool) -> Profile:
@@ -186,7 +193,7 @@ def _resume_options(
         raise InputError(f"this sweep runs on SLURM, but {NO_SBATCH}")
     profile = _load_profile(journal, site, local=not on_slurm)
     with chdir(choose_workdir(sweep.folder, sweep)):
-        yield SubmitOptions(
+        options = SubmitOptions(
             folder=sweep.folder,
             mode="resume",
             snapshot=take_snapshot(sweep.spec, sweep.folder),
@@ -195,6 +202,7 @@ def _resume_options(
             on_slurm=on_slurm,
             workers=workers,
         )
+        yield with_metrics_applied(options, sweep.study.params_class)
 
 
 def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import stat
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ from lengen_hpc.cluster.clean import Clutter, find_clutter
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import find_root
 from lengen_hpc.store.references import open_sweep
@@ -49,15 +52,21 @@ def doctor(
 
 
 def aggregate(
-    sweep: str | Path, *, root: str | Path | None = None, threshold: float | None = None
+    sweep: str | Path,
+    *,
+    root: str | Path | None = None,
+    threshold: float | None = None,
+    tensorboard: bool = False,
 ) -> Analysis:
     """Write the tables, figures and report for the finished runs."""
     opened = open_sweep(sweep, find_root(root), submitted=True)
-    if threshold is not None and not 0 < threshold <= 1:
-        raise InputError(f"--threshold is {threshold}, and must be above 0 and at most 1")
-    if threshold is not None and not opened.study.search_defaults:
-        raise InputError(f'the study "{opened.spec.study}" has no use for --threshold')
-    return analyse(opened, threshold)
+    if threshold is not None and not 0 < threshold < math.inf:
+        raise InputError(f"--threshold is {threshold}, and must be above 0")
+    if not tensorboard:
+        return analyse(opened, threshold)
+    require_tensorboard()
+    analysis = analyse(opened, threshold)
+    return replace(analysis, event_files=write_event_files(opened))
 
 
 def pull(

@@ -1,4 +1,4 @@
-"""Looking without changing anything: status, decode, logs and problems."""
+"""Looking without changing anything: list, status, decode, logs and problems."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster import lookup
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
-from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import count, task_list
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
 from lengen_hpc.store.references import open_sweep, sweep_of
@@ -37,6 +37,18 @@ def status(
     """Return the status of the sweep's tasks."""
     opened = open_sweep(sweep, find_root(root), study="optional")
     return survey(opened, opened.select(where))
+
+
+def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
+    """Return the status of each sweep under the root. One that cannot be read gives a warning."""
+    root, found = find_root(root), []
+    for name in sweep_names(root):
+        try:
+            sweep = open_sweep(name, root, study="unused")
+            found.append(survey(sweep, sweep.tasks))
+        except LengenError as error:
+            warn(f'"{name}" is left out: {error}')
+    return found
 
 
 def decode(

@@ -12,7 +12,7 @@ from lengen_hpc.formatting import count, task_list
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
 from lengen_hpc.store.references import open_sweep
-from lengen_hpc.store.sweep import read_sweep
+from lengen_hpc.store.sweep import Sweep, Task, read_sweep
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.study import Prediction, Study
 
@@ -27,7 +27,10 @@ def load(
 ) -> Any:
     """Return a sweep's finished runs as a DataFrame, or the model of a task or a `.pt` file."""
     if task is None and not is_checkpoint(source):
-        return _runs(source, find_root(root)).table
+        from lengen_hpc.report.reach import add_reach
+
+        add_reach(runs := _runs(source, find_root(root)))
+        return runs.table
     study, path = _checkpoint(source, task, find_root(root))
     return study.load_model(path)
 
@@ -68,7 +71,7 @@ def is_checkpoint(source: str | Path) -> bool:
 def _runs(reference: str | Path, root: Path) -> Runs:
     from lengen_hpc.report.runs import collect_runs
 
-    sweep = open_sweep(reference, root, submitted=True)
+    sweep = open_sweep(reference, root, submitted=True, study="optional")
     finished, missing = read_results(sweep)
     if not finished:
         raise InputError(f'"{sweep.name}" has no finished run')
@@ -90,12 +93,19 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
             return load_study(name.study), path
         raise InputError(f"{path.name} is not how any study names its checkpoints")
     sweep = open_sweep(source, root, submitted=True)
-    found, *others = lookup.find_tasks(sweep, str(task))
+    return sweep.study, final_checkpoint(sweep, task)[1]
+
+
+def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
+    """Return the one task that an identifier stands for, and its final weights."""
+    found, *others = lookup.find_tasks(sweep, str(identifier))
     if others:
-        raise InputError(f"{task} is several tasks; choose one of {task_list([found, *others])}")
+        tasks = task_list([found, *others])
+        raise InputError(f"{identifier} is several tasks; choose one of {tasks}")
     if final := next(sweep.path_of(found).glob("Final_*.pt"), None):
-        return sweep.study, final
-    raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here')
+        return found, final
+    hint = "" if sweep.folder.journal.exists() else "; `pull --checkpoints` brings the weights"
+    raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here{hint}')
 
 
 def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:

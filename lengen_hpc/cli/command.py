@@ -82,7 +82,8 @@ def add_where(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="only tasks with this value, or one of a list (seed=1,2); repeat to narrow further",
+        help="only tasks with this value or one of a list (seed=1,2), or that pass a comparison "
+        "('lr>1e-3', 'gen_em<0.5'); repeat to narrow further",
     )
 
 

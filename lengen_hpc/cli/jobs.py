@@ -112,15 +112,18 @@ class Import(Command):
 
 class Cancel(Command):
     name = "cancel"
-    summary = "Cancel a sweep's jobs."
+    summary = "Cancel a sweep's jobs, or some of its tasks."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
+        parser.add_argument(
+            "ids", nargs="*", metavar="ID", help="task numbers (42, 3-7) or job IDs (default: all)"
+        )
         add_where(parser)
         add_root(parser)
 
     def run(self, args: Namespace) -> int:
-        tasks = api.cancel(args.sweep, root=args.root, where=args.where).tasks
+        tasks = api.cancel(args.sweep, args.ids, root=args.root, where=args.where).tasks
         if tasks:
             say(f"Cancelled {task_list(tasks)}. `resume` continues from their last checkpoints.")
         else:

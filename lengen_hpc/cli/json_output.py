@@ -1,16 +1,18 @@
 """The objects that `--json` prints."""
 
 import json
+import math
 import sys
 from typing import Any
 
-from lengen_hpc.cli.status_text import state_counts
+from lengen_hpc.cli.status_text import seconds_so_far, state_counts
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
 from lengen_hpc.report.analysis import Analysis
+from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
-from lengen_hpc.store.task_files import read_attempts
+from lengen_hpc.store.task_files import METRICS, read_attempts
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -19,6 +21,11 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def survey_json(survey: Survey, *, with_files: bool = False) -> dict[str, Any]:
+    tasks = [task_json(survey.sweep, status, with_files=with_files) for status in survey.statuses]
+    return progress_json(survey) | {"tasks": tasks}
+
+
+def progress_json(survey: Survey) -> dict[str, Any]:
     sweep, finishing = survey.sweep, finishing_state(survey)
     return {
         "sweep": sweep.name,
@@ -26,7 +33,6 @@ def survey_json(survey: Survey, *, with_files: bool = False) -> dict[str, Any]:
         "counts": state_counts(survey.statuses),
         "seconds_left": seconds_left(survey.statuses, sweep.study),
         "finishing_job": {"job": finishing.job, "state": finishing.state} if finishing else None,
-        "tasks": [task_json(sweep, status, with_files=with_files) for status in survey.statuses],
     }
 
 
@@ -34,6 +40,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     task, result = status.task, status.result
     log = most_relevant_log(sweep, status) if status.slot else None
     folder, relative = sweep.path_of(task), sweep.folder.relative
+    is_running = status.state == "running"
     content: dict[str, Any] = {
         "id": task.id,
         "state": status.state,
@@ -49,6 +56,8 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
         "log": relative(log) if log else None,
         "step": status.attempt.step if status.attempt else None,
         "steps": status.attempt.steps if status.attempt else None,
+        "seconds": seconds_so_far(sweep, status) if is_running else None,
+        "latest": _finite(latest_numbers(folder / METRICS)) if is_running else None,
         "metrics": result.metrics if result else None,
         "diverged": result.diverged if result else None,
     }
@@ -59,6 +68,11 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     return content
 
 
+def _finite(numbers: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: value if math.isfinite(value) else None for name, value in numbers.items()}
+
+
 def analysis_json(analysis: Analysis) -> dict[str, Any]:
     return {
         "sweep": analysis.sweep.name,
@@ -67,5 +81,8 @@ def analysis_json(analysis: Analysis) -> dict[str, Any]:
         "code": sorted({version for _, result in analysis.finished for version in result.code}),
         "missing": [{"id": task.id, "reason": reason} for task, reason in analysis.missing],
         "findings": [finding._asdict() for finding in analysis.findings],
-        "files": [analysis.sweep.folder.relative(path) for path in analysis.files],
+        "files": [
+            analysis.sweep.folder.relative(path)
+            for path in (*analysis.files, *analysis.event_files)
+        ],
     }

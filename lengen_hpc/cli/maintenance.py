@@ -73,17 +73,28 @@ class Aggregate(Command):
             metavar="SCORE",
             help="the score that counts as generalizing (default: search.threshold, else 0.95)",
         )
+        parser.add_argument(
+            "--tensorboard",
+            action="store_true",
+            help="also write each task's log, finished or not, as a TensorBoard event file",
+        )
         add_root(parser)
         add_json(parser)
 
     def run(self, args: Namespace) -> int:
-        analysis = api.aggregate(args.sweep, root=args.root, threshold=args.threshold)
+        analysis = api.aggregate(
+            args.sweep, root=args.root, threshold=args.threshold, tensorboard=args.tensorboard
+        )
         say(describe_analysis(analysis))
+        if events := analysis.event_files:
+            say(f"The logs of {count(len(events), 'task')} are in {events[0].parents[1]}")
+        elif args.tensorboard:
+            say("No task has logged anything, so there is no event file.")
         if args.json:
             print_json(analysis_json(analysis))
         elif table := short_summary(analysis):
             print(table)
-        return 0 if analysis.files else 1
+        return 0 if analysis.files or analysis.event_files else 1
 
 
 class Pull(Command):

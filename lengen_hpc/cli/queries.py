@@ -1,4 +1,4 @@
-"""The commands that change nothing: status, decode, logs and problems."""
+"""The commands that change nothing: list, status, decode, logs and problems."""
 
 import math
 import sys
@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_json, add_root, add_set, add_sweep, add_where, say
-from lengen_hpc.cli.json_output import print_json, survey_json
-from lengen_hpc.cli.status_text import describe_survey, task_lines
+from lengen_hpc.cli.json_output import print_json, progress_json, survey_json
+from lengen_hpc.cli.status_text import describe_survey, sweep_lines, task_lines
 from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
 from lengen_hpc.cluster.status import Survey, finishing_state
 from lengen_hpc.errors import InputError
@@ -63,6 +63,28 @@ class Status(Command):
         has_failed = any(status.state == "failed" for status in survey.statuses)
         is_blocked = survey.blocked_warning or (finishing and finishing.needs_attention)
         return 1 if survey.scheduler_error or has_failed or is_blocked else 0
+
+
+class List(Command):
+    name = "list"
+    summary = "List the root's sweeps and their progress."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_root(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        surveys = api.list_sweeps(root=args.root)
+        if args.json:
+            print_json({"sweeps": list(map(progress_json, surveys))})
+        elif surveys:
+            print("\n".join(sweep_lines(surveys)))
+        else:
+            say(f"There is no sweep under {find_root(args.root)}.")
+        errors = dict.fromkeys(filter(None, (each.scheduler_error for each in surveys)))
+        for error in errors:
+            say(error)
+        return 1 if errors else 0
 
 
 class Decode(Command):

@@ -1,7 +1,7 @@
 """The text that `status` prints: counts by state, pending jobs, and failures with advice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
 from lengen_hpc.cluster.failures import Cause, Failure
@@ -9,10 +9,11 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
-from lengen_hpc.formatting import by_reason, count, duration, task_list
-from lengen_hpc.store.files import last_lines
-from lengen_hpc.store.sweep import Task
-from lengen_hpc.store.task_files import NO_NUMBER
+from lengen_hpc.formatting import by_reason, count, duration, printable, task_list
+from lengen_hpc.store.files import last_lines, now
+from lengen_hpc.store.metrics_log import latest_numbers
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import METRICS, NO_NUMBER, read_attempts
 from lengen_hpc.sweep.values import format_value
 
 LOG_LINES = 5
@@ -37,9 +38,30 @@ def task_lines(survey: Survey, *, show_all: bool) -> list[str]:
     shown = [each for each in survey.statuses if show_all or each.state == "running"]
     varying = survey.sweep.varying() if shown else []
     if show_all or len(shown) <= MAX_RUNNING_LINES:
-        return [_task_line(status, varying) for status in shown]
+        return [_task_line(survey.sweep, status, varying) for status in shown]
     more = f"... and {len(shown) - MAX_RUNNING_LINES} more; --where lists every match"
-    return [*(_task_line(status, varying) for status in shown[:MAX_RUNNING_LINES]), more]
+    return [*(_task_line(survey.sweep, each, varying) for each in shown[:MAX_RUNNING_LINES]), more]
+
+
+def sweep_lines(surveys: Sequence[Survey]) -> list[str]:
+    """Return a line for each sweep, with its study and its progress."""
+    names, studies = [each.sweep.name for each in surveys], [it.sweep.spec.study for it in surveys]
+    name_width, study_width = (max(map(len, column)) for column in (names, studies))
+    lines = []
+    for name, study, survey in zip(names, studies, surveys, strict=True):
+        line = f"{name:<{name_width}}  {study:<{study_width}}  {format_counts(survey.statuses)}"
+        if (seconds := seconds_left(survey.statuses, survey.sweep.study)) is not None:
+            line += f"; about {duration(seconds)} left"
+        lines.append(line + ("" if survey.sweep.folder.journal.exists() else " (a pulled copy)"))
+    return lines
+
+
+def seconds_so_far(sweep: Sweep, status: TaskStatus) -> float:
+    """Return a running task's time, with that of the earlier attempts whose work it has kept."""
+    *earlier, last = read_attempts(sweep.path_of(status.task)) or [status.attempt]
+    # The node's clock may be ahead of this one.
+    running = max((now() - last.started).total_seconds(), last.seconds) if last else 0
+    return running + sum(each.seconds for each in earlier if each and each.was_useful)
 
 
 def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
@@ -102,13 +124,28 @@ def _survey_lines(survey: Survey) -> Iterator[str]:
         yield finishing.text
 
 
-def _task_line(status: TaskStatus, varying: list[str]) -> str:
+def _task_line(sweep: Sweep, status: TaskStatus, varying: list[str]) -> str:
     line = f"{status.task.id}  {status.state:<9}  {format_params(status.task, varying)}"
     if status.attempt and status.attempt.steps:
         line += f"  step {status.attempt.step}/{status.attempt.steps}"
+    if status.state != "running":
+        return line
+    line += f"  {duration(seconds_so_far(sweep, status))} so far"
     if (seconds := task_seconds_left(status)) is not None:
         line += f", {duration(seconds)} left"
-    return line
+    latest = latest_numbers(sweep.path_of(status.task) / METRICS)
+    shown = (f"{printable(name)}={latest[name]:.4g}" for name in _worth_showing(sweep, latest))
+    return f"{line}  {' '.join(shown)}".rstrip()
+
+
+def _worth_showing(sweep: Sweep, logged: Collection[str]) -> list[str]:
+    """Choose the loss, and the study's main metric or else the first others."""
+    main = (
+        sweep.spec.search.metric if sweep.spec.search else sweep.study.search_defaults.get("metric")
+    )
+    losses = [name for name in logged if "loss" in name][:2]
+    others = [name for name in logged if name not in (*losses, "lr")]
+    return [*losses, *([main] if main and main in others else others[:2])]
 
 
 def _failure_lines(survey: Survey) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengen_hpc.cluster.status import Survey, survey
-from lengen_hpc.store.files import TEMPORARY, now
+from lengen_hpc.store.files import TEMPORARY
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, read_attempts, saved_states
 
@@ -40,7 +40,7 @@ class Clutter:
 
 def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
     """Move the tasks' folders, each atomically, into a new folder, and return that folder."""
-    target = sweep.folder.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
+    target = sweep.folder.new_set_aside()
     target.mkdir(parents=True)
     for task in tasks:
         sweep.path_of(task).rename(target / task.id)

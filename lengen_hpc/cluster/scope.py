@@ -12,6 +12,8 @@ from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import newest_revision
 from lengen_hpc.store.snapshot import Snapshot
 from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
+from lengen_hpc.sweep.conditions import Condition
+from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.spec import LoadedSpec
 
 
@@ -78,6 +80,13 @@ def read_scope(options: SubmitOptions) -> Scope:
     if options.workers is not None and options.workers < 1:
         raise InputError(f"--workers is {options.workers}, and must be at least 1")
     return Scope(stored, sweep, tasks)
+
+
+def with_metrics_applied(options: SubmitOptions, params_class: type[Params]) -> SubmitOptions:
+    """Replace conditions on metrics with the tasks that meet them now, before they change."""
+    if all(Condition.read(text).is_on_parameter(params_class) for text in options.where):
+        return options
+    return replace(options, where=(), numbers=[task.number for task in read_scope(options).tasks])
 
 
 def _check_root(options: SubmitOptions) -> None:

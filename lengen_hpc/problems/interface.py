@@ -69,16 +69,17 @@ class Batch:
         size = size or len(self)
         if self.is_scored is None:
             for start in range(0, len(self), size):
-                yield self._select(slice(start, start + size))
+                yield self.select(slice(start, start + size))
             return
         ends = self.lengths()
         for rows in ends.argsort(stable=True).tensor_split(tuple(range(size, len(self), size))):
-            yield self._select(rows, int(ends[rows[-1]]))
+            yield self.select(rows, int(ends[rows[-1]]))
 
     def to(self, device: torch.device | str) -> Batch:
         return replace(self, **{name: each.to(device) for name, each in self._tensors().items()})
 
-    def _select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
+    def select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
+        """Return some of the samples, with no more than `end` tokens."""
         parts = {
             name: each[:end] if each.dim() == 1 else each[rows, :end]
             for name, each in self._tensors().items()

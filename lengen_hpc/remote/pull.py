@@ -5,10 +5,11 @@ temporary folder first, and each file is then renamed into place.
 """
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from lengen_hpc.errors import InputError, suggestion, warn
+from lengen_hpc.errors import DamagedFileError, InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
 from lengen_hpc.report.analysis import analyse
 from lengen_hpc.store.files import temporary_sibling
@@ -20,9 +21,9 @@ from lengen_hpc.store.folder import (
     SET_ASIDE,
     SweepFolder,
 )
-from lengen_hpc.store.manifest import read_header
+from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
 from lengen_hpc.store.sweep import read_sweep
-from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT
+from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, read_result
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def pull_sweeps(
         source.fetch(wanted, staging, like=root)
         folders = [(SweepFolder(staging, name), SweepFolder(root, name)) for name in names]
         for staged, local in folders:
-            _check_same_sweep(staged, local)
+            _check_same_sweep(staged, local, checkpoints)
         return [_install(staged, local, checkpoints) for staged, local in folders]
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -73,26 +74,31 @@ def _files_to_fetch(
     wanted += [path for path in stored if len(path.parts) == 3]
     wanted += sorted(path for path in stored if path.parts[2] == REVISIONS)[-1:]
     wanted += [path for path in current if path.parent.name == ATTEMPTS]
-    # Skip the other files of unfinished tasks, which may change during the copy.
-    finished = {path.parent for path in current if path.name == RESULT}
+    wanted += [path for path in current if path.name in (RESULT, METRICS)]
     if not checkpoints:
-        return wanted + [p for p in stored if p.parent in finished and p.name in (RESULT, METRICS)]
-    return wanted + [
+        return list(dict.fromkeys(wanted))
+    # Skip the other files of unfinished tasks, which may be removed during the copy.
+    finished = {path.parent for path in current if path.name == RESULT}
+    wanted += [
         path
         for path in stored
-        if not finished.isdisjoint(path.parents)
-        and not path.name.startswith("resume_")
-        and path.parent.name != ATTEMPTS
+        if not finished.isdisjoint(path.parents) and not path.name.startswith("resume_")
     ]
+    return list(dict.fromkeys(wanted))
 
 
 def _is_hidden(path: PurePosixPath) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-def _check_same_sweep(staged: SweepFolder, local: SweepFolder) -> None:
+def _is_another_sweep(staged: SweepFolder, local: SweepFolder) -> bool:
     here, there = read_header(local), read_header(staged)
-    if here and there and (here.uid != there.uid or here.revision > there.revision):
+    return bool(here and there and (here.uid != there.uid or here.revision > there.revision))
+
+
+def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> None:
+    """Only a copy without its tasks' own files gives way to another sweep of its name."""
+    if _is_another_sweep(staged, local) and (checkpoints or any(local.path.rglob(LOG))):
         raise InputError(
             f"{local.path} holds another sweep of that name, or a later copy; choose another --root"
         )
@@ -101,7 +107,8 @@ def _check_same_sweep(staged: SweepFolder, local: SweepFolder) -> None:
 def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pulled:
     """Make a staged sweep's tables, and move its files into place."""
     analysis_files, notes = _make_tables(staged)
-    task_files = [path for path in staged.path.rglob("[!.]*") if checkpoints and path.is_file()]
+    _set_aside(local, _outdated(staged, local))
+    task_files = [path for path in staged.path.rglob("[!.]*") if path.is_file()]
     # A result marks its task as complete, so it is moved after the weights.
     task_files.sort(key=lambda path: path.name == RESULT)
 
@@ -114,7 +121,35 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
         temporary.unlink(missing_ok=True)  # A rename is a no-op for two links to one file.
         return target
 
-    return Pulled(local, list(map(move, analysis_files)), list(map(move, task_files)), notes)
+    analysis_files, task_files = (list(map(move, each)) for each in (analysis_files, task_files))
+    return Pulled(local, analysis_files, task_files if checkpoints else [], notes)
+
+
+def _outdated(staged: SweepFolder, local: SweepFolder) -> list[Path]:
+    """Return what an earlier pull has left that the source no longer has, as after a `redo`."""
+    if _is_another_sweep(staged, local):
+        return [path for path in local.path.iterdir() if path.name != SET_ASIDE]
+
+    def training(folder: Path) -> object:
+        with suppress(DamagedFileError):
+            result = read_result(folder)
+            return result and (result.seconds, result.code[:1])  # Scoring again changes neither.
+        return None
+
+    manifest = read_manifest(local, Manifest)
+    folders = [task.folder for task in manifest.tasks] if manifest else []
+    return [
+        local.path / folder
+        for folder in folders
+        if (here := training(local.path / folder)) and here != training(staged.path / folder)
+    ]
+
+
+def _set_aside(local: SweepFolder, paths: list[Path]) -> None:
+    target = local.new_set_aside()
+    for path in paths:
+        target.mkdir(parents=True, exist_ok=True)
+        path.rename(target / path.name)
 
 
 def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:

@@ -111,7 +111,8 @@ class Source:
             command = self._ssh(f"{PRINT_START}; tar --null -T - -cf -")
             with subprocess.Popen(command, stdin=listing, stdout=subprocess.PIPE) as ssh:
                 is_complete = ssh.stdout is not None and _unpack(ssh.stdout, set(paths), into)
-        return is_complete and ssh.returncode == 0
+        # GNU tar ends with 1 if a file grew as it was read, as a running task's log may.
+        return is_complete and ssh.returncode in (0, 1)
 
     @cached_property
     def _connection(self) -> Ssh:

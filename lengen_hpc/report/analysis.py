@@ -38,6 +38,8 @@ class Analysis:
     notes: list[str]
     """What a reader of the tables should know, as lines."""
     findings: Sequence[Finding] = ()
+    event_files: Sequence[Path] = ()
+    """What `--tensorboard` has written."""
 
 
 def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
@@ -49,9 +51,12 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
         from lengen_hpc.report.outputs import findings_of, write_outputs
+        from lengen_hpc.report.reach import add_reach, check_threshold
         from lengen_hpc.report.runs import collect_runs
 
         runs = collect_runs(sweep, finished, missing, threshold)
+        check_threshold(runs)
+        add_reach(runs)
         findings = findings_of(runs)
         tables, files = write_outputs(runs, findings, notes)
         heading = f"{len(finished)} of {count(runs.tasks, 'run')} are in these tables."
@@ -125,6 +130,7 @@ def _diverged(metrics: dict[str, float | None]) -> str:
 def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
     for task, result in finished:
         yield from ((task, caveat) for caveat in sweep.study.score_caveats(task.params))
+        yield from ((task, why) for why in sweep.study.withheld_metrics(result.metrics).values())
         if result.has_no_number:
             yield task, NO_NUMBER
     for (name, value), tasks in assumed_defaults(task for task, _ in finished).items():

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import pandas as pd
 
-from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, table_of
+from lengen_hpc.report.narrowing import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
+from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, not_following, table_of
 from lengen_hpc.report.statistics import by_cell, mean_intervals, share_interval
 from lengen_hpc.report.thresholds import Criterion, ShortestPassing, shortest_passing
 from lengen_hpc.sweep.params import is_seed
@@ -23,6 +24,8 @@ from lengen_hpc.sweep.study import Finding
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from lengen_hpc.report.plots import PaperFigure
+
 
 class Threshold(NamedTuple):
     """The runs that differ only in training length and seed, and the shortest that passes."""
@@ -31,15 +34,6 @@ class Threshold(NamedTuple):
     lengths: pd.Series[int]
     """Each run's training length."""
     shortest: ShortestPassing
-
-
-class Curves(NamedTuple):
-    """Numbers to draw against a length, with the labels of the axes."""
-
-    points: pd.DataFrame
-    """It has the columns `run`, `length` and `value`."""
-    x_label: str
-    y_label: str
 
 
 class LengthReport:
@@ -82,6 +76,16 @@ class LengthReport:
     def figures(self) -> Iterator[tuple[str, Figure]]:
         yield "by_length", self.length_figure()
 
+    @cached_property
+    def series_by(self) -> list[str]:
+        """The parameters that get colours in the figure by length."""
+        return default_hue(self.table, self.runs.distinguishing, self.train_length)
+
+    def figure_axes(self) -> Groups:
+        """Return the parameters that get panels, and those that get colours."""
+        panels = not_following(self.table, self.runs.settings, self.series_by)
+        return [(panels, MAX_PANELS), (self.series_by, MAX_SERIES)]
+
     def markdown(self) -> str | None:
         """Return the text of `report.md`, if the study writes one."""
         return None
@@ -93,9 +97,14 @@ class LengthReport:
 
     @cached_property
     def criterion(self) -> Criterion:
-        # Only a study with a main metric takes --threshold, or its search's.
-        has_own = bool(self.runs.sweep.study.search_defaults)
+        # Without a main metric, a search's threshold may be for any other.
+        has_own = self.runs.asked_threshold or self.runs.sweep.study.search_defaults
         return Criterion(self.metric_label, self.runs.threshold if has_own else DEFAULT_THRESHOLD)
+
+    @property
+    def choice_metric(self) -> str | None:
+        """The metric at the training lengths by which `--best-over` chooses, if there is one."""
+        return self.trained_score if self.train_length else None
 
     @cached_property
     def cell(self) -> list[str]:
@@ -184,7 +193,10 @@ class LengthReport:
     def by_length_table(self) -> pd.DataFrame:
         """Return a row for each run, length and metric."""
         scores = self.runs.by_length
-        runs = self.table[["task", *self.parameters, *self.seeds]]
+        if not scores["samples"].all():
+            known = scores["samples"].astype("Int64").where(scores["samples"] > 0)
+            scores = scores.assign(samples=known)
+        runs = self.table[[self.table.columns[0], *self.parameters, *self.seeds]]
         # As categories, so that a text is stored once and not in each of its run's rows.
         texts = runs.select_dtypes(exclude=["number", "bool"])
         runs = runs.astype(dict.fromkeys(texts, "category"))
@@ -200,7 +212,7 @@ class LengthReport:
         return _side_by_side(runs[names if self.test_length else ["task", *names]], reaches)
 
     def intervals_table(self) -> pd.DataFrame:
-        """Return a row a configuration: 95 % intervals of its score, passing share and reach."""
+        """Return a row a configuration: intervals of its score, passing share and reach."""
         score = self.score
         cells = mean_intervals(self.scores, self.cell, score, "passes", "reach")
         share, judged = cells["mean_passes"], cells["n_passes"]
@@ -226,37 +238,42 @@ class LengthReport:
         rows = [_threshold_row(each.shortest, name) for each in self.thresholds]
         return _side_by_side(self.table.loc[first_runs, self._threshold_columns], table_of(rows))
 
-    def length_figure(self, series_by: Sequence[str] = (), curves: Curves | None = None) -> Figure:
-        """Draw `metric` or `curves`: a line for each mix of `series_by`, a panel for the rest."""
-        from lengen_hpc.report import plots
+    def length_figure(self, series_by: Sequence[str] | None = None) -> PaperFigure:
+        """Draw `metric`: a line for each mix of `series_by`, and a panel for each of the rest."""
+        from lengen_hpc.report.chart import Chart, draw_chart
+        from lengen_hpc.report.plots import panel_figure
+        from lengen_hpc.report.selection import Selection
 
-        study, criterion = self.runs.sweep.study, self.criterion
-        rest = [name for name in self.runs.distinguishing if name not in series_by]
-        runs = pd.DataFrame({"panel": self.labels(rest, ""), "series": self.labels(series_by, "")})
-        styles = plots.series_styles(runs["series"])
-        if list(series_by) == [self.train_length]:
-            styles = plots.ordered_styles(runs["series"][self.table[series_by[0]].argsort()])
-        trained: dict[str, set[range]] = {}
-        for panel, (task, _) in zip(runs["panel"], self.runs.finished, strict=True):
-            if lengths := study.train_lengths(task.params):
-                trained.setdefault(panel, set()).add(lengths)
-        own = Curves(self.points, self.length_label, self.metric_label.capitalize())
-        points, x_label, y_label = curves or own
-        return plots.length_figure(
-            points.join(runs.astype("category"), on="run"),
-            x_label,
-            y_label,
-            styles,
-            bridge_gaps=self.skips_no_length,
-            log_lengths=self.log_lengths and not curves,
-            threshold=None if curves or criterion.is_ratio else criterion.threshold,
-            # What all of a panel's runs were trained on, if their longest length is the same.
-            trained={
-                panel: min(ranges, key=len)
-                for panel, ranges in trained.items()
-                if len({lengths.stop for lengths in ranges}) == 1
-            },
+        scores = self.runs.by_length
+        if (names := scores["metric"][scores["value"].notna()].unique().tolist()) == []:
+            return panel_figure(scores.head(0), "", "", "scores by length")[0]
+        hue = self.series_by if series_by is None else series_by
+        chart = Chart(
+            x=self.runs.our_name("length"),
+            y=self.metric if self.metric in names else names[0],
+            hue=hue,
+            col=not_following(self.table, self.runs.settings, hue),
         )
+        figure = draw_chart(Selection.of(self.runs), chart)
+        figure.command = chart.command(self.runs.sweep.name, self.runs.where)
+        figure.is_answer = True
+        return figure
+
+    def readable_figures(self) -> Iterator[tuple[str, Figure]]:
+        """Yield `figures`, of fewer runs if all would take too many panels or colours."""
+        from lengen_hpc.report.plots import PaperFigure
+
+        scores = [name for name in (self.score, self.trained_score) if name in self.runs.metrics]
+        shown, remark = narrowed(
+            self.runs, scores[:1] or self.runs.metrics, lambda runs: self._of(runs).figure_axes()
+        )
+        for stem, figure in self._of(shown).figures():
+            if remark and isinstance(figure, PaperFigure):
+                figure.caption += f" {remark}"
+            yield stem, figure
+
+    def _of(self, runs: Runs) -> LengthReport:
+        return self if runs is self.runs else type(self)(runs)
 
     def labels(self, names: Sequence[str], if_none: str = ONLY_CONFIGURATION) -> pd.Series[str]:
         """Return a label for each run, made of these columns."""

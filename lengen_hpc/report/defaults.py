@@ -7,14 +7,25 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, first_few
-from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
+from lengen_hpc.formatting import count, first_few, listed
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.narrowing import MAX_SERIES, Groups, by_importance, narrowed, setting_across
+from lengen_hpc.report.runs import (
+    ONLY_CONFIGURATION,
+    Runs,
+    is_numeric,
+    labels,
+    mixes,
+    not_following,
+)
 from lengen_hpc.report.statistics import count_column, mean_intervals, over_seeds, partial_counts
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from lengen_hpc.report.plots import PaperFigure
 
 MAX_PANELS = 12
 ENOUGH_SEEDS = 5
@@ -61,36 +72,48 @@ def findings(runs: Runs) -> Iterator[Finding]:
 
 
 def figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
-    from lengen_hpc.report.plots import training_curves
+    from lengen_hpc.report.training_curves import training_curves
 
-    yield "summary", _summary_figure(runs)
+    if not runs.by_length.empty:
+        yield from LengthReport(runs).readable_figures()
+    shown, remark = narrowed(runs, runs.metrics[:MAX_PANELS], _colours)
+    summary = _summary_figure(shown)
+    summary.caption = f"{summary.caption} {remark}".strip()
+    yield "summary", summary
     if names := list(runs.log(0).columns[:MAX_PANELS]):
         yield "training", training_curves(runs, names)
 
 
-def _summary_figure(runs: Runs) -> Figure:
+def _colours(runs: Runs) -> Groups:
+    across = [name for name in [_setting_across(runs)] if name]
+    return [(not_following(runs.table, runs.settings, across), MAX_SERIES)]
+
+
+def _summary_figure(runs: Runs) -> PaperFigure:
     """Draw a panel a metric, with one setting along x and a line for each mix of the others."""
-    from lengen_hpc.report.plots import (
-        add_series_legend,
-        label_points,
-        panel_figure,
-        series_styles,
-    )
+    from lengen_hpc.report import plots
+    from lengen_hpc.report.chart import Chart
 
     summary, across = summarize(runs), _setting_across(runs)
     values = summary[across].astype(object) if across else pd.Series(ONLY_CONFIGURATION, [0])
     ordered = values.drop_duplicates()
-    if across and _is_numeric(summary[across]):
+    if across and is_numeric(summary[across]):
         ordered = ordered.sort_values()
     xs = pd.Index(ordered).get_indexer(pd.Index(values))
-    series = labels(summary, [name for name in runs.settings if name != across])
+    ((hue, _),) = _colours(runs)
+    series = labels(summary, hue)
     points = pd.DataFrame({"x": xs, "series": series}).sort_values("x")
-    styles = series_styles(series)
+    styles = plots.series_styles(series)
 
-    metrics = pd.DataFrame({"panel": runs.metrics[:MAX_PANELS]})
-    y_label = "Mean ± std over seeds"
-    figure, panels = panel_figure(metrics, across or "", y_label, "metrics", share_y=False)
-    for (axes, _), metric in zip(panels, metrics["panel"], strict=True):
+    metrics = runs.metrics[:MAX_PANELS]
+    figure, panels = plots.panel_figure(
+        pd.DataFrame({"panel": metrics}),
+        across or "",
+        "Mean ± std over seeds",
+        "metrics",
+        share_y=False,
+    )
+    for (axes, _), metric in zip(panels, metrics, strict=True):
         for label, line in points.groupby("series", sort=False):
             means, stds = (
                 summary.loc[line.index, f"{kind}_{metric}"].astype(float)
@@ -98,18 +121,27 @@ def _summary_figure(runs: Runs) -> Figure:
             )
             style, partial = styles[str(label)], partial_counts(summary.loc[line.index], metric)
             axes.errorbar(line["x"], means, stds, capsize=2, **style)
-            label_points(axes, line["x"], means, partial, style["color"])
-        ticks = ["(none)" if pd.isna(value) else format_value(value) for value in ordered]
-        axes.set_xticks(range(len(ticks)), ticks, rotation=45 * (len("".join(ticks)) > 30))
-    add_series_legend(figure, styles)
+            plots.label_points(axes, line["x"], means, partial, style["color"])
+        plots.mark_categories(axes, ["(none)" if pd.isna(it) else _tick(it) for it in ordered])
+    plots.add_series_legend(figure, styles)
+
+    against = (f" against {across}" if across else "") + (f", by {listed(hue)}" if hue else "")
+    figure.caption = f"Each metric{against}: the mean over seeds, ± one standard deviation."
+    if len(runs.metrics) > MAX_PANELS:
+        figure.caption += f" These are the first {MAX_PANELS} of {len(runs.metrics)} metrics."
+    if metrics:
+        figure.similar = Chart(x=across, y=metrics[0], hue=hue).command(runs.sweep.name, runs.where)
     return figure
 
 
 def _setting_across(runs: Runs) -> str | None:
-    """Choose the setting for the x axis: a numeric one if possible, with the most values."""
-    columns = {name: runs.table[name] for name in runs.settings}
-    return max(columns, key=lambda n: (_is_numeric(columns[n]), columns[n].nunique()), default=None)
+    """Choose the setting for the x axis. If the others are too many, it is one that matters."""
+    names = runs.distinguishing
+    usual = setting_across(runs.table, names)
+    if mixes(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:
+        return usual
+    return setting_across(runs.table, by_importance(runs.table, names, runs.metrics)[:2])
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "iuf"
+def _tick(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else format_value(value)

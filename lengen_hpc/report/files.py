@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from lengen_hpc.formatting import markdown_table, markdown_text
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import latex_table, latex_text, markdown_table, markdown_text
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.store.files import atomic_file, write_text
 from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from lengen_hpc.report.plots import PaperFigure
 
 # What a spreadsheet would run; a negative number is only a number.
 FORMULA = re.compile(r"(?!-[\d.]+$)[=+\-@\t\r]")
@@ -24,21 +27,27 @@ SIGNIFICANT_DIGITS = 6
 MARGIN_INCHES = 0.1
 # A longer table is of no use on a page, and slow to typeset.
 MAX_TYPESET_ROWS = 1000
-# What pandas leaves unescaped. At the start of a row, LaTeX would read [ and * as options of the
-# line break before it.
-MORE_LATEX_ESCAPES = str.maketrans(
-    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-)
+PLOTS = "plots"
+IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
+    "png": {"pil_kwargs": {"compress_level": 4}},  # Nearly as small, in much less time.
+    "pdf": {"metadata": {"CreationDate": None}},  # So that it changes only with the figure.
+    "svg": {"metadata": {"Date": None}},
+}
+USUAL_FORMATS = ("png", "pdf")
 
 
-def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
-    """Write a CSV file in which no text can run as a spreadsheet formula."""
+def csv_safe(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with no text that a spreadsheet would run as a formula."""
     safe = table.copy(deep=False)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         safe[column] = table[column].map(_as_text)
+    return safe.rename(columns=_as_text)
+
+
+def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
     path = folder / f"{stem}.csv"
     with atomic_file(path) as file:
-        safe.rename(columns=_as_text).to_csv(
+        csv_safe(table).to_csv(
             file, index=False, lineterminator="\n", errors="backslashreplace", chunksize=100_000
         )
     return path
@@ -59,31 +68,44 @@ def write_typeset(table: pd.DataFrame, folder: Path, stem: str) -> list[Path]:
     header, rows = list(map(str, table.columns)), cells_of(table)
     write_text(markdown, markdown_table(header, rows) + "\n")
     alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
-    styler = pd.DataFrame(rows, columns=header, dtype=object).style.hide(axis="index")
-    styler.format(_finish_latex, escape="latex").format_index(_finish_latex, axis=1, escape="latex")
-    write_text(latex, styler.to_latex(column_format=alignment, hrules=True))
+    first, *body = (list(map(latex_text, line)) for line in (header, *rows))
+    write_text(latex, latex_table(first, body, alignment) + "\n")
     return [markdown, latex]
 
 
-def write_figure(figure: Figure, folder: Path, stem: str) -> list[Path]:
-    formats: dict[str, dict[str, Any]] = {
-        "png": {"pil_kwargs": {"compress_level": 4}},  # Nearly as small, in much less time.
-        "pdf": {"metadata": {"CreationDate": None}},  # So that it changes only with the figure.
-    }
+def write_figure(
+    figure: Figure, folder: Path, stem: str, formats: Sequence[str] = USUAL_FORMATS
+) -> list[Path]:
     paths = [folder / f"{stem}.{suffix}" for suffix in formats]
     # Laying out takes much of the time, and `savefig` would repeat it for each format.
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)
     box = figure.get_tightbbox().padded(MARGIN_INCHES)
-    for path, (suffix, options) in zip(paths, formats.items(), strict=True):
+    for path, suffix in zip(paths, map(str.lower, formats), strict=True):
         with atomic_file(path) as file:
-            figure.savefig(file, format=suffix, bbox_inches=box, **options)
+            figure.savefig(file, format=suffix, bbox_inches=box, **IMAGE_OPTIONS[suffix])
     return paths
 
 
-def _finish_latex(cell: object) -> str:
-    return " ".join(str(cell).splitlines()).translate(MORE_LATEX_ESCAPES)
+def write_plot(figure: PaperFigure, out: Path | None) -> list[Path]:
+    """Write what `lengen plot` has drawn, and its numbers beside it."""
+    from lengen_hpc.report.plots import paper_style
+
+    if out is None:
+        folder, formats = figure.folder / PLOTS, list(USUAL_FORMATS)
+        stem = re.sub(r"[^\w.-]", "_", figure.stem)
+    elif out.suffix[1:].lower() in IMAGE_OPTIONS:
+        folder, stem, formats = out.parent, out.stem, [out.suffix[1:]]
+    else:
+        raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
+    if (numbers := folder / f"{stem}.csv").exists():
+        with numbers.open("rb") as file:
+            if not re.search(rb"std,(run_)?n,(run_)?n_runs\s*$", file.readline()):
+                raise InputError(f"the numbers would replace {numbers}; choose another --out")
+    with paper_style():
+        images = write_figure(figure, folder, stem, formats)
+    return [*images, write_table(figure.numbers, folder, stem)]
 
 
 def _readable(cell: object) -> str:

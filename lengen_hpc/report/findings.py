@@ -1,4 +1,4 @@
-"""What a report by length says in words: thresholds, reach, effects, and where to add seeds."""
+"""What a report by length says in words: effects, thresholds, reach, and where to add seeds."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from lengen_hpc.formatting import MAX_NAMED, first_few
 from lengen_hpc.report.advice import command_for_cells
 from lengen_hpc.report.by_length import LengthReport, Threshold
+from lengen_hpc.report.effects import effect_findings
 from lengen_hpc.report.runs import labels
-from lengen_hpc.report.statistics import by_cell, mean_interval, over_seeds, share_interval
+from lengen_hpc.report.statistics import by_cell, mean_interval, share_interval
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.sweep.values import format_value
 
 # A cell is worth more seeds if more than this share of resamples changes its verdict.
 NOTABLE_FLIP_PROBABILITY = 0.05
@@ -18,13 +18,12 @@ NOTABLE_FLIP_PROBABILITY = 0.05
 def length_findings(report: LengthReport) -> Iterator[Finding]:
     settings = [name for name in report.runs.settings if name != report.train_length]
     named = {labels(each.runs.head(1), settings)[0]: each for each in report.thresholds}
+    yield from effect_findings(report)
     if named:
         yield from _thresholds(report, named)
     yield from _reach(report)
     yield from _untrained(report)
     yield from report.own_findings()
-    for name in settings:
-        yield from _effect(report, name)
     yield _seed_count(report)
     # A search decides by itself where more seeds go.
     if report.runs.sweep.spec.search is None:
@@ -88,24 +87,6 @@ def _untrained(report: LengthReport) -> Iterator[Finding]:
         )
 
 
-def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
-    """Compare a setting's values, over the configurations that were run with all of them."""
-    settings, score = report.runs.settings, report.score
-    cells = over_seeds(report.scores.dropna(subset=name), settings, score)
-    # A mean that lacks its diverged runs would look too good.
-    values, cells = cells[name].nunique(), cells[cells[f"n_{score}"] == cells["n_runs"]]
-    others = [other for other in settings if other != name]
-    matched = cells[by_cell(cells, others)[name].transform("size") == values]
-    if values > 1 and not matched.empty:
-        means = matched.groupby(name)[f"mean_{score}"].mean()
-        ranked = means.sort_values(ascending=report.criterion.is_ratio, kind="stable")
-        listed = ", ".join(f"{mean:.3f} with {format_value(at)}" for at, mean in ranked.items())
-        alike = len(matched) // values
-        over = f", averaged over {alike} settings of the other parameters" if alike > 1 else ""
-        label = report.criterion.label + " ratio" * report.criterion.is_ratio
-        yield Finding(f"By {name}, the {label} is {listed}{over}.")
-
-
 def _seed_count(report: LengthReport) -> Finding:
     """Say what the sweep's usual number of seeds can show."""
     seeds = int(by_cell(report.table, report.runs.settings).size().mode().max())
@@ -117,9 +98,10 @@ def _seed_count(report: LengthReport) -> Finding:
     _, margin = mean_interval(0, 1, seeds)
     lowest_share, _ = share_interval(seeds, seeds)
     return Finding(
-        f"Most configurations have {seeds} seeds, so the 95 % interval of a mean is ± {margin:.1f} "
-        f"standard deviations. A rare failure can be missed: even if all {seeds} pass, the "
-        f"true pass rate may be as low as {lowest_share:.0%}."
+        f"Most configurations have {seeds} seeds, so Student's interval of a mean is "
+        f"± {margin:.1f} standard deviations. That is too narrow if a seed can fail outright and "
+        f"none has here: even if all {seeds} pass, the true pass rate may be as low as "
+        f"{lowest_share:.0%}."
     )
 
 

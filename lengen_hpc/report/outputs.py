@@ -6,11 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from lengen_hpc.report import defaults
-from lengen_hpc.report.files import write_figure, write_table, write_typeset
-from lengen_hpc.report.page import render_page
+from lengen_hpc.report.files import USUAL_FORMATS, write_figure, write_table, write_typeset
+from lengen_hpc.report.page import Image, render_page
+from lengen_hpc.report.reach import length_report
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.search import search_findings, search_tables
 from lengen_hpc.store.files import write_text
+from lengen_hpc.sweep.scores import BY_LENGTH
 from lengen_hpc.sweep.study import Finding
 
 PAGE = "report.html"
@@ -19,41 +21,55 @@ MARKDOWN_REPORT = "report.md"
 
 def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
     own = runs.sweep.study.tables(runs)
-    tables = defaults.tables(runs) if own is None else own
-    return {**search_tables(runs), **tables, "runs": runs.table}
+    tables = {**search_tables(runs), **(defaults.tables(runs) if own is None else own)}
+    if BY_LENGTH not in tables and not runs.by_length.empty:
+        tables[BY_LENGTH] = length_report(runs).by_length_table()
+    return tables | {"runs": runs.table}
 
 
 def write_outputs(
     runs: Runs, findings: Sequence[Finding], notes: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[Path]]:
     """Write every output. Return the tables by file stem, and the paths of all the files."""
-    folder, tables = runs.sweep.folder.analysis, tables_of(runs)
+    folder, shown = runs.sweep.folder.analysis, runs.reportable
+    reported = tables_of(shown)
+    tables = reported if shown is runs else tables_of(runs)
     files = [write_table(table, folder, stem) for stem, table in tables.items()]
-    files += [path for stem in tables for path in write_typeset(tables[stem], folder, stem)]
-    figures = _write_figures(runs, folder)
-    images = [path for path in figures if path.suffix == ".png"]
+    files += [path for stem in reported for path in write_typeset(reported[stem], folder, stem)]
+    images, figure_files = _write_figures(shown, folder)
     texts = {
-        MARKDOWN_REPORT: runs.sweep.study.report(runs),
-        PAGE: render_page(runs, findings, images, tables, notes),
+        MARKDOWN_REPORT: runs.sweep.study.report(shown),
+        PAGE: render_page(shown, findings, images, reported, notes),
     }
     for name, text in texts.items():
         if text:
             files.append(folder / name)
             write_text(files[-1], text)
-    return tables, files + figures
+    return tables, files + figure_files
 
 
 def findings_of(runs: Runs) -> list[Finding]:
+    runs = runs.reportable
     own = runs.sweep.study.findings(runs)
     return [*search_findings(runs), *(defaults.findings(runs) if own is None else own)]
 
 
-def _write_figures(runs: Runs, folder: Path) -> list[Path]:
+def _write_figures(runs: Runs, folder: Path) -> tuple[list[Image], list[Path]]:
     own = runs.sweep.study.figures(runs)
     figures = defaults.figures(runs) if own is None else own
     if not figures:
-        return []
-    from lengen_hpc.report.plots import paper_style
+        return [], []
+    from lengen_hpc.report.plots import PaperFigure, paper_style
 
+    images, paths = [], []
     with paper_style():
-        return [path for stem, figure in figures for path in write_figure(figure, folder, stem)]
+        for stem, figure in figures:
+            if isinstance(figure, PaperFigure) and not figure.axes:
+                # It has nothing to show, and an earlier one of its name would be out of date.
+                for suffix in USUAL_FORMATS:
+                    (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
+                continue
+            paths += write_figure(figure, folder, stem)
+            png = (folder / f"{stem}.png").read_bytes()
+            images.append(Image.of(figure, stem.replace("_", " "), png))
+    return images, paths

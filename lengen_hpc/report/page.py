@@ -1,15 +1,17 @@
 """`report.html`: one file that needs no network. The template escapes all that it is given."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
 import yaml
 
 import lengen_hpc
+from lengen_hpc.formatting import command_line
+from lengen_hpc.report.answer import answer_table
 from lengen_hpc.report.files import cells_of
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.store.sweep import Task
@@ -17,7 +19,6 @@ from lengen_hpc.store.task_files import Attempt, read_attempts
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import format_value
 
-TEMPLATE = Path(__file__).with_name("page.html.jinja")
 MAX_ROWS = 1000
 
 Attempts = Mapping[int, list[Attempt]]
@@ -39,22 +40,53 @@ class Table(NamedTuple):
         return cls(name, list(map(str, table.columns)), cells_of(table.head(MAX_ROWS)), len(table))
 
 
+class Image(NamedTuple):
+    """A figure as a page shows it."""
+
+    name: str
+    png: str
+    """In base64."""
+    caption: str
+    command: str | None = None
+    similar: str | None = None
+    is_answer: bool = False
+
+    @classmethod
+    def of(cls, figure: Any, name: str, png: bytes) -> "Image":
+        """`figure` is ours, or any of matplotlib's, whose label or title is then its caption."""
+        caption = getattr(figure, "caption", "") or figure.get_label() or figure.get_suptitle()
+        own = {key: getattr(figure, key) for key in cls._field_defaults if hasattr(figure, key)}
+        return cls(name, base64.b64encode(png).decode(), caption or name, **own)
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(values)
+
+
 def render_page(
     runs: Runs,
     findings: Sequence[Finding],
-    images: Sequence[Path],
+    images: Sequence[Image],
     tables: Mapping[str, pd.DataFrame],
     notes: Sequence[str],
 ) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    attempts = attempts_of(runs)
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    attempts, images = attempts_of(runs), sorted(images, key=lambda image: not image.is_answer)
+    threshold = ["--threshold", str(runs.asked_threshold)] if runs.asked_threshold else []
+    return render(
+        "page.html.jinja",
         runs=runs,
         notes=notes,
         findings=findings,
-        figures=list(_figures(images)),
+        answer=answer_table(runs),
+        figures=images,
+        aggregate=command_line("aggregate", runs.sweep.name, threshold),
         tables=[Table.of(name, table) for name, table in tables.items()],
         problems=Table.of("problems", problems(runs, attempts)),
         hours=Table.of("hours", hours(runs, attempts)),
@@ -63,11 +95,6 @@ def render_page(
             runs.sweep.spec.content(), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),
     )
-
-
-def _figures(images: Sequence[Path]) -> Iterator[tuple[str, str]]:
-    for path in images:
-        yield path.stem.replace("_", " "), base64.b64encode(path.read_bytes()).decode()
 
 
 def attempts_of(runs: Runs) -> Attempts:
@@ -82,7 +109,7 @@ def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
         (task, _last_ending(attempts[task.number]) or reason) for task, reason in runs.missing
     ]
     rows = [
-        (task.id, _settings(task, runs.varying), problem, len(attempts[task.number]))
+        (task.id, settings_text(task, runs.varying), problem, len(attempts[task.number]))
         for task, problem in found
     ]
     return pd.DataFrame(rows, columns=["task", "parameters", "problem", "attempts"])
@@ -128,7 +155,7 @@ def _last_ending(attempts: list[Attempt]) -> str | None:
     return f"{last.ending or 'last seen'} at step {last.step}"
 
 
-def _settings(task: Task, names: Iterable[str]) -> str:
+def settings_text(task: Task, names: Iterable[str]) -> str:
     values = task.params.description()
     return ", ".join(f"{name} = {format_value(values[name])}" for name in names if name in values)
 

@@ -1,25 +1,21 @@
-"""What all figures share: a paper's style, panels, legends, and curves by length or step."""
+"""What all figures share: a paper's style, captions, panels, legends and axes."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.ticker import LogFormatter, MaxNLocator
-
-from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.statistics import over_seeds, partial_counts
+from matplotlib.ticker import LogFormatter
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
@@ -44,11 +40,8 @@ SETTINGS: dict[Any, Any] = {
     "savefig.dpi": 300,
     "text.parse_math": False,  # A $ in a user's value is a $.
 }
-# The most runs in a figure of training curves.
-MAX_RUNS = 600
-# With more than these in a panel, a line for each run would hide the means.
-FEW_SERIES, FEW_RUNS = 4, 50
-MARKERS_PER_LINE = 8
+MOST_LOG_TICKS, MOST_NUMBERED_TICKS, MOST_NAMED_TICKS = 7, 12, 20
+MOST_TICK_CHARACTERS = 24
 
 
 @contextmanager
@@ -59,34 +52,87 @@ def paper_style() -> Iterator[None]:
         yield
 
 
+class PaperFigure(Figure):
+    """A figure that keeps the report's style wherever it is saved, and knows what it shows."""
+
+    caption = ""
+    remarks: Sequence[str] = ()
+    """The caption's sentences on which runs were selected, chosen or averaged."""
+    command: str | None = None
+    """The `lengen plot` that draws it, if one does."""
+    similar: str | None = None
+    """Or else one that draws much the same."""
+    is_answer = False
+    """Whether the report leads with it."""
+    numbers: pd.DataFrame
+    """For `lengen plot`: the means that are drawn."""
+    folder: Path
+    stem: str
+    """With `folder`, where `lengen plot` writes it by default."""
+
+    def savefig(self, *given: Any, **options: Any) -> None:
+        options.setdefault("bbox_inches", "tight")
+        with paper_style():
+            super().savefig(*given, **options)
+
+    def _repr_png_(self) -> bytes:
+        """Show it in a notebook, which otherwise needs pyplot."""
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+        return buffer.getvalue()
+
+
+def captioned(figure: PaperFigure, caption: str, similar: str | None = None) -> PaperFigure:
+    figure.caption, figure.similar = caption, similar
+    return figure
+
+
+def add_footnote(figure: Figure, text: str) -> None:
+    if text:
+        lines = textwrap.fill(text, int(figure.get_figwidth() * 1.3 * CHARACTERS_AN_INCH))
+        figure.text(0.01, 0, lines, va="top", fontsize="small", color="0.3", in_layout=True)
+
+
 def panel_figure(
-    rows: pd.DataFrame, x_label: str, y_label: str, wanted: str, *, share_y: bool = True
-) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    rows: pd.DataFrame,
+    x_label: str,
+    y_label: str,
+    wanted: str,
+    *,
+    share_y: bool = True,
+    places: Mapping[str, tuple[int, int]] | None = None,
+) -> tuple[PaperFigure, list[tuple[Axes, pd.DataFrame]]]:
     """Make a figure with a panel for each title in the column `panel`, and give each its rows.
 
-    With no rows, the figure says that the sweep has none of what is `wanted`.
+    `places` has each title's row and column; without it, the panels wrap. With no rows, the figure
+    has no panel, and only says that the sweep has none of what is `wanted`.
     """
     if rows.empty:
-        figure = Figure(figsize=(SINGLE_PANEL_INCHES[0], 1))
+        figure = PaperFigure(figsize=(SINGLE_PANEL_INCHES[0], 1))
         figure.text(0.5, 0.5, f"This sweep has no {wanted}.", ha="center", va="center")
         return figure, []
 
-    groups = list(rows.groupby("panel", sort=False))
+    groups = list(rows.groupby("panel", sort=False, observed=True))
     columns = 1 if len(groups) == 1 else 2 * math.ceil(math.sqrt(len(groups)) / 3)
-    lines = math.ceil(len(groups) / columns)
+    places = places or {str(title): divmod(n, columns) for n, (title, _) in enumerate(groups)}
+    lines, columns = (1 + max(each) for each in zip(*places.values(), strict=True))
     width, height = SINGLE_PANEL_INCHES if len(groups) == 1 else PANEL_INCHES
-    figure = Figure(figsize=(width * columns, height * lines + 0.5), layout="constrained")
+    figure = PaperFigure(figsize=(width * columns, height * lines + 0.5), layout="constrained")
     panels: list[tuple[Axes, pd.DataFrame]] = []
-    for index, (title, group) in enumerate(groups):
+    for title, group in groups:
+        line, column = places[str(title)]
         first = panels[0][0] if panels else None
         axes = figure.add_subplot(
-            lines, columns, index + 1, sharex=first, sharey=first if share_y else None
+            lines,
+            columns,
+            line * columns + column + 1,
+            sharex=first,
+            sharey=first if share_y else None,
         )
         # The figure carries the labels; hidden ones keep seaborn from showing its own.
         axes.set_xlabel(x_label, visible=False)
         axes.set_ylabel(y_label, visible=False)
         axes.set_title(_wrapped(str(title), width))
-        axes.tick_params(labelleft=index % columns == 0 or not share_y)
+        axes.tick_params(labelleft=column == 0 or not share_y)
         panels.append((axes, group))
     figure.supxlabel(x_label)
     figure.supylabel(y_label)
@@ -146,12 +192,23 @@ def label_points(
             axes.annotate(text, (x, y), color=colour, fontsize="small", ha="center", **offset)
 
 
-def mark_powers(axes: Axes, lengths: Iterable[int]) -> None:
-    """Make the x axis logarithmic, with a tick at each of these lengths."""
-    ticks = sorted(set(lengths))
+def mark_powers(axes: Axes, values: Iterable[float]) -> None:
+    """Make the x axis logarithmic, with ticks at these values, or at some of them."""
+    ticks = sorted(set(values))
+    ticks = ticks[:: math.ceil(len(ticks) / MOST_LOG_TICKS)]
     axes.set_xscale("log", base=2)
-    axes.set_xticks(ticks, list(map(str, ticks)))
+    axes.set_xticks(ticks, [f"{tick:.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
     axes.set_xticks([], minor=True)
+
+
+def mark_categories(axes: Axes, names: Sequence[str]) -> None:
+    """Name the places 0, 1, 2, ... along x, or as many of them as can be read."""
+    every = math.ceil(len(names) / MOST_NAMED_TICKS)
+    most = MOST_TICK_CHARACTERS
+    ticks = [name if len(name) <= most else f"...{name[3 - most :]}" for name in names[::every]]
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    is_crowded = len(ticks) * (1 + max(map(len, ticks))) > 36
+    axes.set_xticks(range(0, len(names), every), ticks, **slant if is_crowded else {})
 
 
 def log_scale_y(axes: Axes) -> None:
@@ -159,81 +216,6 @@ def log_scale_y(axes: Axes) -> None:
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter(LogFormatter())
     axes.yaxis.set_minor_formatter(LogFormatter())
-
-
-def draw_curves(
-    axes: Axes,
-    points: pd.DataFrame,
-    styles: Mapping[str, Mapping[str, Any]],
-    *,
-    bridge_gaps: bool = True,
-) -> None:
-    """Draw each series' mean over runs, a band of one std, and faint lines for the runs if few.
-
-    `points` has the columns `series`, `run`, `length` and `value`. Without `bridge_gaps`, a line is
-    broken at the lengths that have no point.
-    """
-    is_crowded = points["series"].nunique() > FEW_SERIES or points["run"].nunique() > FEW_RUNS
-    for label, line in points.groupby("series", sort=False):
-        style, cells = styles[str(label)], over_seeds(line, ["length"], "value")
-        lengths = pd.Index(cells["length"])
-        if not bridge_gaps:
-            lengths = pd.RangeIndex(lengths[0], lengths[-1] + 1)
-        curve = cells.set_index("length").reindex(lengths)
-        mean, std = curve["mean_value"], curve["std_value"]
-        axes.plot(
-            mean, markevery=1 if len(cells) <= 50 else len(cells) // MARKERS_PER_LINE, **style
-        )
-        axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
-        if not is_crowded and line["run"].nunique() > 1:
-            by_run = line.pivot(index="length", columns="run", values="value")
-            runs = [np.column_stack([lengths, run]) for run in by_run.reindex(lengths).to_numpy().T]
-            axes.add_collection(LineCollection(runs, colors=style["color"], lw=0.5, alpha=0.4))
-        # Once for each stretch of points that lack the same number of runs.
-        counts = partial_counts(cells, "value")
-        counts = counts.where(counts != counts.shift(), "")
-        label_points(axes, cells["length"], cells["mean_value"], counts, style["color"])
-
-
-def length_figure(
-    points: pd.DataFrame,
-    x_label: str,
-    y_label: str,
-    styles: Mapping[str, Mapping[str, Any]],
-    *,
-    log_lengths: bool,
-    threshold: float | None = None,
-    trained: Mapping[str, range] = {},
-    share_y: bool = True,
-    bridge_gaps: bool = False,
-) -> Figure:
-    """Draw scores against length: `draw_curves` in a panel for each title in the column `panel`.
-
-    `threshold` is for scores from 0 to 1. `trained` has the lengths to shade, by panel.
-    """
-    rows = points if points["value"].notna().any() else points.head(0)
-    figure, panels = panel_figure(rows, x_label, y_label, "scores by length", share_y=share_y)
-    for axes in figure.axes:
-        axes.set_autoscale_on(False)  # Otherwise each band would rescale every panel.
-    for axes, panel in panels:
-        draw_curves(axes, panel, styles, bridge_gaps=bridge_gaps or log_lengths)
-        if lengths := trained.get(panel["panel"].iloc[0]):
-            axes.axvspan(lengths[0], lengths[-1], **TRAINED)
-        if threshold is not None:
-            axes.axhline(threshold, **GUIDE)
-        if log_lengths:
-            mark_powers(axes, points["length"])
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 4, 5, 10], integer=True))
-    for axes in figure.axes:
-        axes.autoscale()
-        if threshold is not None:
-            axes.set_ylim(SCORE_LIMITS)
-    guides: list[Artist] = [Patch(label="Trained on", **TRAINED)] if trained else []
-    if threshold is not None:
-        guides.append(Line2D([], [], label=str(threshold), **GUIDE))
-    add_series_legend(figure, styles, *guides)
-    return figure
 
 
 def draw_heat_maps(
@@ -274,31 +256,3 @@ def _wrapped(title: str, inches: float) -> str:
         textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in glued
     )
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def training_curves(runs: Runs, names: Sequence[str], by: Sequence[str] | None = None) -> Figure:
-    """Draw a panel for each of these logged numbers, with a line a run.
-
-    The colours go by the columns `by`, by default all that tell configurations apart. Columns are
-    dropped from the end until there are enough colours.
-    """
-    table = runs.table.iloc[:: 1 + len(runs.table) // MAX_RUNS]
-    by = list(runs.distinguishing if by is None else by)
-    while len(set(series := labels(table, by))) > len(PALETTE):
-        by.pop()
-    colours = dict(zip(dict.fromkeys(series), PALETTE, strict=False))
-    logs = [runs.log(run).reindex(columns=list(names)) for run in table.index]
-    logged = [name for name in names if any(log[name].notna().any() for log in logs)]
-
-    rows = pd.DataFrame({"panel": logged})
-    figure, panels = panel_figure(rows, "Step", "", "logs of training", share_y=False)
-    for (axes, _), name in zip(panels, logged, strict=True):
-        lines = [log[name].dropna().reset_index().to_numpy() for log in logs]
-        shades = [colours[label] for label in series]
-        axes.add_collection(LineCollection(lines, colors=shades, linewidths=0.8, alpha=0.7))
-        # A run that logged only once has no line.
-        ends = [(*line[-1], shade) for line, shade in zip(lines, shades, strict=True) if len(line)]
-        steps, values, end_shades = zip(*ends, strict=True)
-        axes.scatter(steps, values, s=6, c=end_shades)
-    add_series_legend(figure, {label: {"color": colour} for label, colour in colours.items()})
-    return figure

@@ -1,17 +1,16 @@
 """The finished runs, from which all tables and figures come."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.params import Params, Role, fields_with
@@ -19,6 +18,7 @@ from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.values import format_value
 
 ONLY_CONFIGURATION = "all runs"
+NO_EFFECT = "n/a"
 SCORE_COLUMNS = [
     ("run", int),
     ("length", int),
@@ -41,6 +41,12 @@ class Runs:
     """The spec's tasks that the table lacks, each with the reason."""
     threshold: float
     """The score that counts as generalizing."""
+    asked_threshold: float | None = None
+    """`--threshold`, if it was given."""
+    parameters: list[str] = field(default_factory=list)
+    """The columns of `table` that are parameters."""
+    where: Sequence[str] = ()
+    """The conditions by which `matching` has left runs out."""
 
     @property
     def tasks(self) -> int:
@@ -60,12 +66,7 @@ class Runs:
     @cached_property
     def distinguishing(self) -> list[str]:
         """The settings without those that follow from earlier ones, for short labels."""
-        # Those with empty cells go last, since a label cannot show an empty value.
-        names = sorted(self.settings, key=lambda name: bool(self.table[name].isna().any()))
-        counts = [len(self.table.drop_duplicates(names[: n + 1])) for n in range(len(names))]
-        pairs = zip(names, [0, *counts], counts, strict=False)
-        kept = {name for name, before, after in pairs if after > before}
-        return [name for name in self.settings if name in kept]
+        return not_following(self.table, self.settings)
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
@@ -85,14 +86,46 @@ class Runs:
         # Through an array, since a large sweep has millions of rows.
         return pd.DataFrame(np.fromiter(rows, SCORE_COLUMNS)).astype({"metric": "category"})
 
+    @cached_property
+    def withheld(self) -> dict[str, str]:
+        """The metrics that reports must not show of some runs, each with the reason."""
+        return {name: reason for each in self._withheld for name, reason in each.items()}
+
+    @cached_property
+    def reportable(self) -> Self:
+        """These runs, without the values that only the CSV files may show."""
+        if not self.withheld:
+            return self
+        finished = [
+            (task, result.model_copy(update={"metrics": result.metrics | dict.fromkeys(names)}))
+            for (task, result), names in zip(self.finished, self._withheld, strict=True)
+        ]
+        masked = {
+            name: self.table[name].mask(np.array([name in each for each in self._withheld]))
+            for name in self.withheld
+        }
+        return replace(self, table=self.table.assign(**masked), finished=finished)
+
     def log(self, run: int) -> pd.DataFrame:
-        """Return the numbers in one run's `metrics.jsonl` by step, up to any damaged line."""
-        rows, path = [], self.sweep.path_of(self.finished[run][0]) / METRICS
-        with suppress(FileNotFoundError, ValueError), path.open() as file:
-            for row in map(json.loads, file):
-                rows.append({key: row[key] for key in row if type(row[key]) in (int, float)})
-        table = pd.DataFrame(rows or {"step": []}, dtype=float)
-        return table.drop(columns="format", errors="ignore").set_index("step")
+        """Return the numbers in one run's `metrics.jsonl` by step."""
+        rows = list(logged_numbers(self.sweep.path_of(self.finished[run][0]) / METRICS))
+        return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
+
+    def matching(self, condition: str) -> Self:
+        """Return the runs that meet a condition of `--where`."""
+        numbers = {task.number for task in self.sweep.select([condition], may_be_none=True)}
+        rows = [row for row, (task, _) in enumerate(self.finished) if task.number in numbers]
+        table, finished = self.table.iloc[rows], [self.finished[row] for row in rows]
+        where = [*self.where, condition]
+        return replace(self, table=table.reset_index(drop=True), finished=finished, where=where)
+
+    def our_name(self, column: str) -> str:
+        """Return the name of one of our columns, which gives way to a parameter's."""
+        return f"run_{column}" if column in self.parameters else column
+
+    @cached_property
+    def _withheld(self) -> list[Mapping[str, str]]:
+        return [self.sweep.study.withheld_metrics(result.metrics) for _, result in self.finished]
 
     def _read_details(self) -> Iterator[dict[str, Any]]:
         for task, _ in self.finished:
@@ -122,6 +155,8 @@ def collect_runs(
         finished=finished,
         missing=missing,
         threshold=threshold or _threshold(sweep),
+        asked_threshold=threshold,
+        parameters=list(params.columns),
     )
 
 
@@ -131,6 +166,45 @@ def _threshold(sweep: Sweep) -> float:
     if search and search.metric == sweep.study.search_defaults.get("metric", search.metric):
         return search.threshold
     return DEFAULT_THRESHOLD
+
+
+def cell_numbers(
+    table: pd.DataFrame, names: Sequence[str], *, sort: bool = False
+) -> "pd.Series[int]":
+    """Number the mixes of these columns' values: numbers ascend, and text goes as it comes."""
+    codes = {
+        name: pd.factorize(column, sort=sort or is_numeric(column), use_na_sentinel=False)[0]
+        for name, column in table[list(names)].items()
+    }
+    if not codes:
+        return pd.Series(0, table.index)
+    return pd.DataFrame(codes, table.index).groupby(list(codes)).ngroup()
+
+
+def not_following(
+    table: pd.DataFrame, names: Sequence[str], given: Sequence[str] = ()
+) -> list[str]:
+    """Return those of the columns `names` that follow neither from `given` nor from each other."""
+    kept = list(dict.fromkeys(given))
+    # Those with empty cells go last, since a label cannot show an empty value.
+    for name in sorted(names, key=lambda name: bool(table[name].isna().any())):
+        if name not in kept and mixes(table, [*kept, name]) > mixes(table, kept):
+            kept.append(name)
+    return [name for name in names if name in kept and name not in given]
+
+
+def mixes(table: pd.DataFrame, names: Sequence[str]) -> int:
+    """Count the distinct combinations of these columns' values."""
+    return len(table[list(names)].drop_duplicates()) if names else 1
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf"
+
+
+def value_text(value: Any) -> str:
+    """Format a parameter's cell, which is empty where it has no effect or is null."""
+    return NO_EFFECT if pd.isna(value) else format_value(getattr(value, "item", lambda: value)())
 
 
 def labels(

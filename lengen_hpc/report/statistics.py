@@ -64,7 +64,10 @@ def std_bar(values: Iterable[float]) -> tuple[float, float]:
 
 
 def mean_interval(means: ArrayLike, stds: ArrayLike, counts: ArrayLike) -> tuple[Floats, Floats]:
-    """Return Student's 95 % interval of each mean, or NaN where there is only one seed."""
+    """Return Student's interval of each mean, or NaN where there is only one seed.
+
+    It holds the true mean 95 % of the time if the seeds' scores are normal, and less often if not.
+    """
     freedom = np.where(np.greater(counts, 1), np.subtract(counts, 1), np.nan)
     margin = stats.t.isf(TAIL, freedom) * np.divide(stds, np.sqrt(freedom))
     return np.subtract(means, margin), np.add(means, margin)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.store.files import names_in
+from lengen_hpc.store.files import names_in, now
 
 CHECKPOINTS = "checkpoints"
 ANALYSIS = "analysis"
@@ -71,6 +71,10 @@ class SweepFolder:
     @property
     def analysis(self) -> Path:
         return self.root / ANALYSIS / self.name
+
+    def new_set_aside(self) -> Path:
+        """Return a folder that does not exist yet, for files that are replaced and not removed."""
+        return self.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
 
     def exists(self) -> bool:
         return self.manifest.exists() or self.revisions.exists()

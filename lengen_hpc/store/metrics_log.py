@@ -2,16 +2,45 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.sweep.values import json_value
+
+# Enough for a few rows with a score at each of a thousand lengths.
+TAIL_BYTES = 2**16
+
+
+def logged_numbers(path: Path) -> Iterator[dict[str, float]]:
+    """Yield the numbers of each row, with its `step`."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        yield from _numbers_of(file)
+
+
+def latest_numbers(path: Path) -> dict[str, float]:
+    """Return the last value of each number that the end of the log has."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        return {key: row[key] for row in _numbers_of(file) for key in row if key != "step"}
+    return {}
+
+
+def _numbers_of(lines: Iterable[bytes]) -> Iterator[dict[str, float]]:
+    for line in lines:
+        try:
+            row = from_json(line)
+        except ValueError:  # A kill, or the start of the tail, has cut it.
+            continue
+        if isinstance(row, dict) and type(row.get("step")) in (int, float):
+            yield {k: v for k, v in row.items() if type(v) in (int, float) and k != "format"}
 
 
 @dataclass(frozen=True)

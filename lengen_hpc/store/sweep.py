@@ -22,6 +22,7 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
+from lengen_hpc.store.selecting import matching
 from lengen_hpc.store.study_changes import (
     Assumed,
     StudyChangedError,
@@ -30,7 +31,7 @@ from lengen_hpc.store.study_changes import (
 )
 from lengen_hpc.store.task_files import read_result
 from lengen_hpc.sweep.components import component_fields, with_components
-from lengen_hpc.sweep.grid import read_values, read_where
+from lengen_hpc.sweep.grid import read_values
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
@@ -105,8 +106,7 @@ class Sweep:
         may_be_none: bool = False,
     ) -> list[Task]:
         """Return the tasks that meet every `--where` condition, from `among` or else the spec's."""
-        matches = read_where(where, self.spec.study, self.study.params_class)
-        selected = [task for task in among or self.tasks if matches(task.params)]
+        selected = matching(self, among or self.tasks, where)
         if not selected and not may_be_none:
             raise InputError(f'no task of "{self.name}" has {" and ".join(where)}')
         return selected

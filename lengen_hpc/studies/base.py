@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
-from lengen_hpc.errors import warn
+from lengen_hpc.errors import InputError, warn
+from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.components import component_fields, component_of, components_of
+from lengen_hpc.sweep.explanation import Explanation
 from lengen_hpc.sweep.params import Params, hashable, is_seed
-from lengen_hpc.sweep.scores import Score
+from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Finding, FinishedRuns, Study
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.cost import BatchShape, step_seconds
 from lengen_hpc.training.problem_params import ProblemParams, redefined_regime_fields
-from lengen_hpc.training.study import TrainedStudy
+from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,12 +28,6 @@ if TYPE_CHECKING:
     from lengen_hpc.report.by_length import LengthReport
     from lengen_hpc.report.runs import Runs
 
-# The key in a result's details, and the metric's name in `by_length.csv`.
-METRICS_BY_LENGTH = {
-    "exact_match_by_length": "em",
-    "token_accuracy_by_length": "token_acc",
-    "ppl_by_length": "ppl",
-}
 SCORING_SHARE_OF_A_STEP = 1 / 3
 SECONDS_TO_BUILD_AND_SAVE = 0.3
 BYTES_PER_WEIGHT = 4
@@ -58,7 +54,7 @@ class LengthStudy(Study[P]):
         return length_findings(self._report(runs))
 
     def figures(self, runs: FinishedRuns) -> Iterator[tuple[str, Figure]]:
-        return self._report(runs).figures()
+        return self._report(runs).readable_figures()
 
     def report(self, runs: FinishedRuns) -> str | None:
         return self._report(runs).markdown()
@@ -158,6 +154,50 @@ class ProblemStudy(LengthStudy[T], TrainedStudy[T]):
         for key, metric in METRICS_BY_LENGTH.items():
             for length, value in details.get(key, {}).items():
                 yield Score(int(length), metric, value, params.eval_samples)
+        yield from super().scores_by_length(params, metrics, details)
+
+
+class AnswerStudy(ProblemStudy[T]):
+    """A study whose samples have a right answer, so that `lengen explain` can find the errors."""
+
+    longest_test: ClassVar[str]
+    """The parameter that holds the longest test length."""
+
+    @abstractmethod
+    def token_names(self, params: T) -> Sequence[str]: ...
+
+    def tested_at(self, params: T, length: int) -> T:
+        """Return parameters that score this length, or raise an InputError that says why not."""
+        longest = max(length, getattr(params, self.longest_test))
+        changed = params.model_copy(update={self.longest_test: longest})
+        if length < 1:
+            raise InputError(f"the length {length} cannot be tested: it is below 1")
+        if conflict := next(changed.conflicts(), None):
+            raise InputError(f"the length {length} cannot be tested: {conflict.message}")
+        return changed
+
+    def explain_failure(
+        self, params: T, checkpoint: Path, length: int | None, samples: int
+    ) -> Explanation:
+        from lengen_hpc.training.explaining.diagnosis import Subject, diagnose
+
+        if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
+            raise InputError(f"this task has {'diverged' if result else 'not finished'}")
+        params = params.model_copy(update={"device": "auto"})
+
+        def recipe_at(length: int) -> Any:
+            return self.recipe(self.tested_at(params, length), LoadingWorkspace(checkpoint))
+
+        scores = self.scores_by_length(params, result.metrics, result.details)
+        device = self.recipe(params, LoadingWorkspace(checkpoint)).device
+        subject = Subject(
+            model=self.load_checkpoint(checkpoint).model.eval().to(device),
+            problem_at=lambda length: recipe_at(length).build_problem(),
+            token_names=self.token_names(params),
+            trained_lengths=self.train_lengths(params),
+            scores={each.length: each.value or 0 for each in scores if each.metric == "em"},
+        )
+        return diagnose(subject, length, samples)
 
 
 def _warn_of_arguments_left_unset(params: ProblemParams) -> None:

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.sweep.own_code import load_own
 from lengen_hpc.sweep.params import Params, Role
+from lengen_hpc.sweep.scores import BY_LENGTH, METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 
 BUILT_IN_PACKAGE = "lengen_hpc.studies"
@@ -68,3 +69,10 @@ class StoredStudy(Study[Params]):
 
     def run(self, params: Params, workspace: Workspace) -> Outcome:
         raise InputError("the study is not loaded")
+
+    def scores_by_length(
+        self, params: Params, metrics: Mapping[str, float | None], details: Mapping[str, Any]
+    ) -> Iterable[Score]:
+        # The study may extend one of ours.
+        ours = {name: details[key] for key, name in METRICS_BY_LENGTH.items() if key in details}
+        return super().scores_by_length(params, metrics, {BY_LENGTH: ours} | dict(details))

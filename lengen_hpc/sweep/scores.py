@@ -1,7 +1,17 @@
 """A run's scores by length, and the length that they reach."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+BY_LENGTH = "by_length"
+"""The key of a result's details under which any study may have `{metric: {length: score}}`."""
+# The keys under which the trained studies have one metric each, and its name in `by_length.csv`.
+METRICS_BY_LENGTH = {
+    "exact_match_by_length": "em",
+    "token_accuracy_by_length": "token_acc",
+    "ppl_by_length": "ppl",
+}
 
 
 class Score(NamedTuple):
@@ -12,6 +22,7 @@ class Score(NamedTuple):
     value: float | None
     """None if the run diverged and the metric has no worst value."""
     samples: int
+    """0 if it is not known."""
 
 
 class Reach(NamedTuple):
@@ -28,3 +39,19 @@ def reach(passes_by_length: Iterable[tuple[int, bool]]) -> Reach:
             return Reach(longest, length)
         longest = length
     return Reach(longest, None)
+
+
+def own_scores(given: Any) -> Iterator[Score]:
+    """Yield the scores of `{metric: {length: score}}`, or raise a ValueError that says why not."""
+    if not isinstance(given, Mapping):
+        raise ValueError(f"it is {given!r:.40}")
+    for metric, scores in given.items():
+        if not isinstance(scores, Mapping):
+            raise ValueError(f"its {metric} is {scores!r:.40}")
+        for length, value in scores.items():
+            if not str(length).removesuffix(".0").isdecimal() or len(str(length)) > 15:
+                raise ValueError(f"its {metric} has the length {length!r:.40}")
+            if not isinstance(value, int | float | None):
+                raise ValueError(f"its {metric} has the score {value!r:.40}")
+            is_finite = value is not None and math.isfinite(value)
+            yield Score(int(float(length)), str(metric), value if is_finite else None, 0)

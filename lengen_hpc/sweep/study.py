@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, 
 
 from pydantic import BaseModel
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.scores import Score
+from lengen_hpc.sweep.scores import BY_LENGTH, Score, own_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from lengen_hpc.sweep.explanation import Explanation
 
 P = TypeVar("P", bound=Params)
 
@@ -121,7 +123,7 @@ class Study(ABC, Generic[P]):
     names: NameGrammar | None = None
     """How its checkpoints are named, which lets `decode` read them."""
     search_defaults: ClassVar[Mapping[str, str]] = {}
-    """The default `axis` and `metric` of a search. A study that has them also takes --threshold."""
+    """The default `axis` and `metric` of a search."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
     preloaded_modules: ClassVar[tuple[str, ...]] = ()
@@ -203,8 +205,28 @@ class Study(ABC, Generic[P]):
     def scores_by_length(
         self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
     ) -> Iterable[Score]:
-        """Return a finished task's scores at each length, from its `Outcome`'s two parts."""
-        return ()
+        """Return a finished task's scores at each length, from its `Outcome`'s two parts.
+
+        By default those are in the details, as `{"by_length": {"em": {20: 1.0, 40: 0.3}}}`.
+        """
+        try:
+            return list(own_scores(details.get(BY_LENGTH, {})))
+        except ValueError as error:
+            warn(
+                f"Warning: a run's {BY_LENGTH} is left out of {BY_LENGTH}.csv, since {error}. It "
+                'should be like {"em": {20: 1.0, 40: 0.3}}.'
+            )
+            return ()
+
+    def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
+        """Return the metrics of a run that only the CSV files may show, each with a reason."""
+        return {}
+
+    def explain_failure(
+        self, params: P, checkpoint: Path, length: int | None, samples: int
+    ) -> Explanation:
+        """Find where a task's model fails, for `lengen explain`."""
+        raise InputError("explain is for the studies sorting, addition and algorithmic")
 
     def tables(self, runs: FinishedRuns) -> dict[str, DataFrame] | None:
         """Return tables by file stem, or None for the default summary over seeds."""

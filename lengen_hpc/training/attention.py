@@ -56,6 +56,8 @@ def softmax_attention(
     )
 
 
+# So that `lengen explain` can watch it, as it does torch's attention.
+@torch.overrides.wrap_torch_function(lambda query, key, value, dropout: (query, key, value))
 def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
     """Tan et al., arXiv 2410.17980.
 

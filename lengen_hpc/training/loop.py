@@ -48,6 +48,9 @@ class ProblemRecipe(Recipe[P]):
     def lengths_to_score(self) -> Sequence[int]:
         return self.params.scored_lengths
 
+    def lengths_to_score_at_the_end(self) -> Sequence[int]:
+        return self.lengths_to_score()
+
     def named_model(self, architecture: Architecture) -> Transformer:
         """Build the model that `model` and `position` name."""
         self._has_built_named_model = True
@@ -82,7 +85,8 @@ class ProblemRecipe(Recipe[P]):
         """Score the model at every length that the parameters name."""
         params = self.params
         samples = params.eval_samples if is_final else params.samples_during_training
-        problem, lengths = self.build_problem(), self.lengths_to_score()
+        problem = self.build_problem()
+        lengths = self.lengths_to_score_at_the_end() if is_final else self.lengths_to_score()
         # Again, since a leak may show only with trained weights.
         if is_final and model is not None and not is_stock(model):
             self._check_causal(model, problem)

@@ -93,10 +93,10 @@ class TrainedStudy(Study[P]):
             each in NAMES_MODEL.built_in or is_import_path(each) for each in named
         ):
             return None
-        return self.recipe(self.params_of(path, identity), _LoadingWorkspace(path)).build_model()
+        return self.recipe(self.params_of(path, identity), LoadingWorkspace(path)).build_model()
 
 
-class _LoadingWorkspace:
+class LoadingWorkspace:
     """The folders around a checkpoint, for a recipe that builds its model and trains nothing."""
 
     def __init__(self, checkpoint: Path) -> None:

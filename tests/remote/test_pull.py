@@ -84,7 +84,11 @@ def test_pull_makes_up_to_date_tables_and_on_request_copies_the_weights(
     assert not Path(socket).parent.exists()
     assert [row["y"] for row in project.table("toy", "runs")] == ["1", "2"]
     folders = ["analysis", "analysis/toy", "analysis/toy/tables"]
-    assert project.files() == sorted(folders + reply.stdout.split())
+    tables = [path for path in project.files() if not path.startswith("checkpoints")]
+    assert tables == sorted(folders + reply.stdout.split())
+    assert sorted(path.name for path in project.folder(0).iterdir()) == [
+        *("attempts", "metrics.jsonl", "result.json")
+    ]
 
     for _ in range(2):
         project.run("pull", f"cluster:{root}/checkpoints/toy", "--checkpoints")

@@ -70,17 +70,19 @@ def test_the_long_table_has_a_row_for_each_run_length_and_metric(report_on):
     ]
 
 
-@pytest.mark.parametrize(("lengths", "is_shaded"), [("[8]", True), ("[4, 8]", False)])
-def test_a_curve_skips_unscored_lengths_and_shades_a_shared_training_range(
-    report_on, lengths, is_shaded
+@pytest.mark.parametrize(
+    ("lengths", "spans"), [("[8]", [(2, 8)]), ("[4, 8]", [(2, 4), (2, 4), (2, 8)])]
+)
+def test_a_curve_skips_unscored_lengths_and_shades_what_each_was_trained_on(
+    report_on, lengths, spans
 ):
     report = report_on(SORTING.replace("[4, 8]", lengths), sorting_outcome)
     figure = drawn([("only", report.length_figure(["train_max_k"]))])["only"]
     (axes,) = figure.axes
     mean = dict(axes.lines[-2].get_xydata())
     assert [mean[8], mean[18], mean[12]] == pytest.approx([1, 2 / 3, float("nan")], nan_ok=True)
-    assert [(each.get_x(), each.get_width()) for each in axes.patches] == [(2, 6)] * is_shaded
-    assert ("Trained on" in texts_of(figure)) is is_shaded
+    assert [tuple(map(round, each.get_bbox().intervalx)) for each in axes.patches] == spans
+    assert "Trained on" in texts_of(figure)
 
 
 def charlm_outcome(params):

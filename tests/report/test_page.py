@@ -107,7 +107,7 @@ def test_markdown_and_latex_show_text_as_it_is(tmp_path):
     ]
     assert latex[:6] == [
         *(r"\begin{tabular}{lr}", r"\toprule", r"a\_b & n \\", r"\midrule"),
-        r"{[}x] 5\% \& \$\textbackslash input\{y\} & 0.333333 \\",
+        r"{[}x] 5\% \& \$\textbackslash{}input\{y\} & 0.333333 \\",
         r"{*}a\textbar{}b{*} & 2 \\",
     ]
 

@@ -1,16 +1,24 @@
 """The addition study's own figures. `table` is the runs, with each one's title in `panel`."""
 
 import pandas as pd
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from lengen_hpc.report.plots import PALETTE, SCORE_LIMITS, add_legend, draw_heat_maps, panel_figure
+from lengen_hpc.report.chart import Chart
+from lengen_hpc.report.plots import (
+    PALETTE,
+    SCORE_LIMITS,
+    PaperFigure,
+    add_legend,
+    captioned,
+    draw_heat_maps,
+    panel_figure,
+)
 from lengen_hpc.report.runs import Runs
 
 CURVES = {"in_dist_em": "Training lengths", "gen_em": "Longer sums"}
 
 
-def seed_maps(table: pd.DataFrame) -> Figure:
+def seed_maps(table: pd.DataFrame) -> PaperFigure:
     """Draw the reach of each pair of seeds."""
     figure, panels = panel_figure(table, "data_seed", "init_seed", "finished runs")
     grids = [
@@ -18,10 +26,12 @@ def seed_maps(table: pd.DataFrame) -> Figure:
         for axes, panel in panels
     ]
     draw_heat_maps(figure, grids, "Reach, in digits", max(1, table["reach"].max()))
-    return figure
+    return captioned(
+        figure, "Each run's reach, by the seeds of its initial weights and of its data."
+    )
 
 
-def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> Figure:
+def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> PaperFigure:
     """Draw how often each digit of a sum is wrong, at each length."""
     x_label = "Digit of the sum, from the least significant"
     figure, panels = panel_figure(table, x_label, length_label, "finished runs")
@@ -37,10 +47,13 @@ def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> Figure:
         mean = errors.pivot_table("share", index="length", columns="digit")
         maps.append((axes, mean))
     draw_heat_maps(figure, maps, "Share wrong, mean over seeds", 1)
-    return figure
+    caption = (
+        "How often each digit of the sum is wrong at each length, given the right ones before it."
+    )
+    return captioned(figure, caption)
 
 
-def training(table: pd.DataFrame, runs: Runs) -> Figure:
+def training(table: pd.DataFrame, runs: Runs) -> PaperFigure:
     """Draw each run's exact match over training, at its training lengths and beyond."""
     figure, panels = panel_figure(table, "Step", "Exact match", "finished runs")
     colours = dict(zip(CURVES, PALETTE, strict=False))
@@ -51,4 +64,7 @@ def training(table: pd.DataFrame, runs: Runs) -> Figure:
                 axes.plot(log.index, log[metric], color=colour, alpha=0.7, marker=".")
         axes.set_ylim(SCORE_LIMITS)
     add_legend(figure, [Line2D([], [], color=colours[name], label=CURVES[name]) for name in CURVES])
-    return figure
+    caption = "Each run's exact match during training, at its training lengths and on longer sums."
+    return captioned(
+        figure, caption, Chart(x="step", y="gen_em").command(runs.sweep.name, runs.where)
+    )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from lengen_hpc.formatting import first_few
 from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.narrowing import MAX_PANELS, Groups
 from lengen_hpc.report.runs import labels
 from lengen_hpc.report.statistics import by_cell, over_seeds
 from lengen_hpc.sweep.search import DECIMALS
@@ -52,6 +53,10 @@ class AdditionReport(LengthReport):
                 "Of the variance in reach, the initial weights and the data order explain "
                 f"{first_few(cases)}."
             )
+
+    def figure_axes(self) -> Groups:
+        # Its own figures have a panel for each configuration.
+        return [*super().figure_axes(), (self.runs.distinguishing, MAX_PANELS)]
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         from lengen_hpc.studies.addition import figures

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lengen_hpc.studies.addition.params import NAMES, AdditionParams
-from lengen_hpc.studies.base import ProblemStudy
+from lengen_hpc.studies.base import AnswerStudy
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.cost import BatchShape
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 BYTES_A_SCORE = 15
 
 
-class AdditionStudy(ProblemStudy[AdditionParams]):
+class AdditionStudy(AnswerStudy[AdditionParams]):
     params_class = AdditionParams
     names = NAMES
+    longest_test = "test_max_digits"
 
     def recipe(self, params: AdditionParams, workspace: Workspace) -> Recipe[AdditionParams]:
         from lengen_hpc.studies.addition.run import AdditionRecipe
@@ -30,6 +31,9 @@ class AdditionStudy(ProblemStudy[AdditionParams]):
         from lengen_hpc.studies.addition.report import AdditionReport
 
         return AdditionReport
+
+    def token_names(self, params: AdditionParams) -> list[str]:
+        return [*"0123456789+=$.", *(f"h{hint}" for hint in range(params.hint_symbols))]
 
     def architecture(self, params: AdditionParams) -> Architecture:
         return params.architecture

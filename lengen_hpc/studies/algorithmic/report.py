@@ -17,9 +17,6 @@ from lengen_hpc.sweep.study import Finding
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# With more lines than this in a panel, only the model and the encoding get a line of their own.
-MAX_SERIES = 8
-
 
 class AlgorithmicReport(LengthReport):
     trained_score = "em_1x"
@@ -43,15 +40,9 @@ class AlgorithmicReport(LengthReport):
             )
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.plots import training_curves
+        from lengen_hpc.report.training_curves import training_curves
 
-        names = self.runs.distinguishing
-        series = [
-            name for name in names if name.split(".")[0] not in ("problem", "train_max_length")
-        ]
-        if self.labels(series).nunique() > MAX_SERIES:
-            series = [name for name in series if name in ("model", "position")]
-        yield "fig1_accuracy_by_length", self.length_figure(series)
+        yield "fig1_accuracy_by_length", self.length_figure()
         yield "fig2_training", training_curves(self.runs, ["em_1x", "gen_em"])
 
     @cached_property

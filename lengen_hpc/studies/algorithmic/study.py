@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from lengen_hpc.problems.catalog import PROBLEMS
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.catalog import PROBLEMS, named_problem
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.studies.algorithmic.params import NAMES, TEST_BATCH_SIZE, AlgorithmicParams
 from lengen_hpc.studies.algorithmic.trial import DECIDING, Trial, with_lengths_and_positions
-from lengen_hpc.studies.base import ProblemStudy
+from lengen_hpc.studies.base import AnswerStudy
+from lengen_hpc.sweep.explanation import Explanation
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.study import Prediction, Workspace
 from lengen_hpc.training.architecture import Architecture
@@ -29,9 +31,10 @@ TYPICAL_LENGTH = 48
 BYTES_A_SCORE = 15
 
 
-class AlgorithmicStudy(ProblemStudy[AlgorithmicParams]):
+class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
     params_class = AlgorithmicParams
     names = NAMES
+    longest_test = "test_max_length"
     search_defaults: ClassVar = {"axis": "train_max_length", "metric": "gen_em"}
 
     def __init__(self) -> None:
@@ -64,6 +67,23 @@ class AlgorithmicStudy(ProblemStudy[AlgorithmicParams]):
         params = self.params_of(checkpoint, loaded.params)
         check_vocabulary(loaded.model, params)
         return map(partial(answer_with, loaded.model.eval(), params), questions)
+
+    def token_names(self, params: AlgorithmicParams) -> list[str]:
+        return named_problem(params).token_names()
+
+    def tested_at(self, params: AlgorithmicParams, length: int) -> AlgorithmicParams:
+        if not (problem := named_problem(params)).lengths(length, length):
+            lengths = problem.describe_lengths()
+            raise InputError(f"{params.problem} has no length {length}; it has {lengths}")
+        return self.pin(super().tested_at(params, length))
+
+    def explain_failure(
+        self, params: AlgorithmicParams, checkpoint: Path, length: int | None, samples: int
+    ) -> Explanation:
+        from lengen_hpc.studies.algorithmic.problem import check_vocabulary
+
+        check_vocabulary(self.load_checkpoint(checkpoint).model, params)
+        return super().explain_failure(params, checkpoint, length, samples)
 
     def writes_checkpoint(self, params: AlgorithmicParams, name: str) -> bool:
         # Any step may be the last.

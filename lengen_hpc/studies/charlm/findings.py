@@ -23,9 +23,14 @@ ENCODING = [
 ]
 
 
+def max_degradation(runs: Runs) -> float:
+    """Return the rise in percent that no longer extrapolates. `--threshold` gives it as a ratio."""
+    return round(100 * (runs.asked_threshold - 1), 10) if runs.asked_threshold else MAX_DEGRADATION
+
+
 def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]:
     _, tested = _named_summary(runs, summary, cell)
-    return [*_against_bigram(runs), *_findings(tested)]
+    return [*_against_bigram(runs), *_findings(tested, max_degradation(runs))]
 
 
 def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
@@ -130,11 +135,11 @@ def _against_bigram(runs: Runs) -> Iterator[str]:
     yield f"At the training length, {share} have a lower perplexity than {baseline}.{warning}"
 
 
-def _findings(tested: pd.DataFrame) -> Iterator[str]:
+def _findings(tested: pd.DataFrame, limit: float) -> Iterator[str]:
     for length, rows in tested[tested["status"].notna()].groupby("length"):
         verdicts = {
-            EXTRAPOLATES: f"degradation is under {MAX_DEGRADATION} % for",
-            FAILS: f"degradation is {MAX_DEGRADATION} % or more for",
+            EXTRAPOLATES: f"degradation is under {limit:g} % for",
+            FAILS: f"degradation is {limit:g} % or more for",
             DIVERGED: "a run diverged for",
         }
         for status, verdict in verdicts.items():

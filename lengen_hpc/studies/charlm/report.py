@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.report.by_length import Curves, LengthReport
+from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.runs import not_following
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.report.thresholds import Criterion
 from lengen_hpc.studies.charlm import findings
-from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS, MAX_DEGRADATION
+from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS
 from lengen_hpc.sweep.search import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -32,7 +33,12 @@ class CharlmReport(LengthReport):
 
     @cached_property
     def criterion(self) -> Criterion:
-        return Criterion(self.metric_label, 1 + MAX_DEGRADATION / 100, is_ratio=True)
+        ratio = self.runs.asked_threshold or 1 + findings.MAX_DEGRADATION / 100
+        return Criterion(self.metric_label, ratio, is_ratio=True)
+
+    @property
+    def choice_metric(self) -> str:
+        return "ppl"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -60,13 +66,30 @@ class CharlmReport(LengthReport):
         return findings.markdown(self.runs, self._summary(), self.cell)
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.plots import training_curves
+        from lengen_hpc.report.training_curves import training_curves
 
-        series_by = [name for name in self.runs.distinguishing if name != "train_length"]
-        losses = Curves(self._losses(), "Characters read", "Loss, in nats")
-        yield "fig1_loss_by_position", self.length_figure(series_by, losses)
-        yield "fig2_perplexity_by_length", self.length_figure(series_by)
+        yield "fig1_loss_by_position", self._loss_figure()
+        yield "fig2_perplexity_by_length", self.length_figure()
         yield "fig3_training", training_curves(self.runs, ["loss", "ppl"])
+
+    def _loss_figure(self) -> Figure:
+        from lengen_hpc.report.curves import XAxis, curve_figure
+        from lengen_hpc.report.plots import captioned, series_styles
+
+        panels = self.labels(not_following(self.table, self.runs.settings, self.series_by), "")
+        runs = pd.DataFrame({"panel": panels, "series": self.labels(self.series_by, "")})
+        figure = curve_figure(
+            self._losses().join(runs, on="run"),
+            XAxis("Characters read"),
+            "Loss, in nats",
+            series_styles(runs["series"]),
+            trained=runs.assign(lengths=self.table["train_length"].map(lambda n: range(1, n + 1))),
+        )
+        caption = (
+            "The loss on the next character, after each number of characters of the longest test "
+            "windows. Lines are means over seeds, and bands one standard deviation."
+        )
+        return captioned(figure, caption)
 
     @cached_property
     def _ratios(self) -> pd.DataFrame:
@@ -84,7 +107,7 @@ class CharlmReport(LengthReport):
         summary = over_seeds(points, [*self.cell, "length"], "loss", "ppl", "degradation")
         summary = summary.round(DECIMALS)
 
-        extrapolates = summary["mean_degradation"] < MAX_DEGRADATION
+        extrapolates = summary["mean_degradation"] < findings.max_degradation(self.runs)
         status = extrapolates.map({True: EXTRAPOLATES, False: FAILS})
         status = status.where(summary["length"] > summary["train_length"])
         # A mean of the remaining runs would make a configuration that diverges look too good.

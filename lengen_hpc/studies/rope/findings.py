@@ -7,6 +7,7 @@ import pandas as pd
 from lengen_hpc.formatting import count
 from lengen_hpc.report.files import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS
 from lengen_hpc.studies.rope.tables import best_of_each, correlations, grouped, name_of, scores
 
 SHOWN_PARAMETERS = [
@@ -142,7 +143,13 @@ def _cautions(results: pd.DataFrame) -> Iterator[str]:
             "passkeys, so that test says little about the methods."
         )
     keys = results["key_tokens"].dropna()
-    if (fewest := min(keys[keys > 0], default=FEW_KEYS)) < FEW_KEYS:
+    is_shown = results.loc[keys.index, "longppl"].notna()
+    if withheld := int(keys[~is_shown].between(1, MIN_KEY_TOKENS - 1).sum()):
+        yield (
+            f"LongPPL is withheld for {count(withheld, 'run')} with fewer than {MIN_KEY_TOKENS} "
+            "key tokens; raise passages. The CSV files have it."
+        )
+    if (fewest := min(keys[is_shown], default=FEW_KEYS)) < FEW_KEYS:
         yield f"LongPPL rests on as few as {count(fewest, 'key token')}; raise passages."
     if keyless := int(keys.eq(0).sum()):
         yield f"LongPPL is undefined in {count(keyless, 'run')}, whose text has no key token."

@@ -24,6 +24,8 @@ OWN_PARAMETERS: dict[Method, tuple[str, ...]] = {
 METHOD_PARAMETERS = list(dict.fromkeys(name for own in OWN_PARAMETERS.values() for name in own))
 # The passkey's instruction, key and question have to fit, with some filler.
 SHORTEST_CONTEXT = 128
+# With fewer, LongPPL is left out of reports.
+MIN_KEY_TOKENS = 30
 
 
 class RopeParams(Params):

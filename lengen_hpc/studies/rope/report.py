@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.narrowing import Groups
 from lengen_hpc.studies.rope import findings
 from lengen_hpc.studies.rope.tables import (
     best_of_each,
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 TITLES = {"ppl": "All tokens", "longppl": "Key tokens (LongPPL)"}
 DEPTH_BANDS = 5
+BEST_RUNS = (
+    "Each method is shown by its run with the lowest perplexity at that context, which flatters "
+    "one with more settings to choose from."
+)
 
 
 class RopeReport(LengthReport):
@@ -49,28 +54,32 @@ class RopeReport(LengthReport):
     def markdown(self) -> str:
         return findings.markdown(self.runs)
 
+    def figure_axes(self) -> Groups:
+        return ()
+
     def figures(self) -> Iterator[tuple[str, Figure]]:
         best, trials = best_of_each(scores(self.runs)).sort_index(), passkey_trials(self.runs)
         yield "fig1_perplexity_by_context", self._perplexity_figure(best)
         yield "fig2_passkey", self._passkey_figure(trials[trials.index.isin(best.index)])
 
     def _perplexity_figure(self, best: pd.DataFrame) -> Figure:
-        from lengen_hpc.report.plots import length_figure, log_scale_y, series_styles
+        from lengen_hpc.report.chart import Chart
+        from lengen_hpc.report.curves import XAxis, curve_figure
+        from lengen_hpc.report.plots import captioned, series_styles
 
         points = best.melt(["method", "context"], list(TITLES), "metric").dropna(subset="value")
         points = points.rename(columns={"method": "series", "context": "length"})
         # A method's best runs make one curve.
         points = points.assign(panel=points["metric"].map(TITLES), run=0)
         styles = series_styles(best["method"])
-        figure = length_figure(
-            points, self.length_label, "Perplexity", styles, log_lengths=True, share_y=False
-        )
-        for axes in figure.axes:
-            log_scale_y(axes)
-        return figure
+        x = XAxis(self.length_label, is_log=True)
+        figure = curve_figure(points, x, "Perplexity", styles, share_y=False, log_y=True)
+        figure.is_answer = True
+        similar = Chart(x="length", y="ppl").command(self.runs.sweep.name)
+        return captioned(figure, f"Perplexity against the context. {BEST_RUNS}", similar)
 
     def _passkey_figure(self, trials: pd.DataFrame) -> Figure:
-        from lengen_hpc.report.plots import draw_heat_maps, panel_figure
+        from lengen_hpc.report.plots import captioned, draw_heat_maps, panel_figure
 
         middle_of_band = ((trials["depth"] * DEPTH_BANDS).astype(int) + 0.5) / DEPTH_BANDS
         depths = middle_of_band if trials["depth"].nunique() > DEPTH_BANDS else trials["depth"]
@@ -82,4 +91,5 @@ class RopeReport(LengthReport):
             for axes, panel in panels
         ]
         draw_heat_maps(figure, maps, "Share of keys found", 1)
-        return figure
+        caption = f"The share of passkeys found, by the context and the key's depth. {BEST_RUNS}"
+        return captioned(figure, caption)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lengen_hpc.store.texts import Text
 from lengen_hpc.studies.base import LengthStudy
 from lengen_hpc.studies.rope import checks
-from lengen_hpc.studies.rope.params import NAMES, RopeParams
+from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
 from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Outcome, Workspace
@@ -87,6 +87,11 @@ class RopeStudy(LengthStudy[RopeParams]):
         for metric, count in samples.items():
             if count:
                 yield Score(params.context, metric, metrics.get(metric), count)
+
+    def withheld_metrics(self, metrics: Mapping[str, float | None]) -> dict[str, str]:
+        is_noise = 0 < (metrics.get("key_tokens") or 0) < MIN_KEY_TOKENS
+        reason = f"LongPPL of under {MIN_KEY_TOKENS} key tokens is noise, and only in the CSV files"
+        return {"longppl": reason} if is_noise else {}
 
     def report_class(self) -> type[LengthReport]:
         from lengen_hpc.studies.rope.report import RopeReport

@@ -7,11 +7,20 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from lengen_hpc.report.plots import GUIDE, PALETTE, SCORE_LIMITS, add_legend, panel_figure
+from lengen_hpc.report.chart import Chart
+from lengen_hpc.report.plots import (
+    GUIDE,
+    PALETTE,
+    SCORE_LIMITS,
+    PaperFigure,
+    add_legend,
+    captioned,
+    panel_figure,
+)
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import std_bar
 from lengen_hpc.sweep.values import format_value
 
@@ -19,14 +28,28 @@ COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
 MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}
 LABELS = {"fixed": "Fixed K", "mix": "Mix", "curriculum": "Curriculum"}
 LENGTH_LABEL = "Longest training length K"
+CURVES = (
+    "Exact match at the test lengths against the longest training length, {}. Points are means "
+    "over seeds, and bars one standard deviation."
+)
+# Each figure's caption, and the condition that gives `lengen plot` its runs.
+CAPTIONS = [
+    (CURVES.format("for each regime, with LayerNorm"), "use_layernorm=true"),
+    (CURVES.format("with and without LayerNorm, trained on several lengths"), "regime!=fixed"),
+    (CURVES.format("with and without LayerNorm, trained on one length"), "regime=fixed"),
+    (
+        "Each run's exact match at the test lengths against that at its training lengths. At the "
+        "bottom right are runs that learned to sort and do not generalize.",
+        None,
+    ),
+    ("What LayerNorm adds to the mean exact match at the test lengths, all else equal.", None),
+]
 
 
-def published_figures(
-    runs: pd.DataFrame, extras: Sequence[str], threshold: float
-) -> Iterator[tuple[str, Figure]]:
+def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[str, PaperFigure]]:
     """Yield each figure with its file stem. The swept parameters in `extras` split the panels."""
     keys = ["n_layers", "use_mlp", *extras]
-    runs = runs.sort_values(keys)
+    runs, threshold = finished.table.sort_values(keys), finished.threshold
     models = runs[keys].drop_duplicates()
     models["panel"] = [_title(row, extras) for _, row in models.astype(object).iterrows()]
     runs = runs.merge(models, on=keys, how="left")
@@ -39,14 +62,24 @@ def published_figures(
     by_norm = partial(curves, by_norm=True)
     kind = "runs" if is_transformer.all() else "transformers"
 
-    yield "fig1_main_result", curves(runs[runs["use_layernorm"]], "runs with LayerNorm")
-    yield "fig2_layernorm_dynamic", by_norm(transformers[~is_fixed], f"{kind} of mix or curriculum")
-    yield "fig3_layernorm_fixed", by_norm(transformers[is_fixed], f"{kind} at a fixed K")
-    yield "fig4_in_dist_vs_ood", _in_against_out(runs, by_norm=not transformers.empty)
-    yield "fig5_layernorm_effect_size", _layernorm_effect(transformers)
+    figures = {
+        "fig1_main_result": curves(runs[runs["use_layernorm"]], "runs with LayerNorm"),
+        "fig2_layernorm_dynamic": by_norm(transformers[~is_fixed], f"{kind} of mix or curriculum"),
+        "fig3_layernorm_fixed": by_norm(transformers[is_fixed], f"{kind} at a fixed K"),
+        "fig4_in_dist_vs_ood": _in_against_out(runs, by_norm=not transformers.empty),
+        "fig5_layernorm_effect_size": _layernorm_effect(transformers),
+    }
+    # With one training length, the figure by length says more.
+    figures["fig1_main_result"].is_answer = "train_max_k" in finished.distinguishing
+    for (stem, figure), (caption, where) in zip(figures.items(), CAPTIONS, strict=True):
+        chart = Chart(x="train_max_k", y="gen_em")
+        similar = chart.command(finished.sweep.name, [*finished.where, where]) if where else None
+        yield stem, captioned(figure, caption, similar)
 
 
-def _curves(runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool = False) -> Figure:
+def _curves(
+    runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool = False
+) -> PaperFigure:
     figure, panels = panel_figure(runs, LENGTH_LABEL, _test_label(runs), f"finished {wanted}")
     for axes, panel in panels:
         for style, line in _series(panel):
@@ -69,7 +102,7 @@ def _curves(runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool 
     return figure
 
 
-def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> Figure:
+def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> PaperFigure:
     x_label = "Exact match at the training lengths"
     figure, panels = panel_figure(runs, x_label, _test_label(runs), "finished runs")
     for axes, panel in panels:
@@ -91,7 +124,7 @@ def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> Figure:
     return figure
 
 
-def _layernorm_effect(runs: pd.DataFrame) -> Figure:
+def _layernorm_effect(runs: pd.DataFrame) -> PaperFigure:
     cell = ["panel", "regime", "train_max_k"]
     with_norm, without = (
         runs[runs["use_layernorm"] == used].groupby(cell, sort=False)["gen_em"].mean().reset_index()

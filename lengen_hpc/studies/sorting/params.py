@@ -29,6 +29,7 @@ MOST_HEADS_FOR_FAST_PATH = 4
 COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
 # A checkpoint's name lists the choices, and a file system takes names of at most 255 bytes.
 _MOST_CHARACTERS_OF_CHOICES = 90
+_MOST_GAP_LENGTHS = 64
 
 
 class SortingParams(ProblemParams):
@@ -95,6 +96,12 @@ class SortingParams(ProblemParams):
     @property
     def scored_lengths(self) -> list[int]:
         return sorted({*self.train_lengths, *self.test_lengths})
+
+    @property
+    def gap_lengths(self) -> range:
+        """The lengths between training and testing, or evenly spaced ones if there are many."""
+        gap = range(self.train_max_k + 1, self.test_min_k)
+        return gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]
 
     @property
     def tests_on_trained_lengths(self) -> bool:

@@ -63,13 +63,17 @@ class SortingReport(LengthReport):
                 "their exact match overstates generalization."
             )
 
+    @cached_property
+    def series_by(self) -> list[str]:
+        return ["train_max_k"] if "train_max_k" in self.runs.distinguishing else super().series_by
+
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.plots import training_curves
+        from lengen_hpc.report.training_curves import training_curves
         from lengen_hpc.studies.sorting.figures import published_figures
 
         runs = self.runs
-        yield from published_figures(runs.table, self._unpublished_settings, runs.threshold)
-        yield "fig6_accuracy_by_length", self.length_figure(series_by=["train_max_k"])
+        yield from published_figures(runs, self._unpublished_settings)
+        yield "fig6_accuracy_by_length", self.length_figure()
         coloured = [*self._model_column, *COLOURED_FIRST, "train_k_choices"]
         by = [name for name in coloured if name in runs.settings]
         yield "fig7_training", training_curves(runs, ["in_dist_em", "gen_em"], by or None)

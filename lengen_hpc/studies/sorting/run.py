@@ -45,6 +45,9 @@ class SortingRecipe(ProblemRecipe[SortingParams]):
             )
         return plain_gradient
 
+    def lengths_to_score_at_the_end(self) -> list[int]:
+        return sorted({*self.lengths_to_score(), *self.params.gap_lengths})
+
     def uses_cuda_graphs(self) -> bool:
         return self.params.cuda_graphs
 

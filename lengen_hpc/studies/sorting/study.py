@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.errors import warn
-from lengen_hpc.studies.base import ProblemStudy
+from lengen_hpc.studies.base import AnswerStudy
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import COLOURED_FIRST as COLOURED_FIRST
 from lengen_hpc.studies.sorting.params import SortingParams
@@ -26,10 +26,11 @@ BYTES_A_ROW = 300
 BYTES_A_LENGTH = 35
 
 
-class SortingStudy(ProblemStudy[SortingParams]):
+class SortingStudy(AnswerStudy[SortingParams]):
     params_class = SortingParams
     search_defaults: ClassVar = {"axis": "train_max_k", "metric": "gen_em"}
     replicates = ("imported",)
+    longest_test = "test_max_k"
 
     def run(self, params: SortingParams, workspace: Workspace) -> Outcome:
         if params.imported is None:
@@ -112,6 +113,9 @@ class SortingStudy(ProblemStudy[SortingParams]):
         # Not validated, since the file may have parameters that a subclass added.
         params = self.params_class.model_construct(**loaded.params)
         return map(partial(sort_with, loaded.model.eval(), params), questions)
+
+    def token_names(self, params: SortingParams) -> list[str]:
+        return [*map(str, range(params.vocab_n)), "SEP"]
 
     def adopt(self, checkpoint: Path) -> Adopted:
         from lengen_hpc.studies.sorting.originals import import_original

@@ -60,7 +60,9 @@ def backpropagate(
 def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answers: Tensor) -> int:
     positions = (answers if architecture.n_layers == 1 else tokens).numel()
     width = architecture.mlp_width or architecture.n_embd
-    return max(positions * width, answers.numel() * architecture.vocab_size) // CHUNK_ELEMENTS
+    # Layers keep more such tensors for their gradients than tables do.
+    size = CHUNK_ELEMENTS if architecture.is_one_attention else CHUNK_ELEMENTS * 3 // 4
+    return max(positions * width, answers.numel() * architecture.vocab_size) // size
 
 
 def _fold(

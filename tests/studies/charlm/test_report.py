@@ -1,6 +1,10 @@
 import pytest
 
 from finished_runs import drawn, made_up_runs, texts_of
+from lengen_hpc import api
+from lengen_hpc.errors import InputError
+from lengen_hpc.report.reach import add_reach
+from lengen_hpc.report.runs import collect_runs
 
 SPEC = "study: charlm\ngrid: {position: [learned, rope, alibi], seed: [1, 2]}"
 
@@ -94,3 +98,13 @@ def test_a_corpus_name_stays_text_in_the_report(tmp_path, results):
     assert "| learned (corpus = NA) | 64 → 128 |" in report
     assert r"| corpus | NA, a\|\*b\* |" in report
     assert "corpus = NA" in texts_of(drawn(study.figures(runs))["fig1_loss_by_position"])
+
+
+def test_a_threshold_is_a_ratio_of_perplexities(results, tmp_path):
+    study, runs = results(learned=(15, 17), rope=(11, 12), alibi=(9.9, 9.9))
+    stricter = collect_runs(runs.sweep, runs.finished, (), 1.1)
+    assert "degradation is 10 % or more for learned, rope." in study.report(stricter)
+    add_reach(stricter)
+    assert stricter.table["reach"].tolist() == [64] * 4 + [128] * 2
+    with pytest.raises(InputError, match="must be above 1"):
+        api.aggregate(runs.sweep.name, root=tmp_path, threshold=0.9)

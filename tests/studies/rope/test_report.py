@@ -3,6 +3,7 @@ import re
 import pytest
 
 from finished_runs import drawn, made_up_runs, texts_of
+from lengen_hpc import api
 
 SPEC = """
 study: rope
@@ -112,3 +113,22 @@ def test_a_run_with_no_perplexity_is_not_counted_in_a_mean_and_wins_its_method_n
     report = study.report(runs)
     assert "linear gave no finite perplexity in 1 of 4 runs" in report
     assert "The most consistent method is yarn" in report
+
+
+@pytest.mark.slow
+def test_longppl_of_few_key_tokens_is_in_the_csv_files_and_in_no_report(results, tmp_path):
+    def with_keys(params):
+        metrics, details = outcome_of(params)
+        is_few = params.context == 2048
+        return metrics | {"key_tokens": 30 - is_few, "longppl": 7777.0 if is_few else 88.0}, details
+
+    _, runs = results(outcome_of=with_keys)
+    analysis = api.aggregate(runs.sweep.name, root=tmp_path, threshold=0.5)
+    texts = [path for path in analysis.files if path.suffix in (".csv", ".md", ".tex", ".html")]
+    showing = {path.suffix for path in texts if re.search(r"\b7777\b", path.read_text())}
+    assert showing == {".csv"}
+    assert "88.00" in (report := (runs.sweep.folder.analysis / "report.md").read_text())
+    assert "LongPPL is withheld for 5 runs with fewer than 30 key tokens" in report
+    table = api.table(runs.sweep.name, rows="method,factor,context", value="longppl", root=tmp_path)
+    assert set(table["mean"].dropna()) == {88}
+    assert analysis.tables["runs"]["reach"].tolist()[-2:] == [8192, 8192]

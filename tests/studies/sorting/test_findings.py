@@ -5,6 +5,7 @@ import pytest
 from finished_runs import made_up_runs
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
+from lengen_hpc.report.analysis import analyse
 from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.search import search_findings
@@ -23,7 +24,10 @@ SCORES = {
 @pytest.fixture
 def runs_of(tmp_path, load):
     def outcome_of(params):
-        return {"gen_em": float(SCORES[params.regime][params.train_max_k][params.seed - 1])}, {}
+        return {
+            "gen_em": float(SCORES[params.regime][params.train_max_k][params.seed - 1]),
+            "in_dist_em": 1.0,
+        }, {}
 
     return lambda spec: made_up_runs(tmp_path, load(spec), outcome_of)
 
@@ -62,7 +66,8 @@ def test_the_findings_come_from_the_numbers(runs_of):
     for expected in [
         "pass at the test lengths, with a mean exact match of at least 0.95: 2 of 2.",
         "A larger train_max_k fails again for regime = fixed (at 8).",
-        "By regime, the exact match is 0.981 with mix, 0.600 with fixed, averaged over 3 settings",
+        "By regime, the exact match at the test lengths is 0.943 with mix, 0.200 with fixed for "
+        "train_max_k = 4; 1.000 with fixed, 1.000 with mix for train_max_k = 6; ",
         "a mean is ± 3.0 standard deviations",
         "even if all 3 pass, the true pass rate may be as low as 29%",
         "add seeds to them first: regime = mix, train_max_k = 4.",
@@ -96,3 +101,15 @@ def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_s
     assert "assumes that gen_em rises with train_max_k up to one peak" in assumption.text
     assert "regime = fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
     assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]
+
+
+@pytest.mark.slow
+def test_a_figure_with_nothing_to_show_is_not_written_and_the_others_have_captions(runs_of):
+    sweep = runs_of(SPEC).sweep
+    (stale := sweep.folder.analysis / "fig5_layernorm_effect_size.png").parent.mkdir(parents=True)
+    stale.touch()
+    images = [path.stem[:4] for path in analyse(sweep).files if path.suffix == ".png"]
+    assert (images, stale.exists()) == (["fig1", "fig2", "fig3", "fig4"], False)
+    page = (sweep.folder.analysis / "report.html").read_text()
+    assert page.index("<strong>0.943 ± 0.012 (n=3)") < page.index("<img") < page.index("By regime")
+    assert page.count("<figcaption>Exact match at the test lengths against") == 3

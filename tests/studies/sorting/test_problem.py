@@ -5,6 +5,7 @@ import pytest
 
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.streams import stream
+from recipes import tiny_recipe
 
 
 @pytest.mark.parametrize("allow_duplicates", [False, True])
@@ -25,3 +26,11 @@ def test_every_list_of_distinct_numbers_is_equally_likely(vocab_n, length):
     counts = Counter(map(tuple, tokens[:, :length].tolist()))
     assert counts.keys() == lists
     assert all(abs(count - 1000) < 4 * 1000**0.5 for count in counts.values())
+
+
+def test_a_run_ends_by_scoring_the_lengths_between_training_and_testing(tmp_path):
+    lengths = {"train_max_k": 3, "test_min_k": 6, "test_max_k": 6}
+    recipe = tiny_recipe("sorting", tmp_path / "task", max_iters=2, eval_every=1, **lengths)
+    recipe.train()
+    scored = ["".join(row["exact_match_by_length"]) for row in recipe.workspace.rows]
+    assert scored == ["236", "23456"]

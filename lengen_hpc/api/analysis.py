@@ -1,0 +1,145 @@
+"""The user's own questions of finished runs: plot, table and explain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lengen_hpc.api.results import final_checkpoint
+from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.store.folder import find_root
+from lengen_hpc.store.references import open_sweep
+
+# These modules are imported on use, so that `status` starts quickly.
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from lengen_hpc.report.cross_table import Bold, CrossTable
+    from lengen_hpc.report.explanation_page import Explained
+    from lengen_hpc.report.plots import PaperFigure
+    from lengen_hpc.report.selection import Selection
+
+Names = str | Sequence[str]
+"""Parameters, as a list or with commas between them."""
+
+TABLE_FORMATS = ("text", "csv", "markdown", "latex")
+BOLD_CHOICES = ("auto", "row", "col", "none")
+FEWEST_SAMPLES = 50
+
+
+def plot(
+    *sweeps: str | Path,
+    x: str | None = None,
+    y: str | None = None,
+    hue: Names = (),
+    col: Names = (),
+    row: Names = (),
+    where: Names = (),
+    best_over: Names = (),
+    best_by: str | None = None,
+    mean_over: Names = (),
+    log_y: bool = False,
+    caption: bool = True,
+    out: str | Path | None = None,
+    root: str | Path | None = None,
+) -> PaperFigure:
+    """Return a matplotlib figure, which also has its `caption` and its `numbers`.
+
+    With `caption`, the figure itself says which runs were selected, chosen or averaged. With `out`,
+    it is written there, and its numbers beside it as CSV.
+    """
+    from lengen_hpc.report.chart import Chart, draw_chart
+    from lengen_hpc.report.files import write_plot
+    from lengen_hpc.report.plots import add_footnote, paper_style
+    from lengen_hpc.report.summary import Reduction
+
+    reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
+    shown = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
+    chart = Chart(x=x, y=y, reduction=reduction, log_y=log_y, **shown)
+    selection = _select(sweeps, root, where, [x, y, best_by, *reduction.mean_over])
+    with paper_style():
+        figure = draw_chart(selection, chart)
+        if caption:
+            add_footnote(figure, " ".join(figure.remarks))
+    figure.folder = selection.parts[0].sweep.folder.analysis
+    if out is not None:
+        write_plot(figure, Path(out).expanduser())
+    return figure
+
+
+def table(
+    *sweeps: str | Path,
+    rows: Names,
+    cols: Names = (),
+    value: str | None = None,
+    where: Names = (),
+    best_over: Names = (),
+    best_by: str | None = None,
+    mean_over: Names = (),
+    bold: Bold = "auto",
+    digits: int | None = None,
+    root: str | Path | None = None,
+) -> DataFrame:
+    """Return a row for each cell: its parameters, `mean`, `std`, `n`, `n_runs` and `best`.
+
+    Its `attrs` have the `caption`, and the whole table as `text`, `csv`, `markdown` and `latex`.
+    """
+    from lengen_hpc.report.cross_table import cross_table
+    from lengen_hpc.report.summary import Reduction
+    from lengen_hpc.report.table_formats import FORMATS
+
+    if bold not in BOLD_CHOICES:
+        raise InputError(f"bold cannot be {bold}; {suggestion(bold, BOLD_CHOICES)}")
+    if digits is not None and not 0 <= digits <= 17:
+        raise InputError(f"--digits is {digits}, and must be from 0 to 17")
+    if not (rows := _names(rows)):
+        raise InputError("give the parameter of the rows, as in --rows position")
+    cols = _names(cols)
+    reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
+    selection = _select(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.mean_over])
+    made: CrossTable = cross_table(
+        selection, rows, cols, value, reduction, bold=bold, digits=digits
+    )
+    numbers = made.numbers.copy()
+    numbers.attrs = {"caption": made.caption(), **{n: write(made) for n, write in FORMATS.items()}}
+    return numbers
+
+
+def explain(
+    sweep: str | Path,
+    task: str | int,
+    *,
+    length: int | None = None,
+    samples: int = 500,
+    root: str | Path | None = None,
+) -> Explained:
+    """Find where a task's model fails, try remedies, and write a page that shows both."""
+    from lengen_hpc.report.explanation_page import write_explanation
+
+    if samples < FEWEST_SAMPLES:
+        raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")
+    opened = open_sweep(sweep, find_root(root), submitted=True)
+    found, checkpoint = final_checkpoint(opened, task)
+    explanation = opened.study.explain_failure(found.params, checkpoint, length, samples)
+    return write_explanation(opened, found, explanation)
+
+
+def _names(names: Names) -> list[str]:
+    texts = [names] if isinstance(names, str) else names
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
+def _select(
+    sweeps: Sequence[str | Path],
+    root: str | Path | None,
+    where: Names,
+    named: Sequence[str | None],
+) -> Selection:
+    from lengen_hpc.report.loading import load_selection
+
+    if not sweeps:
+        raise InputError("give at least one sweep")
+    opened = [open_sweep(it, find_root(root), submitted=True, study="optional") for it in sweeps]
+    conditions = [where] if isinstance(where, str) else where
+    return load_selection(opened, conditions, [name for name in named if name])

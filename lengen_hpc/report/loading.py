@@ -1,0 +1,57 @@
+"""Reading the runs that a plot or a table needs, and no more of them than it needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import count
+from lengen_hpc.report.analysis import read_results
+from lengen_hpc.report.reach import add_reach
+from lengen_hpc.report.runs import Runs, collect_runs
+from lengen_hpc.report.selection import Selection
+from lengen_hpc.store.metrics_log import latest_numbers
+from lengen_hpc.store.sweep import Sweep
+from lengen_hpc.store.task_files import METRICS, Result
+from lengen_hpc.sweep.conditions import Condition
+
+
+def load_selection(
+    sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str]
+) -> Selection:
+    """`named` has the columns and metrics that the user has asked for, beside those of `where`."""
+    named = [*named, *(Condition.read(text).key for text in where)]
+    parts, remarks = [], []
+    for sweep in {sweep.name: sweep for sweep in sweeps}.values():
+        step = "run_step" if "step" in sweep.study.params_class.model_fields else "step"
+        runs, unfinished = _runs_of(sweep, with_unfinished=step in named)
+        if any(name.endswith("reach") for name in named):
+            add_reach(runs)  # It reads every result again.
+        parts.append(runs.reportable)
+        of = f" of {sweep.name}" if sweeps[1:] else ""
+        if unfinished:
+            remarks.append(
+                f"Unfinished, and counted as far as they got: {count(unfinished, 'run')}{of}."
+            )
+        if runs.missing:
+            remarks.append(f"Missing: {len(runs.missing)} of {count(runs.tasks, 'run')}{of}.")
+        remarks += [f"{reason}." for name, reason in runs.withheld.items() if name in named]
+    return replace(Selection.of(*parts), remarks=remarks).where(where)
+
+
+def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Runs, int]:
+    """Return the runs, and how many are unfinished. Those have their latest logged metrics."""
+    finished, missing = read_results(sweep)
+    logged = {
+        task.number: Result(
+            task=task.id, metrics={**latest}, evaluation={}, submission=0, seconds=0
+        )
+        for task, _ in (missing if with_unfinished else ())
+        if (latest := latest_numbers(sweep.path_of(task) / METRICS))
+    }
+    finished += [(task, logged[task.number]) for task, _ in missing if task.number in logged]
+    if not finished:
+        hint = "" if with_unfinished else "; `plot --x step` draws those that are running"
+        raise InputError(f'"{sweep.name}" has no finished run{hint}')
+    finished.sort(key=lambda pair: pair[0].number)
+    missing = [each for each in missing if each[0].number not in logged]
+    return collect_runs(sweep, finished, missing), len(logged)

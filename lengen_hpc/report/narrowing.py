@@ -1,0 +1,96 @@
+"""Choosing which of a sweep's parameters a figure shows, and how, when it has no room for all."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+from pydantic_core import to_jsonable_python
+
+from lengen_hpc.formatting import listed
+from lengen_hpc.report.runs import Runs, cell_numbers, is_numeric, mixes
+
+MAX_PANELS, MAX_SERIES = 24, 16
+# Parameters that name a method, which a reader wants to compare within one panel.
+METHODS = ("sweep", "model", "position", "method")
+FEW_SERIES = 8
+
+Groups = Sequence[tuple[Sequence[str], int]]
+"""Lists of parameters, each with the most mixes of their values that a figure has room for."""
+
+
+def default_hue(table: pd.DataFrame, names: Sequence[str], train_length: str | None) -> list[str]:
+    """Choose those of these parameters that get colours. The others get panels."""
+    rivals = [name for name in names if name.split(".")[0] not in ("problem", train_length)]
+    choices = [
+        (rivals, FEW_SERIES),
+        ([name for name in rivals if name in METHODS], MAX_SERIES),
+        ([name for name in names if name == train_length], MAX_SERIES),
+        *(([name], MAX_SERIES) for name in sorted(rivals, key=lambda n: -mixes(table, [n]))),
+    ]
+    return next((hue for hue, most in choices if hue and mixes(table, hue) <= most), [])
+
+
+def setting_across(table: pd.DataFrame, names: Sequence[str]) -> str | None:
+    """Choose the parameter for the x axis: a numeric one if possible, with the most values."""
+    ranks = {name: (is_numeric(table[name]), table[name].nunique()) for name in names}
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def by_importance(table: pd.DataFrame, names: Sequence[str], metrics: Sequence[str]) -> list[str]:
+    """Rank parameters by the share of the metrics' variance that each explains by itself."""
+    values = table[list(metrics)].astype(float)
+
+    def explained(name: str) -> float:
+        groups = values.groupby(cell_numbers(table, [name]))
+        share = groups.transform("mean").var(ddof=0) / values.var(ddof=0)
+        # Less what any parameter with so many values would explain by chance.
+        return float(share.fillna(0).mean()) - (groups.ngroups - 1) / len(table)
+
+    return sorted(names, key=explained, reverse=True)
+
+
+def narrowed(
+    runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Groups]
+) -> tuple[Runs, str]:
+    """Return as many of the runs as a figure can show, and a sentence on those left out.
+
+    The parameters that matter least are fixed, so that nothing is averaged.
+    """
+    shown, ranked = runs, by_importance(runs.table, runs.settings, metrics)
+    while crowded := [it for it in groups_of(shown) if mixes(shown.table, it[0]) > it[1]]:
+        names, most = crowded[0]
+        name = max(names, key=ranked.index)
+        values = _values(shown, name)
+        kept = values[:1] if names[1:] else values[:: math.ceil(len(values) / most)]
+        fewer = shown.matching(f"{name}={_written(kept)}")
+        if len(fewer.table) in (0, len(shown.table)):
+            break
+        shown = fewer
+    if not shown.where:
+        return runs, ""
+    fixed = {condition.partition("=")[0] for condition in shown.where}
+    free = [name for name in ranked if name not in fixed]
+    most_important = f", over the axes that matter most ({listed(free)})" if free else ""
+    return shown, (
+        f"To stay readable, it shows {len(shown.table)} of {len(runs.table)} runs{most_important}: "
+        f"those with {listed(shown.where)}."
+    )
+
+
+def _values(runs: Runs, name: str) -> list[object]:
+    """Return the parameter's values, in the order of the tasks."""
+    described = (task.params.description() for task, _ in runs.finished)
+    values = to_jsonable_python([each[name] for each in described if name in each])
+    return list({json.dumps(value): value for value in values}.values())
+
+
+def _written(values: Sequence[object]) -> str:
+    """Write values as `--where` reads them."""
+    texts = [
+        each if isinstance(each, str) and re.fullmatch(r"\w[\w.:/-]*", each) else json.dumps(each)
+        for each in values
+    ]
+    is_plain = not any(text[0] in '"[{' for text in texts)
+    return ",".join(texts) if is_plain or len(texts) == 1 else json.dumps(values)

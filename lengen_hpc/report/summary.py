@@ -1,0 +1,228 @@
+"""Means over seeds, and over nothing else that the user has not asked for.
+
+A swept parameter that is not shown must be fixed, follow from those shown, be chosen by
+`--best-over`, or be averaged by `--mean-over`.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.formatting import count, first_few, listed
+from lengen_hpc.report.directions import Goal
+from lengen_hpc.report.runs import cell_numbers, labels, not_following
+from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.statistics import by_cell
+from lengen_hpc.sweep.values import format_value
+
+# Means that differ by less are tied, since the order of a sum is no reason to choose.
+TIE_DECIMALS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction:
+    """What to do with the swept parameters that are not shown."""
+
+    best_over: Sequence[str] = ()
+    best_by: str | None = None
+    mean_over: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.best_over, *self.mean_over]
+
+
+class Summary(NamedTuple):
+    metric: str
+    points: pd.DataFrame
+    """A row for each run and point: the shown and the chosen columns. Indexed by run."""
+    values: pd.Series
+    """The metric's value in each row of `points`."""
+    shown: list[str]
+    selection: Selection
+    """The runs that are left after the choice."""
+    remarks: list[str]
+    """The sentences with which a caption says what was chosen or averaged."""
+
+    def cells(self) -> pd.DataFrame:
+        """Return a row for each point: its columns, and `mean`, `std`, `n` and `n_runs`."""
+        points, values = self.points.reset_index(drop=True), self.values.reset_index(drop=True)
+        cell = cell_numbers(points, self.shown)
+        groups = values.groupby(cell)
+        numbers = {"mean": groups.mean(), "std": groups.std(ddof=0), "n": groups.count()}
+        named = {statistic_name(key, points): it for key, it in numbers.items()}
+        named[statistic_name("n_runs", points)] = groups.size()
+        first = points.set_axis(cell)[~cell.duplicated().to_numpy()].sort_index()
+        return first.assign(**named).reset_index(drop=True)
+
+
+def statistic_name(name: str, points: pd.DataFrame) -> str:
+    """Return the name of one of our columns, which gives way to a parameter's."""
+    return f"run_{name}" if name in points else name
+
+
+def summarize(
+    selection: Selection, metric: str | None, shown: Sequence[str], reduction: Reduction
+) -> Summary:
+    """Return the values of a metric for each mix of `shown`, which may have the length or step."""
+    _check_names(selection, shown, reduction)
+    axes = [selection.length, selection.step]
+    of_runs = [name for name in shown if name not in axes]
+    if selection.length in (*shown, *reduction.mean_over):
+        # Where a run has one length, that is a parameter.
+        of_runs += [name for name in [selection.report.test_length] if name]
+    _refuse_hidden(selection, [*of_runs, *(n for n in reduction.names if n not in axes)])
+    remarks: list[str] = []
+    if reduction.best_over:
+        selection, remarks = _best(selection, list(dict.fromkeys(of_runs)), reduction)
+    if reduction.mean_over:
+        remarks.append(f"The means are also over {listed(reduction.mean_over)}.")
+
+    metric, axis, scores = _scores(selection, metric, [*shown, *reduction.mean_over])
+    if axis and axis not in (*shown, *reduction.mean_over) and scores["at"].nunique() > 1:
+        raise InputError(_hidden_message([axis], {axis: scores["at"].max()}, can_choose=False))
+    # A run counts once at a point, however many of its scores are averaged there.
+    values = scores.groupby(["run", "at"] if axis in shown else ["run"])["value"].mean()
+    if values.isna().all():
+        raise InputError(f"none of these runs has a value of {metric}")
+    runs = values.index.get_level_values("run")
+    points = selection.table.loc[runs, [n for n in (*shown, *reduction.best_over) if n != axis]]
+    if axis and axis in shown:
+        points.insert(list(shown).index(axis), axis, values.index.get_level_values("at"))
+    return Summary(metric, points, values.set_axis(runs), list(shown), selection, remarks)
+
+
+def _scores(
+    selection: Selection, metric: str | None, named: Sequence[str]
+) -> tuple[str, str | None, pd.DataFrame]:
+    """Return the metric, the axis that it goes along if any, and its scores."""
+    length, step, report = selection.length, selection.step, selection.report
+    named = [*named, *(condition.key for condition in selection.point_conditions)]
+    if length in named and step in named:
+        raise InputError(f"choose either {length} or {step}, since a logged score has no length")
+    if step in named:
+        metric, scores = selection.scores_by_step(metric)
+        return metric, step, scores
+    if length not in named and (metric is None or metric in selection.metrics):
+        if not selection.metrics:
+            raise InputError("these runs have no metric")
+        metric = metric or next(
+            n for n in (report.score, *selection.metrics) if n in selection.table
+        )
+        values = selection.table[metric]
+        return metric, None, pd.DataFrame({"run": values.index, "value": values})
+    known = selection.length_metrics
+    if length in named and not known:
+        raise InputError(f"these runs have no scores by {length}; see `by_length` in the docs")
+    metric = metric or (report.metric if report.metric in known else known[0])
+    if metric not in known:
+        kind = f"metric {metric}" + f" by {length}" * (length in named)
+        names = known if length in named else dict.fromkeys([*selection.metrics, *known])
+        raise InputError(f"these runs have no {kind}; {suggestion(metric, names)}")
+    return metric, length, selection.scores_by_length(metric)
+
+
+def _check_names(selection: Selection, shown: Sequence[str], reduction: Reduction) -> None:
+    names = [*shown, *reduction.names]
+    # The swept ones first, since with no near name all are listed.
+    known = [*selection.settings, selection.length, selection.step, *selection.parameters]
+    for name in names:
+        if name not in known:
+            what = "a metric, and not a parameter" if name in selection.metrics else "no parameter"
+            raise InputError(
+                f"{name} is {what} of these runs; {suggestion(name, dict.fromkeys(known))}"
+            )
+        if names.count(name) > 1:
+            raise InputError(f"{name} is named twice; it can be shown, chosen or averaged, once")
+    for name in reduction.best_over:
+        if name in (selection.length, selection.step, *selection.seeds):
+            raise InputError(
+                f"the best {name} would flatter the result; use --mean-over or --where"
+            )
+
+
+def _refuse_hidden(selection: Selection, accounted: Sequence[str]) -> None:
+    if hidden := not_following(selection.table, selection.settings, accounted):
+        examples = {name: selection.table[name].dropna().tolist()[0] for name in hidden}
+        raise InputError(_hidden_message(hidden, examples, can_choose=True))
+
+
+def _hidden_message(names: Sequence[str], examples: dict[str, object], *, can_choose: bool) -> str:
+    fixed = (shlex.quote(f"{name}={format_value(examples[name])}") for name in names)
+    joined = shlex.quote(",".join(names))
+    offers = [
+        "show it beside the others",
+        f"fix it: {' '.join(f'--where {each}' for each in fixed)}",
+        *[f"take its best value: --best-over {joined}"] * can_choose,
+        f"average on purpose: --mean-over {joined}",
+    ]
+    return "\n  - ".join(
+        [f"These scores differ in {listed(names)}, which a mean would hide. For each:", *offers]
+    )
+
+
+def _best(
+    selection: Selection, shown: list[str], reduction: Reduction
+) -> tuple[Selection, list[str]]:
+    """Keep the runs of the best values in each cell, and say which those are."""
+    goal, over, table = _goal(selection, reduction.best_by), reduction.best_over, selection.table
+    if table[goal.metric].isna().all():
+        raise InputError(f"none of these runs has a value of {goal.metric} to choose by")
+    cell, candidate = cell_numbers(table, shown), cell_numbers(table, [*shown, *over], sort=True)
+    scores = (table[goal.metric] * (goal.sign or 1)).groupby(candidate)
+    ranking = pd.DataFrame(
+        {
+            "cell": cell.groupby(candidate).first(),
+            # A mean without its diverged runs would look too good.
+            "is_whole": scores.count() == scores.size(),
+            "score": scores.mean().round(TIE_DECIMALS),
+        }
+    )
+    best = ranking.sort_values(["is_whole", "score"], ascending=False, kind="stable")
+    best = best.drop_duplicates("cell")
+    chosen = table[candidate.isin(best.index)]
+
+    each = f"For each {listed(shown)}, " if shown else ""
+    remarks = [
+        f"{each}{listed(over)} is chosen by the {goal.superlative} mean {goal.metric}"
+        f"{_choices(chosen, shown, over)}."
+    ]
+    if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
+        remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
+    if not ranking["is_whole"].all():
+        remarks.append(f"A value with runs that lack {goal.metric} ranks last.")
+    return replace(selection, table=chosen), remarks
+
+
+def _goal(selection: Selection, best_by: str | None) -> Goal:
+    default = selection.report.choice_metric if selection.is_built_in else None
+    if not (text := best_by or default):
+        raise InputError(
+            "--best-over needs --best-by METRIC, or min:METRIC for a loss, since this study has no "
+            f"known metric at its training lengths; it has {', '.join(selection.metrics)}"
+        )
+    goal = selection.goal(text)
+    if goal.metric not in selection.metrics:
+        hint = suggestion(goal.metric, selection.metrics)
+        raise InputError(f"these runs have no metric {goal.metric} to choose by; {hint}")
+    return goal.for_choosing()
+
+
+def _choices(chosen: pd.DataFrame, shown: Sequence[str], over: Sequence[str]) -> str:
+    """List the commonest choice, and the cells that have another."""
+    cells = by_cell(chosen, shown).head(1)
+    values = pd.Series(labels(cells, over, "none"), cells.index)
+    usual = values.value_counts().index[0]
+
+    def exceptions() -> Iterator[str]:
+        for value, rows in cells[values != usual].groupby(values, sort=False):
+            yield f"{value} for {first_few(labels(rows, shown))}"
+
+    others = "; and ".join(exceptions())
+    return f": {usual}" + (f", but {others}" if others else "")

@@ -1,0 +1,1 @@
+"""`lengen explain`: measuring where a trained model fails, and trying remedies on it."""

@@ -1,0 +1,141 @@
+"""What `aggregate` says of any sweep: by length, each value apart, and readably when it is wide."""
+
+import json
+import shlex
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from finished_runs import drawn, made_up_runs
+from lengen_hpc import api
+from lengen_hpc.errors import InputError, LengenWarning
+from lengen_hpc.report import defaults, training_curves
+from lengen_hpc.report.outputs import findings_of, tables_of
+from lengen_hpc.store.task_files import METRICS
+from lengen_hpc.studies.algorithmic.run import summary_metrics
+
+MODULE = """
+from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.study import Study
+
+def run(
+    a: int = 0, b: int = 0, c: int = 0, d: int = 0, e: int = 0, f: int = 0, g: int = 0, h: int = 0,
+    seed: int = 0,
+): ...
+def named(length: int = 0, reach: int = 0): ...
+
+class Tabled(Study):
+    params_class = Params
+    def run(self, params, workspace): ...
+    def tables(self, runs): return {"by_length": runs.table[["y"]]}
+"""
+BY_LENGTH = {"y": 1}, {"by_length": {"em": {"20": 1.0, "40": 0.9, "60": 0.3}}}
+EIGHT_AXES = ", ".join(f"{name}: [0, 1]" for name in "abcdefgh")
+
+
+@pytest.fixture
+def sweep(tmp_path, load, monkeypatch):
+    (tmp_path / "answered.py").write_text(MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("LENGEN_ROOT", str(tmp_path))
+    return lambda spec, outcome_of: made_up_runs(tmp_path, load(spec, name="it"), outcome_of)
+
+
+def suite_outcome(score_of):
+    def outcome_of(params):
+        scores = {2: 1.0, 4: score_of(params)}
+        return summary_metrics(scores, 2), {"exact_match_by_length": scores}
+
+    return outcome_of
+
+
+@pytest.mark.slow
+def test_a_function_fills_by_length_and_gets_a_reach_at_any_threshold(sweep, tmp_path):
+    sweep("study: answered:run\ngrid: {a: [1, 2]}", lambda _: BY_LENGTH)
+    assert api.load("it")["reach"].tolist() == [20, 20]
+    assert api.aggregate("it", threshold=0.9).tables["runs"]["reach"].tolist() == [40, 40]
+    lines = (tmp_path / "analysis/it/by_length.csv").read_text().splitlines()
+    assert lines[:2] == ["task,a,seed,length,metric,value,samples", "task_0000,1,0,20,em,1.0,"]
+
+
+def test_the_users_names_and_tables_win(sweep):
+    runs = sweep("study: answered:named\ngrid: {length: [7, 8]}", lambda _: BY_LENGTH)
+    assert tables_of(runs)["by_length"][["length", "run_length"]].iloc[0].tolist() == [7, 20]
+    assert api.load("it")[["reach", "run_reach"]].iloc[0].tolist() == [0, 20]
+    assert list(api.plot("it").numbers)[:2] == ["length", "run_length"]
+    assert list(tables_of(sweep("study: answered:Tabled", lambda _: BY_LENGTH))["by_length"]) == [
+        "y"
+    ]
+
+
+@pytest.mark.parametrize("given", [[1, 2], {"em": 1}, {"em": {"long": 1}}, {"em": {"2": "a"}}])
+def test_another_kind_of_by_length_is_named_and_costs_no_table(sweep, given):
+    runs = sweep("study: answered:run", lambda _: ({"y": 1}, {"by_length": given}))
+    with pytest.warns(LengenWarning, match="left out of by_length.csv"):
+        assert list(tables_of(runs)) == ["summary", "intervals", "runs"]
+
+
+def test_a_threshold_with_no_use_is_refused(sweep):
+    sweep("study: answered:run", lambda _: ({"y": 1}, {}))
+    with pytest.raises(InputError, match="returns no scores"):
+        api.aggregate("it", threshold=0.5)
+
+
+def test_a_finding_gives_each_value_of_the_other_parameters_apart(sweep):
+    spec = "study: algorithmic\nparams: {problem: parity, train_max_length: 2}\n"
+    spec += "grid: {model: [transformer, lstm], position: [none, rope], lr: [0.1, 0.2]}"
+
+    def score_of(params):
+        return 0.05 if params.model == "lstm" else params.lr + (params.position == "rope") / 2
+
+    by = {
+        it.text.split(",")[0]: it.text for it in findings_of(sweep(spec, suite_outcome(score_of)))
+    }
+    assert by["By position"].endswith(
+        "0.600 with rope, 0.100 with none for lr = 0.1; "
+        "0.700 with rope, 0.200 with none for lr = 0.2."
+    )
+    assert "0.700 with transformer, 0.050 with lstm for position = rope, lr = 0.2" in by["By model"]
+
+
+@pytest.mark.slow
+def test_eight_axes_give_a_summary_of_those_that_matter_most(sweep):
+    runs = sweep(
+        f"study: answered:run\ngrid: {{{EIGHT_AXES}}}",
+        lambda p: ({"y": 9 * p.h + 7 * p.b + 5 * p.f + 3 * p.c + 2 * p.g + p.a}, {}),
+    )
+    figure = drawn(defaults.figures(runs))["summary"]
+    assert figure.get_figheight() < 8
+    assert "32 of 256 runs, over the axes that matter most (h, b, f, c and g)" in figure.caption
+    where = [word for word in shlex.split(figure.similar) if "=" in word]
+    assert len(api.plot("it", where=where, hue="b,c,f,g", x="h").numbers) == 32
+
+
+@pytest.mark.slow
+def test_many_values_get_few_ticks_and_few_colours(sweep):
+    values = f"grid: {{a: {list(range(200))}}}"
+    figures = drawn(defaults.figures(sweep(f"study: answered:run\n{values}", lambda _: BY_LENGTH)))
+    assert len(figures["summary"].axes[0].get_xticks()) <= 20
+    assert len(figures["by_length"].axes) <= 24
+    assert "To stay readable" in figures["by_length"].caption
+
+
+def test_thinning_the_training_figure_keeps_every_configuration(sweep, monkeypatch):
+    monkeypatch.setattr(training_curves, "MAX_RUNS", 5)
+    runs = sweep("study: answered:run\ngrid: {seed: [0, 1, 2], a: [0, 1]}", lambda _: BY_LENGTH)
+    for task in runs.sweep.tasks:
+        (runs.sweep.path_of(task) / METRICS).write_text(json.dumps({"step": 1, "y": task.params.a}))
+    (axes,) = training_curves.training_curves(runs, ["y"]).axes
+    assert sorted(axes.collections[1].get_offsets()[:, 1]) == [0, 0, 1, 1]
+
+
+@pytest.mark.slow
+def test_tensorboard_reads_the_logs_of_unfinished_tasks_once(sweep):
+    runs = sweep("study: answered:run\ngrid: {a: [1, 2]}", lambda _: None)
+    (folder := runs.sweep.path_of(runs.sweep.tasks[1])).mkdir()
+    (folder / METRICS).write_text('{"step": 5, "loss": 2.5, "note": "x"}\n{"step": 9, "loss": 1}\n')
+    api.aggregate("it", tensorboard=True)
+    (path,) = api.aggregate("it", tensorboard=True).event_files
+    assert path.parent.name == "task_0001,a=2"
+    events = EventAccumulator(str(path.parent)).Reload().Scalars("loss")
+    assert [(each.step, each.value) for each in events] == [(5, 2.5), (9, 1)]
