@@ -1,4 +1,4 @@
-"""How often the report's 95 % intervals hold the truth, in simulated sweeps.
+"""How often the report's intervals hold the truth, in simulated sweeps.
 
     python benchmarks/intervals.py
 

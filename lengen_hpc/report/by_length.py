@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import pandas as pd
 
+from lengen_hpc.errors import InputError, warn
 from lengen_hpc.report.narrowing import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
 from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, not_following, table_of
 from lengen_hpc.report.statistics import by_cell, mean_intervals, share_interval
@@ -241,7 +242,7 @@ class LengthReport:
     def length_figure(self, series_by: Sequence[str] | None = None) -> PaperFigure:
         """Draw `metric`: a line for each mix of `series_by`, and a panel for each of the rest."""
         from lengen_hpc.report.chart import Chart, draw_chart
-        from lengen_hpc.report.plots import panel_figure
+        from lengen_hpc.report.plots import PaperFigure, panel_figure
         from lengen_hpc.report.selection import Selection
 
         scores = self.runs.by_length
@@ -254,7 +255,11 @@ class LengthReport:
             hue=hue,
             col=not_following(self.table, self.runs.settings, hue),
         )
-        figure = draw_chart(Selection.of(self.runs), chart)
+        try:
+            figure = draw_chart(Selection.of(self.runs), chart)
+        except InputError as error:  # That must not cost the rest of the report.
+            warn(f"The figure by length is left out: {error}")
+            return PaperFigure()
         figure.command = chart.command(self.runs.sweep.name, self.runs.where)
         figure.is_answer = True
         return figure

@@ -17,8 +17,6 @@ from lengen_hpc.report.selection import Selection
 from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
 
 Bold = Literal["auto", "row", "col", "none"]
-# Columns of these are benchmarks, so it is the rows that compete.
-BENCHMARKS = ("problem", "length")
 
 
 class Cell(NamedTuple):
@@ -105,7 +103,10 @@ class CrossTable:
     def _compared(self) -> str:
         if self.bold != "auto":
             return self.bold
-        return "row" if self.cols and set(self.cols).isdisjoint(BENCHMARKS) else "col"
+        selection = self.summary.selection
+        # With columns of these, it is the rows that compete.
+        benchmarks = {"problem", selection.length, selection.report.train_length}
+        return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
 
     def _is_best(self) -> pd.Series[bool]:
         """Compare the means as they are printed. One that lacks a run does not compete."""

@@ -141,7 +141,7 @@ def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: floa
 
 
 def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
-    """Shade the training lengths. If the series differ in them, each gets a bar in its colour."""
+    """Shade the lengths that all were trained on, or else each series' own, which also get bars."""
     if runs.empty:
         return
     first, last = max(it[0] for it in runs["lengths"]), min(it[-1] for it in runs["lengths"])
@@ -152,7 +152,10 @@ def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
         for rank, (label, lengths) in enumerate(zip(bars["series"], bars["lengths"], strict=True)):
             low, high = (0.04 * each / len(bars) for each in (rank, rank + 1))
             ends = lengths[0] - 0.4, lengths[-1] + 0.4
-            axes.axvspan(*ends, low, high, color=styles[label]["color"], linewidth=0)
+            colour = {"color": styles[label]["color"], "linewidth": 0}
+            axes.axvspan(*ends, low, high, **colour)
+            if first > last:
+                axes.axvspan(*ends, alpha=0.12, zorder=0, **colour)
 
 
 def _mark_x(axes: Axes, x: XAxis, places: pd.Series) -> None:

@@ -5,10 +5,10 @@ from functools import reduce
 
 import pandas as pd
 
-from lengen_hpc.formatting import command_line, first_few, listed
+from lengen_hpc.formatting import command_line, listed
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.narrowing import by_importance
-from lengen_hpc.report.runs import labels, mixes, not_following
+from lengen_hpc.report.runs import is_numeric, labels, mixes, not_following
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import format_value
@@ -42,16 +42,16 @@ def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
         spread = means.max(axis="columns") - means.min(axis="columns")
         means = means.loc[spread.nlargest(MOST_CASES).index]
 
+    texts = [f"{name} = {it}" if is_numeric(runs[name]) else it for it in map(format_value, values)]
+
     def described(case: int) -> str:
-        ranked = pd.Series(
-            means.loc[[case]].to_numpy()[0], list(map(format_value, values))
-        ).dropna()
+        ranked = pd.Series(means.loc[[case]].to_numpy()[0], texts).dropna()
         ranked = ranked.sort_values(ascending=report.criterion.is_ratio, kind="stable")
         parts = [f"{mean:.3f} with {at}" for at, mean in ranked.items()]
         if len(parts) > MOST_VALUES:
             parts[MOST_VALUES - 1 : -1] = ["..."]
         (label,) = labels(cases.loc[[case]], others, "")
-        return ", ".join(parts) + (f" for {label}" if label else "")
+        return (f"For {label}: " if label else "") + ", ".join(parts) + "."
 
     label = report.criterion.label + " ratio" * report.criterion.is_ratio
     beyond = " at the test lengths" * bool(report.train_length)
@@ -60,13 +60,14 @@ def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
     ]
     tied = [other for other in varying if not not_following(runs, [other], [name])]
     subject = f"{name} (and with it {listed(tied)})" if tied else name
-    text = f"By {subject}, the {label}{beyond} is {first_few(map(described, means.index))}."
+    verb = ", for each setting of the others apart." if others else " is"
+    text = " ".join([f"By {subject}, the {label}{beyond}{verb}", *map(described, means.index)])
     if len(cases) <= MOST_CASES:
         yield Finding(text)
         return
     flags = ["--rows", ",".join(others), "--cols", name, "--value", score]
     yield Finding(
-        f"{text} Those are the largest differences among {len(cases)} settings of the others.",
+        f"{text} Those are the largest differences among {len(cases)} settings.",
         command_line("table", report.runs.sweep.name, flags),
     )
 

@@ -61,8 +61,8 @@ def _errors(found: Explanation) -> str:
     if found.answer_tokens > found.trained_answer_tokens:
         later = sum(at > found.trained_answer_tokens for at in errors) / len(errors)
         text += (
-            f" {later:.0%} come after token {found.trained_answer_tokens}, where the answers of "
-            "its training length end."
+            f" {later:.0%} of first errors come after token {found.trained_answer_tokens}, where "
+            "the answers of its training length end."
         )
     return text
 

@@ -27,14 +27,12 @@ def load_selection(
         if any(name.endswith("reach") for name in named):
             add_reach(runs)  # It reads every result again.
         parts.append(runs.reportable)
-        of = f" of {sweep.name}" if sweeps[1:] else ""
+        name = sweep.name if sweeps[1:] else "The sweep"
         if unfinished:
-            remarks.append(
-                f"Unfinished, and counted as far as they got: {count(unfinished, 'run')}{of}."
-            )
+            remarks.append(f"{name} has {count(unfinished, 'unfinished run')}, counted so far.")
         if runs.missing:
-            remarks.append(f"Missing: {len(runs.missing)} of {count(runs.tasks, 'run')}{of}.")
-        remarks += [f"{reason}." for name, reason in runs.withheld.items() if name in named]
+            remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
+        remarks += [f"{reason}." for metric, reason in runs.withheld.items() if metric in named]
     return replace(Selection.of(*parts), remarks=remarks).where(where)
 
 

@@ -59,14 +59,7 @@ def narrowed(
     The parameters that matter least are fixed, so that nothing is averaged.
     """
     shown, ranked = runs, by_importance(runs.table, runs.settings, metrics)
-    while crowded := [it for it in groups_of(shown) if mixes(shown.table, it[0]) > it[1]]:
-        names, most = crowded[0]
-        name = max(names, key=ranked.index)
-        values = _values(shown, name)
-        kept = values[:1] if names[1:] else values[:: math.ceil(len(values) / most)]
-        fewer = shown.matching(f"{name}={_written(kept)}")
-        if len(fewer.table) in (0, len(shown.table)):
-            break
+    while fewer := _fewer(shown, groups_of(shown), ranked):
         shown = fewer
     if not shown.where:
         return runs, ""
@@ -77,6 +70,19 @@ def narrowed(
         f"To stay readable, it shows {len(shown.table)} of {len(runs.table)} runs{most_important}: "
         f"those with {listed(shown.where)}."
     )
+
+
+def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
+    """Fix or thin the least important parameter of a group that has too many mixes, if any has."""
+    for names, most in groups:
+        crowded = names if mixes(runs.table, names) > most else []
+        for name in sorted(crowded, key=ranked.index, reverse=True):
+            values = _values(runs, name)
+            kept = values[:1] if names[1:] else values[:: math.ceil(len(values) / most)]
+            fewer = runs.matching(f"{name}={_written(kept)}")
+            if 0 < len(fewer.table) < len(runs.table):
+                return fewer
+    return None
 
 
 def _values(runs: Runs, name: str) -> list[object]:

@@ -69,14 +69,20 @@ class Selection:
 
     # What the study knows. With several, that is the first.
 
-    @cached_property
+    @property
     def report(self) -> LengthReport:
-        return length_report(self.parts[0])
+        return self.reports[0]
+
+    @cached_property
+    def reports(self) -> list[LengthReport]:
+        """One for each sweep of which runs are left."""
+        names = set(self.table[self.sweep])
+        return [length_report(runs) for runs in self.parts if runs.sweep.name in names]
 
     @property
     def is_built_in(self) -> bool:
-        """Whether the metrics are those of one of our studies."""
-        return type(self.report) is not LengthReport
+        """Whether the metrics are those of our studies."""
+        return all(type(report) is not LengthReport for report in self.reports)
 
     def goal(self, text: str) -> Goal:
         return Goal.read(text, is_built_in=self.is_built_in)

@@ -201,11 +201,11 @@ def _best(
 
 
 def _goal(selection: Selection, best_by: str | None) -> Goal:
-    default = selection.report.choice_metric if selection.is_built_in else None
-    if not (text := best_by or default):
+    default, *others = {report.choice_metric for report in selection.reports}
+    if not (text := best_by or (None if others else default)):
         raise InputError(
-            "--best-over needs --best-by METRIC, or min:METRIC for a loss, since this study has no "
-            f"known metric at its training lengths; it has {', '.join(selection.metrics)}"
+            "--best-over needs --best-by METRIC, or min:METRIC for a loss, since no one metric is "
+            f"known to be of these runs' training lengths; they have {', '.join(selection.metrics)}"
         )
     goal = selection.goal(text)
     if goal.metric not in selection.metrics:

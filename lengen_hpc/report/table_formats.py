@@ -52,7 +52,11 @@ def as_latex(table: CrossTable) -> str:
     rows = ([*map(latex_text, key), *map(typeset, cells)] for key, cells in table.body)
     alignment = "l" * len(table.rows) + "c" * (len(table.header) - len(table.rows))
     caption = table.caption() + " In brackets is n." * shows_runs
-    opening = [r"\begin{table}", r"\centering\small", rf"\caption{{{latex_text(caption)}}}"]
+    opening = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{latex_text(caption)}}}\smallskip",
+    ]
     tabular = latex_table(list(map(latex_text, table.header)), rows, alignment)
     return "\n".join([*opening, tabular, r"\end{table}", ""])
 

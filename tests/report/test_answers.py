@@ -92,10 +92,12 @@ def test_a_finding_gives_each_value_of_the_other_parameters_apart(sweep):
         it.text.split(",")[0]: it.text for it in findings_of(sweep(spec, suite_outcome(score_of)))
     }
     assert by["By position"].endswith(
-        "0.600 with rope, 0.100 with none for lr = 0.1; "
-        "0.700 with rope, 0.200 with none for lr = 0.2."
+        "For lr = 0.1: 0.600 with rope, 0.100 with none. "
+        "For lr = 0.2: 0.700 with rope, 0.200 with none."
     )
-    assert "0.700 with transformer, 0.050 with lstm for position = rope, lr = 0.2" in by["By model"]
+    assert (
+        "For position = rope, lr = 0.2: 0.700 with transformer, 0.050 with lstm." in by["By model"]
+    )
 
 
 @pytest.mark.slow

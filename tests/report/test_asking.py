@@ -254,7 +254,7 @@ def test_a_plot_by_step_has_the_unfinished_runs_and_says_where_they_end(own):
     figure = api.plot("own", x="step")
     assert figure.numbers[["mean", "n"]].to_numpy().tolist() == [[1.5, 2], [2.5, 2], [3, 1]]
     assert "1 of 2 runs" in texts_of(figure)
-    assert "as far as they got: 1 run. Missing: 1 of 3 runs." in figure.caption
+    assert "1 unfinished run, counted so far. The sweep lacks 1 of its 3 runs." in figure.caption
 
 
 def test_a_plot_replaces_no_table_that_is_not_a_plots(root, tmp_path):

@@ -66,8 +66,8 @@ def test_the_findings_come_from_the_numbers(runs_of):
     for expected in [
         "pass at the test lengths, with a mean exact match of at least 0.95: 2 of 2.",
         "A larger train_max_k fails again for regime = fixed (at 8).",
-        "By regime, the exact match at the test lengths is 0.943 with mix, 0.200 with fixed for "
-        "train_max_k = 4; 1.000 with fixed, 1.000 with mix for train_max_k = 6; ",
+        "For train_max_k = 4: 0.943 with mix, 0.200 with fixed. For train_max_k = 6: 1.000 with",
+        "For regime = fixed: 1.000 with train_max_k = 6, 0.600 with train_max_k = 8, 0.200 with",
         "a mean is ± 3.0 standard deviations",
         "even if all 3 pass, the true pass rate may be as low as 29%",
         "add seeds to them first: regime = mix, train_max_k = 4.",
