@@ -58,10 +58,12 @@ def sweep_lines(surveys: Sequence[Survey]) -> list[str]:
 
 def seconds_so_far(sweep: Sweep, status: TaskStatus) -> float:
     """Return a running task's time, with that of the earlier attempts whose work it has kept."""
-    *earlier, last = read_attempts(sweep.path_of(status.task)) or [status.attempt]
+    if not (attempts := read_attempts(sweep.path_of(status.task))):
+        return 0
+    *earlier, last = attempts
     # The node's clock may be ahead of this one.
-    running = max((now() - last.started).total_seconds(), last.seconds) if last else 0
-    return running + sum(each.seconds for each in earlier if each and each.was_useful)
+    running = max((now() - last.started).total_seconds(), last.seconds)
+    return running + sum(each.seconds for each in earlier if each.was_useful)
 
 
 def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
