@@ -62,6 +62,10 @@ gpu_flag: gres
 # How many times in a row a task may fail without progress before automatic retries stop.
 max_attempts: 4
 
+# How often a command or function may go on after a time limit or preemption if its only sign of
+# progress is that it has changed files in its folder.
+max_requeues: 20
+
 # Short tasks share jobs of about this estimated length. 0 gives each its own.
 pack_seconds: 300
 

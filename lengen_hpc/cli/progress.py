@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from lengen_hpc.cli.command import say
-from lengen_hpc.cli.status_text import format_counts
+from lengen_hpc.cli.status_text import format_counts, overdue_line
 from lengen_hpc.cli.summaries import describe_plan
 from lengen_hpc.cluster.estimates import fraction_done, seconds_left
 from lengen_hpc.cluster.plan import Plan
@@ -33,6 +33,7 @@ class ProgressDisplay(Observer):
         self._costs: dict[int, float] = {}
         """The estimated seconds of each task that the command waits for, by number."""
         self._last_line = ""
+        self._last_overdue: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -62,6 +63,9 @@ class ProgressDisplay(Observer):
         line = format_counts(statuses)
         seconds = seconds_left(statuses, survey.sweep.study)
         note = line if seconds is None else f"{line}; {duration(seconds)} left"
+        if (overdue := overdue_line(survey)) and overdue != self._last_overdue:
+            self._bars.console.print(overdue, markup=False, highlight=False, soft_wrap=True)
+        self._last_overdue = overdue
         if self._bars.console.is_terminal:
             self._draw(statuses, fraction, note)
         elif line != self._last_line:
@@ -71,7 +75,7 @@ class ProgressDisplay(Observer):
     def _draw(self, statuses: list[TaskStatus], fraction: float, note: str) -> None:
         rows = {"all": (fraction, note)}
         for status in [each for each in statuses if each.state == "running"][:MAX_TASK_BARS]:
-            step = f"step {status.attempt.step}" if status.attempt else ""
+            step = f"step {status.attempt.step}" if status.attempt and status.attempt.steps else ""
             rows[status.task.id] = (fraction_done(status), step)
         if not self._rows:
             self._bars.start()

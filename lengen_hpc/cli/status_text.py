@@ -24,7 +24,10 @@ ADVICE: dict[Cause, str] = {
     "disk full": "Free some space, then run `resume`.",
     "out of memory": "`resume` retries with more memory, up to the site's max_mem.",
     "out of GPU memory": "`resume` retries with smaller micro-batches, if the study has them.",
-    "timed out": "Run `resume`. If the task makes no progress, raise resources.time and submit.",
+    "timed out": (
+        "Run `resume`. If the task makes no progress, raise resources.time and submit; if it saves "
+        "files of its own, raise the site's max_requeues."
+    ),
     "the job vanished": "It may have been cancelled, so only `resume` retries it.",
 }
 
@@ -64,6 +67,19 @@ def seconds_so_far(sweep: Sweep, status: TaskStatus) -> float:
     # The node's clock may be ahead of this one.
     running = max((now() - last.started).total_seconds(), last.seconds)
     return running + sum(each.seconds for each in earlier if each.was_useful)
+
+
+def overdue_line(survey: Survey) -> str | None:
+    """Name the local tasks that have outlived `resources.time`, which only SLURM enforces."""
+    limit = 60 * survey.sweep.spec.resources.time
+    overdue = [
+        each.task
+        for each in survey.statuses
+        if each.state == "running" and each.slot and each.slot.submission.is_local
+        if each.attempt and (now() - each.attempt.started).total_seconds() > limit
+    ]
+    text = f"Running for longer than resources.time ({duration(limit)}), and perhaps hung"
+    return f"{text}: {task_list(overdue)}. `cancel SWEEP ID` stops one." if overdue else None
 
 
 def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
@@ -110,6 +126,8 @@ def _survey_lines(survey: Survey) -> Iterator[str]:
     if reasons := by_reason(pending):
         yield "Pending, by SLURM's reason:"
         yield from reasons
+    if overdue := overdue_line(survey):
+        yield overdue
     if survey.blocked_warning:
         yield survey.blocked_warning
     if held := [each.task for each in statuses if each.is_held_back]:

@@ -16,6 +16,7 @@ Cause = (
     | Literal["the job crashed", "the job ended with no result", "the job vanished"]
 )
 
+INTERRUPTIONS: tuple[Cause, ...] = ("timed out", "preempted", "node failure")
 # These exit markers take precedence over the job's state, since the worker knew the cause.
 CAUSE_OF_EXIT_MARKER: dict[Marker | None, Cause] = {
     "out-of-time": "timed out",
@@ -76,6 +77,8 @@ def diagnose(
     cause = _cause(job, last.fault if last else None, is_damaged=is_damaged and bool(own))
     if cause is None:
         return None
+    # A task that crashes may well write a log first, so only these causes count its files.
+    has_own_saves = cause in INTERRUPTIONS and bool(last and last.changed_files)
     return Failure(
         cause=cause,
         error=last.error if last else None,
@@ -83,7 +86,7 @@ def diagnose(
         node=last.host if last and last.fault else job.node or (last.host if last else None),
         mem=job.mem or slot.submission.resources.per_job().mem,
         shared_its_gpu=slot.submission.resources.tasks_per_gpu > 1,
-        made_progress=max_saved_step(own) > max_saved_step(earlier),
+        made_progress=max_saved_step(own) > max_saved_step(earlier) or has_own_saves,
         never_began=not own and not slot.is_first and job.marker not in (None, "finished"),
     )
 

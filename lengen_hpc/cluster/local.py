@@ -17,12 +17,13 @@ import psutil
 from lengen_hpc.cluster.jobs import HEARTBEAT, process_record
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.scripts import launch
-from lengen_hpc.errors import LengenError
+from lengen_hpc.errors import LengenError, warn
 from lengen_hpc.signals import IS_POSIX, STOP_SIGNALS, set_flag_on, signals_blocked
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Journal, Submission
 from lengen_hpc.store.sweep import Sweep
+from lengen_hpc.sweep.loader import is_built_in
 
 if TYPE_CHECKING:
     from submitit import Job
@@ -41,6 +42,10 @@ class Pool:
     gpus: list[str]
 
     @property
+    def gpus_per_task(self) -> int:
+        return len(self.gpus[0].split(",")) if any(self.gpus) else 0
+
+    @property
     def tasks_per_gpu(self) -> int:
         return self.gpus.count(self.gpus[0]) if any(self.gpus) else 1
 
@@ -55,11 +60,18 @@ def require_posix(purpose: str) -> None:
 
 
 def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
-    """Return `tasks_per_gpu` workers for each GPU if the sweep uses GPUs, else one per core."""
+    """Return `tasks_per_gpu` workers for each task's worth of GPUs, or with none, one per core."""
     on_cpu = sweep.spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
     gpus = [] if on_cpu else visible_gpus()
     if not gpus:
         return Pool([""] * (workers or core_count()))
+    # A built-in study would leave all but one idle.
+    spec = sweep.spec
+    wanted = (spec.resources.gpus or 1) if spec.program or not is_built_in(spec.study) else 1
+    if wanted > len(gpus):
+        warn(f"Warning: a task asks for {wanted} GPUs, and gets all that there are: {len(gpus)}.")
+    size = min(wanted, len(gpus))
+    gpus = [",".join(gpus[first : first + size]) for first in range(0, len(gpus) - size + 1, size)]
     workers = workers or len(gpus) * sweep.spec.resources.tasks_per_gpu
     shared = [gpus[index % len(gpus)] for index in range(workers)]
     return Pool(shared if may_share else shared[: len(gpus)])

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -32,6 +32,7 @@ from lengen_hpc.sweep.resources import Resources, megabytes_of
 AVOID_NODE_FOR = timedelta(days=1)
 # Starting a local worker takes seconds, so its pack should take minutes.
 LOCAL_PACK_SECONDS = 300
+SHARE_OF_A_ROUND, FEW_TASKS_A_WORKER = 3 / 4, 3
 
 
 class Group(NamedTuple):
@@ -83,8 +84,10 @@ class Plan:
     def groups(self) -> list[Group]:
         """The arrays to submit, by rising memory: sbatch is less likely to refuse a small job."""
         if self.pool and self.to_submit:
-            packs = packs_for_workers(self._seconds(list(self.to_submit)), len(self.pool.gpus))
-            return [Group(self._resources, packs)]
+            numbers, workers = list(self.to_submit), len(self.pool.gpus)
+            if self.estimate.hours is None:
+                return [Group(self._resources, shrinking_packs(numbers, workers))]
+            return [Group(self._resources, packs_for_workers(self._seconds(numbers), workers))]
         needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
         by_resources: dict[Resources, list[int]] = {}
         for number, state in self.retry_states.items():
@@ -139,6 +142,7 @@ class Plan:
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
                 hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
                 preload=self.sweep.study.preloaded_modules,
+                max_requeues=self.site.max_requeues * self.sweep.study.saves_own_files,
             )
             for pack in group.packs
         )
@@ -149,7 +153,7 @@ class Plan:
         resources = self.sweep.spec.resources
         if self.pool:
             return resources.changed(
-                gpus=int(any(self.pool.gpus)), tasks_per_gpu=self.pool.tasks_per_gpu
+                gpus=self.pool.gpus_per_task, tasks_per_gpu=self.pool.tasks_per_gpu
             )
         return resources if resources.gpus else resources.changed(tasks_per_gpu=1)
 
@@ -237,6 +241,24 @@ def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int
     """Pack tasks for a local pool, in a multiple of `workers` packs so that all end together."""
     rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
     return _balanced(costs, rounds * workers)
+
+
+def shrinking_packs(numbers: Sequence[int], workers: int) -> list[list[int]]:
+    """Pack tasks of unknown cost for a local pool, in ever smaller packs.
+
+    Each round shares most of what is left, so that few workers need to start, and the small packs
+    at the end even out their times. Neighbours, which tend to cost alike, go to different workers.
+    """
+    packs, left = [], list(numbers)
+    while len(left) > FEW_TASKS_A_WORKER * workers:
+        taken = int(SHARE_OF_A_ROUND * len(left)) // workers * workers
+        # Rotated, or one worker would get all of one seed, or of whatever changes fastest.
+        owners = [(index + index // workers) % workers for index in range(taken)]
+        packs += [
+            [n for n, it in zip(left, owners, strict=False) if it == w] for w in range(workers)
+        ]
+        left = left[taken:]
+    return packs + [[number] for number in left]
 
 
 def packs_of_length(

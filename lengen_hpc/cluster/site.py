@@ -90,6 +90,7 @@ class Site(BaseModel):
     max_mem: Memory | None = None
     max_mem_per_cpu: Annotated[Memory | None, OMITTED_IF_UNSET] = None
     max_attempts: int = Field(default=4, ge=1)
+    max_requeues: int = Field(default=20, ge=0)
     pack_seconds: int = Field(default=300, ge=0)
     warning_seconds: Annotated[int, Field(ge=1, le=65535)] | None = None
 

@@ -3,8 +3,8 @@
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
+from lengen_hpc.sweep.study import Study
 
 
 def length_report(runs: Runs) -> LengthReport:
@@ -27,7 +27,7 @@ def check_threshold(runs: Runs) -> None:
         )
     if not report.criterion.is_ratio and type(report) is not LengthReport and asked > 1:
         raise InputError(f"--threshold is {asked}, and must be above 0 and at most 1")
-    if isinstance(runs.sweep.study, FunctionStudy) and report.points.empty:
+    if type(runs.sweep.study).tables is Study.tables and report.points.empty:
         raise InputError(
             f'--threshold decides the reach, and "{runs.sweep.spec.study}" returns no scores to '
             'find that from, as in {"by_length": {"em": {20: 1.0, 40: 0.3}}}'

@@ -97,10 +97,10 @@ def numbers_in(folder: Path) -> list[int]:
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
-def last_lines(path: Path, count: int) -> list[str]:
+def last_lines(path: Path, count: int, most_bytes: int = TAIL_BYTES) -> list[str]:
     """Return the last non-blank lines of a log, safe to print."""
     with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
         lines = file.read().decode(errors="replace").splitlines()
         return [printable(line) for line in lines if line.strip(" ^~")][-count:]
     return []

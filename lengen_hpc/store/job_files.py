@@ -37,6 +37,8 @@ class Pack(Record):
     hardware: str | None = None
     preload: tuple[str, ...] = ()
     """Modules to import once, before a process is forked for each task."""
+    max_requeues: int = 0
+    """In how many of a task's attempts a change to its own files counts as progress."""
 
 
 class Verdict(Record):

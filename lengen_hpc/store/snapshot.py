@@ -21,6 +21,7 @@ from lengen_hpc.errors import warn
 from lengen_hpc.formatting import first_few
 from lengen_hpc.store.files import ConcurrentWriteError, Record, claim
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.program_files import editable_folders, module_of, scripts_of
 from lengen_hpc.store.project_files import LIMITS, ProjectFiles, project_files, repository_of
 from lengen_hpc.sweep.spec import Spec
 
@@ -118,10 +119,11 @@ class Snapshot:
 
 
 def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
-    """Snapshot this package, and the project of each `module:name` that the spec mentions."""
+    """Snapshot this package, and the project of each script or `module:name` in the spec."""
     snapshot = Snapshot(package_files())
     outputs = {PACKAGE.resolve(), folder.path.parent, folder.analysis, *_site_profiles(folder.root)}
-    sources = sorted({source for name in _modules_named(spec) for source in _sources(name)})
+    modules = (source for name in _modules_named(spec) for source in _sources(name))
+    sources = sorted({*_program_sources(spec), *modules})
     for index, (top, own) in enumerate(_projects(sources).items()):
         name = f"project{index + 1}" if index else "project"
         if _is_installed(top):
@@ -131,6 +133,10 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
         else:
             found = project_files(top, own, outputs)
             snapshot.layout.add(name, top, folder.root, [source.parent for source in own])
+            # A program's own Python would otherwise find the originals of these.
+            installed = editable_folders() if spec.program else ()
+            inner = (it.relative_to(top) for it in installed if it.is_relative_to(top))
+            snapshot.layout.import_path += [(name / it).as_posix() for it in inner]
         snapshot.add_project(name, top, found)
         if found.too_large:
             names = first_few(str(path.relative_to(top)) for path in found.too_large)
@@ -174,6 +180,30 @@ def import_from_snapshot(snapshot: Path, root: Path) -> None:
     if first:  # For Python subprocesses of a task.
         inherited = os.environ.get("PYTHONPATH")
         os.environ["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
+
+
+def snapshot_copy(root: Path, path: Path) -> Path | None:
+    """In a job, return the copy of a file or folder of the user's project, if there is one."""
+    layout, path = Layout.read(PACKAGE.parent / LAYOUT), path.absolute()
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    for name, origin in layout.origins.items() if layout else ():
+        top = (root / origin).resolve()
+        if path.is_relative_to(top):
+            copy = PACKAGE.parent / name / path.relative_to(top)
+            if copy.exists():
+                return copy
+    return None
+
+
+def _program_sources(spec: Spec) -> Iterator[Path]:
+    """Yield the scripts or the module that the spec's command runs, also from its parameters."""
+    if not (arguments := spec.program.get("command")):
+        return
+    texts = [value for value in spec.values() if isinstance(value, str)]
+    yield from scripts_of([*arguments, *texts])
+    if module := module_of(arguments):
+        here = [path for name in (module, f"{module}.py") if (path := Path.cwd() / name).exists()]
+        yield from here or (it for it in _sources(module) if not _is_installed(it.parent))
 
 
 def _site_profiles(root: Path) -> Iterator[Path]:

@@ -30,9 +30,9 @@ from lengen_hpc.store.study_changes import (
     read_params,
 )
 from lengen_hpc.store.task_files import read_result
-from lengen_hpc.sweep.components import component_fields, with_components
-from lengen_hpc.sweep.grid import read_values
-from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study
+from lengen_hpc.sweep.blocks import read_values
+from lengen_hpc.sweep.components import component_fields
+from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
 from lengen_hpc.sweep.spec import LoadedSpec, Spec
@@ -161,7 +161,7 @@ def _with_study(
     name = manifest.spec.study
     study = load_study(name)
     stored = (task.params for task in manifest.tasks)
-    kind: type[Params] = with_components(study.params_class, stored, imports=imports)
+    kind: type[Params] = params_class_for(study, stored, imports=imports)
     study.params_class = kind
     stated = read_values("--assume", assume, name, kind)
     tasks, is_amended = [], False

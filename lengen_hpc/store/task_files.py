@@ -19,6 +19,9 @@ RESULT = "result.json"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
 ATTEMPTS = "attempts"
+PROGRAM_FOLDER = "output"
+"""A command's `{dir}`."""
+CHANGED_FILES = ".changed-files"
 NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
 
 Fault = Literal[
@@ -105,10 +108,13 @@ class Attempt(Record):
     error_key: str | None = None
     """Equal for exceptions with the same type and traceback."""
 
+    changed_files: bool = Field(default=False, exclude=True)
+    """Whether it changed files of its own. The supervisor marks that with an empty file."""
+
     @property
     def was_useful(self) -> bool:
         """Whether any of its work was kept."""
-        return self.saved_step > self.first_step or self.ending == "done"
+        return self.saved_step > self.first_step or self.changed_files or self.ending == "done"
 
     @property
     def seconds(self) -> float:
@@ -130,11 +136,17 @@ def next_attempt_number(task_folder: Path) -> int:
 
 def read_attempts(task_folder: Path) -> list[Attempt]:
     """Read a task's attempts, oldest first. Damaged ones are skipped: no result needs them."""
-    attempts = []
-    for number in numbers_in(task_folder / ATTEMPTS):
+    attempts, folder = [], task_folder / ATTEMPTS
+    for number in numbers_in(folder):
         with suppress(DamagedFileError):
-            attempts.append(Attempt.read(task_folder / ATTEMPTS / f"{number:04d}.json"))
-    return [attempt for attempt in attempts if attempt]
+            if attempt := Attempt.read(folder / f"{number:04d}.json"):
+                attempt.changed_files = (folder / f"{number:04d}{CHANGED_FILES}").exists()
+                attempts.append(attempt)
+    return attempts
+
+
+def mark_changed_files(task_folder: Path, attempt: int) -> None:
+    (task_folder / ATTEMPTS / f"{attempt:04d}{CHANGED_FILES}").touch()
 
 
 class SavedState(NamedTuple):

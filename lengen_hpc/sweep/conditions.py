@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.grid import read_where
+from lengen_hpc.sweep.blocks import read_where
 from lengen_hpc.sweep.params import Params, is_group
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {

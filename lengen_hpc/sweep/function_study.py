@@ -22,6 +22,8 @@ WORKSPACE = "workspace"
 class FunctionStudy(Study[Params]):
     """Calls a function with the parameters, either as keywords or as one dataclass or Params."""
 
+    saves_own_files = True
+
     def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
         self.params_class = _params_class(function)
@@ -33,7 +35,7 @@ class FunctionStudy(Study[Params]):
             passed = {config.name: params if _is_params(config) else config.constructor(**passed)}
         if any(each.name == WORKSPACE for each in arguments_of(self._function)):
             passed[WORKSPACE] = workspace
-        return _outcome(self._function(**passed))
+        return outcome_of(self._function(**passed))
 
 
 @cache
@@ -73,7 +75,7 @@ def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:
     return {name: value for name, value in params if name not in ours or value != ours[name]}
 
 
-def _outcome(returned: object) -> Outcome:
+def outcome_of(returned: object) -> Outcome:
     """Convert a returned dict. Non-numbers become details, since raising would lose the run."""
     if isinstance(returned, Outcome):
         return returned

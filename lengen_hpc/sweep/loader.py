@@ -11,6 +11,8 @@ from typing import Annotated, Any
 from pydantic import create_model
 
 from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams, command_params, stored_names
+from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.sweep.own_code import load_own
 from lengen_hpc.sweep.params import Params, Role
@@ -21,9 +23,10 @@ BUILT_IN_PACKAGE = "lengen_hpc.studies"
 
 
 def built_in_studies() -> list[str]:
-    """Return the names of the packages under `lengen_hpc.studies`."""
+    """Return the names of the packages under `lengen_hpc.studies` that `study` may name."""
     package = importlib.import_module(BUILT_IN_PACKAGE)
-    return [module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg]
+    names = (module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg)
+    return [name for name in names if name != COMMAND_STUDY]
 
 
 def is_built_in(name: str) -> bool:
@@ -33,11 +36,21 @@ def is_built_in(name: str) -> bool:
 def load_study(name: str) -> Study[Any]:
     """Load a built-in study by its name, or a user's as `module:Class` or `module:function`."""
     if is_built_in(name):
-        if name not in built_in_studies():
+        if name not in (*built_in_studies(), COMMAND_STUDY):
             hint = suggestion(name, built_in_studies())
             raise InputError(f'there is no study "{name}"; {hint} (your own is MODULE:NAME)')
         return _as_study(importlib.import_module(f"{BUILT_IN_PACKAGE}.{name}.study").STUDY)
     return load_own("study", name, _as_study)
+
+
+def params_class_for(
+    study: Study[Any], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
+) -> type[Params]:
+    """Return the study's class of parameters, extended with those that these stored tasks have."""
+    if issubclass(study.params_class, CommandParams):
+        return command_params(stored_names(tasks))
+    kind: type[Params] = with_components(study.params_class, tasks, imports=imports)
+    return kind
 
 
 def _as_study(found: object) -> Study[Any]:

@@ -3,38 +3,45 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.errors import InputError, suggestion, warn
+from lengen_hpc.sweep.blocks import Block, BlockReader
+from lengen_hpc.sweep.command import COMMAND_STUDY, command_params
+from lengen_hpc.sweep.command_spec import Program, check_program, named_parameters, read_program
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.document import (
     ErrorList,
-    Items,
     Node,
     Origin,
     Scalar,
     Section,
+    entries_of,
     is_blank,
     items_of,
     node_of,
-    read_assignment,
     read_document,
 )
-from lengen_hpc.sweep.grid import BlockReader, Grid, dotted_entries
-from lengen_hpc.sweep.loader import built_in_studies, load_study
+from lengen_hpc.sweep.grid import Grid
+from lengen_hpc.sweep.inheritance import merged, read_chain
+from lengen_hpc.sweep.loader import built_in_studies, is_built_in, load_study
+from lengen_hpc.sweep.overrides import with_overrides
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Params, is_group, is_seed
+from lengen_hpc.sweep.params import Params, is_seed
+from lengen_hpc.sweep.random_search import RandomSearch, read_random
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.sweep.search import Search
 from lengen_hpc.sweep.study import Study
-from lengen_hpc.sweep.values import read_model, values_in
+from lengen_hpc.sweep.values import read_model
 
-KEYS = ("name", "study", "params", "grid", "exclude", "include", "search", "resources")
-SECTIONS = ("params", "grid", "resources")
-"""The keys under which `--set` can name a single value."""
+BLOCKS = ("params", "grid", "random", "exclude", "include")
+COMMAND_KEYS = ("command", "metrics", "stop_signal")
+KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "resources")
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
 
@@ -49,20 +56,41 @@ class Spec(BaseModel):
     include: list[dict[str, list[Any]]]
     search: Search | None = None
     resources: Resources
+    random: RandomSearch | None = Field(default=None, exclude_if=lambda it: it is None)
+    bundled: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
+    program: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda it: not it)
+    """`command` as a list, `metrics` and `stop_signal`, if the study is `command`."""
 
     def swept(self) -> list[str]:
-        """Return the parameters that `grid` or `include` sets."""
-        return list(dict.fromkeys(key for block in (self.grid, *self.include) for key in block))
+        """Return the parameters that `grid`, `random` or `include` sets."""
+        drawn = self.random.params if self.random else ()
+        return list(dict.fromkeys([*(name for name, _ in self._axis_values()), *drawn]))
+
+    def values(self) -> list[Any]:
+        """Return every value that the spec lists for a parameter."""
+        rows = self.random.params.values() if self.random else ()
+        drawn = (each for row in rows if isinstance(row, list) for each in row)
+        return [*self.params.values(), *(value for _, value in self._axis_values()), *drawn]
 
     def import_paths(self) -> list[str]:
         """Return each `module:name` that the spec has, as its study or as a parameter's value."""
-        rows = [row for block in (self.grid, *self.include) for row in block.values()]
-        values = (self.study, *self.params.values(), *(each for row in rows for each in row))
-        return list(filter(is_import_path, values))
+        return [] if self.program else list(filter(is_import_path, (self.study, *self.values())))
 
     def content(self) -> dict[str, Any]:
         """Return the spec as the data that a YAML file would hold."""
-        return {key: value for key, value in self.model_dump(mode="json").items() if value}
+        dumped = self.model_dump(mode="json", exclude={"bundled", "program"})
+        content = {key: value for key, value in dumped.items() if value}
+        if self.program:
+            del content["study"]
+        return self.program | content
+
+    def _axis_values(self) -> Iterator[tuple[str, Any]]:
+        for block in (self.grid, *self.include):
+            for key, row in block.items():
+                for value in row:
+                    is_bundle = key in self.bundled and isinstance(value, dict)
+                    yield from value.items() if is_bundle else [(key, value)]
 
 
 @dataclass(frozen=True)
@@ -78,21 +106,25 @@ class LoadedSpec:
 def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None) -> LoadedSpec:
     """Load a spec file, or raise one InputError that lists every mistake with its line."""
     errors = ErrorList()
-    return _load(read_document(path, errors), path, overrides, name, errors)
+    return _load(read_chain(path, errors), path, overrides, name, errors)
 
 
 def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -> LoadedSpec:
     """Load a spec from a dict, as `load_spec` does from a file."""
     origin = Origin(f'the sweep "{name}"')
     document = Section(origin, {key: node_of(each, origin) for key, each in content.items()})
-    return _load(document, Path(), overrides, name, ErrorList())
+    return _load([document], Path(), overrides, name, ErrorList())
 
 
 def is_spec(path: Path) -> bool:
     """Return whether a file looks like a spec, valid or not."""
     with suppress(InputError):
         keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
-        return "study" in keys and keys.keys() <= set(KEYS)
+        # Another program's configuration may well have a `command`, and must not pass for a spec.
+        has_own_keys = not keys.keys().isdisjoint(("grid", "include", "random", "resources"))
+        return keys.keys() <= set(KEYS) and (
+            "study" in keys or has_own_keys or {"command", "params"} <= keys.keys()
+        )
     return False
 
 
@@ -126,34 +158,47 @@ def name_error(name: str) -> str | None:
 
 
 def _load(
-    document: Section, path: Path, overrides: Sequence[str], name: str | None, errors: ErrorList
+    chain: list[Section], path: Path, overrides: Sequence[str], name: str | None, errors: ErrorList
 ) -> LoadedSpec:
-    for key, node in document.entries.items():
+    for key, node in (entry for document in chain for entry in document.entries.items()):
         if key not in KEYS:
             errors.add(node.origin, f"{key} is not a key of a spec; {suggestion(key, KEYS)}")
-    name = _read_name(path, document, name, errors)
+    name = _read_name(path, chain[-1], name, errors)
 
-    found = _read_study(document, errors)
-    if found:
-        _add_components(found[1], document, overrides, errors)
-        document = _apply_overrides(document, overrides, found[1].params_class, errors)
-    resources = _read_resources(document, errors)
-    if not found:
+    # The study decides which keys are nested, so it is found in a document that is merged without.
+    rough = merged(chain, partial(entries_of, errors=ErrorList()), lambda *_: False)
+    if not (found := _read_study(rough, errors)):
+        _read_resources(rough, errors)
         raise errors.error()
     study_name, study = found
+    program = read_program(rough, errors) if study_name == COMMAND_STUDY else None
+    if program:
+        study.params_class = command_params([*named_parameters(chain, errors), *program.names])
+    else:
+        _add_components(study, rough, overrides, errors)
 
-    grid = _read_grid(document, study, BlockReader(study_name, study.params_class, errors))
+    reader = BlockReader(study_name, study.params_class, errors)
+    document = with_overrides(merged(chain, reader.flatten, reader.is_bundle), overrides, reader)
+    resources = _read_resources(document, errors)
+    grid, axes, random = _read_grid(document, study, reader, program)
     tasks = grid.tasks(errors)
+    if program:
+        check_program(program, grid, tasks, errors)
     search = _read_search(_section(document, "search"), study, grid, errors)
     errors.raise_any()
+    if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
+        warn(f"Warning: a task of {study_name} uses one GPU, and would hold {resources.gpus}.")
     spec = Spec(
         study=study_name,
         params={key: value for key, (value,) in grid.shared.values().items()},
-        grid=grid.axes.values(),
+        grid=axes.values(),
         exclude=[entry.values() for entry in grid.exclude],
         include=[entry.values() for entry in grid.include],
         search=search,
         resources=resources,
+        random=random,
+        bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
+        program=program.content() if program else {},
     )
     return LoadedSpec(name, spec, study, tasks)
 
@@ -178,13 +223,19 @@ def _read_name(path: Path, document: Section, override: str | None, errors: Erro
 
 
 def _read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] | None:
-    node = _section(document, "study")
-    if not isinstance(node, Scalar) or is_blank(node):
+    node, entries = _section(document, "study"), document.entries
+    if "command" in entries and is_blank(node):
+        return COMMAND_STUDY, load_study(COMMAND_STUDY)
+    for key in entries.keys() & COMMAND_KEYS if not is_blank(node) else ():
+        errors.add(entries[key].origin, f"{key} goes with no study; keep either study or command")
+    if not isinstance(node, Scalar) or is_blank(node) or node.text == COMMAND_STUDY:
         choices = ", ".join(built_in_studies())
-        errors.add(node.origin, f"the spec must name one study, as in `study: NAME`: {choices}")
+        message = f"the spec must name one study, as in `study: NAME`: {choices}; or have a command"
+        errors.add(node.origin, message)
         return None
+    name = node.text.lower() if node.text.lower() in built_in_studies() else node.text
     try:
-        return node.text, load_study(node.text)
+        return name, load_study(name)
     except InputError as error:
         errors.add(node.origin, str(error))
         return None
@@ -198,8 +249,15 @@ def _add_components(
     if not component_fields(kind):
         return
     # Any error in the overrides is reported when they are applied again, with the new parameters.
-    named = list(_component_names(_apply_overrides(document, overrides, kind, ErrorList()), kind))
-    study.params_class = with_components(kind, [{key: node.text} for key, node in named])
+    changed = with_overrides(document, overrides, BlockReader("", kind, ErrorList()))
+    named = [
+        it
+        for key in BLOCKS
+        if key != "exclude"
+        for it in _component_names(_section(changed, key), kind)
+    ]
+    texts = ((key, it.text if is_import_path(it.text) else it.text.lower()) for key, it in named)
+    study.params_class = with_components(kind, [{key: text} for key, text in texts])
     failed = {key: it.error for key, it in components_of(study.params_class).items() if it.error}
     for key, node in named:
         if error := failed.get((key, node.text)):
@@ -208,61 +266,14 @@ def _add_components(
         raise errors.error()
 
 
-def _component_names(document: Section, kind: type[Params]) -> Iterator[tuple[str, Scalar]]:
-    """Yield each value that the spec gives to a field that names components."""
-    for section in ("params", "grid", "include"):
-        for block in items_of(_section(document, section)):
-            entries = block.entries if isinstance(block, Section) else {}
-            for key in entries.keys() & component_fields(kind):
-                yield from ((key, it) for it in items_of(entries[key]) if isinstance(it, Scalar))
-
-
-def _apply_overrides(
-    document: Section, overrides: Sequence[str], params_class: type[Params], errors: ErrorList
-) -> Section:
-    """Return the document with each `--set` applied, as an edit of the file would."""
-    sections = dict(document.entries)
-
-    def entries(name: str) -> dict[str, Node]:
-        if name not in sections:
-            return {}
-        return dotted_entries(sections[name], name, params_class, errors)
-
-    def put(name: str, key: str, value: Node) -> None:
-        sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
-
-    for text in overrides:
-        path, value = read_assignment("--set", text, errors)
-        section, key = _split_path(path, params_class)
-        if path == "include":
-            earlier = items_of(sections[path]) if path in sections else []
-            sections[path] = Items(value.origin, [*earlier, *items_of(value)])
-        elif path == "search":
-            sections[path] = value
-        elif section == "search":
-            put(section, key, value)
-        elif section not in ("", *SECTIONS):
-            errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
-        elif section == "resources" or (
-            key in Resources.model_fields and key not in params_class.model_fields
-        ):
-            put("resources", key, value)
-        elif key in entries("grid") or len(values_in(params_class, key, value)) > 1:
-            put("grid", key, value)
-            if key in entries("params"):
-                kept = {name: node for name, node in entries("params").items() if name != key}
-                sections["params"] = Section(sections["params"].origin, kept)
-        else:
-            put("params", key, value)
-    return Section(document.origin, sections)
-
-
-def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:
-    """Split a `--set` key into its section, if any, and the rest, which may have dots too."""
-    first, dot, rest = path.partition(".")
-    is_section = first in (*SECTIONS, "search") and path not in params_class.model_fields
-    is_parameter = is_group(params_class, first) or first in component_fields(params_class)
-    return (first, rest) if dot and (is_section or not is_parameter) else ("", path)
+def _component_names(node: Node, kind: type[Params]) -> Iterator[tuple[str, Scalar]]:
+    """Yield each value that a block gives to a field that names components, at any depth."""
+    for block in items_of(node):
+        for key, child in block.entries.items() if isinstance(block, Section) else ():
+            if key in component_fields(kind):
+                yield from ((key, it) for it in items_of(child) if isinstance(it, Scalar))
+            elif key not in kind.model_fields:
+                yield from _component_names(child, kind)
 
 
 def _read_resources(document: Section, errors: ErrorList) -> Resources:
@@ -276,28 +287,39 @@ def _read_resources(document: Section, errors: ErrorList) -> Resources:
     return resources
 
 
-def _read_grid(document: Section, study: Study[Any], reader: BlockReader) -> Grid:
+def _read_grid(
+    document: Section, study: Study[Any], reader: BlockReader, program: Program | None
+) -> tuple[Grid, Block, RandomSearch | None]:
+    """Return the grid, and what `grid` and `random` have each given to its axes."""
     shared = reader.read_shared(_section(document, "params"))
     axes = reader.read_axes(_section(document, "grid"), "grid")
+    random, drawn = None, Block(axes.origin)
+    if not is_blank(block := _section(document, "random")):
+        random, drawn = read_random(block, reader)
     exclude = reader.entries(_section(document, "exclude"), "exclude")
     include = reader.entries(_section(document, "include"), "include")
+    # The draws change slowest, so that further ones come after the tasks that there were.
+    crossed = {f"random {key}": row for key, row in drawn.settings.items()} | axes.settings
     grid = Grid(
         study=study,
         shared=shared,
-        axes=axes,
+        axes=Block(axes.origin, crossed, axes.unreadable | drawn.unreadable),
         exclude=[reader.read(entry, "exclude") for entry in exclude],
         include=[reader.read_axes(entry, "include") for entry in include],
+        fixed=program.as_params() if program else {},
     )
     node = document.entries.get("grid")
     is_empty = node and (is_blank(node) or (isinstance(node, Section) and not node.entries))
-    if is_empty and not grid.include:
+    if is_empty and not (grid.include or random):
         reader.errors.add(axes.origin, "grid is empty; give it an axis, or remove it")
-    for key in axes.settings.keys() & shared.settings.keys():
-        reader.errors.add(
-            axes.settings[key][0].origin,
-            f"grid.{key} is also set in params ({shared.settings[key][0].origin}); keep one",
-        )
-    return grid
+    blocks = {"params": shared, "grid": axes, "random.params": drawn}
+    for (first, one), (second, other) in combinations(blocks.items(), 2):
+        earlier = one.origins()
+        for key, origin in other.origins().items():
+            if key in earlier and not (one is shared and other.leaves_unset(key)):
+                message = f"{second}.{key} is also set in {first} ({earlier[key]}); keep one"
+                reader.errors.add(origin, message)
+    return grid, axes, random
 
 
 def _read_search(node: Node, study: Study[Any], grid: Grid, errors: ErrorList) -> Search | None:

@@ -132,6 +132,9 @@ class Study(ABC, Generic[P]):
     Importing them must neither start a thread nor use CUDA.
     """
 
+    saves_own_files: ClassVar[bool] = False
+    """Whether a change to the files in its task's folder counts as progress before a time limit."""
+
     @abstractmethod
     def run(self, params: P, workspace: Workspace) -> Outcome:
         """Train and score one task."""

@@ -1,5 +1,6 @@
 """Converting between a spec's text, the typed values of pydantic fields, and JSON."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
@@ -57,6 +58,8 @@ class _Unreadable:
 
 
 UNREADABLE = _Unreadable()
+UNTYPED = object()
+"""Marks a field that takes whatever is written, as in `Annotated[Any, UNTYPED]`."""
 _adapters: dict[int, tuple[Any, TypeAdapter[Any]]] = {}
 
 
@@ -64,7 +67,18 @@ def read_value(
     model: type[BaseModel], field: str, node: Node, label: str, errors: ErrorList
 ) -> Any:
     """Read one value of `field`. If it is invalid, record an error and return UNREADABLE."""
+    if is_untyped(model, field):
+        return _argument_value(node)
     return _read(_field_type(model, field), node, label, errors)
+
+
+def is_untyped(model: type[BaseModel], field: str) -> bool:
+    return UNTYPED in model.model_fields[field].metadata
+
+
+def takes_mapping(model: type[BaseModel], field: str) -> bool:
+    kinds = [] if is_untyped(model, field) else members(_field_type(model, field))
+    return any(is_mapping(each) or each is Any or is_dataclass(each) for each in kinds)
 
 
 def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
@@ -164,7 +178,7 @@ def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -
     """Read a list or dict, with each item as its declared type, or return UNREADABLE."""
 
     def read(kind: Any, child: Node, path: str) -> Any:
-        return _untyped(child) if kind is Any else _read(kind, child, path, errors)
+        return untyped(child) if kind is Any else _read(kind, child, path, errors)
 
     if not isinstance(node, Section) and (sequence := next(filter(is_sequence, kinds), None)):
         pairs = zip(cycle(item_types(sequence)), items_of(node))
@@ -176,23 +190,39 @@ def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -
         entries = {key: read(kind, each, f"{label}.{key}") for key, each in node.entries.items()}
         return UNREADABLE if UNREADABLE in entries.values() else entries
     if isinstance(node, Section) and any(each is Any or is_dataclass(each) for each in kinds):
-        return _untyped(node)
+        return untyped(node)
     errors.add(node.origin, f"{label} takes a single value")
     return UNREADABLE
 
 
-def _untyped(node: Node) -> Any:
+def untyped(node: Node) -> Any:
     """Read a value of no declared type, as a number, boolean or null if it looks like one."""
     if isinstance(node, Items):
-        return list(map(_untyped, node.items))
+        return list(map(untyped, node.items))
     if isinstance(node, Section):
-        return {key: _untyped(each) for key, each in node.entries.items()}
+        return {key: untyped(each) for key, each in node.entries.items()}
     if node.quoted:
         return node.text
     if NUMBER.fullmatch(node.text):
         return float(node.text) if set(node.text) & set(".eE") else int(node.text)
     words = {"true": True, "false": False}
     return None if is_blank(node) else words.get(node.text.lower(), node.text)
+
+
+def _argument_value(node: Node) -> Any:
+    """Read a command's parameter, such that equal values make equal arguments."""
+    if isinstance(node, Items):
+        return list(map(_argument_value, node.items))
+    if isinstance(node, Section):
+        return format_value(untyped(node))
+    value = untyped(Scalar(node.origin, node.text))
+    if isinstance(value, float) and not math.isfinite(value):
+        return node.text  # Such as the hash 1234e567.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    # Quotes keep the spelling, as of "3.10".
+    is_text = node.quoted and (value is None or format_value(value) != node.text)
+    return node.text if is_text else value
 
 
 def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
@@ -211,12 +241,21 @@ def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
 
 def _matching_choices(kind: Any, node: Scalar) -> Iterator[object]:
     """Yield the Literal or Enum values that the text names or equals."""
-    written = _untyped(Scalar(node.origin, node.text))
+    written = untyped(Scalar(node.origin, node.text))
     for choice in choices(kind):
         value = choice.value if isinstance(choice, Enum) else choice
         is_equal = value == written and isinstance(value, bool) == isinstance(written, bool)
         if is_equal or (isinstance(choice, Enum) and choice.name == node.text):
             yield choice
+    # In another letter case, if only one choice is then meant.
+    spellings = [
+        (it, [it.name, it.value] if isinstance(it, Enum) else [it]) for it in choices(kind)
+    ]
+    alike = [
+        it for it, words in spellings if node.text.casefold() in (str(w).casefold() for w in words)
+    ]
+    if len(alike) == 1:
+        yield alike[0]
 
 
 def _candidates(node: Scalar) -> Iterator[object]:

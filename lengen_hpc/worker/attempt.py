@@ -1,21 +1,18 @@
 """Running one attempt at a task, and recording its result or classifying its error."""
 
-import errno
 import faulthandler
-import hashlib
 import os
 import platform
-import re
 import sys
 import traceback
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import lengen_hpc
 from lengen_hpc.errors import DamagedFileError, LengenError
-from lengen_hpc.formatting import printable
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.manifest import StoredTask, task_id
@@ -23,7 +20,6 @@ from lengen_hpc.store.task_files import (
     LOG,
     RESULT,
     Attempt,
-    Fault,
     FullResult,
     Result,
     read_attempts,
@@ -31,29 +27,16 @@ from lengen_hpc.store.task_files import (
     remove_states,
     saved_states,
 )
-from lengen_hpc.sweep.components import with_components
-from lengen_hpc.sweep.loader import load_study
+from lengen_hpc.sweep.command import COMMAND_STUDY
+from lengen_hpc.sweep.loader import load_study, params_class_for
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
 from lengen_hpc.sweep.values import json_value
+from lengen_hpc.worker.faults import NO_GPUS, ProgramError, describe_error, error_key, fault_of
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 
 STDOUT = 1
 RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
-MAX_ERROR_LENGTH = 2000
-FAULT_PATTERNS: dict[Fault, str] = {
-    "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
-    "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
-    "broken GPU": (
-        r"uncorrectable (ECC|NVLink) error|CUDA-capable device|CUDA unknown error"
-        r"|CUDA error: (unknown error|unspecified launch failure|system not yet initialized)"
-        r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
-        r"|No CUDA GPUs are available"
-    ),
-}
-# Values of CUDA_VISIBLE_DEVICES, and what CUDA says on a healthy node to a task that has one.
-NO_GPUS = (None, "", "-1", "NoDevFiles")
-FINDS_NO_GPU = r"No CUDA GPUs are available|no CUDA-capable device is detected"
 
 
 def run_attempt(
@@ -66,7 +49,7 @@ def run_attempt(
     try:
         _redirect_output(folder / LOG)
         study = load_study(study_name)
-        study.params_class = with_components(study.params_class, [task.params])
+        study.params_class = params_class_for(study, [task.params])
         params = study.params_class(**task.params)
         previous = _previous_result(folder, attempt)
         # A requeued job finds its own results, and NFS can hide a new one from the submitter.
@@ -74,7 +57,7 @@ def run_attempt(
             return None
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
-        attempt.packages = _package_versions()
+        attempt.packages = package_versions()
         workspace.report()
         outcome = _run_or_score(study, params, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
@@ -87,7 +70,10 @@ def run_attempt(
     except BaseException as error:
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
-        say(traceback.format_exc().rstrip())
+        # A program's own traceback is above, and ours would only push it out of `status`.
+        is_ours = study_name != COMMAND_STUDY or not isinstance(error, LengenError)
+        if not isinstance(error, ProgramError):
+            say(traceback.format_exc().rstrip() if is_ours else f"== {error}")
         has_gpu = gpus not in NO_GPUS and gpus == os.environ.get("CUDA_VISIBLE_DEVICES")
         fault = fault_of(error, has_gpu=has_gpu)
         # SIGTERM also kills the task's subprocesses, which can cause any exception here.
@@ -167,42 +153,13 @@ def _disk_bytes(folder: Path) -> int | None:
     return None
 
 
-def _package_versions() -> dict[str, str]:
+@cache
+def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "lengen_hpc": lengen_hpc.__version__}
     for name in RECORDED_PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
-
-
-def describe_error(error: BaseException) -> str:
-    """Return the exception's type and the first line of its message, safe to store and print."""
-    message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
-    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
-
-
-def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
-    """Classify an exception as a fault of the machine, or else as `exception`.
-
-    `has_gpu` says that the job was given a GPU, and that the task has not chosen another.
-    """
-    if not has_gpu and re.search(FINDS_NO_GPU, describe_error(error)):
-        return "exception"
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "disk full"
-    for fault, pattern in FAULT_PATTERNS.items():
-        if re.search(pattern, describe_error(error)):
-            return fault
-    # A library may wrap the real error, as torch.save does for a full disk.
-    inner = error.__cause__ or error.__context__
-    return fault_of(inner, has_gpu=has_gpu) if inner else "exception"
-
-
-def error_key(error: BaseException) -> str:
-    """Hash an exception's type and traceback, so that tasks with the same bug can be grouped."""
-    frames = traceback.extract_tb(error.__traceback__)
-    calls = [(Path(frame.filename).name, frame.lineno) for frame in frames]
-    return hashlib.sha256(f"{type(error).__name__}{calls}".encode()).hexdigest()[:8]
 
 
 def _redirect_output(path: Path) -> None:

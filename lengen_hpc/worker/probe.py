@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from lengen_hpc.store.files import Record
-from lengen_hpc.worker.attempt import describe_error
+from lengen_hpc.worker.faults import describe_error
 
 REPORT = "report.json"
 HELD_LOCK = "held.lock"

@@ -23,12 +23,14 @@ from lengen_hpc.store.journal import read_entry, revoked_tasks
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.task_files import Attempt, max_saved_step, next_attempt_number, read_attempts
 from lengen_hpc.worker.attempt import say
+from lengen_hpc.worker.own_files import FileWatch
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
 POLL_SECONDS = 0.02
 # Local progress bars need an update every second, which is too often for a shared file system.
 LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15
+STOPPING_CHECK_SECONDS = 0.2
 # Concurrent tasks may end for different reasons. The first in this list is the job's exit marker.
 EXIT_PRIORITY: tuple[Marker, ...] = ("broken-gpu", "disk-full", "stopped", "out-of-time")
 
@@ -86,6 +88,8 @@ class _Supervisor:
         self._exit_reasons: set[Marker] = set()
         self._saved_steps: dict[int, int] = {}
         """Each task's furthest checkpoint before this job, by task number."""
+        self._watches: dict[int, FileWatch] = {}
+        self._last_file_check = 0.0
         self._revoked: set[int] = set()
         self._next_entry = submission + 1
         self._next_journal_check = 0.0
@@ -132,11 +136,14 @@ class _Supervisor:
         say(f"{task_id(task.number)}: started")
         self._saved_steps[task.number] = max_saved_step(earlier)
         attempt = self._new_attempt(folder)
+        if sum(each.changed_files for each in earlier) < self._pack.max_requeues:
+            self._watches[task.number] = FileWatch(folder, attempt.number)
         self._running.append(TaskProcess(self._pack, task, folder, attempt, self._report_seconds))
 
     def _wait_for_any(self) -> TaskProcess:
         """Wait for a task's process to end, meanwhile stopping any that should no longer run."""
         while True:
+            self._check_files()
             for process in self._running:
                 if not self._should_run(process.task):
                     process.stop()
@@ -147,11 +154,23 @@ class _Supervisor:
                     return process
             time.sleep(POLL_SECONDS)
 
+    def _check_files(self) -> None:
+        """Look now and then, since the job may be killed before its tasks have ended."""
+        pause = STOPPING_CHECK_SECONDS if self._stop.received else self._report_seconds
+        if time.monotonic() >= self._last_file_check + pause:
+            self._last_file_check = time.monotonic()
+            for watch in self._watches.values():
+                watch.check()
+
     def _record_ending(self, process: TaskProcess) -> None:
         number, attempt = process.task.number, process.attempt
         say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
+        watch = self._watches.pop(number, None)
         if attempt is None:
             return
+        if watch and attempt.ending != "done":
+            watch.check()
+            self._has_progressed |= watch.has_seen_change
         self._has_failed |= attempt.ending == "failed"
         self._has_progressed |= attempt.ending != "interrupted"
         self._has_progressed |= attempt.saved_step > self._saved_steps[number]

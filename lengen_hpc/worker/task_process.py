@@ -5,6 +5,7 @@ import importlib
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Iterable
@@ -17,8 +18,9 @@ from lengen_hpc.signals import signals_blocked
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
 from lengen_hpc.store.task_files import LOG, Attempt, read_attempts
+from lengen_hpc.sweep.command import COMMAND_STUDY
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.worker.attempt import run_attempt
+from lengen_hpc.worker.attempt import package_versions, run_attempt
 from lengen_hpc.worker.task_signals import (
     SharedFlag,
     detach_from_terminal,
@@ -41,6 +43,7 @@ def preload(modules: Iterable[str]) -> None:
     for name in modules:
         with suppress(Exception):  # Each task will hit the error again, and report it.
             importlib.import_module(name)
+    package_versions()
     # Otherwise garbage collection in a task would touch, and so copy, the parent's memory pages.
     gc.freeze()
 
@@ -54,7 +57,7 @@ class TaskProcess:
         self.task = task
         self.attempt: Attempt | None = attempt
         """Updated when the process ends. None if the task turned out to be done already."""
-        self._folder = folder
+        self._folder, self._is_local = folder, pack.is_local
         self._controls = Controls(
             stop=SharedFlag(), time_warning=SharedFlag(), seconds_between_reports=report_seconds
         )
@@ -90,6 +93,9 @@ class TaskProcess:
             return False
         self._pipe.close()
         if self.attempt and not self._has_reported:
+            if self._is_local:  # What it has started. On SLURM, that ends with the job.
+                with suppress(OSError):
+                    os.killpg(self._pid, signal.SIGKILL)
             self.attempt = self._record_crash(self.attempt, os.waitstatus_to_exitcode(status))
         elif time.monotonic() > self._kill_at:
             self._log("== killed, since its threads or exit hooks did not end")
@@ -100,7 +106,11 @@ class TaskProcess:
             detach_from_terminal()
         _reseed_preloaded_generators()
         sys.argv = [pack.study]
-        runs_own_code = any(map(is_import_path, (pack.study, *self.task.params.values())))
+        is_command = pack.study == COMMAND_STUDY
+        named = (pack.study, *self.task.params.values())
+        runs_own_code = not is_command and any(map(is_import_path, named))
+        if is_command or is_import_path(pack.study):
+            _choose_port()
         if runs_own_code:
             sys.path.insert(1, str(Path.cwd()))  # As under `python -m`, but after our own code.
         ended = run_attempt(pack.study, self.task, self._folder, attempt, self._controls)
@@ -141,6 +151,13 @@ class TaskProcess:
     def _log(self, line: str) -> None:
         with suppress(OSError), (self._folder / LOG).open("a") as log:
             print(line, file=log)
+
+
+def _choose_port() -> None:
+    """Give torch.distributed a free port, since its default would clash among a node's tasks."""
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        os.environ["MASTER_PORT"] = os.environ["PET_MASTER_PORT"] = str(probe.getsockname()[1])
 
 
 def _reseed_preloaded_generators() -> None:

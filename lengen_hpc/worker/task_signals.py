@@ -51,10 +51,13 @@ def install_signal_handlers(stop: SharedFlag) -> None:
 def detach_from_terminal() -> None:
     """Start a new session, so that Ctrl-C misses a local task without it blocking any signal."""
     os.setsid()
-    if sys.platform == "linux":
-        # The task must still die when the command's process group is killed.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()  # The task must still die when the command's process group is killed.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _reset_in_forks(handler: Callable[..., None]) -> None:

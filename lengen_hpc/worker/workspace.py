@@ -56,6 +56,15 @@ class TaskWorkspace:
         self._first_progress: tuple[float, int] | None = None
         self._metrics = MetricsLog(folder / METRICS)
 
+    @property
+    def must_stop(self) -> bool:
+        """Whether the task was cancelled, or its job is ending."""
+        return bool(self._controls.stop) or os.getppid() != self._controls.supervisor
+
+    @property
+    def is_near_time_limit(self) -> bool:
+        return bool(self._controls.time_warning)
+
     def restore(self) -> bytes | None:
         state = load_state(self.folder)
         if state is None:
@@ -67,14 +76,13 @@ class TaskWorkspace:
         return state.content
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
-        attempt, controls, clock = self._attempt, self._controls, time.monotonic()
+        attempt, clock = self._attempt, time.monotonic()
         attempt.step, attempt.steps = step, steps = int(step), int(steps)
         # After the last step, stopping would throw a finished run away.
         if step >= steps:
             return
         # A task that cannot save ignores the time warning, since it may still finish.
-        must_stop = bool(controls.stop or (controls.time_warning and state))
-        must_stop = must_stop or os.getppid() != controls.supervisor
+        must_stop = self.must_stop or (self.is_near_time_limit and state is not None)
         if state and (must_stop or clock >= self._next_save):
             self._metrics.sync()
             save_state(self.folder, SavedState(step, state()))
@@ -85,11 +93,16 @@ class TaskWorkspace:
             raise Interrupted
         if clock >= self._next_report:
             self._measure_speed(clock, step)
-            self.report()
-            self._next_report = clock + controls.seconds_between_reports
+            self.report_if_due()
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
         self._metrics.append(step, row)
+
+    def report_if_due(self) -> bool:
+        if is_due := (clock := time.monotonic()) >= self._next_report:
+            self.report()
+            self._next_report = clock + self._controls.seconds_between_reports
+        return is_due
 
     def report(self) -> None:
         """Write the attempt's progress to disk, where `status` reads it."""
@@ -106,6 +119,8 @@ class TaskWorkspace:
 
 def _device_in_use() -> str:
     torch = sys.modules.get("torch")
+    if torch is None and os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return "gpu"  # Which it is, only the task's own program knows.
     with suppress(RuntimeError):
         if torch and torch.cuda.is_initialized():
             return str(torch.cuda.get_device_name())

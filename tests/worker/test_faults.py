@@ -7,7 +7,7 @@ from lengen_hpc.cluster.doctor import _python_finding
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.training import devices
 from lengen_hpc.worker import probe
-from lengen_hpc.worker.attempt import fault_of
+from lengen_hpc.worker.faults import fault_of
 
 
 def wrapped(inner):

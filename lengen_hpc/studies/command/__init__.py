@@ -1,0 +1,1 @@
+"""Any program as a study: what runs a spec's `command`."""

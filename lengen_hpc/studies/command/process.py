@@ -1,0 +1,69 @@
+"""A running program with all the processes that it starts: signalling them, and leaving none."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+from lengen_hpc.worker.task_signals import die_with_parent
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class ProgramProcess:
+    """Creating the object starts the program, which writes to this process's output."""
+
+    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+        if sys.platform == "linux":
+            # A process whose parent has ended then becomes our child, even from another session.
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self._first = subprocess.Popen(
+            arguments,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            preexec_fn=die_with_parent,
+        )
+        # Joining this returns at once when the program ends, where `wait` with a timeout polls.
+        self._waiter = threading.Thread(target=self._first.wait, daemon=True)
+        self._waiter.start()
+        self._signalled: set[psutil.Process] = set()
+
+    def status(self, timeout: float) -> int | None:
+        """Wait for the first process, and return its status, or None if it still runs."""
+        self._waiter.join(timeout)
+        return self._first.returncode
+
+    def pass_on(self, number: signal.Signals | None) -> bool:
+        """Signal each process that has no living parent but us, once. Return whether any lives.
+
+        Their children are theirs to stop, since a script may need its data loaders while it saves.
+        If a shell dies of the signal, the script that it ran is signalled in the next call.
+        """
+        living = _living(psutil.Process().children())
+        for process in living - self._signalled if number else ():
+            with suppress(psutil.Error):
+                process.send_signal(number or 0)
+        self._signalled |= living if number else set()
+        return bool(living)
+
+    def kill(self) -> None:
+        while living := _living(psutil.Process().children(recursive=True)):
+            for process in living:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self._waiter.join()
+
+
+def _living(processes: Sequence[psutil.Process]) -> set[psutil.Process]:
+    living = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                living.add(process)
+    return living

@@ -1,0 +1,114 @@
+"""One attempt at a task that runs a command."""
+
+import math
+import re
+import shlex
+import signal
+import time
+from contextlib import suppress
+from functools import partial
+
+from lengen_hpc.errors import LengenError
+from lengen_hpc.formatting import printable
+from lengen_hpc.signals import TIME_WARNING
+from lengen_hpc.store.files import last_lines
+from lengen_hpc.store.snapshot import snapshot_copy
+from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER
+from lengen_hpc.studies.command.launch import environment_for, snapshot_arguments
+from lengen_hpc.studies.command.metrics import MetricsReader
+from lengen_hpc.studies.command.process import ProgramProcess
+from lengen_hpc.studies.command.transcript import ENDS, STARTS
+from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.study import Outcome
+from lengen_hpc.worker.attempt import say
+from lengen_hpc.worker.faults import ProgramError
+from lengen_hpc.worker.task_process import GRACE_SECONDS
+from lengen_hpc.worker.workspace import Interrupted, TaskWorkspace
+
+POLL_SECONDS = 0.05
+# After a cancel or SIGTERM. This process must still be there to kill what the program leaves.
+SECONDS_TO_STOP = GRACE_SECONDS - 5
+# A launcher's summary of its workers' errors can be long, and comes after them.
+ERROR_LINES, ERROR_BYTES = 200, 2**15
+EXCEPTION = re.compile(r"(?:\[\w+\]: ?)?(?:\w+\.)*(\w*(?:Error|Exception|Interrupt)\b(?::.*)?)")
+# What a shell exits with when its command was killed by signal n is 128 + n.
+SHELL_SIGKILL = 128 + 9
+
+
+def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
+    metrics = MetricsReader(params, workspace.folder)
+    metrics.update()
+    if metrics.transcript.has_succeeded:
+        # Only the metrics were lacking, and the spec may have been corrected since.
+        with suppress(LengenError):
+            return metrics.outcome()
+
+    program = _start(params, workspace)
+    try:
+        status, is_interrupted = _wait(program, params, workspace, metrics)
+    finally:
+        program.kill()
+    last = last_lines(workspace.folder / LOG, ERROR_LINES, ERROR_BYTES)
+    ending = _ending(status)
+    say(f"\n{ENDS}{'was told to stop, and ' * is_interrupted}{ending}")
+    if is_interrupted or status:
+        metrics.update()
+        raise Interrupted if is_interrupted else _error(status, ending, last)
+    return metrics.outcome()
+
+
+def _start(params: CommandParams, workspace: TaskWorkspace) -> ProgramProcess:
+    (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
+    copy_of = partial(snapshot_copy, workspace.inputs.parents[2])
+    if not (given := params.arguments(str(folder))):
+        raise LengenError("the command is empty, once its values are filled in")
+    arguments = snapshot_arguments(given, copy_of)
+    say(STARTS + printable(shlex.join(arguments)))
+    try:
+        return ProgramProcess(arguments, environment_for(given, copy_of))
+    except OSError as error:
+        say(f"{ENDS}did not start")
+        hint = "" if "/" in given[0] else "; it must be on the job's PATH, or start with ./"
+        raise LengenError(f"cannot run {given[0]}: {error.strerror}{hint}") from None
+
+
+def _wait(
+    program: ProgramProcess, params: CommandParams, workspace: TaskWorkspace, metrics: MetricsReader
+) -> tuple[int, bool]:
+    """Return the program's exit status, and whether it was told to stop."""
+    stop_signal = signal.Signals[params.stop_signal] if params.stop_signal else None
+    is_told, kill_at = False, math.inf
+    while True:
+        status = program.status(POLL_SECONDS)
+        # SLURM signals the whole job, so the program may have ended of that before we pass it on.
+        if workspace.must_stop:
+            is_told, kill_at = True, min(kill_at, time.monotonic() + SECONDS_TO_STOP)
+        elif workspace.is_near_time_limit and stop_signal:
+            is_told |= status is None or stop_signal == TIME_WARNING
+        if time.monotonic() > kill_at:
+            program.kill()
+        is_alive = is_told and program.pass_on(stop_signal or signal.SIGTERM)
+        if status is not None:
+            if not is_alive:
+                return status, is_told
+            time.sleep(POLL_SECONDS)
+        if workspace.report_if_due():
+            metrics.update()
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with {status}"
+    return f"got signal {-status}, {signal.strsignal(-status)}"
+
+
+def _error(status: int, ending: str, lines: list[str]) -> ProgramError:
+    """Describe a failure by the program's exception, or else by its last line."""
+    start = max((n for n, line in enumerate(lines) if line.startswith(STARTS)), default=-1)
+    lines = lines[start + 1 :]
+    raised = [match[1] for line in lines if (match := EXCEPTION.fullmatch(line.strip()))]
+    # torchrun's own error only says that a worker has failed.
+    raised = [each for each in raised if not each.startswith("ChildFailedError")]
+    cause = next(reversed(raised or lines), "")
+    was_killed = status < 0 or status == SHELL_SIGKILL
+    return ProgramError(f"the program {ending}", "" if was_killed else cause, was_killed=was_killed)

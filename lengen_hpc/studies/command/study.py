@@ -1,0 +1,30 @@
+"""A command's side of the study interface."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.study import Outcome, Study, Workspace
+
+if TYPE_CHECKING:
+    from lengen_hpc.worker.workspace import TaskWorkspace
+
+
+class CommandStudy(Study[CommandParams]):
+    params_class = CommandParams
+    preloaded_modules = ("lengen_hpc.studies.command.study", "lengen_hpc.studies.command.run")
+    saves_own_files = True
+
+    def run(self, params: CommandParams, workspace: Workspace) -> Outcome:
+        from lengen_hpc.studies.command.run import run_command
+
+        return run_command(params, cast("TaskWorkspace", workspace))
+
+    def score(self, params: CommandParams, workspace: Workspace) -> Outcome:
+        from lengen_hpc.studies.command.metrics import MetricsReader
+
+        return MetricsReader(params, workspace.folder).outcome()
+
+
+STUDY = CommandStudy

@@ -1,0 +1,72 @@
+"""Describing a task's error, and telling a fault of the machine from a bug."""
+
+import errno
+import hashlib
+import re
+import traceback
+from pathlib import Path
+
+from lengen_hpc.errors import LengenError
+from lengen_hpc.formatting import printable
+from lengen_hpc.store.task_files import Fault
+
+MAX_ERROR_LENGTH = 2000
+FAULT_PATTERNS: dict[Fault, str] = {
+    "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
+    "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
+    "disk full": r"^OSError: \[Errno (28|122)\]",
+    "broken GPU": (
+        r"uncorrectable (ECC|NVLink) error|CUDA-capable device|CUDA unknown error"
+        r"|CUDA error: (unknown error|unspecified launch failure|system not yet initialized)"
+        r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
+        r"|No CUDA GPUs are available"
+    ),
+}
+# Values of CUDA_VISIBLE_DEVICES, and what CUDA says on a healthy node to a task that has one.
+NO_GPUS = (None, "", "-1", "NoDevFiles")
+FINDS_NO_GPU = r"No CUDA GPUs are available|no CUDA-capable device is detected"
+
+
+class ProgramError(LengenError):
+    """A command has failed. `cause` is its exception, or else its last line of output."""
+
+    def __init__(self, ending: str, cause: str, *, was_killed: bool) -> None:
+        super().__init__(f"{ending}: {cause}" if cause else ending)
+        self.cause, self.was_killed = cause, was_killed
+
+
+def describe_error(error: BaseException) -> str:
+    """Return the exception's type and the first line of its message, safe to store and print."""
+    if isinstance(error, ProgramError):
+        return printable(str(error)[:MAX_ERROR_LENGTH])
+    message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
+    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
+
+
+def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
+    """Classify an exception as a fault of the machine, or else as `exception`.
+
+    `has_gpu` says that the job was given a GPU, and that the task has not chosen another.
+    """
+    if isinstance(error, ProgramError) and error.was_killed:
+        return "killed"
+    text = error.cause if isinstance(error, ProgramError) else describe_error(error)
+    if not has_gpu and re.search(FINDS_NO_GPU, text):
+        return "exception"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "disk full"
+    for fault, pattern in FAULT_PATTERNS.items():
+        if re.search(pattern, text):
+            return fault
+    # A library may wrap the real error, as torch.save does for a full disk.
+    inner = error.__cause__ or error.__context__
+    return fault_of(inner, has_gpu=has_gpu) if inner else "exception"
+
+
+def error_key(error: BaseException) -> str:
+    """Hash an exception's type and traceback, so that tasks with the same bug can be grouped."""
+    if isinstance(error, ProgramError):  # Its numbers differ from task to task.
+        return hashlib.sha256(re.sub(r"\d+", "", str(error)).encode()).hexdigest()[:8]
+    frames = traceback.extract_tb(error.__traceback__)
+    calls = [(Path(frame.filename).name, frame.lineno) for frame in frames]
+    return hashlib.sha256(f"{type(error).__name__}{calls}".encode()).hexdigest()[:8]

@@ -1,0 +1,41 @@
+"""Noticing that a task has changed files of its own, the only sign of progress that some give."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, mark_changed_files
+
+OURS = (ATTEMPTS, LOG, METRICS, RESULT)
+OUR_PREFIXES = (".", "resume_", f"{RESULT}.")
+
+
+class FileWatch:
+    """Creating the object notes the state of the files, before the attempt starts."""
+
+    def __init__(self, folder: Path, attempt: int) -> None:
+        self._folder, self._attempt = folder, attempt
+        self._before = _states(folder)
+        self.has_seen_change = False
+
+    def check(self) -> None:
+        if not self.has_seen_change and _states(self._folder) - self._before:
+            self.has_seen_change = True
+            with suppress(OSError):
+                mark_changed_files(self._folder, self._attempt)
+
+
+def _states(folder: Path) -> set[tuple[str, int, int]]:
+    """Return the path, size and time of each file that is not ours."""
+    states = set()
+    for parent, folders, files in os.walk(folder):
+        if parent == str(folder):
+            for names in (folders, files):
+                names[:] = [
+                    it for it in names if it not in OURS and not it.startswith(OUR_PREFIXES)
+                ]
+        for name in files:
+            with suppress(OSError):  # The task may just have removed it.
+                found = Path(parent, name).lstat()
+                states.add((f"{parent}/{name}", found.st_size, found.st_mtime_ns))
+    return states
