@@ -1,6 +1,7 @@
 """Finding the user's code among a command's arguments."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from itertools import pairwise
@@ -28,6 +29,13 @@ def scripts_of(arguments: Sequence[str]) -> Iterator[Path]:
         )
         if is_own and not is_installed and path.is_file():
             yield path.parent.resolve() / path.name
+
+
+def originals_run_by(script: Path) -> list[str]:
+    """Return the Python files that a shell script names by a path from the current folder."""
+    text = script.read_text(errors="replace") if script.suffix in (".sh", ".bash") else ""
+    names = re.findall(r"^[^#\n]*?(?<!\S)([\w.][\w./-]*\.py)\b", text, re.MULTILINE)
+    return [name for name in dict.fromkeys(names) if Path(name).is_file()]
 
 
 def module_of(arguments: Sequence[str]) -> str | None:

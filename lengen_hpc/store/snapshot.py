@@ -21,7 +21,7 @@ from lengen_hpc.errors import warn
 from lengen_hpc.formatting import first_few
 from lengen_hpc.store.files import ConcurrentWriteError, Record, claim
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.program_files import editable_folders, module_of, scripts_of
+from lengen_hpc.store.program_files import editable_folders, module_of, originals_run_by, scripts_of
 from lengen_hpc.store.project_files import LIMITS, ProjectFiles, project_files, repository_of
 from lengen_hpc.sweep.spec import Spec
 
@@ -40,6 +40,8 @@ from lengen_hpc.job import main
 if __name__ == "__main__":
     raise SystemExit(main())
 '''
+# In a job, the folder that each project of its snapshot is a copy of.
+_ORIGINS: dict[Path, Path] = {}
 
 
 class Layout(Record):
@@ -159,15 +161,13 @@ def import_from_snapshot(snapshot: Path, root: Path) -> None:
     layout = Layout.read(snapshot / LAYOUT)
     if layout is None:
         return
-    origins = {snapshot / name: (root / path).resolve() for name, path in layout.origins.items()}
+    _ORIGINS.update({snapshot / name: (root / it).resolve() for name, it in layout.origins.items()})
 
     def find_in_snapshot(entry: str) -> Any:
         folder = Path(entry).resolve()
-        for copy, origin in origins.items():
-            if folder.is_relative_to(origin):
-                copied = copy / folder.relative_to(origin)
-                if copied.is_dir() and copied.resolve() != folder:
-                    return pkgutil.get_importer(str(copied))
+        for copy in _copies(folder):
+            if copy.is_dir() and copy.resolve() != folder:
+                return pkgutil.get_importer(str(copy))
         raise ImportError(f"the snapshot has no copy of {entry}")
 
     sys.path_hooks.insert(0, find_in_snapshot)
@@ -182,17 +182,16 @@ def import_from_snapshot(snapshot: Path, root: Path) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
 
 
-def snapshot_copy(root: Path, path: Path) -> Path | None:
+def snapshot_copy(path: Path) -> Path | None:
     """In a job, return the copy of a file or folder of the user's project, if there is one."""
-    layout, path = Layout.read(PACKAGE.parent / LAYOUT), path.absolute()
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    for name, origin in layout.origins.items() if layout else ():
-        top = (root / origin).resolve()
-        if path.is_relative_to(top):
-            copy = PACKAGE.parent / name / path.relative_to(top)
-            if copy.exists():
-                return copy
-    return None
+    return next((copy for copy in _copies(path) if copy.exists()), None)
+
+
+def _copies(path: Path) -> Iterator[Path]:
+    for copy, origin in _ORIGINS.items():
+        if path.is_relative_to(origin):
+            yield copy / path.relative_to(origin)
 
 
 def _program_sources(spec: Spec) -> Iterator[Path]:
@@ -200,7 +199,13 @@ def _program_sources(spec: Spec) -> Iterator[Path]:
     if not (arguments := spec.program.get("command")):
         return
     texts = [value for value in spec.values() if isinstance(value, str)]
-    yield from scripts_of([*arguments, *texts])
+    for script in scripts_of([*arguments, *texts]):
+        for name in originals_run_by(script):
+            warn(
+                f"Warning: {script.name} runs {name} as it is when a task starts. For the copy "
+                'that is taken now, give its path from "$(dirname "$0")".'
+            )
+        yield script
     if module := module_of(arguments):
         here = [path for name in (module, f"{module}.py") if (path := Path.cwd() / name).exists()]
         yield from here or (it for it in _sources(module) if not _is_installed(it.parent))

@@ -91,7 +91,7 @@ def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[st
     return list(found)
 
 
-def check_program(program: Program, grid: Grid, tasks: Sequence[Params], errors: ErrorList) -> None:
+def check_program(program: Program, grid: Grid, errors: ErrorList) -> None:
     """Record each placeholder without a value, and each swept parameter without a placeholder."""
     used, axes = program.names, [grid.axes, *grid.include]
     named = [name for it in (grid.shared, *axes) for name in (*it.origins(), *it.unreadable)]
@@ -99,10 +99,6 @@ def check_program(program: Program, grid: Grid, tasks: Sequence[Params], errors:
     for name in unknown:
         hint = suggestion(name, dict.fromkeys([*named, DIR]))
         errors.add(program.origin, f"command has {{{name}}}, which is no parameter; {hint}")
-    for name in [] if errors else used:
-        if any(name not in task.model_fields_set for task in tasks):
-            message = f"command has {{{name}}}, which some tasks give no value; add one to params"
-            errors.add(program.origin, message)
     meant = {nearest(name, named) for name in unknown}
     for block in axes:
         for name, origin in block.origins().items():
@@ -115,6 +111,14 @@ def check_program(program: Program, grid: Grid, tasks: Sequence[Params], errors:
         match = nearest(script, [str(path) for path in Path(script).parent.glob("*.*")])
         hint = f"; did you mean {match}?" if match else ""
         errors.add(program.origin, f"command runs {script}, which {Path.cwd()} does not have{hint}")
+
+
+def check_values(program: Program, tasks: Sequence[Params], errors: ErrorList) -> None:
+    """Record each placeholder that only some tasks have a value for."""
+    for name in program.names:
+        if any(name not in task.model_fields_set for task in tasks):
+            message = f"command has {{{name}}}, which some tasks give no value; add one to params"
+            errors.add(program.origin, message)
 
 
 def _arguments(node: Node) -> list[str]:

@@ -13,7 +13,13 @@ from pydantic import BaseModel, Field
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.sweep.blocks import Block, BlockReader
 from lengen_hpc.sweep.command import COMMAND_STUDY, command_params
-from lengen_hpc.sweep.command_spec import Program, check_program, named_parameters, read_program
+from lengen_hpc.sweep.command_spec import (
+    Program,
+    check_program,
+    check_values,
+    named_parameters,
+    read_program,
+)
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.document import (
     ErrorList,
@@ -181,9 +187,11 @@ def _load(
     document = with_overrides(merged(chain, reader.flatten, reader.is_bundle), overrides, reader)
     resources = _read_resources(document, errors)
     grid, axes, random = _read_grid(document, study, reader, program)
-    tasks = grid.tasks(errors)
     if program:
-        check_program(program, grid, tasks, errors)
+        check_program(program, grid, errors)
+    tasks = grid.tasks(errors)
+    if program and not errors:
+        check_values(program, tasks, errors)
     search = _read_search(_section(document, "search"), study, grid, errors)
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:

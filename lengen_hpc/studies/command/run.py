@@ -6,13 +6,11 @@ import shlex
 import signal
 import time
 from contextlib import suppress
-from functools import partial
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import printable
 from lengen_hpc.signals import TIME_WARNING
 from lengen_hpc.store.files import last_lines
-from lengen_hpc.store.snapshot import snapshot_copy
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER
 from lengen_hpc.studies.command.launch import environment_for, snapshot_arguments
 from lengen_hpc.studies.command.metrics import MetricsReader
@@ -59,13 +57,12 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
 
 def _start(params: CommandParams, workspace: TaskWorkspace) -> ProgramProcess:
     (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
-    copy_of = partial(snapshot_copy, workspace.inputs.parents[2])
     if not (given := params.arguments(str(folder))):
         raise LengenError("the command is empty, once its values are filled in")
-    arguments = snapshot_arguments(given, copy_of)
+    arguments = snapshot_arguments(given)
     say(STARTS + printable(shlex.join(arguments)))
     try:
-        return ProgramProcess(arguments, environment_for(given, copy_of))
+        return ProgramProcess(arguments, environment_for(given))
     except OSError as error:
         say(f"{ENDS}did not start")
         hint = "" if "/" in given[0] else "; it must be on the job's PATH, or start with ./"
