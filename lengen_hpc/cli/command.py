@@ -54,7 +54,7 @@ class Command(ABC):
             return 1
         except KeyboardInterrupt:
             with suppress(OSError):  # The terminal may be gone.
-                say("Stopped. SLURM jobs keep running; run the command again to continue.")
+                say("Stopped. Any SLURM jobs keep running; run the command again to continue.")
             return 128 + signal.SIGINT
         return status
 
