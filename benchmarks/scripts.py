@@ -45,14 +45,14 @@ def project(script: str, command: str) -> Iterator[None]:
 
 
 @contextmanager
-def application_on_slurm(slots: int) -> Iterator[tuple[Cluster, dict[str, str]]]:
+def application_on_slurm(slots: int) -> Iterator[Cluster]:
     with project(APPLICATION, "+x={x} +seed={seed} hydra.run.dir={dir}"):
         with Path("sweep.yaml").open("a") as spec:
             spec.write("params: {x: 0, seed: 0}\n")
         cluster = Cluster(Path.cwd() / ".cluster")
         cluster.set(slots=slots, warm_server=None)
         try:
-            yield cluster, os.environ | {"PATH": f"{cluster.bin}{os.pathsep}{os.environ['PATH']}"}
+            yield cluster
         finally:
             cluster.shut_down()
 
@@ -79,18 +79,21 @@ def against_xargs(tasks: int) -> None:
     print(f"  {ours / plain:.3f}x", flush=True)
 
 
-def seconds_to_submit(tool: str, tasks: int) -> float:
-    with application_on_slurm(slots=0) as (cluster, environment):
-        started = time.perf_counter()
-        command, quiet = sweep_command(tool, tasks // 5, 5), subprocess.DEVNULL
-        with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
-            while process.poll() is None and _hydras_pickles() < tasks:
-                time.sleep(0.1)
-            seconds = time.perf_counter() - started
-            process.terminate()
-        if len(cluster.workers) != tasks:
-            raise SystemExit(f"{tool} has submitted {len(cluster.workers)} of {tasks} tasks")
-        return seconds
+def seconds_to_submit(tool: str, values: int, seeds: int, cluster: Cluster) -> float:
+    """Submit a sweep, and wait for whichever of its jobs the cluster has slots for."""
+    environment = os.environ | {"PATH": f"{cluster.bin}{os.pathsep}{os.environ['PATH']}"}
+    command, quiet = sweep_command(tool, values, seeds), subprocess.DEVNULL
+    pickles, started = _hydras_pickles() + values * seeds, time.perf_counter()
+    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
+        while process.poll() is None and _hydras_pickles() < pickles:
+            time.sleep(0.1)
+        seconds = time.perf_counter() - started
+        process.terminate()
+    if cluster.queue.slots:
+        cluster.drain()
+    elif len(cluster.workers) != values * seeds:
+        raise SystemExit(f"{tool} has submitted {len(cluster.workers)} tasks")
+    return seconds
 
 
 def _hydras_pickles() -> int:
@@ -98,24 +101,18 @@ def _hydras_pickles() -> int:
     return len([*Path().glob("multirun/**/*_submitted.pkl")])
 
 
-def runs_for_another_seed(tool: str, values: int, seeds: int) -> int:
-    with application_on_slurm(slots=2) as (cluster, environment):
-        for count in (seeds, seeds + 1):
-            Path("runs.txt").write_text("")
-            command = sweep_command(tool, values, count)
-            subprocess.run(command, env=environment, capture_output=True, check=True)
-            cluster.drain()
-        return len(Path("runs.txt").read_text().splitlines())
-
-
-def against_hydra(tasks: int) -> None:
-    tools = ("Hydra", "lengen")
-    theirs, ours = (seconds_to_submit(tool, tasks) for tool in tools)
-    print(f"submitting {tasks} tasks: Hydra {theirs:.1f} s, lengen {ours:.1f} s")
-    print(f"  {theirs / ours:.1f}x as fast", flush=True)
-    for tool in tools:
-        count = runs_for_another_seed(tool, values=4, seeds=2)
-        print(f"a third seed for 4 configurations: {tool} runs {count} tasks", flush=True)
+def against_hydra() -> None:
+    seconds = {}
+    for tool in ("Hydra", "lengen"):
+        with application_on_slurm(slots=0) as cluster:
+            seconds[tool] = seconds_to_submit(tool, 100, 5, cluster)
+        with application_on_slurm(slots=2) as cluster:
+            for seeds in (2, 3):
+                Path("runs.txt").write_text("")
+                seconds_to_submit(tool, 4, seeds, cluster)
+            runs = len(Path("runs.txt").read_text().splitlines())
+        print(f"{tool}: {seconds[tool]:.1f} s for 500 tasks; a third seed runs {runs} of 12")
+    print(f"  {seconds['Hydra'] / seconds['lengen']:.1f}x as fast")
 
 
 if __name__ == "__main__":
@@ -125,4 +122,4 @@ if __name__ == "__main__":
     if chosen != "hydra":
         against_xargs(200)
     if chosen != "xargs":
-        against_hydra(500)
+        against_hydra()

@@ -32,7 +32,7 @@ from lengen_hpc.sweep.resources import Resources, megabytes_of
 AVOID_NODE_FOR = timedelta(days=1)
 # Starting a local worker takes seconds, so its pack should take minutes.
 LOCAL_PACK_SECONDS = 300
-SHARE_OF_A_ROUND, FEW_TASKS_A_WORKER = 3 / 4, 3
+SHARE_OF_A_ROUND, FEW_TASKS_A_WORKER = 4 / 5, 3
 
 
 class Group(NamedTuple):

@@ -11,6 +11,7 @@ from lengen_hpc.cluster.slurm.commands import is_available
 from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.report.analysis import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.store.files import ConcurrentWriteError, write_bytes, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission
@@ -19,6 +20,7 @@ from lengen_hpc.store.task_files import read_result
 
 FIRST_POLL_SECONDS = 1.0
 MAX_POLL_SECONDS = 30
+SECONDS_OF_A_SHORT_RUN = 20
 
 
 class Observer:
@@ -203,10 +205,14 @@ def _run_locally(latest: Round, observer: Observer) -> bool:
     if plan.pool is None or submission is None:
         return False
     tasks = [status.task for status in plan.survey.statuses]
-    local.run(
-        plan.survey.journal,
-        submission,
-        plan.pool,
-        report=lambda: observer.progressed(survey(plan.sweep, tasks)),
-    )
+    started = time.monotonic()
+
+    def report() -> None:
+        observer.progressed(found := survey(plan.sweep, tasks))
+        # Not sooner: they take memory, and meanwhile no further worker starts.
+        is_past_half = 2 * sum(each.state == "done" for each in found.statuses) > len(tasks)
+        if is_past_half and time.monotonic() > started + SECONDS_OF_A_SHORT_RUN:
+            import_libraries()
+
+    local.run(plan.survey.journal, submission, plan.pool, report)
     return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,12 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
     return Analysis(sweep, finished, missing, tables, files, notes, findings)
+
+
+def import_libraries() -> None:
+    """Do the slow imports of `analyse` now, for a caller that is waiting anyway."""
+    for name in ("lengen_hpc.report.outputs", "seaborn"):
+        importlib.import_module(name)
 
 
 def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Task, str]]]:

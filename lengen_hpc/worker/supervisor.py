@@ -26,7 +26,7 @@ from lengen_hpc.worker.attempt import say
 from lengen_hpc.worker.own_files import FileWatch
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.005
 # Local progress bars need an update every second, which is too often for a shared file system.
 LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15

@@ -17,8 +17,8 @@ from typing import NoReturn
 from lengen_hpc.signals import signals_blocked
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
-from lengen_hpc.store.task_files import LOG, Attempt, read_attempts
-from lengen_hpc.sweep.command import COMMAND_STUDY
+from lengen_hpc.store.task_files import LOG, Attempt, FullResult, read_attempts
+from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.worker.attempt import package_versions, run_attempt
 from lengen_hpc.worker.task_signals import (
@@ -35,7 +35,7 @@ EXIT_SECONDS = 300
 
 
 def preload(modules: Iterable[str]) -> None:
-    """Import modules once for all the tasks that are forked from this process."""
+    """Import and prepare, once, what all the tasks that are forked from this process need."""
     # A forked process cannot use CUDA once its parent has touched it, as imports other than torch
     # may.
     if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and Path("/dev/nvidiactl").exists():
@@ -44,6 +44,7 @@ def preload(modules: Iterable[str]) -> None:
         with suppress(Exception):  # Each task will hit the error again, and report it.
             importlib.import_module(name)
     package_versions()
+    FullResult.model_rebuild()
     # Otherwise garbage collection in a task would touch, and so copy, the parent's memory pages.
     gc.freeze()
 
@@ -64,6 +65,8 @@ class TaskProcess:
         self._has_reported = self._was_told_to_stop = False
         self._kill_at = float("inf")
         self._pipe, writer = multiprocessing.Pipe(duplex=False)
+        if pack.study == COMMAND_STUDY:
+            command_params(stored_names([task.params]))  # Cached, and so built once for the job.
         with signals_blocked(signal.SIGTERM):
             if not (pid := os.fork()):
                 install_signal_handlers(self._controls.stop)

@@ -1,6 +1,7 @@
 """A running program with all the processes that it starts: signalling them, and leaving none."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -53,11 +54,21 @@ class ProgramProcess:
         return bool(living)
 
     def kill(self) -> None:
-        while living := _living(psutil.Process().children(recursive=True)):
+        while _has_children() and (living := _living(psutil.Process().children(recursive=True))):
             for process in living:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         self._waiter.join()
+
+
+def _has_children() -> bool:
+    """Ask the kernel, since psutil reads every process of the machine to find out."""
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _living(processes: Sequence[psutil.Process]) -> set[psutil.Process]:
