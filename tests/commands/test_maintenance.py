@@ -68,7 +68,7 @@ def test_logs_and_status_follow_a_task_to_its_end(project, cluster):
     cluster.set(slots=1)
     assert follower.stdout.readline() == "== attempt 1, job 8812_0 on node1\n"
     wait_until(lambda: "About 0:" in watcher.stdout.readline())
-    wait_until(lambda: "x=1  step 2/5, 0:" in watcher.stdout.readline())
+    wait_until(lambda: "x=1  step 2/5  0:" in watcher.stdout.readline())
     project.release()
     assert (follower.stdout.read(), follower.wait()) == ("== done at step 5\n", 0)
     assert watcher.stdout.read().endswith("2 done\nThe finishing job 8814 has ended.\n")

@@ -89,7 +89,7 @@ def test_in_a_browser_it_fits_a_phone_asks_for_nothing_and_sorts(page):
         tab.goto(page.as_uri())
         assert (tab.title(), requests) == ("<b>&amp;", [page.as_uri()])
         assert tab.evaluate("document.documentElement.scrollWidth") <= 360
-        table = tab.locator("table").first
+        table = tab.locator("table:has(button)").first
         for expected in (["9", "10", "10"], ["10", "10", "9"]):
             table.get_by_role("button", name=re.compile("^x")).click()
             assert table.locator("td:nth-child(2)").all_inner_texts() == expected
