@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
 from measuring import measure
 
-from slurm_standin.cluster import Cluster
+from slurm_standin.cluster import Cluster  # type: ignore[import-not-found]
 
 SLEEPER = "import sys, time\ntime.sleep(1)\nprint('loss', sys.argv[1])\n"
 APPLICATION = """import hydra
@@ -45,12 +45,12 @@ def project(script: str, command: str) -> Iterator[None]:
 
 
 @contextmanager
-def application_on_slurm(slots: int) -> Iterator[Cluster]:
+def application_on_slurm() -> Iterator[Cluster]:
     with project(APPLICATION, "+x={x} +seed={seed} hydra.run.dir={dir}"):
         with Path("sweep.yaml").open("a") as spec:
             spec.write("params: {x: 0, seed: 0}\n")
         cluster = Cluster(Path.cwd() / ".cluster")
-        cluster.set(slots=slots, warm_server=None)
+        cluster.set(warm_server=None)
         try:
             yield cluster
         finally:
@@ -80,7 +80,7 @@ def against_xargs(tasks: int) -> None:
 
 
 def seconds_to_submit(tool: str, values: int, seeds: int, cluster: Cluster) -> float:
-    """Submit a sweep, and wait for whichever of its jobs the cluster has slots for."""
+    cluster.set(slots=0)
     environment = os.environ | {"PATH": f"{cluster.bin}{os.pathsep}{os.environ['PATH']}"}
     command, quiet = sweep_command(tool, values, seeds), subprocess.DEVNULL
     pickles, started = _hydras_pickles() + values * seeds, time.perf_counter()
@@ -89,10 +89,6 @@ def seconds_to_submit(tool: str, values: int, seeds: int, cluster: Cluster) -> f
             time.sleep(0.1)
         seconds = time.perf_counter() - started
         process.terminate()
-    if cluster.queue.slots:
-        cluster.drain()
-    elif len(cluster.workers) != values * seeds:
-        raise SystemExit(f"{tool} has submitted {len(cluster.workers)} tasks")
     return seconds
 
 
@@ -104,12 +100,16 @@ def _hydras_pickles() -> int:
 def against_hydra() -> None:
     seconds = {}
     for tool in ("Hydra", "lengen"):
-        with application_on_slurm(slots=0) as cluster:
+        with application_on_slurm() as cluster:
             seconds[tool] = seconds_to_submit(tool, 100, 5, cluster)
-        with application_on_slurm(slots=2) as cluster:
+            if len(cluster.workers) != 500:
+                raise SystemExit(f"{tool} has submitted {len(cluster.workers)} tasks")
+        with application_on_slurm() as cluster:
             for seeds in (2, 3):
                 Path("runs.txt").write_text("")
                 seconds_to_submit(tool, 4, seeds, cluster)
+                cluster.set(slots=2)
+                cluster.drain()
             runs = len(Path("runs.txt").read_text().splitlines())
         print(f"{tool}: {seconds[tool]:.1f} s for 500 tasks; a third seed runs {runs} of 12")
     print(f"  {seconds['Hydra'] / seconds['lengen']:.1f}x as fast")
