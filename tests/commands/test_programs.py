@@ -248,7 +248,7 @@ def test_a_local_task_that_outlives_its_time_is_named(project):
     running = project.start("submit", "mine.yaml")
     wait_for_starts(project, 1)
     assert "perhaps hung" not in project.run("status", "mine", status=None).stdout
-    (path,) = project.folder(0, "mine").glob("attempts/*.json")
+    path = project.folder(0, "mine") / "attempts/0001.json"
     (task,) = (
         it for it in psutil.Process(running.pid).children(True) if "saving.py" in str(it.cmdline())
     )
