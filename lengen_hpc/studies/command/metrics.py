@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,8 @@ NOT_FINITE = re.compile(r"(?<![a-z])(?:nan|inf(?:inity)?)(?![a-z])", re.IGNORECA
 # Stands in for those words, since a pattern such as `[\d.]+` would pass over a run's divergence.
 STAND_IN = "9090.9090"
 EXPONENT = re.compile(r"[eE][-+]?\d+")
+# An update takes longer as the curves grow, and runs on the program's core.
+MAX_SHARE_OF_TIME = 0.02
 
 
 class MetricsReader:
@@ -34,11 +37,19 @@ class MetricsReader:
         self._folder, self._names = folder, params.metric_patterns
         self._patterns = {name: re.compile(it) for name, it in self._names.items() if it}
         self._reads_files = not self._names or None in self._names.values()
-        self._curves: dict[float, dict[str, float]] = {}
+        self._printed: dict[float, dict[str, float]] = {}
+        """The patterns' matches, by step."""
         self._matches: Counter[str] = Counter()
         self._last: dict[str, tuple[int, float]] = {}
         """Each metric's last match, after the number of the run that printed it."""
         self._written = ""
+        self._next_update = 0.0
+
+    def update_if_due(self) -> None:
+        """Update, unless that would take more than a small share of the program's time."""
+        if (started := time.monotonic()) >= self._next_update:
+            self.update()
+            self._next_update = started + (time.monotonic() - started) / MAX_SHARE_OF_TIME
 
     def update(self) -> dict[str, Any]:
         """Read what is new. Return the last value of each key of the program's `metrics.jsonl`."""
@@ -47,15 +58,17 @@ class MetricsReader:
                 for step, value in _matches(pattern, line):
                     self._matches[name] += 1
                     at = self._matches[name] if step is None else step
-                    self._curves.setdefault(at, {})[name] = value
+                    self._printed.setdefault(at, {})[name] = value
                     self._last[name] = self.transcript.runs, value
+        # The file is read whole, since a program that restarts may write it anew.
         latest: dict[str, Any] = {}
+        curves = dict(self._printed)
         for number, row in enumerate(self._rows(), start=1):
             step = row.pop("step") if type(row.get("step")) in (int, float) else number
             latest |= row
             numbers = {key: it for key, it in row.items() if type(it) in (int, float)}
-            self._curves.setdefault(step, {}).update(numbers)
-        rows = ({**self._curves[n], "format": FORMAT, "step": n} for n in sorted(self._curves))
+            curves[step] = curves.get(step, {}) | numbers
+        rows = ({**curves[n], "format": FORMAT, "step": n} for n in sorted(curves))
         if (text := "".join(f"{json.dumps(row)}\n" for row in rows)) != self._written:
             write_text(self._folder / METRICS, text)
             self._written = text

@@ -90,7 +90,7 @@ def _wait(
                 return status, is_told
             time.sleep(POLL_SECONDS)
         if workspace.report_if_due():
-            metrics.update()
+            metrics.update_if_due()
 
 
 def _ending(status: int) -> str:

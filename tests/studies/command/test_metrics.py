@@ -6,6 +6,7 @@ import math
 import pytest
 
 from lengen_hpc.errors import LengenError
+from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.transcript import ENDS, STARTS, SUCCEEDED
 from lengen_hpc.sweep.command import CommandParams
@@ -69,6 +70,16 @@ def test_files_give_the_result_and_the_curve(read):
     rows = '{"step": 5, "loss": 2, "acc": 0.1}\r\n{"step": 9, "loss": 1}\n{"step": 12, "lo'
     assert read({}, jsonl="\ufeff" + rows) == ({"loss": 1, "acc": 0.1}, [(5, 2), (9, 1)])
     assert read({}, json='\ufeff{"acc": 0.9}')[0] == {"loss": 1, "acc": 0.9}
+
+
+def test_a_program_that_starts_its_file_again_leaves_no_rows_of_the_earlier_run(tmp_path):
+    (tmp_path / "log.txt").touch()
+    (tmp_path / "output").mkdir()
+    reader = MetricsReader(CommandParams(), tmp_path)
+    for rows in ('{"step": 1, "loss": 3}\n{"step": 2, "loss": 9}', '{"step": 1, "loss": 2}'):
+        (tmp_path / "output/metrics.jsonl").write_text(rows)
+        reader.update()
+    assert list(logged_numbers(tmp_path / "metrics.jsonl")) == [{"step": 1, "loss": 2}]
 
 
 @pytest.mark.parametrize(
