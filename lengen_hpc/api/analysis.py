@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from lengen_hpc.api.results import final_checkpoint
 from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.report.table_options import Bold
 from lengen_hpc.store.folder import find_root
 from lengen_hpc.store.references import open_sweep
 
@@ -15,7 +16,7 @@ from lengen_hpc.store.references import open_sweep
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from lengen_hpc.report.cross_table import Bold, CrossTable
+    from lengen_hpc.report.cross_table import CrossTable
     from lengen_hpc.report.explanation_page import Explained
     from lengen_hpc.report.plots import PaperFigure
     from lengen_hpc.report.selection import Selection
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 Names = str | Sequence[str]
 """Parameters, as a list or with commas between them."""
 
-TABLE_FORMATS = ("text", "csv", "markdown", "latex")
-BOLD_CHOICES = ("auto", "row", "col", "none")
 FEWEST_SAMPLES = 50
 
 
@@ -89,8 +88,8 @@ def table(
     from lengen_hpc.report.summary import Reduction
     from lengen_hpc.report.table_formats import FORMATS
 
-    if bold not in BOLD_CHOICES:
-        raise InputError(f"bold cannot be {bold}; {suggestion(bold, BOLD_CHOICES)}")
+    if bold not in get_args(Bold):
+        raise InputError(f"bold cannot be {bold}; {suggestion(bold, get_args(Bold))}")
     if digits is not None and not 0 <= digits <= 17:
         raise InputError(f"--digits is {digits}, and must be from 0 to 17")
     if not (rows := _names(rows)):

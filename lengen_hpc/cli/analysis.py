@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from lengen_hpc import api
-from lengen_hpc.api.analysis import BOLD_CHOICES, TABLE_FORMATS
 from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json
+from lengen_hpc.report.table_options import Bold, TableFormat
 from lengen_hpc.store.files import write_text
 
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
@@ -57,11 +57,11 @@ class Table(Command):
             help="default: the study's main one; min:METRIC or max:METRIC says which is best",
         )
         parser.add_argument(
-            "--format", choices=TABLE_FORMATS, help="default: text, or as --out ends"
+            "--format", choices=get_args(TableFormat), help="default: text, or as --out ends"
         )
         parser.add_argument(
             "--bold",
-            choices=BOLD_CHOICES,
+            choices=get_args(Bold),
             default="auto",
             help="mark the best of each row or column",
         )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,8 +15,7 @@ from lengen_hpc.report.directions import Goal
 from lengen_hpc.report.runs import cell_numbers, value_text
 from lengen_hpc.report.selection import Selection
 from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
-
-Bold = Literal["auto", "row", "col", "none"]
+from lengen_hpc.report.table_options import Bold
 
 
 class Cell(NamedTuple):

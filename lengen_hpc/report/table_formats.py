@@ -6,6 +6,7 @@ from collections.abc import Callable
 from lengen_hpc.formatting import latex_table, latex_text, markdown_text, printable
 from lengen_hpc.report.cross_table import Cell, CrossTable
 from lengen_hpc.report.files import csv_safe
+from lengen_hpc.report.table_options import TableFormat
 
 CAPTION_WIDTH = 100
 NO_VALUE = "\N{EN DASH}"
@@ -72,7 +73,7 @@ def cell_text(cell: Cell | None, if_best: str = "{}") -> str:
     return f"{if_best.format(numbers) if cell.is_best else numbers} (n={cell.runs})"
 
 
-FORMATS: dict[str, Callable[[CrossTable], str]] = {
+FORMATS: dict[TableFormat, Callable[[CrossTable], str]] = {
     "text": as_text,
     "csv": as_csv,
     "markdown": as_markdown,

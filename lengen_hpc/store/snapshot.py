@@ -126,6 +126,8 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
     outputs = {PACKAGE.resolve(), folder.path.parent, folder.analysis, *_site_profiles(folder.root)}
     modules = (source for name in _modules_named(spec) for source in _sources(name))
     sources = sorted({*_program_sources(spec), *modules})
+    # A program's own Python would otherwise find the originals of these.
+    editable = list(editable_folders()) if spec.program else []
     for index, (top, own) in enumerate(_projects(sources).items()):
         name = f"project{index + 1}" if index else "project"
         if _is_installed(top):
@@ -135,9 +137,7 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
         else:
             found = project_files(top, own, outputs)
             snapshot.layout.add(name, top, folder.root, [source.parent for source in own])
-            # A program's own Python would otherwise find the originals of these.
-            installed = editable_folders() if spec.program else ()
-            inner = (it.relative_to(top) for it in installed if it.is_relative_to(top))
+            inner = (it.relative_to(top) for it in editable if it.is_relative_to(top))
             snapshot.layout.import_path += [(name / it).as_posix() for it in inner]
         snapshot.add_project(name, top, found)
         if found.too_large:

@@ -13,12 +13,12 @@ from lengen_hpc.sweep.components import component_fields, names_component
 from lengen_hpc.sweep.document import (
     MAX_VALUES,
     ErrorList,
-    Items,
     Node,
     Origin,
     Scalar,
     Section,
     entries_of,
+    is_list_of_mappings,
     items_of,
     read_assignment,
 )
@@ -170,9 +170,8 @@ class BlockReader:
 
     def is_bundle(self, key: str, node: Node) -> bool:
         """Whether this entry of the grid is a list of mappings, whose keys move together."""
-        are_mappings = isinstance(node, Items) and {type(it) for it in node.items} == {Section}
         kind = self.params_class
-        return are_mappings and (key not in kind.model_fields or is_untyped(kind, key))
+        return is_list_of_mappings(node) and (key not in kind.model_fields or is_untyped(kind, key))
 
     def is_range(self, key: str, node: Node) -> bool:
         kind = self.params_class

@@ -17,6 +17,7 @@ from lengen_hpc.sweep.document import (
     Section,
     entries_of,
     is_blank,
+    is_list_of_mappings,
     items_of,
 )
 from lengen_hpc.sweep.grid import Grid
@@ -195,11 +196,7 @@ def _names_in(node: Node, is_axis: bool, prefix: str = "") -> Iterator[tuple[str
     for key, child in node.entries.items() if isinstance(node, Section) else ():
         if isinstance(child, Section) and not looks_like_range(child):
             yield from _names_in(child, is_axis, f"{prefix}{key}.")
-        elif is_axis and isinstance(child, Items) and _are_mappings(child):
-            yield from (it for item in child.items for it in _names_in(item, is_axis, prefix))
+        elif is_axis and is_list_of_mappings(child):
+            yield from (it for item in items_of(child) for it in _names_in(item, is_axis, prefix))
         else:
             yield prefix + key, child.origin
-
-
-def _are_mappings(node: Items) -> bool:
-    return {type(item) for item in node.items} == {Section}

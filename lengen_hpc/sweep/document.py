@@ -89,6 +89,10 @@ def is_blank(node: Node) -> bool:
     return isinstance(node, Scalar) and not node.quoted and node.text in ("", "~", "null")
 
 
+def is_list_of_mappings(node: Node) -> bool:
+    return isinstance(node, Items) and {type(item) for item in node.items} == {Section}
+
+
 def items_of(node: Node) -> list[Node]:
     """Return a list's items, treating a single value as a list of one."""
     if is_blank(node):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.failures import Failure, diagnose
 from lengen_hpc.cluster.jobs import Job, is_alive, process_record
-from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length
+from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length, shrinking_packs
 from lengen_hpc.cluster.retry import retry_after
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import max_array_size
@@ -182,6 +182,15 @@ def test_local_packs_hold_every_task_once_and_differ_by_one_task_at_most(costs, 
     loads = [sum(costs[number] for number in pack) for pack in packs]
     assert loads == sorted(loads, reverse=True)
     assert loads[0] - loads[-1] <= max(costs) + 1e-6
+
+
+@given(st.integers(1, 500), st.integers(1, 8))
+def test_packs_of_unknown_cost_hold_every_task_once_and_shrink_to_single_tasks(count, workers):
+    packs = shrinking_packs(range(count), workers)
+    assert sorted(number for pack in packs for number in pack) == list(range(count))
+    sizes = list(map(len, packs))
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[-1] == 1
 
 
 @given(st.lists(st.floats(0, 400), max_size=60), st.integers(0, 600))
