@@ -142,7 +142,7 @@ def _x_axis(selection: Selection, x: str, values: pd.Series) -> tuple[XAxis, Any
         label = report.length_label if selection.is_built_in else "Length"
         return XAxis(label, is_log=report.log_lengths, has_gaps=not is_whole), values
     if x == selection.step:
-        return XAxis("Step"), values
+        return XAxis("Step", is_step=True), values
     if is_numeric(values) and values.notna().all() and x not in selection.seeds:
         is_log = values.min() > 0 and values.max() >= LOG_SPAN * values.min()
         return XAxis(x, is_log=bool(is_log), is_parameter=True), values.astype(float)

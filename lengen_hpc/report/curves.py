@@ -39,6 +39,7 @@ class XAxis(NamedTuple):
     """Whether it has a tick at each of its values, if they are few."""
     categories: Sequence[str] = ()
     """The names of the places 0, 1, 2, ..., which no line joins."""
+    is_step: bool = False
 
 
 def curve_figure(
@@ -163,6 +164,8 @@ def _mark_x(axes: Axes, x: XAxis, places: pd.Series) -> None:
         plots.mark_categories(axes, x.categories)
     elif x.is_log:
         plots.mark_powers(axes, places)
+    elif x.is_step:
+        plots.mark_steps(axes)
     elif x.is_parameter and places.nunique() <= plots.MOST_NUMBERED_TICKS:
         ticks = sorted(set(places))
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])

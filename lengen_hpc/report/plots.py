@@ -15,7 +15,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
@@ -199,6 +199,12 @@ def mark_powers(axes: Axes, values: Iterable[float]) -> None:
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks, [f"{tick:.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
     axes.set_xticks([], minor=True)
+
+
+def mark_steps(axes: Axes) -> None:
+    """Number x in whole training steps, with 15k for 15,000: in full, they run together."""
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def mark_categories(axes: Axes, names: Sequence[str]) -> None:

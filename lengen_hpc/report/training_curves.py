@@ -7,7 +7,13 @@ from matplotlib.collections import LineCollection
 
 from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.chart import Chart
-from lengen_hpc.report.plots import PALETTE, PaperFigure, add_series_legend, panel_figure
+from lengen_hpc.report.plots import (
+    PALETTE,
+    PaperFigure,
+    add_series_legend,
+    mark_steps,
+    panel_figure,
+)
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
 
@@ -44,6 +50,7 @@ def training_curves(
         ends = [(*line[-1], shade) for line, shade in zip(lines, shades, strict=True) if len(line)]
         steps, values, end_shades = zip(*ends, strict=True)
         axes.scatter(steps, values, s=6, c=end_shades)
+        mark_steps(axes)
     add_series_legend(figure, {label: {"color": colour} for label, colour in colours.items()})
 
     coloured = f", coloured by {listed(by)}" if by else ""

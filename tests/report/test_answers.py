@@ -131,6 +131,23 @@ def test_thinning_the_training_figure_keeps_every_configuration(sweep, monkeypat
     assert sorted(axes.collections[1].get_offsets()[:, 1]) == [0, 0, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("steps", "ticks"),
+    [((0, 30_000), ["0", "10k", "20k", "30k"]), ((1, 2), ["1", "2"]), ((7,), ["7"])],
+)
+def test_steps_get_short_whole_labels(sweep, steps, ticks):
+    runs = sweep("study: answered:run\ngrid: {a: [1]}", lambda _: BY_LENGTH)
+    rows = "".join(json.dumps({"step": step, "y": 1}) + "\n" for step in steps)
+    (runs.sweep.path_of(runs.sweep.tasks[0]) / METRICS).write_text(rows)
+    for figure in training_curves.training_curves(runs, ["y"]), api.plot("it", x="step", y="y"):
+        (axes,) = figure.axes
+        low, high = axes.get_xlim()
+        labels = axes.get_xticklabels()
+        assert [
+            each.get_text() for each in labels if low <= each.get_position()[0] <= high
+        ] == ticks
+
+
 @pytest.mark.slow
 def test_tensorboard_reads_the_logs_of_unfinished_tasks_once(sweep):
     runs = sweep("study: answered:run\ngrid: {a: [1, 2]}", lambda _: None)

@@ -11,6 +11,7 @@ from lengen_hpc.report.plots import (
     add_legend,
     captioned,
     draw_heat_maps,
+    mark_steps,
     panel_figure,
 )
 from lengen_hpc.report.runs import Runs
@@ -63,6 +64,7 @@ def training(table: pd.DataFrame, runs: Runs) -> PaperFigure:
             for metric, colour in colours.items():
                 axes.plot(log.index, log[metric], color=colour, alpha=0.7, marker=".")
         axes.set_ylim(SCORE_LIMITS)
+        mark_steps(axes)
     add_legend(figure, [Line2D([], [], color=colours[name], label=CURVES[name]) for name in CURVES])
     caption = "Each run's exact match during training, at its training lengths and on longer sums."
     return captioned(
