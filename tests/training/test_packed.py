@@ -47,9 +47,10 @@ def assert_paths_agree(model, batch, micro_batch_size=None):
 
 @pytest.mark.parametrize("position", get_args(Encoding))
 @pytest.mark.parametrize("n_layers", [1, 2])
-def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, n_layers):
+@pytest.mark.parametrize("n_heads", [1, 2])
+def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, n_layers, n_heads):
     model = random_model(
-        position=position, learned_positions=POSITIONS, n_heads=2, n_layers=n_layers
+        position=position, learned_positions=POSITIONS, n_heads=n_heads, n_layers=n_layers
     )
     batch, rng = scattered_batch(n_layers), stream(0, "positions")
     assert_paths_agree(model, batch)
@@ -64,13 +65,14 @@ def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, 
         ({"use_mlp": False}, {"attention_scaling": "ssmax", "attention_gate": "head"}),
         ({"use_layernorm": False}, {"attention_scaling": "log_n", "log_n_from": 4}),
         ({"n_layers": 3}, {"norm_type": "rmsnorm", "qk_norm": "rmsnorm"}),
+        ({"block": "geglu"}, {"attention_scaling": "ssmax"}),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("position", ["rope", "stick_breaking"])
-def test_they_agree_with_any_option(changes, options, position):
+@pytest.mark.parametrize(("position", "n_heads"), [("rope", 2), ("stick_breaking", 2), ("none", 1)])
+def test_they_agree_with_any_option(changes, options, position, n_heads):
     options = TransformerOptions(**options)
-    model = random_model(position=position, n_heads=2, options=options, **changes)
+    model = random_model(position=position, n_heads=n_heads, options=options, **changes)
     assert_paths_agree(model, scattered_batch(0))
 
 
@@ -87,7 +89,8 @@ def test_they_agree_on_the_smallest_batches(samples, longest):
     assert_paths_agree(random_model(position="alibi"), scattered_batch(0, samples, longest))
 
 
-def test_dropout_falls_in_the_same_places(monkeypatch):
+@pytest.mark.parametrize("n_heads", [1, 2])
+def test_dropout_falls_in_the_same_places(monkeypatch, n_heads):
     """The two draw other masks, so here it scales instead, which shows wherever it is left out."""
     attend = torch.nn.functional.scaled_dot_product_attention
 
@@ -96,16 +99,19 @@ def test_dropout_falls_in_the_same_places(monkeypatch):
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", scaled)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_: x * (1 - p))
-    assert_paths_agree(random_model(options=TransformerOptions(dropout=0.2)), scattered_batch(0))
+    model = random_model(n_heads=n_heads, options=TransformerOptions(dropout=0.2))
+    assert_paths_agree(model, scattered_batch(0))
 
 
-def test_it_multiplies_less_than_half_as_much():
-    def flops(add_gradient):
+def test_it_multiplies_less_than_half_as_much_and_with_one_head_less_again():
+    def flops(add_gradient, n_heads):
+        model = random_model(n_layers=1, n_heads=n_heads, use_mlp=False)
         with FlopCounterMode(display=False) as counter:
-            add_gradient(random_model(n_layers=1, use_mlp=False), scattered_batch(0, 64), None)
+            add_gradient(model, scattered_batch(0, 64), None)
         return counter.get_total_flops()
 
-    assert flops(packed_gradient) < flops(plain_gradient) / 2
+    assert flops(packed_gradient, 2) < flops(plain_gradient, 2) / 2
+    assert flops(packed_gradient, 1) < flops(packed_gradient, 2) * 0.75
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.fast_path.folding import Affine
 from lengen_hpc.training.fast_path.kernels import gelu_
 from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.packed.one_head import can_merge_maps, merged_maps
 from lengen_hpc.training.packed.packing import Packing
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
@@ -29,6 +30,7 @@ class PackedPass:
         self._model, self._options = model, model.architecture.options
         self._is_stick_breaking = model.architecture.position == "stick_breaking"
         self._dropout = self._options.dropout * model.training
+        self._merges_maps = can_merge_maps(model)
         device, is_scored = device_of(model), cast(Tensor, batch.is_scored)
         counted = torch.arange(is_scored.shape[1])
         is_real = counted < batch.lengths()[:, None]
@@ -66,14 +68,23 @@ class PackedPass:
         if queried is self._scored:
             stream = stream.index_select(0, self._scored_rows)
             asking = attention.norm(stream)
-        query, key, value = self._projections(attention, asking, normed, queried)
-        groups = [queried.padded(query), self._real.padded(key), self._real.padded(value)]
+        if self._merges_maps:
+            query_map, output = merged_maps(attention)
+            query = query_map(asking)[:, None]
+            keys = values = self._real.padded(normed[:, None])
+        else:
+            query, key, value = self._projections(attention, asking, normed, queried)
+            keys, values = self._real.padded(key), self._real.padded(value)
+            output = Affine(attention.output.weight, attention.output.bias)
+        if self._options.attention_scaling != "none":
+            query = attention.scaling(query.transpose(0, 1), queried.columns + 1).transpose(0, 1)
+        groups = [queried.padded(query), keys, values]
         if queried is self._scored:
             groups.append(queried.padded(queried.columns))
         mixed = queried.packed([self._attend(bias, *each) for each in zip(*groups, strict=True)])
         if self._options.attention_gate != "none":
             mixed = mixed * attention.gate(asking).view(*mixed.shape[:2], -1).sigmoid()
-        update: Tensor = attention.norm_after(attention.output(mixed.flatten(1)))
+        update: Tensor = attention.norm_after(output(mixed.flatten(1)))
         return stream + functional.dropout(update, self._dropout)
 
     def _projections(
@@ -87,10 +98,7 @@ class PackedPass:
         )
         if self._options.qk_norm != "none":
             query, key = attention.q_norm(query), attention.k_norm(key)
-        query, key = self._rotated(query, queried), self._rotated(key, self._real)
-        if self._options.attention_scaling != "none":
-            query = attention.scaling(query.transpose(0, 1), queried.columns + 1).transpose(0, 1)
-        return query, key, value
+        return self._rotated(query, queried), self._rotated(key, self._real), value
 
     def _rotated(self, vectors: Tensor, packing: Packing) -> Tensor:
         positions = self._shared.index_select(0, packing.columns)
