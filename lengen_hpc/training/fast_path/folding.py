@@ -49,6 +49,22 @@ def output_maps(attention: Attention) -> Tensor:
     return torch.stack(attention.output.weight.chunk(attention.n_heads, dim=1))
 
 
+def merged_maps(attention: Attention, qkv: Affine, divisor: float = 1) -> tuple[Affine, Affine]:
+    """Merge the key's map into the query's and the value's into the output's, and return those.
+
+    A head's score is x Q'K y, here over `divisor`, and its update a weighted mean of O V y. So with
+    the maps K'Q and O V, the input y of `qkv` is itself the key and the value of every head.
+    """
+    heads = attention.n_heads
+    query, key, value = qkv.weight.view(3, heads, -1, qkv.weight.shape[1])
+    # The key's bias adds the same to all of a query's scores, which softmax ignores.
+    query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
+    key = key.mT / divisor
+    asking = Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
+    written = torch.cat((output_maps(attention) @ value).unbind(), dim=1)
+    return asking, Affine(written, attention.output(value_bias.flatten()))
+
+
 class Folding:
     """One step's rewritten weights, cut off from the real ones until `backward`."""
 

@@ -2,10 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
 
-from lengen_hpc.training.fast_path.folding import Affine, Folding, after_norm, output_maps
+from lengen_hpc.training.fast_path.folding import Folding, after_norm, merged_maps
 from lengen_hpc.training.fast_path.kernels import attend, gelu_, with_tail
 from lengen_hpc.training.fast_path.mixture import Mixture
 from lengen_hpc.training.fast_path.tables import TabledMap
@@ -37,18 +36,12 @@ class MergedAttention:
         """
         self._normed = folding.normed
         self._outputs = outputs
-        self._heads = heads = attention.n_heads
+        self._heads = attention.n_heads
         qkv = after_norm(attention.norm, attention.qkv.weight, attention.qkv.bias)
-        query, key, value = qkv.weight.view(3, heads, -1, qkv.weight.shape[1])
-        # The key's bias adds the same to all of a query's scores, which softmax ignores.
-        query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
-        key = key.mT / math.sqrt(key.shape[1])
-        merged = Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
-        self._query = folding.reader(merged) if table is None else TabledMap(merged, table, folding)
-        written = output_maps(attention) @ value
-        self._output = folding.writer(
-            torch.cat(written.unbind(), dim=1), attention.output(value_bias.flatten())
-        )
+        head_width = qkv.weight.shape[1] // self._heads
+        query, output = merged_maps(attention, qkv, math.sqrt(head_width))
+        self._query = folding.reader(query) if table is None else TabledMap(query, table, folding)
+        self._output = folding.writer(output.weight, output.bias)
 
     def __call__(self, stream: Tensor, mixture: Mixture) -> Tensor:
         samples, length, width = stream.shape

@@ -6,5 +6,5 @@ It holds for every encoding and option, and leaves out three kinds of work.
    sample by sample, and it pads a few groups of samples of like length. (`packing.py`)
 2. Tokens that are not scored. In the last layer they are only keys and values, so they get no
    query, no MLP and no logits. (`model.py`)
-3. With one head, the maps to keys and values, which merge into the other two. (`one_head.py`)
+3. With one head, the maps to keys and values, which merge into the other two. (`model.py`)
 """

@@ -11,10 +11,9 @@ from torch.nn import functional
 from lengen_hpc.problems.interface import Batch
 from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.fast_path.folding import Affine
+from lengen_hpc.training.fast_path.folding import Affine, merged_maps
 from lengen_hpc.training.fast_path.kernels import gelu_
 from lengen_hpc.training.gradients import plain_gradient
-from lengen_hpc.training.packed.one_head import can_merge_maps, merged_maps
 from lengen_hpc.training.packed.packing import Packing
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
@@ -30,7 +29,7 @@ class PackedPass:
         self._model, self._options = model, model.architecture.options
         self._is_stick_breaking = model.architecture.position == "stick_breaking"
         self._dropout = self._options.dropout * model.training
-        self._merges_maps = can_merge_maps(model)
+        self._merges_maps = _can_merge_maps(model)
         device, is_scored = device_of(model), cast(Tensor, batch.is_scored)
         counted = torch.arange(is_scored.shape[1])
         is_real = counted < batch.lengths()[:, None]
@@ -69,7 +68,8 @@ class PackedPass:
             stream = stream.index_select(0, self._scored_rows)
             asking = attention.norm(stream)
         if self._merges_maps:
-            query_map, output = merged_maps(attention)
+            qkv = Affine(attention.qkv.weight, attention.qkv.bias)
+            query_map, output = merged_maps(attention, qkv)
             query = query_map(asking)[:, None]
             keys = values = self._real.padded(normed[:, None])
         else:
@@ -135,6 +135,18 @@ class PackedPass:
             return stream + cast(Tensor, mlp(stream))
         hidden = gelu_(mlp.norm(stream) @ mlp.hidden.weight.T, mlp.hidden.bias)
         return Affine(mlp.output.weight, mlp.output.bias).added_to(stream, hidden)
+
+
+def _can_merge_maps(model: Transformer) -> bool:
+    """Whether it has one head, with nothing between its maps, and weights that sum to 1."""
+    architecture, options = model.architecture, model.architecture.options
+    return (
+        architecture.n_heads == 1
+        and architecture.position not in ("rope", "stick_breaking")
+        and options.qk_norm == options.attention_gate == "none"
+        and not options.dropout
+        and not uses_bf16(device_of(model))  # The merged weights would be rounded twice.
+    )
 
 
 def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
