@@ -30,6 +30,10 @@ class DamagedFileError(LengenError):
     """A stored file is corrupt or incomplete."""
 
 
+class ChangedInputError(LengenError):
+    """A file that a task depends on has changed while the task was under way."""
+
+
 class LengenWarning(UserWarning):
     """A problem was found and worked around."""
 

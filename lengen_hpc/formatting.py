@@ -33,7 +33,11 @@ def count(number: int, noun: str) -> str:
 
 def task_list(tasks: Iterable[Numbered]) -> str:
     """Format task numbers as ranges, as in `tasks 0-3, 7`."""
-    ordered = sorted(task.number for task in tasks)
+    return number_list(task.number for task in tasks)
+
+
+def number_list(task_numbers: Iterable[int]) -> str:
+    ordered = sorted(task_numbers)
     runs = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
     spans = [[number for _, number in run] for _, run in runs]
     ranges = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from lengen_hpc.errors import LengenError, print_warnings_plainly
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.snapshot import import_from_snapshot
 
 
 def main() -> int:
@@ -28,8 +27,6 @@ def main() -> int:
 def _run_role(args: argparse.Namespace) -> int:
     """Run a worker, a finishing job or a probe. Each imports only what it needs."""
     path = args.folder
-    if args.role != "probe":
-        import_from_snapshot(Path(__file__).parent.parent, _locate_entry(path)[0].root)
     if args.role == "work":
         from lengen_hpc.worker.supervisor import work
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 from lengen_hpc.api.results import final_checkpoint
 from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.report.shown import masked
 from lengen_hpc.report.table_options import Bold
 from lengen_hpc.store.folder import find_root
 from lengen_hpc.store.references import open_sweep
@@ -121,7 +122,8 @@ def explain(
     opened = open_sweep(sweep, find_root(root), submitted=True)
     found, checkpoint = final_checkpoint(opened, task)
     explanation = opened.study.explain_failure(found.params, checkpoint, length, samples)
-    return write_explanation(opened, found, explanation)
+    shown = masked(opened)
+    return write_explanation(shown, shown.all_tasks[found.number], explanation)
 
 
 def _names(names: Names) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from lengen_hpc.cluster.cancel import Cancelled, cancel_tasks
+from lengen_hpc.cluster.cancel import Cancelled, cancel_tasks, stop_tasks
 from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.local import require_posix
 from lengen_hpc.cluster.lookup import find_tasks
@@ -15,18 +15,19 @@ from lengen_hpc.cluster.scope import SubmitOptions, read_scope, with_metrics_app
 from lengen_hpc.cluster.site import Profile, Site, load_profile
 from lengen_hpc.cluster.slurm.commands import is_available
 from lengen_hpc.cluster.slurm.limits import with_limits
+from lengen_hpc.cluster.stale import with_stale
 from lengen_hpc.cluster.status import Survey, survey
 from lengen_hpc.cluster.submit import Observer, submit_tasks
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import task_list
 from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.snapshot.frozen import take_snapshot
 from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.imports import import_tree
 from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.references import choose_workdir, open_spec, open_sweep
-from lengen_hpc.store.snapshot import take_snapshot
 from lengen_hpc.store.sweep import Sweep, Task, read_sweep
 from lengen_hpc.sweep.spec import LoadedSpec, checked_name
 
@@ -65,8 +66,13 @@ def submit(
     observer: Observer | None = None,
     assume: Sequence[str] = (),
     workdir: str | Path | None = None,
+    redo: bool = False,
+    keep: bool = False,
 ) -> Submitted:
-    """Run the spec's missing tasks: on SLURM if sbatch is on the PATH, else on this machine."""
+    """Run the spec's missing tasks: on SLURM if sbatch is on the PATH, else on this machine.
+
+    If tasks are stale, `redo` runs them again and `keep` keeps them. With neither, this raises.
+    """
     root = find_root(root)
     chosen = Path(workdir).expanduser().resolve() if workdir else None
     if chosen and not chosen.is_dir():
@@ -88,6 +94,7 @@ def submit(
             loaded=loaded,
             assume=assume,
             snapshot=take_snapshot(loaded.spec, folder),
+            on_stale=_on_stale(redo=redo, keep=keep),
             where=where,
             profile=profile,
             on_slurm=on_slurm,
@@ -128,10 +135,13 @@ def resume(
     wait: bool = False,
     dry_run: bool = False,
     observer: Observer | None = None,
+    redo: bool = False,
+    keep: bool = False,
 ) -> Submitted:
     """Submit the failed, cancelled and held-back tasks again, with the current code."""
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _resume_options(opened, where, site, local, workers) as options:
+        options = replace(options, on_stale=_on_stale(redo=redo, keep=keep))
         if dry_run:
             return _preview(options, with_script=options.on_slurm)
         return _submit(options, wait, observer)
@@ -169,6 +179,12 @@ def cancel(
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     named = {task.number: task for it in identifiers for task in find_tasks(opened, str(it))}
     return cancel_tasks(opened, opened.select(where, [*named.values()] or opened.all_tasks))
+
+
+def _on_stale(*, redo: bool, keep: bool) -> Literal["refuse", "redo", "keep"]:
+    if redo and keep:
+        raise InputError("give either --redo or --keep; --where narrows each to some tasks")
+    return "redo" if redo else "keep" if keep else "refuse"
 
 
 def _load_profile(journal: Journal, site: str | Path | None, *, local: bool) -> Profile:
@@ -231,7 +247,11 @@ def _preview(options: SubmitOptions, *, with_script: bool) -> Submitted:
 def _submit(options: SubmitOptions, wait: bool, observer: Observer | None) -> Submitted:
     require_posix("Running tasks")
     wait = wait or not options.on_slurm
+    if options.on_stale == "redo":
+        planned = make_plan(options, read_scope(options))
+        stop_tasks(planned.sweep, list(planned.decision.redone.values()))
     plan, latest = submit_tasks(_with_limits(options), observer or Observer(), wait=wait)
+    latest = with_stale(latest) if wait else latest
     # If any job is left, the finishing job will aggregate.
     if not wait and (plan.to_submit or latest.has_finisher or plan.survey.live_arrays()):
         return Submitted(plan, latest)

@@ -13,6 +13,7 @@ from lengen_hpc.cluster.clean import Clutter, find_clutter
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.report.shown import masked
 from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import find_root
@@ -66,7 +67,7 @@ def aggregate(
         return analyse(opened, threshold)
     require_tensorboard()
     analysis = analyse(opened, threshold)
-    return replace(analysis, event_files=write_event_files(opened))
+    return replace(analysis, event_files=write_event_files(masked(opened)))
 
 
 def pull(

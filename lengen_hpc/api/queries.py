@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster import lookup
+from lengen_hpc.cluster.stale import with_stale
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import count, task_list
@@ -36,7 +37,7 @@ def status(
 ) -> Survey:
     """Return the status of the sweep's tasks."""
     opened = open_sweep(sweep, find_root(root), study="optional")
-    return survey(opened, opened.select(where))
+    return with_stale(survey(opened, opened.select(where)))
 
 
 def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
@@ -45,7 +46,7 @@ def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
     for name in sweep_names(root):
         try:
             sweep = open_sweep(name, root, study="unused")
-            found.append(survey(sweep, sweep.tasks))
+            found.append(with_stale(survey(sweep, sweep.tasks)))
         except LengenError as error:
             warn(f'"{name}" is left out: {error}')
     return found
@@ -73,7 +74,8 @@ def decode(
         if sweep or where or len(names) < len(words):
             raise
         return Decoded(None, names)
-    return Decoded(survey(opened, opened.select(where, among=list(found.values()))), [])
+    tasks = opened.select(where, among=list(found.values()))
+    return Decoded(with_stale(survey(opened, tasks)), [])
 
 
 def logs(

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.cluster import lookup
-from lengen_hpc.errors import InputError, LengenError, warn
-from lengen_hpc.formatting import count, task_list
+from lengen_hpc.errors import DamagedFileError, InputError, LengenError, warn
+from lengen_hpc.formatting import command_line, count, first_few, task_list
 from lengen_hpc.report.analysis import read_results
+from lengen_hpc.report.shown import as_shown
+from lengen_hpc.snapshot.edits import changed_files
+from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP
+from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
 from lengen_hpc.store.references import open_sweep
-from lengen_hpc.store.sweep import Sweep, Task, read_sweep
+from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
+from lengen_hpc.store.task_files import read_result
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.study import Prediction, Study
 
@@ -79,7 +87,10 @@ def _runs(reference: str | Path, root: Path) -> Runs:
         warn(
             f'"{sweep.name}" lacks {count(len(missing), "run")}: {task_list(t for t, _ in missing)}'
         )
-    return collect_runs(sweep, finished, missing)
+    shown = as_shown(sweep, finished, missing)
+    for remark in shown.remarks():
+        warn(f'"{sweep.name}": {remark}')
+    return collect_runs(shown.sweep, shown.finished, shown.missing)
 
 
 def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple[Study[Any], Path]:
@@ -103,9 +114,28 @@ def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
         tasks = task_list([found, *others])
         raise InputError(f"{identifier} is several tasks; choose one of {tasks}")
     if final := next(sweep.path_of(found).glob("Final_*.pt"), None):
+        _refuse_changed_code(sweep, found, final, first_workdir(sweep.folder, sweep) or Path.cwd())
         return found, final
     hint = "" if sweep.folder.journal.exists() else "; `pull --checkpoints` brings the weights"
     raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here{hint}')
+
+
+def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Path) -> None:
+    """Raise an InputError if the code in `workdir` is not that which trained these weights."""
+    task = replace(task, folder=os.path.relpath(checkpoint.parent, sweep.folder.path))
+    result = None
+    with suppress(DamagedFileError):
+        result = read_result(checkpoint.parent)
+    changes = Staleness(sweep, workdir).changes(task, result)
+    # Linked data plays no part in a model, and another machine need not have all the files.
+    is_home = workdir == first_workdir(sweep.folder, sweep)
+    code = (it for it in changes if not it.old.startswith(STAMP) or it.name.endswith(".py"))
+    if files := changed_files(it for it in code if is_home or it.new != ABSENT):
+        raise InputError(
+            f"{first_few(files)} has changed since {task.id} was trained, so its weights may not "
+            f"fit the code. `{command_line('resume', sweep.name, ['--keep'])}` says that the "
+            "change affects no result, and `--redo` trains again."
+        )
 
 
 def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
@@ -123,5 +153,10 @@ def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
                 )
                 return None
             if sweep and type(sweep.study).load_model is not Study.load_model:
+                # The folder of a task that has been set aside has that task's name too.
+                named = (each for each in sweep.all_tasks if each.id == checkpoint.parent.name)
+                for task in named:
+                    for workdir in {first_workdir(folder, sweep) or Path.cwd(), Path.cwd()}:
+                        _refuse_changed_code(sweep, task, checkpoint.resolve(), workdir)
                 return sweep.study
     return None

@@ -37,6 +37,7 @@ class Submit(Command):
             metavar="DIR",
             help="where to find the study and relative paths (default: where first submitted)",
         )
+        _add_stale_flags(parser)
         _add_dry_run(parser)
         _add_submit_flags(parser)
 
@@ -49,6 +50,8 @@ class Submit(Command):
             overrides=args.overrides,
             assume=args.assume,
             workdir=args.workdir,
+            redo=args.redo,
+            keep=args.keep,
             dry_run=args.dry_run,
         )
         _print_outcome(submitted, as_json=args.json, dry_run=args.dry_run)
@@ -61,11 +64,14 @@ class Resume(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
+        _add_stale_flags(parser)
         _add_dry_run(parser)
         _add_submit_flags(parser)
 
     def run(self, args: Namespace) -> int:
-        submitted = _call_with_progress(api.resume, args.sweep, args, dry_run=args.dry_run)
+        submitted = _call_with_progress(
+            api.resume, args.sweep, args, dry_run=args.dry_run, redo=args.redo, keep=args.keep
+        )
         _print_outcome(submitted, as_json=args.json, dry_run=args.dry_run)
         return _exit_status(submitted)
 
@@ -147,6 +153,15 @@ def _add_submit_flags(parser: ArgumentParser) -> None:
     add_where(parser)
     add_root(parser)
     add_json(parser)
+
+
+def _add_stale_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--redo", action="store_true", help="run stale tasks again, and set their results aside"
+    )
+    parser.add_argument(
+        "--keep", action="store_true", help="keep stale tasks: the change affects no result"
+    )
 
 
 def _add_dry_run(parser: ArgumentParser) -> None:

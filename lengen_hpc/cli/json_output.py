@@ -31,6 +31,7 @@ def progress_json(survey: Survey) -> dict[str, Any]:
         "sweep": sweep.name,
         "study": sweep.spec.study,
         "counts": state_counts(survey.statuses),
+        "n_stale": sum(bool(status.stale) for status in survey.statuses),
         "seconds_left": seconds_left(survey.statuses, sweep.study),
         "finishing_job": {"job": finishing.job, "state": finishing.state} if finishing else None,
     }
@@ -51,6 +52,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
         "cause": status.cause,
         "held_back": status.is_held_back,
         "spare": status.is_spare,
+        "stale": list(status.stale),
         "pending_reason": status.job.reason if status.job and status.is_alive else None,
         "job": status.job_id,
         "log": relative(log) if log else None,

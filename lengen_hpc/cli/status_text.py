@@ -9,7 +9,7 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
-from lengen_hpc.formatting import by_reason, count, duration, printable, task_list
+from lengen_hpc.formatting import by_reason, count, duration, first_few, printable, task_list
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -21,6 +21,7 @@ MAX_FAILURE_GROUPS = 10
 MAX_RUNNING_LINES = 20
 ADVICE: dict[Cause, str] = {
     "exception": "Fix the code, then run `resume`.",
+    "changed input": "After that, or to use the files as they are now, run `resume`.",
     "disk full": "Free some space, then run `resume`.",
     "out of memory": "`resume` retries with more memory, up to the site's max_mem.",
     "out of GPU memory": "`resume` retries with smaller micro-batches, if the study has them.",
@@ -93,7 +94,8 @@ def format_counts(statuses: Sequence[TaskStatus]) -> str:
     spare = sum(status.is_spare for status in statuses)
     counts |= {"new": counts["new"] - spare, "not needed by the search": spare}
     parts = [f"{number} {state}" for state, number in counts.items() if number]
-    return f"{count(len(statuses), 'task')}: {', '.join(parts)}"
+    stale = sum(bool(status.stale) for status in statuses)
+    return f"{count(len(statuses), 'task')}: {', '.join(parts)}" + f" ({stale} stale)" * bool(stale)
 
 
 def format_params(task: Task, names: Iterable[str]) -> str:
@@ -133,8 +135,11 @@ def _survey_lines(survey: Survey) -> Iterator[str]:
     if held := [each.task for each in statuses if each.is_held_back]:
         submitter = "the finishing job" if survey.has_finisher else "`resume`"
         yield f"Held back, for {submitter} to submit: {len(held)} ({task_list(held)})"
-    if stale := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
-        yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(stale)}"
+    if stale := by_reason((each.task, first_few(each.stale)) for each in statuses if each.stale):
+        yield "Stale, since these have changed; `submit` with --redo or --keep settles that:"
+        yield from stale
+    if other := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
+        yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(other)}"
     if diverged := [each.task for each in statuses if each.result and each.result.diverged]:
         yield f"Diverged: {task_list(diverged)}"
     if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:

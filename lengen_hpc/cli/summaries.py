@@ -36,6 +36,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     }
     fields = {
         "cause": status.cause or "",
+        "stale": "\n".join(status.stale),
         "params": textwrap.fill(format_params(task, content["params"]), 88, break_long_words=False),
         "scores": " ".join(
             f"{name}={format_value(round(value, 4))}" for name, value in metrics.items()
@@ -103,6 +104,8 @@ def short_summary(analysis: Analysis) -> str | None:
 def _plan_lines(plan: Plan) -> Iterator[str]:
     yield f"{plan.sweep.name}: {format_counts(plan.survey.statuses)}"
     yield from search_lines(plan.survey)
+    for choice in plan.decision.choices:
+        yield choice.describe()
     if plan.dropped:
         yield (
             f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "

@@ -58,4 +58,5 @@ def check_assumptions(sweep: Sweep) -> None:
 
 
 def _has_started(sweep: Sweep, status: TaskStatus) -> bool:
-    return bool(status.is_alive or status.result or saved_states(sweep.path_of(status.task)))
+    has_saved = status.state != "new" and saved_states(sweep.path_of(status.task))
+    return bool(status.is_alive or status.result or has_saved)

@@ -1,5 +1,6 @@
 """Cancelling a sweep's tasks, without touching any other job."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,9 +8,14 @@ from dataclasses import dataclass
 from lengen_hpc.cluster.slurm import commands
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import LengenError
+from lengen_hpc.formatting import task_list
 from lengen_hpc.store.files import ConcurrentWriteError
 from lengen_hpc.store.journal import Cancellation
 from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import COPY
+
+# A worker looks for a cancel every 15 seconds, and then gives its task 30.
+SECONDS_TO_STOP = 120
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,29 @@ def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
         commands.cancel(job_ids, cluster)
         cancelled += job_ids
     return Cancelled(sweep, stopped, cancelled)
+
+
+def stop_tasks(sweep: Sweep, tasks: Sequence[Task]) -> None:
+    """Cancel those of the tasks that are queued or running, and wait until none writes any more."""
+    found = survey(sweep, tasks)
+    if alive := [each.task for each in found.statuses if each.is_alive]:
+        cancel_tasks(sweep, alive)
+    deadline, pause = time.monotonic() + SECONDS_TO_STOP, 0.2
+    while busy := [each.task for each in found.statuses if _may_write(sweep, each)]:
+        if found.scheduler_error or time.monotonic() > deadline:
+            cause = found.scheduler_error or f"{task_list(busy)} did not stop in time"
+            raise LengenError(f"{cause}, so nothing was set aside; run the command again")
+        time.sleep(pause := min(5, pause * 1.5))
+        found = survey(sweep, busy)
+
+
+def _may_write(sweep: Sweep, status: TaskStatus) -> bool:
+    if not (status.job and status.job.is_alive and status.job.marker):
+        return False
+    is_running = status.attempt is not None and not status.attempt.ending
+    return status.job.state != "PENDING" and (
+        is_running or (sweep.path_of(status.task) / COPY).exists()
+    )
 
 
 def _record_cancellation(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:

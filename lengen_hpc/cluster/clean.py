@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengen_hpc.cluster.status import Survey, survey
+from lengen_hpc.snapshot.released import has_outputs
+from lengen_hpc.snapshot.task_copy import put_away
 from lengen_hpc.store.files import TEMPORARY
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import RESULT, read_attempts, saved_states
+from lengen_hpc.store.task_files import ATTEMPTS, COPY, RESULT, read_attempts, saved_states
 
 # A newer file may belong to a process that is still running.
 STALE_AFTER_SECONDS = 3600
+KILLED_COPY = "copy of the project; what the task wrote moves to files/"
 
 
 class Leftover(NamedTuple):
@@ -31,8 +34,10 @@ class Clutter:
     leftovers: list[Leftover]
 
     def remove(self) -> None:
-        for path, _, _ in self.leftovers:
-            if path.is_dir() and not path.is_symlink():
+        for path, kind, _ in self.leftovers:
+            if kind == KILLED_COPY:
+                put_away(self.sweep.folder, path.parent)
+            elif path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
@@ -43,7 +48,8 @@ def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
     target = sweep.folder.new_set_aside()
     target.mkdir(parents=True)
     for task in tasks:
-        sweep.path_of(task).rename(target / task.id)
+        put_away(sweep.folder, folder := sweep.path_of(task))
+        folder.rename(target / task.id)
     return target
 
 
@@ -59,7 +65,10 @@ def _task_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
         folder = found.sweep.path_of(status.task)
         if status.is_alive or (status.job and status.job.is_alive):
             continue
-        yield from ((path, "half-written") for path in folder.rglob(TEMPORARY))
+        halves = (*folder.glob(TEMPORARY), *(folder / ATTEMPTS).glob(TEMPORARY))
+        yield from ((path, "half-written") for path in halves)
+        if (folder / COPY).exists():
+            yield folder / COPY, KILLED_COPY
         if status.result:
             yield from ((path, "damaged, since replaced") for path in folder.glob(f"{RESULT}.dam*"))
         if status.result or not status.task.in_spec:
@@ -70,7 +79,7 @@ def _sweep_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
     folder, needed = found.sweep.folder, _code_in_use(found)
     yield from ((path, "set aside by redo") for path in folder.set_aside.glob("*"))
     for path in folder.snapshots.glob("[!.]*"):
-        if path.name not in needed and _is_old(path):
+        if path.name not in needed and _is_old(path) and not has_outputs(path):
             yield path, "code that made no result"
     for path in (*folder.path.rglob(TEMPORARY), *folder.analysis.glob(TEMPORARY)):
         if _is_old(path):
@@ -89,7 +98,8 @@ def _code_in_use(found: Survey) -> set[str]:
         else:
             attempts = read_attempts(found.sweep.path_of(status.task))
             versions.update(each.code for each in attempts if each.was_useful)
-        if status.slot and status.is_alive:
+        # A retry may go on under the code that the task began with.
+        if status.slot and (status.is_alive or (status.request and not status.is_scored)):
             versions.add(status.slot.submission.code)
     return versions
 

@@ -23,9 +23,9 @@ from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
 from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker
 from lengen_hpc.cluster.slurm.scripts import finishing_script, launch, task_script
 from lengen_hpc.errors import LengenError, suggestion
+from lengen_hpc.snapshot.frozen import package_files
 from lengen_hpc.store.files import claim, last_lines, write_text
 from lengen_hpc.store.job_files import job_log
-from lengen_hpc.store.snapshot import package_files
 from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of
 from lengen_hpc.worker.probe import HELD_LOCK, REPORT, NodeReport
 

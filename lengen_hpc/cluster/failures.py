@@ -62,7 +62,7 @@ class Failure:
         return not self.error
 
     def __str__(self) -> str:
-        if self.cause == "exception" and self.error:
+        if self.cause in ("exception", "changed input") and self.error:
             return self.error
         return f"killed ({self.error})" if self.cause == "killed" else self.cause
 

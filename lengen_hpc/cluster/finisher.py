@@ -11,10 +11,12 @@ from lengen_hpc.cluster.submit import Observer, submit_round
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.analysis import analyse
+from lengen_hpc.snapshot.task_copy import submitted_project
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import Finisher, Submission, read_entry, read_journal
 from lengen_hpc.store.references import open_sweep
+from lengen_hpc.store.sweep import read_sweep
 
 # These are retried, so that a busy or restarting controller does not stop the sweep.
 TRANSIENT_ERRORS = re.compile(r"timed out|no answer|Unable to contact|temporarily", re.IGNORECASE)
@@ -31,7 +33,13 @@ def finish(folder: SweepFolder, number: int, job_id: str) -> int:
     entry = read_entry(folder, number)
     if not isinstance(entry, Finisher):
         raise LengenError(f"{folder.entry(number)} does not hold a finishing job")
-    site = Site.model_validate(entry.site)
+    with submitted_project(folder, entry.code, folder.entry(number)) as workdir:
+        read_sweep(folder, workdir=workdir)  # Its modules may read files as they are imported.
+        return _finish(folder, entry, job_id)
+
+
+def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
+    site, number = Site.model_validate(entry.site), entry.number
     problem = _submit_remaining(folder, number, site)
     if _has_successor(folder, number):
         print("A later finishing job takes over.")

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from operator import attrgetter
@@ -20,6 +20,7 @@ from lengen_hpc.cluster.retry import automatic_retry, bad_node, manual_retry, re
 from lengen_hpc.cluster.scope import Scope, SubmitOptions
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
+from lengen_hpc.cluster.stale import Decision, code_begun_with, decide
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
@@ -40,6 +41,8 @@ class Group(NamedTuple):
 
     resources: Resources
     packs: list[list[int]]
+    code: str
+    """The version of their snapshot."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,10 @@ class Plan:
     retry_states: dict[int, RetryState]
     """Has an entry for each task to submit, by number."""
     code: str
-    """The version of the code snapshot."""
+    """The version of the newest snapshot."""
+    earlier_code: Mapping[int, str] = field(default_factory=dict)
+    """That of each task which must go on under the code that it began with, by number."""
+    decision: Decision
     site: Site
     pool: Pool | None
     """The local workers, or None if the jobs go to SLURM."""
@@ -84,19 +90,23 @@ class Plan:
     def groups(self) -> list[Group]:
         """The arrays to submit, by rising memory: sbatch is less likely to refuse a small job."""
         if self.pool and self.to_submit:
-            numbers, workers = list(self.to_submit), len(self.pool.gpus)
+            # A local run has one snapshot, so the tasks of any other wait for the next round.
+            code, workers = self._code_for(next(iter(self.to_submit))), len(self.pool.gpus)
+            numbers = [number for number in self.to_submit if self._code_for(number) == code]
             if self.estimate.hours is None:
-                return [Group(self._resources, shrinking_packs(numbers, workers))]
-            return [Group(self._resources, packs_for_workers(self._seconds(numbers), workers))]
+                return [Group(self._resources, shrinking_packs(numbers, workers), code)]
+            packs = packs_for_workers(self._seconds(numbers), workers)
+            return [Group(self._resources, packs, code)]
         needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
-        by_resources: dict[Resources, list[int]] = {}
+        alike: dict[tuple[Resources, str], list[int]] = {}
         for number, state in self.retry_states.items():
-            by_resources.setdefault(needs[state], []).append(number)
+            alike.setdefault((needs[state], self._code_for(number)), []).append(number)
 
         size, groups = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE, []
-        for resources in sorted(by_resources, key=lambda each: _megabytes(each.per_job().mem)):
-            packs = self._packs(by_resources[resources], resources.tasks_per_gpu)
-            groups += [_group(resources, packs[i : i + size]) for i in range(0, len(packs), size)]
+        for resources, code in sorted(alike, key=lambda each: _megabytes(each[0].per_job().mem)):
+            packs = self._packs(alike[resources, code], resources.tasks_per_gpu)
+            arrays = (packs[start : start + size] for start in range(0, len(packs), size))
+            groups += [_group(resources, each, code) for each in arrays]
         return groups
 
     @cached_property
@@ -113,7 +123,7 @@ class Plan:
         numbers = [number for pack in group.packs for number in pack]
         states, default = self.retry_states, RetryState()
         return Submission(
-            **self.batch_fields(),
+            **self.batch_fields(group.code),
             is_local=self.pool is not None,
             resources=group.resources,
             packs=group.packs,
@@ -122,20 +132,20 @@ class Plan:
             bad_nodes=[] if self.pool else self._bad_nodes(numbers),
         )
 
-    def batch_fields(self, suffix: str = "") -> dict[str, Any]:
+    def batch_fields(self, code: str, suffix: str = "") -> dict[str, Any]:
         """Return the fields that the entries of arrays and finishing jobs have in common."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
         # SLURM reuses IDs, so the name must be unique to identify the job.
         name = f"{label}{suffix}-{secrets.token_hex(3)}"
         process = process_record(os.getpid())
-        return {"job_name": name, "user": user_name(), "code": self.code, "submitter": process}
+        return {"job_name": name, "user": user_name(), "code": code, "submitter": process}
 
     def job_files(self, group: Group) -> dict[str, bytes]:
         """Return the files that a group's jobs read, by name."""
         return encode_packs(
             Pack(
                 study=self.sweep.spec.study,
-                code=self.code,
+                code=group.code,
                 tasks=[self._task_to_run(number).stored() for number in pack],
                 threads=1 if self.pool else group.resources.cpus,
                 is_local=self.pool is not None,
@@ -156,6 +166,9 @@ class Plan:
                 gpus=self.pool.gpus_per_task, tasks_per_gpu=self.pool.tasks_per_gpu
             )
         return resources if resources.gpus else resources.changed(tasks_per_gpu=1)
+
+    def _code_for(self, number: int) -> str:
+        return self.earlier_code.get(number, self.code)
 
     def _resources_for(self, retry: RetryState) -> Resources:
         base = self._resources
@@ -201,19 +214,27 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
     if options.mode != "continue":
         whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
         check_assumptions(whole.sweep)
+    decision = Decision()
+    if options.mode in ("submit", "resume"):
+        whole, decision = decide(options, whole, scope.tasks)
+        whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
     sweep, selected = whole.sweep, whole.subset(scope.tasks)
     retry_states = {
         status.task.number: state
         for status in selected.statuses
-        if (state := _state_to_submit_with(options, sweep, status))
+        if (state := _state_to_submit_with(options, sweep, status, decision))
     }
     may_share = not any(state.needs_own_gpu for state in retry_states.values())
     last = whole.journal.last_request
+    code = options.snapshot.version if options.snapshot else last.code if last else ""
+    retried = [each for each in selected.statuses if each.task.number in retry_states]
     return Plan(
         survey=selected,
         finished=[(each.task, each.result) for each in whole.statuses if each.result],
         retry_states=retry_states,
-        code=options.snapshot.version if options.snapshot else last.code if last else "",
+        code=code,
+        earlier_code=code_begun_with(sweep, retried, code) if options.mode == "continue" else {},
+        decision=decision,
         site=options.profile.site,
         pool=None if options.on_slurm else local_pool(sweep, options.workers, may_share=may_share),
         dropped=[
@@ -225,12 +246,12 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
 
 
 def _state_to_submit_with(
-    options: SubmitOptions, sweep: Sweep, status: TaskStatus
+    options: SubmitOptions, sweep: Sweep, status: TaskStatus, decision: Decision
 ) -> RetryState | None:
     """Return None for a task that this command does not submit."""
     if status.action is None:
         return None
-    if options.mode == "redo":
+    if options.mode == "redo" or status.task.number in decision.redone:
         return RetryState()
     is_resumed = options.mode == "resume" and status.state in ("failed", "cancelled")
     retry = manual_retry if options.mode == "submit" or is_resumed else automatic_retry
@@ -293,10 +314,10 @@ def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
     return [packs[index] for _, _, index in sorted(loads, key=lambda each: (-each[0], each[2]))]
 
 
-def _group(resources: Resources, packs: list[list[int]]) -> Group:
+def _group(resources: Resources, packs: list[list[int]], code: str) -> Group:
     """Make a group whose jobs ask for cores and memory only for the tasks that they have."""
     at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
-    return Group(resources.changed(tasks_per_gpu=at_once), packs)
+    return Group(resources.changed(tasks_per_gpu=at_once), packs, code)
 
 
 def _megabytes(memory: str | None) -> int:

@@ -15,7 +15,7 @@ from lengen_hpc.sweep.resources import format_memory, megabytes_of
 from lengen_hpc.sweep.study import Study
 
 # A job that vanished may have been cancelled, and a retry must never undo a cancel.
-NEVER_RETRIED: tuple[Cause, ...] = ("exception", "disk full", "the job vanished")
+NEVER_RETRIED: tuple[Cause, ...] = ("exception", "changed input", "disk full", "the job vanished")
 NODE_FAULTS: tuple[Cause, ...] = ("node failure", "broken GPU")
 # Used for a job that had the site's default memory, if accounting does not say how much that was.
 ASSUMED_MEMORY = "4G"

@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from lengen_hpc.cluster.site import Profile
 from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.snapshot.frozen import Snapshot
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import newest_revision
-from lengen_hpc.store.snapshot import Snapshot
 from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
 from lengen_hpc.sweep.conditions import Condition
 from lengen_hpc.sweep.params import Params
@@ -27,7 +27,8 @@ class SubmitOptions:
     assume: Sequence[str] = ()
     """The `KEY=VALUE` arguments of `--assume`."""
     snapshot: Snapshot | None = None
-    """The code to run. None keeps that of the last request."""
+    """The code to run. None keeps the code that each task was submitted with."""
+    on_stale: Literal["refuse", "redo", "keep"] = "refuse"
     where: Sequence[str] = ()
     numbers: Sequence[int] | None = None
     """If given, only the tasks with these numbers are covered."""

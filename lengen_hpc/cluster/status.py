@@ -51,6 +51,8 @@ class TaskStatus:
     """Whether it was requested, but has not been submitted yet."""
     is_spare: bool = False
     """Whether it is new, and the sweep's search has not needed it so far."""
+    stale: Sequence[str] = ()
+    """The files that have changed since it ran. `stale.with_stale` fills this in."""
 
     # Released names.
     is_owed = property(attrgetter("is_held_back"))

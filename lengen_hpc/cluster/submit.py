@@ -1,6 +1,7 @@
 """Submitting a sweep: plan, record the request, start the jobs, and optionally wait for them."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,13 +9,16 @@ from lengen_hpc.cluster import local
 from lengen_hpc.cluster.plan import Plan, make_plan
 from lengen_hpc.cluster.scope import Scope, SubmitOptions, read_scope
 from lengen_hpc.cluster.slurm.commands import is_available
+from lengen_hpc.cluster.stale import carry_out
 from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.report.analysis import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
+from lengen_hpc.snapshot.links import accept_changes
+from lengen_hpc.snapshot.released import close_to_others
 from lengen_hpc.store.files import ConcurrentWriteError, write_bytes, write_text
-from lengen_hpc.store.journal import Entry, Request, Submission
+from lengen_hpc.store.journal import Entry, Request, Submission, replay
 from lengen_hpc.store.sweep import Sweep, Task, render_mapping, write_sweep
 from lengen_hpc.store.task_files import read_result
 
@@ -128,6 +132,9 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     write_text(options.folder.mapping, render_mapping(plan.sweep))
     if options.snapshot:
         options.snapshot.write(options.folder)
+    close_to_others(options.folder)
+    carry_out(plan.decision, plan.sweep)
+    accept_changes(options.folder, running=_tasks_in_live_jobs(plan.survey))
     covered = [
         status.task.number
         for status in plan.survey.statuses
@@ -136,12 +143,19 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     request = Request(
         tasks=[*covered, *_later_in_search(plan.survey, set(covered))],
         pending=list(plan.to_submit),
-        redone=list(plan.to_submit) if options.mode == "redo" else [],
+        redone=list(plan.to_submit) if options.mode == "redo" else list(plan.decision.redone),
         code=plan.code,
         site=plan.site.model_dump() if options.on_slurm else None,
         profile=options.profile.path,
     )
     plan.survey.journal.append(request)
+
+
+def _tasks_in_live_jobs(found: Survey) -> Iterator[int]:
+    for number, slot in replay(found.journal.entries).slots.items():
+        jobs = found.jobs.by_entry.get(slot.submission.number)
+        if jobs and jobs[slot.pack].is_alive:
+            yield number
 
 
 def _later_in_search(found: Survey, covered: set[int]) -> list[int]:

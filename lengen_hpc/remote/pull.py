@@ -4,7 +4,9 @@ The tables are therefore up to date, and the source needs no Python. Everything 
 temporary folder first, and each file is then renamed into place.
 """
 
+import re
 import shutil
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,18 +14,23 @@ from pathlib import Path, PurePosixPath
 from lengen_hpc.errors import DamagedFileError, InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
 from lengen_hpc.report.analysis import analyse
-from lengen_hpc.store.files import temporary_sibling
+from lengen_hpc.snapshot.permissions import OWNER
+from lengen_hpc.snapshot.released import files_to_judge_by
+from lengen_hpc.store.files import TEMPORARY, temporary_sibling
 from lengen_hpc.store.folder import (
     ANALYSIS,
     CHECKPOINTS,
+    CHOICES,
+    DEPENDENCIES,
     MANIFEST,
     REVISIONS,
     SET_ASIDE,
+    SNAPSHOTS,
     SweepFolder,
 )
 from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
 from lengen_hpc.store.sweep import read_sweep
-from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, read_result
+from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_NAME, read_result
 
 
 @dataclass(frozen=True)
@@ -38,10 +45,12 @@ def pull_sweeps(
     source: Source, sweep: str | None, root: Path, *, checkpoints: bool
 ) -> list[Pulled]:
     """Pull one sweep, or all of the source's sweeps if `sweep` is None."""
-    listing = source.files(sweep)
+    listing, private = source.files(sweep)
     names = sorted({path.parts[1] for path in listing if path.parts[2:] == (MANIFEST,)})
     if not names:
-        known = {p.parts[1] for p in source.files(None) if p.name == MANIFEST} if sweep else set()
+        known = (
+            {p.parts[1] for p in source.files(None).files if p.name == MANIFEST} if sweep else set()
+        )
         hint = suggestion(str(sweep), known) if known else "give a root, or a sweep's folder in one"
         raise InputError(f"{source} has no sweep{f' {sweep}' if sweep else ''}; {hint}")
     for name in names:
@@ -51,10 +60,11 @@ def pull_sweeps(
                 "choose another --root"
             )
     staging = temporary_sibling(root / "pull")
-    staging.mkdir(parents=True)
+    staging.mkdir(mode=OWNER, parents=True)
     try:
         wanted = [path for name in names for path in _files_to_fetch(listing, name, checkpoints)]
         source.fetch(wanted, staging, like=root)
+        _close(staging, private)
         folders = [(SweepFolder(staging, name), SweepFolder(root, name)) for name in names]
         for staged, local in folders:
             _check_same_sweep(staged, local, checkpoints)
@@ -67,28 +77,43 @@ def _files_to_fetch(
     listing: list[PurePosixPath], name: str, checkpoints: bool
 ) -> list[PurePosixPath]:
     """Select from the source's files, whose paths are `checkpoints/NAME/...` or `analysis/...`."""
-    own = [path for path in listing if path.parts[1:2] == (name,) and not _is_hidden(path)]
-    stored = [path for path in own if path.parts[0] == CHECKPOINTS and len(path.parts) > 2]
-    current = [path for path in stored if path.parts[2] != SET_ASIDE]
+    own = [path for path in listing if path.parts[1:2] == (name,) and not path.match(TEMPORARY)]
     wanted = [path for path in own if path.parts[0] == ANALYSIS]
-    wanted += [path for path in stored if len(path.parts) == 3]
-    wanted += sorted(path for path in stored if path.parts[2] == REVISIONS)[-1:]
-    wanted += [path for path in current if path.parent.name == ATTEMPTS]
-    wanted += [path for path in current if path.name in (RESULT, METRICS)]
-    if not checkpoints:
-        return list(dict.fromkeys(wanted))
-    # Skip the other files of unfinished tasks, which may be removed during the copy.
-    finished = {path.parent for path in current if path.name == RESULT}
-    wanted += [
-        path
-        for path in stored
-        if not finished.isdisjoint(path.parents) and not path.name.startswith("resume_")
+    parts: dict[str, list[PurePosixPath]] = defaultdict(list)
+    for path in own:
+        if path.parts[0] == CHECKPOINTS and len(path.parts) > 2:
+            parts[path.parts[2] if len(path.parts) > 3 else ""].append(path)
+    wanted += [path for path in parts.pop("", []) if not path.name.startswith(".")]
+    wanted += [*parts.pop(DEPENDENCIES, []), *parts.pop(CHOICES, [])]
+    wanted += sorted(path for path in parts.pop(REVISIONS, []) if path.parts[3].isdecimal())[-1:]
+    wanted += files_to_judge_by(parts.pop(SNAPSHOTS, []))
+    parts.pop(SET_ASIDE, None)
+    in_tasks = [
+        pair for paths in parts.values() for path in paths if (pair := _split_at_task(path))
     ]
-    return list(dict.fromkeys(wanted))
+    finished = {folder for folder, inner in in_tasks if inner == RESULT}
+    for folder, inner in in_tasks:
+        is_record = inner in (RESULT, METRICS) or inner.startswith(f"{ATTEMPTS}/")
+        # Skip the other files of unfinished tasks, which may be removed during the copy.
+        if is_record or (
+            checkpoints and folder in finished and not re.fullmatch(RESUME_NAME, inner)
+        ):
+            wanted.append(PurePosixPath(folder, inner))
+    return wanted
 
 
-def _is_hidden(path: PurePosixPath) -> bool:
-    return any(part.startswith(".") for part in path.parts)
+def _split_at_task(path: PurePosixPath) -> tuple[str, str] | None:
+    """Return the task's folder that a file is in, and its path from there."""
+    match = re.fullmatch(r"([^/]+/[^/]+/(?:[^/]+/)*?task_\d+)/(.+)", str(path), re.DOTALL)
+    return (match[1], match[2]) if match else None
+
+
+def _close(staging: Path, private: list[PurePosixPath]) -> None:
+    """Make private the folders that are so at the source, and the copies of the user's code."""
+    folders = [staging / path for path in private if len(path.parts) > 2]
+    for folder in (*folders, *staging.glob(f"{CHECKPOINTS}/*/{SNAPSHOTS}")):
+        with suppress(FileNotFoundError):
+            folder.chmod(OWNER)
 
 
 def _is_another_sweep(staged: SweepFolder, local: SweepFolder) -> bool:
@@ -108,13 +133,18 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
     """Make a staged sweep's tables, and move its files into place."""
     analysis_files, notes = _make_tables(staged)
     _set_aside(local, _outdated(staged, local))
-    task_files = [path for path in staged.path.rglob("[!.]*") if path.is_file()]
+    files = (path for path in staged.path.rglob("*") if path.is_file())
+    task_files = [
+        path for path in files if not (path.parent == staged.path and path.name[0] == ".")
+    ]
     # A result marks its task as complete, so it is moved after the weights.
     task_files.sort(key=lambda path: path.name == RESULT)
 
     def move(path: Path) -> Path:
         target = local.root / path.relative_to(staged.root)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        for folder in reversed(path.relative_to(staged.root).parents):
+            if not (local.root / folder).exists():
+                (local.root / folder).mkdir(mode=(staged.root / folder).stat().st_mode)
         # `checkpoints/` is often a link to another file system, which a rename cannot cross.
         temporary = Path(shutil.move(path, temporary_sibling(target)))
         temporary.replace(target)

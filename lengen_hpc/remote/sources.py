@@ -1,5 +1,6 @@
 """The source of a pull: a local folder, or a folder on a host that the user's ssh can reach."""
 
+import io
 import os
 import re
 import shlex
@@ -8,17 +9,18 @@ import subprocess
 import tarfile
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.signals import IS_POSIX
 from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
+from lengen_hpc.store.task_files import COPY
 
 # Marks the start of our output, since a login script may print a greeting first.
 START = b"\0lengen\0"
@@ -47,6 +49,22 @@ class Ssh:
             weakref.finalize(self, _close, host, socket)
 
 
+class Listing(NamedTuple):
+    """What a source has, by paths from its root."""
+
+    files: list[PurePosixPath]
+    private_folders: list[PurePosixPath]
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Listing":
+        """Sort names into the two kinds. That of a private folder ends with a slash."""
+        listing = cls([], [])
+        for name in filter(None, names):
+            if not (path := PurePosixPath(name)).is_absolute() and ".." not in path.parts:
+                (listing.private_folders if name.endswith("/") else listing.files).append(path)
+        return listing
+
+
 @dataclass(frozen=True)
 class Source:
     """A root folder, which is on this machine if `host` is None."""
@@ -57,24 +75,24 @@ class Source:
     def __str__(self) -> str:
         return f"{self.host}:{self.root}" if self.host else str(self.root)
 
-    def files(self, sweep: str | None) -> list[PurePosixPath]:
-        """List the files of one sweep or of all sweeps, relative to the root."""
+    def files(self, sweep: str | None) -> Listing:
+        """List one sweep or all sweeps. A link to a file counts as that file."""
         tops = [f"{top}/{sweep}" if sweep else top for top in (CHECKPOINTS, ANALYSIS)]
         if self.host is None:
-            root = Path(self.root)
-            if not root.is_dir():
+            if not (root := Path(self.root)).is_dir():
                 raise InputError(f"{root} is not a folder")
-            found = (path for top in tops for path in (root / top).rglob("*") if path.is_file())
-            return [PurePosixPath(path.relative_to(root).as_posix()) for path in found]
+            return Listing.of(name for top in tops for name in _names_under(root, top))
+        find = (
+            rf"find -H {shlex.join(tops)} -path '*/task_*/{COPY}' -prune -o -type f -print0 "
+            r"-o -type l -exec test -f {} \; -print0 "
+            r"-o -type d ! -perm -005 -exec printf '%s/\0' {} +"
+        )
         # Ignore errors: either folder may be absent, and jobs remove files while find runs.
-        find = f"find -H {shlex.join(tops)} -type f -print0 2>/dev/null"
-        script = f"{PRINT_START}; {find}; exit 0"
+        script = f"{PRINT_START}; {find} 2>/dev/null; exit 0"
         reply = subprocess.run(self._ssh(script), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
         if reply.returncode:
             raise LengenError(f"{self} cannot be read: ssh ended with status {reply.returncode}")
-        names = reply.stdout.partition(START)[2].split(b"\0")
-        paths = (PurePosixPath(os.fsdecode(name)) for name in names if name)
-        return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
+        return Listing.of(map(os.fsdecode, reply.stdout.partition(START)[2].split(b"\0")))
 
     def fetch(self, paths: Sequence[PurePosixPath], into: Path, like: Path) -> None:
         """Copy files into an empty folder. rsync hard-links those that `like` already has."""
@@ -91,7 +109,7 @@ class Source:
         # On Windows, rsync would take a drive letter for a host.
         if not IS_POSIX or shutil.which("rsync") is None:
             return False
-        flags = ["--times", "--from0", "--files-from=-", f"--link-dest={like}"]
+        flags = ["--times", "--copy-links", "--from0", "--files-from=-", f"--link-dest={like}"]
         # rsync releases quote remote paths differently, so change directory in the remote shell.
         flags.append(f"--rsync-path={self._cd_command()} && rsync")
         if options := self._connection.options:
@@ -108,7 +126,7 @@ class Source:
         with tempfile.TemporaryFile() as listing:
             listing.write(_listing(paths))
             listing.seek(0)
-            command = self._ssh(f"{PRINT_START}; tar --null -T - -cf -")
+            command = self._ssh(f"{PRINT_START}; tar --null -T - -chf -")
             with subprocess.Popen(command, stdin=listing, stdout=subprocess.PIPE) as ssh:
                 is_complete = ssh.stdout is not None and _unpack(ssh.stdout, set(paths), into)
         # GNU tar ends with 1 if a file grew as it was read, as a running task's log may.
@@ -142,6 +160,17 @@ def read_source(text: str) -> tuple[Source, str | None]:
     return Source(host, path.parent if path.name in (CHECKPOINTS, ANALYSIS) else path), None
 
 
+def _names_under(root: Path, top: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(root / top):
+        folder = Path(parent)
+        if COPY in folders and folder.name.startswith("task_"):
+            folders.remove(COPY)
+        name = folder.relative_to(root).as_posix()
+        with suppress(FileNotFoundError):
+            yield from [] if folder.stat().st_mode & 0o005 == 0o005 else [f"{name}/"]
+        yield from (f"{name}/{each}" for each in files if (folder / each).is_file())
+
+
 def _listing(paths: Sequence[PurePosixPath]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
@@ -149,17 +178,23 @@ def _listing(paths: Sequence[PurePosixPath]) -> bytes:
 def _unpack(stream: IO[bytes], expected: set[PurePosixPath], into: Path) -> bool:
     """Extract the expected files from a tar stream, and no others. Return whether all arrived."""
     seen = b""
+    arrived: set[PurePosixPath] = set()
     while not seen.endswith(START) and (byte := stream.read(1)):
         seen = seen[-len(START) :] + byte
     with suppress(tarfile.TarError), tarfile.open(fileobj=stream, mode="r|") as archive:
         for member in archive:
             path = PurePosixPath(member.name)
-            if path in expected and (content := archive.extractfile(member)):
-                with atomic_file(into / path) as file:
-                    shutil.copyfileobj(content, file)
-                expected.remove(path)
+            # tar sends a file once, however many of these paths lead to it.
+            first = PurePosixPath(member.linkname) if member.islnk() else None
+            if path not in expected or not (member.isfile() or first in arrived):
+                continue
+            content = (into / first).open("rb") if first else archive.extractfile(member)
+            with content or io.BytesIO() as source, atomic_file(into / path) as file:
+                shutil.copyfileobj(source, file)
+            (into / path).chmod((into / path).stat().st_mode & (member.mode | 0o600))
+            arrived.add(path)
     stream.read()
-    return not expected
+    return arrived == expected
 
 
 def _lacks_control_path(host: str) -> bool:

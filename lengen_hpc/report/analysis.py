@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import by_reason, count, task_list
+from lengen_hpc.report.shown import Shown, as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.searches import searches
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
@@ -47,7 +48,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
     """Write the tables and figures. With no finished run, nothing is written or removed."""
     with sweep.folder.lock("aggregate"):
         finished, missing = read_results(sweep)
-        notes = notes_on(sweep, finished, missing)
+        notes = notes_on(shown := as_shown(sweep, finished, missing))
         if not finished:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
@@ -55,7 +56,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         from lengen_hpc.report.reach import add_reach, check_threshold
         from lengen_hpc.report.runs import collect_runs
 
-        runs = collect_runs(sweep, finished, missing, threshold)
+        runs = collect_runs(shown.sweep, shown.finished, shown.missing, threshold)
         check_threshold(runs)
         add_reach(runs)
         findings = findings_of(runs)
@@ -93,18 +94,16 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     return finished, missing
 
 
-def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
+def notes_on(shown: Shown) -> list[str]:
     """Return the lines of `notes.txt`."""
+    sweep, finished, missing = shown.sweep, shown.finished, shown.missing
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
     lines = [f"{note}: {task_list(tasks)}" for note, tasks in tasks_of.items()]
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
-    if len({version for _, result in finished for version in result.code}) > 1:
-        lines.append("The results come from different code; `redo` runs tasks again with the new:")
-        lines += by_reason((task, " then ".join(result.code)) for task, result in finished)
-    return lines
+    return [*shown.notes(), *lines]
 
 
 def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:

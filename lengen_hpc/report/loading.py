@@ -7,8 +7,9 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.report.reach import add_reach
-from lengen_hpc.report.runs import Runs, collect_runs
+from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.shown import Shown, as_shown
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import METRICS, Result
@@ -23,11 +24,13 @@ def load_selection(
     parts, remarks = [], []
     for sweep in {sweep.name: sweep for sweep in sweeps}.values():
         step = "run_step" if "step" in sweep.study.params_class.model_fields else "step"
-        runs, unfinished = _runs_of(sweep, with_unfinished=step in named)
+        shown, unfinished = _runs_of(sweep, with_unfinished=step in named)
+        runs = collect_runs(shown.sweep, shown.finished, shown.missing)
         if any(name.endswith("reach") for name in named):
             add_reach(runs)  # It reads every result again.
         parts.append(runs.reportable)
         name = sweep.name if sweeps[1:] else "The sweep"
+        remarks += [f"{sweep.name}: {it}" if sweeps[1:] else it for it in shown.remarks()]
         if unfinished:
             remarks.append(f"{name} has {count(unfinished, 'unfinished run')}, counted so far.")
         if runs.missing:
@@ -36,7 +39,7 @@ def load_selection(
     return replace(Selection.of(*parts), remarks=remarks).where(where)
 
 
-def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Runs, int]:
+def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
     """Return the runs, and how many are unfinished. Those have their latest logged metrics."""
     finished, missing = read_results(sweep)
     logged = {
@@ -52,4 +55,4 @@ def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Runs, int]:
         raise InputError(f'"{sweep.name}" has no finished run{hint}')
     finished.sort(key=lambda pair: pair[0].number)
     missing = [each for each in missing if each[0].number not in logged]
-    return collect_runs(sweep, finished, missing), len(logged)
+    return as_shown(sweep, finished, missing), len(logged)

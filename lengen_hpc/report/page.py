@@ -14,6 +14,7 @@ from lengen_hpc.formatting import command_line
 from lengen_hpc.report.answer import answer_table
 from lengen_hpc.report.files import cells_of
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.store.provenance import read_choices
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt, read_attempts
 from lengen_hpc.sweep.study import Finding
@@ -109,7 +110,12 @@ def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
         (task, _last_ending(attempts[task.number]) or reason) for task, reason in runs.missing
     ]
     rows = [
-        (task.id, settings_text(task, runs.varying), problem, len(attempts[task.number]))
+        (
+            task.id,
+            settings_text(task, runs.varying),
+            runs.sweep.masked_text(problem),
+            len(attempts[task.number]),
+        )
         for task, problem in found
     ]
     return pd.DataFrame(rows, columns=["task", "parameters", "problem", "attempts"])
@@ -138,6 +144,9 @@ def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
         "Study": runs.sweep.spec.study,
         "Run on": " to ".join(dict.fromkeys(days[:1] + days[-1:])),
         "Code": _listed(version for _, result in runs.finished for version in result.code),
+        "Edits": " ".join(
+            f"{each.time:%Y-%m-%d}: {each.describe()}." for each in read_choices(runs.sweep.folder)
+        ),
         "Packages": _listed(" ".join(pair) for each in useful for pair in each.packages.items()),
         "Devices": _listed(each.device for each in useful if each.device),
         "Hosts": _listed(each.host for each in useful),

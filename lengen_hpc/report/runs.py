@@ -147,6 +147,7 @@ def collect_runs(
     metrics = metrics.rename(columns={name: f"metric_{name}" for name in params.columns})
     parent = sweep.folder.relative(sweep.folder.path)
     facts = table_of([_facts(parent, task, result) for task, result in finished])
+    facts = facts.drop(columns=["code"] if sweep.version_axis else [])
     facts = facts.rename(columns={n: f"run_{n}" for n in (*params.columns, *metrics.columns)})
     return Runs(
         table=pd.concat([facts.iloc[:, :1], params, metrics, facts.iloc[:, 1:]], axis="columns"),

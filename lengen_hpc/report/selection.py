@@ -95,7 +95,7 @@ class Selection:
     @cached_property
     def settings(self) -> list[str]:
         """The swept parameters but seeds, in which the selected runs differ."""
-        swept = (name for runs in self.parts for name in runs.sweep.spec.swept())
+        swept = (name for runs in self.parts for name in runs.sweep.swept())
         names = [n for n in dict.fromkeys([self.sweep, *swept]) if n in self.parameters]
         differing = (name for name in names if self.table[name].nunique(dropna=False) > 1)
         return [name for name in differing if name not in self.seeds]

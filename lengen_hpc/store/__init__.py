@@ -1,1 +1,1 @@
-"""The files of a sweep: its manifest, journal, code snapshots, attempts and results."""
+"""The records in a sweep's folder: manifest, journal, results and provenance."""

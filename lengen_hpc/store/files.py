@@ -18,10 +18,8 @@ from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import printable
 from lengen_hpc.store.formats import FORMAT, check_format
 
-TEMPORARY = ".*.tmp"
-"""The glob pattern of temporary files, which a killed writer can leave behind."""
-
-"""The version of the stored records."""
+TEMPORARY = f".{'[0-9a-f]' * 32}.tmp"
+"""The glob pattern of our temporary files, which a killed writer can leave behind."""
 
 TAIL_BYTES = 4000
 
@@ -32,7 +30,7 @@ class ConcurrentWriteError(Exception):
 
 def temporary_sibling(path: Path) -> Path:
     """Return a unique temporary path in the same folder as `path`."""
-    return path.with_name(TEMPORARY.replace("*", uuid.uuid4().hex))
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
 
 
 @contextmanager
@@ -65,15 +63,23 @@ def write_text(path: Path, text: str) -> None:
 
 
 def claim(path: Path, files: Mapping[str, bytes]) -> None:
-    """Atomically create a folder with these files, or raise ConcurrentWriteError if it exists.
+    """Atomically create a folder with these files, or raise ConcurrentWriteError if it exists."""
+    with claiming(path) as draft:
+        for name, content in files.items():
+            write_bytes(draft / name, content)
+
+
+@contextmanager
+def claiming(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `path`, unless that raises ConcurrentWriteError.
 
     Renaming onto a non-empty folder fails atomically, even on file systems where `flock` does
     nothing.
     """
     draft = temporary_sibling(path)
     try:
-        for name, content in files.items():
-            write_bytes(draft / name, content)
+        draft.mkdir(parents=True)
+        yield draft
         draft.rename(path)
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
@@ -124,6 +130,20 @@ class Record(BaseModel):
 
     def write(self, path: Path) -> None:
         write_bytes(path, self.encode())
+
+
+class PathRecord(Record):
+    """A record with file names, which need not be the valid UTF-8 that pydantic's JSON needs."""
+
+    @classmethod
+    def read(cls, path: Path | str) -> Self | None:
+        try:
+            return read_record(path, lambda content: cls.model_validate(json.loads(content)))
+        except ValueError as error:
+            raise DamagedFileError(f"{path} is damaged: {error}") from None
+
+    def encode(self) -> bytes:
+        return json.dumps(self.model_dump(), default=str).encode() + b"\n"
 
 
 R = TypeVar("R", bound=Record)

@@ -16,6 +16,11 @@ INPUTS = "inputs"
 MANIFEST = "manifest.json"
 REVISIONS = "revisions"
 SET_ASIDE = "set_aside"
+SNAPSHOTS = "code"
+DEPENDENCIES = "dependencies"
+CHOICES = "choices"
+LAYOUT = "project.json"
+"""In a snapshot, the description of the user's project."""
 LOCK_TIMEOUT_SECONDS = 10
 
 
@@ -62,7 +67,19 @@ class SweepFolder:
 
     @property
     def snapshots(self) -> Path:
-        return self.path / "code"
+        return self.path / SNAPSHOTS
+
+    @property
+    def dependencies(self) -> Path:
+        return self.path / DEPENDENCIES
+
+    @property
+    def choices(self) -> Path:
+        return self.path / CHOICES
+
+    @property
+    def links(self) -> Path:
+        return self.path / "links_in_use"
 
     @property
     def set_aside(self) -> Path:

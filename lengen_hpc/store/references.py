@@ -88,7 +88,7 @@ def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
     """Return the directory to submit from, and warn if it is not the one the user may expect."""
     first = first_workdir(folder, header)
     workdir = usable_workdir(first)
-    if header and first and (header.spec.program or header.spec.import_paths()):
+    if header and first and header.spec.names_own_code:
         if workdir != first:
             warn(f"The folder of the first submit, {first}, is gone; using the current one.")
         elif workdir != Path.cwd():

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -86,6 +86,10 @@ class Sweep:
     """The working directory for relative paths and imports, relative to the root."""
     is_amended: bool = False
     """Whether reading it has added assumed values that the manifest does not have yet."""
+    version_axis: str | None = None
+    """In a report of runs from different code, the parameter that has been added for that."""
+    masked_text: Callable[[str], str] = str
+    """In a report, masks the spec's secrets in a text."""
 
     @property
     def name(self) -> str:
@@ -111,6 +115,9 @@ class Sweep:
             raise InputError(f'no task of "{self.name}" has {" and ".join(where)}')
         return selected
 
+    def swept(self) -> list[str]:
+        return [*self.spec.swept(), *filter(None, [self.version_axis])]
+
     def varying(self) -> list[str]:
         """Return the swept parameters whose values actually differ between tasks."""
         return list(self._varying)
@@ -124,7 +131,7 @@ class Sweep:
         described = [task.params.description() for task in self.tasks]
         return [
             key
-            for key in self.spec.swept()
+            for key in self.swept()
             if len({hashable(values[key]) for values in described if key in values}) > 1
         ]
 

@@ -21,14 +21,25 @@ LOG = "log.txt"
 ATTEMPTS = "attempts"
 PROGRAM_FOLDER = "output"
 """A command's `{dir}`."""
+COPY = ".copy"
+"""The task's copy of the project, during an attempt. Hidden, so that `**` patterns pass it by."""
+FILES = "files"
+"""What the task has written into that copy."""
 CHANGED_FILES = ".changed-files"
 NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
 
 Fault = Literal[
-    "exception", "killed", "out of memory", "out of GPU memory", "broken GPU", "disk full"
+    "exception",
+    "killed",
+    "out of memory",
+    "out of GPU memory",
+    "broken GPU",
+    "disk full",
+    "changed input",
 ]
 """The failures that a worker can detect by itself."""
 
+RESUME_NAME = r"resume_(\d{7,})_[0-9a-f]{8}\.pt"
 # The older checkpoint is the fallback if the newer one is damaged.
 CHECKPOINTS_KEPT = 2
 
@@ -50,6 +61,8 @@ class Result(Record):
     """The size of the task's folder at the end, without resume checkpoints."""
     code: list[str] = Field(default_factory=list)
     """The snapshot versions that trained or scored it, oldest first."""
+    dependencies: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """The name of the list of the user's files that it depends on."""
 
     @property
     def has_no_number(self) -> bool:
@@ -158,7 +171,7 @@ class SavedState(NamedTuple):
 
 def saved_states(task_folder: Path) -> list[tuple[int, Path]]:
     """Return the step and path of each resume checkpoint, newest first."""
-    matches = (re.fullmatch(r"resume_(\d+)_\w+\.pt", name) for name in names_in(task_folder))
+    matches = (re.fullmatch(RESUME_NAME, name) for name in names_in(task_folder))
     found = [(int(match[1]), task_folder / match[0]) for match in matches if match]
     return sorted(found, reverse=True)
 
@@ -182,6 +195,18 @@ def load_state(task_folder: Path) -> SavedState | None:
 def remove_states(task_folder: Path, keep: int = 0) -> None:
     for _, path in saved_states(task_folder)[keep:]:
         path.unlink(missing_ok=True)
+
+
+def disk_bytes(task_folder: Path) -> int | None:
+    """Return the size of a task's folder, without its resume checkpoints and its copy."""
+    passing = {task_folder / COPY, *(path for _, path in saved_states(task_folder))}
+    # The task's subprocesses may still be moving files, which must not cost the result.
+    with suppress(OSError):
+        paths = (
+            it for top in set(task_folder.iterdir()) - passing for it in (top, *top.rglob("*"))
+        )
+        return sum(path.stat().st_size for path in paths if path.is_file())
+    return None
 
 
 def _name(state: SavedState) -> str:

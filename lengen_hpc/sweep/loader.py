@@ -14,7 +14,7 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams, command_params, stored_names
 from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.function_study import FunctionStudy
-from lengen_hpc.sweep.own_code import load_own
+from lengen_hpc.sweep.own_code import is_import_path, load_own
 from lengen_hpc.sweep.params import Params, Role
 from lengen_hpc.sweep.scores import BY_LENGTH, METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
@@ -31,6 +31,11 @@ def built_in_studies() -> list[str]:
 
 def is_built_in(name: str) -> bool:
     return ":" not in name
+
+
+def runs_own_code(study: str, params: Mapping[str, Any]) -> bool:
+    """Return whether a task runs any of the user's code."""
+    return study == COMMAND_STUDY or any(map(is_import_path, (study, *params.values())))
 
 
 def load_study(name: str) -> Study[Any]:

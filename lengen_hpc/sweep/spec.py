@@ -1,5 +1,7 @@
 """Loading and validating a spec, with its name and its `--set` overrides."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,7 +49,7 @@ from lengen_hpc.sweep.values import read_model
 
 BLOCKS = ("params", "grid", "random", "exclude", "include")
 COMMAND_KEYS = ("command", "metrics", "stop_signal")
-KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "resources")
+KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "resources", "shared")
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
 
@@ -67,6 +69,12 @@ class Spec(BaseModel):
     """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
     program: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda it: not it)
     """`command` as a list, `metrics` and `stop_signal`, if the study is `command`."""
+    shared: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The paths that all tasks may write, from the working directory."""
+
+    @property
+    def names_own_code(self) -> bool:
+        return bool(self.program or self.import_paths())
 
     def swept(self) -> list[str]:
         """Return the parameters that `grid`, `random` or `include` sets."""
@@ -126,11 +134,8 @@ def is_spec(path: Path) -> bool:
     """Return whether a file looks like a spec, valid or not."""
     with suppress(InputError):
         keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
-        # Another program's configuration may well have a `command`, and must not pass for a spec.
-        has_own_keys = not keys.keys().isdisjoint(("grid", "include", "random", "resources"))
-        return keys.keys() <= set(KEYS) and (
-            "study" in keys or has_own_keys or {"command", "params"} <= keys.keys()
-        )
+        telling = ("study", "command", "extends", "grid", "include", "random", "resources")
+        return keys.keys() <= set(KEYS) and not keys.keys().isdisjoint(telling)
     return False
 
 
@@ -193,6 +198,7 @@ def _load(
     if program and not errors:
         check_values(program, tasks, errors)
     search = _read_search(_section(document, "search"), study, grid, errors)
+    shared = _read_shared(_section(document, "shared"), errors)
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
         warn(f"Warning: a task of {study_name} uses one GPU, and would hold {resources.gpus}.")
@@ -207,6 +213,7 @@ def _load(
         random=random,
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
+        shared=shared,
     )
     return LoadedSpec(name, spec, study, tasks)
 
@@ -293,6 +300,19 @@ def _read_resources(document: Section, errors: ErrorList) -> Resources:
             f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
         )
     return resources
+
+
+def _read_shared(node: Node, errors: ErrorList) -> list[str]:
+    paths = []
+    for item in [] if is_blank(node) else items_of(node):
+        if not isinstance(item, Scalar) or is_blank(item) or re.search(r"[*?{\0]", item.text):
+            message = "shared takes a list of plain paths, with no pattern or placeholder"
+            errors.add(item.origin, f"{message}, as in [data/cache]")
+            continue
+        paths.append(os.path.normpath(Path(item.text).expanduser()))
+        if Path.cwd().is_relative_to(os.path.normpath(Path.cwd() / paths[-1])):
+            errors.add(item.origin, f"shared has {item.text}, which holds the whole project")
+    return paths
 
 
 def _read_grid(

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.study_changes import explain_refusal
-from lengen_hpc.store.task_files import RESULT, FullResult
+from lengen_hpc.store.task_files import COPY, RESULT, FullResult
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
@@ -70,7 +70,9 @@ class TrainedStudy(Study[P]):
                 )
         # The model may depend on evaluation settings too, which only the result has.
         result = FullResult.read(path.with_name(RESULT))
-        values = {**(result.params if result else {}), **identity, "device": "cpu"}
+        # A path into the task's copy of the project is of no use once the task has ended.
+        lasting = {name: it for name, it in identity.items() if f"/{COPY}/" not in str(it)}
+        values = {**identity, **(result.params if result else {}), **lasting, "device": "cpu"}
         kind = with_components(self.params_class, [values], imports=False)
         try:
             return kind.model_validate(values)

@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -12,23 +13,25 @@ from pathlib import Path
 from typing import Any
 
 import lengen_hpc
-from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.errors import ChangedInputError, DamagedFileError, LengenError
+from lengen_hpc.snapshot.task_copy import TaskCopy, make_copy, put_away
 from lengen_hpc.store.files import now
-from lengen_hpc.store.folder import INPUTS
+from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.task_files import (
+    COPY,
     LOG,
     RESULT,
     Attempt,
     FullResult,
     Result,
+    disk_bytes,
     read_attempts,
     read_result,
     remove_states,
-    saved_states,
 )
 from lengen_hpc.sweep.command import COMMAND_STUDY
-from lengen_hpc.sweep.loader import load_study, params_class_for
+from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
 from lengen_hpc.sweep.values import json_value
@@ -40,29 +43,40 @@ RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
 
 
 def run_attempt(
-    study_name: str, task: StoredTask, folder: Path, attempt: Attempt, controls: Controls
+    sweep: SweepFolder, study_name: str, task: StoredTask, attempt: Attempt, controls: Controls
 ) -> Attempt | None:
     """Run a task in this process. Return the ended attempt, or None if the task was done."""
-    inputs = folder.parents[task.folder.count("/")] / INPUTS
-    workspace = TaskWorkspace(folder, inputs, attempt, controls, task.params["save_every_seconds"])
+    folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
+    workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds)
     pid, gpus = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
     try:
         _redirect_output(folder / LOG)
+        put_away(sweep, folder)  # That of an attempt whose job was killed.
+        previous = _previous_result(folder, attempt)
+        if previous and previous.submission >= attempt.submission:
+            return None  # A requeued job finds its own results.
+        is_command = study_name == COMMAND_STUDY
+        # Scoring a command again only reads its output.
+        if runs_own_code(study_name, task.params) and not (is_command and previous):
+            workspace.copy = make_copy(sweep, study_name, task, attempt, previous)
+        if workspace.copy and not is_command:
+            workspace.copy.launcher.enter(list(_texts(task.params)), is_program=False)
         study = load_study(study_name)
         study.params_class = params_class_for(study, [task.params])
         params = study.params_class(**task.params)
-        previous = _previous_result(folder, attempt)
-        # A requeued job finds its own results, and NFS can hide a new one from the submitter.
+        # NFS can hide a new result from the submitter.
         if previous and previous.is_current(params):
             return None
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
         attempt.packages = package_versions()
         workspace.report()
-        outcome = _run_or_score(study, params, workspace, previous, earlier)
+        given = params if is_command else _with_paths_in_copy(params, workspace.copy)
+        outcome = _run_or_score(study, given, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
-        result.disk_bytes = _disk_bytes(folder)
-        result.write(folder / RESULT)
+        result.disk_bytes = disk_bytes(folder)
+        # With a copy, the task is done only once the supervisor has put that away.
+        result.write(folder / COPY / RESULT if workspace.copy else folder / RESULT)
         attempt.ending = "done"
         remove_states(folder)
     except Interrupted:
@@ -71,7 +85,8 @@ def run_attempt(
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
         # A program's own traceback is above, and ours would only push it out of `status`.
-        is_ours = study_name != COMMAND_STUDY or not isinstance(error, LengenError)
+        is_told = LengenError if study_name == COMMAND_STUDY else ChangedInputError
+        is_ours = not isinstance(error, is_told)
         if not isinstance(error, ProgramError):
             say(traceback.format_exc().rstrip() if is_ours else f"== {error}")
         has_gpu = gpus not in NO_GPUS and gpus == os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -88,6 +103,28 @@ def run_attempt(
     with suppress(OSError):
         workspace.report()
     return attempt
+
+
+def _texts(value: object) -> Iterator[str]:
+    """Yield each text in a stored value, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
+    """Return the parameters with each absolute path into the project leading into the copy."""
+
+    def moved(value: Any) -> Any:
+        if copy and (type(value) is str or isinstance(value, Path)):
+            return type(value)(copy.launcher.relocate(str(value)))
+        if type(value) in (list, tuple):
+            return type(value)(map(moved, value))
+        return {key: moved(it) for key, it in value.items()} if type(value) is dict else value
+
+    return params.model_copy(update={n: new for n, it in params if (new := moved(it)) != it})
 
 
 def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
@@ -140,17 +177,8 @@ def _make_result(
         seconds=previous.seconds if previous else round(seconds, 3),
         hardware=hardware.pop() if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
+        dependencies=previous.dependencies if previous else None,
     )
-
-
-def _disk_bytes(folder: Path) -> int | None:
-    """Return the size of a task's folder, without its resume checkpoints."""
-    # The task's subprocesses may still be moving files, which must not cost the result.
-    with suppress(OSError):
-        files = {path for path in folder.rglob("*") if path.is_file()}
-        checkpoints = {path for _, path in saved_states(folder)}
-        return sum(path.stat().st_size for path in files - checkpoints)
-    return None
 
 
 @cache

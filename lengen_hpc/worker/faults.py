@@ -6,7 +6,7 @@ import re
 import traceback
 from pathlib import Path
 
-from lengen_hpc.errors import LengenError
+from lengen_hpc.errors import ChangedInputError, LengenError
 from lengen_hpc.formatting import printable
 from lengen_hpc.store.task_files import Fault
 
@@ -37,7 +37,7 @@ class ProgramError(LengenError):
 
 def describe_error(error: BaseException) -> str:
     """Return the exception's type and the first line of its message, safe to store and print."""
-    if isinstance(error, ProgramError):
+    if isinstance(error, ProgramError | ChangedInputError):
         return printable(str(error)[:MAX_ERROR_LENGTH])
     message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
     return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
@@ -48,6 +48,8 @@ def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
 
     `has_gpu` says that the job was given a GPU, and that the task has not chosen another.
     """
+    if isinstance(error, ChangedInputError):
+        return "changed input"
     if isinstance(error, ProgramError) and error.was_killed:
         return "killed"
     text = error.cause if isinstance(error, ProgramError) else describe_error(error)

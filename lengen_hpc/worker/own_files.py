@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from lengen_hpc.snapshot.inventory import files_written
 from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, mark_changed_files
 
 OURS = (ATTEMPTS, LOG, METRICS, RESULT)
@@ -27,7 +28,7 @@ class FileWatch:
 
 def _states(folder: Path) -> set[tuple[str, int, int]]:
     """Return the path, size and time of each file that is not ours."""
-    states = set()
+    states = {(path, it.st_size, it.st_mtime_ns) for path, it in files_written(folder)}
     for parent, folders, files in os.walk(folder):
         if parent == str(folder):
             for names in (folders, files):

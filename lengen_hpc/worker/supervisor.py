@@ -96,7 +96,7 @@ class _Supervisor:
 
     def run(self) -> int:
         self._write_marker("running")
-        preload(self._pack.preload)
+        preload(self._folder, self._pack)
         marker = self._run_tasks()
         self._write_marker(marker)
         if marker == "out-of-time" and self._has_progressed:
@@ -138,7 +138,8 @@ class _Supervisor:
         attempt = self._new_attempt(folder)
         if sum(each.changed_files for each in earlier) < self._pack.max_requeues:
             self._watches[task.number] = FileWatch(folder, attempt.number)
-        self._running.append(TaskProcess(self._pack, task, folder, attempt, self._report_seconds))
+        process = TaskProcess(self._folder, self._pack, task, attempt, self._report_seconds)
+        self._running.append(process)
 
     def _wait_for_any(self) -> TaskProcess:
         """Wait for a task's process to end, meanwhile stopping any that should no longer run."""

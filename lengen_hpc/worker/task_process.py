@@ -8,17 +8,23 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import signals_blocked
+from lengen_hpc.snapshot.frozen import Layout
+from lengen_hpc.snapshot.inventory import Inventory, OwnFiles
+from lengen_hpc.snapshot.launch import is_users_module
+from lengen_hpc.snapshot.task_copy import put_away
+from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
-from lengen_hpc.store.task_files import LOG, Attempt, FullResult, read_attempts
+from lengen_hpc.store.task_files import COPY, LOG, Attempt, FullResult, read_attempts
 from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
+from lengen_hpc.sweep.loader import runs_own_code
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.worker.attempt import package_versions, run_attempt
 from lengen_hpc.worker.task_signals import (
@@ -34,8 +40,15 @@ GRACE_SECONDS = 30
 EXIT_SECONDS = 300
 
 
-def preload(modules: Iterable[str]) -> None:
+def preload(sweep: SweepFolder, pack: Pack) -> None:
     """Import and prepare, once, what all the tasks that are forked from this process need."""
+    modules, snapshot = list(pack.preload), sweep.code(pack.code)
+    if layout := Layout.read(snapshot / LAYOUT):
+        # Each task imports the user's modules from its own copy.
+        modules = [name for name in modules if not is_users_module(name, sweep.root, layout)]
+        sys.path[1:1] = [str(snapshot / name) for name in layout.installed]
+        for record in (Inventory, OwnFiles):
+            record.model_rebuild()
     # A forked process cannot use CUDA once its parent has touched it, as imports other than torch
     # may.
     if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and Path("/dev/nvidiactl").exists():
@@ -53,12 +66,18 @@ class TaskProcess:
     """The process of one attempt at a task. Creating the object starts it."""
 
     def __init__(
-        self, pack: Pack, task: StoredTask, folder: Path, attempt: Attempt, report_seconds: float
+        self,
+        sweep: SweepFolder,
+        pack: Pack,
+        task: StoredTask,
+        attempt: Attempt,
+        report_seconds: float,
     ) -> None:
         self.task = task
         self.attempt: Attempt | None = attempt
         """Updated when the process ends. None if the task turned out to be done already."""
-        self._folder, self._is_local = folder, pack.is_local
+        self._sweep, self._folder = sweep, sweep.path / task.folder
+        self._number, self._is_local = attempt.number, pack.is_local
         self._controls = Controls(
             stop=SharedFlag(), time_warning=SharedFlag(), seconds_between_reports=report_seconds
         )
@@ -102,6 +121,7 @@ class TaskProcess:
             self.attempt = self._record_crash(self.attempt, os.waitstatus_to_exitcode(status))
         elif time.monotonic() > self._kill_at:
             self._log("== killed, since its threads or exit hooks did not end")
+        self._put_copy_away()
         return True
 
     def _run(self, pack: Pack, attempt: Attempt, pipe: Connection) -> NoReturn:
@@ -110,20 +130,23 @@ class TaskProcess:
         _reseed_preloaded_generators()
         sys.argv = [pack.study]
         is_command = pack.study == COMMAND_STUDY
-        named = (pack.study, *self.task.params.values())
-        runs_own_code = not is_command and any(map(is_import_path, named))
         if is_command or is_import_path(pack.study):
             _choose_port()
-        if runs_own_code:
-            sys.path.insert(1, str(Path.cwd()))  # As under `python -m`, but after our own code.
-        ended = run_attempt(pack.study, self.task, self._folder, attempt, self._controls)
+        ended = run_attempt(self._sweep, pack.study, self.task, attempt, self._controls)
         with suppress(ConnectionError):
             pipe.send(ended)
-        if not runs_own_code:
+        if is_command or not runs_own_code(pack.study, self.task.params):
             # Our code leaves nothing to flush, and shutting torch down takes half a second.
             os._exit(0)
         # Unlike os._exit, this joins threads, runs exit hooks and flushes files.
         raise SystemExit
+
+    def _put_copy_away(self) -> None:
+        """This waits for the process's end, since threads and exit hooks may write until then."""
+        try:
+            self.attempt = put_away(self._sweep, self._folder, self._number) or self.attempt
+        except (OSError, LengenError) as error:
+            self._log(f"== its files stay in {COPY} until the next attempt or `clean`: {error}")
 
     def _read_report(self) -> None:
         if not self._has_reported and self._pipe.poll():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.metrics_log import MetricsLog
 from lengen_hpc.store.task_files import (
     METRICS,
@@ -48,6 +49,8 @@ class TaskWorkspace:
     ) -> None:
         self.folder = folder
         self.inputs = inputs
+        self.copy: TaskCopy | None = None
+        """The task's copy of the project, if it runs the user's code."""
         self._attempt = attempt
         self._controls = controls
         self._save_every_seconds = save_every_seconds

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from lengen_hpc.store.snapshot import take_snapshot
 
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store import project_files
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.snapshot import take_snapshot
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.sweep.spec import Spec
 

@@ -1,18 +1,21 @@
 """One attempt at a task that runs a command."""
 
 import math
+import os
 import re
 import shlex
 import signal
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import printable
 from lengen_hpc.signals import TIME_WARNING
+from lengen_hpc.snapshot.launch import Launcher
 from lengen_hpc.store.files import last_lines
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER
-from lengen_hpc.studies.command.launch import environment_for, snapshot_arguments
 from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.process import ProgramProcess
 from lengen_hpc.studies.command.transcript import ENDS, STARTS
@@ -23,6 +26,7 @@ from lengen_hpc.worker.faults import ProgramError
 from lengen_hpc.worker.task_process import GRACE_SECONDS
 from lengen_hpc.worker.workspace import Interrupted, TaskWorkspace
 
+PYTHON_NAMES = ("python", "python3")
 POLL_SECONDS = 0.05
 # After a cancel or SIGTERM. This process must still be there to kill what the program leaves.
 SECONDS_TO_STOP = GRACE_SECONDS - 5
@@ -36,12 +40,14 @@ SHELL_SIGKILL = 128 + 9
 def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     metrics = MetricsReader(params, workspace.folder)
     metrics.update()
-    if metrics.transcript.has_succeeded:
+    if (copy := workspace.copy) is None:
+        raise LengenError("its snapshot has lost the description of the project; run `resume`")
+    if metrics.transcript.has_succeeded and not copy.has_other_inputs:
         # Only the metrics were lacking, and the spec may have been corrected since.
         with suppress(LengenError):
             return metrics.outcome()
 
-    program = _start(params, workspace)
+    program = _start(params, workspace.folder, copy.launcher)
     try:
         status, is_interrupted = _wait(program, params, workspace, metrics)
     finally:
@@ -55,18 +61,27 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     return metrics.outcome()
 
 
-def _start(params: CommandParams, workspace: TaskWorkspace) -> ProgramProcess:
-    (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
+def _start(params: CommandParams, task_folder: Path, launcher: Launcher) -> ProgramProcess:
+    (folder := task_folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
     if not (given := params.arguments(str(folder))):
         raise LengenError("the command is empty, once its values are filled in")
-    arguments = snapshot_arguments(given)
+    launcher.enter(given, is_program=True)
+    first, *rest = map(launcher.relocate, given)
+    arguments = [sys.executable if first in PYTHON_NAMES else first, *rest]
     say(STARTS + printable(shlex.join(arguments)))
     try:
-        return ProgramProcess(arguments, environment_for(given))
+        return ProgramProcess(arguments, _environment())
     except OSError as error:
         say(f"{ENDS}did not start")
         hint = "" if "/" in given[0] else "; it must be on the job's PATH, or start with ./"
         raise LengenError(f"cannot run {given[0]}: {error.strerror}{hint}") from None
+
+
+def _environment() -> dict[str, str]:
+    environment = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", **os.environ}
+    # So that torchrun, and `python` in a shell script, are those of the job's environment.
+    programs, path = str(Path(sys.executable).parent), os.get_exec_path()
+    return environment | {"PATH": os.pathsep.join(path if programs in path else [programs, *path])}
 
 
 def _wait(

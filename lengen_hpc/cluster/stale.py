@@ -1,0 +1,191 @@
+"""What `submit` and `resume` do about stale tasks: refuse, run them again, or keep them."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from lengen_hpc.cluster.clean import set_aside
+from lengen_hpc.cluster.scope import SubmitOptions
+from lengen_hpc.cluster.status import Survey, TaskStatus
+from lengen_hpc.errors import InputError, warn
+from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, rounded, task_list
+from lengen_hpc.snapshot.assembly import submitted_tree
+from lengen_hpc.snapshot.edits import changed_files, store_sources
+from lengen_hpc.snapshot.frozen import Layout
+from lengen_hpc.snapshot.stale import Staleness
+from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store.folder import LAYOUT
+from lengen_hpc.store.provenance import Change, Choice, record_choice
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import read_attempts
+from lengen_hpc.sweep.own_code import is_import_path, load_own
+
+Changes = dict[int, list[Change]]
+"""What makes each stale task stale, by its number."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a command is going to do about the edits since tasks ran."""
+
+    choices: Sequence[Choice] = ()
+    redone: Mapping[int, Task] = field(default_factory=dict)
+    """The tasks that start again, by number."""
+    project: Tree | None = None
+
+
+def with_stale(found: Survey) -> Survey:
+    """Return the survey with each task's `stale` filled in."""
+    return _marked(found, _changes(Staleness(found.sweep), found.statuses))
+
+
+def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tuple[Survey, Decision]:
+    """Apply `--redo`, `--keep` and `--assume` to the stale ones of `tasks`, or raise InputError.
+
+    Return the survey as it is once that is done. This writes nothing.
+    """
+    sweep, layout = whole.sweep, options.snapshot and options.snapshot.layout
+    staleness = Staleness(sweep, Path.cwd(), layout.modules if layout else {})
+    everyone = [each for each in whole.statuses if each.task.in_spec]
+    if not (changes := _changes(staleness, everyone if whole.journal.entries else [])):
+        return whole, Decision()
+    selected, choices, redone = whole.subset(tasks).statuses, [], {}
+    if options.assume and options.on_stale != "redo":
+        files = {staleness.tree.name(path) for path in _files_with_new_parameters(sweep, options)}
+        assumed = {n: [it for it in each if it.name in files] for n, each in changes.items()}
+        choices += _choice("keep", assumed, everyone)
+        changes = {n: [it for it in each if it.name not in files] for n, each in changes.items()}
+    stale = [each for each in selected if changes.get(each.task.number)]
+    if stale and options.on_stale == "refuse":
+        raise InputError(_refusal(sweep, stale, changes))
+    settled = {each.task.number: changes.pop(each.task.number) for each in stale}
+    if options.on_stale == "keep":
+        choices += _choice("keep", settled, selected)
+    elif stale:
+        choices += _choice("redo", settled, stale)
+        waiting = _queued_with_old_files(sweep, selected, choices[-1].changes)
+        redone = {each.task.number: each.task for each in (*stale, *waiting)}
+    if left := [each.task for each in everyone if changes.get(each.task.number)]:
+        warn(f"Outside --where, and still stale: {task_list(left)}")
+    revised = _marked(whole, changes)
+    statuses = [
+        TaskStatus(each.task, "new") if each.task.number in redone else each
+        for each in revised.statuses
+    ]
+    return replace(revised, statuses=statuses), Decision(choices, redone, staleness.tree)
+
+
+def carry_out(decision: Decision, sweep: Sweep) -> None:
+    """Record the choices, and set aside what is redone. Its jobs must have been stopped."""
+    for choice in decision.choices:
+        if choice.action == "keep" and decision.project:
+            # Later edits are compared with the kept version too.
+            kept = {change.name: change.new for change in choice.changes}
+            store_sources(sweep.folder, decision.project, kept)
+        record_choice(sweep.folder, choice)
+    if started := [task for task in decision.redone.values() if sweep.path_of(task).exists()]:
+        set_aside(sweep, started)
+
+
+def code_begun_with(sweep: Sweep, statuses: Sequence[TaskStatus], newest: str) -> dict[int, str]:
+    """Return the snapshot of each of these tasks that would be stale under the newest one."""
+    older = [each for each in statuses if each.slot and each.slot.submission.code != newest]
+    snapshot = sweep.folder.code(newest)
+    if not older or not (layout := Layout.read(snapshot / LAYOUT)):
+        return {}
+    staleness = Staleness(sweep)
+    staleness.tree = submitted_tree(sweep.folder, snapshot, layout)
+    stale = _changes(staleness, older)
+    return {
+        s.task.number: s.slot.submission.code for s in older if s.slot and s.task.number in stale
+    }
+
+
+def _changes(staleness: Staleness, statuses: Iterable[TaskStatus]) -> Changes:
+    started = (each for each in statuses if each.slot or each.result)
+    found = ((each.task.number, staleness.changes(each.task, each.result)) for each in started)
+    return {number: changes for number, changes in found if changes}
+
+
+def _marked(found: Survey, changes: Changes) -> Survey:
+    files = {id(each): each for each in changes.values()}
+    shown = {key: changed_files(each) for key, each in files.items()}
+    statuses = [
+        replace(each, stale=shown[id(changes[number])]) if number in changes else each
+        for each in found.statuses
+        for number in [each.task.number]
+    ]
+    return replace(found, statuses=statuses)
+
+
+def _choice(
+    action: Literal["keep", "redo"], changes: Changes, covered: Iterable[TaskStatus]
+) -> list[Choice]:
+    """Return the record of a choice, unless it settles nothing."""
+    distinct = list(dict.fromkeys(change for each in changes.values() for change in each))
+    choice = Choice(
+        action=action,
+        stale=[number for number in changes if changes[number]],
+        tasks=[each.task.number for each in covered],
+        changes=distinct,
+        files=changed_files(distinct),
+    )
+    return [choice] if distinct else []
+
+
+def _files_with_new_parameters(sweep: Sweep, options: SubmitOptions) -> set[Path]:
+    """Return the file of the study, or of the component, that each `--assume` is about."""
+    paths = set()
+    for field_name in (text.partition("=")[0].strip().partition(".")[0] for text in options.assume):
+        named = {getattr(task.params, field_name, None) for task in sweep.tasks if task.assumed}
+        for name in list(filter(is_import_path, named)) or [sweep.spec.study]:
+            if is_import_path(name):
+                target = load_own("study", str(name), inspect.unwrap)
+                module = inspect.getmodule(target) or inspect.getmodule(type(target))
+                own = importlib.import_module(str(name).partition(":")[0])
+                paths |= {
+                    Path(it.__file__).absolute() for it in (module, own) if it and it.__file__
+                }
+    return paths
+
+
+def _queued_with_old_files(
+    sweep: Sweep, statuses: Sequence[TaskStatus], changes: Sequence[Change]
+) -> list[TaskStatus]:
+    """Return the waiting tasks whose snapshot lacks these edits, and that would end up stale."""
+    queued = [(each, each.slot.submission.code) for each in statuses if each.slot and each.is_alive]
+
+    def is_old(version: str) -> bool:
+        layout = Layout.read(sweep.folder.code(version) / LAYOUT)
+        frozen = [it for it in changes if not layout or it.name in layout.entries]
+        return any(not layout or layout.entries[it.name].fingerprint != it.new for it in frozen)
+
+    old = set(filter(is_old, {version for _, version in queued}))
+    return [each for each, version in queued if version in old and not each.attempt]
+
+
+def _refusal(sweep: Sweep, stale: Sequence[TaskStatus], changes: Changes) -> str:
+    files = changed_files({change for each in stale for change in changes[each.task.number]})
+    names = listed(files) if len(files) <= MAX_NAMED else first_few(files)
+    return (
+        f"{names} {'have' if files[1:] else 'has'} changed since {count(len(stale), 'task')} ran "
+        f"({_hours(sweep, stale)}).\n"
+        "  --redo   runs them again, and sets their results aside\n"
+        "  --keep   keeps them: the change affects no result"
+    )
+
+
+def _hours(sweep: Sweep, statuses: Sequence[TaskStatus]) -> str:
+    """Say what these tasks have cost, in hours of the GPUs that they had, or else of cores."""
+    hours = {"GPU": 0.0, "core": 0.0}
+    for status in statuses:
+        for run in [status.result] if status.result else read_attempts(sweep.path_of(status.task)):
+            given = re.search(r"(\d+) (GPU|core)s?(?: for (\d+) tasks)?$", run.hardware or "")
+            number, unit, sharing = given.groups("1") if given else ("1", "core", "1")
+            hours[unit] += run.seconds / 3600 * int(number) / int(sharing)
+    unit = "GPU" if hours["GPU"] else "core"
+    return f"{rounded(hours[unit]) if hours[unit] >= 0.1 else 'under 0.1'} {unit}-hours"

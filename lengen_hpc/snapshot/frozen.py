@@ -1,0 +1,233 @@
+"""Snapshots: this package and the user's project, as they were at a `submit`."""
+
+import hashlib
+import importlib.util
+import os
+import re
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from pydantic import Field
+
+from lengen_hpc.errors import warn
+from lengen_hpc.formatting import first_few
+from lengen_hpc.snapshot import git
+from lengen_hpc.snapshot.fingerprints import digest
+from lengen_hpc.snapshot.permissions import OWNER, create_file, create_folder
+from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
+from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
+from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming, write_bytes
+from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.sweep.spec import Spec
+
+MAIN_PROJECT = "project"
+REPOSITORIES = "git"
+# The snapshot's __main__.py. Running the folder puts it first on sys.path, also in a container.
+MAIN = b'''"""Jobs start here."""
+
+import signal
+
+# Blocked until their handlers are installed.
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})
+
+from lengen_hpc.job import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
+'''
+
+
+class Layout(PathRecord):
+    """What a snapshot has of the user's. Paths are relative to `workdir`, and that to the root."""
+
+    workdir: str
+    tops: dict[str, str] = Field(default_factory=dict)
+    """The project, and then any other that holds a module of the spec, by the name of its copy."""
+    installed: list[str] = Field(default_factory=list)
+    """The copies of packages from `site-packages`, which tasks import from the snapshot."""
+    entries: dict[str, Entry] = Field(default_factory=dict)
+    unfrozen: list[str] = Field(default_factory=list)
+    """What was ignored or too large, and is taken from the project as an attempt starts."""
+    shared: list[str]
+    package: str
+    """Where `lengen_hpc` itself was, which is no part of the project."""
+    modules: dict[str, list[str]] = Field(default_factory=dict)
+    """Where each top-level module of the spec was found."""
+    import_path: list[str] = Field(default_factory=list)
+    """The projects' folders that were on `sys.path`."""
+    repositories: list[str] = Field(default_factory=list)
+    """The folders that get a `.git`, which the snapshot has as `git/INDEX`."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A snapshot in memory. Files are keyed by their paths within it."""
+
+    files: dict[str, bytes]
+    layout: Layout | None = None
+    """None if the tasks run none of the user's code."""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    """The user's files and folders, by their paths within the snapshot."""
+
+    @cached_property
+    def version(self) -> str:
+        hashed = hashlib.sha256()
+        for name, content in sorted(self.files.items()):
+            # Git rewrites its index whenever it looks at the files.
+            if not re.fullmatch(rf"{REPOSITORIES}/\d+/{git.INDEX}", name):
+                hashed.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
+        if self.layout:
+            entries = [(name, it.access, it.fingerprint) for name, it in self.entries.items()]
+            settings = self.layout.model_dump(exclude={"entries", "unfrozen"})
+            hashed.update(ascii([entries, settings]).encode())
+        # The letter keeps a spreadsheet from reading a version such as 1234e56789 as a number.
+        return f"c{hashed.hexdigest()[:10]}"
+
+    def write(self, folder: SweepFolder) -> None:
+        copy = folder.code(self.version)
+        if not copy.exists():
+            with suppress(ConcurrentWriteError), claiming(copy) as draft:
+                self._write_files(draft)
+        # The version does not cover all of it, so it may differ from the existing copy's.
+        if self.layout:
+            self.layout.write(copy / LAYOUT)
+
+    def _write_files(self, draft: Path) -> None:
+        if self.layout and self.layout.repositories:
+            (draft / REPOSITORIES).mkdir(mode=OWNER)
+        for name, entry in self.entries.items():
+            if entry.kind == "folder":
+                create_folder(draft / name, entry.access)
+            elif entry.kind == "file":
+                create_file(draft / name, self.files[name], entry.access, sync=True)
+        for name in self.files.keys() - self.entries.keys():
+            write_bytes(draft / name, self.files[name])
+
+
+def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
+    """Snapshot this package, and the current folder's project if the spec runs the user's code."""
+    modules = dict(_own_modules(spec))
+    if not (spec.program or modules or spec.study in spec.import_paths()):
+        return Snapshot(package_files())
+    workdir = Path.cwd()
+    sources = [source for found in modules.values() for source in found]
+    layout = Layout(
+        workdir=relative(workdir, folder.root),
+        shared=spec.shared,
+        package=relative(PACKAGE, workdir),
+        modules={
+            name: [relative(source, workdir) for source in found]
+            for name, found in modules.items()
+            if not _is_installed(found[0].parent)
+        },
+    )
+    snapshot, exempt = Snapshot(package_files(), layout), exempt_paths(folder, workdir, spec.shared)
+    projects = _projects(workdir, sources)
+    for index, (top, needed) in enumerate(projects.items()):
+        name = f"{MAIN_PROJECT}{index + 1}" if index else MAIN_PROJECT
+        is_installed = index > 0 and _is_installed(top)
+        # The other files beside an installed module belong to other libraries.
+        others = set(top.iterdir() if is_installed else projects).difference(needed)
+        entries = scan(top, needed, exempt | others, is_repository=bool(git.repository_of(top)))
+        frozen = _freeze(snapshot, name, entries)
+        if is_installed:
+            layout.installed.append(name)
+        else:
+            _describe(layout, name, entries, frozen)
+            _warn_of_links(top, entries)
+        if name == MAIN_PROJECT:
+            _add_repositories(snapshot, layout, frozen)
+    return snapshot
+
+
+def package_files() -> dict[str, bytes]:
+    """Return the files of a snapshot that holds only this package."""
+    paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".c", ".jinja")]
+    contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
+    return {"__main__.py": MAIN, **contents}
+
+
+def _freeze(snapshot: Snapshot, name: str, entries: Entries) -> Entries:
+    """Read a project's frozen files into the snapshot's folder `name`, and return their entries."""
+    top, frozen = next(iter(entries)), {}
+    parents = {path.parent for path, entry in entries.items() if entry.is_frozen} | {top}
+    folders = parents.union(*(folder.parents for folder in parents))
+    for path, entry in entries.items():
+        if entry.is_frozen or path in folders:
+            within = (name / path.relative_to(top)).as_posix()
+            if entry.kind == "file":
+                snapshot.files[within] = content = path.read_bytes()
+                entry = entry._replace(size=len(content), fingerprint=digest(content))
+            frozen[path] = snapshot.entries[within] = entry._replace(is_frozen=True)
+    return frozen
+
+
+def _describe(layout: Layout, name: str, entries: Entries, frozen: Entries) -> None:
+    name_of = partial(relative, workdir=Path.cwd())
+    layout.tops[name] = name_of(next(iter(entries)))
+    layout.entries |= {name_of(path): entry for path, entry in frozen.items()}
+    layout.unfrozen += [name_of(it) for it in entries if it not in frozen and it.parent in frozen]
+    on_path = dict.fromkeys(Path(entry).resolve() for entry in sys.path)
+    layout.import_path += [name_of(it) for it in on_path if it in entries and it != Path.cwd()]
+
+
+def _add_repositories(snapshot: Snapshot, layout: Layout, frozen: Entries) -> None:
+    top, *folders = (path for path, entry in frozen.items() if entry.kind == "folder")
+    for folder in (top, *(each for each in folders if (each / ".git").exists())):
+        if files := git.stand_in_files(folder):
+            prefix = f"{REPOSITORIES}/{len(layout.repositories)}"
+            snapshot.files.update({f"{prefix}/{name}": it for name, it in files.items()})
+            layout.repositories.append(relative(folder, Path.cwd()))
+
+
+def _warn_of_links(top: Path, entries: Entries) -> None:
+    linked = [path for path, entry in entries.items() if entry.kind == "data"]
+    ignored = (git.ignored_in(top) if linked else None) or set()
+    if large := [path for path in linked if ignored.isdisjoint((path, *path.parents))]:
+        names = first_few(str(path.relative_to(top)) for path in large)
+        warn(
+            f"Not copied from {top}, so tasks read the originals: {names}\n"
+            f"{LIMITS}. What git ignores is left out without this message."
+        )
+
+
+def _own_modules(spec: Spec) -> Iterator[tuple[str, list[Path]]]:
+    """Yield the top-level modules of the study, and of parameters such as `my_module:build`."""
+    for path in spec.import_paths():
+        name = re.split("[.:]", path)[0]
+        sources = _sources(name)
+        if sources and (path == spec.study or not all(_is_installed(it.parent) for it in sources)):
+            yield name, sources
+
+
+def _sources(name: str) -> list[Path]:
+    """Return a module's file or a package's folders. Ours and Python's own give none."""
+    if name in (PACKAGE.name, "__main__"):
+        return []
+    spec = importlib.util.find_spec(name)
+    locations = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    paths = [Path(each).absolute() for each in locations if each]
+    library = Path(os.__file__).parent
+    return [p.parent.resolve() / p.name for p in paths if p.exists() and p.parent != library]
+
+
+def _projects(workdir: Path, sources: list[Path]) -> dict[Path, list[Path]]:
+    """Return the top of the project and of any other with a module, and what each must have."""
+    main = project_top(workdir)
+    projects = {main: [workdir]}
+    for source in sorted(sources):
+        top = source.parent
+        if not _is_installed(top):
+            top = main if source.is_relative_to(main) else git.repository_of(source) or top
+        projects.setdefault(top, []).append(source)
+    return projects
+
+
+def _is_installed(folder: Path) -> bool:
+    locations = (*site.getsitepackages(), site.getusersitepackages())
+    return folder in (Path(each).resolve() for each in locations)

@@ -1,0 +1,56 @@
+"""Creating copies that no more people can read than can read their originals."""
+
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+OWNER, GROUP, OTHERS = stat.S_IRWXU, stat.S_IRWXG, stat.S_IRWXO
+EVERYONE = OWNER | GROUP | OTHERS
+
+
+class Access(NamedTuple):
+    mode: int
+    group: int
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> "Access":
+        return cls(found.st_mode & EVERYONE, found.st_gid)
+
+    def mode_for(self, group: int) -> int:
+        """Return the mode for a copy. Another group gets only what everybody had."""
+        if group == self.group:
+            return self.mode
+        return self.mode & (OWNER | (self.mode & OTHERS) << 3 | OTHERS)
+
+
+def effective_access(path: Path) -> Access:
+    """Return the permissions of `path`, less those that the folders above it deny."""
+    mode, group = Access.of(path.stat())
+    for folder in path.resolve().parents:
+        above = Access.of(folder.stat()).mode_for(group)
+        mode &= OWNER | GROUP * bool(above & stat.S_IXGRP) | OTHERS * bool(above & stat.S_IXOTH)
+    return Access(mode, group)
+
+
+def is_private(target: Path, top: Path) -> bool:
+    """Return whether a folder above `target`, and not also above `top`, is closed to others."""
+    own = (folder for folder in target.parents if not top.is_relative_to(folder))
+    return any(not folder.stat().st_mode & stat.S_IXOTH for folder in own)
+
+
+def create_file(path: Path, content: bytes, access: Access, *, sync: bool = False) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        os.fchmod(file.fileno(), access.mode_for(os.fstat(file.fileno()).st_gid))
+        file.write(content)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def create_folder(path: Path, access: Access) -> None:
+    """Create a folder, if it is missing, which its owner can always fill and empty."""
+    path.mkdir(mode=OWNER, exist_ok=True)
+    found = path.stat()
+    # Clusters charge a quota to the group that the set-group-ID bit passes on.
+    path.chmod(access.mode_for(found.st_gid) | OWNER | found.st_mode & stat.S_ISGID)

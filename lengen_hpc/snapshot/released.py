@@ -1,0 +1,89 @@
+"""The snapshots of releases that recorded no dependencies, whose tasks depend on all of them."""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePosixPath
+
+from pydantic import Field
+
+from lengen_hpc.snapshot.kinds import is_side_file
+from lengen_hpc.snapshot.permissions import OWNER
+from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
+from lengen_hpc.store.files import Record
+from lengen_hpc.store.folder import LAYOUT, SweepFolder
+
+ORIGINS = "layout.json"
+OURS = ("__main__.py", PACKAGE.name, ORIGINS)
+
+
+class _Origins(Record):
+    origins: dict[str, str] = Field(default_factory=dict)
+    """The path of each project relative to the root, by the name of its copy."""
+
+
+def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) -> dict[str, Path]:
+    """Return such a snapshot's copy of each of the user's files, by its path from `workdir`."""
+    snapshot = folder.code(version)
+    if (snapshot / LAYOUT).exists():
+        return {}
+    if layout := _Origins.read(snapshot / ORIGINS):
+        tops = {snapshot / name: absolute(it, folder.root) for name, it in layout.origins.items()}
+    else:  # The first release put the study's module and its neighbours beside our package.
+        tops = {snapshot: _folder_of_module(study, workdir)}
+    found = {
+        relative(top / name, workdir): copy / name
+        for copy, top in tops.items()
+        for name in _files_in(copy)
+        if not is_side_file(name) and not (copy == snapshot and name.parts[0] in OURS)
+    }
+    if folder.journal.exists() and found and has_outputs(snapshot):
+        return {name: path for name, path in found.items() if absolute(name, workdir).exists()}
+    return found
+
+
+def has_outputs(snapshot: Path) -> bool:
+    """Return whether tasks have written into such a snapshot, so that its name no longer fits."""
+    if (snapshot / LAYOUT).exists() or not (snapshot / "__main__.py").exists():
+        return False
+    hashed = hashlib.sha256()
+    for name in sorted({path.as_posix() for path in _files_in(snapshot)} - {ORIGINS}):
+        content = (snapshot / name).read_bytes()
+        hashed.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
+    return snapshot.name != f"c{hashed.hexdigest()[:10]}"
+
+
+def files_to_judge_by(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
+    """Select what `pull` needs of the files `checkpoints/NAME/code/VERSION/...`."""
+    versions = {path.parts[3] for path in paths if not path.parts[3].startswith(".")}
+    earlier = versions - {path.parts[3] for path in paths if path.parts[4:] == (LAYOUT,)}
+    inside = (path for path in paths if path.parts[3] in earlier and path.parts[4:])
+    users = (path for path in inside if path.parts[4] == ORIGINS or path.parts[4] not in OURS)
+    # With one version, nothing is mixed, and only a model's code is ever compared.
+    needed = (it for it in users if len(versions) > 1 or it.suffix == ".py" or it.name == ORIGINS)
+    return [path for path in needed if "__pycache__" not in path.parts]
+
+
+def close_to_others(folder: SweepFolder) -> None:
+    """Make such snapshots private, since they did not keep their originals' permissions."""
+    for path in folder.snapshots.glob("*/*"):
+        if path.name not in (*OURS, "__pycache__") and not path.with_name(LAYOUT).exists():
+            with suppress(OSError):  # It may be a colleague's.
+                path.chmod(path.stat().st_mode & OWNER)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder)
+        if "__pycache__" not in name.parts and not path.is_symlink() and path.is_file():
+            yield name
+
+
+def _folder_of_module(study: str, workdir: Path) -> Path:
+    spec = PathFinder.find_spec(re.split("[.:]", study)[0], [str(workdir), *sys.path])
+    location = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+    return Path(location).parent if location else workdir

@@ -1,0 +1,86 @@
+"""Which of a sweep's tasks are stale, and which of its results come from the same code."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from lengen_hpc.snapshot.edits import Edits, awaits_fix, changed_files
+from lengen_hpc.snapshot.tree import Tree, absolute
+from lengen_hpc.store.provenance import Change, Dependencies
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import Result, read_attempts
+from lengen_hpc.sweep.loader import runs_own_code
+
+
+class Staleness:
+    """Compares tasks with the project as it is now, of which it reads each file once at most."""
+
+    def __init__(
+        self, sweep: Sweep, workdir: Path | None = None, modules: Mapping[str, list[str]] = {}
+    ) -> None:
+        """`workdir` replaces the sweep's own, and `modules` says where the spec's are now."""
+        self._sweep, self._modules = sweep, modules
+        self.workdir = workdir or absolute(sweep.workdir or ".", sweep.folder.root)
+        # A pulled copy has no project of its own to compare with.
+        is_here = workdir is not None or sweep.folder.journal.exists()
+        self._is_possible = sweep.spec.names_own_code
+        self._has_project = self._is_possible and is_here and self.workdir.is_dir()
+        self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study)
+        self._known: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
+
+    @cached_property
+    def tree(self) -> Tree:
+        tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec.shared)
+        tree.modules = self._modules
+        return tree
+
+    def changes(self, task: Task, result: Result | None) -> list[Change]:
+        """Return what makes a task stale. Tasks that are stale alike get the same list."""
+        if not self._has_project or not (old := self._dependencies(task, result)):
+            return []
+        key = id(old), self._edits.kept_for(task.number)
+        if key not in self._known:
+            self._known[key] = old, self._edits.changes(task.number, old, self.tree)
+        changes = self._known[key][1]
+        if changes and not result and awaits_fix(read_attempts(self._sweep.path_of(task))):
+            return []
+        return changes
+
+    def versions(self, runs: Sequence[tuple[Task, Result]]) -> tuple[list[int], list[str]]:
+        """Number the versions of the code and data that these runs have, from 0 for the newest.
+
+        Return each run's number, and the files in which the versions differ.
+        """
+        lists = [self._dependencies(*run) if self._is_possible else {} for run in runs]
+        distinct = {id(each): each for each in lists}
+        seen: dict[str, set[str]] = {}
+        for name, fingerprint in (pair for each in distinct.values() for pair in each.items()):
+            seen.setdefault(name, set()).add(fingerprint)
+        contested = [name for name in seen if len(seen[name]) > 1]
+        views = {key: tuple(map(each.get, contested)) for key, each in distinct.items()}
+
+        numbers, differences = [0] * len(runs), []
+        known: dict[object, int] = {}
+        groups: list[list[tuple[int, Dependencies]]] = []
+        for index in sorted(
+            range(len(runs) * bool(contested)), key=lambda n: -runs[n][1].submission
+        ):
+            run = runs[index][0].number, lists[index]
+            if (key := (views[id(run[1])], self._edits.kept_for(run[0]))) not in known:
+                for number, group in enumerate([*groups, []]):
+                    found = [c for it in group for c in self._edits.differences(run, it, contested)]
+                    differences += found
+                    if not found:
+                        known[key], groups[number : number + 1] = number, [[*group, run]]
+                        break
+            numbers[index] = known[key]
+        return numbers, changed_files(differences)
+
+    def _dependencies(self, task: Task, result: Result | None) -> Dependencies:
+        if result and result.dependencies:
+            return self._edits.of_result(result, task.folder)
+        if not runs_own_code(self._sweep.spec.study, vars(task.params)):
+            return {}
+        if result and result.code:
+            return self._edits.of_result(result, task.folder)
+        return self._edits.of_unfinished(task.folder)
