@@ -1,11 +1,16 @@
 """Running a command as a user would, and measuring it."""
 
+import io
 import os
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
+
+REPOSITORY = Path(__file__).resolve().parent.parent
 
 
 class Cost(NamedTuple):
@@ -31,6 +36,23 @@ def measure(
     if os.waitstatus_to_exitcode(wait_status) != status:
         raise SystemExit(f"{command} did not exit with {status}:\n{messages}")
     return Cost(seconds, usage.ru_maxrss / 1000)
+
+
+def check_out(commit: str, folder: Path) -> None:
+    """Write the files of one of this repository's commits into a folder."""
+    archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+
+
+def fill_project(files: int = 200) -> None:
+    """Make the current folder a git repository, with this many modules of 3 kB in ten packages."""
+    for number in range(files):
+        (package := Path(f"package{number % 10}")).mkdir(exist_ok=True)
+        (package / f"module{number}.py").write_text(f"VALUE = {number}\n" * 250)
+    for words in (["init"], ["add", "."], ["commit", "--message", "First"]):
+        git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
+        subprocess.run([*git, *words], check=True, capture_output=True)
 
 
 def median(

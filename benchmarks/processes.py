@@ -1,17 +1,13 @@
 """The cost of a process for each task: `make demo`'s sweep, alternating with an older commit."""
 
 import argparse
-import io
 import statistics
-import subprocess
-import tarfile
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from measuring import measure
+from measuring import REPOSITORY, check_out, measure
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 # The last commit in which the tasks of a job shared a process.
 SHARED_PROCESS = "40325f5bf731f9ae9fba898658dff07e6b9ffe50"
 
@@ -28,9 +24,8 @@ def main() -> None:
     parser.add_argument("--before", default=SHARED_PROCESS, metavar="COMMIT")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    archive = subprocess.check_output(["git", "archive", arguments.before], cwd=REPOSITORY)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
+    with tempfile.TemporaryDirectory() as folder:
+        check_out(arguments.before, Path(folder))
         checkouts = {"before": Path(folder), "after": REPOSITORY}
         for checkout in checkouts.values():  # So that neither side pays for compiling.
             demo_seconds(checkout, "--set", "max_iters=1", "--set", "seed=1")

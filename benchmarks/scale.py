@@ -3,17 +3,23 @@
 The published grid is given 3, 30 and 300 seeds. SLURM is a few lines of shell that keep every job
 pending, so that the time is ours alone, and the results are made up in the real form. Each task has
 a log of 160 rows, as a published run does; to spare the disk, a thousand are links to one file.
+
+Then `status` of a command's sweep, which compares each task with a project of 200 files, takes
+turns with the last release that compared nothing.
 """
 
+import argparse
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
-from measuring import Cost, measure, median
+from measuring import REPOSITORY, Cost, check_out, fill_project, measure, median
 
 SPEC = Path(__file__).parent.parent / "sweeps/sorting.yaml"
 SEEDS = (3, 30, 300)
@@ -26,6 +32,20 @@ ASKING = {
     "plot": [],
     "table": ["--rows", f"{MODELS},regime", "--cols", "train_max_k"],
 }
+WITHOUT_STALENESS = "5682e358d4b02817855122e5d3d53dfbb6cbb786"
+COMMAND_TASKS = 5040
+COUNT_READS = """
+import collections, os, runpy, sys
+reads = collections.Counter()
+sys.addaudithook(lambda event, given: event == "open" and reads.update([str(given[0])]))
+sys.argv[1:] = ["sweep"]
+try:
+    runpy.run_module("lengen_hpc.status", run_name="__main__")
+finally:
+    own = (it for it in reads if it.startswith(os.getcwd()) and "/checkpoints/" not in it)
+    counts = [reads[it] for it in own]
+    print(f"it opens {len(counts)} of the project's files, each at most {max(counts)} times")
+"""
 PROGRAMS = {
     "sbatch": r"""
         [ "$1" = --test-only ] && exit
@@ -95,7 +115,7 @@ def costs_at(seeds: int) -> dict[str, Cost]:
         print(f"{CELLS * seeds} tasks: status calls {(folder / 'calls').read_text().split()}")
 
         # In a process of its own, since a child's peak memory starts at its parent's.
-        subprocess.run([sys.executable, __file__, folder / "root"], check=True)
+        subprocess.run([sys.executable, __file__, "--make-up", folder / "root"], check=True)
         costs["status, all done"] = median(*status, environment=environment)
         costs["list"] = median("-m", "lengen_hpc.list", environment=environment)
         for command, flags in ASKING.items():
@@ -108,7 +128,47 @@ def costs_at(seeds: int) -> dict[str, Cost]:
         return costs
 
 
-def main() -> None:
+def finished_command_sweep(environment: dict[str, str]) -> None:
+    """Run one task of a shell script, which depends on every file, and copy its result to all."""
+    Path("run.sh").write_text("echo loss $1\n")
+    grid = f"grid: {{x: {{from: 1, to: {COMMAND_TASKS}}}}}"
+    Path("sweep.yaml").write_text(
+        f"command: sh run.sh {{x}}\n{grid}\nmetrics: {{loss: 'loss (.+)'}}"
+    )
+    fill_project()
+    flags = ("sweep.yaml", "--local", "--where", "x=1")
+    measure("-m", "lengen_hpc.submit", *flags, environment=environment)
+    result = Path("checkpoints/sweep/task_0000/result.json").read_bytes()
+    for number in range(1, COMMAND_TASKS):
+        (folder := Path(f"checkpoints/sweep/task_{number:04d}")).mkdir()
+        (folder / "result.json").write_bytes(result)
+
+
+def command_status() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        check_out(WITHOUT_STALENESS, folder / "release")
+        packages = {"before": folder / "release", "now": REPOSITORY}
+        for side, package in packages.items():
+            (folder / side).mkdir()
+            with chdir(folder / side):
+                finished_command_sweep({"PYTHONPATH": str(package)})
+        for state in ("unchanged", "after an edit"):
+            seconds: dict[str, list[float]] = {side: [] for side in packages}
+            for side in [*packages] * 9:
+                with chdir(folder / side):
+                    environment = {"PYTHONPATH": str(packages[side])}
+                    cost = measure("-m", "lengen_hpc.status", "sweep", environment=environment)
+                    seconds[side].append(cost.seconds)
+            before, now = (statistics.median(seconds[side]) for side in packages)
+            times = f"{before:.2f} s before, {now:.2f} s now ({now / before:.2f}x)"
+            print(f"status of a command's {COMMAND_TASKS} tasks, {state}: {times}")
+            reply = subprocess.check_output([sys.executable, "-c", COUNT_READS], cwd=folder / "now")
+            print(" ", reply.decode().splitlines()[-1], flush=True)
+            (folder / "now/package0/module0.py").write_text("VALUE = -1\n")
+
+
+def growth() -> None:
     measure("-c", "import lengen_hpc.__main__, lengen_hpc.studies.sorting.figures")
     runs = [costs_at(seeds) for seeds in SEEDS]
     print("Each size has 10 times the tasks of the one before; the ratios are to that one.")
@@ -123,4 +183,14 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    make_up_results(Path(sys.argv[1])) if sys.argv[1:] else main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["growth", "command"])
+    parser.add_argument("--make-up", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.make_up:
+        make_up_results(arguments.make_up)
+        raise SystemExit
+    if arguments.only != "command":
+        growth()
+    if arguments.only != "growth":
+        command_status()

@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
-from measuring import measure
+from measuring import fill_project, measure
 
 from slurm_standin.cluster import Cluster  # type: ignore[import-not-found]
 
@@ -69,13 +69,16 @@ def sweep_command(tool: str, values: int, seeds: int) -> list[str]:
 
 def against_xargs(tasks: int) -> None:
     with project(SLEEPER, f"{{x}}\ngrid: {{x: {{from: 1, to: {tasks}}}}}"):
+        fill_project()
         started = time.perf_counter()
         command = ["xargs", "-P2", "-n1", sys.executable, "script.py"]
         numbers = " ".join(map(str, range(tasks)))
         subprocess.run(command, input=numbers, text=True, stdout=subprocess.DEVNULL, check=True)
         plain = time.perf_counter() - started
         ours = measure(*SUBMIT, "--local", "--workers", 2).seconds
-    print(f"{tasks} tasks: xargs {plain:.1f} s, submit with its report {ours:.1f} s")
+    print(
+        f"{tasks} tasks, in a project of 200 files: xargs {plain:.1f} s, submit with its report {ours:.1f} s"
+    )
     print(f"  {ours / plain:.3f}x", flush=True)
 
 

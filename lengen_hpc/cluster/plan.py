@@ -41,7 +41,7 @@ class Group(NamedTuple):
 
     resources: Resources
     packs: list[list[int]]
-    code: str
+    code: str = ""
     """The version of their snapshot."""
 
 
@@ -123,7 +123,7 @@ class Plan:
         numbers = [number for pack in group.packs for number in pack]
         states, default = self.retry_states, RetryState()
         return Submission(
-            **self.batch_fields(group.code),
+            **self.batch_fields(code=group.code),
             is_local=self.pool is not None,
             resources=group.resources,
             packs=group.packs,
@@ -132,13 +132,18 @@ class Plan:
             bad_nodes=[] if self.pool else self._bad_nodes(numbers),
         )
 
-    def batch_fields(self, code: str, suffix: str = "") -> dict[str, Any]:
+    def batch_fields(self, suffix: str = "", *, code: str = "") -> dict[str, Any]:
         """Return the fields that the entries of arrays and finishing jobs have in common."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
         # SLURM reuses IDs, so the name must be unique to identify the job.
         name = f"{label}{suffix}-{secrets.token_hex(3)}"
         process = process_record(os.getpid())
-        return {"job_name": name, "user": user_name(), "code": code, "submitter": process}
+        return {
+            "job_name": name,
+            "user": user_name(),
+            "code": code or self.code,
+            "submitter": process,
+        }
 
     def job_files(self, group: Group) -> dict[str, bytes]:
         """Return the files that a group's jobs read, by name."""

@@ -214,7 +214,7 @@ class SlurmSubmitter:
     def _submit_finisher(self) -> None:
         after = self._finisher_dependencies()
         entry = Finisher(
-            **self._plan.batch_fields(self._plan.code, "-finish"),
+            **self._plan.batch_fields("-finish"),
             site=self._site.model_dump(),
             after=list(after),
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import by_reason, count, task_list
-from lengen_hpc.report.shown import Shown, as_shown
+from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.searches import searches
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
@@ -48,7 +48,8 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
     """Write the tables and figures. With no finished run, nothing is written or removed."""
     with sweep.folder.lock("aggregate"):
         finished, missing = read_results(sweep)
-        notes = notes_on(shown := as_shown(sweep, finished, missing))
+        shown = as_shown(sweep, finished, missing)
+        notes = [*shown.notes(), *notes_on(shown.sweep, shown.finished, shown.missing)]
         if not finished:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
@@ -94,16 +95,15 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     return finished, missing
 
 
-def notes_on(shown: Shown) -> list[str]:
-    """Return the lines of `notes.txt`."""
-    sweep, finished, missing = shown.sweep, shown.finished, shown.missing
+def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
+    """Return the lines of `notes.txt` that say how the runs are counted."""
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
     lines = [f"{note}: {task_list(tasks)}" for note, tasks in tasks_of.items()]
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
-    return [*shown.notes(), *lines]
+    return lines
 
 
 def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:

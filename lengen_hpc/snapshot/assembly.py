@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lengen_hpc.snapshot import git
-from lengen_hpc.snapshot.fingerprints import SYMLINK, digest, listing
+from lengen_hpc.snapshot.fingerprints import SYMLINK, digest, listing, read_bytes
 from lengen_hpc.snapshot.frozen import REPOSITORIES, Layout
-from lengen_hpc.snapshot.permissions import OWNER, create_file, create_folder, effective_access
+from lengen_hpc.snapshot.permissions import create_file, create_folder, effective_access
 from lengen_hpc.snapshot.scan import Entries, Entry, scan
 from lengen_hpc.snapshot.tree import Tree, absolute, exempt_paths
 from lengen_hpc.store.folder import SweepFolder
@@ -33,12 +32,8 @@ class Placement:
     def base(self) -> Path:
         return next(iter(self.tree.entries))
 
-    @cached_property
-    def _base_length(self) -> int:
-        return len(self.base.parts)
-
-    def copy_of(self, path: Path) -> Path:
-        return self.folder.joinpath(*path.parts[self._base_length :])
+    def copy_of(self, path: Path) -> str:
+        return f"{self.folder}/{str(path).removeprefix(str(self.base)).lstrip('/')}".rstrip("/")
 
 
 def submitted_tree(folder: SweepFolder, snapshot: Path, layout: Layout) -> Tree:
@@ -56,7 +51,7 @@ def submitted_tree(folder: SweepFolder, snapshot: Path, layout: Layout) -> Tree:
     needed = {workdir, *tops, *(path.parent for path in entries if path.suffix == ".py")}
     for top in filter(Path.is_dir, tops):
         others = exempt.union(tops) - {top}
-        now = scan(top, needed, others, is_repository=bool(git.repository_of(top)))
+        now = scan(top, needed, others)
         if top != main:  # Another project's data is no input of this one, unless it is read.
             now = {path: Entry("link") if it.kind == "data" else it for path, it in now.items()}
         _add_unfrozen(entries, {path: it for path, it in now.items() if path not in tops}, unfrozen)
@@ -80,7 +75,7 @@ def assemble(placement: Placement, snapshot: Path, layout: Layout, skip: Collect
     for path, entry in list(tree.entries.items()):
         if entry.kind == "file":
             try:
-                content = tree.source(path).read_bytes()
+                content = read_bytes(tree.source(path))
             except FileNotFoundError:
                 if entry.is_frozen:
                     raise
@@ -88,22 +83,21 @@ def assemble(placement: Placement, snapshot: Path, layout: Layout, skip: Collect
                 continue
             fingerprint = entry.fingerprint or digest(content)
             tree.entries[path] = entry._replace(size=len(content), fingerprint=fingerprint)
-        if path in skipped or path.parent in skipped:
+        if skipped and (path in skipped or path.parent in skipped):
             skipped.add(path)
             continue
         copy = placement.copy_of(path)
         if entry.kind == "folder":
-            create_folder(copy, entry.access)
+            create_folder(Path(copy), entry.access)
         elif entry.kind == "file":
             create_file(copy, content, entry.access)
             os.utime(copy, ns=(unread, entry.mtime_ns))
         else:
-            copy.symlink_to(link_target(path, entry))
+            os.symlink(link_target(path, entry), copy)
     for index, name in enumerate(layout.repositories):
         path = absolute(name, tree.workdir)
         if path not in skipped and tree.is_copied_folder(path):
-            (copy := placement.copy_of(path) / ".git").mkdir(mode=OWNER)
-            shutil.copytree(snapshot / REPOSITORIES / str(index), copy, dirs_exist_ok=True)
+            shutil.copytree(snapshot / REPOSITORIES / str(index), f"{placement.copy_of(path)}/.git")
 
 
 def link_target(path: Path, entry: Entry) -> str:
@@ -112,6 +106,8 @@ def link_target(path: Path, entry: Entry) -> str:
 
 def _add_unfrozen(entries: Entries, now: Entries, unfrozen: set[Path]) -> None:
     for path, entry in now.items():
+        if entry.is_frozen and path in entries:
+            continue
         if path.parent in unfrozen:
             unfrozen.add(path)
         if entry.is_frozen and path not in unfrozen:

@@ -182,7 +182,7 @@ def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -
         if not (name.endswith(".py") and fingerprint.startswith(DIGEST)) or path.exists():
             continue
         if (content := tree.python_source(name, fingerprint)) is not None:
-            access = effective_access(tree.source(absolute(name, tree.workdir)))
+            access = effective_access(Path(tree.source(absolute(name, tree.workdir))))
             path.parent.mkdir(exist_ok=True)
             create_file(temporary := temporary_sibling(path), content, access, sync=True)
             temporary.replace(path)

@@ -1,6 +1,7 @@
 """Short texts that change when a file does: by its content, or for data by size and time."""
 
 import hashlib
+import io
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -14,6 +15,11 @@ ABSENT = "absent"
 DIGEST, STAMP, SYMLINK = "sha-", "time-", "link-"
 """The prefixes of the three kinds of fingerprint."""
 MAX_FILES_LOOKED_AT = 200_000
+
+
+def read_bytes(path: str) -> bytes:
+    with io.FileIO(path) as file:
+        return file.readall()
 
 
 def digest(content: bytes) -> str:

@@ -133,7 +133,7 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
         is_installed = index > 0 and _is_installed(top)
         # The other files beside an installed module belong to other libraries.
         others = set(top.iterdir() if is_installed else projects).difference(needed)
-        entries = scan(top, needed, exempt | others, is_repository=bool(git.repository_of(top)))
+        entries = scan(top, needed, exempt | others)
         frozen = _freeze(snapshot, name, entries)
         if is_installed:
             layout.installed.append(name)

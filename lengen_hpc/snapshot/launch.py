@@ -5,7 +5,7 @@ import marshal
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from lengen_hpc.snapshot.tree import PACKAGE, absolute
 
 PATH_VARIABLES = ("PATH", "PYTHONPATH", "SLURM_SUBMIT_DIR")
 GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-PATH_START, PATH_END = re.compile(r"(?<![\w.~/}-])/"), re.compile(r"""[\s:,;'")\]]|$""")
+PATH_START, NAME_END = re.compile(r"(?<![\w.~/}-])/"), re.compile(r"""[/\s:,;'")\]]|$""")
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,29 @@ class Launcher:
 
     @property
     def workdir(self) -> Path:
-        return self.placement.copy_of(self.placement.tree.workdir)
+        return Path(self.placement.copy_of(self.placement.tree.workdir))
 
     def relocate(self, text: str) -> str:
         """Make each absolute path in a text that leads into the project lead into the copy."""
         for start in reversed([match.start() for match in PATH_START.finditer(text)]):
-            # Where a path ends is unknown, since it may have spaces, so try each of its folders.
-            ends = (match.start() for match in re.finditer(f"/|{PATH_END.pattern}", text))
-            for end in (each for each in ends if each > start + 1):
-                if (top := Path(os.path.realpath(text[start:end]))) in self.placement.tree.frozen:
-                    if not f"{top}{text[end:]}/".startswith(self._exempt):
-                        text = f"{text[:start]}{self.placement.copy_of(top)}{text[end:]}"
-                    break
+            for end, top in self._tops_at(text, start):
+                if not f"{top}{text[end:]}/".startswith(self._exempt):
+                    text = f"{text[:start]}{self.placement.copy_of(top)}{text[end:]}"
         return text
+
+    def _tops_at(self, text: str, start: int) -> Iterator[tuple[int, Path]]:
+        """Yield the project, if any, whose path begins at `start`, with where that path ends."""
+        # A path may have spaces, and may lead to the project through a symlink.
+        for boundary in NAME_END.finditer(text, start + 1):
+            try:
+                found = os.stat(text[start : boundary.start()])
+            except (OSError, ValueError):
+                if boundary[0] == "/":
+                    return
+                continue
+            if top := self._tops.get((found.st_dev, found.st_ino)):
+                yield boundary.start(), top
+                return
 
     def enter(self, arguments: Sequence[str], *, is_program: bool) -> None:
         """Move this process into the copy, for a program that it starts or for its own code.
@@ -86,12 +96,12 @@ class Launcher:
         sources = [absolute(it, tree.workdir) for each in tree.modules.values() for it in each]
         on_path = [absolute(name, tree.workdir) for name in self.layout.import_path]
         first = [str(self.snapshot / name) for name in self.layout.installed]
-        first += [str(self.placement.copy_of(path)) for path in on_path]
+        first += map(self.placement.copy_of, on_path)
         last = map(self.placement.copy_of, dict.fromkeys(source.parent for source in sources))
-        sys.path[1:] = [*first, *sys.path[1:], *map(str, last)]
+        sys.path[1:] = [*first, *sys.path[1:], *last]
         return first
 
-    def _log_named(self, arguments: Sequence[str]) -> Iterable[str]:
+    def _log_named(self, arguments: Sequence[str]) -> Iterator[str]:
         """Log the files that the arguments name, and the folders that they name by `../`."""
         tree, log = self.placement.tree, self._settings["log"]
         for name in names_in_arguments([self.relocate(each) for each in arguments]):
@@ -106,6 +116,11 @@ class Launcher:
                 holder = tree.holder(path)
                 if holder and tree.entries[holder].kind == "link":
                     write_log(log, "folder", str(path))
+
+    @cached_property
+    def _tops(self) -> dict[tuple[int, int], Path]:
+        found = ((top.stat(), top) for top in self.placement.tree.frozen if top.exists())
+        return {(status.st_dev, status.st_ino): top for status, top in found}
 
     @cached_property
     def _exempt(self) -> tuple[str, ...]:

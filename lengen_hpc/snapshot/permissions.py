@@ -39,8 +39,8 @@ def is_private(target: Path, top: Path) -> bool:
     return any(not folder.stat().st_mode & stat.S_IXOTH for folder in own)
 
 
-def create_file(path: Path, content: bytes, access: Access, *, sync: bool = False) -> None:
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+def create_file(path: Path | str, content: bytes, access: Access, *, sync: bool = False) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         os.fchmod(file.fileno(), access.mode_for(os.fstat(file.fileno()).st_gid))
         file.write(content)
         if sync:

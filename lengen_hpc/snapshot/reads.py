@@ -1,6 +1,7 @@
 """Working out what an attempt depends on, from the log of what its processes have used."""
 
 import marshal
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -86,7 +87,7 @@ class Reads:
         """Add a path of the project that the copy did not have."""
         if seen and stamp(path, ()) == file_stamp(*seen):  # It was read by its absolute path.
             self._add_original(kind, path, file_stamp(*seen))
-        elif kind == "file" and not seen and not self.placement.copy_of(path).exists():
+        elif kind == "file" and not seen and not os.path.exists(self.placement.copy_of(path)):
             self.found[self.tree.name(path)] = ABSENT
 
     def _add_original(self, kind: str, path: Path, seen: str) -> None:

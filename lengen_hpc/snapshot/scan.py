@@ -1,6 +1,7 @@
 """Deciding which files of a project are copied, and which are linked."""
 
 import os
+import stat
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -47,15 +48,13 @@ Entries = dict[Path, Entry]
 """By the original's absolute path. A folder comes before what it holds."""
 
 
-def scan(
-    top: Path, needed: Collection[Path], exempt: Collection[Path], *, is_repository: bool
-) -> Entries:
+def scan(top: Path, needed: Collection[Path], exempt: Collection[Path]) -> Entries:
     """List a project. The `needed` paths are copied whatever their size, and even if ignored."""
     walk = _Walk(
         top=top,
         needed={each for path in needed for each in (path, *path.parents)} | {top},
         exempt=set(exempt),
-        ignored=git.ignored_in(top) if is_repository else None,
+        ignored=git.ignored_in(top) if (top / ".git").exists() else None,
     )
     entries = dict(walk.folder(top, effective_access(top)))
     return _within_limits(entries, walk)
@@ -108,32 +107,41 @@ class _Walk:
         if path in self.exempt:
             yield path, Entry("exempt")
             return
-        is_folder = path.is_dir()
-        walk = self._at(path, is_folder)
-        if path.is_symlink():
-            target = Path(os.path.realpath(path))
-            if target.is_relative_to(self.top):
-                text = os.path.relpath(target, path.parent)
-                yield path, Entry("symlink", walk.is_frozen, fingerprint=SYMLINK + text)
-                return
-            if not target.exists() or self.top.is_relative_to(target) or target in self.followed:
-                yield path, Entry("link")
-                return
-            is_closed = walk.is_private or is_private(target, self.top)
-            walk = replace(walk, is_private=is_closed, followed=(*self.followed, target))
-        if not os.access(path, os.R_OK | os.X_OK * is_folder) or not (is_folder or path.is_file()):
-            if os.path.lexists(path):
-                yield path, Entry("link")
+        try:
+            found = os.lstat(path)
+        except FileNotFoundError:
             return
-        found = path.stat()
-        access = Access(found.st_mode & (OWNER if walk.is_private else EVERYONE), found.st_gid)
-        is_too_large = found.st_size > MAX_DATA_BYTES and path not in self.needed
-        if is_folder:
-            yield from walk.folder(path, access)
-        elif is_too_large or (walk.is_private and path.suffix != ".py"):
-            yield path, walk.link
+        if stat.S_ISLNK(found.st_mode):
+            yield from self._at(path, path.is_dir())._symlink(path)
         else:
-            yield path, Entry("file", walk.is_frozen, access, found.st_size, found.st_mtime_ns)
+            yield from self._at(path, stat.S_ISDIR(found.st_mode))._content(path, found)
+
+    def _symlink(self, path: Path) -> Iterator[tuple[Path, Entry]]:
+        """Keep a link within the project, and treat what is outside as if it were in its place."""
+        target = Path(os.path.realpath(path))
+        if target.is_relative_to(self.top):
+            text = os.path.relpath(target, path.parent)
+            yield path, Entry("symlink", self.is_frozen, fingerprint=SYMLINK + text)
+        elif (
+            not os.path.exists(target) or self.top.is_relative_to(target) or target in self.followed
+        ):
+            yield path, Entry("link")
+        else:
+            is_closed = self.is_private or is_private(target, self.top)
+            outside = replace(self, is_private=is_closed, followed=(*self.followed, target))
+            yield from outside._content(path, target.stat())
+
+    def _content(self, path: Path, found: os.stat_result) -> Iterator[tuple[Path, Entry]]:
+        access = Access(found.st_mode & (OWNER if self.is_private else EVERYONE), found.st_gid)
+        is_too_large = found.st_size > MAX_DATA_BYTES and path not in self.needed
+        if stat.S_ISDIR(found.st_mode) and os.access(path, os.R_OK | os.X_OK):
+            yield from self.folder(path, access)
+        elif not (stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK)):
+            yield path, Entry("link")
+        elif is_too_large or (self.is_private and path.suffix != ".py"):
+            yield path, self.link
+        else:
+            yield path, Entry("file", self.is_frozen, access, found.st_size, found.st_mtime_ns)
 
     def _at(self, path: Path, is_folder: bool) -> "_Walk":
         if path in self.needed:

@@ -23,7 +23,7 @@ from lengen_hpc.snapshot.assembly import (
     submitted_tree,
 )
 from lengen_hpc.snapshot.edits import Edits, awaits_fix, changed_files, store_sources
-from lengen_hpc.snapshot.fingerprints import ABSENT, digest, listing
+from lengen_hpc.snapshot.fingerprints import ABSENT, digest, listing, read_bytes
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, TREE, Inventory, OwnFiles
 from lengen_hpc.snapshot.launch import Launcher
@@ -158,7 +158,7 @@ def _new_placement(tree: Tree, folder: Path) -> Placement:
     copy.mkdir(mode=OWNER, parents=True, exist_ok=True)
     (copy / ".gitignore").write_text("*\n")
     placement = Placement(tree, copy / TREE)
-    (copy / TOP).symlink_to(placement.copy_of(tree.top).relative_to(copy))
+    (copy / TOP).symlink_to(os.path.relpath(placement.copy_of(tree.top), copy))
     return placement
 
 
@@ -211,7 +211,7 @@ def _is_as_copied(path: Path, found: os.DirEntry[str], reads: Reads) -> bool:
         return True
     # Written again with the same content, it is still the task's own output.
     is_rewritten = status.st_mtime_ns >= reads.started_ns
-    return not is_rewritten and digest(Path(found).read_bytes()) == entry.fingerprint
+    return not is_rewritten and digest(read_bytes(found.path)) == entry.fingerprint
 
 
 def _move(names: Iterable[str], folder: Path, *, into_copy: bool) -> None:
@@ -246,7 +246,7 @@ def _still_own(own: OwnFiles, fixed: list[str], tree: Tree, folder: Path) -> Own
         path = absolute(name, tree.top)
         holder = tree.holder(path.parent)
         is_linked = holder is not None and tree.entries[holder].kind != "folder"
-        is_fixed = path in fixes and tree.source(path) != path
+        is_fixed = path in fixes and tree.source(path) != str(path)
         return not (is_linked or is_fixed or path in tree.exempt)
 
     written, removed = (list(filter(is_own, names)) for names in (own.written, own.removed))

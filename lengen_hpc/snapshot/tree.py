@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.snapshot import git
-from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, digest, listing, stamp
+from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, digest, listing, read_bytes, stamp
 from lengen_hpc.snapshot.kinds import BYPRODUCT, is_side_file
 from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Entries, scan
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, SweepFolder
 from lengen_hpc.store.provenance import Dependencies
-from lengen_hpc.sweep.spec import is_spec
+from lengen_hpc.sweep.spec import SUFFIXES, is_spec
 
 PACKAGE = Path(__file__).parent.parent.resolve()
 # The dependencies that are no single file. Their fingerprints are names, with NUL between them.
@@ -26,11 +26,13 @@ MODULE = "import "
 
 
 def relative(path: Path, workdir: Path) -> str:
+    if str(path).startswith(inside := f"{workdir}/"):
+        return str(path).removeprefix(inside)
     return os.path.relpath(path, workdir).replace(os.sep, "/")
 
 
 def absolute(name: str, workdir: Path) -> Path:
-    return Path(os.path.normpath(workdir / name))
+    return Path(os.path.normpath(os.path.join(workdir, name)))
 
 
 def project_top(workdir: Path) -> Path:
@@ -66,19 +68,20 @@ class Tree:
     @classmethod
     def present(cls, folder: SweepFolder, workdir: Path, shared: Iterable[str]) -> "Tree":
         """Return the project of `workdir` as it is now."""
-        top, exempt = git.repository_of(workdir), exempt_paths(folder, workdir, shared)
-        entries = scan(top or workdir, [workdir], exempt, is_repository=top is not None)
-        return cls(workdir=workdir, top=top or workdir, entries=entries, exempt=exempt)
+        top, exempt = project_top(workdir), exempt_paths(folder, workdir, shared)
+        return cls(workdir=workdir, top=top, entries=scan(top, [workdir], exempt), exempt=exempt)
 
     def name(self, path: Path) -> str:
         return relative(path, self.workdir)
 
-    def source(self, path: Path) -> Path:
+    def source(self, path: Path) -> str:
         """Return where a file's content is: in the snapshot if it is frozen there."""
-        if self.frozen and path in self.entries and self.entries[path].is_frozen:
-            top = next(each for each in (path, *path.parents) if each in self.frozen)
-            return self.frozen[top] / path.relative_to(top)
-        return path
+        name, entry = str(path), self.entries.get(path)
+        # The main project comes first, and is the only one that may be inside another.
+        for top, copy in self.frozen.items() if entry and entry.is_frozen else ():
+            if name.startswith(f"{top}/"):
+                return f"{copy}{name.removeprefix(str(top))}"
+        return name
 
     def python_source(self, name: str, fingerprint: str) -> bytes | None:
         """Return a Python file's content, if it has this fingerprint."""
@@ -122,7 +125,7 @@ class Tree:
 
     def is_spec(self, path: Path) -> bool:
         if path not in self._specs:
-            self._specs[path] = is_spec(self.source(path))
+            self._specs[path] = path.suffix in SUFFIXES and is_spec(Path(self.source(path)))
         return self._specs[path]
 
     @cached_property
@@ -164,7 +167,7 @@ class Tree:
         return stamp(path, self.exempt)
 
     def _read(self, path: Path) -> str:
-        fingerprint = digest(content := self.source(path).read_bytes())
+        fingerprint = digest(content := read_bytes(self.source(path)))
         if path.suffix == ".py":
             self._python[fingerprint] = content
         return fingerprint

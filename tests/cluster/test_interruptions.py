@@ -97,8 +97,8 @@ def test_a_task_killed_soon_after_sigterm_resumes_from_its_periodic_checkpoint(p
 
 def test_an_exception_caused_by_sigterm_is_retried(project, cluster):
     project.run("submit", project.spec(params={"fault": "helper"}))
-    wait_until((project.path / "helping").exists)
-    (project.path / "fixed").touch()
+    wait_until((project.marks / "helping").exists)
+    (project.marks / "fixed").touch()
     cluster.end("8812", "PREEMPTED")
     assert_finished_from(project, cluster, [0, 0])
 

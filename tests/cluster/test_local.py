@@ -96,7 +96,7 @@ def test_an_exception_fails_its_task_alone_and_submit_runs_it_again(project):
     (task,) = project.tasks("decode", "toy", 0)
     assert "Traceback" in (project.path / task["log"]).read_text()
 
-    (project.path / "fixed").touch()
+    (project.marks / "fixed").touch()
     project.run("submit", spec, "--workers", 1)
     assert project.run_counts() == [2, 1, 2, 1]
 

@@ -36,12 +36,14 @@ def test_clean_shows_first_and_removes_only_what_no_result_needs(project):
     project.run("redo", "toy", "--where", "x=1")
     project.run("submit", project.spec(grid={"x": [1, 3]}), "--where", "x=1")
     sweep = project.path / "checkpoints/toy"
-    junk = ["code/c0000000000/a.py", ".old.tmp", "task_0000/.a.tmp", "task_0000/resume_1_a.pt"]
-    needed = [".young.tmp", "task_0002/resume_1_a.pt", "task_0000/Checkpoint_1.pt"]
+    old, young, save = f".{'a' * 32}.tmp", f".{'b' * 32}.tmp", "resume_0000001_0123abcd.pt"
+    junk = ["code/c0000000000/a.py", old, f"task_0000/{young}", f"task_0000/{save}"]
+    needed = [young, f"task_0002/{save}", "task_0000/Checkpoint_1.pt"]
+    needed += ["task_0000/resume_1_best.pt", "task_0000/.own.tmp", "task_0000/files/.own.tmp"]
     for name in junk + needed:
         (sweep / name).parent.mkdir(exist_ok=True)
         (sweep / name).write_text("x" * 1000)
-    for path in (*sweep.glob("code/*"), sweep / ".old.tmp"):
+    for path in (*sweep.glob("code/*"), sweep / old):
         os.utime(path, (0, 0))
 
     before, reply = project.files(), project.run("clean", "toy")

@@ -28,15 +28,16 @@ INCLUDE = [
 # Added to the problem's module: it waits while a file exists, and notes its import and exit.
 PROBES = """
 import atexit, os, pathlib, time
-pathlib.Path("imported").touch()
-atexit.register(lambda: pathlib.Path(f"exited-{os.getppid()}").touch())
+MARKS = pathlib.Path(os.environ["MARKS"])
+(MARKS / "imported").touch()
+atexit.register(lambda: (MARKS / f"exited-{os.getppid()}").touch())
 plain = distinct
 
 @problem(vocab_size=50)
 def distinct(length, rng):
     if list(pathlib.Path("checkpoints/mine").glob("task_*/resume_*")):
-        while os.path.exists("hold"):
-            pathlib.Path("held").write_text(str(os.getpid()))
+        while (MARKS / "hold").exists():
+            (MARKS / "held").write_text(str(os.getpid()))
             time.sleep(0.05)
     return plain(length, rng)
 """
@@ -53,8 +54,8 @@ def own(project):
 
 
 def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
-    spec, held = own.spec("mine", "algorithmic", params=PARAMS, include=INCLUDE), own.path / "held"
-    (own.path / "hold").touch()
+    spec, held = own.spec("mine", "algorithmic", params=PARAMS, include=INCLUDE), own.marks / "held"
+    (own.marks / "hold").touch()
     submit = own.start("submit", spec, "--workers", 1)
     wait_until(lambda: held.exists() and held.read_text())
     os.kill(int(held.read_text()), signal.SIGKILL)
@@ -70,7 +71,7 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert [row for row in longer if int(row["length"]) <= 9] == scores != longer
     written = own.run("predict", "mine", 1, 4, 2).stdout.split()
     assert set(written) <= {*map(str, range(50)), "BOS", "SEP", "PAD", "..."}
-    assert len(list(own.path.glob("exited-*"))) > 1, "a task's exit hooks must run"
+    assert len(list(own.marks.glob("exited-*"))) > 1, "a task's exit hooks must run"
 
     # A checkpoint's word is not enough for an import, in its sweep or out of it.
     (path,) = own.folder(0, "mine").glob("Final_*.pt")
@@ -82,9 +83,9 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
         assert "only if a sweep's spec names it" in own.run("predict", *source, 1, status=2).stderr
     assert not (own.path / "imported-other").exists()
 
-    (own.path / "imported").unlink()
+    (own.marks / "imported").unlink()
     assert own.states("mine") == ["done", "done"]
-    assert not (own.path / "imported").exists()
+    assert not (own.marks / "imported").exists()
     for module in own.path.glob("my_*.py"):
         module.unlink()
     reply = own.run("compare", "mine", "analysis/mine/summary.csv", "--metric", "em_4x", "--json")

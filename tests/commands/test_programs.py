@@ -32,7 +32,7 @@ resources: {time: 10}
 def programs(project):
     shutil.copytree(SUPPORT / "programs", project.path, dirs_exist_ok=True)
     yield
-    (project.path / "release").touch()
+    (project.marks / "release").touch()
 
 
 def submit(project, spec, *flags, status=0):
@@ -41,7 +41,7 @@ def submit(project, spec, *flags, status=0):
 
 
 def starts(project):
-    path = project.path / "starts"
+    path = project.marks / "starts"
     return path.read_text().splitlines() if path.exists() else []
 
 
@@ -50,7 +50,7 @@ def wait_for_starts(project, count):
 
 
 def finish(project, cluster):
-    (project.path / "release").touch()
+    (project.marks / "release").touch()
     cluster.drain()
 
 
@@ -109,31 +109,6 @@ def test_failures_are_told_apart_by_cause(project):
     assert [len(project.attempts(number, "mine")) for number in range(3)] == [1, 1, 2]
 
 
-@pytest.mark.parametrize("command", ["python pack/main.py", "python -m pack.main", "bash run.sh"])
-def test_a_queued_task_runs_the_code_as_submitted(project, cluster, command):
-    project.write("pack/value.py", "VALUE = 1")
-    project.write("pack/__init__.py", "")
-    package = "pack." * ("-m" in command)
-    project.write(
-        "pack/main.py", f"import {package}value as it; print('is', it.VALUE, *open('data'))"
-    )
-    project.write("run.sh", 'python "${0%/*}/pack/main.py"')
-    cluster.set(slots=0)
-    submit(project, f"command: {command}\nmetrics: {{code: 'is (.)', data: 'is . (.)'}}")
-    project.write("pack/value.py", "VALUE = 2")
-    project.write("data", "7")
-    cluster.set(slots=2)
-    cluster.drain()
-    assert (project.column("code"), project.column("data")) == ([1], [7])
-
-
-def test_a_shell_script_that_would_pass_the_snapshot_by_is_pointed_out(project):
-    project.write("run.sh", "# saving.py\npython plain.py")
-    warning = submit(project, "command: bash run.sh", "--dry-run").stderr
-    assert "saving.py" not in warning
-    assert "run.sh runs plain.py as it is when a task starts" in warning
-
-
 def test_a_hydra_application(project):
     project.write("conf/config.yaml", "optim: {lr: 1}\nwidth: 10")
     command = "command: python configured.py optim.lr={optim.lr} hydra.run.dir={dir}"
@@ -144,16 +119,17 @@ def test_a_hydra_application(project):
 def test_a_hugging_face_trainer_resumes_across_two_time_limits(project, cluster):
     project.site(max_attempts=1)
     for step in (2, 4):
-        project.write(f"hold-{step}", "")
+        (project.marks / f"hold-{step}").touch()
     metrics = """metrics: {loss: "'eval_loss': ([0-9.]+)"}"""
     submit(project, f"command: python finetune.py {{dir}}\n{metrics}\nresources: {{time: 10}}")
     for attempt, step in enumerate((2, 4), start=1):
-        wait_until((project.path / f"at-{step}").exists)
+        wait_until((project.marks / f"at-{step}").exists)
         cluster.pass_time(490)
         wait_until(lambda attempt=attempt: len(project.attempts(0, "mine")) > attempt)
-        (project.path / f"hold-{step}").unlink()
-    (whole := project.path / "whole").mkdir()
-    alone = subprocess.check_output([sys.executable, "../finetune.py", "."], cwd=whole, text=True)
+        (project.marks / f"hold-{step}").unlink()
+    (whole := project.marks / "whole").mkdir()
+    by_hand = [sys.executable, project.path / "finetune.py", "."]
+    alone = subprocess.check_output(by_hand, cwd=whole, env=project.environment, text=True)
     cluster.drain()
     endings = [each["ending"] for each in project.attempts(0, "mine")]
     assert (endings, cluster.workers[0].restarts) == (["interrupted"] * 2 + ["done"], 2)
@@ -207,13 +183,14 @@ def test_a_function_that_saves_its_own_files_is_not_given_up_on(project, cluster
     cluster.set(kill_wait=3)
     project.site(max_attempts=1)
     code = """
-        import time
+        import os, time
         from pathlib import Path
 
         def run(workspace):
-            with (workspace.folder / "mine.pt").open("a") as file, open("starts", "a") as starts:
-                print("more", file=file, flush=True), print(1, file=starts)
-            while not Path("release").exists():
+            marks = Path(os.environ["MARKS"])
+            with (workspace.folder / "mine.pt").open("a") as file, open(marks / "starts", "a") as it:
+                print("more", file=file, flush=True), print(1, file=it)
+            while not (marks / "release").exists():
                 time.sleep(0.05)
             return {"loss": 1}
         """
@@ -233,7 +210,7 @@ def test_cancelling_leaves_no_child_behind(project):
     wait_for_starts(project, 1)
     project.run("cancel", "mine")
     running.communicate()
-    assert [has_ended(int(it)) for it in (project.path / "pids").read_text().split()] == [True] * 2
+    assert [has_ended(int(it)) for it in (project.marks / "pids").read_text().split()] == [True] * 2
     assert project.states("mine") == ["cancelled"]
 
 

@@ -22,14 +22,14 @@ def local_weights(tmp_path_factory):
 
 def start_slowly(project, minutes=10, **site):
     project.site(pack_seconds=0, **site)
-    (project.path / "slow").touch()
+    (project.marks / "slow").touch()
     project.run("submit", paced(project, minutes))
     wait_until(lambda: len(list(project.path.glob("checkpoints/toy/*/resume_*"))) == 4)
 
 
 def finish(project, slurm):
     wait_until(lambda: len(project.attempts(0)) > 1)
-    (project.path / "slow").unlink()
+    (project.marks / "slow").unlink()
     slurm.drain()
     assert len(project.table("toy", "runs")) == 2
     assert project.attempts(0)[1]["first_step"] == project.attempts(0)[0]["saved_step"] > 0

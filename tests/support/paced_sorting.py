@@ -1,5 +1,6 @@
 """Sorting that crawls while the file `slow` exists, so that it outlasts a real time limit."""
 
+import os
 import time
 from pathlib import Path, PurePosixPath
 
@@ -11,7 +12,7 @@ class Sorting(UndrawnSorting):
         progress = workspace.progress
 
         def slow_progress(step, *arguments):
-            if Path("slow").exists():
+            if Path(os.environ["MARKS"], "slow").exists():
                 time.sleep(0.2)
             progress(step, *arguments)
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from warm_start import WarmProcess
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent
+STUDIES = ("toy_study", "step_study", "undrawn_sorting", "paced_sorting", "without_posix")
 TOY = "toy_study:ToyStudy"
 UNDRAWN_SORTING = "undrawn_sorting:Sorting"
 TINY_SORTING = {
@@ -71,6 +73,14 @@ class Project:
         self.cluster = None
         self._preloaded = USUAL_MODULES
         path.mkdir()
+        self.marks = path.with_name("marks")
+        """Where a test and its tasks signal to each other, as $MARKS. The project is copied."""
+        self.marks.mkdir(exist_ok=True)
+        # Or each task would get a copy of this whole repository.
+        self._studies = path.with_name("studies")
+        self._studies.mkdir(exist_ok=True)
+        for name in STUDIES:
+            shutil.copy(SUPPORT / f"{name}.py", self._studies)
         self.environment = {
             key: value
             for key, value in os.environ.items()
@@ -83,7 +93,8 @@ class Project:
             PATH=str(self._bare_path()),
             CUDA_VISIBLE_DEVICES="",
             HF_HUB_OFFLINE="1",
-            PYTHONPATH=str(SUPPORT),
+            PYTHONPATH=str(self._studies),
+            MARKS=str(self.marks),
         )
         self._first_environment = dict(self.environment)
 
@@ -108,7 +119,7 @@ class Project:
     def inject_faults(self, **faults):
         """Set faults of `faulty/sitecustomize.py`, such as `FLOCK="enosys"`."""
         self.environment.update({f"FAULT_{name}": str(value) for name, value in faults.items()})
-        self.environment["PYTHONPATH"] = f"{SUPPORT}{os.pathsep}{SUPPORT / 'faulty'}"
+        self.environment["PYTHONPATH"] = f"{self._studies}{os.pathsep}{SUPPORT / 'faulty'}"
 
     def reset_environment(self):
         """Undo all changes to the environment, except for a cluster on the PATH."""
@@ -205,11 +216,11 @@ class Project:
 
     def hold(self, step=1):
         """Keep toy tasks at this step."""
-        (self.path / "next-hold").write_text(str(step))
-        (self.path / "next-hold").replace(self.path / "hold")
+        (self.marks / "next-hold").write_text(str(step))
+        (self.marks / "next-hold").replace(self.marks / "hold")
 
     def release(self):
-        (self.path / "hold").unlink(missing_ok=True)
+        (self.marks / "hold").unlink(missing_ok=True)
 
     def wait_at(self, step, *numbers):
         """Wait until these tasks are held at the step, even if they were held there before."""

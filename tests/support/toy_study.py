@@ -37,7 +37,7 @@ class ToyParams(Params):
 
 
 class ToyStudy(Study):
-    """Controlled by files: `hold` keeps it at a step, and `fixed` turns its faults off."""
+    """Controlled by files in $MARKS: `hold` keeps it at a step, and `fixed` turns its faults off."""
 
     params_class = ToyParams
 
@@ -45,7 +45,7 @@ class ToyStudy(Study):
         first = int(workspace.restore() or 0)
         with (workspace.folder / "runs.txt").open("a") as runs:
             runs.write(f"{first}\n")
-        fault = "none" if Path("fixed").exists() else params.fault
+        fault = "none" if _mark("fixed").exists() else params.fault
         _cause_fault(fault, params)
         for step in range(first, STEPS + 1):
             if step > first:
@@ -82,9 +82,13 @@ class ToyStudy(Study):
         return smaller if smaller.micro_batch else None
 
 
+def _mark(name):
+    return Path(os.environ["MARKS"], name)
+
+
 def _held_at():
     with suppress(FileNotFoundError):
-        return int(Path("hold").read_text() or 1)
+        return int(_mark("hold").read_text() or 1)
     return None
 
 
@@ -92,7 +96,7 @@ def _cause_fault(fault, params):
     if fault == "raise":
         raise ValueError(f"the toy broke at {params.x}")
     if fault == "helper":
-        subprocess.run(["bash", "-c", ": > helping; while :; do :; done"], check=True)
+        subprocess.run(["bash", "-c", ": > $MARKS/helping; while :; do :; done"], check=True)
     if fault == "exit":
         raise SystemExit(3)
     if fault == "gpu hungry" and params.micro_batch > 2:

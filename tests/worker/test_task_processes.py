@@ -89,14 +89,14 @@ def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
     code = """
         import subprocess
         def run():
-            script = ": > begun; until [ -e warned ]; do :; done"
+            script = "cd $MARKS; : > begun; until [ -e warned ]; do :; done"
             return {"status": subprocess.run(["bash", "-c", script]).returncode}
         """
     project.site(finishing_job=False)
     project.run("submit", project.study(code))
-    wait_until((project.path / "begun").exists)
+    wait_until((project.marks / "begun").exists)
     cluster.workers[0].send(signal.SIGUSR2)
-    (project.path / "warned").touch()
+    (project.marks / "warned").touch()
     cluster.drain()
     assert project.tasks("status", "mine")[0]["metrics"] == {"status": 0}
 
@@ -104,7 +104,7 @@ def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
 @pytest.mark.slow
 def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(project, cluster):
     code = """
-        import pathlib, time
+        import os, pathlib, time
         def run(workspace):
             import torch
             from lengen_hpc.training.resuming import resumable_steps
@@ -112,8 +112,8 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
             for step in resumable_steps(workspace, 9, model=torch.nn.Linear(1, 1)):
                 next(batches)
                 if step == 3:
-                    pathlib.Path("begun").touch()
-                    while not pathlib.Path("signalled").exists():
+                    pathlib.Path(os.environ["MARKS"], "begun").touch()
+                    while not pathlib.Path(os.environ["MARKS"], "signalled").exists():
                         time.sleep(0.05)
                     for _ in range(9):  # More than were fetched ahead.
                         next(batches)
@@ -122,9 +122,9 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
     project.preload_torch()
     project.site(finishing_job=False)
     project.run("submit", project.study(code))
-    wait_until((project.path / "begun").exists)
+    wait_until((project.marks / "begun").exists)
     cluster.end("8812", "PREEMPTED")
-    (project.path / "signalled").touch()
+    (project.marks / "signalled").touch()
     cluster.drain()
     (attempt,) = project.attempts(0, "mine")
     assert (attempt["ending"], attempt["saved_step"]) == ("interrupted", 3)

@@ -1,5 +1,6 @@
 """A Hugging Face `Trainer` that resumes from its own checkpoints, and handles no signal."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -13,8 +14,8 @@ class Held(TrainerCallback):
     """Lets a test keep the run at a step."""
 
     def on_save(self, args, state, control, **_):
-        while Path(f"hold-{state.global_step}").exists():
-            Path(f"at-{state.global_step}").touch()
+        while Path(os.environ["MARKS"], f"hold-{state.global_step}").exists():
+            Path(os.environ["MARKS"], f"at-{state.global_step}").touch()
             time.sleep(0.05)
 
 

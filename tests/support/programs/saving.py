@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 folder, habit = Path(sys.argv[1]), sys.argv[2]
+marks = Path(os.environ["MARKS"])
 
 
 def leave(number, _):
@@ -23,9 +24,9 @@ for each in (signal.SIGTERM, signal.SIGUSR1):
 if habit == "spawns":
     sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
     child = subprocess.Popen(sleeper, start_new_session=True)
-    Path("pids").write_text(f"{os.getpid()} {child.pid}")
-with Path("starts").open("a") as file:
+    (marks / "pids").write_text(f"{os.getpid()} {child.pid}")
+with (marks / "starts").open("a") as file:
     print(folder, file=file)
-while not Path("release").exists():
+while not (marks / "release").exists():
     time.sleep(0.05)
 print("loss 1")
