@@ -1,5 +1,7 @@
 """What it costs to sweep a script: locally beside `xargs`, and on SLURM beside Hydra.
 
+Locally the project has 200 files, of which each task gets a copy.
+
 SLURM is the tests' stand-in. Hydra uses its submitit launcher, and waits for its jobs, so the time
 to submit ends for both sides when the queue holds every task. Hydra's submitter is then ended.
 """
@@ -76,9 +78,7 @@ def against_xargs(tasks: int) -> None:
         subprocess.run(command, input=numbers, text=True, stdout=subprocess.DEVNULL, check=True)
         plain = time.perf_counter() - started
         ours = measure(*SUBMIT, "--local", "--workers", 2).seconds
-    print(
-        f"{tasks} tasks, in a project of 200 files: xargs {plain:.1f} s, submit with its report {ours:.1f} s"
-    )
+    print(f"{tasks} tasks: xargs {plain:.1f} s, submit with its report {ours:.1f} s")
     print(f"  {ours / plain:.3f}x", flush=True)
 
 

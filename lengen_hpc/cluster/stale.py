@@ -112,12 +112,13 @@ def _changes(staleness: Staleness, statuses: Iterable[TaskStatus]) -> Changes:
 
 
 def _marked(found: Survey, changes: Changes) -> Survey:
-    files = {id(each): each for each in changes.values()}
-    shown = {key: changed_files(each) for key, each in files.items()}
+    if not changes:
+        return found
+    distinct = {id(each): each for each in changes.values()}
+    files = {key: changed_files(each) for key, each in distinct.items()}
     statuses = [
-        replace(each, stale=shown[id(changes[number])]) if number in changes else each
+        replace(each, stale=files[id(own)]) if (own := changes.get(each.task.number)) else each
         for each in found.statuses
-        for number in [each.task.number]
     ]
     return replace(found, statuses=statuses)
 

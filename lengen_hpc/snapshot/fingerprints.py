@@ -65,8 +65,8 @@ def listing(folder: Path | str) -> dict[str, os.DirEntry[str]]:
 def _breadth_first(top: Path, exempt: set[str]) -> Iterator[os.DirEntry[str]]:
     folders, followed = deque([str(top)]), {top.resolve()}
     while folders:
-        entries = listing(folder := folders.popleft())
-        if is_environment(folder, entries) or is_sweep_output(Path(folder)):
+        folder = folders.popleft()
+        if is_sweep_output(Path(folder)) or is_environment(folder, entries := listing(folder)):
             continue
         for entry in entries.values():
             if entry.path in exempt:

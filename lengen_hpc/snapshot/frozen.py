@@ -139,7 +139,7 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
             layout.installed.append(name)
         else:
             _describe(layout, name, entries, frozen)
-            _warn_of_links(top, entries)
+            _warn_of_links(top, entries, exempt)
         if name == MAIN_PROJECT:
             _add_repositories(snapshot, layout, frozen)
     return snapshot
@@ -185,9 +185,9 @@ def _add_repositories(snapshot: Snapshot, layout: Layout, frozen: Entries) -> No
             layout.repositories.append(relative(folder, Path.cwd()))
 
 
-def _warn_of_links(top: Path, entries: Entries) -> None:
+def _warn_of_links(top: Path, entries: Entries, exempt: set[Path]) -> None:
     linked = [path for path, entry in entries.items() if entry.kind == "data"]
-    ignored = (git.ignored_in(top) if linked else None) or set()
+    ignored = (git.ignored_in(top, exempt) if linked else None) or set()
     if large := [path for path in linked if ignored.isdisjoint((path, *path.parents))]:
         names = first_few(str(path.relative_to(top)) for path in large)
         warn(

@@ -3,8 +3,12 @@
 import json
 import os
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from lengen_hpc.snapshot.kinds import is_sweep_output
+from lengen_hpc.store.folder import CHECKPOINTS
 
 INDEX = "index"
 
@@ -18,10 +22,17 @@ def repository_of(path: Path) -> Path | None:
     return top
 
 
-def ignored_in(folder: Path) -> set[Path] | None:
-    """Return the files and folders that git ignores, or None if git cannot tell."""
+def ignored_in(folder: Path, besides: Iterable[Path]) -> set[Path] | None:
+    """Return the files and folders that git ignores, or None if git cannot tell.
+
+    Git does not search the paths `besides`, nor any sweep beside them: each has many folders.
+    """
+    skipped = {each for each in besides if folder in each.parents}
+    roots = {each.parent for each in skipped if each.parent.name == CHECKPOINTS}
+    skipped.update(each for root in roots for each in root.glob("*") if is_sweep_output(each))
+    paths = [f":(exclude,literal){each.relative_to(folder)}" for each in skipped]
     flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    names = _git(folder, "ls-files", *flags)
+    names = _git(folder, "ls-files", *flags, "--", ".", *paths)
     return None if names is None else {folder / name for name in names.split("\0") if name}
 
 

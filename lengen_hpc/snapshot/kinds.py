@@ -29,8 +29,9 @@ def is_sweep_output(folder: Path) -> bool:
     return is_placed and SweepFolder(parent.parent, folder.name).exists()
 
 
-def is_side_file(name: Path) -> bool:
+def is_side_file(name: str) -> bool:
     """Return whether a relative path is a document, a picture, a site profile or a by-product."""
-    is_profile = name.parent.name == "slurm" and name.suffix == ".yaml"
-    is_document = name.suffix.lower() in DOCUMENT_SUFFIXES
-    return is_profile or is_document or any(map(BYPRODUCT.fullmatch, name.parts))
+    parts = name.split("/")
+    is_profile = parts[-2:-1] == ["slurm"] and name.endswith(".yaml")
+    is_document = name.lower().endswith(DOCUMENT_SUFFIXES)
+    return is_profile or is_document or any(map(BYPRODUCT.fullmatch, parts))

@@ -39,7 +39,7 @@ def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) ->
         relative(top / name, workdir): copy / name
         for copy, top in tops.items()
         for name in _files_in(copy)
-        if not is_side_file(name) and not (copy == snapshot and name.parts[0] in OURS)
+        if not is_side_file(name.as_posix()) and not (copy == snapshot and name.parts[0] in OURS)
     }
     if folder.journal.exists() and found and has_outputs(snapshot):
         return {name: path for name, path in found.items() if absolute(name, workdir).exists()}

@@ -54,7 +54,7 @@ def scan(top: Path, needed: Collection[Path], exempt: Collection[Path]) -> Entri
         top=top,
         needed={each for path in needed for each in (path, *path.parents)} | {top},
         exempt=set(exempt),
-        ignored=git.ignored_in(top) if (top / ".git").exists() else None,
+        ignored=git.ignored_in(top, exempt) if (top / ".git").exists() else None,
     )
     entries = dict(walk.folder(top, effective_access(top)))
     return _within_limits(entries, walk)
@@ -83,16 +83,17 @@ class _Walk:
         return Entry("data" if self.is_data else "link")
 
     def folder(self, path: Path, access: Access) -> Iterator[tuple[Path, Entry]]:
-        children, is_needed = listing(path), path in self.needed
+        if not (is_needed := path in self.needed) and is_sweep_output(path):
+            yield path, Entry("link")
+            return
+        children = listing(path)
         # These two appear with a root's first sweep, which is no change to the project.
         is_frozen = self.is_frozen and path.name not in (CHECKPOINTS, ANALYSIS)
         own = path, Entry("folder", is_frozen, access)
         if not is_needed and is_environment(str(path), children):
             yield path, Entry("exempt")
-        elif not is_needed and is_sweep_output(path):
-            yield path, Entry("link")
         elif is_needed or self.fits or (self.is_frozen and self._has_python(path)):
-            inner = replace(self, ignored=git.ignored_in(path)) if self._is_nested(path) else self
+            inner = self._inside(path)
             found = (pair for name in children for pair in inner.entry(path / name))
             inside = list(found if is_needed else islice(found, MAX_FILES + 1))
             is_too_large = not is_needed and len(inside) > MAX_FILES
@@ -184,9 +185,11 @@ class _Walk:
     def _has_python(self, folder: Path) -> bool:
         return any(file.name.endswith(".py") for file in files_under(folder, self.exempt))
 
-    def _is_nested(self, folder: Path) -> bool:
-        """Return whether a folder is a repository of its own, such as a submodule."""
-        return self.is_frozen and folder != self.top and (folder / ".git").exists()
+    def _inside(self, folder: Path) -> "_Walk":
+        """A repository of its own, such as a submodule, says for itself what is ignored."""
+        if self.is_frozen and folder != self.top and (folder / ".git").exists():
+            return replace(self, ignored=git.ignored_in(folder, self.exempt))
+        return self
 
 
 def _within_limits(entries: Entries, walk: _Walk) -> Entries:

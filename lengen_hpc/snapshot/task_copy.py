@@ -106,6 +106,14 @@ def make_copy(
     return TaskCopy(Launcher(placement, snapshot, layout), bool(changed) or was_refused)
 
 
+def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int) -> bool:
+    """Return whether an ended attempt's linked data is unchanged, so that other tasks may start."""
+    inventory = Inventory.read(folder / COPY / INVENTORY)
+    if inventory is None or inventory.attempt != attempt:
+        return True
+    return not links.stop_using(sweep, inventory.task, inventory.reads(folder / COPY))
+
+
 def put_away(sweep: SweepFolder, folder: Path, attempt: int | None = None) -> Attempt | None:
     """Keep what a task has written into its copy, remove the rest, and publish its result.
 

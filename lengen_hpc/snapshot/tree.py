@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from lengen_hpc.snapshot import git
@@ -106,7 +107,7 @@ class Tree:
 
     def holder(self, path: Path) -> Path | None:
         """Return the innermost entry that is `path` or contains it."""
-        return next((each for each in (path, *path.parents) if each in self.entries), None)
+        return next((each for each in chain([path], path.parents) if each in self.entries), None)
 
     def is_copied_folder(self, path: Path) -> bool:
         """Return whether the entries are all that a folder holds, and not those above a project."""
@@ -120,8 +121,8 @@ class Tree:
 
     def may_be_input(self, path: Path) -> bool:
         """Return whether a program may depend on a file without being seen to read it."""
-        is_inside = path.is_relative_to(self.top)
-        return is_inside and not is_side_file(path.relative_to(self.top))
+        name = relative(path, self.top)
+        return not name.startswith("../") and not is_side_file(name)
 
     def is_spec(self, path: Path) -> bool:
         if path not in self._specs:
@@ -143,6 +144,8 @@ class Tree:
             kinds = ("file", "symlink", "data")
             files = (each for each, entry in self.entries.items() if entry.kind in kinds)
             return self._names({self.name(it): it for it in files if self.may_be_input(it)}, old)
+        if (entry := self.entries.get(path)) and entry.kind == "file":
+            return self._file_fingerprint(path, by_time=old.startswith(STAMP))
         if self.is_exempt(path):
             return ""
         holder = self.holder(path)

@@ -106,11 +106,18 @@ class _Supervisor:
 
     def _run_tasks(self) -> Marker:
         waiting = deque(self._pack.tasks)
+        succeeded: list[TaskProcess] = []
         while True:
             if waiting and len(self._running) < self._pack.at_once and self._may_start_task():
                 self._start(waiting.popleft())
+            elif succeeded:  # Only now, so that the next task does not wait for its files.
+                self._record_ending(succeeded.pop())
             elif self._running:
-                self._record_ending(self._wait_for_any())
+                if (process := self._wait_for_any()).has_succeeded():
+                    succeeded.append(process)
+                    self._has_progressed = True
+                else:
+                    self._record_ending(process)
             else:
                 return next((m for m in EXIT_PRIORITY if m in self._exit_reasons), "finished")
 
@@ -164,6 +171,7 @@ class _Supervisor:
                 watch.check()
 
     def _record_ending(self, process: TaskProcess) -> None:
+        process.put_copy_away()
         number, attempt = process.task.number, process.attempt
         say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
         watch = self._watches.pop(number, None)

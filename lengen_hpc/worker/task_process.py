@@ -18,7 +18,7 @@ from lengen_hpc.signals import signals_blocked
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import Inventory, OwnFiles
 from lengen_hpc.snapshot.launch import is_users_module
-from lengen_hpc.snapshot.task_copy import put_away
+from lengen_hpc.snapshot.task_copy import has_kept_its_links, put_away
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
@@ -121,8 +121,21 @@ class TaskProcess:
             self.attempt = self._record_crash(self.attempt, os.waitstatus_to_exitcode(status))
         elif time.monotonic() > self._kill_at:
             self._log("== killed, since its threads or exit hooks did not end")
-        self._put_copy_away()
         return True
+
+    def has_succeeded(self) -> bool:
+        """Return whether the ended process has a result that its copy will not overturn."""
+        with suppress(OSError, LengenError):
+            is_done = self.attempt is not None and self.attempt.ending == "done"
+            return is_done and has_kept_its_links(self._sweep, self._folder, self._number)
+        return False
+
+    def put_copy_away(self) -> None:
+        """Call this once the process has ended: threads and exit hooks may write until then."""
+        try:
+            self.attempt = put_away(self._sweep, self._folder, self._number) or self.attempt
+        except (OSError, LengenError) as error:
+            self._log(f"== its files stay in {COPY} until the next attempt or `clean`: {error}")
 
     def _run(self, pack: Pack, attempt: Attempt, pipe: Connection) -> NoReturn:
         if pack.is_local:
@@ -140,13 +153,6 @@ class TaskProcess:
             os._exit(0)
         # Unlike os._exit, this joins threads, runs exit hooks and flushes files.
         raise SystemExit
-
-    def _put_copy_away(self) -> None:
-        """This waits for the process's end, since threads and exit hooks may write until then."""
-        try:
-            self.attempt = put_away(self._sweep, self._folder, self._number) or self.attempt
-        except (OSError, LengenError) as error:
-            self._log(f"== its files stay in {COPY} until the next attempt or `clean`: {error}")
 
     def _read_report(self) -> None:
         if not self._has_reported and self._pipe.poll():

@@ -188,8 +188,8 @@ def test_a_function_that_saves_its_own_files_is_not_given_up_on(project, cluster
 
         def run(workspace):
             marks = Path(os.environ["MARKS"])
-            with (workspace.folder / "mine.pt").open("a") as file, open(marks / "starts", "a") as it:
-                print("more", file=file, flush=True), print(1, file=it)
+            with (workspace.folder / "mine.pt").open("a") as file, open(marks / "starts", "a") as f:
+                print("more", file=file, flush=True), print(1, file=f)
             while not (marks / "release").exists():
                 time.sleep(0.05)
             return {"loss": 1}

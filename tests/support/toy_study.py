@@ -37,7 +37,7 @@ class ToyParams(Params):
 
 
 class ToyStudy(Study):
-    """Controlled by files in $MARKS: `hold` keeps it at a step, and `fixed` turns its faults off."""
+    """In $MARKS, a file `hold` keeps it at a step, and `fixed` turns its faults off."""
 
     params_class = ToyParams
 
