@@ -31,17 +31,20 @@ def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) ->
     snapshot = folder.code(version)
     if (snapshot / LAYOUT).exists():
         return {}
+    is_certain = True
     if layout := _Origins.read(snapshot / ORIGINS):
         tops = {snapshot / name: absolute(it, folder.root) for name, it in layout.origins.items()}
     else:  # The first release put the study's module and its neighbours beside our package.
-        tops = {snapshot: _folder_of_module(study, workdir)}
+        home = _folder_of_module(study, workdir)
+        tops, is_certain = {snapshot: home or workdir}, home is not None
     found = {
         relative(top / name, workdir): copy / name
         for copy, top in tops.items()
         for name in _files_in(copy)
         if not is_side_file(name.as_posix()) and not (copy == snapshot and name.parts[0] in OURS)
     }
-    if folder.journal.exists() and found and has_outputs(snapshot):
+    # Then a file's absence from the project does not show that it has been deleted.
+    if folder.journal.exists() and found and (not is_certain or has_outputs(snapshot)):
         return {name: path for name, path in found.items() if absolute(name, workdir).exists()}
     return found
 
@@ -83,7 +86,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
             yield name
 
 
-def _folder_of_module(study: str, workdir: Path) -> Path:
+def _folder_of_module(study: str, workdir: Path) -> Path | None:
     spec = PathFinder.find_spec(re.split("[.:]", study)[0], [str(workdir), *sys.path])
     location = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    return Path(location).parent if location else workdir
+    return Path(location).parent if location else None

@@ -71,6 +71,39 @@ def test_a_task_on_a_node_set_down_resumes_on_another(project, slurm, local_weig
     assert project.attempts(0)[1]["host"] != node
 
 
+def test_a_command_that_is_edited_while_it_waits_is_requeued_as_it_was_submitted(project, slurm):
+    script = """
+        import os, pathlib, time
+        save, marks = pathlib.Path("out/seen.txt"), pathlib.Path(os.environ["MARKS"])
+        save.parent.mkdir(exist_ok=True)
+        with save.open("a") as file:
+            file.write(pathlib.Path("config.txt").read_text())
+        (marks / save.read_text()).touch()
+        while not (marks / "release").exists():
+            time.sleep(0.1)
+        print("seen", save.read_text())
+        """
+    project.write("train.py", script)
+    project.write("config.txt", "1")
+    project.write("run.sh", "python train.py")
+    slurm.pause()
+    project.run(
+        "submit", project.spec(study=None, command="bash run.sh", metrics={"x": "seen (.+)"})
+    )
+    project.write("config.txt", "2")
+    project.write("train.py", "raise SystemExit('edited')")
+    slurm.unpause()
+    wait_until((project.marks / "1").exists)
+    slurm.set_down(node := project.attempts(0)[0]["host"])
+    wait_until((project.marks / "11").exists)
+    (project.marks / "release").touch()
+    slurm.drain()
+    assert (project.column("x", "toy"), slurm.workers[0].restarts) == ([11], "1")
+    assert project.attempts(0)[1]["host"] != node
+    assert (project.folder(0) / "files/out/seen.txt").read_text() == "11"
+    assert project.stale("toy") == [["config.txt", "train.py"]]
+
+
 def test_a_task_that_ignores_the_warning_times_out(project, slurm):
     project.site(finishing_job=False)
     project.hold()

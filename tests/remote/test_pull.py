@@ -10,6 +10,11 @@ import pytest
 from project import Project
 
 AWKWARD = "it's $(touch hacked) `touch hacked` *"
+OWN_FILES = (
+    "output/.hydra/a.yaml",
+    "output/resume_0000001_0123abcd.pt",
+    "files/out/resume_best.pt",
+)
 # A plain file stands for the socket of a shared connection.
 SSH = """#!/bin/sh
 while :; do
@@ -46,6 +51,14 @@ def finished(tmp_path_factory):
     root = home.path / AWKWARD
     (root / "analysis/toy/runs.csv").write_text("task\nstale\n")
     (root / "checkpoints/toy/task_0000/Final.pt").write_bytes(b"weights" * 100_000)
+    for name in OWN_FILES:
+        (path := root / "checkpoints/toy/task_0000" / name).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.write_text(name)
+        path.chmod(0o600)
+    path.parent.chmod(0o700)
+    path.with_name("last.pt").symlink_to(path.name)
     return home.path
 
 
@@ -56,8 +69,8 @@ def remote(finished, project, tmp_path):
     def remote(here=(), there=(), run='exec sh -c "$*"'):
         if "rsync" in (*here, *there) and not shutil.which("rsync"):
             pytest.skip("needs rsync")
-        home = shutil.copytree(finished, tmp_path / "home")
-        link(home / "bin", "sh", "find", "tar", "head", *there)
+        home = shutil.copytree(finished, tmp_path / "home", symlinks=True)
+        link(home / "bin", "sh", "find", "tar", "head", "test", "printf", *there)
         link(tmp_path / "bare-bin", *here)
         (tmp_path / "bare-bin/ssh").write_text(SSH.format(home=home, run=run))
         (tmp_path / "bare-bin/ssh").chmod(0o755)
@@ -93,6 +106,10 @@ def test_pull_makes_up_to_date_tables_and_on_request_copies_the_weights(
     for _ in range(2):
         project.run("pull", f"cluster:{root}/checkpoints/toy", "--checkpoints")
     assert (project.folder(0) / "Final.pt").read_bytes() == b"weights" * 100_000
+    assert [(project.folder(0) / name).read_text() for name in OWN_FILES] == list(OWN_FILES)
+    link_target = project.folder(0) / "files/out/last.pt"
+    assert link_target.read_text() == OWN_FILES[-1]
+    assert [path.stat().st_mode & 0o077 for path in (link_target, link_target.parent)] == [0, 0]
     assert project.states() == ["done", "done", "new"]
     assert ("tar" not in (root.parent / "commands").read_text()) == bool(there)
     assert sorted(root.rglob("*")) == before

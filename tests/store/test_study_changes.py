@@ -48,7 +48,8 @@ def test_cancel_stops_jobs_without_importing_the_study(project, cluster):
 @pytest.mark.slow
 def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(project):
     project.run("submit", project.study(FIRST))
-    stderr = project.run("submit", project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})).stderr
+    spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})
+    stderr = project.run("submit", spec, "--keep").stderr
     assert "no such parameter for task 0. They are assumed to have had its default, 0.1" in stderr
     assert "its default, 0.1: task 0" in (project.path / "analysis/mine/notes.txt").read_text()
 
@@ -62,6 +63,20 @@ def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(
     project.run("submit", spec, "--assume", "decay=0")
     assert project.column("decay") == project.column("used") == [0, 0.1, 0.1, 0]
     assert "is new" not in project.run("submit", spec).stderr
+
+
+@pytest.mark.slow
+def test_assume_is_asked_for_first_and_keeps_only_the_functions_own_edit(project):
+    project.write("helper.py", "ONE = 1")
+    project.run("submit", project.study(f"import helper\n{FIRST}"))
+    project.write("helper.py", "ONE = 2")
+    spec = project.study(f"import helper\n{WITH_DECAY}", grid={"decay": [0, 0.1]})
+    assert "has changed" not in project.run("submit", spec, "--redo", status=2).stderr
+    stderr = project.run("submit", spec, "--assume", "decay=0", status=2).stderr
+    assert stderr.startswith("helper.py has changed since 1 task ran")
+    project.write("helper.py", "ONE = 1")
+    project.run("submit", spec, "--assume", "decay=0")
+    assert project.stale() == [[], []]
 
 
 @pytest.mark.slow

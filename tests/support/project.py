@@ -138,6 +138,17 @@ class Project:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(textwrap.dedent(text))
 
+    def git(self, *arguments):
+        """Run git here, and put it on the tasks' PATH."""
+        self.add_programs("git")
+        user = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        return subprocess.check_output(["git", *user, *arguments], cwd=self.path, text=True).strip()
+
+    def add_programs(self, *names):
+        for name in names:
+            with suppress(FileExistsError):
+                (self._bare_path() / name).symlink_to(shutil.which(name))
+
     def study(self, code, **sections):
         """Write `mine.py`, whose function `run` is the study of the spec `mine.yaml`."""
         self.write("mine.py", textwrap.dedent(code) + QUICK_STUDY)
@@ -199,6 +210,9 @@ class Project:
 
     def states(self, sweep="toy"):
         return [task["state"] for task in self.tasks("status", sweep)]
+
+    def stale(self, sweep="mine"):
+        return [task["stale"] for task in self.tasks("status", sweep)]
 
     def causes(self, sweep="toy"):
         return [task["cause"] for task in self.tasks("status", sweep)]

@@ -60,16 +60,19 @@ def test_an_edit_after_submitting_does_not_reach_queued_jobs(project, cluster, w
     assert values(project) == [10, 11, 12]
 
 
-def test_after_a_fix_resume_uses_it_and_the_tables_say_so(project, cluster, write_formula):
+def test_after_a_fix_resume_asks_about_the_finished_tasks_and_not_the_failed(
+    project, cluster, write_formula
+):
     write_formula("1 / x")
     project.run("submit", "mine.yaml", "--wait", status=1)
     write_formula("2 / (x or 4)")
-    assert "come from different code" in project.run("resume", "mine", "--wait").stderr
+    assert project.stale() == [[], ["formulas.py"]]
+    assert "changed since 1 task ran" in project.run("resume", "mine", status=2).stderr
+    project.run("resume", "mine", "--wait", "--where", "x=0")
     assert values(project) == [0.5, 1]
-    assert len({row["code"] for row in project.table("mine", "runs")}) == 2
     assert "different code" in (project.path / "analysis/mine/notes.txt").read_text()
 
-    assert "different code" not in project.run("redo", "mine", "--where", "x=1", "--wait").stderr
+    assert "different code" not in project.run("resume", "mine", "--redo", "--wait").stderr
     assert values(project) == [0.5, 2]
 
 
@@ -130,7 +133,7 @@ def test_a_job_finds_all_of_the_project_as_it_was_submitted(project, cluster):
     project.environment["PYTHONPATH"] = str(project.path / "src")
     project.site(finishing_job=False)
     cluster.set(slots=0)
-    assert "the originals: data\n" in project.run("submit", project.study(code)).stderr
+    assert "the originals: data/large.bin\n" in project.run("submit", project.study(code)).stderr
     for name in names:
         project.write(name, "VALUE = 22")
     (project.path / "plugin.py").unlink()
@@ -159,7 +162,7 @@ def test_relative_paths_and_imports_start_from_the_folder_of_the_first_submit(pr
     assert f"taken from {first}" in elsewhere("resume", "mine")
     elsewhere("submit", first / spec, "--set", "seed=0,1")
     assert project.column("x") == [1, 1]
-    elsewhere("submit", "mine", "--set", "seed=0,1,2", "--workdir", ".")
+    elsewhere("submit", "mine", "--set", "seed=0,1,2", "--workdir", ".", "--keep")
     assert project.column("x") == [1, 1, -22]
     assert (
         json.loads((first / "checkpoints/mine/manifest.json").read_text())["workdir"] == "../other"

@@ -1,0 +1,5 @@
+import helper
+
+
+def run(seed: int, a: int):
+    return {"x": helper.X}

@@ -1,0 +1,3 @@
+import helper
+
+print("x", helper.X)
