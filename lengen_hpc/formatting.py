@@ -68,6 +68,13 @@ def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
     return [f"  {reason}: {len(tasks)} ({task_list(tasks)})" for reason, tasks in ordered]
 
 
+def stale_lines(stale: Iterable[tuple[Numbered, Sequence[str]]]) -> list[str]:
+    """List stale tasks by the files that have changed."""
+    lines = by_reason((task, first_few(files)) for task, files in stale)
+    heading = "Stale, since these have changed; `submit` with --redo or --keep settles that:"
+    return [heading, *lines] if lines else []
+
+
 def command_line(command: str, sweep: str, flags: Sequence[str] = ()) -> str:
     """Return one of our commands, ready to paste into a shell."""
     # A name that starts with a dash would be taken for a flag.

@@ -15,9 +15,11 @@ from lengen_hpc.formatting import command_line, count, first_few, task_list
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.snapshot.edits import changed_files
-from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP
+from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, STAMP
 from lengen_hpc.snapshot.stale import Staleness
+from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
+from lengen_hpc.store.provenance import Change
 from lengen_hpc.store.references import open_sweep
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
 from lengen_hpc.store.task_files import read_result
@@ -126,11 +128,17 @@ def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Pa
     result = None
     with suppress(DamagedFileError):
         result = read_result(checkpoint.parent)
-    changes = Staleness(sweep, workdir).changes(task, result)
-    # Linked data plays no part in a model, and another machine need not have all the files.
+    staleness = Staleness(sweep, workdir)
     is_home = workdir == first_workdir(sweep.folder, sweep)
-    code = (it for it in changes if not it.old.startswith(STAMP) or it.name.endswith(".py"))
-    if files := changed_files(it for it in code if is_home or it.new != ABSENT):
+    if not is_home:  # It may be any folder, so look only at the files that it has in common.
+        staleness.tree = Tree(workdir=workdir, top=workdir, entries={}, exempt=())
+
+    def is_code(change: Change) -> bool:
+        if is_home:  # Linked data plays no part in a model.
+            return change.name.endswith(".py") or not change.old.startswith(STAMP)
+        return change.old.startswith(DIGEST) and change.new != ABSENT
+
+    if files := changed_files(filter(is_code, staleness.changes(task, result))):
         raise InputError(
             f"{first_few(files)} has changed since {task.id} was trained, so its weights may not "
             f"fit the code. `{command_line('resume', sweep.name, ['--keep'])}` says that the "

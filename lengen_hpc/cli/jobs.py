@@ -198,7 +198,7 @@ def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = F
     if error := plan.survey.scheduler_error or survey.scheduler_error:
         say(error)
     if analysis:
-        say(describe_survey(survey))
+        say(describe_survey(survey, with_stale=not analysis.files))  # Its notes list them.
         say(describe_analysis(analysis))
     elif survey.finisher and survey.has_finisher and not dry_run:
         say(f"Job {survey.finisher.entry.job_id} will retry failed tasks, and then aggregate.")

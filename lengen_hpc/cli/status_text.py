@@ -9,7 +9,7 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
-from lengen_hpc.formatting import by_reason, count, duration, first_few, printable, task_list
+from lengen_hpc.formatting import by_reason, count, duration, printable, stale_lines, task_list
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -33,8 +33,8 @@ ADVICE: dict[Cause, str] = {
 }
 
 
-def describe_survey(survey: Survey) -> str:
-    return "\n".join(_survey_lines(survey))
+def describe_survey(survey: Survey, *, with_stale: bool = True) -> str:
+    return "\n".join(_survey_lines(survey, with_stale))
 
 
 def task_lines(survey: Survey, *, show_all: bool) -> list[str]:
@@ -118,7 +118,7 @@ def search_lines(survey: Survey) -> list[str]:
     return lines
 
 
-def _survey_lines(survey: Survey) -> Iterator[str]:
+def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     statuses = survey.statuses
     yield f"{survey.sweep.name}: {format_counts(statuses)}"
     yield from search_lines(survey)
@@ -135,9 +135,9 @@ def _survey_lines(survey: Survey) -> Iterator[str]:
     if held := [each.task for each in statuses if each.is_held_back]:
         submitter = "the finishing job" if survey.has_finisher else "`resume`"
         yield f"Held back, for {submitter} to submit: {len(held)} ({task_list(held)})"
-    if stale := by_reason((each.task, first_few(each.stale)) for each in statuses if each.stale):
-        yield "Stale, since these have changed; `submit` with --redo or --keep settles that:"
-        yield from stale
+    yield from stale_lines(
+        (each.task, each.stale) for each in statuses if with_stale and each.stale
+    )
     if other := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
         yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(other)}"
     if diverged := [each.task for each in statuses if each.result and each.result.diverged]:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 MASK = "***"
-PASSWORD_WORDS = {"password", "passwd", "pwd", "passphrase", "secret", "credential", "credentials"}
-KEY_WORDS = {"key", "token", "apikey", "authtoken", "auth", "authorization", "pass", "pat"}
+PASSWORD_WORD = re.compile(r".*(password|passwd|passphrase|secret|credentials?)|pwd")
+KEY_WORD = re.compile(r"(api|access|auth|private|secret)?(key|token)|auth(orization)?")
 # In this field, most tokens are a model's and many keys a dictionary's.
 HARMLESS_WORDS = {
     *("bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special"),
     *("sort", "group", "metric", "text", "label", "input", "output", "target", "data", "cache"),
-    *("query", "rng", "prng", "first", "last", "next", "per", "max", "min", "forward", "backward"),
+    *("query", "rng", "prng", "first", "last", "next", "per", "max", "min", "forward", "second"),
 }
 SHORTEST_IN_FREE_TEXT = 4
 VALUE = r"""(?P<value>"[^"]*"|'[^']*'|[^\s&;,'"]+)"""
@@ -29,10 +29,17 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 def is_secret_name(name: str) -> bool:
-    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    if words[-1] in PASSWORD_WORDS or words[-1].endswith("password"):
-        return True
-    return words[-1] in KEY_WORDS and HARMLESS_WORDS.isdisjoint(words[-2:])
+    *_, before, last = "", *_words(name)
+    is_key = KEY_WORD.fullmatch(last) or (before and last in ("pass", "pat"))
+    return _is_password(name) or (bool(is_key) and before not in HARMLESS_WORDS)
+
+
+def _is_password(name: str) -> bool:
+    return any(map(PASSWORD_WORD.fullmatch, _words(name)))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
 
 
 class Secrets:
@@ -50,7 +57,7 @@ class Secrets:
         """Return a parameter's value, with each secret in it masked."""
         if isinstance(value, str):
             if (name, value) not in self._known:
-                is_secret = name in self._parameters or is_secret_name(name)
+                is_secret = self._is_secret(name)
                 self._known[name, value] = self._mask(value) if is_secret else self._in_text(value)
             return self._known[name, value]
         if isinstance(value, dict):
@@ -59,9 +66,10 @@ class Secrets:
             is_arguments = all(isinstance(each, str) for each in value) and not is_secret_name(name)
             masked = (self.in_parameter(name, each) for each in value)
             return type(value)(self.in_arguments(masked) if is_arguments else masked)
-        # A number is a key of JAX's, or the index of a token.
-        is_password = type(value) is int and re.split(r"[\W_]", name.lower())[-1] in PASSWORD_WORDS
-        return self._mask(str(value)) if is_password else value
+        # A short number is a key of JAX's, or the index of a token.
+        is_long = type(value) is int and value > 99_999 and self._is_secret(name)
+        is_password = type(value) is int and _is_password(name)
+        return self._mask(str(value)) if is_long or is_password else value
 
     def in_command(self, command: str) -> str:
         if ("", command) not in self._known:
@@ -87,6 +95,9 @@ class Secrets:
             if len(secret) >= SHORTEST_IN_FREE_TEXT:
                 text = text.replace(secret, self._masks[secret])
         return text
+
+    def _is_secret(self, name: str) -> bool:
+        return name in self._parameters or is_secret_name(name)
 
     def _in_text(self, text: str) -> str:
         named = (m for m in SETTING.finditer(text) if is_secret_name(m["flag"] or m["name"]))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import create_model
 
-from lengen_hpc.formatting import by_reason, count, first_few
+from lengen_hpc.formatting import by_reason, count, first_few, stale_lines
 from lengen_hpc.report.secrets import Secrets
 from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.stale import Staleness
@@ -42,18 +42,17 @@ class Shown:
         return [stale] * bool(self.stale) + [apart] * bool(self.differing)
 
     def notes(self) -> list[str]:
-        lines = []
-        if self.stale:
-            lines.append(
-                "Stale, since these have changed; `submit` with --redo or --keep settles that:"
-            )
-            lines += by_reason((task, first_few(names)) for task, names in self.stale)
+        lines = stale_lines(self.stale)
         if name := self.sweep.version_axis:
             lines.append(
                 f"The results come from different code or data ({first_few(self.differing)}), and "
                 f"are shown apart, by `{name}`:"
             )
-            lines += by_reason((task, getattr(task.params, name)) for task, _ in self.finished)
+            newest = getattr(max(self.finished, key=lambda run: run[1].submission)[0].params, name)
+            versions = ((task, getattr(task.params, name)) for task, _ in self.finished)
+            lines += by_reason(
+                (task, it + ", the latest" * (it == newest)) for task, it in versions
+            )
         return lines
 
 

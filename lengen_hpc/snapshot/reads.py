@@ -11,6 +11,7 @@ from typing import Any
 
 from lengen_hpc.snapshot.assembly import Placement, link_target
 from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, file_stamp, stamp, stats_under
+from lengen_hpc.snapshot.scan import Entry
 from lengen_hpc.snapshot.tree import LISTING, WHOLE, Tree, absolute, names_in
 from lengen_hpc.store.provenance import Dependencies
 
@@ -41,6 +42,8 @@ class Reads:
     found: Dependencies = field(default_factory=dict)
     through_links: Dependencies = field(default_factory=dict)
     """Those of them that are data which the attempt has read through a link."""
+    _supposed: set[str] = field(default_factory=set)
+    """Those of them that count although nothing has been seen to read them."""
 
     @property
     def tree(self) -> Tree:
@@ -60,35 +63,52 @@ class Reads:
         if path.suffix != ".py" and self.tree.may_be_input(path) and not self.tree.is_spec(path):
             self._add_entry(path)
 
+    def drop_unread(self, path: Path) -> None:
+        """Leave out a file that is known not to have been read, unless the log says otherwise."""
+        if (name := self.tree.name(path)) in self._supposed:
+            del self.found[name]
+
     def _add(self, kind: str, path: Path, seen: tuple[int, int] | None) -> None:
+        """Add what a record of the log says. `seen` is a file's size and time as it was read.
+
+        A `file` was read by way of the copy, an `original` by its own absolute path, and `named`
+        is one that an argument names. Of a `folder`, any file may have been read.
+        """
         tree, holder = self.tree, self.tree.holder(path)
-        if holder and tree.entries[holder].kind == "data":
+        entry = tree.entries[holder] if holder else Entry("link")
+        is_copied = holder is not None and tree.is_copied_folder(holder)
+        is_older = seen is not None and seen[1] < self.started_ns  # Or the task has written it.
+        if entry.kind == "data":
             return  # Every task depends on that.
         if kind == "listing":
-            self._add_listing(path)
-        elif kind == "folder" and tree.is_copied_folder(path):
-            for each in tree.children.get(path, []):
-                self._add("file", self._follow(each) or path, None)
-        elif holder == path and tree.entries[path].kind != "link":
-            self._add_entry(path)
-        elif holder and tree.is_copied_folder(holder):
-            self._add_unlisted(kind, path, seen)
+            self._add_listing(path, is_linked=entry.kind == "link", is_copied=is_copied)
         elif kind == "folder":
-            if all(it.st_mtime_ns < self.started_ns for _, it in stats_under(path, tree.exempt)):
-                self.found[tree.name(path)] = stamp(path, tree.exempt)
-        elif seen and seen[1] < self.started_ns:  # Otherwise the task has written it.
+            self._add_folder(path, is_linked=entry.kind == "link")
+        elif entry.kind == "file" and (kind != "original" or seen == (entry.size, entry.mtime_ns)):
+            self._add_entry(path, is_supposed=kind == "named")
+        elif kind == "file" and is_copied:
+            if not seen and not os.path.exists(self.placement.copy_of(path)):
+                self.found[tree.name(path)] = ABSENT
+        elif seen and (is_older or entry.kind == "file") and not path.is_dir():
             self._add_original(kind, path, file_stamp(*seen))
 
-    def _add_entry(self, path: Path) -> None:
-        if (entry := self.tree.entries[path]).kind != "folder":
-            self.found[self.tree.name(path)] = entry.fingerprint
+    def _add_entry(self, path: Path, *, is_supposed: bool = False) -> None:
+        name, entry = self.tree.name(path), self.tree.entries.get(path)
+        if not is_supposed:
+            self._supposed.discard(name)
+        elif name not in self.found:
+            self._supposed.add(name)
+        if entry and entry.kind != "folder":
+            self.found.setdefault(name, entry.fingerprint)
 
-    def _add_unlisted(self, kind: str, path: Path, seen: tuple[int, int] | None) -> None:
-        """Add a path of the project that the copy did not have."""
-        if seen and stamp(path, ()) == file_stamp(*seen):  # It was read by its absolute path.
-            self._add_original(kind, path, file_stamp(*seen))
-        elif kind == "file" and not seen and not os.path.exists(self.placement.copy_of(path)):
-            self.found[self.tree.name(path)] = ABSENT
+    def _add_folder(self, path: Path, *, is_linked: bool) -> None:
+        tree = self.tree
+        for each in tree.children.get(path, []) if tree.is_copied_folder(path) else ():
+            if (target := self._follow(each)) and target in tree.entries:
+                self._add("file", target, None)
+        times = (found.st_mtime_ns for _, found in stats_under(path, tree.exempt))
+        if is_linked and all(each < self.started_ns for each in times):
+            self.found[tree.name(path)] = stamp(path, tree.exempt)
 
     def _add_original(self, kind: str, path: Path, seen: str) -> None:
         name, is_same = self.tree.name(path), stamp(path, ()) == seen
@@ -99,13 +119,15 @@ class Reads:
         if kind == "file" and not is_code:
             self.through_links[name] = seen
 
-    def _add_listing(self, path: Path) -> None:
-        tree, holder = self.tree, self.tree.holder(path)
-        is_linked = holder is not None and tree.entries[holder].kind == "link"
-        is_input = is_linked and path.is_dir() and path.stat().st_mtime_ns < self.started_ns
-        if is_input or tree.is_copied_folder(path):
-            name = tree.name(path) + LISTING
-            self.found[name] = tree.fingerprint(name)
+    def _add_listing(self, path: Path, *, is_linked: bool, is_copied: bool) -> None:
+        if is_linked:
+            is_input = path.is_dir() and path.stat().st_mtime_ns < self.started_ns
+        else:  # A folder that the task has made is its own.
+            is_made = path not in self.tree.entries and os.path.exists(self.placement.copy_of(path))
+            is_input = is_copied and not is_made
+        if is_input:
+            name = self.tree.name(path) + LISTING
+            self.found[name] = self.tree.fingerprint(name)
 
     def _add_program(
         self, folder: Path, words: list[str], pythons: list[list[str]], *, is_child: bool
@@ -128,7 +150,7 @@ class Reads:
             self.found[WHOLE] = self.tree.fingerprint(WHOLE)
             inputs = (absolute(name, self.tree.workdir) for name in names_in(self.found[WHOLE]))
             for path in (*named, *inputs):
-                self._add_entry(path)
+                self._add_entry(path, is_supposed=True)
 
     def _follow(self, path: Path) -> Path | None:
         """Resolve and add the project's own symlinks. Return None for a path that never counts."""

@@ -16,6 +16,7 @@ from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
 from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.sweep.spec import is_spec
 
 ORIGINS = "layout.json"
 OURS = ("__main__.py", PACKAGE.name, ORIGINS)
@@ -41,7 +42,8 @@ def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) ->
         relative(top / name, workdir): copy / name
         for copy, top in tops.items()
         for name in _files_in(copy)
-        if not is_side_file(name.as_posix()) and not (copy == snapshot and name.parts[0] in OURS)
+        if not (copy == snapshot and name.parts[0] in OURS)
+        if not is_side_file(name.as_posix()) and not is_spec(copy / name)
     }
     # Then a file's absence from the project does not show that it has been deleted.
     if folder.journal.exists() and found and (not is_certain or has_outputs(snapshot)):

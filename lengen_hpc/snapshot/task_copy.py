@@ -29,6 +29,7 @@ from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, TREE, Inventory,
 from lengen_hpc.snapshot.launch import Launcher
 from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads, linked_data
+from lengen_hpc.snapshot.scan import Entry
 from lengen_hpc.snapshot.tree import MODULE, Tree, absolute, relative
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
@@ -175,16 +176,23 @@ def _take_stock(sweep: SweepFolder, reads: Reads) -> OwnFiles:
     placement, tree = reads.placement, reads.tree
     written: list[Path] = []
     removed: list[Path] = []
-    folders = [placement.base]
+    accessed, folders = set(), [placement.base]
     for folder in folders:
         present = listing(placement.copy_of(folder))
         removed += [path for path in tree.children.get(folder, []) if path.name not in present]
         for name, found in present.items():
-            path = folder / name
-            if path in reads.own or not _is_as_copied(path, found, reads):
+            entry = None if (path := folder / name) in reads.own else tree.entries.get(path)
+            if entry and entry.kind == "file" and _was_accessed(found, reads.started_ns):
+                accessed.add(path)
+            if not (entry and _is_as_copied(path, entry, found, reads.started_ns)):
                 written.append(path)
-            elif tree.entries[path].kind == "folder":
+            elif entry.kind == "folder":
                 folders.append(path)
+    for path in accessed.difference(written):
+        reads.add_unseen(path)
+    # With none, this file system may keep no access times.
+    for path in set(written) - accessed if accessed.difference(written) else ():
+        reads.drop_unread(path)
 
     def is_written(name: str) -> bool:
         path = absolute(name, tree.workdir)
@@ -200,26 +208,22 @@ def _take_stock(sweep: SweepFolder, reads: Reads) -> OwnFiles:
     )
 
 
-def _is_as_copied(path: Path, found: os.DirEntry[str], reads: Reads) -> bool:
-    """Return whether an entry of the copy is unchanged, and note a file that has been read."""
-    if (entry := reads.tree.entries.get(path)) is None:
-        return False
+def _was_accessed(found: os.DirEntry[str], started_ns: int) -> bool:
+    return found.stat(follow_symlinks=False).st_atime_ns > started_ns - UNREAD_FOR_NS // 2
+
+
+def _is_as_copied(path: Path, entry: Entry, found: os.DirEntry[str], started_ns: int) -> bool:
     if entry.kind == "folder":
         return found.is_dir(follow_symlinks=False)
     if entry.kind != "file":
         return found.is_symlink() and os.readlink(found) == link_target(path, entry)
-    if not found.is_file(follow_symlinks=False):
+    status = found.stat(follow_symlinks=False)
+    if not found.is_file(follow_symlinks=False) or status.st_size != entry.size:
         return False
-    status = found.stat()
-    if status.st_atime_ns > reads.started_ns - UNREAD_FOR_NS // 2:
-        reads.add_unseen(path)
-    if status.st_size != entry.size:
-        return False
-    if status.st_mtime_ns == entry.mtime_ns and status.st_ctime_ns <= reads.started_ns:
+    if status.st_mtime_ns == entry.mtime_ns and status.st_ctime_ns <= started_ns:
         return True
     # Written again with the same content, it is still the task's own output.
-    is_rewritten = status.st_mtime_ns >= reads.started_ns
-    return not is_rewritten and digest(read_bytes(found.path)) == entry.fingerprint
+    return status.st_mtime_ns < started_ns and digest(read_bytes(found.path)) == entry.fingerprint
 
 
 def _move(names: Iterable[str], folder: Path, *, into_copy: bool) -> None:

@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot import git
 from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, digest, listing, read_bytes, stamp
-from lengen_hpc.snapshot.kinds import BYPRODUCT, is_side_file
+from lengen_hpc.snapshot.kinds import BYPRODUCT, is_side_file, is_sweep_output
 from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Entries, scan
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, SweepFolder
 from lengen_hpc.store.provenance import Dependencies
@@ -70,7 +71,11 @@ class Tree:
     def present(cls, folder: SweepFolder, workdir: Path, shared: Iterable[str]) -> "Tree":
         """Return the project of `workdir` as it is now."""
         top, exempt = project_top(workdir), exempt_paths(folder, workdir, shared)
-        return cls(workdir=workdir, top=top, entries=scan(top, [workdir], exempt), exempt=exempt)
+        try:
+            entries = scan(top, [workdir], exempt)
+        except InputError:  # It is too large to copy, but its files can still be compared.
+            entries = {}
+        return cls(workdir=workdir, top=top, entries=entries, exempt=exempt)
 
     def name(self, path: Path) -> str:
         return relative(path, self.workdir)
@@ -155,7 +160,7 @@ class Tree:
             return "" if old else ABSENT
         if name.endswith(LISTING):
             inside = self.children.get(path, []) if is_listed else map(path.joinpath, listing(path))
-            return self._names({it.name: it for it in inside if not _is_noise(it.name)}, old)
+            return self._names({it.name: it for it in inside if not self._is_noise(it)}, old)
         if is_listed:
             return stamp(path, self.exempt) if old.startswith(STAMP) else ABSENT
         return self._file_fingerprint(path, by_time=old.startswith(STAMP))
@@ -181,6 +186,7 @@ class Tree:
         kept = (name for name, path in paths.items() if name in known or not self.is_spec(path))
         return "\0" + "\0".join(sorted(kept))
 
-
-def _is_noise(name: str) -> bool:
-    return name in (CHECKPOINTS, ANALYSIS) or BYPRODUCT.fullmatch(name) is not None
+    def _is_noise(self, path: Path) -> bool:
+        """Return whether an entry comes and goes without the user's doing, as our outputs do."""
+        is_ours = path.name in (CHECKPOINTS, ANALYSIS) or is_sweep_output(path)
+        return is_ours or path in self.exempt or BYPRODUCT.fullmatch(path.name) is not None

@@ -50,7 +50,8 @@ def test_however_a_program_is_started_it_finds_the_project_as_submitted(project,
         sys.path += ["", "lib", {str(project.path / "src")!r}]
         import finder, editable, linked, mapped, pack.value
         values = [each.VALUE for each in (editable, linked, mapped, pack.value)]
-        print(*values, open(sys.argv[-1].removeprefix("--file=")).read()[-1], *open("../beside/data.txt"))
+        named = open(sys.argv[-1].removeprefix("--file=")).read()[-1]
+        print(*values, named, *open("../beside/data.txt"))
         """,
     )
     project.write("run.sh", 'cd "$SLURM_SUBMIT_DIR" && python pack/main.py "$@"')
@@ -92,7 +93,8 @@ def test_what_a_task_writes_is_its_own_and_is_there_after_its_job_is_killed(proj
                 pathlib.Path(os.environ["MARKS"], "written").touch()
                 time.sleep(600)
             atexit.register(pathlib.Path("last.txt").write_text, "hook")
-            return {"count": count, "locks": os.path.exists("out/lock"), "size": len(config.read_text())}
+            locks = os.path.exists("out/lock")
+            return {"count": count, "locks": locks, "size": len(config.read_text())}
         """
     project.run("submit", project.study(code, params={"config": str(project.path / "tracked.txt")}))
     wait_until((project.marks / "written").exists)
@@ -107,7 +109,7 @@ def test_what_a_task_writes_is_its_own_and_is_there_after_its_job_is_killed(proj
         "last.txt": "hook",
     }
     folder = project.folder(0, "mine")
-    assert sorted(os.listdir(folder)) == ["attempts", "files", "log.txt", "result.json"]
+    assert {it.name for it in folder.iterdir()} == {"attempts", "files", "log.txt", "result.json"}
     assert stat.S_IMODE((folder / "files/out").stat().st_mode) == 0o700
     assert {(project.path / n).read_text() for n in ("out/total.txt", "tracked.txt")} == {"0"}
     assert project.stale() == [[]]

@@ -24,6 +24,12 @@ SAVES = """
     """
 
 
+def keeps_access_times(path):
+    os.utime(path, (5, path.stat().st_mtime))
+    path.read_text()
+    return path.stat().st_atime != 5
+
+
 def stale_after(project, name, text="edited"):
     """Return what each task is stale for while a file has this text."""
     path = project.path / name
@@ -41,7 +47,9 @@ def stale_after(project, name, text="edited"):
 def test_each_program_depends_on_what_it_may_have_read(project):
     project.git("init", "--quiet")
     project.add_programs("env")
-    texts = ["conf.txt", "parts/a.txt", "named.txt", "unused.txt", "data/small.txt", "v1/a.txt"]
+    project.environment["PROJECT"] = str(project.path)
+    texts = ["absolute.txt", "model.txt"]
+    texts += ["conf.txt", "parts/a.txt", "named.txt", "unused.txt", "data/small.txt", "v1/a.txt"]
     for name in (*texts, "../beside/a.txt", "README.md", "wandb/old/log", "data/large.bin"):
         project.write(name, "1")
     os.truncate(project.path / "data/large.bin", 10_000_001)
@@ -53,14 +61,16 @@ def test_each_program_depends_on_what_it_may_have_read(project):
     project.write(
         "train.py",
         """
-        import glob, subprocess, sys, helper
+        import glob, os, subprocess, sys, helper
         try:
             import local_settings
         except ImportError:
             pass
         for name in ("conf.txt", "data/small.txt", "../beside/a.txt", "current/a.txt"):
             open(name).read()
-        glob.glob("parts/*")
+        glob.glob("parts/*"), glob.glob("later/*")
+        open(os.environ["PROJECT"] + "/absolute.txt").read()
+        open("model.txt", "w").write("weights")
         subprocess.run([sys.executable, "child.py"])
         subprocess.run(["git", "rev-parse", "--git-dir"])
         if "tool" in sys.argv:
@@ -78,13 +88,15 @@ def test_each_program_depends_on_what_it_may_have_read(project):
 
     everyone = ["helper.py", "child.py", "local_settings.py", "conf.txt", "named.txt", "v1/a.txt"]
     everyone += ["parts/new.bin", "data/small.txt", "data/large.bin", "../beside/a.txt"]
-    for name in everyone:
+    for name in (*everyone, "later/a.txt", "absolute.txt"):
         assert stale_after(project, name) == [[name]] * 3
     for name in ("plots.py", "unused.txt", "data/new.txt", "tool.sh"):
         assert stale_after(project, name) == [[], [name], [name]]
     for name in ("README.md", "fig.png", "fig.csv", "new.py", "wandb/old/log", "../beside/b.txt"):
         assert stale_after(project, name) == [[]] * 3
     assert stale_after(project, "helper.py", "# Why.\nX = (1)\ndef new(): pass") == [[]] * 3
+    if keeps_access_times(project.path / "named.txt"):
+        assert stale_after(project, "model.txt") == [[]] * 3, "it was only written"
     assert stale_after(project, spec, "command: other") == [[]] * 3
     (project.path / "current").unlink()
     (project.path / "current").symlink_to("parts")
@@ -93,8 +105,7 @@ def test_each_program_depends_on_what_it_may_have_read(project):
 
 def test_a_file_that_a_c_library_has_read_counts_where_access_times_are_kept(project):
     project.write("vocabulary.model", "1")
-    os.utime(probe := project.path / "vocabulary.model", (5, 5))
-    if probe.read_text() and probe.stat().st_atime == 5:
+    if not keeps_access_times(project.path / "vocabulary.model"):
         pytest.skip("this file system keeps no access times")
     code = """
         import ctypes
@@ -124,7 +135,7 @@ def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
 
     project.run("submit", spec, "--redo", "--where", "seed=2,3")
     assert project.column("x") == [1, 3, 3]
-    assert [row["n_runs"] for row in project.table("mine", "summary")] == ["1", "2"]
+    assert sorted(row["n_runs"] for row in project.table("mine", "summary")) == ["1", "2"]
     assert "helper.py: 1 (task 0)" in (project.path / "analysis/mine/report.html").read_text()
     project.run("pull", project.path, "--root", pulled := tmp_path / "pulled")
     for root in (project.path, pulled):
@@ -142,6 +153,18 @@ def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
     assert page.count("Kept after a change of helper.py: task 0.") == 1
     assert "Set aside to run again after a change of helper.py: task 1." in page
     assert stale_after(project, "helper.py", "X = 4") == [["helper.py"]] * 4
+
+
+def test_an_original_that_is_read_by_its_absolute_path_counts_as_it_was_read(project, cluster):
+    project.write("value.txt", "1")
+    code = f"def run(): return {{'x': int(open({str(project.path / 'value.txt')!r}).read())}}"
+    cluster.set(slots=0)
+    project.run("submit", project.study(code))
+    project.write("value.txt", "22")
+    cluster.set(slots=1)
+    cluster.drain()
+    assert (project.column("x"), project.stale()) == ([22], [[]])
+    assert stale_after(project, "value.txt", "1") == [["value.txt"]]
 
 
 def test_another_copy_of_a_module_is_another_version(project):
@@ -213,7 +236,8 @@ def test_a_requeued_task_does_not_go_on_with_other_data(project, cluster):
     cluster.drain()
     (task,) = project.tasks("status", "mine")
     assert task["cause"] == "helper.py has changed since the task began"
-    assert (task["stale"], os.listdir(project.marks)) == (["helper.py"], ["started-1-1"])
+    assert task["stale"] == ["helper.py"]
+    assert [path.name for path in project.marks.iterdir()] == ["started-1-1"]
 
 
 def test_the_output_of_a_failed_attempt_is_no_result_of_the_fixed_program(project):

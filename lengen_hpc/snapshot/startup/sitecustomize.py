@@ -135,7 +135,7 @@ class Recorder:
     def log_missing(self, path: str) -> None:
         original, is_own = self._locations.original(path)
         if is_own and self._locations.is_watched(original):
-            self._log_file(path, original)
+            self._log_file(self._locations.copy_of(path) or path, original)
 
     def _on_open(self, path: Any, _: object, flags: int) -> None:
         path = os.fsdecode(path)
@@ -147,7 +147,7 @@ class Recorder:
         folder, written = os.path.dirname(original), path[: path.rfind("/") + 1]
         if not (is_own and self._locations.is_watched(folder)):
             if original in self._named:
-                self._log_file(path, original, "outside")
+                self._log_file(path, original)
             self._seen.add(path if folder in self._named_folders else written)
         elif len(self._logged) < MAX_LOGGED_FILES:
             self._log_file(path, original)
@@ -173,10 +173,11 @@ class Recorder:
         original, _ = self._locations.original(os.fsdecode(folder or "."))
         write_log(self._log, "child", original, [os.fsdecode(word) for word in words])
 
-    def _log_file(self, path: str, original: str, kind: str = "file") -> None:
+    def _log_file(self, path: str, original: str) -> None:
         if original not in self._logged:
             self._logged.add(original)
             found = os.stat(path) if os.path.exists(path) else None
+            kind = "original" if os.path.abspath(path) == original else "file"
             write_log(self._log, kind, original, found and (found.st_size, found.st_mtime_ns))
 
 
