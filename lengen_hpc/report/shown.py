@@ -35,10 +35,8 @@ class Shown:
     def remarks(self) -> list[str]:
         """Return the sentences that any number from these runs needs beside it."""
         files = sorted({name for _, names in self.stale for name in names})
-        stale = f"{first_few(files)} changed after {count(len(self.stale), 'run')}, now stale."
-        apart = (
-            f"The runs come from different {self.sweep.version_axis} ({first_few(self.differing)})."
-        )
+        stale = f"Stale after a change of {first_few(files)}: {count(len(self.stale), 'run')}."
+        apart = f"The versions of the code differ in {first_few(self.differing)}."
         return [stale] * bool(self.stale) + [apart] * bool(self.differing)
 
     def notes(self) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lengen_hpc.errors import warn
 from lengen_hpc.snapshot.fingerprints import SYMLINK, digest, listing, read_bytes
 from lengen_hpc.snapshot.frozen import REPOSITORIES, Layout
 from lengen_hpc.snapshot.permissions import create_file, create_folder, effective_access
@@ -127,8 +128,10 @@ def _surroundings(main: Path, tops: Collection[Path]) -> Iterator[tuple[Path, En
     folders = {it for top in tops for it in top.parents if it.is_relative_to(base)}
     for folder in folders:
         is_near = folder.is_relative_to(highest) and not any(map(folder.is_relative_to, tops))
-        if is_near and len(names := listing(folder)) <= MAX_NEIGHBOURS:
+        if len(names := listing(folder) if is_near else {}) <= MAX_NEIGHBOURS:
             yield from ((folder / name, Entry("link")) for name in names)
+        else:
+            warn(f"{folder} has over {MAX_NEIGHBOURS:,} entries, so `../` does not reach them.")
     for folder in folders:
         is_there = folder.is_dir()
         yield (

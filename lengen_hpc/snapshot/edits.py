@@ -33,8 +33,10 @@ class Edits:
         self._lists: dict[str | tuple[str, ...], Dependencies] = {}
         self._sources: dict[str, bytes | None] = {}
 
-    def of_result(self, result: Result, task_folder: str) -> Dependencies:
-        """Return what a result depends on. Equal lists are one object."""
+    def dependencies(self, task_folder: str, result: Result | None) -> Dependencies:
+        """Return what a task's work so far depends on. Equal stored lists are one object."""
+        if not (result and result.code):
+            return self._of_attempts(task_folder)
         if result.dependencies:
             return self._stored(result.dependencies)
         versions = result.code
@@ -42,8 +44,7 @@ class Edits:
             versions = [version for version in versions if version in fixed] or versions
         return self._of_snapshots(tuple(versions))
 
-    def of_unfinished(self, task_folder: str) -> Dependencies:
-        """Return what a task's attempts so far depend on, even if one is running."""
+    def _of_attempts(self, task_folder: str) -> Dependencies:
         path = self._path(task_folder)
         # The attempt may end, and its copy be removed, at any moment.
         with suppress(FileNotFoundError, DamagedFileError):

@@ -98,7 +98,7 @@ class _Walk:
             inside = list(found if is_needed else islice(found, MAX_FILES + 1))
             is_too_large = not is_needed and len(inside) > MAX_FILES
             yield from [(path, self.link)] if is_too_large else [own, *inside]
-        elif self.is_private or (len(children) > MAX_LINKS and not self._share_of_limit(path) <= 1):
+        elif self.is_private or (len(children) > MAX_LINKS and self._share_of_limit(path) > 1):
             yield path, self.link
         else:
             yield own
@@ -113,19 +113,18 @@ class _Walk:
         except FileNotFoundError:
             return
         if stat.S_ISLNK(found.st_mode):
-            yield from self._at(path, path.is_dir())._symlink(path)
+            yield from self.at(path, path.is_dir())._symlink(path)
         else:
-            yield from self._at(path, stat.S_ISDIR(found.st_mode))._content(path, found)
+            yield from self.at(path, stat.S_ISDIR(found.st_mode))._content(path, found)
 
     def _symlink(self, path: Path) -> Iterator[tuple[Path, Entry]]:
         """Keep a link within the project, and treat what is outside as if it were in its place."""
         target = Path(os.path.realpath(path))
+        is_loop = self.top.is_relative_to(target) or target in self.followed
         if target.is_relative_to(self.top):
             text = os.path.relpath(target, path.parent)
             yield path, Entry("symlink", self.is_frozen, fingerprint=SYMLINK + text)
-        elif (
-            not os.path.exists(target) or self.top.is_relative_to(target) or target in self.followed
-        ):
+        elif is_loop or not os.path.exists(target):
             yield path, Entry("link")
         else:
             is_closed = self.is_private or is_private(target, self.top)
@@ -144,7 +143,8 @@ class _Walk:
         else:
             yield path, Entry("file", self.is_frozen, access, found.st_size, found.st_mtime_ns)
 
-    def _at(self, path: Path, is_folder: bool) -> "_Walk":
+    def at(self, path: Path, is_folder: bool) -> "_Walk":
+        """Return what holds for an entry of the current folder."""
         if path in self.needed:
             return self
         is_byproduct = BYPRODUCT.fullmatch(path.name) and path.name != ".gitignore"
@@ -167,7 +167,7 @@ class _Walk:
             if total <= 1 or len(paths) > MAX_LINKS:
                 yield from small.entry(path)
             else:
-                yield path, self._at(path, path.is_dir()).link
+                yield path, self.at(path, path.is_dir()).link
 
     def _share_of_limit(self, path: Path) -> float:
         """Return how much of the limit for a folder without Python a copy of `path` would take."""
@@ -211,7 +211,7 @@ def _within_limits(entries: Entries, walk: _Walk) -> Entries:
     frozen = {part for path, part in parts.items() if entries[path].is_frozen}
     for part in sorted(weights, key=lambda part: (part in frozen, -weights[part])):
         entries = {path: each for path, each in entries.items() if parts.get(path) != part}
-        entries[part] = walk._at(part, part.is_dir()).link
+        entries[part] = walk.at(part, part.is_dir()).link
         if not is_too_large():
             return entries
     crowded = Counter(path.parent for path in entries).most_common(3)

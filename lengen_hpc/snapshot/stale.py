@@ -77,10 +77,7 @@ class Staleness:
         return numbers, changed_files(differences)
 
     def _dependencies(self, task: Task, result: Result | None) -> Dependencies:
-        if result and result.dependencies:
-            return self._edits.of_result(result, task.folder)
-        if not runs_own_code(self._sweep.spec.study, vars(task.params)):
-            return {}
-        if result and result.code:
-            return self._edits.of_result(result, task.folder)
-        return self._edits.of_unfinished(task.folder)
+        is_recorded = result is not None and result.dependencies is not None
+        if is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params)):
+            return self._edits.dependencies(task.folder, result)
+        return {}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from lengen_hpc.errors import InputError
@@ -124,7 +125,9 @@ class Recipe(ABC, Generic[P]):
             return None
         is_last = diverged or is_over
         loss = None if diverged else taken.loss.item()
-        checkpoint = Checkpoint(model=trainer.model, params=params.identity(), step=step, loss=loss)
+        # As plain values, since a Path or an Enum could not be loaded safely.
+        identity = to_jsonable_python(params.identity())
+        checkpoint = Checkpoint(model=trainer.model, params=identity, step=step, loss=loss)
         if keeps:
             save_checkpoint(self._path("Checkpoint", step), checkpoint)
         if not (evaluates or is_last):

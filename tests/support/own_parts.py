@@ -1,5 +1,7 @@
 """Models and encodings as a user might write them, with and without mistakes."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import nn
@@ -23,6 +25,10 @@ class Gru(nn.Module):
 
     def forward(self, tokens):
         return self.head(self.states(tokens))
+
+
+def gru_from(vocab_size: int, file: Path):
+    return Gru(vocab_size)
 
 
 class Decay(Positions):

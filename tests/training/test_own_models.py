@@ -57,6 +57,11 @@ def test_a_model_with_unusual_weights_is_accepted_and_resumes_bit_for_bit(tmp_pa
     assert whole.path.read_bytes() == resumed.path.read_bytes()
 
 
+def test_a_checkpoint_loads_if_a_model_takes_a_path(tmp_path):
+    task = run("algorithmic", tmp_path / "t", model="own_parts:gru_from", **{"model.file": "a.txt"})
+    assert type(task.study.load_model(task.path)) is own_parts.Gru
+
+
 def test_the_seed_alone_decides_an_own_models_run(tmp_path):
     first, again, other = (
         logits_of(run("algorithmic", tmp_path / str(n), model="own_parts:Gru", seed=seed))

@@ -23,6 +23,7 @@ MAX_LOGGED_FILES = 1000
 # These list every folder of sys.path, and use only what is asked for by name.
 IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "pkg_resources")
 LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")
+NEVER_WATCHED = (*LIBRARY_FOLDERS, "/__pycache__/", "/.git/")
 
 
 def write_log(log: str, kind: str, path: str, detail: Any = None) -> None:
@@ -50,8 +51,7 @@ class Locations:
 
     def is_watched(self, original: str) -> bool:
         folder = original + "/"
-        is_library = any(name in folder for name in LIBRARY_FOLDERS)
-        return not is_library and not folder.startswith(self._unwatched)
+        return not (folder.startswith(self._unwatched) or any(it in folder for it in NEVER_WATCHED))
 
     def copy_of(self, path: str) -> str | None:
         """Return the copy of a path, or None if it does not lead to one of the originals."""

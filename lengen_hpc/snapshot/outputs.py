@@ -1,0 +1,129 @@
+"""Finding what a task has written into its copy, and moving that to `files/` and back."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from lengen_hpc.snapshot.assembly import (
+    UNREAD_FOR_NS,
+    link_target,
+)
+from lengen_hpc.snapshot.edits import store_sources
+from lengen_hpc.snapshot.fingerprints import ABSENT, digest, listing, read_bytes
+from lengen_hpc.snapshot.inventory import OWN_FILES, OwnFiles
+from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
+from lengen_hpc.snapshot.reads import Reads
+from lengen_hpc.snapshot.scan import Entry
+from lengen_hpc.snapshot.tree import Tree, absolute, relative
+from lengen_hpc.store.files import now
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.provenance import store_dependencies
+from lengen_hpc.store.task_files import (
+    COPY,
+    FILES,
+)
+
+TOP = "top"
+"""In the folder COPY, a link to the copy of the project's top."""
+PARENT = "__parent__"
+"""Stands for `..` in `files/`."""
+
+
+def take_stock(sweep: SweepFolder, reads: Reads) -> OwnFiles:
+    """Find what has been written and removed, and store what the attempts depend on."""
+    placement, tree = reads.placement, reads.tree
+    written: list[Path] = []
+    removed: list[Path] = []
+    accessed, folders = set(), [placement.base]
+    for folder in folders:
+        present = listing(placement.copy_of(folder))
+        removed += [path for path in tree.children.get(folder, []) if path.name not in present]
+        for name, found in present.items():
+            entry = None if (path := folder / name) in reads.own else tree.entries.get(path)
+            if entry and entry.kind == "file" and _was_accessed(found, reads.started_ns):
+                accessed.add(path)
+            if not (entry and _is_as_copied(path, entry, found, reads.started_ns)):
+                written.append(path)
+            elif entry.kind == "folder":
+                folders.append(path)
+    for path in accessed.difference(written):
+        reads.add_unseen(path)
+    # With none, this file system may keep no access times.
+    for path in set(written) - accessed if accessed.difference(written) else ():
+        reads.drop_unread(path)
+
+    def is_written(name: str) -> bool:
+        path = absolute(name, tree.workdir)
+        return not own.isdisjoint((path, *path.parents))
+
+    own = set(written)
+    read = {name: it for name, it in reads.found.items() if it != ABSENT or not is_written(name)}
+    store_sources(sweep, tree, read)
+    return OwnFiles(
+        written=[relative(path, tree.top) for path in written],
+        removed=[relative(path, tree.top) for path in removed if path != placement.base],
+        dependencies=store_dependencies(sweep, read),
+    )
+
+
+def _was_accessed(found: os.DirEntry[str], started_ns: int) -> bool:
+    return found.stat(follow_symlinks=False).st_atime_ns > started_ns - UNREAD_FOR_NS // 2
+
+
+def _is_as_copied(path: Path, entry: Entry, found: os.DirEntry[str], started_ns: int) -> bool:
+    if entry.kind == "folder":
+        return found.is_dir(follow_symlinks=False)
+    if entry.kind != "file":
+        return found.is_symlink() and os.readlink(found) == link_target(path, entry)
+    status = found.stat(follow_symlinks=False)
+    if not found.is_file(follow_symlinks=False) or status.st_size != entry.size:
+        return False
+    if status.st_mtime_ns == entry.mtime_ns and status.st_ctime_ns <= started_ns:
+        return True
+    # Written again with the same content, it is still the task's own output.
+    return status.st_mtime_ns < started_ns and digest(read_bytes(found.path)) == entry.fingerprint
+
+
+def move_outputs(names: Iterable[str], folder: Path, *, into_copy: bool) -> None:
+    """Move a task's own files between `files/` and its copy, with their folders' permissions."""
+    top = folder / COPY / TOP
+    for name in names:
+        in_copy, kept = top / name, _kept_path(folder, name)
+        source, target = (kept, in_copy) if into_copy else (in_copy, kept)
+        if not os.path.lexists(source):
+            continue
+        for depth in reversed(range(len(Path(name).parts))):
+            if not (parent := target.parents[depth]).exists():
+                create_folder(parent, Access.of(source.parents[depth].stat()))
+        _set_aside(target)
+        for each in (source.parent, source):  # A program may have write-protected its results.
+            if not each.is_symlink() and each.is_dir() and not os.access(each, os.W_OK):
+                each.chmod(each.stat().st_mode | OWNER)
+        source.rename(target)
+
+
+def _kept_path(folder: Path, name: str) -> Path:
+    return folder.joinpath(FILES, *(PARENT if part == ".." else part for part in name.split("/")))
+
+
+def _set_aside(path: Path) -> None:
+    if os.path.lexists(path):
+        path.rename(path.with_name(f"{path.name}.{now():%Y-%m-%dT%H-%M-%S.%f}"))
+
+
+def still_own(own: OwnFiles, fixed: list[str], tree: Tree, folder: Path) -> OwnFiles:
+    """Leave out what the user has since fixed in the project, and what is now behind a link."""
+    fixes = {absolute(name, tree.workdir) for name in fixed}
+
+    def is_own(name: str) -> bool:
+        path = absolute(name, tree.top)
+        holder = tree.holder(path.parent)
+        is_linked = holder is not None and tree.entries[holder].kind != "folder"
+        is_fixed = path in fixes and tree.source(path) != str(path)
+        return not (is_linked or is_fixed or path in tree.exempt)
+
+    written, removed = (list(filter(is_own, names)) for names in (own.written, own.removed))
+    revised = OwnFiles(written=written, removed=removed, dependencies=own.dependencies)
+    if revised != own:
+        revised.write(folder / OWN_FILES)
+    return revised
