@@ -1,12 +1,14 @@
+import compileall
 import os
 import signal
+from py_compile import PycInvalidationMode
 
 import pytest
 from hypothesis import settings
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.spec import load_spec
-from project import Project
+from project import REPOSITORY, Project
 from slurm_standin.cluster import Cluster
 
 # With several test workers, torch's threads would mostly wait for each other.
@@ -20,6 +22,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Compile by content and not by time, so that the bytecode fits every snapshot too."""
+    if not hasattr(session.config, "workerinput"):
+        mode = PycInvalidationMode.CHECKED_HASH
+        compileall.compile_dir(
+            REPOSITORY / "lengen_hpc", force=True, quiet=1, invalidation_mode=mode
+        )
 
 
 @pytest.fixture

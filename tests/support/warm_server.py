@@ -22,6 +22,7 @@ from pathlib import Path
 USUAL_MODULES = (
     *("lengen_hpc.__main__", "lengen_hpc.cli.progress"),
     *("lengen_hpc.cluster.finisher", "lengen_hpc.worker.supervisor"),
+    *("lengen_hpc.report.outputs", "lengen_hpc.studies.command.run"),
     *("submitit", "jinja2", "pandas", "scipy.stats", "filelock"),
 )
 # Creating an optimizer imports torch._dynamo, which takes as long as torch itself.
@@ -54,6 +55,8 @@ def serve(address, modules):
     gc.freeze()
     sys.path.remove(str(Path(__file__).parent))  # A process gets only its own PYTHONPATH.
     os.fsync = lambda descriptor: None  # No test cuts the power, and a snapshot has many files.
+    if frozen := sys.modules.get("lengen_hpc.snapshot.frozen"):
+        _lend_bytecode(frozen)
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         print("ready", flush=True)
         while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
@@ -65,6 +68,20 @@ def serve(address, modules):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
     os._exit(0)
+
+
+def _lend_bytecode(frozen):
+    """Give each new snapshot the bytecode that `conftest.py` has compiled, which Python checks."""
+    write, package = frozen.Snapshot.write, frozen.PACKAGE
+    caches = list(package.rglob("__pycache__"))
+
+    def write_with_bytecode(snapshot, folder):
+        write(snapshot, folder)
+        for each in caches:
+            with suppress(OSError):
+                (folder.code(snapshot.version) / each.relative_to(package.parent)).symlink_to(each)
+
+    frozen.Snapshot.write = write_with_bytecode
 
 
 def _supervise(connection):

@@ -5,8 +5,8 @@ import math
 
 import pytest
 import torch
-from lengen_hpc.store.snapshot import package_files
 
+from lengen_hpc.snapshot.frozen import package_files
 from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
 from lengen_hpc.training.fast_path import compiler, fused
 from lengen_hpc.training.gradients import plain_gradient
