@@ -34,6 +34,13 @@ def pytest_sessionstart(session):
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """One level deeper, or each task's `../..` would get a link to every other test's folder."""
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path / "project")
     yield project

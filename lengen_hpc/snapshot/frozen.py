@@ -21,7 +21,7 @@ from lengen_hpc.snapshot.fingerprints import digest
 from lengen_hpc.snapshot.permissions import OWNER, create_file, create_folder
 from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
 from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
-from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming, write_bytes
+from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.sweep.spec import Spec
 
@@ -105,8 +105,14 @@ class Snapshot:
                 create_folder(draft / name, entry.access)
             elif entry.kind == "file":
                 create_file(draft / name, self.files[name], entry.access, sync=True)
-        for name in self.files.keys() - self.entries.keys():
-            write_bytes(draft / name, self.files[name])
+        others = self.files.keys() - self.entries.keys()
+        for folder in {(draft / name).parent for name in others}:
+            folder.mkdir(parents=True, exist_ok=True)
+        for name in others:
+            with (draft / name).open("xb") as file:
+                file.write(self.files[name])
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
