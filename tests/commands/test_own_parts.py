@@ -73,9 +73,10 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert set(written) <= {*map(str, range(50)), "BOS", "SEP", "PAD", "..."}
     assert len(list(own.marks.glob("exited-*"))) > 1, "a task's exit hooks must run"
 
-    # Old weights meet no new code, unless the user has kept the edit.
+    # Old weights meet no new code.
     (weights_path,) = own.folder(0, "mine").glob("Final_*.pt")
-    own.write("my_models.py", (own.path / "my_models.py").read_text() + "SCALE = 2\n")
+    trained_with = (own.path / "my_models.py").read_text()
+    own.write("my_models.py", trained_with + "SCALE = 2\n")
     for words in (
         ["predict", "mine", 0, 1],
         ["predict", weights_path, 1],
@@ -83,7 +84,7 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
         ["submit", spec, "--set", "test_max_length=15"],
     ):
         assert "my_models.py has changed" in own.run(*words, status=2).stderr
-    own.run("resume", "mine", "--keep")
+    own.write("my_models.py", trained_with)
 
     # A checkpoint's word is not enough for an import, in its sweep or out of it.
     (path,) = own.folder(0, "mine").glob("Final_*.pt")

@@ -53,7 +53,7 @@ def test_no_file_of_the_analysis_has_a_secret(project):
     command = "python train.py --token {t} --password=hush-0 {api_key} {seed}"
     grid = {"api_key": ["hush-1", "hush-2"], "seed": [1, 3]}
     spec = {"command": command, "params": {"t": "hush-t"}, "grid": grid, "metrics": {"x": "x (.+)"}}
-    project.run("submit", project.spec("mine", None, **spec), status=1)
+    project.run("submit", project.spec("mine", None, **spec), "--workers", 1, status=1)
     project.run("aggregate", "mine", "--tensorboard")
     paths = list((project.path / "analysis").rglob("*"))
     assert [

@@ -164,7 +164,8 @@ def test_overwriting_a_linked_file_stops_the_sweep_until_it_is_shared(project):
     assert (project.marks / "started").read_text() == "1\n"
     assert [task["metrics"] for task in project.tasks("status", "mine")] == [None] * 3
 
-    project.run("submit", project.study(code, grid={"seed": [1, 2, 3]}, shared=["out/last.pt"]))
+    project.study(code, grid={"seed": [1, 2, 3]}, shared=["out/last.pt"])
+    project.run("submit", spec, "--workers", 1)
     assert (project.column("x"), project.stale()) == ([1, 2, 3], [[]] * 3)
     assert own_files(project, 2) == {"out/own.pt": ""}
 

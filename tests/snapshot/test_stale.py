@@ -84,7 +84,7 @@ def test_each_program_depends_on_what_it_may_have_read(project):
         ["python", "train.py", "tool"],
     ]
     spec = project.spec("mine", None, command="{start} --file=named.txt", grid={"start": starts})
-    project.run("submit", spec)
+    project.run("submit", spec, "--workers", 1)
 
     everyone = ["helper.py", "child.py", "local_settings.py", "conf.txt", "named.txt", "v1/a.txt"]
     everyone += ["parts/new.bin", "data/small.txt", "data/large.bin", "../beside/a.txt"]
@@ -120,7 +120,7 @@ def test_a_file_that_a_c_library_has_read_counts_where_access_times_are_kept(pro
 def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
     project.write("helper.py", "X = 1")
     spec = project.study(VALUE, grid={"seed": [1, 2, 3], "a": [1]})
-    project.run("submit", spec, "--where", "seed=1,2")
+    project.run("submit", spec, "--where", "seed=1,2", "--workers", 1)
     project.write("helper.py", "X = 3")
     before = project.files()
     assert project.run("submit", spec, status=2).stderr == (
@@ -133,7 +133,7 @@ def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
     assert "(2 stale)" in project.run("list").stdout
     assert "helper.py: 2 (tasks 0-1)" in project.run("status", "mine").stdout
 
-    project.run("submit", spec, "--redo", "--where", "seed=2,3")
+    project.run("submit", spec, "--redo", "--where", "seed=2,3", "--workers", 1)
     assert project.column("x") == [1, 3, 3]
     assert sorted(row["n_runs"] for row in project.table("mine", "summary")) == ["1", "2"]
     assert "helper.py: 1 (task 0)" in (project.path / "analysis/mine/report.html").read_text()

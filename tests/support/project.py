@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from waiting import PATIENCE_SECONDS, wait_until
-from warm_server import TORCH_MODULES, USUAL_MODULES, server_address
+from warm_server import JOB_MODULES, TORCH_MODULES, USUAL_MODULES, server_address
 from warm_start import WarmProcess
 
 SUPPORT = Path(__file__).parent
@@ -107,14 +107,18 @@ class Project:
 
     def use(self, cluster):
         self.cluster = cluster
-        cluster.set(warm_server=server_address(self._preloaded))
+        self._choose_servers()
         self.environment["PATH"] = f"{cluster.bin}{os.pathsep}{self.environment['PATH']}"
 
     def preload_torch(self):
         """Have commands, and jobs on the cluster, start with torch imported."""
         self._preloaded += TORCH_MODULES
         if self.cluster:
-            self.cluster.set(warm_server=server_address(self._preloaded))
+            self._choose_servers()
+
+    def _choose_servers(self):
+        light = server_address(JOB_MODULES) if self._preloaded == USUAL_MODULES else None
+        self.cluster.set(warm_server=server_address(self._preloaded), task_server=light)
 
     def inject_faults(self, **faults):
         """Set faults of `faulty/sitecustomize.py`, such as `FLOCK="enosys"`."""

@@ -132,6 +132,8 @@ class Queue(SimpleNamespace):
     """The address of the server that the stand-in's programs are forked from."""
     warm_server: str | None = None
     """The address of the server that jobs fork their Python from. None starts a new one."""
+    task_server: str | None = None
+    """That of another one, if any, for the jobs that run tasks."""
     submissions: int = 0
     next_id: int = 8812
     jobs: list

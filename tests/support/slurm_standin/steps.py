@@ -57,8 +57,9 @@ def _start(queue, command, environment, log):
     """Start a command in a process group of its own."""
     if queue.warm_server and command[0] == sys.executable:
         streams = [0, log.fileno(), log.fileno()]
+        server = ("work" in command and queue.task_server) or queue.warm_server
         return WarmProcess(
-            queue.warm_server, command[1:], cwd=str(Path.cwd()), env=environment, streams=streams
+            server, command[1:], cwd=str(Path.cwd()), env=environment, streams=streams
         )
     return subprocess.Popen(
         command,
