@@ -155,13 +155,15 @@ def command_status() -> None:
                 finished_command_sweep({"PYTHONPATH": str(package)})
         for state in ("unchanged", "after an edit"):
             seconds: dict[str, list[float]] = {side: [] for side in packages}
-            for side in [*packages] * 9:
+            for side in [*packages] * 15:
                 with chdir(folder / side):
                     environment = {"PYTHONPATH": str(packages[side])}
                     cost = measure("-m", "lengen_hpc.status", "sweep", environment=environment)
                     seconds[side].append(cost.seconds)
             before, now = (statistics.median(seconds[side]) for side in packages)
-            times = f"{before:.2f} s before, {now:.2f} s now ({now / before:.2f}x)"
+            # Of neighbouring runs, since the machine's speed drifts.
+            ratio = statistics.median(b / a for a, b in zip(*seconds.values(), strict=True))
+            times = f"{before:.2f} s before, {now:.2f} s now ({ratio:.2f}x)"
             print(f"status of a command's {COMMAND_TASKS} tasks, {state}: {times}")
             reply = subprocess.check_output([sys.executable, "-c", COUNT_READS], cwd=folder / "now")
             print(" ", reply.decode().splitlines()[-1], flush=True)

@@ -51,6 +51,7 @@ def application_on_slurm() -> Iterator[Cluster]:
     with project(APPLICATION, "+x={x} +seed={seed} hydra.run.dir={dir}"):
         with Path("sweep.yaml").open("a") as spec:
             spec.write("params: {x: 0, seed: 0}\n")
+            spec.write("shared: [runs.txt, .cluster]\n")
         cluster = Cluster(Path.cwd() / ".cluster")
         cluster.set(warm_server=None)
         try:

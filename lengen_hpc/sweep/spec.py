@@ -305,9 +305,9 @@ def _read_resources(document: Section, errors: ErrorList) -> Resources:
 def _read_shared(node: Node, errors: ErrorList) -> list[str]:
     paths = []
     for item in [] if is_blank(node) else items_of(node):
-        if not isinstance(item, Scalar) or is_blank(item) or re.search(r"[*?{\0]", item.text):
+        if not isinstance(item, Scalar) or is_blank(item) or re.search(r"[*?{,\0]", item.text):
             message = "shared takes a list of plain paths, with no pattern or placeholder"
-            errors.add(item.origin, f"{message}, as in [data/cache]")
+            errors.add(item.origin, f"{message}, as in [data/cache, logs]")
             continue
         paths.append(os.path.normpath(Path(item.text).expanduser()))
         if Path.cwd().is_relative_to(os.path.normpath(Path.cwd() / paths[-1])):

@@ -168,7 +168,7 @@ def test_a_linked_folder_changes_with_any_file_but_not_with_what_is_shared(top):
 
 @pytest.mark.parametrize(
     ("value", "complaint"),
-    [("[.]", "holds the whole project"), ("['data/*']", "plain paths"), ("{a: b}", "plain paths")],
+    [("[.]", "holds the whole project"), ("['data/*']", "plain paths"), ("a, b", "a list")],
 )
 def test_shared_takes_plain_paths(load, refusal, value, complaint):
     assert load("command: echo\nshared: ./data/cache/").spec.shared == ["data/cache"]
