@@ -23,6 +23,7 @@ from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
 from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
 from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.sweep.own_code import locations_of, top_module
 from lengen_hpc.sweep.spec import Spec
 
 MAIN_PROJECT = "project"
@@ -205,7 +206,7 @@ def _warn_of_links(top: Path, entries: Entries, exempt: set[Path]) -> None:
 def _own_modules(spec: Spec) -> Iterator[tuple[str, list[Path]]]:
     """Yield the top-level modules of the study, and of parameters such as `my_module:build`."""
     for path in spec.import_paths():
-        name = re.split("[.:]", path)[0]
+        name = top_module(path)
         sources = _sources(name)
         if sources and (path == spec.study or not all(_is_installed(it.parent) for it in sources)):
             yield name, sources
@@ -215,9 +216,7 @@ def _sources(name: str) -> list[Path]:
     """Return a module's file or a package's folders. Ours and Python's own give none."""
     if name in (PACKAGE.name, "__main__"):
         return []
-    spec = importlib.util.find_spec(name)
-    locations = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    paths = [Path(each).absolute() for each in locations if each]
+    paths = [Path(each).absolute() for each in locations_of(importlib.util.find_spec(name))]
     library = Path(os.__file__).parent
     return [p.parent.resolve() / p.name for p in paths if p.exists() and p.parent != library]
 

@@ -18,6 +18,7 @@ from lengen_hpc.snapshot.reads import names_in_arguments
 from lengen_hpc.snapshot.startup import sitecustomize
 from lengen_hpc.snapshot.startup.sitecustomize import Importer, Locations, write_log
 from lengen_hpc.snapshot.tree import PACKAGE, absolute
+from lengen_hpc.sweep.own_code import locations_of, top_module
 
 PATH_VARIABLES = ("PATH", "PYTHONPATH", "SLURM_SUBMIT_DIR")
 GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -37,29 +38,30 @@ class Launcher:
     def relocate(self, text: str) -> str:
         """Make each absolute path in a text that leads into the project lead into the copy."""
         for start in reversed([match.start() for match in PATH_START.finditer(text)]):
-            for end, top in self._tops_at(text, start):
+            if found := self._top_at(text, start):
+                end, top = found
                 if not f"{top}{text[end:]}/".startswith(self._exempt):
                     text = f"{text[:start]}{self.placement.copy_of(top)}{text[end:]}"
         return text
 
-    def _tops_at(self, text: str, start: int) -> Iterator[tuple[int, Path]]:
-        """Yield the project, if any, whose path begins at `start`, with where that path ends."""
+    def _top_at(self, text: str, start: int) -> tuple[int, Path] | None:
+        """Return the project, if any, whose path begins at `start`, with where that path ends."""
         # A path may have spaces, and may lead to the project through a symlink.
         for boundary in NAME_END.finditer(text, start + 1):
             try:
                 found = os.stat(text[start : boundary.start()])
             except (OSError, ValueError):
                 if boundary[0] == "/":
-                    return
+                    return None
                 continue
             if top := self._tops.get((found.st_dev, found.st_ino)):
-                yield boundary.start(), top
-                return
+                return boundary.start(), top
+        return None
 
     def enter(self, arguments: Sequence[str], *, is_program: bool) -> None:
         """Move this process into the copy, for a program that it starts or for its own code.
 
-        `arguments` are the program's, or the values that the code is given.
+        `arguments` are the program's, or the values that the code is given, after `relocate`.
         """
         copy, log = self.placement.folder.parent, self._settings["log"]
         Path(log).touch()
@@ -71,8 +73,7 @@ class Launcher:
         os.environ |= {n: self.relocate(os.environ[n]) for n in PATH_VARIABLES if n in os.environ}
         folders = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
         if is_program:
-            relocated = list(map(self.relocate, arguments))
-            write_log(log, "program", str(self.placement.tree.workdir), relocated)
+            write_log(log, "program", str(self.placement.tree.workdir), list(arguments))
         else:
             folders[1:1] = self._extend_import_path()
             sys.path.insert(1, str(self.workdir))  # As under `python -m`, but after our own code.
@@ -104,9 +105,10 @@ class Launcher:
     def _log_named(self, arguments: Sequence[str]) -> Iterator[str]:
         """Log the files that the arguments name, and the folders that they name by `../`."""
         tree, log = self.placement.tree, self._settings["log"]
-        for name in names_in_arguments([self.relocate(each) for each in arguments]):
-            path = Path(Locations(self._settings).original(str(self.workdir / name))[0])
+        locations = Locations(self._settings)
+        for name in names_in_arguments(arguments):
             copy = self.workdir / name
+            path = Path(locations.original(str(copy))[0])
             if path.parent.name == "bin" and not path.is_relative_to(tree.top):
                 continue  # A program of the system, or of an environment.
             if os.path.isfile(copy):
@@ -143,12 +145,11 @@ class Launcher:
 
 def is_users_module(name: str, root: Path, layout: Layout) -> bool:
     """Return whether a module would be imported from the originals of a snapshot's projects."""
-    top_name, workdir = name.partition(".")[0], absolute(layout.workdir, root)
+    top_name, workdir = top_module(name), absolute(layout.workdir, root)
     spec = None if top_name == PACKAGE.name else importlib.util.find_spec(top_name)
-    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     tops = [absolute(top, workdir) for top in layout.tops.values()]
     return any(
         any(map(Path(place).resolve().is_relative_to, tops))
-        for place in places
+        for place in locations_of(spec)
         if os.path.isabs(place) and not any(it in place for it in sitecustomize.LIBRARY_FOLDERS)
     )

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from lengen_hpc.snapshot.assembly import (
-    UNREAD_FOR_NS,
-    link_target,
-)
+from lengen_hpc.snapshot.assembly import UNREAD_FOR_NS, link_target
 from lengen_hpc.snapshot.edits import store_sources
 from lengen_hpc.snapshot.fingerprints import ABSENT, digest, listing, read_bytes
 from lengen_hpc.snapshot.inventory import OWN_FILES, OwnFiles
@@ -18,10 +15,7 @@ from lengen_hpc.snapshot.tree import Tree, absolute, relative
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import store_dependencies
-from lengen_hpc.store.task_files import (
-    COPY,
-    FILES,
-)
+from lengen_hpc.store.task_files import COPY, FILES
 
 TOP = "top"
 """In the folder COPY, a link to the copy of the project's top."""

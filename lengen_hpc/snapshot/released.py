@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
 from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.sweep.own_code import locations_of, top_module
 from lengen_hpc.sweep.spec import is_spec
 
 ORIGINS = "layout.json"
@@ -89,6 +89,5 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _folder_of_module(study: str, workdir: Path) -> Path | None:
-    spec = PathFinder.find_spec(re.split("[.:]", study)[0], [str(workdir), *sys.path])
-    location = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    return Path(location).parent if location else None
+    spec = PathFinder.find_spec(top_module(study), [str(workdir), *sys.path])
+    return next((Path(location).parent for location in locations_of(spec)), None)

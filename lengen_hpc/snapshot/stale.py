@@ -56,15 +56,14 @@ class Staleness:
         seen: dict[str, set[str]] = {}
         for name, fingerprint in (pair for each in distinct.values() for pair in each.items()):
             seen.setdefault(name, set()).add(fingerprint)
-        contested = [name for name in seen if len(seen[name]) > 1]
+        if not (contested := [name for name in seen if len(seen[name]) > 1]):
+            return [0] * len(runs), []
         views = {key: tuple(map(each.get, contested)) for key, each in distinct.items()}
 
         numbers, differences = [0] * len(runs), []
         known: dict[object, int] = {}
         groups: list[list[tuple[int, Dependencies]]] = []
-        for index in sorted(
-            range(len(runs) * bool(contested)), key=lambda n: -runs[n][1].submission
-        ):
+        for index in sorted(range(len(runs)), key=lambda n: -runs[n][1].submission):
             run = runs[index][0].number, lists[index]
             if (key := (views[id(run[1])], self._edits.kept_for(run[0]))) not in known:
                 for number, group in enumerate([*groups, []]):

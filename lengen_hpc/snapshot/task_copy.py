@@ -5,7 +5,6 @@ the next attempt, or `clean`, puts away a copy whose job was killed.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +35,7 @@ from lengen_hpc.store.task_files import (
     disk_bytes,
     read_attempts,
 )
-from lengen_hpc.sweep.own_code import is_import_path
+from lengen_hpc.sweep.own_code import is_import_path, top_module
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def make_copy(
     replaced = [absolute(name, tree.top) for name in (*own.written, *own.removed)]
     assemble(placement, snapshot, layout, skip=replaced)
     move_outputs(own.written, folder, into_copy=True)
-    named = (re.split("[.:]", it)[0] for it in (study, *task.params.values()) if is_import_path(it))
+    named = (top_module(it) for it in (study, *task.params.values()) if is_import_path(it))
     modules = {MODULE + name: "" for name in named if name in tree.modules}
     Inventory(
         task=task.number,

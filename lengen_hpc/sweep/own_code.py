@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -20,6 +21,17 @@ T = TypeVar("T")
 
 def is_import_path(value: object) -> bool:
     return isinstance(value, str) and IMPORT_PATH.fullmatch(value) is not None
+
+
+def top_module(name: str) -> str:
+    """Return the top-level module of `package.module` or `package.module:name`."""
+    return re.split("[.:]", name)[0]
+
+
+def locations_of(spec: ModuleSpec | None) -> list[str]:
+    """Return the folders of a package that has been found, or the file of a module."""
+    found = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return [each for each in found if each]
 
 
 def load_own(kind: str, name: str, convert: Callable[[Any], T]) -> T:

@@ -60,7 +60,8 @@ def run_attempt(
         if runs_own_code(study_name, task.params) and not (is_command and previous):
             workspace.copy = make_copy(sweep, study_name, task, attempt, previous)
         if workspace.copy and not is_command:
-            workspace.copy.launcher.enter(list(_texts(task.params)), is_program=False)
+            launcher = workspace.copy.launcher
+            launcher.enter(list(map(launcher.relocate, _texts(task.params))), is_program=False)
         study = load_study(study_name)
         study.params_class = params_class_for(study, [task.params])
         params = study.params_class(**task.params)
@@ -74,9 +75,11 @@ def run_attempt(
         given = params if is_command else _with_paths_in_copy(params, workspace.copy)
         outcome = _run_or_score(study, given, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
-        result.disk_bytes = disk_bytes(folder)
-        # With a copy, the task is done only once the supervisor has put that away.
-        result.write(folder / COPY / RESULT if workspace.copy else folder / RESULT)
+        if workspace.copy:  # The supervisor completes and publishes it, with the copy put away.
+            result.write(folder / COPY / RESULT)
+        else:
+            result.disk_bytes = disk_bytes(folder)
+            result.write(folder / RESULT)
         attempt.ending = "done"
         remove_states(folder)
     except Interrupted:

@@ -65,8 +65,8 @@ def _start(params: CommandParams, task_folder: Path, launcher: Launcher) -> Prog
     (folder := task_folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
     if not (given := params.arguments(str(folder))):
         raise LengenError("the command is empty, once its values are filled in")
-    launcher.enter(given, is_program=True)
-    first, *rest = map(launcher.relocate, given)
+    first, *rest = relocated = list(map(launcher.relocate, given))
+    launcher.enter(relocated, is_program=True)
     arguments = [sys.executable if first in PYTHON_NAMES else first, *rest]
     say(STARTS + printable(shlex.join(arguments)))
     try:
