@@ -46,6 +46,26 @@ def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> 
                 )
 
 
+def check_growth(
+    name: str, trained: tuple[SequenceProblem, int], tested: tuple[SequenceProblem, int]
+) -> None:
+    """Raise a SourceError if the longest tests have no more tokens than the longest in training."""
+    with blaming(name):
+        examples = (
+            checked_draw(problem, np.full(TRIAL_SAMPLES, length), np.random.default_rng(0))
+            for problem, length in (trained, tested)
+        )
+        short, long = ((each.tokens != ABSENT).sum(axis=1) for each in examples)
+    if long.max() <= short.max() and long.sum() <= short.sum():
+        raise SourceError(
+            "problem",
+            name,
+            f"has at most {long.max() + 1} tokens at length {tested[1]}, and {short.max() + 1} at "
+            f"the training length {trained[1]}, so its tests would say nothing of longer inputs. "
+            "Have its examples grow with the length, or lower train_max_length",
+        )
+
+
 def check_attributes(problem: SequenceProblem) -> None:
     """Raise an InputError if the problem's sizes or symbols make no sense."""
     sizes = {"vocab_size": 1, "min_length": 0, "step": 1}

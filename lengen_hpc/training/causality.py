@@ -4,22 +4,25 @@ Scores are teacher-forced, so the answers are in the model's input. The test is 
 after a scored position, and see whether the logits up to there change too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.interface import Batch
-from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.devices import device_of, without_tf32
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.streams import stream
 
 SAMPLES = 8
 MAX_CUTS = 24
+# Fewer, since every length is checked at every evaluation.
+SAMPLES_FOR_WIDTH, CUTS_FOR_WIDTH = 4, 3
 NOISE_STD = 0.1
 # Changes in a log-probability that rounding cannot explain. Another shape rounds differently.
 TOLERANCE, TOLERANCE_ACROSS_SHAPES = 1e-3, 5e-2
@@ -30,7 +33,7 @@ LEAST_LOG_PROBABILITY = -30
 def check_causal(model: nn.Module, batch: Batch) -> None:
     """Raise an InputError if a scored prediction depends on a later token, or on another sample."""
     batch = batch.to(device_of(model))
-    (rows, columns), others = _scored_indices(batch), _other_tokens(batch)
+    (rows, columns), others = scored_indices(batch), _other_tokens(batch)
     every_row, every_column = (torch.arange(n).to(rows) for n in batch.tokens.shape)
     usual = _predictions(model, batch)
 
@@ -57,22 +60,34 @@ def check_causal(model: nn.Module, batch: Batch) -> None:
 def check_blind_to_length(model: nn.Module, batch: Batch) -> None:
     """Raise an InputError if a scored prediction depends on how many tokens follow it."""
     batch = batch.to(device_of(model))
-    (rows, columns), usual = _scored_indices(batch), _predictions(model, batch)
     # A model that is random even in eval mode would draw other numbers for another shape.
-    if _differ(_predictions(model, batch, seed=1), usual, TOLERANCE):
+    if _differ(_predictions(model, batch, seed=1), _predictions(model, batch), TOLERANCE):
         return
-    for cut in _cuts(columns):
-        is_last = torch.zeros_like(batch.tokens[:, : cut + 1], dtype=torch.bool)
-        is_last[rows[columns == cut], cut] = True
-        tokens = batch.tokens[:, : cut + 1]
-        positions = None if batch.positions is None else batch.positions[..., : cut + 1]
-        alone = _predictions(model, Batch(tokens, tokens, positions, is_last))
-        if _differ(alone, usual[columns == cut], TOLERANCE_ACROSS_SHAPES):
-            raise InputError(
-                f"the model can see how many tokens follow: its logits at index {cut} changed when "
-                "those were cut off. That tells it where its answer ends. Have it use each "
-                "token's own index, and not the length of its input"
-            )
+    for cut in _cuts_that_matter(model, batch, MAX_CUTS, TOLERANCE_ACROSS_SHAPES):
+        raise InputError(
+            f"the model can see how many tokens follow: its logits at index {cut} changed when "
+            "those were cut off. That tells it where its answer ends. Have it use each "
+            "token's own index, and not the length of its input"
+        )
+
+
+def reads_width(model: nn.Module, batch: Batch) -> bool:
+    """Return whether a scored prediction may depend on how many tokens follow it."""
+    batch = batch.select(slice(SAMPLES_FOR_WIDTH)).to(device_of(model))
+    return any(True for _ in _cuts_that_matter(model, batch, CUTS_FOR_WIDTH, TOLERANCE))
+
+
+def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
+    """Return the logits of the samples that are scored at this index, given no token after it."""
+    rows, columns = scored_indices(batch)
+    tokens = batch.tokens[:, : cut + 1]
+    is_last = torch.zeros_like(tokens, dtype=torch.bool)
+    is_last[rows[columns == cut], cut] = True
+    positions = None if batch.positions is None else batch.positions[..., : cut + 1]
+    if batch.is_scored is None:
+        targets = batch.targets[:, : cut + 1 - int(columns[0, 0])]
+        return scored_logits(model, Batch(tokens, targets, positions))[:, -1]
+    return scored_logits(model, Batch(tokens, tokens, positions, is_last))
 
 
 @contextmanager
@@ -89,18 +104,33 @@ def noisy_weights(model: nn.Module) -> Iterator[None]:
             each.detach().copy_(original)
 
 
+def _cuts_that_matter(model: nn.Module, batch: Batch, most: int, tolerance: float) -> Iterator[int]:
+    """Yield some of the indices whose predictions change when the later tokens are cut off."""
+    (_, columns), usual = scored_indices(batch), _predictions(model, batch)
+    for cut in _cuts(columns, most):
+        alone = _predictions(model, batch, partial(logits_at_end, cut=cut))
+        if _differ(alone, usual[columns == cut], tolerance):
+            yield cut
+
+
 @torch.no_grad()
-def _predictions(model: nn.Module, batch: Batch, seed: int = 0) -> Tensor:
+def _predictions(
+    model: nn.Module,
+    batch: Batch,
+    logits_of: Callable[[nn.Module, Batch], Tensor] = scored_logits,
+    seed: int = 0,
+) -> Tensor:
     """Return the log-probabilities at the scored positions. The seed is for a random model."""
-    with seeded_global_rngs(seed, "causality"):
-        return scored_logits(model, batch).log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
+    # TF32 rounds by more than the tolerance, and an FFT spreads that over all the tokens.
+    with seeded_global_rngs(seed, "causality"), without_tf32():
+        return logits_of(model, batch).log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
 
 
 def _differ(first: Tensor, second: Tensor, tolerance: float) -> bool:
     return bool(((first - second).abs() > tolerance).any())
 
 
-def _scored_indices(batch: Batch) -> tuple[Tensor, Tensor]:
+def scored_indices(batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the row and the column in `tokens` of each scored position."""
     ranges = [torch.arange(n, device=batch.tokens.device) for n in batch.tokens.shape]
     rows, columns = (
@@ -109,10 +139,10 @@ def _scored_indices(batch: Batch) -> tuple[Tensor, Tensor]:
     return batch.scored(rows), batch.scored(columns)
 
 
-def _cuts(columns: Tensor) -> list[int]:
+def _cuts(columns: Tensor, most: int = MAX_CUTS) -> list[int]:
     """Choose some of the scored columns, from the first on."""
     cuts = sorted(set(columns.flatten().tolist()))
-    return cuts[:: 1 + len(cuts) // MAX_CUTS]
+    return cuts[:: 1 + len(cuts) // most]
 
 
 def _other_tokens(batch: Batch) -> Tensor:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -27,9 +29,18 @@ def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
         if choice == "auto":
             return torch.device("cpu")
         raise RuntimeError("device is cuda, but torch sees no GPU; does the spec ask for gpus?")
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    torch.backends.cudnn.allow_tf32 = tf32
+    _set_tf32("high" if tf32 else "highest", in_cudnn=tf32)
     return torch.device("cuda")
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    precision, in_cudnn = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    _set_tf32("highest", in_cudnn=False)
+    try:
+        yield
+    finally:
+        _set_tf32(precision, in_cudnn=in_cudnn)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -45,6 +56,11 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not is_users_choice:
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def _set_tf32(matmul_precision: str, *, in_cudnn: bool) -> None:
+    torch.set_float32_matmul_precision(matmul_precision)
+    torch.backends.cudnn.allow_tf32 = in_cudnn
 
 
 def _was_given_a_gpu() -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.training.decoding import DecodingLogits
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits
 
@@ -39,21 +40,30 @@ def evaluate(
     scores = {length: scorer() for length in lengths}
     if model is None:
         return scores
+    logits_of = DecodingLogits()
     for length, score in scores.items():
-        score_batches(model, problem.test_batches(length, samples), score, micro_batch_size)
+        batches = problem.test_batches(length, samples)
+        is_decoded = isinstance(score, Accuracy)
+        score_batches(
+            model, batches, score, micro_batch_size, logits_of if is_decoded else scored_logits
+        )
     return scores
 
 
 # Not inference mode, whose tensors a model could not cache and then train with.
 @torch.no_grad()
 def score_batches(
-    model: nn.Module, batches: Iterable[Batch], score: Scorer, micro_batch_size: int | None
+    model: nn.Module,
+    batches: Iterable[Batch],
+    score: Scorer,
+    micro_batch_size: int | None,
+    logits_of: Callable[[nn.Module, Batch], Tensor] = scored_logits,
 ) -> None:
     device = device_of(model)
     for batch in batches:
         for part in batch.split(micro_batch_size):
             part = part.to(device)
-            score.add(scored_logits(model, part), part)
+            score.add(logits_of(model, part), part)
 
 
 def by_length(scores: Mapping[int, Scorer], *names: str) -> dict[str, dict[str, object]]:

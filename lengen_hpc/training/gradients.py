@@ -125,7 +125,8 @@ class CudaGraphs:
                 self._backpropagate(lengths)
         torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
-        for rng in self._rngs:
+        # Later releases register a generator on its first use, and warn of this call.
+        for rng in self._rngs if torch.__version__ < "2.14.dev0" else ():
             graph.register_generator_state(rng)
         with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
             loss = self._backpropagate(lengths)

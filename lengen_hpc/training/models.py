@@ -1,5 +1,6 @@
 """Building the model that a task's parameters name: ours, or with parts of the user's."""
 
+from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
@@ -11,6 +12,7 @@ from lengen_hpc.sweep.components import component_of
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.model_params import ENCODING_ARGUMENTS, ModelParams
+from lengen_hpc.training.precision import without_autocast
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
@@ -55,7 +57,10 @@ class TokenModel(nn.Module):
         self.module, self.name, self.vocab_size = module, name, vocab_size
 
     def forward(self, tokens: Tensor, start: int = 0, places: Tensor | None = None) -> Tensor:
-        logits, wanted = self.module(tokens), [*tokens.shape, self.vocab_size]
+        # cuDNN's autocast is always to fp16, in which small gradients vanish without loss scaling.
+        is_cudnn = not tokens.is_cpu and any(isinstance(it, nn.RNNBase) for it in self.modules())
+        with without_autocast(tokens.device) if is_cudnn else nullcontext():
+            logits, wanted = self.module(tokens), [*tokens.shape, self.vocab_size]
         found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         if found != wanted:
             raise InputError(

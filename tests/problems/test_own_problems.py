@@ -76,6 +76,7 @@ def test_a_prompt_and_its_answer_are_laid_out_with_only_the_answer_and_eos_score
         (function("[0], [0]", "vocab_size=2, min_length=6, step=2"), "has no length from 0 to 4"),
         (function("[0], [0]", "vocab_size=2, max_length=9"), "up to 9, and test_max_length is 12"),
         (function("[0], [0]", "vocab_size=2, max_length=7.5"), "its max_length is 7.5"),
+        (function("rng.permutation(4)[:n], [0]"), "at most 8 tokens at length 12, and 8 at the"),
         ("def it(n, rng): ...", "must be a function under `@problem(vocab_size=...)`"),
         ("@problem\ndef it(n, rng): ...", "write `@problem(vocab_size=N)`"),
         (sequence_class("rows, rows[:, 1:]"), "both must have the same"),
@@ -91,8 +92,23 @@ def test_a_mistake_is_one_message_for_all_the_tasks(write, refusal, code, messag
     assert message in line
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code", ["np.random.permutation(8)", "[int(it) for it in set('01234567')]", "range(8)"]
+)
+def test_a_problem_must_be_the_same_in_every_process(write, load, tmp_path, monkeypatch, code):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    write(f"CODE = {code}\n" + function("[0] * n, CODE", "vocab_size=8"))
+    loaded = load(SPEC)
+    if code == "range(8)":
+        assert loaded.study.prepare(loaded.tasks, tmp_path) == {}
+    else:
+        with pytest.raises(InputError, match="differs from process to process"):
+            loaded.study.prepare(loaded.tasks, tmp_path)
+
+
 def test_a_rare_mistake_is_caught_in_the_job_and_not_trained_on(write, load):
-    write(function("[5 * (n == 2)], [0]"))
+    write(function("[5 * (n == 2)] * n, [0]"))
     problem, rngs = (
         Algorithmic(load(SPEC).tasks[0]),
         dict.fromkeys(["examples", "positions"], stream(0, "")),
@@ -118,7 +134,7 @@ def test_a_problem_that_ends_before_three_times_the_training_length_still_gets_p
 
 
 def test_a_functions_typed_arguments_are_parameters(write, load):
-    write(function("[0], [token]", arguments=", token: int = 1"))
+    write(function("[0] * n, [token]", arguments=", token: int = 1"))
     tasks = load(SPEC, "problem.token=2,3").tasks
     drawn = [named_problem(each).draw(np.array([1]), np.random.default_rng(0)) for each in tasks]
     assert [each.tokens[0, -1] for each in drawn] == [2, 3]

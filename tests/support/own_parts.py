@@ -65,6 +65,22 @@ class CountsWhatFollows(Gru):
         return self.head(self.states(tokens) + left)
 
 
+class CountsWhenLong(Gru):
+    """Beyond 9 tokens, it writes the token whose number is the width of its input."""
+
+    def forward(self, tokens):
+        logits, width = super().forward(tokens), tokens.shape[1]
+        return logits + 99 * (width > 9) * (torch.arange(logits.shape[-1]) == width % 4)
+
+
+class BlursInTf32(Gru):
+    """As a causal convolution by FFT does on a GPU, where TF32 spreads its rounding errors."""
+
+    def forward(self, tokens):
+        is_rounded = torch.get_float32_matmul_precision() != "highest"
+        return super().forward(tokens) + is_rounded * super().forward(tokens.flip(1))
+
+
 class Unusual(Gru):
     """It has a frozen causal mask, complex and lazy weights, and a layer that it often skips."""
 

@@ -35,7 +35,7 @@ class Blurring(nn.Module):
         self.sharpness = nn.Parameter(torch.tensor(math.log(8.5)))
 
     def forward(self, tokens, start=0, places=None):
-        answers = functional.pad(tokens[:, :start].sort().values, (start, 0))
+        answers = functional.pad(tokens[:, :start].sort().values, (start, 0))[:, : tokens.shape[1]]
         values = functional.one_hot(tokens, 41).float()[:, None]
         query = functional.one_hot(answers, 41)[:, None] * self.sharpness
         is_given = (torch.arange(tokens.shape[1]) < start)[None]

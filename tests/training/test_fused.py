@@ -107,5 +107,11 @@ def test_a_node_with_no_compiler_warns_and_trains(command, calls, monkeypatch):
     assert not calls
 
 
+def test_a_folder_from_which_nothing_can_be_loaded_is_not_blamed_on_the_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "true")
+    with pytest.warns(Warning, match="cannot be loaded.*noexec, set TMPDIR"):
+        assert compiler.library.__wrapped__() is None
+
+
 def test_a_sweeps_snapshot_has_the_source():
     assert package_files()["lengen_hpc/training/fast_path/fused.c"] == compiler.SOURCE.read_bytes()

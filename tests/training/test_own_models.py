@@ -15,9 +15,12 @@ from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.evaluation import Accuracy, evaluate
+from lengen_hpc.training.explaining.errors import scored_mask
+from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
-from recipes import SETTINGS, study_and_params
+from recipes import SETTINGS, study_and_params, tiny_recipe
 from workspaces import FinishedTask
 
 CHOICES = {
@@ -129,6 +132,43 @@ def test_a_leak_that_shows_only_after_training_gets_no_score(tmp_path):
     with pytest.raises(InputError, match="can see later tokens"):
         run("algorithmic", tmp_path / "t", model="own_parts:LearnsToPeek", keep_every=1)
     assert len(list(tmp_path.rglob("Checkpoint_*.pt"))) == 16
+
+
+@pytest.mark.parametrize("name", ["algorithmic", "sorting", "addition"])
+def test_a_model_that_reads_its_inputs_width_is_scored_as_it_decodes(tmp_path, name):
+    recipe = tiny_recipe(name, tmp_path, model="own_parts:CountsWhenLong")
+    model, problem = recipe.build_model().eval(), recipe.build_problem()
+    length, expected, seen = recipe.lengths_to_score()[-1] + 1, [], []
+    (batch,) = problem.test_batches(length, 4)
+    for row, column in scored_mask(batch).nonzero().tolist():
+        expected.append(model(batch.tokens[row : row + 1, : column + 1])[0, -1])
+
+    class Recording(Accuracy):
+        def add(self, logits, batch):
+            seen.append(logits.flatten(0, -2))
+
+    evaluate(model, problem, [length], 4, Recording)
+    assert not torch.allclose(scored_logits(model, batch).flatten(0, -2), seen[0], atol=1)
+    torch.testing.assert_close(seen[0], torch.stack(expected))
+
+
+def test_the_check_for_leaks_is_not_misled_by_tf32(tmp_path):
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert run("sorting", tmp_path, model="own_parts:BlursInTf32").path.exists()
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_a_recurrent_model_is_not_autocast_on_a_gpu(tmp_path):
+    model, seen = tiny_recipe("sorting", tmp_path, model="lstm").build_model().to("meta"), []
+    model.module.lstm.register_forward_pre_hook(
+        lambda *_: seen.append(torch.is_autocast_enabled("cpu"))
+    )
+    with torch.autocast("cpu"):
+        model(TOKENS.to("meta"))
+    assert seen == [False]
 
 
 def test_a_model_may_read_the_prompt_both_ways(tmp_path):

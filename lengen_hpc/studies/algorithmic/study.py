@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import PROBLEMS, named_problem
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.studies.algorithmic.params import NAMES, TEST_BATCH_SIZE, AlgorithmicParams
+from lengen_hpc.studies.algorithmic.processes import check_across_processes
 from lengen_hpc.studies.algorithmic.trial import DECIDING, Trial, with_lengths_and_positions
 from lengen_hpc.studies.base import AnswerStudy
 from lengen_hpc.sweep.explanation import Explanation
@@ -45,8 +46,10 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
 
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
         # `resume` reads no spec, and the problem's code may have changed.
-        for params in (tasks := list(tasks)):
-            self._trial(params)
+        tasks = list(tasks)
+        trials = {self._trial(params): params for params in tasks}
+        if own := [params for params in trials.values() if params.problem not in PROBLEMS]:
+            check_across_processes([_deciding(it.model_dump(mode="json")) for it in own])
         return super().prepare(tasks, inputs)
 
     def recipe(self, params: AlgorithmicParams, workspace: Workspace) -> Recipe[AlgorithmicParams]:
@@ -113,10 +116,14 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
         return len(params.scored_lengths) * (params.evaluations + 3) * BYTES_A_SCORE
 
     def _trial(self, params: AlgorithmicParams) -> Trial:
-        key = hashable({k: v for k, v in params if k.partition(".")[0] in DECIDING})
+        key = hashable(_deciding(dict(params)))
         if key not in self._trials:
             self._trials[key] = Trial(params)
         return self._trials[key]
+
+
+def _deciding(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: it for name, it in values.items() if name.partition(".")[0] in DECIDING}
 
 
 class _Sizes(NamedTuple):

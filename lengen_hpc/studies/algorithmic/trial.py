@@ -3,8 +3,8 @@
 from typing import NoReturn
 
 from lengen_hpc.errors import SourceError
-from lengen_hpc.problems.catalog import named_problem
-from lengen_hpc.problems.checks import blaming, try_problem
+from lengen_hpc.problems.catalog import PROBLEMS, named_problem
+from lengen_hpc.problems.checks import blaming, check_growth, try_problem
 from lengen_hpc.problems.sequences import SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
 
@@ -22,6 +22,8 @@ class Trial:
         scored = self._lengths(tested, params.scored_lengths, "test_max_length")
         try_problem(self._name, trained, [lengths[0], lengths[-1]])
         try_problem(self._name, tested, [scored[0], scored[-1]])
+        if scored[-1] > lengths[-1] and self._name not in PROBLEMS:
+            check_growth(self._name, (trained, lengths[-1]), (tested, scored[-1]))
         self.shortest = lengths[0]
         with blaming(self._name):
             self.positions = {

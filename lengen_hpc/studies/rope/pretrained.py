@@ -6,7 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoModelForCausalLM,
+    GenerationConfig,
+)
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 from transformers.utils.logging import disable_progress_bar
 
 from lengen_hpc.studies.rope.scaling import Scaling
@@ -14,6 +21,28 @@ from lengen_hpc.studies.rope.weights import Weights
 
 # The logits of a whole long input would take gigabytes.
 LOGITS_AT_ONCE = 512
+REPEATED = "repeated_heads"
+
+
+def _repeat_shared_heads(network: Any) -> None:
+    """Give each query head its own copy of the keys and values in a grouped-query model.
+
+    In float32, CUDA would otherwise fall back to the kernel that stores all the scores.
+    """
+
+    def attention(module: Any, query: Tensor, *keys_and_more: Any, **options: Any) -> Any:
+        key, value, *more = keys_and_more
+        groups = query.shape[1] // key.shape[1]
+        repeated = (each.repeat_interleave(groups, dim=1) for each in (key, value))
+        return sdpa_attention_forward(module, query, *repeated, *more, **options)
+
+    grouped = [it for it in network.modules() if getattr(it, "num_key_value_groups", 1) > 1]
+    if grouped:
+        AttentionInterface.register(REPEATED, attention)
+        AttentionMaskInterface.register(REPEATED, sdpa_mask)
+        network.set_attn_implementation(REPEATED)
+    for module in grouped:
+        module.num_key_value_groups = 1
 
 
 class Pretrained:
@@ -27,6 +56,8 @@ class Pretrained:
             trust_remote_code=False,
             local_files_only=True,
         )
+        if dtype == "float32":
+            _repeat_shared_heads(network)
         # In place of the model's own, which may sample or penalize repeats.
         network.generation_config = GenerationConfig(do_sample=False)
         self.network = network.to(device).eval()

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from lengen_hpc.problems.interface import Batch
 from lengen_hpc.sweep.explanation import Mistake
-from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.causality import logits_at_end
+from lengen_hpc.training.decoding import DecodingLogits
 
 # Where a problem scores tokens inside its sequence, these stand in what is given.
 SCORED = "_"
@@ -28,10 +29,10 @@ def first_errors(model: nn.Module, batches: Sequence[Batch]) -> Tensor:
 
     Up to that token, reading the right answer and decoding greedily are the same.
     """
-    found = []
+    found, logits_of = [], DecodingLogits()
     for batch in batches:
         mask = scored_mask(batch)
-        is_wrong = scored_logits(model, batch).argmax(dim=-1).cpu() != batch.scored(batch.targets)
+        is_wrong = logits_of(model, batch).argmax(dim=-1).cpu() != batch.scored(batch.targets)
         is_wrong = torch.zeros_like(mask).masked_scatter(mask, is_wrong)
         first = mask.cumsum(dim=1).gather(1, is_wrong.byte().argmax(dim=1, keepdim=True))[:, 0]
         found.append(first * is_wrong.any(dim=1))
@@ -52,9 +53,9 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     # In most problems the model reads what it has written, but in some, what follows is given.
     is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
     tokens, written = sample.tokens.clone(), []
-    for index, column in enumerate(columns):
-        logits = scored_logits(model, replace(sample, tokens=tokens)).flatten(0, -2)
-        written.append(cast(int, logits[index].argmax().item()))
+    for column in columns:
+        logits = logits_at_end(model, replace(sample, tokens=tokens), column)
+        written.append(cast(int, logits[0].argmax().item()))
         if is_read and column + 1 < len(given):
             tokens[0, column + 1] = written[-1]
     shown = [names[token] for token in given]

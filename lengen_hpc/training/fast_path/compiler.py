@@ -39,10 +39,21 @@ def library() -> ctypes.CDLL | None:
             built = str(Path(folder, "fused.so"))
             command = [*compiler, *FLAGS, str(SOURCE), "-o", built, "-lm"]
             subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
-            return ctypes.CDLL(built)
+            return _load(built)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", "").strip() or f"{compiler[0]} does not work"
         warn(f"Warning: the fast path is slower without a C compiler that has OpenMP: {cause}")
+        return None
+
+
+def _load(path: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        warn(
+            f"Warning: the fast path is slower, as its compiled loops cannot be loaded: {error}. "
+            f"If {tempfile.gettempdir()} is mounted noexec, set TMPDIR to a folder that is not."
+        )
         return None
 
 

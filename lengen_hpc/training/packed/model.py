@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lengen_hpc.problems.interface import Batch
 from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
@@ -17,6 +18,9 @@ from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.packed.packing import Packing
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
+
+# Not cuDNN's attention, which builds a plan for each shape: the groups have hundreds of shapes.
+BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # More groups have less padding. Each costs about as much in Python as so many pairs of tokens do.
 PAIRS_A_GROUP = 2**13
@@ -151,6 +155,10 @@ def _can_merge_maps(model: Transformer) -> bool:
 
 def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
     """An `AddGradient` for a stock model, and a batch on the CPU whose every sample is scored."""
-    return plain_gradient(
-        model, batch, micro_batch_size, logits_of=lambda _, part: PackedPass(model, part).logits()
-    )
+    with sdpa_kernel(BACKENDS):
+        return plain_gradient(
+            model,
+            batch,
+            micro_batch_size,
+            logits_of=lambda _, part: PackedPass(model, part).logits(),
+        )

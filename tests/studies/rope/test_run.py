@@ -3,6 +3,7 @@
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -182,3 +183,27 @@ def test_a_passkey_prompt_fills_its_context_with_the_key_at_its_depth(tiny):
         assert 4086 - filler < len(tokens) <= 4086
         assert text.count(str(trial.key)) == 2
         assert text.index(str(trial.key)) / len(text) == pytest.approx(trial.depth, abs=0.02)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2"])
+def test_grouped_queries_get_their_own_keys_in_float32(tmp_path, monkeypatch, family):
+    transformers = pytest.importorskip("transformers")
+    from lengen_hpc.studies.rope.pretrained import Pretrained
+    from tiny_llama import save_tiny_model
+
+    folder = save_tiny_model(tmp_path, family, num_key_value_heads=1, sliding_window=4)
+    tokens, calls = torch.arange(9)[None], []
+    plain = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    expected = plain(tokens).logits, plain.generate(tokens, max_new_tokens=3)
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def recording(query, key, *more, **options):
+        calls.append((key.shape[1], options.get("enable_gqa")))
+        return attend(query, key, *more, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", recording)
+    weights = SimpleNamespace(path=folder, tokenizer=None)
+    network = Pretrained(weights, "float32", torch.device("cpu")).network
+    found = network(tokens).logits, network.generate(tokens, max_new_tokens=3)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert set(calls) == {(2, None)}

@@ -1,0 +1,72 @@
+"""Checking that a user's problem is the same in every process, as resuming and scoring need."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lengen_hpc.errors import SourceError
+from lengen_hpc.problems.catalog import named_problem
+from lengen_hpc.problems.checks import TRIAL_SAMPLES, checked_draw
+from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
+from lengen_hpc.sweep.components import with_components
+
+START = f"""
+import json, sys
+sys.path[:], tasks = json.load(sys.stdin)
+from {__name__} import fingerprint
+out, sys.stdout = sys.stdout, sys.stderr
+print(*map(fingerprint, tasks), file=out)
+"""
+
+
+def check_across_processes(tasks: Sequence[Mapping[str, Any]]) -> None:
+    """Draw each task's problem in two new Pythons, and raise a SourceError if they disagree."""
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(partial(_fingerprints, tasks), ("1", "2")))
+    for task, one, other in zip(tasks, *found, strict=True):
+        if one != other:
+            raise SourceError(
+                "problem",
+                task["problem"],
+                "differs from process to process, so a resumed or loaded model would meet another "
+                "problem than it has learned. Seed whatever its module draws when it is imported, "
+                "and sort any set of strings",
+            )
+
+
+def fingerprint(values: Mapping[str, Any]) -> str:
+    """Hash a problem's symbols, and its examples for training and for tests."""
+    params = with_components(AlgorithmicParams, [values]).model_validate(values)
+    digest = hashlib.sha256()
+    for for_training, wanted in ((True, params.train_lengths), (False, params.scored_lengths)):
+        problem = named_problem(params, for_training=for_training)
+        lengths = problem.lengths(wanted[0], wanted[-1])
+        drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
+        examples = checked_draw(problem, drawn, np.random.default_rng(0))
+        digest.update(repr([problem.token_names(), *(it.tolist() for it in examples)]).encode())
+    return digest.hexdigest()
+
+
+def _fingerprints(tasks: Sequence[Mapping[str, Any]], hash_seed: str) -> list[str]:
+    reply = subprocess.run(
+        [sys.executable, "-B", "-P", "-c", START],
+        input=json.dumps([list(map(str, sys.path)), tasks]),
+        # Jobs inherit the user's own seed of the hash, if there is one.
+        env={"PYTHONHASHSEED": hash_seed} | os.environ,
+        capture_output=True,
+        errors="replace",
+    )
+    if reply.returncode:
+        names = " or ".join(sorted({task["problem"] for task in tasks}))
+        cause = reply.stderr.strip().rpartition("\n")[2]
+        raise SourceError("problem", names, f"fails in a new process: {cause}")
+    return re.findall(r"\b[0-9a-f]{64}\b", reply.stdout)[-len(tasks) :]
