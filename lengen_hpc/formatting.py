@@ -123,6 +123,12 @@ def rounded(amount: float) -> str:
     return f"{Decimal(f'{amount:.2g}'):,f}"
 
 
+def decimal(number: float, places: int) -> str:
+    """Format a number with so many decimal places, unless those would lose a tenth of it."""
+    is_lost = abs(round(number, places) - number) > abs(number) / 10
+    return f"{number:.2g}" if is_lost else f"{number:.{places}f}"
+
+
 def size(byte_count: int) -> str:
     """Format a number of bytes in decimal units, as in `1.5 GB`."""
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):

@@ -10,7 +10,7 @@ from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey
 from lengen_hpc.cli.summaries import describe_analysis, describe_plan, short_summary
 from lengen_hpc.errors import InputError
-from lengen_hpc.formatting import count, task_list
+from lengen_hpc.formatting import count, printable, task_list
 
 SET_HELP = "override a value of the spec: max_iters=100, seed=1,2 or resources.time=2h"
 
@@ -168,7 +168,7 @@ def _add_dry_run(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run",
         action="store_true",
-        help="print the plan, its cost and the batch script; write nothing",
+        help="print the plan, its cost, the first command and the batch script; write nothing",
     )
 
 
@@ -208,10 +208,13 @@ def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = F
             "dropped": [task.id for task in plan.dropped],
             "estimate": asdict(plan.estimate),
             "script": submitted.script,
+            "command": submitted.first_command,
         }
         print_json(survey_json(survey) | of_plan)
     elif dry_run:
         print(describe_plan(plan))
+        if command := submitted.first_command:
+            print(f"\nThe first task's command:\n\n{printable(command)}")
         if submitted.script:
             print(f"\nThe batch script for SLURM:\n\n{submitted.script}")
     elif analysis and (table := short_summary(analysis)):

@@ -39,7 +39,8 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
         "stale": "\n".join(status.stale),
         "params": textwrap.fill(format_params(task, content["params"]), 88, break_long_words=False),
         "scores": " ".join(
-            f"{name}={format_value(round(value, 4))}" for name, value in metrics.items()
+            f"{name}={round(value, 4) if abs(value) >= 0.1 else format(value, '.4g')}"
+            for name, value in metrics.items()
         ),
         "dir": content["dir"],
         "files": "\n".join(path.rpartition("/")[2] for path in content["files"]),

@@ -17,6 +17,7 @@ from lengen_hpc.sweep.study import Study
 # A job that vanished may have been cancelled, and a retry must never undo a cancel.
 NEVER_RETRIED: tuple[Cause, ...] = ("exception", "changed input", "disk full", "the job vanished")
 NODE_FAULTS: tuple[Cause, ...] = ("node failure", "broken GPU")
+FAULTS_OF_SHARING: tuple[Cause, ...] = ("out of memory", "out of GPU memory", "busy GPU")
 # Used for a job that had the site's default memory, if accounting does not say how much that was.
 ASSUMED_MEMORY = "4G"
 
@@ -30,8 +31,8 @@ def retry_after(
     if failure.never_began:
         return previous
     changes: dict[str, Any] = {"failures": 0 if failure.made_progress else previous.failures + 1}
-    if failure.shared_its_gpu and failure.cause in ("out of memory", "out of GPU memory"):
-        # Another task may have used the memory, so first give this one all that the job had.
+    if failure.shared_its_gpu and failure.cause in FAULTS_OF_SHARING:
+        # Another task may have been in its way, so first give this one all that the job had.
         changes["needs_own_gpu"] = True
         changes["mem"] = failure.mem if failure.cause == "out of memory" else previous.mem
     elif failure.cause == "out of memory":

@@ -12,9 +12,9 @@ from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.scope import SubmitOptions
 from lengen_hpc.cluster.status import Survey, TaskStatus
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, rounded, task_list
+from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, printable, rounded, task_list
 from lengen_hpc.snapshot.assembly import submitted_tree
-from lengen_hpc.snapshot.edits import changed_files, store_sources
+from lengen_hpc.snapshot.edits import SPELLING, changed_files, store_sources
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
@@ -165,17 +165,28 @@ def _queued_with_old_files(
         frozen = [it for it in changes if not layout or it.name in layout.entries]
         return any(not layout or layout.entries[it.name].fingerprint != it.new for it in frozen)
 
-    old = set(filter(is_old, {version for _, version in queued}))
+    old = {version for _, version in queued}
+    if not any(each.name.startswith(SPELLING) for each in changes):
+        old = set(filter(is_old, old))
     return [each for each, version in queued if version in old and not each.attempt]
 
 
 def _refusal(sweep: Sweep, stale: Sequence[TaskStatus], changes: Changes) -> str:
-    files = changed_files({change for each in stale for change in changes[each.task.number]})
+    distinct = sorted({change for each in stale for change in changes[each.task.number]})
+    files = changed_files(distinct)
+    spellings = [
+        printable(
+            f"  {name.removeprefix(SPELLING)}: the program got {old}, and would now get {new}"
+        )
+        for name, old, new in distinct
+        if name.startswith(SPELLING)
+    ]
     names = listed(files) if len(files) <= MAX_NAMED else first_few(files)
     return (
         f"{names} {'have' if files[1:] else 'has'} changed since {count(len(stale), 'task')} ran "
         f"({_hours(sweep, stale)}).\n"
-        "  --redo   runs them again, and sets their results aside\n"
+        + "".join(f"{line}\n" for line in spellings[:MAX_NAMED])
+        + "  --redo   runs them again, and sets their results aside\n"
         "  --keep   keeps them: the change affects no result"
     )
 

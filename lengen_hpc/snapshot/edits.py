@@ -16,10 +16,12 @@ from lengen_hpc.snapshot.tree import LISTING, MODULE, WHOLE, Tree, absolute, nam
 from lengen_hpc.store.files import temporary_sibling
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Change, Dependencies, read_choices, read_dependencies
-from lengen_hpc.store.task_files import COPY, Attempt, Result, read_attempts
+from lengen_hpc.store.task_files import COPY, Attempt, Result, read_attempts, since_last_fix
 
 THEN = " then "
 """Joins the fingerprints of a file that changed between the attempts of an earlier release."""
+SPELLING = "the spelling of "
+"""Begins the name of a change to a command's value, whose fingerprints are Python literals."""
 
 Kept = tuple[Change, ...]
 """The edits that the user has declared to affect no result of a task."""
@@ -40,7 +42,8 @@ class Edits:
         if result.dependencies:
             return self._stored(result.dependencies)
         versions = result.code
-        if versions[1:] and (fixed := _since_last_fix(read_attempts(self._path(task_folder)))):
+        if versions[1:]:
+            fixed = {each.code for each in since_last_fix(read_attempts(self._path(task_folder)))}
             versions = [version for version in versions if version in fixed] or versions
         return self._of_snapshots(tuple(versions))
 
@@ -53,7 +56,7 @@ class Edits:
         if (own := OwnFiles.read(path / OWN_FILES)) and own.dependencies:
             return self._stored(own.dependencies)
         attempts = read_attempts(path)
-        return self._of_snapshots(tuple(_since_last_fix(attempts) or [a.code for a in attempts]))
+        return self._of_snapshots(tuple(each.code for each in since_last_fix(attempts) or attempts))
 
     def kept_for(self, task: int) -> int:
         """Return a number that two tasks share if the same edits were kept for them."""
@@ -69,6 +72,10 @@ class Edits:
                 if not any(self._is_same(name, each, new, old) for each in accepted):
                     found.append(Change(name, accepted[-1], new))
         return found
+
+    def unkept(self, task: int, changes: Iterable[Change]) -> list[Change]:
+        """Return those of these changes that the user has not kept for the task."""
+        return [c for c in changes if c.new not in self._accepted(task, c.name, {c.name: c.old})]
 
     def differences(
         self,
@@ -191,12 +198,6 @@ def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -
 
 def _source_path(folder: SweepFolder, fingerprint: str) -> Path:
     return folder.dependencies / f"{fingerprint}.py"
-
-
-def _since_last_fix(attempts: Sequence[Attempt]) -> list[str]:
-    """Return the snapshots of the attempts after the last exception whose work may count."""
-    start = max((n + 1 for n, it in enumerate(attempts) if it.fault == "exception"), default=0)
-    return [each.code for each in attempts[start:] if each.was_useful or each is attempts[-1]]
 
 
 def _new_inputs(old: str, new: str) -> set[str]:

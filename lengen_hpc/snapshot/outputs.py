@@ -12,7 +12,7 @@ from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.scan import Entry
 from lengen_hpc.snapshot.tree import Tree, absolute, relative
-from lengen_hpc.store.files import now
+from lengen_hpc.store.files import set_aside
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import store_dependencies
 from lengen_hpc.store.task_files import COPY, FILES
@@ -89,7 +89,7 @@ def move_outputs(names: Iterable[str], folder: Path, *, into_copy: bool) -> None
         for depth in reversed(range(len(Path(name).parts))):
             if not (parent := target.parents[depth]).exists():
                 create_folder(parent, Access.of(source.parents[depth].stat()))
-        _set_aside(target)
+        set_aside(target)
         for each in (source.parent, source):  # A program may have write-protected its results.
             if not each.is_symlink() and each.is_dir() and not os.access(each, os.W_OK):
                 each.chmod(each.stat().st_mode | OWNER)
@@ -98,11 +98,6 @@ def move_outputs(names: Iterable[str], folder: Path, *, into_copy: bool) -> None
 
 def _kept_path(folder: Path, name: str) -> Path:
     return folder.joinpath(FILES, *(PARENT if part == ".." else part for part in name.split("/")))
-
-
-def _set_aside(path: Path) -> None:
-    if os.path.lexists(path):
-        path.rename(path.with_name(f"{path.name}.{now():%Y-%m-%dT%H-%M-%S.%f}"))
 
 
 def still_own(own: OwnFiles, fixed: list[str], tree: Tree, folder: Path) -> OwnFiles:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from lengen_hpc.snapshot.edits import Edits, awaits_fix, changed_files
+from lengen_hpc.snapshot.edits import SPELLING, Edits, awaits_fix, changed_files
 from lengen_hpc.snapshot.tree import Tree, absolute
 from lengen_hpc.store.provenance import Change, Dependencies
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import Result, read_attempts
+from lengen_hpc.store.task_files import Result, read_attempts, since_last_fix
+from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
 
 
@@ -36,12 +37,9 @@ class Staleness:
 
     def changes(self, task: Task, result: Result | None) -> list[Change]:
         """Return what makes a task stale. Tasks that are stale alike get the same list."""
-        if not self._has_project or not (old := self._dependencies(task, result)):
-            return []
-        key = id(old), self._edits.kept_for(task.number)
-        if key not in self._known:
-            self._known[key] = old, self._edits.changes(task.number, old, self.tree)
-        changes = self._known[key][1]
+        changes = self._file_changes(task, result)
+        if spellings := self._spelling_changes(task, result):
+            changes = [*changes, *spellings]
         if changes and not result and awaits_fix(read_attempts(self._sweep.path_of(task))):
             return []
         return changes
@@ -51,6 +49,34 @@ class Staleness:
 
         Return each run's number, and the files in which the versions differ.
         """
+        numbers, differences = self._versions_of_files(runs)
+        spellings = [self._spelling_changes(*run) for run in runs]
+        if any(spellings) and not all(spellings):
+            pairs = list(zip(map(bool, spellings), numbers, strict=True))
+            numbers = list(map(sorted(set(pairs)).index, pairs))
+            differences += [change for each in spellings for change in each]
+        return numbers, changed_files(differences)
+
+    def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
+        if not self._has_project or not (old := self._dependencies(task, result)):
+            return []
+        key = id(old), self._edits.kept_for(task.number)
+        if key not in self._known:
+            self._known[key] = old, self._edits.changes(task.number, old, self.tree)
+        return self._known[key][1]
+
+    def _spelling_changes(self, task: Task, result: Result | None) -> list[Change]:
+        if not isinstance(task.params, CommandParams):
+            return []
+        is_finished = result and result.code
+        runs = [result] if is_finished else since_last_fix(read_attempts(self._sweep.path_of(task)))
+        found = respelled(task.params, runs[0].spelling) if runs and runs[0] else {}
+        changes = (Change(SPELLING + name, *literals) for name, literals in found.items())
+        return self._edits.unkept(task.number, changes)
+
+    def _versions_of_files(
+        self, runs: Sequence[tuple[Task, Result]]
+    ) -> tuple[list[int], list[Change]]:
         lists = [self._dependencies(*run) if self._is_possible else {} for run in runs]
         distinct = {id(each): each for each in lists}
         seen: dict[str, set[str]] = {}
@@ -73,7 +99,7 @@ class Staleness:
                         known[key], groups[number : number + 1] = number, [[*group, run]]
                         break
             numbers[index] = known[key]
-        return numbers, changed_files(differences)
+        return numbers, differences
 
     def _dependencies(self, task: Task, result: Result | None) -> Dependencies:
         is_recorded = result is not None and result.dependencies is not None

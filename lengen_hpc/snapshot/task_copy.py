@@ -23,10 +23,12 @@ from lengen_hpc.snapshot.outputs import TOP, move_outputs, still_own, take_stock
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.reads import linked_data
 from lengen_hpc.snapshot.tree import MODULE, Tree, absolute
+from lengen_hpc.store.files import has_files
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.manifest import StoredTask
 from lengen_hpc.store.task_files import (
     COPY,
+    FILES,
     LOG,
     RESULT,
     Attempt,
@@ -43,6 +45,8 @@ class TaskCopy:
     launcher: Launcher
     has_other_inputs: bool
     """Whether the task's last attempt had other code or data, and failed."""
+    has_own_files: bool
+    """Whether earlier attempts have left files in it."""
 
 
 def make_copy(
@@ -70,6 +74,7 @@ def make_copy(
     placement = _new_placement(tree, folder)
     replaced = [absolute(name, tree.top) for name in (*own.written, *own.removed)]
     assemble(placement, snapshot, layout, skip=replaced)
+    has_own_files = bool(own.written) and has_files(folder / FILES)
     move_outputs(own.written, folder, into_copy=True)
     named = (top_module(it) for it in (study, *task.params.values()) if is_import_path(it))
     modules = {MODULE + name: "" for name in named if name in tree.modules}
@@ -85,7 +90,9 @@ def make_copy(
         dependencies=tree.observe(earlier | modules) | linked,
     ).write(folder / COPY / INVENTORY)
     was_refused = bool(attempts) and attempts[-1].fault == "changed input"
-    return TaskCopy(Launcher(placement, snapshot, layout), bool(changed) or was_refused)
+    return TaskCopy(
+        Launcher(placement, snapshot, layout), bool(changed) or was_refused, has_own_files
+    )
 
 
 def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int) -> bool:

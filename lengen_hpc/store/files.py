@@ -97,6 +97,17 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
+def has_files(folder: Path) -> bool:
+    """Return whether there is any file in a folder, at any depth."""
+    return any(files for _, _, files in os.walk(folder))
+
+
+def set_aside(path: Path) -> None:
+    """Rename a file or folder, if there is one, by adding the time to its name."""
+    if os.path.lexists(path):
+        path.rename(path.with_name(f"{path.name}.{now():%Y-%m-%dT%H-%M-%S.%f}"))
+
+
 def numbers_in(folder: Path) -> list[int]:
     """Return the sorted numbers of the files and folders named like `0007` or `0007.json`."""
     stems = (name.removesuffix(".json") for name in names_in(folder))

@@ -17,12 +17,20 @@ from lengen_hpc.sweep.values import json_value
 
 # Enough for a few rows with a score at each of a thousand lengths.
 TAIL_BYTES = 2**16
+UNALIGNED = "unaligned_curves"
+"""In a command's first row: the metrics that a resumed run may have repeated, with no step."""
 
 
 def logged_numbers(path: Path) -> Iterator[dict[str, float]]:
     """Yield the numbers of each row, with its `step`."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         yield from _numbers_of(file)
+
+
+def unaligned_metrics(path: Path) -> list[str]:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError), path.open("rb") as file:
+        return list(from_json(file.readline())[UNALIGNED])
+    return []
 
 
 def latest_numbers(path: Path) -> dict[str, float]:

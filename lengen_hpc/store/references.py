@@ -20,8 +20,8 @@ from lengen_hpc.store.sweep import (
 from lengen_hpc.sweep.spec import (
     SUFFIXES,
     LoadedSpec,
-    load_content,
     load_spec,
+    load_stored,
     name_error,
     sweep_name,
 )
@@ -75,7 +75,7 @@ def open_spec(
         try:
             if header and is_name:
                 name = folder.name if name is None else name
-                return load_content(header.spec.content(), overrides, name), workdir
+                return load_stored(header.spec, overrides, name), workdir
             loaded = load_spec(path, overrides, name)
         except InputError as error:
             raise _with_study_change(error, folder) if header else error from None

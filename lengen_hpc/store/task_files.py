@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.formatting import printable
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
+from lengen_hpc.sweep.command import Spelling
 from lengen_hpc.sweep.params import Params
 
 RESULT = "result.json"
@@ -34,6 +35,7 @@ Fault = Literal[
     "out of memory",
     "out of GPU memory",
     "broken GPU",
+    "busy GPU",
     "disk full",
     "changed input",
 ]
@@ -63,6 +65,10 @@ class Result(Record):
     """The snapshot versions that trained or scored it, oldest first."""
     dependencies: str | None = Field(default=None, exclude_if=lambda it: it is None)
     """The name of the list of the user's files that it depends on."""
+    spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
+    """For a command, the values as its program got them."""
+    log_evaluation: dict[str, Any] | None = Field(default=None, exclude_if=lambda it: it is None)
+    """The evaluation settings of its `metrics.jsonl`, if it has since been scored with others."""
 
     @property
     def has_no_number(self) -> bool:
@@ -104,6 +110,8 @@ class Attempt(Record):
     hardware: str | None = None
     """The hardware that it ran on, as in `Result.hardware`."""
     device: str | None = None
+    spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
+    """As in `Result.spelling`."""
     started: datetime = Field(default_factory=now)
     updated: datetime = Field(default_factory=now)
 
@@ -141,6 +149,12 @@ class Attempt(Record):
 def max_saved_step(attempts: Iterable[Attempt]) -> int:
     """Return the furthest step that any attempt saved. Only passing it counts as progress."""
     return max((attempt.saved_step for attempt in attempts), default=0)
+
+
+def since_last_fix(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Return the attempts after the last exception whose work may count."""
+    start = max((n + 1 for n, it in enumerate(attempts) if it.fault == "exception"), default=0)
+    return [each for each in attempts[start:] if each.was_useful or each is attempts[-1]]
 
 
 def next_attempt_number(task_folder: Path) -> int:

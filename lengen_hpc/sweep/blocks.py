@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import InputError, nearest, suggestion
+from lengen_hpc.sweep.annotations import members
 from lengen_hpc.sweep.components import component_fields, names_component
 from lengen_hpc.sweep.document import (
     MAX_VALUES,
@@ -24,7 +25,14 @@ from lengen_hpc.sweep.document import (
 )
 from lengen_hpc.sweep.params import Params, Role, hashable, is_group, role_of
 from lengen_hpc.sweep.ranges import Range
-from lengen_hpc.sweep.values import UNREADABLE, is_untyped, read_value, takes_mapping, values_in
+from lengen_hpc.sweep.values import (
+    UNREADABLE,
+    as_typed,
+    is_untyped,
+    read_value,
+    takes_mapping,
+    values_in,
+)
 
 
 class Setting(NamedTuple):
@@ -32,6 +40,8 @@ class Setting(NamedTuple):
 
     value: Any
     origin: Origin
+    typed: Any = None
+    """For a command, the value as it was typed."""
 
 
 class Bundle(dict[str, Setting]):
@@ -119,17 +129,24 @@ class BlockReader:
                 block.unreadable.add(nearest(key, known) or key)
                 continue
             items = self._values(key, child, path, is_shared=label == "params")
-            values = [read_value(self.params_class, key, n, path, self.errors) for n in items]
-            row = [
-                Setting(value, item.origin)
-                for value, item in zip(values, items, strict=True)
-                if value is not UNREADABLE
-            ]
+            settings = (self.setting(key, item, path) for item in items)
+            row = [each for each in settings if each.value is not UNREADABLE]
             if row:
                 block.settings[key] = row
             if not row or len(row) < len(items):
                 block.unreadable.add(key)
         return block
+
+    def setting(self, key: str, node: Node, label: str) -> Setting:
+        value = read_value(self.params_class, key, node, label, self.errors)
+        typed = as_typed(node) if is_untyped(self.params_class, key) else None
+        return Setting(value, node.origin, typed)
+
+    def kind_in_range(self, key: str, span: Range) -> type | None:
+        """Return the type of a range's values, or None to leave that to the parameter's."""
+        if is_untyped(self.params_class, key):
+            return int if span.is_written_whole else float
+        return int if members(self.params_class.model_fields[key].annotation) == [int] else None
 
     def read_shared(self, node: Node) -> Block:
         """Read `params`, where each key has one value."""
@@ -190,10 +207,11 @@ class BlockReader:
                 self._from_ranges += span.size()
                 if self._from_ranges > MAX_VALUES:
                     raise InputError(f"takes the spec's ranges beyond {MAX_VALUES:,} values")
+                texts = span.texts(self.kind_in_range(key, span))
             except InputError as error:
                 self.errors.add(node.origin, f"{path} {error}")
                 return []
-            return [Scalar(node.origin, text) for text in span.texts()]
+            return [Scalar(node.origin, text) for text in texts]
         if is_shared and is_untyped(self.params_class, key):
             return [node]
         if not (items := values_in(self.params_class, key, node)):

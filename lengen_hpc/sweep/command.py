@@ -1,21 +1,49 @@
-"""The parameters of a task that runs a command, and filling them into its arguments."""
+"""The parameters of a task that runs a command."""
 
 import shlex
-import string
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BaseModel, Field, create_model
 
+from lengen_hpc.sweep.command_line import (
+    DIR,
+    Typed,
+    as_literal,
+    fill,
+    placeholders,
+    sole_placeholder,
+    split,
+)
 from lengen_hpc.sweep.params import Params, Role, fields_with
 from lengen_hpc.sweep.values import UNTYPED, format_value
 
 COMMAND_STUDY = "command"
 """The study of a spec that has `command` in place of `study`."""
-DIR = "dir"
-"""The placeholder for the program's own folder."""
+
+Take = Literal["last", "min", "max"]
+
+
+class Metric(BaseModel, frozen=True):
+    """Where a metric's values are, and which of them is the result."""
+
+    pattern: str | None = None
+    """None for a metric that the program writes to a file."""
+    take: Take = "last"
+
+
+class Spelling(BaseModel, frozen=True):
+    """A task's values as its program gets them. The parameters hold what those values mean."""
+
+    values: dict[str, Typed]
+    without: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The parameters that are null, and whose options are therefore left out."""
+
+    def literals(self) -> dict[str, str]:
+        texts = {name: as_literal(value) for name, value in self.values.items()}
+        return texts | dict.fromkeys(self.without, "nothing, not even its option")
 
 
 class CommandParams(Params):
@@ -23,33 +51,64 @@ class CommandParams(Params):
 
     command: str = ""
     """The arguments with their placeholders, joined as for a shell."""
-    metric_patterns: Annotated[dict[str, str | None], Role.EVALUATION] = Field(default_factory=dict)
-    """A regular expression for each metric, or None for one that the program writes to a file."""
+    command_resume_args: Annotated[str, Role.OPERATION] = ""
+    command_spelling: Annotated[Spelling | None, Role.OPERATION] = None
+    """None for a task that was stored without its spelling."""
+    metric_patterns: Annotated[dict[str, str | Metric | None], Role.EVALUATION] = Field(
+        default_factory=dict
+    )
+    """A metric that takes its last value is stored as its pattern alone."""
     stop_signal: Annotated[str | None, Role.OPERATION] = "SIGTERM"
 
     def unused(self) -> set[str]:
-        named = placeholders(self.command)
-        return set(fields_with(type(self), Role.TRAINING)) - {"command", *named}
+        used = self.command_spelling.values if self.command_spelling else placeholders(self.command)
+        return set(fields_with(type(self), Role.TRAINING)) - {"command", *used}
 
     def key(self) -> tuple[tuple[str, Any], ...]:
-        # As the program gets them, and in no order: a sweep's class changes with its spec.
+        # As text, since True equals 1, and in no order: a sweep's class changes with its spec.
         return tuple(sorted((name, format_value(it)) for name, it in self.identity().items()))
 
-    def arguments(self, folder: str) -> list[str]:
-        """Fill in the values. As a whole argument, a list gives several, and null gives none."""
-        values, filled = dict(self) | {DIR: folder}, []
-        for argument in shlex.split(self.command):
-            parts = list(_parts(argument))
-            if len(parts) == 1 and not parts[0][0] and (name := parts[0][1]):
-                items = values[name] if isinstance(values[name], list) else [values[name]]
-                filled += [format_value(item) for item in items if item is not None]
-            else:
-                texts = (text + (format_value(values[it]) if it else "") for text, it in parts)
-                filled.append("".join(texts))
-        return filled
+    def arguments(self, folder: str, *, resuming: bool = False) -> list[str]:
+        spelling = self.command_spelling or plain_spelling(self)
+        templates = [self.command, self.command_resume_args][: 1 + resuming]
+        return [
+            it for each in templates for it in fill(each, spelling.values, folder, spelling.without)
+        ]
 
 
 RESERVED = {DIR, *vars(Params), *vars(CommandParams), *CommandParams.model_fields} - {"device"}
+
+
+def plain_spelling(params: CommandParams) -> Spelling:
+    """Return what the program got in a task or an attempt that was stored without a spelling."""
+
+    def spelled(value: object, is_whole: bool) -> Typed:
+        if isinstance(value, list):
+            return [spelled(each, is_whole) for each in value]
+        if value is None:
+            return None if is_whole else "none"
+        return format_value(value)
+
+    joined = shlex.join(it for it in split(params.command) if not sole_placeholder(it))
+    names = [name for name in placeholders(params.command) if name in vars(params)]
+    return Spelling(
+        values={it: spelled(getattr(params, it), it not in placeholders(joined)) for it in names}
+    )
+
+
+def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tuple[str, str]]:
+    """Return the values that the program would now get as other literals: the old and the new."""
+    if earlier == params.command_spelling:
+        return {}
+    old, new = (
+        (each or plain_spelling(params)).literals() for each in (earlier, params.command_spelling)
+    )
+    return {name: (old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]}
+
+
+def metrics_of(params: CommandParams) -> dict[str, Metric]:
+    stored = params.metric_patterns.items()
+    return {name: it if isinstance(it, Metric) else Metric(pattern=it) for name, it in stored}
 
 
 def command_params(names: Iterable[str]) -> type[CommandParams]:
@@ -64,27 +123,10 @@ def is_free(name: str) -> bool:
 def stored_names(tasks: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """Yield the parameters of stored tasks. All have `device`, which only some commands use."""
     for task in tasks:
-        is_ours = "device" not in placeholders(task["command"]) and task["device"] == "auto"
+        spelling = task.get("command_spelling")
+        used = spelling["values"] if spelling else placeholders(task["command"])
+        is_ours = "device" not in used and task["device"] == "auto"
         yield from (name for name in task if not (name == "device" and is_ours))
-
-
-@cache
-def placeholders(command: str) -> tuple[str, ...]:
-    """Return the names in braces, or raise a ValueError that says what is wrong with a brace."""
-    found = (name for argument in shlex.split(command) for _, name in _parts(argument) if name)
-    return tuple(dict.fromkeys(found))
-
-
-def _parts(argument: str) -> Iterator[tuple[str, str | None]]:
-    """Yield each stretch of plain text with the placeholder that follows it, if any."""
-    try:
-        parsed = list(string.Formatter().parse(argument))
-    except ValueError:
-        raise ValueError(f"{argument} has a brace without its partner") from None
-    for text, name, form, conversion in parsed:
-        if name == "" or form or conversion:
-            raise ValueError(f"{argument} has braces with something other than a name in them")
-        yield text, name
 
 
 @cache

@@ -1,13 +1,28 @@
-"""Reading a spec's `command`, `metrics` and `stop_signal`, and checking them against its grid."""
+"""Reading a spec's `command` and the keys that go with it, and checking them against its grid."""
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import nearest, suggestion
-from lengen_hpc.sweep.command import DIR, RESERVED, is_free, placeholders
+from lengen_hpc.sweep.blocks import Block, Setting, spread
+from lengen_hpc.sweep.command import RESERVED, Metric, Spelling, is_free
+from lengen_hpc.sweep.command_line import (
+    DIR,
+    OPTION,
+    PREFIXES,
+    options_of,
+    placeholders,
+    sole_placeholder,
+    split,
+)
 from lengen_hpc.sweep.document import (
     ErrorList,
     Items,
@@ -15,12 +30,12 @@ from lengen_hpc.sweep.document import (
     Origin,
     Scalar,
     Section,
-    entries_of,
     is_blank,
     is_list_of_mappings,
     items_of,
 )
 from lengen_hpc.sweep.grid import Grid
+from lengen_hpc.sweep.metric_spec import read_metrics
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.ranges import looks_like_range
 
@@ -31,44 +46,104 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".js", ".lua", ".pl
 INTERPRETERS = ("python", "python3", "bash", "sh", "Rscript", "julia")
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True)
+class Program:
     """What a spec says of its command."""
 
     origin: Origin
     arguments: list[str]
-    metrics: dict[str, str | None]
+    resume_args: list[str]
+    metrics: dict[str, str | Metric | None]
     stop_signal: str | None
+    parameters: Collection[str]
+    """The names to which the spec gives values."""
 
-    @property
+    @cached_property
+    def template(self) -> str:
+        return shlex.join([*self.arguments, *self.resume_args])
+
+    @cached_property
     def names(self) -> list[str]:
-        """The parameters that it uses."""
-        return [name for name in placeholders(shlex.join(self.arguments)) if name != DIR]
+        """The parameters that have placeholders."""
+        return [it for it in placeholders(self.template) if it not in (DIR, *self.collective)]
+
+    @cached_property
+    def collective(self) -> list[str]:
+        """Its placeholders that stand for all other parameters, as `{args}` does."""
+        return [n for n in placeholders(self.template) if n in PREFIXES.keys() - self.parameters]
 
     def content(self) -> dict[str, Any]:
         """Return its keys of the spec."""
-        metrics = {"metrics": self.metrics} if self.metrics else {}
-        return {"command": self.arguments, **metrics, "stop_signal": self.stop_signal}
+        optional = {"resume_args": self.resume_args, "metrics": to_jsonable_python(self.metrics)}
+        given = {key: value for key, value in optional.items() if value}
+        return {"command": self.arguments, **given, "stop_signal": self.stop_signal}
 
-    def as_params(self) -> dict[str, Any]:
-        command = shlex.join(self.arguments)
+    def task_values(
+        self, flags: Collection[str], settings: Mapping[str, Setting]
+    ) -> dict[str, Any]:
+        """Return a task's fields of `CommandParams`. A null among `flags` has no option."""
+        passed = settings if self.collective else self.names
+        values = {name: settings[name].typed for name in passed if name in settings}
+        nulls = (name for name in values if values[name] is None and name not in flags)
+        without = [name for name in nulls if options_of(self.template, name)]
+        return self._shared_values | {"command_spelling": Spelling(values=values, without=without)}
+
+    @cached_property
+    def _shared_values(self) -> dict[str, Any]:
         return {
-            "command": command,
+            "command": shlex.join(self.arguments),
+            "command_resume_args": shlex.join(self.resume_args),
             "metric_patterns": self.metrics,
             "stop_signal": self.stop_signal,
         }
 
 
-def read_program(document: Section, errors: ErrorList) -> Program:
+def read_program(document: Section, parameters: Collection[str], errors: ErrorList) -> Program:
     """Raise the errors so far if the command itself cannot be read."""
-    node = document.entries["command"]
-    try:
-        arguments = _arguments(node)
-    except ValueError as error:
-        errors.add(node.origin, f"command {error}")
-        raise errors.error() from None
-    metrics = _read_metrics(document.entries.get("metrics", Scalar(node.origin, "")), errors)
-    signal = _read_signal(document.entries.get("stop_signal", Scalar(node.origin, "TERM")), errors)
-    return Program(node.origin, arguments, metrics, signal)
+    origin, lines = document.entries["command"].origin, {}
+    defaults = {"resume_args": "", "metrics": "", "stop_signal": "TERM"}
+    entries = {key: Scalar(origin, text) for key, text in defaults.items()} | document.entries
+    for key in ("command", "resume_args"):
+        try:
+            lines[key] = _arguments(entries[key], is_command=key == "command")
+        except ValueError as error:
+            errors.add(entries[key].origin, f"{key} {error}")
+            raise errors.error() from None
+    metrics = read_metrics(entries["metrics"], errors)
+    signal = _read_signal(entries["stop_signal"], errors)
+    return Program(origin, lines["command"], lines["resume_args"], metrics, signal, parameters)
+
+
+def flag_parameters(program: Program, blocks: Sequence[Block], errors: ErrorList) -> set[str]:
+    """Return the parameters whose values are options themselves, as in `amp: [--amp, null]`.
+
+    The option before such a parameter is not its own, and stays if it is null.
+    """
+    firsts: dict[str, set[str]] = defaultdict(set)
+    for key, row in (entry for block in blocks for entry in block.settings.items()):
+        for name, setting in (pair for each in row for pair in spread(key, each).items()):
+            items = setting.typed if isinstance(setting.typed, list) else [setting.typed]
+            firsts[name] |= {str(item) for item in items[:1] if item is not None}
+    for name in (name for name in firsts if not firsts[name]):
+        for span in options_of(program.template, name):
+            option = split(program.template)[span[0]]
+            if len(span) > 1 and not _is_named_after(option, name):
+                errors.add(
+                    program.origin,
+                    f"{name} is only null, so it is not clear whether {option} goes with it; if "
+                    f"it does, write {option}={{{name}}}, and if not, put {{{name}}} elsewhere",
+                )
+    return {
+        name
+        for name, texts in firsts.items()
+        if any(OPTION.fullmatch(text.partition("=")[0]) and text != "-inf" for text in texts)
+    }
+
+
+def _is_named_after(option: str, name: str) -> bool:
+    """Return whether the two share a word, as `--grad-clip` and `clip` do."""
+    option_words, words = (set(re.findall(r"[a-z\d]+", it.lower())) for it in (option, name))
+    return bool(option_words & words)
 
 
 def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[str]:
@@ -98,14 +173,21 @@ def check_program(program: Program, grid: Grid, errors: ErrorList) -> None:
     named = [name for it in (grid.shared, *axes) for name in (*it.origins(), *it.unreadable)]
     unknown = [name for name in used if name not in named]
     for name in unknown:
-        hint = suggestion(name, dict.fromkeys([*named, DIR]))
+        hint = suggestion(name, dict.fromkeys([*named, DIR, "args", "overrides"]))
         errors.add(program.origin, f"command has {{{name}}}, which is no parameter; {hint}")
     meant = {nearest(name, named) for name in unknown}
-    for block in axes:
+    for block in () if program.collective else axes:
         for name, origin in block.origins().items():
             if name not in (*used, *meant):
-                message = f"{name} is swept, but the command has no {{{name}}} to make a difference"
-                errors.add(origin, message)
+                message = f"{name} is swept, but the command has no {{{name}}} and no {{args}}"
+                errors.add(origin, f"{message} to make a difference")
+    for name in program.collective:
+        if name not in map(sole_placeholder, program.arguments) or any(
+            f"{{{name}}}" in each.replace("{{", "") and not sole_placeholder(each)
+            for each in program.arguments
+        ):
+            message = f"{{{name}}} stands for several arguments, so it must be one of the command's"
+            errors.add(program.origin, f"{message}, with nothing joined to it")
     first, script, *_ = [*program.arguments, ""]
     is_script = first in INTERPRETERS and script.endswith(SCRIPT_SUFFIXES) and "{" not in script
     if is_script and not Path(script).is_file():
@@ -122,7 +204,7 @@ def check_values(program: Program, tasks: Sequence[Params], errors: ErrorList) -
             errors.add(program.origin, message)
 
 
-def _arguments(node: Node) -> list[str]:
+def _arguments(node: Node, *, is_command: bool) -> list[str]:
     if isinstance(node, Items):
         arguments = list(map(_argument, node.items))
     elif isinstance(node, Scalar):
@@ -136,9 +218,9 @@ def _arguments(node: Node) -> list[str]:
             raise ValueError(f"has {operator}, and runs without a shell; put that in a script")
     else:
         raise ValueError("must be a line, or a list of arguments; put a line with `: ` in quotes")
-    if not arguments:
+    if is_command and not arguments:
         raise ValueError("is empty")
-    if re.match(r"\w+=", arguments[0]):
+    if is_command and re.match(r"\w+=", arguments[0]):
         raise ValueError(f"runs without a shell; write `env {arguments[0]} ...`")
     try:
         placeholders(shlex.join(arguments))
@@ -154,33 +236,6 @@ def _argument(node: Node) -> str:
     if isinstance(node, Section) and [*map(is_blank, node.entries.values())] == [True]:
         return f"{{{next(iter(node.entries))}}}"
     raise ValueError(f"has an argument that is no text, at {node.origin}; put it in quotes")
-
-
-def _read_metrics(node: Node, errors: ErrorList) -> dict[str, str | None]:
-    if isinstance(node, Items) and all(isinstance(item, Scalar) for item in node.items):
-        return {item.text: None for item in node.items if isinstance(item, Scalar)}
-    patterns: dict[str, str | None] = {}
-    for name, child in entries_of(node, "metrics", errors).items():
-        if not isinstance(child, Scalar):
-            errors.add(child.origin, f"metrics.{name} takes one pattern; put it in 'quotes'")
-            continue
-        patterns[name] = None if is_blank(child) else child.text
-        if name == "step":
-            errors.add(child.origin, "a metric cannot be called step; in a pattern, (?P<step>) is")
-        elif not is_blank(child) and (fault := _fault_of_pattern(child.text)):
-            errors.add(child.origin, f"metrics.{name} {fault}")
-    return patterns
-
-
-def _fault_of_pattern(text: str) -> str | None:
-    try:
-        pattern = re.compile(text)
-    except re.error as error:
-        return f"is not a regular expression: {error}"
-    groups = pattern.groups - ("step" in pattern.groupindex)
-    if groups != 1 and "value" not in pattern.groupindex:
-        return rf"has {groups} groups, and needs one around the number, as in 'loss (\S+)'"
-    return None
 
 
 def _read_signal(node: Node, errors: ErrorList) -> str | None:

@@ -115,8 +115,25 @@ def node_of(content: object, origin: Origin) -> Node:
         return Section(origin, {key: node_of(each, origin) for key, each in content.items()})
     if isinstance(content, list):
         return Items(origin, [node_of(each, origin) for each in content])
-    text = "null" if content is None else str(content)
-    return Scalar(origin, text, quoted=isinstance(content, str))
+    if isinstance(content, str):
+        return Scalar(origin, content, quoted=True)
+    return Scalar(origin, "null" if content is None else str(content).lower())
+
+
+def yaml_text(node: Node) -> str:
+    """Return YAML that `parse` reads as this tree, with each value spelled as it is here."""
+
+    def composed(each: Node) -> yaml.Node:
+        if isinstance(each, Items):
+            return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(composed, each.items)))
+        if isinstance(each, Section):
+            pairs = [(Scalar(each.origin, key), it) for key, it in each.entries.items()]
+            entries = [(composed(key), composed(value)) for key, value in pairs]
+            return yaml.MappingNode("tag:yaml.org,2002:map", entries)
+        text = "null" if is_blank(each) else each.text
+        return yaml.ScalarNode("tag:yaml.org,2002:str", text, style='"' if each.quoted else None)
+
+    return str(yaml.serialize(composed(node), Dumper=yaml.BaseDumper))
 
 
 def read_document(path: Path, errors: ErrorList) -> Section:
@@ -130,7 +147,7 @@ def read_document(path: Path, errors: ErrorList) -> Section:
                 Origin(str(path), number),
                 f"U+{ord(match[0]):04X} looks like a space but is not one; retype the line",
             )
-    top = _parse(text, Origin(str(path), 1), errors)
+    top = parse(text, Origin(str(path), 1), errors)
     return Section(top.origin, entries_of(top, "the file", errors))
 
 
@@ -141,7 +158,7 @@ def read_assignment(flag: str, text: str, errors: ErrorList) -> tuple[str, Node]
     if not key or not equals:
         raise InputError(f"{origin}: write it as KEY=VALUE, such as {flag} seed=1")
     if value.startswith(("[", "{", '"', "'")):
-        return key, _parse(value, origin, errors)
+        return key, parse(value, origin, errors)
     if "," not in value:
         return key, Scalar(origin, value)
     _check_commas(value, origin, errors)
@@ -164,7 +181,7 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
 
 
-def _parse(text: str, origin: Origin, errors: ErrorList) -> Node:
+def parse(text: str, origin: Origin, errors: ErrorList) -> Node:
     builder = _TreeBuilder(text, origin, errors)
     try:
         if exceeded := _exceeded_limit(text):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,13 @@ from pydantic import ValidationError
 
 from lengen_hpc.errors import SourceError, warn
 from lengen_hpc.sweep.blocks import Block, Setting, spread
+from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.command_line import as_literal, as_text
 from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.document import ErrorList, Origin
 from lengen_hpc.sweep.params import Conflict, Params
 from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.values import format_value
 
 MAX_TASKS = 1_000_000
 
@@ -25,8 +28,8 @@ class Grid:
     axes: Block
     exclude: list[Block]
     include: list[Block]
-    fixed: Mapping[str, Any]
-    """The values that every task has from other keys of the spec, as from `command`."""
+    further_values: Callable[[Mapping[str, Setting]], Mapping[str, Any]] = lambda _: {}
+    """Gives a task with these settings its values from other keys, such as `command`."""
 
     def tasks(self, errors: ErrorList) -> list[Params]:
         """Return the distinct tasks in the order written, with the last axis changing fastest."""
@@ -39,6 +42,7 @@ class Grid:
             return []
 
         tasks: dict[object, Params] = {}
+        firsts: dict[object, tuple[bool, dict[str, Setting]]] = {}
         used: set[int] = set()
         strays = _Strays()
         for block in blocks:
@@ -48,7 +52,10 @@ class Grid:
                     continue
                 params = self._checked(params, settings, block, errors)
                 strays.note(params, settings)
-                tasks.setdefault(params.key(), params)
+                tasks.setdefault(key := params.key(), params)
+                if isinstance(params, CommandParams):
+                    is_in_grid, first = firsts.setdefault(key, (block is self.axes, settings))
+                    _check_spellings(first, settings, is_in_grid == (block is self.axes), errors)
         if not any(block.unreadable for block in (self.shared, *blocks)):
             strays.report(errors)
 
@@ -70,7 +77,8 @@ class Grid:
             settings = dict(shared)
             for key, setting in zip(block.settings, chosen, strict=True):
                 settings |= spread(key, setting)
-            values = {**self.fixed, **{key: each.value for key, each in settings.items()}}
+            values = {key: each.value for key, each in settings.items()}
+            values |= self.further_values(settings)
             for key in foreign_arguments(self.study.params_class, values):
                 values.pop(key, None)
             try:
@@ -119,6 +127,22 @@ class Grid:
                 origins = (settings[name].origin for name in fields if name in settings)
                 errors.add(next(origins, block.origin), message)
         return params
+
+
+def _check_spellings(
+    first: dict[str, Setting], again: dict[str, Setting], on_one_axis: bool, errors: ErrorList
+) -> None:
+    """Record an error if two settings of one task would reach its program differently."""
+    compared = repr if on_one_axis else as_literal
+    for name in first.keys() & again.keys() if first is not again else ():
+        one, other = first[name].typed, again[name].typed
+        is_same = format_value(first[name].value) == format_value(again[name].value)
+        if is_same and compared(one) != compared(other):
+            errors.add(
+                again[name].origin,
+                f"{name} has both {as_text(one)} and {as_text(other)}, which would be one task; "
+                "keep one, or put both in quotes if they are different texts",
+            )
 
 
 class _Strays:

@@ -18,7 +18,7 @@ from lengen_hpc.sweep.document import (
 MAX_FILES = 20
 NEVER_INHERITED = ("name", "extends")
 # A spec that has one of each pair's keys inherits none of the other's.
-RIVALS = {"study": ("command", "metrics", "stop_signal"), "command": ("study",)}
+RIVALS = {"study": ("command", "resume_args", "metrics", "stop_signal"), "command": ("study",)}
 
 Flatten = Callable[[Node, str], dict[str, Node]]
 """Gives the entries of a labelled block, with nested parameters under their dotted names."""

@@ -1,5 +1,6 @@
 """`--set`: changing a spec's document as an edit of its file would."""
 
+import re
 from collections.abc import Sequence
 
 from lengen_hpc.sweep.blocks import BlockReader
@@ -46,6 +47,13 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
             sections = without(now, [key], reader.flatten, reader.is_bundle, [key]).entries
             put("grid" if is_axis else "params", key, value)
     return Section(document.origin, sections)
+
+
+def parameters_set_by(overrides: Sequence[str]) -> list[str]:
+    """Return the keys of `--set` that are parameters, if any name may be one."""
+    paths = (re.sub(r"^(params|grid)\.", "", text.partition("=")[0].strip()) for text in overrides)
+    others = (*SECTIONS, "include", *Resources.model_fields)
+    return [path for path in paths if path.partition(".")[0] not in others]
 
 
 def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:

@@ -1,25 +1,34 @@
 """A spec's `random` block: seeded draws of parameters, each of which is crossed with the grid."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.sweep.annotations import members
+from lengen_hpc.formatting import count
 from lengen_hpc.sweep.blocks import Block, BlockReader, Bundle, Setting, dotted_entries
 from lengen_hpc.sweep.document import MAX_VALUES, Node, Scalar, Section, entries_of
 from lengen_hpc.sweep.ranges import Range
-from lengen_hpc.sweep.values import UNREADABLE, is_untyped, read_model, read_value, untyped
+from lengen_hpc.sweep.values import UNREADABLE, is_untyped, read_model, untyped
 
 KEYS = ("count", "seed", "params")
+# Of a drawn fraction: few, unless it would then be an earlier draw again.
+DIGITS = (4, 12)
 
-Draw = Callable[[Decimal], Setting | None]
-"""Gives the value at a share of the way through a parameter's choices."""
+
+class _Choices(NamedTuple):
+    """What one parameter is drawn from."""
+
+    stored: Any
+    draw: Callable[[Decimal, int], Setting | None]
+    """Gives the value at a share of the way through them, with so many digits."""
+    size: float = math.inf
+    is_whole_range: bool = False
 
 
 class _Counts(BaseModel):
@@ -45,21 +54,27 @@ def read_random(node: Node, reader: BlockReader) -> tuple[RandomSearch, Block]:
     if "count" not in entries or not named:
         errors.add(node.origin, "random needs a count, and params with a range or a list for each")
 
-    stored, draws, axis = {}, {}, Block(node.origin)
-    for name, child in named.items():
-        stored[name], draws[name] = _choices(name, child, reader, axis)
-    drawn = (
-        {name: draw(_share(counts.seed, index, name)) for name, draw in draws.items()}
-        for index in range(counts.count)
-    )
-    bundles = (Bundle({name: it for name, it in each.items() if it}) for each in drawn)
+    axis = Block(node.origin)
+    choices = {name: _choices(name, child, reader, axis) for name, child in named.items()}
+    most = math.prod(each.size for each in choices.values())
+    for name in (name for name in choices if choices[name].is_whole_range):
+        if 2 * most <= counts.count:
+            cause = f"so the {counts.count} draws would be at most {count(int(most), 'task')}"
+            errors.add(named[name].origin, _whole_numbers_message(name, cause, reader))
+    bundles, seen = [], set()
+    for index in range(counts.count):
+        for digits in DIGITS:
+            drawn = {n: it.draw(_share(counts.seed, index, n), digits) for n, it in choices.items()}
+            if (key := repr(drawn)) not in seen:
+                break
+        seen.add(key)
+        bundles.append(Bundle({name: it for name, it in drawn.items() if it}))
     axis.settings["draws"] = [Setting(bundle, node.origin) for bundle in bundles]
+    stored = {name: each.stored for name, each in choices.items()}
     return RandomSearch(**dict(counts), params=stored), axis
 
 
-def _choices(name: str, node: Node, reader: BlockReader, axis: Block) -> tuple[Any, Draw]:
-    """Return a parameter's choices as they are stored, and how to draw from them."""
-    kind, label = reader.params_class, f"random.params.{name}"
+def _choices(name: str, node: Node, reader: BlockReader, axis: Block) -> _Choices:
     span = None
     if isinstance(node, Section) and reader.is_range(name, node):
         with suppress(InputError):  # The reader reports it.
@@ -68,19 +83,39 @@ def _choices(name: str, node: Node, reader: BlockReader, axis: Block) -> tuple[A
         block = reader.read_axes(Section(node.origin, {name: node}), "random.params")
         axis.unreadable |= block.unreadable
         row = block.settings.get(name, [])
-        return block.values().get(name), lambda share: row[int(share * len(row))] if row else None
+        return _Choices(
+            block.values().get(name),
+            lambda share, _: row[int(share * len(row))] if row else None,
+            len(row) or math.inf,
+        )
 
-    is_int = members(kind.model_fields[name].annotation) == [int]
-    is_whole = is_int or (is_untyped(kind, name) and span.is_written_whole)
+    def setting(text: str) -> Setting:
+        return reader.setting(name, Scalar(node.origin, text), f"random.params.{name}")
 
-    def value_of(text: str) -> Any:
-        return read_value(kind, name, Scalar(node.origin, text), label, reader.errors)
-
-    if UNREADABLE in [value_of(str(end)) for end in (span.first, span.last)]:
+    if UNREADABLE in [setting(str(end)).value for end in (span.first, span.last)]:
         axis.unreadable.add(name)
-        return None, lambda _: None
-    draw = partial(span.draw, is_whole=is_whole)
-    return untyped(node), lambda share: Setting(value_of(draw(share)), node.origin)
+        return _Choices(None, lambda *_: None)
+    kind = reader.kind_in_range(name, span)
+    size = 1 + int(abs(span.last - span.first)) if kind is int else math.inf
+    if size == 2 and 0 in (span.first, span.last) and is_untyped(reader.params_class, name):
+        cause = f"which would be only {span.first} and {span.last}"
+        reader.errors.add(node.origin, _whole_numbers_message(name, cause, reader))
+        size = math.inf
+    return _Choices(
+        untyped(node),
+        lambda share, digits: setting(span.draw(share, kind, digits)),
+        size,
+        size < math.inf,
+    )
+
+
+def _whole_numbers_message(name: str, cause: str, reader: BlockReader) -> str:
+    may_be_fractions = is_untyped(reader.params_class, name)
+    fractions = "; for fractions, write an end with a point, as in 1.0" * may_be_fractions
+    return (
+        f"random.params.{name} gives whole numbers, {cause}{fractions}; if that is meant, add "
+        "`step: 1`, or move it to grid"
+    )
 
 
 def _share(seed: int, index: int, name: str) -> Decimal:

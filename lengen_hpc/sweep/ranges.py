@@ -15,7 +15,6 @@ KEYS = ("from", "to", "step", "count", "log")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Of a value that no decimal is equal to, as with thirds.
 ROUNDING = Context(prec=12)
-DIGITS_OF_A_DRAW = 4
 
 
 @dataclass(frozen=True)
@@ -70,22 +69,32 @@ class Range:
             raise InputError(f"has more than {MAX_VALUES:,} values, which is the limit")
         return size
 
-    def texts(self) -> list[str]:
+    def texts(self, kind: type | None) -> list[str]:
+        """Return the values: of this kind, unless a step or a linear count gives fractions."""
         if self.count is None:
-            return [_text(self.first + n * self._step) for n in range(self.size())]
-        between = (self._at(Decimal(n) / (self.count - 1)) for n in range(1, self.size() - 1))
-        values = [self.first, *map(ROUNDING.plus, between), self.last]
-        return list(map(_text, values[: self.count]))
+            values = [self.first + n * self._step for n in range(self.size())]
+        else:
+            between = (self._at(Decimal(n) / (self.count - 1)) for n in range(1, self.size() - 1))
+            values = [self.first, *map(ROUNDING.plus, between), self.last][: self.count]
+        if kind is int and self.is_log:
+            values[1:-1] = (each.to_integral() for each in values[1:-1])
+            if (distinct := len(set(values))) < len(values) and self.first != self.last:
+                raise InputError(
+                    f"has only {distinct} different whole numbers among its {len(values)} values; "
+                    f"lower the count, or write {self.first}.0 if fractions are meant"
+                )
+        has_fraction = any(each != each.to_integral() for each in values)
+        return [_text(each, float if kind and has_fraction else kind) for each in values]
 
-    def draw(self, share: Decimal, *, is_whole: bool) -> str:
+    def draw(self, share: Decimal, kind: type | None, digits: int) -> str:
         """Return the value at this share of the way, from 0 to just below 1."""
         low, high = sorted([self.first, self.last])
-        if is_whole:  # Each whole number stands for all up to the next, so that the last counts.
+        if kind is int:  # Each whole number stands for all up to the next, so the last counts too.
             return str(math.floor(_between(low, high + 1, share, self.is_log)))
         value = _between(low, high, share, self.is_log)
         scale = min(value, high - low) if self.is_log else high - low
-        rounded = round(value, DIGITS_OF_A_DRAW - 1 - scale.adjusted()) if scale else value
-        return _text(min(max(rounded, low), high))
+        rounded = round(value, digits - 1 - scale.adjusted()) if scale else value
+        return _text(min(max(rounded, low), high), kind)
 
     @property
     def _step(self) -> Decimal:
@@ -111,5 +120,7 @@ def _number(key: str, text: str) -> Decimal:
     return Decimal(text) if float(text) else Decimal(0)
 
 
-def _text(value: Decimal) -> str:
+def _text(value: Decimal, kind: type | None) -> str:
+    if kind is float:
+        return repr(float(value))
     return str(int(value)) if value == value.to_integral() else str(value)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -19,6 +19,7 @@ from lengen_hpc.sweep.command_spec import (
     Program,
     check_program,
     check_values,
+    flag_parameters,
     named_parameters,
     read_program,
 )
@@ -33,12 +34,14 @@ from lengen_hpc.sweep.document import (
     is_blank,
     items_of,
     node_of,
+    parse,
     read_document,
+    yaml_text,
 )
 from lengen_hpc.sweep.grid import Grid
-from lengen_hpc.sweep.inheritance import merged, read_chain
+from lengen_hpc.sweep.inheritance import NEVER_INHERITED, merged, read_chain
 from lengen_hpc.sweep.loader import built_in_studies, is_built_in, load_study
-from lengen_hpc.sweep.overrides import with_overrides
+from lengen_hpc.sweep.overrides import parameters_set_by, with_overrides
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, is_seed
 from lengen_hpc.sweep.random_search import RandomSearch, read_random
@@ -48,7 +51,7 @@ from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.values import read_model
 
 BLOCKS = ("params", "grid", "random", "exclude", "include")
-COMMAND_KEYS = ("command", "metrics", "stop_signal")
+COMMAND_KEYS = ("command", "resume_args", "metrics", "stop_signal")
 KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "resources", "shared")
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
@@ -68,7 +71,9 @@ class Spec(BaseModel):
     bundled: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
     program: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda it: not it)
-    """`command` as a list, `metrics` and `stop_signal`, if the study is `command`."""
+    """`command` as a list, and the keys that go with it, if the study is `command`."""
+    typed: str = Field(default="", exclude_if=lambda it: not it)
+    """For a command, the whole spec as YAML, which has each value as it was typed."""
     shared: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The paths that all tasks may write, from the working directory."""
 
@@ -93,7 +98,7 @@ class Spec(BaseModel):
 
     def content(self) -> dict[str, Any]:
         """Return the spec as the data that a YAML file would hold."""
-        dumped = self.model_dump(mode="json", exclude={"bundled", "program"})
+        dumped = self.model_dump(mode="json", exclude={"bundled", "program", "typed"})
         content = {key: value for key, value in dumped.items() if value}
         if self.program:
             del content["study"]
@@ -128,6 +133,15 @@ def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -
     origin = Origin(f'the sweep "{name}"')
     document = Section(origin, {key: node_of(each, origin) for key, each in content.items()})
     return _load([document], Path(), overrides, name, ErrorList())
+
+
+def load_stored(spec: Spec, overrides: Sequence[str], name: str) -> LoadedSpec:
+    """Load a sweep's spec as it was last submitted."""
+    if not spec.typed:
+        return load_content(spec.content(), overrides, name)
+    origin, errors = Origin(f'the sweep "{name}"'), ErrorList()
+    entries = entries_of(parse(spec.typed, origin, errors), "its spec", errors)
+    return _load([Section(origin, entries)], Path(), overrides, name, errors)
 
 
 def is_spec(path: Path) -> bool:
@@ -182,9 +196,11 @@ def _load(
         _read_resources(rough, errors)
         raise errors.error()
     study_name, study = found
-    program = read_program(rough, errors) if study_name == COMMAND_STUDY else None
-    if program:
-        study.params_class = command_params([*named_parameters(chain, errors), *program.names])
+    program = None
+    if study_name == COMMAND_STUDY:
+        program = read_program(rough, named_parameters(chain, errors), errors)
+        added = parameters_set_by(overrides) if program.collective else []
+        study.params_class = command_params([*program.parameters, *program.names, *added])
     else:
         _add_components(study, rough, overrides, errors)
 
@@ -213,9 +229,15 @@ def _load(
         random=random,
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
+        typed=_typed(document) if program else "",
         shared=shared,
     )
     return LoadedSpec(name, spec, study, tasks)
+
+
+def _typed(document: Section) -> str:
+    entries = {key: it for key, it in document.entries.items() if key not in NEVER_INHERITED}
+    return yaml_text(Section(document.origin, entries))
 
 
 def _section(document: Section, key: str) -> Node:
@@ -334,8 +356,10 @@ def _read_grid(
         axes=Block(axes.origin, crossed, axes.unreadable | drawn.unreadable),
         exclude=[reader.read(entry, "exclude") for entry in exclude],
         include=[reader.read_axes(entry, "include") for entry in include],
-        fixed=program.as_params() if program else {},
     )
+    if program:
+        flags = flag_parameters(program, [shared, grid.axes, *grid.include], reader.errors)
+        grid = replace(grid, further_values=partial(program.task_values, flags))
     node = document.entries.get("grid")
     is_empty = node and (is_blank(node) or (isinstance(node, Section) and not node.entries))
     if is_empty and not (grid.include or random):

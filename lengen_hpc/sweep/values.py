@@ -113,7 +113,9 @@ def format_value(value: object) -> str:
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Enum):
         return format_value(value.value)
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def json_value(value: Any) -> Any:
@@ -209,8 +211,17 @@ def untyped(node: Node) -> Any:
     return None if is_blank(node) else words.get(node.text.lower(), node.text)
 
 
+def as_typed(node: Node) -> Any:
+    """Return a value with each scalar as its text, or as None if it is null."""
+    if isinstance(node, Items):
+        return list(map(as_typed, node.items))
+    if isinstance(node, Section):
+        return {key: as_typed(each) for key, each in node.entries.items()}
+    return None if is_blank(node) else node.text
+
+
 def _argument_value(node: Node) -> Any:
-    """Read a command's parameter, such that equal values make equal arguments."""
+    """Read what a command's parameter means, which is the same for `1e-3` and `0.001`."""
     if isinstance(node, Items):
         return list(map(_argument_value, node.items))
     if isinstance(node, Section):

@@ -21,6 +21,7 @@ from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.task_files import (
     COPY,
     LOG,
+    METRICS,
     RESULT,
     Attempt,
     FullResult,
@@ -29,8 +30,9 @@ from lengen_hpc.store.task_files import (
     read_attempts,
     read_result,
     remove_states,
+    since_last_fix,
 )
-from lengen_hpc.sweep.command import COMMAND_STUDY
+from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
@@ -71,10 +73,15 @@ def run_attempt(
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
         attempt.packages = package_versions()
+        attempt.spelling = params.command_spelling if isinstance(params, CommandParams) else None
         workspace.report()
         given = params if is_command else _with_paths_in_copy(params, workspace.copy)
+        logged_at = _modified(folder / METRICS)
         outcome = _run_or_score(study, given, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
+        if previous and logged_at and logged_at == _modified(folder / METRICS):
+            logged_with = previous.log_evaluation or previous.evaluation
+            result.log_evaluation = None if logged_with == result.evaluation else logged_with
         if workspace.copy:  # The supervisor completes and publishes it, with the copy put away.
             result.write(folder / COPY / RESULT)
         else:
@@ -106,6 +113,10 @@ def run_attempt(
     with suppress(OSError):
         workspace.report()
     return attempt
+
+
+def _modified(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -181,6 +192,7 @@ def _make_result(
         hardware=hardware.pop() if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
         dependencies=previous.dependencies if previous else None,
+        spelling=(previous or since_last_fix(attempts)[0]).spelling,
     )
 
 

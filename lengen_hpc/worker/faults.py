@@ -12,9 +12,17 @@ from lengen_hpc.store.task_files import Fault
 
 MAX_ERROR_LENGTH = 2000
 FAULT_PATTERNS: dict[Fault, str] = {
-    "out of memory": r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory",
-    "out of GPU memory": r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED",
+    "out of memory": (
+        r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory"
+        r"|_HOST_ALLOCATION_FAILED"
+    ),
+    "out of GPU memory": (
+        r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED"
+        r"|_DEVICE_ALLOCATION_FAILED"
+    ),
     "disk full": r"^OSError: \[Errno (28|122)\]",
+    # Another process has it, as in exclusive mode. The node is healthy.
+    "busy GPU": r"busy or unavailable",
     "broken GPU": (
         r"uncorrectable (ECC|NVLink) error|CUDA-capable device|CUDA unknown error"
         r"|CUDA error: (unknown error|unspecified launch failure|system not yet initialized)"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import TIME_WARNING, Flag
+from lengen_hpc.snapshot.startup.sitecustomize import THREADS_VARIABLE
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import (
     REQUEUE_STATUS,
@@ -41,7 +42,8 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
     if not pack.is_local and os.environ.get("SLURM_PROCID", "0") != "0":
         return 0  # srun has started more than one copy.
     # Torch reads these when it is first imported.
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pack.threads)
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", THREADS_VARIABLE):
+        os.environ[name] = str(pack.threads)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 

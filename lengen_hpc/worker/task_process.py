@@ -5,7 +5,6 @@ import importlib
 import multiprocessing
 import os
 import signal
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -25,8 +24,8 @@ from lengen_hpc.store.manifest import StoredTask
 from lengen_hpc.store.task_files import COPY, LOG, Attempt, FullResult, read_attempts
 from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
 from lengen_hpc.sweep.loader import runs_own_code
-from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.worker.attempt import package_versions, run_attempt
+from lengen_hpc.worker.environment import choose_port, leave_job_step
 from lengen_hpc.worker.task_signals import (
     SharedFlag,
     detach_from_terminal,
@@ -143,8 +142,9 @@ class TaskProcess:
         _reseed_preloaded_generators()
         sys.argv = [pack.study]
         is_command = pack.study == COMMAND_STUDY
-        if is_command or is_import_path(pack.study):
-            _choose_port()
+        if runs_own_code(pack.study, self.task.params):
+            leave_job_step()
+            choose_port()
         ended = run_attempt(self._sweep, pack.study, self.task, attempt, self._controls)
         with suppress(ConnectionError):
             pipe.send(ended)
@@ -183,13 +183,6 @@ class TaskProcess:
     def _log(self, line: str) -> None:
         with suppress(OSError), (self._folder / LOG).open("a") as log:
             print(line, file=log)
-
-
-def _choose_port() -> None:
-    """Give torch.distributed a free port, since its default would clash among a node's tasks."""
-    with suppress(OSError), socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        os.environ["MASTER_PORT"] = os.environ["PET_MASTER_PORT"] = str(probe.getsockname()[1])
 
 
 def _reseed_preloaded_generators() -> None:

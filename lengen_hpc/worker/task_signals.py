@@ -12,8 +12,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
+from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -85,16 +85,30 @@ def _shield_data_loaders() -> None:
 
     def shielding_start(process: Any) -> None:
         target: Any = getattr(process, "_target", None)
-        if not str(getattr(target, "__module__", "")).startswith("torch.utils.data"):
-            return start(process)
-        process._target = partial(_run_shielded, os.getpid(), target)
-        # A spawned worker's first threads need the mask too. A fork server would pass it to all.
         method = process._start_method or multiprocessing.get_start_method()
-        with nullcontext() if method == "forkserver" else signals_blocked(signal.SIGTERM):
+        is_loader = str(getattr(target, "__module__", "")).startswith("torch.utils.data")
+        if is_loader:
+            process._target = partial(_run_shielded, os.getpid(), target)
+        elif method == "forkserver":
+            process.lengen_unblocks = _UnblocksSigterm()
+        else:
+            return start(process)
+        if method != "fork":
+            resource_tracker.ensure_running()  # Starting it would unblock the signal.
+        # A spawned worker's first threads need the mask too, and so does the fork server, whose
+        # death would look like that of every worker.
+        with signals_blocked(signal.SIGTERM):
             return start(process)
 
     if hasattr(signal, "sigwaitinfo"):  # macOS lacks it.
         BaseProcess.start = shielding_start  # type: ignore[method-assign, assignment]
+
+
+class _UnblocksSigterm:
+    """Unblocks SIGTERM in the process that unpickles it, which has the fork server's mask."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return signal.pthread_sigmask, (signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 def _run_shielded(task_pid: int, target: Callable[..., object], *args: Any, **kwargs: Any) -> None:

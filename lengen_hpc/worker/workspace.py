@@ -1,6 +1,7 @@
 """The `Workspace` of a running task: checkpoints, the metrics log, and stopping on request."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lengen_hpc.signals import TIME_WARNING
 from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.metrics_log import MetricsLog
 from lengen_hpc.store.task_files import (
@@ -67,6 +69,10 @@ class TaskWorkspace:
     @property
     def is_near_time_limit(self) -> bool:
         return bool(self._controls.time_warning)
+
+    def receive_time_warning(self) -> None:
+        """Take SLURM's warning directly, to know of it as soon as a program that it stops does."""
+        signal.signal(TIME_WARNING, lambda *_: self._controls.time_warning.set())
 
     def restore(self) -> bytes | None:
         state = load_state(self.folder)

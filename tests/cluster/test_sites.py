@@ -26,6 +26,7 @@ QOS_REFUSAL = "Job's QOS not permitted to use this partition (main allows short 
         ("MaxMemPerLimit", True),
         ("ReservationDeleted", True),
         ("Reservation course was deleted", True),
+        ("Reservation course is invalid", True),
         ("Reservation", False),
         ("ReqNodeNotAvail, Reserved for maintenance", False),
         ("QOSMaxGRESPerUser", False),

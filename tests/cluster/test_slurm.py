@@ -159,6 +159,7 @@ def test_submitting_from_inside_a_job_hides_only_the_conflicting_variables(proje
     project.site(finishing_job=False)
     outer = {"SLURM_JOB_ID": "5", "SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "7"}
     outer |= {"SLURM_MEM_PER_CPU": "1", "SLURM_PROCID": "3", "SBATCH_JOB_NAME": "mine"}
+    outer |= {"SBATCH_ERROR": "elsewhere.err"}
     outer |= {"SBATCH_MEM_PER_NODE": "1G", "SLURM_CONF": "/site.conf", "SBATCH_ACCOUNT": "a"}
     project.environment.update(outer)
     project.run("submit", project.spec(resources={"mem": "3G"}))

@@ -69,6 +69,8 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert own.weights("mine") == weights
     longer = own.table("mine", "by_length")
     assert [row for row in longer if int(row["length"]) <= 9] == scores != longer
+    result = json.loads((own.folder(0, "mine") / "result.json").read_text())
+    assert result["log_evaluation"] == result["evaluation"] | {"test_max_length": 9}
     written = own.run("predict", "mine", 1, 4, 2).stdout.split()
     assert set(written) <= {*map(str, range(50)), "BOS", "SEP", "PAD", "..."}
     assert len(list(own.marks.glob("exited-*"))) > 1, "a task's exit hooks must run"

@@ -112,8 +112,11 @@ def test_failures_are_told_apart_by_cause(project):
 def test_a_hydra_application(project):
     project.write("conf/config.yaml", "optim: {lr: 1}\nwidth: 10")
     command = "command: python configured.py optim.lr={optim.lr} hydra.run.dir={dir}"
-    submit(project, command + "\ngrid: {optim.lr: [1e-5, 0.5]}")
-    assert project.column("loss") == pytest.approx([1e-4, 5])
+    name = "lr=(1,2)"  # Hydra's grammar needs quotes around a path with this in it.
+    grid = "\ngrid: {optim.lr: [1e-5, 0.5, ']']}"
+    submit(project, command + grid, "--name", name, status=1)
+    assert project.column("loss", name) == pytest.approx([1e-4, 5])
+    assert "OverrideParseException" in project.causes(name)[2]
 
 
 def test_a_hugging_face_trainer_resumes_across_two_time_limits(project, cluster):

@@ -4,6 +4,10 @@ import pytest
 import torch
 
 from lengen_hpc.cluster.doctor import _python_finding
+from lengen_hpc.cluster.failures import Failure
+from lengen_hpc.cluster.retry import bad_node, retry_after
+from lengen_hpc.cluster.site import Site
+from lengen_hpc.store.journal import RetryState
 from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.training import devices
 from lengen_hpc.worker import probe
@@ -22,7 +26,9 @@ def wrapped(inner):
         (torch.OutOfMemoryError("Tried to allocate 2 GiB"), "out of GPU memory"),
         (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"), "out of GPU memory"),
         (MemoryError(), "out of memory"),
-        (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy"), "broken GPU"),
+        (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"), "busy GPU"),
+        (RuntimeError("CUDA error: uncorrectable ECC error encountered"), "broken GPU"),
+        (RuntimeError("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), "out of GPU memory"),
         (RuntimeError("CUDA error: device-side assert triggered"), "exception"),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), "exception"),
         (OSError(errno.EDQUOT, "Disk quota exceeded"), "disk full"),
@@ -32,6 +38,13 @@ def wrapped(inner):
 )
 def test_a_fault_of_the_machine_is_distinguished_from_a_bug(error, expected):
     assert fault_of(error) == expected
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_busy_gpu_is_retried_unshared_and_its_node_is_not_avoided(is_shared):
+    failure = Failure(cause="busy GPU", node="n1", shared_its_gpu=is_shared)
+    retry = retry_after(failure, RetryState(), Site(), can_reduce_gpu_memory=True)
+    assert (retry, bad_node(failure)) == (RetryState(failures=1, needs_own_gpu=is_shared), None)
 
 
 def test_torchs_own_failure_to_allocate_is_out_of_memory():

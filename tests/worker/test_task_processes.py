@@ -102,13 +102,19 @@ def test_the_time_warning_does_not_kill_a_tasks_subprocess(project, cluster):
 
 
 @pytest.mark.slow
-def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(project, cluster):
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(
+    project, cluster, method
+):
     code = """
-        import os, pathlib, time
-        def run(workspace):
+        import multiprocessing, os, pathlib, time
+        def run(workspace, method: str):
+            multiprocessing.set_start_method(method)
+            (other := multiprocessing.Process(target=time.sleep, args=[600])).start()
+            other.terminate(), other.join()
             import torch
             from lengen_hpc.training.resuming import resumable_steps
-            batches = iter(torch.utils.data.DataLoader(range(99), num_workers=2))
+            batches = iter(torch.utils.data.DataLoader(range(99), num_workers=1))
             for step in resumable_steps(workspace, 9, model=torch.nn.Linear(1, 1)):
                 next(batches)
                 if step == 3:
@@ -121,7 +127,7 @@ def test_sigterm_to_a_task_and_its_data_loader_leaves_a_save_of_a_whole_step(pro
         """
     project.preload_torch()
     project.site(finishing_job=False)
-    project.run("submit", project.study(code))
+    project.run("submit", project.study(code, params={"method": method}))
     wait_until((project.marks / "begun").exists)
     cluster.end("8812", "PREEMPTED")
     (project.marks / "signalled").touch()

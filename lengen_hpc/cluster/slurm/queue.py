@@ -19,7 +19,7 @@ PERMANENT_REASONS = re.compile(
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
     r"|MaxMemPerLimit|JobHoldMaxRequeue|ReservationDeleted"
     # For some reasons squeue prints a sentence in place of the code.
-    r"|.*requeued.held|Reservation.+was.deleted|.*permitted.to.use.this.partition.*"
+    r"|.*requeued.held|Reservation.+(was.deleted|is.invalid)|.*permitted.to.use.this.partition.*"
     r"|Job's.(QOS|account).not.known.*"
 )
 # The state that each log message implies. After a preemption or a node failure it is unknown, since

@@ -37,7 +37,16 @@ GPU_VARIABLES = [
 ]
 ALWAYS_HIDDEN = [
     f"SBATCH_{name}"
-    for name in ("JOB_NAME", "ARRAY_INX", "OUTPUT", "OPEN_MODE", "SIGNAL", "TIMELIMIT", "WAIT")
+    for name in (
+        "JOB_NAME",
+        "ARRAY_INX",
+        "OUTPUT",
+        "ERROR",
+        "OPEN_MODE",
+        "SIGNAL",
+        "TIMELIMIT",
+        "WAIT",
+    )
 ]
 RETRY_DELAY = "now+5minutes"
 # Unlike `set -e`, this ignores failures inside `module` and sourced files, which can be harmless.

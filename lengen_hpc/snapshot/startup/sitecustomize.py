@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SETTINGS_VARIABLE = "LENGEN_COPY_SETTINGS"
+THREADS_VARIABLE = "LENGEN_THREADS"
 MARSHAL_VERSION = 2
 # After this many files, only their folders are logged, so that reading a data set stays fast.
 MAX_LOGGED_FILES = 1000
@@ -197,7 +198,16 @@ def _path_finder() -> Any:
     return sys.modules["_frozen_importlib_external"].PathFinder
 
 
+def _share_threads() -> None:
+    """In one of torchrun's workers, take a share of the task's threads, and not all of them."""
+    workers, threads = os.environ.get("LOCAL_WORLD_SIZE", ""), os.environ.get(THREADS_VARIABLE)
+    if workers.isdecimal() and threads and threads == os.environ.get("OMP_NUM_THREADS"):
+        share = str(max(1, int(threads) // max(1, int(workers))))
+        os.environ.update(OMP_NUM_THREADS=share, MKL_NUM_THREADS=share)
+
+
 def _start() -> None:
+    _share_threads()
     if os.path.exists(path := os.environ.get(SETTINGS_VARIABLE, "")):
         with open(path, "rb") as file:
             settings = marshal.load(file)

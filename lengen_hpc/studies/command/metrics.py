@@ -2,11 +2,8 @@
 
 import json
 import math
-import re
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +11,21 @@ from lengen_hpc.errors import LengenError, suggestion
 from lengen_hpc.formatting import listed
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import LOG, METRICS, PROGRAM_FOLDER
+from lengen_hpc.studies.command.curve import Curve, Point
+from lengen_hpc.studies.command.files import (
+    quoted,
+)
+from lengen_hpc.studies.command.logged import LoggedMetrics
+from lengen_hpc.studies.command.numbers import Unreadable
+from lengen_hpc.studies.command.patterns import MetricPattern
 from lengen_hpc.studies.command.transcript import Transcript
-from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.command import CommandParams, metrics_of
 from lengen_hpc.sweep.function_study import outcome_of
 from lengen_hpc.sweep.study import Outcome
 
-FINAL_METRICS = "metrics.json"
-NOT_FINITE = re.compile(r"(?<![a-z])(?:nan|inf(?:inity)?)(?![a-z])", re.IGNORECASE)
-# Stands in for those words, since a pattern such as `[\d.]+` would pass over a run's divergence.
-STAND_IN = "9090.9090"
-EXPONENT = re.compile(r"[eE][-+]?\d+")
-# An update takes longer as the curves grow, and runs on the program's core.
+# An update runs on the program's core.
 MAX_SHARE_OF_TIME = 0.02
 
 
@@ -34,15 +34,15 @@ class MetricsReader:
 
     def __init__(self, params: CommandParams, folder: Path) -> None:
         self.transcript = Transcript(folder / LOG)
-        self._folder, self._names = folder, params.metric_patterns
-        self._patterns = {name: re.compile(it) for name, it in self._names.items() if it}
-        self._reads_files = not self._names or None in self._names.values()
-        self._printed: dict[float, dict[str, float]] = {}
-        """The patterns' matches, by step."""
-        self._matches: Counter[str] = Counter()
-        self._last: dict[str, tuple[int, float]] = {}
-        """Each metric's last match, after the number of the run that printed it."""
-        self._written = ""
+        self._folder, self._metrics = folder, metrics_of(params)
+        named = self._metrics.items()
+        self._patterns = {name: MetricPattern(it.pattern) for name, it in named if it.pattern}
+        self.reads_files = len(self._patterns) < len(self._metrics) or not self._metrics
+        self._printed: dict[str, Curve] = defaultdict(Curve)
+        self._logged = LoggedMetrics(folder / PROGRAM_FOLDER, self._metrics)
+        self._written: dict[Curve, int] = {}
+        """How many points of each curve the task's `metrics.jsonl` has."""
+        self._unaligned: list[str] = []
         self._next_update = 0.0
 
     def update_if_due(self) -> None:
@@ -51,80 +51,101 @@ class MetricsReader:
             self.update()
             self._next_update = started + (time.monotonic() - started) / MAX_SHARE_OF_TIME
 
-    def update(self) -> dict[str, Any]:
-        """Read what is new. Return the last value of each key of the program's `metrics.jsonl`."""
-        for line in self.transcript.new_lines():
-            for name, pattern in self._patterns.items():
-                for step, value in _matches(pattern, line):
-                    self._matches[name] += 1
-                    at = self._matches[name] if step is None else step
-                    self._printed.setdefault(at, {})[name] = value
-                    self._last[name] = self.transcript.runs, value
-        # The file is read whole, since a program that restarts may write it anew.
-        latest: dict[str, Any] = {}
-        curves = dict(self._printed)
-        for number, row in enumerate(self._rows(), start=1):
-            step = row.pop("step") if type(row.get("step")) in (int, float) else number
-            latest |= row
-            numbers = {key: it for key, it in row.items() if type(it) in (int, float)}
-            curves[step] = curves.get(step, {}) | numbers
-        rows = ({**curves[n], "format": FORMAT, "step": n} for n in sorted(curves))
-        if (text := "".join(f"{json.dumps(row)}\n" for row in rows)) != self._written:
-            write_text(self._folder / METRICS, text)
-            self._written = text
-        return latest
+    def update(self) -> None:
+        self._read_output()
+        if self.reads_files:
+            if self._logged.is_rewritten():
+                self._logged = LoggedMetrics(self._folder / PROGRAM_FOLDER, self._metrics)
+            self._logged.read()
+        self._write_curves()
 
     def outcome(self) -> Outcome:
-        """Return the metrics of the program's last run, or raise if any is missing."""
-        values = self.update() | self._final_file()
+        """Return the metrics of a program that has succeeded, or raise if any is in doubt."""
+        self._read_output()
+        # From the start, since only now is it certain which log is the newest.
+        self._logged = LoggedMetrics(self._folder / PROGRAM_FOLDER, self._metrics)
+        if self.reads_files:
+            self._logged.read(is_complete=True)
+        for each in self._curves().values():
+            each.finish()
+        self._written = {}
+        self._write_curves()
+
+        values = self._logged.results() if self.reads_files else {}
         for name in self._patterns:
             values.pop(name, None)
-        # An interrupted run's last loss is no result.
-        last_run = self.transcript.runs
-        values |= {name: it for name, (run, it) in self._last.items() if run == last_run}
+            # An interrupted run's last loss is no result.
+            curve = self._printed.get(name)
+            if curve and curve.points[-1].source == self.transcript.runs:
+                values[name] = curve.result(self._metrics[name].take, self.transcript.failed_runs)
+        for name, value in values.items():
+            if isinstance(value, Unreadable):
+                raise LengenError(
+                    f"the program exited with 0, but its {name} has {value.reason}, in "
+                    f"{quoted(value.text)}"
+                )
         outcome = outcome_of(values)
-        if missing := [name for name in self._names if name not in outcome.metrics]:
+        if missing := [name for name in self._metrics if name not in outcome.metrics]:
             reasons = (self._why_missing(name, list(outcome.metrics)) for name in missing)
             raise LengenError(
                 f"the program exited with 0 and no {listed(missing)}: {'; '.join(reasons)}"
             )
+        # A run that ends in nan has diverged, even if it is its best value that counts.
+        taken = (it for name, it in self._curves().items() if name in self._metrics)
+        ends = (curve.points[-1].value for curve in taken)
+        outcome.diverged |= any(isinstance(it, float) and not math.isfinite(it) for it in ends)
         return outcome
 
     def _why_missing(self, name: str, found: list[str]) -> str:
-        if name in self._patterns:
-            return f"no line of its last run's output matches '{self._names[name]}' with a number"
+        if pattern := self._metrics[name].pattern:
+            return f"no line of its last run's output matches '{pattern}' with a number"
         hint = f", {suggestion(name, found)}" if found else ""
-        return f"neither {{dir}}/{FINAL_METRICS} nor {METRICS} has a number as {name}{hint}"
+        return f"no metrics.json, .jsonl or .csv under {{dir}} has a number as {name}{hint}"
 
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        path = self._folder / PROGRAM_FOLDER / METRICS
-        if not (self._reads_files and path.is_file()):
-            return
-        for line in path.read_text("utf-8-sig", "replace").split("\n"):
-            with suppress(ValueError):  # It is blank, or still being written, or a kill has cut it.
-                if isinstance(row := json.loads(line), dict):
-                    yield row
+    def _read_output(self) -> None:
+        for line in self.transcript.new_lines():
+            for name, pattern in self._patterns.items():
+                for step, value in pattern.values(line):
+                    curve = self._printed[name]
+                    at = len(curve.points) + 1 if step is None else step
+                    curve.add(Point(at, value, self.transcript.runs), is_counted=step is None)
 
-    def _final_file(self) -> dict[str, Any]:
-        path = self._folder / PROGRAM_FOLDER / FINAL_METRICS
-        try:
-            content = json.loads(path.read_bytes()) if self._reads_files and path.is_file() else {}
-        except ValueError as error:
-            raise LengenError(f"{{dir}}/{FINAL_METRICS} is not JSON: {error}") from None
-        if not isinstance(content, dict):
-            raise LengenError(f'{{dir}}/{FINAL_METRICS} must be an object, as in {{"loss": 0.1}}')
-        return content
+    def _curves(self) -> dict[str, Curve]:
+        logged = self._logged.curves.items()
+        return {name: it for name, it in logged if name not in self._patterns} | self._printed
 
+    def _is_unaligned(self, name: str, curve: Curve) -> bool:
+        """Return whether a resumed run may have repeated points, with no step to tell which."""
+        has_several_sources = curve.points[0].source != curve.points[-1].source
+        is_continued = name not in self._patterns and self.transcript.has_continued_a_log
+        return not curve.has_steps and (has_several_sources or is_continued)
 
-def _matches(pattern: re.Pattern[str], line: str) -> Iterator[tuple[int | None, float]]:
-    """Yield each match's step, if the pattern has one, and its number."""
-    group = pattern.groupindex.get("value", 2 if pattern.groupindex.get("step") == 1 else 1)
-    found = list(pattern.finditer(line)) or list(pattern.finditer(NOT_FINITE.sub(STAND_IN, line)))
-    for match in found:
-        text = (match[group] or "").rstrip(".,;")
-        # `[\d.]+` would take 1e-05 for 1.
-        if exponent := EXPONENT.match(match.string, match.end(group)):
-            text += exponent[0]
-        with suppress(ValueError):
-            step = int(match["step"]) if "step" in pattern.groupindex else None
-            yield step, math.nan if text == STAND_IN else float(text)
+    def _write_curves(self) -> None:
+        """Append the new points, or write the file anew if any of its points has been replaced."""
+        curves = self._curves()
+        unaligned = [name for name, curve in curves.items() if self._is_unaligned(name, curve)]
+        is_appended = (
+            bool(self._written)
+            and unaligned == self._unaligned
+            and self._written.keys() <= set(curves.values())
+            and not any(curve.is_rewritten for curve in curves.values())
+        )
+        rows: dict[float, dict[str, Any]] = defaultdict(dict)
+        for name, curve in curves.items():
+            for step, value, _ in curve.points[self._written.get(curve, 0) if is_appended else 0 :]:
+                if not isinstance(value, Unreadable):
+                    rows[step][name] = value
+            curve.is_rewritten = False
+        if rows and unaligned and not is_appended:
+            rows[min(rows)][UNALIGNED] = unaligned
+        self._written = {curve: len(curve.points) for curve in curves.values()}
+        self._unaligned = unaligned
+
+        path = self._folder / METRICS
+        whole = ((int(step) if step == int(step) else step, rows[step]) for step in sorted(rows))
+        text = "".join(json.dumps(row | {"format": FORMAT, "step": n}) + "\n" for n, row in whole)
+        if is_appended:
+            with path.open("a") as file:
+                file.write(text)
+        elif text or path.exists():
+            write_text(path, text)

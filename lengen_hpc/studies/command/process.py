@@ -19,7 +19,19 @@ PR_SET_CHILD_SUBREAPER = 36
 class ProgramProcess:
     """Creating the object starts the program, which writes to this process's output."""
 
-    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        stop_signal: signal.Signals | None,
+    ) -> None:
+        def prepare() -> None:
+            die_with_parent()
+            # An ignored signal is inherited, and then no shell can trap it.
+            if stop_signal:
+                signal.signal(stop_signal, signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, {stop_signal})
+
         if sys.platform == "linux":
             # A process whose parent has ended then becomes our child, even from another session.
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -28,7 +40,7 @@ class ProgramProcess:
             env=environment,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
-            preexec_fn=die_with_parent,
+            preexec_fn=prepare,
         )
         # Joining this returns at once when the program ends, where `wait` with a timeout polls.
         self._waiter = threading.Thread(target=self._first.wait, daemon=True)

@@ -7,26 +7,36 @@ import shlex
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import printable
 from lengen_hpc.signals import TIME_WARNING
 from lengen_hpc.snapshot.launch import Launcher
-from lengen_hpc.store.files import last_lines
-from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER
+from lengen_hpc.snapshot.task_copy import TaskCopy
+from lengen_hpc.store.files import has_files, last_lines, set_aside
+from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER, read_attempts
+from lengen_hpc.studies.command.files import LOGS, States, end_last_row, find_files
 from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.process import ProgramProcess
-from lengen_hpc.studies.command.transcript import ENDS, STARTS
-from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.studies.command.transcript import CONTINUES, ENDS, STARTS
+from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.worker.attempt import say
+from lengen_hpc.worker.environment import with_own_port
 from lengen_hpc.worker.faults import ProgramError
 from lengen_hpc.worker.task_process import GRACE_SECONDS
 from lengen_hpc.worker.workspace import Interrupted, TaskWorkspace
 
 PYTHON_NAMES = ("python", "python3")
+DEFAULT_VARIABLES = {
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # Or Hydra's last line would be a hint about this variable, and not the error.
+    "HYDRA_FULL_ERROR": "1",
+    # torchrun would kill its workers 30 s after the stop signal. We or SLURM do, when it is time.
+    "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(24 * 3600),
+}
 POLL_SECONDS = 0.05
 # After a cancel or SIGTERM. This process must still be there to kill what the program leaves.
 SECONDS_TO_STOP = GRACE_SECONDS - 5
@@ -42,17 +52,23 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     metrics.update()
     if (copy := workspace.copy) is None:
         raise LengenError("its snapshot has lost the description of the project; run `resume`")
-    if metrics.transcript.has_succeeded and not copy.has_other_inputs:
-        # Only the metrics were lacking, and the spec may have been corrected since.
-        with suppress(LengenError):
-            return metrics.outcome()
+    if metrics.transcript.has_succeeded and not _is_edited(params, workspace.folder, copy):
+        return metrics.outcome()  # Only the metrics were lacking, and a pattern may be new.
 
-    program = _start(params, workspace.folder, copy.launcher)
+    (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
+    is_resuming = copy.has_own_files or has_files(folder)
+    earlier = _prepare_logs(folder) if metrics.reads_files and is_resuming else {}
+    follows_failure = metrics.transcript.runs in metrics.transcript.failed_runs
+    if params.stop_signal == TIME_WARNING.name:
+        workspace.receive_time_warning()
+    program = _start(params, params.arguments(str(folder), resuming=is_resuming), copy.launcher)
     try:
         status, is_interrupted = _wait(program, params, workspace, metrics)
     finally:
         program.kill()
     last = last_lines(workspace.folder / LOG, ERROR_LINES, ERROR_BYTES)
+    if earlier and not (is_interrupted or status):
+        _set_aside_leftovers(folder, earlier, follows_failure=follows_failure)
     ending = _ending(status)
     say(f"\n{ENDS}{'was told to stop, and ' * is_interrupted}{ending}")
     if is_interrupted or status:
@@ -61,16 +77,43 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     return metrics.outcome()
 
 
-def _start(params: CommandParams, task_folder: Path, launcher: Launcher) -> ProgramProcess:
-    (folder := task_folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
-    if not (given := params.arguments(str(folder))):
+def _is_edited(params: CommandParams, folder: Path, copy: TaskCopy) -> bool:
+    """Return whether the last attempt had other code, data or arguments than this one."""
+    before = read_attempts(folder)[-2:-1]
+    return copy.has_other_inputs or any(respelled(params, each.spelling) for each in before)
+
+
+def _prepare_logs(folder: Path) -> States:
+    """Let the next run append to the earlier runs' logs. Return the files as it finds them."""
+    logs = [path for path in find_files(folder) if path.name in LOGS]
+    for path in logs:
+        if cut := end_last_row(path):
+            say(f"== {path.name} ended within a row, which is removed: {printable(cut)}")
+    if logs:
+        say(CONTINUES)
+    return find_files(folder)
+
+
+def _set_aside_leftovers(folder: Path, earlier: States, *, follows_failure: bool) -> None:
+    """Rename the files that would give an earlier run's numbers as the result of the last."""
+    present = find_files(folder)
+    untouched = [path for path in present if present[path] == earlier.get(path)]
+    has_logged = any(path.name in LOGS for path in present.keys() - untouched)
+    for path in untouched:
+        if path.name not in LOGS or (follows_failure and not has_logged):
+            set_aside(path)
+            say(f"\n== {path.relative_to(folder)} is from an earlier run, and is renamed")
+
+
+def _start(params: CommandParams, given: list[str], launcher: Launcher) -> ProgramProcess:
+    if not given:
         raise LengenError("the command is empty, once its values are filled in")
     first, *rest = relocated = list(map(launcher.relocate, given))
     launcher.enter(relocated, is_program=True)
-    arguments = [sys.executable if first in PYTHON_NAMES else first, *rest]
+    arguments = with_own_port([sys.executable if first in PYTHON_NAMES else first, *rest])
     say(STARTS + printable(shlex.join(arguments)))
     try:
-        return ProgramProcess(arguments, _environment())
+        return ProgramProcess(arguments, _environment(), _stop_signal(params))
     except OSError as error:
         say(f"{ENDS}did not start")
         hint = "" if "/" in given[0] else "; it must be on the job's PATH, or start with ./"
@@ -78,18 +121,21 @@ def _start(params: CommandParams, task_folder: Path, launcher: Launcher) -> Prog
 
 
 def _environment() -> dict[str, str]:
-    environment = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", **os.environ}
+    environment = DEFAULT_VARIABLES | os.environ
     # So that torchrun, and `python` in a shell script, are those of the job's environment.
     programs, path = str(Path(sys.executable).parent), os.get_exec_path()
     return environment | {"PATH": os.pathsep.join(path if programs in path else [programs, *path])}
+
+
+def _stop_signal(params: CommandParams) -> signal.Signals | None:
+    return signal.Signals[params.stop_signal] if params.stop_signal else None
 
 
 def _wait(
     program: ProgramProcess, params: CommandParams, workspace: TaskWorkspace, metrics: MetricsReader
 ) -> tuple[int, bool]:
     """Return the program's exit status, and whether it was told to stop."""
-    stop_signal = signal.Signals[params.stop_signal] if params.stop_signal else None
-    is_told, kill_at = False, math.inf
+    stop_signal, is_told, kill_at = _stop_signal(params), False, math.inf
     while True:
         status = program.status(POLL_SECONDS)
         # SLURM signals the whole job, so the program may have ended of that before we pass it on.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 STARTS, ENDS = "== running ", "== the program "
+CONTINUES = "== it finds the log of an earlier run"
 SUCCEEDED = f"{ENDS}exited with 0"
 # Of a run that was killed with its job, the next attempt's first line marks the end.
 ENDS_A_RUN = re.compile(rf"{ENDS}|.*== attempt \d+, job ")
@@ -21,6 +22,9 @@ class Transcript:
         """How often the program has been started, in the lines read so far."""
         self.has_succeeded = False
         """Whether the last of those runs ended by itself, with the status 0."""
+        self.failed_runs: set[int] = set()
+        """The numbers of those that ended by themselves, with another status."""
+        self.has_continued_a_log = False
 
     def new_lines(self) -> Iterator[str]:
         """Yield the program's whole lines since the last call. A progress bar's \\r ends one."""
@@ -36,5 +40,9 @@ class Transcript:
                     self.runs += 1
                 elif self._is_running and ENDS_A_RUN.match(line):
                     self._is_running, self.has_succeeded = False, line == SUCCEEDED
+                    if line.startswith(f"{ENDS}exited") and line != SUCCEEDED:
+                        self.failed_runs.add(self.runs)
                 elif self._is_running:
                     yield COLOUR.sub("", line)
+                elif line == CONTINUES:
+                    self.has_continued_a_log = True

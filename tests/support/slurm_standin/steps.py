@@ -29,10 +29,13 @@ def srun(folder, arguments):
             sys.exit("srun: error: Unable to create step: Invalid MPI plugin name")
         job = _running_job(queue)
         per_node = job.options.get("ntasks-per-node", CORES if queue.whole_nodes else 1)
-        copies = [
-            _start(queue, flags.rest, environment | {"SLURM_PROCID": str(rank)}, log)
-            for rank in range(int(flags.ntasks or per_node))
-        ]
+        ranks = range(int(flags.ntasks or per_node))
+        step = dict.fromkeys(
+            ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"], str(len(ranks))
+        )
+        step |= {"SLURM_NODEID": "0", "SLURM_STEP_ID": "0", "SLURM_NNODES": "1"}
+        own = (dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID"], str(rank)) for rank in ranks)
+        copies = [_start(queue, flags.rest, environment | step | each, log) for each in own]
         job.step_pids = [copy.pid for copy in copies]
     sys.exit(max(map(_exit_status, copies)))
 

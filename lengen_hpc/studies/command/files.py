@@ -1,0 +1,173 @@
+"""The files of metrics that a program writes under `{dir}`: finding, following and parsing them."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lengen_hpc.errors import LengenError
+from lengen_hpc.formatting import printable
+from lengen_hpc.sweep.scores import BY_LENGTH
+
+FINAL_METRICS = "metrics.json"
+LOGS = ("metrics.jsonl", "metrics.csv")
+MAX_QUOTED = 200
+# A string, which stays as it is, or a number that is not finite, as an f-string writes it.
+NOT_JSON = re.compile(r'"(?:\\.|[^"\\])*"|(?P<nan>-?\bnan\b)|(?P<inf>\binf\b)')
+
+Row = dict[str, Any]
+States = dict[Path, tuple[int, int]]
+"""The time and the size of each file of metrics, oldest first."""
+
+
+def find_files(folder: Path) -> States:
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for name in {FINAL_METRICS, *LOGS}.intersection(names):
+            with suppress(FileNotFoundError):  # The program may just have removed it.
+                status = (path := Path(parent, name)).stat()
+                found[path] = status.st_mtime_ns, status.st_size
+    return dict(sorted(found.items(), key=lambda it: (it[1][0], len(str(it[0])), it[0])))
+
+
+def end_last_row(path: Path) -> str:
+    """Keep a log's unfinished row from being joined to the next run's first. Return what is cut."""
+    content = path.read_bytes()
+    if not (end := content[content.rfind(b"\n") + 1 :]) or path.is_symlink():
+        return ""
+    with path.open("r+b") as file:
+        # Only JSON shows whether a row is whole.
+        if path.suffix == ".jsonl" and end.rstrip().endswith(b"}"):
+            with suppress(ValueError):
+                parse_json(_decoded(end))
+                file.write(content + b"\n")
+                return ""
+        file.truncate(len(content) - len(end))
+    return _decoded(end)
+
+
+def parse_json(text: str) -> Any:
+    def spelled(match: re.Match[str]) -> str:
+        return "NaN" if match["nan"] else "Infinity" if match["inf"] else match[0]
+
+    try:
+        return json.loads(text)
+    except ValueError:
+        return json.loads(NOT_JSON.sub(spelled, text))
+
+
+def read_final(path: Path, name: str) -> Row:
+    """Read a `metrics.json`. `name` is what a message calls it."""
+    content = path.read_bytes()
+    try:
+        values = parse_json(content.decode(json.detect_encoding(content)))
+    except ValueError as error:
+        raise LengenError(f"{name} is not JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise LengenError(f'{name} must be an object, as in {{"loss": 0.1}}')
+    return values
+
+
+def flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the values under keys such as `eval.acc`."""
+    for key, value in row.items():
+        if isinstance(value, dict) and prefix + key != BY_LENGTH:
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def quoted(line: str) -> str:
+    return f'"{printable(line.strip())[:MAX_QUOTED]}"'
+
+
+class Log:
+    """A `metrics.jsonl` or `metrics.csv`, read from where the last call ended."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self.name = path, name
+        self.is_csv = path.suffix == ".csv"
+        self.error: LengenError | None = None
+        """What is wrong with its first bad row."""
+        self._offset = self._lines = 0
+        self._first_row = self._last_row = b""
+        self._header: list[str] = []
+
+    def is_rewritten(self) -> bool:
+        """Return whether the rows read so far are no longer there."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            first = file.read(len(self._first_row))
+            file.seek(self._offset - len(self._last_row))
+            return (first, file.read(len(self._last_row))) != (self._first_row, self._last_row)
+        return True
+
+    def new_rows(self, *, is_complete: bool = False) -> Iterator[Row]:
+        """Yield the rows. The last may be cut off, and needs no line end if `is_complete`."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            raw = b""
+            for line in file:
+                raw += line
+                is_ended = raw.endswith(b"\n")
+                if self.is_csv and raw.count(b'"') % 2 and is_ended:
+                    continue  # A quoted cell goes on in the next line.
+                if not is_ended and self.is_csv and not is_complete:
+                    return
+                try:
+                    row = self._parse(_decoded(raw))
+                except (ValueError, csv.Error) as error:
+                    if not is_ended and b"\r" not in raw.rstrip():
+                        return
+                    row = self._refuse(raw, error)
+                self._offset += len(raw)
+                self._lines += raw.count(b"\n")
+                self._first_row, self._last_row, raw = self._first_row or raw, raw, b""
+                if row:
+                    yield row
+            if is_complete and raw.count(b"\n") > 1:
+                self._refuse(raw, ValueError("has a quotation mark that is never closed"))
+
+    def _refuse(self, raw: bytes, error: Exception) -> Row:
+        fault = f"is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+        message = f"line {self._lines + 1} of {self.name} {fault}: {quoted(_decoded(raw))}"
+        self.error = self.error or LengenError(message)
+        return {}
+
+    def _parse(self, text: str) -> Row:
+        if "\0" in text:
+            raise ValueError("is not UTF-8 text")
+        if not text.strip():
+            return {}
+        if self.is_csv:
+            return self._of_cells([cell.strip() for cell in next(csv.reader([text]))])
+        if not isinstance(row := parse_json(text), dict):
+            raise ValueError('is not an object, as in {"step": 1, "loss": 0.1}')
+        return dict(flattened(row))
+
+    def _of_cells(self, cells: list[str]) -> Row:
+        # A resumed program may write its header again, with other columns.
+        if (
+            self._header
+            and cells != self._header
+            and not ("step" in cells and "step" in self._header)
+        ):
+            if len(cells) != len(self._header):
+                raise ValueError(f"has {len(cells)} cells, under a header of {len(self._header)}")
+            return {name: it for name, it in zip(self._header, cells, strict=True) if name and it}
+        names = list(filter(None, cells))
+        if len(set(names)) < len(names):
+            raise ValueError("names a column twice")
+        if len(cells) == 1 and re.search(r"[;\t|]", cells[0]):
+            raise ValueError("must have commas between its columns")
+        if all(re.fullmatch(r"[-+.\de]+", name) for name in names):
+            raise ValueError("must be a header, which names the columns")
+        self._header = cells
+        return {}
+
+
+def _decoded(raw: bytes) -> str:
+    return raw.decode("utf-8-sig", "replace")

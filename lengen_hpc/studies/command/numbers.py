@@ -1,0 +1,78 @@
+"""Reading a number as programs print it, or saying that it cannot be read for sure."""
+
+import re
+from typing import NamedTuple
+
+SIGN = r"[-+\N{MINUS SIGN}]"
+NOT_FINITE = r"(?i:nan|inf(?:inity)?)(?![A-Za-z])"
+THOUSANDS_MARK = r"[,_'\N{NO-BREAK SPACE}\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
+WHOLE = rf"(?:[1-9]\d{{0,2}}(?:{THOUSANDS_MARK}\d{{3}}(?!\d))+|\d+)"
+UNSIGNED = rf"(?:(?:{WHOLE}(?:\.\d+|\.(?=[eE]{SIGN}?\d))?|\.\d+)(?:[eE]{SIGN}?\d+)?|{NOT_FINITE})"
+# Such as `tensor(`, `np.float32(`, `[` or a quotation mark.
+OPENING = r"""(?:[A-Za-z][\w.]*\(|[(\['"]|\s)*"""
+# What programs print in place of a number that they lack.
+NO_VALUE = r"(?i:none|null|n/?a|undefined|-+|\?+)(?![\w.])"
+ANY_VALUE = (
+    rf"(?:\s*[A-Za-z][\w.]*\({OPENING}{SIGN}?{UNSIGNED}(?:[^()]|\([^()]*\))*\)"
+    rf"|{OPENING}(?>{SIGN}?{UNSIGNED}(?:,\d+)?)[\])]*|\s*{NO_VALUE})"
+)
+"""A regular expression for any value whole, with what is wrapped around it."""
+
+NUMBER = re.compile(rf"(?:(?<![\w.]){SIGN})?(?!(?<=[A-Za-z]){NOT_FINITE}){UNSIGNED}")
+WRAPPER = re.compile(OPENING)
+STAND_ALONE = re.compile(rf"{OPENING}{SIGN}?{UNSIGNED}\.?%?(?:(?<!\d),.*|,\s*\w+=.*)?[\s\])'\"]*")
+DECIMAL_COMMA = re.compile(rf"{SIGN}?(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+),\d")
+# After a number, these would make it another: 1.2.3, 93/100, 1:30, 1.5k, 0x1f, 2 x 10^3.
+CONTINUATION = re.compile(
+    r"[./:]\d|[kKMGBT](?![A-Za-z])|[xD][-+]?\d|\s?[x*\N{MULTIPLICATION SIGN}]\s?10\s?[\^*]"
+)
+
+
+class Unreadable(NamedTuple):
+    """Stands where a number was expected."""
+
+    reason: str
+    text: str
+    """The line that has it."""
+    is_missing: bool = False
+    """Whether the program says that it has no value, as with `None`."""
+    has_comma: bool = False
+    """Whether it has a comma that puts in doubt every other number with one."""
+
+
+def read_number(line: str, start: int, end: int, within: slice) -> float | Unreadable | None:
+    """Read the number at `line[start:end]`, with any part of it that lies outside, but `within`.
+
+    Return None if there are only words.
+    """
+    opening = WRAPPER.match(line, start)
+    at = opening.end() if opening else start
+    first = at if re.match(SIGN, line[at : at + 1]) else within.start
+    # Cut, so that a sign at the start is not taken for the hyphen of a word before it.
+    text, at = line[first : within.stop], at - first
+    number = next((each for each in NUMBER.finditer(text) if each.end() > at), None)
+    if number is None or number.start() > at:
+        if re.match(NO_VALUE, text[at:]):
+            return Unreadable("no number", line, is_missing=True)
+        return Unreadable("no number", line) if re.search(r"\d", line[start:end]) else None
+
+    rest = text[number.end() :]
+    is_after_comma = re.search(r"(?<![\d.])\d+,$", text[: number.start()])
+    if is_after_comma or (DECIMAL_COMMA.match(text, number.start()) and re.match(r",\d", rest)):
+        return Unreadable("a comma that may be a decimal point", line, has_comma=True)
+    wrapper = opening[0].strip() if opening else ""
+    is_bracketed = "[" in wrapper or wrapper == "("
+    if is_bracketed and not re.match(r"\.?\s*[\])]", rest):
+        return Unreadable("more than one number in its brackets", line)
+    if CONTINUATION.match(rest):
+        return Unreadable("more than a plain number", line)
+    plain = re.sub(THOUSANDS_MARK, "", number[0]).replace("\N{MINUS SIGN}", "-")
+    return float(plain)
+
+
+def read_cell(text: str) -> float | Unreadable | None:
+    """Read a text that should be one number. Return None if it is something else."""
+    if re.fullmatch(NO_VALUE, text.strip()):
+        return Unreadable("no number", text, is_missing=True)
+    is_number = STAND_ALONE.fullmatch(text) or DECIMAL_COMMA.match(text)
+    return read_number(text, 0, len(text), slice(0, None)) if is_number else None
