@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests' install compiles nothing, since Python keeps what little of torch it comes to use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-fast test test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
+.PHONY: demo test-fast test test-lowest test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
 
 demo: .venv/installed
 	$(BIN)/lengen submit sweeps/quickstart.yaml --local
@@ -15,6 +15,11 @@ test-fast: .venv/installed-dev
 # More workers than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+
+# The tests of tables and figures, with the oldest of those libraries that pyproject.toml allows.
+test-lowest: .venv/installed-dev .venv/lowest
+	PYTHONPATH=.venv/lowest $(BIN)/pytest -o cache_dir=.venv/lowest/cache -W ignore::DeprecationWarning \
+		tests/report tests/studies/*/test_report.py tests/studies/*/test_findings.py
 
 # On a real SLURM, as a site without accounting and as one with it.
 test-slurm: test-slurm-plain test-slurm-accounting
@@ -54,3 +59,8 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --no-compile --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/lowest: pyproject.toml | $(BIN)/pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $@ \
+		$$(sed -nE 's/^ *"(matplotlib|numpy|pandas|scipy|seaborn)>=([0-9.]+)",/\1==\2/p' $<)

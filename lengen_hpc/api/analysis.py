@@ -50,7 +50,7 @@ def plot(
     it is written there, and its numbers beside it as CSV.
     """
     from lengen_hpc.report.chart import Chart, draw_chart
-    from lengen_hpc.report.files import write_plot
+    from lengen_hpc.report.out import write_plot
     from lengen_hpc.report.plots import add_footnote, paper_style
     from lengen_hpc.report.summary import Reduction
 

@@ -8,7 +8,6 @@ from lengen_hpc import api
 from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json
 from lengen_hpc.report.table_options import Bold, TableFormat
-from lengen_hpc.store.files import write_text
 
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 
@@ -34,7 +33,7 @@ class Plot(Command):
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
-        from lengen_hpc.report.files import write_plot
+        from lengen_hpc.report.out import write_plot
 
         shown = {name: getattr(args, name) for name in ("x", "y", "hue", "col", "row", "log_y")}
         figure = api.plot(*args.sweeps, caption=not args.no_caption, **shown, **_selection(args))
@@ -70,12 +69,14 @@ class Table(Command):
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
+        from lengen_hpc.report.out import write_cross_table
+
         shown = {name: getattr(args, name) for name in ("rows", "cols", "value", "bold", "digits")}
         texts = api.table(*args.sweeps, **shown, **_selection(args)).attrs
         out = Path(args.out).expanduser() if args.out else None
         chosen = args.format or FORMAT_OF_SUFFIX.get(out.suffix.lower() if out else "", "text")
         if out:
-            write_text(out, texts[chosen])
+            write_cross_table(texts[chosen], out)
         else:
             print(texts[chosen], end="")
         if out or chosen == "csv":

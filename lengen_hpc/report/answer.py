@@ -6,7 +6,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
 from lengen_hpc.report.cross_table import cross_table
 from lengen_hpc.report.narrowing import METHODS
-from lengen_hpc.report.runs import Runs, mixes
+from lengen_hpc.report.runs import Runs, mixes, not_following
 from lengen_hpc.report.selection import Selection
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.table_formats import cell_text
@@ -24,14 +24,15 @@ class Answer(NamedTuple):
 
 def answer_table(runs: Runs) -> Answer | None:
     """Return None if nothing is swept, there is no score, or the table is too large to take in."""
-    names, table = runs.distinguishing, runs.table
+    selection = Selection.of(runs, with_lost=True)
+    names = not_following(table := selection.table, runs.settings)
     narrow = [name for name in names if mixes(table, [name]) <= MAX_COLUMNS and names[1:]]
     cols = sorted(narrow, key=lambda name: (name not in METHODS, -mixes(table, [name])))[:1]
     rows = [name for name in names if name not in cols]
     if not rows or mixes(table, rows) > MAX_ROWS:
         return None
     try:
-        made = cross_table(Selection.of(runs), rows, cols, None, Reduction())
+        made = cross_table(selection, rows, cols, None, Reduction())
     except InputError:
         return None
     flags = ["--rows", ",".join(rows), *(["--cols", *cols] if cols else [])]

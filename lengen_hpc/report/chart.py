@@ -69,6 +69,7 @@ def draw_chart(selection: Selection, chart: Chart) -> PaperFigure:
     apart = [n for n in (*selection.seeds, *chart.reduction.mean_over) if n in runs and n != x]
     of_runs = pd.DataFrame({"panel": panels, "series": series, "run": cell_numbers(runs, apart)})
     points = of_runs.loc[summary.points.index].assign(length=places, value=summary.values)
+    points = points.reset_index(drop=True)
     trained = selection.trained_lengths() if x == selection.length else None
 
     is_score = selection.goal(summary.metric).sign == 1 and summary.values.max() <= 1
@@ -174,7 +175,7 @@ def _description(
     mean, spread, single = ("Lines", "bands", "lines")
     if axis.categories:
         mean, spread, single = ("Points", "bars", "dots")
-    how = f"{mean} are means of {runs}, and {spread} one standard deviation."
+    how = f"{mean} are means of {runs}, and {spread} one sample standard deviation."
     if shows_single_runs(points):
         how += f" Faint {single} are single seeds."
     is_single = most == 1

@@ -10,17 +10,20 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, listed
+from lengen_hpc.formatting import count, decimal, listed
 from lengen_hpc.report.directions import Goal
 from lengen_hpc.report.runs import cell_numbers, value_text
 from lengen_hpc.report.selection import Selection
 from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
 from lengen_hpc.report.table_options import Bold
 
+ROUNDING_ERROR = 1e-12
+
 
 class Cell(NamedTuple):
     mean: str
     std: str
+    """Empty for a single run."""
     runs: str
     """Such as `3`, or `2 of 3` if the mean lacks a run."""
     is_best: bool
@@ -59,7 +62,8 @@ class CrossTable:
         ):
             empty: list[Cell | None] = [None] * (1 + max(self._col))
             _, cells = body.setdefault(row, (list(map(value_text, key)), empty))
-            mean, std = (f"{each:.{self._digits}f}" if n else "" for each in (mean, std))
+            std = 0 if std < abs(mean) * ROUNDING_ERROR else std
+            mean, std = map(self._printed, (mean, std))
             cells[col] = Cell(mean, std, f"{n}" if n == runs else f"{n} of {runs}", is_best)
         return [body[row] for row in sorted(body)]
 
@@ -67,8 +71,10 @@ class CrossTable:
         """`mark` is what the best cells are marked with."""
         summary, sizes = self.summary, set(self._cells[self._name("n")])
         by = listed(self.rows) + (f" (rows) and {listed(self.cols)} (columns)" if self.cols else "")
+        is_single = max(sizes) == 1
         runs = count(sizes.pop(), "run") if len(sizes) == 1 else "n runs"
-        sentences = [f"{summary.metric} by {by}: mean ± standard deviation of {runs}."]
+        what = "one run in each cell" if is_single else f"mean ± standard deviation of {runs}"
+        sentences = [f"{summary.metric} by {by}: {what}."]
         if self.goal.sign is None and self.bold != "none":
             sentences.append(
                 f"To mark the best, write min:{summary.metric} or max:{summary.metric}."
@@ -98,6 +104,11 @@ class CrossTable:
         power = math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
         return max(1, 3 - power) if power >= 0 else 2 - power
 
+    def _printed(self, number: float) -> str:
+        if math.isnan(number):
+            return ""
+        return decimal(number, self._digits) if self.digits is None else f"{number:.{self.digits}f}"
+
     @property
     def _compared(self) -> str:
         if self.bold != "auto":
@@ -112,7 +123,7 @@ class CrossTable:
         means, n, runs = (self._cells[self._name(each)] for each in ("mean", "n", "n_runs"))
         if self.goal.sign is None or self.bold == "none":
             return pd.Series(False, means.index)
-        printed = means.map(lambda mean: round(mean, self._digits))
+        printed = means.map(lambda mean: float(self._printed(mean) or mean))
         scores = (printed * self.goal.sign).where(n == runs)
         groups = scores.groupby(self._row if self._compared == "row" else self._col)
         return (scores == groups.transform("max")) & (groups.transform("size") > 1)

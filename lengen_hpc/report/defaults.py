@@ -11,6 +11,7 @@ from lengen_hpc.formatting import count, first_few, listed
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.narrowing import MAX_SERIES, Groups, by_importance, narrowed, setting_across
 from lengen_hpc.report.runs import (
+    NO_EFFECT,
     ONLY_CONFIGURATION,
     Runs,
     is_numeric,
@@ -18,7 +19,14 @@ from lengen_hpc.report.runs import (
     mixes,
     not_following,
 )
-from lengen_hpc.report.statistics import count_column, mean_intervals, over_seeds, partial_counts
+from lengen_hpc.report.statistics import (
+    count_column,
+    mean_intervals,
+    over_seeds,
+    partial_counts,
+    plus_minus,
+    sample_std,
+)
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import format_value
 
@@ -45,11 +53,11 @@ def findings(runs: Runs) -> Iterator[Finding]:
     summary = summarize(runs)
     names = pd.Series(labels(summary, runs.distinguishing))
     for metric in runs.metrics[:MAX_PANELS]:
-        mean, std = f"mean_{metric}", f"std_{metric}"
+        mean, stds = f"mean_{metric}", sample_std(summary, metric)
         partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
         described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
         texts = [
-            f"{ranked[row]:.4g} ± {summary[std][row]:.2g} ({described[row]})"
+            f"{ranked[row]:.4g}{plus_minus(stds[row], '.2g')} ({described[row]})"
             for row in ranked.index
         ]
         if len(texts) > 1:
@@ -66,8 +74,10 @@ def findings(runs: Runs) -> Iterator[Finding]:
     counts = summary[["n_runs", *(count_column(summary, metric) for metric in runs.metrics)]]
     if (fewest := int(counts[counts > 0].min().min())) < ENOUGH_SEEDS:
         yield Finding(
-            f"± is the standard deviation over seeds. Some configurations have only "
-            f"{count(fewest, 'seed')}, so a small difference may be noise; see intervals.csv."
+            "± is the sample standard deviation over seeds. "
+            * (int(counts.max().max()) > 1)
+            + f"Some configurations have only {count(fewest, 'seed')}, so a small difference may "
+            "be noise; see intervals.csv."
         )
 
 
@@ -115,14 +125,12 @@ def _summary_figure(runs: Runs) -> PaperFigure:
     )
     for (axes, _), metric in zip(panels, metrics, strict=True):
         for label, line in points.groupby("series", sort=False):
-            means, stds = (
-                summary.loc[line.index, f"{kind}_{metric}"].astype(float)
-                for kind in ("mean", "std")
-            )
-            style, partial = styles[str(label)], partial_counts(summary.loc[line.index], metric)
+            cells = summary.loc[line.index]
+            means, stds = cells[f"mean_{metric}"].astype(float), sample_std(cells, metric)
+            style, partial = styles[str(label)], partial_counts(cells, metric)
             axes.errorbar(line["x"], means, stds, capsize=2, **style)
             plots.label_points(axes, line["x"], means, partial, style["color"])
-        plots.mark_categories(axes, ["(none)" if pd.isna(it) else _tick(it) for it in ordered])
+        plots.mark_categories(axes, [NO_EFFECT if pd.isna(it) else _tick(it) for it in ordered])
     plots.add_series_legend(figure, styles)
 
     against = (f" against {across}" if across else "") + (f", by {listed(hue)}" if hue else "")

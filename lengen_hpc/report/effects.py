@@ -5,10 +5,10 @@ from functools import reduce
 
 import pandas as pd
 
-from lengen_hpc.formatting import command_line, listed
+from lengen_hpc.formatting import command_line, decimal, listed
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.narrowing import by_importance
-from lengen_hpc.report.runs import is_numeric, labels, mixes, not_following
+from lengen_hpc.report.runs import NULL, is_numeric, labels, mixes, not_following
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.sweep.study import Finding
 from lengen_hpc.sweep.values import format_value
@@ -42,12 +42,13 @@ def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
         spread = means.max(axis="columns") - means.min(axis="columns")
         means = means.loc[spread.nlargest(MOST_CASES).index]
 
-    texts = [f"{name} = {it}" if is_numeric(runs[name]) else it for it in map(format_value, values)]
+    is_named = is_numeric(runs[name]) or NULL in values
+    texts = [f"{name} = {it}" if is_named else it for it in map(format_value, values)]
 
     def described(case: int) -> str:
         ranked = pd.Series(means.loc[[case]].to_numpy()[0], texts).dropna()
         ranked = ranked.sort_values(ascending=report.criterion.is_ratio, kind="stable")
-        parts = [f"{mean:.3f} with {at}" for at, mean in ranked.items()]
+        parts = [f"{decimal(mean, 3)} with {at}" for at, mean in ranked.items()]
         if len(parts) > MOST_VALUES:
             parts[MOST_VALUES - 1 : -1] = ["..."]
         (label,) = labels(cases.loc[[case]], others, "")

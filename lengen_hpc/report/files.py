@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import latex_table, latex_text, markdown_table, markdown_text
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.store.files import atomic_file, write_text
@@ -18,8 +17,6 @@ from lengen_hpc.sweep.values import format_value
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from lengen_hpc.report.plots import PaperFigure
-
 # What a spreadsheet would run; a negative number is only a number.
 FORMULA = re.compile(r"(?!-[\d.]+$)[=+\-@\t\r]")
 TYPESET = "tables"
@@ -27,7 +24,6 @@ SIGNIFICANT_DIGITS = 6
 MARGIN_INCHES = 0.1
 # A longer table is of no use on a page, and slow to typeset.
 MAX_TYPESET_ROWS = 1000
-PLOTS = "plots"
 IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
     "png": {"pil_kwargs": {"compress_level": 4}},  # Nearly as small, in much less time.
     "pdf": {"metadata": {"CreationDate": None}},  # So that it changes only with the figure.
@@ -86,26 +82,6 @@ def write_figure(
         with atomic_file(path) as file:
             figure.savefig(file, format=suffix, bbox_inches=box, **IMAGE_OPTIONS[suffix])
     return paths
-
-
-def write_plot(figure: PaperFigure, out: Path | None) -> list[Path]:
-    """Write what `lengen plot` has drawn, and its numbers beside it."""
-    from lengen_hpc.report.plots import paper_style
-
-    if out is None:
-        folder, formats = figure.folder / PLOTS, list(USUAL_FORMATS)
-        stem = re.sub(r"[^\w.-]", "_", figure.stem)
-    elif out.suffix[1:].lower() in IMAGE_OPTIONS:
-        folder, stem, formats = out.parent, out.stem, [out.suffix[1:]]
-    else:
-        raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
-    if (numbers := folder / f"{stem}.csv").exists():
-        with numbers.open("rb") as file:
-            if not re.search(rb"std,(run_)?n,(run_)?n_runs\s*$", file.readline()):
-                raise InputError(f"the numbers would replace {numbers}; choose another --out")
-    with paper_style():
-        images = write_figure(figure, folder, stem, formats)
-    return [*images, write_table(figure.numbers, folder, stem)]
 
 
 def _readable(cell: object) -> str:

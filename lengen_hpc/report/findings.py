@@ -95,7 +95,7 @@ def _seed_count(report: LengthReport) -> Finding:
             "Most configurations have one seed, so they have no confidence interval, and a "
             "difference between two of them may be noise."
         )
-    _, margin = mean_interval(0, 1, seeds)
+    _, margin = mean_interval(0, math.sqrt(1 - 1 / seeds), seeds)  # For a sample std of 1.
     lowest_share, _ = share_interval(seeds, seeds)
     return Finding(
         f"Most configurations have {seeds} seeds, so Student's interval of a mean is "

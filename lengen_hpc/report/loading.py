@@ -1,18 +1,19 @@
 """Reading the runs that a plot or a table needs, and no more of them than it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.analysis import read_results
 from lengen_hpc.report.reach import add_reach
 from lengen_hpc.report.runs import collect_runs
-from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.selection import UNFINISHED, Selection
 from lengen_hpc.report.shown import Shown, as_shown
 from lengen_hpc.store.metrics_log import latest_numbers
-from lengen_hpc.store.sweep import Sweep
-from lengen_hpc.store.task_files import METRICS, Result
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import METRICS, Result, read_result
 from lengen_hpc.sweep.conditions import Condition
 
 
@@ -36,16 +37,14 @@ def load_selection(
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in runs.withheld.items() if metric in named]
-    return replace(Selection.of(*parts), remarks=remarks).where(where)
+    return replace(Selection.of(*parts, with_lost=True), remarks=remarks).where(where)
 
 
 def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
     """Return the runs, and how many are unfinished. Those have their latest logged metrics."""
     finished, missing = read_results(sweep)
     logged = {
-        task.number: Result(
-            task=task.id, metrics={**latest}, evaluation={}, submission=0, seconds=0
-        )
+        task.number: _stand_in(sweep, task, latest)
         for task, _ in (missing if with_unfinished else ())
         if (latest := latest_numbers(sweep.path_of(task) / METRICS))
     }
@@ -56,3 +55,19 @@ def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
     finished.sort(key=lambda pair: pair[0].number)
     missing = [each for each in missing if each[0].number not in logged]
     return as_shown(sweep, finished, missing), len(logged)
+
+
+def _stand_in(sweep: Sweep, task: Task, latest: Mapping[str, float]) -> Result:
+    """Return a result for an unfinished task. It may only be waiting to be scored again."""
+    logged_with = None
+    with suppress(DamagedFileError):
+        if earlier := read_result(sweep.path_of(task)):
+            logged_with = earlier.log_evaluation or earlier.evaluation
+    return Result(
+        task=task.id,
+        metrics={**latest},
+        evaluation=task.params.evaluation(),
+        log_evaluation=logged_with,
+        submission=UNFINISHED,
+        seconds=0,
+    )

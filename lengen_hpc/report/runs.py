@@ -12,7 +12,7 @@ import pandas as pd
 
 from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import METRICS, RESULT, FullResult, Result
+from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.params import Params, Role, fields_with
 from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.values import format_value
@@ -26,6 +26,20 @@ SCORE_COLUMNS = [
     ("value", float),
     ("samples", int),
 ]
+
+
+class _Null(str):
+    """A parameter's cell where it is null, since an empty one means that it has no effect."""
+
+    # It sorts after any other value.
+    def __lt__(self, other: object) -> bool:
+        return False
+
+    def __gt__(self, other: object) -> bool:
+        return other != self
+
+
+NULL = _Null("null")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +66,12 @@ class Runs:
     def tasks(self) -> int:
         """How many runs there would be with none missing."""
         return len(self.finished) + len(self.missing)
+
+    @cached_property
+    def lost(self) -> list[Task]:
+        """The missing tasks that have been tried. A mean without them may look too good."""
+        tasks = (task for task, _ in self.missing)
+        return [task for task in tasks if (self.sweep.path_of(task) / ATTEMPTS).exists()]
 
     @cached_property
     def varying(self) -> list[str]:
@@ -140,9 +160,7 @@ def collect_runs(
     threshold: float | None = None,
 ) -> Runs:
     """Tabulate finished tasks. If names clash, a parameter keeps its name, and then a metric."""
-    params_class: type[Params] = sweep.study.params_class
-    empty = dict.fromkeys(fields_with(params_class, Role.TRAINING, Role.SOURCE))
-    params = table_of([empty | t.params.description() | t.params.evaluation() for t, _ in finished])
+    params = parameter_table(sweep, [task for task, _ in finished], sweep.swept())
     metrics = table_of([result.metrics for _, result in finished])
     metrics = metrics.rename(columns={name: f"metric_{name}" for name in params.columns})
     parent = sweep.folder.relative(sweep.folder.path)
@@ -159,6 +177,17 @@ def collect_runs(
         asked_threshold=threshold,
         parameters=list(params.columns),
     )
+
+
+def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]) -> pd.DataFrame:
+    """Return a row for each task. In the columns that are `compared`, a null is not left empty."""
+    params_class: type[Params] = sweep.study.params_class
+    empty = dict.fromkeys(fields_with(params_class, Role.TRAINING, Role.SOURCE))
+    described = [task.params.description() for task in tasks]
+    for values in described:
+        values |= {name: NULL for name in compared if values.get(name, NULL) is None}
+    rows = zip(tasks, described, strict=True)
+    return table_of([empty | values | task.params.evaluation() for task, values in rows])
 
 
 def _threshold(sweep: Sweep) -> float:
@@ -204,7 +233,7 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def value_text(value: Any) -> str:
-    """Format a parameter's cell, which is empty where it has no effect or is null."""
+    """Format a parameter's cell, which is empty where it has no effect."""
     return NO_EFFECT if pd.isna(value) else format_value(getattr(value, "item", lambda: value)())
 
 
@@ -242,6 +271,8 @@ def _column(values: list[Any]) -> "pd.Series[Any]":
     kinds = set(map(type, values))
     if any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
         return pd.Series([None if value is None else format_value(value) for value in values])
+    if _Null in kinds:
+        return pd.Series(values, dtype=object)
     if kinds == {type(None)}:
         return pd.Series(values, dtype=float)
     # With an empty cell among them, pandas would turn whole numbers into floats.

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, first_few, task_list
+from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.report.advice import command_for_seeds, more_seeds
 from lengen_hpc.report.runs import Runs, labels, table_of
 from lengen_hpc.store.searches import Searched, score_of, searches
@@ -69,7 +69,8 @@ def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[st
     answer = smallest_passing(known, block.threshold)
     ending = FOUND if answer is not None else GAVE_UP if len(known) < len(rows) else NONE_PASSES
     drops = [
-        f"{fmean(known[value]):.3f} at {value} after {fmean(known[smaller]):.3f} at {smaller}"
+        f"{decimal(fmean(known[value]), 3)} at {value} "
+        f"after {decimal(fmean(known[smaller]), 3)} at {smaller}"
         for value, smaller in falls(known)
     ]
     return {

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,13 +14,34 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.directions import Goal
+from lengen_hpc.report.logs import at_common_steps, earlier_test_remarks, unaligned_remark
 from lengen_hpc.report.reach import length_report
-from lengen_hpc.report.runs import Runs
-from lengen_hpc.store.metrics_log import logged_numbers
-from lengen_hpc.store.task_files import METRICS
+from lengen_hpc.report.runs import Runs, parameter_table
+from lengen_hpc.store.metrics_log import logged_numbers, unaligned_metrics
+from lengen_hpc.store.sweep import Task
+from lengen_hpc.store.task_files import METRICS, Result
 from lengen_hpc.sweep.conditions import ORDERINGS, Condition
 from lengen_hpc.sweep.params import is_seed
 from lengen_hpc.sweep.values import format_value
+
+UNFINISHED = 0
+"""The `submission` of a stand-in for a result, which has what its task has logged so far."""
+
+
+class Source(NamedTuple):
+    """The sweep and the task of a selected run."""
+
+    runs: Runs
+    task: Task
+    result: Result | None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.result is not None and self.result.submission != UNFINISHED
+
+    @property
+    def log(self) -> Path:
+        return self.runs.sweep.path_of(self.task) / METRICS
 
 
 @dataclass(frozen=True)
@@ -33,25 +56,34 @@ class Selection:
     """The conditions on the length or the step, which select scores and not runs."""
     remarks: Sequence[str] = ()
     """What a caption must say about how the runs were selected."""
+    sources: Sequence[Source] = ()
+    """What each number stands for."""
 
     @classmethod
-    def of(cls, *parts: Runs) -> Selection:
+    def of(cls, *parts: Runs, with_lost: bool = False) -> Selection:
+        """`with_lost` adds the runs that were tried and have no result, with no metrics."""
         parameters = [*dict.fromkeys(name for runs in parts for name in runs.parameters)]
         sweep, tables = _our_name("sweep", parameters), []
+        sources: list[Source] = []
         for runs in parts:
             report = length_report(runs)
             metrics = report.table.filter([*runs.metrics, report.score])
             # Another sweep may have a parameter of that name.
             metrics = metrics.rename(columns={name: f"metric_{name}" for name in parameters})
-            named = runs.table[runs.parameters].assign(**{sweep: runs.sweep.name})
+            own = [Source(runs, *run) for run in runs.finished]
+            own += [Source(runs, task, None) for task in runs.lost * with_lost]
+            named = runs.table[runs.parameters]
+            if parts[1:] or len(own) > len(named):
+                compared = parameters if parts[1:] else runs.sweep.swept()
+                named = parameter_table(runs.sweep, [each.task for each in own], compared)
+            named, sources = named.assign(**{sweep: runs.sweep.name}), sources + own
             tables.append(pd.concat([named, metrics.astype(float)], axis="columns"))
         table = pd.concat(tables, ignore_index=True)
         for name in parameters if parts[1:] else ():
             table[name] = _joined_column([each.get(name) for each in tables], table[name])
         parameters.insert(0, sweep)
-        return cls(
-            parts, table, parameters, [name for name in table.columns if name not in parameters]
-        )
+        names = [name for name in table.columns if name not in parameters]
+        return cls(parts, table, parameters, names, sources=sources)
 
     # Our columns, which give way to a parameter of the same name.
 
@@ -105,12 +137,13 @@ class Selection:
         """The metrics that the runs have at each length."""
         return list(dict.fromkeys(n for it in self.parts for n in it.by_length["metric"].unique()))
 
+    @property
+    def selected(self) -> list[Source]:
+        return [self.sources[run] for run in self.table.index]
+
     def trained_lengths(self) -> pd.Series:
         """Return the range of lengths that each run was trained on, or None."""
-        ranges = [
-            runs.sweep.study.train_lengths(runs.finished[row][0].params)
-            for runs, row in self._sources()
-        ]
+        ranges = [it.runs.sweep.study.train_lengths(it.task.params) for it in self.selected]
         return pd.Series(ranges, self.table.index, dtype=object)
 
     # Scores along the length or the step, as the columns `run`, `at` and `value`.
@@ -124,20 +157,41 @@ class Selection:
         points = pd.concat(found, ignore_index=True)
         return self._kept(points[points["run"].isin(self.table.index)], self.length)
 
-    def scores_by_step(self, metric: str | None) -> tuple[str, pd.DataFrame]:
-        """Return a logged metric and its scores. None stands for the loss, or else the first."""
+    def scores_by_step(
+        self, metric: str | None, cells: pd.Series[int]
+    ) -> tuple[str, pd.DataFrame, list[str]]:
+        """Return a logged metric, its scores, and remarks. None is the loss, or else the first.
+
+        The runs that have the same number in `cells` are brought to the same steps.
+        """
         names: dict[str, None] = {}
-        rows = []
-        for run, (runs, row) in zip(self.table.index, self._sources(), strict=True):
-            log = list(logged_numbers(runs.sweep.path_of(runs.finished[row][0]) / METRICS))
+        rows, unaligned = [], 0
+        for run, source in zip(self.table.index, self.selected, strict=True):
+            log = list(logged_numbers(source.log))
             names |= dict.fromkeys(name for each in log for name in each if name != "step")
             metric = metric or next((n for n in names if "loss" in n), next(iter(names), None))
-            rows += [(run, each["step"], each[metric]) for each in log if metric and metric in each]
+            if metric in unaligned_metrics(source.log):
+                unaligned += 1
+            elif metric:
+                rows += [(run, each["step"], each[metric]) for each in log if metric in each]
         if not names:
             raise InputError(f"none of these runs has logged anything in {METRICS}")
         if metric is None or metric not in names:
             raise InputError(f"these runs do not log {metric}; {suggestion(str(metric), names)}")
-        return metric, self._kept(pd.DataFrame(rows, columns=["run", "at", "value"]), self.step)
+        if not rows:
+            raise InputError(
+                f"every curve of {metric} is of a resumed run, and has no steps; give its pattern "
+                r"a group (?P<step>\d+), or its log a `step`"
+            )
+        points = pd.DataFrame(rows, columns=["run", "at", "value"])
+        parts = [(it, at_common_steps(it)) for _, it in points.groupby(points["run"].map(cells))]
+        remarks = earlier_test_remarks(filter(None, (it.result for it in self.selected)), [metric])
+        if any(common is not None for _, common in parts):
+            points = pd.concat(own if common is None else common for own, common in parts)
+            remarks.append("Runs that logged at different steps are interpolated to common ones.")
+        if unaligned:
+            remarks.append(unaligned_remark(unaligned, "the curve is left out of the mean"))
+        return metric, self._kept(points, self.step), remarks
 
     def where(self, texts: Iterable[str]) -> Selection:
         selection = self
@@ -180,8 +234,8 @@ class Selection:
                 f"{suggestion(key, dict.fromkeys(known))}"
             )
         return [
-            runs.sweep.name in tests and tests[runs.sweep.name](runs.finished[row][0].params)
-            for runs, row in self._sources()
+            runs.sweep.name in tests and tests[runs.sweep.name](task.params)
+            for runs, task, _ in self.selected
         ]
 
     def _hint(self, condition: Condition) -> str:
@@ -204,13 +258,8 @@ class Selection:
 
     @cached_property
     def _first_runs(self) -> list[int]:
-        sizes = [len(runs.table) for runs in self.parts]
-        return [sum(sizes[:index]) for index in range(len(sizes))]
-
-    def _sources(self) -> Iterator[tuple[Runs, int]]:
-        """Yield each selected run's sweep, and its row there."""
-        sources = [(runs, row) for runs in self.parts for row in range(len(runs.table))]
-        return (sources[run] for run in self.table.index)
+        owners = [id(each.runs) for each in self.sources]
+        return [owners.index(id(runs)) for runs in self.parts]
 
 
 def _our_name(name: str, parameters: Sequence[str]) -> str:

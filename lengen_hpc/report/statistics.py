@@ -1,4 +1,7 @@
-"""Statistics over seeds. `std` is the population standard deviation, as in the papers.
+"""Statistics over seeds.
+
+A `std_` column has the population standard deviation, as in the papers' files. What is shown as ±
+or as a band is the sample standard deviation.
 
 A cell is the runs of one configuration, which differ only in their seeds.
 """
@@ -57,10 +60,21 @@ def partial_counts(summary: pd.DataFrame, metric: str) -> "pd.Series[str]":
     return pd.Series(texts, index=summary.index, dtype=object)
 
 
+def sample_std(summary: pd.DataFrame, metric: str) -> "pd.Series[float]":
+    """Return each cell's sample standard deviation, which is NaN for a single run."""
+    counts = summary[count_column(summary, metric)].astype(float)
+    return summary[f"std_{metric}"].astype(float) * (counts / (counts - 1).where(counts > 1)) ** 0.5
+
+
+def plus_minus(std: float, form: str) -> str:
+    """Return what follows a mean, such as ` ± 0.02`, or nothing if it has no spread."""
+    return "" if math.isnan(std) else f" ± {std:{form}}"
+
+
 def std_bar(values: Iterable[float]) -> tuple[float, float]:
     """Return the mean less and plus one standard deviation, for seaborn's `errorbar`."""
     series = pd.Series(list(values))
-    return series.mean() - series.std(ddof=0), series.mean() + series.std(ddof=0)
+    return series.mean() - series.std(), series.mean() + series.std()
 
 
 def mean_interval(means: ArrayLike, stds: ArrayLike, counts: ArrayLike) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ A swept parameter that is not shown must be fixed, follow from those shown, be c
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from lengen_hpc.report.statistics import by_cell
 from lengen_hpc.sweep.values import format_value
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
-TIE_DECIMALS = 10
+TIE_DIGITS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class Summary(NamedTuple):
         points, values = self.points.reset_index(drop=True), self.values.reset_index(drop=True)
         cell = cell_numbers(points, self.shown)
         groups = values.groupby(cell)
-        numbers = {"mean": groups.mean(), "std": groups.std(ddof=0), "n": groups.count()}
+        numbers = {"mean": groups.mean(), "std": groups.std(), "n": groups.count()}
         named = {statistic_name(key, points): it for key, it in numbers.items()}
         named[statistic_name("n_runs", points)] = groups.size()
         first = points.set_axis(cell)[~cell.duplicated().to_numpy()].sort_index()
@@ -84,7 +85,12 @@ def summarize(
     if reduction.mean_over:
         remarks.append(f"The means are also over {listed(reduction.mean_over)}.")
 
-    metric, axis, scores = _scores(selection, metric, [*shown, *reduction.mean_over])
+    cells = cell_numbers(selection.table, list(dict.fromkeys(of_runs)))
+    metric, axis, scores = _scores(
+        selection, metric, [*shown, *reduction.mean_over], cells, remarks
+    )
+    if axis:
+        scores = _with_absent_runs(scores, selection, cells, axis)
     if axis and axis not in (*shown, *reduction.mean_over) and scores["at"].nunique() > 1:
         raise InputError(_hidden_message([axis], {axis: scores["at"].max()}, can_choose=False))
     # A run counts once at a point, however many of its scores are averaged there.
@@ -99,15 +105,20 @@ def summarize(
 
 
 def _scores(
-    selection: Selection, metric: str | None, named: Sequence[str]
+    selection: Selection,
+    metric: str | None,
+    named: Sequence[str],
+    cells: pd.Series[int],
+    remarks: list[str],
 ) -> tuple[str, str | None, pd.DataFrame]:
-    """Return the metric, the axis that it goes along if any, and its scores."""
+    """Return the metric, the axis that it goes along if any, and its scores. Add to `remarks`."""
     length, step, report = selection.length, selection.step, selection.report
     named = [*named, *(condition.key for condition in selection.point_conditions)]
     if length in named and step in named:
         raise InputError(f"choose either {length} or {step}, since a logged score has no length")
     if step in named:
-        metric, scores = selection.scores_by_step(metric)
+        metric, scores, said = selection.scores_by_step(metric, cells)
+        remarks += said
         return metric, step, scores
     if length not in named and (metric is None or metric in selection.metrics):
         if not selection.metrics:
@@ -126,6 +137,20 @@ def _scores(
         names = known if length in named else dict.fromkeys([*selection.metrics, *known])
         raise InputError(f"these runs have no {kind}; {suggestion(metric, names)}")
     return metric, length, selection.scores_by_length(metric)
+
+
+def _with_absent_runs(
+    scores: pd.DataFrame, selection: Selection, cells: pd.Series[int], axis: str
+) -> pd.DataFrame:
+    """Give a run that lacks its whole curve an empty value wherever others of its cell have one."""
+    # A finished run may just not be of this length, or not have this metric.
+    is_expected = [axis == selection.step or not it.is_finished for it in selection.selected]
+    absent = cells[~cells.index.isin(scores["run"]) & is_expected]
+    if absent.empty:
+        return scores
+    places = pd.DataFrame({"cell": scores["run"].map(cells), "at": scores["at"]}).drop_duplicates()
+    empty = pd.DataFrame({"run": absent.index, "cell": absent.to_numpy()}).merge(places)
+    return pd.concat([scores, empty[["run", "at"]].assign(value=math.nan)], ignore_index=True)
 
 
 def _check_names(selection: Selection, shown: Sequence[str], reduction: Reduction) -> None:
@@ -176,12 +201,14 @@ def _best(
         raise InputError(f"none of these runs has a value of {goal.metric} to choose by")
     cell, candidate = cell_numbers(table, shown), cell_numbers(table, [*shown, *over], sort=True)
     scores = (table[goal.metric] * (goal.sign or 1)).groupby(candidate)
+    is_finished = pd.Series([each.is_finished for each in selection.selected], table.index)
+    has_value = table[goal.metric].notna() & is_finished
     ranking = pd.DataFrame(
         {
             "cell": cell.groupby(candidate).first(),
-            # A mean without its diverged runs would look too good.
-            "is_whole": scores.count() == scores.size(),
-            "score": scores.mean().round(TIE_DECIMALS),
+            # A mean without its diverged or failed runs would look too good.
+            "is_whole": has_value.groupby(candidate).all(),
+            "score": scores.mean().map(lambda mean: float(f"{mean:.{TIE_DIGITS}g}")),
         }
     )
     best = ranking.sort_values(["is_whole", "score"], ascending=False, kind="stable")

@@ -1,5 +1,6 @@
 """A `CrossTable` as text, Markdown, LaTeX or CSV."""
 
+import re
 import textwrap
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from lengen_hpc.report.files import csv_safe
 from lengen_hpc.report.table_options import TableFormat
 
 CAPTION_WIDTH = 100
+EXPONENT = re.compile(r"e(-?)0*(\d+)")
 NO_VALUE = "\N{EN DASH}"
 
 
@@ -46,8 +48,9 @@ def as_latex(table: CrossTable) -> str:
     def typeset(cell: Cell | None) -> str:
         if cell is None:
             return "--"
-        mean = rf"\mathbf{{{cell.mean}}}" if cell.is_best else cell.mean
-        text = rf"${mean} \pm {cell.std}$" if cell.mean else "--"
+        mean, std = (EXPONENT.sub(r"\\times10^{\1\2}", each) for each in (cell.mean, cell.std))
+        mean = rf"\mathbf{{{mean}}}" if cell.is_best else mean
+        text = "$" + r" \pm ".join(filter(None, (mean, std))) + "$" if mean else "--"
         return rf"{text} {{\scriptsize ({cell.runs})}}" if shows_runs or "of" in cell.runs else text
 
     rows = ([*map(latex_text, key), *map(typeset, cells)] for key, cells in table.body)
@@ -69,7 +72,7 @@ def as_csv(table: CrossTable) -> str:
 def cell_text(cell: Cell | None, if_best: str = "{}") -> str:
     if cell is None:
         return ""
-    numbers = f"{cell.mean} ± {cell.std}" if cell.mean else NO_VALUE
+    numbers = " ± ".join(filter(None, (cell.mean, cell.std))) or NO_VALUE
     return f"{if_best.format(numbers) if cell.is_best else numbers} (n={cell.runs})"
 
 

@@ -7,6 +7,7 @@ from matplotlib.collections import LineCollection
 
 from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.chart import Chart
+from lengen_hpc.report.logs import earlier_test_remarks, unaligned_remark
 from lengen_hpc.report.plots import (
     PALETTE,
     PaperFigure,
@@ -16,6 +17,8 @@ from lengen_hpc.report.plots import (
 )
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
+from lengen_hpc.store.metrics_log import unaligned_metrics
+from lengen_hpc.store.task_files import METRICS
 
 # With more runs, each configuration gives fewer of its seeds, but at least one.
 MAX_RUNS = 600
@@ -60,6 +63,12 @@ def training_curves(
             f" It has the first seeds of each configuration: {len(table)} of "
             f"{count(len(runs.table), 'run')}."
         )
+    drawn = [runs.finished[run] for run in table.index]
+    remarks = earlier_test_remarks((result for _, result in drawn), logged)
+    paths = (runs.sweep.path_of(task) / METRICS for task, _ in drawn)
+    if unaligned := sum(not set(logged).isdisjoint(unaligned_metrics(it)) for it in paths):
+        remarks.append(unaligned_remark(unaligned, "the line may be too long"))
+    figure.caption = " ".join([figure.caption, *remarks])
     if logged:
         figure.similar = Chart(x=runs.our_name("step"), y=logged[-1]).command(runs.sweep.name)
     return figure

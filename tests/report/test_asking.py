@@ -79,7 +79,7 @@ def test_a_table_at_the_best_rate_equals_pandas(root, runs, best_by):
     )
     groups = at_best_rate(runs, best_by or "em_1x").groupby(["problem", "position"])
     expected = groups.agg(lr=("lr", "first"), mean=("gen_em", "mean"), n=("gen_em", "size"))
-    expected["std"] = groups["gen_em"].std(ddof=0)
+    expected["std"] = groups["gen_em"].std()
     expected["best"] = expected["mean"] == expected["mean"].groupby("problem").transform("max")
     found = table.set_index(["problem", "position"]).sort_index()[expected.columns]
     pd.testing.assert_frame_equal(found, expected)

@@ -81,7 +81,8 @@ def test_a_curve_skips_unscored_lengths_and_shades_what_each_was_trained_on(
     (axes,) = figure.axes
     mean = dict(axes.lines[-2].get_xydata())
     assert [mean[8], mean[18], mean[12]] == pytest.approx([1, 2 / 3, float("nan")], nan_ok=True)
-    assert [tuple(map(round, each.get_bbox().intervalx)) for each in axes.patches] == spans
+    corners = (it.get_patch_transform().transform(it.get_path().vertices) for it in axes.patches)
+    assert [(round(min(it[:, 0])), round(max(it[:, 0]))) for it in corners] == spans
     assert "Trained on" in texts_of(figure)
 
 

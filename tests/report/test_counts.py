@@ -55,8 +55,8 @@ def test_table_notes_findings_and_figure_agree_on_what_each_mean_holds(sweep):
         "and left out of the mean of acc: task 2",
     ]
     findings = " ".join(finding.text for finding in defaults.findings(runs))
-    assert "The mean of acc is 0.85 ± 0.05 (2 of 3 runs)." in findings
-    assert "The mean of loss is 3 ± 2.2 (all runs)." in findings
+    assert "The mean of acc is 0.85 ± 0.071 (2 of 3 runs)." in findings
+    assert "The mean of loss is 3 ± 2.6 (all runs)." in findings
     assert "Some configurations have only 2 seeds" in findings
     panels = drawn(defaults.figures(runs))["summary"].axes
     assert ["2 of 3 runs" in texts_of(axes) for axes in panels] == [True, False, True]

@@ -59,7 +59,7 @@ def test_the_page_has_its_sections_and_says_what_failed_and_what_that_cost(page)
     text = Elements(page.read_text()).text
     for expected in [
         "3 of 4 runs of the study page_study:run have finished.",
-        "The mean of y goes from 9 ± 0 (label = NA, x = 9) to 10 ± 0",
+        "The mean of y goes from 9 (label = NA, x = 9) to 10 (",
         "task_0000label = NA, x = 10diverged",
         f"failed: ValueError: {MARKUP}",
         "1 GPU0.50.51",

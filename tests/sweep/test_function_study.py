@@ -130,10 +130,10 @@ def test_the_default_summary_and_figure_average_over_seeds_alone(tmp_path, load)
     lines = write_table(defaults.tables(runs)["summary"], tmp_path, "summary").read_text().split()
     assert lines[:4] == [
         "label,depth,mean_y,std_y,mean_z,std_z,n_runs,n_y,n_z",
-        *("a,2,4.0,1.0,,,2,2,0", "a,10,12.0,1.0,,,2,2,0", "a,,2.0,1.0,,,2,2,0"),
+        *("a,2,4.0,1.0,,,2,2,0", "a,10,12.0,1.0,,,2,2,0", "a,null,2.0,1.0,,,2,2,0"),
     ]
     axes = drawn(defaults.figures(runs))["summary"].axes[0]
-    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["2", "10", "(none)"]
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["2", "10", "null"]
     assert [list(each.lines[0].get_ydata()) for each in axes.containers] == [[4, 12, 2]] * 2
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from lengen_hpc.report.chart import Chart
+from lengen_hpc.report.logs import earlier_test_remarks
 from lengen_hpc.report.plots import (
     PALETTE,
     SCORE_LIMITS,
@@ -67,6 +68,8 @@ def training(table: pd.DataFrame, runs: Runs) -> PaperFigure:
         mark_steps(axes)
     add_legend(figure, [Line2D([], [], color=colours[name], label=CURVES[name]) for name in CURVES])
     caption = "Each run's exact match during training, at its training lengths and on longer sums."
+    results = (runs.finished[run][1] for run in table.index)
+    caption = " ".join([caption, *earlier_test_remarks(results, list(CURVES))])
     return captioned(
         figure, caption, Chart(x="step", y="gen_em").command(runs.sweep.name, runs.where)
     )

@@ -7,7 +7,7 @@ import pandas as pd
 from lengen_hpc.formatting import count
 from lengen_hpc.report.files import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.statistics import partial_counts
+from lengen_hpc.report.statistics import partial_counts, sample_std
 
 # The published rule: a perplexity that rises by less than so many percent counts as extrapolating.
 MAX_DEGRADATION = 50
@@ -39,7 +39,8 @@ def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
     return document(
         "Length generalization of a character language model",
         f"{len(runs.table)} of {count(runs.tasks, 'run')}. Figures are means over seeds, ± their "
-        "standard deviation. Degradation is how far perplexity rises from the training length.",
+        "sample standard deviation. Degradation is how far perplexity rises from the training "
+        "length.",
         {
             "Configuration": configuration_table(runs, SHOWN_PARAMETERS),
             "Results": _results(tested),
@@ -70,7 +71,7 @@ def _named_summary(
 
 
 def _mean_and_std(rows: pd.DataFrame, column: str, form: str, suffix: str = "") -> list[str]:
-    means, stds = (rows[f"{kind}_{column}{suffix}"] for kind in ("mean", "std"))
+    means, stds = rows[f"mean_{column}{suffix}"], sample_std(rows, column + suffix)
     counts = partial_counts(rows, column + suffix)
     return [
         number(mean, form)
@@ -156,7 +157,7 @@ def _ranking(ranked: pd.DataFrame) -> str:
     gap = second["mean_degradation"] - first["mean_degradation"]
     if min(first["n_runs"], second["n_runs"]) == 1:
         caveat = " One seed cannot show whether that order is noise."
-    elif gap <= first["std_degradation"] + second["std_degradation"]:
+    elif gap <= sample_std(ranked.head(2), "degradation").sum():
         caveat = f" The gap to the next best, {second['name']}, is within the noise between seeds."
     else:
         caveat = ""

@@ -33,8 +33,8 @@ def test_the_report_has_the_published_sections_with_their_numbers(results):
     report = study.report(runs)
     for expected in [
         "| position | learned, rope, alibi |",
-        "| learned | 64 → 128 | 10.00 | 16.00 ± 1.00 | +60.0 ± 10.0 | fails |",
-        "| rope | 64 → 128 | 10.00 | 11.50 ± 0.50 | +15.0 ± 5.0 | extrapolates |",
+        "| learned | 64 → 128 | 10.00 | 16.00 ± 1.41 | +60.0 ± 14.1 | fails |",
+        "| rope | 64 → 128 | 10.00 | 11.50 ± 0.71 | +15.0 ± 7.1 | extrapolates |",
         "| alibi | 64 | 2.3026 | 10.00 | 2 |",
         "| rope | learned | 128 | +45.0 |",
         "6 of 6 runs have a lower perplexity than an add-one bigram (12.00).\n",
@@ -49,7 +49,7 @@ def test_another_model_goes_by_its_own_name(results, models):
     study, runs = results(
         f"study: charlm\ngrid: {{model: {models}, seed: [1, 2]}}", learned=(11, 12)
     )
-    assert "| lstm | 64 → 128 | 10.00 | 11.50 ± 0.50 |" in study.report(runs)
+    assert "| lstm | 64 → 128 | 10.00 | 11.50 ± 0.71 |" in study.report(runs)
 
 
 def test_other_numbers_give_other_conclusions(results):

@@ -68,7 +68,7 @@ def test_the_findings_come_from_the_numbers(runs_of):
         "A larger train_max_k fails again for regime = fixed (at 8).",
         "For train_max_k = 4: 0.943 with mix, 0.200 with fixed. For train_max_k = 6: 1.000 with",
         "For regime = fixed: 1.000 with train_max_k = 6, 0.600 with train_max_k = 8, 0.200 with",
-        "a mean is ± 3.0 standard deviations",
+        "a mean is ± 2.5 standard deviations",
         "even if all 3 pass, the true pass rate may be as low as 29%",
         "add seeds to them first: regime = mix, train_max_k = 4.",
     ]:
@@ -111,5 +111,5 @@ def test_a_figure_with_nothing_to_show_is_not_written_and_the_others_have_captio
     images = [path.stem[:4] for path in analyse(sweep).files if path.suffix == ".png"]
     assert (images, stale.exists()) == (["fig1", "fig2", "fig3", "fig4"], False)
     page = (sweep.folder.analysis / "report.html").read_text()
-    assert page.index("<strong>0.943 ± 0.012 (n=3)") < page.index("<img") < page.index("By regime")
+    assert page.index("<strong>0.943 ± 0.015 (n=3)") < page.index("<img") < page.index("By regime")
     assert page.count("<figcaption>Exact match at the test lengths against") == 3

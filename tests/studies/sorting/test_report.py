@@ -92,7 +92,9 @@ def test_the_figures_draw_the_means_stds_and_differences_of_the_runs(runs_of):
     runs = runs_of({"gen_em": 0.5}, {"gen_em": 0.7}, {"use_layernorm": False, "gen_em": 0.1})
     main, dynamic, fixed, scatter, effect, *_ = figures_of(runs)
     assert list(main.axes[0].lines[0].get_ydata()) == pytest.approx([0.6])
-    assert main.axes[0].collections[0].get_segments()[0][:, 1] == pytest.approx([0.5, 0.7])
+    assert main.axes[0].collections[0].get_segments()[0][:, 1] == pytest.approx(
+        [0.6 - 0.02**0.5, 0.6 + 0.02**0.5]
+    )
     assert [text.get_text() for text in dynamic.texts] == [
         "This sweep has no finished runs of mix or curriculum."
     ]
