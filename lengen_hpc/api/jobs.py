@@ -1,6 +1,5 @@
 """Starting and stopping tasks: submit, import, resume, redo and cancel."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
@@ -30,8 +29,6 @@ from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.references import choose_workdir, open_spec, open_sweep
 from lengen_hpc.store.sweep import Sweep, Task, read_sweep
-from lengen_hpc.store.task_files import PROGRAM_FOLDER
-from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.spec import LoadedSpec, checked_name
 
 NO_SBATCH = "sbatch is not on the PATH; load SLURM, or use --local"
@@ -56,11 +53,8 @@ class Submitted:
     @property
     def first_command(self) -> str | None:
         """For a command, that of the first task to run, or else of the first task, filled in."""
-        for status in [*self.plan.to_submit.values(), *self.survey.statuses][:1]:
-            if isinstance(params := status.task.params, CommandParams):
-                folder = self.plan.sweep.path_of(status.task) / PROGRAM_FOLDER
-                return shlex.join(params.arguments(str(folder)))
-        return None
+        first = next(iter([*self.plan.to_submit.values(), *self.survey.statuses]), None)
+        return self.plan.sweep.command_of(first.task) if first else None
 
 
 def submit(

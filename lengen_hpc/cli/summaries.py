@@ -12,7 +12,7 @@ from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import CheckpointName
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.status import TaskStatus
-from lengen_hpc.formatting import by_reason, count, duration, rounded, size, task_list
+from lengen_hpc.formatting import by_reason, count, duration, printable, rounded, size, task_list
 from lengen_hpc.report.analysis import Analysis
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Attempt
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
 
 MAX_TABLE_ROWS = 24
+IN_COMMAND = ("command", "command_spelling")
 
 
 def describe_plan(plan: Plan) -> str:
@@ -34,10 +35,12 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     metrics = {
         name: value for name, value in (content["metrics"] or {}).items() if value is not None
     }
+    names = [name for name in content["params"] if not (sweep.spec.program and name in IN_COMMAND)]
     fields = {
         "cause": status.cause or "",
         "stale": "\n".join(status.stale),
-        "params": textwrap.fill(format_params(task, content["params"]), 88, break_long_words=False),
+        "params": textwrap.fill(format_params(task, names), 88, break_long_words=False),
+        "command": printable(sweep.command_of(task) or ""),
         "scores": " ".join(
             f"{name}={round(value, 4) if abs(value) >= 0.1 else format(value, '.4g')}"
             for name, value in metrics.items()
@@ -99,7 +102,9 @@ def short_summary(analysis: Analysis) -> str | None:
     table = next(iter(analysis.tables.values()), None)
     if table is None or len(table) > MAX_TABLE_ROWS or len(analysis.tables) == 1:
         return None
-    return table.astype(object).where(table.notna(), "").to_string(index=False)
+    from lengen_hpc.report.files import cells_of
+
+    return type(table)(cells_of(table), columns=table.columns).to_string(index=False)
 
 
 def _plan_lines(plan: Plan) -> Iterator[str]:

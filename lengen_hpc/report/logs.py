@@ -27,7 +27,7 @@ def at_common_steps(points: pd.DataFrame) -> pd.DataFrame | None:
     if len(steps) > 1:
         # Runs that begin or end between the same two steps all count in the first and last mean.
         first = max(it.index[0] for it in curves.values() if it.index[0] < steps[1])
-        last = min(it.index[-1] for it in curves.values() if it.index[-1] > steps[-2])
+        last = min(it.index[-1] for it in curves.values() if it.index[-1] >= steps[-2])
         steps = np.unique([first, *steps[1:-1], last])
     parts = []
     for run, curve in curves.items():

@@ -269,7 +269,9 @@ def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
 
 def _column(values: list[Any]) -> "pd.Series[Any]":
     kinds = set(map(type, values))
-    if any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
+    # pandas would take false for 0.
+    has_clash = bool in kinds and not kinds.isdisjoint({int, float})
+    if has_clash or any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
         return pd.Series([None if value is None else format_value(value) for value in values])
     if _Null in kinds:
         return pd.Series(values, dtype=object)

@@ -1,6 +1,7 @@
 """A sweep with its spec, study and numbered tasks: reading, revising and writing it."""
 
 import os
+import shlex
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import chdir, suppress
@@ -29,8 +30,9 @@ from lengen_hpc.store.study_changes import (
     explain_refusal,
     read_params,
 )
-from lengen_hpc.store.task_files import read_result
+from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
 from lengen_hpc.sweep.blocks import read_values
+from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
 from lengen_hpc.sweep.own_code import is_import_path
@@ -101,6 +103,12 @@ class Sweep:
 
     def path_of(self, task: Task) -> Path:
         return self.folder.path / task.folder
+
+    def command_of(self, task: Task) -> str | None:
+        """Return the command of a task that runs one, filled in."""
+        if not isinstance(task.params, CommandParams):
+            return None
+        return shlex.join(task.params.arguments(str(self.path_of(task) / PROGRAM_FOLDER)))
 
     def select(
         self,

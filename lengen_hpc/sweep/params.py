@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
-PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
+PLAIN_TYPES = frozenset({int, float, str, type(None)})
 
 
 class Role(Enum):
@@ -90,6 +90,8 @@ def hashable(value: object) -> object:
     """Return a hashable form of a parameter's value, which is equal for equal values."""
     if type(value) in PLAIN_TYPES:
         return value
+    if type(value) is bool:  # Or it would equal 0 or 1.
+        return (bool, value)
     if isinstance(value, list | tuple):
         return tuple(map(hashable, value))
     if isinstance(value, dict):

@@ -110,6 +110,12 @@ def test_a_null_is_a_value_and_not_no_effect(tmp_path):
         api.table("s", rows="position", root=tmp_path)
 
 
+def test_false_is_not_averaged_with_0(make):
+    make({"a": [False, 0]}, lambda params: float(params.a is False))
+    assert api.table("s", rows="a", value="x")["mean"].tolist() == [1, 0]
+    assert api.table("s", rows="a", value="x", where="a=0")["mean"].tolist() == [0]
+
+
 def test_the_spread_is_the_samples_and_one_run_has_none(make):
     runs = make({"a": [{"m": 1, "seed": [1, 3]}, {"m": 2, "seed": 5}]}, lambda params: params.seed)
     table = api.table("s", rows="m", value="x")

@@ -46,7 +46,7 @@ class Curve:
         elif len(self._first_steps) < 2 and point.step not in self._first_steps:
             self._drop_earlier(point.step, math.inf if self._first_steps else point.step)
             self._first_steps.append(point.step)
-        if isinstance(point.value, Unreadable) and point.value.has_comma:
+        if isinstance(point.value, Unreadable) and point.value.is_fatal:
             self.doubt = point.value
         self.points.append(point)
 

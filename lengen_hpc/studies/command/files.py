@@ -16,6 +16,7 @@ from lengen_hpc.sweep.scores import BY_LENGTH
 FINAL_METRICS = "metrics.json"
 LOGS = ("metrics.jsonl", "metrics.csv")
 MAX_QUOTED = 200
+LIKE_A_NUMBER = re.compile(r"[-+.]*\d[-+.\de]*")
 # A string, which stays as it is, or a number that is not finite, as an f-string writes it.
 NOT_JSON = re.compile(r'"(?:\\.|[^"\\])*"|(?P<nan>-?\bnan\b)|(?P<inf>\binf\b)')
 
@@ -140,6 +141,8 @@ class Log:
     def _parse(self, text: str) -> Row:
         if "\0" in text:
             raise ValueError("is not UTF-8 text")
+        if "\r" in text.strip() and "\n" not in text:
+            raise ValueError("has a carriage return where a line feed should end it")
         if not text.strip():
             return {}
         if self.is_csv:
@@ -150,11 +153,8 @@ class Log:
 
     def _of_cells(self, cells: list[str]) -> Row:
         # A resumed program may write its header again, with other columns.
-        if (
-            self._header
-            and cells != self._header
-            and not ("step" in cells and "step" in self._header)
-        ):
+        is_header = "step" in cells and not any(map(LIKE_A_NUMBER.fullmatch, cells))
+        if self._header and cells != self._header and not is_header:
             if len(cells) != len(self._header):
                 raise ValueError(f"has {len(cells)} cells, under a header of {len(self._header)}")
             return {name: it for name, it in zip(self._header, cells, strict=True) if name and it}
@@ -163,7 +163,7 @@ class Log:
             raise ValueError("names a column twice")
         if len(cells) == 1 and re.search(r"[;\t|]", cells[0]):
             raise ValueError("must have commas between its columns")
-        if all(re.fullmatch(r"[-+.\de]+", name) for name in names):
+        if all(map(LIKE_A_NUMBER.fullmatch, names)):
             raise ValueError("must be a header, which names the columns")
         self._header = cells
         return {}

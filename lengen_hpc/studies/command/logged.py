@@ -54,7 +54,7 @@ class LoggedMetrics:
             value = curve.result(take)
             # A key that the spec does not name need not be a metric.
             is_needed = name in self._metrics and values[name] is not None
-            is_kept = not isinstance(value, Unreadable) or value.has_comma or is_needed
+            is_kept = not isinstance(value, Unreadable) or value.is_fatal or is_needed
             values[name] = value if is_kept else None
         return values | final
 
@@ -83,7 +83,10 @@ class LoggedMetrics:
             value = self._number(given, is_expected=is_expected or log.is_csv)
             if isinstance(value, Unreadable) or (value is None and is_expected):
                 cause = value or Unreadable("no number", "", is_missing=given is None)
-                value = cause._replace(text=f"{log.name}: {name} = {json.dumps(given)}")
+                value = cause._replace(
+                    text=f"{log.name}: {name} = {json.dumps(given, ensure_ascii=False)}",
+                    is_fatal=name in self._metrics and not cause.is_missing,
+                )
             if value is not None:
                 point = Point(self._rows if at is None else at, value, source)
                 self.curves[name].add(point, is_counted=at is None, may_restart=True)

@@ -72,12 +72,13 @@ class MetricsReader:
         self._write_curves()
 
         values = self._logged.results() if self.reads_files else {}
+        failed = self.transcript.ended_runs - {self.transcript.runs}
         for name in self._patterns:
             values.pop(name, None)
             # An interrupted run's last loss is no result.
             curve = self._printed.get(name)
             if curve and curve.points[-1].source == self.transcript.runs:
-                values[name] = curve.result(self._metrics[name].take, self.transcript.failed_runs)
+                values[name] = curve.result(self._metrics[name].take, failed)
         for name, value in values.items():
             if isinstance(value, Unreadable):
                 raise LengenError(

@@ -1,6 +1,7 @@
 """Reading a number as programs print it, or saying that it cannot be read for sure."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 SIGN = r"[-+\N{MINUS SIGN}]"
@@ -36,8 +37,8 @@ class Unreadable(NamedTuple):
     """The line that has it."""
     is_missing: bool = False
     """Whether the program says that it has no value, as with `None`."""
-    has_comma: bool = False
-    """Whether it has a comma that puts in doubt every other number with one."""
+    is_fatal: bool = False
+    """Whether it puts its metric's other values in doubt too, as a decimal comma does."""
 
 
 def read_number(line: str, start: int, end: int, within: slice) -> float | Unreadable | None:
@@ -59,7 +60,7 @@ def read_number(line: str, start: int, end: int, within: slice) -> float | Unrea
     rest = text[number.end() :]
     is_after_comma = re.search(r"(?<![\d.])\d+,$", text[: number.start()])
     if is_after_comma or (DECIMAL_COMMA.match(text, number.start()) and re.match(r",\d", rest)):
-        return Unreadable("a comma that may be a decimal point", line, has_comma=True)
+        return Unreadable("a comma that may be a decimal point", line, is_fatal=True)
     wrapper = opening[0].strip() if opening else ""
     is_bracketed = "[" in wrapper or wrapper == "("
     if is_bracketed and not re.match(r"\.?\s*[\])]", rest):
@@ -72,6 +73,8 @@ def read_number(line: str, start: int, end: int, within: slice) -> float | Unrea
 
 def read_cell(text: str) -> float | Unreadable | None:
     """Read a text that should be one number. Return None if it is something else."""
+    with suppress(ValueError):
+        return float(text)
     if re.fullmatch(NO_VALUE, text.strip()):
         return Unreadable("no number", text, is_missing=True)
     is_number = STAND_ALONE.fullmatch(text) or DECIMAL_COMMA.match(text)

@@ -57,8 +57,10 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
 
     (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
     is_resuming = copy.has_own_files or has_files(folder)
-    earlier = _prepare_logs(folder) if metrics.reads_files and is_resuming else {}
-    follows_failure = metrics.transcript.runs in metrics.transcript.failed_runs
+    if metrics.reads_files:
+        _prepare_logs(folder)
+    earlier = find_files(folder)
+    follows_failure = metrics.transcript.runs in metrics.transcript.ended_runs
     if params.stop_signal == TIME_WARNING.name:
         workspace.receive_time_warning()
     program = _start(params, params.arguments(str(folder), resuming=is_resuming), copy.launcher)
@@ -83,15 +85,14 @@ def _is_edited(params: CommandParams, folder: Path, copy: TaskCopy) -> bool:
     return copy.has_other_inputs or any(respelled(params, each.spelling) for each in before)
 
 
-def _prepare_logs(folder: Path) -> States:
-    """Let the next run append to the earlier runs' logs. Return the files as it finds them."""
+def _prepare_logs(folder: Path) -> None:
+    """Let the next run append to the earlier runs' logs."""
     logs = [path for path in find_files(folder) if path.name in LOGS]
     for path in logs:
         if cut := end_last_row(path):
             say(f"== {path.name} ended within a row, which is removed: {printable(cut)}")
     if logs:
         say(CONTINUES)
-    return find_files(folder)
 
 
 def _set_aside_leftovers(folder: Path, earlier: States, *, follows_failure: bool) -> None:

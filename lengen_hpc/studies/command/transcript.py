@@ -22,8 +22,8 @@ class Transcript:
         """How often the program has been started, in the lines read so far."""
         self.has_succeeded = False
         """Whether the last of those runs ended by itself, with the status 0."""
-        self.failed_runs: set[int] = set()
-        """The numbers of those that ended by themselves, with another status."""
+        self.ended_runs: set[int] = set()
+        """The numbers of those that ended by themselves. A run after one of them is a fix."""
         self.has_continued_a_log = False
 
     def new_lines(self) -> Iterator[str]:
@@ -40,8 +40,8 @@ class Transcript:
                     self.runs += 1
                 elif self._is_running and ENDS_A_RUN.match(line):
                     self._is_running, self.has_succeeded = False, line == SUCCEEDED
-                    if line.startswith(f"{ENDS}exited") and line != SUCCEEDED:
-                        self.failed_runs.add(self.runs)
+                    if line.startswith(f"{ENDS}exited"):
+                        self.ended_runs.add(self.runs)
                 elif self._is_running:
                     yield COLOUR.sub("", line)
                 elif line == CONTINUES:
