@@ -104,6 +104,20 @@ def test_a_command_that_is_edited_while_it_waits_is_requeued_as_it_was_submitted
     assert project.stale("toy") == [["config.txt", "train.py"]]
 
 
+def test_a_shell_traps_the_warning_is_no_rank_and_gets_its_flag_to_resume(project, slurm):
+    script = """
+        [ "$1" = --resume ] && echo "ranks ${SLURM_NTASKS:-0}${SLURM_PROCID:-}" && exit
+        trap ': > saved; echo ranks 9; exit 0' USR2
+        python -c 'import time; time.sleep(600)' & wait
+        """
+    project.write("run.sh", script)
+    program = {"command": "bash run.sh", "resume_args": "--resume", "stop_signal": "SIGUSR2"}
+    spec = project.spec(study=None, **program, metrics={"x": "ranks"}, resources={"time": 1})
+    project.run("submit", spec)
+    slurm.drain()
+    assert (project.column("x", "toy"), slurm.workers[0].restarts) == ([0], "1")
+
+
 def test_a_task_that_ignores_the_warning_times_out(project, slurm):
     project.site(finishing_job=False)
     project.hold()

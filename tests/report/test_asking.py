@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from finished_runs import made_up_runs, texts_of
+from finished_runs import made_up_runs, shaded_spans, texts_of
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
@@ -104,7 +104,7 @@ def test_a_plot_at_the_best_rate_draws_and_writes_what_pandas_finds(root, runs, 
     assert parity.get_title() == "problem = parity"
     assert parity.lines[0].get_ydata() == pytest.approx(expected["parity", "rope"].to_numpy())
     assert [len(it.get_segments()) for it in parity.collections[1::2]] == [3, 3]
-    assert [(it.get_x(), it.get_width()) for it in parity.patches] == [(2, 1)]
+    assert shaded_spans(parity) == [(2, 3)]
     assert "highest mean em_1x" in " ".join(" ".join(texts_of(figure)).split())
     assert out.read_bytes().startswith(b"%PDF")
 

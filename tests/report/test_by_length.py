@@ -5,7 +5,7 @@ import shlex
 import pytest
 from scipy import stats
 
-from finished_runs import drawn, made_up_runs, texts_of
+from finished_runs import drawn, made_up_runs, shaded_spans, texts_of
 from lengen_hpc import api
 from lengen_hpc.report.findings import length_findings
 from lengen_hpc.sweep.scores import reach
@@ -81,8 +81,7 @@ def test_a_curve_skips_unscored_lengths_and_shades_what_each_was_trained_on(
     (axes,) = figure.axes
     mean = dict(axes.lines[-2].get_xydata())
     assert [mean[8], mean[18], mean[12]] == pytest.approx([1, 2 / 3, float("nan")], nan_ok=True)
-    corners = (it.get_patch_transform().transform(it.get_path().vertices) for it in axes.patches)
-    assert [(round(min(it[:, 0])), round(max(it[:, 0]))) for it in corners] == spans
+    assert shaded_spans(axes) == spans
     assert "Trained on" in texts_of(figure)
 
 

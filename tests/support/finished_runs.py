@@ -28,5 +28,11 @@ def drawn(figures):
         return dict(figures)
 
 
+def shaded_spans(axes):
+    """Matplotlib draws these as polygons before 3.9, and as rectangles since."""
+    corners = (it.get_patch_transform().transform(it.get_path().vertices) for it in axes.patches)
+    return [(round(min(it[:, 0])), round(max(it[:, 0]))) for it in corners]
+
+
 def texts_of(figure):
     return [text.get_text() for text in figure.findobj(Text)]
