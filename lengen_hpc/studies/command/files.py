@@ -16,6 +16,7 @@ from lengen_hpc.sweep.scores import BY_LENGTH
 FINAL_METRICS = "metrics.json"
 LOGS = ("metrics.jsonl", "metrics.csv")
 MAX_QUOTED = 200
+UNCLOSED = "has a quotation mark that is never closed"
 LIKE_A_NUMBER = re.compile(r"[-+.]*\d[-+.\de]*")
 # A string, which stays as it is, or a number that is not finite, as an f-string writes it.
 NOT_JSON = re.compile(r'"(?:\\.|[^"\\])*"|(?P<nan>-?\bnan\b)|(?P<inf>\binf\b)')
@@ -114,7 +115,8 @@ class Log:
             for line in file:
                 raw += line
                 is_ended = raw.endswith(b"\n")
-                if self.is_csv and raw.count(b'"') % 2 and is_ended:
+                is_open = self.is_csv and raw.count(b'"') % 2
+                if is_open and is_ended and len(raw) < csv.field_size_limit():
                     continue  # A quoted cell goes on in the next line.
                 if not is_ended and self.is_csv and not is_complete:
                     return
@@ -129,8 +131,8 @@ class Log:
                 self._first_row, self._last_row, raw = self._first_row or raw, raw, b""
                 if row:
                     yield row
-            if is_complete and raw.count(b"\n") > 1:
-                self._refuse(raw, ValueError("has a quotation mark that is never closed"))
+            if is_complete and raw.endswith(b"\n"):
+                self._refuse(raw, ValueError(UNCLOSED))
 
     def _refuse(self, raw: bytes, error: Exception) -> Row:
         fault = f"is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
@@ -146,6 +148,8 @@ class Log:
         if not text.strip():
             return {}
         if self.is_csv:
+            if text.count('"') % 2:
+                raise ValueError(UNCLOSED)
             return self._of_cells([cell.strip() for cell in next(csv.reader([text]))])
         if not isinstance(row := parse_json(text), dict):
             raise ValueError('is not an object, as in {"step": 1, "loss": 0.1}')

@@ -36,8 +36,7 @@ class LoggedMetrics:
             if path.name in LOGS and path not in self._logs:
                 self._logs[path] = Log(path, self._name(path))
         for source, log in enumerate(self._logs.values(), start=1):
-            # An older log may have been cut off in the middle of a number.
-            for row in log.new_rows(is_complete=is_complete and source == len(self._logs)):
+            for row in log.new_rows(is_complete=is_complete):
                 self._add(row, source, log)
 
     def results(self) -> Row:
