@@ -141,7 +141,8 @@ def finished_command_sweep(environment: dict[str, str]) -> None:
     result = Path("checkpoints/sweep/task_0000/result.json").read_bytes()
     for number in range(1, COMMAND_TASKS):
         (folder := Path(f"checkpoints/sweep/task_{number:04d}")).mkdir()
-        (folder / "result.json").write_bytes(result)
+        own = result.replace(b'"x": "1"', b'"x": "%d"' % (number + 1))  # As the program got it.
+        (folder / "result.json").write_bytes(own)
 
 
 def command_status() -> None:

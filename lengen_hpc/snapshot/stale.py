@@ -72,7 +72,7 @@ class Staleness:
         runs = [result] if is_finished else since_last_fix(read_attempts(self._sweep.path_of(task)))
         found = respelled(task.params, runs[0].spelling) if runs and runs[0] else {}
         changes = (Change(SPELLING + name, *literals) for name, literals in found.items())
-        return self._edits.unkept(task.number, changes)
+        return self._edits.unkept(task.number, changes) if found else []
 
     def _versions_of_files(
         self, runs: Sequence[tuple[Task, Result]]

@@ -28,7 +28,7 @@ def read_params(
     kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
 ) -> tuple[Params, Assumed]:
     """Read a stored task's parameters with the study's current class, or raise ValidationError."""
-    if not stated and stored.keys() == _names(kind):
+    if not stated and _users_fields(kind).keys() <= stored.keys() <= _names(kind):
         return kind.model_validate(stored), assumed
     values = _dotted(kind, stored)
     gained = _gained(kind, values)
@@ -72,13 +72,13 @@ def _names(kind: type[Params]) -> frozenset[str]:
 
 
 @cache
-def _users_fields(kind: type[Params]) -> list[str]:
+def _users_fields(kind: type[Params]) -> dict[str, None]:
     """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
     bases = (base for base in kind.__mro__ if base.__module__.startswith("lengen_hpc."))
     ours = {name for base in bases for name in getattr(base, "model_fields", ())}
-    return [
+    return dict.fromkeys(
         name for name in kind.model_fields if name not in ours or name in redefined_fields(kind)
-    ]
+    )
 
 
 def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -98,11 +98,10 @@ def plain_spelling(params: CommandParams) -> Spelling:
 
 def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tuple[str, str]]:
     """Return the values that the program would now get as other literals: the old and the new."""
-    if earlier == params.command_spelling:
+    # As dicts, which compare several times as fast.
+    if (earlier and vars(earlier)) == ((now := params.command_spelling) and vars(now)):
         return {}
-    old, new = (
-        (each or plain_spelling(params)).literals() for each in (earlier, params.command_spelling)
-    )
+    old, new = ((each or plain_spelling(params)).literals() for each in (earlier, now))
     return {name: (old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]}
 
 
