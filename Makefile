@@ -17,9 +17,11 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 # The tests of tables and figures, with the oldest of those libraries that pyproject.toml allows.
+# The two that are left out spend their time in other programs.
 test-lowest: .venv/installed-dev .venv/lowest
 	PYTHONPATH=.venv/lowest $(BIN)/pytest -o cache_dir=.venv/lowest/cache -W ignore::DeprecationWarning \
-		tests/report tests/studies/*/test_report.py tests/studies/*/test_findings.py
+		tests/report tests/studies/*/test_report.py tests/studies/*/test_findings.py \
+		-k 'not in_a_browser and not has_a_secret'
 
 # On a real SLURM, as a site without accounting and as one with it.
 test-slurm: test-slurm-plain test-slurm-accounting
