@@ -15,7 +15,6 @@ from lengen_hpc.store.files import write_text
 from lengen_hpc.store.searches import searches
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
 from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, read_result
-from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]
     configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
     for task, result in finished:
         values = task.params.description()
-        key = tuple(hashable(values.get(name)) for name in settings)
+        key = tuple(task.params.comparable_value(values.get(name)) for name in settings)
         configurations.setdefault(key, []).append((task, result))
     for seeds in configurations.values():
         given = {n: None for _, each in seeds for n in each.metrics if each.metrics[n] is not None}

@@ -6,7 +6,6 @@ from typing import Any
 
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
-from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.search import Progress, Search, search
 
 
@@ -33,7 +32,8 @@ def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
     names = [name for name in sweep.settings() if name != block.axis]
     groups: dict[tuple[object, ...], list[Task]] = {}
     for task in sweep.tasks:
-        groups.setdefault(tuple(hashable(getattr(task.params, n)) for n in names), []).append(task)
+        key = tuple(task.params.comparable_value(getattr(task.params, n)) for n in names)
+        groups.setdefault(key, []).append(task)
     return [_searched(tasks, names, block, results) for tasks in groups.values()]
 
 

@@ -36,7 +36,7 @@ from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Params, Role, hashable, is_seed, role_of
+from lengen_hpc.sweep.params import Params, Role, is_seed, role_of
 from lengen_hpc.sweep.spec import LoadedSpec, Spec
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.values import format_value
@@ -137,10 +137,11 @@ class Sweep:
     @cached_property
     def _varying(self) -> list[str]:
         described = [task.params.description() for task in self.tasks]
+        form = self.study.params_class.comparable_value
         return [
             key
             for key in self.swept()
-            if len({hashable(values[key]) for values in described if key in values}) > 1
+            if len({form(values[key]) for values in described if key in values}) > 1
         ]
 
 
@@ -318,10 +319,11 @@ def render_mapping(sweep: Sweep) -> str:
     ]
     if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
         described = [task.params.description() for task in sweep.all_tasks]
+        form = sweep.study.params_class.comparable_value
         differing = [
             key
             for key in sweep.study.params_class.model_fields
-            if len({hashable(values.get(key)) for values in described}) > 1
+            if len({form(values.get(key)) for values in described}) > 1
         ]
         lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
     return "\n".join(lines) + "\n"

@@ -23,7 +23,7 @@ from lengen_hpc.sweep.document import (
     items_of,
     read_assignment,
 )
-from lengen_hpc.sweep.params import Params, Role, hashable, is_group, role_of
+from lengen_hpc.sweep.params import Params, Role, is_group, role_of
 from lengen_hpc.sweep.ranges import Range
 from lengen_hpc.sweep.values import (
     UNREADABLE,
@@ -81,8 +81,9 @@ class Block:
 
     def matches(self, params: Params) -> bool:
         """Return whether the task has one of this block's values for every key."""
+        form = params.comparable_value
         return all(
-            any(hashable(getattr(params, key, None)) == hashable(each.value) for each in row)
+            any(form(getattr(params, key, None)) == form(each.value) for each in row)
             for key, row in self.settings.items()
         )
 

@@ -65,8 +65,12 @@ class CommandParams(Params):
         return set(fields_with(type(self), Role.TRAINING)) - {"command", *used}
 
     def key(self) -> tuple[tuple[str, Any], ...]:
-        # As text, since True equals 1, and in no order: a sweep's class changes with its spec.
+        # In no order, since a sweep's class changes with its spec.
         return tuple(sorted((name, format_value(it)) for name, it in self.identity().items()))
+
+    @staticmethod
+    def comparable_value(value: object) -> str:
+        return format_value(value)  # As text, since True equals 1.
 
     def arguments(self, folder: str, *, resuming: bool = False) -> list[str]:
         spelling = self.command_spelling or plain_spelling(self)

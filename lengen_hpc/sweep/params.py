@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
-PLAIN_TYPES = frozenset({int, float, str, type(None)})
+PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 
 
 class Role(Enum):
@@ -76,6 +76,11 @@ class Params(BaseModel):
         """Return the identity as a dictionary key."""
         return tuple((name, hashable(value)) for name, value in self.identity().items())
 
+    @staticmethod
+    def comparable_value(value: object) -> object:
+        """Return a hashable form of a value, which is equal for those that make the same task."""
+        return hashable(value)
+
     def evaluation(self) -> dict[str, Any]:
         """Return the evaluation settings, as a result stores them."""
         names = fields_with(type(self), Role.EVALUATION)
@@ -90,8 +95,6 @@ def hashable(value: object) -> object:
     """Return a hashable form of a parameter's value, which is equal for equal values."""
     if type(value) in PLAIN_TYPES:
         return value
-    if type(value) is bool:  # Or it would equal 0 or 1.
-        return (bool, value)
     if isinstance(value, list | tuple):
         return tuple(map(hashable, value))
     if isinstance(value, dict):

@@ -7,7 +7,7 @@ import pytest
 
 from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.params import Role
+from lengen_hpc.sweep.params import Params, Role
 
 FIRST = "def run(lr: float = 0.1): return {'used': 0}"
 WITH_DECAY = "def run(lr: float = 0.1, decay: float = 0.1): return {'used': decay}"
@@ -124,3 +124,10 @@ def test_a_module_that_parses_its_arguments_on_import_is_reported(
     assert "mine parses the command line (sys.argv) when it is imported" in reply.stderr
     assert complaint in reply.stderr
     assert "options:" not in reply.stdout
+
+
+def test_a_default_of_0_for_a_boolean_is_the_same_task_once_it_is_stored():
+    class Loose(Params):
+        flag: bool = 0
+
+    assert read_params(Loose, Loose().model_dump(warnings=False), {}, {})[0].key() == Loose().key()
