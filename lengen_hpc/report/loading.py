@@ -62,7 +62,7 @@ def _stand_in(sweep: Sweep, task: Task, latest: Mapping[str, float]) -> Result:
     logged_with = None
     with suppress(DamagedFileError):
         if earlier := read_result(sweep.path_of(task)):
-            logged_with = earlier.log_evaluation or earlier.evaluation
+            logged_with = earlier.logged_with
     return Result(
         task=task.id,
         metrics={**latest},

@@ -12,7 +12,7 @@ from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.scan import Entry
 from lengen_hpc.snapshot.tree import Tree, absolute, relative
-from lengen_hpc.store.files import set_aside
+from lengen_hpc.store.files import rename_with_time
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import store_dependencies
 from lengen_hpc.store.task_files import COPY, FILES
@@ -89,7 +89,7 @@ def move_outputs(names: Iterable[str], folder: Path, *, into_copy: bool) -> None
         for depth in reversed(range(len(Path(name).parts))):
             if not (parent := target.parents[depth]).exists():
                 create_folder(parent, Access.of(source.parents[depth].stat()))
-        set_aside(target)
+        rename_with_time(target)
         for each in (source.parent, source):  # A program may have write-protected its results.
             if not each.is_symlink() and each.is_dir() and not os.access(each, os.W_OK):
                 each.chmod(each.stat().st_mode | OWNER)

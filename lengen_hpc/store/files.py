@@ -102,7 +102,7 @@ def has_files(folder: Path) -> bool:
     return any(files for _, _, files in os.walk(folder))
 
 
-def set_aside(path: Path) -> None:
+def rename_with_time(path: Path) -> None:
     """Rename a file or folder, if there is one, by adding the time to its name."""
     if os.path.lexists(path):
         path.rename(path.with_name(f"{path.name}.{now():%Y-%m-%dT%H-%M-%S.%f}"))

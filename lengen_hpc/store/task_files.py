@@ -74,6 +74,11 @@ class Result(Record):
     def has_no_number(self) -> bool:
         return not self.diverged and all(value is None for value in self.metrics.values())
 
+    @property
+    def logged_with(self) -> dict[str, Any]:
+        """The evaluation settings of the curves in its `metrics.jsonl`."""
+        return self.log_evaluation or self.evaluation
+
     def is_current(self, params: Params) -> bool:
         """Return whether it was scored with the task's current evaluation settings."""
         wanted = params.evaluation()

@@ -4,7 +4,7 @@ import ast
 import re
 import shlex
 import string
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -41,9 +41,11 @@ def fill(
             filled += _assignments(rest, collective[name])
         elif name:
             items = value if isinstance(value := values[name], list) else [value]
-            filled += [as_text(item) for item in items if item is not None]
+            filled += [format_value(item) for item in items if item is not None]
         else:
-            texts = (text + (as_text(values[it]) if it else "") for text, it in _parts(argument))
+            texts = (
+                text + (format_value(values[it]) if it else "") for text, it in _parts(argument)
+            )
             key, equals, given = "".join(texts).partition("=")
             # The user has not typed the folder's path, and so could not quote it.
             needs_quotes = is_hydra and f"{{{DIR}}}" in argument and not key.startswith("-")
@@ -82,29 +84,24 @@ def options_of(template: str, name: str) -> Sequence[range]:
     return found
 
 
-def as_text(value: Typed, spell: Callable[[str], str] = str) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(as_text(each, spell) for each in value)}]"
-    if isinstance(value, dict):
-        return format_value({key: as_text(each, spell) for key, each in value.items()})
-    return "null" if value is None else spell(value)
-
-
 def as_literal(value: Typed) -> str:
     """Return one text for all spellings of a Python literal, such as `1e-3` and `0.001`."""
-    return as_text(value, _literal)
-
-
-def _literal(text: str) -> str:
+    if isinstance(value, list):
+        return format_value(list(map(as_literal, value)))
+    if isinstance(value, dict):
+        return format_value({key: as_literal(each) for key, each in value.items()})
     with suppress(SyntaxError):  # As for 007, which is no literal.
-        return repr(ast.literal_eval(text)) if NUMBER.fullmatch(text) else text
-    return text
+        if value and NUMBER.fullmatch(value):
+            return repr(ast.literal_eval(value))
+    return format_value(value)
 
 
 def _assignments(values: Mapping[str, Typed], prefix: str) -> list[str]:
     if prefix:
-        return [f"{prefix}{name}={as_text(it)}" for name, it in values.items() if it is not None]
-    return [f"{name}={_for_hydra(as_text(value))}" for name, value in values.items()]
+        return [
+            f"{prefix}{name}={format_value(it)}" for name, it in values.items() if it is not None
+        ]
+    return [f"{name}={_for_hydra(format_value(value))}" for name, value in values.items()]
 
 
 def _for_hydra(text: str) -> str:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from lengen_hpc.errors import SourceError, warn
 from lengen_hpc.sweep.blocks import Block, Setting, spread
 from lengen_hpc.sweep.command import CommandParams
-from lengen_hpc.sweep.command_line import as_literal, as_text
+from lengen_hpc.sweep.command_line import as_literal
 from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.document import ErrorList, Origin
 from lengen_hpc.sweep.params import Conflict, Params
@@ -140,8 +140,8 @@ def _check_spellings(
         if is_same and compared(one) != compared(other):
             errors.add(
                 again[name].origin,
-                f"{name} has both {as_text(one)} and {as_text(other)}, which would be one task; "
-                "keep one, or put both in quotes if they are different texts",
+                f"{name} has both {format_value(one)} and {format_value(other)}, which would be "
+                "one task; keep one, or put both in quotes if they are different texts",
             )
 
 

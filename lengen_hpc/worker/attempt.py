@@ -76,12 +76,12 @@ def run_attempt(
         attempt.spelling = params.command_spelling if isinstance(params, CommandParams) else None
         workspace.report()
         given = params if is_command else _with_paths_in_copy(params, workspace.copy)
-        logged_at = _modified(folder / METRICS)
+        logged_at = _modified(folder / METRICS) if previous else None
         outcome = _run_or_score(study, given, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
-        if previous and logged_at and logged_at == _modified(folder / METRICS):
-            logged_with = previous.log_evaluation or previous.evaluation
-            result.log_evaluation = None if logged_with == result.evaluation else logged_with
+        keeps_log = logged_at and logged_at == _modified(folder / METRICS)
+        if previous and keeps_log and previous.logged_with != result.evaluation:
+            result.log_evaluation = previous.logged_with
         if workspace.copy:  # The supervisor completes and publishes it, with the copy put away.
             result.write(folder / COPY / RESULT)
         else:

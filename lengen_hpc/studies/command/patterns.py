@@ -41,20 +41,27 @@ class MetricPattern:
     def values(self, line: str) -> Iterator[tuple[float | None, float | Unreadable]]:
         """Yield each match's step, if the pattern has one, and its value."""
         position = 0
-        while position < len(line) and (match := self._search(line, position)):
+        while position < len(line) and (found := self._search(line, position)):
+            match, value = found
             position = max(match.end(), position + 1)
-            if (value := self._value_of(match)) is not None:
+            if value is not None:
                 yield self._step_of(match), value
 
-    def _search(self, line: str, position: int) -> re.Match[str] | None:
+    def _search(
+        self, line: str, position: int
+    ) -> tuple[re.Match[str], float | Unreadable | None] | None:
         typed, widened = (each.search(line, position) for each in (self._typed, self._widened))
+        if not (first := typed or widened):
+            return None
+        value = self._value_of(first)
         if not (typed and widened) or widened.start(self._value) > typed.start(self._value):
-            return typed or widened
-        if self._value_of(typed) is None:
-            return widened
+            return first, value
+        is_same = widened.span(self._value) == typed.span(self._value)
+        other = value if is_same else self._value_of(widened)
         # With `loss.*?([\d.]+)`, the number after `loss nan` is that of something else.
-        value = self._value_of(widened)
-        return widened if isinstance(value, float) and not math.isfinite(value) else typed
+        if value is None or (isinstance(other, float) and not math.isfinite(other)):
+            return widened, other
+        return typed, value
 
     def _value_of(self, match: re.Match[str]) -> float | Unreadable | None:
         if (start := match.start(self._value)) < 0:

@@ -14,7 +14,7 @@ from lengen_hpc.formatting import printable
 from lengen_hpc.signals import TIME_WARNING
 from lengen_hpc.snapshot.launch import Launcher
 from lengen_hpc.snapshot.task_copy import TaskCopy
-from lengen_hpc.store.files import has_files, last_lines, set_aside
+from lengen_hpc.store.files import has_files, last_lines, rename_with_time
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER, read_attempts
 from lengen_hpc.studies.command.files import LOGS, States, end_last_row, find_files
 from lengen_hpc.studies.command.metrics import MetricsReader
@@ -102,7 +102,7 @@ def _set_aside_leftovers(folder: Path, earlier: States, *, follows_failure: bool
     has_logged = any(path.name in LOGS for path in present.keys() - untouched)
     for path in untouched:
         if path.name not in LOGS or (follows_failure and not has_logged):
-            set_aside(path)
+            rename_with_time(path)
             say(f"\n== {path.relative_to(folder)} is from an earlier run, and is renamed")
 
 
