@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lengen_hpc.api import load as load
+    from lengen_hpc.api import load
 
-__version__ = "0.1.0"
+__all__ = ["load"]
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

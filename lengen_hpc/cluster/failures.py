@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Literal
 
 from lengen_hpc.cluster.jobs import VANISHED, Job
@@ -52,9 +51,6 @@ class Failure:
     made_progress: bool = False
     never_began: bool = False
     """Whether its job ended while still running an earlier task of the pack."""
-
-    # A released name.
-    is_the_jobs = property(attrgetter("is_job_level"))
 
     @property
     def is_job_level(self) -> bool:

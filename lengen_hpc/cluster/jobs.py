@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,11 +37,6 @@ class Job(NamedTuple):
     marker: Marker | None = None
 
     @property
-    def mark(self) -> Marker | None:
-        """The released name of `marker`."""
-        return self.marker
-
-    @property
     def is_alive(self) -> bool:
         return self.state not in queue.ENDED and self.state != VANISHED
 
@@ -59,9 +53,6 @@ class Jobs:
     """Entries whose submitter died before storing the job ID, and whose job was found by name."""
     scheduler_error: str | None = None
     """Why the scheduler could not be asked. Its jobs then count as alive."""
-
-    # A released name.
-    doubt = property(attrgetter("scheduler_error"))
 
 
 def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:

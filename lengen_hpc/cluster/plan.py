@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lengen_hpc.cluster.assumptions import check_assumptions, drop_needless_assumptions
@@ -63,10 +62,6 @@ class Plan:
     """The local workers, or None if the jobs go to SLURM."""
     dropped: list[Task]
     """The finished tasks that this change of the spec removes from the tables."""
-
-    # Released names.
-    terms = property(attrgetter("retry_states"))
-    to_send = property(attrgetter("to_submit"))
 
     @property
     def sweep(self) -> Sweep:

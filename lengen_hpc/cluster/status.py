@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Literal, NamedTuple, Self, get_args
 
 from lengen_hpc.cluster.failures import Failure, diagnose
@@ -54,10 +53,6 @@ class TaskStatus:
     stale: Sequence[str] = ()
     """The files that have changed since it ran. `stale.with_stale` fills this in."""
 
-    # Released names.
-    is_owed = property(attrgetter("is_held_back"))
-    terms = property(attrgetter("retry_state"))
-
     @property
     def is_alive(self) -> bool:
         return self.state in ("queued", "running")
@@ -107,11 +102,6 @@ class Survey:
     finisher: FinishingJob | None
     """The most recent finishing job."""
     searches: list[Searched]
-
-    # Released names.
-    doubt = property(attrgetter("scheduler_error"))
-    dead_end = property(attrgetter("blocked_warning"))
-    of = property(attrgetter("subset"))
 
     @property
     def scheduler_error(self) -> str | None:

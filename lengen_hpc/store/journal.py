@@ -8,7 +8,6 @@ submitted twice, even without a working lock.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -57,10 +56,6 @@ class RetryState(BaseModel, frozen=True):
     needs_own_gpu: bool = False
     """Whether it has run out of memory while sharing a GPU."""
 
-    # Released names.
-    strikes = property(attrgetter("failures"))
-    gpu_savings = property(attrgetter("gpu_memory_halvings"))
-
 
 class _Entry(Record):
     model_config = WITH_STORED_KEYS
@@ -85,9 +80,6 @@ class Request(_Entry):
     profile: str | None = None
     """The site profile's path, relative to the root."""
 
-    # A released name.
-    owed = property(attrgetter("pending"))
-
 
 class Cancellation(_Entry):
     kind: Literal["cancellation"] = "cancellation"
@@ -111,9 +103,6 @@ class Batch(_Entry):
     cluster: str | None = None
     """The value of `--clusters`, which SLURM needs to find the jobs again."""
 
-    # A released name.
-    sender = property(attrgetter("submitter"))
-
 
 class Submission(Batch):
     """One job array, one plain job, or one local run."""
@@ -132,9 +121,6 @@ class Submission(Batch):
     """The jobs that a local run has started so far, in the order of `packs`."""
     interrupted: bool = False
     """Whether Ctrl-C ended the local run."""
-
-    # A released name.
-    terms = property(attrgetter("retry_states"))
 
     @property
     def tasks(self) -> list[int]:

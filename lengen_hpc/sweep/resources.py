@@ -75,6 +75,3 @@ class Resources(BaseModel):
         tasks = self.tasks_per_gpu if self.gpus else 1
         mem = self.mem and format_memory(megabytes_of(self.mem) * tasks)
         return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)
-
-    # A released name.
-    of_a_job = per_job

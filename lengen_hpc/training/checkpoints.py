@@ -10,7 +10,7 @@ import torch
 from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.formats import FORMAT, check_format
-from lengen_hpc.training.architecture import NO_OPTIONS, Architecture, TransformerOptions
+from lengen_hpc.training.architecture import Architecture, TransformerOptions
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
 
@@ -31,7 +31,7 @@ class Checkpoint:
     def content(self) -> dict[str, Any]:
         kind: dict[str, Any] = {CUSTOM_MODEL: True}
         if is_stock(self.model):
-            kind = {"architecture": _stored(self.model.architecture)}
+            kind = {"architecture": asdict(self.model.architecture)}
         return {
             "format": FORMAT,
             **kind,
@@ -89,13 +89,6 @@ def load_checkpoint(
     return Checkpoint(
         model=model.to(device), params=content["params"], step=content["step"], loss=content["loss"]
     )
-
-
-def _stored(architecture: Architecture) -> dict[str, Any]:
-    values = asdict(architecture)
-    if architecture.options == NO_OPTIONS:
-        del values["options"]  # So that every release can load a plain transformer.
-    return values
 
 
 def _architecture(options: dict[str, Any] | None = None, **shape: Any) -> Architecture:

@@ -10,8 +10,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from lengen_hpc.training.precision import autocast as autocast
-
 # From glibc's malloc.h; see mallopt(3).
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 

@@ -101,18 +101,6 @@ def test_a_manifest_revised_while_waiting_for_the_lock_is_read_again(
     assert [each.state for each in api.resume("toy").survey.statuses] == ["queued", "queued"]
 
 
-def test_released_attribute_names_still_work(project, in_process):
-    submitted = api.submit(project.spec())
-    plan, survey = submitted.plan, submitted.survey
-    (found,) = survey.of(survey.sweep.tasks).statuses
-    request, entry, _ = survey.journal.entries
-    assert (list(plan.to_send), plan.terms, request.owed) == ([0], {0: RetryState()}, [0])
-    assert (survey.doubt, survey.dead_end, survey.jobs.doubt) == (None, None, None)
-    assert (found.is_owed, found.terms.strikes, found.terms.gpu_savings) == (False, 0, 0)
-    assert (found.job.mark, entry.sender, entry.terms) == (None, None, {})
-    assert entry.resources.of_a_job().cpus == 1
-
-
 def test_journal_entries_keep_their_released_keys():
     request = Request.model_validate({"tasks": [1], "owed": [1], "code": "c", "site": None})
     assert (request.pending, json.loads(request.encode())["owed"]) == ([1], [1])

@@ -6,11 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lengen_hpc.studies.addition.tokens import BLANK as BLANK
-from lengen_hpc.studies.addition.tokens import EDGE as EDGE
-from lengen_hpc.studies.addition.tokens import EQUALS as EQUALS
-from lengen_hpc.studies.addition.tokens import FIRST_HINT as FIRST_HINT
-from lengen_hpc.studies.addition.tokens import PLUS as PLUS
+from lengen_hpc.studies.addition.tokens import FIRST_HINT
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle

@@ -15,10 +15,10 @@ from lengen_hpc.training.params import (
     BlockField,
     NotNegative,
     Positive,
+    Regime,
     half_of_training,
     lr_over,
 )
-from lengen_hpc.training.params import Regime as Regime
 from lengen_hpc.training.problem_params import ProblemParams
 
 # Below this, Python's overhead decides a step's time, and the fast path has more of it.

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from lengen_hpc.errors import warn
 from lengen_hpc.studies.base import AnswerStudy
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
-from lengen_hpc.studies.sorting.params import COLOURED_FIRST as COLOURED_FIRST
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
 from lengen_hpc.training.architecture import Architecture

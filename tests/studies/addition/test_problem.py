@@ -4,8 +4,9 @@ from string import ascii_lowercase
 import pytest
 import torch
 
-from lengen_hpc.studies.addition.params import FIRST_HINT, AdditionParams
+from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.addition.problem import Writer, add, draw_sums
+from lengen_hpc.studies.addition.tokens import FIRST_HINT
 from lengen_hpc.training.streams import stream
 
 SYMBOLS = "0123456789+=$_" + ascii_lowercase
