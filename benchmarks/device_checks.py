@@ -18,16 +18,16 @@ from torch import Generator, Tensor
 
 from lengen_hpc.problems import Ints, PromptProblem
 from lengen_hpc.problems.arrays import uniform
-from lengen_hpc.problems.interface import Batch, Problem
 from lengen_hpc.studies.addition.problem import Addition
 from lengen_hpc.studies.addition.tokens import FIRST_HINT
 from lengen_hpc.studies.charlm.problem import Corpus, NextCharacter
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.architecture import Architecture, BlockStyle
+from lengen_hpc.training.batches import Batch, Problem
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
 from lengen_hpc.training.gradients import AddGradient, backpropagator, plain_gradient
-from lengen_hpc.training.packed.model import packed_gradient
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream

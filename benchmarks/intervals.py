@@ -13,9 +13,10 @@ from statistics import fmean
 import numpy as np
 from search import rising
 
+from lengen_hpc.policies.bisection import smallest_passing
 from lengen_hpc.report.statistics import Floats, mean_interval, share_interval
-from lengen_hpc.report.thresholds import Criterion, shortest_passing
-from lengen_hpc.sweep.search import DEFAULT_THRESHOLD, smallest_passing
+from lengen_hpc.report.tables.thresholds import Criterion, shortest_passing
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 SEEDS = (3, 5, 10)
 CELLS = 20_000

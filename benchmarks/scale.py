@@ -72,7 +72,7 @@ def pretend_slurm(folder: Path) -> dict[str, str]:
 
 
 def make_up_results(root: Path) -> None:
-    from lengen_hpc.store.references import open_sweep
+    from lengen_hpc.cluster.references import open_sweep
     from lengen_hpc.store.task_files import METRICS, RESULT, FullResult
 
     sweep, draw = open_sweep("sorting", root), random.Random(0).random

@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 
-from lengen_hpc.sweep.search import DEFAULT_THRESHOLD, falls, search, smallest_passing
+from lengen_hpc.policies.bisection import falls, search, smallest_passing
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 LENGTHS = range(4, 17, 2)
 CONFIGURATIONS = 24

@@ -5,7 +5,7 @@ import sys
 
 import lengen_hpc
 from lengen_hpc.cli import analysis, jobs, maintenance, queries, results
-from lengen_hpc.cli.command import Command
+from lengen_hpc.cli.base import Command
 
 COMMANDS: dict[str, Command] = {
     command.name: command

@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from enum import Enum
 from itertools import groupby
 from typing import Protocol
 
@@ -135,3 +136,17 @@ def size(byte_count: int) -> str:
         if byte_count >= scale:
             return f"{byte_count / scale:.1f} {unit}"
     return f"{byte_count / 1000:.1f} kB"
+
+
+def format_value(value: object) -> str:
+    """Format a value as it would be written in a spec."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(format_value, value))}]"
+    if isinstance(value, dict):
+        pairs = sorted(f"{format_value(key)}: {format_value(each)}" for key, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, Enum):
+        return format_value(value.value)
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)

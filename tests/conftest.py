@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.sweep.spec import load_spec
+from lengen_hpc.spec.spec import load_spec
 from project import REPOSITORY, Project
 from slurm_standin.cluster import Cluster
 

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from lengen_hpc.api.results import final_checkpoint
+from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.report.shown import masked
-from lengen_hpc.report.table_options import Bold
+from lengen_hpc.report.tables.options import Bold
 from lengen_hpc.store.folder import find_root
-from lengen_hpc.store.references import open_sweep
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from lengen_hpc.report.cross_table import CrossTable
-    from lengen_hpc.report.explanation_page import Explained
-    from lengen_hpc.report.plots import PaperFigure
+    from lengen_hpc.explain.page import Explained
+    from lengen_hpc.report.figures.plots import PaperFigure
     from lengen_hpc.report.selection import Selection
+    from lengen_hpc.report.tables.cross_table import CrossTable
 
 Names = str | Sequence[str]
 """Parameters, as a list or with commas between them."""
@@ -49,9 +49,9 @@ def plot(
     With `caption`, the figure itself says which runs were selected, chosen or averaged. With `out`,
     it is written there, and its numbers beside it as CSV.
     """
-    from lengen_hpc.report.chart import Chart, draw_chart
+    from lengen_hpc.report.figures.chart import Chart, draw_chart
+    from lengen_hpc.report.figures.plots import add_footnote, paper_style
     from lengen_hpc.report.out import write_plot
-    from lengen_hpc.report.plots import add_footnote, paper_style
     from lengen_hpc.report.summary import Reduction
 
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
@@ -85,9 +85,9 @@ def table(
 
     Its `attrs` have the `caption`, and the whole table as `text`, `csv`, `markdown` and `latex`.
     """
-    from lengen_hpc.report.cross_table import cross_table
     from lengen_hpc.report.summary import Reduction
-    from lengen_hpc.report.table_formats import FORMATS
+    from lengen_hpc.report.tables.cross_table import cross_table
+    from lengen_hpc.report.tables.rendering import FORMATS
 
     if bold not in get_args(Bold):
         raise InputError(f"bold cannot be {bold}; {suggestion(bold, get_args(Bold))}")
@@ -115,7 +115,7 @@ def explain(
     root: str | Path | None = None,
 ) -> Explained:
     """Find where a task's model fails, try remedies, and write a page that shows both."""
-    from lengen_hpc.report.explanation_page import write_explanation
+    from lengen_hpc.explain.page import write_explanation
 
     if samples < FEWEST_SAMPLES:
         raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")

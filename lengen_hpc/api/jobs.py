@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from lengen_hpc.api.imports import import_tree
 from lengen_hpc.cluster.cancel import Cancelled, cancel_tasks, stop_tasks
 from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.local import require_posix
 from lengen_hpc.cluster.lookup import find_tasks
 from lengen_hpc.cluster.plan import Plan, make_plan
+from lengen_hpc.cluster.references import choose_workdir, open_spec, open_sweep
 from lengen_hpc.cluster.scope import SubmitOptions, read_scope, with_metrics_applied
 from lengen_hpc.cluster.site import Profile, Site, load_profile
 from lengen_hpc.cluster.slurm.commands import is_available
@@ -21,15 +23,14 @@ from lengen_hpc.cluster.submit import Observer, submit_tasks
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import task_list
-from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.policies.where import select_tasks
+from lengen_hpc.report.aggregate import Analysis, analyse
 from lengen_hpc.snapshot.frozen import take_snapshot
+from lengen_hpc.spec.spec import LoadedSpec, checked_name
 from lengen_hpc.store.folder import SweepFolder, find_root
-from lengen_hpc.store.imports import import_tree
 from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
-from lengen_hpc.store.references import choose_workdir, open_spec, open_sweep
 from lengen_hpc.store.sweep import Sweep, Task, read_sweep
-from lengen_hpc.sweep.spec import LoadedSpec, checked_name
 
 NO_SBATCH = "sbatch is not on the PATH; load SLURM, or use --local"
 
@@ -184,7 +185,7 @@ def cancel(
     """Cancel these tasks, or all. They keep their checkpoints, so `resume` can continue them."""
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     named = {task.number: task for it in identifiers for task in find_tasks(opened, str(it))}
-    return cancel_tasks(opened, opened.select(where, [*named.values()] or opened.all_tasks))
+    return cancel_tasks(opened, select_tasks(opened, where, [*named.values()] or opened.all_tasks))
 
 
 def _on_stale(*, redo: bool, keep: bool) -> Literal["refuse", "redo", "keep"]:

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster.clean import Clutter, find_clutter
+from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.analysis import Analysis, analyse
+from lengen_hpc.report.aggregate import Analysis, analyse
 from lengen_hpc.report.shown import masked
 from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
+from lengen_hpc.spec.resources import Resources
+from lengen_hpc.spec.spec import checked_name, load_spec, sweep_name
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import find_root
-from lengen_hpc.store.references import open_sweep
-from lengen_hpc.sweep.resources import Resources
-from lengen_hpc.sweep.spec import checked_name, load_spec, sweep_name
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
-    from lengen_hpc.cluster.doctor import Checkup, Finding
+    from lengen_hpc.cluster.doctor import Check, Checkup
     from lengen_hpc.remote.pull import Pulled
 
 SHIPPED_FOLDERS = ("sweeps", "slurm")
@@ -40,7 +40,7 @@ def doctor(
     root: str | Path | None = None,
     site: str | Path | None = None,
     timeout: float = 300,
-    on_finding: Callable[[Finding], None] = lambda finding: None,
+    on_finding: Callable[[Check], None] = lambda finding: None,
 ) -> Checkup:
     """Check the cluster, optionally for a spec's resources. A `timeout` of 0 skips the test job."""
     from lengen_hpc.cluster.doctor import run_checks

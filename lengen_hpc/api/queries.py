@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster import lookup
+from lengen_hpc.cluster.references import open_sweep, sweep_of
 from lengen_hpc.cluster.stale import with_stale
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import count, task_list
+from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
-from lengen_hpc.store.references import open_sweep, sweep_of
 from lengen_hpc.store.sweep import Sweep, Task
 
 # It needs numpy, and is imported on use, so that `status` starts quickly.
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Decoded:
     survey: Survey | None
-    names: list[lookup.CheckpointName]
+    names: list[lookup.DecodedName]
     """The parsed checkpoint names, if they belong to no sweep under the root."""
 
     @property
@@ -37,7 +38,7 @@ def status(
 ) -> Survey:
     """Return the status of the sweep's tasks."""
     opened = open_sweep(sweep, find_root(root), study="optional")
-    return with_stale(survey(opened, opened.select(where)))
+    return with_stale(survey(opened, select_tasks(opened, where)))
 
 
 def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
@@ -74,7 +75,7 @@ def decode(
         if sweep or where or len(names) < len(words):
             raise
         return Decoded(None, names)
-    tasks = opened.select(where, among=list(found.values()))
+    tasks = select_tasks(opened, where, among=list(found.values()))
     return Decoded(with_stale(survey(opened, tasks)), [])
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.cluster import lookup
+from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.errors import DamagedFileError, InputError, LengenError, warn
 from lengen_hpc.formatting import command_line, count, first_few, task_list
-from lengen_hpc.report.analysis import read_results
+from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, STAMP
@@ -20,7 +21,6 @@ from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
 from lengen_hpc.store.provenance import Change
-from lengen_hpc.store.references import open_sweep
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
 from lengen_hpc.store.task_files import read_result
 from lengen_hpc.sweep.loader import load_study

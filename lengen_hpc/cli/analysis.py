@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, add_where, say
+from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json
-from lengen_hpc.report.table_options import Bold, TableFormat
+from lengen_hpc.report.tables.options import Bold, TableFormat
 
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_set, add_sweep, add_where, say
+from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey
 from lengen_hpc.cli.summaries import describe_analysis, describe_plan, short_summary

@@ -9,7 +9,7 @@ from lengen_hpc.cli.status_text import seconds_so_far, state_counts
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
-from lengen_hpc.report.analysis import Analysis
+from lengen_hpc.report.aggregate import Analysis
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import METRICS, read_attempts

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_sweep, say
+from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, say
 from lengen_hpc.cli.json_output import analysis_json, print_json
 from lengen_hpc.cli.summaries import describe_analysis, short_summary
 from lengen_hpc.formatting import count, size

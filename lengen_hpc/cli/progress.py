@@ -5,7 +5,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from lengen_hpc.cli.command import say
+from lengen_hpc.cli.base import say
 from lengen_hpc.cli.status_text import format_counts, overdue_line
 from lengen_hpc.cli.summaries import describe_plan
 from lengen_hpc.cluster.estimates import fraction_done, seconds_left

@@ -7,14 +7,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.command import Command, add_json, add_root, add_set, add_sweep, add_where, say
+from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, progress_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey, sweep_lines, task_lines
 from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
+from lengen_hpc.cluster.references import is_sweep
 from lengen_hpc.cluster.status import Survey, finishing_state
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import find_root
-from lengen_hpc.store.references import is_sweep
 
 CLEAR_SCREEN = "\033[H\033[2J"
 

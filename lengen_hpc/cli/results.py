@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from lengen_hpc import api
 from lengen_hpc.api.results import is_checkpoint
-from lengen_hpc.cli.command import Command, add_json, add_root, say
+from lengen_hpc.cli.base import Command, add_json, add_root, say
 from lengen_hpc.cli.json_output import print_json
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, rounded

@@ -9,12 +9,19 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
-from lengen_hpc.formatting import by_reason, count, duration, printable, stale_lines, task_list
+from lengen_hpc.formatting import (
+    by_reason,
+    count,
+    duration,
+    format_value,
+    printable,
+    stale_lines,
+    task_list,
+)
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, NO_NUMBER, read_attempts
-from lengen_hpc.sweep.values import format_value
 
 LOG_LINES = 5
 MAX_FAILURE_GROUPS = 10

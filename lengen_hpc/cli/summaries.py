@@ -9,14 +9,22 @@ from typing import TYPE_CHECKING
 from lengen_hpc.cli.json_output import task_json
 from lengen_hpc.cli.status_text import format_counts, format_params, search_lines
 from lengen_hpc.cluster.estimates import Estimate
-from lengen_hpc.cluster.lookup import CheckpointName
+from lengen_hpc.cluster.lookup import DecodedName
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.status import TaskStatus
-from lengen_hpc.formatting import by_reason, count, duration, printable, rounded, size, task_list
-from lengen_hpc.report.analysis import Analysis
+from lengen_hpc.formatting import (
+    by_reason,
+    count,
+    duration,
+    format_value,
+    printable,
+    rounded,
+    size,
+    task_list,
+)
+from lengen_hpc.report.aggregate import Analysis
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Attempt
-from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
@@ -65,7 +73,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     return "\n".join(lines)
 
 
-def describe_name(name: CheckpointName) -> str:
+def describe_name(name: DecodedName) -> str:
     fields = " ".join(f"{key}={format_value(value)}" for key, value in name.fields.items())
     text = textwrap.fill(fields, 88, initial_indent="  ", subsequent_indent="  ")
     return (
@@ -102,7 +110,7 @@ def short_summary(analysis: Analysis) -> str | None:
     table = next(iter(analysis.tables.values()), None)
     if table is None or len(table) > MAX_TABLE_ROWS or len(analysis.tables) == 1:
         return None
-    from lengen_hpc.report.files import cells_of
+    from lengen_hpc.report.tables.export import cells_of
 
     return type(table)(cells_of(table), columns=table.columns).to_string(index=False)
 

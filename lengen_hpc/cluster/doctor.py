@@ -24,9 +24,9 @@ from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker
 from lengen_hpc.cluster.slurm.scripts import finishing_script, launch, task_script
 from lengen_hpc.errors import LengenError, suggestion
 from lengen_hpc.snapshot.frozen import package_files
+from lengen_hpc.spec.resources import Resources, format_memory, megabytes_of
 from lengen_hpc.store.files import claim, last_lines, write_text
 from lengen_hpc.store.job_files import job_log
-from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of
 from lengen_hpc.worker.probe import HELD_LOCK, REPORT, NodeReport
 
 REQUIRED_COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
@@ -35,7 +35,7 @@ MAX_POLL_SECONDS = 5
 REFUSAL = "refusal.txt"
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     level: Literal["ok", "note", "FAIL"]
     """A `note` is worth knowing, but does not keep sweeps from finishing."""
     topic: str
@@ -44,7 +44,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkup:
-    findings: list[Finding]
+    findings: list[Check]
     profile: str
     """A draft of the site profile, as YAML."""
 
@@ -67,7 +67,7 @@ def run_checks(
     site: Site,
     resources: Resources,
     timeout: float,
-    on_finding: Callable[[Finding], None],
+    on_finding: Callable[[Check], None],
 ) -> Checkup:
     """Run every check. `timeout` is how long to wait for the test job, and 0 skips that job."""
     require_posix("`doctor`")
@@ -81,7 +81,7 @@ def run_checks(
 
 def _checks(
     root: Path, preflight: Preflight, resources: Resources, info: ClusterInfo, timeout: float
-) -> Iterator[Finding]:
+) -> Iterator[Check]:
     site = preflight.site
     first = check_commands(site, info)
     yield first
@@ -125,23 +125,23 @@ def _submit_limit(site: Site) -> int | None:
     return min(map(int, re.findall(r"\d+", stated)), default=None)
 
 
-def check_commands(site: Site, info: ClusterInfo) -> Finding:
+def check_commands(site: Site, info: ClusterInfo) -> Check:
     if missing := [name for name in REQUIRED_COMMANDS if shutil.which(name) is None]:
-        return Finding("FAIL", "commands", f"not on the PATH: {', '.join(missing)}")
+        return Check("FAIL", "commands", f"not on the PATH: {', '.join(missing)}")
     try:
         queue.queued([user_name()], site.cluster)
     except SchedulerError as error:
-        return Finding("FAIL", "commands", str(error))
-    return Finding("ok", "commands", f"SLURM {info.settings.get('SLURM_VERSION', 'works')}")
+        return Check("FAIL", "commands", str(error))
+    return Check("ok", "commands", f"SLURM {info.settings.get('SLURM_VERSION', 'works')}")
 
 
-def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Finding:
+def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Check:
     if not info.partitions:
-        return Finding("note", "partition", "not checked, since sinfo did not answer")
+        return Check("note", "partition", "not checked, since sinfo did not answer")
     chosen = limits.partitions_of(site.partition, info.partitions)
     if not chosen:
         hint = suggestion(site.partition or "", dict.fromkeys(p.name for p in info.partitions))
-        return Finding("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
+        return Check("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
     largest = chosen[-1]
     text = f"{largest.name} allows {largest.max_time} and {format_memory(largest.megabytes)}"
     problems = {
@@ -151,32 +151,32 @@ def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Find
         "it has no GPUs": resources.gpus and not any(each.has_gpus for each in chosen),
     }
     if found := [fault for fault, applies in problems.items() if applies]:
-        return Finding("FAIL", "partition", f"{text}, and {' and '.join(found)}")
-    return Finding("ok", "partition", text)
+        return Check("FAIL", "partition", f"{text}, and {' and '.join(found)}")
+    return Check("ok", "partition", text)
 
 
-def check_limits(site: Site, info: ClusterInfo) -> Finding:
+def check_limits(site: Site, info: ClusterInfo) -> Check:
     size, limit = limits.max_array_size(info.settings), info.max_submit_jobs
     text = f"arrays of up to {size}; " + (
         f"{limit} jobs queued" if limit else "no submit limit seen"
     )
     if limit and limit < MIN_SUBMIT_LIMIT:
-        return Finding("note", "limits", f"{text}, too few for a finishing job; use --wait")
+        return Check("note", "limits", f"{text}, too few for a finishing job; use --wait")
     if limit and site.max_submit_jobs and site.max_submit_jobs > limit:
-        return Finding("note", "limits", f"{text}, which is less than max_submit_jobs")
-    return Finding("ok", "limits", text)
+        return Check("note", "limits", f"{text}, which is less than max_submit_jobs")
+    return Check("ok", "limits", text)
 
 
-def check_accounting(site: Site) -> Finding:
+def check_accounting(site: Site) -> Check:
     try:
         queue.accounted(["1"], site.cluster)
     except SchedulerError as error:
         loss = "some causes of failure are lost once squeue has forgotten a job"
-        return Finding("note", "accounting", f"{error}; {loss}")
-    return Finding("ok", "accounting", "sacct works")
+        return Check("note", "accounting", f"{error}; {loss}")
+    return Check("ok", "accounting", "sacct works")
 
 
-def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> Iterator[Finding]:
+def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> Iterator[Check]:
     """Ask `sbatch --test-only` about a task job and a finishing job."""
     makers: dict[str, ScriptMaker] = {
         "task job": partial(
@@ -192,17 +192,17 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
             preflight.site.check(resources)
             trial = preflight.check(make)
         except LengenError as error:
-            yield Finding("FAIL", topic, " ".join(str(error).splitlines()))
+            yield Check("FAIL", topic, " ".join(str(error).splitlines()))
         else:
             if trial.no_node_available:
-                yield Finding("note", topic, "no available node fits it; some may be drained")
+                yield Check("note", topic, "no available node fits it; some may be drained")
             else:
-                yield Finding("ok", topic, "sbatch --test-only accepts it")
+                yield Check("ok", topic, "sbatch --test-only accepts it")
 
 
 def check_node(
     preflight: Preflight, resources: Resources, folder: Path, timeout: float
-) -> Iterator[Finding]:
+) -> Iterator[Check]:
     """Run a test job, and check Python, file locks and sbatch on its node."""
     import fcntl  # Windows lacks it.
 
@@ -215,32 +215,32 @@ def check_node(
         try:
             job_id, row = _run_probe(preflight, resources, folder, timeout)
         except sbatch.RefusalError as error:
-            yield Finding("FAIL", "node", " ".join(str(error).splitlines()))
+            yield Check("FAIL", "node", " ".join(str(error).splitlines()))
             return
 
     if row and row.state not in queue.ENDED:
         state = f"{row.state} ({row.reason})" if row.reason else row.state
-        yield Finding("note", "node", f"the test job was still {state}; raise --timeout")
+        yield Check("note", "node", f"the test job was still {state}; raise --timeout")
         return
     report = NodeReport.read(folder / REPORT)
     if report is None:
         lines = last_lines(job_log(folder, job_id), 3)
         cause = " / ".join(lines) or "it left no log, so the nodes may not see the root"
-        yield Finding("FAIL", "node", f"the test job did not start lengen_hpc: {cause}")
+        yield Check("FAIL", "node", f"the test job did not start lengen_hpc: {cause}")
         return
     yield _python_finding(report, resources)
 
     if lock_error or not report.sees_lock:
         fault = lock_error or f"{report.host} does not see this node's locks"
-        yield Finding("note", "locks", f"{fault}; submitting is safe without them")
+        yield Check("note", "locks", f"{fault}; submitting is safe without them")
     else:
-        yield Finding("ok", "locks", f"{report.host} sees this node's locks")
+        yield Check("ok", "locks", f"{report.host} sees this node's locks")
     refusal = last_lines(folder / REFUSAL, 2)
     if refusal and not sbatch.NO_NODE.search(refusal[-1]):
         advice = "so retries and held-back tasks need `resume`, or `submit --wait`"
-        yield Finding("note", "sbatch in jobs", f"{' / '.join(refusal)}; {advice}")
+        yield Check("note", "sbatch in jobs", f"{' / '.join(refusal)}; {advice}")
     else:
-        yield Finding("ok", "sbatch in jobs", "allowed")
+        yield Check("ok", "sbatch in jobs", "allowed")
 
 
 def _run_probe(
@@ -277,15 +277,15 @@ def _run_probe(
     return job_id, row
 
 
-def _python_finding(report: NodeReport, resources: Resources) -> Finding:
+def _python_finding(report: NodeReport, resources: Resources) -> Check:
     text = f"{report.host} has Python {report.python}"
     if report.error:
-        return Finding("FAIL", "node", f"{text}, which cannot import torch: {report.error}")
+        return Check("FAIL", "node", f"{text}, which cannot import torch: {report.error}")
     text += f" and torch {report.torch}, which sees {report.gpus} GPUs"
     if report.gpu_error:
         text += f" and cannot compute on them: {report.gpu_error}"
-        return Finding("FAIL" if resources.gpus else "note", "node", text)
-    return Finding("FAIL" if resources.gpus and not report.gpus else "ok", "node", text)
+        return Check("FAIL" if resources.gpus else "note", "node", text)
+    return Check("FAIL" if resources.gpus and not report.gpus else "ok", "node", text)
 
 
 def _draft_profile(site: Site, resources: Resources, info: ClusterInfo) -> str:

@@ -4,18 +4,18 @@ import re
 import time
 from contextlib import suppress
 
+from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.cluster.scope import SubmitOptions, read_scope
 from lengen_hpc.cluster.site import Profile, Site
 from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
 from lengen_hpc.cluster.submit import Observer, submit_round
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import count
-from lengen_hpc.report.analysis import analyse
+from lengen_hpc.report.aggregate import analyse
 from lengen_hpc.snapshot.task_copy import submitted_project
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import Finisher, Submission, read_entry, read_journal
-from lengen_hpc.store.references import open_sweep
 from lengen_hpc.store.sweep import read_sweep
 
 # These are retried, so that a busy or restarting controller does not stop the sweep.

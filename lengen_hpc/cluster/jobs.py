@@ -15,7 +15,7 @@ from lengen_hpc.cluster.slurm.commands import SchedulerError
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Marker, job_log, read_markers
-from lengen_hpc.store.journal import Batch, Process, Submission
+from lengen_hpc.store.journal import JobEntry, Process, Submission
 
 # Our own job states: SLURM no longer knows the job, or SLURM could not be asked.
 VANISHED = "VANISHED"
@@ -49,13 +49,13 @@ class Job(NamedTuple):
 class Jobs:
     by_entry: dict[int, list[Job]] = field(default_factory=dict)
     """Each entry's jobs, in the order of its packs. Entries that sbatch refused are absent."""
-    adopted: list[Batch] = field(default_factory=list)
+    adopted: list[JobEntry] = field(default_factory=list)
     """Entries whose submitter died before storing the job ID, and whose job was found by name."""
     scheduler_error: str | None = None
     """Why the scheduler could not be asked. Its jobs then count as alive."""
 
 
-def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:
+def find_jobs(folder: SweepFolder, batches: Sequence[JobEntry]) -> Jobs:
     """Look up the jobs of these entries, with at most two calls to each cluster."""
     jobs = Jobs()
     on_slurm = [batch for batch in batches if not batch.is_local]
@@ -103,7 +103,7 @@ def find_jobs(folder: SweepFolder, batches: Sequence[Batch]) -> Jobs:
     return jobs
 
 
-def pending_jobs(batch: Batch) -> list[Job]:
+def pending_jobs(batch: JobEntry) -> list[Job]:
     """Return the jobs of an entry that sbatch has just accepted."""
     return [Job(job_id, "PENDING") for job_id in _ids(batch)]
 
@@ -120,7 +120,7 @@ def with_logged_state(job: Job, entry_path: Path) -> Job:
     return job._replace(state=state) if state else job
 
 
-def is_alive(process: Process | None, batch: Batch) -> bool:
+def is_alive(process: Process | None, batch: JobEntry) -> bool:
     """Return whether a batch's submitter, or one of its local jobs, is still running."""
     if process is None or batch.submitter is None:
         return False
@@ -143,7 +143,7 @@ def user_name() -> str:
     return psutil.Process().username()
 
 
-def _ids(batch: Batch) -> list[str | None]:
+def _ids(batch: JobEntry) -> list[str | None]:
     if isinstance(batch, Submission):
         return [batch.job_of(index) for index in range(len(batch.packs))]
     return [batch.job_id]
@@ -155,10 +155,10 @@ def _accepted_id(rows: dict[str, queue.Row]) -> str | None:
     return next((job_id.partition("_")[0] for job_id in accepted), None)
 
 
-def _add_accounting(rows: queue.Rows, batches: Sequence[Batch], cluster: str | None) -> None:
+def _add_accounting(rows: queue.Rows, batches: Sequence[JobEntry], cluster: str | None) -> None:
     """Update the rows of ended jobs from sacct. It can lag, so only squeue says what is alive."""
 
-    def has_ended(batch: Batch, job_id: str | None) -> bool:
+    def has_ended(batch: JobEntry, job_id: str | None) -> bool:
         row = rows.get(batch.job_name, {}).get(job_id or "")
         return row is None or row.state in queue.ENDED
 

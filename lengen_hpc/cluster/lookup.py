@@ -25,7 +25,7 @@ READ_EVERY_SECONDS = 0.5
 MAX_POLL_SECONDS = 15
 
 
-class CheckpointName(NamedTuple):
+class DecodedName(NamedTuple):
     name: str
     study: str
     fields: dict[str, Any]
@@ -53,12 +53,12 @@ def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
     raise InputError(f'"{sweep.name}" has {missing}')
 
 
-def read_checkpoint_name(identifier: str) -> CheckpointName | None:
+def read_checkpoint_name(identifier: str) -> DecodedName | None:
     """Parse a checkpoint's file name with the first built-in study that knows its format."""
     name = Path(identifier).name
     for study in built_in_studies():
         if fields := load_study(study).read_checkpoint_name(name):
-            return CheckpointName(name, study, fields)
+            return DecodedName(name, study, fields)
     return None
 
 

@@ -21,12 +21,12 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
 from lengen_hpc.cluster.stale import Decision, code_begun_with, decide
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
+from lengen_hpc.spec.resources import Resources, megabytes_of
 from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
 from lengen_hpc.store.journal import RetryState, Submission
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, Result
-from lengen_hpc.sweep.resources import Resources, megabytes_of
 
 # Not forever, since nodes get repaired.
 AVOID_NODE_FOR = timedelta(days=1)

@@ -8,10 +8,10 @@ from typing import Any
 from lengen_hpc.cluster.failures import Cause, Failure
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import TaskStatus
+from lengen_hpc.spec.resources import format_memory, megabytes_of
 from lengen_hpc.store.journal import RetryState
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.resources import format_memory, megabytes_of
 from lengen_hpc.sweep.study import Study
 
 # A job that vanished may have been cancelled, and a retry must never undo a cancel.

@@ -8,13 +8,14 @@ from typing import Literal, Self
 
 from lengen_hpc.cluster.site import Profile
 from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.policies.where import matching, select_tasks
 from lengen_hpc.snapshot.frozen import Snapshot
+from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.spec.spec import LoadedSpec
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import newest_revision
 from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
-from lengen_hpc.sweep.conditions import Condition
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.spec import LoadedSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,8 @@ def read_scope(options: SubmitOptions) -> Scope:
         sweep = amended(stored)
     else:
         raise LengenError(f"{options.folder.manifest} is gone")
-    tasks = sweep.select(options.where, may_be_none=options.mode == "continue")
+    select = matching if options.mode == "continue" else select_tasks
+    tasks = select(sweep, options.where)
     if options.numbers is not None:
         numbers = set(options.numbers)
         tasks = [task for task in tasks if task.number in numbers]

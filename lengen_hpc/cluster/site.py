@@ -9,10 +9,10 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from lengen_hpc.errors import InputError, warn
+from lengen_hpc.spec.document import ErrorList, read_document
+from lengen_hpc.spec.resources import Memory, Minutes, Resources
+from lengen_hpc.spec.values import read_model
 from lengen_hpc.store.journal import Request
-from lengen_hpc.sweep.document import ErrorList, read_document
-from lengen_hpc.sweep.resources import Memory, Minutes, Resources
-from lengen_hpc.sweep.values import read_model
 
 DEFAULT_PROFILE = "generic"
 # Overriding any of these would lose track of the jobs, or run a task twice.

@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple, Self, get_args
 from lengen_hpc.cluster.failures import Failure, diagnose
 from lengen_hpc.cluster.jobs import VANISHED, Job, Jobs, find_jobs, pending_jobs, with_logged_state
 from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.policies.search import Searched, searches
 from lengen_hpc.store.job_files import VERDICT, Verdict, job_log
 from lengen_hpc.store.journal import (
-    Batch,
     Cancellation,
     Entry,
     Finisher,
     History,
+    JobEntry,
     Journal,
     Request,
     RetryState,
@@ -22,7 +23,6 @@ from lengen_hpc.store.journal import (
     read_journal,
     replay,
 )
-from lengen_hpc.store.searches import Searched, searches
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result
 
@@ -152,7 +152,7 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     """Read the status of these tasks, asking the scheduler only about the unfinished ones."""
     journal = read_journal(sweep.folder)
     found = {task.number: _read_result_file(sweep, task) for task in tasks}
-    unfinished: list[Batch] = [
+    unfinished: list[JobEntry] = [
         entry
         for entry in journal.entries
         if isinstance(entry, Submission)
@@ -179,8 +179,10 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
 
 def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
     """Update a survey for the entries that this process has just appended, reading nothing."""
-    accepted = [entry for entry in entries if not isinstance(entry, Batch) or entry.job_id]
-    new_jobs = {entry.number: pending_jobs(entry) for entry in accepted if isinstance(entry, Batch)}
+    accepted = [entry for entry in entries if not isinstance(entry, JobEntry) or entry.job_id]
+    new_jobs = {
+        entry.number: pending_jobs(entry) for entry in accepted if isinstance(entry, JobEntry)
+    }
     history = replay(accepted)
     redone = {number for each in accepted if isinstance(each, Request) for number in each.redone}
 

@@ -13,7 +13,7 @@ from lengen_hpc.cluster.stale import carry_out
 from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
-from lengen_hpc.report.analysis import import_libraries
+from lengen_hpc.report.aggregate import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.snapshot.links import accept_changes
 from lengen_hpc.snapshot.released import close_to_others

@@ -9,7 +9,7 @@ from functools import partial
 from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.plan import Group, Plan
 from lengen_hpc.cluster.slurm import commands, limits, queue, sbatch
-from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker, Trial
+from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker, TestedScript
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.slurm.scripts import Script, finishing_script, task_script
 from lengen_hpc.errors import LengenError, warn
@@ -97,7 +97,7 @@ class SlurmSubmitter:
         warn(f"{', '.join(avoided)} had failures, but cannot be avoided: no other node fits")
         return fits
 
-    def _test_script(self, make: ScriptMaker, time_key: str) -> Trial:
+    def _test_script(self, make: ScriptMaker, time_key: str) -> TestedScript:
         """Test a script, and check its time limit: sbatch accepts jobs too long to ever start."""
         trial = self._preflight.check(make)
         script = trial.script

@@ -13,7 +13,7 @@ from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, na
 from lengen_hpc.problems.checks import blaming, checked_draw, try_problem
 from lengen_hpc.problems.notation import write_tokens
 from lengen_hpc.problems.sequences import ABSENT, AnswerProblem, SequenceProblem
-from lengen_hpc.sweep.blocks import read_values
+from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from lengen_hpc.errors import DamagedFileError, InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
-from lengen_hpc.report.analysis import analyse
+from lengen_hpc.report.aggregate import analyse
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.released import files_to_judge_by
 from lengen_hpc.store.files import TEMPORARY, temporary_sibling

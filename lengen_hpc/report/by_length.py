@@ -13,19 +13,18 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import pandas as pd
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.report.narrowing import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
+from lengen_hpc.report.layout import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
 from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, not_following, table_of
 from lengen_hpc.report.statistics import by_cell, mean_intervals, share_interval
-from lengen_hpc.report.thresholds import Criterion, ShortestPassing, shortest_passing
+from lengen_hpc.report.tables.thresholds import Criterion, ShortestPassing, shortest_passing
 from lengen_hpc.sweep.params import is_seed
-from lengen_hpc.sweep.scores import reach
-from lengen_hpc.sweep.search import DECIMALS, DEFAULT_THRESHOLD
+from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, reach
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from lengen_hpc.report.plots import PaperFigure
+    from lengen_hpc.report.figures.plots import PaperFigure
 
 
 class Threshold(NamedTuple):
@@ -241,8 +240,8 @@ class LengthReport:
 
     def length_figure(self, series_by: Sequence[str] | None = None) -> PaperFigure:
         """Draw `metric`: a line for each mix of `series_by`, and a panel for each of the rest."""
-        from lengen_hpc.report.chart import Chart, draw_chart
-        from lengen_hpc.report.plots import PaperFigure, panel_figure
+        from lengen_hpc.report.figures.chart import Chart, draw_chart
+        from lengen_hpc.report.figures.plots import PaperFigure, panel_figure
         from lengen_hpc.report.selection import Selection
 
         scores = self.runs.by_length
@@ -266,7 +265,7 @@ class LengthReport:
 
     def readable_figures(self) -> Iterator[tuple[str, Figure]]:
         """Yield `figures`, of fewer runs if all would take too many panels or colours."""
-        from lengen_hpc.report.plots import PaperFigure
+        from lengen_hpc.report.figures.plots import PaperFigure
 
         scores = [name for name in (self.score, self.trained_score) if name in self.runs.metrics]
         shown, remark = narrowed(

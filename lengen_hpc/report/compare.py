@@ -1,11 +1,6 @@
 """Comparing two summaries cell by cell, from sweeps or from CSV files."""
 
-import codecs
-import csv
-import io
-import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -17,18 +12,17 @@ from scipy import stats
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report import defaults
-from lengen_hpc.report.files import FORMULA, cells_of
 from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import count_column
+from lengen_hpc.report.tables.export import cells_of
+from lengen_hpc.report.tables.summary_csv import COUNT, as_number, read_summary
 
 SIGNIFICANCE = 0.05
-COUNT = "n_runs"
 LOST = f"{COUNT}_lost"
 STATISTIC = re.compile(rf"(mean|std|best|median|worst)_.*|{COUNT}|{LOST}|status")
 HIGHER, LOWER, WITHIN, UNKNOWN = "A higher", "A lower", "within spread", "too few runs"
 INCOMPLETE = "runs left out"
-DELIMITERS = ",;\t"
 
 
 @dataclass(frozen=True)
@@ -202,65 +196,3 @@ def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
     return table.assign(
         difference=mean_a - mean_b, p=p, verdict=verdict, left_out_a=lost_a, left_out_b=lost_b
     )
-
-
-def read_summary(path: Path) -> pd.DataFrame:
-    """Read a CSV file as text cells, indexed by line. The header is the first row with `n_runs`."""
-    text = _decode(path.read_bytes())
-    for delimiter in DELIMITERS:
-        rows = dict(_rows(path, text, delimiter))
-        if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
-            return _table(
-                path, rows[start], {n: rows[n] for n in rows if n > start and any(rows[n])}
-            )
-    raise InputError(f"{path} has no row of column names with {COUNT} among them")
-
-
-def as_number(text: str) -> float | None:
-    """Read a number, also in the forms `0,97`, `97 %` and `TRUE`. Return None for other text."""
-    word = text.strip().lower().replace(",", ".")
-    if word in ("true", "false"):
-        return float(word == "true")
-    try:
-        number = float(word.removesuffix("%")) / (100 if word.endswith("%") else 1)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
-    try:
-        for row in reader:
-            yield reader.line_num, list(map(_unguarded, row))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}") from None
-
-
-def _unguarded(cell: str) -> str:
-    """Remove the quote that `write_table` puts before text that looks like a formula."""
-    cell = cell.strip()
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
-
-
-def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.DataFrame:
-    # If n_runs has been given capitals, so have the others.
-    names = header if COUNT in header else list(map(str.lower, header))
-    for name in names:
-        if name and names.count(name) > 1:
-            raise InputError(f"{path} has two columns called {name}")
-    for line, row in rows.items():
-        if any(row[len(names) :]):
-            raise InputError(f"{path}:{line}: this row has more cells than there are columns")
-    cells = [(row + [""] * len(names))[: len(names)] for row in rows.values()]
-    table = pd.DataFrame(cells, index=list(rows), columns=names, dtype=object)
-    return table.drop(columns="", errors="ignore")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, first_few, listed
+from lengen_hpc.formatting import count, first_few, format_value, listed
 from lengen_hpc.report.by_length import LengthReport
-from lengen_hpc.report.narrowing import MAX_SERIES, Groups, by_importance, narrowed, setting_across
+from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
 from lengen_hpc.report.runs import (
     NO_EFFECT,
     ONLY_CONFIGURATION,
@@ -28,12 +28,11 @@ from lengen_hpc.report.statistics import (
     sample_std,
 )
 from lengen_hpc.sweep.study import Finding
-from lengen_hpc.sweep.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from lengen_hpc.report.plots import PaperFigure
+    from lengen_hpc.report.figures.plots import PaperFigure
 
 MAX_PANELS = 12
 ENOUGH_SEEDS = 5
@@ -101,8 +100,8 @@ def _colours(runs: Runs) -> Groups:
 
 def _summary_figure(runs: Runs) -> PaperFigure:
     """Draw a panel a metric, with one setting along x and a line for each mix of the others."""
-    from lengen_hpc.report import plots
-    from lengen_hpc.report.chart import Chart
+    from lengen_hpc.report.figures import plots
+    from lengen_hpc.report.figures.chart import Chart
 
     summary, across = summarize(runs), _setting_across(runs)
     values = summary[across].astype(object) if across else pd.Series(ONLY_CONFIGURATION, [0])

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.formatting import count
-from lengen_hpc.report.analysis import read_results
+from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.reach import add_reach
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.selection import UNFINISHED, Selection
 from lengen_hpc.report.shown import Shown, as_shown
+from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, Result, read_result
-from lengen_hpc.sweep.conditions import Condition
 
 
 def load_selection(

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.formatting import count, listed
+from lengen_hpc.formatting import count, format_value, listed
 from lengen_hpc.store.task_files import Result
-from lengen_hpc.sweep.values import format_value
 
 # What training logs of itself, whatever the evaluation settings are.
 OF_TRAINING = ("loss", "lr")

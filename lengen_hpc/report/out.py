@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.files import IMAGE_OPTIONS, USUAL_FORMATS, write_figure, write_table
+from lengen_hpc.report.figures.images import IMAGE_OPTIONS, USUAL_FORMATS, write_figure
+from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.store.files import write_text
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.plots import PaperFigure
+    from lengen_hpc.report.figures.plots import PaperFigure
 
 PLOTS = "plots"
 STATISTICS = r"[^\n]*,(run_)?std,(run_)?n,(run_)?n_runs"
@@ -34,7 +35,7 @@ def write_cross_table(text: str, out: Path) -> None:
 
 def write_plot(figure: PaperFigure, out: Path | None) -> list[Path]:
     """Write what `lengen plot` has drawn, and its numbers beside it."""
-    from lengen_hpc.report.plots import paper_style
+    from lengen_hpc.report.figures.plots import paper_style
 
     if out is None:
         folder, formats = figure.folder / PLOTS, list(USUAL_FORMATS)

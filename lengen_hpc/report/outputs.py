@@ -6,11 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from lengen_hpc.report import defaults
-from lengen_hpc.report.files import USUAL_FORMATS, write_figure, write_table, write_typeset
-from lengen_hpc.report.page import Image, render_page
+from lengen_hpc.report.figures.images import USUAL_FORMATS, write_figure
+from lengen_hpc.report.pages.html import Image
+from lengen_hpc.report.pages.page import render_page
 from lengen_hpc.report.reach import length_report
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.search import search_findings, search_tables
+from lengen_hpc.report.tables.export import write_table, write_typeset
 from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.scores import BY_LENGTH
 from lengen_hpc.sweep.study import Finding
@@ -59,7 +61,7 @@ def _write_figures(runs: Runs, folder: Path) -> tuple[list[Image], list[Path]]:
     figures = defaults.figures(runs) if own is None else own
     if not figures:
         return [], []
-    from lengen_hpc.report.plots import PaperFigure, paper_style
+    from lengen_hpc.report.figures.plots import PaperFigure, paper_style
 
     images, paths = [], []
     with paper_style():

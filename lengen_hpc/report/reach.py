@@ -3,7 +3,7 @@
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.study import Study
 
 

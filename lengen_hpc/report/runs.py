@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from lengen_hpc.formatting import format_value
+from lengen_hpc.policies.where import matching
 from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.params import Params, Role, fields_with
-from lengen_hpc.sweep.search import DEFAULT_THRESHOLD
-from lengen_hpc.sweep.values import format_value
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 ONLY_CONFIGURATION = "all runs"
 NO_EFFECT = "n/a"
@@ -133,7 +134,7 @@ class Runs:
 
     def matching(self, condition: str) -> Self:
         """Return the runs that meet a condition of `--where`."""
-        numbers = {task.number for task in self.sweep.select([condition], may_be_none=True)}
+        numbers = {task.number for task in matching(self.sweep, [condition])}
         rows = [row for row, (task, _) in enumerate(self.finished) if task.number in numbers]
         table, finished = self.table.iloc[rows], [self.finished[row] for row in rows]
         where = [*self.where, condition]

@@ -6,10 +6,11 @@ from statistics import fmean
 import pandas as pd
 
 from lengen_hpc.formatting import count, decimal, first_few, task_list
-from lengen_hpc.report.advice import command_for_seeds, more_seeds
+from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
+from lengen_hpc.policies.search import Searched, score_of, searches
+from lengen_hpc.report.pages.advice import command_for_seeds, more_seeds
 from lengen_hpc.report.runs import Runs, labels, table_of
-from lengen_hpc.store.searches import Searched, score_of, searches
-from lengen_hpc.sweep.search import Search, falls, smallest_passing, uncertain_values
+from lengen_hpc.spec.search import Search
 from lengen_hpc.sweep.study import Finding
 
 FOUND, NONE_PASSES, GAVE_UP, SEARCHING = "found", "none passes", "gave up", "searching"

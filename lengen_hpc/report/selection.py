@@ -11,18 +11,17 @@ from typing import NamedTuple
 import pandas as pd
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.formatting import count, first_few
+from lengen_hpc.formatting import count, first_few, format_value
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.directions import Goal
 from lengen_hpc.report.logs import at_common_steps, earlier_test_remarks, unaligned_remark
 from lengen_hpc.report.reach import length_report
 from lengen_hpc.report.runs import Runs, parameter_table
+from lengen_hpc.spec.conditions import ORDERINGS, Condition
 from lengen_hpc.store.metrics_log import logged_numbers, unaligned_metrics
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import METRICS, Result
-from lengen_hpc.sweep.conditions import ORDERINGS, Condition
 from lengen_hpc.sweep.params import is_seed
-from lengen_hpc.sweep.values import format_value
 
 UNFINISHED = 0
 """The `submission` of a stand-in for a result, which has what its task has logged so far."""

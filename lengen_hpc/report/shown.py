@@ -12,10 +12,10 @@ from lengen_hpc.formatting import by_reason, count, first_few, stale_lines
 from lengen_hpc.report.secrets import Secrets
 from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.stale import Staleness
+from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.params import Params, Role
-from lengen_hpc.sweep.spec import Spec
 
 BLOCKS = ("params", "grid", "include", "exclude")
 CODE = "code"

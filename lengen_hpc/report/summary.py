@@ -15,12 +15,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.formatting import count, first_few, listed
+from lengen_hpc.formatting import count, first_few, format_value, listed
 from lengen_hpc.report.directions import Goal
 from lengen_hpc.report.runs import cell_numbers, labels, not_following
 from lengen_hpc.report.selection import Selection
 from lengen_hpc.report.statistics import by_cell
-from lengen_hpc.sweep.values import format_value
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
 TIE_DIGITS = 10

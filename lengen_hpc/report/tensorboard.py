@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import format_value
 from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS
-from lengen_hpc.sweep.values import format_value
 
 FOLDER = "tensorboard"
 # A file system takes names of at most 255 bytes.

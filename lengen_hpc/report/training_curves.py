@@ -6,15 +6,15 @@ import pandas as pd
 from matplotlib.collections import LineCollection
 
 from lengen_hpc.formatting import count, listed
-from lengen_hpc.report.chart import Chart
-from lengen_hpc.report.logs import earlier_test_remarks, unaligned_remark
-from lengen_hpc.report.plots import (
+from lengen_hpc.report.figures.chart import Chart
+from lengen_hpc.report.figures.plots import (
     PALETTE,
     PaperFigure,
     add_series_legend,
     mark_steps,
     panel_figure,
 )
+from lengen_hpc.report.logs import earlier_test_remarks, unaligned_remark
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
 from lengen_hpc.store.metrics_log import unaligned_metrics

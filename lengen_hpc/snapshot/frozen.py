@@ -21,10 +21,10 @@ from lengen_hpc.snapshot.fingerprints import digest
 from lengen_hpc.snapshot.permissions import OWNER, create_file, create_folder
 from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
 from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
+from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.sweep.own_code import locations_of, top_module
-from lengen_hpc.sweep.spec import Spec
 
 MAIN_PROJECT = "project"
 REPOSITORIES = "git"

@@ -13,10 +13,10 @@ from pydantic import Field
 from lengen_hpc.snapshot.kinds import is_side_file
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
+from lengen_hpc.spec.spec import is_spec
 from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.sweep.own_code import locations_of, top_module
-from lengen_hpc.sweep.spec import is_spec
 
 ORIGINS = "layout.json"
 OURS = ("__main__.py", PACKAGE.name, ORIGINS)

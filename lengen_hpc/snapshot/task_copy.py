@@ -19,10 +19,10 @@ from lengen_hpc.snapshot.edits import Edits, awaits_fix, changed_files
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, TREE, Inventory, OwnFiles
 from lengen_hpc.snapshot.launch import Launcher
-from lengen_hpc.snapshot.outputs import TOP, move_outputs, still_own, take_stock
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.reads import linked_data
 from lengen_hpc.snapshot.tree import MODULE, Tree, absolute
+from lengen_hpc.snapshot.written import TOP, move_outputs, still_own, take_stock
 from lengen_hpc.store.files import has_files
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.manifest import StoredTask

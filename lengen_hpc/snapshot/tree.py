@@ -13,9 +13,9 @@ from lengen_hpc.snapshot import git
 from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, digest, listing, read_bytes, stamp
 from lengen_hpc.snapshot.kinds import BYPRODUCT, is_side_file, is_sweep_output
 from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Entries, scan
+from lengen_hpc.spec.spec import SUFFIXES, is_spec
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, SweepFolder
 from lengen_hpc.store.provenance import Dependencies
-from lengen_hpc.sweep.spec import SUFFIXES, is_spec
 
 PACKAGE = Path(__file__).parent.parent.resolve()
 # The dependencies that are no single file. Their fingerprints are names, with NUL between them.

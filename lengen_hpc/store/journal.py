@@ -14,10 +14,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.files import Record, claim, now, numbers_in, read_record
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_id_from_logs
-from lengen_hpc.sweep.resources import Resources
 
 ENTRY = "entry.json"
 # Fields that are stored under another key, which the code in released snapshots expects.
@@ -89,7 +89,7 @@ class Cancellation(_Entry):
     """Those of them that were queued, running or held back."""
 
 
-class Batch(_Entry):
+class JobEntry(_Entry):
     """An entry that becomes jobs. It is written first, so they can always be found by name."""
 
     is_local: bool = False
@@ -104,7 +104,7 @@ class Batch(_Entry):
     """The value of `--clusters`, which SLURM needs to find the jobs again."""
 
 
-class Submission(Batch):
+class Submission(JobEntry):
     """One job array, one plain job, or one local run."""
 
     kind: Literal["submission"] = "submission"
@@ -133,7 +133,7 @@ class Submission(Batch):
         return f"{self.job_id}_{index}" if self.job_id and self.is_array else self.job_id
 
 
-class Finisher(Batch):
+class Finisher(JobEntry):
     """A finishing job."""
 
     kind: Literal["finisher"] = "finisher"
@@ -172,7 +172,7 @@ class Journal:
         self.entries.append(entry)
         self.next_number += 1
 
-    def rewrite(self, entry: Batch) -> None:
+    def rewrite(self, entry: JobEntry) -> None:
         entry.updated = now()
         entry.write(self.folder.entry(entry.number) / ENTRY)
 
@@ -189,7 +189,7 @@ def read_entry(folder: SweepFolder, number: int) -> Entry | None:
     except DamagedFileError as error:
         warn(f"{error}; it is ignored, so its unfinished tasks may be submitted again")
         return None
-    if isinstance(entry, Batch) and not entry.is_local and not entry.job_id:
+    if isinstance(entry, JobEntry) and not entry.is_local and not entry.job_id:
         entry.job_id = job_id_from_logs(folder.entry(number))
     return entry
 

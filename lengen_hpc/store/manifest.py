@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, field_validator
 
 from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import Record, claim, numbers_in, write_bytes
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.study_changes import Assumed
-from lengen_hpc.sweep.spec import Spec
 
 COPY = "copy.json"
 

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.formats import FORMAT
-from lengen_hpc.sweep.values import json_value
+from lengen_hpc.sweep.json_values import json_value
 
 # Enough for a few rows with a score at each of a thousand lengths.
 TAIL_BYTES = 2**16

@@ -11,10 +11,10 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.added_fields import redefined_fields
 from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.params import Params, Role, is_group, role_of
-from lengen_hpc.sweep.values import format_value
 
 Assumed = dict[str, Literal["default", "stated"]]
 """The parameters that are newer than a task, each with the source of its value."""

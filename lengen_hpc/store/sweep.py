@@ -13,7 +13,9 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 
 from lengen_hpc.errors import DamagedFileError, InputError, warn
-from lengen_hpc.formatting import markdown_table, markdown_text
+from lengen_hpc.formatting import format_value, markdown_table, markdown_text
+from lengen_hpc.spec.blocks import read_values
+from lengen_hpc.spec.spec import LoadedSpec, Spec
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import (
     Header,
@@ -23,7 +25,6 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
-from lengen_hpc.store.selecting import matching
 from lengen_hpc.store.study_changes import (
     Assumed,
     StudyChangedError,
@@ -31,15 +32,12 @@ from lengen_hpc.store.study_changes import (
     read_params,
 )
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
-from lengen_hpc.sweep.blocks import read_values
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, Role, is_seed, role_of
-from lengen_hpc.sweep.spec import LoadedSpec, Spec
 from lengen_hpc.sweep.study import Study
-from lengen_hpc.sweep.values import format_value
 
 StudyUse = Literal["required", "optional", "unused"]
 """Whether a command needs the user's study. Without it, the stored parameters are used as is."""
@@ -109,19 +107,6 @@ class Sweep:
         if not isinstance(task.params, CommandParams):
             return None
         return shlex.join(task.params.arguments(str(self.path_of(task) / PROGRAM_FOLDER)))
-
-    def select(
-        self,
-        where: Sequence[str],
-        among: Sequence[Task] | None = None,
-        *,
-        may_be_none: bool = False,
-    ) -> list[Task]:
-        """Return the tasks that meet every `--where` condition, from `among` or else the spec's."""
-        selected = matching(self, among or self.tasks, where)
-        if not selected and not may_be_none:
-            raise InputError(f'no task of "{self.name}" has {" and ".join(where)}')
-        return selected
 
     def swept(self) -> list[str]:
         return [*self.spec.swept(), *filter(None, [self.version_axis])]

@@ -10,9 +10,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from lengen_hpc.errors import InputError, warn
+from lengen_hpc.explain.explanation import Explanation
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.components import component_fields, component_of, components_of
-from lengen_hpc.sweep.explanation import Explanation
 from lengen_hpc.sweep.params import Params, hashable, is_seed
 from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Finding, FinishedRuns, Study
@@ -49,7 +49,7 @@ class LengthStudy(Study[P]):
         return self._report(runs).tables()
 
     def findings(self, runs: FinishedRuns) -> Iterator[Finding]:
-        from lengen_hpc.report.findings import length_findings
+        from lengen_hpc.report.pages.findings import length_findings
 
         return length_findings(self._report(runs))
 
@@ -179,7 +179,7 @@ class AnswerStudy(ProblemStudy[T]):
     def explain_failure(
         self, params: T, checkpoint: Path, length: int | None, samples: int
     ) -> Explanation:
-        from lengen_hpc.training.explaining.diagnosis import Subject, diagnose
+        from lengen_hpc.explain.diagnosis import Subject, diagnose
 
         if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
             raise InputError(f"this task has {'diverged' if result else 'not finished'}")

@@ -1,1 +1,1 @@
-"""From a spec to its tasks: parsing, validation, the grid and the study interface."""
+"""The study interface: `Study`, `Params`, components, and functions and commands as studies."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
+from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.command_line import (
     DIR,
     Typed,
@@ -17,8 +18,7 @@ from lengen_hpc.sweep.command_line import (
     sole_placeholder,
     split,
 )
-from lengen_hpc.sweep.params import Params, Role, fields_with
-from lengen_hpc.sweep.values import UNTYPED, format_value
+from lengen_hpc.sweep.params import UNTYPED, Params, Role, fields_with
 
 COMMAND_STUDY = "command"
 """The study of a spec that has `command` in place of `study`."""
@@ -26,7 +26,7 @@ COMMAND_STUDY = "command"
 Take = Literal["last", "min", "max"]
 
 
-class Metric(BaseModel, frozen=True):
+class MetricRule(BaseModel, frozen=True):
     """Where a metric's values are, and which of them is the result."""
 
     pattern: str | None = None
@@ -54,7 +54,7 @@ class CommandParams(Params):
     command_resume_args: Annotated[str, Role.OPERATION] = ""
     command_spelling: Annotated[Spelling | None, Role.OPERATION] = None
     """None for a task that was stored without its spelling."""
-    metric_patterns: Annotated[dict[str, str | Metric | None], Role.EVALUATION] = Field(
+    metric_patterns: Annotated[dict[str, str | MetricRule | None], Role.EVALUATION] = Field(
         default_factory=dict
     )
     """A metric that takes its last value is stored as its pattern alone."""
@@ -109,9 +109,11 @@ def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tupl
     return {name: (old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]}
 
 
-def metrics_of(params: CommandParams) -> dict[str, Metric]:
+def metrics_of(params: CommandParams) -> dict[str, MetricRule]:
     stored = params.metric_patterns.items()
-    return {name: it if isinstance(it, Metric) else Metric(pattern=it) for name, it in stored}
+    return {
+        name: it if isinstance(it, MetricRule) else MetricRule(pattern=it) for name, it in stored
+    }
 
 
 def command_params(names: Iterable[str]) -> type[CommandParams]:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from lengen_hpc.sweep.values import NUMBER, format_value
+from lengen_hpc.formatting import format_value
+from lengen_hpc.spec.values import NUMBER
 
 DIR = "dir"
 """The placeholder for the program's own folder."""

@@ -12,9 +12,9 @@ from pydantic import (
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import EMPTY, Argument, arguments_of, keywords, parameter_fields
+from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
-from lengen_hpc.sweep.values import json_value
 
 WORKSPACE = "workspace"
 

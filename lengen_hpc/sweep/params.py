@@ -122,3 +122,7 @@ def role_of(params_class: type[Params], name: str) -> Role:
 @cache
 def fields_with(params_class: type[Params], *roles: Role) -> tuple[str, ...]:
     return tuple(name for name in params_class.model_fields if role_of(params_class, name) in roles)
+
+
+UNTYPED = object()
+"""Marks a field that takes whatever is written, as in `Annotated[Any, UNTYPED]`."""

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+DEFAULT_THRESHOLD = 0.95
+# Means are compared as the tables print them.
+DECIMALS = 4
 BY_LENGTH = "by_length"
 """The key of a result's details under which any study may have `{metric: {length: score}}`."""
 # The keys under which the trained studies have one metric each, and its name in `by_length.csv`.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from lengen_hpc.sweep.explanation import Explanation
+    from lengen_hpc.explain.explanation import Explanation
 
 P = TypeVar("P", bound=Params)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.interface import Batch
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of, without_tf32
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits

@@ -7,7 +7,7 @@ position interpolation does, must be run on each prefix alone.
 import torch
 from torch import Tensor, nn
 
-from lengen_hpc.problems.interface import Batch
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits

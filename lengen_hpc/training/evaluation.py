@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.training.batches import Batch, Problem
 from lengen_hpc.training.decoding import DecodingLogits
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits

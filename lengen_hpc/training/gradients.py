@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.training.batches import Batch, Problem
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.precision import autocast
 from lengen_hpc.training.stock import logits_at

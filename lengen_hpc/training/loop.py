@@ -6,10 +6,10 @@ from functools import partial
 from typing import ClassVar, TypeVar
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.interface import Batch, Problem
 from lengen_hpc.sweep.added_fields import built_in_value
 from lengen_hpc.training import causality
 from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.batches import Batch, Problem
 from lengen_hpc.training.evaluation import S, evaluate
 from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import AddGradient, backpropagator, plain_gradient

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.interface import Batch
+from lengen_hpc.training.batches import Batch
 
 
 def with_random_offsets(batch: Batch, below: int, rng: torch.Generator) -> Batch:

@@ -33,10 +33,10 @@ from lengen_hpc.store.task_files import (
     since_last_fix,
 )
 from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams
+from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
-from lengen_hpc.sweep.values import json_value
 from lengen_hpc.worker.faults import NO_GPUS, ProgramError, describe_error, error_key, fault_of
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 

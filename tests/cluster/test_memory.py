@@ -7,8 +7,8 @@ import pytest
 from lengen_hpc.cluster.site import MEMORY_FLAGS, Site
 from lengen_hpc.cluster.slurm import limits
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.job_files import read_pack
-from lengen_hpc.sweep.resources import Resources
 from waiting import wait_until
 
 PLACE = {"folder": Path("folder"), "code": Path("code"), "name": "toy"}

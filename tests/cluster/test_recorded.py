@@ -11,10 +11,10 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, limits, queue
 from lengen_hpc.cluster.slurm.queue import state_from_log
 from lengen_hpc.cluster.slurm.sbatch import RefusalError, partition_in
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import job_log
 from lengen_hpc.store.journal import Submission
-from lengen_hpc.sweep.resources import Resources
 from project import REPOSITORY
 from slurm_standin.sbatch import NO_SUCH_NODE, POLICY
 

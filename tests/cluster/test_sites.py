@@ -11,8 +11,8 @@ from lengen_hpc.cluster.slurm import sbatch
 from lengen_hpc.cluster.slurm.queue import is_permanent_reason
 from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.job_files import REQUEUE_STATUS
-from lengen_hpc.sweep.resources import Resources
 from slurm_standin.sbatch import POLICY
 
 QOS_REFUSAL = "Job's QOS not permitted to use this partition (main allows short not normal)"

@@ -17,11 +17,11 @@ from lengen_hpc.cluster.slurm.limits import max_array_size
 from lengen_hpc.cluster.slurm.queue import Row, parse_sacct, parse_squeue
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.status import TaskStatus, task_state
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.files import now
 from lengen_hpc.store.journal import RetryState, Slot, Submission
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt
-from lengen_hpc.sweep.resources import Resources
 from slurm_standin.sbatch import POLICY
 from toy_study import ToyParams, ToyStudy
 

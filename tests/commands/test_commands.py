@@ -29,7 +29,7 @@ def test_every_command_is_a_module_and_a_subcommand_with_the_same_help(project, 
 def test_each_module_of_commands_starts_without_heavy_imports(project, command):
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = imported_modules(project.run(command, "--help"))
-    assert "lengen_hpc.cli.command" in imported
+    assert "lengen_hpc.cli.base" in imported
     assert not imported & {"torch", "pandas", "matplotlib", "rich", "submitit"}
 
 

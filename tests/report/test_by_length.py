@@ -7,7 +7,7 @@ from scipy import stats
 
 from finished_runs import drawn, made_up_runs, shaded_spans, texts_of
 from lengen_hpc import api
-from lengen_hpc.report.findings import length_findings
+from lengen_hpc.report.pages.findings import length_findings
 from lengen_hpc.sweep.scores import reach
 
 

@@ -2,7 +2,7 @@ import csv
 
 import pandas as pd
 
-from lengen_hpc.report.files import write_table
+from lengen_hpc.report.tables.export import write_table
 
 
 def test_no_cell_runs_as_a_spreadsheet_formula(tmp_path):

@@ -10,12 +10,12 @@ from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
 from lengen_hpc.report import defaults
-from lengen_hpc.report.answer import answer_table
-from lengen_hpc.report.effects import effect_findings
+from lengen_hpc.report.pages.answer import answer_table
+from lengen_hpc.report.pages.effects import effect_findings
 from lengen_hpc.report.reach import length_report
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult
-from lengen_hpc.sweep.spec import load_content
 
 
 @pytest.fixture

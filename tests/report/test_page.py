@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from finished_runs import made_up_runs
-from lengen_hpc.report.analysis import analyse
-from lengen_hpc.report.files import write_table, write_typeset
+from lengen_hpc.report.aggregate import analyse
+from lengen_hpc.report.tables.export import write_table, write_typeset
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import METRICS, RESULT, Attempt, FullResult
-from lengen_hpc.sweep.spec import load_content
 
 MARKUP = "</pre></td><script>document.title='run'</script><img src=x>"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from lengen_hpc.report.statistics import mean_interval, resampled_means, share_interval
-from lengen_hpc.report.thresholds import Criterion, shortest_passing
+from lengen_hpc.report.tables.thresholds import Criterion, shortest_passing
 
 EXACT_MATCH = Criterion("exact match", 0.95)
 

@@ -15,9 +15,9 @@ from lengen_hpc.snapshot.assembly import submitted_tree
 from lengen_hpc.snapshot.fingerprints import stamp
 from lengen_hpc.snapshot.frozen import take_snapshot
 from lengen_hpc.snapshot.permissions import Access
+from lengen_hpc.spec.resources import Resources
+from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.sweep.resources import Resources
-from lengen_hpc.sweep.spec import Spec
 
 LARGE = 10_000_001
 

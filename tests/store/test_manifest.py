@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lengen_hpc.errors import DamagedFileError, InputError, LengenError, LengenWarning
+from lengen_hpc.spec.spec import load_spec
 from lengen_hpc.store.files import ConcurrentWriteError
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import (
@@ -16,7 +17,6 @@ from lengen_hpc.store.sweep import (
 )
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
-from lengen_hpc.sweep.spec import load_spec
 from project import REPOSITORY
 
 HEAD = "study: sorting\n"

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.store.sweep import read_sweep, revise_sweep, write_sweep
-from lengen_hpc.sweep.spec import load_content
 
 MODULE = """
 from __future__ import annotations

@@ -1,8 +1,8 @@
 import pytest
 
 from lengen_hpc.cluster.lookup import read_checkpoint_name
+from lengen_hpc.spec.spec import load_spec
 from lengen_hpc.sweep.loader import load_study
-from lengen_hpc.sweep.spec import load_spec
 from project import REPOSITORY
 
 

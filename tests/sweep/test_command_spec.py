@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lengen_hpc.errors import LengenWarning
+from lengen_hpc.spec.spec import load_content, load_stored
 from lengen_hpc.sweep.command import respelled
-from lengen_hpc.sweep.spec import load_content, load_stored
 
 
 def lines(loaded):

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from lengen_hpc.errors import InputError, LengenWarning
+from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import assumed_defaults, read_sweep, revise_sweep, write_sweep
 
@@ -132,11 +133,13 @@ def test_stored_tasks_keep_their_numbers_and_can_be_selected_by_argument(submit)
     sweep = submit(SPEC, "model=mine:large,lstm")
     assert [task.number for task in sweep.tasks] == [1, 3]
     assert submit(SPEC, "model=mine:large,lstm").version == sweep.version
-    assert [t.number for t in sweep.select(["model.hidden=8"], among=sweep.all_tasks)] == [0]
+    assert [t.number for t in select_tasks(sweep, ["model.hidden=8"], among=sweep.all_tasks)] == [0]
 
 
 def test_a_setting_of_the_transformer_selects_no_other_model(submit):
-    assert [task.params.model for task in submit(SPEC).select(["position=none"])] == ["transformer"]
+    assert [task.params.model for task in select_tasks(submit(SPEC), ["position=none"])] == [
+        "transformer"
+    ]
 
 
 def test_a_sweep_is_read_whole_without_the_users_code(submit, write_module):
@@ -145,7 +148,7 @@ def test_a_sweep_is_read_whole_without_the_users_code(submit, write_module):
     for use in ("required", "optional"):
         read = read_sweep(sweep.folder, use)
         assert [task.stored() for task in read.tasks] == [task.stored() for task in sweep.tasks]
-        assert [task.number for task in read.select(["model.kind=flat"])] == [1]
+        assert [task.number for task in select_tasks(read, ["model.kind=flat"])] == [1]
     read = read_sweep(sweep.folder)
     with pytest.raises(InputError, match='cannot load the model "mine:small": SystemExit'):
         read.study.prepare([task.params for task in read.tasks], sweep.folder.inputs)

@@ -8,7 +8,7 @@ import pytest
 
 from finished_runs import drawn, made_up_runs, texts_of
 from lengen_hpc.report import defaults
-from lengen_hpc.report.files import write_table
+from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import read_sweep, revise_sweep, write_sweep
 from lengen_hpc.sweep.function_study import FunctionStudy

@@ -1,8 +1,8 @@
 import pytest
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.spec.blocks import read_where
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.blocks import read_where
 
 HEAD = "study: sorting\n"
 GRID = f"{HEAD}params: {{max_iters: 100}}\ngrid: {{n_layers: [1, 2], seed: [1, 2]}}\n"

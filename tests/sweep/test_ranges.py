@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lengen_hpc.sweep.spec import load_content, load_spec
+from lengen_hpc.spec.spec import load_content, load_spec
 
 SORTING = "study: sorting\n"
 DRAWS = """study: sorting

@@ -1,6 +1,6 @@
 import pytest
 
-from lengen_hpc.sweep.resources import parse_memory, parse_minutes
+from lengen_hpc.spec.resources import parse_memory, parse_minutes
 
 
 @pytest.mark.parametrize(

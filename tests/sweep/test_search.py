@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lengen_hpc.sweep.search import falls, search, smallest_passing, uncertain_values
+from lengen_hpc.policies.bisection import falls, search, smallest_passing, uncertain_values
 
 LENGTHS = range(4, 17, 2)
 SCORES = st.lists(st.floats(0, 1), min_size=1, max_size=4)

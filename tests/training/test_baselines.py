@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.interface import Batch
 from lengen_hpc.training.architecture import TransformerOptions
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.lstm import Lstm
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.streams import stream

@@ -17,7 +17,7 @@ from lengen_hpc.studies.addition.study import AdditionStudy
 from lengen_hpc.studies.charlm.study import CharlmStudy
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.training.checkpoints import read_content
-from lengen_hpc.training.fast_path.model import can_fold
+from lengen_hpc.training.fast.folded.gradient import can_fold
 from lengen_hpc.training.stock import is_stock, logits_at
 from lengen_hpc.training.transformer import Mlp
 from models import random_model

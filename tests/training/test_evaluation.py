@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from lengen_hpc.problems.interface import Batch, Problem
+from lengen_hpc.training.batches import Batch, Problem
 from lengen_hpc.training.evaluation import Accuracy, Perplexity, evaluate
 from lengen_hpc.training.gradients import plain_gradient
 from models import loss_and_gradients, random_model

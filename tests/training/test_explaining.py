@@ -9,16 +9,16 @@ from torch import nn
 from torch.nn import functional
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.interface import Batch
-from lengen_hpc.report.explanation_findings import explanation_findings, picked, verdict
+from lengen_hpc.explain import diagnosis
+from lengen_hpc.explain.diagnosis import Subject, diagnose
+from lengen_hpc.explain.explanation import Remedy
+from lengen_hpc.explain.findings import explanation_findings, picked, verdict
+from lengen_hpc.explain.interception import AttentionRecorder
+from lengen_hpc.explain.mistakes import first_errors, mistake
+from lengen_hpc.explain.remedies import remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.studies.sorting.problem import Sorting
-from lengen_hpc.sweep.explanation import Remedy
-from lengen_hpc.training.explaining import diagnosis
-from lengen_hpc.training.explaining.diagnosis import Subject, diagnose
-from lengen_hpc.training.explaining.errors import first_errors, mistake
-from lengen_hpc.training.explaining.interception import AttentionRecorder
-from lengen_hpc.training.explaining.remedies import remedies_for
+from lengen_hpc.training.batches import Batch
 from models import random_model
 from recipes import study_and_params
 from workspaces import FinishedTask

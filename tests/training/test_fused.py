@@ -8,7 +8,7 @@ import torch
 
 from lengen_hpc.snapshot.frozen import package_files
 from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
-from lengen_hpc.training.fast_path import compiler, fused
+from lengen_hpc.training.fast.folded import compiler, fused
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.streams import stream
 from models import loss_and_gradients, random_model

@@ -10,13 +10,13 @@ from pydantic import create_model
 import own_parts
 from changed_models import changed_study
 from lengen_hpc.errors import InputError
+from lengen_hpc.explain.mistakes import scored_mask
 from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.evaluation import Accuracy, evaluate
-from lengen_hpc.training.explaining.errors import scored_mask
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer

@@ -7,13 +7,13 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lengen_hpc.problems.catalog import PROBLEMS
-from lengen_hpc.problems.interface import Batch
 from lengen_hpc.training.architecture import TransformerOptions
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.fast.packed import gradient as packed
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.offsets import with_random_offsets
-from lengen_hpc.training.packed import model as packed
-from lengen_hpc.training.packed.model import packed_gradient
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from models import loss_and_gradients, random_model

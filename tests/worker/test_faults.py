@@ -7,8 +7,8 @@ from lengen_hpc.cluster.doctor import _python_finding
 from lengen_hpc.cluster.failures import Failure
 from lengen_hpc.cluster.retry import bad_node, retry_after
 from lengen_hpc.cluster.site import Site
+from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.journal import RetryState
-from lengen_hpc.sweep.resources import Resources
 from lengen_hpc.training import devices
 from lengen_hpc.worker import probe
 from lengen_hpc.worker.faults import fault_of

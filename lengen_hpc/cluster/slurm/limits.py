@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
-from lengen_hpc.sweep.resources import format_memory, parse_minutes
+from lengen_hpc.spec.resources import format_memory, parse_minutes
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
 

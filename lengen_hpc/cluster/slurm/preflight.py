@@ -12,7 +12,7 @@ from lengen_hpc.cluster.slurm.commands import SchedulerError
 from lengen_hpc.cluster.slurm.sbatch import RefusalError
 from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import warn
-from lengen_hpc.sweep.resources import format_memory
+from lengen_hpc.spec.resources import format_memory
 
 # No site refuses this amount, so a refusal must be about the flag itself.
 LITTLE_MEMORY = "500M"
@@ -20,7 +20,7 @@ LITTLE_MEMORY = "500M"
 ScriptMaker = Callable[[Site], Script]
 
 
-class Trial(NamedTuple):
+class TestedScript(NamedTuple):
     """The outcome of `sbatch --test-only` for a script that may be submitted."""
 
     script: Script
@@ -54,11 +54,11 @@ class Preflight:
             return script
         return make(self.site.model_copy(update={"max_mem_per_cpu": format_memory(megabytes)}))
 
-    def check(self, make: ScriptMaker) -> Trial:
+    def check(self, make: ScriptMaker) -> TestedScript:
         """Test the script, and raise RefusalError if sbatch is certain to refuse it."""
         script = self.script(make)
         try:
-            return Trial(script, sbatch.check(script))
+            return TestedScript(script, sbatch.check(script))
         except RefusalError as refusal:
             if refusal.is_submit_limit or self._exceeds_every_node(script):
                 raise
@@ -67,7 +67,7 @@ class Preflight:
                 warn(f"sbatch refuses --mem here; set `mem_flag: {flag}` in the site profile")
                 return self.check(make)
             if refusal.no_node_available:
-                return Trial(script, no_node_available=True)
+                return TestedScript(script, no_node_available=True)
             raise
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lengen_hpc.cluster.slurm.commands import check_output
-from lengen_hpc.sweep.resources import parse_memory
+from lengen_hpc.spec.resources import parse_memory
 
 # Any other state counts as alive: SLURM has many such states, and keeps adding more.
 ENDED = frozenset(

@@ -17,8 +17,8 @@ from lengen_hpc.cluster.site import (
     Site,
     parse_flags,
 )
+from lengen_hpc.spec.resources import Resources, format_memory, megabytes_of, parse_memory
 from lengen_hpc.store.job_files import REQUEUE_STATUS
-from lengen_hpc.sweep.resources import Resources, format_memory, megabytes_of, parse_memory
 
 # These variables override a script's #SBATCH lines, so each is hidden if the script has its flag.
 OVERRIDING_VARIABLES = {

@@ -3,9 +3,8 @@
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from lengen_hpc.report.chart import Chart
-from lengen_hpc.report.logs import earlier_test_remarks
-from lengen_hpc.report.plots import (
+from lengen_hpc.report.figures.chart import Chart
+from lengen_hpc.report.figures.plots import (
     PALETTE,
     SCORE_LIMITS,
     PaperFigure,
@@ -15,6 +14,7 @@ from lengen_hpc.report.plots import (
     mark_steps,
     panel_figure,
 )
+from lengen_hpc.report.logs import earlier_test_remarks
 from lengen_hpc.report.runs import Runs
 
 CURVES = {"in_dist_em": "Training lengths", "gen_em": "Longer sums"}

@@ -20,8 +20,8 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from lengen_hpc.problems.interface import NO_GROUP, SAMPLES_PER_POSITION_DRAW, Batch, Problem
 from lengen_hpc.studies.addition.tokens import BLANK, EDGE, EQUALS, FIRST_HINT, PLUS
+from lengen_hpc.training.batches import NO_GROUP, SAMPLES_PER_POSITION_DRAW, Batch, Problem
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from lengen_hpc.formatting import first_few
 from lengen_hpc.report.by_length import LengthReport
-from lengen_hpc.report.narrowing import MAX_PANELS, Groups
+from lengen_hpc.report.layout import MAX_PANELS, Groups
 from lengen_hpc.report.runs import labels
 from lengen_hpc.report.statistics import by_cell, over_seeds
-from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from torch import Generator
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import named_problem
 from lengen_hpc.problems.checks import blaming, checked_draw
-from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem
 from lengen_hpc.problems.sequences import Ints, SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE, AlgorithmicParams
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Problem
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer

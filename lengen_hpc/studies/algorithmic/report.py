@@ -11,7 +11,7 @@ import pandas as pd
 
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:

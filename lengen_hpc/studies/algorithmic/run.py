@@ -9,15 +9,14 @@ from lengen_hpc.problems.catalog import named_problem
 from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams
 from lengen_hpc.studies.algorithmic.problem import Algorithmic, check_vocabulary
 from lengen_hpc.sweep.checkpoint_names import Prefix
-from lengen_hpc.sweep.scores import reach
-from lengen_hpc.sweep.search import DECIMALS, DEFAULT_THRESHOLD
+from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, reach
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.training.checkpoints import Checkpoint
 from lengen_hpc.training.evaluation import Accuracy, by_length, score_batches
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import AddGradient, plain_gradient
 from lengen_hpc.training.loop import ProblemRecipe
-from lengen_hpc.training.packed.model import packed_gradient
 from lengen_hpc.training.positions import Learned
 from lengen_hpc.training.recipe import Streams, cosine_schedule, in_eval_mode
 from lengen_hpc.training.stock import is_stock

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.explain.explanation import Explanation
 from lengen_hpc.problems.catalog import PROBLEMS, named_problem
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.studies.algorithmic.params import NAMES, TEST_BATCH_SIZE, AlgorithmicParams
 from lengen_hpc.studies.algorithmic.processes import check_across_processes
-from lengen_hpc.studies.algorithmic.trial import DECIDING, Trial, with_lengths_and_positions
+from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
 from lengen_hpc.studies.base import AnswerStudy
-from lengen_hpc.sweep.explanation import Explanation
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.study import Prediction, Workspace
 from lengen_hpc.training.architecture import Architecture
@@ -39,7 +39,7 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
     search_defaults: ClassVar = {"axis": "train_max_length", "metric": "gen_em"}
 
     def __init__(self) -> None:
-        self._trials: dict[object, Trial] = {}
+        self._trials: dict[object, ProblemTrial] = {}
 
     def pin(self, params: AlgorithmicParams) -> AlgorithmicParams:
         return with_lengths_and_positions(super().pin(params), self._trial(params))
@@ -115,10 +115,10 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
     def log_bytes(self, params: AlgorithmicParams) -> int:
         return len(params.scored_lengths) * (params.evaluations + 3) * BYTES_A_SCORE
 
-    def _trial(self, params: AlgorithmicParams) -> Trial:
+    def _trial(self, params: AlgorithmicParams) -> ProblemTrial:
         key = hashable(_deciding(dict(params)))
         if key not in self._trials:
-            self._trials[key] = Trial(params)
+            self._trials[key] = ProblemTrial(params)
         return self._trials[key]
 
 

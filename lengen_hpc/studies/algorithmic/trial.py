@@ -12,7 +12,7 @@ from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
 DECIDING = ("problem", "regime", "train_min_length", "train_max_length", "test_max_length")
 
 
-class Trial:
+class ProblemTrial:
     """What one problem has shown at one set of lengths. Creating it raises for any fault."""
 
     def __init__(self, params: AlgorithmicParams) -> None:
@@ -57,7 +57,7 @@ class Trial:
         raise SourceError("problem", self._name, complaint)
 
 
-def with_lengths_and_positions(params: AlgorithmicParams, trial: Trial) -> AlgorithmicParams:
+def with_lengths_and_positions(params: AlgorithmicParams, trial: ProblemTrial) -> AlgorithmicParams:
     """Return the parameters as they are stored, or raise a SourceError if positions are lacking."""
     limit = params.max_positions or trial.default_positions
     # A measured size may be a little larger at a shorter length, which the default still covers.

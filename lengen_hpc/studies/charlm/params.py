@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from lengen_hpc.store.texts import Sha256
+from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture

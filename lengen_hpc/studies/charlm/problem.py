@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Generator, Tensor
 
-from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
 from lengen_hpc.studies.charlm.split import training_characters
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 

@@ -12,10 +12,10 @@ import pandas as pd
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.runs import not_following
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.report.thresholds import Criterion
+from lengen_hpc.report.tables.thresholds import Criterion
 from lengen_hpc.studies.charlm import findings
 from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS
-from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ class CharlmReport(LengthReport):
         yield "fig3_training", training_curves(self.runs, ["loss", "ppl"])
 
     def _loss_figure(self) -> Figure:
-        from lengen_hpc.report.curves import XAxis, curve_figure
-        from lengen_hpc.report.plots import captioned, series_styles
+        from lengen_hpc.report.figures.curves import XAxis, curve_figure
+        from lengen_hpc.report.figures.plots import captioned, series_styles
 
         panels = self.labels(not_following(self.table, self.runs.settings, self.series_by), "")
         runs = pd.DataFrame({"panel": panels, "series": self.labels(self.series_by, "")})

@@ -4,9 +4,9 @@ from functools import partial
 
 from torch import Tensor
 
-from lengen_hpc.store.texts import read_stored_text
 from lengen_hpc.studies.charlm.params import NAMES, CharlmParams
 from lengen_hpc.studies.charlm.problem import Corpus, NextCharacter
+from lengen_hpc.studies.texts import read_stored_text
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.evaluation import Perplexity, by_length, token_losses

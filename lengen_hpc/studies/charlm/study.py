@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lengen_hpc.store.texts import Text
 from lengen_hpc.studies.base import ProblemStudy
 from lengen_hpc.studies.charlm.params import NAMES, CharlmParams
 from lengen_hpc.studies.charlm.split import training_characters
+from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.cost import BatchShape

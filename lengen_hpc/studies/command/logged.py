@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lengen_hpc.studies.command.curve import Curve, Point
-from lengen_hpc.studies.command.files import (
+from lengen_hpc.studies.command.metric_files import (
     FINAL_METRICS,
     LOGS,
     Log,
@@ -17,11 +17,11 @@ from lengen_hpc.studies.command.files import (
     read_final,
 )
 from lengen_hpc.studies.command.numbers import Unreadable, read_cell
-from lengen_hpc.sweep.command import Metric
+from lengen_hpc.sweep.command import MetricRule
 
 
 class LoggedMetrics:
-    def __init__(self, folder: Path, metrics: Mapping[str, Metric]) -> None:
+    def __init__(self, folder: Path, metrics: Mapping[str, MetricRule]) -> None:
         self._folder, self._metrics = folder, metrics
         self._logs: dict[Path, Log] = {}
         self._rows = 0
@@ -47,7 +47,7 @@ class LoggedMetrics:
         values = dict(self._latest)
         final = self._final_values()
         for name, curve in self.curves.items():
-            take = self._metrics.get(name, Metric()).take
+            take = self._metrics.get(name, MetricRule()).take
             if take != "last":  # `metrics.json` has only the curve's last point.
                 final.pop(name, None)
             value = curve.result(take)

@@ -14,8 +14,8 @@ from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import LOG, METRICS, PROGRAM_FOLDER
 from lengen_hpc.studies.command.curve import Curve, Point
-from lengen_hpc.studies.command.files import quoted
 from lengen_hpc.studies.command.logged import LoggedMetrics
+from lengen_hpc.studies.command.metric_files import quoted
 from lengen_hpc.studies.command.numbers import Unreadable
 from lengen_hpc.studies.command.patterns import MetricPattern
 from lengen_hpc.studies.command.transcript import Transcript

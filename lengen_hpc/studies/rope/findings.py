@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from lengen_hpc.formatting import count
-from lengen_hpc.report.files import bullets, configuration_table, document, number, table
+from lengen_hpc.report.pages.markdown import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import sample_std
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lengen_hpc.store.texts import Sha256
+from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
 

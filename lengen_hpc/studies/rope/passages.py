@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from lengen_hpc.store.texts import SEPARATOR
+from lengen_hpc.studies.texts import SEPARATOR
 
 Span = tuple[int, int]
 

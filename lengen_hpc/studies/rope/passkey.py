@@ -16,19 +16,21 @@ HIGHEST_KEY = 50_000
 ANSWER_TOKENS = 10
 
 
-class Trial(NamedTuple):
+class PasskeyTrial(NamedTuple):
     key: int
     depth: float
     """The share of the filler that comes before the key."""
 
 
-def trials(count: int, seed: int) -> list[Trial]:
+def trials(count: int, seed: int) -> list[PasskeyTrial]:
     """Return trials at evenly spaced depths, the same for every method and context."""
     rng = random.Random(seed)
-    return [Trial(rng.randint(1, HIGHEST_KEY), (index + 0.5) / count) for index in range(count)]
+    return [
+        PasskeyTrial(rng.randint(1, HIGHEST_KEY), (index + 0.5) / count) for index in range(count)
+    ]
 
 
-def prompt(trial: Trial, tokenizer: Tokenizer, context: int) -> list[int]:
+def prompt(trial: PasskeyTrial, tokenizer: Tokenizer, context: int) -> list[int]:
     """Return a trial's tokens, with as much filler as leaves room for the answer."""
 
     def with_filler(count: int) -> list[int]:
@@ -43,6 +45,6 @@ def prompt(trial: Trial, tokenizer: Tokenizer, context: int) -> list[int]:
     return tokens
 
 
-def is_correct(trial: Trial, answer: str) -> bool:
+def is_correct(trial: PasskeyTrial, answer: str) -> bool:
     first = re.search(r"[0-9]+", answer)
     return first is not None and int(first[0]) == trial.key

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lengen_hpc.report.by_length import LengthReport
-from lengen_hpc.report.narrowing import Groups
+from lengen_hpc.report.layout import Groups
 from lengen_hpc.studies.rope import findings
 from lengen_hpc.studies.rope.tables import (
     best_of_each,
@@ -63,9 +63,9 @@ class RopeReport(LengthReport):
         yield "fig2_passkey", self._passkey_figure(trials[trials.index.isin(best.index)])
 
     def _perplexity_figure(self, best: pd.DataFrame) -> Figure:
-        from lengen_hpc.report.chart import Chart
-        from lengen_hpc.report.curves import XAxis, curve_figure
-        from lengen_hpc.report.plots import captioned, series_styles
+        from lengen_hpc.report.figures.chart import Chart
+        from lengen_hpc.report.figures.curves import XAxis, curve_figure
+        from lengen_hpc.report.figures.plots import captioned, series_styles
 
         points = best.melt(["method", "context"], list(TITLES), "metric").dropna(subset="value")
         points = points.rename(columns={"method": "series", "context": "length"})
@@ -79,7 +79,7 @@ class RopeReport(LengthReport):
         return captioned(figure, f"Perplexity against the context. {BEST_RUNS}", similar)
 
     def _passkey_figure(self, trials: pd.DataFrame) -> Figure:
-        from lengen_hpc.report.plots import captioned, draw_heat_maps, panel_figure
+        from lengen_hpc.report.figures.plots import captioned, draw_heat_maps, panel_figure
 
         middle_of_band = ((trials["depth"] * DEPTH_BANDS).astype(int) + 0.5) / DEPTH_BANDS
         depths = middle_of_band if trials["depth"].nunique() > DEPTH_BANDS else trials["depth"]

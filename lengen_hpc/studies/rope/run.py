@@ -13,8 +13,8 @@ import torch
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.files import Record, atomic_file
 from lengen_hpc.store.formats import FORMAT
-from lengen_hpc.store.texts import read_stored_text
 from lengen_hpc.studies.rope import passkey
+from lengen_hpc.studies.rope.evolution import Factors, search
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens
 from lengen_hpc.studies.rope.params import NAMES, RopeParams
 from lengen_hpc.studies.rope.passages import (
@@ -27,8 +27,8 @@ from lengen_hpc.studies.rope.passages import (
 )
 from lengen_hpc.studies.rope.pretrained import Pretrained
 from lengen_hpc.studies.rope.scaling import Scaling, frequency_divisors, scaling_for
-from lengen_hpc.studies.rope.search import Factors, search
 from lengen_hpc.studies.rope.weights import Weights
+from lengen_hpc.studies.texts import read_stored_text
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.evaluation import perplexity
@@ -149,7 +149,7 @@ class Evaluation:
             seed=params.seed,
         )
 
-    def _passkey(self, model: Pretrained, trial: passkey.Trial) -> dict[str, Any]:
+    def _passkey(self, model: Pretrained, trial: passkey.PasskeyTrial) -> dict[str, Any]:
         tokens = passkey.prompt(trial, model.tokenizer, self.params.context)
         answer = self.steps.take(model.continuation, tokens, passkey.ANSWER_TOKENS)
         return trial._asdict() | {"answer": answer, "correct": passkey.is_correct(trial, answer)}

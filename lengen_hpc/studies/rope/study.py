@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lengen_hpc.store.texts import Text
 from lengen_hpc.studies.base import LengthStudy
-from lengen_hpc.studies.rope import checks
+from lengen_hpc.studies.rope import requirements
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
 from lengen_hpc.studies.rope.weights import Weights
+from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Outcome, Workspace
 
@@ -46,7 +46,7 @@ class RopeStudy(LengthStudy[RopeParams]):
         # The checks do not depend on a method's numbers, and hundreds of tasks differ in no more.
         kinds = {_requirements(params): params for params in tasks}.values()
         if kinds:
-            checks.check_installed()
+            requirements.check_installed()
         contents = {text: text.read(inputs) for text in set(map(self._documents, kinds))}
         for weights in {
             find(params) for params in kinds for find in (self._model, self._evaluator)
@@ -55,10 +55,10 @@ class RopeStudy(LengthStudy[RopeParams]):
                 weights.fetch()
         for params in kinds:
             model, documents = self._model(params), self._documents(params)
-            checks.check_model(model)
-            checks.check_documents(documents, contents[documents], model, params)
+            requirements.check_model(model)
+            requirements.check_documents(documents, contents[documents], model, params)
             if evaluator := self._evaluator(params):
-                checks.check_evaluator(evaluator, params)
+                requirements.check_evaluator(evaluator, params)
         return {
             name: copy for text in contents for name, copy in text.files_to_store(inputs).items()
         }

@@ -7,7 +7,7 @@ import pandas as pd
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
 from lengen_hpc.studies.rope.params import METHOD_PARAMETERS
-from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS
 
 METRICS = ["ppl", "longppl", "passkey"]
 

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from lengen_hpc.report.chart import Chart
-from lengen_hpc.report.plots import (
+from lengen_hpc.formatting import format_value
+from lengen_hpc.report.figures.chart import Chart
+from lengen_hpc.report.figures.plots import (
     GUIDE,
     PALETTE,
     SCORE_LIMITS,
@@ -22,7 +23,6 @@ from lengen_hpc.report.plots import (
 )
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import std_bar
-from lengen_hpc.sweep.values import format_value
 
 COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
 MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}

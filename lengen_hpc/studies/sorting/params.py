@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from lengen_hpc.store.texts import Sha256
+from lengen_hpc.formatting import format_value
+from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.added_fields import BUILT_IN, built_in_value, redefined_fields
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.sweep.values import format_value
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from lengen_hpc.problems.interface import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
-from lengen_hpc.training.fast_path.model import backpropagate
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
+from lengen_hpc.training.fast.folded.gradient import backpropagate
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer

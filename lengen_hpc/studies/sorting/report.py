@@ -12,7 +12,7 @@ from lengen_hpc.formatting import task_list
 from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.statistics import by_cell, over_seeds
 from lengen_hpc.studies.sorting.params import COLOURED_FIRST, SortingParams
-from lengen_hpc.sweep.search import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:

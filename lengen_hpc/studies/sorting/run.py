@@ -9,7 +9,7 @@ from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.training.evaluation import Accuracy, by_length
-from lengen_hpc.training.fast_path.model import can_fold
+from lengen_hpc.training.fast.folded.gradient import can_fold
 from lengen_hpc.training.gradients import AddGradient, plain_gradient
 from lengen_hpc.training.loop import ProblemRecipe
 from lengen_hpc.training.recipe import Streams

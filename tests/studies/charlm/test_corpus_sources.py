@@ -9,7 +9,7 @@ import pytest
 
 from lengen_hpc import api
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.store.texts import read_stored_text
+from lengen_hpc.studies.texts import read_stored_text
 from project import VERSE
 
 HASH = hashlib.sha256(VERSE.encode()).hexdigest()

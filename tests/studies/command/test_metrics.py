@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.store.metrics_log import logged_numbers, unaligned_metrics
-from lengen_hpc.studies.command.files import Log, end_last_row
+from lengen_hpc.studies.command.metric_files import Log, end_last_row
 from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.patterns import MetricPattern
 from lengen_hpc.studies.command.transcript import ENDS, STARTS, SUCCEEDED

@@ -8,9 +8,9 @@ import torch
 pytest.importorskip("tokenizers")
 
 from lengen_hpc.studies.rope import passkey
+from lengen_hpc.studies.rope.evolution import search
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens
 from lengen_hpc.studies.rope.passages import Passage, split_documents
-from lengen_hpc.studies.rope.search import search
 
 
 def test_a_key_token_is_likely_from_the_whole_text_and_much_less_so_from_a_short_context():
@@ -40,7 +40,7 @@ def test_each_document_gives_its_own_passages():
 def test_passkey_depths_are_even_and_the_first_integer_decides():
     assert [trial.depth for trial in passkey.trials(5, seed=0)] == [0.1, 0.3, 0.5, 0.7, 0.9]
     answers = [" 417. Remember", "is 417", " 4170", " 3, 417", " the key"]
-    verdicts = [passkey.is_correct(passkey.Trial(417, 0.5), answer) for answer in answers]
+    verdicts = [passkey.is_correct(passkey.PasskeyTrial(417, 0.5), answer) for answer in answers]
     assert verdicts == [True, True, False, False, False]
 
 

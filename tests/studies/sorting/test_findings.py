@@ -5,7 +5,7 @@ import pytest
 from finished_runs import made_up_runs
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.analysis import analyse
+from lengen_hpc.report.aggregate import analyse
 from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.search import search_findings

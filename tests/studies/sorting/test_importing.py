@@ -6,11 +6,11 @@ import torch
 import lengen_hpc
 from finished_runs import made_up_runs
 from lengen_hpc import api
+from lengen_hpc.api.imports import import_tree
 from lengen_hpc.errors import InputError, LengenWarning
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.imports import import_tree
 from lengen_hpc.store.sweep import revise_sweep, write_sweep
-from lengen_hpc.sweep.spec import load_content
 from originals import logits, newer, original, save
 
 TOKENS = torch.tensor([7, 3, 39, 40, 3, 7])

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from finished_runs import drawn, made_up_runs
-from lengen_hpc.report.files import write_table
+from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.studies.sorting.report import min_k_thresholds
 from published import published_file
 

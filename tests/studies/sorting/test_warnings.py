@@ -6,7 +6,7 @@ import pytest
 
 from finished_runs import made_up_runs
 from lengen_hpc.errors import LengenWarning
-from lengen_hpc.report.analysis import notes_on
+from lengen_hpc.report.aggregate import notes_on
 
 STUDY = "study: sorting\n"
 

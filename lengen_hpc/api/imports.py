@@ -1,0 +1,99 @@
+"""Importing checkpoints that another program has trained, as a spec whose tasks score them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from lengen_hpc.errors import InputError, LengenError, warn
+from lengen_hpc.spec.spec import LoadedSpec, load_content
+from lengen_hpc.store.files import write_bytes
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.sweep import Sweep, read_sweep
+from lengen_hpc.sweep.loader import built_in_studies, load_study
+
+Entry = dict[str, list[Any]]
+"""One item of a spec's `include`."""
+
+
+@dataclass(frozen=True)
+class ImportedTree:
+    loaded: LoadedSpec
+    skipped: list[Path]
+
+
+def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> ImportedTree:
+    """Add the checkpoints under `source` to a sweep's spec, and warn of each skipped file."""
+    paths = _checkpoints_in(source, folder)
+    study_name = _study_of(paths, source)
+    study = load_study(study_name)
+    content = _spec_content(read_sweep(folder), study_name)
+    stored, found, skipped = content.pop("include", []), [], []
+    load_content(content, overrides, folder.name)  # Report a bad --set before reading any file.
+    for path in paths:
+        try:
+            adopted = study.adopt(path)
+        except (LengenError, OSError) as error:
+            warn(f"Skipped: {error}")
+            skipped.append(path)
+            continue
+        # In the form that the manifest stores, so that a second import finds it there.
+        found.append({name: [to_jsonable_python(it)] for name, it in adopted.params.items()})
+        for name, data in adopted.inputs.items():
+            if not (target := folder.inputs / name).is_file() or target.read_bytes() != data:
+                write_bytes(target, data)
+    if len(skipped) == len(paths):
+        raise InputError(f"none of the files in {source} can be imported")
+    entries = _merged(stored, found, study.replicates)
+    return ImportedTree(
+        load_content(content | {"include": entries}, overrides, folder.name), skipped
+    )
+
+
+def _merged(stored: Sequence[Entry], found: Sequence[Entry], keys: Sequence[str]) -> list[Entry]:
+    """Add the entries that were found to the stored ones. The values of `keys` identify weights.
+
+    An entry replaces any stored one that describes the same weights otherwise, as a release that
+    read fewer of a file's settings did.
+    """
+
+    def weights(entry: Entry) -> list[Any]:
+        return [entry.get(key) for key in keys]
+
+    read_again = [weights(entry) for entry in found] if keys else []
+    entries = [entry for entry in stored if entry in found or weights(entry) not in read_again]
+    for entry in found:
+        if entry not in entries:
+            entries.append(entry)
+    return entries
+
+
+def _checkpoints_in(source: Path, folder: SweepFolder) -> list[Path]:
+    if not source.is_dir():
+        raise InputError(f"{source} is not a folder")
+    if any(
+        own.resolve().is_relative_to(source.resolve()) for own in (folder.path, folder.analysis)
+    ):
+        raise InputError(
+            f"the sweep would be written inside {source}, which must not change; "
+            "choose another --root"
+        )
+    return sorted(path for path in source.rglob("[!.]*.pt") if not path.is_dir())
+
+
+def _study_of(paths: Sequence[Path], source: Path) -> str:
+    for name in built_in_studies():
+        study = load_study(name)
+        if any(study.read_checkpoint_name(path.name) for path in paths):
+            return name
+    raise InputError(f"{source} holds no .pt file with a name that any study knows")
+
+
+def _spec_content(stored: Sweep | None, study_name: str) -> dict[str, Any]:
+    if stored is None:
+        return {"study": study_name}
+    if stored.spec.study != study_name or stored.spec.grid or not stored.spec.include:
+        raise InputError(f'"{stored.name}" is already another sweep; choose another --name')
+    return stored.spec.content()

@@ -1,0 +1,186 @@
+"""The steps of `lengen explain`: find a length that fails, look at it, and try remedies there."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress, islice
+from statistics import fmean
+
+import torch
+from torch import Tensor, nn
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.explain.explanation import Attended, Explanation, Head, Remedy
+from lengen_hpc.explain.interception import AttentionRecorder
+from lengen_hpc.explain.mistakes import (
+    first_errors,
+    mistake,
+    scored_mask,
+    single_samples,
+)
+from lengen_hpc.explain.remedies import Change, remedies_for
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
+from lengen_hpc.training.batches import Batch, Problem
+from lengen_hpc.training.gradients import scored_logits
+
+BATCH_SIZE, MISTAKES, SAMPLES_FOR_ENTROPY, SAMPLES_A_PROBE = 50, 4, 32, 100
+# If no tested length fails, each further one is this much longer, up to so many times the longest.
+GROWTH, FURTHEST = 1.25, 4
+# By default, the first length that scores no more than this is examined.
+CLEAR_FAILURE = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A trained model, and what its study knows of it."""
+
+    model: nn.Module
+    problem_at: Callable[[int], Problem]
+    """The problem that has test samples of a length. It raises an InputError if none can."""
+    token_names: Sequence[str]
+    trained_lengths: range
+    scores: Mapping[int, float]
+
+    def batches(self, length: int, samples: int) -> list[Batch]:
+        drawn = self.problem_at(length).test_batches(length, samples)
+        # `split` would sort those with a mask by length, and they come in small batches anyway.
+        parts = ([it] if it.is_scored is not None else it.split(BATCH_SIZE) for it in drawn)
+        return [part for each in parts for part in each]
+
+
+@torch.no_grad()
+def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
+    model, scores = subject.model, dict(subject.scores)
+    trained_length = max(n for n in scores if n in subject.trained_lengths)
+    if length is None:
+        scores |= _probe_further(subject)
+        length = _length_to_examine(scores, trained_length)
+    # The first samples gave the task's own scores, which chose the length, so they only pick.
+    both = subject.batches(length, 2 * samples)
+    picking, fresh = both[: len(both) // 2], both[len(both) // 2 :]
+    trained = subject.batches(trained_length, samples)
+    errors = first_errors(model, fresh)
+    wrong = list(islice(compress(single_samples(fresh), errors.tolist()), MISTAKES))
+
+    shown = [*wrong[:1], *islice(single_samples(fresh), SAMPLES_FOR_ENTROPY)]
+    examined, has_softmax = _attention(model, shown[0], shown[-SAMPLES_FOR_ENTROPY:])
+    some = list(islice(single_samples(trained), SAMPLES_FOR_ENTROPY))
+    at_training, _ = _attention(model, some[0], some)
+
+    sizes = (max(batch.tokens.shape[1] for batch in each) for each in (trained, fresh))
+    remedies = remedies_for(model, next(sizes), next(sizes), has_softmax=has_softmax)
+    return Explanation(
+        scores=scores,
+        trained_lengths=subject.trained_lengths,
+        trained_length=trained_length,
+        length=length,
+        samples=len(errors),
+        picking_score=_exact_match(first_errors(model, picking)),
+        score=_exact_match(errors),
+        trained_score=_exact_match(first_errors(model, trained)),
+        answer_tokens=_longest_answer(fresh),
+        trained_answer_tokens=_longest_answer(trained),
+        first_errors=errors[errors > 0].tolist(),
+        mistakes=[mistake(model, sample, subject.token_names) for sample in wrong],
+        heads=[Head(*at, at_training[at], examined[at]) for at in examined if at in at_training],
+        remedies=[
+            _try(name, settings, model, picking, fresh, trained, errors)
+            for name, settings in remedies.items()
+        ],
+    )
+
+
+def _probe_further(subject: Subject) -> dict[int, float]:
+    """If no length that the task was scored at fails, score longer ones until one clearly does."""
+    found: dict[int, float] = {}
+    if min(subject.scores.values()) < DEFAULT_THRESHOLD:
+        return found
+    longest = length = max(subject.scores)
+    while (length := length + 1) <= FURTHEST * longest and min(
+        [1, *found.values()]
+    ) > CLEAR_FAILURE:
+        if length >= GROWTH * max([longest, *found]):
+            try:
+                batches = subject.batches(length, SAMPLES_A_PROBE)
+            except InputError:  # The problem, or the model, has no such length.
+                continue
+            found[length] = _exact_match(first_errors(subject.model, batches))
+    return found
+
+
+def _length_to_examine(scores: Mapping[int, float], trained_length: int) -> int:
+    longer = sorted(n for n in scores if n > trained_length) or [trained_length]
+    worst = min(reversed(longer), key=scores.__getitem__)
+    return next((n for n in longer if scores[n] <= CLEAR_FAILURE), worst)
+
+
+def _attention(
+    model: nn.Module, shown: Batch, samples: Sequence[Batch]
+) -> tuple[dict[tuple[int, int], Attended], bool]:
+    """Return each head's attention by its layer and number, and whether any is a softmax."""
+    maps, has_softmax = _weights(model, shown)
+    entropies: dict[tuple[int, int], list[float]] = {place: [] for place in maps}
+    uniform = []
+    for sample in samples:
+        rows = scored_mask(sample)[0].nonzero()[:, 0]
+        uniform.append(float((rows + 1).log().mean()))
+        for place, weights in _weights(model, sample)[0].items():
+            # Stick-breaking attention need not sum to 1.
+            shares = weights[rows] / weights[rows].sum(dim=-1, keepdim=True).clamp(min=1e-30)
+            entropies[place].append(float(torch.special.entr(shares).sum(dim=-1).mean()))
+    heads = {
+        place: Attended(maps[place].numpy(), fmean(entropies[place]), fmean(uniform))
+        for place in maps
+    }
+    return heads, has_softmax
+
+
+def _weights(model: nn.Module, sample: Batch) -> tuple[dict[tuple[int, int], Tensor], bool]:
+    with AttentionRecorder() as recorder:
+        scored_logits(model, sample)
+    tokens = sample.tokens.shape[1]
+    layers = (
+        it[0] for it in recorder.weights if it.shape[0] == 1 and it.shape[2:] == (tokens,) * 2
+    )
+    maps = {
+        (layer, head): weights.float().cpu()
+        for layer, heads in enumerate(layers)
+        for head, weights in enumerate(heads)
+    }
+    return maps, recorder.has_softmax and bool(maps)
+
+
+def _try(
+    name: str,
+    settings: Mapping[str, Change],
+    model: nn.Module,
+    picking: Sequence[Batch],
+    fresh: Sequence[Batch],
+    trained: Sequence[Batch],
+    errors_before: Tensor,
+) -> Remedy:
+    """Pick the remedy's best setting, and test only that on the fresh samples."""
+
+    def errors_with(setting: str, batches: Sequence[Batch]) -> Tensor:
+        with settings[setting]():
+            return first_errors(model, batches)
+
+    scores = {setting: _exact_match(errors_with(setting, picking)) for setting in settings}
+    best = max(scores, key=scores.__getitem__)
+    errors = errors_with(best, fresh)
+    return Remedy(
+        name,
+        best,
+        scores,
+        score=_exact_match(errors),
+        mended=int(((errors_before > 0) & (errors == 0)).sum()),
+        broken=int(((errors_before == 0) & (errors > 0)).sum()),
+        trained_score=_exact_match(errors_with(best, trained)),
+    )
+
+
+def _exact_match(errors: Tensor) -> float:
+    return int((errors == 0).sum()) / len(errors)
+
+
+def _longest_answer(batches: Sequence[Batch]) -> int:
+    return max(int(scored_mask(batch).sum(dim=1).max()) for batch in batches)

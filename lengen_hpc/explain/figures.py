@@ -1,0 +1,82 @@
+"""The figures of `lengen explain`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import MaxNLocator
+
+from lengen_hpc.explain.explanation import Explanation, Head
+from lengen_hpc.report.figures.curves import XAxis, curve_figure
+from lengen_hpc.report.figures.plots import (
+    GUIDE,
+    PALETTE,
+    PaperFigure,
+    add_legend,
+    captioned,
+    series_styles,
+)
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
+
+WIDTH_INCHES, MAP_INCHES = 4.8, 2.1
+
+
+def score_figure(found: Explanation) -> PaperFigure:
+    points = pd.DataFrame({"length": list(found.scores), "value": list(found.scores.values())})
+    only = {"panel": "", "series": ""}
+    figure = curve_figure(
+        points.assign(**only, run=0),
+        XAxis("Length"),
+        "Exact match",
+        series_styles([""]),
+        is_score=True,
+        threshold=DEFAULT_THRESHOLD,
+        trained=pd.DataFrame([{**only, "lengths": found.trained_lengths}]),
+    )
+    figure.axes[0].plot(found.length, found.score, "x", color=PALETTE[3], markersize=8, mew=2)
+    caption = f"Exact match by length. The cross is the fresh samples of length {found.length}."
+    return captioned(figure, caption)
+
+
+def error_figure(found: Explanation) -> PaperFigure:
+    figure = PaperFigure(figsize=(WIDTH_INCHES, 2.6), layout="constrained")
+    axes, last = figure.add_subplot(), found.answer_tokens
+    axes.hist(found.first_errors, np.arange(0.5, last + 1).tolist(), color=PALETTE[0], lw=0)
+    axes.set(xlabel="Token of the answer", ylabel="Samples")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    if found.trained_answer_tokens < last:
+        label = f"End of the answers at length {found.trained_length}"
+        add_legend(figure, [axes.axvline(found.trained_answer_tokens + 0.5, label=label, **GUIDE)])
+    return captioned(figure, f"Where the first wrong token falls, at length {found.length}.")
+
+
+def attention_figure(found: Explanation, heads: Sequence[Head]) -> PaperFigure:
+    """Draw the heads of one layer: a row for each, with a map at each of the two lengths."""
+    figure = PaperFigure(
+        figsize=(WIDTH_INCHES, MAP_INCHES * len(heads) + 0.6), layout="constrained"
+    )
+    lengths = found.trained_length, found.length
+    for row, head in zip(figure.subplots(len(heads), 2, squeeze=False), heads, strict=True):
+        for axes, length, attended in zip(row, lengths, (head.trained, head.examined), strict=True):
+            # A root, since at a long length even a large share of attention is a small weight.
+            image = axes.imshow(
+                attended.weights, norm=PowerNorm(0.5, 0, 1), interpolation="nearest"
+            )
+            axes.set_title(f"Head {head.head}, length {length}: {attended.entropy:.2f} nats")
+            axes.grid(visible=False)
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(MaxNLocator(4, integer=True))
+    figure.supxlabel("Key")
+    figure.supylabel("Query")
+    figure.colorbar(
+        image, ax=figure.axes, location="top", shrink=0.6, aspect=30, ticks=[0, 0.1, 0.5, 1]
+    )
+    which = "the first wrong one" if found.mistakes else "one"
+    caption = (
+        f"Layer {heads[0].layer}: each head's weights on a sample of the training length, and on "
+        f"{which} of length {found.length}, as it reads the right answer. Beside each is the mean "
+        "entropy at the scored tokens of several samples."
+    )
+    return captioned(figure, caption)

@@ -1,0 +1,66 @@
+"""Which tokens of an answer a model gets wrong, and what it writes instead."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from lengen_hpc.explain.explanation import Mistake
+from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.causality import logits_at_end
+from lengen_hpc.training.decoding import DecodingLogits
+
+# Where a problem scores tokens inside its sequence, these stand in what is given.
+SCORED = "_"
+
+
+def scored_mask(batch: Batch) -> Tensor:
+    """Return which tokens have a scored target, in the shape of `batch.tokens`."""
+    if batch.is_scored is not None:
+        return batch.is_scored
+    width = batch.tokens.shape[1]
+    return (torch.arange(width) >= width - batch.targets.shape[1]).expand_as(batch.tokens)
+
+
+def first_errors(model: nn.Module, batches: Sequence[Batch]) -> Tensor:
+    """Return each sample's first wrong token, counted from 1 within its answer, or 0 if none is.
+
+    Up to that token, reading the right answer and decoding greedily are the same.
+    """
+    found, logits_of = [], DecodingLogits()
+    for batch in batches:
+        mask = scored_mask(batch)
+        is_wrong = logits_of(model, batch).argmax(dim=-1).cpu() != batch.scored(batch.targets)
+        is_wrong = torch.zeros_like(mask).masked_scatter(mask, is_wrong)
+        first = mask.cumsum(dim=1).gather(1, is_wrong.byte().argmax(dim=1, keepdim=True))[:, 0]
+        found.append(first * is_wrong.any(dim=1))
+    return torch.cat(found)
+
+
+def single_samples(batches: Sequence[Batch]) -> Iterator[Batch]:
+    """Yield each sample as a batch without padding, in the order of `first_errors`."""
+    for batch in batches:
+        for row, end in enumerate(batch.lengths().tolist()):
+            yield batch.select(slice(row, row + 1), end)
+
+
+def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
+    """Decode one sample greedily."""
+    columns = scored_mask(sample)[0].nonzero()[:, 0].tolist()
+    expected, given = sample.scored(sample.targets).flatten().tolist(), sample.tokens[0].tolist()
+    # In most problems the model reads what it has written, but in some, what follows is given.
+    is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
+    tokens, written = sample.tokens.clone(), []
+    for column in columns:
+        logits = logits_at_end(model, replace(sample, tokens=tokens), column)
+        written.append(cast(int, logits[0].argmax().item()))
+        if is_read and column + 1 < len(given):
+            tokens[0, column + 1] = written[-1]
+    shown = [names[token] for token in given]
+    for column in columns[:-1] if is_read else ():
+        shown[column + 1] = SCORED
+    while shown[-1] == SCORED and len(shown) > columns[0] + 1:
+        shown.pop()
+    return Mistake(shown, *([names[token] for token in each] for each in (expected, written)))

@@ -1,0 +1,1 @@
+"""Which of a sweep's tasks are wanted, given the results so far."""

@@ -1,0 +1,47 @@
+"""Selecting a sweep's tasks by the conditions of `--where`, on parameters or on metrics."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from lengen_hpc.errors import DamagedFileError, InputError, suggestion
+from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.store.metrics_log import latest_numbers
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import METRICS, read_result
+
+
+def select_tasks(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
+    """Return the `matching` tasks, or raise an InputError if there are none."""
+    if not (selected := matching(sweep, where, among)):
+        raise InputError(f'no task of "{sweep.name}" has {" and ".join(where)}')
+    return selected
+
+
+def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
+    """Return the tasks that meet every condition, from `among` or else the spec's."""
+    tasks = among or sweep.tasks
+    study, kind, selected = sweep.spec.study, sweep.study.params_class, list(tasks)
+    metrics: dict[int, Mapping[str, float | None]] = {}
+    for condition in map(Condition.read, where):
+        if condition.is_on_parameter(kind):
+            matches = condition.on_params(study, kind)
+            selected = [task for task in selected if matches(task.params)]
+            continue
+        metrics = metrics or {task.number: current_metrics(sweep, task) for task in tasks}
+        names = dict.fromkeys(name for each in metrics.values() for name in each)
+        if (key := condition.key) not in names:
+            raise InputError(
+                f'--where {condition}: {key} is not a parameter of "{study}", nor a metric that a '
+                f"task has so far; {suggestion(key, [*names, *kind.model_fields])}"
+            )
+        holds = condition.on_numbers()
+        selected = [task for task in selected if holds(metrics[task.number].get(key))]
+    return selected
+
+
+def current_metrics(sweep: Sweep, task: Task) -> Mapping[str, float | None]:
+    """Return the metrics of a task's result, or until it has one, the latest that it has logged."""
+    with suppress(DamagedFileError):
+        if result := read_result(sweep.folder.path, task.folder):
+            return result.metrics
+    return latest_numbers(sweep.path_of(task) / METRICS)

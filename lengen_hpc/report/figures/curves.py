@@ -1,0 +1,175 @@
+"""Drawing means over seeds, with their spread and the single seeds, along any x axis.
+
+`points` has the columns `panel`, `series`, `run`, `length` (the place along x) and `value`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from lengen_hpc.report.figures import plots
+from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, TRAINED, PaperFigure
+from lengen_hpc.report.statistics import over_seeds, partial_counts, sample_std
+
+# With more than these in a panel, a line for each run would hide the means.
+FEW_RUNS = 100
+MARKERS_PER_LINE = 8
+MOST_MARKED_POINTS = 50
+MOST_COUNTS_PER_LINE = 3
+# The share of a category's width over which its series are spread.
+DODGE = 0.6
+
+Styles = Mapping[str, Mapping[str, Any]]
+
+
+class XAxis(NamedTuple):
+    label: str
+    is_log: bool = False
+    has_gaps: bool = False
+    """Whether a line is broken at the whole numbers that have no point."""
+    is_parameter: bool = False
+    """Whether it has a tick at each of its values, if they are few."""
+    categories: Sequence[str] = ()
+    """The names of the places 0, 1, 2, ..., which no line joins."""
+    is_step: bool = False
+
+
+def curve_figure(
+    points: pd.DataFrame,
+    x: XAxis,
+    y_label: str,
+    styles: Styles,
+    *,
+    is_score: bool = False,
+    threshold: float | None = None,
+    trained: pd.DataFrame | None = None,
+    places: Mapping[str, tuple[int, int]] | None = None,
+    share_y: bool = True,
+    log_y: bool = False,
+) -> PaperFigure:
+    """Draw a panel for each title, and in it each series.
+
+    A score goes from 0 to 1. `trained` has a `panel`, `series` and range of `lengths` for each run.
+    """
+    rows = points if points["value"].notna().any() else points.head(0)
+    figure, panels = plots.panel_figure(
+        rows, x.label, y_label, "scores by length", share_y=share_y, places=places
+    )
+    shows_runs = shows_single_runs(rows)
+    for axes in figure.axes:
+        axes.set_autoscale_on(False)  # Otherwise each band would rescale every panel.
+    for axes, panel in panels:
+        for label, line in panel.groupby("series", sort=False, observed=True):
+            if x.categories:
+                shift = DODGE * ((list(styles).index(str(label)) + 0.5) / len(styles) - 0.5)
+                _draw_points(axes, line, styles[str(label)], shift, shows_runs)
+            else:
+                _draw_line(axes, line, styles[str(label)], x.has_gaps and not x.is_log, shows_runs)
+        if trained is not None:
+            _shade(axes, trained[trained["panel"] == panel["panel"].iloc[0]], styles)
+        if threshold is not None:
+            axes.axhline(threshold, **GUIDE)
+        _mark_x(axes, x, points["length"])
+    for axes in figure.axes:
+        if log_y:
+            plots.log_scale_y(axes)
+        axes.autoscale()
+        if x.categories:
+            axes.set_xlim(-0.5, len(x.categories) - 0.5)
+        if is_score:
+            axes.set_ylim(SCORE_LIMITS)
+    is_shaded = trained is not None and not trained.empty
+    guides: list[Artist] = [Patch(label="Trained on", **TRAINED)] if is_shaded else []
+    if threshold is not None:
+        guides.append(Line2D([], [], label=str(threshold), **GUIDE))
+    plots.add_series_legend(figure, styles, *guides)
+    return figure
+
+
+def shows_single_runs(points: pd.DataFrame) -> bool:
+    lines = points[["panel", "series", "run"]].drop_duplicates()
+    return bool((lines["panel"].value_counts() <= FEW_RUNS).all())
+
+
+def _draw_line(
+    axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], has_gaps: bool, shows_runs: bool
+) -> None:
+    cells = _means(axes, line, style, 0)
+    lengths = pd.Index(cells["length"])
+    if has_gaps:
+        lengths = pd.RangeIndex(lengths[0], lengths[-1] + 1)
+    curve = cells.set_index("length").reindex(lengths)
+    mean, std = curve["mean_value"], curve["std_value"]
+    every = 1 if len(cells) <= MOST_MARKED_POINTS else len(cells) // MARKERS_PER_LINE
+    axes.plot(mean, markevery=every, **style)
+    axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
+    if shows_runs and line["run"].nunique() > 1:
+        by_run = line.groupby(["length", "run"])["value"].mean().unstack().reindex(lengths)
+        runs = [np.column_stack([lengths, run]) for run in by_run.to_numpy().T]
+        runs = runs if has_gaps else [run[~np.isnan(run[:, 1])] for run in runs]
+        axes.add_collection(LineCollection(runs, colors=style["color"], lw=0.5, alpha=0.4))
+        if len(cells) == 1:  # It has neither a band nor lines.
+            axes.scatter(line["length"], line["value"], s=6, color=style["color"], alpha=0.4)
+
+
+def _draw_points(
+    axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float, shows_runs: bool
+) -> None:
+    cells = _means(axes, line, style, shift)
+    places, means, stds = cells["length"] + shift, cells["mean_value"], cells["std_value"]
+    axes.errorbar(places, means, stds, linestyle="none", capsize=2, **style)
+    if shows_runs:
+        axes.scatter(line["length"] + shift, line["value"], s=6, color=style["color"], alpha=0.4)
+
+
+def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float) -> pd.DataFrame:
+    """Return the mean at each place, and write in the panel where one lacks some of the runs."""
+    cells = over_seeds(line, ["length"], "value")
+    cells["std_value"] = sample_std(cells, "value")
+    counts = partial_counts(cells.assign(n_runs=cells["n_runs"].max()), "value")
+    # Once for each stretch of points that lack the same number of runs.
+    shown = cells[(counts != counts.shift()) & (counts != "")].head(MOST_COUNTS_PER_LINE)
+    places, means = shown["length"] + shift, shown["mean_value"]
+    plots.label_points(axes, places, means, counts[shown.index], style["color"])
+    return cells
+
+
+def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
+    """Shade the lengths that all were trained on, or else each series' own, which also get bars."""
+    if runs.empty:
+        return
+    first, last = max(it[0] for it in runs["lengths"]), min(it[-1] for it in runs["lengths"])
+    if first <= last:
+        axes.axvspan(first, last, **TRAINED)
+    if runs["lengths"].nunique() > 1:
+        bars = runs.drop_duplicates(["series", "lengths"]).sort_values("series")
+        for rank, (label, lengths) in enumerate(zip(bars["series"], bars["lengths"], strict=True)):
+            low, high = (0.04 * each / len(bars) for each in (rank, rank + 1))
+            ends = lengths[0] - 0.4, lengths[-1] + 0.4
+            colour = {"color": styles[label]["color"], "linewidth": 0}
+            axes.axvspan(*ends, low, high, **colour)
+            if first > last:
+                axes.axvspan(*ends, alpha=0.12, zorder=0, **colour)
+
+
+def _mark_x(axes: Axes, x: XAxis, places: pd.Series) -> None:
+    if x.categories:
+        plots.mark_categories(axes, x.categories)
+    elif x.is_log:
+        plots.mark_powers(axes, places)
+    elif x.is_step:
+        plots.mark_steps(axes)
+    elif x.is_parameter and places.nunique() <= plots.MOST_NUMBERED_TICKS:
+        ticks = sorted(set(places))
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    else:
+        is_whole = bool((places % 1 == 0).all())
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 4, 5, 10], integer=is_whole))

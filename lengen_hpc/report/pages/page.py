@@ -1,0 +1,135 @@
+"""`report.html`: one file that needs no network. The template escapes all that it is given."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import yaml
+
+import lengen_hpc
+from lengen_hpc.formatting import command_line
+from lengen_hpc.report.pages.answer import answer_table
+from lengen_hpc.report.pages.html import Image, render, settings_text
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.tables.export import cells_of
+from lengen_hpc.store.provenance import read_choices
+from lengen_hpc.store.task_files import Attempt, read_attempts
+from lengen_hpc.sweep.study import Finding
+
+MAX_ROWS = 1000
+
+Attempts = Mapping[int, list[Attempt]]
+"""Each task's attempts, by its number."""
+
+UNKNOWN_HARDWARE = "unknown"
+
+
+class PageTable(NamedTuple):
+    """A table as the page shows it: its first rows as text, and how many it has in all."""
+
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+    all_rows: int
+
+    @classmethod
+    def of(cls, name: str, table: pd.DataFrame) -> "PageTable":
+        return cls(name, list(map(str, table.columns)), cells_of(table.head(MAX_ROWS)), len(table))
+
+
+def render_page(
+    runs: Runs,
+    findings: Sequence[Finding],
+    images: Sequence[Image],
+    tables: Mapping[str, pd.DataFrame],
+    notes: Sequence[str],
+) -> str:
+    attempts, images = attempts_of(runs), sorted(images, key=lambda image: not image.is_answer)
+    threshold = ["--threshold", str(runs.asked_threshold)] if runs.asked_threshold else []
+    return render(
+        Path(__file__).with_name("page.html.jinja"),
+        runs=runs,
+        notes=notes,
+        findings=findings,
+        answer=answer_table(runs),
+        figures=images,
+        aggregate=command_line("aggregate", runs.sweep.name, threshold),
+        tables=[PageTable.of(name, table) for name, table in tables.items()],
+        problems=PageTable.of("problems", problems(runs, attempts)),
+        hours=PageTable.of("hours", hours(runs, attempts)),
+        provenance=provenance(runs, attempts),
+        spec=yaml.safe_dump(
+            runs.sweep.spec.content(), sort_keys=False, default_flow_style=None, allow_unicode=True
+        ),
+    )
+
+
+def attempts_of(runs: Runs) -> Attempts:
+    tasks = [task for task, _ in (*runs.finished, *runs.missing)]
+    return {task.number: read_attempts(runs.sweep.path_of(task)) for task in tasks}
+
+
+def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
+    """Return a row for each run that diverged or is missing, without asking the scheduler."""
+    found = [(task, "diverged") for task, result in runs.finished if result.diverged]
+    found += [
+        (task, _last_ending(attempts[task.number]) or reason) for task, reason in runs.missing
+    ]
+    rows = [
+        (
+            task.id,
+            settings_text(task, runs.varying),
+            runs.sweep.masked_text(problem),
+            len(attempts[task.number]),
+        )
+        for task, problem in found
+    ]
+    return pd.DataFrame(rows, columns=["task", "parameters", "problem", "attempts"])
+
+
+def hours(runs: Runs, attempts: Attempts) -> pd.DataFrame:
+    """Sum the hours of all attempts by hardware. A run with no attempt file counts its result's."""
+    rows = [
+        (each.hardware or UNKNOWN_HARDWARE, each.seconds, 0 if each.was_useful else each.seconds)
+        for of_task in attempts.values()
+        for each in of_task
+    ]
+    rows += [
+        (result.hardware or UNKNOWN_HARDWARE, result.seconds, 0)
+        for task, result in runs.finished
+        if not attempts[task.number]
+    ]
+    groups = pd.DataFrame(rows, columns=["hardware", "hours", "hours_not_kept"]).groupby("hardware")
+    return (groups.sum() / 3600).round(3).assign(attempts=groups.size()).reset_index()
+
+
+def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
+    useful = [each for of_task in attempts.values() for each in of_task if each.was_useful]
+    days = sorted(f"{each.updated:%Y-%m-%d}" for each in useful)
+    facts = {
+        "Study": runs.sweep.spec.study,
+        "Run on": " to ".join(dict.fromkeys(days[:1] + days[-1:])),
+        "Code": _listed(version for _, result in runs.finished for version in result.code),
+        "Edits": " ".join(
+            f"{each.time:%Y-%m-%d}: {each.describe()}." for each in read_choices(runs.sweep.folder)
+        ),
+        "Packages": _listed(" ".join(pair) for each in useful for pair in each.packages.items()),
+        "Devices": _listed(each.device for each in useful if each.device),
+        "Hosts": _listed(each.host for each in useful),
+        "This page": f"lengen_hpc {lengen_hpc.__version__}",
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _last_ending(attempts: list[Attempt]) -> str | None:
+    """Describe how the latest attempt ended, unless it succeeded or there was none."""
+    if not attempts or (last := attempts[-1]).ending == "done":
+        return None
+    if last.ending == "failed":
+        return f"failed: {last.error or last.fault}"
+    return f"{last.ending or 'last seen'} at step {last.step}"
+
+
+def _listed(texts: Iterable[str]) -> str:
+    return ", ".join(sorted(set(texts)))

@@ -1,0 +1,78 @@
+"""Reading a `summary.csv`, also as a spreadsheet has saved it."""
+
+import codecs
+import csv
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.report.tables.export import FORMULA
+
+COUNT = "n_runs"
+DELIMITERS = ",;\t"
+
+
+def read_summary(path: Path) -> pd.DataFrame:
+    """Read a CSV file as text cells, indexed by line. The header is the first row with `n_runs`."""
+    text = _decode(path.read_bytes())
+    for delimiter in DELIMITERS:
+        rows = dict(_rows(path, text, delimiter))
+        if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
+            return _table(
+                path, rows[start], {n: rows[n] for n in rows if n > start and any(rows[n])}
+            )
+    raise InputError(f"{path} has no row of column names with {COUNT} among them")
+
+
+def as_number(text: str) -> float | None:
+    """Read a number, also in the forms `0,97`, `97 %` and `TRUE`. Return None for other text."""
+    word = text.strip().lower().replace(",", ".")
+    if word in ("true", "false"):
+        return float(word == "true")
+    try:
+        number = float(word.removesuffix("%")) / (100 if word.endswith("%") else 1)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+    try:
+        for row in reader:
+            yield reader.line_num, list(map(_unguarded, row))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}") from None
+
+
+def _unguarded(cell: str) -> str:
+    """Remove the quote that `write_table` puts before text that looks like a formula."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
+def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.DataFrame:
+    # If n_runs has been given capitals, so have the others.
+    names = header if COUNT in header else list(map(str.lower, header))
+    for name in names:
+        if name and names.count(name) > 1:
+            raise InputError(f"{path} has two columns called {name}")
+    for line, row in rows.items():
+        if any(row[len(names) :]):
+            raise InputError(f"{path}:{line}: this row has more cells than there are columns")
+    cells = [(row + [""] * len(names))[: len(names)] for row in rows.values()]
+    table = pd.DataFrame(cells, index=list(rows), columns=names, dtype=object)
+    return table.drop(columns="", errors="ignore")

@@ -1,0 +1,1 @@
+"""Two faster ways to the stock transformer's gradient. `selector.py` chooses the path."""

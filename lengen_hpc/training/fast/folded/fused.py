@@ -1,0 +1,100 @@
+"""Autograd functions on the loops of `fused.c`. `kernels.py` and `mixture.py` have torch's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lengen_hpc.training.fast.folded.compiler import call
+
+# The tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)), and a sigmoid is cheaper than a tanh.
+LINEAR = 2 * math.sqrt(2 / math.pi)
+CUBIC = 0.044715 * LINEAR
+
+
+class Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, bias: Tensor) -> Tensor:
+        slope = torch.empty_like(x)
+        call("gelu", x, slope, bias, *x.shape, LINEAR, CUBIC)
+        context.mark_dirty(x)
+        context.save_for_backward(slope)
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (slope,) = context.saved_tensors
+        to_bias = slope.new_zeros(slope.shape[1])
+        call("gelu_backward", slope, to_bias, gradient.contiguous(), *slope.shape)
+        return slope, to_bias
+
+
+class RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, eps: float) -> Tensor:
+        y, scale = x.new_empty(x.shape), x.new_empty(x.shape[:-1])
+        call("rms_norm", y, scale, x.contiguous(), scale.numel(), x.shape[-1], float(eps))
+        context.save_for_backward(y, scale)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        y, scale = context.saved_tensors
+        to_x = torch.empty_like(y)
+        call("rms_norm_backward", to_x, gradient.contiguous(), y, scale, scale.numel(), y.shape[-1])
+        return to_x, None
+
+
+class Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, queries: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+        out, weights = torch.empty_like(queries), x.new_empty(len(x), *mask.shape)
+        call("attend", out, weights, queries, x, mask, *weights.shape, x.shape[-1])
+        context.save_for_backward(weights, queries, x)
+        return out
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        weights, queries, x = context.saved_tensors
+        to_queries, to_x, spare = map(torch.empty_like, (queries, x, weights))
+        given = gradient.contiguous(), weights, queries, x
+        call("attend_backward", to_queries, to_x, spare, *given, *weights.shape, x.shape[-1])
+        return to_queries, to_x, None
+
+
+class _Mix(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weights: Tensor, table: Tensor, own: Tensor, keys: Tensor) -> Tensor:
+        _check_indices(torch.cat([own, keys], dim=1), len(table))
+        out = table.new_empty(len(weights), table.shape[1])
+        context.sizes = *own.shape, keys.shape[1], table.shape[1]
+        call("mix", out, weights, table, own, keys, *context.sizes)
+        context.save_for_backward(weights, table, own, keys)
+        return out
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        weights, table, own, keys = context.saved_tensors
+        to_weights, to_table = torch.empty_like(weights), torch.zeros_like(table)
+        given = gradient.contiguous(), weights, table, own, keys
+        call("mix_backward", to_weights, to_table, *given, *context.sizes)
+        return to_weights, to_table, None, None
+
+
+mix: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] = _Mix.apply
+"""Weighted sums of a table's rows, from the weights, the table, queries and keys."""
+
+
+def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+    _check_indices(answers, logits.shape[1])
+    losses = logits.new_empty(len(logits))
+    call("cross_entropy", logits, losses, answers, *logits.shape)
+    return losses.sum(), logits.detach()
+
+
+def _check_indices(indices: Tensor, count: int) -> None:
+    lowest, highest = map(int, indices.aminmax())
+    if lowest < 0 or highest >= count:
+        raise IndexError(f"indices from {lowest} to {highest} do not fit {count} entries")

@@ -1,0 +1,164 @@
+"""The transformer's forward pass on packed tokens, through the plain model's own modules."""
+
+import math
+from collections.abc import Iterable
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
+from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.fast.folded.kernels import gelu_
+from lengen_hpc.training.fast.maps import Affine, merged_maps
+from lengen_hpc.training.fast.packed.packing import Packing
+from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.precision import uses_bf16
+from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
+
+# Not cuDNN's attention, which builds a plan for each shape: the groups have hundreds of shapes.
+BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+# More groups have less padding. Each costs about as much in Python as so many pairs of tokens do.
+PAIRS_A_GROUP = 2**13
+
+
+class PackedPass:
+    """One forward pass. The batch has a mask, and its samples are in order of length."""
+
+    def __init__(self, model: Transformer, batch: Batch) -> None:
+        self._model, self._options = model, model.architecture.options
+        self._is_stick_breaking = model.architecture.position == "stick_breaking"
+        self._dropout = self._options.dropout * model.training
+        self._merges_maps = _can_merge_maps(model)
+        device, is_scored = device_of(model), cast(Tensor, batch.is_scored)
+        counted = torch.arange(is_scored.shape[1])
+        is_real = counted < batch.lengths()[:, None]
+        queries = (is_scored if len(model.blocks) == 1 else is_real).sum()
+        groups = math.ceil(math.sqrt(int(queries) * len(counted) / PAIRS_A_GROUP))
+        self._real, self._scored = (Packing(it, groups, device) for it in (is_real, is_scored))
+        self._scored_rows = self._real.taken_from(is_scored).nonzero()[:, 0].to(device)
+        self._tokens = self._real.taken_from(batch.tokens).to(device)
+        positions = counted if batch.positions is None else batch.positions
+        self._places = self._real.taken_from(positions.expand_as(is_real)).to(device)
+        # A rotation or a bias is the same for all samples, so it ignores their own positions.
+        self._shared = (positions if positions.dim() == 1 else counted).to(device)
+
+    def logits(self) -> Tensor:
+        """Return the logits of the scored tokens."""
+        model = self._model
+        stream = model.positions.embed(model.tokens(self._tokens[None]), self._places[None])
+        stream = functional.dropout(stream.flatten(0, 1), self._dropout)
+        for layer, block in enumerate(cast(Iterable[Block], model.blocks)):
+            is_last, bias = block is model.blocks[-1], model._bias_at(self._shared, layer)
+            # Stick-breaking attention takes a query for every token.
+            queried = self._scored if is_last and not self._is_stick_breaking else self._real
+            stream = self._after_attention(block.attention, stream, bias, queried)
+            if is_last and queried is self._real:
+                stream = stream.index_select(0, self._scored_rows)
+            if block.mlp:
+                stream = self._after_mlp(block.mlp, stream)
+        return model._logits(stream)
+
+    def _after_attention(
+        self, attention: Attention, stream: Tensor, bias: Tensor | None, queried: Packing
+    ) -> Tensor:
+        """Return the stream of the queried tokens."""
+        normed = asking = attention.norm(stream)
+        if queried is self._scored:
+            stream = stream.index_select(0, self._scored_rows)
+            asking = attention.norm(stream)
+        if self._merges_maps:
+            qkv = Affine(attention.qkv.weight, attention.qkv.bias)
+            query_map, output = merged_maps(attention, qkv)
+            query = query_map(asking)[:, None]
+            keys = values = self._real.padded(normed[:, None])
+        else:
+            query, key, value = self._projections(attention, asking, normed, queried)
+            keys, values = self._real.padded(key), self._real.padded(value)
+            output = Affine(attention.output.weight, attention.output.bias)
+        if self._options.attention_scaling != "none":
+            query = attention.scaling(query.transpose(0, 1), queried.columns + 1).transpose(0, 1)
+        groups = [queried.padded(query), keys, values]
+        if queried is self._scored:
+            groups.append(queried.padded(queried.columns))
+        mixed = queried.packed([self._attend(bias, *each) for each in zip(*groups, strict=True)])
+        if self._options.attention_gate != "none":
+            mixed = mixed * attention.gate(asking).view(*mixed.shape[:2], -1).sigmoid()
+        update: Tensor = attention.norm_after(output(mixed.flatten(1)))
+        return stream + functional.dropout(update, self._dropout)
+
+    def _projections(
+        self, attention: Attention, asking: Tensor, normed: Tensor, queried: Packing
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and values, in the shape (tokens, heads, width)."""
+        maps = attention.qkv.weight.chunk(3), attention.qkv.bias.chunk(3)
+        query, key, value = (
+            torch.unflatten(functional.linear(*each), 1, (attention.n_heads, -1))
+            for each in zip((asking, normed, normed), *maps, strict=True)
+        )
+        if self._options.qk_norm != "none":
+            query, key = attention.q_norm(query), attention.k_norm(key)
+        return self._rotated(query, queried), self._rotated(key, self._real), value
+
+    def _rotated(self, vectors: Tensor, packing: Packing) -> Tensor:
+        positions = self._shared.index_select(0, packing.columns)
+        return self._model.positions.rotate(vectors.transpose(0, 1), positions).transpose(0, 1)
+
+    def _attend(
+        self,
+        bias: Tensor | None,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        columns: Tensor | None = None,
+    ) -> Tensor:
+        """Attend in one group. `columns` says which tokens the queries are, if not all."""
+        length = key.shape[1]
+        vectors = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+        if bias is not None:
+            bias = bias[None, :, :length, :length]  # With fewer dimensions, a CPU does not fuse.
+        if self._is_stick_breaking:
+            mixed = stick_breaking_attention(*vectors, self._dropout)
+        elif columns is None:
+            mixed = softmax_attention(*vectors, bias, self._dropout)
+        else:
+            mask = torch.full((1, 1, length, length), -math.inf, device=key.device).triu(1)
+            mask = (mask if bias is None else mask + bias)[0].to(query.dtype)
+            rows = mask.index_select(1, columns.flatten()).view(-1, *columns.shape, length)
+            mixed = functional.scaled_dot_product_attention(
+                *vectors, rows.transpose(0, 1), self._dropout
+            )
+        return mixed.transpose(1, 2)
+
+    def _after_mlp(self, mlp: Mlp, stream: Tensor) -> Tensor:
+        if mlp.gate or self._dropout or not stream.is_cpu or uses_bf16(stream.device):
+            return stream + cast(Tensor, mlp(stream))
+        hidden = gelu_(mlp.norm(stream) @ mlp.hidden.weight.T, mlp.hidden.bias)
+        return Affine(mlp.output.weight, mlp.output.bias).added_to(stream, hidden)
+
+
+def _can_merge_maps(model: Transformer) -> bool:
+    """Whether it has one head, with nothing between its maps, and weights that sum to 1."""
+    architecture, options = model.architecture, model.architecture.options
+    return (
+        architecture.n_heads == 1
+        and architecture.position not in ("rope", "stick_breaking")
+        and options.qk_norm == options.attention_gate == "none"
+        and not options.dropout
+        and not uses_bf16(device_of(model))  # The merged weights would be rounded twice.
+    )
+
+
+def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
+    """An `AddGradient` for a stock model, and a batch on the CPU whose every sample is scored."""
+    with sdpa_kernel(BACKENDS):
+        return plain_gradient(
+            model,
+            batch,
+            micro_batch_size,
+            logits_of=lambda _, part: PackedPass(model, part).logits(),
+        )
