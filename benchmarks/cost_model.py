@@ -17,7 +17,7 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.studies.sorting.study import batch_shape
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.cost import (
@@ -29,7 +29,8 @@ from lengen_hpc.training.cost import (
     plain_work,
 )
 from lengen_hpc.training.devices import keep_freed_memory
-from lengen_hpc.training.gradients import backpropagator, plain_gradient
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
+from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
@@ -61,7 +62,7 @@ def draw_sizes(count_work: CountWork, is_fast: bool) -> dict[SortingParams, Work
         values = {name: rng.choice(choices) for name, choices in CHOICES.items()}
         params = SortingParams.model_validate(values | {"regime": "fixed"})
         work = count_work(params.architecture, batch_shape(params.batch_size, params.train_max_k))
-        is_apt = params.takes_fast_path(on_gpu=False) or not is_fast
+        is_apt = params.faster_path(on_gpu=False) or not is_fast
         if is_apt and work.multiplications < MAX_MULTIPLICATIONS:
             sizes[params] = work
     return sizes
@@ -69,16 +70,14 @@ def draw_sizes(count_work: CountWork, is_fast: bool) -> dict[SortingParams, Work
 
 def step_seconds(params: SortingParams, is_fast: bool) -> float:
     model = Transformer(params.architecture, stream(0, "weights"))
-    backpropagate = backpropagator(
-        model,
-        Sorting(params.vocab_n),
-        {"samples": stream(0, "samples")},
-        batch_size=params.batch_size,
-        add_gradient=fast_gradient if is_fast else plain_gradient,
-    )
+    add_gradient = folded_gradient if is_fast else plain_gradient
+    problem, rng = Sorting(params.vocab_n), stream(0, "samples")
     trainer = Trainer(model, Schedule(lr=1e-4, min_lr=0, warmup_iters=0, max_iters=10**6))
-    lengths = range(params.train_lengths[0], params.train_lengths[-1] + 1)
-    step = partial(trainer.advance, partial(backpropagate, lengths))
+
+    def step() -> None:
+        batch = problem.draw(params.train_max_k, params.batch_size, rng)
+        trainer.advance(partial(add_gradient, model, batch, None))
+
     step()
     started = time.perf_counter()
     while time.perf_counter() - started < 0.1:

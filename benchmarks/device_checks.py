@@ -5,8 +5,7 @@ problems, the model, the gradient, the optimizer and the resume checkpoint are t
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from lengen_hpc.problems import Ints, PromptProblem
 from lengen_hpc.problems.arrays import uniform
@@ -23,7 +22,7 @@ from lengen_hpc.studies.addition.tokens import FIRST_HINT
 from lengen_hpc.studies.charlm.problem import Corpus, NextCharacter
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.architecture import Architecture, BlockStyle
-from lengen_hpc.training.batches import Batch, Problem
+from lengen_hpc.training.batches import Batch, Rngs
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.fast.packed.gradient import packed_gradient
@@ -48,21 +47,19 @@ class Copy(PromptProblem):
         return prompts
 
 
-@dataclass
-class Sequences(Problem):
-    problem: PromptProblem
+def copies(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+    problem = Copy()
+    rng = np.random.default_rng(int(torch.randint(2**62, (), generator=rngs["samples"])))
+    drawn = problem.draw_lengths(lengths[0], lengths[-1], size, rng)
+    return Batch.of_examples(problem.draw(drawn, rng), problem.token("PAD"))
 
-    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
-        rng = np.random.default_rng(int(torch.randint(2**62, (), generator=rngs["samples"])))
-        drawn = self.problem.draw_lengths(lengths[0], lengths[-1], size, rng)
-        return Batch.of_examples(self.problem.draw(drawn, rng), self.problem.token("PAD"))
 
-    def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
-        yield self.batch(range(length, length + 1), samples, {"samples": stream(0, "test")})
+def sorted_lists(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+    return Sorting(8).draw(lengths[0], size, rngs["samples"])
 
 
 class Case(NamedTuple):
-    problem: Problem
+    draw: Callable[[Sequence[int], int, Rngs], Batch]
     vocab_size: int
     lengths: range
     block: BlockStyle = "gelu"
@@ -77,11 +74,11 @@ def cases() -> dict[str, Case]:
     settings |= {"equal_lengths": True, "format": "reversed", "has_hints": False}
     params = cast(Any, SimpleNamespace(**settings, random_spaces=0))
     corpus = Corpus(Path(__file__).read_text())
-    algorithmic = Case(Sequences(Copy()), len(Copy().token_names()), range(1, 9), "gpt2")
+    algorithmic = Case(copies, len(Copy().token_names()), range(1, 9), "gpt2")
     return {
-        "sorting": Case(Sorting(8), 9, range(4, 5)),
-        "addition": Case(Addition(params), FIRST_HINT, range(1, 4), "geglu"),
-        "charlm": Case(NextCharacter(corpus, params), corpus.vocab_size, range(16, 17)),
+        "sorting": Case(sorted_lists, 9, range(4, 5)),
+        "addition": Case(Addition(params).batch, FIRST_HINT, range(1, 4), "geglu"),
+        "charlm": Case(NextCharacter(corpus, params).batch, corpus.vocab_size, range(16, 17)),
         "algorithmic": algorithmic,
         "algorithmic, packed": algorithmic._replace(add_gradient=packed_gradient),
     }
@@ -101,15 +98,13 @@ class Run:
         self.model = Transformer(architecture, stream(0, "weights")).to(device)
         schedule = Schedule(lr=3e-3, min_lr=1e-3, warmup_iters=0, max_iters=2 * STEPS)
         self._trainer = Trainer(self.model, schedule, clip_norm=1)
-        drawn_on = device if isinstance(case.problem, Sorting) else "cpu"
+        drawn_on = device if case.draw is sorted_lists else "cpu"
         self.rngs = {name: stream(0, name, drawn_on) for name in GENERATORS}
         self.state = TrainingState({"trainer": self._trainer, **self.rngs})
         backpropagate = backpropagator(
             self.model,
-            case.problem,
-            self.rngs,
-            batch_size=case.batch_size,
-            add_gradient=case.add_gradient,
+            lambda lengths: case.draw(lengths, case.batch_size, self.rngs),
+            case.add_gradient,
         )
         self._backpropagate = partial(backpropagate, case.lengths)
 
@@ -122,7 +117,7 @@ def agrees_with_the_cpu(case: Case, encoding: Encoding, device_name: str) -> boo
     run, device = Run(case, encoding, torch.device("cpu")), choose_device(device_name, tf32=False)
     run.losses(RESUMED_STEPS)  # A new model's zero biases would hide slips.
     run.model.zero_grad()
-    batch, on_device = case.problem.batch(case.lengths, 8, run.rngs), copy.deepcopy(run.model)
+    batch, on_device = case.draw(case.lengths, 8, run.rngs), copy.deepcopy(run.model)
     with training_in("fp32", device):
         plain_gradient(run.model, batch, None)
         case.add_gradient(on_device.to(device), batch, None)

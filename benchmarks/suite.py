@@ -11,6 +11,7 @@ import argparse
 import random
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -92,8 +93,8 @@ def our_step(
         problem=problem, n_layers=layers, n_heads=heads, n_embd=width, device="cpu", **rest
     )
     recipe = study.recipe(study.pin(params), cast(Any, None))
-    steps = recipe.steps(recipe.trainer_for(recipe.build_model()), recipe.streams())
-    return lambda: next(steps)
+    trainer, _, backpropagate = recipe.set_up()
+    return partial(trainer.advance, partial(backpropagate, recipe.params.train_lengths))
 
 
 def contenders(row: str) -> dict[str, Entry]:
@@ -102,7 +103,6 @@ def contenders(row: str) -> dict[str, Entry]:
     return {
         "GPT-2": Entry(__file__, f"published_step({cell})"),
         "plain": Entry(__file__, f"our_step({cell}, fast_path='off')"),
-        "packed, no compiler": Entry(__file__, f"our_step({cell})", {"CC": "false"}),
         "packed": Entry(__file__, f"our_step({cell})"),
     }
 

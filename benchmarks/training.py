@@ -16,9 +16,10 @@ from racing import Entry, print_table, race
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.architecture import Architecture, Precision
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.precision import has_bf16, training_in
 from lengen_hpc.training.streams import stream
@@ -47,13 +48,12 @@ def training_step(
     model = Transformer(architecture, stream(0, "weights")).to(device)
     if compiled:
         model.compile()
+    problem, rng = Sorting(VOCAB_N), stream(0, "samples", device)
     backpropagate = backpropagator(
         model,
-        Sorting(VOCAB_N),
-        {"samples": stream(0, "samples", device)},
-        batch_size=BATCH_SIZE,
-        add_gradient=fast_gradient if fast_path else plain_gradient,
-        cuda_graphs=cuda_graphs,
+        lambda lengths: problem.draw(lengths[0], BATCH_SIZE, rng),
+        folded_gradient if fast_path else plain_gradient,
+        graph_rngs=[rng] * cuda_graphs,
     )
     lengths, trainer = range(int(length), int(length) + 1), Trainer(model, PUBLISHED)
 

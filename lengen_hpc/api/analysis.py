@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
     from lengen_hpc.explain.page import Explained
     from lengen_hpc.report.figures.plots import PaperFigure
-    from lengen_hpc.report.selection import Selection
+    from lengen_hpc.report.runs import Runs
     from lengen_hpc.report.tables.cross_table import CrossTable
 
 Names = str | Sequence[str]
-"""Parameters, as a list or with commas between them."""
+"""Parameters or metrics, as a list or with commas between them."""
 
 FEWEST_SAMPLES = 50
 
@@ -31,7 +31,7 @@ FEWEST_SAMPLES = 50
 def plot(
     *sweeps: str | Path,
     x: str | None = None,
-    y: str | None = None,
+    y: Names = (),
     hue: Names = (),
     col: Names = (),
     row: Names = (),
@@ -56,13 +56,13 @@ def plot(
 
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
     shown = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
-    chart = Chart(x=x, y=y, reduction=reduction, log_y=log_y, **shown)
-    selection = _select(sweeps, root, where, [x, y, best_by, *reduction.mean_over])
+    chart = Chart(x=x, y=list(dict.fromkeys(_names(y))), reduction=reduction, log_y=log_y, **shown)
+    runs = _runs(sweeps, root, where, [x, *chart.y, best_by, *reduction.mean_over])
     with paper_style():
-        figure = draw_chart(selection, chart)
+        figure = draw_chart(runs, chart)
         if caption:
             add_footnote(figure, " ".join(figure.remarks))
-    figure.folder = selection.parts[0].sweep.folder.analysis
+    figure.folder = runs.sweep.folder.analysis
     if out is not None:
         write_plot(figure, Path(out).expanduser())
     return figure
@@ -97,10 +97,8 @@ def table(
         raise InputError("give the parameter of the rows, as in --rows position")
     cols = _names(cols)
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
-    selection = _select(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.mean_over])
-    made: CrossTable = cross_table(
-        selection, rows, cols, value, reduction, bold=bold, digits=digits
-    )
+    runs = _runs(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.mean_over])
+    made: CrossTable = cross_table(runs, rows, cols, value, reduction, bold=bold, digits=digits)
     numbers = made.numbers.copy()
     numbers.attrs = {"caption": made.caption(), **{n: write(made) for n, write in FORMATS.items()}}
     return numbers
@@ -115,13 +113,14 @@ def explain(
     root: str | Path | None = None,
 ) -> Explained:
     """Find where a task's model fails, try remedies, and write a page that shows both."""
+    from lengen_hpc.explain.diagnosis import diagnose, subject_of
     from lengen_hpc.explain.page import write_explanation
 
     if samples < FEWEST_SAMPLES:
         raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")
     opened = open_sweep(sweep, find_root(root), submitted=True)
     found, checkpoint = final_checkpoint(opened, task)
-    explanation = opened.study.explain_failure(found.params, checkpoint, length, samples)
+    explanation = diagnose(subject_of(opened.study, found.params, checkpoint), length, samples)
     shown = masked(opened)
     return write_explanation(shown, shown.all_tasks[found.number], explanation)
 
@@ -131,16 +130,16 @@ def _names(names: Names) -> list[str]:
     return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
-def _select(
+def _runs(
     sweeps: Sequence[str | Path],
     root: str | Path | None,
     where: Names,
     named: Sequence[str | None],
-) -> Selection:
-    from lengen_hpc.report.loading import load_selection
+) -> Runs:
+    from lengen_hpc.report.loading import load_runs
 
     if not sweeps:
         raise InputError("give at least one sweep")
     opened = [open_sweep(it, find_root(root), submitted=True, study="optional") for it in sweeps]
     conditions = [where] if isinstance(where, str) else where
-    return load_selection(opened, conditions, [name for name in named if name])
+    return load_runs(opened, conditions, [name for name in named if name])

@@ -28,8 +28,8 @@ from lengen_hpc.sweep.study import Prediction, Study
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
-    from lengen_hpc.report.compare import Comparison
     from lengen_hpc.report.runs import Runs
+    from lengen_hpc.report.tables.comparison import Comparison
 
 
 def load(
@@ -37,7 +37,7 @@ def load(
 ) -> Any:
     """Return a sweep's finished runs as a DataFrame, or the model of a task or a `.pt` file."""
     if task is None and not is_checkpoint(source):
-        from lengen_hpc.report.reach import add_reach
+        from lengen_hpc.report.tables.reach import add_reach
 
         add_reach(runs := _runs(source, find_root(root)))
         return runs.table
@@ -61,7 +61,7 @@ def compare(
     a: str | Path, b: str | Path, *, root: str | Path | None = None, metric: str | None = None
 ) -> Comparison:
     """Compare two sweeps, or files such as a `summary.csv`, cell by cell."""
-    from lengen_hpc.report.compare import Side, compare_sides
+    from lengen_hpc.report.tables.comparison import Side, compare_sides
 
     def side(source: str | Path) -> Side:
         path = Path(source)

@@ -18,7 +18,7 @@ class Plot(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--x", help="length, step or a parameter (default: length, if any)")
-        parser.add_argument("--y", metavar="METRIC", help="default: the study's main one")
+        _add_names(parser, "y", "a panel for each metric (default: the main one)", metavar="M[,M]")
         for flag, what in (("hue", "a colour"), ("col", "a panel"), ("row", "a row of panels")):
             _add_names(parser, flag, f"{what} for each value")
         parser.add_argument("--log-y", action="store_true", help="a logarithmic y axis")
@@ -121,9 +121,8 @@ class Explain(Command):
 
 
 def _add_names(parser: ArgumentParser, flag: str, help_text: str, **options: Any) -> None:
-    parser.add_argument(
-        f"--{flag}", action="append", default=[], metavar="P[,P]", help=help_text, **options
-    )
+    options = {"metavar": "P[,P]"} | options
+    parser.add_argument(f"--{flag}", action="append", default=[], help=help_text, **options)
 
 
 def _add_selection(parser: ArgumentParser) -> None:

@@ -14,6 +14,8 @@ from lengen_hpc.sweep.study import Study
 
 # The cost model weighs as much as this measured time, since short runs are mostly start-up.
 PRIOR_SECONDS = 60
+# What a task with no estimate counts as, so that it gets a job of its own.
+UNKNOWN_SECONDS = 3600.0
 # The size of a task's result, log and attempt files.
 RECORD_BYTES = 3000
 
@@ -82,8 +84,7 @@ class CostModel:
         label = str(hardware)
         timed = [(task, result.seconds) for task, result in complete if result.hardware == label]
         self._measured_tasks = len(timed)
-        has_model = type(study).cost is not Study.cost
-        self._knows_seconds = has_model or bool(timed)
+        has_model = any(self._has_model(task) for task, _ in timed[:1])
         self._seconds = Correction(
             ((self._predicted_seconds(task, training=True), seconds) for task, seconds in timed),
             PRIOR_SECONDS if has_model else 0,
@@ -93,7 +94,7 @@ class CostModel:
             for task, each in complete
             if each.disk_bytes
         ]
-        self._knows_bytes = type(study).disk_bytes is not Study.disk_bytes or bool(sizes)
+        self._has_sizes = bool(sizes)
         self._bytes = Correction(sizes)
 
     def seconds(self, status: TaskStatus) -> float:
@@ -117,12 +118,14 @@ class CostModel:
         disk = sum(
             self._bytes(self._predicted_bytes(each.task)) for each in statuses if not each.result
         )
-        knows_seconds = self._knows_seconds or not statuses
+        first = [each.task for each in statuses[:1]]
+        knows_seconds = self._measured_tasks or all(map(self._has_model, first))
+        knows_bytes = self._has_sizes or any(self._study.disk_bytes(it.params) for it in first)
         return Estimate(
             hours=sum(seconds) * units_per_task / 3600 if knows_seconds else None,
             unit="GPU" if hardware.gpus else "core",
             longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
-            disk_bytes=round(disk) if self._knows_bytes or not disk else None,
+            disk_bytes=round(disk) if knows_bytes or not disk else None,
             measured_tasks=self._measured_tasks,
         )
 
@@ -130,7 +133,10 @@ class CostModel:
         on_gpu = self._hardware.gpus > 0 and task.params.device != "cpu"
         # Assume no gain from sharing a GPU or from more cores, until one is measured.
         alone = self._study.cost(task.params, training=training, on_gpu=on_gpu)
-        return alone * self._hardware.tasks_per_gpu
+        return (UNKNOWN_SECONDS if alone is None else alone) * self._hardware.tasks_per_gpu
+
+    def _has_model(self, task: Task) -> bool:
+        return self._study.cost(task.params, training=True, on_gpu=False) is not None
 
     def _predicted_bytes(self, task: Task) -> int:
         return RECORD_BYTES + self._study.disk_bytes(task.params)
@@ -158,7 +164,8 @@ def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | N
     on_gpu = any(each.attempt and each.attempt.device not in (None, "cpu") for each in running)
 
     def cost_of(status: TaskStatus) -> float:
-        return study.cost(status.task.params, training=status.result is None, on_gpu=on_gpu)
+        seconds = study.cost(status.task.params, training=status.result is None, on_gpu=on_gpu)
+        return UNKNOWN_SECONDS if seconds is None else seconds
 
     speeds = [
         cost_of(each) * each.attempt.steps_per_second / each.attempt.steps

@@ -14,7 +14,7 @@ from lengen_hpc.cluster.status import Survey, TaskStatus
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, printable, rounded, task_list
 from lengen_hpc.snapshot.assembly import submitted_tree
-from lengen_hpc.snapshot.edits import SPELLING, changed_files, store_sources
+from lengen_hpc.snapshot.edits import EFFECT, SPELLING, changed_files, store_sources
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
@@ -166,7 +166,7 @@ def _queued_with_old_files(
         return any(not layout or layout.entries[it.name].fingerprint != it.new for it in frozen)
 
     old = {version for _, version in queued}
-    if not any(each.name.startswith(SPELLING) for each in changes):
+    if not any(each.name.startswith((SPELLING, EFFECT)) for each in changes):
         old = set(filter(is_old, old))
     return [each for each, version in queued if version in old and not each.attempt]
 
@@ -174,18 +174,21 @@ def _queued_with_old_files(
 def _refusal(sweep: Sweep, stale: Sequence[TaskStatus], changes: Changes) -> str:
     distinct = sorted({change for each in stale for change in changes[each.task.number]})
     files = changed_files(distinct)
-    spellings = [
-        printable(
-            f"  {name.removeprefix(SPELLING)}: the program got {old}, and would now get {new}"
-        )
+    explanations = {
+        SPELLING: "  {}: the program got {}, and would now get {}",
+        EFFECT: "  {}: your subclass's field was {}, and would now set ours to {}",
+    }
+    values = [
+        printable(line.format(name.removeprefix(prefix), old, new))
         for name, old, new in distinct
-        if name.startswith(SPELLING)
+        for prefix, line in explanations.items()
+        if name.startswith(prefix)
     ]
     names = listed(files) if len(files) <= MAX_NAMED else first_few(files)
     return (
         f"{names} {'have' if files[1:] else 'has'} changed since {count(len(stale), 'task')} ran "
         f"({_hours(sweep, stale)}).\n"
-        + "".join(f"{line}\n" for line in spellings[:MAX_NAMED])
+        + "".join(f"{line}\n" for line in values[:MAX_NAMED])
         + "  --redo   runs them again, and sets their results aside\n"
         "  --keep   keeps them: the change affects no result"
     )

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +20,15 @@ from lengen_hpc.explain.mistakes import (
     single_samples,
 )
 from lengen_hpc.explain.remedies import Change, remedies_for
+from lengen_hpc.store.task_files import RESULT, FullResult
+from lengen_hpc.sweep.metrics import EXACT_MATCH
+from lengen_hpc.sweep.overriding import as_declared
+from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
-from lengen_hpc.training.batches import Batch, Problem
+from lengen_hpc.sweep.study import Study
+from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
 
 BATCH_SIZE, MISTAKES, SAMPLES_FOR_ENTROPY, SAMPLES_A_PROBE = 50, 4, 32, 100
 # If no tested length fails, each further one is this much longer, up to so many times the longest.
@@ -34,17 +42,40 @@ class Subject:
     """A trained model, and what its study knows of it."""
 
     model: nn.Module
-    problem_at: Callable[[int], Problem]
-    """The problem that has test samples of a length. It raises an InputError if none can."""
+    source_at: Callable[[int], BatchSource]
+    """The source that has test samples of a length. It raises an InputError if none can."""
     token_names: Sequence[str]
     trained_lengths: range
     scores: Mapping[int, float]
 
     def batches(self, length: int, samples: int) -> list[Batch]:
-        drawn = self.problem_at(length).test_batches(length, samples)
+        drawn = self.source_at(length).test_batches(length, samples)
         # `split` would sort those with a mask by length, and they come in small batches anyway.
         parts = ([it] if it.is_scored is not None else it.split(BATCH_SIZE) for it in drawn)
         return [part for each in parts for part in each]
+
+
+def subject_of(study: Study[Any], params: Params, checkpoint: Path) -> Subject:
+    """Load a finished task's model, or raise an InputError if it cannot be explained."""
+    if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
+        raise InputError(f"this task has {'diverged' if result else 'not finished'}")
+    found = study.scores_by_length(params, result.metrics, result.details)
+    scores = {each.length: each.value or 0 for each in found if each.metric == EXACT_MATCH.name}
+    if not (scores and isinstance(study, TrainedStudy)):
+        raise InputError(
+            "explain is for trained studies with an exact match: sorting, addition, algorithmic, "
+            "or your own"
+        )
+    trained = as_declared(params).model_copy(update={"device": "auto"})
+    workspace = LoadingWorkspace(checkpoint)
+    recipe = study.recipe(trained, workspace)
+    return Subject(
+        model=recipe.load(checkpoint).model.eval(),
+        source_at=lambda length: study.recipe(study.tested_at(trained, length), workspace).batches,
+        token_names=recipe.batches.token_names,
+        trained_lengths=study.train_lengths(params),
+        scores=scores,
+    )
 
 
 @torch.no_grad()

@@ -1,16 +1,13 @@
 """Which tokens of an answer a model gets wrong, and what it writes instead."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from lengen_hpc.explain.explanation import Mistake
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.causality import logits_at_end
-from lengen_hpc.training.decoding import DecodingLogits
+from lengen_hpc.training.decoding import DecodingLogits, decode, prefixes_of
 
 # Where a problem scores tokens inside its sequence, these stand in what is given.
 SCORED = "_"
@@ -52,12 +49,11 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     expected, given = sample.scored(sample.targets).flatten().tolist(), sample.tokens[0].tolist()
     # In most problems the model reads what it has written, but in some, what follows is given.
     is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
-    tokens, written = sample.tokens.clone(), []
+    tokens, written = list(given), []
     for column in columns:
-        logits = logits_at_end(model, replace(sample, tokens=tokens), column)
-        written.append(cast(int, logits[0].argmax().item()))
+        written += decode(model, tokens[: column + 1], 1, prefixes_of(sample.positions))
         if is_read and column + 1 < len(given):
-            tokens[0, column + 1] = written[-1]
+            tokens[column + 1] = written[-1]
     shown = [names[token] for token in given]
     for column in columns[:-1] if is_read else ():
         shown[column + 1] = SCORED

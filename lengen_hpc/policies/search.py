@@ -33,7 +33,7 @@ def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
     names = [name for name in sweep.settings() if name != block.axis]
     groups: dict[tuple[object, ...], list[Task]] = {}
     for task in sweep.tasks:
-        key = tuple(task.params.comparable_value(getattr(task.params, n)) for n in names)
+        key = tuple(task.params.comparable_value(vars(task.params)[n]) for n in names)
         groups.setdefault(key, []).append(task)
     return [_searched(tasks, names, block, results) for tasks in groups.values()]
 
@@ -50,7 +50,7 @@ def _searched(
 ) -> Searched:
     by_value: dict[float, list[Task]] = {}
     for task in tasks:
-        by_value.setdefault(getattr(task.params, block.axis), []).append(task)
+        by_value.setdefault(vars(task.params)[block.axis], []).append(task)
     scores = {t.number: score_of(results[t.number], block) for t in tasks if t.number in results}
     offered = {value: [scores.get(task.number) for task in row] for value, row in by_value.items()}
     described = tasks[-1].params.description()

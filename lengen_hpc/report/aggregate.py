@@ -53,8 +53,8 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
         from lengen_hpc.report.outputs import findings_of, write_outputs
-        from lengen_hpc.report.reach import add_reach, check_threshold
         from lengen_hpc.report.runs import collect_runs
+        from lengen_hpc.report.tables.reach import add_reach, check_threshold
 
         runs = collect_runs(shown.sweep, shown.finished, shown.missing, threshold)
         check_threshold(runs)

@@ -7,18 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, first_few, format_value, listed
-from lengen_hpc.report.by_length import LengthReport
-from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
-from lengen_hpc.report.runs import (
-    NO_EFFECT,
-    ONLY_CONFIGURATION,
-    Runs,
-    is_numeric,
-    labels,
-    mixes,
-    not_following,
-)
+from lengen_hpc.formatting import count, first_few
+from lengen_hpc.report.length_report import LengthReport
+from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import (
     count_column,
     mean_intervals,
@@ -32,7 +23,6 @@ from lengen_hpc.sweep.study import Finding
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from lengen_hpc.report.figures.plots import PaperFigure
 
 MAX_PANELS = 12
 ENOUGH_SEEDS = 5
@@ -81,74 +71,12 @@ def findings(runs: Runs) -> Iterator[Finding]:
 
 
 def figures(runs: Runs) -> Iterator[tuple[str, Figure]]:
-    from lengen_hpc.report.training_curves import training_curves
+    from lengen_hpc.report.figures.standard import summary_figure, training_figure
 
     if not runs.by_length.empty:
-        yield from LengthReport(runs).readable_figures()
-    shown, remark = narrowed(runs, runs.metrics[:MAX_PANELS], _colours)
-    summary = _summary_figure(shown)
-    summary.caption = f"{summary.caption} {remark}".strip()
-    yield "summary", summary
-    if names := list(runs.log(0).columns[:MAX_PANELS]):
-        yield "training", training_curves(runs, names)
-
-
-def _colours(runs: Runs) -> Groups:
-    across = [name for name in [_setting_across(runs)] if name]
-    return [(not_following(runs.table, runs.settings, across), MAX_SERIES)]
-
-
-def _summary_figure(runs: Runs) -> PaperFigure:
-    """Draw a panel a metric, with one setting along x and a line for each mix of the others."""
-    from lengen_hpc.report.figures import plots
-    from lengen_hpc.report.figures.chart import Chart
-
-    summary, across = summarize(runs), _setting_across(runs)
-    values = summary[across].astype(object) if across else pd.Series(ONLY_CONFIGURATION, [0])
-    ordered = values.drop_duplicates()
-    if across and is_numeric(summary[across]):
-        ordered = ordered.sort_values()
-    xs = pd.Index(ordered).get_indexer(pd.Index(values))
-    ((hue, _),) = _colours(runs)
-    series = labels(summary, hue)
-    points = pd.DataFrame({"x": xs, "series": series}).sort_values("x")
-    styles = plots.series_styles(series)
-
-    metrics = runs.metrics[:MAX_PANELS]
-    figure, panels = plots.panel_figure(
-        pd.DataFrame({"panel": metrics}),
-        across or "",
-        "Mean ± std over seeds",
-        "metrics",
-        share_y=False,
-    )
-    for (axes, _), metric in zip(panels, metrics, strict=True):
-        for label, line in points.groupby("series", sort=False):
-            cells = summary.loc[line.index]
-            means, stds = cells[f"mean_{metric}"].astype(float), sample_std(cells, metric)
-            style, partial = styles[str(label)], partial_counts(cells, metric)
-            axes.errorbar(line["x"], means, stds, capsize=2, **style)
-            plots.label_points(axes, line["x"], means, partial, style["color"])
-        plots.mark_categories(axes, [NO_EFFECT if pd.isna(it) else _tick(it) for it in ordered])
-    plots.add_series_legend(figure, styles)
-
-    against = (f" against {across}" if across else "") + (f", by {listed(hue)}" if hue else "")
-    figure.caption = f"Each metric{against}: the mean over seeds, ± one standard deviation."
+        yield "by_length", LengthReport(runs).readable().length_figure()
+    summary = summary_figure(runs, runs.metrics[:MAX_PANELS])
     if len(runs.metrics) > MAX_PANELS:
-        figure.caption += f" These are the first {MAX_PANELS} of {len(runs.metrics)} metrics."
-    if metrics:
-        figure.similar = Chart(x=across, y=metrics[0], hue=hue).command(runs.sweep.name, runs.where)
-    return figure
-
-
-def _setting_across(runs: Runs) -> str | None:
-    """Choose the setting for the x axis. If the others are too many, it is one that matters."""
-    names = runs.distinguishing
-    usual = setting_across(runs.table, names)
-    if mixes(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:
-        return usual
-    return setting_across(runs.table, by_importance(runs.table, names, runs.metrics)[:2])
-
-
-def _tick(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else format_value(value)
+        summary.caption += f" These are the first {MAX_PANELS} of {len(runs.metrics)} metrics."
+    yield "summary", summary
+    yield "training", training_figure(runs, list(runs.log(0).columns[:MAX_PANELS]))

@@ -4,12 +4,16 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.formatting import listed
-from lengen_hpc.report.runs import Runs, cell_numbers, is_numeric, mixes
+from lengen_hpc.report.columns import cell_numbers, is_numeric, mixes
+from lengen_hpc.report.filtering import matching
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.spec.conditions import Condition
 
 MAX_PANELS, MAX_SERIES = 24, 16
 # Parameters that name a method, which a reader wants to compare within one panel.
@@ -51,25 +55,22 @@ def by_importance(table: pd.DataFrame, names: Sequence[str], metrics: Sequence[s
     return sorted(names, key=explained, reverse=True)
 
 
-def narrowed(
-    runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Groups]
-) -> tuple[Runs, str]:
-    """Return as many of the runs as a figure can show, and a sentence on those left out.
+def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Groups]) -> Runs:
+    """Return as many of the runs as a figure can show, with a remark on those left out.
 
     The parameters that matter least are fixed, so that nothing is averaged.
     """
     shown, ranked = runs, by_importance(runs.table, runs.settings, metrics)
     while fewer := _fewer(shown, groups_of(shown), ranked):
         shown = fewer
-    if not shown.where:
-        return runs, ""
-    fixed = {condition.partition("=")[0] for condition in shown.where}
+    if shown is runs:
+        return runs
+    fixed = {condition.key for condition in shown.where}
     free = [name for name in ranked if name not in fixed]
     most_important = f", over the axes that matter most ({listed(free)})" if free else ""
-    return shown, (
-        f"To stay readable, it shows {len(shown.table)} of {len(runs.table)} runs{most_important}: "
-        f"those with {listed(shown.where)}."
-    )
+    share = f"{len(shown.rows)} of {len(shown.rows) + shown.left_out} runs"
+    those = f"those with {listed(map(str, shown.where))}"
+    return replace(shown, remarks=[f"To stay readable, it shows {share}{most_important}: {those}."])
 
 
 def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
@@ -79,7 +80,7 @@ def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
         for name in sorted(crowded, key=ranked.index, reverse=True):
             values = _values(runs, name)
             kept = values[:1] if names[1:] else values[:: math.ceil(len(values) / most)]
-            fewer = runs.matching(f"{name}={_written(kept)}")
+            fewer = matching(runs, Condition(name, "=", _written(kept)))
             if 0 < len(fewer.table) < len(runs.table):
                 return fewer
     return None

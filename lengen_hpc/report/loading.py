@@ -7,19 +7,18 @@ from dataclasses import replace
 from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.aggregate import read_results
-from lengen_hpc.report.reach import add_reach
-from lengen_hpc.report.runs import collect_runs
-from lengen_hpc.report.selection import UNFINISHED, Selection
+from lengen_hpc.report.filtering import filtered
+from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs
 from lengen_hpc.report.shown import Shown, as_shown
+from lengen_hpc.report.tables.joined import joined
+from lengen_hpc.report.tables.reach import add_reach
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, Result, read_result
 
 
-def load_selection(
-    sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str]
-) -> Selection:
+def load_runs(sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str]) -> Runs:
     """`named` has the columns and metrics that the user has asked for, beside those of `where`."""
     named = [*named, *(Condition.read(text).key for text in where)]
     parts, remarks = [], []
@@ -37,7 +36,7 @@ def load_selection(
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in runs.withheld.items() if metric in named]
-    return replace(Selection.of(*parts, with_lost=True), remarks=remarks).where(where)
+    return filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
 
 
 def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:

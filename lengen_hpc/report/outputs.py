@@ -9,9 +9,9 @@ from lengen_hpc.report import defaults
 from lengen_hpc.report.figures.images import USUAL_FORMATS, write_figure
 from lengen_hpc.report.pages.html import Image
 from lengen_hpc.report.pages.page import render_page
-from lengen_hpc.report.reach import length_report
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.search import search_findings, search_tables
+from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
 from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.scores import BY_LENGTH
@@ -25,7 +25,7 @@ def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
     own = runs.sweep.study.tables(runs)
     tables = {**search_tables(runs), **(defaults.tables(runs) if own is None else own)}
     if BY_LENGTH not in tables and not runs.by_length.empty:
-        tables[BY_LENGTH] = length_report(runs).by_length_table()
+        tables[BY_LENGTH] = length_tables(runs).by_length_table()
     return tables | {"runs": runs.table}
 
 

@@ -1,25 +1,28 @@
 """The finished runs, from which all tables and figures come."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from lengen_hpc.formatting import format_value
-from lengen_hpc.policies.where import matching
+from lengen_hpc.report.columns import NULL, not_following, table_of
+from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult, Result
-from lengen_hpc.sweep.params import Params, Role, fields_with
+from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
+from lengen_hpc.sweep.params import Params, Role, fields_with, is_seed
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 ONLY_CONFIGURATION = "all runs"
-NO_EFFECT = "n/a"
+UNFINISHED = 0
+"""The `submission` of a stand-in for a result, which has what its task has logged so far."""
 SCORE_COLUMNS = [
     ("run", int),
     ("length", int),
@@ -29,39 +32,56 @@ SCORE_COLUMNS = [
 ]
 
 
-class _Null(str):
-    """A parameter's cell where it is null, since an empty one means that it has no effect."""
+class Run(NamedTuple):
+    sweep: Sweep
+    task: Task
+    result: Result | None
+    """None for a task that was tried, and has none."""
 
-    # It sorts after any other value.
-    def __lt__(self, other: object) -> bool:
-        return False
+    @property
+    def is_finished(self) -> bool:
+        return self.result is not None and self.result.submission != UNFINISHED
 
-    def __gt__(self, other: object) -> bool:
-        return other != self
-
-
-NULL = _Null("null")
+    @property
+    def folder(self) -> Path:
+        return self.sweep.path_of(self.task)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runs:
-    """A sweep's finished runs. Run i is row i of `table`, and item i of each list of runs."""
+    """The runs of one or several sweeps. Run i is row i of `table`, and item i of each list."""
 
     table: pd.DataFrame
     """`runs.csv`: a row a run. A parameter is empty in the runs on which it has no effect."""
+    parameters: list[str]
     metrics: list[str]
-    sweep: Sweep
-    finished: Sequence[tuple[Task, Result]]
+    """The columns of `table` of those two kinds."""
+    rows: Sequence[Run]
+    sweeps: Sequence[Sweep]
     missing: Sequence[tuple[Task, str]]
-    """The spec's tasks that the table lacks, each with the reason."""
-    threshold: float
-    """The score that counts as generalizing."""
+    """The first sweep's tasks that the table lacks, each with the reason."""
     asked_threshold: float | None = None
     """`--threshold`, if it was given."""
-    parameters: list[str] = field(default_factory=list)
-    """The columns of `table` that are parameters."""
-    where: Sequence[str] = ()
-    """The conditions by which `matching` has left runs out."""
+    sweep_column: str | None = None
+    """The parameter that holds each run's sweep, once sweeps are joined."""
+    where: Sequence[Condition] = ()
+    left_out: int = 0
+    """The conditions by which runs or scores have been left out, and how many runs were."""
+    remarks: Sequence[str] = ()
+    """What a caption must say about how the runs were selected."""
+    known_scores: Callable[[], pd.DataFrame] | None = None
+    """Gives `by_length` without reading the results again."""
+
+    # The runs.
+
+    @property
+    def sweep(self) -> Sweep:
+        """The first sweep. A study's own tables and figures get no other."""
+        return self.sweeps[0]
+
+    @cached_property
+    def finished(self) -> list[tuple[Task, Result]]:
+        return [(task, result) for _, task, result in self.rows if result]
 
     @property
     def tasks(self) -> int:
@@ -73,6 +93,26 @@ class Runs:
         """The missing tasks that have been tried. A mean without them may look too good."""
         tasks = (task for task, _ in self.missing)
         return [task for task in tasks if (self.sweep.path_of(task) / ATTEMPTS).exists()]
+
+    def take(self, is_kept: Sequence[bool]) -> Self:
+        """Return some of the runs, numbered anew."""
+        mask, rows = np.array(is_kept, dtype=bool), list(compress(self.rows, is_kept))
+
+        def scores() -> pd.DataFrame:
+            kept = self.by_length[mask[self.by_length["run"]]].reset_index(drop=True)
+            return kept.assign(run=(mask.cumsum() - 1)[kept["run"]])
+
+        names = {run.sweep.name for run in rows}
+        return replace(
+            self,
+            table=self.table[mask].reset_index(drop=True),
+            rows=rows,
+            sweeps=[sweep for sweep in self.sweeps if sweep.name in names],
+            left_out=self.left_out + len(mask) - len(rows),
+            known_scores=scores,
+        )
+
+    # Their parameters.
 
     @cached_property
     def varying(self) -> list[str]:
@@ -90,6 +130,55 @@ class Runs:
         return not_following(self.table, self.settings)
 
     @cached_property
+    def seeds(self) -> list[str]:
+        replicates = {name for sweep in self.sweeps for name in sweep.study.replicates}
+        return [name for name in self.parameters if is_seed(name) or name in replicates]
+
+    @cached_property
+    def differing(self) -> list[str]:
+        """The swept parameters of any sweep, but for seeds, in which these very runs differ."""
+        swept = [self.sweep_column, *(name for sweep in self.sweeps for name in sweep.swept())]
+        names = (n for n in dict.fromkeys(swept) if n in self.parameters and n not in self.seeds)
+        return [name for name in names if self.table[name].nunique(dropna=False) > 1]
+
+    def our_name(self, column: str) -> str:
+        """Return the name of one of our columns, which gives way to a parameter's."""
+        return f"run_{column}" if column in self.parameters else column
+
+    @property
+    def length(self) -> str:
+        return self.our_name("length")
+
+    @property
+    def step(self) -> str:
+        return self.our_name("step")
+
+    # What their studies declare.
+
+    @property
+    def axis(self) -> LengthAxis:
+        return self.sweep.study.length_axis
+
+    def metric(self, name: str) -> Metric:
+        """Return what is declared of a metric, which may be no more than its name."""
+        return self._declared.get(name) or Metric(name, name)
+
+    @cached_property
+    def trained_metric(self) -> str | None:
+        """The metric that sums up a run at its training lengths, if all sweeps have the same."""
+        examples = {sweep.name: (sweep.study, task) for sweep, task, _ in self.rows}.values()
+        declared = (study.declared_metrics(task.params) for study, task in examples)
+        names = {next((m.name for m in it if m.on_training_lengths), None) for it in declared}
+        return names.pop() if len(names) == 1 else None
+
+    @property
+    def threshold(self) -> float:
+        """The score that counts as generalizing."""
+        return self.asked_threshold or _threshold(self.sweep)
+
+    # Their scores.
+
+    @cached_property
     def details(self) -> list[dict[str, Any]]:
         """The `details` of each run's outcome."""
         return list(self._read_details())
@@ -97,15 +186,31 @@ class Runs:
     @cached_property
     def by_length(self) -> pd.DataFrame:
         """A row for each run, length and metric: `run`, `length`, `metric`, `value`, `samples`."""
-        scores_of = self.sweep.study.scores_by_length
-        results = zip(self.finished, self._read_details(), strict=True)
+        if self.known_scores:
+            return self.known_scores()
+        results = enumerate(zip(self.rows, self._read_details(), strict=True))
         rows = (
             (run, *score)
-            for run, ((task, result), details) in enumerate(results)
-            for score in scores_of(task.params, result.metrics, details)
+            for run, ((sweep, task, result), details) in results
+            if result
+            for score in sweep.study.scores_by_length(task.params, result.metrics, details)
         )
         # Through an array, since a large sweep has millions of rows.
         return pd.DataFrame(np.fromiter(rows, SCORE_COLUMNS)).astype({"metric": "category"})
+
+    @cached_property
+    def length_metrics(self) -> list[str]:
+        """The metrics that the runs have at each length."""
+        return list(self.by_length["metric"].unique())
+
+    def log(self, run: int) -> pd.DataFrame:
+        """Return the numbers in one run's `metrics.jsonl` by step."""
+        rows = list(logged_numbers(self.rows[run].folder / METRICS))
+        return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
+
+    @cached_property
+    def logs(self) -> list[pd.DataFrame]:
+        return list(map(self.log, range(len(self.rows))))
 
     @cached_property
     def withheld(self) -> dict[str, str]:
@@ -117,40 +222,28 @@ class Runs:
         """These runs, without the values that only the CSV files may show."""
         if not self.withheld:
             return self
-        finished = [
-            (task, result.model_copy(update={"metrics": result.metrics | dict.fromkeys(names)}))
-            for (task, result), names in zip(self.finished, self._withheld, strict=True)
+        rows = [
+            Run(self.sweep, task, it.model_copy(update={"metrics": it.metrics | dict.fromkeys(n)}))
+            for (task, it), n in zip(self.finished, self._withheld, strict=True)
         ]
         masked = {
             name: self.table[name].mask(np.array([name in each for each in self._withheld]))
             for name in self.withheld
         }
-        return replace(self, table=self.table.assign(**masked), finished=finished)
-
-    def log(self, run: int) -> pd.DataFrame:
-        """Return the numbers in one run's `metrics.jsonl` by step."""
-        rows = list(logged_numbers(self.sweep.path_of(self.finished[run][0]) / METRICS))
-        return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
-
-    def matching(self, condition: str) -> Self:
-        """Return the runs that meet a condition of `--where`."""
-        numbers = {task.number for task in matching(self.sweep, [condition])}
-        rows = [row for row, (task, _) in enumerate(self.finished) if task.number in numbers]
-        table, finished = self.table.iloc[rows], [self.finished[row] for row in rows]
-        where = [*self.where, condition]
-        return replace(self, table=table.reset_index(drop=True), finished=finished, where=where)
-
-    def our_name(self, column: str) -> str:
-        """Return the name of one of our columns, which gives way to a parameter's."""
-        return f"run_{column}" if column in self.parameters else column
+        return replace(self, table=self.table.assign(**masked), rows=rows)
 
     @cached_property
     def _withheld(self) -> list[Mapping[str, str]]:
         return [self.sweep.study.withheld_metrics(result.metrics) for _, result in self.finished]
 
+    @cached_property
+    def _declared(self) -> dict[str, Metric]:
+        own = (it for run in self.rows for it in run.sweep.study.declared_metrics(run.task.params))
+        return {metric.name: metric for metric in chain([EXACT_MATCH, REACH], own)}
+
     def _read_details(self) -> Iterator[dict[str, Any]]:
-        for task, _ in self.finished:
-            result = FullResult.read(self.sweep.path_of(task) / RESULT)
+        for run in self.rows:
+            result = FullResult.read(run.folder / RESULT)
             yield result.details if result else {}
 
 
@@ -171,10 +264,9 @@ def collect_runs(
     return Runs(
         table=pd.concat([facts.iloc[:, :1], params, metrics, facts.iloc[:, 1:]], axis="columns"),
         metrics=list(metrics.columns),
-        sweep=sweep,
-        finished=finished,
+        rows=[Run(sweep, *each) for each in finished],
+        sweeps=[sweep],
         missing=missing,
-        threshold=threshold or _threshold(sweep),
         asked_threshold=threshold,
         parameters=list(params.columns),
     )
@@ -199,45 +291,6 @@ def _threshold(sweep: Sweep) -> float:
     return DEFAULT_THRESHOLD
 
 
-def cell_numbers(
-    table: pd.DataFrame, names: Sequence[str], *, sort: bool = False
-) -> "pd.Series[int]":
-    """Number the mixes of these columns' values: numbers ascend, and text goes as it comes."""
-    codes = {
-        name: pd.factorize(column, sort=sort or is_numeric(column), use_na_sentinel=False)[0]
-        for name, column in table[list(names)].items()
-    }
-    if not codes:
-        return pd.Series(0, table.index)
-    return pd.DataFrame(codes, table.index).groupby(list(codes)).ngroup()
-
-
-def not_following(
-    table: pd.DataFrame, names: Sequence[str], given: Sequence[str] = ()
-) -> list[str]:
-    """Return those of the columns `names` that follow neither from `given` nor from each other."""
-    kept = list(dict.fromkeys(given))
-    # Those with empty cells go last, since a label cannot show an empty value.
-    for name in sorted(names, key=lambda name: bool(table[name].isna().any())):
-        if name not in kept and mixes(table, [*kept, name]) > mixes(table, kept):
-            kept.append(name)
-    return [name for name in names if name in kept and name not in given]
-
-
-def mixes(table: pd.DataFrame, names: Sequence[str]) -> int:
-    """Count the distinct combinations of these columns' values."""
-    return len(table[list(names)].drop_duplicates()) if names else 1
-
-
-def is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "iuf"
-
-
-def value_text(value: Any) -> str:
-    """Format a parameter's cell, which is empty where it has no effect."""
-    return NO_EFFECT if pd.isna(value) else format_value(getattr(value, "item", lambda: value)())
-
-
 def labels(
     table: pd.DataFrame, names: Sequence[str], if_none: str = ONLY_CONFIGURATION
 ) -> list[str]:
@@ -259,26 +312,3 @@ def _facts(sweep_folder: str, task: Task, result: Result) -> dict[str, object]:
         "code": " ".join(result.code),
         "dir": f"{sweep_folder}/{task.folder}",
     }
-
-
-def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
-    """Build a table in which text stays text, and integers stay integers beside empty cells."""
-    names = dict.fromkeys(name for row in rows for name in row)
-    columns = {name: _column([row.get(name) for row in rows]) for name in names}
-    return pd.DataFrame(columns, index=range(len(rows)))
-
-
-def _column(values: list[Any]) -> "pd.Series[Any]":
-    kinds = set(map(type, values))
-    # pandas would take false for 0.
-    has_clash = bool in kinds and not kinds.isdisjoint({int, float})
-    if has_clash or any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
-        return pd.Series([None if value is None else format_value(value) for value in values])
-    if _Null in kinds:
-        return pd.Series(values, dtype=object)
-    if kinds == {type(None)}:
-        return pd.Series(values, dtype=float)
-    # With an empty cell among them, pandas would turn whole numbers into floats.
-    if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
-        return pd.Series(values, dtype="Int64")
-    return pd.Series(values)

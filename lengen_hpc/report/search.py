@@ -8,8 +8,9 @@ import pandas as pd
 from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
 from lengen_hpc.policies.search import Searched, score_of, searches
+from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.pages.advice import command_for_seeds, more_seeds
-from lengen_hpc.report.runs import Runs, labels, table_of
+from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.spec.search import Search
 from lengen_hpc.sweep.study import Finding
 

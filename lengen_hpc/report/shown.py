@@ -15,6 +15,7 @@ from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
+from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import Params, Role
 
 BLOCKS = ("params", "grid", "include", "exclude")
@@ -120,7 +121,7 @@ def _with_versions(
 
     def with_version(task: Task) -> Task:
         values = vars(task.params) | {name: versions.get(task.number, labels[0])}
-        return replace(task, params=study.params_class.model_construct(**values))
+        return replace(task, params=without_clashes(study.params_class.model_construct(**values)))
 
     tasks = list(map(with_version, sweep.all_tasks))
     return replace(sweep, study=study, all_tasks=tasks, version_axis=name)

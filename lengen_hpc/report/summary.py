@@ -9,16 +9,17 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import count, first_few, format_value, listed
-from lengen_hpc.report.directions import Goal
-from lengen_hpc.report.runs import cell_numbers, labels, not_following
-from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.columns import cell_numbers, not_following
+from lengen_hpc.report.goals import Goal
+from lengen_hpc.report.points import scores_by_length, scores_by_step
+from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import by_cell
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
@@ -45,7 +46,7 @@ class Summary(NamedTuple):
     values: pd.Series
     """The metric's value in each row of `points`."""
     shown: list[str]
-    selection: Selection
+    runs: Runs
     """The runs that are left after the choice."""
     remarks: list[str]
     """The sentences with which a caption says what was chosen or averaged."""
@@ -68,82 +69,73 @@ def statistic_name(name: str, points: pd.DataFrame) -> str:
 
 
 def summarize(
-    selection: Selection, metric: str | None, shown: Sequence[str], reduction: Reduction
+    runs: Runs, metric: str | None, shown: Sequence[str], reduction: Reduction
 ) -> Summary:
     """Return the values of a metric for each mix of `shown`, which may have the length or step."""
-    _check_names(selection, shown, reduction)
-    axes = [selection.length, selection.step]
+    _check_names(runs, shown, reduction)
+    axes = [runs.length, runs.step]
     of_runs = [name for name in shown if name not in axes]
-    if selection.length in (*shown, *reduction.mean_over):
+    if runs.length in (*shown, *reduction.mean_over):
         # Where a run has one length, that is a parameter.
-        of_runs += [name for name in [selection.report.test_length] if name]
-    _refuse_hidden(selection, [*of_runs, *(n for n in reduction.names if n not in axes)])
+        of_runs += [name for name in [runs.axis.test_length] if name]
+    _refuse_hidden(runs, [*of_runs, *(n for n in reduction.names if n not in axes)])
     remarks: list[str] = []
     if reduction.best_over:
-        selection, remarks = _best(selection, list(dict.fromkeys(of_runs)), reduction)
+        runs, remarks = _best(runs, list(dict.fromkeys(of_runs)), reduction)
     if reduction.mean_over:
         remarks.append(f"The means are also over {listed(reduction.mean_over)}.")
 
-    cells = cell_numbers(selection.table, list(dict.fromkeys(of_runs)))
-    metric, axis, scores = _scores(
-        selection, metric, [*shown, *reduction.mean_over], cells, remarks
-    )
+    cells = cell_numbers(runs.table, list(dict.fromkeys(of_runs)))
+    metric, axis, scores, of_scores = _scores(runs, metric, [*shown, *reduction.mean_over], cells)
     if axis:
-        scores = _with_absent_runs(scores, selection, cells, axis)
+        scores = _with_absent_runs(scores, runs, cells, axis)
     if axis and axis not in (*shown, *reduction.mean_over) and scores["at"].nunique() > 1:
         raise InputError(_hidden_message([axis], {axis: scores["at"].max()}, can_choose=False))
     # A run counts once at a point, however many of its scores are averaged there.
     values = scores.groupby(["run", "at"] if axis in shown else ["run"])["value"].mean()
     if values.isna().all():
         raise InputError(f"none of these runs has a value of {metric}")
-    runs = values.index.get_level_values("run")
-    points = selection.table.loc[runs, [n for n in (*shown, *reduction.best_over) if n != axis]]
+    rows = values.index.get_level_values("run")
+    points = runs.table.loc[rows, [n for n in (*shown, *reduction.best_over) if n != axis]]
     if axis and axis in shown:
         points.insert(list(shown).index(axis), axis, values.index.get_level_values("at"))
-    return Summary(metric, points, values.set_axis(runs), list(shown), selection, remarks)
+    return Summary(metric, points, values.set_axis(rows), list(shown), runs, remarks + of_scores)
 
 
 def _scores(
-    selection: Selection,
-    metric: str | None,
-    named: Sequence[str],
-    cells: pd.Series[int],
-    remarks: list[str],
-) -> tuple[str, str | None, pd.DataFrame]:
-    """Return the metric, the axis that it goes along if any, and its scores. Add to `remarks`."""
-    length, step, report = selection.length, selection.step, selection.report
-    named = [*named, *(condition.key for condition in selection.point_conditions)]
+    runs: Runs, metric: str | None, named: Sequence[str], cells: pd.Series[int]
+) -> tuple[str, str | None, pd.DataFrame, list[str]]:
+    """Return the metric, the axis that it goes along if any, its scores, and remarks on them."""
+    length, step = runs.length, runs.step
+    named = [*named, *(condition.key for condition in runs.where)]
     if length in named and step in named:
         raise InputError(f"choose either {length} or {step}, since a logged score has no length")
     if step in named:
-        metric, scores, said = selection.scores_by_step(metric, cells)
-        remarks += said
-        return metric, step, scores
-    if length not in named and (metric is None or metric in selection.metrics):
-        if not selection.metrics:
+        metric, scores, remarks = scores_by_step(runs, metric, cells)
+        return metric, step, scores, remarks
+    if length not in named and (metric is None or metric in runs.metrics):
+        if not runs.metrics:
             raise InputError("these runs have no metric")
-        metric = metric or next(
-            n for n in (report.score, *selection.metrics) if n in selection.table
-        )
-        values = selection.table[metric]
-        return metric, None, pd.DataFrame({"run": values.index, "value": values})
-    known = selection.length_metrics
+        metric = metric or next(n for n in (runs.axis.score, *runs.metrics) if n in runs.table)
+        values = runs.table[metric]
+        return metric, None, pd.DataFrame({"run": values.index, "value": values}), []
+    known = runs.length_metrics
     if length in named and not known:
         raise InputError(f"these runs have no scores by {length}; see `by_length` in the docs")
-    metric = metric or (report.metric if report.metric in known else known[0])
+    metric = metric or (runs.axis.metric if runs.axis.metric in known else known[0])
     if metric not in known:
         kind = f"metric {metric}" + f" by {length}" * (length in named)
-        names = known if length in named else dict.fromkeys([*selection.metrics, *known])
+        names = known if length in named else dict.fromkeys([*runs.metrics, *known])
         raise InputError(f"these runs have no {kind}; {suggestion(metric, names)}")
-    return metric, length, selection.scores_by_length(metric)
+    return metric, length, scores_by_length(runs, metric), []
 
 
 def _with_absent_runs(
-    scores: pd.DataFrame, selection: Selection, cells: pd.Series[int], axis: str
+    scores: pd.DataFrame, runs: Runs, cells: pd.Series[int], axis: str
 ) -> pd.DataFrame:
     """Give a run that lacks its whole curve an empty value wherever others of its cell have one."""
     # A finished run may just not be of this length, or not have this metric.
-    is_expected = [axis == selection.step or not it.is_finished for it in selection.selected]
+    is_expected = [axis == runs.step or not it.is_finished for it in runs.rows]
     absent = cells[~cells.index.isin(scores["run"]) & is_expected]
     if absent.empty:
         return scores
@@ -152,28 +144,28 @@ def _with_absent_runs(
     return pd.concat([scores, empty[["run", "at"]].assign(value=math.nan)], ignore_index=True)
 
 
-def _check_names(selection: Selection, shown: Sequence[str], reduction: Reduction) -> None:
+def _check_names(runs: Runs, shown: Sequence[str], reduction: Reduction) -> None:
     names = [*shown, *reduction.names]
     # The swept ones first, since with no near name all are listed.
-    known = [*selection.settings, selection.length, selection.step, *selection.parameters]
+    known = [*runs.differing, runs.length, runs.step, *runs.parameters]
     for name in names:
         if name not in known:
-            what = "a metric, and not a parameter" if name in selection.metrics else "no parameter"
+            what = "a metric, and not a parameter" if name in runs.metrics else "no parameter"
             raise InputError(
                 f"{name} is {what} of these runs; {suggestion(name, dict.fromkeys(known))}"
             )
         if names.count(name) > 1:
             raise InputError(f"{name} is named twice; it can be shown, chosen or averaged, once")
     for name in reduction.best_over:
-        if name in (selection.length, selection.step, *selection.seeds):
+        if name in (runs.length, runs.step, *runs.seeds):
             raise InputError(
                 f"the best {name} would flatter the result; use --mean-over or --where"
             )
 
 
-def _refuse_hidden(selection: Selection, accounted: Sequence[str]) -> None:
-    if hidden := not_following(selection.table, selection.settings, accounted):
-        examples = {name: selection.table[name].dropna().tolist()[0] for name in hidden}
+def _refuse_hidden(runs: Runs, accounted: Sequence[str]) -> None:
+    if hidden := not_following(runs.table, runs.differing, accounted):
+        examples = {name: runs.table[name].dropna().tolist()[0] for name in hidden}
         raise InputError(_hidden_message(hidden, examples, can_choose=True))
 
 
@@ -191,16 +183,14 @@ def _hidden_message(names: Sequence[str], examples: dict[str, object], *, can_ch
     )
 
 
-def _best(
-    selection: Selection, shown: list[str], reduction: Reduction
-) -> tuple[Selection, list[str]]:
+def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, list[str]]:
     """Keep the runs of the best values in each cell, and say which those are."""
-    goal, over, table = _goal(selection, reduction.best_by), reduction.best_over, selection.table
+    goal, over, table = _goal(runs, reduction.best_by), reduction.best_over, runs.table
     if table[goal.metric].isna().all():
         raise InputError(f"none of these runs has a value of {goal.metric} to choose by")
     cell, candidate = cell_numbers(table, shown), cell_numbers(table, [*shown, *over], sort=True)
     scores = (table[goal.metric] * (goal.sign or 1)).groupby(candidate)
-    is_finished = pd.Series([each.is_finished for each in selection.selected], table.index)
+    is_finished = pd.Series([each.is_finished for each in runs.rows], table.index)
     has_value = table[goal.metric].notna() & is_finished
     ranking = pd.DataFrame(
         {
@@ -212,32 +202,34 @@ def _best(
     )
     best = ranking.sort_values(["is_whole", "score"], ascending=False, kind="stable")
     best = best.drop_duplicates("cell")
-    chosen = table[candidate.isin(best.index)]
+    chosen = runs.take(candidate.isin(best.index).tolist())
 
     each = f"For each {listed(shown)}, " if shown else ""
     remarks = [
         f"{each}{listed(over)} is chosen by the {goal.superlative} mean {goal.metric}"
-        f"{_choices(chosen, shown, over)}."
+        f"{_choices(chosen.table, shown, over)}."
     ]
     if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
         remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
     if not ranking["is_whole"].all():
         remarks.append(f"A value with runs that lack {goal.metric} ranks last.")
-    return replace(selection, table=chosen), remarks
+    return chosen, remarks
 
 
-def _goal(selection: Selection, best_by: str | None) -> Goal:
-    default, *others = {report.choice_metric for report in selection.reports}
-    if not (text := best_by or (None if others else default)):
+def _goal(runs: Runs, best_by: str | None) -> Goal:
+    if not (text := best_by or runs.trained_metric):
         raise InputError(
-            "--best-over needs --best-by METRIC, or min:METRIC for a loss, since no one metric is "
-            f"known to be of these runs' training lengths; they have {', '.join(selection.metrics)}"
+            "--best-over needs --best-by min:METRIC or max:METRIC, since no one metric is known to "
+            f"be of these runs' training lengths; they have {', '.join(runs.metrics)}"
         )
-    goal = selection.goal(text)
-    if goal.metric not in selection.metrics:
-        hint = suggestion(goal.metric, selection.metrics)
-        raise InputError(f"these runs have no metric {goal.metric} to choose by; {hint}")
-    return goal.for_choosing()
+    metric, sign = goal = Goal.read(text, runs)
+    if metric not in runs.metrics:
+        hint = suggestion(metric, runs.metrics)
+        raise InputError(f"these runs have no metric {metric} to choose by; {hint}")
+    if sign is None:
+        ways = f"--best-by min:{metric}, or max:{metric}"
+        raise InputError(f"say which way {metric} is better: {ways}")
+    return goal
 
 
 def _choices(chosen: pd.DataFrame, shown: Sequence[str], over: Sequence[str]) -> str:

@@ -22,6 +22,8 @@ THEN = " then "
 """Joins the fingerprints of a file that changed between the attempts of an earlier release."""
 SPELLING = "the spelling of "
 """Begins the name of a change to a command's value, whose fingerprints are Python literals."""
+EFFECT = "the effect of "
+"""Begins the name of a change in which a subclass's field, once ignored, has come to count."""
 
 Kept = tuple[Change, ...]
 """The edits that the user has declared to affect no result of a task."""

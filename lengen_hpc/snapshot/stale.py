@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
-from lengen_hpc.snapshot.edits import SPELLING, Edits, awaits_fix, changed_files
+from lengen_hpc.formatting import format_value
+from lengen_hpc.snapshot.edits import EFFECT, SPELLING, Edits, awaits_fix, changed_files
 from lengen_hpc.snapshot.tree import Tree, absolute
 from lengen_hpc.store.provenance import Change, Dependencies
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result, read_attempts, since_last_fix
 from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
+from lengen_hpc.sweep.overriding import IGNORING_VERSION, once_ignored
 
 
 class Staleness:
@@ -38,8 +41,8 @@ class Staleness:
     def changes(self, task: Task, result: Result | None) -> list[Change]:
         """Return what makes a task stale. Tasks that are stale alike get the same list."""
         changes = self._file_changes(task, result)
-        if spellings := self._spelling_changes(task, result):
-            changes = [*changes, *spellings]
+        if of_values := self._value_changes(task, result):
+            changes = [*changes, *of_values]
         if changes and not result and awaits_fix(read_attempts(self._sweep.path_of(task))):
             return []
         return changes
@@ -50,11 +53,11 @@ class Staleness:
         Return each run's number, and the files in which the versions differ.
         """
         numbers, differences = self._versions_of_files(runs)
-        spellings = [self._spelling_changes(*run) for run in runs]
-        if any(spellings) and not all(spellings):
-            pairs = list(zip(map(bool, spellings), numbers, strict=True))
+        of_values = [self._value_changes(*run) for run in runs]
+        if any(of_values) and not all(of_values):
+            pairs = list(zip(map(bool, of_values), numbers, strict=True))
             numbers = list(map(sorted(set(pairs)).index, pairs))
-            differences += [change for each in spellings for change in each]
+            differences += [change for each in of_values for change in each]
         return numbers, changed_files(differences)
 
     def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
@@ -65,14 +68,27 @@ class Staleness:
             self._known[key] = old, self._edits.changes(task.number, old, self.tree)
         return self._known[key][1]
 
-    def _spelling_changes(self, task: Task, result: Result | None) -> list[Change]:
-        if not isinstance(task.params, CommandParams):
+    def _value_changes(self, task: Task, result: Result | None) -> list[Change]:
+        """Return the parameters that would now do something else, although they are the same."""
+        changes = [*self._respellings(task, result), *self._new_effects(task)]
+        return self._edits.unkept(task.number, changes) if changes else []
+
+    def _respellings(self, task: Task, result: Result | None) -> list[Change]:
+        if not self._sweep.study.runs_program:
             return []
         is_finished = result and result.code
         runs = [result] if is_finished else since_last_fix(read_attempts(self._sweep.path_of(task)))
-        found = respelled(task.params, runs[0].spelling) if runs and runs[0] else {}
-        changes = (Change(SPELLING + name, *literals) for name, literals in found.items())
-        return self._edits.unkept(task.number, changes) if found else []
+        params = cast(CommandParams, task.params)
+        found = respelled(params, runs[0].spelling) if runs and runs[0] else {}
+        return [Change(SPELLING + name, *literals) for name, literals in found.items()]
+
+    def _new_effects(self, task: Task) -> list[Change]:
+        if not (values := once_ignored(task.params)):
+            return []
+        useful = (each for each in read_attempts(self._sweep.path_of(task)) if each.was_useful)
+        if IGNORING_VERSION not in (each.packages.get("lengen_hpc") for each in useful):
+            return []
+        return [Change(EFFECT + name, "ignored", format_value(it)) for name, it in values.items()]
 
     def _versions_of_files(
         self, runs: Sequence[tuple[Task, Result]]

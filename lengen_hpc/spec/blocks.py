@@ -83,7 +83,7 @@ class SpecBlock:
         """Return whether the task has one of this block's values for every key."""
         form = params.comparable_value
         return all(
-            any(form(getattr(params, key, None)) == form(each.value) for each in row)
+            any(form(vars(params).get(key)) == form(each.value) for each in row)
             for key, row in self.settings.items()
         )
 

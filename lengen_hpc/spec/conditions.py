@@ -43,7 +43,7 @@ class Condition(NamedTuple):
         """Return the condition as a test of a task's parameters."""
         if self.sign in ORDERINGS:
             holds = self.on_numbers()
-            return lambda it: self.key not in it.unused() and holds(getattr(it, self.key, None))
+            return lambda it: self.key not in it.unused() and holds(vars(it).get(self.key))
         is_equal = read_where([f"{self.key}={self.value}"], study, params_class)
         return is_equal if self.sign == "=" else lambda params: not is_equal(params)
 

@@ -4,7 +4,7 @@ Scalars get no type here. YAML 1.1 would guess one from the spelling, and so rea
 string, `4:00:00` as 14400 and `010` as 8. `values.py` reads each as the type that its key needs.
 """
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -173,9 +173,8 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES:,} bytes")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None

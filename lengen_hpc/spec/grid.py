@@ -15,6 +15,7 @@ from lengen_hpc.spec.document import ErrorList, Origin
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.command_line import as_literal
 from lengen_hpc.sweep.components import foreign_arguments
+from lengen_hpc.sweep.overriding import clashes
 from lengen_hpc.sweep.params import Conflict, Params
 from lengen_hpc.sweep.study import Study
 
@@ -86,7 +87,10 @@ class Grid:
             except ValidationError as error:
                 for detail in error.errors():
                     errors.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
-            else:
+                continue
+            for (name,), message in (found := list(clashes(params))):
+                errors.add(settings[name].origin if name in settings else block.origin, message)
+            if not found:
                 yield settings, params
 
     def _warn_of_ignored(self, tasks: list[Params]) -> None:

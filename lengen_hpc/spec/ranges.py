@@ -9,7 +9,7 @@ from decimal import Context, Decimal
 
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.spec.document import MAX_VALUES, Node, Scalar, Section
-from lengen_hpc.spec.values import NUMBER
+from lengen_hpc.sweep.command_line import NUMBER
 
 KEYS = ("from", "to", "step", "count", "log")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -197,7 +197,7 @@ def _load(
         raise errors.error()
     study_name, study = found
     program = None
-    if study_name == COMMAND_STUDY:
+    if study.runs_program:
         program = read_program(rough, named_parameters(chain, errors), errors)
         added = parameters_set_by(overrides) if program.collective else []
         study.params_class = command_params([*program.parameters, *program.names, *added])
@@ -294,21 +294,23 @@ def _add_components(
         for it in _component_names(_section(changed, key), kind)
     ]
     texts = ((key, it.text if is_import_path(it.text) else it.text.lower()) for key, it in named)
-    study.params_class = with_components(kind, [{key: text} for key, text in texts])
+    study.params_class = with_components(kind, [{}, *({key: text} for key, text in texts)])
     failed = {key: it.error for key, it in components_of(study.params_class).items() if it.error}
-    for key, node in named:
-        if error := failed.get((key, node.text)):
-            errors.add(node.origin, error)
+    origins = {(key, node.text): node.origin for key, node in reversed(named)}
+    for key, error in failed.items():
+        errors.add(origins.get(key, document.origin), error)  # Or else it is a subclass's default.
     if failed:
         raise errors.error()
 
 
 def _component_names(node: Node, kind: type[Params]) -> Iterator[tuple[str, Scalar]]:
-    """Yield each value that a block gives to a field that names components, at any depth."""
+    """Yield each value that a block gives to a field that names components, or to an argument."""
     for block in items_of(node):
         for key, child in block.entries.items() if isinstance(block, Section) else ():
             if key in component_fields(kind):
                 yield from ((key, it) for it in items_of(child) if isinstance(it, Scalar))
+            elif key.partition(".")[0] in component_fields(kind):
+                yield key, Scalar(child.origin, "")
             elif key not in kind.model_fields:
                 yield from _component_names(child, kind)
 

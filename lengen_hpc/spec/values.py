@@ -1,7 +1,6 @@
 """Converting between a spec's text, the typed values of pydantic fields, and JSON."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 from decimal import Decimal, InvalidOperation
@@ -33,13 +32,13 @@ from lengen_hpc.sweep.annotations import (
     list_depth,
     members,
 )
+from lengen_hpc.sweep.command_line import NUMBER
 from lengen_hpc.sweep.components import NamesComponent
 from lengen_hpc.sweep.params import UNTYPED
 
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_DIGITS = 20
-NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 MESSAGES = {
     "int_parsing": "is not a whole number",
     "float_parsing": "is not a number",

@@ -12,12 +12,19 @@ from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import format_value
-from lengen_hpc.sweep.added_fields import redefined_fields
-from lengen_hpc.sweep.components import foreign_arguments
+from lengen_hpc.sweep.components import component_fields, users_arguments
+from lengen_hpc.sweep.overriding import (
+    as_ignored,
+    overridden_additions,
+    shipped_class,
+    without_clashes,
+)
 from lengen_hpc.sweep.params import Params, Role, is_group, role_of
 
 Assumed = dict[str, Literal["default", "stated"]]
 """The parameters that are newer than a task, each with the source of its value."""
+LACKED_WHEN_IGNORING = {"optimizer", "schedule", "objective"}
+"""A task that was stored without these is from when a subclass's field could be ignored."""
 
 
 class StudyChangedError(InputError):
@@ -28,12 +35,13 @@ def read_params(
     kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
 ) -> tuple[Params, Assumed]:
     """Read a stored task's parameters with the study's current class, or raise ValidationError."""
+    as_it_ran = without_clashes if stored.keys() >= LACKED_WHEN_IGNORING else as_ignored
     if not stated and _users_fields(kind).keys() <= stored.keys() <= _names(kind):
-        return kind.model_validate(stored), assumed
+        return as_it_ran(kind.model_validate(stored)), assumed
     values = _dotted(kind, stored)
     gained = _gained(kind, values)
     given = {name: stated[name] for name in (*gained, *assumed) if name in stated}
-    params = kind.model_validate(values | given)
+    params = as_it_ran(kind.model_validate(values | given))
     unused = params.unused()
     noted: Assumed = {
         name: "stated" if name in given else "default"
@@ -62,8 +70,9 @@ def explain_refusal(
 
 
 def _gained(kind: type[Params], values: Mapping[str, Any]) -> list[str]:
-    foreign = foreign_arguments(kind, values)
-    return [name for name in _users_fields(kind) if name not in values and name not in foreign]
+    lacking = [name for name in _users_fields(kind) if name not in values]
+    dotted, own = tuple(f"{it}." for it in component_fields(kind)), users_arguments(kind, values)
+    return [name for name in lacking if name in own or not name.startswith(dotted)]
 
 
 @cache
@@ -74,11 +83,8 @@ def _names(kind: type[Params]) -> frozenset[str]:
 @cache
 def _users_fields(kind: type[Params]) -> dict[str, None]:
     """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
-    bases = (base for base in kind.__mro__ if base.__module__.startswith("lengen_hpc."))
-    ours = {name for base in bases for name in getattr(base, "model_fields", ())}
-    return dict.fromkeys(
-        name for name in kind.model_fields if name not in ours or name in redefined_fields(kind)
-    )
+    ours = shipped_class(kind).model_fields.keys() - overridden_additions(kind)
+    return dict.fromkeys(name for name in kind.model_fields if name not in ours)
 
 
 def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:

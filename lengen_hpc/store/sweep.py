@@ -278,7 +278,7 @@ def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]
             # The task holds today's evaluation settings, but its result was scored with the
             # default.
             is_evaluation = role_of(kind, name) is Role.EVALUATION
-            value = kind.model_fields[name].default if is_evaluation else getattr(task.params, name)
+            value = kind.model_fields[name].default if is_evaluation else vars(task.params)[name]
             found.setdefault((name, format_value(value)), []).append(task)
     return found
 

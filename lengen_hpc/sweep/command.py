@@ -4,7 +4,7 @@ import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field, create_model
 
@@ -48,6 +48,8 @@ class Spelling(BaseModel, frozen=True):
 
 class CommandParams(Params):
     """A sweep extends this with a field for each parameter that its spec names."""
+
+    __added__: ClassVar[tuple[str, ...]] = ()
 
     command: str = ""
     """The arguments with their placeholders, joined as for a shell."""
@@ -138,4 +140,4 @@ def stored_names(tasks: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 def _class_with(names: tuple[str, ...]) -> type[CommandParams]:
     fields: dict[str, Any] = dict.fromkeys(names, (Annotated[Any, UNTYPED], None))
     with warnings.catch_warnings(action="ignore"):  # A parameter may shadow a method of pydantic's.
-        return create_model("CommandParams", __base__=CommandParams, __module__="user", **fields)
+        return create_model("CommandParams", __base__=CommandParams, **fields)

@@ -10,12 +10,12 @@ from functools import cache
 from typing import Any
 
 from lengen_hpc.formatting import format_value
-from lengen_hpc.spec.values import NUMBER
 
 DIR = "dir"
 """The placeholder for the program's own folder."""
 # The placeholders for all the values that have none of their own, with what precedes each name.
 PREFIXES = {"args": "--", "overrides": "", "run_args": "--", "run_overrides": ""}
+NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 # What Hydra's grammar takes without quotes, or as a list, a mapping, a quotation or a reference.
 PLAIN_FOR_HYDRA = re.compile(r"""[\w /:+.$%*@?|\\-]*|[\[{'"].*|.*\$\{.*""", re.ASCII | re.DOTALL)

@@ -7,7 +7,7 @@ components that the sweep names, and so a stored file cannot make it import anot
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
@@ -18,6 +18,7 @@ from pydantic import (
     model_serializer,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import Argument, keywords, parameter_fields
@@ -35,6 +36,14 @@ class NamesComponent:
     """Returns the arguments that a spec may set, or raises InputError for an unfit object."""
     built_in: Mapping[str, Any] = field(default_factory=dict)
     """The function or class behind each of the field's own values, if it has one."""
+    usual: str | None = None
+    """A value that tasks had before it had arguments. Those count only once a spec sets one."""
+    only_trains: bool = False
+    """Whether the model and its problem are the same whichever component this is."""
+
+    def names(self, value: object) -> bool:
+        """Whether this value stands for a function or class."""
+        return isinstance(value, str) and (value in self.built_in or is_import_path(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +64,10 @@ class Component:
         if self.error:
             raise InputError(self.error)
         return self.target
+
+    def bound(self, params: Params) -> Callable[..., Any]:
+        """Return its function or class, with a task's arguments filled in."""
+        return partial(self.load(), **self.keywords(params))
 
     def keywords(self, params: Params, *, for_training: bool = False) -> dict[str, Any]:
         """Return a task's arguments for it. In training, evaluation settings have their default."""
@@ -93,13 +106,31 @@ class _WithComponents(Params):
         of_unused = (name for name in self.__arguments__ if name.partition(".")[0] in unused)
         return unused.union(foreign_arguments(type(self), vars(self)), of_unused)
 
+    def identity(self) -> dict[str, Any]:
+        values, marks = super().identity(), component_fields(type(self))
+        for component in _chosen(type(self), vars(self)):
+            if component.name == marks[component.field].usual:
+                defaults = dict(component.parameters())
+                values = {k: it for k, it in values.items() if (k, it) not in defaults.items()}
+        return values
+
 
 @cache
 def component_fields(kind: type[Params]) -> dict[str, NamesComponent]:
     """Return the fields that name components, each with its mark."""
     return {
-        name: mark
-        for name, declared in kind.model_fields.items()
+        name: mark for name, (_, mark) in _marked_fields(kind).items() if name in kind.model_fields
+    }
+
+
+@cache
+def _marked_fields(kind: type[Params]) -> dict[str, tuple[FieldInfo, NamesComponent]]:
+    """A field that overrides a marked one names components as that one does."""
+    return {
+        name: (declared, mark)
+        for base in reversed(kind.__mro__)
+        if issubclass(base, Params)
+        for name, declared in base.model_fields.items()
         for mark in declared.metadata
         if isinstance(mark, NamesComponent)
     }
@@ -114,11 +145,12 @@ def with_components(
     to be, raises only when it is loaded, so that its results stay readable.
     """
     marks = component_fields(kind)
+    defaults = {name: kind.model_fields[name].default for name in marks}
     named: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
     for values in tasks if marks else ():
-        for name in marks:
-            value = values.get(name, kind.model_fields[name].default)
-            if isinstance(value, str) and (value in marks[name].built_in or is_import_path(value)):
+        for name, mark in marks.items():
+            value = values.get(name, defaults[name])
+            if mark.names(value) and (value != mark.usual or _sets_argument(values, name)):
                 named.setdefault((name, value), []).append(values)
     components = components_of(kind)
     for key in named.keys() - components.keys():
@@ -138,15 +170,18 @@ def components_of(kind: type[Params]) -> dict[tuple[str, str], Component]:
 def component_of(params: Params, field_name: str) -> Component | None:
     """Return the component that a task's field names, if it names one."""
     kind = type(params)
-    if (mark := component_fields(kind).get(field_name)) is None:
+    (_, mark), name = _marked_fields(kind)[field_name], getattr(params, field_name)
+    if not mark.names(name):
         return None
-    if (name := getattr(params, field_name)) in mark.built_in:
+    if name in mark.built_in:
         return _imported(mark, field_name, name, mark.built_in[name])
     return components_of(kind).get((field_name, name))
 
 
 def names_component(params: Params) -> bool:
-    return any(component_of(params, name) for name in component_fields(type(params)))
+    """Whether the task's problem, model or encoding is a component."""
+    marks = component_fields(type(params)).items()
+    return any(component_of(params, name) for name, mark in marks if not mark.only_trains)
 
 
 def foreign_arguments(kind: type[Params], values: Mapping[str, Any]) -> frozenset[str]:
@@ -155,6 +190,16 @@ def foreign_arguments(kind: type[Params], values: Mapping[str, Any]) -> frozense
         return frozenset()
     own = (component.parameters.model_fields for component in _chosen(kind, values))
     return kind.__arguments__.difference(*own)
+
+
+def users_arguments(kind: type[Params], values: Mapping[str, Any]) -> set[str]:
+    """Return the dotted parameters of those of a task's components that the user has written."""
+    chosen = _chosen(kind, values) if issubclass(kind, _WithComponents) else ()
+    return {name for it in chosen if is_import_path(it.name) for name in it.parameters.model_fields}
+
+
+def _sets_argument(values: Mapping[str, Any], field_name: str) -> bool:
+    return f"\n{field_name}." in "\n".join(["", *values])  # Quicker than a test of each key.
 
 
 def _chosen(kind: type[_WithComponents], values: Mapping[str, Any]) -> list[Component]:
@@ -218,19 +263,13 @@ def _params_class(base: type[Params], components: tuple[Component, ...]) -> type
         role = Role.TRAINING if name in for_training else Role.EVALUATION
         fields[name] = Annotated[_either(types, name), role], None
     arguments = frozenset(fields)
-    for name in component_fields(base):
+    for name, (marked, _) in _marked_fields(base).items():
         if own := tuple(
             each.name for each in components if each.field == name and ":" in each.name
         ):
-            fixed: Any = base.model_fields[name]
-            fields[name] = (
-                Annotated[Literal[fixed.annotation, *own], *fixed.metadata],
-                fixed.default,
-            )
-    # Its module is not ours, so that an argument which a component gains is treated as the user's.
-    kind: Any = create_model(
-        base.__name__, __base__=(_WithComponents, base), __module__="user", **fields
-    )
+            choices: Any = Literal[marked.annotation, *own]
+            fields[name] = Annotated[choices, *marked.metadata], base.model_fields[name].default
+    kind: Any = create_model(base.__name__, __base__=(_WithComponents, base), **fields)
     kind.__components__ = {(each.field, each.name): each for each in components}
     kind.__arguments__, kind.__study_class__ = arguments, base
     return cast(type[Params], kind)

@@ -6,9 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, SupportsFloat
 
-from pydantic import (
-    create_model,
-)
+from pydantic import create_model
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import EMPTY, Argument, arguments_of, keywords, parameter_fields
@@ -65,7 +63,7 @@ def _params_class(function: Callable[..., object]) -> type[Params]:
             raise InputError(f"a parameter cannot be called {name}; rename it")
     # Pydantic warns if a parameter shadows a method such as `copy` or `json`, which is harmless.
     with warnings.catch_warnings(action="ignore"):
-        return create_model("FunctionParams", __base__=Params, __module__="user", **fields)
+        return create_model("FunctionParams", __base__=Params, **fields)
 
 
 def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import importlib
 import pkgutil
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from typing import Annotated, Any
 
 from pydantic import create_model
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams, command_params, stored_names
+from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
 from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.sweep.own_code import is_import_path, load_own
@@ -33,9 +33,15 @@ def is_built_in(name: str) -> bool:
     return ":" not in name
 
 
+@cache
+def runs_program(study: str) -> bool:
+    """Return the study's attribute of this name, without importing any of the user's code."""
+    return is_built_in(study) and load_study(study).runs_program
+
+
 def runs_own_code(study: str, params: Mapping[str, Any]) -> bool:
     """Return whether a task runs any of the user's code."""
-    return study == COMMAND_STUDY or any(map(is_import_path, (study, *params.values())))
+    return runs_program(study) or any(map(is_import_path, (study, *params.values())))
 
 
 def load_study(name: str) -> Study[Any]:
@@ -52,7 +58,7 @@ def params_class_for(
     study: Study[Any], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
 ) -> type[Params]:
     """Return the study's class of parameters, extended with those that these stored tasks have."""
-    if issubclass(study.params_class, CommandParams):
+    if study.runs_program:
         return command_params(stored_names(tasks))
     kind: type[Params] = with_components(study.params_class, tasks, imports=imports)
     return kind

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def is_import_path(value: object) -> bool:
-    return isinstance(value, str) and IMPORT_PATH.fullmatch(value) is not None
+    return isinstance(value, str) and ":" in value and IMPORT_PATH.fullmatch(value) is not None
 
 
 def top_module(name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
@@ -40,6 +40,9 @@ class Params(BaseModel):
     A field added in a later release needs a default that keeps the old behaviour: stored tasks
     take it when they are read, and so keep their identity.
     """
+
+    __added__: ClassVar[tuple[str, ...]] = ()
+    """Each class that we ship, and no other, declares the fields that it gained in that way."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -87,8 +90,10 @@ class Params(BaseModel):
         return dict(to_jsonable_python({name: getattr(self, name) for name in names}))
 
     def _used(self, *roles: Role) -> dict[str, Any]:
-        unused, names = self.unused(), fields_with(type(self), *roles)
-        return {name: getattr(self, name) for name in names if name not in unused}
+        unused, values = self.unused(), vars(self)
+        return {
+            name: values[name] for name in fields_with(type(self), *roles) if name not in unused
+        }
 
 
 def hashable(value: object) -> object:

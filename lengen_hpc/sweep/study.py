@@ -11,14 +11,13 @@ from pydantic import BaseModel
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import BY_LENGTH, Score, own_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-    from lengen_hpc.explain.explanation import Explanation
 
 P = TypeVar("P", bound=Params)
 
@@ -112,6 +111,21 @@ class FinishedRuns(Protocol):
     def log(self, run: int) -> DataFrame: ...
 
 
+class Report(Protocol):
+    """The tables, findings and figures of some runs, which share most of their work."""
+
+    @property
+    def runs(self) -> FinishedRuns: ...
+
+    def tables(self) -> dict[str, DataFrame]: ...
+
+    def findings(self) -> Iterable[Finding]: ...
+
+    def readable_figures(self) -> Iterable[tuple[str, Figure]]: ...
+
+    def markdown(self) -> str | None: ...
+
+
 class Study(ABC, Generic[P]):
     """One kind of experiment.
 
@@ -134,6 +148,11 @@ class Study(ABC, Generic[P]):
 
     saves_own_files: ClassVar[bool] = False
     """Whether a change to the files in its task's folder counts as progress before a time limit."""
+    runs_program: ClassVar[bool] = False
+    """Whether a task is another program, which gets its values as text and keeps its own output."""
+    length_axis: LengthAxis = LengthAxis()
+
+    _last_report: Report | None = None
 
     @abstractmethod
     def run(self, params: P, workspace: Workspace) -> Outcome:
@@ -157,13 +176,13 @@ class Study(ABC, Generic[P]):
         """
         return {}
 
-    def cost(self, params: P, *, training: bool, on_gpu: bool) -> float:
+    def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
         """Estimate the seconds on one core or GPU for `run`, or for `score` if not `training`.
 
         Finished tasks calibrate the estimate, so the ratios between tasks matter most. Short tasks
-        share a job; by default a task counts as long, and gets a job of its own.
+        share a job. With None, a task counts as long, and gets a job of its own.
         """
-        return 3600.0
+        return None
 
     def disk_bytes(self, params: P) -> int:
         """Estimate the size of what `run` leaves in the task's folder."""
@@ -221,31 +240,39 @@ class Study(ABC, Generic[P]):
             )
             return ()
 
+    def declared_metrics(self, params: P) -> Iterable[Metric]:
+        """Return what tables and figures should know of this task's metrics."""
+        return ()
+
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
         """Return the metrics of a run that only the CSV files may show, each with a reason."""
         return {}
 
-    def explain_failure(
-        self, params: P, checkpoint: Path, length: int | None, samples: int
-    ) -> Explanation:
-        """Find where a task's model fails, for `lengen explain`."""
-        raise InputError("explain is for the studies sorting, addition and algorithmic")
+    def report_class(self) -> Callable[[Any], Report] | None:
+        """Import and return the class that makes all of the following, if the study has one."""
+        return None
 
     def tables(self, runs: FinishedRuns) -> dict[str, DataFrame] | None:
         """Return tables by file stem, or None for the default summary over seeds."""
-        return None
+        return report.tables() if (report := self._report_of(runs)) else None
 
     def figures(self, runs: FinishedRuns) -> Iterable[tuple[str, Figure]] | None:
         """Return figures with their file stems, or None for the default ones.
 
         Figures that a generator yields are drawn in the report's style.
         """
-        return None
+        return report.readable_figures() if (report := self._report_of(runs)) else None
 
     def findings(self, runs: FinishedRuns) -> Iterable[Finding] | None:
         """Return the findings for `report.html`, or None for the range of each metric."""
-        return None
+        return report.findings() if (report := self._report_of(runs)) else None
 
     def report(self, runs: FinishedRuns) -> str | None:
         """Return the text of `report.md`, if the study writes one."""
-        return None
+        return report.markdown() if (report := self._report_of(runs)) else None
+
+    def _report_of(self, runs: FinishedRuns) -> Report | None:
+        if self._last_report is None or self._last_report.runs is not runs:
+            make = self.report_class()
+            self._last_report = make(runs) if make else None
+        return self._last_report

@@ -1,4 +1,4 @@
-"""What the trained studies share: the transformer, the training loop and the evaluator.
+"""What the trained studies share: the models, the one loop of `recipe.py`, and its parts.
 
-`architecture`, `cost`, `encodings`, `study` and the modules of parameters load without torch.
+A spec is read without torch, so `study`, `params`, `parts`, `cost` and what they import need none.
 """

@@ -1,27 +1,32 @@
-"""What the training loop and the evaluator need from a problem.
-
-The login node may import this module, so loading it does not import torch.
-"""
+"""Batches, and the source of them that a recipe trains and scores on."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
+from torch import Generator, Tensor
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.problems.sequences import ABSENT, Examples
+from lengen_hpc.training.positions import random_positions
+from lengen_hpc.training.streams import stream
 
-if TYPE_CHECKING:
-    import torch
-    from torch import Generator, Tensor
+if TYPE_CHECKING:  # `make gpu-check` runs without pydantic.
+    from lengen_hpc.training.params import TrainedParams
 
 # Randomized positions are drawn once a batch, so such test batches are small: no single draw
 # should decide a score.
 SAMPLES_PER_POSITION_DRAW = 10
 NO_GROUP = -1
+TEST_BATCH_SIZE = 500
+
+Rngs = Mapping[str, Generator]
+"""A run's random generators by name, which are saved and restored with it."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,6 @@ class Batch:
     @classmethod
     def of_examples(cls, examples: Examples, padding: int) -> Batch:
         """Return a problem's examples, with the token `padding` where they have none."""
-        import torch
-
         tokens, targets = (np.where(rows == ABSENT, padding, rows) for rows in examples)
         is_scored = torch.from_numpy(examples.targets != ABSENT)
         return cls(torch.from_numpy(tokens), torch.from_numpy(targets), is_scored=is_scored)
@@ -90,28 +93,100 @@ class Batch:
         return {name: each for name, each in vars(self).items() if each is not None}
 
 
-class Problem(ABC):
-    """A source of batches by length. It knows nothing of models, folders or plots.
+class BatchSource(ABC):
+    """Draws batches by length. It knows nothing of models, folders or plots."""
 
-    `rngs` are the run's random generators by name, which are saved and restored with it.
-    """
+    token_names: Sequence[str]
+    """The vocabulary."""
+    final_tokens = 0
+    """How many targets at a sample's end the model never reads, but `max_positions` counts."""
 
-    def choose_lengths(self, allowed: range, rngs: Mapping[str, Generator]) -> range:
+    @abstractmethod
+    def rngs(self, seed: int, device: torch.device) -> Rngs:
+        """Return every generator that training draws from."""
+
+    def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
         """Return the lengths for the next training batch. By default, a batch mixes them all."""
         return allowed
 
     @abstractmethod
-    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+    def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         """Draw a training batch of `size` samples of these lengths."""
 
     @abstractmethod
     def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
         """Yield the test samples of one length, which are the same at every call."""
 
+    def existing(self, lengths: Sequence[int]) -> Sequence[int]:
+        """Return those of these lengths that have samples."""
+        return lengths
 
-def one_of(lengths: range, rng: Generator) -> range:
+    def facts(self, lengths: Sequence[int]) -> dict[str, int]:
+        """Return what `metrics.jsonl` says of a batch of these lengths."""
+        return {}
+
+
+@dataclass
+class SameLengthBatches(BatchSource):
+    """The batches of a function `draw(length, size, rng)`, each of one length."""
+
+    params: TrainedParams
+    draw: Callable[[int, int, Generator], Batch]
+    token_names: Sequence[str]
+    _: KW_ONLY
+    on_device: bool = False
+    """Whether, in training, `draw` gets a generator on the model's device."""
+    logged_length: str | None = None
+    """The key under which `metrics.jsonl` has a batch's length."""
+
+    def rngs(self, seed: int, device: torch.device) -> Rngs:
+        samples = stream(seed, "samples", device if self.on_device else "cpu")
+        return {"lengths": stream(seed, "lengths"), "samples": samples}
+
+    def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
+        return one_of(allowed, rngs["lengths"])
+
+    def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+        return self._batch(lengths[0], size, rngs["samples"])
+
+    def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
+        # A generator for each length, on the CPU, so that the samples depend on neither the step,
+        # the device nor the other lengths.
+        rng = stream(self.params.weights_and_data_seeds[1], f"evaluation at {length}")
+        size = SAMPLES_PER_POSITION_DRAW if self.params.has_random_positions else TEST_BATCH_SIZE
+        for done in range(0, samples, size):
+            yield self._batch(length, min(size, samples - done), rng)
+
+    def facts(self, lengths: Sequence[int]) -> dict[str, int]:
+        return {self.logged_length: lengths[0]} if self.logged_length else {}
+
+    def _batch(self, length: int, size: int, rng: Generator) -> Batch:
+        batch = self.draw(length, size, rng)
+        _check_shapes(batch, size)
+        if self.params.has_last_position and batch.tokens.shape[1] > self.params.max_positions:
+            raise InputError(
+                f"a sample of length {length} has {batch.tokens.shape[1]} tokens, and "
+                f"max_positions is {self.params.max_positions}; raise that"
+            )
+        positions = random_positions(batch.tokens.shape[1], self.params.random_positions_below, rng)
+        return batch if positions is None else replace(batch, positions=positions)
+
+
+def _check_shapes(batch: Batch, size: int) -> None:
+    if not isinstance(batch, Batch):
+        raise InputError(f"draw returned {type(batch).__name__}, and not a Batch")
+    tokens, targets = list(batch.tokens.shape), list(batch.targets.shape)
+    if (
+        not (len(tokens) == len(targets) == 2 and tokens[0] == targets[0] == size)
+        or targets > tokens
+    ):
+        raise InputError(
+            f"draw gave tokens of shape {tokens} and targets of {targets}; they must be "
+            f"[{size}, length], and [{size}, n] for the tokens that follow the last n"
+        )
+
+
+def one_of(lengths: Sequence[int], rng: Generator) -> range:
     """Draw one of these lengths uniformly, and return it as a range."""
-    import torch
-
     length = lengths[int(torch.randint(len(lengths), (), generator=rng))]
     return range(length, length + 1)

@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.devices import device_of, without_tf32
+from lengen_hpc.training.batches import Batch, BatchSource
+from lengen_hpc.training.devices import device_of, in_eval_mode, without_tf32
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
 
 SAMPLES = 8
@@ -28,6 +30,27 @@ NOISE_STD = 0.1
 TOLERANCE, TOLERANCE_ACROSS_SHAPES = 1e-3, 5e-2
 # Below this a token is as good as masked, and its logit may be too large to compare.
 LEAST_LOG_PROBABILITY = -30
+
+
+def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
+    """Raise an InputError if training could teach this model to read its answers."""
+    if not is_stock(model):
+        with in_eval_mode(model), _noisy_weights(model):
+            check_trained(model, batches, params)
+
+
+def check_trained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
+    """Check at the shortest length, and at the longest in training and in tests."""
+    if is_stock(model):
+        return
+    lengths = batches.existing(params.scored_lengths)
+    trained = max(n for n in lengths if n in params.train_lengths)
+    samples = min(SAMPLES, params.micro_batch_size or SAMPLES)
+    for length in dict.fromkeys([trained, lengths[0], lengths[-1]]):
+        check_causal(model, next(batches.test_batches(length, samples)))
+    # Only where training could exploit it, which leaves room for scaling beyond that length.
+    if params.has_other_model:
+        check_blind_to_length(model, next(batches.test_batches(trained, samples)))
 
 
 def check_causal(model: nn.Module, batch: Batch) -> None:
@@ -91,7 +114,7 @@ def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
 
 
 @contextmanager
-def noisy_weights(model: nn.Module) -> Iterator[None]:
+def _noisy_weights(model: nn.Module) -> Iterator[None]:
     """Add noise to the trained weights for this block, since one that starts at 0 hides a leak."""
     rng, parameters = stream(0, "noise"), [it for it in model.parameters() if it.requires_grad]
     originals = [each.detach().clone() for each in parameters]

@@ -80,7 +80,13 @@ def load_checkpoint(
                 f"{path} holds a model that its study's build_model changed, and would load as "
                 "the stock transformer here; load it from its sweep, with the code that trained it"
             )
-        model = Transformer(_architecture(**content["architecture"]))
+        stored = _architecture(**content["architecture"])
+        if model and (size := model.architecture.vocab_size) != stored.vocab_size:
+            raise InputError(
+                f"{path} was trained on {stored.vocab_size} tokens, and its problem now has "
+                f"{size}; restore its vocab_size, or `redo` the task"
+            )
+        model = Transformer(stored)
     try:
         model.load_state_dict(content["model"])
     except RuntimeError as error:

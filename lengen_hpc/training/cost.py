@@ -1,12 +1,18 @@
 """Estimating a task's time: the work in its passes, times the measured seconds for each kind."""
 
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import mul
+from statistics import fmean
 from typing import NamedTuple
 
 from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.params import TrainedParams
 
 CACHE_ELEMENTS = 2**20
+SCORING_SHARE_OF_A_STEP = 1 / 3
+SECONDS_TO_BUILD_AND_SAVE = 0.3
+BYTES_PER_WEIGHT = 4
 
 
 class Work(NamedTuple):
@@ -40,6 +46,43 @@ class BatchShape(NamedTuple):
     """The tokens that the model reads of each sample."""
     scored: float
     """How many of those have a target."""
+
+
+class Workload(NamedTuple):
+    """What a study says of one task's work."""
+
+    architecture: Architecture
+    training_batch: Callable[[int, float], BatchShape]
+    """The shape of a typical batch, given the shortest and the longest length that is allowed."""
+    test_batches: Callable[[int], Iterable[tuple[float, BatchShape]]]
+    """The batches that score so many samples at every length: how many of each shape."""
+    log_bytes: int
+    """The size of its metrics log and result."""
+
+
+def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gpu: bool) -> float:
+    """Estimate the seconds of a whole task, or only of its final scoring."""
+    model = work.architecture
+
+    def scoring_seconds(samples: int) -> float:
+        batches = work.test_batches(samples)
+        steps = sum(n * step_seconds(model, shape, on_gpu, False) for n, shape in batches)
+        return steps * SCORING_SHARE_OF_A_STEP
+
+    seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
+    if not training:
+        return seconds
+    # The middle of each third of the training stands for a curriculum.
+    thirds = [params.lengths_at(params.max_iters * sixth // 6) for sixth in (1, 3, 5)]
+    batch = work.training_batch(thirds[0][0], fmean(each[-1] for each in thirds))
+    step = step_seconds(model, batch, on_gpu, params.faster_path(on_gpu=on_gpu) == "folded")
+    curves = (params.evaluations - 1) * scoring_seconds(params.samples_during_training)
+    return seconds + params.max_iters * step + curves
+
+
+def task_bytes(params: TrainedParams, work: Workload) -> int:
+    checkpoints = 1 + (params.max_iters // params.keep_every if params.keep_every else 0)
+    return checkpoints * work.architecture.weights * BYTES_PER_WEIGHT + work.log_bytes
 
 
 @lru_cache(maxsize=4096)

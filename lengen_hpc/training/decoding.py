@@ -1,8 +1,7 @@
-"""The logits that greedy decoding would see, for as long as it writes the right tokens.
+"""Greedy decoding, and the logits that it would see for as long as it writes the right tokens."""
 
-One teacher-forced pass gives those for most models. One that reads the width of its input, as
-position interpolation does, must be run on each prefix alone.
-"""
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +9,42 @@ from torch import Tensor, nn
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.gradients import scored_logits, stock_logits
 from lengen_hpc.training.stock import is_stock
+from lengen_hpc.training.transformer import Transformer
+
+
+@torch.no_grad()
+def decode(
+    model: nn.Module,
+    prompt: Sequence[int],
+    most: int,
+    positions_of: Callable[[int], Tensor | None],
+    eos: int | None = None,
+) -> list[int]:
+    """Return the likeliest next tokens, one by one: `most` of them, or up to and with `eos`.
+
+    `positions_of` gives the positions of an input of so many tokens, or None for 0, 1, 2, ...
+    """
+    written: list[int] = []
+    while len(written) < most and eos not in written:
+        tokens = torch.tensor([[*prompt, *written]])
+        batch = Batch(tokens, tokens, positions_of(tokens.shape[1]))
+        written.append(int(scored_logits(model, batch)[0, -1].argmax()))
+    return written
+
+
+def prefixes_of(positions: Tensor | None) -> Callable[[int], Tensor | None]:
+    """Return a `positions_of` for a sequence whose positions are all known."""
+    return lambda count: None if positions is None else positions[..., :count]
 
 
 class DecodingLogits:
-    """Use it as `scored_logits`, for one model whose weights stay as they are."""
+    """Use it as `scored_logits`, for one model whose weights stay as they are.
+
+    One teacher-forced pass will do for most models. One that reads the width of its input, as
+    position interpolation does, is run on each prefix alone.
+    """
 
     def __init__(self) -> None:
         self._is_stock: bool | None = None
@@ -25,8 +54,10 @@ class DecodingLogits:
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         if self._is_stock is None:
             self._is_stock = is_stock(model)
+        if self._is_stock:
+            return stock_logits(cast(Transformer, model), batch)
         width = batch.tokens.shape[1]
-        if not (self._is_stock or self._reads_width or width in self._checked_widths):
+        if not (self._reads_width or width in self._checked_widths):
             self._checked_widths.add(width)
             self._reads_width = reads_width(model, batch)
         return _by_prefix(model, batch) if self._reads_width else scored_logits(model, batch)

@@ -1,4 +1,4 @@
-"""Choosing the device, and setting it up."""
+"""Choosing the device and setting it up, and a model's device and mode."""
 
 import ctypes
 import os
@@ -64,3 +64,13 @@ def _set_tf32(matmul_precision: str, *, in_cudnn: bool) -> None:
 def _was_given_a_gpu() -> bool:
     is_assigned = bool(os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"))
     return is_assigned and torch.version.cuda is not None and Path("/dev/nvidiactl").exists()
+
+
+@contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Switch to eval mode, and afterwards give each module back the mode that it had."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    yield
+    for module, training in modes.items():
+        module.training = training

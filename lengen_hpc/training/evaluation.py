@@ -1,8 +1,8 @@
-"""Scoring a model on a problem at each length, by accuracy or by perplexity."""
+"""Scoring a model on batches, by accuracy or by perplexity."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Protocol, TypeVar
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.training.batches import Batch, Problem
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.decoding import DecodingLogits
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits
@@ -28,50 +28,24 @@ class Scorer(Protocol):
 S = TypeVar("S", bound=Scorer)
 
 
-def evaluate(
-    model: nn.Module | None,
-    problem: Problem,
-    lengths: Iterable[int],
-    samples: int,
-    scorer: Callable[[], S],
-    micro_batch_size: int | None = None,
-) -> dict[int, S]:
-    """Score the model on `samples` test samples of each length. None is a model that diverged."""
-    scores = {length: scorer() for length in lengths}
-    if model is None:
-        return scores
-    logits_of = DecodingLogits()
-    for length, score in scores.items():
-        batches = problem.test_batches(length, samples)
-        is_decoded = isinstance(score, Accuracy)
-        score_batches(
-            model, batches, score, micro_batch_size, logits_of if is_decoded else scored_logits
-        )
-    return scores
+class Evaluator:
+    """Scores one model, whose weights stay as they are. None is a model that has diverged."""
 
+    def __init__(self, model: nn.Module | None, micro_batch_size: int | None = None) -> None:
+        self._model, self._micro_batch_size = model, micro_batch_size
+        self._decoding_logits = DecodingLogits()
 
-# Not inference mode, whose tensors a model could not cache and then train with.
-@torch.no_grad()
-def score_batches(
-    model: nn.Module,
-    batches: Iterable[Batch],
-    score: Scorer,
-    micro_batch_size: int | None,
-    logits_of: Callable[[nn.Module, Batch], Tensor] = scored_logits,
-) -> None:
-    device = device_of(model)
-    for batch in batches:
-        for part in batch.split(micro_batch_size):
-            part = part.to(device)
-            score.add(logits_of(model, part), part)
-
-
-def by_length(scores: Mapping[int, Scorer], *names: str) -> dict[str, dict[str, object]]:
-    """Return these attributes of the scores as a result stores them, under `NAME_by_length`."""
-    return {
-        f"{name}_by_length": {str(length): getattr(scores[length], name) for length in scores}
-        for name in names
-    }
+    # Not inference mode, whose tensors a model could not cache and then train with.
+    @torch.no_grad()
+    def score(self, batches: Iterable[Batch], scorer: S) -> S:
+        if (model := self._model) is None:
+            return scorer
+        logits_of = self._decoding_logits if isinstance(scorer, Accuracy) else scored_logits
+        for batch in batches:
+            for part in batch.split(self._micro_batch_size):
+                part = part.to(device_of(model))
+                scorer.add(logits_of(model, part), part)
+        return scorer
 
 
 class Accuracy:

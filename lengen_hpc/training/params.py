@@ -1,24 +1,62 @@
 """The parameters that every trained study has. Each study gives them its recipe's defaults."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from lengen_hpc.sweep.added_fields import BUILT_IN
+from lengen_hpc.sweep.overriding import neutral_values, overridden_additions
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
-from lengen_hpc.training.architecture import Architecture, BlockStyle, Precision
-from lengen_hpc.training.encodings import PUBLISHED_FIRE_THRESHOLD, Encoding
+from lengen_hpc.training.architecture import (
+    Architecture,
+    AttentionGate,
+    AttentionScaling,
+    BlockStyle,
+    Norm,
+    Precision,
+    QkNorm,
+    TransformerOptions,
+)
+from lengen_hpc.training.encodings import FREQUENCY_BASE, PUBLISHED_FIRE_THRESHOLD, Encoding
+from lengen_hpc.training.parts import (
+    NAMES_ENCODING,
+    NAMES_MODEL,
+    NAMES_OBJECTIVE,
+    NAMES_SCHEDULE,
+    names_optimizer,
+)
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Regime = Literal["mix", "curriculum", "fixed"]
+PositionName = Annotated[Encoding, NAMES_ENCODING]
+OptimizerName = Literal["adamw", "sgd"]
+ScheduleName = Annotated[Literal["cosine", "linear", "constant", "wsd"], NAMES_SCHEDULE]
+FasterPath = Literal["folded", "packed"]
 
-RegimeField = Annotated[Regime, BUILT_IN]
-StepsField = Annotated[Natural, BUILT_IN]
-LengthField = Annotated[Count, BUILT_IN]
-BlockField = Annotated[BlockStyle, BUILT_IN]
+OPTIONS = [option.name for option in fields(TransformerOptions)]
+TRANSFORMER_FIELDS = {
+    *("n_layers", "n_embd", "n_heads", "block", "mlp_ratio", *OPTIONS),
+    *("position", "randomize_positions", "random_offset", "max_positions", "fire_threshold"),
+}
+# An offset changes nothing for an encoding that sees only distances.
+ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
+# These see only the order of the tokens, which random positions keep.
+ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking")
+# These end at `min_lr`.
+DECAYING_SCHEDULES = ("cosine", "linear", "wsd")
+
+
+class FieldNames(NamedTuple):
+    """What a study calls the parameters that it declares itself, beside `max_positions`."""
+
+    shortest: str = "train_min_length"
+    longest: str = "train_max_length"
+    longest_test: str = "test_max_length"
+    weights_seed: str = "seed"
+    data_seed: str = "seed"
 
 
 def lr_over(divisor: int) -> Callable[[dict[str, Any]], float]:
@@ -27,95 +65,216 @@ def lr_over(divisor: int) -> Callable[[dict[str, Any]], float]:
     return lambda values: float(Decimal(repr(values["lr"])) / divisor)
 
 
-def half_of_training(values: dict[str, Any]) -> int:
-    """The default factory for `curriculum_iters`."""
-    return int(values["max_iters"] // 2)
-
-
 class TrainedParams(Params):
-    """The model, the optimizer and the schedule."""
+    """The model, its training and its scoring."""
 
-    n_layers: Count
-    n_embd: Count
-    n_heads: Count
+    __added__: ClassVar[tuple[str, ...]] = (
+        *("model", *OPTIONS, "random_offset", "precision"),
+        *("optimizer", "schedule", "objective"),
+    )
+    field_names: ClassVar[FieldNames] = FieldNames()
 
-    position: str
+    model: Annotated[Literal["transformer", "lstm"], NAMES_MODEL] = "transformer"
+    n_layers: Count = 2
+    n_embd: Count = 64
+    n_heads: Count = 4
+    block: BlockStyle = "gelu"
+    mlp_ratio: Count = 4
+    dropout: float = Field(default=0, ge=0, lt=1)
+    norm_type: Norm | None = None
+    qk_norm: QkNorm = "none"
+    attention_scaling: AttentionScaling = "none"
+    log_n_from: int | None = Field(default=None, ge=2)
+    attention_gate: AttentionGate = "none"
+
+    position: PositionName = "none"
     randomize_positions: bool = False
+    random_offset: bool = False
+    rope_base: float = Field(default=FREQUENCY_BASE, gt=1)
     fire_threshold: Count = PUBLISHED_FIRE_THRESHOLD
+    hard_alibi_heads: Count | None = None
     if TYPE_CHECKING:
-        # A study adds this after the fields from which it takes its default.
+        # A study declares this after the fields from which it takes its default.
         max_positions: int
 
-    max_iters: Count
-    batch_size: Count
-    lr: Positive
-    min_lr: NotNegative
+    max_iters: Count = 2000
+    batch_size: Count = 64
+    regime: Regime = "mix"
+    curriculum_iters: Natural = Field(default_factory=lambda values: values["max_iters"] // 2)
+    objective: Annotated[Literal["cross_entropy"], NAMES_OBJECTIVE] = "cross_entropy"
+    optimizer: Annotated[OptimizerName, names_optimizer()] = "adamw"
+    schedule: ScheduleName = "cosine"
+    lr: Positive = 1e-3
+    min_lr: NotNegative = Field(default_factory=lr_over(10))
     warmup_iters: Natural = Field(default_factory=lambda values: values["max_iters"] // 100)
     weight_decay: NotNegative = 0
     clip_norm: Positive | None = None
+    precision: Precision = "auto"
 
+    eval_samples: Annotated[Count, Role.EVALUATION] = 100
     eval_every: Annotated[Natural, Role.EVALUATION] = 250
     keep_every: Annotated[Natural | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Pydantic would take a subclass's own property or method for the default of our field.
+        inherited: Any = super(cls, cls)
+        for name in inherited.__pydantic_fields__:
+            if hasattr(vars(cls).get(name), "__get__"):
+                cls.__annotations__[name] = ClassVar[Any]
+
+    # The model.
+
+    @property
+    def trains_transformer(self) -> bool:
+        return not NAMES_MODEL.names(self.model)
+
+    @property
+    def has_own_encoding(self) -> bool:
+        return NAMES_ENCODING.names(self.position)
+
+    @property
+    def has_other_model(self) -> bool:
+        """Whether the spec names a model or an encoding that `Transformer` does not build."""
+        return self.has_own_encoding or not self.trains_transformer
+
     @property
     def encoding(self) -> Encoding:
         """The position encoding that the transformer is built with."""
-        return cast(Encoding, self.position)
+        return "none" if self.has_own_encoding else self.position
+
+    def architecture_for(self, vocab_size: int) -> Architecture:
+        unused = self._unused_options()
+        options = {name: getattr(self, name) for name in OPTIONS if name not in unused}
+        # A user's encoding may extend `Learned`.
+        has_table = self.encoding == "learned" or self.has_own_encoding
+        return Architecture(
+            vocab_size=vocab_size,
+            n_embd=self.n_embd,
+            n_heads=self.n_heads,
+            n_layers=self.n_layers,
+            block=self.block,
+            mlp_ratio=self.mlp_ratio,
+            position=self.encoding,
+            learned_positions=self.max_positions if has_table else 0,
+            fire_threshold=self.fire_threshold,
+            options=TransformerOptions(**options),
+        )
+
+    # Its positions.
 
     @property
-    def training_precision(self) -> Precision:
-        return "auto"
-
-    @property
-    def has_random_places(self) -> bool:
-        """Whether positions are randomized."""
-        return self.randomize_positions and self.position != "none"
+    def has_random_positions(self) -> bool:
+        is_encoded = self.position not in ("none", *ORDER_ONLY_ENCODINGS)
+        return self.randomize_positions and is_encoded and self.trains_transformer
 
     @property
     def random_positions_below(self) -> int | None:
         """The limit below which positions are drawn, or None if they are not randomized."""
-        return self.max_positions if self.has_random_places else None
+        return self.max_positions if self.has_random_positions else None
+
+    @property
+    def takes_offsets(self) -> bool:
+        """Whether `random_offset` has an effect."""
+        is_absolute = self.position in ABSOLUTE_ENCODINGS or self.has_own_encoding
+        return is_absolute and self.trains_transformer and not self.has_random_positions
+
+    @property
+    def has_random_offsets(self) -> bool:
+        return self.random_offset and self.takes_offsets
 
     @property
     def has_last_position(self) -> bool:
         """Whether `max_positions` limits the length of a sequence."""
-        return self.encoding == "learned" or self.has_random_places
+        return (self.encoding == "learned" and self.trains_transformer) or self.has_random_positions
+
+    # Its training.
+
+    @property
+    def weights_and_data_seeds(self) -> tuple[int, int]:
+        names = self.field_names
+        return getattr(self, names.weights_seed), getattr(self, names.data_seed)
+
+    @property
+    def length_limits(self) -> tuple[int, int]:
+        """The shortest and the longest training length. The fixed regime uses only the latter."""
+        return getattr(self, self.field_names.shortest), getattr(self, self.field_names.longest)
+
+    @property
+    def train_lengths(self) -> Sequence[int]:
+        shortest, longest = self.length_limits
+        return range(longest if self.regime == "fixed" else shortest, longest + 1)
+
+    def lengths_at(self, step: int) -> Sequence[int]:
+        """Return the lengths that the regime allows after so many steps."""
+        lengths = self.train_lengths
+        if self.regime != "curriculum" or step >= self.curriculum_iters:
+            return lengths
+        return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
+
+    @property
+    def has_own_objective(self) -> bool:
+        return NAMES_OBJECTIVE.names(self.objective)
+
+    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
+        """Return the path that a step takes if the model is the stock one, unless that is plain."""
+        return None
+
+    # Its scoring.
+
+    @property
+    def scored_lengths(self) -> Sequence[int]:
+        shortest, longest = self.length_limits
+        tested: int = getattr(self, self.field_names.longest_test)
+        return range(longest if self.regime == "fixed" else shortest, max(longest, tested) + 1)
+
+    @property
+    def finally_scored_lengths(self) -> Sequence[int]:
+        return self.scored_lengths
+
+    @property
+    def samples_during_training(self) -> int:
+        """The samples at each length in every scoring but the final one."""
+        return self.eval_samples
 
     @property
     def evaluations(self) -> int:
         """How often a run is scored, the final scoring included."""
         return 1 + (self.max_iters - 1) // (self.eval_every or self.max_iters)
 
-    def transformer(self, **rest: Any) -> Architecture:
-        """Return the architecture. `rest` has the vocabulary size and the block's options."""
-        return Architecture(
-            n_embd=self.n_embd,
-            n_heads=self.n_heads,
-            n_layers=self.n_layers,
-            position=self.encoding,
-            learned_positions=self.max_positions if self.encoding == "learned" else 0,
-            fire_threshold=self.fire_threshold,
-            **rest,
-        )
+    # Which values matter, and which go together.
+
+    def identity(self) -> dict[str, Any]:
+        # So that a task has the identity that it had before its study gained these fields.
+        values = super().identity()
+        for name, neutral in neutral_values(type(self)).items():
+            if name in values and values[name] == neutral:
+                del values[name]
+        return values
 
     def unused(self) -> set[str]:
-        is_unused = {
-            "randomize_positions": self.position == "none",
-            "max_positions": not self.has_last_position,
-            "fire_threshold": self.position != "fire",
-        }
-        return {name for name, unused in is_unused.items() if unused}
+        is_own, regime = self.has_own_encoding, self.regime
+        unused = self._unused_options() | self.unused_of(
+            randomize_positions=self.position in ("none", *ORDER_ONLY_ENCODINGS),
+            random_offset=not self.takes_offsets,
+            max_positions=not (is_own or self.has_last_position or self.has_random_offsets),
+            fire_threshold=not (is_own or self.position == "fire"),
+            curriculum_iters=regime != "curriculum" or len(self.train_lengths) == 1,
+            min_lr=self.schedule not in DECAYING_SCHEDULES,
+            **{self.field_names.shortest: regime == "fixed"},
+        )
+        unused |= set() if self.trains_transformer else TRANSFORMER_FIELDS
+        return unused.difference(overridden_additions(type(self)))
+
+    def unused_of(self, **is_unused: bool) -> set[str]:
+        """Return the names that are marked as unused, but for any that a subclass may read."""
+        own = overridden_additions(type(self))
+        return {name for name, unused in is_unused.items() if unused and name not in own}
 
     def conflicts(self) -> Iterator[Conflict]:
-        if self.n_embd % self.n_heads:
-            message = f"n_heads ({self.n_heads}) must divide n_embd ({self.n_embd})"
-            yield Conflict(("n_heads", "n_embd"), message)
-        elif self.position == "rope" and (width := self.n_embd // self.n_heads) % 2:
-            message = f"rope rotates pairs of dimensions, and n_embd / n_heads ({width}) is odd"
-            yield Conflict(("position", "n_heads", "n_embd"), message)
-        yield from self.at_most("min_lr", "lr")
-        yield from self.at_most("warmup_iters", "max_iters")
+        unused = self.unused()
+        return (each for each in self._shared_conflicts() if each.fields[0] not in unused)
 
     def room_for(self, name: str, length: int, positions: int, *also: str) -> Iterator[Conflict]:
         """Yield a conflict if the length in the field `name` needs too many positions."""
@@ -125,3 +284,24 @@ class TrainedParams(Params):
                 f"{name} ({length}) needs {positions} positions, "
                 f"and max_positions is {self.max_positions}",
             )
+
+    def _unused_options(self) -> set[str]:
+        is_used = {
+            "rope_base": self.position == "rope" or self.has_own_encoding,
+            "hard_alibi_heads": self.position == "hard_alibi" or self.has_own_encoding,
+            "log_n_from": self.attention_scaling == "log_n",
+        }
+        return {name for name, used in is_used.items() if not used}
+
+    def _shared_conflicts(self) -> Iterator[Conflict]:
+        if self.n_embd % self.n_heads:
+            message = f"n_heads ({self.n_heads}) must divide n_embd ({self.n_embd})"
+            yield Conflict(("n_heads", "n_embd"), message)
+        elif self.position == "rope" and (width := self.n_embd // self.n_heads) % 2:
+            message = f"rope rotates pairs of dimensions, and n_embd / n_heads ({width}) is odd"
+            yield Conflict(("position", "n_heads", "n_embd"), message)
+        if self.position == "hard_alibi" and self.hard_alibi_heads:
+            yield from self.at_most("hard_alibi_heads", "n_heads")
+        yield from self.at_most("min_lr", "lr")
+        yield from self.at_most("warmup_iters", "max_iters")
+        yield from self.at_most(self.field_names.shortest, self.field_names.longest, "regime")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -17,30 +16,23 @@ CPU_INFO = Path("/proc/cpuinfo")
 BF16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
-@dataclass
-class Request:
-    precision: Precision
-    was_read: bool = False
-    """Whether a step has asked for it. A recipe with steps of its own may not."""
-
-
-# Ambient like torch's autocast, so that it reaches the steps of a user's recipe too.
-_request: ContextVar[Request] = ContextVar("precision")
+# Ambient like torch's autocast, so that every path of the gradient finds it.
+_requested: ContextVar[Precision] = ContextVar("precision", default="auto")
 
 
 @contextmanager
-def training_in(precision: Precision, device: torch.device) -> Iterator[Request]:
+def training_in(precision: Precision, device: torch.device) -> Iterator[None]:
     """Have `autocast` and `uses_bf16` follow this precision."""
     if precision == "bf16" and not has_bf16(device.type):
         warn(
             f"Warning: this {'GPU' if device.type == 'cuda' else 'CPU'} only emulates bf16, so "
             "`precision: bf16` is several times slower here than fp32."
         )
-    token = _request.set(request := Request(precision))
+    token = _requested.set(precision)
     try:
-        yield request
+        yield
     finally:
-        _request.reset(token)
+        _requested.reset(token)
 
 
 def uses_bf16(device: torch.device) -> bool:
@@ -51,9 +43,7 @@ def uses_bf16(device: torch.device) -> bool:
 
 
 def requested() -> Precision:
-    request = _request.get(Request("auto"))
-    request.was_read = True
-    return request.precision
+    return _requested.get()
 
 
 def autocast(device: torch.device) -> torch.autocast:

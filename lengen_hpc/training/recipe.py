@@ -1,102 +1,164 @@
-"""One task of a trained study: train, evaluate now and then, and save a final checkpoint."""
+"""One task of a trained study: its parts, and the one loop that trains, scores and saves."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import torch
 from pydantic_core import to_jsonable_python
-from torch import Tensor
+from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import Prefix
+from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.training import building, causality
+from lengen_hpc.training.batches import Batch, BatchSource, Rngs
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from lengen_hpc.training.devices import choose_device, keep_freed_memory
+from lengen_hpc.training.devices import choose_device, in_eval_mode, keep_freed_memory
+from lengen_hpc.training.evaluation import Accuracy, Evaluator, Scorer
+from lengen_hpc.training.fast.selector import choose_gradient
+from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
+from lengen_hpc.training.gradients import backpropagator
+from lengen_hpc.training.offsets import with_random_offsets
+from lengen_hpc.training.outcomes import Summarize, exact_match_outcome
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.precision import autocast, training_in
+from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
-from lengen_hpc.training.trainer import Schedule, Trainer, has_diverged
+from lengen_hpc.training.streams import stream
+from lengen_hpc.training.trainer import Trainer, has_diverged
 from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
+# These are parts now. A subclass that has such a method would train as if it had none.
+NO_HOOKS = ("steps", "streams", "trainer_for", "build_problem", "gradient_function")
 
 P = TypeVar("P", bound=TrainedParams)
-Streams = dict[str, torch.Generator]
 
 
-class Step(NamedTuple):
-    """The outcome of one training step."""
+class Validation(NamedTuple):
+    """A stopping rule: training ends once the model gets all of some samples right."""
 
-    loss: Tensor
-    facts: dict[str, Any]
-    """Further values for the step's row in `metrics.jsonl`."""
+    every: int
+    """The steps between two trials, or 0 for none."""
+    batches: Callable[[], Iterable[Batch]]
 
 
-class Recipe(ABC, Generic[P]):
-    """Runs a task: its schedule, evaluations, checkpoints and resuming.
+class Training(NamedTuple):
+    trainer: Trainer[Transformer]
+    rngs: Rngs
+    backpropagate: Callable[[Sequence[int]], Tensor]
+    """Draws a batch of these lengths, adds its gradient, and returns its loss."""
 
-    A subclass supplies the model, the steps and the scores; `loop.ProblemRecipe` gets the last two
-    from a problem.
-    """
 
-    def __init__(self, params: P, workspace: Workspace) -> None:
-        self.params = params
-        self.workspace = workspace
-        self.device = choose_device(params.device, tf32=params.training_precision != "fp32")
+def plain_name(params: TrainedParams, prefix: Prefix, step: int) -> str:
+    return f"{prefix}_iters{step}.pt"
 
-    @abstractmethod
+
+class Recipe(Generic[P]):
+    """Runs one task. Its parameters name the model, optimizer, schedule and objective."""
+
+    def __init__(
+        self,
+        params: P,
+        workspace: Workspace,
+        batches: BatchSource,
+        *,
+        scorer: Callable[[], Scorer] = Accuracy,
+        summarize: Summarize[P, Any] = exact_match_outcome,
+        validation: Validation | None = None,
+        checkpoint_name: Callable[[P, Prefix, int], str] = plain_name,
+        decaying: tuple[type[nn.Module], ...] = (nn.Linear, nn.Embedding),
+        cuda_graphs: bool = False,
+    ) -> None:
+        self.params, self.workspace, self.batches = params, workspace, batches
+        # A subclass reads its own fields from `params`, even those that clash with ours.
+        self._params = without_clashes(params)
+        self.device = choose_device(params.device, tf32=self._params.precision != "fp32")
+        self._scorer, self._summarize, self._validation = scorer, summarize, validation
+        self._name, self._decaying, self._cuda_graphs = checkpoint_name, decaying, cuda_graphs
+        self._has_built_named_model = False
+
     def build_model(self) -> Transformer:
-        """Build the model to train or to load into: any module with `Transformer`'s `forward`."""
-
-    @abstractmethod
-    def streams(self) -> Streams:
-        """Return every random generator that the steps draw from, by name."""
-
-    @abstractmethod
-    def steps(self, trainer: Trainer[Transformer], streams: Streams) -> Iterator[Step]:
-        """Yield after each step, without end. Only the trainer and the generators are saved."""
-
-    @abstractmethod
-    def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
-        """Score the model, which is None if it has diverged. This must not draw from `streams`."""
-
-    @abstractmethod
-    def checkpoint_name(self, prefix: Prefix, step: int) -> str: ...
-
-    def trainer_for(self, model: Transformer) -> Trainer[Transformer]:
-        """Return the optimizer and schedule that will train this model."""
-        params = self.params
-        return Trainer(model, cosine_schedule(params), params.weight_decay, params.clip_norm)
-
-    def meets_stopping_rule(self, model: Transformer, step: int) -> bool:
-        """Whether training should end after this step, before `max_iters`."""
-        return False
-
-    def checkpoint_metrics(self, checkpoint: Checkpoint) -> dict[str, float | None]:
-        """Return the metrics that come from the training, and not from scoring."""
-        return {"loss": checkpoint.loss}
+        """Build the model to train or to load into. A subclass may change it."""
+        self._has_built_named_model = True
+        return building.build_model(self._params, len(self.batches.token_names))
 
     def train(self) -> Outcome:
-        params = self.params
+        params, batches = self._params, self.batches
         keep_freed_memory()
-        trainer = self.trainer_for(self.build_model().to(self.device))
-        streams = self.streams()
-        steps = self.steps(trainer, streams)
-        with training_in(params.training_precision, self.device) as request:
-            for _ in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **streams):
-                taken = next(steps)
-                if request.precision == "bf16" and not request.was_read:
-                    raise InputError(
-                        f"precision is bf16, which the steps of {type(self).__name__} ignore; run "
-                        f"their forward pass under {autocast.__module__}.autocast(device)"
-                    )
-                if outcome := self._after_step(taken, trainer):
-                    return outcome
-        raise AssertionError("the last step gives an outcome")
+        trainer, rngs, backpropagate = self.set_up()
+        with training_in(params.precision, self.device):
+            for step in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **rngs):
+                lengths = batches.choose_lengths(params.lengths_at(step - 1), rngs)
+                loss = trainer.advance(partial(backpropagate, lengths))
+
+                is_last = self._is_last(trainer.model, step)
+                keeps, scores = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
+                # A run that diverges ends at the same step however often it is scored or kept.
+                if not is_last and (not (keeps or scores) or has_diverged(trainer.model)):
+                    continue
+                checkpoint = self._checkpoint(trainer, loss)
+                if keeps:
+                    save_checkpoint(self._path("Checkpoint", step), checkpoint)
+                if scores or is_last:
+                    outcome = self._outcome(checkpoint, is_final=is_last)
+                    row = {"lr": trainer.schedule.rate(step - 1), **batches.facts(lengths)}
+                    self.workspace.log(step, row | outcome.metrics | outcome.details)
+                if is_last:
+                    break
+        self._save_final(checkpoint)
+        self.workspace.progress(step, step)
+        return outcome
+
+    def set_up(self) -> Training:
+        """Build the parts for the first step, and refuse a model that could read its answers."""
+        params, (weights_seed, data_seed) = self._params, self._params.weights_and_data_seeds
+        model = self.seeded_model().to(self.device)
+        self._refuse_ignored_parts()
+        causality.check_untrained(model, self.batches, params)
+        seed_global_rngs(weights_seed, "training")
+        trainer = building.build_trainer(params, model, self._decaying)
+        rngs = self.batches.rngs(data_seed, self.device)
+
+        def draw(lengths: Sequence[int]) -> Batch:
+            batch = self.batches.batch(lengths, params.batch_size, rngs)
+            if not params.has_random_offsets:
+                return batch
+            rng = stream(data_seed, f"offsets at step {trainer.step}")
+            return with_random_offsets(batch, params.max_positions - self.batches.final_tokens, rng)
+
+        # A graph repeats whatever it has drawn, but from `rngs`.
+        is_own = params.has_other_model or params.has_own_objective
+        can_replay = not (is_own or params.dropout or params.has_random_offsets)
+        backpropagate = backpropagator(
+            model,
+            draw,
+            choose_gradient(params, model, building.build_objective(params, model)),
+            params.micro_batch_size,
+            graph_rngs=rngs.values() if self._cuda_graphs and can_replay else (),
+        )
+        return Training(trainer, rngs, backpropagate)
+
+    def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
+        """Score the model, which is in eval mode, or None if it has diverged."""
+        params, batches = self._params, self.batches
+        # Again, since a leak may show only with trained weights.
+        if is_final and model is not None:
+            causality.check_trained(model, batches, params)
+        lengths = params.finally_scored_lengths if is_final else params.scored_lengths
+        samples = params.eval_samples if is_final else params.samples_during_training
+        with seeded_global_rngs(0, "scoring"):
+            evaluator = Evaluator(model, params.micro_batch_size)
+            scores = {
+                length: evaluator.score(batches.test_batches(length, samples), self._scorer())
+                for length in batches.existing(lengths)
+            }
+        outcome = self._summarize(params, scores, is_final)
+        if is_final and self._validation and self._validation.every:
+            outcome.metrics["val_em"] = self._validation_score(model, self._validation)
+        return outcome
 
     def score_again(self) -> Outcome:
         path = next(self.workspace.folder.glob("Final_*.pt"), None)
@@ -105,47 +167,68 @@ class Recipe(ABC, Generic[P]):
                 "the final checkpoint is gone, so the task cannot be scored again; "
                 "`redo` trains it afresh"
             )
-        checkpoint = load_checkpoint(path, self.device, lambda _: self.build_model())
+        checkpoint = self.load(path)
         outcome = self._outcome(checkpoint, is_final=True)
         # A name may hold the test lengths, and should agree with the result beside it.
         path.rename(self._path("Final", checkpoint.step))
         return outcome
 
-    def _after_step(self, taken: Step, trainer: Trainer[Transformer]) -> Outcome | None:
-        """Save and evaluate if either is due. After the last step, return the outcome."""
-        params, step = self.params, trainer.step
-        keeps, evaluates = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
-        is_over = step == params.max_iters or self.meets_stopping_rule(trainer.model, step)
-        may_end = is_over or _is_due(step, DIVERGENCE_CHECK_EVERY)
-        if not (keeps or evaluates or may_end):
-            return None
-        diverged = has_diverged(trainer.model)
-        # A run ends at the same step however often it is evaluated or kept.
-        if diverged and not may_end:
-            return None
-        is_last = diverged or is_over
-        loss = None if diverged else taken.loss.item()
-        # As plain values, since a Path or an Enum could not be loaded safely.
-        identity = to_jsonable_python(params.identity())
-        checkpoint = Checkpoint(model=trainer.model, params=identity, step=step, loss=loss)
-        if keeps:
-            save_checkpoint(self._path("Checkpoint", step), checkpoint)
-        if not (evaluates or is_last):
-            return None
-        outcome = self._outcome(checkpoint, is_final=is_last)
-        row = {"lr": trainer.schedule.rate(step - 1)} | taken.facts
-        self.workspace.log(step, row | outcome.metrics | outcome.details)
-        if not is_last:
-            return None
-        self._save_final(checkpoint)
-        self.workspace.progress(step, step)
-        return outcome
+    def load(self, path: Path) -> Checkpoint:
+        """Load a checkpoint into the model that this recipe builds, on its device."""
+        return load_checkpoint(path, self.device, lambda _: self.seeded_model())
+
+    def seeded_model(self) -> Transformer:
+        """Call `build_model`, so that the seed decides all weights, whatever draws them."""
+        with seeded_global_rngs(self._params.weights_and_data_seeds[0], "weights"):
+            return self.build_model()
+
+    def checkpoint_name(self, prefix: Prefix, step: int) -> str:
+        return self._name(self._params, prefix, step)
+
+    def _refuse_ignored_parts(self) -> None:
+        name = type(self).__name__
+        if self._params.has_other_model and not self._has_built_named_model:
+            raise InputError(
+                f"{name}.build_model ignores the `model` and `position` that the spec names; "
+                "have it start from super().build_model()"
+            )
+        for method in filter(partial(hasattr, self), NO_HOOKS):
+            raise InputError(
+                f"{name}.{method} would never be called; name your own `optimizer`, `schedule` or "
+                "`objective` in the spec, or give the recipe other batches"
+            )
+
+    def _is_last(self, model: Transformer, step: int) -> bool:
+        rule = self._validation
+        if step == self._params.max_iters:
+            return True
+        if _is_due(step, DIVERGENCE_CHECK_EVERY) and has_diverged(model):
+            return True
+        if not (rule and _is_due(step, rule.every)) or has_diverged(model):
+            return False
+        with in_eval_mode(model):
+            return self._validation_score(model, rule) == 1
+
+    def _validation_score(self, model: Transformer | None, rule: Validation) -> float:
+        with seeded_global_rngs(0, "scoring"):
+            evaluator = Evaluator(model, self._params.micro_batch_size)
+            return evaluator.score(rule.batches(), Accuracy()).exact_match
+
+    def _checkpoint(self, trainer: Trainer[Transformer], loss: Tensor) -> Checkpoint:
+        return Checkpoint(
+            model=trainer.model,
+            # As plain values, since a Path or an Enum could not be loaded safely.
+            params=to_jsonable_python(self._params.identity()),
+            step=trainer.step,
+            loss=None if has_diverged(trainer.model) else loss.item(),
+        )
 
     def _outcome(self, checkpoint: Checkpoint, *, is_final: bool) -> Outcome:
         diverged = has_diverged(checkpoint.model)
         with in_eval_mode(checkpoint.model):
             scored = self.evaluate(None if diverged else checkpoint.model, is_final=is_final)
-        metrics = scored.metrics | self.checkpoint_metrics(checkpoint)
+        steps = {"steps": checkpoint.step} if self._validation else {}
+        metrics = scored.metrics | steps | {"loss": checkpoint.loss}
         return Outcome(metrics=metrics, details=scored.details, diverged=diverged)
 
     def _path(self, prefix: Prefix, step: int) -> Path:
@@ -157,25 +240,6 @@ class Recipe(ABC, Generic[P]):
         # An attempt that died before its result may have left one under other test lengths.
         for other in set(path.parent.glob("Final_*.pt")) - {path}:
             other.unlink()
-
-
-def cosine_schedule(params: TrainedParams) -> Schedule:
-    return Schedule(
-        lr=params.lr,
-        min_lr=params.min_lr,
-        warmup_iters=params.warmup_iters,
-        max_iters=params.max_iters,
-    )
-
-
-@contextmanager
-def in_eval_mode(model: Transformer) -> Iterator[None]:
-    """Switch to eval mode, and afterwards give each module back the mode that it had."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    yield
-    for module, training in modes.items():
-        module.training = training
 
 
 def _is_due(step: int, every: int | None) -> bool:

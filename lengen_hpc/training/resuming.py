@@ -84,7 +84,8 @@ class TrainingState:
             if not isinstance(part, torch.Generator):
                 part.load_state_dict(content["parts"][name])
                 continue
-            device, state = content["parts"][name]
+            # A generator that the save lacks has not been drawn from.
+            device, state = content["parts"].get(name) or (part.device.type, part.get_state())
             if device != part.device.type:
                 # CPUs and GPUs have different generators. Starting again would repeat samples.
                 warn(f"the generator {name} was saved on {device}, so it resumes from a new seed")

@@ -6,7 +6,6 @@ that model can be rebuilt from its checkpoint.
 
 import inspect
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,17 +28,6 @@ def is_stock(model: nn.Module) -> bool:
         and all(map(torch.equal, (each.cpu() for each in model.buffers()), buffers))
         and not any(map(_is_patched, {type(module) for module in model.modules()}))
     )
-
-
-def logits_at(model: nn.Module, tokens: Tensor, only: Tensor, positions: Tensor | None) -> Tensor:
-    """Return the logits where `only` is true. A changed model goes through its `forward`."""
-    method: Any = getattr(model, "logits_at", None)
-    is_inherited = getattr(method, "__func__", None) is Transformer.logits_at
-    if method is None or (is_inherited and not is_stock(model)):
-        logits: Tensor = model(tokens, places=positions)[only]
-    else:
-        logits = method(tokens, only, positions)
-    return logits
 
 
 @cache

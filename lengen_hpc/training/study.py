@@ -1,31 +1,57 @@
-"""The study interface for any study that trains the transformer with a `Recipe`."""
+"""The study interface for any study that trains a model with a `Recipe`."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from pydantic import ValidationError
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import InputError, warn
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.study_changes import explain_refusal
 from lengen_hpc.store.task_files import COPY, RESULT, FullResult
-from lengen_hpc.sweep.components import component_fields, components_of, with_components
+from lengen_hpc.sweep.components import (
+    component_fields,
+    component_of,
+    components_of,
+    with_components,
+)
+from lengen_hpc.sweep.metrics import Metric
+from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
+from lengen_hpc.sweep.params import hashable, is_seed
+from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
-from lengen_hpc.training.model_params import NAMES_MODEL
+from lengen_hpc.training.cost import Workload, task_bytes, task_seconds
 from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.parts import NAMES_ENCODING, NAMES_MODEL
 
 if TYPE_CHECKING:
+    from torch import nn
+
+    from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
     from lengen_hpc.training.transformer import Transformer
 
+IN_DIST_EM = Metric("in_dist_em", "exact match at the training lengths", "higher", True)
+GEN_EM = Metric("gen_em", "exact match at the test lengths", "higher")
+TOKEN_ACCURACY = Metric("token_acc", "token accuracy", "higher")
+LOSS = Metric("loss", "training loss", "lower", on_training_lengths=True)
+
 P = TypeVar("P", bound=TrainedParams)
+Method = TypeVar("Method", bound=Callable[..., object])
+
+
+def keeps_the_model(recipe: Method) -> Method:
+    """Mark a `recipe` that builds the model as named, so that a checkpoint can load without it."""
+    vars(recipe)["keeps_the_model"] = True
+    return recipe
 
 
 class TrainedStudy(Study[P]):
@@ -38,8 +64,64 @@ class TrainedStudy(Study[P]):
         "lengen_hpc.training.recipe",
     )
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if (kind := vars(cls).get("params_class")) is None:
+            return
+        if not issubclass(kind, TrainedParams):
+            raise InputError(
+                f"{kind.__name__} must extend {TrainedParams.__module__}.TrainedParams"
+            )
+        needed = dict.fromkeys([*kind.field_names, "max_positions"])
+        if lacking := [
+            it for it in needed if it not in kind.model_fields and not hasattr(kind, it)
+        ]:
+            raise InputError(f"{kind.__name__} needs the fields {', '.join(lacking)}")
+        cls.length_axis = replace(cls.length_axis, train_length=kind.field_names.longest)
+
     @abstractmethod
     def recipe(self, params: P, workspace: Workspace) -> Recipe[P]: ...
+
+    def workload(self, params: P) -> Workload | None:
+        """Describe a task's work. Without this, there is no estimate until a task has finished."""
+        return None
+
+    # Submitting.
+
+    def pin(self, params: P) -> P:
+        if component := component_of(params, "model"):
+            passed = component.keywords(params)
+            for name, default in ((each.name, each.default) for each in component.arguments):
+                is_set = name in params.model_fields_set
+                if is_set and passed[name] == default != getattr(params, name):
+                    own = f"whose own is model.{name}"
+                    warn(f"Warning: {name} does not reach {component.name}, {own}.")
+        return params
+
+    def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
+        # A stored sweep opens without the user's code, and its tasks cannot run without it.
+        for params in tasks if components_of(self.params_class) else ():
+            for name in component_fields(type(params)).keys() - params.unused():
+                if component := component_of(params, name):
+                    component.load()
+        return {}
+
+    def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
+        # Worked out once for all seeds, since a large sweep would otherwise spend seconds here.
+        key = training, on_gpu, hashable(list((vars(params) | self._no_seeds).values()))
+        if key not in self._costs:
+            work = self.workload(params)
+            self._costs[key] = work and task_seconds(params, work, training=training, on_gpu=on_gpu)
+        return self._costs[key]
+
+    def disk_bytes(self, params: P) -> int:
+        return task_bytes(params, work) if (work := self.workload(params)) else 0
+
+    def with_less_gpu_memory(self, params: P) -> P | None:
+        size = min(params.micro_batch_size or params.batch_size, params.batch_size)
+        return params.model_copy(update={"micro_batch_size": (size + 1) // 2}) if size > 1 else None
+
+    # Running.
 
     def run(self, params: P, workspace: Workspace) -> Outcome:
         return self.recipe(params, workspace).train()
@@ -47,11 +129,48 @@ class TrainedStudy(Study[P]):
     def score(self, params: P, workspace: Workspace) -> Outcome:
         return self.recipe(params, workspace).score_again()
 
-    def load_model(self, checkpoint: Path) -> Transformer:
-        from lengen_hpc.training.models import TokenModel
+    # Reporting.
 
-        model: Any = self.load_checkpoint(checkpoint).model.eval()
-        return cast("Transformer", model.module if isinstance(model, TokenModel) else model)
+    def declared_metrics(self, params: P) -> Iterable[Metric]:
+        return IN_DIST_EM, GEN_EM, LOSS
+
+    def report_class(self) -> type[LengthReport]:
+        from lengen_hpc.report.length_report import LengthReport
+
+        return LengthReport
+
+    def train_lengths(self, params: P) -> range:
+        lengths = params.train_lengths
+        # Figures shade this whole range, and the lengths between listed ones are not trained on.
+        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+
+    def scores_by_length(
+        self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
+    ) -> Iterator[Score]:
+        for key, metric in METRICS_BY_LENGTH.items():
+            for length, value in details.get(key, {}).items():
+                yield Score(int(length), metric, value, params.eval_samples)
+        yield from super().scores_by_length(params, metrics, details)
+
+    def tested_at(self, params: P, length: int) -> P:
+        """Return parameters that score this length, or raise an InputError that says why not."""
+        name = params.field_names.longest_test
+        changed = params.model_copy(update={name: max(length, getattr(params, name))})
+        if length < 1:
+            raise InputError(f"the length {length} cannot be tested: it is below 1")
+        if conflict := next(without_clashes(changed).conflicts(), None):
+            raise InputError(f"the length {length} cannot be tested: {conflict.message}")
+        return changed
+
+    # Loading.
+
+    def writes_checkpoint(self, params: P, name: str) -> bool:
+        return self.names is not None and self.names.is_written_by(params, name, params.max_iters)
+
+    def load_model(self, checkpoint: Path) -> nn.Module:
+        from lengen_hpc.training.building import users_module
+
+        return users_module(self.load_checkpoint(checkpoint).model.eval())
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
         """Load a checkpoint on the CPU, into the model that this study's recipe builds."""
@@ -61,7 +180,8 @@ class TrainedStudy(Study[P]):
 
     def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
         """Return the parameters of a checkpoint, given those that it stores, for the CPU."""
-        for name in component_fields(self.params_class):
+        marks = component_fields(self.params_class)
+        for name in (name for name in marks if not marks[name].only_trains):
             named = identity.get(name)
             if is_import_path(named) and (name, named) not in components_of(self.params_class):
                 raise InputError(
@@ -80,22 +200,21 @@ class TrainedStudy(Study[P]):
             change, _ = explain_refusal(error, kind, values)
             raise InputError(f"{path} does not fit its study: {change}") from None
 
-    def with_less_gpu_memory(self, params: P) -> P | None:
-        size = min(params.micro_batch_size or params.batch_size, params.batch_size)
-        return params.model_copy(update={"micro_batch_size": (size + 1) // 2}) if size > 1 else None
-
-    def writes_checkpoint(self, params: P, name: str) -> bool:
-        return self.names is not None and self.names.is_written_by(params, name, params.max_iters)
-
     def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer | None:
-        # Our recipes otherwise build the stock model, which loads even without the sweep's inputs.
-        is_ours = self.recipe.__module__.startswith("lengen_hpc.")
-        named = [str(identity.get(name)) for name in ("model", "position")]
-        if is_ours and not any(
-            each in NAMES_MODEL.built_in or is_import_path(each) for each in named
-        ):
+        """Return None if the checkpoint's own record of its architecture says all."""
+        model, position = identity.get("model"), identity.get("position")
+        is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
+        if hasattr(self.recipe, "keeps_the_model") and not is_other:
             return None
-        return self.recipe(self.params_of(path, identity), LoadingWorkspace(path)).build_model()
+        return self.recipe(self.params_of(path, identity), LoadingWorkspace(path)).seeded_model()
+
+    @cached_property
+    def _costs(self) -> dict[object, float | None]:
+        return {}
+
+    @cached_property
+    def _no_seeds(self) -> dict[str, None]:
+        return dict.fromkeys(filter(is_seed, self.params_class.model_fields))
 
 
 class LoadingWorkspace:

@@ -32,9 +32,9 @@ from lengen_hpc.store.task_files import (
     remove_states,
     since_last_fix,
 )
-from lengen_hpc.sweep.command import COMMAND_STUDY, CommandParams
+from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.json_values import json_value
-from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code
+from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code, runs_program
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
 from lengen_hpc.worker.faults import NO_GPUS, ProgramError, describe_error, error_key, fault_of
@@ -51,13 +51,13 @@ def run_attempt(
     folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
     workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds)
     pid, gpus = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    is_command = runs_program(study_name)
     try:
         _redirect_output(folder / LOG)
         put_away(sweep, folder)  # That of an attempt whose job was killed.
         previous = _previous_result(folder, attempt)
         if previous and previous.submission >= attempt.submission:
             return None  # A requeued job finds its own results.
-        is_command = study_name == COMMAND_STUDY
         # Scoring a command again only reads its output.
         if runs_own_code(study_name, task.params) and not (is_command and previous):
             workspace.copy = make_copy(sweep, study_name, task, attempt, previous)
@@ -95,7 +95,7 @@ def run_attempt(
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
         # A program's own traceback is above, and ours would only push it out of `status`.
-        is_told = LengenError if study_name == COMMAND_STUDY else ChangedInputError
+        is_told = LengenError if is_command else ChangedInputError
         is_ours = not isinstance(error, is_told)
         if not isinstance(error, ProgramError):
             say(traceback.format_exc().rstrip() if is_ours else f"== {error}")

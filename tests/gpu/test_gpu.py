@@ -18,10 +18,14 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[2]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from dataclasses import replace
+
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import backpropagator, plain_gradient, scored_logits
+from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -48,11 +52,9 @@ class Run:
             self.state.load(saved)
         self.backpropagate = backpropagator(
             self.model,
-            Sorting(8),
-            self.rngs,
-            batch_size=32,
-            add_gradient=fast_gradient if fast_path else plain_gradient,
-            cuda_graphs=cuda_graphs,
+            lambda lengths: Sorting(8).draw(lengths[0], 32, self.rngs["samples"]),
+            folded_gradient if fast_path else plain_gradient,
+            graph_rngs=self.rngs.values() if cuda_graphs else (),
         )
 
     def save(self):
@@ -82,11 +84,12 @@ class OnTheGpu(unittest.TestCase):
             with self.subTest(**shape):
                 plain = loss_and_gradients(plain_gradient, random_model(**shape).double(), batch)
                 model = random_model(**shape).double().to(DEVICE)
-                fast = loss_and_gradients(fast_gradient, model, on_device)
+                fast = loss_and_gradients(folded_gradient, model, on_device)
                 torch.testing.assert_close(fast, plain, check_device=False)
 
     def test_every_position_encoding_gives_the_gradients_that_it_does_on_a_cpu(self):
-        batch = Sorting(9, random_positions_below=40).draw(4, 7, stream(0, "test"))
+        batch = Sorting(9).draw(4, 7, rng := stream(0, "test"))
+        batch = replace(batch, positions=random_positions(8, 40, rng))
         for position in get_args(Encoding):
             with self.subTest(position=position):
                 model = random_model(position=position, learned_positions=40, n_heads=2).double()

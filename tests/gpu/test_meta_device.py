@@ -1,6 +1,7 @@
 """What a GPU would refuse, found with the model on the meta device, which has no data."""
 
 from typing import get_args
+from unittest import mock
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from lengen_hpc.training import attention
+from lengen_hpc.training import attention, causality
 from lengen_hpc.training.encodings import Encoding
 from recipes import SETTINGS, tiny_recipe
 
@@ -71,15 +72,15 @@ class MetaGenerator(torch.Generator):
 
 def step_on_meta(study, folder, **changes):
     recipe = tiny_recipe(study, folder, **changes)
-    model, streams = recipe.build_model(), recipe.streams()
     recipe.device = META
     if study == "sorting":  # It draws its samples on the device.
-        streams["samples"] = MetaGenerator()
-    with OneDevice():
-        trainer = recipe.trainer_for(model.to(META))
+        recipe.batches.rngs = lambda *_: {"samples": MetaGenerator()}
+    # The check for leaks compares values.
+    with OneDevice(), mock.patch.object(causality, "check_untrained"):
+        trainer, _, backpropagate = recipe.set_up()
         trainer.optimizer.step = lambda: None  # The fused AdamW has no version for this device.
-        recipe._check_before_training = lambda *_: None  # It compares values.
-        return next(recipe.steps(trainer, streams)).loss, model
+        lengths = recipe.params.train_lengths
+        return trainer.advance(lambda: backpropagate(lengths)), trainer.model
 
 
 @pytest.mark.parametrize(("study", "changes"), CASES, ids=str)

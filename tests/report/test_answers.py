@@ -6,13 +6,12 @@ import shlex
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from finished_runs import drawn, made_up_runs
+from finished_runs import drawn, made_up_runs, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
-from lengen_hpc.report import defaults, training_curves
+from lengen_hpc.report import defaults
 from lengen_hpc.report.outputs import findings_of, tables_of
 from lengen_hpc.store.task_files import METRICS
-from lengen_hpc.studies.algorithmic.run import summary_metrics
 
 MODULE = """
 from lengen_hpc.sweep.params import Params
@@ -109,7 +108,7 @@ def test_eight_axes_give_a_summary_of_those_that_matter_most(sweep):
     figure = drawn(defaults.figures(runs))["summary"]
     assert figure.get_figheight() < 8
     assert "32 of 256 runs, over the axes that matter most (h, b, f, c and g)" in figure.caption
-    where = [word for word in shlex.split(figure.similar) if "=" in word]
+    where = [word for word in shlex.split(figure.command) if "=" in word]
     assert len(api.plot("it", where=where, hue="b,c,f,g", x="h").numbers) == 32
 
 
@@ -122,13 +121,22 @@ def test_many_values_get_few_ticks_and_few_colours(sweep):
     assert "To stay readable" in figures["by_length"].caption
 
 
-def test_thinning_the_training_figure_keeps_every_configuration(sweep, monkeypatch):
-    monkeypatch.setattr(training_curves, "MAX_RUNS", 5)
-    runs = sweep("study: answered:run\ngrid: {seed: [0, 1, 2], a: [0, 1]}", lambda _: BY_LENGTH)
+def test_the_reports_figures_are_those_that_their_commands_draw(sweep):
+    runs = sweep(
+        "study: answered:run\ngrid: {seed: [0, 1, 2], a: [0, 1]}",
+        lambda p: ({"y": p.a + p.seed, "z": 5}, {}),
+    )
     for task in runs.sweep.tasks:
-        (runs.sweep.path_of(task) / METRICS).write_text(json.dumps({"step": 1, "y": task.params.a}))
-    (axes,) = training_curves.training_curves(runs, ["y"]).axes
-    assert sorted(axes.collections[1].get_offsets()[:, 1]) == [0, 0, 1, 1]
+        rows = ({"step": n, "y": task.params.a + task.params.seed, "z": n} for n in (1, 2))
+        (runs.sweep.path_of(task) / METRICS).write_text("\n".join(map(json.dumps, rows)))
+    figures = drawn(defaults.figures(runs))
+    assert figures["training"].numbers["mean"].tolist() == [1, 1, 2, 2, 1, 2, 1, 2]
+    assert figures["summary"].numbers["mean"].tolist() == [1, 2, 5, 5]
+    for figure in figures.values():
+        assert [axes.get_title() for axes in figure.axes] == ["y", "z"]
+        _, _, name, *words = shlex.split(figure.command)
+        flags = {flag[2:]: value for flag, value in zip(words[::2], words[1::2], strict=True)}
+        assert api.plot(name, **flags).numbers.equals(figure.numbers)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +147,7 @@ def test_steps_get_short_whole_labels(sweep, steps, ticks):
     runs = sweep("study: answered:run\ngrid: {a: [1]}", lambda _: BY_LENGTH)
     rows = "".join(json.dumps({"step": step, "y": 1}) + "\n" for step in steps)
     (runs.sweep.path_of(runs.sweep.tasks[0]) / METRICS).write_text(rows)
-    for figure in training_curves.training_curves(runs, ["y"]), api.plot("it", x="step", y="y"):
+    for figure in drawn(defaults.figures(runs))["training"], api.plot("it", x="step", y="y"):
         (axes,) = figure.axes
         low, high = axes.get_xlim()
         labels = axes.get_xticklabels()

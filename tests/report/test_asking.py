@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from finished_runs import made_up_runs, shaded_spans, texts_of
+from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
 from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import METRICS
-from lengen_hpc.studies.algorithmic.run import summary_metrics
 
 GRID = {"problem": ["parity", "reverse"], "position": ["rope", "none"], "lr": [0.003, 0.001]}
 OWN = "def run(label: str = 'a', lr: float = 1, clip: float | None = None, seed: int = 0): ..."

@@ -12,7 +12,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.report import defaults
 from lengen_hpc.report.pages.answer import answer_table
 from lengen_hpc.report.pages.effects import effect_findings
-from lengen_hpc.report.reach import length_report
+from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult
@@ -99,7 +99,7 @@ def test_a_null_is_a_value_and_not_no_effect(tmp_path):
     loaded = load_content({"study": "algorithmic", "params": params, "include": entries}, [], "s")
     details = {"exact_match_by_length": {"4": 0.5}}
     runs = made_up_runs(tmp_path, loaded, lambda _: ({"gen_em": 0.5, "steps": 1}, details))
-    assert sorted(each.text.split(". ", 1)[1] for each in effect_findings(length_report(runs))) == [
+    assert sorted(each.text.split(". ", 1)[1] for each in effect_findings(length_tables(runs))) == [
         "For clip_norm = null: 0.500 with none, 0.500 with rope.",
         "For position = none: 0.500 with clip_norm = 1.0, 0.500 with clip_norm = null.",
     ]

@@ -1,5 +1,7 @@
 """Made-up results of a real spec, for testing tables, figures and reports without training."""
 
+from types import SimpleNamespace
+
 from matplotlib.text import Text
 
 from lengen_hpc.report.aggregate import read_results
@@ -8,6 +10,8 @@ from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import revise_sweep, write_sweep
 from lengen_hpc.store.task_files import RESULT, FullResult
+from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
+from lengen_hpc.studies.algorithmic.run import binned_outcome
 
 
 def made_up_runs(root, loaded, outcome_of):
@@ -21,6 +25,13 @@ def made_up_runs(root, loaded, outcome_of):
             result = FullResult(task=task.id, submission=1, seconds=1, **fields)
             result.write(sweep.path_of(task) / RESULT)
     return collect_runs(sweep, *read_results(sweep))
+
+
+def summary_metrics(exact_match, trained):
+    """What the algorithmic study makes of these scores by length, if it trained up to `trained`."""
+    params = AlgorithmicParams(problem="parity", train_max_length=trained)
+    scores = {length: SimpleNamespace(exact_match=it) for length, it in exact_match.items()}
+    return binned_outcome(params, scores, False).metrics
 
 
 def drawn(figures):

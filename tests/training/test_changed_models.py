@@ -14,11 +14,15 @@ from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import revise_sweep, write_sweep
 from lengen_hpc.studies.addition.study import AdditionStudy
+from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.studies.charlm.study import CharlmStudy
+from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.checkpoints import read_content
 from lengen_hpc.training.fast.folded.gradient import can_fold
-from lengen_hpc.training.stock import is_stock, logits_at
+from lengen_hpc.training.fast.selector import choose_gradient
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Mlp
 from models import random_model
 from project import TINY_ADDITION, TINY_CHARLM, TINY_SORTING, VERSE
@@ -59,14 +63,11 @@ def test_the_model_that_was_trained_is_scored_again_and_loaded(tmp_path, base, c
 @pytest.mark.parametrize("change", CHANGES)
 def test_no_shortcut_skips_a_change(change):
     model, only = CHANGES[change](random_model()).eval(), TOKENS > 1
-    assert not can_fold(model)
-    assert torch.equal(logits_at(model, TOKENS, only, None), model(TOKENS)[only])
-
-
-def test_a_model_keeps_a_logits_at_of_its_own():
-    model = random_model()
-    model.logits_at = lambda tokens, only, places: tokens[only]
-    assert logits_at(model, TOKENS, TOKENS > 2, None).tolist() == [3, 8]
+    losses = []
+    for params in (SortingParams(), AlgorithmicParams(problem="parity")):
+        add_gradient = choose_gradient(params, model, nn.functional.cross_entropy)
+        losses.append(add_gradient(model, Batch(TOKENS, TOKENS, is_scored=only), None))
+    assert losses == [nn.functional.cross_entropy(model(TOKENS)[only], TOKENS[only])] * 2
 
 
 def test_a_patched_class_or_a_changed_buffer_is_not_stock(monkeypatch):
@@ -92,7 +93,7 @@ def test_frozen_weights_are_stock_and_train_on_the_plain_path():
 def test_a_changed_model_trains_on_the_plain_path_and_refuses_the_fast_one(tmp_path):
     study = changed_study(SortingStudy, CHANGES["forward hook"])()
     auto, off = (train(study, tmp_path / way, FAST | {"fast_path": way}) for way in ("auto", "off"))
-    assert auto.params.takes_fast_path(on_gpu=False)
+    assert auto.params.faster_path(on_gpu=False)
     assert auto.final.read_bytes() == off.final.read_bytes()
     with pytest.raises(InputError, match="fast_path is on, but build_model has changed the model"):
         train(study, tmp_path / "on", FAST | {"fast_path": "on"})
@@ -105,8 +106,7 @@ def test_a_recipe_that_only_starts_from_other_weights_keeps_the_stock_checkpoint
 
     study = changed_study(SortingStudy, start_from_ones)()
     task = train(study, tmp_path / "task", FAST | {"fast_path": "on"})
-    keys = ["format", "architecture", "model", "params", "step", "loss"]
-    assert list(read_content(task.final)) == keys
+    assert "architecture" in read_content(task.final)
     assert torch.equal(SortingStudy().load_model(task.final)(TOKENS), study.built[0](TOKENS))
 
 

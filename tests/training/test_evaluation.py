@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from lengen_hpc.training.batches import Batch, Problem
-from lengen_hpc.training.evaluation import Accuracy, Perplexity, evaluate
+from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.evaluation import Accuracy, Evaluator, Perplexity
 from lengen_hpc.training.gradients import plain_gradient
 from models import loss_and_gradients, random_model
 
@@ -15,15 +15,10 @@ IS_SCORED = torch.tensor([[0, 0, 1, 1], [0, 1, 0, 0], [0, 1, 1, 0]]).bool()
 RAGGED = Batch(TOKENS, TOKENS + 1, is_scored=IS_SCORED, positions=torch.arange(4))
 
 
-class Successor(Problem):
+def successors(length, samples):
     """Each token's target is the next number. Sample i counts up from i."""
-
-    def batch(self, lengths, size, rngs):
-        tokens = torch.arange(size)[:, None] + torch.arange(lengths[-1])
-        return Batch(tokens, tokens + 1)
-
-    def test_batches(self, length, samples):
-        yield self.batch(range(length, length + 1), samples, {})
+    tokens = torch.arange(samples)[:, None] + torch.arange(length)
+    return [Batch(tokens, tokens + 1)]
 
 
 def counts_up_to(highest):
@@ -36,13 +31,14 @@ def counts_up_to(highest):
 
 @pytest.mark.parametrize("micro_batch_size", [None, 3])
 def test_accuracy_counts_whole_samples_and_single_tokens_at_each_length(micro_batch_size):
-    scores = evaluate(counts_up_to(5), Successor(), [2, 4], 4, Accuracy, micro_batch_size)
+    evaluator = Evaluator(counts_up_to(5), micro_batch_size)
+    scores = {n: evaluator.score(successors(n, 4), Accuracy()) for n in (2, 4)}
     found = {n: (each.exact_match, each.token_accuracy) for n, each in scores.items()}
     assert found == {2: (1, 1), 4: (2 / 4, 13 / 16)}
 
 
 def test_perplexity_is_that_of_the_mean_loss_over_positions():
-    (score,) = evaluate(counts_up_to(2), Successor(), [4], 1, Perplexity).values()
+    score = Evaluator(counts_up_to(2)).score(successors(4, 1), Perplexity())
     assert score.loss_by_position == pytest.approx([math.log(each) for each in (2, 2, 10, 10)])
     assert score.ppl == pytest.approx(20**0.5)
 

@@ -17,8 +17,9 @@ from lengen_hpc.explain.interception import AttentionRecorder
 from lengen_hpc.explain.mistakes import first_errors, mistake
 from lengen_hpc.explain.remedies import remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
+from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.problem import Sorting
-from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.batches import Batch, SameLengthBatches
 from models import random_model
 from recipes import study_and_params
 from workspaces import FinishedTask
@@ -50,7 +51,7 @@ def blurring(scores):
     names = [*map(str, range(40)), "SEP"]
     return Subject(
         model=Blurring(),
-        problem_at=lambda _: Sorting(40),
+        source_at=lambda _: SameLengthBatches(SortingParams(seed=0), Sorting(40).draw, names),
         token_names=names,
         trained_lengths=range(2, 5),
         scores=scores,

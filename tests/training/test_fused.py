@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from lengen_hpc.snapshot.frozen import package_files
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.fast.folded import compiler, fused
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.streams import stream
 from models import loss_and_gradients, random_model
@@ -43,16 +44,16 @@ def test_they_give_the_plain_loss_and_every_gradient(n_layers, use_mlp, use_laye
     shape = {"n_layers": n_layers, "use_mlp": use_mlp, "use_layernorm": use_layernorm}
     for length in (1, 4, 7):
         model, batch = model_and_batch(length, n_heads=n_heads, **shape)
-        fast = loss_and_gradients(fast_gradient, model, batch, 4)
+        fast = loss_and_gradients(folded_gradient, model, batch, 4)
         fast = {name: each.double() for name, each in fast.items()}
         exact = loss_and_gradients(plain_gradient, model.double(), batch)
         torch.testing.assert_close(fast, exact, rtol=1e-4, atol=3e-6)
 
 
 def test_a_model_with_two_layers_uses_every_loop_and_one_that_is_all_tables_none(calls):
-    fast_gradient(*model_and_batch(n_layers=1, use_mlp=False), None)
+    folded_gradient(*model_and_batch(n_layers=1, use_mlp=False), None)
     assert not calls
-    fast_gradient(*model_and_batch(), None)
+    folded_gradient(*model_and_batch(), None)
     assert {name.removesuffix("_backward") for name in calls} == EVERY_LOOP
 
 
@@ -69,7 +70,7 @@ def test_a_weight_that_has_diverged_shows_in_the_loss(value):
     for name in ("0.attention.qkv", "0.mlp.hidden", "1.attention.qkv", "1.mlp.output"):
         model, batch = model_and_batch()
         model.get_parameter(f"blocks.{name}.weight").data[0, 0] = value
-        assert not fast_gradient(model, batch, None).isfinite(), name
+        assert not folded_gradient(model, batch, None).isfinite(), name
 
 
 def test_a_loop_gives_the_same_bits_with_any_number_of_threads():
@@ -97,13 +98,13 @@ def test_an_index_beyond_a_table_is_an_error_and_reads_no_memory():
 
 @pytest.mark.parametrize("command", ["no-such-compiler", "false"])
 def test_a_node_with_no_compiler_warns_and_trains(command, calls, monkeypatch):
-    expected = loss_and_gradients(fast_gradient, *model_and_batch())
+    expected = loss_and_gradients(folded_gradient, *model_and_batch())
     calls.clear()
     monkeypatch.setenv("CC", command)
     with pytest.warns(Warning, match=f"slower without a C compiler.*{command} does not work"):
         library = compiler.library.__wrapped__()
     monkeypatch.setattr(compiler, "library", lambda: library)
-    torch.testing.assert_close(loss_and_gradients(fast_gradient, *model_and_batch()), expected)
+    torch.testing.assert_close(loss_and_gradients(folded_gradient, *model_and_batch()), expected)
     assert not calls
 
 

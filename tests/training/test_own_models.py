@@ -1,24 +1,15 @@
 """A model, an encoding or a variant that a spec names, in every trained study."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import pytest
 import torch
-from pydantic import create_model
 
 import own_parts
 from changed_models import changed_study
 from lengen_hpc.errors import InputError
 from lengen_hpc.explain.mistakes import scored_mask
-from lengen_hpc.store.study_changes import read_params
-from lengen_hpc.studies.addition.params import AdditionParams
-from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.loader import load_study
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.evaluation import Accuracy, evaluate
+from lengen_hpc.training.evaluation import Accuracy, Evaluator
 from lengen_hpc.training.gradients import scored_logits
-from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 from recipes import SETTINGS, study_and_params, tiny_recipe
 from workspaces import FinishedTask
@@ -137,8 +128,8 @@ def test_a_leak_that_shows_only_after_training_gets_no_score(tmp_path):
 @pytest.mark.parametrize("name", ["algorithmic", "sorting", "addition"])
 def test_a_model_that_reads_its_inputs_width_is_scored_as_it_decodes(tmp_path, name):
     recipe = tiny_recipe(name, tmp_path, model="own_parts:CountsWhenLong")
-    model, problem = recipe.build_model().eval(), recipe.build_problem()
-    length, expected, seen = recipe.lengths_to_score()[-1] + 1, [], []
+    model, problem = recipe.build_model().eval(), recipe.batches
+    length, expected, seen = recipe.params.scored_lengths[-1] + 1, [], []
     (batch,) = problem.test_batches(length, 4)
     for row, column in scored_mask(batch).nonzero().tolist():
         expected.append(model(batch.tokens[row : row + 1, : column + 1])[0, -1])
@@ -147,7 +138,7 @@ def test_a_model_that_reads_its_inputs_width_is_scored_as_it_decodes(tmp_path, n
         def add(self, logits, batch):
             seen.append(logits.flatten(0, -2))
 
-    evaluate(model, problem, [length], 4, Recording)
+    Evaluator(model).score([batch], Recording())
     assert not torch.allclose(scored_logits(model, batch).flatten(0, -2), seen[0], atol=1)
     torch.testing.assert_close(seen[0], torch.stack(expected))
 
@@ -207,65 +198,3 @@ def test_a_recipe_that_would_ignore_the_named_model_is_refused(tmp_path):
 
     with pytest.raises(InputError, match="build_model ignores the `model`"):
         run("sorting", tmp_path / "t", study=Study(), model="lstm")
-
-
-@pytest.mark.parametrize(
-    ("name", "field", "value"),
-    [
-        ("sorting", "dropout", 0.5),
-        ("sorting", "mlp_ratio", 2),
-        ("sorting", "model", "own_parts:Gru"),
-        ("charlm", "block", "geglu"),
-        ("charlm", "random_offset", True),
-        ("addition", "rope_base", 7),
-        ("addition", "qk_norm", True),
-    ],
-)
-def test_a_subclasss_own_field_of_an_options_name_is_not_reinterpreted(
-    tmp_path, name, field, value
-):
-    study, shared = load_study(name), {"position": "rope"} if field == "rope_base" else {}
-    own = {field: (type(value), value)}
-    study.params_class = create_model("Mine", __base__=study.params_class, **own)
-    mine, plain = (
-        run(name, tmp_path / "a", study=study, **shared),
-        run(name, tmp_path / "b", **shared),
-    )
-    assert torch.equal(logits_of(mine), logits_of(plain))
-    assert mine.params.identity() == plain.params.identity() | {field: value}
-
-
-def test_a_subclasss_own_attribute_of_an_options_name_stays_its_own():
-    class Mine(SortingParams):
-        block: ClassVar[int] = 7
-
-        @property
-        def dropout(self):
-            return 0.5
-
-    mine = Mine()
-    assert (mine.block, mine.dropout) == (7, 0.5)
-    assert (mine.architecture, mine.identity()) == (
-        SortingParams().architecture,
-        SortingParams().identity(),
-    )
-    assert Mine.model_validate(mine.model_dump(mode="json")) == mine
-
-
-def test_a_field_of_an_options_name_that_a_subclass_gains_is_assumed_for_older_tasks():
-    mine = create_model("Mine", __base__=SortingParams, dropout=(float, 0.1))
-    assert read_params(mine, {"seed": 1}, {}, {})[1] == {"dropout": "default"}
-
-
-def test_a_subclass_still_changes_the_default_of_a_field_that_was_always_ours():
-    mine = create_model("Mine", __base__=AdditionParams, mlp_ratio=(int, 2))()
-    assert mine.architecture.mlp_ratio == 2
-
-
-def test_an_architectures_own_field_of_an_options_name_is_not_reinterpreted():
-    @dataclass(frozen=True, kw_only=True)
-    class Mine(Architecture):
-        dropout: float = 0.5
-
-    model = Transformer(Mine(vocab_size=5, n_embd=4, n_heads=1, n_layers=1), stream(0, "test"))
-    assert torch.equal(model(TOKENS), model(TOKENS))

@@ -12,6 +12,7 @@ from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.fast.packed import gradient as packed
 from lengen_hpc.training.fast.packed.gradient import packed_gradient
+from lengen_hpc.training.fast.selector import choose_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.positions import random_positions
@@ -117,25 +118,25 @@ def test_it_multiplies_less_than_half_as_much_and_with_one_head_less_again():
 @pytest.mark.parametrize(
     ("changes", "device", "expected"),
     [
-        ({}, "cpu", packed_gradient),
-        ({"fast_path": "off"}, "cpu", plain_gradient),
-        ({}, "cuda", plain_gradient),
-        ({"fast_path": "on"}, "cuda", packed_gradient),
-        ({"model": "lstm", "fast_path": "on"}, "cpu", plain_gradient),
-        ({"position": "own_parts:Decay"}, "cpu", plain_gradient),
+        ({}, "cpu", True),
+        ({"fast_path": "off"}, "cpu", False),
+        ({}, "meta", False),
+        ({"fast_path": "on"}, "meta", True),
+        ({"model": "lstm", "fast_path": "on"}, "cpu", False),
+        ({"position": "own_parts:Decay"}, "cpu", False),
     ],
 )
 def test_the_suite_takes_it_on_a_cpu_for_the_stock_model(tmp_path, changes, device, expected):
     recipe = tiny_recipe("algorithmic", tmp_path / "task", **changes)
-    recipe.device = torch.device(device)
-    assert recipe.gradient_function(recipe.build_model()) is expected
+    chosen = choose_gradient(recipe.params, recipe.build_model().to(device), None)
+    assert (chosen is packed_gradient) == expected
 
 
 def test_a_model_with_a_hook_goes_through_its_forward(tmp_path):
     recipe = tiny_recipe("algorithmic", tmp_path / "task")
     model = recipe.build_model()
     model.blocks[0].register_forward_hook(lambda *given: 2 * given[-1])
-    assert recipe.gradient_function(model) is plain_gradient
+    assert choose_gradient(recipe.params, model, None) is not packed_gradient
 
 
 def test_the_packed_path_keeps_from_cudnns_attention(tmp_path):
@@ -144,5 +145,5 @@ def test_the_packed_path_keeps_from_cudnns_attention(tmp_path):
     model.tokens.register_forward_hook(
         lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())
     )
-    packed_gradient(model, next(recipe.build_problem().test_batches(2, 2)), None)
+    packed_gradient(model, next(recipe.batches.test_batches(2, 2)), None)
     assert seen == [False]

@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lengen_hpc.errors import InputError
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training import precision
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.streams import stream
@@ -46,10 +46,9 @@ class Products(TorchDispatchMode):
 def test_a_cpu_trains_in_bf16_only_if_asked(study, changes, asked, tmp_path, native):
     recipe = tiny_recipe(study, tmp_path / "task", precision=asked, max_iters=2, **changes)
     training, scoring = Products(), Products()
-    recipe._check_before_training = lambda *_: None
-    recipe._after_step = lambda _, trainer: trainer.step == 2 and trainer
-    with training:
-        trainer = recipe.train()
+    trainer, _, backpropagate = recipe.set_up()
+    with training_in(asked, CPU), training:
+        trainer.advance(lambda: backpropagate(recipe.params.train_lengths))
     with training_in(asked, CPU), scoring, torch.no_grad():
         recipe.evaluate(trainer.model.eval(), is_final=False)
     assert (torch.bfloat16 in training.types) == (asked == "bf16")
@@ -57,7 +56,13 @@ def test_a_cpu_trains_in_bf16_only_if_asked(study, changes, asked, tmp_path, nat
     assert {each.dtype for each in trainer.model.parameters()} == {torch.float32}
 
 
-@pytest.mark.parametrize("add_gradient", [plain_gradient, fast_gradient])
+def test_the_loop_trains_in_the_precision_that_is_asked_for(tmp_path, native):
+    with Products() as products:
+        tiny_recipe("sorting", tmp_path / "task", precision="bf16", max_iters=1).train()
+    assert torch.bfloat16 in products.types
+
+
+@pytest.mark.parametrize("add_gradient", [plain_gradient, folded_gradient])
 def test_a_gradient_in_bf16_is_near_the_exact_one(add_gradient, native):
     def gradient():
         found = loss_and_gradients(add_gradient, random_model(n_embd=32, noise=0.05), batch)
@@ -73,14 +78,6 @@ def test_only_a_value_that_is_asked_for_counts_in_the_identity():
     assert "precision" not in SortingParams(precision="auto").identity()
     for asked in ("fp32", "bf16"):
         assert SortingParams(precision=asked).identity()["precision"] == asked
-
-
-def test_a_subclass_keeps_its_own_field_of_that_name():
-    class Own(SortingParams):
-        precision: int = 3
-
-    assert Own().identity()["precision"] == 3
-    assert Own().training_precision == "auto"
 
 
 @pytest.mark.parametrize(("asked", "expected"), [("auto", True), ("fp32", False), ("bf16", True)])
@@ -111,13 +108,6 @@ def test_a_cpu_that_only_emulates_bf16_is_warned_of(
     monkeypatch.setattr(precision, "has_bf16", precision.has_bf16.__wrapped__)
     with training_in("auto", CPU), training_in("bf16", CPU):
         assert ["only emulates bf16" in str(each.message) for each in recwarn] == [True] * warnings
-
-
-def test_a_recipe_whose_own_steps_ignore_bf16_is_refused(tmp_path, native):
-    recipe = tiny_recipe("sorting", tmp_path / "task", precision="bf16")
-    recipe.gradient_function = lambda _: lambda *_: torch.zeros(())
-    with pytest.raises(InputError, match="bf16, which the steps of SortingRecipe ignore"):
-        recipe.train()
 
 
 def test_a_learned_bias_is_worked_out_in_float32():

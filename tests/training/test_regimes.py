@@ -1,16 +1,11 @@
 """Every trained study takes a regime, and keeps its own meaning of `mix`."""
 
 import pytest
-from pydantic import create_model
 
 from changed_models import changed_study
-from lengen_hpc.errors import LengenWarning
-from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.addition.study import AdditionStudy
-from lengen_hpc.studies.charlm.params import CharlmParams
 from lengen_hpc.studies.charlm.study import CharlmStudy
 from lengen_hpc.studies.sorting.study import SortingStudy
-from lengen_hpc.training.params import RegimeField
 from project import TINY_ADDITION, TINY_CHARLM, TINY_SORTING, VERSE
 from workspaces import FinishedTask, TrainedTask
 
@@ -89,32 +84,3 @@ def test_a_shortest_length_above_the_longest_is_refused_unless_it_is_unused(load
     (line,) = refusal("study: charlm\nparams: {regime: mix, train_min_length: 65}")
     assert "train_min_length (65) is above train_length (64)" in line
     assert load("study: addition\nparams: {regime: fixed, train_min_digits: 41}").tasks
-
-
-@pytest.mark.parametrize(
-    ("study", "name", "value"),
-    [
-        (AdditionStudy, "regime", "fixed"),
-        (AdditionStudy, "curriculum_iters", 7),
-        (CharlmStudy, "regime", "mix"),
-        (CharlmStudy, "train_min_length", 7),
-    ],
-)
-def test_a_subclasss_own_field_of_a_regimes_name_is_not_reinterpreted(study, name, value):
-    base = study.params_class
-    params = create_model("Mine", __base__=base, **{name: (type(value), value)})()
-    assert params.lengths_at(0) == base().lengths_at(0)
-    assert params.identity() == base().identity() | {name: value}
-    with pytest.warns(LengenWarning, match=f"Mine defines its own {name}"):
-        study().pin(params)
-
-
-def test_a_regime_that_a_subclass_has_switched_off_is_refused():
-    mine = create_model("Mine", __base__=AdditionParams, curriculum_iters=(int, 7))
-    (conflict,) = mine(regime="curriculum").conflicts()
-    assert conflict.message == "regime must stay mix, since Mine defines its own curriculum_iters"
-
-
-def test_a_subclass_changes_the_default_regime_with_the_fields_own_type():
-    mine = create_model("Mine", __base__=CharlmParams, regime=(RegimeField, "mix"))()
-    assert (mine.train_lengths, mine.identity()["regime"]) == (range(1, 65), "mix")

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line, count, listed
+from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, is_numeric, not_following, value_text
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_runs
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.layout import default_hue, setting_across
-from lengen_hpc.report.runs import (
-    NO_EFFECT,
-    cell_numbers,
-    is_numeric,
-    labels,
-    not_following,
-    value_text,
-)
-from lengen_hpc.report.selection import Selection
-from lengen_hpc.report.summary import Reduction, Summary, summarize
+from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
+from lengen_hpc.report.tables.thresholds import criterion_of
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
 
 MAX_PANELS, MAX_SERIES = 48, 24
 # Values that span this factor, as learning rates do, go on a logarithmic axis.
@@ -35,83 +32,127 @@ class Chart:
     """What to draw, in seaborn's words. What is left empty gets the obvious choice."""
 
     x: str | None = None
-    y: str | None = None
+    y: Sequence[str] = ()
+    """Several metrics get panels of their own."""
     hue: Sequence[str] = ()
     col: Sequence[str] = ()
     row: Sequence[str] = ()
     reduction: Reduction = field(default_factory=Reduction)
     log_y: bool = False
 
-    def command(self, sweep: str, where: Sequence[str] = ()) -> str:
-        """Return the command that draws it, but for any reduction."""
-        flags = {"x": self.x, "y": self.y}
-        flags |= {name: ",".join(getattr(self, name)) for name in ("hue", "col", "row")}
-        words = [word for name, it in flags.items() if it for word in (f"--{name}", it)]
-        words += [word for condition in where for word in ("--where", condition)]
-        return command_line("plot", sweep, words)
+    def command(self, runs: Runs, *where: str) -> str:
+        """Return the command that draws it from these runs, but for any reduction."""
+        flags = {name: ",".join(getattr(self, name)) for name in ("y", "hue", "col", "row")}
+        given = [
+            ("x", self.x),
+            *flags.items(),
+            *(("where", str(it)) for it in (*runs.where, *where)),
+        ]
+        words = [word for name, it in given if it for word in (f"--{name}", it)]
+        return command_line("plot", runs.sweep.name, words)
 
 
-def draw_chart(selection: Selection, chart: Chart) -> PaperFigure:
-    """Draw it, within `plots.paper_style`. The figure has its caption and its numbers."""
-    x = chart.x or _obvious_x(selection, chart)
+def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
+    """Draw joined runs, within `plots.paper_style`. The figure has its caption and its numbers."""
+    x = chart.x or _obvious_x(runs, chart)
     if not (chart.hue or chart.col or chart.row):
-        chart = _with_obvious_panels(selection, chart, x)
-    summary = summarize(
-        selection, chart.y, [*chart.row, *chart.col, *chart.hue, x], chart.reduction
-    )
-    chart, selection = replace(chart, x=x, y=summary.metric), summary.selection
-    report, runs = selection.report, selection.table
-    panels, series = _titles(runs, [*chart.row, *chart.col]), _titles(runs, chart.hue)
-    _check_size(panels, series)
+        chart = _with_obvious_panels(runs, chart, x)
+    shown = [*chart.row, *chart.col, *chart.hue, x]
+    asked: Sequence[str | None] = chart.y or [None]
+    summaries = [summarize(runs, y, shown, chart.reduction) for y in asked]
+    chart, runs = replace(chart, x=x, y=[each.metric for each in summaries]), summaries[0].runs
+    names = [_capitalized(runs.metric(y)) for y in chart.y]
 
-    axis, places = _x_axis(selection, x, summary.points[x])
-    # A faint line joins the points of one seed, which along a parameter are several runs.
-    apart = [n for n in (*selection.seeds, *chart.reduction.mean_over) if n in runs and n != x]
-    of_runs = pd.DataFrame({"panel": panels, "series": series, "run": cell_numbers(runs, apart)})
-    points = of_runs.loc[summary.points.index].assign(length=places, value=summary.values)
+    lines = _lines(runs, chart, names)
+    of_metrics = [lines[y].loc[it.points.index] for y, it in zip(chart.y, summaries, strict=True)]
+    axis, places = _x_axis(runs, x, pd.concat([each.points[x] for each in summaries]))
+    values = pd.concat([each.values for each in summaries])
+    points = pd.concat(of_metrics).assign(length=places.to_numpy(), value=values.to_numpy())
     points = points.reset_index(drop=True)
-    trained = selection.trained_lengths() if x == selection.length else None
+    trained = _trained_lengths(runs, lines) if x == runs.length else None
 
-    is_score = selection.goal(summary.metric).sign == 1 and summary.values.max() <= 1
-    is_judged = summary.metric in (report.metric, report.score) and not report.criterion.is_ratio
-    label = report.metric_label.capitalize() if summary.metric == report.metric else summary.metric
+    rises = all(runs.metric(y).better == "higher" for y in chart.y)
+    is_score, criterion = rises and values.dropna().between(0, 1).all(), criterion_of(runs)
+    is_judged = set(chart.y) <= {runs.axis.metric, runs.axis.score} and not criterion.is_ratio
     figure = curve_figure(
         points.sort_values("panel", kind="stable"),
         axis,
-        label,
-        _styles(runs, chart.hue, series),
+        "" if names[1:] else names[0],
+        _styles(runs.table, chart.hue, points["series"]),
         is_score=is_score and not chart.log_y,
-        threshold=report.criterion.threshold if is_score and is_judged else None,
-        trained=None if trained is None else of_runs.assign(lengths=trained).dropna(),
-        places=_grid(runs, chart, panels),
+        threshold=criterion.threshold if is_score and is_judged else None,
+        trained=trained,
+        places=_grid(runs.table, chart, lines),
+        share_y=is_score or not names[1:],
         log_y=chart.log_y,
     )
-    has_range = trained is not None and bool(trained.notna().any())
-    sentences = _description(summary, chart, label, axis, points)
-    sentences += ["The training lengths are shaded."] * has_range
-    figure.remarks = [*selection.remarks, *summary.remarks]
+    sentences = _description(chart, names, axis, points)
+    sentences += ["The training lengths are shaded."] * (trained is not None and not trained.empty)
+    figure.remarks = [*dict.fromkeys(chain(runs.remarks, *(each.remarks for each in summaries)))]
     figure.caption = " ".join([*sentences, *figure.remarks])
-    figure.numbers, figure.stem = summary.cells(), f"plot_{summary.metric}_by_{x}"
+    figure.numbers, figure.stem = _numbers(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
     return figure
 
 
-def _obvious_x(selection: Selection, chart: Chart) -> str:
+def _obvious_x(runs: Runs, chart: Chart) -> str:
     taken = [*chart.hue, *chart.col, *chart.row, *chart.reduction.names]
-    is_by_length = chart.y not in selection.metrics or chart.y in selection.length_metrics
-    if selection.length not in taken and selection.length_metrics and is_by_length:
-        return selection.length
-    free = [name for name in selection.settings if name not in taken]
-    seeds = [name for name in selection.seeds if name not in taken]
-    return setting_across(selection.table, free) or next(iter(seeds), selection.sweep)
+    is_by_length = all(y not in runs.metrics or y in runs.length_metrics for y in chart.y)
+    if runs.length not in taken and is_by_length and runs.length_metrics:
+        return runs.length
+    free = [name for name in runs.differing if name not in taken]
+    seeds = [name for name in runs.seeds if name not in taken]
+    return setting_across(runs.table, free) or next(iter(seeds), runs.parameters[0])
 
 
-def _with_obvious_panels(selection: Selection, chart: Chart, x: str) -> Chart:
+def _with_obvious_panels(runs: Runs, chart: Chart, x: str) -> Chart:
     """Show every parameter that is not accounted for."""
-    table, report = selection.table, selection.report
-    given = [x, *chart.reduction.names, *[report.test_length] * (x == selection.length)]
-    names = not_following(table, selection.settings, [n for n in given if n and n in table])
-    hue = default_hue(table, names, report.train_length)
+    given = [x, *chart.reduction.names, *[runs.axis.test_length] * (x == runs.length)]
+    names = not_following(runs.table, runs.differing, [n for n in given if n and n in runs.table])
+    hue = default_hue(runs.table, names, runs.axis.train_length)
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
+
+
+def _capitalized(metric: Metric) -> str:
+    """Return a metric's label for an axis. A bare name stays as the user wrote it."""
+    label = metric.label
+    return label if label == metric.name else label[:1].upper() + label[1:]
+
+
+def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """For each metric, return each run's `panel`, `series`, and faint line as `run`."""
+    panels, series = _titles(runs.table, [*chart.row, *chart.col]), _titles(runs.table, chart.hue)
+    # A faint line joins the points of one seed, which along a parameter are several runs.
+    apart = [
+        n for n in (*runs.seeds, *chart.reduction.mean_over) if n in runs.table and n != chart.x
+    ]
+    lines = pd.DataFrame({"series": series, "run": cell_numbers(runs.table, apart)})
+
+    def title(name: str, panel: str) -> str:
+        return f"{name}\n{panel}".strip() if names[1:] else panel
+
+    order = dict.fromkeys(title(name, panel) for name in names for panel in panels.cat.categories)
+    _check_size(list(order), list(series.cat.categories))
+    kind = pd.CategoricalDtype(list(order), ordered=True)
+    return {
+        y: lines.assign(panel=panels.astype(object).map(partial(title, name)).astype(kind))
+        for y, name in zip(chart.y, names, strict=True)
+    }
+
+
+def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Return the lines of the runs that have a range of training lengths, with it as `lengths`."""
+    ranges = [sweep.study.train_lengths(task.params) for sweep, task, _ in runs.rows]
+    lengths = pd.Series(ranges, dtype=object)
+    return pd.concat([each.assign(lengths=lengths) for each in lines.values()]).dropna()
+
+
+def _numbers(summaries: Sequence[Summary]) -> pd.DataFrame:
+    """Return the means that are drawn, with their `metric` first if there are several."""
+    cells = {each.metric: each.cells() for each in summaries}
+    if not summaries[1:]:
+        return cells[summaries[0].metric]
+    name = statistic_name("metric", summaries[0].points)
+    return pd.concat(cells, names=[name]).reset_index(name).reset_index(drop=True)
 
 
 def _titles(runs: pd.DataFrame, names: Sequence[str]) -> pd.Series:
@@ -126,25 +167,26 @@ def _titles(runs: pd.DataFrame, names: Sequence[str]) -> pd.Series:
     return cells.map(texts).astype(order)
 
 
-def _check_size(panels: pd.Series, series: pd.Series) -> None:
+def _check_size(panels: Sequence[str], series: Sequence[str]) -> None:
     for titles, most, what in ((panels, MAX_PANELS, "panel"), (series, MAX_SERIES, "colour")):
-        if (number := titles.nunique()) > most:
+        if len(titles) > most:
             raise InputError(
-                f"this would take {count(number, what)}, from {titles.min()} on, and at most "
+                f"this would take {count(len(titles), what)}, from {titles[0]} on, and at most "
                 f"{most} can be read; leave some out with --where, --best-over or --mean-over"
             )
 
 
-def _x_axis(selection: Selection, x: str, values: pd.Series) -> tuple[XAxis, Any]:
+def _x_axis(runs: Runs, x: str, values: pd.Series) -> tuple[XAxis, pd.Series]:
     """Return the axis, and each value's place on it."""
-    report = selection.report
-    if x == selection.length:
-        is_whole = report.skips_no_length or not selection.is_built_in
-        label = report.length_label if selection.is_built_in else "Length"
-        return XAxis(label, is_log=report.log_lengths, has_gaps=not is_whole), values
-    if x == selection.step:
+    if x == runs.length:
+        # Where the studies disagree, the plainest axis suits them all.
+        axis, *others = {sweep.study.length_axis for sweep in runs.sweeps}
+        axis = LengthAxis() if others else axis
+        return XAxis(axis.label, is_log=axis.is_log, has_gaps=axis.has_gaps), values
+    if x == runs.step:
         return XAxis("Step", is_step=True), values
-    if is_numeric(values) and values.notna().all() and x not in selection.seeds:
+    values = values.reset_index(drop=True)
+    if is_numeric(values) and values.notna().all() and x not in runs.seeds:
         is_log = values.min() > 0 and values.max() >= LOG_SPAN * values.min()
         return XAxis(x, is_log=bool(is_log), is_parameter=True), values.astype(float)
     places = cell_numbers(values.to_frame(), [x])
@@ -158,14 +200,23 @@ def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[s
     return plots.ordered_styles(titles) if has_order else plots.series_styles(titles)
 
 
-def _grid(runs: pd.DataFrame, chart: Chart, panels: pd.Series) -> dict[str, tuple[int, int]] | None:
-    """Return each panel's row and column, or None to let them wrap."""
-    places = zip(cell_numbers(runs, chart.row), cell_numbers(runs, chart.col), strict=True)
-    return dict(zip(panels, places, strict=True)) if chart.row else None
+def _grid(
+    runs: pd.DataFrame, chart: Chart, lines: Mapping[str, pd.DataFrame]
+) -> dict[str, tuple[int, int]] | None:
+    """Return each panel's row and column, or None to let them wrap. Metrics go below each other."""
+    if not (chart.row or (chart.col and chart.y[1:])):
+        return None
+    rows, columns = cell_numbers(runs, chart.row), cell_numbers(runs, chart.col)
+    height = rows.nunique()
+    return {
+        panel: (index * height + row, column)
+        for index, each in enumerate(lines.values())
+        for panel, row, column in zip(each["panel"], rows, columns, strict=True)
+    }
 
 
 def _description(
-    summary: Summary, chart: Chart, label: str, axis: XAxis, points: pd.DataFrame
+    chart: Chart, metrics: Sequence[str], axis: XAxis, points: pd.DataFrame
 ) -> list[str]:
     colours = f", by {listed(chart.hue)}" if chart.hue else ""
     panels = f", for each {listed(names)}" if (names := [*chart.row, *chart.col]) else ""
@@ -178,8 +229,8 @@ def _description(
     how = f"{mean} are means of {runs}, and {spread} one sample standard deviation."
     if shows_single_runs(points):
         how += f" Faint {single} are single seeds."
-    is_single = most == 1
+    is_single, subject = most == 1, "Each metric" if metrics[1:] else metrics[0]
     return [
-        f"{label} against {chart.x}{colours}{panels}.",
+        f"{subject} against {chart.x}{colours}{panels}.",
         "Each point is one run." if is_single else how,
     ]

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
+from lengen_hpc.report.columns import mixes, not_following
 from lengen_hpc.report.layout import METHODS
-from lengen_hpc.report.runs import Runs, mixes, not_following
-from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.cross_table import cross_table
+from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.rendering import cell_text
 
 MAX_ROWS, MAX_COLUMNS = 32, 8
@@ -24,15 +25,15 @@ class Answer(NamedTuple):
 
 def answer_table(runs: Runs) -> Answer | None:
     """Return None if nothing is swept, there is no score, or the table is too large to take in."""
-    selection = Selection.of(runs, with_lost=True)
-    names = not_following(table := selection.table, runs.settings)
+    with_lost = joined(runs, with_lost=True)
+    names = not_following(table := with_lost.table, runs.settings)
     narrow = [name for name in names if mixes(table, [name]) <= MAX_COLUMNS and names[1:]]
     cols = sorted(narrow, key=lambda name: (name not in METHODS, -mixes(table, [name])))[:1]
     rows = [name for name in names if name not in cols]
     if not rows or mixes(table, rows) > MAX_ROWS:
         return None
     try:
-        made = cross_table(selection, rows, cols, None, Reduction())
+        made = cross_table(with_lost, rows, cols, None, Reduction())
     except InputError:
         return None
     flags = ["--rows", ",".join(rows), *(["--cols", *cols] if cols else [])]

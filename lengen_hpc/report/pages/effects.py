@@ -6,25 +6,26 @@ from functools import reduce
 import pandas as pd
 
 from lengen_hpc.formatting import command_line, decimal, format_value, listed
-from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.columns import NULL, is_numeric, mixes, not_following
 from lengen_hpc.report.layout import by_importance
-from lengen_hpc.report.runs import NULL, is_numeric, labels, mixes, not_following
+from lengen_hpc.report.runs import labels
 from lengen_hpc.report.statistics import over_seeds
+from lengen_hpc.report.tables.by_length import LengthTables
 from lengen_hpc.sweep.study import Finding
 
 MOST_VALUES, MOST_CASES = 8, 4
 
 
-def effect_findings(report: LengthReport) -> Iterator[Finding]:
+def effect_findings(report: LengthTables) -> Iterator[Finding]:
     """Yield a finding for each parameter, first those that matter most."""
-    names = [name for name in report.runs.distinguishing if name != report.test_length]
-    for name in by_importance(report.scores, names, [report.score]):
+    names = [name for name in report.runs.distinguishing if name != report.axis.test_length]
+    for name in by_importance(report.scores, names, [report.axis.score]):
         yield from _effect(report, name)
 
 
-def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
+def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     """Compare a parameter's values where all else is equal, for each mix of the others apart."""
-    runs, score = report.scores.dropna(subset=name), report.score
+    runs, score = report.scores.dropna(subset=name), report.axis.score
     others = not_following(runs, report.runs.settings, [name])
     cells = over_seeds(runs, [name, *others], score)
     # A mean that lacks its diverged runs would look too good.
@@ -54,7 +55,7 @@ def _effect(report: LengthReport, name: str) -> Iterator[Finding]:
         return (f"For {label}: " if label else "") + ", ".join(parts) + "."
 
     label = report.criterion.label + " ratio" * report.criterion.is_ratio
-    beyond = " at the test lengths" * bool(report.train_length)
+    beyond = " at the test lengths" * bool(report.axis.train_length)
     varying = [
         other for other in report.runs.settings if other != name and mixes(runs, [other]) > 1
     ]

@@ -1,46 +1,46 @@
 """What a report by length says in words: effects, thresholds, reach, and where to add seeds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lengen_hpc.formatting import MAX_NAMED, first_few
-from lengen_hpc.report.by_length import LengthReport, Threshold
 from lengen_hpc.report.pages.advice import command_for_cells
 from lengen_hpc.report.pages.effects import effect_findings
 from lengen_hpc.report.runs import labels
 from lengen_hpc.report.statistics import by_cell, mean_interval, share_interval
+from lengen_hpc.report.tables.by_length import LengthTables, Threshold
 from lengen_hpc.sweep.study import Finding
 
 # A cell is worth more seeds if more than this share of resamples changes its verdict.
 NOTABLE_FLIP_PROBABILITY = 0.05
 
 
-def length_findings(report: LengthReport) -> Iterator[Finding]:
-    settings = [name for name in report.runs.settings if name != report.train_length]
+def length_findings(report: LengthTables, own: Iterable[Finding]) -> Iterator[Finding]:
+    settings = [name for name in report.runs.settings if name != report.axis.train_length]
     named = {labels(each.runs.head(1), settings)[0]: each for each in report.thresholds}
     yield from effect_findings(report)
     if named:
         yield from _thresholds(report, named)
     yield from _reach(report)
     yield from _untrained(report)
-    yield from report.own_findings()
+    yield from own
     yield _seed_count(report)
     # A search decides by itself where more seeds go.
     if report.runs.sweep.spec.search is None:
         yield from _advice(report, named)
 
 
-def _thresholds(report: LengthReport, named: dict[str, Threshold]) -> Iterator[Finding]:
+def _thresholds(report: LengthTables, named: dict[str, Threshold]) -> Iterator[Finding]:
     lengths = {name: each.shortest.length for name, each in named.items()}
     passing = {name: length for name, length in lengths.items() if math.isfinite(length)}
     text = (
         f"Configurations that pass at the test lengths, with a mean {report.criterion}: "
         f"{len(passing)} of {len(named)}."
     )
-    if passing and report.train_length in report.runs.settings:
+    if passing and report.axis.train_length in report.runs.settings:
         least = min(passing.values())
         best = first_few(name for name in passing if passing[name] == least)
-        text += f" The smallest {report.train_length} that passes is {least:g}, for {best}."
+        text += f" The smallest {report.axis.train_length} that passes is {least:g}, for {best}."
     yield Finding(text)
     falls = [
         f"{name} (at {', '.join(map(str, each.shortest.falls_again_at))})"
@@ -48,10 +48,10 @@ def _thresholds(report: LengthReport, named: dict[str, Threshold]) -> Iterator[F
         if each.shortest.falls_again_at
     ]
     if falls:
-        yield Finding(f"A larger {report.train_length} fails again for {first_few(falls)}.")
+        yield Finding(f"A larger {report.axis.train_length} fails again for {first_few(falls)}.")
 
 
-def _reach(report: LengthReport) -> Iterator[Finding]:
+def _reach(report: LengthTables) -> Iterator[Finding]:
     if (reaches := report.reaches).empty:
         return
     text = f"Reach is the longest scored length up to which a run has {report.criterion}."
@@ -60,9 +60,9 @@ def _reach(report: LengthReport) -> Iterator[Finding]:
             f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
         )
     names = report.runs.distinguishing
-    if report.test_length:
+    if report.axis.test_length:
         # Without the length, the settings that follow from it must tell the curves apart.
-        names = [name for name in report.runs.settings if name != report.test_length]
+        names = [name for name in report.runs.settings if name != report.axis.test_length]
     by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
     ranked = by_name.agg(["median", "min", "max"]).sort_values(
         "median", ascending=False, kind="stable"
@@ -74,12 +74,13 @@ def _reach(report: LengthReport) -> Iterator[Finding]:
     yield Finding(f"{text} The median reach over seeds is {first_few(cells)}.")
 
 
-def _untrained(report: LengthReport) -> Iterator[Finding]:
+def _untrained(report: LengthTables) -> Iterator[Finding]:
     """Name the configurations that have not learned even their training lengths."""
-    if report.trained_score not in report.runs.metrics:
+    metric = report.runs.trained_metric
+    if metric not in report.runs.metrics or report.criterion.is_ratio:
         return
     names = report.labels(report.runs.distinguishing)
-    means = report.table[report.trained_score].groupby(names).mean()
+    means = report.table[metric].groupby(names).mean()
     if not (weak := means[~report.criterion.passes(means)]).empty:
         yield Finding(
             "These fail even at their training lengths, so they say little about longer ones: "
@@ -87,7 +88,7 @@ def _untrained(report: LengthReport) -> Iterator[Finding]:
         )
 
 
-def _seed_count(report: LengthReport) -> Finding:
+def _seed_count(report: LengthTables) -> Finding:
     """Say what the sweep's usual number of seeds can show."""
     seeds = int(by_cell(report.table, report.runs.settings).size().mode().max())
     if seeds == 1:
@@ -105,7 +106,7 @@ def _seed_count(report: LengthReport) -> Finding:
     )
 
 
-def _advice(report: LengthReport, named: dict[str, Threshold]) -> Iterator[Finding]:
+def _advice(report: LengthTables, named: dict[str, Threshold]) -> Iterator[Finding]:
     """Name the configurations whose verdict is least certain, with a command to add seeds."""
     cells = [
         (probability, int(each.runs.index[each.lengths == length][0]))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from lengen_hpc.formatting import count, decimal, listed
-from lengen_hpc.report.directions import Goal
-from lengen_hpc.report.runs import cell_numbers, value_text
-from lengen_hpc.report.selection import Selection
+from lengen_hpc.report.columns import cell_numbers, value_text
+from lengen_hpc.report.goals import Goal
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
 from lengen_hpc.report.tables.options import Bold
 
@@ -82,7 +82,7 @@ class CrossTable:
         elif self.numbers[self._name("best")].any():
             within = {"row": " of each row", "col": " of each column" * bool(self.cols)}
             sentences.append(f"{mark} is the {self.goal.superlative}{within[self._compared]}.")
-        return " ".join([*sentences, *summary.selection.remarks, *summary.remarks])
+        return " ".join([*sentences, *summary.runs.remarks, *summary.remarks])
 
     @cached_property
     def _cells(self) -> pd.DataFrame:
@@ -113,9 +113,9 @@ class CrossTable:
     def _compared(self) -> str:
         if self.bold != "auto":
             return self.bold
-        selection = self.summary.selection
+        runs = self.summary.runs
         # With columns of these, it is the rows that compete.
-        benchmarks = {"problem", selection.length, selection.report.train_length}
+        benchmarks = {"problem", runs.length, runs.axis.train_length}
         return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
 
     def _is_best(self) -> pd.Series[bool]:
@@ -133,7 +133,7 @@ class CrossTable:
 
 
 def cross_table(
-    selection: Selection,
+    runs: Runs,
     rows: Sequence[str],
     cols: Sequence[str],
     value: str | None,
@@ -143,10 +143,10 @@ def cross_table(
     digits: int | None = None,
 ) -> CrossTable:
     """`value` is a metric, with `min:` or `max:` before it if the study does not know which."""
-    asked = selection.goal(value) if value else None
-    summary = summarize(selection, asked and asked.metric, [*rows, *cols], reduction)
-    goal = asked or selection.goal(summary.metric)
+    asked = Goal.read(value, runs) if value else None
+    summary = summarize(runs, asked and asked.metric, [*rows, *cols], reduction)
+    goal = asked or Goal.read(summary.metric, runs)
     if goal.sign is None and reduction.best_by:
-        chosen_by = selection.goal(reduction.best_by)
-        goal = chosen_by.for_choosing() if chosen_by.metric == goal.metric else goal
+        chosen_by = Goal.read(reduction.best_by, runs)
+        goal = chosen_by if chosen_by.metric == goal.metric else goal
     return CrossTable(summary, rows, cols, goal, bold, digits)

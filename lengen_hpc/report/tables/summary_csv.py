@@ -1,6 +1,5 @@
 """Reading a `summary.csv`, also as a spreadsheet has saved it."""
 
-import codecs
 import csv
 import io
 import math
@@ -8,17 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.tables.export import FORMULA
 
 COUNT = "n_runs"
 DELIMITERS = ",;\t"
+# Those in which spreadsheets save.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_summary(path: Path) -> pd.DataFrame:
     """Read a CSV file as text cells, indexed by line. The header is the first row with `n_runs`."""
-    text = _decode(path.read_bytes())
+    text = str(from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=ENCODINGS).best())
     for delimiter in DELIMITERS:
         rows = dict(_rows(path, text, delimiter))
         if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
@@ -38,15 +40,6 @@ def as_number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lengen_hpc.policies.bisection import is_uncertain
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import TAIL, resampled_means
-from lengen_hpc.sweep.scores import DECIMALS
+from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD
 
 # A single seed cannot be resampled. If it is close to the threshold, it could go either way.
 COIN_FLIP = 0.5
@@ -40,6 +41,15 @@ class Criterion(NamedTuple):
         if self.is_ratio:
             return f"{self.label} under {self.threshold} times that at the training length"
         return f"{self.label} of at least {self.threshold}"
+
+
+def criterion_of(runs: Runs) -> Criterion:
+    label = runs.metric(runs.axis.metric).label
+    if runs.axis.max_ratio:
+        return Criterion(label, runs.asked_threshold or runs.axis.max_ratio, is_ratio=True)
+    # Without a main metric, a search's threshold may be for any other.
+    has_own = runs.asked_threshold or runs.sweep.study.search_defaults
+    return Criterion(label, runs.threshold if has_own else DEFAULT_THRESHOLD)
 
 
 class ShortestPassing(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,31 +11,29 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.model_params import NAMES_ENCODING
 from lengen_hpc.training.params import (
+    FieldNames,
     NotNegative,
     Positive,
-    RegimeField,
-    StepsField,
-    half_of_training,
-    lr_over,
+    TrainedParams,
 )
-from lengen_hpc.training.problem_params import ProblemParams
+from lengen_hpc.training.parts import NAMES_ENCODING
 
 # These give a digit its position by its significance, and have formats of their own.
 BY_DIGIT = ("abacus", "coupling")
 DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}
 
-# The exact match that the `reach` metric asks for.
-THRESHOLD = 0.95
 
+class AdditionParams(TrainedParams):
+    __added__: ClassVar[tuple[str, ...]] = (*TrainedParams.__added__, "regime", "curriculum_iters")
+    field_names: ClassVar = FieldNames(
+        "train_min_digits", "train_max_digits", "test_max_digits", "init_seed", "data_seed"
+    )
 
-class AdditionParams(ProblemParams):
     n_layers: Count = 6
     n_embd: Count = 512
     n_heads: Count = 8
     block: BlockStyle = "geglu"
-    mlp_ratio: Count = 4
 
     train_min_digits: Count = 1
     train_max_digits: Count = 40
@@ -45,7 +43,7 @@ class AdditionParams(ProblemParams):
     hint_symbols: int = Field(default=102, ge=2)
     random_spaces: float = Field(default=0, ge=0, le=1)
 
-    position: Annotated[Literal[Encoding, "abacus", "coupling"], NAMES_ENCODING] = "fire"
+    position: Annotated[Literal[Encoding, "abacus", "coupling"], NAMES_ENCODING] = "fire"  # type: ignore[assignment]
     randomize_positions: bool = True
     max_positions: Count = Field(
         default_factory=lambda values: DEFAULT_POSITIONS.get(values["position"], 1024)
@@ -56,10 +54,7 @@ class AdditionParams(ProblemParams):
     max_iters: Count = 50_000
     batch_size: Count = 128
     lr: Positive = 3e-4
-    min_lr: NotNegative = Field(default_factory=lr_over(10))
     weight_decay: NotNegative = 0.1
-    regime: RegimeField = "mix"
-    curriculum_iters: StepsField = Field(default_factory=half_of_training)
 
     test_max_digits: Annotated[Count, Role.EVALUATION] = 100
     eval_samples: Annotated[Count, Role.EVALUATION] = 1000
@@ -71,25 +66,12 @@ class AdditionParams(ProblemParams):
         return "learned" if self.position in BY_DIGIT else super().encoding
 
     @property
-    def has_random_places(self) -> bool:
-        return self.position not in BY_DIGIT and super().has_random_places
+    def has_random_positions(self) -> bool:
+        return self.position not in BY_DIGIT and super().has_random_positions
 
     @property
     def has_hints(self) -> bool:
         return self.index_hints and self.position not in BY_DIGIT
-
-    @property
-    def length_limits(self) -> tuple[int, int]:
-        return self.train_min_digits, self.train_max_digits
-
-    @property
-    def scored_lengths(self) -> range:
-        longest = max(self.train_max_digits, self.test_max_digits)
-        return range(self.train_lengths.start, longest + 1)
-
-    @property
-    def weights_and_data_seeds(self) -> tuple[int, int]:
-        return self.init_seed, self.data_seed
 
     @property
     def samples_during_training(self) -> int:
@@ -97,8 +79,7 @@ class AdditionParams(ProblemParams):
 
     @property
     def architecture(self) -> Architecture:
-        vocab_size = FIRST_HINT + self.hint_symbols * self.has_hints
-        return self.transformer(vocab_size=vocab_size)
+        return self.architecture_for(FIRST_HINT + self.hint_symbols * self.has_hints)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
         """Return the most tokens that the model reads of a sum: three numbers, `$`, `+`, `=`."""
@@ -106,7 +87,7 @@ class AdditionParams(ProblemParams):
         return written * (1 + math.ceil(self.random_spaces * in_training))
 
     def unused(self) -> set[str]:
-        unused = super().unused() | self.unused_by_regime("train_min_digits")
+        unused = super().unused()
         if not self.has_hints:
             unused.add("hint_symbols")
         if self.position in BY_DIGIT:
@@ -116,7 +97,6 @@ class AdditionParams(ProblemParams):
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
-        yield from self.regime_conflicts("train_min_digits", "train_max_digits")
         for name in ("train_max_digits", "test_max_digits"):
             digits = getattr(self, name)
             positions = {"abacus": digits + 2, "coupling": digits + 3}.get(

@@ -12,7 +12,7 @@ slots that it fills. A digit's column is its significance: 0 for units, 1 for te
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,13 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from lengen_hpc.studies.addition.tokens import BLANK, EDGE, EQUALS, FIRST_HINT, PLUS
-from lengen_hpc.training.batches import NO_GROUP, SAMPLES_PER_POSITION_DRAW, Batch, Problem
+from lengen_hpc.training.batches import (
+    NO_GROUP,
+    SAMPLES_PER_POSITION_DRAW,
+    Batch,
+    BatchSource,
+    Rngs,
+)
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -41,13 +47,19 @@ class Sums(NamedTuple):
     """Shape (samples, 3): each number's digits, without leading zeros."""
 
 
-@dataclass(frozen=True)
-class Addition(Problem):
+class Addition(BatchSource):
     """Each sum draws its own length. A batch's groups are its digits' columns."""
 
-    params: AdditionParams
+    def __init__(self, params: AdditionParams) -> None:
+        self.params = params
+        hints = range(params.hint_symbols if params.has_hints else 0)
+        self.token_names = [*"0123456789+=$.", *(f"h{hint}" for hint in hints)]
 
-    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+    def rngs(self, seed: int, device: torch.device) -> Rngs:
+        # Two, so that a data seed gives the same sums in every format.
+        return {name: stream(seed, name) for name in ("sums", "writing")}
+
+    def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         sums = draw_sums(size, lengths, rngs["sums"], equal=self.params.equal_lengths)
         return Writer(self.params, rngs["writing"], in_training=True).write(sums)
 
@@ -58,16 +70,16 @@ class Addition(Problem):
             draw_sums(min(TEST_BATCH_SIZE, samples - done), lengths, rng, equal=True)
             for done in range(0, samples, TEST_BATCH_SIZE)
         ]
-        size = SAMPLES_PER_POSITION_DRAW if self.params.has_random_places else TEST_BATCH_SIZE
+        size = SAMPLES_PER_POSITION_DRAW if self.params.has_random_positions else TEST_BATCH_SIZE
         fields = (torch.split(torch.cat(field), size) for field in zip(*portions, strict=True))
         writer = Writer(self.params, stream(0, f"writing of {length} digits"), in_training=False)
         return map(writer.write, map(Sums, *fields))
 
 
-def draw_sums(count: int, lengths: range, rng: Generator, *, equal: bool) -> Sums:
+def draw_sums(count: int, lengths: Sequence[int], rng: Generator, *, equal: bool) -> Sums:
     """Draw sums whose operands' lengths are uniform in `lengths`; if `equal`, the two share one."""
     shape = (count, 1 if equal else 2, 1)
-    length = torch.randint(lengths.start, lengths.stop, shape, generator=rng)
+    length = torch.randint(lengths[0], lengths[-1] + 1, shape, generator=rng)
     columns = torch.arange(lengths[-1])
     # The top digit is not zero, unless it is the only one.
     lowest = (columns == length - 1) & (length > 1)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from lengen_hpc.formatting import first_few
-from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.layout import MAX_PANELS, Groups
+from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.runs import labels
 from lengen_hpc.report.statistics import by_cell, over_seeds
 from lengen_hpc.sweep.scores import DECIMALS
@@ -22,11 +22,9 @@ SHARES = ["share_init", "share_data_order", "share_interaction"]
 
 
 class AdditionReport(LengthReport):
-    train_length = "train_max_digits"
     leading = ("position", "train_max_digits")
-    length_label = "Digits in each operand"
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def own_tables(self) -> dict[str, pd.DataFrame]:
         reach = by_cell(self.table, self.cell).agg(
             best_reach=("reach", "max"),
             median_reach=("reach", "median"),
@@ -34,7 +32,7 @@ class AdditionReport(LengthReport):
         )
         means = over_seeds(self.table, self.cell, "gen_em", "in_dist_em").drop(columns=self.cell)
         summary = reach.reset_index().join(means.round(DECIMALS))
-        return {"summary": summary, "variance": self._variance(), **super().tables()}
+        return {"summary": summary, "variance": self._variance()}
 
     def by_length_table(self) -> pd.DataFrame:
         """Add this study's own names for the length and the value."""
@@ -64,8 +62,8 @@ class AdditionReport(LengthReport):
         table = self.table.assign(panel=self.labels(self.runs.distinguishing or ["position"]))
         yield "fig1_accuracy_by_length", self.length_figure()
         yield "fig2_seeds", figures.seed_maps(table)
-        yield "fig3_digit_errors", figures.digit_errors(table, self.runs, self.length_label)
-        yield "fig4_training", figures.training(table, self.runs)
+        yield "fig3_digit_errors", figures.digit_errors(table, self.runs, self.axis.label)
+        yield "fig4_training", self.training_figure()
 
     def _variance(self) -> pd.DataFrame:
         rows = []

@@ -5,23 +5,27 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lengen_hpc.studies.addition.params import NAMES, AdditionParams
-from lengen_hpc.studies.base import AnswerStudy
+from lengen_hpc.sweep.metrics import LengthAxis
 from lengen_hpc.sweep.study import Workspace
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.cost import BatchShape
+from lengen_hpc.training.cost import BatchShape, Workload
+from lengen_hpc.training.study import (
+    TrainedStudy,
+    keeps_the_model,
+)
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
 BYTES_A_SCORE = 15
 
 
-class AdditionStudy(AnswerStudy[AdditionParams]):
+class AdditionStudy(TrainedStudy[AdditionParams]):
     params_class = AdditionParams
     names = NAMES
-    longest_test = "test_max_digits"
+    length_axis = LengthAxis(label="Digits in each operand", has_gaps=True)
 
+    @keeps_the_model
     def recipe(self, params: AdditionParams, workspace: Workspace) -> Recipe[AdditionParams]:
         from lengen_hpc.studies.addition.run import AdditionRecipe
 
@@ -32,24 +36,16 @@ class AdditionStudy(AnswerStudy[AdditionParams]):
 
         return AdditionReport
 
-    def token_names(self, params: AdditionParams) -> list[str]:
-        return [*"0123456789+=$.", *(f"h{hint}" for hint in range(params.hint_symbols))]
-
-    def architecture(self, params: AdditionParams) -> Architecture:
-        return params.architecture
-
-    def training_batch(self, params: AdditionParams, shortest: int, longest: float) -> BatchShape:
-        # A batch is padded to its longest sum.
-        return BatchShape(params.batch_size, params.tokens_at(round(longest)), longest)
-
-    def test_batches(self, params: AdditionParams, samples: int) -> list[tuple[float, BatchShape]]:
-        lengths = params.scored_lengths
+    def workload(self, params: AdditionParams) -> Workload:
+        lengths, tokens_at = params.scored_lengths, params.tokens_at
         median = lengths[len(lengths) // 2]
-        return [(len(lengths), BatchShape(samples, params.tokens_at(median), median))]
-
-    def log_bytes(self, params: AdditionParams) -> int:
-        lengths = len(params.scored_lengths)
-        return lengths * (params.evaluations + lengths) * BYTES_A_SCORE
+        return Workload(
+            params.architecture,
+            # A batch is padded to its longest sum.
+            lambda _, longest: BatchShape(params.batch_size, tokens_at(round(longest)), longest),
+            lambda samples: [(len(lengths), BatchShape(samples, tokens_at(median), median))],
+            log_bytes=len(lengths) * (params.evaluations + len(lengths)) * BYTES_A_SCORE,
+        )
 
 
 STUDY = AdditionStudy

@@ -1,52 +1,56 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal
+import math
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from lengen_hpc.problems.catalog import NAMES_PROBLEM, ProblemName
-from lengen_hpc.problems.sequences import SPECIAL_TOKENS
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
-from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.training.architecture import Architecture, BlockStyle
-from lengen_hpc.training.model_params import PositionField
-from lengen_hpc.training.params import NotNegative, Positive, Regime, half_of_training
-from lengen_hpc.training.problem_params import ProblemParams
+from lengen_hpc.sweep.params import Count, Natural, Role
+from lengen_hpc.training.architecture import BlockStyle
+from lengen_hpc.training.params import (
+    FasterPath,
+    NotNegative,
+    OptimizerName,
+    PositionName,
+    Positive,
+    ScheduleName,
+    TrainedParams,
+)
+from lengen_hpc.training.parts import names_optimizer
 
 # The default test length, and the length that the default positions cover, over the training one.
 TEST_FACTOR = 3
 TEST_BATCH_SIZE = 50
 
 
-class AlgorithmicParams(ProblemParams):
+class AlgorithmicParams(TrainedParams):
+    __added__: ClassVar[tuple[str, ...]] = tuple(
+        name for name in TrainedParams.__added__ if name != "random_offset"
+    )
+
     problem: Annotated[ProblemName, NAMES_PROBLEM]
 
-    n_layers: Count = 2
-    n_embd: Count = 64
-    n_heads: Count = 4
     block: BlockStyle = "gpt2"
-    mlp_ratio: Count = 4
 
-    regime: Regime = "mix"
     train_min_length: Natural = 0
     """`Study.pin` raises it to the next length that the problem has."""
     train_max_length: Count = 50
 
-    position: PositionField = "learned"
+    position: PositionName = "learned"
     random_offset: bool = True
     max_positions: Natural = 0
     """`Study.pin` replaces 0 with what TEST_FACTOR times the training length needs."""
 
     seed: Natural = 0
     max_iters: Count = 30_000
-    batch_size: Count = 64
-    lr: Positive = 1e-3
+    optimizer: Annotated[OptimizerName, names_optimizer(betas=(0.9, 0.999))] = "adamw"
+    schedule: ScheduleName = "linear"
     min_lr: NotNegative = 0
     warmup_iters: Natural = 0
     weight_decay: NotNegative = 0.01
     clip_norm: Positive | None = 1.0
-    curriculum_iters: Natural = Field(default_factory=half_of_training)
     stop_every: Natural = 3000
     stop_samples: Natural = 2000
 
@@ -59,16 +63,6 @@ class AlgorithmicParams(ProblemParams):
     fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
 
     @property
-    def length_limits(self) -> tuple[int, int]:
-        return self.train_min_length, self.train_max_length
-
-    @property
-    def scored_lengths(self) -> range:
-        """The problem is scored at those of these lengths that it has."""
-        longest = max(self.train_max_length, self.test_max_length)
-        return range(self.train_lengths.start, longest + 1)
-
-    @property
     def samples_during_training(self) -> int:
         return self.curve_samples
 
@@ -76,21 +70,22 @@ class AlgorithmicParams(ProblemParams):
     def stops_early(self) -> bool:
         return bool(self.stop_every and self.stop_samples)
 
-    def takes_fast_path(self, *, on_gpu: bool) -> bool:
-        """Whether a step works on packed tokens, if the recipe leaves the model as it is."""
-        is_wanted = self.fast_path == "on" or (self.fast_path == "auto" and not on_gpu)
-        return is_wanted and not self.has_components
+    def multiple_of(self, length: int) -> int:
+        """Return the least multiple of the longest training length that covers this length."""
+        return max(1, math.ceil(length / self.train_max_length))
 
-    def architecture(self, symbols: int) -> Architecture:
-        return self.transformer(vocab_size=symbols + len(SPECIAL_TOKENS))
+    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
+        is_wanted = self.fast_path == "on" or (self.fast_path == "auto" and not on_gpu)
+        is_ours = not (self.has_other_model or self.has_own_objective)
+        return "packed" if is_wanted and is_ours else None
 
     def unused(self) -> set[str]:
-        unused = super().unused() | self.unused_by_regime("train_min_length")
-        return unused if self.stops_early else unused | {"stop_every", "stop_samples"}
+        return super().unused() | (set() if self.stops_early else {"stop_every", "stop_samples"})
 
-    def conflicts(self) -> Iterator[Conflict]:
-        yield from super().conflicts()
-        yield from self.regime_conflicts("train_min_length", "train_max_length")
+
+def bin_name(multiple: int) -> str:
+    """Name the exact match at the lengths that this multiple is the least to cover."""
+    return f"em_{multiple}x"
 
 
 NAMES = NameGrammar(

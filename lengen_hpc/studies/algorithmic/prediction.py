@@ -1,7 +1,7 @@
 """`lengen predict` for an algorithmic problem: a trained model answers the prompt that is typed."""
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import named_problem
@@ -15,6 +15,7 @@ from lengen_hpc.problems.sequences import (
 )
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.study import Prediction
+from lengen_hpc.training.decoding import decode
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
@@ -29,12 +30,12 @@ def answer_with(model: Transformer, params: AlgorithmicParams, question: str) ->
     problem = named_problem(params)
     typed = read_tokens(problem, question)
     if not isinstance(problem, AnswerProblem):
-        return Prediction(write_tokens(problem, _decode(model, params, typed, 1)), None)
+        return Prediction(write_tokens(problem, _continuation(model, params, typed, 1)), None)
     prompts, eos = np.array([typed], dtype=np.int64), problem.token("EOS")
     expected = _expected(problem, prompts, question)
     tokens = problem.lay_out(prompts, prompts[:, :0]).tokens[0].tolist()
     most = PATIENCE * max(params.max_positions, len(tokens), len(expected or ()))
-    *answer, last = _decode(model, params, tokens, most, eos)
+    *answer, last = _continuation(model, params, tokens, most, eos)
     written = write_tokens(problem, answer)
     if last != eos:
         written = f"{write_tokens(problem, [*answer, last])} {CUT_OFF}"
@@ -51,9 +52,12 @@ def _expected(problem: SequenceProblem, prompts: Ints, question: str) -> list[in
     return [token for token in problem.answers(prompts)[0].tolist() if token != ABSENT]
 
 
-@torch.no_grad()
-def _decode(
-    model: Transformer, params: AlgorithmicParams, given: list[int], most: int, eos: int = ABSENT
+def _continuation(
+    model: Transformer,
+    params: AlgorithmicParams,
+    given: list[int],
+    most: int,
+    eos: int | None = None,
 ) -> list[int]:
     """Return the next tokens: up to EOS, `most` of them, or as many as there are positions for."""
     room = len(given) + most - 1
@@ -61,9 +65,8 @@ def _decode(
         room = min(room, params.max_positions)
     if not 0 < len(given) <= room:
         raise InputError(f"this model reads 1 to {room} tokens, and not {len(given)}")
-    tokens = list(given)
-    while len(tokens) <= room and eos not in tokens[len(given) :]:
-        rng = stream(0, "prediction")
-        positions = random_positions(len(tokens), params.random_positions_below, rng)
-        tokens.append(int(model(torch.tensor([tokens]), places=positions)[0, -1].argmax()))
-    return tokens[len(given) :]
+
+    def positions_of(count: int) -> Tensor | None:
+        return random_positions(count, params.random_positions_below, stream(0, "prediction"))
+
+    return decode(model, given, 1 + room - len(given), positions_of, eos)

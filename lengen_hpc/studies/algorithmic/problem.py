@@ -1,6 +1,6 @@
 """The batches of an algorithmic problem, as the training loop and the evaluator take them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,24 +12,30 @@ from lengen_hpc.problems.catalog import named_problem
 from lengen_hpc.problems.checks import blaming, checked_draw
 from lengen_hpc.problems.sequences import Ints, SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE, AlgorithmicParams
-from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Problem
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, BatchSource, Rngs
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
-from lengen_hpc.training.transformer import Transformer
+
+GENERATORS = ("examples", "positions")
 
 
-class Algorithmic(Problem):
+class Algorithmic(BatchSource):
     """Each example draws its own length."""
+
+    final_tokens = 1  # EOS is a target, and never an input.
 
     def __init__(self, params: AlgorithmicParams) -> None:
         self.params = params
         self.trained, self.tested = named_problem(params, for_training=True), named_problem(params)
+        self.token_names = self.tested.token_names()
 
-    def existing(self, lengths: range) -> range:
-        """Return those of these lengths that the problem has."""
+    def rngs(self, seed: int, device: torch.device) -> Rngs:
+        return {name: stream(seed, name) for name in GENERATORS}
+
+    def existing(self, lengths: Sequence[int]) -> range:
         return self.tested.lengths(lengths[0], lengths[-1])
 
-    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+    def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         rng = _numpy_rng(rngs["examples"])
         drawn = self.trained.draw_lengths(lengths[0], lengths[-1], size, rng)
         return self._with_positions(self._draw(self.trained, drawn, rng), rngs["positions"])
@@ -39,19 +45,17 @@ class Algorithmic(Problem):
         for size in _batch_sizes(samples):
             batch = self._draw(self.tested, np.full(size, length), _numpy_rng(rngs["examples"]))
             # Drawn in the same portions in any case, so that all encodings get the same examples.
-            portion = SAMPLES_PER_POSITION_DRAW if self.params.has_random_places else None
+            portion = SAMPLES_PER_POSITION_DRAW if self.params.has_random_positions else None
             yield from (self._with_positions(it, rngs["positions"]) for it in batch.split(portion))
 
-    def validation_batches(self) -> Iterator[Batch]:
+    def validation(self) -> Iterator[Batch]:
         """Yield the samples of the stopping rule: drawn as in training, the same at every call."""
         rngs = self._rngs("validation")
         for size in _batch_sizes(self.params.stop_samples):
             yield self.batch(self.params.train_lengths, size, rngs)
 
     def _rngs(self, purpose: str) -> dict[str, Generator]:
-        return {
-            it: stream(self.params.seed, f"{it} of {purpose}") for it in ("examples", "positions")
-        }
+        return {it: stream(self.params.seed, f"{it} of {purpose}") for it in GENERATORS}
 
     def _draw(self, problem: SequenceProblem, lengths: Ints, rng: np.random.Generator) -> Batch:
         with blaming(self.params.problem):
@@ -65,16 +69,6 @@ class Algorithmic(Problem):
                 f"drawn at submit; max_positions is {params.max_positions}, and must be raised"
             )
         return replace(batch, positions=random_positions(width, params.random_positions_below, rng))
-
-
-def check_vocabulary(model: Transformer | None, params: AlgorithmicParams) -> None:
-    """Raise an InputError if the problem has been edited so that its tokens mean something else."""
-    size = len(named_problem(params).token_names())
-    if isinstance(model, Transformer) and model.architecture.vocab_size != size:
-        raise InputError(
-            f"the model was trained on {model.architecture.vocab_size} tokens, and "
-            f"{params.problem} now has {size}; restore its vocab_size, or `redo` the task"
-        )
 
 
 def _numpy_rng(rng: Generator) -> np.random.Generator:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
+from lengen_hpc.studies.algorithmic.params import bin_name
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -19,14 +19,10 @@ if TYPE_CHECKING:
 
 
 class AlgorithmicReport(LengthReport):
-    trained_score = "em_1x"
-    train_length = "train_max_length"
     leading = ("problem",)
-    length_label = "Length"
-    skips_no_length = True
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"summary": self._summary(self.scores), **super().tables()}
+    def own_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"summary": self._summary(self.scores)}
         if self._is_perfect.any():
             tables["perfect_runs"] = self._summary(self.scores[self._is_perfect])
         return tables
@@ -40,18 +36,17 @@ class AlgorithmicReport(LengthReport):
             )
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.training_curves import training_curves
 
         yield "fig1_accuracy_by_length", self.length_figure()
-        yield "fig2_training", training_curves(self.runs, ["em_1x", "gen_em"])
+        yield "fig2_training", self.training_figure()
 
     @cached_property
     def _is_perfect(self) -> pd.Series[bool]:
         return self.table.reindex(columns=["val_em"])["val_em"] == 1
 
     def _summary(self, runs: pd.DataFrame) -> pd.DataFrame:
-        bins = [name for name in self.runs.metrics if re.fullmatch(r"em_\d+x", name)]
-        bins.sort(key=lambda name: int(name[3:-1]))
+        multiples = range(1, 1 + int(self.points["length"].max()))
+        bins = [name for name in map(bin_name, multiples) if name in self.runs.metrics]
         summary = over_seeds(runs, self.cell, "gen_em", *bins, "reach", "steps")
         # The counts that follow are all alike, since a run that diverges scores 0.
         return summary.loc[:, :"n_runs"].round(DECIMALS)

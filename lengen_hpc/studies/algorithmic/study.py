@@ -10,20 +10,33 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.explain.explanation import Explanation
 from lengen_hpc.problems.catalog import PROBLEMS, named_problem
-from lengen_hpc.problems.sequences import ABSENT
-from lengen_hpc.studies.algorithmic.params import NAMES, TEST_BATCH_SIZE, AlgorithmicParams
+from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
+from lengen_hpc.studies.algorithmic.params import (
+    NAMES,
+    TEST_BATCH_SIZE,
+    AlgorithmicParams,
+    bin_name,
+)
 from lengen_hpc.studies.algorithmic.processes import check_across_processes
 from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
-from lengen_hpc.studies.base import AnswerStudy
+from lengen_hpc.sweep.metrics import Metric
+from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import hashable
 from lengen_hpc.sweep.study import Prediction, Workspace
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.cost import BatchShape
+from lengen_hpc.training.cost import BatchShape, Workload
+from lengen_hpc.training.study import (
+    GEN_EM,
+    IN_DIST_EM,
+    LOSS,
+    TOKEN_ACCURACY,
+    LoadingWorkspace,
+    TrainedStudy,
+    keeps_the_model,
+)
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
 # Estimates do not run the user's code, and take a problem of theirs to be like this one.
@@ -32,16 +45,17 @@ TYPICAL_LENGTH = 48
 BYTES_A_SCORE = 15
 
 
-class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
+class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     params_class = AlgorithmicParams
     names = NAMES
-    longest_test = "test_max_length"
     search_defaults: ClassVar = {"axis": "train_max_length", "metric": "gen_em"}
 
     def __init__(self) -> None:
         self._trials: dict[object, ProblemTrial] = {}
 
     def pin(self, params: AlgorithmicParams) -> AlgorithmicParams:
+        if not params.train_lengths:  # `conflicts` says why.
+            return params
         return with_lengths_and_positions(super().pin(params), self._trial(params))
 
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
@@ -52,6 +66,7 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
             check_across_processes([_deciding(it.model_dump(mode="json")) for it in own])
         return super().prepare(tasks, inputs)
 
+    @keeps_the_model
     def recipe(self, params: AlgorithmicParams, workspace: Workspace) -> Recipe[AlgorithmicParams]:
         from lengen_hpc.studies.algorithmic.run import AlgorithmicRecipe
 
@@ -64,15 +79,19 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
 
     def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
         from lengen_hpc.studies.algorithmic.prediction import answer_with
-        from lengen_hpc.studies.algorithmic.problem import check_vocabulary
 
-        loaded = self.load_checkpoint(checkpoint)
-        params = self.params_of(checkpoint, loaded.params)
-        check_vocabulary(loaded.model, params)
-        return map(partial(answer_with, loaded.model.eval(), params), questions)
+        params = self.params_of(checkpoint, self.load_checkpoint(checkpoint).params)
+        # Through the recipe, which notices if the problem's vocabulary has changed.
+        loaded = self.recipe(params, LoadingWorkspace(checkpoint)).load(checkpoint)
+        return map(partial(answer_with, loaded.model.eval(), without_clashes(params)), questions)
 
-    def token_names(self, params: AlgorithmicParams) -> list[str]:
-        return named_problem(params).token_names()
+    def declared_metrics(self, params: AlgorithmicParams) -> Iterator[Metric]:
+        yield Metric(bin_name(1), IN_DIST_EM.label, "higher", on_training_lengths=True)
+        for n in range(2, params.multiple_of(params.test_max_length) + 1):
+            yield Metric(bin_name(n), f"exact match at {n - 1} to {n} times the length", "higher")
+        yield Metric("val_em", "exact match on the validation samples", "higher", True)
+        yield Metric("steps", "steps until training ended")
+        yield from (GEN_EM, TOKEN_ACCURACY, LOSS)
 
     def tested_at(self, params: AlgorithmicParams, length: int) -> AlgorithmicParams:
         if not (problem := named_problem(params)).lengths(length, length):
@@ -80,40 +99,28 @@ class AlgorithmicStudy(AnswerStudy[AlgorithmicParams]):
             raise InputError(f"{params.problem} has no length {length}; it has {lengths}")
         return self.pin(super().tested_at(params, length))
 
-    def explain_failure(
-        self, params: AlgorithmicParams, checkpoint: Path, length: int | None, samples: int
-    ) -> Explanation:
-        from lengen_hpc.studies.algorithmic.problem import check_vocabulary
-
-        check_vocabulary(self.load_checkpoint(checkpoint).model, params)
-        return super().explain_failure(params, checkpoint, length, samples)
-
     def writes_checkpoint(self, params: AlgorithmicParams, name: str) -> bool:
         # Any step may be the last.
         step = (NAMES.read(name) or {}).get("step", params.max_iters)
         return step <= params.max_iters and NAMES.is_written_by(params, name, step)
 
-    def architecture(self, params: AlgorithmicParams) -> Architecture:
-        return params.architecture(_typical_sizes(params.problem).symbols)
-
-    def training_batch(
-        self, params: AlgorithmicParams, shortest: int, longest: float
-    ) -> BatchShape:
-        sizes, mean = _typical_sizes(params.problem), (shortest + longest) / 2
-        # The plain path pads a batch to its longest example.
-        length = mean if params.takes_fast_path(on_gpu=False) else longest
-        return BatchShape(params.batch_size, sizes.tokens * length, sizes.scored * mean)
-
-    def test_batches(
-        self, params: AlgorithmicParams, samples: int
-    ) -> list[tuple[float, BatchShape]]:
+    def workload(self, params: AlgorithmicParams) -> Workload:
         sizes, lengths = _typical_sizes(params.problem), params.scored_lengths
-        median, size = lengths[len(lengths) // 2], min(samples, TEST_BATCH_SIZE)
-        shape = BatchShape(size, sizes.tokens * median, sizes.scored * median)
-        return [(len(lengths) * samples / size, shape)]
 
-    def log_bytes(self, params: AlgorithmicParams) -> int:
-        return len(params.scored_lengths) * (params.evaluations + 3) * BYTES_A_SCORE
+        def training_batch(shortest: int, longest: float) -> BatchShape:
+            mean = (shortest + longest) / 2
+            # The plain path pads a batch to its longest example.
+            length = mean if params.faster_path(on_gpu=False) else longest
+            return BatchShape(params.batch_size, sizes.tokens * length, sizes.scored * mean)
+
+        def test_batches(samples: int) -> list[tuple[float, BatchShape]]:
+            median, size = lengths[len(lengths) // 2], min(samples, TEST_BATCH_SIZE)
+            shape = BatchShape(size, sizes.tokens * median, sizes.scored * median)
+            return [(len(lengths) * samples / size, shape)]
+
+        architecture = params.architecture_for(sizes.symbols + len(SPECIAL_TOKENS))
+        log_bytes = len(lengths) * (params.evaluations + 3) * BYTES_A_SCORE
+        return Workload(architecture, training_batch, test_batches, log_bytes)
 
     def _trial(self, params: AlgorithmicParams) -> ProblemTrial:
         key = hashable(_deciding(dict(params)))

@@ -1,5 +1,6 @@
 """Trying a task's problem as its spec is read, and filling in what follows from the problem."""
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 from lengen_hpc.errors import SourceError
@@ -33,9 +34,9 @@ class ProblemTrial:
             """How many positions the lengths up to each parameter need."""
         self.default_positions = self._default_positions(trained, params.train_max_length)
 
-    def _lengths(self, problem: SequenceProblem, wanted: range, field: str) -> range:
+    def _lengths(self, problem: SequenceProblem, wanted: Sequence[int], field: str) -> range:
         """Return those of the wanted lengths that the problem has. `field` sets the longest."""
-        first, last = wanted.start, wanted.stop - 1
+        first, last = wanted[0], wanted[-1]
         if not (lengths := problem.lengths(first, last)):
             self._refuse(
                 f"has no length from {first} to {last}; it has {problem.describe_lengths()}"

@@ -8,9 +8,8 @@ from lengen_hpc.formatting import count
 from lengen_hpc.report.pages.markdown import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs, labels
 from lengen_hpc.report.statistics import partial_counts, sample_std
+from lengen_hpc.report.tables.thresholds import criterion_of
 
-# The published rule: a perplexity that rises by less than so many percent counts as extrapolating.
-MAX_DEGRADATION = 50
 EXTRAPOLATES, FAILS, DIVERGED = "extrapolates", "fails", "diverged"
 SHOWN_PARAMETERS = [
     *("corpus", "corpus_sha256", "position", "train_length", "test_lengths", "n_layers", "n_heads"),
@@ -25,7 +24,7 @@ ENCODING = [
 
 def max_degradation(runs: Runs) -> float:
     """Return the rise in percent that no longer extrapolates. `--threshold` gives it as a ratio."""
-    return round(100 * (runs.asked_threshold - 1), 10) if runs.asked_threshold else MAX_DEGRADATION
+    return round(100 * (criterion_of(runs).threshold - 1), 10)
 
 
 def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]:

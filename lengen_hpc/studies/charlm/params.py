@@ -8,35 +8,32 @@ from pydantic import Field
 from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (
-    BlockField,
-    LengthField,
+    FieldNames,
     NotNegative,
+    PositionName,
     Positive,
-    RegimeField,
-    StepsField,
-    half_of_training,
+    Regime,
+    TrainedParams,
     lr_over,
 )
-from lengen_hpc.training.problem_params import ProblemParams
 
 
-class CharlmParams(ProblemParams):
-    default_regime: ClassVar = "fixed"
+class CharlmParams(TrainedParams):
+    __added__: ClassVar[tuple[str, ...]] = (
+        *TrainedParams.__added__,
+        *("block", "regime", "train_min_length", "curriculum_iters"),
+    )
+    field_names: ClassVar = FieldNames(longest="train_length", longest_test="test_lengths")
 
     n_layers: Count = 4
     n_embd: Count = 128
-    n_heads: Count = 4
-    block: BlockField = "gelu"
-    mlp_ratio: Count = 4
 
     corpus: Annotated[str, Role.SOURCE] = "tinyshakespeare"
     corpus_sha256: Sha256 | None = None
     train_length: Count = 64
 
-    position: PositionField = "learned"
+    position: PositionName = "learned"
     max_positions: Count = Field(default_factory=lambda values: 2 * values["train_length"])
 
     seed: Natural = 1337
@@ -47,9 +44,8 @@ class CharlmParams(ProblemParams):
     warmup_iters: Natural = 0
     weight_decay: NotNegative = 0.1
     clip_norm: Positive | None = 1.0
-    regime: RegimeField = "fixed"
-    train_min_length: LengthField = 1
-    curriculum_iters: StepsField = Field(default_factory=half_of_training)
+    regime: Regime = "fixed"
+    train_min_length: Count = 1
 
     test_lengths: Annotated[tuple[Count, ...], Role.EVALUATION] = Field(
         default_factory=lambda values: (2 * values["train_length"],)
@@ -59,10 +55,6 @@ class CharlmParams(ProblemParams):
     eval_every: Annotated[Natural, Role.EVALUATION] = 100
 
     @property
-    def length_limits(self) -> tuple[int, int]:
-        return self.train_min_length, self.train_length
-
-    @property
     def samples_during_training(self) -> int:
         return self.curve_samples
 
@@ -70,15 +62,8 @@ class CharlmParams(ProblemParams):
     def scored_lengths(self) -> list[int]:
         return sorted({self.train_length, *self.test_lengths})
 
-    def architecture(self, vocab_size: int) -> Architecture:
-        return self.transformer(vocab_size=vocab_size)
-
-    def unused(self) -> set[str]:
-        return super().unused() | self.unused_by_regime("train_min_length")
-
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
-        yield from self.regime_conflicts("train_min_length", "train_length")
         if not self.test_lengths:
             yield Conflict(("test_lengths",), "test_lengths is empty; give it a length")
         longest = self.scored_lengths[-1]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ import torch
 from torch import Generator, Tensor
 
 from lengen_hpc.studies.charlm.split import training_characters
-from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Problem, one_of
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, BatchSource, Rngs, one_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -25,7 +24,8 @@ class Corpus:
 
     def __init__(self, text: str) -> None:
         code_points = torch.frombuffer(bytearray(text, "utf-32"), dtype=torch.int32)[1:]  # No BOM.
-        alphabet = torch.tensor(sorted(map(ord, set(text))), dtype=torch.int32)
+        self.characters = sorted(set(text))
+        alphabet = torch.tensor(list(map(ord, self.characters)), dtype=torch.int32)
         tokens = torch.searchsorted(alphabet, code_points, out_int32=True)
         self.vocab_size = len(alphabet)
         self.training, self.validation = tokens.tensor_split([training_characters(len(text))])
@@ -53,24 +53,27 @@ class Corpus:
         return math.exp(-((pairs + 1) / (firsts + self.vocab_size)).log().mean())
 
 
-@dataclass(frozen=True)
-class NextCharacter(Problem):
+class NextCharacter(BatchSource):
     """Each batch has one window length, and every character in it is scored."""
 
-    corpus: Corpus
-    params: CharlmParams
+    def __init__(self, corpus: Corpus, params: CharlmParams) -> None:
+        self.corpus, self.params, self.token_names = corpus, params, corpus.characters
 
-    def choose_lengths(self, allowed: range, rngs: Mapping[str, Generator]) -> range:
+    def rngs(self, seed: int, device: torch.device) -> Rngs:
+        # "places" draws the positions. A name seeds its generator, and so cannot change.
+        return {name: stream(seed, name) for name in ("windows", "places", "lengths")}
+
+    def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
         return one_of(allowed, rngs["lengths"]) if len(allowed) > 1 else allowed
 
-    def batch(self, lengths: range, size: int, rngs: Mapping[str, Generator]) -> Batch:
+    def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         (length,) = lengths
         windows = self.corpus.training_windows(size, length, rngs["windows"])
         return self._batch_of(windows, rngs["places"])
 
     def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
         params, rng = self.params, stream(0, f"places of {length}")
-        size = SAMPLES_PER_POSITION_DRAW if params.has_random_places else params.batch_size
+        size = SAMPLES_PER_POSITION_DRAW if params.has_random_positions else params.batch_size
         for windows in torch.split(self.corpus.validation_windows(samples, length), size):
             yield from self._batch_of(windows, rng).split(
                 params.micro_batch_size or params.batch_size

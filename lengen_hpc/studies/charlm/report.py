@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.report.by_length import LengthReport
-from lengen_hpc.report.runs import not_following
+from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.report.tables.thresholds import Criterion
 from lengen_hpc.studies.charlm import findings
 from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS
 from lengen_hpc.sweep.scores import DECIMALS
@@ -23,22 +22,7 @@ if TYPE_CHECKING:
 
 
 class CharlmReport(LengthReport):
-    metric = "ppl"
-    metric_label = "perplexity"
-    score = "ppl_ratio"
-    train_length = "train_length"
     leading = ("position", "train_length")
-    length_label = "Window, in characters"
-    log_lengths = True
-
-    @cached_property
-    def criterion(self) -> Criterion:
-        ratio = self.runs.asked_threshold or 1 + findings.MAX_DEGRADATION / 100
-        return Criterion(self.metric_label, ratio, is_ratio=True)
-
-    @property
-    def choice_metric(self) -> str:
-        return "ppl"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -52,12 +36,12 @@ class CharlmReport(LengthReport):
         ratios = self._ratios[self._ratios["length"] >= self._ratios["train_length"]]
         return ratios.assign(value=ratios["ratio"])
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def own_tables(self) -> dict[str, pd.DataFrame]:
         losses = self._losses().dropna(subset="value")
         losses = self.table[self.cell].join(losses.set_index("run"), how="inner")
         losses = losses.assign(context=losses["length"], loss=losses["value"])
         by_position = over_seeds(losses, [*self.cell, "context"], "loss").round(DECIMALS)
-        return {"summary": self._summary(), "loss_by_position": by_position, **super().tables()}
+        return {"summary": self._summary(), "loss_by_position": by_position}
 
     def own_findings(self) -> Iterator[Finding]:
         return map(Finding, findings.conclusions(self.runs, self._summary(), self.cell))
@@ -66,11 +50,10 @@ class CharlmReport(LengthReport):
         return findings.markdown(self.runs, self._summary(), self.cell)
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.training_curves import training_curves
 
         yield "fig1_loss_by_position", self._loss_figure()
         yield "fig2_perplexity_by_length", self.length_figure()
-        yield "fig3_training", training_curves(self.runs, ["loss", "ppl"])
+        yield "fig3_training", self.training_figure("loss", "ppl")
 
     def _loss_figure(self) -> Figure:
         from lengen_hpc.report.figures.curves import XAxis, curve_figure

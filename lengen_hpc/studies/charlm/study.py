@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lengen_hpc.studies.base import ProblemStudy
 from lengen_hpc.studies.charlm.params import NAMES, CharlmParams
 from lengen_hpc.studies.charlm.split import training_characters
 from lengen_hpc.studies.texts import Text
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.study import Workspace
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.cost import BatchShape
+from lengen_hpc.training.cost import BatchShape, Workload
+from lengen_hpc.training.study import (
+    LOSS,
+    TrainedStudy,
+    keeps_the_model,
+)
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
 # Estimates do not read the corpus, and the alphabet is a small part of them.
@@ -24,9 +28,16 @@ TYPICAL_ALPHABET = 65
 BYTES_A_ROW = 250
 
 
-class CharlmStudy(ProblemStudy[CharlmParams]):
+class CharlmStudy(TrainedStudy[CharlmParams]):
     params_class = CharlmParams
     names = NAMES
+    length_axis = LengthAxis(
+        metric="ppl",
+        score="ppl_ratio",
+        max_ratio=1.5,  # The published rule for what counts as extrapolating.
+        label="Window, in characters",
+        is_log=True,
+    )
 
     def __init__(self) -> None:
         self._text = cache(Text)
@@ -48,6 +59,7 @@ class CharlmStudy(ProblemStudy[CharlmParams]):
             name: copy for text in lengths for name, copy in text.files_to_store(inputs).items()
         }
 
+    @keeps_the_model
     def recipe(self, params: CharlmParams, workspace: Workspace) -> Recipe[CharlmParams]:
         from lengen_hpc.studies.charlm.run import CharlmRecipe
 
@@ -58,19 +70,26 @@ class CharlmStudy(ProblemStudy[CharlmParams]):
 
         return CharlmReport
 
-    def architecture(self, params: CharlmParams) -> Architecture:
-        return params.architecture(TYPICAL_ALPHABET)
+    def workload(self, params: CharlmParams) -> Workload:
+        def windows(length: float) -> BatchShape:
+            return BatchShape(params.batch_size, length, length)
 
-    def training_batch(self, params: CharlmParams, shortest: int, longest: float) -> BatchShape:
-        length = (shortest + longest) / 2
-        return BatchShape(params.batch_size, length, length)
+        size, lengths = params.batch_size, params.scored_lengths
+        return Workload(
+            params.architecture_for(TYPICAL_ALPHABET),
+            lambda shortest, longest: windows((shortest + longest) / 2),
+            lambda samples: [(samples / size, windows(length)) for length in lengths],
+            log_bytes=params.evaluations * BYTES_A_ROW,
+        )
 
-    def test_batches(self, params: CharlmParams, samples: int) -> list[tuple[float, BatchShape]]:
-        size = params.batch_size
-        return [(samples / size, BatchShape(size, n, n)) for n in params.scored_lengths]
-
-    def log_bytes(self, params: CharlmParams) -> int:
-        return params.evaluations * BYTES_A_ROW
+    def declared_metrics(self, params: CharlmParams) -> Iterator[Metric]:
+        yield Metric("ppl", "perplexity", "lower", on_training_lengths=True)
+        yield from (
+            Metric(f"ppl_at_{n}", f"perplexity at {n}", "lower") for n in params.test_lengths
+        )
+        yield Metric("ppl_ratio", "perplexity over that at the training length", "lower")
+        yield Metric("bigram_ppl", "perplexity of a bigram model", "lower")
+        yield LOSS
 
     def _corpus(self, params: CharlmParams) -> Text:
         return self._text("corpus", params.corpus, params.corpus_sha256)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.command import CommandParams, metrics_of
+from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 
 if TYPE_CHECKING:
@@ -15,6 +17,12 @@ class CommandStudy(Study[CommandParams]):
     params_class = CommandParams
     preloaded_modules = ("lengen_hpc.studies.command.study", "lengen_hpc.studies.command.run")
     saves_own_files = True
+    runs_program = True
+
+    def declared_metrics(self, params: CommandParams) -> Iterator[Metric]:
+        for name, rule in metrics_of(params).items():
+            if rule.take != "last":
+                yield Metric(name, name, "lower" if rule.take == "min" else "higher")
 
     def run(self, params: CommandParams, workspace: Workspace) -> Outcome:
         from lengen_hpc.studies.command.run import run_command

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -29,6 +29,8 @@ MIN_KEY_TOKENS = 30
 
 
 class RopeParams(Params):
+    __added__: ClassVar[tuple[str, ...]] = ()
+
     model: Annotated[str, Role.SOURCE] = "EleutherAI/pythia-70m"
     revision: str | None = None
     """A commit on the Hugging Face Hub. For a folder, the hash of its files."""

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.layout import Groups
+from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.studies.rope import findings
 from lengen_hpc.studies.rope.tables import (
     best_of_each,
@@ -31,13 +31,9 @@ BEST_RUNS = (
 
 
 class RopeReport(LengthReport):
-    metric = score = "passkey"
-    metric_label = "passkey accuracy"
-    test_length = "context"
     leading = ("method", "context")
-    length_label = "Context, in tokens"
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def own_tables(self) -> dict[str, pd.DataFrame]:
         table = scores(self.runs)
         return {
             "summary": best_of_each(table),
@@ -45,7 +41,6 @@ class RopeReport(LengthReport):
             "by_context": grouped(table, ["context"]),
             "correlations": correlations(table),
             "passkey": passkey_trials(self.runs),
-            **super().tables(),
         }
 
     def own_findings(self) -> Iterator[Finding]:
@@ -72,10 +67,10 @@ class RopeReport(LengthReport):
         # A method's best runs make one curve.
         points = points.assign(panel=points["metric"].map(TITLES), run=0)
         styles = series_styles(best["method"])
-        x = XAxis(self.length_label, is_log=True)
+        x = XAxis(self.axis.label, is_log=True)
         figure = curve_figure(points, x, "Perplexity", styles, share_y=False, log_y=True)
         figure.is_answer = True
-        similar = Chart(x="length", y="ppl").command(self.runs.sweep.name)
+        similar = Chart(x="length", y=["ppl"]).command(self.runs)
         return captioned(figure, f"Perplexity against the context. {BEST_RUNS}", similar)
 
     def _passkey_figure(self, trials: pd.DataFrame) -> Figure:
@@ -85,7 +80,7 @@ class RopeReport(LengthReport):
         depths = middle_of_band if trials["depth"].nunique() > DEPTH_BANDS else trials["depth"]
         trials = trials.assign(panel=trials["method"], percent=(100 * depths).round().astype(int))
         y_label = "Depth of the key, %"
-        figure, panels = panel_figure(trials, self.length_label, y_label, "passkey trials")
+        figure, panels = panel_figure(trials, self.axis.label, y_label, "passkey trials")
         maps = [
             (axes, panel.pivot_table("correct", index="percent", columns="context"))
             for axes, panel in panels

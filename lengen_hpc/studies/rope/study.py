@@ -7,16 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lengen_hpc.studies.base import LengthStudy
 from lengen_hpc.studies.rope import requirements
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
 from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.studies.texts import Text
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.scores import Score
-from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.sweep.study import Outcome, Study, Workspace
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.length_report import LengthReport
 
 # Estimates do not read the model: on a core they take pythia-70m, and on a GPU a guess at a
 # model of a billion weights. Each pair is seconds for a token, and for a pair of tokens.
@@ -25,10 +25,17 @@ SECONDS_TO_LOAD = 5
 RECORD_BYTES = 5000
 
 
-class RopeStudy(LengthStudy[RopeParams]):
+class RopeStudy(Study[RopeParams]):
     params_class = RopeParams
     names = NAMES
     preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
+    length_axis = LengthAxis(
+        metric="passkey",
+        score="passkey",
+        test_length="context",
+        label="Context, in tokens",
+        has_gaps=True,
+    )
 
     def __init__(self) -> None:
         self._text, self._weights = cache(Text), cache(Weights)
@@ -87,6 +94,11 @@ class RopeStudy(LengthStudy[RopeParams]):
         for metric, count in samples.items():
             if count:
                 yield Score(params.context, metric, metrics.get(metric), count)
+
+    def declared_metrics(self, params: RopeParams) -> Iterator[Metric]:
+        yield Metric("ppl", "perplexity", "lower")
+        yield Metric("longppl", "LongPPL", "lower")
+        yield Metric("passkey", "passkey accuracy", "higher")
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> dict[str, str]:
         is_noise = 0 < (metrics.get("key_tokens") or 0) < MIN_KEY_TOKENS

@@ -72,8 +72,8 @@ def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[s
     # With one training length, the figure by length says more.
     figures["fig1_main_result"].is_answer = "train_max_k" in finished.distinguishing
     for (stem, figure), (caption, where) in zip(figures.items(), CAPTIONS, strict=True):
-        chart = Chart(x="train_max_k", y="gen_em")
-        similar = chart.command(finished.sweep.name, [*finished.where, where]) if where else None
+        chart = Chart(x="train_max_k", y=["gen_em"])
+        similar = chart.command(finished, where) if where else None
         yield stem, captioned(figure, caption, similar)
 
 

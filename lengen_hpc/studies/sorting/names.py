@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 from pydantic import TypeAdapter
 
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.added_fields import built_in_value
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.training.architecture import AttentionGate, Norm, QkNorm
 
@@ -69,8 +68,8 @@ class CheckpointName:
             vocab_n=params.vocab_n,
             **_model_fields(params),
             length_mode="curriculum" if params.regime == "curriculum" else "mix",
-            train_k_choices=built_in_value(params, "train_k_choices"),
-            train_min_k=longest if params.active_regime == "fixed" else shortest,
+            train_k_choices=params.train_k_choices,
+            train_min_k=longest if params.regime == "fixed" else shortest,
             train_max_k=longest,
             test_min_k=params.test_min_k,
             test_max_k=params.test_max_k,
@@ -152,11 +151,11 @@ def group_folder(params: SortingParams) -> PurePosixPath:
 def _model_fields(params: SortingParams) -> dict[str, Any]:
     if not params.trains_transformer:
         return {"model": _other_model(params)}
-    options = {name: built_in_value(params, name) for name in ("qk_norm", "attention_gate")}
-    is_long = set(options.values()) != {"none"} or built_in_value(params, "train_k_choices")
+    options = {"qk_norm": params.qk_norm, "attention_gate": params.attention_gate}
+    is_long = set(options.values()) != {"none"} or params.train_k_choices
     # GeGLU's own RMSNorm is no option, so it does not make the name long by itself.
-    usual = "rmsnorm" if is_long and built_in_value(params, "block") == "geglu" else "layernorm"
-    norm_type = built_in_value(params, "norm_type") or usual
+    usual = "rmsnorm" if is_long and params.block == "geglu" else "layernorm"
+    norm_type = params.norm_type or usual
     return {
         "n_embd": params.n_embd,
         "n_heads": params.n_heads,

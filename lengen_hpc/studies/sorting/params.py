@@ -1,93 +1,87 @@
 """The sorting study's parameters. The defaults are the published recipe."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from lengen_hpc.formatting import format_value
 from lengen_hpc.studies.texts import Sha256
-from lengen_hpc.sweep.added_fields import BUILT_IN, built_in_value, redefined_fields
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
-from lengen_hpc.training.model_params import PositionField
 from lengen_hpc.training.params import (
-    BlockField,
+    FasterPath,
+    FieldNames,
     NotNegative,
     Positive,
-    Regime,
-    half_of_training,
+    TrainedParams,
     lr_over,
 )
-from lengen_hpc.training.problem_params import ProblemParams
 
 # Below this, Python's overhead decides a step's time, and the fast path has more of it.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15
 # Above this, an attention's merged maps are larger than those that they replace.
 MOST_HEADS_FOR_FAST_PATH = 4
-# Training curves have few colours, which go to the settings that matter most.
-COLOURED_FIRST = ("regime", "use_layernorm", "train_max_k")
 # A checkpoint's name lists the choices, and a file system takes names of at most 255 bytes.
 _MOST_CHARACTERS_OF_CHOICES = 90
 _MOST_GAP_LENGTHS = 64
 
 
-class SortingParams(ProblemParams):
+class SortingParams(TrainedParams):
+    __added__: ClassVar[tuple[str, ...]] = (
+        *TrainedParams.__added__,
+        *("block", "mlp_ratio", "train_k_choices", "use_xavier_init"),
+    )
+    field_names: ClassVar = FieldNames("train_min_k", "train_max_k", "test_max_k")
+
     n_layers: Count = 2
     n_embd: Count = 128
     n_heads: Count = 1
     use_mlp: bool = True
     use_layernorm: bool = True
-    block: BlockField = "gelu"
-    mlp_ratio: Annotated[Count, BUILT_IN] = 3
+    mlp_ratio: Count = 3
 
-    regime: Regime = "mix"
     train_min_k: Count = 2
     train_max_k: Count = 16
-    train_k_choices: Annotated[tuple[Count, ...] | None, BUILT_IN] = None
+    train_k_choices: tuple[Count, ...] | None = None
     """The only lengths that a mix draws, in ascending order. The last is `train_max_k`."""
     vocab_n: int = Field(default=128, ge=2)
     allow_duplicates: bool = False
 
-    position: PositionField = "none"
     max_positions: int = Field(default_factory=lambda values: 2 * values["vocab_n"], ge=2)
 
     seed: Natural = 1337
     imported: Sha256 | None = None
     """The hash of the weights, if `lengen import` made the task. It is scored, not trained."""
-    use_xavier_init: Annotated[bool, BUILT_IN] = False
+    use_xavier_init: bool = False
     """Whether the original script started an imported run from Xavier's initialization."""
     max_iters: Count = 40_000
     batch_size: Count = 4096
     lr: Positive = 1e-4
     min_lr: NotNegative = Field(default_factory=lr_over(100))
-    curriculum_iters: Natural = Field(default_factory=half_of_training)
 
     test_min_k: Annotated[Count, Role.EVALUATION] = 17
     test_max_k: Annotated[Count, Role.EVALUATION] = 32
-    eval_samples: Annotated[Count, Role.EVALUATION] = 100
     fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
     cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
     @model_validator(mode="before")
     @classmethod
     def _default_to_the_last_choice(cls, values: Any) -> Any:
-        # Not a default factory, which could not tell whether a subclass has redefined the field.
+        # Not a default factory, since the choices come after it.
         choices = values.get("train_k_choices") if isinstance(values, dict) else None
-        is_list = choices and isinstance(choices, list | tuple)
-        if is_list and "train_k_choices" not in redefined_fields(cls):
-            return {"train_max_k": values["train_k_choices"][-1]} | values
+        if choices and isinstance(choices, list | tuple):
+            return {"train_max_k": choices[-1]} | values
         return values
 
     @property
     def length_limits(self) -> tuple[int, int]:
-        choices = built_in_value(self, "train_k_choices")
-        return choices[0] if choices else self.train_min_k, self.train_max_k
+        return (self.train_k_choices or [self.train_min_k])[0], self.train_max_k
 
     @property
-    def train_lengths(self) -> Sequence[int]:  # type: ignore[override]
-        """The lengths that batches have: a range, unless `train_k_choices` lists them."""
-        return built_in_value(self, "train_k_choices") or super().train_lengths
+    def train_lengths(self) -> Sequence[int]:
+        return self.train_k_choices or super().train_lengths
 
     @property
     def test_lengths(self) -> range:
@@ -98,10 +92,10 @@ class SortingParams(ProblemParams):
         return sorted({*self.train_lengths, *self.test_lengths})
 
     @property
-    def gap_lengths(self) -> range:
-        """The lengths between training and testing, or evenly spaced ones if there are many."""
+    def finally_scored_lengths(self) -> list[int]:
+        """With the lengths between training and testing, or evenly spaced ones if they are many."""
         gap = range(self.train_max_k + 1, self.test_min_k)
-        return gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]
+        return sorted({*self.scored_lengths, *gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]})
 
     @property
     def tests_on_trained_lengths(self) -> bool:
@@ -109,24 +103,24 @@ class SortingParams(ProblemParams):
 
     @property
     def architecture(self) -> Architecture:
-        return self.transformer(
-            vocab_size=self.vocab_n + 1, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm
-        )
+        return self.architecture_for(self.vocab_n + 1)
+
+    def architecture_for(self, vocab_size: int) -> Architecture:
+        usual = super().architecture_for(vocab_size)
+        return replace(usual, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm)
 
     @property
     def suits_fast_path(self) -> bool:
-        return (
-            self.position == "none"
-            and self.trains_transformer
-            and suits_fast_path(self.architecture)
-        )
+        is_ours = not (self.has_other_model or self.has_own_objective)
+        return is_ours and suits_fast_path(self.architecture)
 
-    def takes_fast_path(self, *, on_gpu: bool) -> bool:
+    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         if self.fast_path == "off" or not self.suits_fast_path:
-            return False
-        if self.training_precision == "bf16" and self.architecture.is_one_attention:
-            return False  # It rounds only products of matrices, and this model's are all tables.
-        return self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
+            return None
+        if self.precision == "bf16" and self.architecture.is_one_attention:
+            return None  # It rounds only products of matrices, and this model's are all tables.
+        is_wanted = self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
+        return "folded" if is_wanted else None
 
     def _fast_path_pays(self) -> bool:
         """Whether it is faster on a CPU, which takes a large batch and few heads for the width."""
@@ -140,27 +134,22 @@ class SortingParams(ProblemParams):
         )
 
     def unused(self) -> set[str]:
-        unused = super().unused() | self.unused_by_regime("train_min_k")
-        if not self.trains_transformer:
-            unused |= {"use_mlp", "use_layernorm"}
-        if built_in_value(self, "train_k_choices"):
-            unused.add("train_min_k")
-        idle = {
-            "mlp_ratio": not self.use_mlp,
-            "norm_type": not self.use_layernorm,
-            "use_xavier_init": not self.imported,
-        }
-        unused |= {name for name in idle if idle[name] and name not in redefined_fields(type(self))}
-        return unused if self.imported else unused | {"imported"}
+        return super().unused() | self.unused_of(
+            use_mlp=not self.trains_transformer,
+            use_layernorm=not self.trains_transformer,
+            mlp_ratio=not self.use_mlp,
+            norm_type=not self.use_layernorm,
+            train_min_k=bool(self.train_k_choices),
+            imported=not self.imported,
+            use_xavier_init=not self.imported,
+        )
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
         yield from self.at_most("test_min_k", "test_max_k")
         if conflict := self._conflict_of_choices():
             yield conflict
-        else:
-            yield from self.regime_conflicts("train_min_k", "train_max_k")
-        if built_in_value(self, "use_xavier_init") and not self.imported:
+        if self.use_xavier_init and not self.imported:
             yield Conflict(
                 ("use_xavier_init",),
                 "use_xavier_init records how an imported run was initialized, and only "
@@ -178,7 +167,7 @@ class SortingParams(ProblemParams):
                 yield from self.room_for(name, length, 2 * length, "vocab_n")
 
     def _conflict_of_choices(self) -> Conflict | None:
-        if (choices := built_in_value(self, "train_k_choices")) is None:
+        if (choices := self.train_k_choices) is None:
             return None
         name, also = "train_k_choices", []
         if list(choices) != sorted(set(choices)):
@@ -187,8 +176,8 @@ class SortingParams(ProblemParams):
             fault = "needs two lengths or more; for one, set regime to fixed, and train_max_k"
         elif len("-".join(map(str, choices))) > _MOST_CHARACTERS_OF_CHOICES:
             fault = "has too many lengths for a checkpoint's name; list fewer"
-        elif self.active_regime != "mix":
-            fault, also = f"needs the regime mix, and not {self.active_regime}", ["regime"]
+        elif self.regime != "mix":
+            fault, also = f"needs the regime mix, and not {self.regime}", ["regime"]
         elif self.train_max_k != choices[-1]:
             fault = f"must end at train_max_k ({self.train_max_k}); leave train_max_k out"
             also = ["train_max_k"]

@@ -2,29 +2,22 @@
 
 import re
 
-import torch
-
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Prediction
+from lengen_hpc.training.decoding import decode, prefixes_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
 
-@torch.inference_mode()
 def sort_with(model: Transformer, params: SortingParams, question: str) -> Prediction:
     """Have the model sort the numbers in `question`, by greedy decoding."""
     numbers = _read_numbers(question, params)
-    length = 2 * len(numbers)
-    positions = random_positions(length, params.random_positions_below, stream(0, "prediction"))
-    if positions is None:
-        positions = torch.arange(length)
-    tokens = [*numbers, params.vocab_n]
-    while len(tokens) <= length:
-        logits = model(torch.tensor([tokens]), places=positions[: len(tokens)])
-        tokens.append(int(logits[0, -1].argmax()))
-    written = ["SEP" if each == params.vocab_n else str(each) for each in tokens[-len(numbers) :]]
+    rng = stream(0, "prediction")
+    positions = random_positions(2 * len(numbers), params.random_positions_below, rng)
+    tokens = decode(model, [*numbers, params.vocab_n], len(numbers), prefixes_of(positions))
+    written = ["SEP" if each == params.vocab_n else str(each) for each in tokens]
     return Prediction(" ".join(written), " ".join(map(str, sorted(numbers))))
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, cast
 import pandas as pd
 
 from lengen_hpc.formatting import task_list
-from lengen_hpc.report.by_length import LengthReport
+from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import by_cell, over_seeds
-from lengen_hpc.studies.sorting.params import COLOURED_FIRST, SortingParams
+from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -24,7 +24,6 @@ STATISTICS = ["mean_gen_em", "std_gen_em", "n_runs"]
 
 
 class SortingReport(LengthReport):
-    train_length = "train_max_k"
     leading = ("train_max_k",)
 
     @cached_property
@@ -68,15 +67,11 @@ class SortingReport(LengthReport):
         return ["train_max_k"] if "train_max_k" in self.runs.distinguishing else super().series_by
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        from lengen_hpc.report.training_curves import training_curves
         from lengen_hpc.studies.sorting.figures import published_figures
 
-        runs = self.runs
-        yield from published_figures(runs, self._unpublished_settings)
+        yield from published_figures(self.runs, self._unpublished_settings)
         yield "fig6_accuracy_by_length", self.length_figure()
-        coloured = [*self._model_column, *COLOURED_FIRST, "train_k_choices"]
-        by = [name for name in coloured if name in runs.settings]
-        yield "fig7_training", training_curves(runs, ["in_dist_em", "gen_em"], by or None)
+        yield "fig7_training", self.training_figure()
 
     @property
     def _unpublished_settings(self) -> list[str]:

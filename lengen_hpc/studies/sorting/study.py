@@ -9,27 +9,40 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.errors import warn
-from lengen_hpc.studies.base import AnswerStudy
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
+from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
-from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.cost import BatchShape
+from lengen_hpc.training.cost import BatchShape, Workload
+from lengen_hpc.training.study import (
+    GEN_EM,
+    IN_DIST_EM,
+    LOSS,
+    TOKEN_ACCURACY,
+    TrainedStudy,
+    keeps_the_model,
+)
 
 if TYPE_CHECKING:
-    from lengen_hpc.report.by_length import LengthReport
+    from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
 
 BYTES_A_ROW = 300
 BYTES_A_LENGTH = 35
+METRICS = (
+    *(IN_DIST_EM, GEN_EM, TOKEN_ACCURACY, LOSS),
+    Metric("in_dist_token_acc", "token accuracy at the training lengths", "higher", True),
+    Metric("gen_token_acc", "token accuracy at the test lengths", "higher"),
+)
 
 
-class SortingStudy(AnswerStudy[SortingParams]):
+class SortingStudy(TrainedStudy[SortingParams]):
     params_class = SortingParams
     search_defaults: ClassVar = {"axis": "train_max_k", "metric": "gen_em"}
     replicates = ("imported",)
-    longest_test = "test_max_k"
+    length_axis = LengthAxis(label="Test length", has_gaps=True)
 
     def run(self, params: SortingParams, workspace: Workspace) -> Outcome:
         if params.imported is None:
@@ -46,7 +59,7 @@ class SortingStudy(AnswerStudy[SortingParams]):
         if params.fast_path == "on" and not params.suits_fast_path:
             warn(
                 "Warning: fast_path is on, but it cannot compute a position encoding, another "
-                "model or a variant of the block, so such tasks train on the plain path."
+                "model or objective, or a variant of the block, so such tasks take the plain path."
             )
         return super().pin(params)
 
@@ -54,34 +67,26 @@ class SortingStudy(AnswerStudy[SortingParams]):
         if params.tests_on_trained_lengths:
             yield "gen_em includes lengths that were trained on, and may overstate generalization"
 
+    @keeps_the_model
     def recipe(self, params: SortingParams, workspace: Workspace) -> Recipe[SortingParams]:
         from lengen_hpc.studies.sorting.run import SortingRecipe
 
         return SortingRecipe(params, workspace)
 
-    def cost(self, params: SortingParams, *, training: bool, on_gpu: bool) -> float:
+    def cost(self, params: SortingParams, *, training: bool, on_gpu: bool) -> float | None:
         return super().cost(params, training=training and not params.imported, on_gpu=on_gpu)
 
-    def architecture(self, params: SortingParams) -> Architecture:
-        return params.architecture
-
-    def training_batch(self, params: SortingParams, shortest: int, longest: float) -> BatchShape:
-        return batch_shape(params.batch_size, (shortest + longest) / 2)
-
-    def test_batches(self, params: SortingParams, samples: int) -> list[tuple[float, BatchShape]]:
+    def workload(self, params: SortingParams) -> Workload:
         lengths = params.scored_lengths
-        return [(len(lengths), batch_shape(samples, sum(lengths) / len(lengths)))]
+        return Workload(
+            params.architecture,
+            lambda shortest, longest: batch_shape(params.batch_size, (shortest + longest) / 2),
+            lambda samples: [(len(lengths), batch_shape(samples, sum(lengths) / len(lengths)))],
+            log_bytes=params.evaluations * (BYTES_A_ROW + BYTES_A_LENGTH * len(lengths)),
+        )
 
-    def takes_fast_path(self, params: SortingParams, *, on_gpu: bool) -> bool:
-        return params.takes_fast_path(on_gpu=on_gpu)
-
-    def log_bytes(self, params: SortingParams) -> int:
-        return params.evaluations * (BYTES_A_ROW + BYTES_A_LENGTH * len(params.scored_lengths))
-
-    def train_lengths(self, params: SortingParams) -> range:
-        lengths = params.train_lengths
-        # Figures shade this whole range, and the lengths between two choices are not trained on.
-        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+    def declared_metrics(self, params: SortingParams) -> Iterable[Metric]:
+        return METRICS
 
     def folder(self, params: SortingParams) -> PurePosixPath:
         return group_folder(params)
@@ -110,11 +115,8 @@ class SortingStudy(AnswerStudy[SortingParams]):
 
         loaded = self.load_checkpoint(checkpoint)
         # Not validated, since the file may have parameters that a subclass added.
-        params = self.params_class.model_construct(**loaded.params)
+        params = without_clashes(self.params_class.model_construct(**loaded.params))
         return map(partial(sort_with, loaded.model.eval(), params), questions)
-
-    def token_names(self, params: SortingParams) -> list[str]:
-        return [*map(str, range(params.vocab_n)), "SEP"]
 
     def adopt(self, checkpoint: Path) -> Adopted:
         from lengen_hpc.studies.sorting.originals import import_original

@@ -4,7 +4,7 @@ import torch
 from lengen_hpc.studies.addition.params import AdditionParams
 from lengen_hpc.studies.addition.problem import Addition
 from lengen_hpc.studies.addition.study import AdditionStudy
-from lengen_hpc.training.evaluation import Accuracy, evaluate
+from lengen_hpc.training.evaluation import Accuracy, Evaluator
 from project import TINY_ADDITION
 from workspaces import TrainedTask
 
@@ -43,7 +43,7 @@ def test_an_interrupted_run_ends_bit_for_bit_the_same(tmp_path, settings):
 def test_the_init_seed_decides_the_weights_alone_and_the_data_seed_the_sums_alone(tmp_path):
     def start(**seeds):
         recipe = AdditionStudy().recipe(AdditionParams(**TINY_ADDITION | seeds), None)
-        draws = [torch.rand(3, generator=each) for each in recipe.streams().values()]
+        draws = [torch.rand(3, generator=each) for each in recipe.set_up().rngs.values()]
         return recipe.build_model().tokens.weight, torch.cat(draws)
 
     def is_same(**seeds):
@@ -69,7 +69,7 @@ def test_a_model_learns_and_its_exact_match_is_that_of_greedy_decoding(tmp_path)
         logits = model(written, places=batch.positions[:, :length])
         written = torch.cat([written, logits[:, -1:].argmax(-1)], dim=1)
     greedy = (written[:, 1:] == batch.targets).all(dim=1).float().mean()
-    assert 0.3 < evaluate(model, problem, [1], 32, Accuracy)[1].exact_match == greedy < 1
+    assert 0.3 < Evaluator(model).score([batch], Accuracy()).exact_match == greedy < 1
     assert run.outcome.metrics["gen_em"] is None
 
 

@@ -1,12 +1,14 @@
 import pytest
 import torch
 
+from finished_runs import summary_metrics
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.huang import BinaryMajority
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
-from lengen_hpc.studies.algorithmic.run import summary_metrics
 from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
 from lengen_hpc.sweep.components import with_components
+from lengen_hpc.training.offsets import with_random_offsets
+from lengen_hpc.training.streams import stream
 from project import TINY_ALGORITHMIC
 from workspaces import TrainedTask, Workspace
 
@@ -47,8 +49,9 @@ def test_training_gives_the_weights_that_hugging_faces_gpt2_and_trainer_settings
 
     params = STUDY.pin(params_of(n_layers=2, max_iters=6, weight_decay=0.5, clip_norm=0.3))
     recipe, batches = STUDY.recipe(params, Workspace(tmp_path)), []
-    ours, gradient = recipe.build_model().double(), recipe.gradient_function(None)
-    recipe.gradient_function = lambda _: lambda *given: batches.append(given[1]) or gradient(*given)
+    ours, draw = recipe.build_model().double(), recipe.batches.batch
+    recipe.build_model = lambda: ours
+    recipe.batches.batch = lambda *given: batches.append(draw(*given)) or batches[-1]
 
     def as_gpt2(model):
         names = {"tokens": "wte", "positions": "wpe", "blocks": "h", "attention.norm": "ln_1"}
@@ -66,16 +69,17 @@ def test_training_gives_the_weights_that_hugging_faces_gpt2_and_trainer_settings
         own = theirs.transformer.get_parameter(key).detach()
         assert float(value.std()) == pytest.approx(float(own.std()), rel=0.35), key
         own.copy_(value)
-    steps = recipe.steps(recipe.trainer_for(ours), recipe.streams())
+    trainer, _, backpropagate = recipe.set_up()
     groups = [
         {"params": [p for p in theirs.parameters() if p.dim() == dim], "weight_decay": decay}
         for dim, decay in ((2, 0.5), (1, 0))
     ]
     optimizer = torch.optim.AdamW(groups, lr=params.lr)
     schedule = get_linear_schedule_with_warmup(optimizer, 0, params.max_iters)
-    for _ in range(params.max_iters):
-        next(steps)
-        batch = batches[-1]
+    for step in range(params.max_iters):
+        trainer.advance(lambda: backpropagate(params.train_lengths))
+        rng = stream(params.seed, f"offsets at step {step}")
+        batch = with_random_offsets(batches[-1], params.max_positions - 1, rng)
         mask = torch.ones_like(batch.tokens)
         logits = theirs(batch.tokens, position_ids=batch.positions, attention_mask=mask).logits
         optimizer.zero_grad()
@@ -177,7 +181,7 @@ def test_a_longer_test_never_changes_the_positions_and_is_refused_only_for_learn
 )
 def test_the_regime_decides_the_lengths_of_a_batchs_examples(tmp_path, regime, first, last):
     recipe = STUDY.recipe(STUDY.pin(params_of(regime=regime, batch_size=32)), Workspace(tmp_path))
-    problem, rngs = recipe.build_problem(), recipe.streams()
+    problem, rngs = recipe.batches, recipe.batches.rngs(0, "cpu")
     batches = (problem.batch(recipe.params.lengths_at(step), 32, rngs) for step in (0, 19))
     assert [set((each.lengths() // 2 - 1).tolist()) for each in batches] == [first, last]
 

@@ -3,8 +3,8 @@ import pytest
 from finished_runs import drawn, made_up_runs, texts_of
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.reach import add_reach
 from lengen_hpc.report.runs import collect_runs
+from lengen_hpc.report.tables.reach import add_reach
 
 SPEC = "study: charlm\ngrid: {position: [learned, rope, alibi], seed: [1, 2]}"
 

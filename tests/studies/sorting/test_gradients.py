@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lengen_hpc.studies.sorting.problem import Sorting, fast_gradient
+from lengen_hpc.studies.sorting.problem import Sorting
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import backpropagator, plain_gradient
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import Schedule, Trainer
@@ -20,7 +21,7 @@ every_architecture = pytest.mark.parametrize(
 
 
 def assert_paths_agree(model, batch, micro_batch_size=None, **tolerances):
-    fast = loss_and_gradients(fast_gradient, model, batch, micro_batch_size)
+    fast = loss_and_gradients(folded_gradient, model, batch, micro_batch_size)
     plain = loss_and_gradients(plain_gradient, model, batch)
     torch.testing.assert_close(fast, plain, **{"rtol": 1e-9, "atol": 1e-11} | tolerances)
 
@@ -62,7 +63,7 @@ def test_a_batch_too_large_for_the_cache_gives_the_same_in_chunks():
 def test_the_loss_stays_finite_when_an_answers_probability_rounds_to_zero():
     model = random_model(n_layers=1, use_mlp=False, use_layernorm=False, noise=3)
     batch = Sorting(9).draw(4, 7, stream(0, "test"))
-    loss = fast_gradient(model, batch, None)
+    loss = folded_gradient(model, batch, None)
     assert loss > 200
     torch.testing.assert_close(loss, plain_gradient(model, batch, None))
 
@@ -94,11 +95,8 @@ class Waits(TorchDispatchMode):
 def test_no_operation_of_a_step_reads_a_value_back(architecture, fast_path):
     model = random_model(**architecture)
     trainer = Trainer(model, Schedule(lr=1e-3, min_lr=0, warmup_iters=0, max_iters=9))
-    rngs, add_gradient = (
-        {"samples": stream(0, "test")},
-        fast_gradient if fast_path else plain_gradient,
-    )
-    step = backpropagator(model, Sorting(9), rngs, batch_size=4, add_gradient=add_gradient)
+    add_gradient, rng = folded_gradient if fast_path else plain_gradient, stream(0, "test")
+    step = backpropagator(model, lambda lengths: Sorting(9).draw(lengths[0], 4, rng), add_gradient)
     with Waits() as mode:
         loss = trainer.advance(lambda: step(range(3, 4)))
         assert mode.waits == []

@@ -66,8 +66,8 @@ def test_a_run_with_randomized_positions_uses_them_and_resumes_exactly(tmp_path,
     assert Run(tmp_path / "rest", whole.states[15], **settings).has_weights_of(whole)
     assert SortingStudy().score(whole.params, whole) == whole.outcome
     in_order = whole.params.model_copy(update={"randomize_positions": False})
-    problems = [SortingStudy().recipe(p, whole).build_problem() for p in (whole.params, in_order)]
-    batches = [problem.draw(3, 4, stream(0, "test")) for problem in problems]
+    problems = [SortingStudy().recipe(p, whole).batches for p in (whole.params, in_order)]
+    batches = [problem.batch([3], 4, problem.rngs(0, "cpu")) for problem in problems]
     assert torch.equal(batches[0].tokens, batches[1].tokens)
     assert not torch.equal(
         *(scored_logits(whole.model, list(each.split(2))[1]) for each in batches)
@@ -210,7 +210,7 @@ def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_pa
 )
 def test_the_fast_path_is_chosen_where_it_holds_and_pays(changes, on_cpu, on_gpu):
     params = SortingParams(**changes)
-    assert [params.takes_fast_path(on_gpu=each) for each in (False, True)] == [on_cpu, on_gpu]
+    assert [bool(params.faster_path(on_gpu=each)) for each in (False, True)] == [on_cpu, on_gpu]
 
 
 def test_a_run_is_the_same_task_on_either_path_and_may_change_over(tmp_path):

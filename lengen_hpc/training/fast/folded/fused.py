@@ -1,6 +1,5 @@
 """Autograd functions on the loops of `fused.c`. `kernels.py` and `mixture.py` have torch's."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,7 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.training.fast.folded.compiler import call
-
-# The tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)), and a sigmoid is cheaper than a tanh.
-LINEAR = 2 * math.sqrt(2 / math.pi)
-CUBIC = 0.044715 * LINEAR
+from lengen_hpc.training.fast.gelu import CUBIC, LINEAR
 
 
 class Gelu(torch.autograd.Function):

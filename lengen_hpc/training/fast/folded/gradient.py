@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.fast.folded import fused
 from lengen_hpc.training.fast.folded.compiler import can_fuse
 from lengen_hpc.training.fast.folded.folding import Folding, after_norm
@@ -16,7 +17,6 @@ from lengen_hpc.training.fast.folded.kernels import cross_entropy_
 from lengen_hpc.training.fast.folded.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.fast.folded.token_tables import TabledAttention, TabledHead, TabledMlp
 from lengen_hpc.training.fast.maps import Affine
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Block, Transformer
 
 # The size of a chunk's largest tensor. Less loses time in Python, and more misses the cache.
@@ -24,11 +24,15 @@ CHUNK_ELEMENTS = 2**20
 
 
 def can_fold(model: Transformer) -> bool:
-    """Whether `backpropagate`, which never calls `forward`, gives this model's gradient."""
-    if not is_stock(model):
-        return False
+    """Whether `backpropagate`, which never calls `forward`, gives this stock model's gradient."""
     trains_all = all(each.requires_grad and not each._backward_hooks for each in model.parameters())
     return trains_all and suits_fast_path(model.architecture)
+
+
+def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
+    """An `AddGradient` for samples of a prompt, a separator and the prompt in another order."""
+    keys = batch.targets.shape[1] + 1
+    return backpropagate(model, batch.tokens, batch.targets, keys=keys, max_chunk=micro_batch_size)
 
 
 def backpropagate(

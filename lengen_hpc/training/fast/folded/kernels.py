@@ -13,25 +13,7 @@ from torch import Tensor
 
 from lengen_hpc.training.fast.folded import fused
 from lengen_hpc.training.fast.folded.compiler import can_fuse
-from lengen_hpc.training.fast.folded.fused import CUBIC, LINEAR
-
-
-class _Gelu(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        linear = x.new_full((), LINEAR)
-        gate = torch.addcmul(linear, x, x, value=CUBIC).mul_(x).sigmoid_()
-        steepness = torch.addcmul(linear, x, x, value=3 * CUBIC)
-        y = x.mul_(gate)
-        context.mark_dirty(y)
-        # The slope is gate + (1 - gate) * y * steepness.
-        context.save_for_backward(gate.lerp_(x.new_ones(()), steepness.mul_(y)))
-        return y
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        slope: Tensor = context.saved_tensors[0]
-        return slope.mul_(gradient)
+from lengen_hpc.training.fast.gelu import gelu_in_place
 
 
 class _InverseRms(torch.autograd.Function):
@@ -100,7 +82,7 @@ with_tail: Callable[[Tensor, int], tuple[Tensor, Tensor]] = _WithTail.apply
 
 def gelu_(x: Tensor, bias: Tensor) -> Tensor:
     """Return the GELU of `x + bias`, for a matrix x."""
-    return _apply(fused.Gelu, x, bias) if can_fuse(x) else _apply(_Gelu, x.add_(bias))
+    return _apply(fused.Gelu, x, bias) if can_fuse(x) else gelu_in_place(x.add_(bias))
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:

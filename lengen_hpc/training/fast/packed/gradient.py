@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.fast.folded.kernels import gelu_
+from lengen_hpc.training.fast.gelu import gelu_in_place
 from lengen_hpc.training.fast.maps import Affine, merged_maps
 from lengen_hpc.training.fast.packed.packing import Packing
 from lengen_hpc.training.gradients import plain_gradient
@@ -43,14 +43,14 @@ class PackedPass:
         self._scored_rows = self._real.taken_from(is_scored).nonzero()[:, 0].to(device)
         self._tokens = self._real.taken_from(batch.tokens).to(device)
         positions = counted if batch.positions is None else batch.positions
-        self._places = self._real.taken_from(positions.expand_as(is_real)).to(device)
+        self._positions = self._real.taken_from(positions.expand_as(is_real)).to(device)
         # A rotation or a bias is the same for all samples, so it ignores their own positions.
         self._shared = (positions if positions.dim() == 1 else counted).to(device)
 
     def logits(self) -> Tensor:
         """Return the logits of the scored tokens."""
         model = self._model
-        stream = model.positions.embed(model.tokens(self._tokens[None]), self._places[None])
+        stream = model.positions.embed(model.tokens(self._tokens[None]), self._positions[None])
         stream = functional.dropout(stream.flatten(0, 1), self._dropout)
         for layer, block in enumerate(cast(Iterable[Block], model.blocks)):
             is_last, bias = block is model.blocks[-1], model._bias_at(self._shared, layer)
@@ -137,7 +137,7 @@ class PackedPass:
     def _after_mlp(self, mlp: Mlp, stream: Tensor) -> Tensor:
         if mlp.gate or self._dropout or not stream.is_cpu or uses_bf16(stream.device):
             return stream + cast(Tensor, mlp(stream))
-        hidden = gelu_(mlp.norm(stream) @ mlp.hidden.weight.T, mlp.hidden.bias)
+        hidden = gelu_in_place(mlp.hidden(mlp.norm(stream)))
         return Affine(mlp.output.weight, mlp.output.bias).added_to(stream, hidden)
 
 

@@ -1,30 +1,34 @@
-"""Building the model that a task's parameters name: ours, or with parts of the user's."""
+"""Building the model, the trainer and the objective that a task's parameters name."""
 
 from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import arguments_of
-from lengen_hpc.sweep.components import component_of
-from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.sweep.components import Component, component_of
 from lengen_hpc.training.global_rngs import seeded_global_rngs
-from lengen_hpc.training.model_params import ENCODING_ARGUMENTS, ModelParams
+from lengen_hpc.training.gradients import Objective
+from lengen_hpc.training.params import DECAYING_SCHEDULES, TrainedParams
+from lengen_hpc.training.parts import ENCODING_ARGUMENTS
 from lengen_hpc.training.precision import without_autocast
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
 
-def build_model(params: ModelParams, architecture: Architecture, seed: int) -> Transformer:
+def build_model(params: TrainedParams, vocab_size: int) -> Transformer:
     """Build the task's model. The seed decides its weights, whichever generator they come from."""
+    architecture, seed = params.architecture_for(vocab_size), params.weights_and_data_seeds[0]
     generator = stream(seed, "weights")
     if builder := component_of(params, "model"):
-        build, arguments = builder.load(), builder.keywords(params)
+        build = builder.bound(params)
         with seeded_global_rngs(seed, "weights"):
-            module = build(vocab_size=architecture.vocab_size, **arguments)
-            wrapped = TokenModel(module, builder.name, architecture.vocab_size)
+            module = build(vocab_size=vocab_size)
+            wrapped = TokenModel(module, builder.name, vocab_size)
             if any(map(nn.parameter.is_lazy, wrapped.parameters())):
                 wrapped(torch.zeros(2, 2, dtype=torch.long))  # That gives the weights their shapes.
         return cast(Transformer, wrapped)
@@ -40,6 +44,46 @@ def build_model(params: ModelParams, architecture: Architecture, seed: int) -> T
                 **{name: it for name, it in offered if name in wanted}, **arguments
             )
     return model
+
+
+def build_trainer(
+    params: TrainedParams, model: Transformer, decaying: tuple[type[nn.Module], ...]
+) -> Trainer[Transformer]:
+    shape, optimizer = (
+        cast(Component, component_of(params, name)).bound(params)
+        for name in ("schedule", "optimizer")
+    )
+    schedule = Schedule(
+        lr=params.lr,
+        min_lr=params.min_lr if params.schedule in DECAYING_SCHEDULES else 0,
+        warmup_iters=params.warmup_iters,
+        max_iters=params.max_iters,
+        shape=shape,
+    )
+    decay, clip_norm = params.weight_decay, params.clip_norm
+    return Trainer(model, schedule, decay, clip_norm, optimizer=optimizer, decaying=decaying)
+
+
+def build_objective(params: TrainedParams, model: nn.Module) -> Objective:
+    if not (component := component_of(params, "objective")):
+        return functional.cross_entropy
+    function, module = component.bound(params), users_module(model)
+
+    def objective(logits: Tensor, targets: Tensor) -> Tensor:
+        loss = function(logits, targets, module)
+        if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad):
+            raise InputError(
+                f"the objective {component.name} gave {loss!r:.60}; it must give the mean loss, "
+                "as a tensor of no dimension that has a gradient"
+            )
+        return loss
+
+    return objective
+
+
+def users_module(model: nn.Module) -> nn.Module:
+    """Return the module as its author knows it, without our `TokenModel` around it."""
+    return model.module if isinstance(model, TokenModel) else model
 
 
 class TokenModel(nn.Module):

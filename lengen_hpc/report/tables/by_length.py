@@ -1,30 +1,24 @@
-"""The report by length: curves, reach, intervals and thresholds, from `Runs.by_length`.
-
-A study subclasses `LengthReport` to name its metric and its lengths, and to add its own outputs.
-"""
+"""The tables by length: reach, intervals and thresholds, from `Runs.by_length`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import pandas as pd
 
-from lengen_hpc.errors import InputError, warn
-from lengen_hpc.report.layout import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
-from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels, not_following, table_of
-from lengen_hpc.report.statistics import by_cell, mean_intervals, share_interval
-from lengen_hpc.report.tables.thresholds import Criterion, ShortestPassing, shortest_passing
+from lengen_hpc.report.columns import table_of
+from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
+from lengen_hpc.report.statistics import by_cell, mean_intervals, over_seeds, share_interval
+from lengen_hpc.report.tables.thresholds import (
+    ShortestPassing,
+    criterion_of,
+    shortest_passing,
+)
 from lengen_hpc.sweep.params import is_seed
-from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, reach
-from lengen_hpc.sweep.study import Finding
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from lengen_hpc.report.figures.plots import PaperFigure
+from lengen_hpc.sweep.scores import DECIMALS, reach
 
 
 class Threshold(NamedTuple):
@@ -36,75 +30,36 @@ class Threshold(NamedTuple):
     shortest: ShortestPassing
 
 
-class LengthReport:
-    """The tables, findings and figures of a sweep whose runs are scored at several lengths."""
+def length_tables(runs: Runs) -> LengthTables:
+    """Return the tables of the study's own report, or else those that know only `em`."""
+    return cast(type[LengthTables], runs.sweep.study.report_class() or LengthTables)(runs)
 
-    metric: ClassVar[str] = "em"
-    """The metric of `Runs.by_length` that is drawn, and that decides the reach."""
-    metric_label: ClassVar[str] = "exact match"
-    score: ClassVar[str] = "gen_em"
-    """The column of `table` that sums up a run beyond its training lengths."""
-    trained_score: ClassVar[str] = "in_dist_em"
-    """The metric that sums up a run at its training lengths, if the runs have it."""
-    train_length: ClassVar[str | None] = None
-    """The parameter that holds the longest training length, if the study trains."""
-    test_length: ClassVar[str | None] = None
-    """The parameter that holds a run's length, if each run is scored at only one."""
+
+class LengthTables:
+    """The tables of a sweep whose runs are scored at several lengths."""
+
     leading: ClassVar[tuple[str, ...]] = ()
     """Parameters that the tables show first, even if they are not swept."""
-    length_label: ClassVar[str] = "Test length"
-    log_lengths: ClassVar[bool] = False
-    """Whether the scored lengths are few and far apart, as powers of two are."""
-    skips_no_length: ClassVar[bool] = False
-    """Whether a length with no score does not exist, so that a curve may be drawn across it."""
 
     def __init__(self, runs: Runs) -> None:
-        self.runs = runs
+        self.runs, self.axis, self.criterion = runs, runs.axis, criterion_of(runs)
 
     # What a study extends.
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"reach": self.reach_table(), "intervals": self.intervals_table()}
-        if self.train_length in self.runs.settings:
-            tables["thresholds"] = self.thresholds_table(f"min_{self.train_length}")
+        tables = self.own_tables() | {"reach": self.reach_table()}
+        tables["intervals"] = self.intervals_table()
+        if self.axis.train_length in self.runs.settings:
+            tables["thresholds"] = self.thresholds_table(f"min_{self.axis.train_length}")
         return tables | {"by_length": self.by_length_table()}
 
-    def own_findings(self) -> Iterable[Finding]:
-        """Return what the study adds to `findings.length_findings`."""
-        return ()
-
-    def figures(self) -> Iterator[tuple[str, Figure]]:
-        yield "by_length", self.length_figure()
-
-    @cached_property
-    def series_by(self) -> list[str]:
-        """The parameters that get colours in the figure by length."""
-        return default_hue(self.table, self.runs.distinguishing, self.train_length)
-
-    def figure_axes(self) -> Groups:
-        """Return the parameters that get panels, and those that get colours."""
-        panels = not_following(self.table, self.runs.settings, self.series_by)
-        return [(panels, MAX_PANELS), (self.series_by, MAX_SERIES)]
-
-    def markdown(self) -> str | None:
-        """Return the text of `report.md`, if the study writes one."""
-        return None
+    def own_tables(self) -> dict[str, pd.DataFrame]:
+        return {"summary": over_seeds(self.table, self.cell, *self.runs.metrics).round(DECIMALS)}
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """`runs.csv`, with any columns that the study derives from it."""
         return self.runs.table
-
-    @cached_property
-    def criterion(self) -> Criterion:
-        # Without a main metric, a search's threshold may be for any other.
-        has_own = self.runs.asked_threshold or self.runs.sweep.study.search_defaults
-        return Criterion(self.metric_label, self.runs.threshold if has_own else DEFAULT_THRESHOLD)
-
-    @property
-    def choice_metric(self) -> str | None:
-        """The metric at the training lengths by which `--best-over` chooses, if there is one."""
-        return self.trained_score if self.train_length else None
 
     @cached_property
     def cell(self) -> list[str]:
@@ -132,24 +87,24 @@ class LengthReport:
     @cached_property
     def _curve_columns(self) -> list[str]:
         """The columns in which the runs of one curve agree."""
-        return [name for name in (*self.parameters, *self.seeds) if name != self.test_length]
+        return [name for name in (*self.parameters, *self.seeds) if name != self.axis.test_length]
 
     @cached_property
     def _threshold_columns(self) -> list[str]:
         """The columns in which the runs of one `Threshold` agree."""
-        return [name for name in self.cell if name != self.train_length]
+        return [name for name in self.cell if name != self.axis.train_length]
 
     @cached_property
     def points(self) -> pd.DataFrame:
         """The rows of `Runs.by_length` that hold `metric`."""
         scores = self.runs.by_length
-        return scores.loc[scores["metric"] == self.metric, ["run", "length", "value"]]
+        return scores.loc[scores["metric"] == self.axis.metric, ["run", "length", "value"]]
 
     @cached_property
     def curve_of_run(self) -> pd.Series[int]:
         """For each run, the first run of its curve: itself, unless a curve takes several runs."""
         rows = self.table.index.to_series()
-        if self.test_length is None:
+        if self.axis.test_length is None:
             return rows
         return by_cell(self.table.assign(_row=rows), self._curve_columns)["_row"].transform("min")
 
@@ -172,12 +127,12 @@ class LengthReport:
         A run with an undefined value, as after diverging, has failed. Any other run with no score
         was not tested beyond its training lengths, and has no verdict.
         """
-        scores = self.table[self.score].astype(float)
+        scores = self.table[self.axis.score].astype(float)
         failed = self.points["run"][self.points["value"].isna()]
         has_verdict = scores.notna() | scores.index.isin(failed)
         passes = pd.Series(self.criterion.passes(scores), dtype=float).where(has_verdict)
         reaches = self.reaches["reach"].astype(float).reindex(self.curve_of_run).to_numpy()
-        return self.table.assign(**{self.score: scores}, passes=passes, reach=reaches)
+        return self.table.assign(**{self.axis.score: scores}, passes=passes, reach=reaches)
 
     @cached_property
     def thresholds(self) -> list[Threshold]:
@@ -185,8 +140,10 @@ class LengthReport:
         found = []
         for _, runs in by_cell(self.scores.dropna(subset="passes"), self._threshold_columns):
             # A study that trains nothing has a single training length, of 0.
-            lengths = runs[self.train_length] if self.train_length else pd.Series(0, runs.index)
-            scores = {n: runs[self.score][lengths == n].tolist() for n in set(lengths)}
+            lengths = (
+                runs[self.axis.train_length] if self.axis.train_length else pd.Series(0, runs.index)
+            )
+            scores = {n: runs[self.axis.score][lengths == n].tolist() for n in set(lengths)}
             found.append(Threshold(runs, lengths, shortest_passing(scores, self.criterion)))
         return found
 
@@ -207,13 +164,13 @@ class LengthReport:
         names = self._curve_columns
         runs = self.table.loc[self.reaches.index].sort_values(names)
         reaches = self.reaches.loc[runs.index]
-        if self.train_length:
-            reaches.insert(1, "ratio", (reaches["reach"] / runs[self.train_length]).round(2))
-        return _side_by_side(runs[names if self.test_length else ["task", *names]], reaches)
+        if self.axis.train_length:
+            reaches.insert(1, "ratio", (reaches["reach"] / runs[self.axis.train_length]).round(2))
+        return _side_by_side(runs[names if self.axis.test_length else ["task", *names]], reaches)
 
     def intervals_table(self) -> pd.DataFrame:
         """Return a row a configuration: intervals of its score, passing share and reach."""
-        score = self.score
+        score = self.axis.score
         cells = mean_intervals(self.scores, self.cell, score, "passes", "reach")
         share, judged = cells["mean_passes"], cells["n_passes"]
         low_share, high_share = share_interval((share * judged).round(), judged)
@@ -237,47 +194,6 @@ class LengthReport:
         first_runs = [each.runs.index[0] for each in self.thresholds]
         rows = [_threshold_row(each.shortest, name) for each in self.thresholds]
         return _side_by_side(self.table.loc[first_runs, self._threshold_columns], table_of(rows))
-
-    def length_figure(self, series_by: Sequence[str] | None = None) -> PaperFigure:
-        """Draw `metric`: a line for each mix of `series_by`, and a panel for each of the rest."""
-        from lengen_hpc.report.figures.chart import Chart, draw_chart
-        from lengen_hpc.report.figures.plots import PaperFigure, panel_figure
-        from lengen_hpc.report.selection import Selection
-
-        scores = self.runs.by_length
-        if (names := scores["metric"][scores["value"].notna()].unique().tolist()) == []:
-            return panel_figure(scores.head(0), "", "", "scores by length")[0]
-        hue = self.series_by if series_by is None else series_by
-        chart = Chart(
-            x=self.runs.our_name("length"),
-            y=self.metric if self.metric in names else names[0],
-            hue=hue,
-            col=not_following(self.table, self.runs.settings, hue),
-        )
-        try:
-            figure = draw_chart(Selection.of(self.runs), chart)
-        except InputError as error:  # That must not cost the rest of the report.
-            warn(f"The figure by length is left out: {error}")
-            return PaperFigure()
-        figure.command = chart.command(self.runs.sweep.name, self.runs.where)
-        figure.is_answer = True
-        return figure
-
-    def readable_figures(self) -> Iterator[tuple[str, Figure]]:
-        """Yield `figures`, of fewer runs if all would take too many panels or colours."""
-        from lengen_hpc.report.figures.plots import PaperFigure
-
-        scores = [name for name in (self.score, self.trained_score) if name in self.runs.metrics]
-        shown, remark = narrowed(
-            self.runs, scores[:1] or self.runs.metrics, lambda runs: self._of(runs).figure_axes()
-        )
-        for stem, figure in self._of(shown).figures():
-            if remark and isinstance(figure, PaperFigure):
-                figure.caption += f" {remark}"
-            yield stem, figure
-
-    def _of(self, runs: Runs) -> LengthReport:
-        return self if runs is self.runs else type(self)(runs)
 
     def labels(self, names: Sequence[str], if_none: str = ONLY_CONFIGURATION) -> pd.Series[str]:
         """Return a label for each run, made of these columns."""

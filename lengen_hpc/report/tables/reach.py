@@ -1,33 +1,25 @@
 """What every study gets from its scores by length, whether it has a report by length or not."""
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.by_length import LengthReport
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.study import Study
-
-
-def length_report(runs: Runs) -> LengthReport:
-    """Return the study's own report by length, or else one that knows only `em`."""
-    report_class: type[LengthReport] = getattr(
-        runs.sweep.study, "report_class", lambda: LengthReport
-    )()
-    return report_class(runs)
 
 
 def check_threshold(runs: Runs) -> None:
     """Raise an InputError if `--threshold` cannot be a score of this study."""
     if (asked := runs.asked_threshold) is None:
         return
-    report = length_report(runs)
+    report, study = length_tables(runs), runs.sweep.study
     if report.criterion.is_ratio and asked <= 1:
         raise InputError(
             f"--threshold is {asked}, and must be above 1: a length passes with "
             f"{report.criterion.label} under that many times that at the training length"
         )
-    if not report.criterion.is_ratio and type(report) is not LengthReport and asked > 1:
+    if not report.criterion.is_ratio and study.report_class() and asked > 1:
         raise InputError(f"--threshold is {asked}, and must be above 0 and at most 1")
-    if type(runs.sweep.study).tables is Study.tables and report.points.empty:
+    if type(study).tables is Study.tables and not study.report_class() and report.points.empty:
         raise InputError(
             f'--threshold decides the reach, and "{runs.sweep.spec.study}" returns no scores to '
             'find that from, as in {"by_length": {"em": {20: 1.0, 40: 0.3}}}'
@@ -36,9 +28,9 @@ def check_threshold(runs: Runs) -> None:
 
 def add_reach(runs: Runs) -> None:
     """Give `runs` the metric `reach`, if they have the scores by length that decide it."""
-    report, name = length_report(runs), runs.our_name("reach")
+    report, name = length_tables(runs), runs.our_name("reach")
     # A study of the user's may mean something else by it. Ours store it for the usual threshold.
-    is_ours = type(report) is not LengthReport
+    is_ours = runs.sweep.study.report_class() is not None
     if name in runs.metrics and not (is_ours and report.criterion.threshold != DEFAULT_THRESHOLD):
         return
     if report.reaches.empty:

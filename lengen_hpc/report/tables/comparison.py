@@ -11,10 +11,8 @@ from scipy import stats
 
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.formatting import count, first_few
-from lengen_hpc.report import defaults
-from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.statistics import count_column
+from lengen_hpc.report.statistics import count_column, over_seeds
 from lengen_hpc.report.tables.export import cells_of
 from lengen_hpc.report.tables.summary_csv import COUNT, as_number, read_summary
 
@@ -41,9 +39,9 @@ class Side:
 
     @classmethod
     def of_runs(cls, runs: Runs) -> Self:
-        summary = tables_of(runs).get("summary")
+        summary = (runs.sweep.study.tables(runs) or {}).get("summary")
         if summary is None or COUNT not in summary:
-            summary = defaults.summarize(runs)
+            summary = over_seeds(runs.table, runs.settings, *runs.metrics)
         params = runs.table[
             [n for n in runs.table if n in runs.sweep.study.params_class.model_fields]
         ]

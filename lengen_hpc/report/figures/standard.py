@@ -1,0 +1,72 @@
+"""The charts of any study's report: scores by length, final metrics, and the training."""
+
+from collections.abc import Sequence
+
+from lengen_hpc.errors import InputError, warn
+from lengen_hpc.report.columns import mixes, not_following
+from lengen_hpc.report.figures.chart import Chart, draw_chart
+from lengen_hpc.report.figures.plots import PaperFigure
+from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
+from lengen_hpc.report.points import is_aligned
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.tables.joined import joined
+
+
+def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
+    """Draw the study's metric: a line for each mix of `hue`, and a panel for each of the rest."""
+    scores = runs.by_length
+    names = scores["metric"][scores["value"].notna()].unique().tolist()
+    y = [runs.axis.metric] if runs.axis.metric in names else names[:1]
+    col = not_following(runs.table, runs.settings, hue)
+    figure = _drawn(runs, Chart(x=runs.length, y=y, hue=hue, col=col), "by length")
+    figure.is_answer = True
+    return figure
+
+
+def summary_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
+    """Draw a panel a metric, with one setting along x and a line for each mix of the others."""
+
+    def colours(runs: Runs) -> Groups:
+        across = [name for name in [_setting_across(runs)] if name]
+        return [(not_following(runs.table, runs.settings, across), MAX_SERIES)]
+
+    shown = narrowed(runs, metrics, colours)
+    ((hue, _),), y = colours(shown), [name for name in metrics if shown.table[name].notna().any()]
+    x = _setting_across(shown) or runs.our_name("sweep")
+    return _drawn(shown, Chart(x=x, y=y, hue=hue), "of the metrics")
+
+
+def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
+    """Draw a panel for each of these logged numbers, with a line for each configuration."""
+    ranked_by = [name for name in metrics if name in runs.metrics] or runs.metrics
+    shown = joined(narrowed(runs, ranked_by, lambda it: [(it.distinguishing, MAX_SERIES)]))
+
+    def has_curve(name: str) -> bool:
+        logs = zip(shown.rows, shown.logs, strict=True)
+        return any(name in log and log[name].count() and is_aligned(it, name) for it, log in logs)
+
+    hue = not_following(shown.table, shown.differing)
+    chart = Chart(x=runs.step, y=list(filter(has_curve, metrics)), hue=hue)
+    return _drawn(shown, chart, "of the training")
+
+
+def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
+    """Draw a chart with its command, or return an empty figure if it has nothing to show."""
+    if not chart.y:
+        return PaperFigure()
+    try:
+        figure = draw_chart(runs if runs.sweep_column else joined(runs), chart)
+    except InputError as error:  # That must not cost the rest of the report.
+        warn(f"The figure {subject} is left out: {error}")
+        return PaperFigure()
+    figure.command = chart.command(runs)
+    return figure
+
+
+def _setting_across(runs: Runs) -> str | None:
+    """Choose the setting for the x axis. If the others are too many, it is one that matters."""
+    names = runs.distinguishing
+    usual = setting_across(runs.table, names)
+    if mixes(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:
+        return usual
+    return setting_across(runs.table, by_importance(runs.table, names, runs.metrics)[:2])

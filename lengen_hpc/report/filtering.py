@@ -1,0 +1,58 @@
+"""Applying `--where` to finished runs. A condition on the length or the step selects scores."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.formatting import count, first_few, format_value
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.spec.conditions import ORDERINGS, Condition
+
+
+def filtered(runs: Runs, where: Iterable[str]) -> Runs:
+    """Return the runs that meet every condition, with a remark on each, or raise if none does."""
+    for condition in map(Condition.read, where):
+        kept, remark = matching(runs, condition), f"Only {condition}."
+        if not kept.rows:
+            raise InputError(f"no run is left by --where {condition}; {_hint(runs, condition)}")
+        if condition.key in runs.metrics:
+            of_all = count(len(runs.rows), "run")
+            remark = f"Only the {len(kept.rows)} of {of_all} with {condition} count."
+        runs = replace(kept, remarks=[*runs.remarks, remark])
+    return runs
+
+
+def matching(runs: Runs, condition: Condition) -> Runs:
+    return replace(runs.take(_meets(runs, condition)), where=[*runs.where, condition])
+
+
+def _meets(runs: Runs, condition: Condition) -> list[bool]:
+    key = condition.key
+    if key in (runs.length, runs.step):
+        return [True] * len(runs.rows)
+    if key == runs.sweep_column and condition.sign not in ORDERINGS:
+        names = [name.strip() for name in condition.value.split(",")]
+        return [(name in names) == (condition.sign == "=") for name in runs.table[key]]
+    if key in runs.metrics:
+        return list(map(condition.on_numbers(), runs.table[key].tolist()))
+    tests = {
+        sweep.name: condition.on_params(sweep.spec.study, sweep.study.params_class)
+        for sweep in runs.sweeps
+        if condition.is_on_parameter(sweep.study.params_class)
+    }
+    if not tests:
+        known = [*runs.metrics, *runs.parameters, runs.length, runs.step, "reach"]
+        raise InputError(
+            f"--where {condition}: {key} is neither a parameter nor a metric of these runs; "
+            f"{suggestion(key, dict.fromkeys(known))}"
+        )
+    return [sweep.name in tests and tests[sweep.name](task.params) for sweep, task, _ in runs.rows]
+
+
+def _hint(runs: Runs, condition: Condition) -> str:
+    key = condition.key
+    if (values := runs.table.reindex(columns=[key])[key].dropna()).empty:
+        return f"none has a value of {key}"
+    if key in runs.metrics:
+        return f"{key} goes from {values.min():.4g} to {values.max():.4g}"
+    return f"the values of {key} are {first_few(map(format_value, values.unique().tolist()))}"

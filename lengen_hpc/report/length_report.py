@@ -1,0 +1,80 @@
+"""The report of a study whose runs are scored at several lengths. A study may add its own parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.layout import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
+from lengen_hpc.report.pages.findings import length_findings
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.tables.by_length import LengthTables
+from lengen_hpc.sweep.study import Finding
+
+# Drawing needs seaborn, which a table should not wait for.
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class LengthReport(LengthTables):
+    """Adds findings and figures to the tables."""
+
+    def own_findings(self) -> Iterable[Finding]:
+        """Return what the study adds to the findings that every report by length has."""
+        return ()
+
+    def markdown(self) -> str | None:
+        """Return the text of `report.md`, if the study writes one."""
+        return None
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        yield "by_length", self.length_figure()
+        yield "training", self.training_figure()
+
+    @cached_property
+    def series_by(self) -> list[str]:
+        """The parameters that get colours in the figure by length."""
+        return default_hue(self.table, self.runs.distinguishing, self.axis.train_length)
+
+    def figure_axes(self) -> Groups:
+        """Return the parameters that get panels, and those that get colours."""
+        panels = not_following(self.table, self.runs.settings, self.series_by)
+        return [(panels, MAX_PANELS), (self.series_by, MAX_SERIES)]
+
+    def findings(self) -> Iterator[Finding]:
+        return length_findings(self, self.own_findings())
+
+    def length_figure(self) -> Figure:
+        from lengen_hpc.report.figures.standard import length_figure
+
+        return length_figure(self.runs, self.series_by)
+
+    def training_figure(self, *metrics: str) -> Figure:
+        """Draw these logged numbers, by default the scores at the training and the test lengths."""
+        from lengen_hpc.report.figures.standard import training_figure
+
+        return training_figure(self.runs, metrics or self._scores_returned[::-1])
+
+    def readable(self) -> LengthReport:
+        """Return this report, or one of fewer runs if all would take too many panels or colours."""
+        ranked_by = self._scores_returned[:1] or self.runs.metrics
+        return self._of(narrowed(self.runs, ranked_by, lambda it: self._of(it).figure_axes()))
+
+    def readable_figures(self) -> Iterator[tuple[str, Figure]]:
+        from lengen_hpc.report.figures.plots import PaperFigure
+
+        report = self.readable()
+        for stem, figure in report.figures():
+            if isinstance(figure, PaperFigure) and not figure.remarks:
+                figure.caption = " ".join([figure.caption, *report.runs.remarks])
+            yield stem, figure
+
+    @property
+    def _scores_returned(self) -> list[str]:
+        names = self.axis.score, self.runs.trained_metric
+        return [name for name in names if name and name in self.runs.metrics]
+
+    def _of(self, runs: Runs) -> LengthReport:
+        return self if runs is self.runs else type(self)(runs)

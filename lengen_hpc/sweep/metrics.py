@@ -1,0 +1,41 @@
+"""What a study declares of its metrics and lengths, so that tables and figures guess nothing."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+class Metric(NamedTuple):
+    """A number that runs return, log, or have at each length."""
+
+    name: str
+    label: str
+    """Its name on an axis or in a sentence."""
+    better: Literal["higher", "lower"] | None = None
+    on_training_lengths: bool = False
+    """`--best-over` chooses by the first such metric, since test lengths would flatter a result."""
+
+
+# These two mean the same in every study.
+EXACT_MATCH = Metric("em", "exact match", "higher")
+REACH = Metric("reach", "reach", "higher")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthAxis:
+    """How a study's scores by length are judged and drawn."""
+
+    metric: str = EXACT_MATCH.name
+    """The metric by length that is drawn, and that decides the reach."""
+    score: str = "gen_em"
+    """The metric that sums up a run beyond its training lengths."""
+    max_ratio: float | None = None
+    """If set, a length passes while `metric` is under so many times that at the training length."""
+    train_length: str | None = None
+    """The parameter that holds the longest training length, if the study trains."""
+    test_length: str | None = None
+    """The parameter that holds a run's length, if each run is scored at only one."""
+    label: str = "Length"
+    is_log: bool = False
+    """Whether the scored lengths are few and far apart, as powers of two are."""
+    has_gaps: bool = False
+    """Whether a curve is broken at the lengths that have no score."""

@@ -1,0 +1,34 @@
+"""The one choice of how a step finds its gradient."""
+
+from functools import partial
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.fast.folded.gradient import can_fold, folded_gradient
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
+from lengen_hpc.training.gradients import (
+    AddGradient,
+    Objective,
+    plain_gradient,
+    scored_logits,
+    stock_logits,
+)
+from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.stock import is_stock
+from lengen_hpc.training.transformer import Transformer
+
+
+def choose_gradient(params: TrainedParams, model: Transformer, objective: Objective) -> AddGradient:
+    """Return the faster path that the parameters ask for, if that holds for this model."""
+    stock, path = is_stock(model), params.faster_path(on_gpu=device_of(model).type != "cpu")
+    if path == "packed" and stock:
+        return packed_gradient
+    if path == "folded" and stock and can_fold(model):
+        return folded_gradient
+    if path == "folded" and vars(params)["fast_path"] == "on":
+        raise InputError(
+            "fast_path is on, but build_model has changed the model, and the fast path "
+            "computes only the stock transformer; set fast_path to auto or off"
+        )
+    logits_of = stock_logits if stock else scored_logits
+    return partial(plain_gradient, objective=objective, logits_of=logits_of)

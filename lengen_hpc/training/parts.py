@@ -1,0 +1,65 @@
+"""The parts of a training run that a spec names: ours by a word, or the user's as `module:name`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.sweep.arguments import Argument, arguments_of
+from lengen_hpc.sweep.components import NamesComponent
+from lengen_hpc.sweep.params import Count
+from lengen_hpc.training import optimizers
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# The arguments that we supply to a user's model and encoding. The others are parameters.
+VOCAB_SIZE = "vocab_size"
+ENCODING_ARGUMENTS = ("architecture", "generator", "max_positions")
+
+
+def lstm(vocab_size: int, hidden: Count = 256, layers: Count = 1) -> "nn.Module":
+    from lengen_hpc.training.lstm import Lstm
+
+    return Lstm(vocab_size, hidden, layers)
+
+
+def _model_arguments(build: Any) -> list[Argument]:
+    arguments = list(arguments_of(build)) if callable(build) else []
+    if VOCAB_SIZE not in (each.name for each in arguments):
+        raise InputError(f"it must be a function or class with an argument called {VOCAB_SIZE}")
+    return [each for each in arguments if each.name != VOCAB_SIZE]
+
+
+def _encoding_arguments(encoding: Any) -> list[Argument]:
+    from lengen_hpc.training.positions import Positions
+
+    if not (isinstance(encoding, type) and issubclass(encoding, Positions)):
+        raise InputError(f"it must be a subclass of {Positions.__module__}.Positions")
+    return [each for each in arguments_of(encoding) if each.name not in ENCODING_ARGUMENTS]
+
+
+def _arguments_after(*supplied: str) -> Callable[[Any], list[Argument]]:
+    """Return an `arguments_of` for a function that gets these values first, by position."""
+
+    def parameters(function: Any) -> list[Argument]:
+        arguments = list(arguments_of(function)) if callable(function) else []
+        if len(arguments) < len(supplied):
+            raise InputError(f"it must be a function of ({', '.join(supplied)}, ...)")
+        return arguments[len(supplied) :]
+
+    return parameters
+
+
+def names_optimizer(**adamw_defaults: Any) -> NamesComponent:
+    built_in = {"adamw": partial(optimizers.adamw, **adamw_defaults), "sgd": optimizers.sgd}
+    arguments = _arguments_after("groups", "lr")
+    return NamesComponent(arguments, built_in, usual="adamw", only_trains=True)
+
+
+SCHEDULES = {name: getattr(optimizers, name) for name in ("cosine", "linear", "constant", "wsd")}
+
+NAMES_MODEL = NamesComponent(_model_arguments, {"lstm": lstm})
+NAMES_ENCODING = NamesComponent(_encoding_arguments)
+NAMES_SCHEDULE = NamesComponent(_arguments_after("progress"), SCHEDULES, only_trains=True)
+NAMES_OBJECTIVE = NamesComponent(_arguments_after("logits", "targets", "model"), only_trains=True)
