@@ -31,7 +31,7 @@ def cell_numbers(
 ) -> "pd.Series[int]":
     """Number the mixes of these columns' values: numbers ascend, and text goes as it comes."""
     codes = {
-        name: pd.factorize(column, sort=sort or is_numeric(column), use_na_sentinel=False)[0]
+        name: pd.factorize(column, sort=sort or _has_order(column), use_na_sentinel=False)[0]
         for name, column in table[list(names)].items()
     }
     if not codes:
@@ -70,6 +70,13 @@ def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
     return pd.DataFrame(columns, index=range(len(rows)))
+
+
+def _has_order(column: pd.Series) -> bool:
+    """Whether it holds numbers, with or without nulls."""
+    if column.dtype != object:
+        return is_numeric(column)
+    return set(map(type, column.dropna().unique())) - {int, float} == {_Null}
 
 
 def _column(values: list[Any]) -> "pd.Series[Any]":

@@ -29,7 +29,7 @@ def decode(
     written: list[int] = []
     while len(written) < most and eos not in written:
         tokens = torch.tensor([[*prompt, *written]])
-        batch = Batch(tokens, tokens, positions_of(tokens.shape[1]))
+        batch = Batch(tokens, tokens[:, -1:], positions_of(tokens.shape[1]))
         written.append(int(scored_logits(model, batch)[0, -1].argmax()))
     return written
 

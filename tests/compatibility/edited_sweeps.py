@@ -35,10 +35,15 @@ def record(name, root):
             (root / f"{sweep}.yaml").write_text(f"{SPECS[sweep]}\ngrid: {{seed: [1, 2], a: [1]}}\n")
             words = ["submit", f"{sweep}.yaml", "--local", "--where", f"seed={seed}"]
             subprocess.run([sys.executable, "-m", "lengen_hpc", *words], cwd=root, check=True)
+    keep(root, EDITED / name)
+
+
+def keep(root, copy):
+    """Copy a project without our own code, and with nothing that tells of this machine."""
     ours = ("lengen_hpc", "__main__.py", "__pycache__", "analysis", "*.sh", "*.pkl", "*.lock")
-    shutil.rmtree(EDITED / name, ignore_errors=True)
-    shutil.copytree(root, EDITED / name, ignore=shutil.ignore_patterns(*ours))
-    for path in (EDITED / name).rglob("*"):
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(root, copy, ignore=shutil.ignore_patterns(*ours))
+    for path in copy.rglob("*"):
         if path.suffix in (".json", ".jsonl", ".out", ".err", ".txt"):
             path.write_text(scrubbed(path.read_text().replace(sys.executable, "python"), root))
 

@@ -219,7 +219,7 @@ def test_a_value_whose_runs_diverged_is_neither_chosen_nor_bold(own):
         {"lr": [1, 2], "seed": [0, 1]},
         lambda p: ({"acc": None if p.lr > 1 == p.seed else p.lr}, {}),
     )
-    assert api.table("own", rows="label", best_over="lr", best_by="acc")["lr"].tolist() == [1]
+    assert api.table("own", rows="label", best_over="lr", best_by="max:acc")["lr"].tolist() == [1]
     table = api.table("own", rows="lr", value="max:acc")
     assert table["best"].tolist() == [True, False]
     assert "(n=1 of 2)" in table.attrs["text"]

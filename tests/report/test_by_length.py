@@ -7,7 +7,7 @@ from scipy import stats
 
 from finished_runs import drawn, made_up_runs, shaded_spans, texts_of
 from lengen_hpc import api
-from lengen_hpc.report.pages.findings import length_findings
+from lengen_hpc.report.figures.standard import length_figure
 from lengen_hpc.sweep.scores import reach
 
 
@@ -25,7 +25,7 @@ def rows(table, *columns):
 
 
 def text_of(report):
-    return " ".join(finding.text for finding in length_findings(report))
+    return " ".join(finding.text for finding in report.findings())
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_curve_skips_unscored_lengths_and_shades_what_each_was_trained_on(
     report_on, lengths, spans
 ):
     report = report_on(SORTING.replace("[4, 8]", lengths), sorting_outcome)
-    figure = drawn([("only", report.length_figure(["train_max_k"]))])["only"]
+    figure = drawn([("only", length_figure(report.runs, ["train_max_k"]))])["only"]
     (axes,) = figure.axes
     mean = dict(axes.lines[-2].get_xydata())
     assert [mean[8], mean[18], mean[12]] == pytest.approx([1, 2 / 3, float("nan")], nan_ok=True)
@@ -141,7 +141,7 @@ def test_addition_gets_a_threshold_and_advice_that_keeps_its_table_of_seeds_whol
     report = report_on(ADDITION, addition_outcome)
     assert rows(report.tables()["thresholds"], "min_train_max_digits") == [[3]]
     assert "These fail even at their training lengths" in text_of(report)
-    (command,) = filter(None, (finding.command for finding in length_findings(report)))
+    (command,) = filter(None, (finding.command for finding in report.findings()))
     _, _, name, *flags = shlex.split(command.replace("\\\n", ""))
     plan = api.submit(name, root=tmp_path, overrides=flags[1::2], dry_run=True, local=True).plan
     tasks = (each.task.params for each in plan.to_submit.values())

@@ -154,3 +154,34 @@ def too_narrow(vocab_size: int):
 
 def forgets_to_return(vocab_size: int):
     Gru(vocab_size)
+
+
+def rmsprop(groups, lr: float, alpha: float = 0.9):
+    groups[1]["lr"] = 2 * lr
+    return torch.optim.RMSprop(groups, lr, alpha)
+
+
+def halving(progress: float):
+    return 1 if progress < 0.5 else 0.5
+
+
+def noisy_z_loss(logits, targets, model, weight: float = 0.1):
+    z_loss = logits.logsumexp(-1).square().mean() * torch.rand(())
+    return nn.functional.cross_entropy(logits, targets) + weight * z_loss
+
+
+def plus_vocabulary(logits, targets, model):
+    assert logits.shape == (len(targets), model.architecture.vocab_size)
+    return nn.functional.cross_entropy(logits, targets) + logits.shape[1]
+
+
+def no_optimizer(groups, lr):
+    pass
+
+
+def no_schedule(progress):
+    pass
+
+
+def no_objective(logits, targets, model):
+    pass

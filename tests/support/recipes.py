@@ -4,7 +4,7 @@ from lengen_hpc.store.files import write_bytes
 from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.loader import load_study
 from project import TINY_ADDITION, TINY_ALGORITHMIC, TINY_CHARLM, TINY_SORTING, VERSE
-from workspaces import Workspace
+from workspaces import FinishedTask, Workspace
 
 SETTINGS = {
     "sorting": TINY_SORTING | {"train_max_k": 3, "test_min_k": 4, "device": "cpu"},
@@ -30,3 +30,10 @@ def tiny_recipe(name, folder, saved=None, **changes):
     for file, content in study.prepare([params], workspace.inputs).items():
         write_bytes(workspace.inputs / file, content)
     return study.recipe(params, workspace)
+
+
+def run(name, folder, saved=None, study=None, **changes):
+    study, params = study_and_params(name, folder, study, **changes)
+    task = FinishedTask(study, params, folder, saved)
+    task.study, (task.path,) = study, folder.glob("Final_*.pt")
+    return task

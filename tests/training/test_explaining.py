@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.explain import diagnosis
-from lengen_hpc.explain.diagnosis import Subject, diagnose
+from lengen_hpc.explain.diagnosis import Subject, diagnose, subject_of
 from lengen_hpc.explain.explanation import Remedy
 from lengen_hpc.explain.findings import explanation_findings, picked, verdict
 from lengen_hpc.explain.interception import AttentionRecorder
@@ -156,7 +156,7 @@ def explain(folder, name, length=None, **changes):
     task = FinishedTask(*(pair := study_and_params(name, folder, max_iters=2, **changes)), folder)
     rest = {"task": "", "evaluation": {}, "submission": 1, "seconds": 1, "params": {}}
     FullResult(**task.outcome.model_dump(), **rest).write(folder / RESULT)
-    return pair[0].explain_failure(task.params, next(folder.glob("Final_*.pt")), length, 50)
+    return diagnose(subject_of(pair[0], task.params, next(folder.glob("Final_*.pt"))), length, 50)
 
 
 @pytest.mark.slow
@@ -185,7 +185,7 @@ def test_every_study_and_model_gets_the_parts_that_apply(tmp_path, name, changes
         ("sorting", 999, "not enough distinct numbers"),
         ("sorting", 0, "below 1"),
         ("algorithmic", 99, "max_positions is"),
-        ("charlm", None, "explain is for the studies"),
+        ("charlm", None, "exact match"),
     ],
 )
 def test_a_length_that_cannot_be_tested_is_refused_with_the_cause(tmp_path, name, length, cause):

@@ -11,8 +11,7 @@ from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.evaluation import Accuracy, Evaluator
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.transformer import Transformer
-from recipes import SETTINGS, study_and_params, tiny_recipe
-from workspaces import FinishedTask
+from recipes import SETTINGS, run, tiny_recipe
 
 CHOICES = {
     "own model": {"model": "own_parts:Gru", "model.hidden": 6},
@@ -22,13 +21,6 @@ CHOICES = {
     | {"qk_norm": "rmsnorm", "attention_scaling": "ssmax", "mlp_ratio": 2},
 }
 TOKENS = torch.tensor([[3, 1, 4, 1, 2]])
-
-
-def run(name, folder, saved=None, study=None, **changes):
-    study, params = study_and_params(name, folder, study, **changes)
-    task = FinishedTask(study, params, folder, saved)
-    task.study, (task.path,) = study, folder.glob("Final_*.pt")
-    return task
 
 
 def logits_of(task):

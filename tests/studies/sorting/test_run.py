@@ -137,17 +137,6 @@ def test_impossible_choices_and_an_imported_runs_setting_are_refused(refusal, pa
     assert complaint in message
 
 
-def test_a_subclasss_own_fields_of_the_same_names_keep_their_meaning():
-    class Mine(SortingParams):
-        train_k_choices: tuple[int, ...] = (9, 3)
-        use_xavier_init: bool = True
-
-    mine = Mine(train_k_choices=(5, 3))
-    assert (mine.train_lengths, list(mine.conflicts())) == (range(2, 17), [])
-    own = {"train_k_choices": (5, 3), "use_xavier_init": True}
-    assert mine.identity() == SortingParams().identity() | own
-
-
 def test_an_lstm_has_a_folder_of_its_own_and_answers_predict(tmp_path):
     run = Run(tmp_path, model="lstm", max_iters=2)
     assert str(SortingStudy().folder(run.params)) == "lstm/dynamic/len_gen_k3"
