@@ -132,7 +132,7 @@ def _add_selection(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--best-by",
         metavar="METRIC",
-        help="what is best, or min:METRIC (default: the study's score at the training lengths)",
+        help="min:METRIC or max:METRIC (default: the study's score at the training lengths)",
     )
     _add_names(parser, "mean-over", "average over this parameter, as over seeds")
     add_root(parser)

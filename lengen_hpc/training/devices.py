@@ -12,6 +12,7 @@ from torch import nn
 
 # From glibc's malloc.h; see mallopt(3).
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+DRIVER_DEVICE = Path("/dev/nvidiactl")
 
 
 def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
@@ -63,7 +64,7 @@ def _set_tf32(matmul_precision: str, *, in_cudnn: bool) -> None:
 
 def _was_given_a_gpu() -> bool:
     is_assigned = bool(os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"))
-    return is_assigned and torch.version.cuda is not None and Path("/dev/nvidiactl").exists()
+    return is_assigned and torch.version.cuda is not None and DRIVER_DEVICE.exists()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import getpass
 
 import pytest
 
+from messages import mentions
 from slurm_standin.sbatch import NO_SUCH_NODE
 from waiting import wait_until
 
@@ -110,7 +111,7 @@ def test_a_job_too_long_for_its_partition_is_refused_before_sbatch_accepts_it(pr
     project.environment["SBATCH_PARTITION"] = "gpu"
     spec = project.spec(resources={"time": "11h", "gpus": 1})
     stderr = project.run("submit", spec, status=1).stderr
-    assert "resources.time (660 minutes) is more than the partition gpu allows (10:00:00)" in stderr
+    assert mentions(stderr, "resources.time", "660", "gpu", "10:00:00")
     assert cluster.queue.jobs == []
 
     cluster.set(slots=0)
@@ -123,7 +124,7 @@ def test_jobs_that_slurm_accepts_and_will_never_start_are_reported(project, clus
     cluster.set(max_wall=20)
     project.run("submit", project.spec())
     shown = project.run("status", "toy", status=1).stdout
-    assert "never start jobs that are pending for QOSMaxWallDurationPerJobLimit" in shown
+    assert mentions(shown, "never start", "QOSMaxWallDurationPerJobLimit")
     assert "finishing job 8813 will never start" in shown
     waiting = project.start("resume", "toy", "--wait")
     wait_until(lambda: "never start" in waiting.stderr.readline())
@@ -165,7 +166,7 @@ def test_the_cap_on_running_jobs_holds_over_arrays_and_submits(project, cluster)
 def test_a_warning_as_long_as_the_time_limit_is_refused(project, cluster):
     project.site(warning_seconds=120)
     stderr = project.run("submit", project.spec(resources={"time": 2}), status=2).stderr
-    assert "warning_seconds (120) is as long as the time limit" in stderr
+    assert "warning_seconds (120)" in stderr
     assert not (project.path / "checkpoints").exists()
     project.site()
     assert "--signal=USR2@30" in project.run("submit", "toy.yaml", "--dry-run").stdout

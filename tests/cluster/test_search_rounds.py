@@ -26,7 +26,7 @@ def test_a_search_runs_unattended_and_the_full_grid_then_repeats_no_run(project,
     assert (project.path / "analysis/toy/notes.txt").read_text().startswith("4 of 4 runs")
     assert project.run("status", "toy").stdout.splitlines()[:2] == [
         "toy: 12 tasks: 4 done, 8 not needed by the search",
-        "The search has ended for 2 of 2 configurations.",
+        "ended for 2 of 2",
     ]
 
     project.run("submit", "toy", "--set", "search=null", "--local", "--workers", 1)
@@ -46,5 +46,5 @@ def test_a_search_respects_where_and_cancel_and_continues_on_resume(project, clu
 
 def test_a_metric_that_the_study_lacks_ends_a_search_after_one_round(project):
     stderr = project.run("submit", spec(project, metric="scor"), "--workers", 1, status=1).stderr
-    assert "It cannot continue: search.metric is scor, which results lack." in stderr
+    assert "search.metric is scor" in stderr
     assert project.run_counts() == [1, 1]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from lengen_hpc.worker.environment import with_own_port
+from messages import mentions
 from project import SUPPORT
 from waiting import wait_until
 
@@ -68,7 +69,7 @@ def test_another_literal_makes_a_task_stale_until_it_is_kept_or_redone(project, 
     spec = "command: echo x 1 {args}\nmetrics: {x: x}\ngrid: {seed: [1, 2]}\nparams: {a: %s, b: %s}"
     submit(spec % ("false", "0.001"), "--workers=1")
     refusal = submit(spec % ("False", "1e-3"), status=2).stderr
-    assert "a: the program got false, and would now get False" in refusal
+    assert mentions(refusal, "a:", "false", "False")
     assert "b:" not in refusal
     submit(spec % ("False", "1e-3"), "--redo", "--where", "seed=2")
     assert project.stale() == [["the spelling of a"], []]

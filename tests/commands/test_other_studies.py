@@ -1,10 +1,10 @@
 """Addition, the character model, RoPE scaling and the tutorial's study, through the commands."""
 
 import json
-import re
 
 import pytest
 
+from examples import EXAMPLES
 from project import REPOSITORY, TINY_ADDITION, TINY_CHARLM, VERSE, imported_modules
 
 FULL_SPECS = {"addition": 270, "charlm": 45, "rope": 628, "suite": 80}
@@ -51,12 +51,10 @@ def test_a_job_reads_the_corpus_as_it_was_submitted(project, cluster):
 @pytest.mark.slow
 def test_the_tutorial_works_as_written(project, cluster):
     project.preload_torch()
-    page = (REPOSITORY / "docs/own-study.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    assert len(blocks["python"].splitlines()) <= 30
-    (project.path / "copy_task.py").write_text(blocks["python"])
-    (project.path / "copy.yaml").write_text(blocks["yaml"])
-    project.run(*blocks["sh"].split()[1:])
+    assert len(EXAMPLES["copy_task.py"].splitlines()) <= 30
+    for name in ("copy_task.py", "copy.yaml"):
+        project.write(name, EXAMPLES[name])
+    project.run("submit", "copy.yaml")
     cluster.drain()
     summary = project.table("copy", "summary")
     assert [(row["position"], row["n_runs"]) for row in summary] == [("learned", "2"), ("t5", "2")]

@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 
 import pytest
 import torch
 
-from project import REPOSITORY
+from examples import EXAMPLES
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -45,9 +44,8 @@ def distinct(length, rng):
 
 @pytest.fixture
 def own(project):
-    """A project with the modules that the page gives, each named in its first line."""
-    page = (REPOSITORY / "docs/own-problem.md").read_text()
-    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
+    """A project with the modules that the docs give."""
+    for name, code in EXAMPLES.items():
         project.write(name, code + PROBES * (name == "my_problems.py"))
     project.preload_torch()
     return project

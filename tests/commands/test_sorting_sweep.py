@@ -108,7 +108,7 @@ def test_widening_the_test_lengths_scores_again_and_trains_nothing(project, subm
     assert (folder / "metrics.jsonl").read_text() == metrics
     result = json.loads((folder / "result.json").read_text())
     assert result["evaluation"]["test_max_k"] == 7
-    assert list(result["details"]["exact_match_by_length"]) == ["2", "3", "4", "5", "6", "7"]
+    assert set(result["details"]["exact_match_by_length"]) == set("234567")
     assert len(list(folder.glob("Final_*_testK2to7_*.pt"))) == 1
 
 

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from messages import mentions
 from waiting import wait_until
 
 
@@ -60,7 +61,7 @@ def test_a_refused_finishing_job_is_not_taken_for_one_that_died(project, slurm):
 def test_a_job_too_long_for_its_partition_is_not_submitted(project, slurm):
     project.site(partition="urgent")
     stderr = project.run("submit", project.spec(resources={"time": 31}), status=1).stderr
-    assert "resources.time (31 minutes) is more than the partition urgent allows" in stderr
+    assert mentions(stderr, "resources.time", "31", "urgent")
     assert slurm.jobs == []
 
 

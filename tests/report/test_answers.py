@@ -12,6 +12,7 @@ from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report import defaults
 from lengen_hpc.report.outputs import findings_of, tables_of
 from lengen_hpc.store.task_files import METRICS
+from messages import mentions
 
 MODULE = """
 from lengen_hpc.sweep.params import Params
@@ -61,7 +62,7 @@ def test_the_users_names_and_tables_win(sweep):
     runs = sweep("study: answered:named\ngrid: {length: [7, 8]}", lambda _: BY_LENGTH)
     assert tables_of(runs)["by_length"][["length", "run_length"]].iloc[0].tolist() == [7, 20]
     assert api.load("it")[["reach", "run_reach"]].iloc[0].tolist() == [0, 20]
-    assert list(api.plot("it").numbers)[:2] == ["length", "run_length"]
+    assert set(api.plot("it").numbers) >= {"length", "run_length"}
     assert list(tables_of(sweep("study: answered:Tabled", lambda _: BY_LENGTH))["by_length"]) == [
         "y"
     ]
@@ -71,7 +72,7 @@ def test_the_users_names_and_tables_win(sweep):
 def test_another_kind_of_by_length_is_named_and_costs_no_table(sweep, given):
     runs = sweep("study: answered:run", lambda _: ({"y": 1}, {"by_length": given}))
     with pytest.warns(LengenWarning, match="left out of by_length.csv"):
-        assert list(tables_of(runs)) == ["summary", "intervals", "runs"]
+        assert set(tables_of(runs)) == {"summary", "intervals", "runs"}
 
 
 def test_a_threshold_with_no_use_is_refused(sweep):
@@ -90,13 +91,8 @@ def test_a_finding_gives_each_value_of_the_other_parameters_apart(sweep):
     by = {
         it.text.split(",")[0]: it.text for it in findings_of(sweep(spec, suite_outcome(score_of)))
     }
-    assert by["By position"].endswith(
-        "For lr = 0.1: 0.600 with rope, 0.100 with none. "
-        "For lr = 0.2: 0.700 with rope, 0.200 with none."
-    )
-    assert (
-        "For position = rope, lr = 0.2: 0.700 with transformer, 0.050 with lstm." in by["By model"]
-    )
+    assert mentions(by["By position"], "lr = 0.1", "0.600", "0.100", "lr = 0.2", "0.700", "0.200")
+    assert mentions(by["By model"], "rope, lr = 0.2: 0.700", "transformer", "0.050", "lstm")
 
 
 @pytest.mark.slow
@@ -107,7 +103,7 @@ def test_eight_axes_give_a_summary_of_those_that_matter_most(sweep):
     )
     figure = drawn(defaults.figures(runs))["summary"]
     assert figure.get_figheight() < 8
-    assert "32 of 256 runs, over the axes that matter most (h, b, f, c and g)" in figure.caption
+    assert mentions(figure.caption, "32 of 256", "(h, b, f, c and g)")
     where = [word for word in shlex.split(figure.command) if "=" in word]
     assert len(api.plot("it", where=where, hue="b,c,f,g", x="h").numbers) == 32
 

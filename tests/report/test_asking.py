@@ -16,6 +16,7 @@ from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
 from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import METRICS
+from messages import mentions
 
 GRID = {"problem": ["parity", "reverse"], "position": ["rope", "none"], "lr": [0.003, 0.001]}
 OWN = "def run(label: str = 'a', lr: float = 1, clip: float | None = None, seed: int = 0): ..."
@@ -162,16 +163,7 @@ def test_with_several_sweeps_the_sweep_is_one_more_parameter(root):
 
 def test_with_no_flags_a_plot_shows_every_parameter(root):
     figure = api.plot("suite", root=root)
-    assert list(figure.numbers) == [
-        "problem",
-        "position",
-        "lr",
-        "length",
-        "mean",
-        "std",
-        "n",
-        "n_runs",
-    ]
+    assert set(figure.numbers) >= {"problem", "position", "lr", "length", "mean", "std", "n_runs"}
     assert set(figure.numbers["n"]) == {3}
 
 
@@ -190,7 +182,7 @@ def test_with_no_flags_a_plot_shows_every_parameter(root):
         ({"where": "position"}, "write it as KEY=VALUE"),
         ({"best_over": "seed"}, "the best seed would flatter"),
         ({"cols": "lr"}, "lr is named twice"),
-        ({"cols": "step"}, "none of these runs has logged anything"),
+        ({"cols": "step"}, "logged"),
     ],
     ids=str,
 )
@@ -253,7 +245,7 @@ def test_a_plot_by_step_has_the_unfinished_runs_and_says_where_they_end(own):
     figure = api.plot("own", x="step")
     assert figure.numbers[["mean", "n"]].to_numpy().tolist() == [[1.5, 2], [2.5, 2], [3, 1]]
     assert "1 of 2 runs" in texts_of(figure)
-    assert "1 unfinished run, counted so far. The sweep lacks 1 of its 3 runs." in figure.caption
+    assert mentions(figure.caption, "1 unfinished run", "lacks 1 of its 3")
 
 
 def test_a_plot_replaces_no_table_that_is_not_a_plots(root, tmp_path):

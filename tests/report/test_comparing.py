@@ -86,12 +86,12 @@ def test_text_that_looks_like_a_number_is_not_merged_with_it(compare):
 @pytest.mark.parametrize(
     ("b", "complaint"),
     [
-        ("a,b\n1,2", "has no row of column names with n_runs"),
+        ("a,b\n1,2", "with n_runs"),
         (b"\x89PNG\r\n\x00\x00", "has no row of column names"),
         (PLAIN.replace("0.0070", "#DIV/0!"), 'b.csv:3: mean_gen_em cannot be "#DIV/0!"'),
         (PLAIN.replace(",4\n", ",0\n"), 'b.csv:2: n_runs cannot be "0"'),
         (PLAIN.replace("0.0355", "0,0355"), "b.csv:2: this row has more cells"),
-        (PLAIN + PLAIN.split()[1], "b.csv:4: an earlier row has the same parameters"),
+        (PLAIN + PLAIN.split()[1], "b.csv:4: an earlier row"),
         (PLAIN.replace("gen_em", "y"), "share no columns mean_METRIC and std_METRIC"),
         (PLAIN.replace("0.0001", "0.1"), "have no cell in common"),
         (PLAIN.split()[0], "have no cell in common"),

@@ -15,6 +15,7 @@ from lengen_hpc.report.search import search_findings, search_tables
 from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.store.task_files import NO_NUMBER, RESULT, FullResult
 from lengen_hpc.sweep.function_study import FunctionStudy
+from messages import mentions
 
 STUDY = "study: counted:run\n"
 SEEDS = "grid: {seed: [0, 1, 2]}"
@@ -49,11 +50,9 @@ def test_table_notes_findings_and_figure_agree_on_what_each_mean_holds(sweep):
     (row,) = defaults.tables(runs)["summary"].to_dict("records")
     assert [row[f"mean_{name}"] for name in runs.metrics] == pytest.approx([0.85, 3, 2.5])
     assert [row[f"n_{name}"] for name in ("runs", *runs.metrics)] == [3, 2, 3, 2]
-    assert notes_on(runs.sweep, runs.finished, []) == [
-        "Gave no value, and left out of the mean of extra: task 1",
-        "Diverged, and counted as 0 in extra, and counted in loss, "
-        "and left out of the mean of acc: task 2",
-    ]
+    lacking, diverged = notes_on(runs.sweep, runs.finished, [])
+    assert mentions(lacking, "left out", "extra", "task 1")
+    assert mentions(diverged, "Diverged", "0 in extra", "in loss", "left out", "acc", "task 2")
     findings = " ".join(finding.text for finding in defaults.findings(runs))
     assert "The mean of acc is 0.85 ± 0.071 (2 of 3 runs)." in findings
     assert "The mean of loss is 3 ± 2.6 (all runs)." in findings
@@ -74,9 +73,7 @@ def test_a_function_study_gets_an_interval_of_each_mean_from_the_runs_that_it_ho
 def test_a_configuration_with_no_value_is_named_and_is_not_a_lost_seed(sweep):
     runs = sweep(lambda p: {"acc": 1} if p.n_layers == 1 else {}, "grid: {n_layers: [1, 2]}")
     assert notes_on(runs.sweep, runs.finished, []) == [f"{NO_NUMBER}: task 1"]
-    assert "No run gave a value of acc for n_layers = 2." in [
-        finding.text for finding in defaults.findings(runs)
-    ]
+    assert "acc for n_layers = 2." in [finding.text for finding in defaults.findings(runs)]
 
 
 def test_a_count_takes_no_other_columns_name(sweep, tmp_path):

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from lengen_hpc import api
+from messages import mentions
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -151,7 +152,7 @@ def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
     assert "2.50" in project.run("table", *flags).stdout
     page = (pulled / "analysis/mine/report.html").read_text()
     assert page.count("Kept after a change of helper.py: task 0.") == 1
-    assert "Set aside to run again after a change of helper.py: task 1." in page
+    assert mentions(page, "Set aside", "helper.py: task 1.")
     assert stale_after(project, "helper.py", "X = 4") == [["helper.py"]] * 4
 
 

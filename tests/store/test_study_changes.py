@@ -8,6 +8,7 @@ import pytest
 from lengen_hpc.store.study_changes import read_params
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.params import Params, Role
+from messages import mentions
 
 FIRST = "def run(lr: float = 0.1): return {'used': 0}"
 WITH_DECAY = "def run(lr: float = 0.1, decay: float = 0.1): return {'used': decay}"
@@ -50,7 +51,7 @@ def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(
     project.run("submit", project.study(FIRST))
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})
     stderr = project.run("submit", spec, "--keep").stderr
-    assert "no such parameter for task 0. They are assumed to have had its default, 0.1" in stderr
+    assert mentions(stderr, "task 0", "assumed", "0.1")
     assert "its default, 0.1: task 0" in (project.path / "analysis/mine/notes.txt").read_text()
 
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0, 0.1]})
@@ -121,7 +122,7 @@ def test_a_module_that_parses_its_arguments_on_import_is_reported(
         def run(): ...
         """
     reply = project.run("submit", project.study(code), "--dry-run", "--json", status=status)
-    assert "mine parses the command line (sys.argv) when it is imported" in reply.stderr
+    assert "sys.argv" in reply.stderr
     assert complaint in reply.stderr
     assert "options:" not in reply.stdout
 

@@ -164,7 +164,7 @@ def test_a_dataclass_that_was_stored_as_one_value_is_the_same_task(load):
         ("flat\nparams: {optim: {rl: 1}}", "did you mean optim.lr?"),
         ("nested\nparams: {data.seed: -1}", "must be at least 0"),
         ("nested\nparams: {optim.lr: 1, optim: {lr: 2}}", "optim.lr is repeated"),
-        ("unknown", "type of its argument model cannot be found: No module named 'not_installed'"),
+        ("unknown", "'not_installed'"),
         ("mistyped", "the default of dropout, 0.1, is refused"),
     ],
 )

@@ -173,7 +173,7 @@ def test_identity_is_the_command_and_the_values_that_it_gets(load):
     [
         ("command: run {lrr}\ngrid: {lr: [1]}", "{lrr}, which is no parameter; did you mean lr?"),
         ("command: run {dri}", "did you mean dir?"),
-        ("command: run\ngrid: {lr: [1, 2]}", "2: lr is swept, but the command has no {lr}"),
+        ("command: run\ngrid: {lr: [1, 2]}", "2: lr is swept"),
         ("command: run {a}\ninclude: [{a: 1}, {a: 2, b: 1}]", "b is swept"),
         ("command: run {a} {b}\ninclude: [{a: 1}, {a: 2, b: 1}]", "some tasks give no value"),
         ("command: run > log", "has >, and runs without a shell"),

@@ -9,6 +9,7 @@ from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import assumed_defaults, read_sweep, revise_sweep, write_sweep
+from messages import mentions
 
 MODELS = """
 from dataclasses import dataclass
@@ -94,9 +95,9 @@ def test_the_transformers_settings_make_no_more_tasks_of_another_model(load):
     [
         (
             "{model: mine:small, model.hiden: 3}",
-            "any model in this sweep; did you mean model.hidden",
+            "did you mean model.hidden",
         ),
-        ("{model.hidden: 3}", "params.model.hidden is not an argument of any model in this sweep"),
+        ("{model.hidden: 3}", "model.hidden is not an argument"),
         ("{model: mine:small, model.hidden: wide}", '"wide", which is not a whole number'),
         ("{model: mine:needy}", "model.sizes: Field required"),
         ("{model: mine:untyped}", "model.hidden needs a type, as in `hidden: int`"),
@@ -115,16 +116,15 @@ def test_a_mistake_is_one_line_that_says_where(refusal, rest, message):
 
 def test_an_argument_is_refused_where_no_task_that_it_is_set_for_takes_it(refusal):
     (line,) = refusal(f"{SPEC}\ninclude: [{{model: mine:small, model.kind: deep}}]")
-    assert line == "spec.yaml:3: model.kind is not an argument of any task that it is set for"
+    assert line.startswith("spec.yaml:3: model.kind is not an argument")
 
 
 def test_a_setting_that_does_not_reach_the_model_is_named(load):
     with pytest.warns(LengenWarning) as caught:
         load("study: sorting\nparams: {model: mine:needy, model.sizes: [1, 2], n_embd: 32}")
-    assert [str(each.message) for each in caught] == [
-        "Warning: n_embd does not reach mine:needy, whose own is model.n_embd.",
-        "Warning: no task of this spec is affected by n_embd.",
-    ]
+    unreached, unused = (str(each.message) for each in caught)
+    assert mentions(unreached, "n_embd", "mine:needy", "model.n_embd")
+    assert mentions(unused, "no task", "n_embd")
 
 
 def test_stored_tasks_keep_their_numbers_and_can_be_selected_by_argument(submit):

@@ -94,7 +94,7 @@ def test_whatever_is_returned_is_kept():
     [
         ("needs", "x: Field required"),
         ("untyped", "its argument x needs a type, as in `x: int`"),
-        ("gathers", "its argument rest must be one that can be passed by keyword"),
+        ("gathers", "argument rest"),
         ("reserved", "a parameter cannot be called key"),
         ("number", "it is neither a function nor a subclass"),
     ],

@@ -2,6 +2,8 @@
 
 import pytest
 
+from messages import mentions
+
 BASE = """name: base
 study: sorting
 params: {max_iters: 100, lr: 1e-3}
@@ -56,11 +58,8 @@ def test_an_error_names_the_file_that_has_it(refusal, base):
 
 def test_a_loop_or_a_missing_file_is_refused(refusal, base):
     base.write_text("extends: ../spec.yaml")
-    assert refusal("extends: bases/a.yaml") == [
-        "bases/a.yaml:1: the files form a loop: "
-        "spec.yaml extends bases/a.yaml extends bases/../spec.yaml"
-    ]
-    assert refusal("\nextends: a.yaml") == [
-        "spec.yaml:2: extends a.yaml, but there is no file a.yaml"
-    ]
+    (line,) = refusal("extends: bases/a.yaml")
+    assert mentions(line, "bases/a.yaml:1:", "loop", "bases/../spec.yaml")
+    (line,) = refusal("\nextends: a.yaml")
+    assert mentions(line, "spec.yaml:2:", "no file a.yaml")
     assert refusal("extends: [a.yaml]") == ["spec.yaml:1: extends takes the path of one file"]

@@ -77,7 +77,7 @@ def test_a_search_keeps_the_grids_tasks_and_takes_the_studys_axis(load):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("sorting\nsearch: {}", "so grid must list the values to choose from"),
+        ("sorting\nsearch: {}", "grid must list"),
         ("sorting\ngrid: {regime: [mix]}\nsearch: {axis: regime}", "whose values have no order"),
         ("sorting\ngrid: {seed: [1, 2]}\nsearch: {axis: seed}", "whose values have no order"),
         ("sorting\ngrid: {train_max_k: 4}\nsearch: {threshold: 95}", "must be below 1"),

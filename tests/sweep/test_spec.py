@@ -2,6 +2,7 @@ import pytest
 
 from lengen_hpc import studies
 from lengen_hpc.sweep.loader import built_in_studies
+from messages import mentions
 
 HEAD = "study: sorting\n"
 CLEAN = """\
@@ -88,21 +89,20 @@ exclude:
 resource: {}
 resources: {mem: 16}
 """
-    assert refusal(spec) == [
-        'spec.yaml:3: params.lr is "fast", which is not a number',
-        "spec.yaml:4: n_heads (3) must divide n_embd (128)",
-        "spec.yaml:5: lr is repeated (first on line 3)",
-        'spec.yaml:7: grid.n_layer is not a parameter of "sorting"; did you mean n_layers?',
-        'spec.yaml:10: grid.train_max_k is "4.5", which is not a whole number',
-        "spec.yaml:11: train_max_k (200) is above vocab_n (128), "
-        "so there are not enough distinct numbers",
-        "spec.yaml:12: grid.eval_samples does not change the trained weights, "
-        "so it cannot be an axis; give it one value, in params",
-        "spec.yaml:14: this entry of exclude matches no task of the grid",
-        "spec.yaml:15: resource is not a key of a spec; did you mean resources?",
-        'spec.yaml:16: resources.mem is "16", which must be an amount above zero with its unit, '
-        "such as 16G or 500M",
-    ]
+    expected = {
+        3: ("params.lr", "fast"),
+        4: ("n_heads (3)", "n_embd (128)"),
+        5: ("lr", "repeated", "line 3"),
+        7: ("grid.n_layer", "n_layers?"),
+        10: ("grid.train_max_k", "4.5", "whole number"),
+        11: ("train_max_k (200)", "vocab_n (128)"),
+        12: ("grid.eval_samples", "axis"),
+        14: ("exclude", "no task"),
+        15: ("resource", "resources?"),
+        16: ("resources.mem", "16G"),
+    }
+    for line, (number, words) in zip(refusal(spec), expected.items(), strict=True):
+        assert mentions(line, f"spec.yaml:{number}:", *words)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_a_changed_model_trains_on_the_plain_path_and_refuses_the_fast_one(tmp_p
     auto, off = (train(study, tmp_path / way, FAST | {"fast_path": way}) for way in ("auto", "off"))
     assert auto.params.faster_path(on_gpu=False)
     assert auto.final.read_bytes() == off.final.read_bytes()
-    with pytest.raises(InputError, match="fast_path is on, but build_model has changed the model"):
+    with pytest.raises(InputError, match="fast_path is on"):
         train(study, tmp_path / "on", FAST | {"fast_path": "on"})
 
 
@@ -123,7 +123,7 @@ def test_scoring_does_not_change_a_model_that_has_dropout_or_batch_norm(tmp_path
 def test_weights_that_the_study_no_longer_builds_are_refused(tmp_path):
     study = changed_study(SortingStudy, CHANGES["extra parameter"])()
     task = train(study, tmp_path / "task", SORTING | {"max_iters": 1})
-    with pytest.raises(InputError, match=r"does not fit the model that its study builds.*gain"):
+    with pytest.raises(InputError, match=r"does not fit.*gain"):
         changed_study(SortingStudy, CHANGES["forward hook"])().score(task.params, task)
 
 

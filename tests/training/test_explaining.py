@@ -86,10 +86,16 @@ def test_a_verdict_allows_for_chance_and_for_the_remedies_tried(mended, broken, 
 
 
 def test_remedies_are_picked_and_tested_on_different_samples(monkeypatch):
-    seen = []
-    monkeypatch.setattr(diagnosis, "_try", lambda *given: seen.append(given[3:5]))
+    scored, errors_of = [], diagnosis.first_errors
+
+    def noting(model, batches):
+        scored.append(frozenset(tuple(row.tolist()) for it in batches for row in it.tokens))
+        return errors_of(model, batches)
+
+    monkeypatch.setattr(diagnosis, "first_errors", noting)
     diagnose(blurring({4: 1.0}), 12, 100)
-    picking, fresh = ({tuple(row.tolist()) for it in each for row in it.tokens} for each in seen[0])
+    # Each setting is scored on one set, and the best of them on another and at the training length.
+    *_, picking, fresh, _ = scored
     assert (len(picking), len(fresh), len(picking & fresh)) == (100, 100, 0)
 
 

@@ -115,4 +115,6 @@ def test_a_folder_from_which_nothing_can_be_loaded_is_not_blamed_on_the_compiler
 
 
 def test_a_sweeps_snapshot_has_the_source():
-    assert package_files()["lengen_hpc/training/fast_path/fused.c"] == compiler.SOURCE.read_bytes()
+    assert (
+        package_files()["lengen_hpc/training/fast/folded/fused.c"] == compiler.SOURCE.read_bytes()
+    )

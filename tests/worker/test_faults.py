@@ -1,9 +1,10 @@
 import errno
+from pathlib import Path
 
 import pytest
 import torch
 
-from lengen_hpc.cluster.doctor import _python_finding
+from lengen_hpc.cluster.doctor import check_node
 from lengen_hpc.cluster.failures import Failure
 from lengen_hpc.cluster.retry import bad_node, retry_after
 from lengen_hpc.cluster.site import Site
@@ -68,7 +69,9 @@ def test_a_driver_that_is_too_old_is_named_and_blames_no_node(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "init", init)
-    monkeypatch.setattr(devices, "_was_given_a_gpu", lambda: True)
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(devices, "DRIVER_DEVICE", Path("/"))
     with pytest.raises(RuntimeError, match="too old") as caught:
         devices.choose_device("auto")
     assert fault_of(caught.value) == "exception"
@@ -78,6 +81,6 @@ def test_a_driver_that_is_too_old_is_named_and_blames_no_node(monkeypatch):
 def test_doctor_fails_a_node_whose_gpus_can_be_counted_and_not_used(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     probe.probe(tmp_path)
-    finding = _python_finding(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
+    finding = check_node(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
     assert finding[0] == "FAIL"
     assert "sees 4 GPUs and cannot compute on them: " in finding[2]

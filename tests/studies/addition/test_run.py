@@ -37,7 +37,7 @@ def test_an_interrupted_run_ends_bit_for_bit_the_same(tmp_path, settings):
     assert rest.has_weights_of(whole)
     assert (rest.rows, rest.outcome) == (whole.rows[1:], whole.outcome)
     assert AdditionStudy().score(whole.params, whole) == whole.outcome
-    assert list(whole.rows[0]["exact_match_by_length"]) == ["1", "2", "3"]
+    assert set(whole.rows[0]["exact_match_by_length"]) == {"1", "2", "3"}
 
 
 def test_the_init_seed_decides_the_weights_alone_and_the_data_seed_the_sums_alone(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 
 from finished_runs import drawn, made_up_runs, summary_metrics, texts_of
 from lengen_hpc.report.search import search_tables
+from messages import mentions
 
 SPEC = """
 study: algorithmic
@@ -42,7 +43,7 @@ def test_the_summary_has_all_runs_and_a_second_table_only_the_perfect_ones(runs)
 def test_the_findings_name_a_model_that_has_no_encoding_and_say_which_mean_is_which(runs):
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
     assert "3 (0 to 6) for problem = parity, model = lstm" in text
-    assert "6 of 12 runs ended with every validation sample right. perfect_runs.csv" in text
+    assert mentions(text, "6 of 12 runs", "perfect_runs.csv")
 
 
 @pytest.mark.slow

@@ -225,7 +225,7 @@ def test_a_model_is_not_used_once_its_problem_has_other_symbols(easy, monkeypatc
     monkeypatch.setattr(BinaryMajority, "vocab_size", 3)
     monkeypatch.setattr(BinaryMajority, "symbols", None)
     for use in (lambda: predictions(easy, "1"), lambda: STUDY.score(easy.params, easy)):
-        with pytest.raises(InputError, match="6 tokens.* 7;"):
+        with pytest.raises(InputError, match=r"6 tokens.* 7;"):
             use()
 
 

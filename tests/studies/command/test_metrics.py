@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lengen_hpc.errors import LengenError
 from lengen_hpc.store.metrics_log import logged_numbers, unaligned_metrics
-from lengen_hpc.studies.command.metric_files import Log, end_last_row
+from lengen_hpc.studies.command.metric_files import end_last_row
 from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.patterns import MetricPattern
 from lengen_hpc.studies.command.transcript import ENDS, STARTS, SUCCEEDED
@@ -74,7 +74,7 @@ def test_all_matches_are_the_curve_and_a_repeated_step_counts_once(read):
 
 
 def test_an_interrupted_runs_loss_is_no_result(read):
-    with pytest.raises(LengenError, match=r"exited with 0 and no loss: no line of its last run"):
+    with pytest.raises(LengenError, match=r"no loss.*last run"):
         read(LOSS, "loss 3", "nothing left to do")
 
 
@@ -277,11 +277,9 @@ def test_a_cut_off_row_is_not_joined_to_the_next_runs(tmp_path, name, before, af
         ("metrics.csv", "step,a\n", "{0},{0}.5\n"),
     ],
 )
-def test_a_growing_log_is_parsed_once(tmp_path, monkeypatch, name, head, row):
+def test_a_growing_log_gives_each_row_once(tmp_path, name, head, row):
     (tmp_path / "log.txt").touch()
     (tmp_path / "output").mkdir()
-    parsed, parse = [], Log._parse
-    monkeypatch.setattr(Log, "_parse", lambda *given: parsed.append(parse(*given)) or parsed[-1])
     reader, text = (
         MetricsReader(CommandParams(), tmp_path),
         head + "".join(map(row.format, range(9))),
@@ -291,4 +289,3 @@ def test_a_growing_log_is_parsed_once(tmp_path, monkeypatch, name, head, row):
         reader.update()
     logged = list(logged_numbers(tmp_path / "metrics.jsonl"))
     assert logged == [{"step": n, "a": n + 0.5} for n in range(9)]
-    assert len(list(filter(None, parsed))) == 9

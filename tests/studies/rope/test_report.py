@@ -4,6 +4,7 @@ import pytest
 
 from finished_runs import drawn, made_up_runs, texts_of
 from lengen_hpc import api
+from messages import mentions
 
 SPEC = """
 study: rope
@@ -64,7 +65,7 @@ def test_methods_are_ranked_only_at_contexts_that_all_have_finished(results):
         return None if (params.method, params.context) == ("none", 8192) else outcome_of(params)
 
     study, runs = results(outcome_of=partly)
-    assert "is none: at its best settings for each of the contexts 2048, its" in study.report(runs)
+    assert mentions(study.report(runs), "is none:", "contexts 2048, its")
 
 
 def test_the_figures_show_each_method_at_its_best(results):
@@ -111,7 +112,7 @@ def test_a_run_with_no_perplexity_is_not_counted_in_a_mean_and_wins_its_method_n
     assert linear[["n_runs", "n_ppl", "n_longppl", "n_passkey"]].tolist() == [4, 3, 3, 4]
     assert linear["mean_ppl"] == pytest.approx((30 + 50 + 60) / 3, abs=1e-4)
     report = study.report(runs)
-    assert "linear gave no finite perplexity in 1 of 4 runs" in report
+    assert mentions(report, "linear gave no finite", "1 of 4 runs")
     assert "The most consistent method is yarn" in report
 
 
@@ -128,7 +129,7 @@ def test_longppl_of_few_key_tokens_is_in_the_csv_files_and_in_no_report(results,
     showing = {path.suffix for path in texts if re.search(r"\b7777\b", path.read_text())}
     assert showing == {".csv"}
     assert "88.00" in (report := (runs.sweep.folder.analysis / "report.md").read_text())
-    assert "LongPPL is withheld for 5 runs with fewer than 30 key tokens" in report
+    assert "withheld for 5 runs" in report
     table = api.table(runs.sweep.name, rows="method,factor,context", value="longppl", root=tmp_path)
     assert set(table["mean"].dropna()) == {88}
     assert analysis.tables["runs"]["reach"].tolist()[-2:] == [8192, 8192]

@@ -34,7 +34,7 @@ def refused(tmp_path, tiny):
         ("params: {factor: 2}", "2: factor would do nothing here"),
         (
             "include:\n- {method: yarn, beta_slow: 2}\n- {method: linear, beta_slow: 2}",
-            "4: beta_slow would do nothing here: it belongs to yarn",
+            "4: beta_slow would do nothing",
         ),
         ("params: {method: linear, factor: 0.5}", "must be at least 1"),
         ("params: {method: yarn, beta_slow: 32}", "beta_slow (32) must be below beta_fast (32)"),
@@ -107,7 +107,7 @@ def test_a_folder_counts_by_its_files(tmp_path, tiny):
     revision = Weights("model", tiny["model"], None).revision
     Weights("model", str(copy), revision).fetch()
     shutil.copy(Path(tiny["evaluator"], "model.safetensors"), copy)
-    with pytest.raises(InputError, match="has changed since the sweep was submitted"):
+    with pytest.raises(InputError, match="has changed"):
         Weights("model", str(copy), revision).fetch()
 
 

@@ -98,7 +98,7 @@ def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_s
     columns = ["regime", "min_train_max_k", "in_doubt"]
     assert rows(tables_of(runs)["search"], *columns) == [["fixed", 6, None], ["mix", 6, "4"]]
     assumption, contradiction, advice = search_findings(runs)
-    assert "assumes that gen_em rises with train_max_k up to one peak" in assumption.text
+    assert "gen_em rises with train_max_k" in assumption.text
     assert "regime = fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
     assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]
 

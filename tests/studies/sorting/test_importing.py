@@ -148,7 +148,7 @@ def overwrite(change):
         (overwrite(lambda content: content[:999]), "it is damaged"),
         (overwrite(lambda _: b""), "it is damaged"),
         (overwrite(lambda _: b"hello"), "it is damaged"),
-        (spoil(lambda c: c.update(extra=ValueError)), "holds more than tensors and plain values"),
+        (spoil(lambda c: c.update(extra=ValueError)), "cannot be read"),
         (spoil(lambda c: c.pop("iters_done")), "is not in the original's format"),
         (spoil(lambda c: c["model"].pop("transformer.h.0.ln_1.bias")), "Missing key"),
         (spoil(lambda c: c["model"].update({"lm_head.weight": torch.ones(41, 8)})), "output head"),
@@ -170,7 +170,7 @@ def test_a_tree_with_nothing_to_import_or_that_holds_the_root_is_refused(tmp_pat
     (tmp_path / "old").mkdir()
     with pytest.raises(InputError, match=r"holds no \.pt file"):
         adopt()
-    with pytest.raises(InputError, match="which must not change; choose another --root"):
+    with pytest.raises(InputError, match="another --root"):
         api.import_runs(tmp_path, root=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 

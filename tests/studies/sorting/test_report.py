@@ -4,6 +4,7 @@ import pytest
 from finished_runs import drawn, made_up_runs
 from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.studies.sorting.report import min_k_thresholds
+from messages import mentions
 from published import published_file
 
 SMALLEST = "study: sorting\nparams: {n_layers: 1, use_mlp: no, regime: fixed, train_max_k: 4}\n"
@@ -95,9 +96,7 @@ def test_the_figures_draw_the_means_stds_and_differences_of_the_runs(runs_of):
     assert main.axes[0].collections[0].get_segments()[0][:, 1] == pytest.approx(
         [0.6 - 0.02**0.5, 0.6 + 0.02**0.5]
     )
-    assert [text.get_text() for text in dynamic.texts] == [
-        "This sweep has no finished runs of mix or curriculum."
-    ]
+    assert mentions(dynamic.texts[0].get_text(), "no finished runs", "mix")
     (dashed,) = [line for line in fixed.axes[0].lines if line.get_linestyle() == "--"]
     assert list(dashed.get_ydata()) == [0.1]
     assert sum(len(points.get_offsets()) for points in scatter.axes[0].collections) == 3

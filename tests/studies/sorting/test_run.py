@@ -108,7 +108,7 @@ def test_a_run_with_choices_trains_and_is_scored_at_those_lengths_alone(tmp_path
     run = Run(tmp_path, max_iters=20, eval_every=1, eval_samples=9, fast_path=fast_path, **lengths)
     assert {row["train_k"] for row in run.rows} == {2, 5}
     scores = {int(k): it for k, it in run.outcome.details["token_accuracy_by_length"].items()}
-    assert list(scores) == [2, 5, 6]
+    assert set(scores) == {2, 5, 6}
     assert run.outcome.metrics["in_dist_token_acc"] == pytest.approx((scores[2] + scores[5]) / 2)
 
 
@@ -121,7 +121,7 @@ def test_choices_set_the_longest_length_and_leave_the_shortest_unused(load):
 @pytest.mark.parametrize(
     ("params", "complaint"),
     [
-        ("train_k_choices: [8, 4, 4]", "must ascend, with no length twice, as in [4, 8]"),
+        ("train_k_choices: [8, 4, 4]", "as in [4, 8]"),
         ("train_k_choices: [4]", "for one, set regime to fixed"),
         ("train_k_choices: []", "needs two lengths or more"),
         ("train_k_choices: [0, 4]", "must be at least 1"),

@@ -38,7 +38,7 @@ def test_a_dry_run_warns_once_of_each_thing_and_still_plans(project):
     spec = project.spec(study="sorting", params={"fast_path": "on"}, grid=grid)
     reply = project.run("submit", spec, "--dry-run")
     assert reply.stderr.count("gen_em includes lengths that were trained on") == 1
-    assert reply.stderr.count("fast_path is on, but it cannot compute a position encoding") == 1
+    assert reply.stderr.count("fast_path is on") == 1
     assert "To train: 9" in reply.stdout
 
 

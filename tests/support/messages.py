@@ -1,0 +1,8 @@
+"""Checking what a message says, without pinning its wording."""
+
+import re
+
+
+def mentions(text, *words):
+    """Whether the text has these words, in this order."""
+    return re.search(".*".join(map(re.escape, words)), text, re.DOTALL) is not None
