@@ -228,7 +228,7 @@ def check_node(
         cause = " / ".join(lines) or "it left no log, so the nodes may not see the root"
         yield Check("FAIL", "node", f"the test job did not start lengen_hpc: {cause}")
         return
-    yield check_node(report, resources)
+    yield judge_report(report, resources)
 
     if lock_error or not report.sees_lock:
         fault = lock_error or f"{report.host} does not see this node's locks"
@@ -277,7 +277,7 @@ def _run_probe(
     return job_id, row
 
 
-def check_node(report: NodeReport, resources: Resources) -> Check:
+def judge_report(report: NodeReport, resources: Resources) -> Check:
     text = f"{report.host} has Python {report.python}"
     if report.error:
         return Check("FAIL", "node", f"{text}, which cannot import torch: {report.error}")

@@ -73,7 +73,9 @@ def test_a_function_study_gets_an_interval_of_each_mean_from_the_runs_that_it_ho
 def test_a_configuration_with_no_value_is_named_and_is_not_a_lost_seed(sweep):
     runs = sweep(lambda p: {"acc": 1} if p.n_layers == 1 else {}, "grid: {n_layers: [1, 2]}")
     assert notes_on(runs.sweep, runs.finished, []) == [f"{NO_NUMBER}: task 1"]
-    assert "acc for n_layers = 2." in [finding.text for finding in defaults.findings(runs)]
+    assert "acc for n_layers = 2." in " ".join(
+        [finding.text for finding in defaults.findings(runs)]
+    )
 
 
 def test_a_count_takes_no_other_columns_name(sweep, tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lengen_hpc.cluster.doctor import check_node
+from lengen_hpc.cluster.doctor import judge_report
 from lengen_hpc.cluster.failures import Failure
 from lengen_hpc.cluster.retry import bad_node, retry_after
 from lengen_hpc.cluster.site import Site
@@ -81,6 +81,6 @@ def test_a_driver_that_is_too_old_is_named_and_blames_no_node(monkeypatch):
 def test_doctor_fails_a_node_whose_gpus_can_be_counted_and_not_used(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     probe.probe(tmp_path)
-    finding = check_node(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
+    finding = judge_report(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
     assert finding[0] == "FAIL"
     assert "sees 4 GPUs and cannot compute on them: " in finding[2]

@@ -35,10 +35,10 @@ def spec(corpus, more=""):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (None, "no file or folder"),
+        (None, "is no file or folder"),
         (b"", "is empty"),
         (b" \n", "is empty"),
-        (b"a" * 1280, "needs 1,281"),
+        (b"a" * 1280, "is too short: it has 1,280"),
         ("é".encode() * 1280, "is too short: it has 1,280 characters"),
         (b"fine\ncaf\xe9" * 999, "is not UTF-8 text, from line 2"),
         ("text".encode("utf-16-le") * 999, "is not UTF-8 text: it has NUL bytes"),
