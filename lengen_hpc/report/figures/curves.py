@@ -111,13 +111,18 @@ def _draw_line(
     every = 1 if len(cells) <= MOST_MARKED_POINTS else len(cells) // MARKERS_PER_LINE
     axes.plot(mean, markevery=every, **style)
     axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
+    # A band needs two neighbours, so a place whose neighbours have no spread gets a bar.
+    alone = std.notna() & std.shift(1).isna() & std.shift(-1).isna()
+    if alone.any():
+        ends = (mean - std)[alone], (mean + std)[alone]
+        axes.vlines(lengths[alone.to_numpy()], *ends, color=style["color"], alpha=0.15, lw=6)
     if shows_runs and line["run"].nunique() > 1:
         by_run = line.groupby(["length", "run"])["value"].mean().unstack().reindex(lengths)
         runs = [np.column_stack([lengths, run]) for run in by_run.to_numpy().T]
         runs = runs if has_gaps else [run[~np.isnan(run[:, 1])] for run in runs]
         axes.add_collection(LineCollection(runs, colors=style["color"], lw=0.5, alpha=0.4))
-        if len(cells) == 1:  # It has neither a band nor lines.
-            axes.scatter(line["length"], line["value"], s=6, color=style["color"], alpha=0.4)
+        if not (dots := line[line["length"].isin(lengths[alone.to_numpy()])]).empty:
+            axes.scatter(dots["length"], dots["value"], s=6, color=style["color"], alpha=0.4)
 
 
 def _draw_points(
