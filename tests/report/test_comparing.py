@@ -121,3 +121,9 @@ def test_a_sweep_is_held_against_a_table_and_against_another_sweep(project, load
     with pytest.warns(LengenWarning, match='"rates" lacks 2 runs'):
         both = api.compare("ours", "rates", root=project.path)
     assert both.table[["n_layers", "lr", "n_b"]].to_numpy().tolist() == [["2", "0.0001", 2]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_label_is_the_same_in_every_encoding(compare, encoding):
+    text = "label,mean_y,std_y,n_runs\nnaïve €,1,0,3\n"
+    assert compare(text, text.encode(encoding)).table["label"].tolist() == ["naïve €"]

@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.tables.export import FORMULA
 
 COUNT = "n_runs"
 DELIMITERS = ",;\t"
-# Those in which spreadsheets save.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Those in which spreadsheets save, in the order to try if a file has no byte order mark.
+ENCODINGS = ["utf-8", "cp1252"]
 
 
 def read_summary(path: Path) -> pd.DataFrame:
     """Read a CSV file as text cells, indexed by line. The header is the first row with `n_runs`."""
-    text = str(from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=ENCODINGS).best())
+    text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup or ""
     for delimiter in DELIMITERS:
         rows = dict(_rows(path, text, delimiter))
         if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
