@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER
-from lengen_hpc.studies.command.metrics import MetricsReader
+from lengen_hpc.studies.command.reader import MetricsReader
 from lengen_hpc.studies.command.transcript import STARTS
 from lengen_hpc.sweep.command import CommandParams
 

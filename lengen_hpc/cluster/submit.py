@@ -223,7 +223,7 @@ def _run_locally(latest: Round, observer: Observer) -> bool:
 
     def report() -> None:
         observer.progressed(found := survey(plan.sweep, tasks))
-        # Not sooner: they take memory, and meanwhile no further worker starts.
+        # The report's libraries take memory, and no worker starts during their import, so wait.
         is_past_half = 2 * sum(each.state == "done" for each in found.statuses) > len(tasks)
         if is_past_half and time.monotonic() > started + SECONDS_OF_A_SHORT_RUN:
             import_libraries()

@@ -9,8 +9,8 @@ from lengen_hpc.report import defaults
 from lengen_hpc.report.figures.images import USUAL_FORMATS, write_figure
 from lengen_hpc.report.pages.html import Image
 from lengen_hpc.report.pages.page import render_page
+from lengen_hpc.report.pages.search import search_findings, search_tables
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.search import search_findings, search_tables
 from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
 from lengen_hpc.store.files import write_text

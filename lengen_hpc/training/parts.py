@@ -8,7 +8,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import Argument, arguments_of
 from lengen_hpc.sweep.components import NamesComponent
 from lengen_hpc.sweep.params import Count
-from lengen_hpc.training import optimizers
+from lengen_hpc.training.optimizers import adamw, constant, cosine, linear, sgd, wsd
 
 if TYPE_CHECKING:
     from torch import nn
@@ -52,12 +52,12 @@ def _arguments_after(*supplied: str) -> Callable[[Any], list[Argument]]:
 
 
 def names_optimizer(**adamw_defaults: Any) -> NamesComponent:
-    built_in = {"adamw": partial(optimizers.adamw, **adamw_defaults), "sgd": optimizers.sgd}
+    built_in = {"adamw": partial(adamw, **adamw_defaults), "sgd": sgd}
     arguments = _arguments_after("groups", "lr")
     return NamesComponent(arguments, built_in, usual="adamw", only_trains=True)
 
 
-SCHEDULES = {name: getattr(optimizers, name) for name in ("cosine", "linear", "constant", "wsd")}
+SCHEDULES = {"cosine": cosine, "linear": linear, "constant": constant, "wsd": wsd}
 
 NAMES_MODEL = NamesComponent(_model_arguments, {"lstm": lstm})
 NAMES_ENCODING = NamesComponent(_encoding_arguments)

@@ -28,8 +28,8 @@ class Curve:
         """False if a point had no step, and was counted from 1 instead."""
         self.is_rewritten = False
         """Whether a point has replaced or preceded another since this was last reset."""
-        self.doubt: Unreadable | None = None
-        """A value that puts the others in doubt too."""
+        self.spoiled_by: Unreadable | None = None
+        """An unreadable value that makes the others uncertain too, as a decimal comma does."""
         self._earlier = 0
         """How many of the points are from before the latest source."""
         self._first_steps: list[float] = []
@@ -47,7 +47,7 @@ class Curve:
             self._drop_earlier(point.step, math.inf if self._first_steps else point.step)
             self._first_steps.append(point.step)
         if isinstance(point.value, Unreadable) and point.value.is_fatal:
-            self.doubt = point.value
+            self.spoiled_by = point.value
         self.points.append(point)
 
     def finish(self) -> None:
@@ -57,8 +57,8 @@ class Curve:
 
     def result(self, take: Take, failed: Collection[int] = ()) -> Value:
         """Return the value that counts. With no steps to replace them, `failed` sources do not."""
-        if self.doubt or take == "last":
-            return self.doubt or self.points[-1].value
+        if self.spoiled_by or take == "last":
+            return self.spoiled_by or self.points[-1].value
         values = [it.value for it in self.points if self.has_steps or it.source not in failed]
         unread = (it for it in values if isinstance(it, Unreadable) and not it.is_missing)
         finite = [it for it in values if not isinstance(it, Unreadable) and math.isfinite(it)]

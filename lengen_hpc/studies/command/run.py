@@ -17,8 +17,8 @@ from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.files import has_files, last_lines, rename_with_time
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER, read_attempts
 from lengen_hpc.studies.command.metric_files import LOGS, States, end_last_row, find_files
-from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.process import ProgramProcess
+from lengen_hpc.studies.command.reader import MetricsReader
 from lengen_hpc.studies.command.transcript import CONTINUES, ENDS, STARTS
 from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.study import Outcome

@@ -30,7 +30,7 @@ class CommandStudy(Study[CommandParams]):
         return run_command(params, cast("TaskWorkspace", workspace))
 
     def score(self, params: CommandParams, workspace: Workspace) -> Outcome:
-        from lengen_hpc.studies.command.metrics import MetricsReader
+        from lengen_hpc.studies.command.reader import MetricsReader
 
         return MetricsReader(params, workspace.folder).outcome()
 

@@ -1,7 +1,7 @@
 import pytest
 
 from finished_runs import drawn, made_up_runs, summary_metrics, texts_of
-from lengen_hpc.report.search import search_tables
+from lengen_hpc.report.pages.search import search_tables
 from messages import mentions
 
 SPEC = """

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lengen_hpc.errors import LengenError
 from lengen_hpc.store.metrics_log import logged_numbers, unaligned_metrics
 from lengen_hpc.studies.command.metric_files import end_last_row
-from lengen_hpc.studies.command.metrics import MetricsReader
 from lengen_hpc.studies.command.patterns import MetricPattern
+from lengen_hpc.studies.command.reader import MetricsReader
 from lengen_hpc.studies.command.transcript import ENDS, STARTS, SUCCEEDED
 from lengen_hpc.sweep.command import CommandParams
 
