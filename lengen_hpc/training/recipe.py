@@ -31,8 +31,11 @@ from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
-# These are parts now. A subclass that has such a method would train as if it had none.
-NO_HOOKS = ("steps", "streams", "trainer_for", "build_problem", "gradient_function")
+# A recipe takes these as parts, so a subclass with such a method would train as if it had none.
+NO_HOOKS = (
+    *("steps", "streams", "trainer_for", "build_problem", "gradient_function"),
+    *("meets_stopping_rule", "checkpoint_metrics", "lengths_to_score"),
+)
 
 P = TypeVar("P", bound=TrainedParams)
 
@@ -192,7 +195,7 @@ class Recipe(Generic[P]):
                 f"{name}.build_model ignores the `model` and `position` that the spec names; "
                 "have it start from super().build_model()"
             )
-        for method in filter(partial(hasattr, self), NO_HOOKS):
+        for method in (each for each in NO_HOOKS if callable(getattr(self, each, None))):
             raise InputError(
                 f"{name}.{method} would never be called; name your own `optimizer`, `schedule` or "
                 "`objective` in the spec, or give the recipe other batches"
