@@ -13,12 +13,7 @@ from torch import Tensor, nn
 from lengen_hpc.errors import InputError
 from lengen_hpc.explain.explanation import Attended, Explanation, Head, Remedy
 from lengen_hpc.explain.interception import AttentionRecorder
-from lengen_hpc.explain.mistakes import (
-    first_errors,
-    mistake,
-    scored_mask,
-    single_samples,
-)
+from lengen_hpc.explain.mistakes import first_errors, mistake, scored_mask, single_samples
 from lengen_hpc.explain.remedies import Change, remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.metrics import EXACT_MATCH

@@ -25,12 +25,7 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
-from lengen_hpc.store.study_changes import (
-    Assumed,
-    StudyChangedError,
-    explain_refusal,
-    read_params,
-)
+from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields

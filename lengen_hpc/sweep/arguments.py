@@ -9,13 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import (
-    AllowInfNan,
-    BaseModel,
-    PlainSerializer,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import AllowInfNan, BaseModel, PlainSerializer, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from lengen_hpc.errors import InputError

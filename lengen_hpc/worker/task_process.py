@@ -26,11 +26,7 @@ from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
 from lengen_hpc.sweep.loader import runs_own_code
 from lengen_hpc.worker.attempt import package_versions, run_attempt
 from lengen_hpc.worker.environment import choose_port, leave_job_step
-from lengen_hpc.worker.task_signals import (
-    SharedFlag,
-    detach_from_terminal,
-    install_signal_handlers,
-)
+from lengen_hpc.worker.task_signals import SharedFlag, detach_from_terminal, install_signal_handlers
 from lengen_hpc.worker.workspace import Controls
 
 # SLURM's default time between SIGTERM and SIGKILL.

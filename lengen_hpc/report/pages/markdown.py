@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from lengen_hpc.formatting import (
-    format_value,
-    markdown_table,
-    markdown_text,
-)
+from lengen_hpc.formatting import format_value, markdown_table, markdown_text
 from lengen_hpc.report.runs import Runs
 
 if TYPE_CHECKING:

@@ -12,11 +12,7 @@ import pandas as pd
 from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
 from lengen_hpc.report.statistics import by_cell, mean_intervals, over_seeds, share_interval
-from lengen_hpc.report.tables.thresholds import (
-    ShortestPassing,
-    criterion_of,
-    shortest_passing,
-)
+from lengen_hpc.report.tables.thresholds import ShortestPassing, criterion_of, shortest_passing
 from lengen_hpc.sweep.params import is_seed
 from lengen_hpc.sweep.scores import DECIMALS, reach
 

@@ -8,11 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import (
-    latex_table,
-    latex_text,
-    markdown_table,
-)
+from lengen_hpc.formatting import latex_table, latex_text, markdown_table
 from lengen_hpc.store.files import atomic_file, write_text
 
 if TYPE_CHECKING:

@@ -2,12 +2,7 @@
 
 import pandas as pd
 
-from lengen_hpc.report.figures.plots import (
-    PaperFigure,
-    captioned,
-    draw_heat_maps,
-    panel_figure,
-)
+from lengen_hpc.report.figures.plots import PaperFigure, captioned, draw_heat_maps, panel_figure
 from lengen_hpc.report.runs import Runs
 
 

@@ -11,12 +11,7 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import (
-    FieldNames,
-    NotNegative,
-    Positive,
-    TrainedParams,
-)
+from lengen_hpc.training.params import FieldNames, NotNegative, Positive, TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING
 
 # These give a digit its position by its significance, and have formats of their own.

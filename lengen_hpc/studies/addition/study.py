@@ -8,10 +8,7 @@ from lengen_hpc.studies.addition.params import NAMES, AdditionParams
 from lengen_hpc.sweep.metrics import LengthAxis
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
-from lengen_hpc.training.study import (
-    TrainedStudy,
-    keeps_the_model,
-)
+from lengen_hpc.training.study import TrainedStudy, keeps_the_model
 
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport

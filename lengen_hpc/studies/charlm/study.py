@@ -13,11 +13,7 @@ from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
-from lengen_hpc.training.study import (
-    LOSS,
-    TrainedStudy,
-    keeps_the_model,
-)
+from lengen_hpc.training.study import LOSS, TrainedStudy, keeps_the_model
 
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
