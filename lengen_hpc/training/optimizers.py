@@ -51,5 +51,5 @@ def constant(progress: float) -> float:
 
 
 def wsd(progress: float, decay: Annotated[float, Field(gt=0, le=1)] = 0.2) -> float:
-    """Warm-up, stable, decay (arXiv 2404.06395): constant, and linear for the last `decay`."""
+    """Warm-up, stable, decay: constant, and linear for the last `decay`."""
     return min(1, (1 - progress) / decay)

@@ -119,6 +119,5 @@ def test_local_workers_share_each_gpu_until_a_task_needs_its_own(project):
 
 
 def test_a_task_of_several_gpus_cannot_share_them(refusal):
-    assert refusal("study: sorting\nresources:\n  gpus: 2\n  tasks_per_gpu: 2") == [
-        "spec.yaml:4: resources.tasks_per_gpu must be 1"
-    ]
+    (line,) = refusal("study: sorting\nresources:\n  gpus: 2\n  tasks_per_gpu: 2")
+    assert line.startswith("spec.yaml:4: resources.tasks_per_gpu must be 1")

@@ -114,7 +114,7 @@ def _draw_line(
     # A band needs two neighbours, so a place whose neighbours have no spread gets a bar.
     alone = std.notna() & std.shift(1).isna() & std.shift(-1).isna()
     if alone.any():
-        ends = (mean - std)[alone], (mean + std)[alone]
+        ends = (mean - std)[alone].to_numpy(), (mean + std)[alone].to_numpy()
         axes.vlines(lengths[alone.to_numpy()], *ends, color=style["color"], alpha=0.15, lw=6)
     if shows_runs and line["run"].nunique() > 1:
         by_run = line.groupby(["length", "run"])["value"].mean().unstack().reindex(lengths)
