@@ -132,8 +132,8 @@ class CostModel:
     def _predicted_seconds(self, task: Task, *, training: bool) -> float:
         on_gpu = self._hardware.gpus > 0 and task.params.device != "cpu"
         # Assume no gain from sharing a GPU or from more cores, until one is measured.
-        alone = self._study.cost(task.params, training=training, on_gpu=on_gpu)
-        return (UNKNOWN_SECONDS if alone is None else alone) * self._hardware.tasks_per_gpu
+        alone = _modelled_seconds(self._study, task, training=training, on_gpu=on_gpu)
+        return alone * self._hardware.tasks_per_gpu
 
     def _has_model(self, task: Task) -> bool:
         return self._study.cost(task.params, training=True, on_gpu=False) is not None
@@ -164,8 +164,7 @@ def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | N
     on_gpu = any(each.attempt and each.attempt.device not in (None, "cpu") for each in running)
 
     def cost_of(status: TaskStatus) -> float:
-        seconds = study.cost(status.task.params, training=status.result is None, on_gpu=on_gpu)
-        return UNKNOWN_SECONDS if seconds is None else seconds
+        return _modelled_seconds(study, status.task, training=status.result is None, on_gpu=on_gpu)
 
     speeds = [
         cost_of(each) * each.attempt.steps_per_second / each.attempt.steps
@@ -178,3 +177,8 @@ def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | N
     work = sum(cost_of(each) * (1 - fraction_done(each)) for each in unfinished)
     longest = max(task_seconds_left(each) or 0.0 for each in running)
     return max(longest, work / (sum(speeds) / len(speeds) * len(running)))
+
+
+def _modelled_seconds(study: Study[Any], task: Task, *, training: bool, on_gpu: bool) -> float:
+    seconds = study.cost(task.params, training=training, on_gpu=on_gpu)
+    return UNKNOWN_SECONDS if seconds is None else seconds

@@ -98,12 +98,14 @@ class BatchSource(ABC):
 
     token_names: Sequence[str]
     """The vocabulary."""
+    rng_names: Sequence[str]
+    """A name seeds its generator, and so cannot change."""
     final_tokens = 0
     """How many targets at a sample's end the model never reads, but `max_positions` counts."""
 
-    @abstractmethod
     def rngs(self, seed: int, device: torch.device) -> Rngs:
-        """Return every generator that training draws from."""
+        """Return every generator that training draws from. By default, they are on the CPU."""
+        return {name: stream(seed, name) for name in self.rng_names}
 
     def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
         """Return the lengths for the next training batch. By default, a batch mixes them all."""

@@ -214,8 +214,9 @@ class TrainedParams(Params):
         return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
 
     @property
-    def has_own_objective(self) -> bool:
-        return NAMES_OBJECTIVE.names(self.objective)
+    def has_stock_gradient(self) -> bool:
+        """Whether the spec names no model, encoding or objective that would change a step."""
+        return not (self.has_other_model or NAMES_OBJECTIVE.names(self.objective))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         """Return the path that a step takes if the model is the stock one, unless that is plain."""

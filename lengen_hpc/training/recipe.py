@@ -26,7 +26,7 @@ from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.streams import stream
-from lengen_hpc.training.trainer import Trainer, has_diverged
+from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
 from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
@@ -72,7 +72,7 @@ class Recipe(Generic[P]):
         summarize: Summarize[P, Any] = exact_match_outcome,
         validation: Validation | None = None,
         checkpoint_name: Callable[[P, Prefix, int], str] = plain_name,
-        decaying: tuple[type[nn.Module], ...] = (nn.Linear, nn.Embedding),
+        decaying: tuple[type[nn.Module], ...] = DECAYING,
         cuda_graphs: bool = False,
     ) -> None:
         self.params, self.workspace, self.batches = params, workspace, batches
@@ -133,8 +133,7 @@ class Recipe(Generic[P]):
             return with_random_offsets(batch, params.max_positions - self.batches.final_tokens, rng)
 
         # A graph repeats whatever it has drawn, but from `rngs`.
-        is_own = params.has_other_model or params.has_own_objective
-        can_replay = not (is_own or params.dropout or params.has_random_offsets)
+        can_replay = params.has_stock_gradient and not (params.dropout or params.has_random_offsets)
         backpropagate = backpropagator(
             model,
             draw,

@@ -11,6 +11,9 @@ from torch.optim import Optimizer
 from lengen_hpc.errors import InputError
 from lengen_hpc.training.optimizers import Groups, adamw, cosine
 
+DECAYING = (nn.Linear, nn.Embedding)
+"""The kinds of module whose weights decay, unless a recipe names others."""
+
 Model = TypeVar("Model", bound=nn.Module)
 
 
@@ -47,7 +50,7 @@ class Trainer(Generic[Model]):
         clip_norm: float | None = None,
         *,
         optimizer: Callable[[Groups, float], Optimizer] = adamw,
-        decaying: tuple[type[nn.Module], ...] = (nn.Linear, nn.Embedding),
+        decaying: tuple[type[nn.Module], ...] = DECAYING,
     ) -> None:
         """Only the `weight` of each module of the kinds in `decaying` decays."""
         self.model, self.schedule, self.clip_norm = model, schedule, clip_norm

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from lengen_hpc.formatting import format_value, markdown_table, markdown_text
 from lengen_hpc.report.runs import Runs
-
-if TYPE_CHECKING:
-    pass
 
 
 def document(title: str, opening: str, sections: Mapping[str, str]) -> str:

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from lengen_hpc.formatting import latex_table, latex_text, markdown_table
 from lengen_hpc.store.files import atomic_file, write_text
-
-if TYPE_CHECKING:
-    pass
 
 # What a spreadsheet would run; a negative number is only a number.
 FORMULA = re.compile(r"(?!-[\d.]+$)[=+\-@\t\r]")

@@ -50,14 +50,12 @@ class Sums(NamedTuple):
 class Addition(BatchSource):
     """Each sum draws its own length. A batch's groups are its digits' columns."""
 
+    rng_names = ("sums", "writing")  # Two, so that a data seed gives the same sums in every format.
+
     def __init__(self, params: AdditionParams) -> None:
         self.params = params
         hints = range(params.hint_symbols if params.has_hints else 0)
         self.token_names = [*"0123456789+=$.", *(f"h{hint}" for hint in hints)]
-
-    def rngs(self, seed: int, device: torch.device) -> Rngs:
-        # Two, so that a data seed gives the same sums in every format.
-        return {name: stream(seed, name) for name in ("sums", "writing")}
 
     def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         sums = draw_sums(size, lengths, rngs["sums"], equal=self.params.equal_lengths)

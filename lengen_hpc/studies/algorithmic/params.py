@@ -76,8 +76,7 @@ class AlgorithmicParams(TrainedParams):
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         is_wanted = self.fast_path == "on" or (self.fast_path == "auto" and not on_gpu)
-        is_ours = not (self.has_other_model or self.has_own_objective)
-        return "packed" if is_wanted and is_ours else None
+        return "packed" if is_wanted and self.has_stock_gradient else None
 
     def unused(self) -> set[str]:
         return super().unused() | (set() if self.stops_early else {"stop_every", "stop_samples"})

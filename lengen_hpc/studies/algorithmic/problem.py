@@ -16,21 +16,17 @@ from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, BatchS
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
-GENERATORS = ("examples", "positions")
-
 
 class Algorithmic(BatchSource):
     """Each example draws its own length."""
 
+    rng_names = ("examples", "positions")
     final_tokens = 1  # EOS is a target, and never an input.
 
     def __init__(self, params: AlgorithmicParams) -> None:
         self.params = params
         self.trained, self.tested = named_problem(params, for_training=True), named_problem(params)
         self.token_names = self.tested.token_names()
-
-    def rngs(self, seed: int, device: torch.device) -> Rngs:
-        return {name: stream(seed, name) for name in GENERATORS}
 
     def existing(self, lengths: Sequence[int]) -> range:
         return self.tested.lengths(lengths[0], lengths[-1])
@@ -55,7 +51,7 @@ class Algorithmic(BatchSource):
             yield self.batch(self.params.train_lengths, size, rngs)
 
     def _rngs(self, purpose: str) -> dict[str, Generator]:
-        return {it: stream(self.params.seed, f"{it} of {purpose}") for it in GENERATORS}
+        return {it: stream(self.params.seed, f"{it} of {purpose}") for it in self.rng_names}
 
     def _draw(self, problem: SequenceProblem, lengths: Ints, rng: np.random.Generator) -> Batch:
         with blaming(self.params.problem):

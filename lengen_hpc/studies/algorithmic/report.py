@@ -36,7 +36,6 @@ class AlgorithmicReport(LengthReport):
             )
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-
         yield "fig1_accuracy_by_length", self.length_figure()
         yield "fig2_training", self.training_figure()
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from statistics import fmean
 
-from torch import nn
-
 from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams, bin_name
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
 from lengen_hpc.sweep.study import Outcome, Workspace
@@ -12,6 +10,7 @@ from lengen_hpc.training.evaluation import Accuracy
 from lengen_hpc.training.outcomes import by_length, exact_match_outcome
 from lengen_hpc.training.positions import Learned
 from lengen_hpc.training.recipe import Recipe, Validation
+from lengen_hpc.training.trainer import DECAYING
 
 
 class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
@@ -24,11 +23,7 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
             summarize=binned_outcome,
             validation=Validation(params.stop_every * params.stops_early, batches.validation),
             checkpoint_name=NAMES.name,
-            decaying=(
-                nn.Linear,
-                nn.Embedding,
-                Learned,
-            ),  # As in GPT-2, whose table is an embedding.
+            decaying=(*DECAYING, Learned),  # As in GPT-2, whose table is an embedding.
         )
 
 

@@ -56,12 +56,10 @@ class Corpus:
 class NextCharacter(BatchSource):
     """Each batch has one window length, and every character in it is scored."""
 
+    rng_names = ("windows", "places", "lengths")  # "places" draws the positions.
+
     def __init__(self, corpus: Corpus, params: CharlmParams) -> None:
         self.corpus, self.params, self.token_names = corpus, params, corpus.characters
-
-    def rngs(self, seed: int, device: torch.device) -> Rngs:
-        # "places" draws the positions. A name seeds its generator, and so cannot change.
-        return {name: stream(seed, name) for name in ("windows", "places", "lengths")}
 
     def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
         return one_of(allowed, rngs["lengths"]) if len(allowed) > 1 else allowed

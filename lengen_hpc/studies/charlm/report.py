@@ -50,7 +50,6 @@ class CharlmReport(LengthReport):
         return findings.markdown(self.runs, self._summary(), self.cell)
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-
         yield "fig1_loss_by_position", self._loss_figure()
         yield "fig2_perplexity_by_length", self.length_figure()
         yield "fig3_training", self.training_figure("loss", "ppl")

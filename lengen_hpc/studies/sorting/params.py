@@ -111,8 +111,7 @@ class SortingParams(TrainedParams):
 
     @property
     def suits_fast_path(self) -> bool:
-        is_ours = not (self.has_other_model or self.has_own_objective)
-        return is_ours and suits_fast_path(self.architecture)
+        return self.has_stock_gradient and suits_fast_path(self.architecture)
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         if self.fast_path == "off" or not self.suits_fast_path:
