@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.sequences import ABSENT, Examples
+from lengen_hpc.training.devices import send
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -56,7 +57,13 @@ class Batch:
 
     def scored(self, values: Tensor) -> Tensor:
         """Select the entries that belong to scored targets, from a tensor shaped like `targets`."""
-        return values if self.is_scored is None else values[self.is_scored]
+        if self.is_scored is None:
+            return values
+        return values.flatten(0, 1).index_select(0, self.scored_rows(values.device))
+
+    def scored_rows(self, device: torch.device) -> Tensor:
+        """Return where the mask is true, in row-major order. Only a mask on a GPU has it wait."""
+        return send(cast(Tensor, self.is_scored).flatten().nonzero()[:, 0], device)
 
     def lengths(self) -> Tensor:
         """Return how many tokens each sample has, up to its last scored one."""
@@ -79,7 +86,8 @@ class Batch:
             yield self.select(rows, int(ends[rows[-1]]))
 
     def to(self, device: torch.device | str) -> Batch:
-        return replace(self, **{name: each.to(device) for name, each in self._tensors().items()})
+        device = torch.device(device)
+        return replace(self, **{name: send(each, device) for name, each in self._tensors().items()})
 
     def select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
         """Return some of the samples, with no more than `end` tokens."""

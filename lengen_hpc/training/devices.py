@@ -5,14 +5,16 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 # From glibc's malloc.h; see mallopt(3).
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 DRIVER_DEVICE = Path("/dev/nvidiactl")
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
@@ -44,6 +46,21 @@ def without_tf32() -> Iterator[None]:
 
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return the tensor on this device. The host does not wait for a copy to a GPU."""
+    if not tensor.is_cpu or device.type == "cpu":
+        return tensor.to(device)
+    # A copy from memory that is not pinned may wait, whatever `non_blocking` says.
+    source = tensor.contiguous().pin_memory() if device.type == "cuda" else tensor
+    return source.to(device, non_blocking=True)
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """Return the words by which Linux describes the CPU, such as its vendor and instructions."""
+    return frozenset(CPU_INFO.read_text().split() if CPU_INFO.exists() else ())
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,7 @@
 """A training step's gradient: the forward pass, the loss and micro-batches."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.cuda_graphs import CudaGraphs
-from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.devices import device_of, send
 from lengen_hpc.training.precision import autocast
 from lengen_hpc.training.transformer import Transformer
 
@@ -45,11 +46,11 @@ def backpropagator(
 
 def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
     """Return the teacher-forced logits for `batch.scored(batch.targets)`, through `forward`."""
-    batch = batch.to(device_of(model))
+    tokens, positions = _inputs(batch, device_of(model))
     # A user's model need not take `start` if its problem scores every token.
     start = batch.tokens.shape[1] - batch.targets.shape[1]
     options = {"start": start} if start else {}
-    return batch.scored(model(batch.tokens, places=batch.positions, **options))
+    return batch.scored(model(tokens, places=positions, **options))
 
 
 def stock_logits(model: Transformer, batch: Batch) -> Tensor:
@@ -57,8 +58,14 @@ def stock_logits(model: Transformer, batch: Batch) -> Tensor:
     if batch.is_scored is None:
         return scored_logits(model, batch)
     device = device_of(model)
-    positions = None if batch.positions is None else batch.positions.to(device)
-    return model.logits_at(batch.tokens.to(device), batch.is_scored.to(device), positions)
+    tokens, positions = _inputs(batch, device)
+    return model.logits_at(tokens, batch.scored_rows(device), positions)
+
+
+def _inputs(batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """Send what the model reads. The mask stays, since the host would wait to read it."""
+    positions = None if batch.positions is None else send(batch.positions, device)
+    return send(batch.tokens, device), positions
 
 
 def plain_gradient(
@@ -70,12 +77,13 @@ def plain_gradient(
 ) -> Tensor:
     """An `AddGradient` for any model. Each micro-batch weighs as much as it has targets."""
     device, losses = device_of(model), []
-    scored_tokens = batch.scored(batch.targets).numel()
-    for part in batch.split(micro_batch_size):
-        targets = part.scored(part.targets).flatten().to(device)
+    parts = [(it, it.scored(it.targets).flatten()) for it in batch.split(micro_batch_size)]
+    scored_tokens = sum(len(targets) for _, targets in parts)
+    for part, targets in parts:
         with autocast(device):
-            loss = objective(logits_of(model, part).flatten(0, -2), targets)
+            loss = objective(logits_of(model, part).flatten(0, -2), send(targets, device))
+        if len(parts) > 1:
             loss = loss * (len(targets) / scored_tokens)
         torch.autograd.backward(loss)
         losses.append(loss.detach())
-    return torch.stack(losses).sum()
+    return reduce(torch.add, losses)

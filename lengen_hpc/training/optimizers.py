@@ -28,14 +28,18 @@ def adamw(
 ) -> Optimizer:
     from torch.optim import AdamW
 
+    from lengen_hpc.training.eager import eager
+
     can_fuse = not any(weights.is_complex() for group in groups for weights in group["params"])
-    return AdamW(groups, lr, betas, eps, fused=can_fuse)
+    return eager(AdamW)(groups, lr, betas, eps, fused=can_fuse)
 
 
 def sgd(groups: Groups, lr: float, momentum: Annotated[float, Field(ge=0, lt=1)] = 0) -> Optimizer:
     from torch.optim import SGD
 
-    return SGD(groups, lr, momentum)
+    from lengen_hpc.training.eager import eager
+
+    return eager(SGD)(groups, lr, momentum)
 
 
 def cosine(progress: float) -> float:

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from lengen_hpc.errors import warn
 from lengen_hpc.training.architecture import Precision
+from lengen_hpc.training.devices import cpu_features
 
-CPU_INFO = Path("/proc/cpuinfo")
-# Its names for the instructions that multiply in bf16, on x86 and on Arm.
+# Linux's names for the instructions that multiply in bf16, on x86 and on Arm.
 BF16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
@@ -60,7 +59,7 @@ def has_bf16(device_type: str) -> bool:
     """Whether the hardware multiplies in bf16, and does not emulate that."""
     if device_type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return CPU_INFO.exists() and not BF16_INSTRUCTIONS.isdisjoint(CPU_INFO.read_text().split())
+    return not BF16_INSTRUCTIONS.isdisjoint(cpu_features())
 
 
 def _autocast_type(device: torch.device) -> str:

@@ -57,10 +57,8 @@ def keeps_the_model(recipe: Method) -> Method:
 class TrainedStudy(Study[P]):
     """A study that runs, scores and loads its tasks through its recipe."""
 
-    # Making an optimizer imports torch._dynamo.
     preloaded_modules: ClassVar[tuple[str, ...]] = (
         "torch",
-        "torch._dynamo",
         "lengen_hpc.training.recipe",
     )
 

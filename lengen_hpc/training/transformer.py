@@ -114,7 +114,7 @@ class Block(nn.Module):
     ) -> Tensor:
         attended: Tensor = stream + self.attention(stream, geometry)
         if only is not None:
-            attended = attended[only]
+            attended = attended.flatten(0, 1).index_select(0, only)
         return attended if self.mlp is None else attended + self.mlp(attended)
 
 
@@ -153,7 +153,7 @@ class Transformer(nn.Module):
         return self._logits(self._through_blocks(tokens, places)[:, start:])
 
     def logits_at(self, tokens: Tensor, only: Tensor, places: Tensor | None = None) -> Tensor:
-        """Return the logits where the mask `only` is true. The last MLP skips the other tokens."""
+        """Return the logits at these indices of `tokens.flatten()`. The last MLP skips the rest."""
         return self._logits(self._through_blocks(tokens, places, only))
 
     def _through_blocks(

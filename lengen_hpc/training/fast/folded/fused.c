@@ -19,6 +19,8 @@ typedef float Vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__), aligned(
 /* Products work on BLOCK rows by STRIP columns at a time, which stay in registers. */
 enum { BLOCK = 4, STRIP = 2 * sizeof(Vector) / sizeof(float) };
 
+enum { CACHE_LINE = 64 / sizeof(float) };
+
 /* The columns of a matrix that one thread takes, when a sum runs down its rows. */
 typedef struct {
     Int start, stop;
@@ -59,6 +61,11 @@ INLINE float dot(const float *a, const float *b, Int width) {
     float sum = 0;
     for (Int c = 0; c < width; c++) sum += a[c] * b[c];
     return sum;
+}
+
+/* Start to load the sample after this one, whose rows are read in an order that no CPU foresees. */
+INLINE void prefetch_next(const float *sample, Int size) {
+    for (Int i = size; i < 2 * size; i += CACHE_LINE) __builtin_prefetch(sample + i);
 }
 
 /* ---- Products of the small matrices of one sample ---- */
@@ -178,6 +185,8 @@ void attend(float *out, float *weights, float *queries, float *x, const float *m
         Int offset = s * n_queries * width;
         Rows keys = {x + s * n_keys * width, n_keys, width};
         Weights scores = {weights + s * n_queries * n_keys, n_keys, 1};
+        prefetch_next(keys.data, n_keys * width);
+        prefetch_next(queries + offset, n_queries * width);
         dots(scores, (Rows){queries + offset, n_queries, width}, keys);
         for (Int i = 0; i < n_queries * n_keys; i++) scores.data[i] += mask[i];
         for (Int q = 0; q < n_queries; q++) softmax(at(scores, q, 0), n_keys);
@@ -186,9 +195,9 @@ void attend(float *out, float *weights, float *queries, float *x, const float *m
     }
 }
 
-/* `spare` has the size of `weights`. */
-void attend_backward(float *to_queries, float *to_x, float *spare, float *to_out, float *weights,
-                     float *queries, float *x, Int samples, Int n_queries, Int n_keys, Int width) {
+/* Replace the queries with their gradient. `spare` has the size of `weights`. */
+void attend_backward(float *queries, float *to_x, float *spare, float *to_out, float *weights,
+                     float *x, Int samples, Int n_queries, Int n_keys, Int width) {
 #pragma omp parallel for
     for (Int s = 0; s < samples; s++) {
         Int offset = s * n_queries * width;
@@ -197,19 +206,22 @@ void attend_backward(float *to_queries, float *to_x, float *spare, float *to_out
         Rows to_sums = {to_out + offset, n_queries, width};
         Weights shares = {weights + s * n_queries * n_keys, n_keys, 1};
         Weights to_scores = {spare + s * n_queries * n_keys, n_keys, 1};
+        prefetch_next(keys.data, n_keys * width);
+        prefetch_next(to_sums.data, n_queries * width);
         dots(to_scores, to_sums, keys);
+        prefetch_next(queries + offset, n_queries * width);
         for (Int q = 0; q < n_queries; q++) {
             float *share = at(shares, q, 0), *to_score = at(to_scores, q, 0),
                   mean = dot(share, to_score, n_keys);
             for (Int k = 0; k < n_keys; k++) to_score[k] = (to_score[k] - mean) * share[k];
         }
         Columns all = {0, width};
-        memset(to_queries + offset, 0, n_queries * width * sizeof(float));
+        Rows asking = {queries + offset, n_queries, width};
         memset(to_keys.data, 0, n_keys * width * sizeof(float));
-        add_product((Rows){to_queries + offset, n_queries, width}, to_scores, keys, all);
         add_product(to_keys, transposed(shares), to_sums, all);
-        add_product(to_keys, transposed(to_scores), (Rows){queries + offset, n_queries, width},
-                    all);
+        add_product(to_keys, transposed(to_scores), asking, all);
+        memset(asking.data, 0, n_queries * width * sizeof(float));
+        add_product(asking, to_scores, keys, all);
     }
 }
 
@@ -248,13 +260,12 @@ void rms_norm(float *y, float *scale, const float *x, Int rows, Int width, float
     }
 }
 
-void rms_norm_backward(float *to_x, const float *to_y, const float *y, const float *scale, Int rows,
-                       Int width) {
+/* Replace y with `to_x`. */
+void rms_norm_backward(float *y, const float *to_y, const float *scale, Int rows, Int width) {
 #pragma omp parallel for
     for (Int r = 0; r < rows; r++) {
         float along = dot(to_y + r * width, y + r * width, width) / width, factor = scale[r];
-        for (Int c = r * width; c < (r + 1) * width; c++)
-            to_x[c] = (to_y[c] - along * y[c]) * factor;
+        for (Int c = r * width; c < (r + 1) * width; c++) y[c] = (to_y[c] - along * y[c]) * factor;
     }
 }
 

@@ -38,9 +38,8 @@ class RmsNorm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         y, scale = context.saved_tensors
-        to_x = torch.empty_like(y)
-        call("rms_norm_backward", to_x, gradient.contiguous(), y, scale, scale.numel(), y.shape[-1])
-        return to_x, None
+        call("rms_norm_backward", y, gradient.contiguous(), scale, scale.numel(), y.shape[-1])
+        return y.detach(), None
 
 
 class Attend(torch.autograd.Function):
@@ -54,10 +53,10 @@ class Attend(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         weights, queries, x = context.saved_tensors
-        to_queries, to_x, spare = map(torch.empty_like, (queries, x, weights))
-        given = gradient.contiguous(), weights, queries, x
-        call("attend_backward", to_queries, to_x, spare, *given, *weights.shape, x.shape[-1])
-        return to_queries, to_x, None
+        to_x, spare = map(torch.empty_like, (x, weights))
+        given = gradient.contiguous(), weights, x
+        call("attend_backward", queries, to_x, spare, *given, *weights.shape, x.shape[-1])
+        return queries.detach(), to_x, None
 
 
 class _Mix(torch.autograd.Function):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import cast
 
 import torch
@@ -17,6 +18,7 @@ from lengen_hpc.training.fast.folded.kernels import cross_entropy_
 from lengen_hpc.training.fast.folded.layers import FoldedMlp, MergedAttention
 from lengen_hpc.training.fast.folded.token_tables import TabledAttention, TabledHead, TabledMlp
 from lengen_hpc.training.fast.maps import Affine
+from lengen_hpc.training.fast.products import fastest_library
 from lengen_hpc.training.transformer import Block, Transformer
 
 # The size of a chunk's largest tensor. Less loses time in Python, and more misses the cache.
@@ -32,7 +34,11 @@ def can_fold(model: Transformer) -> bool:
 def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
     """An `AddGradient` for samples of a prompt, a separator and the prompt in another order."""
     keys = batch.targets.shape[1] + 1
-    return backpropagate(model, batch.tokens, batch.targets, keys=keys, max_chunk=micro_batch_size)
+    is_all_tables = model.architecture.is_one_attention
+    with fastest_library() if batch.tokens.is_cpu and not is_all_tables else nullcontext():
+        return backpropagate(
+            model, batch.tokens, batch.targets, keys=keys, max_chunk=micro_batch_size
+        )
 
 
 def backpropagate(
@@ -65,9 +71,7 @@ def backpropagate(
 def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answers: Tensor) -> int:
     positions = (answers if architecture.n_layers == 1 else tokens).numel()
     width = architecture.mlp_width or architecture.n_embd
-    # Layers keep more such tensors for their gradients than tables do.
-    size = CHUNK_ELEMENTS if architecture.is_one_attention else CHUNK_ELEMENTS * 3 // 4
-    return max(positions * width, answers.numel() * architecture.vocab_size) // size
+    return max(positions * width, answers.numel() * architecture.vocab_size) // CHUNK_ELEMENTS
 
 
 def _fold(
