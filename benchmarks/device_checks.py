@@ -26,10 +26,13 @@ from lengen_hpc.training.batches import Batch, Rngs
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.fast.packed.gradient import packed_gradient
+from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import AddGradient, backpropagator, plain_gradient
+from lengen_hpc.training.lstm import Lstm
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.token_model import TokenModel
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
@@ -64,6 +67,7 @@ class Case(NamedTuple):
     lengths: range
     block: BlockStyle = "gelu"
     add_gradient: AddGradient = plain_gradient
+    is_lstm: bool = False
     width: int = 32
     batch_size: int = 16
 
@@ -81,6 +85,7 @@ def cases() -> dict[str, Case]:
         "charlm": Case(NextCharacter(corpus, params).batch, corpus.vocab_size, range(16, 17)),
         "algorithmic": algorithmic,
         "algorithmic, packed": algorithmic._replace(add_gradient=packed_gradient),
+        "algorithmic, LSTM": algorithmic._replace(is_lstm=True),
     }
 
 
@@ -95,7 +100,10 @@ class Run:
             position=encoding,
             learned_positions=POSITIONS,
         )
-        self.model = Transformer(architecture, stream(0, "weights")).to(device)
+        with seeded_global_rngs(0, "weights"):
+            lstm = TokenModel(Lstm(case.vocab_size, 4 * case.width, 1), "lstm", case.vocab_size)
+            model = cast(Transformer, lstm) if case.is_lstm else Transformer(architecture)
+        self.model = model.to(device)
         schedule = Schedule(lr=3e-3, min_lr=1e-3, warmup_iters=0, max_iters=2 * STEPS)
         self._trainer = Trainer(self.model, schedule, clip_norm=1)
         drawn_on = device if case.draw is sorted_lists else "cpu"
@@ -139,6 +147,18 @@ def resumes(case: Case, encoding: Encoding, device_name: str) -> bool:
     return torch.allclose(rest.losses(RESUMED_STEPS), whole.losses(RESUMED_STEPS), rtol=3e-3)
 
 
+def never_waits(case: Case, encoding: Encoding, device_name: str) -> bool:
+    """Take steps while torch raises an error at any wait for the GPU."""
+    run = Run(case, encoding, choose_device(device_name))
+    run.losses(1)  # Libraries may wait as they set themselves up.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        run.losses(RESUMED_STEPS)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return True
+
+
 def suite_step(device_name: str, is_packed: bool) -> Callable[[], object]:
     """Return a step of the algorithmic study at its published size, for a race."""
     case = cases()["algorithmic, packed" if is_packed else "algorithmic"]
@@ -156,3 +176,4 @@ CHECKS: dict[str, Check] = {
     "trains": trains,
     "resumes": resumes,
 }
+GPU_CHECKS: dict[str, Check] = {"never waits": never_waits}

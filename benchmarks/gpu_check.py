@@ -1,8 +1,9 @@
-"""Check every trained study and encoding on one GPU, time the speed-ups, and print one table.
+"""Check every trained study and encoding on one GPU, and then time the speed-ups.
 
     python benchmarks/gpu_check.py [--device cpu] [--encodings ...] [--rows 1,no,4 ...]
 
-It needs only torch, numpy and this checkout. The exit status is 1 if anything failed.
+It prints each row of its table as that ends, and needs only torch, numpy and this checkout. The
+exit status is 1 if anything failed.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import torch
 
 sys.path.insert(0, str(CHECKOUT := Path(__file__).parents[1]))
 
-from device_checks import CHECKS, cases, suite_step  # noqa: F401 (a race calls it by name)
+from device_checks import CHECKS, GPU_CHECKS, cases, suite_step  # noqa: F401 (a race calls it by name)
 from racing import Entry, race
 from training import contenders
 
@@ -39,9 +40,13 @@ class Row(NamedTuple):
 
 def study_rows(device: str, encodings: Sequence[Encoding]) -> Iterator[Row]:
     for study, case in cases().items():
-        for name, check in CHECKS.items():
-            failed = [it for it in encodings if not _holds(partial(check, case, it, device))]
-            result = f"{len(encodings) - len(failed)} of {len(encodings)} encodings"
+        tried = encodings[:1] if case.is_lstm else encodings
+        for name, check in (CHECKS | GPU_CHECKS if device == "cuda" else CHECKS).items():
+            failed = [it for it in tried if not _holds(partial(check, case, it, device))]
+            if case.is_lstm:  # It has no encoding.
+                yield Row(study, name, "FAILED" if failed else "passed", not failed)
+                continue
+            result = f"{len(tried) - len(failed)} of {len(tried)} encodings"
             result += f"; FAILED: {', '.join(failed)}" if failed else ""
             yield Row(study, name, result, not failed)
 
@@ -90,7 +95,7 @@ def main() -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit(f"torch {torch.__version__} in {sys.executable} sees no GPU")
     hardware = torch.cuda.get_device_name() if device == "cuda" else "CPU"
-    print(f"| {hardware}, torch {torch.__version__} | check | result |\n|---|---|---|")
+    print(f"| {hardware}, torch {torch.__version__} | check | result |\n|---|---|---|", flush=True)
     all_passed = True
     checks = study_rows(device, encodings), test_rows(device), speed_rows(device, arguments.rows)
     for row in chain(*checks):

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +45,15 @@ def check_out(commit: str, folder: Path) -> None:
     archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
+
+
+@contextmanager
+def checkout_of(commit: str | None) -> Iterator[Path | None]:
+    """Give a temporary folder with the files of this commit, if there is one."""
+    with tempfile.TemporaryDirectory() as folder:
+        if commit:
+            check_out(commit, Path(folder))
+        yield Path(folder) if commit else None
 
 
 def fill_project(files: int = 200) -> None:

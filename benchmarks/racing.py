@@ -14,6 +14,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import IO, Any, NamedTuple, cast
 
@@ -26,6 +28,10 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 # What `keep_freed_memory` sets in a task, so that every contender has it.
 ENVIRONMENT |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
+LIBRARIES = ("torch", "oneDNN", "numpy")
+# These would hold numpy's OpenBLAS to an older CPU's kernels.
+ANY_KERNEL = dict.fromkeys(["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"])
+
 Process = subprocess.Popen[str]
 
 
@@ -34,9 +40,15 @@ class Entry(NamedTuple):
 
     file: str
     code: str
-    environment: Mapping[str, str] = {}
+    environment: Mapping[str, str | None] = {}
+    """None unsets a variable."""
     processes: int = 1
     """How many run at once, whose steps are added up."""
+
+    def in_checkout(self, checkout: Path) -> "Entry":
+        """Return the same contender as another version of this repository has it."""
+        file = checkout / "benchmarks" / Path(self.file).name
+        return self._replace(file=str(file), environment={"PYTHONPATH": str(checkout)})
 
 
 class Result(NamedTuple):
@@ -45,7 +57,7 @@ class Result(NamedTuple):
     megabytes: float
     """The peak of resident memory, or of what torch has reserved on a GPU."""
     share_of_limit: float
-    """The rate of its dense matrix products, over that of one large product on this core."""
+    """The rate of its dense matrix products, over the best library's on one large product."""
 
     @property
     def seconds(self) -> float:
@@ -59,20 +71,22 @@ class Result(NamedTuple):
 
 def race(entries: Mapping[str, Entry], rounds: int) -> dict[str, Result]:
     with ExitStack() as stack:
+        limits = [Entry(__file__, f"large_product({it!r})", ANY_KERNEL) for it in LIBRARIES]
         teams = [
             [stack.enter_context(_started(entry)) for _ in range(entry.processes)]
-            for entry in (Entry(__file__, "large_product()"), *entries.values())
+            for entry in (*entries.values(), *limits)
         ]
         # The first round compiles and warms up.
         paces = [[_ask(team, "pace") for team in teams] for _ in range(1 + rounds)][1:]
         megabytes = [_ask(team, "megabytes") for team in teams]
-        flops = [_ask(team[:1], "flops") for team in teams]
+        flops = [_ask(team[:1], "flops") for team in teams[: len(entries)]]
+    best = [max(each[len(entries) :]) * 2 * LARGE_MATRIX**3 for each in paces]
 
     def result(index: int) -> Result:
-        shares = [each[index] * flops[index] / (each[0] * flops[0]) for each in paces]
+        shares = [each[index] * flops[index] / it for each, it in zip(paces, best, strict=True)]
         return Result([each[index] for each in paces], megabytes[index], median(shares))
 
-    return {name: result(index) for index, name in enumerate(entries, start=1)}
+    return {name: result(index) for index, name in enumerate(entries)}
 
 
 def print_table(heading: str, races: Iterable[tuple[str, Mapping[str, Result]]]) -> None:
@@ -88,16 +102,20 @@ def print_table(heading: str, races: Iterable[tuple[str, Mapping[str, Result]]])
             print(f"| {row} | {name} | {figures} | {result.megabytes:.0f} |", flush=True)
 
 
-def large_product() -> Callable[[], object]:
+def large_product(library: str) -> Callable[[], object]:
     matrix = torch.randn(LARGE_MATRIX, LARGE_MATRIX)
-    return lambda: matrix @ matrix
+    if library == "oneDNN" and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return partial(torch.nn.functional.linear, matrix.to_mkldnn(), matrix.to_mkldnn())
+    factor = matrix.numpy() if library == "numpy" else matrix
+    return lambda: factor @ factor
 
 
 @contextmanager
 def _started(entry: Entry) -> Iterator[Process]:
+    variables = {**os.environ, **ENVIRONMENT, **entry.environment}
     with subprocess.Popen(
         [sys.executable, __file__, entry.file, entry.code],
-        env={**os.environ, **ENVIRONMENT, **entry.environment},
+        env={name: value for name, value in variables.items() if value is not None},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

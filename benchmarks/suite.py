@@ -1,6 +1,6 @@
 """Seconds a step of the algorithmic study, beside Hugging Face's GPT-2 in the published loop.
 
-    python benchmarks/suite.py [--rounds N] [--rows majority,1,1,64 ...]
+    python benchmarks/suite.py [--rounds N] [--baseline COMMIT] [--rows majority,1,1,64 ...]
 
 A step draws 64 examples of lengths 1 to 50, finds their gradient and runs the optimizer. As
 published, the baseline draws them one by one in Python and pads them to the longest. It is spared
@@ -12,9 +12,11 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import torch
+from measuring import checkout_of
 from racing import Entry, print_table, race
 
 ROWS = ["majority,1,1,64", "sort,1,2,64", "unique_copy,2,1,64"]
@@ -97,13 +99,16 @@ def our_step(
     return partial(trainer.advance, partial(backpropagate, recipe.params.train_lengths))
 
 
-def contenders(row: str) -> dict[str, Entry]:
+def contenders(row: str, baseline: Path | None) -> dict[str, Entry]:
     problem, sizes = row.split(",", 1)
     cell = f"{problem!r}, {sizes}"
+    packed = Entry(__file__, f"our_step({cell})")
+    if baseline:
+        return {"baseline": packed.in_checkout(baseline), "packed": packed}
     return {
         "GPT-2": Entry(__file__, f"published_step({cell})"),
         "plain": Entry(__file__, f"our_step({cell}, fast_path='off')"),
-        "packed": Entry(__file__, f"our_step({cell})"),
+        "packed": packed,
     }
 
 
@@ -111,11 +116,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--rows", nargs="+", default=ROWS, metavar="PROBLEM,LAYERS,HEADS,WIDTH")
+    parser.add_argument("--baseline", metavar="COMMIT", help="compare with its packed path")
     arguments = parser.parse_args()
-    print_table(
-        "problem, layers, heads, width",
-        ((row, race(contenders(row), arguments.rounds)) for row in arguments.rows),
-    )
+    with checkout_of(arguments.baseline) as baseline:
+        races = ((row, race(contenders(row, baseline), arguments.rounds)) for row in arguments.rows)
+        print_table("problem, layers, heads, width", races)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Seconds a step of the sorting study: the fast path beside the plain model, eager and compiled.
 
-    python benchmarks/training.py [--device cuda] [--baseline CHECKOUT] [--rows 1,no,4 ...]
+    python benchmarks/training.py [--device cuda] [--baseline COMMIT] [--rows 1,no,4 ...]
 
 A step draws 4,096 samples, finds their gradient and runs the optimizer. `racing.py` says how they
 are timed. Only torch is needed, and a C++ compiler for torch.compile.
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from measuring import checkout_of
 from racing import Entry, print_table, race
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -73,9 +74,7 @@ def contenders(row: str, device: str, baseline: Path | None = None) -> dict[str,
     fast, graphs = way(fast_path=True), way(fast_path=True, cuda_graphs=True)
     entries = {"eager": way(), "compiled": way(compiled=True)}
     if baseline:
-        # As the first release's benchmark calls it.
-        code = f"training_step({row!r}, FAST, choose_device({device!r}))"
-        entries = {"baseline": Entry(str(baseline / "benchmarks" / "training.py"), code)}
+        entries = {"baseline": fast.in_checkout(baseline)}
     if device == "cuda":
         return entries | {
             "plain, graphs": way(cuda_graphs=True),
@@ -94,17 +93,11 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--rows", nargs="+", default=ROWS, metavar="LAYERS,MLP,K")
-    parser.add_argument(
-        "--baseline", type=Path, help="compare with the fast path in a checkout of version 0.1.0"
-    )
+    parser.add_argument("--baseline", metavar="COMMIT", help="compare with its fast path")
     arguments = parser.parse_args()
-    print_table(
-        "layers, MLP, K",
-        (
-            (row, race(contenders(row, arguments.device, arguments.baseline), arguments.rounds))
-            for row in arguments.rows
-        ),
-    )
+    with checkout_of(arguments.baseline) as baseline:
+        ways = {row: contenders(row, arguments.device, baseline) for row in arguments.rows}
+        print_table("layers, MLP, K", ((it, race(ways[it], arguments.rounds)) for it in ways))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,16 +14,17 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.explain.explanation import Attended, Explanation, Head, Remedy
 from lengen_hpc.explain.interception import AttentionRecorder
 from lengen_hpc.explain.mistakes import first_errors, mistake, scored_mask, single_samples
-from lengen_hpc.explain.remedies import Change, remedies_for
+from lengen_hpc.explain.remedies import Change, Offsets, offset_remedy, remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.metrics import EXACT_MATCH
-from lengen_hpc.sweep.overriding import as_declared
+from lengen_hpc.sweep.overriding import as_declared, without_clashes
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
+from lengen_hpc.training.transformer import Transformer
 
 BATCH_SIZE, MISTAKES, SAMPLES_FOR_ENTROPY, SAMPLES_A_PROBE = 50, 4, 32, 100
 # If no tested length fails, each further one is this much longer, up to so many times the longest.
@@ -42,6 +43,7 @@ class Subject:
     token_names: Sequence[str]
     trained_lengths: range
     scores: Mapping[int, float]
+    offsets: Offsets | None = None
 
     def batches(self, length: int, samples: int) -> list[Batch]:
         drawn = self.source_at(length).test_batches(length, samples)
@@ -64,12 +66,17 @@ def subject_of(study: Study[Any], params: Params, checkpoint: Path) -> Subject:
     trained = as_declared(params).model_copy(update={"device": "auto"})
     workspace = LoadingWorkspace(checkpoint)
     recipe = study.recipe(trained, workspace)
+    shared = without_clashes(trained)
+    first_moved, below = shared.first_offset_position, shared.max_positions
     return Subject(
         model=recipe.load(checkpoint).model.eval(),
         source_at=lambda length: study.recipe(study.tested_at(trained, length), workspace).batches,
         token_names=recipe.batches.token_names,
         trained_lengths=study.train_lengths(params),
         scores=scores,
+        offsets=None
+        if first_moved is None
+        else Offsets(first_moved, below - recipe.batches.final_tokens),
     )
 
 
@@ -94,6 +101,9 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
 
     sizes = (max(batch.tokens.shape[1] for batch in each) for each in (trained, fresh))
     remedies = remedies_for(model, next(sizes), next(sizes), has_softmax=has_softmax)
+    if subject.offsets:
+        highest = max(map(_highest_position, [*both, *trained]))
+        remedies |= offset_remedy(cast(Transformer, model).positions, subject.offsets, highest)
     return Explanation(
         scores=scores,
         trained_lengths=subject.trained_lengths,
@@ -206,6 +216,10 @@ def _try(
 
 def _exact_match(errors: Tensor) -> float:
     return int((errors == 0).sum()) / len(errors)
+
+
+def _highest_position(batch: Batch) -> int:
+    return batch.tokens.shape[1] - 1 if batch.positions is None else int(batch.positions.max())
 
 
 def _longest_answer(batches: Sequence[Batch]) -> int:

@@ -4,18 +4,26 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lengen_hpc.explain.interception import ScaledScores
-from lengen_hpc.training.positions import Rope
+from lengen_hpc.training.positions import Positions, Rope
 
 SHARPER = (1.25, 1.5, 2, 3)
 LARGER_BASES = (2, 4, 16)
 
 Change = Callable[[], AbstractContextManager[Any]]
+
+
+class Offsets(NamedTuple):
+    """How training moved its samples' positions."""
+
+    first_moved: int
+    below: int
+    """No position was this high."""
 
 
 def remedies_for(
@@ -43,6 +51,19 @@ def remedies_for(
     return found
 
 
+def offset_remedy(
+    encoding: Positions, offsets: Offsets, highest: int
+) -> dict[str, dict[str, Change]]:
+    """Return "another offset", if the samples' `highest` position leaves room for one."""
+    room = offsets.below - 1 - highest
+    settings: dict[str, Change] = {
+        f"positions plus {it}": partial(_shifted, encoding, offsets.first_moved, it)
+        for it in sorted({1, 2, room // 2, room})
+        if 1 <= it <= room
+    }
+    return {"another offset": settings} if settings else {}
+
+
 def _constant(factor: float, keys: Tensor) -> Tensor:
     return torch.full(keys.shape, factor)
 
@@ -59,6 +80,16 @@ def _interpolated(rope: Rope, factor: float) -> Iterator[None]:
         yield
     finally:
         del rope.rotate
+
+
+@contextmanager
+def _shifted(encoding: Positions, first_moved: int, offset: int) -> Iterator[None]:
+    embed = encoding.embed
+    vars(encoding)["embed"] = lambda stream, at: embed(stream, at + offset * (at >= first_moved))
+    try:
+        yield
+    finally:
+        del encoding.embed
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from lengen_hpc.training.architecture import Architecture
-from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.params import FasterPath, TrainedParams
 
 CACHE_ELEMENTS = 2**20
 SCORING_SHARE_OF_A_STEP = 1 / 3
@@ -32,9 +32,10 @@ class Work(NamedTuple):
     """Elements of those tensors that are too large for the cache."""
 
 
-# `benchmarks/cost_model.py` fits these two.
+# `benchmarks/cost_model.py` fits these three.
 PLAIN_SECONDS = Work(0.0011, 0.00045, 7.5e-11, 0, 1.1e-08, 6.9e-09, 6.1e-09)
 FAST_SECONDS = Work(0.0015, 0.0019, 8.9e-11, 3e-10, 2.2e-08, 4.7e-09, 0)
+PACKED_SECONDS = Work(0.0011, 0.00045, 7.5e-11, 0, 1.1e-08, 6.9e-09, 6.1e-09)
 # No GPU has been measured. This assumes 1 ms to launch a sublayer's kernels, forward and back,
 # and 60 TFLOP/s and 1 TB/s once they run.
 GPU_SECONDS = Work(1e-3, 1e-3, 1e-13, 1e-12, 1e-11, 5e-11, 0)
@@ -62,11 +63,12 @@ class Workload(NamedTuple):
 
 def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gpu: bool) -> float:
     """Estimate the seconds of a whole task, or only of its final scoring."""
-    model = work.architecture
+    model, path = work.architecture, params.faster_path(on_gpu=on_gpu)
+    scoring_path = path if path == "packed" and not on_gpu else None
 
     def scoring_seconds(samples: int) -> float:
         batches = work.test_batches(samples)
-        steps = sum(n * step_seconds(model, shape, on_gpu, False) for n, shape in batches)
+        steps = sum(n * step_seconds(model, shape, on_gpu, scoring_path) for n, shape in batches)
         return steps * SCORING_SHARE_OF_A_STEP
 
     seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
@@ -75,7 +77,7 @@ def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gp
     # The middle of each third of the training stands for a curriculum.
     thirds = [params.lengths_at(params.max_iters * sixth // 6) for sixth in (1, 3, 5)]
     batch = work.training_batch(thirds[0][0], fmean(each[-1] for each in thirds))
-    step = step_seconds(model, batch, on_gpu, params.faster_path(on_gpu=on_gpu) == "folded")
+    step = step_seconds(model, batch, on_gpu, path)
     curves = (params.evaluations - 1) * scoring_seconds(params.samples_during_training)
     return seconds + params.max_iters * step + curves
 
@@ -86,11 +88,12 @@ def task_bytes(params: TrainedParams, work: Workload) -> int:
 
 
 @lru_cache(maxsize=4096)
-def step_seconds(model: Architecture, batch: BatchShape, on_gpu: bool, is_fast: bool) -> float:
+def step_seconds(
+    model: Architecture, batch: BatchShape, on_gpu: bool, path: FasterPath | None
+) -> float:
     """Estimate the seconds for one forward and backward pass."""
-    work = (fast_work if is_fast else plain_work)(model, batch)
-    rates = GPU_SECONDS if on_gpu else FAST_SECONDS if is_fast else PLAIN_SECONDS
-    return float(sum(map(mul, work, rates)))
+    count_work, seconds = PATHS[path]
+    return float(sum(map(mul, count_work(model, batch), GPU_SECONDS if on_gpu else seconds)))
 
 
 def plain_work(model: Architecture, batch: BatchShape) -> Work:
@@ -107,6 +110,20 @@ def plain_work(model: Architecture, batch: BatchShape) -> Work:
         pairs=layers * positions * model.n_heads * batch.tokens,
         elements=elements + model.weights,
         uncached_elements=elements if positions * width > CACHE_ELEMENTS else 0,
+    )
+
+
+def packed_work(model: Architecture, batch: BatchShape) -> Work:
+    """Count the work of one step on the packed path, whose last layer skips unscored tokens."""
+    whole, width = plain_work(model, batch), model.n_embd
+    skipped = batch.samples * (batch.tokens - batch.scored)
+    queries = 1 - (1 - batch.scored / batch.tokens) / model.n_layers
+    return whole._replace(
+        multiplications=whole.multiplications - skipped * (model.block_weights - 2 * width**2),
+        attention_multiplications=whole.attention_multiplications * queries,
+        pairs=whole.pairs * queries,
+        elements=whole.elements - skipped * 2 * (width + model.mlp_width),
+        uncached_elements=0,
     )
 
 
@@ -136,3 +153,10 @@ def fast_work(model: Architecture, batch: BatchShape) -> Work:
         elements=first * table_width + later * (4 * width + model.mlp_width) + scored * vocab_size,
         uncached_elements=0,
     )
+
+
+PATHS = {
+    None: (plain_work, PLAIN_SECONDS),
+    "folded": (fast_work, FAST_SECONDS),
+    "packed": (packed_work, PACKED_SECONDS),
+}

@@ -1,7 +1,6 @@
 """Greedy decoding, and the logits that it would see for as long as it writes the right tokens."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +8,8 @@ from torch import Tensor, nn
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.gradients import scored_logits, stock_logits
+from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
 from lengen_hpc.training.stock import is_stock
-from lengen_hpc.training.transformer import Transformer
 
 
 @torch.no_grad()
@@ -46,7 +44,8 @@ class DecodingLogits:
     position interpolation does, is run on each prefix alone.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stock_logits: LogitsOf = stock_logits) -> None:
+        self._stock_logits = stock_logits
         self._is_stock: bool | None = None
         self._reads_width = False
         self._checked_widths: set[int] = set()
@@ -55,7 +54,7 @@ class DecodingLogits:
         if self._is_stock is None:
             self._is_stock = is_stock(model)
         if self._is_stock:
-            return stock_logits(cast(Transformer, model), batch)
+            return self._stock_logits(model, batch)
         width = batch.tokens.shape[1]
         if not (self._reads_width or width in self._checked_widths):
             self._checked_widths.add(width)

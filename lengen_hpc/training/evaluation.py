@@ -13,7 +13,7 @@ from torch.nn import functional
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.decoding import DecodingLogits
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
 
 # The exponential of a higher loss overflows a float.
 MAX_LOSS = 700
@@ -31,9 +31,15 @@ S = TypeVar("S", bound=Scorer)
 class Evaluator:
     """Scores one model, whose weights stay as they are. None is a model that has diverged."""
 
-    def __init__(self, model: nn.Module | None, micro_batch_size: int | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module | None,
+        micro_batch_size: int | None = None,
+        stock_logits: LogitsOf = stock_logits,
+    ) -> None:
+        """`stock_logits` is the way to the logits if the model is the stock transformer."""
         self._model, self._micro_batch_size = model, micro_batch_size
-        self._decoding_logits = DecodingLogits()
+        self._decoding_logits = DecodingLogits(stock_logits)
 
     # Not inference mode, whose tensors a model could not cache and then train with.
     @torch.no_grad()

@@ -35,6 +35,7 @@ PositionName = Annotated[Encoding, NAMES_ENCODING]
 OptimizerName = Literal["adamw", "sgd"]
 ScheduleName = Annotated[Literal["cosine", "linear", "constant", "wsd"], NAMES_SCHEDULE]
 FasterPath = Literal["folded", "packed"]
+FastPathSetting = Annotated[Literal["auto", "on", "off"], Role.OPERATION]
 
 OPTIONS = [option.name for option in fields(TransformerOptions)]
 TRANSFORMER_FIELDS = {
@@ -185,6 +186,11 @@ class TrainedParams(Params):
         return self.random_offset and self.takes_offsets
 
     @property
+    def first_offset_position(self) -> int | None:
+        """The lowest position that training's offsets move, or None if it draws none."""
+        return 0 if self.has_random_offsets else None
+
+    @property
     def has_last_position(self) -> bool:
         """Whether `max_positions` limits the length of a sequence."""
         return (self.encoding == "learned" and self.trains_transformer) or self.has_random_positions
@@ -221,6 +227,11 @@ class TrainedParams(Params):
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         """Return the path that a step takes if the model is the stock one, unless that is plain."""
         return None
+
+    def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
+        """`faster_path` for a study whose batches have a mask, given its `fast_path`."""
+        is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
+        return "packed" if is_wanted and self.has_stock_gradient else None
 
     # Its scoring.
 

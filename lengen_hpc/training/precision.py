@@ -1,7 +1,7 @@
 """The precision of a training step's products. Weights, the optimizer and scoring stay float32."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
@@ -45,9 +45,13 @@ def requested() -> Precision:
     return _requested.get()
 
 
-def autocast(device: torch.device) -> torch.autocast:
+def autocast(device: torch.device) -> AbstractContextManager[object]:
     """Return the context for a training step's forward pass and loss."""
-    return torch.autocast(_autocast_type(device), torch.bfloat16, enabled=uses_bf16(device))
+    return (
+        torch.autocast(_autocast_type(device), torch.bfloat16)
+        if uses_bf16(device)
+        else nullcontext()
+    )
 
 
 def without_autocast(device: torch.device) -> torch.autocast:

@@ -17,7 +17,7 @@ from lengen_hpc.training.batches import Batch, BatchSource, Rngs
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from lengen_hpc.training.devices import choose_device, in_eval_mode, keep_freed_memory
 from lengen_hpc.training.evaluation import Accuracy, Evaluator, Scorer
-from lengen_hpc.training.fast.selector import choose_gradient
+from lengen_hpc.training.fast.selector import choose_gradient, choose_scoring
 from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import backpropagator
 from lengen_hpc.training.offsets import with_random_offsets
@@ -152,7 +152,7 @@ class Recipe(Generic[P]):
         lengths = params.finally_scored_lengths if is_final else params.scored_lengths
         samples = params.eval_samples if is_final else params.samples_during_training
         with seeded_global_rngs(0, "scoring"):
-            evaluator = Evaluator(model, params.micro_batch_size)
+            evaluator = self._evaluator(model)
             scores = {
                 length: evaluator.score(batches.test_batches(length, samples), self._scorer())
                 for length in batches.existing(lengths)
@@ -213,8 +213,11 @@ class Recipe(Generic[P]):
 
     def _validation_score(self, model: Transformer | None, rule: Validation) -> float:
         with seeded_global_rngs(0, "scoring"):
-            evaluator = Evaluator(model, self._params.micro_batch_size)
-            return evaluator.score(rule.batches(), Accuracy()).exact_match
+            return self._evaluator(model).score(rule.batches(), Accuracy()).exact_match
+
+    def _evaluator(self, model: Transformer | None) -> Evaluator:
+        params = self._params
+        return Evaluator(model, params.micro_batch_size, choose_scoring(params, self.device))
 
     def _checkpoint(self, trainer: Trainer[Transformer], loss: Tensor) -> Checkpoint:
         return Checkpoint(

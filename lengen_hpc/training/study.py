@@ -166,7 +166,7 @@ class TrainedStudy(Study[P]):
         return self.names is not None and self.names.is_written_by(params, name, params.max_iters)
 
     def load_model(self, checkpoint: Path) -> nn.Module:
-        from lengen_hpc.training.building import users_module
+        from lengen_hpc.training.token_model import users_module
 
         return users_module(self.load_checkpoint(checkpoint).model.eval())
 

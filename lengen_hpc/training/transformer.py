@@ -180,8 +180,10 @@ class Transformer(nn.Module):
         with without_autocast(positions.device):
             return self.positions.bias(positions, layer)
 
-    def _logits(self, stream: Tensor) -> Tensor:
-        logits = functional.linear(self.norm(stream), self.tokens.weight)
+    def _logits(
+        self, stream: Tensor, linear: Callable[[Tensor, Tensor], Tensor] = functional.linear
+    ) -> Tensor:
+        logits = linear(self.norm(stream), self.tokens.weight)
         # As in T5, where the embeddings also start at a size of 1.
         is_unit_size = self.architecture.block == "geglu"
         return logits / math.sqrt(self.architecture.n_embd) if is_unit_size else logits

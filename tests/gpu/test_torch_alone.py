@@ -22,7 +22,8 @@ runpy.run_path(sys.argv[0], run_name="__main__")
         (["tests/gpu/test_gpu.py", "-k", "restored"], "OK"),
         (
             ["benchmarks/gpu_check.py", "--device=cpu", "--encodings=fire", "--rows"],
-            "| algorithmic, packed | resumes | 1 of 1 encodings |",
+            "| algorithmic, packed | resumes | 1 of 1 encodings |\n"
+            "| algorithmic, LSTM | agrees with the CPU | passed |",
         ),
     ],
 )

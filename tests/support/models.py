@@ -3,6 +3,7 @@
 import torch
 
 from lengen_hpc.training.architecture import Architecture
+from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
@@ -23,3 +24,12 @@ def loss_and_gradients(add_gradient, model, batch, micro_batch_size=None):
     model.zero_grad()
     loss = add_gradient(model, batch, micro_batch_size)
     return {"loss": loss} | {name: weights.grad for name, weights in model.named_parameters()}
+
+
+def scattered_batch(seed, samples=11, longest=14):
+    """As a user's problem may give: any tokens are scored, and at least one of each sample."""
+    rng = stream(seed, "test")
+    tokens, targets = torch.randint(10, (2, samples, longest), generator=rng)
+    last = torch.randint(longest, (samples, 1), generator=rng)
+    is_scored = (torch.rand(samples, longest, generator=rng) < 0.4) & (torch.arange(longest) < last)
+    return Batch(tokens, targets, is_scored=is_scored.scatter(1, last, True))

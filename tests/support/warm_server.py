@@ -27,7 +27,7 @@ USUAL_MODULES = (
 )
 JOB_MODULES = ("lengen_hpc.job", "lengen_hpc.worker.supervisor", "lengen_hpc.studies.command.run")
 """All that most tasks need. A small server is much quicker to fork."""
-# Creating an optimizer imports torch._dynamo, which takes as long as torch itself.
+# Creating one of torch's optimizers imports torch._dynamo, which takes as long as torch itself.
 TORCH_MODULES = ("torch", "torch._dynamo", "seaborn")
 PR_SET_CHILD_SUBREAPER = 36
 

@@ -15,7 +15,7 @@ from lengen_hpc.explain.explanation import Remedy
 from lengen_hpc.explain.findings import explanation_findings, picked, verdict
 from lengen_hpc.explain.interception import AttentionRecorder
 from lengen_hpc.explain.mistakes import first_errors, mistake
-from lengen_hpc.explain.remedies import remedies_for
+from lengen_hpc.explain.remedies import Offsets, offset_remedy, remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.problem import Sorting
@@ -147,6 +147,22 @@ def test_a_mistake_is_what_greedy_decoding_writes():
     assert found == (tokens[:5], sample.targets[0].tolist(), tokens[5:])
 
 
+@pytest.mark.parametrize(
+    ("first_moved", "expected"), [(0, [4, 5, 6, 5, 6, 4]), (1, [0, 5, 6, 5, 6, 0])]
+)
+def test_another_offset_moves_the_positions_that_training_moved(first_moved, expected):
+    model = random_model(position="learned", learned_positions=12)
+    offsets, positions = Offsets(first_moved, 12), torch.tensor([[0, 1, 2, 1, 2, 0]])
+    before = model(TOKENS, places=positions)
+    settings = offset_remedy(model.positions, offsets, 2)["another offset"]
+    assert list(settings) == [f"positions plus {n}" for n in (1, 2, 4, 9)]
+    with settings["positions plus 4"]():
+        shifted = model(TOKENS, places=positions)
+    assert torch.equal(shifted, model(TOKENS, places=torch.tensor([expected])))
+    assert torch.equal(model(TOKENS, places=positions), before)
+    assert not offset_remedy(model.positions, offsets, 11)
+
+
 def test_the_first_error_counts_only_scored_tokens():
     class Echo(nn.Linear):
         def forward(self, tokens, places=None):
@@ -171,7 +187,9 @@ def explain(folder, name, length=None, **changes):
     [
         ("sorting", {"position": "rope"}, 4),
         ("addition", {}, 2),
-        ("addition", {"position": "coupling"}, 2),
+        ("addition", {"position": "coupling"}, 3),
+        ("algorithmic", {"max_positions": 60}, 3),
+        ("algorithmic", {"max_positions": 60, "random_offset": False}, 2),
         ("algorithmic", {"position": "stick_breaking"} | FLIP_FLOP, 0),
         ("algorithmic", {"model": "lstm", "model.hidden": 4}, 0),
     ],

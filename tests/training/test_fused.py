@@ -8,11 +8,14 @@ import torch
 
 from lengen_hpc.snapshot.frozen import package_files
 from lengen_hpc.studies.sorting.problem import Sorting
-from lengen_hpc.training.fast.folded import compiler, fused
+from lengen_hpc.training.fast import compiler, gelu
+from lengen_hpc.training.fast.folded import fused
 from lengen_hpc.training.fast.folded.gradient import folded_gradient
+from lengen_hpc.training.fast.packed import attention
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.streams import stream
-from models import loss_and_gradients, random_model
+from models import loss_and_gradients, random_model, scattered_batch
 
 pytestmark = pytest.mark.slow
 EVERY_LOOP = {"mix", "attend", "gelu", "rms_norm", "cross_entropy"}
@@ -25,9 +28,10 @@ def calls(monkeypatch):
         pytest.skip("needs a C compiler")
     names = set()
     monkeypatch.setattr(compiler, "FEWEST_ELEMENTS", 0)
-    monkeypatch.setattr(
-        fused, "call", lambda name, *rest: names.add(name) or compiler.call(name, *rest)
-    )
+    for module in (fused, gelu, attention):
+        monkeypatch.setattr(
+            module, "call", lambda name, *rest: names.add(name) or compiler.call(name, *rest)
+        )
     return names
 
 
@@ -57,9 +61,33 @@ def test_a_model_with_two_layers_uses_every_loop_and_one_that_is_all_tables_none
     assert {name.removesuffix("_backward") for name in calls} == EVERY_LOOP
 
 
+@pytest.mark.parametrize("n_layers", [1, 2])
+@pytest.mark.parametrize(
+    ("changes", "longest", "is_fused"),
+    [
+        ({"n_heads": 1}, 1, True),
+        ({"n_heads": 1}, 40, True),
+        ({"n_heads": 2, "position": "rope", "block": "geglu"}, 40, True),
+        ({"n_heads": 2}, attention.MOST_KEYS, True),
+        ({"n_heads": 2}, attention.MOST_KEYS + 1, False),
+        ({"n_heads": 2, "position": "alibi"}, 40, False),
+        ({"n_heads": 4}, 40, False),
+    ],
+    ids=str,
+)
+def test_the_packed_path_gives_them_too(calls, n_layers, changes, longest, is_fused):
+    model = random_model(n_embd=64, n_layers=n_layers, noise=0.1, **changes)
+    batch = scattered_batch(0, 5, longest)
+    batch.is_scored[0, -1] = True
+    fast = loss_and_gradients(packed_gradient, model, batch)
+    assert ("attend_packed_backward" in calls) == is_fused
+    exact = loss_and_gradients(plain_gradient, model.double(), batch)
+    torch.testing.assert_close(fast, exact, rtol=1e-4, atol=3e-6, check_dtype=False)
+
+
 def test_the_gelu_holds_far_from_zero():
     x = torch.tensor([-1e4, -90, -12, -3, 0, 1e-20, 3, 1e4]).repeat(1, 4).requires_grad_()
-    ours = fused.Gelu.apply(x.clone(), torch.zeros(32))
+    ours = gelu.FusedGelu.apply(x.clone(), torch.zeros(32))
     theirs = torch.nn.functional.gelu(x, approximate="tanh")
     slopes = [torch.autograd.grad(each.sum(), x)[0] for each in (ours, theirs)]
     torch.testing.assert_close((ours, slopes[0]), (theirs, slopes[1]))
@@ -115,6 +143,4 @@ def test_a_folder_from_which_nothing_can_be_loaded_is_not_blamed_on_the_compiler
 
 
 def test_a_sweeps_snapshot_has_the_source():
-    assert (
-        package_files()["lengen_hpc/training/fast/folded/fused.c"] == compiler.SOURCE.read_bytes()
-    )
+    assert package_files()["lengen_hpc/training/fast/fused.c"] == compiler.SOURCE.read_bytes()

@@ -17,7 +17,7 @@ from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
-from models import loss_and_gradients, random_model
+from models import loss_and_gradients, random_model, scattered_batch
 from recipes import tiny_recipe
 
 POSITIONS = 60
@@ -26,15 +26,6 @@ POSITIONS = 60
 @pytest.fixture(autouse=True)
 def several_groups(monkeypatch):
     monkeypatch.setattr(packed, "PAIRS_A_GROUP", 64)
-
-
-def scattered_batch(seed, samples=11, longest=14):
-    """As a user's problem may give: any tokens are scored, and at least one of each sample."""
-    rng = stream(seed, "test")
-    tokens, targets = torch.randint(10, (2, samples, longest), generator=rng)
-    last = torch.randint(longest, (samples, 1), generator=rng)
-    is_scored = (torch.rand(samples, longest, generator=rng) < 0.4) & (torch.arange(longest) < last)
-    return Batch(tokens, targets, is_scored=is_scored.scatter(1, last, True))
 
 
 def assert_paths_agree(model, batch, micro_batch_size=None):
@@ -141,7 +132,7 @@ def test_a_model_with_a_hook_goes_through_its_forward(tmp_path):
 
 def test_the_packed_path_keeps_from_cudnns_attention(tmp_path):
     recipe, seen = tiny_recipe("algorithmic", tmp_path), []
-    model = recipe.build_model()
+    model = recipe.build_model().to("meta")
     model.tokens.register_forward_hook(
         lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())
     )

@@ -1,6 +1,8 @@
 import io
 import pickle
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.training.checkpoints import load_checkpoint
 from lengen_hpc.training.devices import choose_device
+from lengen_hpc.training.eager import eager
 from lengen_hpc.training.resuming import TrainingState, resumable_steps
 from lengen_hpc.training.trainer import Schedule, Trainer
 from workspaces import Workspace
@@ -23,6 +26,35 @@ PUBLISHED = Schedule(lr=1e-4, min_lr=1e-6, warmup_iters=400, max_iters=40_000)
 )
 def test_the_rate_follows_the_published_schedule(step, rate):
     assert PUBLISHED.rate(step) == pytest.approx(rate, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_an_eager_optimizer_takes_the_steps_of_torchs_own(kind):
+    def trained(kind):
+        weights = torch.arange(3.0, requires_grad=True)
+        optimizer = kind([weights], lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            weights.square().sum().backward()
+            optimizer.step()
+        return weights, optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(trained(eager(kind)), trained(kind), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_training_and_resuming_do_not_import_torchs_compiler():
+    code = """
+import sys, torch
+from lengen_hpc.training.recipe import Trainer
+from lengen_hpc.training.trainer import Schedule
+schedule = Schedule(lr=1, min_lr=0, warmup_iters=0, max_iters=2)
+trainer = Trainer(torch.nn.Linear(1, 1), schedule, clip_norm=1)
+trainer.advance(lambda: trainer.model(torch.ones(1)).backward())
+trainer.load_state_dict(trainer.state_dict())
+print("torch._dynamo" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_each_step_takes_its_scheduled_rate_and_decays_no_weight():

@@ -11,7 +11,14 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import FieldNames, NotNegative, Positive, TrainedParams
+from lengen_hpc.training.params import (
+    FasterPath,
+    FastPathSetting,
+    FieldNames,
+    NotNegative,
+    Positive,
+    TrainedParams,
+)
 from lengen_hpc.training.parts import NAMES_ENCODING
 
 # These give a digit its position by its significance, and have formats of their own.
@@ -20,7 +27,10 @@ DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}
 
 
 class AdditionParams(TrainedParams):
-    __added__: ClassVar[tuple[str, ...]] = (*TrainedParams.__added__, "regime", "curriculum_iters")
+    __added__: ClassVar[tuple[str, ...]] = (
+        *TrainedParams.__added__,
+        *("regime", "curriculum_iters", "end_offsets"),
+    )
     field_names: ClassVar = FieldNames(
         "train_min_digits", "train_max_digits", "test_max_digits", "init_seed", "data_seed"
     )
@@ -43,6 +53,7 @@ class AdditionParams(TrainedParams):
     max_positions: Count = Field(
         default_factory=lambda values: DEFAULT_POSITIONS.get(values["position"], 1024)
     )
+    end_offsets: float = Field(default=0, ge=0, lt=1)
 
     init_seed: Natural = 0
     data_seed: Natural = 0
@@ -55,6 +66,7 @@ class AdditionParams(TrainedParams):
     eval_samples: Annotated[Count, Role.EVALUATION] = 1000
     curve_samples: Annotated[Count, Role.EVALUATION] = 32
     eval_every: Annotated[Natural, Role.EVALUATION] = 2500
+    fast_path: FastPathSetting = "auto"
 
     @property
     def encoding(self) -> Encoding:
@@ -63,6 +75,12 @@ class AdditionParams(TrainedParams):
     @property
     def has_random_positions(self) -> bool:
         return self.position not in BY_DIGIT and super().has_random_positions
+
+    @property
+    def first_offset_position(self) -> int | None:
+        is_by_digit = self.position in BY_DIGIT and self.trains_transformer
+        # Position 0 marks the tokens that belong to no column.
+        return 1 if is_by_digit else super().first_offset_position
 
     @property
     def has_hints(self) -> bool:
@@ -76,6 +94,9 @@ class AdditionParams(TrainedParams):
     def architecture(self) -> Architecture:
         return self.architecture_for(FIRST_HINT + self.hint_symbols * self.has_hints)
 
+    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
+        return self.packed_path(self.fast_path, on_gpu=on_gpu)
+
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
         """Return the most tokens that the model reads of a sum: three numbers, `$`, `+`, `=`."""
         written = (3 * digits + 1) * (1 + self.has_hints) + 3
@@ -85,7 +106,9 @@ class AdditionParams(TrainedParams):
         unused = super().unused()
         if not self.has_hints:
             unused.add("hint_symbols")
-        if self.position in BY_DIGIT:
+        if self.position not in BY_DIGIT:
+            unused |= self.unused_of(end_offsets=True)
+        else:
             unused |= {"format", "index_hints", "randomize_positions"}
             unused.discard("position")  # It decides the format, whatever the model.
         return unused

@@ -167,7 +167,12 @@ class Writer:
         return torch.arange(length) if positions is None else positions
 
     def _offset(self, limits: Tensor) -> Tensor:
-        return self._random_below(limits) if self.in_training else torch.zeros_like(limits)
+        """Draw offsets below these limits, with `end_offsets` more of the lowest and highest."""
+        if not self.in_training:
+            return torch.zeros_like(limits)
+        share = self.params.end_offsets
+        overhanging = (torch.rand(limits.shape, generator=self.rng) - share / 2) / (1 - share)
+        return (overhanging * limits).long().clamp(min=0).minimum(limits - 1)
 
     def _random_below(self, limits: Tensor) -> Tensor:
         return (torch.rand(limits.shape, generator=self.rng) * limits).long()

@@ -36,11 +36,20 @@ class AdditionStudy(TrainedStudy[AdditionParams]):
     def workload(self, params: AdditionParams) -> Workload:
         lengths, tokens_at = params.scored_lengths, params.tokens_at
         median = lengths[len(lengths) // 2]
+
+        def sums(count: int, digits: float) -> BatchShape:
+            tokens = tokens_at(round(digits))
+            return BatchShape(count, tokens, tokens / 3)
+
+        def training_batch(shortest: int, longest: float) -> BatchShape:
+            # The plain path pads a batch to its longest sum.
+            is_packed = params.faster_path(on_gpu=False)
+            return sums(params.batch_size, (shortest + longest) / 2 if is_packed else longest)
+
         return Workload(
             params.architecture,
-            # A batch is padded to its longest sum.
-            lambda _, longest: BatchShape(params.batch_size, tokens_at(round(longest)), longest),
-            lambda samples: [(len(lengths), BatchShape(samples, tokens_at(median), median))],
+            training_batch,
+            lambda samples: [(len(lengths), sums(samples, median))],
             log_bytes=len(lengths) * (params.evaluations + len(lengths)) * BYTES_A_SCORE,
         )
 

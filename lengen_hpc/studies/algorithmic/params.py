@@ -1,7 +1,7 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from lengen_hpc.sweep.params import Count, Natural, Role
 from lengen_hpc.training.architecture import BlockStyle
 from lengen_hpc.training.params import (
     FasterPath,
+    FastPathSetting,
     NotNegative,
     OptimizerName,
     PositionName,
@@ -60,7 +61,7 @@ class AlgorithmicParams(TrainedParams):
     eval_samples: Annotated[Count, Role.EVALUATION] = 200
     curve_samples: Annotated[Count, Role.EVALUATION] = 16
     eval_every: Annotated[Natural, Role.EVALUATION] = 1000
-    fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
+    fast_path: FastPathSetting = "auto"
 
     @property
     def samples_during_training(self) -> int:
@@ -75,8 +76,7 @@ class AlgorithmicParams(TrainedParams):
         return max(1, math.ceil(length / self.train_max_length))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        is_wanted = self.fast_path == "on" or (self.fast_path == "auto" and not on_gpu)
-        return "packed" if is_wanted and self.has_stock_gradient else None
+        return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def unused(self) -> set[str]:
         return super().unused() | (set() if self.stops_early else {"stop_every", "stop_samples"})

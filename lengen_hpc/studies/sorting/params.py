@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,7 @@ from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.params import (
     FasterPath,
+    FastPathSetting,
     FieldNames,
     NotNegative,
     Positive,
@@ -63,7 +64,7 @@ class SortingParams(TrainedParams):
 
     test_min_k: Annotated[Count, Role.EVALUATION] = 17
     test_max_k: Annotated[Count, Role.EVALUATION] = 32
-    fast_path: Annotated[Literal["auto", "on", "off"], Role.OPERATION] = "auto"
+    fast_path: FastPathSetting = "auto"
     cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
     @model_validator(mode="before")

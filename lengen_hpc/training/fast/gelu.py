@@ -1,11 +1,12 @@
 """The tanh GELU with its gradient written out, which on a CPU is faster than torch's."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+
+from lengen_hpc.training.fast.compiler import call, can_fuse
 
 # The tanh GELU is x * sigmoid(x * (LINEAR + CUBIC * x^2)), and a sigmoid is cheaper than a tanh.
 LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -30,5 +31,24 @@ class _Gelu(torch.autograd.Function):
         return slope.mul_(gradient)
 
 
-gelu_in_place: Callable[[Tensor], Tensor] = _Gelu.apply
-"""Overwrites its argument, and cannot be differentiated twice."""
+class FusedGelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, bias: Tensor) -> Tensor:
+        slope = torch.empty_like(x)
+        call("gelu", x, slope, bias, *x.shape, LINEAR, CUBIC)
+        context.mark_dirty(x)
+        context.save_for_backward(slope)
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (slope,) = context.saved_tensors
+        to_bias = slope.new_zeros(slope.shape[1])
+        call("gelu_backward", slope, to_bias, gradient.contiguous(), *slope.shape)
+        return slope, to_bias
+
+
+def gelu_(x: Tensor, bias: Tensor) -> Tensor:
+    """Overwrite the matrix x with the GELU of `x + bias`. It cannot be differentiated twice."""
+    fused, plain = cast(Any, FusedGelu), cast(Any, _Gelu)
+    return cast(Tensor, fused.apply(x, bias) if can_fuse(x) else plain.apply(x.add_(bias)))

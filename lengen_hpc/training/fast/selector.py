@@ -1,13 +1,16 @@
-"""The one choice of how a step finds its gradient."""
+"""The one choice of how a step finds its gradient, and a scoring its logits."""
 
 from functools import partial
+
+import torch
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.fast.folded.gradient import can_fold, folded_gradient
-from lengen_hpc.training.fast.packed.gradient import packed_gradient
+from lengen_hpc.training.fast.packed.gradient import packed_gradient, packed_logits
 from lengen_hpc.training.gradients import (
     AddGradient,
+    LogitsOf,
     Objective,
     plain_gradient,
     scored_logits,
@@ -32,3 +35,9 @@ def choose_gradient(params: TrainedParams, model: Transformer, objective: Object
         )
     logits_of = stock_logits if stock else scored_logits
     return partial(plain_gradient, objective=objective, logits_of=logits_of)
+
+
+def choose_scoring(params: TrainedParams, device: torch.device) -> LogitsOf:
+    """Return the way to a stock model's logits. On a GPU, scoring is always plain."""
+    is_packed = device.type == "cpu" and params.faster_path(on_gpu=False) == "packed"
+    return packed_logits if is_packed else stock_logits

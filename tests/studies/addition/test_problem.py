@@ -109,6 +109,17 @@ def test_in_training_abacus_draws_the_published_offsets_one_a_batch():
     assert (firsts.min(), firsts.max()) == (1, 100)
 
 
+@pytest.mark.parametrize(
+    ("share", "expected"), [(0, [0.2] * 5), (0.5, [0.35, 0.1, 0.1, 0.1, 0.35])]
+)
+def test_end_offsets_adds_to_the_lowest_and_the_highest_offset_alike(share, expected):
+    settings = {"position": "coupling", "max_positions": 10, "end_offsets": share}
+    sums, settings["test_max_digits"] = sums_of(*[(653, 49)] * 4000), 6
+    starts = write(sums, True, **settings).positions[:, 4]  # That of the plus sign.
+    assert (starts.bincount() / 4000).tolist() == pytest.approx([0, *expected], abs=0.02)
+    assert (write(sums, False, **settings).positions[:, 4] == 1).all()
+
+
 def test_hints_are_any_stretch_of_the_alphabet():
     hints = whole(write(sums_of(*[(576, 561)] * 300), hint_symbols=10)) - FIRST_HINT
     assert set(hints[:, 1].tolist()) == set(range(7))

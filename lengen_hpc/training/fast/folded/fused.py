@@ -6,25 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lengen_hpc.training.fast.folded.compiler import call
-from lengen_hpc.training.fast.gelu import CUBIC, LINEAR
-
-
-class Gelu(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, bias: Tensor) -> Tensor:
-        slope = torch.empty_like(x)
-        call("gelu", x, slope, bias, *x.shape, LINEAR, CUBIC)
-        context.mark_dirty(x)
-        context.save_for_backward(slope)
-        return x
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (slope,) = context.saved_tensors
-        to_bias = slope.new_zeros(slope.shape[1])
-        call("gelu_backward", slope, to_bias, gradient.contiguous(), *slope.shape)
-        return slope, to_bias
+from lengen_hpc.training.fast.compiler import call
 
 
 class RmsNorm(torch.autograd.Function):

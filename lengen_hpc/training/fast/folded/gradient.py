@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.fast.compiler import can_fuse
 from lengen_hpc.training.fast.folded import fused
-from lengen_hpc.training.fast.folded.compiler import can_fuse
 from lengen_hpc.training.fast.folded.folding import Folding, after_norm
 from lengen_hpc.training.fast.folded.kernels import cross_entropy_
 from lengen_hpc.training.fast.folded.layers import FoldedMlp, MergedAttention

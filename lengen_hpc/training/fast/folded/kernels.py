@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lengen_hpc.training.fast.compiler import can_fuse
 from lengen_hpc.training.fast.folded import fused
-from lengen_hpc.training.fast.folded.compiler import can_fuse
-from lengen_hpc.training.fast.gelu import gelu_in_place
 
 
 class _InverseRms(torch.autograd.Function):
@@ -78,11 +77,6 @@ class _WithTail(torch.autograd.Function):
 inverse_rms: Callable[[Tensor, float], Tensor] = _InverseRms.apply
 with_tail: Callable[[Tensor, int], tuple[Tensor, Tensor]] = _WithTail.apply
 """Return x and so many of its last positions. The gradient of the former is overwritten."""
-
-
-def gelu_(x: Tensor, bias: Tensor) -> Tensor:
-    """Return the GELU of `x + bias`, for a matrix x."""
-    return _apply(fused.Gelu, x, bias) if can_fuse(x) else gelu_in_place(x.add_(bias))
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:

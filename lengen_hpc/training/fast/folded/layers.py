@@ -5,9 +5,10 @@ import math
 from torch import Tensor
 
 from lengen_hpc.training.fast.folded.folding import Folding, after_norm
-from lengen_hpc.training.fast.folded.kernels import attend, gelu_, with_tail
+from lengen_hpc.training.fast.folded.kernels import attend, with_tail
 from lengen_hpc.training.fast.folded.mixture import Mixture
 from lengen_hpc.training.fast.folded.token_tables import TabledMap
+from lengen_hpc.training.fast.gelu import gelu_
 from lengen_hpc.training.fast.maps import merged_maps
 from lengen_hpc.training.transformer import Attention, Mlp
 

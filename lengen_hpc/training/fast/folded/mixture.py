@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lengen_hpc.training.fast.compiler import can_fuse
 from lengen_hpc.training.fast.folded import fused
-from lengen_hpc.training.fast.folded.compiler import can_fuse
 
 # A CPU skips the rows that a sum leaves out if it takes at most this share. A GPU never does.
 SPARSE_SHARE = 1 / 8

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.training.fast.folded.folding import Folding, after_norm
-from lengen_hpc.training.fast.folded.kernels import gelu_, inverse_rms
+from lengen_hpc.training.fast.folded.kernels import inverse_rms
 from lengen_hpc.training.fast.folded.mixture import Mixture
+from lengen_hpc.training.fast.gelu import gelu_
 from lengen_hpc.training.fast.maps import Affine, output_maps
 from lengen_hpc.training.transformer import Attention, Mlp
 

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.fast.gelu import gelu_in_place
+from lengen_hpc.training.devices import device_of, send
+from lengen_hpc.training.fast.gelu import gelu_
 from lengen_hpc.training.fast.maps import Affine, merged_maps
+from lengen_hpc.training.fast.packed.attention import attend, can_attend
 from lengen_hpc.training.fast.packed.packing import Packing
+from lengen_hpc.training.fast.products import linear
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
@@ -34,18 +38,18 @@ class PackedPass:
         self._is_stick_breaking = model.architecture.position == "stick_breaking"
         self._dropout = self._options.dropout * model.training
         self._merges_maps = _can_merge_maps(model)
-        device, is_scored = device_of(model), cast(Tensor, batch.is_scored)
-        counted = torch.arange(is_scored.shape[1])
-        is_real = counted < batch.lengths()[:, None]
-        queries = (is_scored if len(model.blocks) == 1 else is_real).sum()
-        groups = math.ceil(math.sqrt(int(queries) * len(counted) / PAIRS_A_GROUP))
+        device, is_scored = device_of(model), cast(Tensor, batch.is_scored).numpy()
+        is_real = np.logical_or.accumulate(is_scored[:, ::-1], axis=1)[:, ::-1]
+        counted = np.arange(is_scored.shape[1])
+        queries = np.count_nonzero(is_scored if len(model.blocks) == 1 else is_real)
+        groups = math.ceil(math.sqrt(queries * len(counted) / PAIRS_A_GROUP))
         self._real, self._scored = (Packing(it, groups, device) for it in (is_real, is_scored))
-        self._scored_rows = self._real.taken_from(is_scored).nonzero()[:, 0].to(device)
-        self._tokens = self._real.taken_from(batch.tokens).to(device)
-        positions = counted if batch.positions is None else batch.positions
-        self._positions = self._real.taken_from(positions.expand_as(is_real)).to(device)
+        self._scored_rows = send(torch.from_numpy(np.flatnonzero(is_scored[is_real])), device)
+        self._tokens = self._real.taken_from(batch.tokens.numpy())
+        positions = counted if batch.positions is None else batch.positions.numpy()
+        self._positions = self._real.taken_from(np.broadcast_to(positions, is_real.shape))
         # A rotation or a bias is the same for all samples, so it ignores their own positions.
-        self._shared = (positions if positions.dim() == 1 else counted).to(device)
+        self._shared = send(torch.from_numpy(positions if positions.ndim == 1 else counted), device)
 
     def logits(self) -> Tensor:
         """Return the logits of the scored tokens."""
@@ -61,7 +65,7 @@ class PackedPass:
                 stream = stream.index_select(0, self._scored_rows)
             if block.mlp:
                 stream = self._after_mlp(block.mlp, stream)
-        return model._logits(stream)
+        return model._logits(stream, linear)
 
     def _after_attention(
         self, attention: Attention, stream: Tensor, bias: Tensor | None, queried: Packing
@@ -74,21 +78,17 @@ class PackedPass:
         if self._merges_maps:
             qkv = Affine(attention.qkv.weight, attention.qkv.bias)
             query_map, output = merged_maps(attention, qkv)
-            query = query_map(asking)[:, None]
-            keys = values = self._real.padded(normed[:, None])
+            query = _mapped(asking, query_map)[:, None]
+            key = value = normed[:, None]
         else:
             query, key, value = self._projections(attention, asking, normed, queried)
-            keys, values = self._real.padded(key), self._real.padded(value)
             output = Affine(attention.output.weight, attention.output.bias)
         if self._options.attention_scaling != "none":
             query = attention.scaling(query.transpose(0, 1), queried.columns + 1).transpose(0, 1)
-        groups = [queried.padded(query), keys, values]
-        if queried is self._scored:
-            groups.append(queried.padded(queried.columns))
-        mixed = queried.packed([self._attend(bias, *each) for each in zip(*groups, strict=True)])
+        mixed = self._attend(bias, query, key, value, queried)
         if self._options.attention_gate != "none":
             mixed = mixed * attention.gate(asking).view(*mixed.shape[:2], -1).sigmoid()
-        update: Tensor = attention.norm_after(output(mixed.flatten(1)))
+        update: Tensor = attention.norm_after(_mapped(mixed.flatten(1), output))
         return stream + functional.dropout(update, self._dropout)
 
     def _projections(
@@ -97,7 +97,7 @@ class PackedPass:
         """Return the queries, keys and values, in the shape (tokens, heads, width)."""
         maps = attention.qkv.weight.chunk(3), attention.qkv.bias.chunk(3)
         query, key, value = (
-            torch.unflatten(functional.linear(*each), 1, (attention.n_heads, -1))
+            torch.unflatten(linear(*each), 1, (attention.n_heads, -1))
             for each in zip((asking, normed, normed), *maps, strict=True)
         )
         if self._options.qk_norm != "none":
@@ -109,6 +109,18 @@ class PackedPass:
         return self._model.positions.rotate(vectors.transpose(0, 1), positions).transpose(0, 1)
 
     def _attend(
+        self, bias: Tensor | None, query: Tensor, key: Tensor, value: Tensor, queried: Packing
+    ) -> Tensor:
+        is_plain = bias is None and not (self._is_stick_breaking or self._dropout)
+        if is_plain and not uses_bf16(key.device) and can_attend(key, self._real):
+            return attend(query, key, value, queried, self._real)
+        keys = self._real.padded(key)
+        groups = [queried.padded(query), keys, keys if value is key else self._real.padded(value)]
+        if queried is self._scored:
+            groups.append(queried.padded(queried.columns))
+        return queried.packed([self._attend_group(bias, *it) for it in zip(*groups, strict=True)])
+
+    def _attend_group(
         self,
         bias: Tensor | None,
         query: Tensor,
@@ -116,7 +128,7 @@ class PackedPass:
         value: Tensor,
         columns: Tensor | None = None,
     ) -> Tensor:
-        """Attend in one group. `columns` says which tokens the queries are, if not all."""
+        """`columns` says which tokens the queries are, if not all."""
         length = key.shape[1]
         vectors = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
         if bias is not None:
@@ -135,10 +147,19 @@ class PackedPass:
         return mixed.transpose(1, 2)
 
     def _after_mlp(self, mlp: Mlp, stream: Tensor) -> Tensor:
-        if mlp.gate or self._dropout or not stream.is_cpu or uses_bf16(stream.device):
+        if not stream.is_cpu or uses_bf16(stream.device):
             return stream + cast(Tensor, mlp(stream))
-        hidden = gelu_in_place(mlp.hidden(mlp.norm(stream)))
-        return Affine(mlp.output.weight, mlp.output.bias).added_to(stream, hidden)
+        normed = mlp.norm(stream)
+        hidden = gelu_(linear(normed, mlp.hidden.weight), mlp.hidden.bias)
+        if not (mlp.gate or self._dropout):
+            return linear(hidden, mlp.output.weight, stream + mlp.output.bias)
+        hidden = hidden * _mapped(normed, mlp.gate) if mlp.gate else hidden
+        update = mlp.norm_after(_mapped(hidden, mlp.output))
+        return stream + functional.dropout(update, self._dropout)
+
+
+def _mapped(inputs: Tensor, affine: Affine | nn.Linear) -> Tensor:
+    return linear(inputs, affine.weight, affine.bias)
 
 
 def _can_merge_maps(model: Transformer) -> bool:
@@ -153,12 +174,12 @@ def _can_merge_maps(model: Transformer) -> bool:
     )
 
 
+def packed_logits(model: Transformer, batch: Batch) -> Tensor:
+    """`scored_logits` for a stock model, and a batch on the CPU whose every sample is scored."""
+    with nullcontext() if device_of(model).type == "cpu" else sdpa_kernel(BACKENDS):
+        return PackedPass(model, batch).logits()
+
+
 def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
-    """An `AddGradient` for a stock model, and a batch on the CPU whose every sample is scored."""
-    with sdpa_kernel(BACKENDS):
-        return plain_gradient(
-            model,
-            batch,
-            micro_batch_size,
-            logits_of=lambda _, part: PackedPass(model, part).logits(),
-        )
+    """An `AddGradient` for what `packed_logits` takes."""
+    return plain_gradient(model, batch, micro_batch_size, logits_of=packed_logits)

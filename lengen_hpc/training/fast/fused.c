@@ -1,7 +1,7 @@
-/* The fast path's passes between its large matrix products, each as one loop.
+/* The faster paths' passes between their large matrix products, each as one loop.
  *
- * `fused.py` calls these, and the tests hold each equal to its torch version. Arrays are
- * contiguous, and `to_x` is the gradient of x. No sum's order depends on the number of threads.
+ * The tests hold each equal to its torch version. Arrays are contiguous, and `to_x` is the gradient
+ * of x. No sum's order depends on the number of threads.
  */
 
 #include <math.h>
@@ -63,6 +63,12 @@ INLINE float dot(const float *a, const float *b, Int width) {
     return sum;
 }
 
+/* Replace the gradient of the probabilities with that of their scores, times `factor`. */
+INLINE void softmax_backward(float *to_shares, const float *shares, Int count, float factor) {
+    float mean = dot(shares, to_shares, count);
+    for (Int i = 0; i < count; i++) to_shares[i] = (to_shares[i] - mean) * shares[i] * factor;
+}
+
 /* Start to load the sample after this one, whose rows are read in an order that no CPU foresees. */
 INLINE void prefetch_next(const float *sample, Int size) {
     for (Int i = size; i < 2 * size; i += CACHE_LINE) __builtin_prefetch(sample + i);
@@ -115,15 +121,16 @@ INLINE void add_product(Rows out, Weights weights, Rows in, Columns columns) {
     for (; i < out.count; i++) add_product_block(out, weights, in, columns, i, 1);
 }
 
-/* out = a @ b.T */
-INLINE void dots(Weights out, Rows a, Rows b) {
+/* out = a @ b.T, on these columns */
+INLINE void dots(Weights out, Rows a, Rows b, Columns columns) {
+    Int width = (columns.stop - columns.start) / STRIP * STRIP;
     for (Int i = 0; i < a.count; i += BLOCK)
         for (Int j = 0; j < b.count; j += 2) {
             float sums[BLOCK][2] = {0};
             const float *left[BLOCK], *right[2];
-            for (int m = 0; m < BLOCK; m++) left[m] = row(a, MIN(i + m, a.count - 1));
-            for (int n = 0; n < 2; n++) right[n] = row(b, MIN(j + n, b.count - 1));
-            for (Int c = 0; c < a.width / STRIP * STRIP; c++)
+            for (int m = 0; m < BLOCK; m++) left[m] = row(a, MIN(i + m, a.count - 1)) + columns.start;
+            for (int n = 0; n < 2; n++) right[n] = row(b, MIN(j + n, b.count - 1)) + columns.start;
+            for (Int c = 0; c < width; c++)
                 for (int m = 0; m < BLOCK; m++)
                     for (int n = 0; n < 2; n++) sums[m][n] += left[m][c] * right[n][c];
             for (int m = 0; m < BLOCK; m++)
@@ -163,7 +170,8 @@ void mix_backward(float *to_weights, float *to_table, float *to_out, float *weig
         if (s % omp_get_num_threads() == omp_get_thread_num()) {
             for (Int q = 0; q < n_queries; q++)
                 *at(to_shares, q, -1) = dot(row(to_sums, q), table + own[first + q] * width, width);
-            dots(to_shares, to_sums, (Rows){table, n_keys, width, keys + s * n_keys});
+            dots(to_shares, to_sums, (Rows){table, n_keys, width, keys + s * n_keys},
+                 (Columns){0, width});
         }
         Columns columns = own_columns(width);
         for (Int q = 0; q < n_queries; q++) {
@@ -187,7 +195,7 @@ void attend(float *out, float *weights, float *queries, float *x, const float *m
         Weights scores = {weights + s * n_queries * n_keys, n_keys, 1};
         prefetch_next(keys.data, n_keys * width);
         prefetch_next(queries + offset, n_queries * width);
-        dots(scores, (Rows){queries + offset, n_queries, width}, keys);
+        dots(scores, (Rows){queries + offset, n_queries, width}, keys, (Columns){0, width});
         for (Int i = 0; i < n_queries * n_keys; i++) scores.data[i] += mask[i];
         for (Int q = 0; q < n_queries; q++) softmax(at(scores, q, 0), n_keys);
         memset(out + offset, 0, n_queries * width * sizeof(float));
@@ -208,20 +216,91 @@ void attend_backward(float *queries, float *to_x, float *spare, float *to_out, f
         Weights to_scores = {spare + s * n_queries * n_keys, n_keys, 1};
         prefetch_next(keys.data, n_keys * width);
         prefetch_next(to_sums.data, n_queries * width);
-        dots(to_scores, to_sums, keys);
-        prefetch_next(queries + offset, n_queries * width);
-        for (Int q = 0; q < n_queries; q++) {
-            float *share = at(shares, q, 0), *to_score = at(to_scores, q, 0),
-                  mean = dot(share, to_score, n_keys);
-            for (Int k = 0; k < n_keys; k++) to_score[k] = (to_score[k] - mean) * share[k];
-        }
         Columns all = {0, width};
+        dots(to_scores, to_sums, keys, all);
+        prefetch_next(queries + offset, n_queries * width);
+        for (Int q = 0; q < n_queries; q++)
+            softmax_backward(at(to_scores, q, 0), at(shares, q, 0), n_keys, 1);
         Rows asking = {queries + offset, n_queries, width};
         memset(to_keys.data, 0, n_keys * width * sizeof(float));
         add_product(to_keys, transposed(shares), to_sums, all);
         add_product(to_keys, transposed(to_scores), asking, all);
         memset(asking.data, 0, n_queries * width * sizeof(float));
         add_product(asking, to_scores, keys, all);
+    }
+}
+
+/* ---- Causal attention on packed tokens ----
+ *
+ * Sample s has the queries from first_query[s] up to the next sample's, and the keys likewise. A
+ * query sees the keys up to its entry in `columns`. What is written to must start at zero.
+ */
+
+enum { MOST_KEYS = 512, LANES = sizeof(Vector) / sizeof(float) };
+
+/* The probabilities of a few queries. Zeros fill each row to whole vectors, which is faster. */
+INLINE Weights causal_shares(float *space, Rows queries, Rows keys, const Int *columns,
+                             Columns head) {
+    Weights shares = {space, (keys.count + LANES - 1) / LANES * LANES, 1};
+    float scale = 1 / sqrtf(head.stop - head.start);
+    dots(shares, queries, keys, head);
+    for (Int q = 0; q < queries.count; q++) {
+        float *scores = at(shares, q, 0);
+        for (int k = 0, last = columns[q]; k < shares.down; k++)
+            scores[k] = k <= last ? scores[k] * scale : -INFINITY;
+        softmax(scores, shares.down);
+    }
+    return shares;
+}
+
+void attend_packed(float *out, float *queries, float *keys, float *values, const Int *columns,
+                   const Int *first_query, const Int *first_key, Int samples, Int heads,
+                   Int head_width) {
+#pragma omp parallel for schedule(dynamic)
+    for (Int s = 0; s < samples; s++) {
+        float space[BLOCK * MOST_KEYS];
+        Int width = heads * head_width, k = first_key[s] * width;
+        for (Int first = first_query[s]; first < first_query[s + 1]; first += BLOCK) {
+            Int q = first * width, count = MIN(BLOCK, first_query[s + 1] - first);
+            Int seen = columns[first + count - 1] + 1;
+            for (Int c = 0; c < width; c += head_width) {
+                Columns head = {c, c + head_width};
+                Weights shares = causal_shares(space, (Rows){queries + q, count, width},
+                                               (Rows){keys + k, seen, width}, columns + first, head);
+                add_product((Rows){out + q, count, width}, shares, (Rows){values + k, seen, width},
+                            head);
+            }
+        }
+    }
+}
+
+void attend_packed_backward(float *to_queries, float *to_keys, float *to_values, float *to_out,
+                            float *queries, float *keys, float *values, const Int *columns,
+                            const Int *first_query, const Int *first_key, Int samples, Int heads,
+                            Int head_width) {
+#pragma omp parallel for schedule(dynamic)
+    for (Int s = 0; s < samples; s++) {
+        float space[BLOCK * MOST_KEYS], spare[BLOCK * MOST_KEYS];
+        Int width = heads * head_width, k = first_key[s] * width;
+        for (Int first = first_query[s]; first < first_query[s + 1]; first += BLOCK) {
+            Int q = first * width, count = MIN(BLOCK, first_query[s + 1] - first);
+            Int seen = columns[first + count - 1] + 1;
+            Rows asking = {queries + q, count, width}, to_sums = {to_out + q, count, width};
+            Rows seen_keys = {keys + k, seen, width};
+            for (Int c = 0; c < width; c += head_width) {
+                Columns head = {c, c + head_width};
+                Weights shares = causal_shares(space, asking, seen_keys, columns + first, head);
+                Weights to_scores = {memset(spare, 0, count * shares.down * sizeof(float)),
+                                     shares.down, 1};
+                dots(to_scores, to_sums, (Rows){values + k, seen, width}, head);
+                for (Int i = 0; i < count; i++)
+                    softmax_backward(at(to_scores, i, 0), at(shares, i, 0), shares.down,
+                                     1 / sqrtf(head_width));
+                add_product((Rows){to_queries + q, count, width}, to_scores, seen_keys, head);
+                add_product((Rows){to_keys + k, seen, width}, transposed(to_scores), asking, head);
+                add_product((Rows){to_values + k, seen, width}, transposed(shares), to_sums, head);
+            }
+        }
     }
 }
 

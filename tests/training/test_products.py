@@ -1,0 +1,75 @@
+"""The choice between MKL and oneDNN. Each is asked for in turn, whatever the CPU."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from lengen_hpc.studies.sorting.problem import Sorting
+from lengen_hpc.training.fast import compiler, products
+from lengen_hpc.training.fast.folded.gradient import folded_gradient
+from lengen_hpc.training.fast.packed.gradient import packed_gradient
+from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.streams import stream
+from models import loss_and_gradients, random_model, scattered_batch
+
+PATHS = {
+    "folded": (folded_gradient, Sorting(9).draw(4, 100, stream(0, "test"))),
+    "packed": (packed_gradient, scattered_batch(0, 60, 30)),
+}
+
+
+@pytest.fixture(params=["MKL", "oneDNN"])
+def library(request, monkeypatch):
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: request.param == "oneDNN")
+    monkeypatch.setattr(compiler, "library", lambda: None)
+    return request.param
+
+
+@pytest.mark.parametrize("rows", [1, products.ROW_STEP, 2 * products.ROW_STEP + 7])
+@pytest.mark.parametrize("bias_dimensions", [0, 1, 2])
+def test_linear_has_the_precision_of_float32(library, rows, bias_dimensions):
+    rng = stream(0, "test")
+    shapes = [(rows, 64), (80, 64), (rows, 80)[-bias_dimensions:]][: 2 + bool(bias_dimensions)]
+    given = [torch.randn(shape, generator=rng, requires_grad=True) for shape in shapes]
+    gradient = torch.randn(rows, 80, generator=rng)
+    found, exact = products.linear(*given), functional.linear(*(it.double() for it in given))
+    torch.testing.assert_close(
+        (found, *torch.autograd.grad(found, given, gradient)),
+        (exact.float(), *torch.autograd.grad(exact, given, gradient.double())),
+        rtol=0,
+        atol=2e-4,  # bf16 would be off by 0.1.
+    )
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_each_path_gives_the_plain_gradient_and_the_same_bits_again(library, path):
+    (add_gradient, batch), model = PATHS[path], random_model(n_embd=64, noise=0.1)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    found, again = (loss_and_gradients(add_gradient, model, batch) for _ in range(2))
+    torch.testing.assert_close(found, again, rtol=0, atol=0)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+    exact = loss_and_gradients(plain_gradient, model.double(), batch)
+    torch.testing.assert_close(found, exact, rtol=1e-4, atol=3e-6, check_dtype=False)
+
+
+@pytest.mark.skipif(not products.onednn_is_faster(), reason="needs an AMD CPU with AVX-512")
+@pytest.mark.parametrize("path", PATHS)
+def test_the_products_do_go_to_the_library_that_is_chosen(library, path, capfd):
+    add_gradient, batch = PATHS[path]
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        add_gradient(random_model(n_embd=64), batch, None)
+    assert (",matmul," in capfd.readouterr().out) == (library == "oneDNN")
+
+
+def test_a_onednn_that_rounds_is_not_used(monkeypatch):
+    monkeypatch.setattr(products, "_in_onednn", lambda: torch.autocast("cpu", torch.bfloat16))
+    assert not products._onednn_keeps_float32.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [("AuthenticAMD avx512f", True), ("AuthenticAMD avx2", False), ("GenuineIntel avx512f", False)],
+)
+def test_the_kind_of_cpu_decides(monkeypatch, features, expected):
+    monkeypatch.setattr(products, "cpu_features", lambda: frozenset(features.split()))
+    assert products.onednn_is_faster() == expected
