@@ -69,7 +69,8 @@ class Batch:
         """Return how many tokens each sample has, up to its last scored one."""
         if self.is_scored is None:
             return self.tokens.new_full((len(self),), self.tokens.shape[1])
-        return 1 + self.is_scored.cumsum(dim=1).argmax(dim=1)
+        ends = torch.arange(1, 1 + self.tokens.shape[1], device=self.is_scored.device)
+        return torch.where(self.is_scored, ends, 1).amax(dim=1)
 
     def split(self, size: int | None) -> Iterator[Batch]:
         """Yield micro-batches of at most `size` samples; None sets no limit.
@@ -81,9 +82,9 @@ class Batch:
             for start in range(0, len(self), size):
                 yield self.select(slice(start, start + size))
             return
-        ends = self.lengths()
-        for rows in ends.argsort(stable=True).tensor_split(tuple(range(size, len(self), size))):
-            yield self.select(rows, int(ends[rows[-1]]))
+        ends, order = self.lengths().sort(stable=True)
+        for start in range(0, len(self), size):
+            yield self.select(order[start : start + size], int(ends[: start + size][-1]))
 
     def to(self, device: torch.device | str) -> Batch:
         device = torch.device(device)

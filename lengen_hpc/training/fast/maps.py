@@ -37,7 +37,7 @@ class Affine(NamedTuple):
 
 def output_maps(attention: Attention) -> Tensor:
     """Split the output map by head, into the shape (heads, width, head width)."""
-    return torch.stack(attention.output.weight.chunk(attention.n_heads, dim=1))
+    return torch.unflatten(attention.output.weight, 1, (attention.n_heads, -1)).transpose(0, 1)
 
 
 def merged_maps(attention: Attention, qkv: Affine, divisor: float = 1) -> tuple[Affine, Affine]:
@@ -51,6 +51,6 @@ def merged_maps(attention: Attention, qkv: Affine, divisor: float = 1) -> tuple[
     # The key's bias adds the same to all of a query's scores, which softmax ignores.
     query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
     key = key.mT / divisor
-    asking = Affine((key @ query).flatten(0, 1), (key @ query_bias).flatten())
-    written = torch.cat((output_maps(attention) @ value).unbind(), dim=1)
+    asking = Affine(key.bmm(query).flatten(0, 1), key.bmm(query_bias).flatten())
+    written = output_maps(attention).bmm(value).transpose(0, 1).flatten(1)
     return asking, Affine(written, attention.output(value_bias.flatten()))
