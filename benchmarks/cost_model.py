@@ -25,7 +25,7 @@ from lengen_hpc.training.params import FasterPath, TrainedParams
 from lengen_hpc.training.study import TrainedStudy
 
 SIZES = 60
-ROUNDS = 3
+ROUNDS = 5
 MAX_MULTIPLICATIONS = 1e10
 MODELS: dict[str, list[object]] = {
     "n_layers": [1, 1, 2, 3],
@@ -41,6 +41,7 @@ SORTING = MODELS | {
     "regime": ["fixed"],
 }
 ALGORITHMIC = MODELS | {
+    "n_embd": [16, 32, 64, 128, 256, 512],
     "problem": ["majority", "sort", "reverse"],
     "position": ["learned", "none", "rope", "alibi"],
     "batch_size": [16, 32, 64, 64, 128],
