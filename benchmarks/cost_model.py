@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from statistics import median, quantiles
 from typing import Any, cast
 
@@ -22,12 +23,12 @@ from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.cost import PATHS, Work
 from lengen_hpc.training.devices import keep_freed_memory
 from lengen_hpc.training.params import FasterPath, TrainedParams
-from lengen_hpc.training.study import TrainedStudy
+from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
 
 SIZES = 60
 ROUNDS = 5
 MAX_MULTIPLICATIONS = 1e10
-MODELS: dict[str, list[object]] = {
+MODELS: dict[str, Any] = {
     "n_layers": [1, 1, 2, 3],
     "n_embd": [16, 32, 64, 128, 128],
     "n_heads": [1, 1, 2],
@@ -47,7 +48,7 @@ ALGORITHMIC = MODELS | {
     "batch_size": [16, 32, 64, 64, 128],
     "train_max_length": [8, 16, 30, 50],
 }
-CHOICES: dict[FasterPath | None, tuple[str, dict[str, list[object]]]] = {
+CHOICES: dict[FasterPath | None, tuple[str, dict[str, Any]]] = {
     None: ("sorting", SORTING | {"fast_path": ["off"]}),
     "folded": ("sorting", SORTING),
     "packed": ("algorithmic", ALGORITHMIC),
@@ -69,7 +70,7 @@ def draw_sizes(path: FasterPath | None) -> Iterator[tuple[TrainedStudy[Any], Tra
 
 
 def step_seconds(study: TrainedStudy[Any], params: TrainedParams) -> float:
-    trainer, _, backpropagate = study.recipe(params, cast(Any, None)).set_up()
+    trainer, _, backpropagate = study.recipe(params, LoadingWorkspace(Path())).set_up()
     step = partial(trainer.advance, partial(backpropagate, params.train_lengths))
     step()
     started = time.perf_counter()

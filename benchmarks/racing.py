@@ -20,7 +20,6 @@ from statistics import median
 from typing import IO, Any, NamedTuple, cast
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 SECONDS_A_TURN = 0.3
 LARGE_MATRIX = 1024
@@ -161,6 +160,8 @@ def _megabytes(step: Callable[[], object]) -> float:
 def _flops(step: Callable[[], object], steps: int = 5) -> float:
     if _uses_gpu():
         return 0  # The limit is a core's.
+    # Only now, since it would add to the peak memory.
+    from torch.utils.flop_counter import FlopCounterMode
 
     def in_place(total: Any, left: Any, right: Any, **_: Any) -> int:
         return int(2 * left.numel() * right[-1])

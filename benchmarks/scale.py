@@ -5,7 +5,8 @@ pending, so that the time is ours alone, and the results are made up in the real
 a log of 160 rows, as a published run does; to spare the disk, a thousand are links to one file.
 
 Then `status` of a command's sweep, which compares each task with a project of 200 files, takes
-turns with the last release that compared nothing.
+turns with the last release that compared nothing. Last, `status` of stages and of a
+tuned sweep takes turns with that of a plain grid.
 """
 
 import argparse
@@ -34,6 +35,14 @@ ASKING = {
 }
 WITHOUT_STALENESS = "5682e358d4b02817855122e5d3d53dfbb6cbb786"
 COMMAND_TASKS = 5040
+POLICIES = {
+    "a plain grid": "grid: {regime: [mix, fixed], seed: {from: 1, to: 2520}}",
+    "stages": """grid: {regime: [mix, fixed], train_max_k: [4, 6, 8, 10], seed: {from: 1, to: 210}}
+stages: [{max_iters: 1000}, {train_max_k: 12}]""",
+    "a tuned sweep": """tune: {over: [lr], budget: max_iters, by: 'min:loss'}
+grid: {regime: [mix, fixed], n_layers: {from: 1, to: 28}, seed: [1, 2, 3],
+  lr: {from: 1e-4, to: 1e-2, count: 10, log: true}, max_iters: [300, 900, 2700]}""",
+}
 COUNT_READS = """
 import collections, os, runpy, sys
 reads = collections.Counter()
@@ -91,6 +100,8 @@ def make_up_results(root: Path) -> None:
             details=details(),
             submission=2,
             seconds=1,
+            began="once",
+            parent_run="once" if task.parent else None,
         )
         sweep.path_of(task).mkdir(parents=True)
         (sweep.path_of(task) / RESULT).write_bytes(result.encode())
@@ -171,6 +182,27 @@ def command_status() -> None:
             (folder / "now/package0/module0.py").write_text("VALUE = -1\n")
 
 
+def policy_status() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        environments = {}
+        for number, (kind, text) in enumerate(POLICIES.items()):
+            (folder := Path(name, str(number))).mkdir()
+            (spec := folder / "sorting.yaml").write_text(f"study: sorting\n{text}")
+            environments[kind] = pretend_slurm(folder)
+            measure("-m", "lengen_hpc.submit", spec, environment=environments[kind])
+        for state in ("just submitted", "all done"):
+            seconds: dict[str, list[float]] = {kind: [] for kind in POLICIES}
+            for kind in [*POLICIES] * 15:
+                cost = measure("-m", "lengen_hpc.status", "sorting", environment=environments[kind])
+                seconds[kind].append(cost.seconds)
+            plain = seconds["a plain grid"]
+            for kind, own in seconds.items():
+                ratio = statistics.median(b / a for a, b in zip(plain, own, strict=True))
+                print(f"status of {kind}, {state}: {statistics.median(own):.2f} s ({ratio:.2f}x)")
+            for each in environments.values() if state != "all done" else ():
+                measure(__file__, "--make-up", each["LENGEN_ROOT"])
+
+
 def growth() -> None:
     measure("-c", "import lengen_hpc.__main__, lengen_hpc.studies.sorting.figures")
     runs = [costs_at(seeds) for seeds in SEEDS]
@@ -187,13 +219,12 @@ def growth() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["growth", "command"])
+    parts = {"growth": growth, "command": command_status, "policies": policy_status}
+    parser.add_argument("--only", choices=parts)
     parser.add_argument("--make-up", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.make_up:
         make_up_results(arguments.make_up)
         raise SystemExit
-    if arguments.only != "command":
-        growth()
-    if arguments.only != "growth":
-        command_status()
+    for part in [arguments.only] if arguments.only else parts:
+        parts[part]()

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from measuring import checkout_of
@@ -89,12 +89,13 @@ def our_step(
     problem: str, layers: int, heads: int, width: int, **rest: Any
 ) -> Callable[[], object]:
     from lengen_hpc.studies.algorithmic.study import STUDY
+    from lengen_hpc.training.study import LoadingWorkspace
 
     study = STUDY()
     params = study.params_class(
         problem=problem, n_layers=layers, n_heads=heads, n_embd=width, device="cpu", **rest
     )
-    recipe = study.recipe(study.pin(params), cast(Any, None))
+    recipe = study.recipe(study.pin(params), LoadingWorkspace(Path()))
     trainer, _, backpropagate = recipe.set_up()
     return partial(trainer.advance, partial(backpropagate, recipe.params.train_lengths))
 

@@ -30,7 +30,7 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float
     """The peak resident memory of any one process."""
-    scores: object
+    scores: dict[str, object]
 
 
 def run(checkout: Path) -> Run:
@@ -50,7 +50,7 @@ def run(checkout: Path) -> Run:
                     peak = max([peak, *(each.memory_info().rss for each in workers)])
                 time.sleep(0.2)
         result = json.loads(results[0].read_text())
-        scores = result["metrics"], result["details"]
+        scores = result["metrics"] | result["details"]
         return Run(results[0].stat().st_mtime - started, peak / 1e6, scores)
 
 
@@ -67,7 +67,8 @@ def main() -> None:
             before, now = (runs[each] for each in checkouts)
             ratios.append(before.seconds / now.seconds)
             costs = (f"{it.seconds:.1f} s, {it.megabytes:.0f} MB" for it in (before, now))
-            scores = "the same scores" if before.scores == now.scores else "OTHER SCORES"
+            is_same = all(now.scores.get(name) == it for name, it in before.scores.items())
+            scores = "the same scores" if is_same else "OTHER SCORES"
             print(f"{' against '.join(costs)}: {ratios[-1]:.2f}x, {scores}", flush=True)
     print(f"median: {statistics.median(ratios):.2f}x")
 

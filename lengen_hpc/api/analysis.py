@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -57,7 +58,9 @@ def plot(
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
     shown = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
     chart = Chart(x=x, y=list(dict.fromkeys(_names(y))), reduction=reduction, log_y=log_y, **shown)
-    runs = _runs(sweeps, root, where, [x, *chart.y, best_by, *reduction.mean_over])
+    runs = _runs(
+        sweeps, root, where, [x, *chart.y, best_by, *reduction.names, *chain(*shown.values())]
+    )
     with paper_style():
         figure = draw_chart(runs, chart)
         if caption:
@@ -97,7 +100,7 @@ def table(
         raise InputError("give the parameter of the rows, as in --rows position")
     cols = _names(cols)
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
-    runs = _runs(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.mean_over])
+    runs = _runs(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.names])
     made: CrossTable = cross_table(runs, rows, cols, value, reduction, bold=bold, digits=digits)
     numbers = made.numbers.copy()
     numbers.attrs = {"caption": made.caption(), **{n: write(made) for n, write in FORMATS.items()}}

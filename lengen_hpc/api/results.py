@@ -138,7 +138,7 @@ def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Pa
             return change.name.endswith(".py") or not change.old.startswith(STAMP)
         return change.old.startswith(DIGEST) and change.new != ABSENT
 
-    if files := changed_files(filter(is_code, staleness.changes(task, result))):
+    if files := changed_files(filter(is_code, staleness.own_changes(task, result))):
         raise InputError(
             f"{first_few(files)} has changed since {task.id} was trained, so its weights may not "
             f"fit the code. `{command_line('resume', sweep.name, ['--keep'])}` says that the "

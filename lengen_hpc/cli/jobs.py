@@ -226,5 +226,5 @@ def _exit_status(submitted: api.Submitted) -> int:
     ended_unfinished = submitted.analysis and any(
         status.state not in ("done", "new") for status in survey.statuses
     )
-    search_is_stuck = any(search.lacks_metric for search in survey.searches)
-    return 1 if ended_unfinished or search_is_stuck or submitted.plan.survey.scheduler_error else 0
+    is_stuck = survey.wanted.lacks_metric
+    return 1 if ended_unfinished or is_stuck or submitted.plan.survey.scheduler_error else 0

@@ -10,6 +10,7 @@ from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
 from lengen_hpc.report.aggregate import Analysis
+from lengen_hpc.store.manifest import task_id
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import METRICS, read_attempts
@@ -52,6 +53,8 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
         "cause": status.cause,
         "held_back": status.is_held_back,
         "spare": status.is_spare,
+        "parent": task_id(task.parent.number) if task.parent else None,
+        "waits_for": status.waits_for.task.id if status.waits_for else None,
         "stale": list(status.stale),
         "pending_reason": status.job.reason if status.job and status.is_alive else None,
         "job": status.job_id,

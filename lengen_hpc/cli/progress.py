@@ -60,7 +60,7 @@ class ProgressDisplay(Observer):
             return
         done = sum(self._costs[each.task.number] * fraction_done(each) for each in statuses)
         fraction = done / (sum(self._costs.values()) or 1)
-        line = format_counts(statuses)
+        line = format_counts(survey)
         seconds = seconds_left(statuses, survey.sweep.study)
         note = line if seconds is None else f"{line}; {duration(seconds)} left"
         if (overdue := overdue_line(survey)) and overdue != self._last_overdue:

@@ -60,7 +60,7 @@ def sweep_lines(surveys: Sequence[Survey]) -> list[str]:
     name_width, study_width = (max(map(len, column)) for column in (names, studies))
     lines = []
     for name, study, survey in zip(names, studies, surveys, strict=True):
-        line = f"{name:<{name_width}}  {study:<{study_width}}  {format_counts(survey.statuses)}"
+        line = f"{name:<{name_width}}  {study:<{study_width}}  {format_counts(survey)}"
         if (seconds := seconds_left(survey.statuses, survey.sweep.study)) is not None:
             line += f"; about {duration(seconds)} left"
         lines.append(line + ("" if survey.sweep.folder.journal.exists() else " (a pulled copy)"))
@@ -95,14 +95,21 @@ def state_counts(statuses: Sequence[TaskStatus]) -> dict[str, int]:
     return {state: counts[state] for state in STATES}
 
 
-def format_counts(statuses: Sequence[TaskStatus]) -> str:
+def format_counts(survey: Survey) -> str:
     """Format the number of tasks in each state, as in `24 tasks: 2 running, 22 done`."""
+    statuses = survey.statuses
     counts = state_counts(statuses)
     spare = sum(status.is_spare for status in statuses)
-    counts |= {"new": counts["new"] - spare, "not needed by the search": spare}
+    waiting = sum(status.state == "new" and bool(status.waits_for) for status in statuses)
+    counts["new"] -= spare + waiting
+    counts |= {"waiting for an earlier stage": waiting, spare_text(survey.sweep): spare}
     parts = [f"{number} {state}" for state, number in counts.items() if number]
     stale = sum(bool(status.stale) for status in statuses)
     return f"{count(len(statuses), 'task')}: {', '.join(parts)}" + f" ({stale} stale)" * bool(stale)
+
+
+def spare_text(sweep: Sweep) -> str:
+    return f"not needed by the {'tuning' if sweep.spec.tune else 'search'}"
 
 
 def format_params(task: Task, names: Iterable[str]) -> str:
@@ -113,22 +120,44 @@ def format_params(task: Task, names: Iterable[str]) -> str:
     )
 
 
-def search_lines(survey: Survey) -> list[str]:
-    """Describe how far the sweep's search has come, if it has one."""
-    block, searches = survey.sweep.spec.search, survey.searches
-    if block is None:
-        return []
-    ended = sum(not each.progress.waiting_for for each in searches)
-    lines = [f"The search has ended for {ended} of {count(len(searches), 'configuration')}."]
-    if any(each.lacks_metric for each in searches):
-        lines.append(f"It cannot continue: search.metric is {block.metric}, which results lack.")
-    return lines
+def progress_lines(survey: Survey) -> Iterator[str]:
+    """Describe how far the sweep's search or tuning has come."""
+    spec, asked = survey.sweep.spec, survey.wanted
+    if spec.search:
+        ended = sum(not each.progress.waiting_for for each in asked.searches)
+        yield f"The search has ended for {ended} of {count(len(asked.searches), 'configuration')}."
+        if asked.lacks_metric:
+            yield f"It cannot continue: search.metric is {spec.search.metric}, which results lack."
+    if spec.tune:
+        ended = sum(each.has_ended for each in asked.tunings)
+        yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'configuration')}."
+        if asked.lacks_metric:
+            yield f"It cannot continue: tune.by is {spec.tune.by}, which results lack."
+
+
+def _obstacle_lines(survey: Survey) -> Iterator[str]:
+    waiting = ((each.task, obstacle_text(each)) for each in survey.statuses)
+    if reasons := by_reason((task, text) for task, text in waiting if text):
+        yield "Stages that cannot start:"
+        yield from reasons[:MAX_FAILURE_GROUPS]
+        yield from [f"  ... and {len(reasons) - MAX_FAILURE_GROUPS} more"] * (
+            len(reasons) > MAX_FAILURE_GROUPS
+        )
+
+
+def obstacle_text(status: TaskStatus) -> str | None:
+    """Say why a stage waits, unless its earlier stage is on its way."""
+    if (earlier := status.waits_for) is None or earlier.is_alive or earlier.is_held_back:
+        return None
+    endings = {"failed": "has failed", "cancelled": "was cancelled"}
+    ending = "has diverged" if earlier.has_diverged else endings.get(earlier.state)
+    return ending and f"{earlier.task.id} {ending}"
 
 
 def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     statuses = survey.statuses
-    yield f"{survey.sweep.name}: {format_counts(statuses)}"
-    yield from search_lines(survey)
+    yield f"{survey.sweep.name}: {format_counts(survey)}"
+    yield from progress_lines(survey)
     if (seconds := seconds_left(statuses, survey.sweep.study)) is not None:
         yield f"About {duration(seconds)} left, if the same number of tasks keep running."
     pending = ((s.task, s.job.reason) for s in statuses if s.is_alive and s.job and s.job.reason)
@@ -139,7 +168,7 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
         yield overdue
     if survey.blocked_warning:
         yield survey.blocked_warning
-    if held := [each.task for each in statuses if each.is_held_back]:
+    if held := [each.task for each in statuses if each.is_held_back and not each.waits_for]:
         submitter = "the finishing job" if survey.has_finisher else "`resume`"
         yield f"Held back, for {submitter} to submit: {len(held)} ({task_list(held)})"
     yield from stale_lines(
@@ -147,11 +176,12 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     )
     if other := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
         yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(other)}"
-    if diverged := [each.task for each in statuses if each.result and each.result.diverged]:
+    if diverged := [each.task for each in statuses if each.has_diverged]:
         yield f"Diverged: {task_list(diverged)}"
     if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
         yield f"{NO_NUMBER}: {task_list(empty)}"
     yield from _failure_lines(survey)
+    yield from _obstacle_lines(survey)
     if finishing := finishing_state(survey):
         yield finishing.text
 

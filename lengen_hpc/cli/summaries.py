@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cli.json_output import task_json
-from lengen_hpc.cli.status_text import format_counts, format_params, search_lines
+from lengen_hpc.cli.status_text import (
+    format_counts,
+    format_params,
+    obstacle_text,
+    progress_lines,
+    spare_text,
+)
 from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import DecodedName
 from lengen_hpc.cluster.plan import Plan
@@ -45,7 +51,8 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     }
     names = [name for name in content["params"] if not (sweep.spec.program and name in IN_COMMAND)]
     fields = {
-        "cause": status.cause or "",
+        "cause": status.cause or obstacle_text(status) or "",
+        "after": content["parent"] or "",
         "stale": "\n".join(status.stale),
         "params": textwrap.fill(format_params(task, names), 88, break_long_words=False),
         "command": printable(sweep.command_of(task) or ""),
@@ -61,8 +68,9 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
     }
     notes = {
         status.state: True,
-        "held back": status.is_held_back,
-        "not needed by the search": status.is_spare,
+        "held back": status.is_held_back and not status.waits_for,
+        "waiting for an earlier stage": status.waits_for,
+        spare_text(sweep): status.is_spare,
         "diverged": content["diverged"],
         "no longer in the spec": not task.in_spec,
     }
@@ -116,8 +124,8 @@ def short_summary(analysis: Analysis) -> str | None:
 
 
 def _plan_lines(plan: Plan) -> Iterator[str]:
-    yield f"{plan.sweep.name}: {format_counts(plan.survey.statuses)}"
-    yield from search_lines(plan.survey)
+    yield f"{plan.sweep.name}: {format_counts(plan.survey)}"
+    yield from progress_lines(plan.survey)
     for choice in plan.decision.choices:
         yield choice.describe()
     if plan.dropped:
@@ -126,8 +134,10 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
             f"({task_list(plan.dropped)}). They stay on disk, and return if the spec includes them "
             "again. For a trial run, use another --name."
         )
+    if later := [each.task for each in plan.later_stages]:
+        yield f"To train once their earlier stages have ended: {len(later)} ({task_list(later)})"
     if not plan.to_submit:
-        yield "Nothing to submit."
+        yield f"Nothing to submit{' yet' * bool(later)}."
         return
     for action, verb in (("train", "train"), ("score", "score again, without training")):
         if tasks := [each.task for each in plan.to_submit.values() if each.action == action]:
@@ -139,14 +149,15 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
         yield f"Avoiding {', '.join(plan.nodes_to_avoid)}"
     yield _jobs_line(plan)
     yield from _estimate_lines(plan.estimate)
-    if plan.survey.searches:
-        yield "This covers one round of the search; later rounds are submitted automatically."
+    if (asked := plan.survey.wanted).searches or not all(it.has_ended for it in asked.tunings):
+        subject = "search" if asked.searches else "tuning"
+        yield f"This covers one round of the {subject}; later rounds are submitted automatically."
 
 
 def _retry_changes(plan: Plan) -> Iterator[tuple[Task, str]]:
     """Yield each way in which a retried task gets other resources than the spec gives."""
-    for number, retry in plan.retry_states.items():
-        task = plan.to_submit[number].task
+    for number, status in plan.to_submit.items():
+        task, retry = status.task, plan.retry_states[number]
         if retry.mem and not plan.pool:
             yield task, f"at least {retry.mem} of memory"
         if retry.needs_own_gpu:

@@ -1,11 +1,10 @@
 """Planning a submit: which tasks to run, and how to pack them into jobs. This writes nothing."""
 
-import heapq
 import math
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -15,6 +14,13 @@ from lengen_hpc.cluster.assumptions import check_assumptions, drop_needless_assu
 from lengen_hpc.cluster.estimates import CostModel, Estimate, Hardware
 from lengen_hpc.cluster.jobs import process_record, user_name
 from lengen_hpc.cluster.local import Pool, local_pool
+from lengen_hpc.cluster.packing import (
+    LOCAL_PACK_SECONDS,
+    chains,
+    packs_for_workers,
+    packs_of_length,
+    shrinking_packs,
+)
 from lengen_hpc.cluster.retry import automatic_retry, bad_node, manual_retry, retry_params
 from lengen_hpc.cluster.scope import Scope, SubmitOptions
 from lengen_hpc.cluster.site import Site
@@ -30,9 +36,6 @@ from lengen_hpc.store.task_files import RESULT, Result
 
 # Not forever, since nodes get repaired.
 AVOID_NODE_FOR = timedelta(days=1)
-# Starting a local worker takes seconds, so its pack should take minutes.
-LOCAL_PACK_SECONDS = 300
-SHARE_OF_A_ROUND, FEW_TASKS_A_WORKER = 4 / 5, 3
 
 
 class Group(NamedTuple):
@@ -51,7 +54,7 @@ class Plan:
     finished: list[tuple[Task, Result]]
     """The finished tasks of the whole sweep, for estimating costs."""
     retry_states: dict[int, RetryState]
-    """Has an entry for each task to submit, by number."""
+    """Has an entry for each task to run, by number: now, or once its earlier stage has ended."""
     code: str
     """The version of the newest snapshot."""
     earlier_code: Mapping[int, str] = field(default_factory=dict)
@@ -70,8 +73,13 @@ class Plan:
     @cached_property
     def to_submit(self) -> dict[int, TaskStatus]:
         """The status of each task to submit, by number."""
-        statuses = (each for each in self.survey.statuses if each.task.number in self.retry_states)
-        return {each.task.number: each for each in statuses}
+        numbers = sorted(number for chain in self._chains.values() for number in chain)
+        return {number: self._to_run[number] for number in numbers}
+
+    @cached_property
+    def later_stages(self) -> list[TaskStatus]:
+        """The tasks that a later round submits, once their earlier stages have ended."""
+        return [each for number, each in self._to_run.items() if number not in self.to_submit]
 
     @cached_property
     def costs(self) -> CostModel:
@@ -79,7 +87,7 @@ class Plan:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return self.costs.estimate(list(self.to_submit.values()))
+        return self.costs.estimate(list(self._to_run.values()))
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -87,21 +95,23 @@ class Plan:
         if self.pool and self.to_submit:
             # A local run has one snapshot, so the tasks of any other wait for the next round.
             code, workers = self._code_for(next(iter(self.to_submit))), len(self.pool.gpus)
-            numbers = [number for number in self.to_submit if self._code_for(number) == code]
+            numbers = [number for number in self._chains if self._code_for(number) == code]
             if self.estimate.hours is None:
-                return [Group(self._resources, shrinking_packs(numbers, workers), code)]
-            packs = packs_for_workers(self._seconds(numbers), workers)
-            return [Group(self._resources, packs, code)]
+                packs = shrinking_packs(numbers, workers)
+            else:
+                packs = packs_for_workers(self._seconds(numbers), workers)
+            return [Group(self._resources, self._with_stages(packs), code)]
         needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
         alike: dict[tuple[Resources, str], list[int]] = {}
-        for number, state in self.retry_states.items():
-            alike.setdefault((needs[state], self._code_for(number)), []).append(number)
+        for number in self._chains:
+            key = needs[self.retry_states[number]], self._code_for(number)
+            alike.setdefault(key, []).append(number)
 
         size, groups = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE, []
         for resources, code in sorted(alike, key=lambda each: _megabytes(each[0].per_job().mem)):
             packs = self._packs(alike[resources, code], resources.tasks_per_gpu)
             arrays = (packs[start : start + size] for start in range(0, len(packs), size))
-            groups += [_group(resources, each, code) for each in arrays]
+            groups += [self._group(resources, each, code) for each in arrays]
         return groups
 
     @cached_property
@@ -158,6 +168,47 @@ class Plan:
         )
 
     @cached_property
+    def _to_run(self) -> dict[int, TaskStatus]:
+        statuses = (each for each in self.survey.statuses if each.task.number in self.retry_states)
+        return {each.task.number: each for each in statuses}
+
+    @cached_property
+    def _chains(self) -> dict[int, list[int]]:
+        """Each task that can start now, with itself and the stages that follow it in its job."""
+
+        def awaited(status: TaskStatus) -> int | None:
+            parent = None if status.result else status.task.parent
+            # Scoring a parent again may rename its weights.
+            is_awaited = parent and (status.waits_for or parent.number in self._to_run)
+            return parent.number if parent and is_awaited else None
+
+        def seconds_behind(number: int, head: int) -> float:
+            state, needs = (
+                self.retry_states[number],
+                (self.retry_states[head], self._code_for(head)),
+            )
+            is_alike = not state.failures and (state, self._code_for(number)) == needs
+            return self.costs.seconds_left(self._to_run[number]) if is_alike else math.inf
+
+        parents = {number: awaited(status) for number, status in self._to_run.items()}
+        return chains(parents, seconds_behind, self._pack_seconds)
+
+    @property
+    def _pack_seconds(self) -> float:
+        """For about how long short tasks share a job."""
+        if self.pool:
+            return LOCAL_PACK_SECONDS
+        return min(self.site.pack_seconds, self.sweep.spec.resources.time * 60 / 2)
+
+    def _with_stages(self, packs: list[list[int]]) -> list[list[int]]:
+        return [[number for head in pack for number in self._chains[head]] for pack in packs]
+
+    def _group(self, resources: Resources, packs: list[list[int]], code: str) -> Group:
+        """Make a group whose jobs ask for cores and memory only for the chains that they have."""
+        at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
+        return Group(resources.changed(tasks_per_gpu=at_once), self._with_stages(packs), code)
+
+    @cached_property
     def _resources(self) -> Resources:
         """The spec's resources, with the `tasks_per_gpu` that applies where the tasks run."""
         resources = self.sweep.spec.resources
@@ -191,11 +242,12 @@ class Plan:
         # A task that has failed runs alone, so that no other task can cause its next failure.
         alone = [[n] for n in numbers if self.retry_states[n].failures]
         others = self._seconds([n for n in numbers if not self.retry_states[n].failures])
-        seconds = min(self.site.pack_seconds, self.sweep.spec.resources.time * 60 / 2)
-        return packs_of_length(others, seconds, at_once) + alone
+        return packs_of_length(others, self._pack_seconds, at_once) + alone
 
     def _seconds(self, numbers: list[int]) -> dict[int, float]:
-        return {number: self.costs.seconds_left(self.to_submit[number]) for number in numbers}
+        """Estimate the time of the chain that each of these tasks begins."""
+        seconds = self.costs.seconds_left
+        return {it: sum(seconds(self._to_run[n]) for n in self._chains[it]) for it in numbers}
 
     def _bad_nodes(self, numbers: list[int]) -> list[str]:
         statuses = (self.to_submit[number] for number in numbers)
@@ -256,68 +308,6 @@ def _state_to_submit_with(
     is_resumed = options.mode == "resume" and status.state in ("failed", "cancelled")
     retry = manual_retry if options.mode == "submit" or is_resumed else automatic_retry
     return retry(status, options.profile.site, sweep.study)
-
-
-def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int]]:
-    """Pack tasks for a local pool, in a multiple of `workers` packs so that all end together."""
-    rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
-    return _balanced(costs, rounds * workers)
-
-
-def shrinking_packs(numbers: Sequence[int], workers: int) -> list[list[int]]:
-    """Pack tasks of unknown cost for a local pool, in ever smaller packs.
-
-    Each round shares most of what is left, so that few workers need to start, and the small packs
-    at the end even out their times. Neighbours, which tend to cost alike, go to different workers.
-    """
-    packs, left = [], list(numbers)
-    while len(left) > FEW_TASKS_A_WORKER * workers:
-        taken = int(SHARE_OF_A_ROUND * len(left)) // workers * workers
-        # Rotated, or one worker would get all of one seed, or of whatever changes fastest.
-        owners = [(index + index // workers) % workers for index in range(taken)]
-        packs += [
-            [n for n, it in zip(left, owners, strict=False) if it == w] for w in range(workers)
-        ]
-        left = left[taken:]
-    return packs + [[number] for number in left]
-
-
-def packs_of_length(
-    costs: Mapping[int, float], seconds: float, at_once: int = 1
-) -> list[list[int]]:
-    """Pack tasks into SLURM jobs, and return the longest job first.
-
-    Short tasks share jobs of about `seconds`. A long task gets its own job, or, if several tasks
-    run `at_once`, shares one with those closest to it in cost.
-    """
-    short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
-    long = sorted((number for number in costs if number not in short), key=lambda n: -costs[n])
-    packs = [long[start : start + at_once] for start in range(0, len(long), at_once)]
-    if short:
-        packs += _balanced(short, max(1, math.ceil(sum(short.values()) / (seconds * at_once))))
-
-    def length(pack: list[int]) -> float:
-        own = [costs[number] for number in pack]
-        return max(*own, sum(own) / at_once)
-
-    return sorted(packs, key=length, reverse=True)
-
-
-def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
-    """Split tasks into `count` packs of nearly equal cost, the most costly pack first."""
-    packs: list[list[int]] = [[] for _ in range(min(len(costs), count))]
-    loads = [(0.0, 0, index) for index in range(len(packs))]
-    for number in sorted(costs, key=costs.__getitem__, reverse=True):
-        load, size, index = loads[0]
-        packs[index].append(number)
-        heapq.heapreplace(loads, (load + costs[number], size + 1, index))
-    return [packs[index] for _, _, index in sorted(loads, key=lambda each: (-each[0], each[2]))]
-
-
-def _group(resources: Resources, packs: list[list[int]], code: str) -> Group:
-    """Make a group whose jobs ask for cores and memory only for the tasks that they have."""
-    at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
-    return Group(resources.changed(tasks_per_gpu=at_once), packs, code)
 
 
 def _megabytes(memory: str | None) -> int:

@@ -15,6 +15,7 @@ from lengen_hpc.spec.spec import LoadedSpec
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.manifest import newest_revision
 from lengen_hpc.store.sweep import Sweep, Task, amended, read_sweep, revise_sweep
+from lengen_hpc.store.task_files import RESULT
 from lengen_hpc.sweep.params import Params
 
 
@@ -78,6 +79,8 @@ def read_scope(options: SubmitOptions) -> Scope:
     if options.numbers is not None:
         numbers = set(options.numbers)
         tasks = [task for task in tasks if task.number in numbers]
+    if options.mode in ("submit", "resume") and len(tasks) < len(sweep.tasks):
+        tasks = _with_unfinished_parents(sweep, tasks)
     if options.on_slurm:
         options.profile.site.check(sweep.spec.resources)
     if options.workers is not None and options.workers < 1:
@@ -90,6 +93,16 @@ def with_metrics_applied(options: SubmitOptions, params_class: type[Params]) -> 
     if all(Condition.read(text).is_on_parameter(params_class) for text in options.where):
         return options
     return replace(options, where=(), numbers=[task.number for task in read_scope(options).tasks])
+
+
+def _with_unfinished_parents(sweep: Sweep, tasks: list[Task]) -> list[Task]:
+    """Add the earlier stages without which these tasks could not start."""
+    numbers = {task.number for task in tasks}
+    for task in reversed(sweep.tasks):
+        parent = task.parent if task.number in numbers else None
+        if parent and not (sweep.folder.path / parent.folder / RESULT).exists():
+            numbers.add(parent.number)
+    return [task for task in sweep.tasks if task.number in numbers]
 
 
 def _check_root(options: SubmitOptions) -> None:

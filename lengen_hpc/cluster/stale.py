@@ -10,11 +10,11 @@ from typing import Literal
 
 from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.scope import SubmitOptions
-from lengen_hpc.cluster.status import Survey, TaskStatus
+from lengen_hpc.cluster.status import Survey, TaskStatus, with_policies
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, printable, rounded, task_list
 from lengen_hpc.snapshot.assembly import submitted_tree
-from lengen_hpc.snapshot.edits import EFFECT, SPELLING, changed_files, store_sources
+from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, changed_files, store_sources
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
@@ -67,7 +67,8 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
         choices += _choice("keep", settled, selected)
     elif stale:
         choices += _choice("redo", settled, stale)
-        waiting = _queued_with_old_files(sweep, selected, choices[-1].changes)
+        edits = [change for change in choices[-1].changes if change.name != EARLIER_STAGE]
+        waiting = _queued_with_old_files(sweep, selected, edits)
         redone = {each.task.number: each.task for each in (*stale, *waiting)}
     if left := [each.task for each in everyone if changes.get(each.task.number)]:
         warn(f"Outside --where, and still stale: {task_list(left)}")
@@ -76,7 +77,8 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
         TaskStatus(each.task, "new") if each.task.number in redone else each
         for each in revised.statuses
     ]
-    return replace(revised, statuses=statuses), Decision(choices, redone, staleness.tree)
+    revised = with_policies(replace(revised, statuses=statuses))
+    return revised, Decision(choices, redone, staleness.tree)
 
 
 def carry_out(decision: Decision, sweep: Sweep) -> None:

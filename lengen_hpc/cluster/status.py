@@ -1,13 +1,13 @@
 """The status of a sweep's tasks, worked out from their files, the journal and the scheduler."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self, get_args
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self, cast, get_args
 
 from lengen_hpc.cluster.failures import Failure, diagnose
 from lengen_hpc.cluster.jobs import VANISHED, Job, Jobs, find_jobs, pending_jobs, with_logged_state
 from lengen_hpc.errors import DamagedFileError, warn
-from lengen_hpc.policies.search import Searched, searches
+from lengen_hpc.policies.wanted import Wanted, wanted
 from lengen_hpc.store.job_files import VERDICT, Verdict, job_log
 from lengen_hpc.store.journal import (
     Cancellation,
@@ -49,13 +49,19 @@ class TaskStatus:
     is_held_back: bool = False
     """Whether it was requested, but has not been submitted yet."""
     is_spare: bool = False
-    """Whether it is new, and the sweep's search has not needed it so far."""
+    """Whether it is new, and the sweep's search or tuning has not needed it so far."""
+    waits_for: "TaskStatus | None" = None
+    """The task of an earlier stage that has nothing to build on yet, or has diverged."""
     stale: Sequence[str] = ()
     """The files that have changed since it ran. `stale.with_stale` fills this in."""
 
     @property
     def is_alive(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.result is not None and self.result.diverged
 
     @property
     def cause(self) -> str | None:
@@ -74,7 +80,8 @@ class TaskStatus:
     @property
     def action(self) -> Literal["train", "score"] | None:
         """What `submit` would run it for, or None if `submit` would leave it alone."""
-        if self.is_alive or self.is_scored or self.is_spare:
+        is_blocked = self.waits_for and self.waits_for.has_diverged
+        if self.is_alive or self.is_scored or self.is_spare or is_blocked:
             return None
         return "score" if self.result else "train"
 
@@ -101,7 +108,7 @@ class Survey:
     jobs: Jobs
     finisher: FinishingJob | None
     """The most recent finishing job."""
-    searches: list[Searched]
+    wanted: Wanted = field(default_factory=Wanted)
 
     @property
     def scheduler_error(self) -> str | None:
@@ -150,6 +157,56 @@ class _ResultFile(NamedTuple):
 
 def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     """Read the status of these tasks, asking the scheduler only about the unfinished ones."""
+    if not _has_policies(sweep):
+        return _read_survey(sweep, tasks)
+    return with_policies(_read_survey(sweep, sweep.all_tasks)).subset(tasks)
+
+
+def with_policies(whole: Survey) -> Survey:
+    """Mark the spare tasks and the waiting stages, in a survey of all of a sweep's tasks."""
+    if not _has_policies(whole.sweep):
+        return whole
+    scored = (each for each in whole.statuses if each.is_scored)
+    asked = wanted(whole.sweep, {each.task.number: each.result for each in scored if each.result})
+    statuses: list[TaskStatus] = []
+    for status in whole.statuses:
+        parent = statuses[status.task.parent.number] if status.task.parent else None
+        statuses.append(_placed(status, parent, is_spare=status.task.number in asked.spare))
+    return replace(whole, statuses=statuses, wanted=asked)
+
+
+def _has_policies(sweep: Sweep) -> bool:
+    """Whether a task's status depends on other tasks."""
+    return bool(sweep.spec.search or sweep.spec.tune or sweep.stage_columns)
+
+
+def _placed(status: TaskStatus, parent: TaskStatus | None, *, is_spare: bool) -> TaskStatus:
+    if status.result or status.is_alive:
+        return status
+    if is_spare:
+        return TaskStatus(status.task, "new", request=status.request, is_spare=True)
+    waits_for = None
+    if parent and (parent.is_alive or parent.has_diverged or not parent.result):
+        waits_for = parent.waits_for or parent
+    if parent and _was_passed_over(status, parent):
+        status = TaskStatus(status.task, "new", request=status.request)
+    is_held_back = status.is_held_back or (status.state == "new" and status.request is not None)
+    if waits_for and waits_for.has_diverged:
+        is_held_back = False
+    return replace(status, is_spare=False, is_held_back=is_held_back, waits_for=waits_for)
+
+
+def _was_passed_over(status: TaskStatus, parent: TaskStatus) -> bool:
+    """Whether a stage's job ended without it, for a reason that is not its own."""
+    # A job that vanished may have been cancelled, which nothing may undo.
+    if status.attempt or not status.failure or status.failure.cause == "the job vanished":
+        return False
+    slot = cast(Slot, status.slot)
+    was_behind_parent = parent.task.number in slot.submission.packs[slot.pack]
+    return was_behind_parent or parent.has_diverged or not parent.result
+
+
+def _read_survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     journal = read_journal(sweep.folder)
     found = {task.number: _read_result_file(sweep, task) for task in tasks}
     unfinished: list[JobEntry] = [
@@ -169,12 +226,7 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
         if not isinstance(entry, Submission) or entry.job_of(0) or entry.number in jobs.by_entry
     )
     statuses = [_status(sweep, task, found[task.number], history, jobs) for task in tasks]
-    searched = _searches(sweep, statuses) if sweep.spec.search else []
-    if searched:
-        wanted = {task.number for each in searched for task in each.next_tasks}
-        statuses = [_in_search(each, is_wanted=each.task.number in wanted) for each in statuses]
-    finisher = _finishing_job(journal, finishers, jobs)
-    return Survey(sweep, statuses, journal, jobs, finisher, searched)
+    return Survey(sweep, statuses, journal, jobs, _finishing_job(journal, finishers, jobs))
 
 
 def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
@@ -192,8 +244,9 @@ def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
         if slot := history.slots.get(number):
             job = new_jobs[slot.submission.number][slot.pack]
             return TaskStatus(task, "queued", status.result, slot=slot, job=job, request=request)
-        if number in redone:
-            return TaskStatus(task, "new", request=request, is_held_back=True)
+        if number in redone and not status.is_spare:
+            waits_for = status.waits_for
+            return TaskStatus(task, "new", request=request, is_held_back=True, waits_for=waits_for)
         if number in history.requests:
             is_held_back = status.is_held_back or number in history.pending
             return replace(status, request=request, is_held_back=is_held_back)
@@ -274,23 +327,6 @@ def task_state(
     # A requeued job is pending again, but still has the attempt from its last run.
     is_running = attempt and attempt.ending != "interrupted" and job.state != "PENDING"
     return "running" if is_running else "queued"
-
-
-def _searches(sweep: Sweep, statuses: list[TaskStatus]) -> list[Searched]:
-    """Return the progress of each search, which depends on all results and not only these."""
-    found: dict[int, TaskStatus | _ResultFile] = {each.task.number: each for each in statuses}
-    for task in sweep.tasks:
-        if task.number not in found:
-            found[task.number] = _read_result_file(sweep, task)
-    results = {n: each.result for n, each in found.items() if each.result and each.is_scored}
-    return searches(sweep, results)
-
-
-def _in_search(status: TaskStatus, *, is_wanted: bool) -> TaskStatus:
-    """Mark a new task as spare, or as held back if its search needs it and it was requested."""
-    if status.state != "new":
-        return status
-    return replace(status, is_spare=not is_wanted, is_held_back=is_wanted and bool(status.request))
 
 
 def _last_finishers(journal: Journal) -> list[Finisher]:

@@ -138,12 +138,16 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     covered = [
         status.task.number
         for status in plan.survey.statuses
-        if status.is_alive or status.task.number in plan.to_submit
+        if status.is_alive or status.task.number in plan.retry_states
+    ]
+    later = plan.survey.wanted.later_rounds(plan.sweep, set(covered))
+    spare = [
+        it.task.number for it in plan.survey.statuses if it.is_spare and it.task.number in later
     ]
     request = Request(
-        tasks=[*covered, *_later_in_search(plan.survey, set(covered))],
-        pending=list(plan.to_submit),
-        redone=list(plan.to_submit) if options.mode == "redo" else list(plan.decision.redone),
+        tasks=[*covered, *spare],
+        pending=[*plan.retry_states, *spare],
+        redone=list(options.numbers or () if options.mode == "redo" else plan.decision.redone),
         code=plan.code,
         site=plan.site.model_dump() if options.on_slurm else None,
         profile=options.profile.path,
@@ -156,16 +160,6 @@ def _tasks_in_live_jobs(found: Survey) -> Iterator[int]:
         jobs = found.jobs.by_entry.get(slot.submission.number)
         if jobs and jobs[slot.pack].is_alive:
             yield number
-
-
-def _later_in_search(found: Survey, covered: set[int]) -> list[int]:
-    """Return the tasks that later rounds may need, in each search that has a covered task."""
-    later: set[int] = set()
-    for search in found.searches:
-        numbers = {task.number for row in search.tasks.values() for task in row}
-        if numbers & covered:
-            later |= numbers
-    return [s.task.number for s in found.statuses if s.is_spare and s.task.number in later]
 
 
 def _record_recovered_jobs(found: Survey) -> None:

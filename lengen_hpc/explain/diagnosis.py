@@ -23,6 +23,7 @@ from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
 from lengen_hpc.training.transformer import Transformer
 
@@ -66,7 +67,7 @@ def subject_of(study: Study[Any], params: Params, checkpoint: Path) -> Subject:
     trained = as_declared(params).model_copy(update={"device": "auto"})
     workspace = LoadingWorkspace(checkpoint)
     recipe = study.recipe(trained, workspace)
-    shared = without_clashes(trained)
+    shared = cast(TrainedParams, without_clashes(trained))
     first_moved, below = shared.first_offset_position, shared.max_positions
     return Subject(
         model=recipe.load(checkpoint).model.eval(),

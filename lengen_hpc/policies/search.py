@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lengen_hpc.policies.bisection import Progress, search
+from lengen_hpc.policies.configurations import configurations, grid_settings
 from lengen_hpc.spec.search import Search
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
@@ -22,6 +23,10 @@ class Searched:
     """Whether a result has no such metric, so that the search cannot go on."""
 
     @property
+    def all_tasks(self) -> list[Task]:
+        return [task for row in self.tasks.values() for task in row]
+
+    @property
     def next_tasks(self) -> list[Task]:
         return [self.tasks[value][seed] for value, seed in self.progress.waiting_for]
 
@@ -30,12 +35,8 @@ def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
     """Replay the spec's search, if it has one, on the current results by task number."""
     if (block := sweep.spec.search) is None:
         return []
-    names = [name for name in sweep.settings() if name != block.axis]
-    groups: dict[tuple[object, ...], list[Task]] = {}
-    for task in sweep.tasks:
-        key = tuple(task.params.comparable_value(vars(task.params)[n]) for n in names)
-        groups.setdefault(key, []).append(task)
-    return [_searched(tasks, names, block, results) for tasks in groups.values()]
+    names = grid_settings(sweep, [block.axis])
+    return [_searched(it, names, block, results) for it in configurations(sweep, [block.axis])]
 
 
 def score_of(result: Result, block: Search) -> float | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import by_reason, count, task_list
-from lengen_hpc.policies.search import searches
+from lengen_hpc.policies.wanted import wanted
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 NOTES = "notes.txt"
+NOT_FINISHED, BLOCKED = "not finished", "an earlier stage has diverged"
 
 Finished = Sequence[tuple[Task, Result]]
 
@@ -55,13 +56,17 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         from lengen_hpc.report.outputs import findings_of, write_outputs
         from lengen_hpc.report.runs import collect_runs
         from lengen_hpc.report.tables.reach import add_reach, check_threshold
+        from lengen_hpc.report.tuned import chosen_runs
 
         runs = collect_runs(shown.sweep, shown.finished, shown.missing, threshold)
         check_threshold(runs)
         add_reach(runs)
+        runs = chosen_runs(runs)
         findings = findings_of(runs)
         tables, files = write_outputs(runs, findings, notes)
-        heading = f"{len(finished)} of {count(runs.tasks, 'run')} are in these tables."
+        heading = (
+            f"{len(finished)} of {count(len(finished) + len(missing), 'run')} are in these tables."
+        )
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
     return Analysis(sweep, finished, missing, tables, files, notes, findings)
@@ -74,8 +79,8 @@ def import_libraries() -> None:
 
 
 def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Task, str]]]:
-    """Return the finished and the missing tasks. One that a search has not asked for is neither."""
-    finished, missing = [], []
+    """Return the finished and the missing tasks. A spare one is neither."""
+    finished, missing, dead_ends = [], [], set[int]()
     for task in sweep.tasks:
         try:
             result = read_result(sweep.path_of(task))
@@ -83,15 +88,19 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
             missing.append((task, f"damaged {RESULT}"))
             continue
         if result is None:
-            missing.append((task, "not finished"))
+            is_blocked = task.parent and task.parent.number in dead_ends
+            missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
+            dead_ends.update([task.number] if is_blocked else [])
         elif not result.is_current(task.params):
             missing.append((task, "scored with other evaluation settings"))
         else:
             finished.append((task, result))
-    if searched := searches(sweep, {task.number: result for task, result in finished}):
-        wanted = {task.number for each in searched for task in each.next_tasks}
-        missing = [m for m in missing if m[0].number in wanted or sweep.path_of(m[0]).exists()]
-    return finished, missing
+            dead_ends.update([task.number] if result.diverged else [])
+    spare = wanted(sweep, {task.number: result for task, result in finished}).spare
+    unneeded = (NOT_FINISHED, BLOCKED)
+    return finished, [
+        (it, why) for it, why in missing if not (it.number in spare and why in unneeded)
+    ]
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:

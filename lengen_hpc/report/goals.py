@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.sweep.metrics import DIRECTIONS, split_goal
 
-SIGNS = {"max": 1, "higher": 1, "min": -1, "lower": -1}
+SIGNS: dict[str | None, int] = {"max": 1, "min": -1}
 
 
 class Goal(NamedTuple):
@@ -15,10 +16,8 @@ class Goal(NamedTuple):
     @classmethod
     def read(cls, text: str, runs: Runs) -> "Goal":
         """Read `METRIC`, `min:METRIC` or `max:METRIC`."""
-        prefix, colon, metric = text.partition(":")
-        if colon and prefix in ("min", "max"):
-            return cls(metric, SIGNS[prefix])
-        return cls(text, SIGNS.get(runs.metric(text).better or ""))
+        direction, metric = split_goal(text)
+        return cls(metric, SIGNS.get(direction or DIRECTIONS.get(runs.metric(metric).better)))
 
     @property
     def superlative(self) -> str:

@@ -70,7 +70,8 @@ def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Gro
     most_important = f", over the axes that matter most ({listed(free)})" if free else ""
     share = f"{len(shown.rows)} of {len(shown.rows) + shown.left_out} runs"
     those = f"those with {listed(map(str, shown.where))}"
-    return replace(shown, remarks=[f"To stay readable, it shows {share}{most_important}: {those}."])
+    remark = f"To stay readable, it shows {share}{most_important}: {those}."
+    return replace(shown, remarks=[*runs.remarks, remark])
 
 
 def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:

@@ -12,6 +12,7 @@ from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs
 from lengen_hpc.report.shown import Shown, as_shown
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.reach import add_reach
+from lengen_hpc.report.tuned import chosen_runs, names_tuned
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -26,27 +27,34 @@ def load_runs(sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str
         step = "run_step" if "step" in sweep.study.params_class.model_fields else "step"
         shown, unfinished = _runs_of(sweep, with_unfinished=step in named)
         runs = collect_runs(shown.sweep, shown.finished, shown.missing)
+        withheld = runs.withheld
         if any(name.endswith("reach") for name in named):
             add_reach(runs)  # It reads every result again.
-        parts.append(runs.reportable)
+        runs = runs.reportable if names_tuned(sweep, named) else chosen_runs(runs.reportable)
+        parts.append(runs)
         name = sweep.name if sweeps[1:] else "The sweep"
-        remarks += [f"{sweep.name}: {it}" if sweeps[1:] else it for it in shown.remarks()]
+        remarks += [
+            f"{sweep.name}: {it}" if sweeps[1:] else it for it in (*shown.remarks(), *runs.remarks)
+        ]
         if unfinished:
             remarks.append(f"{name} has {count(unfinished, 'unfinished run')}, counted so far.")
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
-        remarks += [f"{reason}." for metric, reason in runs.withheld.items() if metric in named]
+        remarks += [f"{reason}." for metric, reason in withheld.items() if metric in named]
     return filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
 
 
 def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
     """Return the runs, and how many are unfinished. Those have their latest logged metrics."""
     finished, missing = read_results(sweep)
-    logged = {
-        task.number: _stand_in(sweep, task, latest)
-        for task, _ in (missing if with_unfinished else ())
-        if (latest := latest_numbers(sweep.path_of(task) / METRICS))
-    }
+    logged: dict[int, Result] = {}
+    begun = {task.number for task, _ in finished}
+    for task, _ in missing if with_unfinished else ():
+        latest = latest_numbers(sweep.path_of(task) / METRICS)
+        # A stage that has not begun still ends the curve of its chain.
+        if latest or (task.parent and task.parent.number in begun):
+            logged[task.number] = _stand_in(sweep, task, latest)
+            begun.add(task.number)
     finished += [(task, logged[task.number]) for task, _ in missing if task.number in logged]
     if not finished:
         hint = "" if with_unfinished else "; `plot --x step` draws those that are running"

@@ -13,6 +13,7 @@ from lengen_hpc.report.pages.search import search_findings, search_tables
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
+from lengen_hpc.report.tuned import tune_table
 from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.scores import BY_LENGTH
 from lengen_hpc.sweep.study import Finding
@@ -26,6 +27,8 @@ def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
     tables = {**search_tables(runs), **(defaults.tables(runs) if own is None else own)}
     if BY_LENGTH not in tables and not runs.by_length.empty:
         tables[BY_LENGTH] = length_tables(runs).by_length_table()
+    if whole := runs.before_tuning:
+        return tables | {"tune": tune_table(whole), "runs": whole.table}
     return tables | {"runs": runs.table}
 
 
@@ -53,7 +56,11 @@ def write_outputs(
 def findings_of(runs: Runs) -> list[Finding]:
     runs = runs.reportable
     own = runs.sweep.study.findings(runs)
-    return [*search_findings(runs), *(defaults.findings(runs) if own is None else own)]
+    return [
+        *map(Finding, runs.remarks),
+        *search_findings(runs),
+        *(defaults.findings(runs) if own is None else own),
+    ]
 
 
 def _write_figures(runs: Runs, folder: Path) -> tuple[list[Image], list[Path]]:

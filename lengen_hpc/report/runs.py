@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -71,6 +71,10 @@ class Runs:
     """What a caption must say about how the runs were selected."""
     known_scores: Callable[[], pd.DataFrame] | None = None
     """Gives `by_length` without reading the results again."""
+    before_tuning: "Runs | None" = None
+    """For a tuned sweep, its runs with those of the values that were not chosen."""
+    are_chains: bool = False
+    """Whether a run's log begins with those of its earlier stages."""
 
     # The runs.
 
@@ -90,9 +94,18 @@ class Runs:
 
     @cached_property
     def lost(self) -> list[Task]:
-        """The missing tasks that have been tried. A mean without them may look too good."""
-        tasks = (task for task, _ in self.missing)
-        return [task for task in tasks if (self.sweep.path_of(task) / ATTEMPTS).exists()]
+        """The missing tasks that were tried, or whose earlier stage was, in vain.
+
+        A mean without them may look too good.
+        """
+        failed = {task.number for task, result in self.finished if result.diverged}
+        lost = []
+        for task, _ in self.missing:
+            is_blocked = task.parent and task.parent.number in failed
+            if is_blocked or (self.sweep.path_of(task) / ATTEMPTS).exists():
+                failed.add(task.number)
+                lost.append(task)
+        return lost
 
     def take(self, is_kept: Sequence[bool]) -> Self:
         """Return some of the runs, numbered anew."""
@@ -112,6 +125,14 @@ class Runs:
             known_scores=scores,
         )
 
+    def as_chains(self) -> Self:
+        """Return the last stage of each chain, whose log then goes back to the first."""
+        parents = {(it.sweep.name, it.task.parent.number) for it in self.rows if it.task.parent}
+        if not parents:
+            return self
+        last = self.take([(it.sweep.name, it.task.number) not in parents for it in self.rows])
+        return replace(last, left_out=self.left_out, are_chains=True)
+
     # Their parameters.
 
     @cached_property
@@ -128,6 +149,11 @@ class Runs:
     def distinguishing(self) -> list[str]:
         """The settings without those that follow from earlier ones, for short labels."""
         return not_following(self.table, self.settings)
+
+    @cached_property
+    def stage_columns(self) -> list[str]:
+        """The parameter that holds the stage, of each sweep that has stages."""
+        return [name for sweep in self.sweeps for name in sweep.stage_columns[:1]]
 
     @cached_property
     def seeds(self) -> list[str]:
@@ -204,9 +230,17 @@ class Runs:
         return list(self.by_length["metric"].unique())
 
     def log(self, run: int) -> pd.DataFrame:
-        """Return the numbers in one run's `metrics.jsonl` by step."""
-        rows = list(logged_numbers(self.rows[run].folder / METRICS))
-        return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
+        """Return the numbers in one run's `metrics.jsonl` by step. A stage's steps count on."""
+        sweep, task, _ = self.rows[run]
+        logs, steps = [], 0.0
+        for stage in [*reversed(list(sweep.earlier_stages(task))), task]:
+            log = self._read_log(sweep.path_of(stage))
+            logs.append(log.set_axis(log.index + steps) if steps else log)
+            steps += max(log.index, default=0)
+        if not (self.are_chains and logs[1:]):
+            return logs[-1]
+        # A stage that took no step has logged at its parent's last.
+        return pd.concat(logs).groupby("step").last()
 
     @cached_property
     def logs(self) -> list[pd.DataFrame]:
@@ -240,6 +274,11 @@ class Runs:
     def _declared(self) -> dict[str, Metric]:
         own = (it for run in self.rows for it in run.sweep.study.declared_metrics(run.task.params))
         return {metric.name: metric for metric in chain([EXACT_MATCH, REACH], own)}
+
+    @cached_property
+    def _read_log(self) -> Callable[[Path], pd.DataFrame]:
+        """Reads a task's log once, however many stages follow it."""
+        return cache(_read_log)
 
     def _read_details(self) -> Iterator[dict[str, Any]]:
         for run in self.rows:
@@ -281,6 +320,11 @@ def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]
         values |= {name: NULL for name in compared if values.get(name, NULL) is None}
     rows = zip(tasks, described, strict=True)
     return table_of([empty | values | task.params.evaluation() for task, values in rows])
+
+
+def _read_log(folder: Path) -> pd.DataFrame:
+    rows = list(logged_numbers(folder / METRICS))
+    return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
 
 
 def _threshold(sweep: Sweep) -> float:

@@ -1,12 +1,7 @@
 """A sweep as its reports show it: versions of the code kept apart, and secrets masked."""
 
-import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
-
-from pydantic import create_model
 
 from lengen_hpc.formatting import by_reason, count, first_few, stale_lines
 from lengen_hpc.report.secrets import Secrets
@@ -15,10 +10,9 @@ from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
-from lengen_hpc.sweep.overriding import without_clashes
-from lengen_hpc.sweep.params import Params, Role
+from lengen_hpc.sweep.params import Params
 
-BLOCKS = ("params", "grid", "include", "exclude")
+BLOCKS = ("params", "grid", "include", "exclude", "stages")
 CODE = "code"
 """The parameter that tells versions apart, or `run_code` if the user has taken that name."""
 
@@ -113,18 +107,8 @@ def _with_versions(
     labels = {n: it if is_unique else f"{it}-{len(labels) - n}" for n, it in labels.items()}
     versions = {task.number: labels[n] for n, (task, _) in zip(numbers, finished, strict=True)}
 
-    # As a source, it is shown and swept, but is no part of a task's identity.
-    fields: dict[str, Any] = {name: (Annotated[str, Role.SOURCE], "")}
-    study = copy.copy(sweep.study)
-    with warnings.catch_warnings(action="ignore"):  # A parameter may shadow a method.
-        study.params_class = create_model(kind.__name__, __base__=kind, **fields)
-
-    def with_version(task: Task) -> Task:
-        values = vars(task.params) | {name: versions.get(task.number, labels[0])}
-        return replace(task, params=without_clashes(study.params_class.model_construct(**values)))
-
-    tasks = list(map(with_version, sweep.all_tasks))
-    return replace(sweep, study=study, all_tasks=tasks, version_axis=name)
+    rows = [{name: versions.get(task.number, labels[0])} for task in sweep.all_tasks]
+    return replace(sweep.with_columns(((name, str),), rows), version_axis=name)
 
 
 def _oldest_first(run: tuple[int, tuple[Task, Result]]) -> int:

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.formatting import count, first_few, format_value, listed
+from lengen_hpc.formatting import count, format_value, listed
+from lengen_hpc.report.choices import choices_text, edge_remarks
 from lengen_hpc.report.columns import cell_numbers, not_following
 from lengen_hpc.report.goals import Goal
 from lengen_hpc.report.points import scores_by_length, scores_by_step
-from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.statistics import by_cell
+from lengen_hpc.report.runs import Runs
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
 TIE_DIGITS = 10
@@ -207,8 +207,9 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     each = f"For each {listed(shown)}, " if shown else ""
     remarks = [
         f"{each}{listed(over)} is chosen by the {goal.superlative} mean {goal.metric}"
-        f"{_choices(chosen.table, shown, over)}."
+        f"{choices_text(chosen.table, shown, over)}."
     ]
+    remarks += edge_remarks(chosen.table, table, shown, over)
     if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
         remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
     if not ranking["is_whole"].all():
@@ -230,17 +231,3 @@ def _goal(runs: Runs, best_by: str | None) -> Goal:
         ways = f"--best-by min:{metric}, or max:{metric}"
         raise InputError(f"say which way {metric} is better: {ways}")
     return goal
-
-
-def _choices(chosen: pd.DataFrame, shown: Sequence[str], over: Sequence[str]) -> str:
-    """List the commonest choice, and the cells that have another."""
-    cells = by_cell(chosen, shown).head(1)
-    values = pd.Series(labels(cells, over, "none"), cells.index)
-    usual = values.value_counts().index[0]
-
-    def exceptions() -> Iterator[str]:
-        for value, rows in cells[values != usual].groupby(values, sort=False):
-            yield f"{value} for {first_few(labels(rows, shown))}"
-
-    others = "; and ".join(exceptions())
-    return f": {usual}" + (f", but {others}" if others else "")

@@ -24,6 +24,8 @@ SPELLING = "the spelling of "
 """Begins the name of a change to a command's value, whose fingerprints are Python literals."""
 EFFECT = "the effect of "
 """Begins the name of a change in which a subclass's field, once ignored, has come to count."""
+EARLIER_STAGE = "the earlier stage"
+"""Names the change in which the task that a stage built on has been run again."""
 
 Kept = tuple[Change, ...]
 """The edits that the user has declared to affect no result of a task."""

@@ -1,16 +1,34 @@
 """Which of a sweep's tasks are stale, and which of its results come from the same code."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
+from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import format_value
-from lengen_hpc.snapshot.edits import EFFECT, SPELLING, Edits, awaits_fix, changed_files
+from lengen_hpc.snapshot.edits import (
+    EARLIER_STAGE,
+    EFFECT,
+    SPELLING,
+    Edits,
+    awaits_fix,
+    changed_files,
+)
 from lengen_hpc.snapshot.tree import Tree, absolute
+from lengen_hpc.store.manifest import Parent
 from lengen_hpc.store.provenance import Change, Dependencies
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import Result, read_attempts, since_last_fix
+from lengen_hpc.store.task_files import (
+    Attempt,
+    Result,
+    first_that_counts,
+    read_attempts,
+    read_result,
+    since_last_fix,
+)
 from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
 from lengen_hpc.sweep.overriding import IGNORING_VERSION, once_ignored
@@ -31,6 +49,7 @@ class Staleness:
         self._has_project = self._is_possible and is_here and self.workdir.is_dir()
         self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study)
         self._known: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
+        self._judged: dict[int, tuple[Result | None, list[Change]]] = {}
 
     @cached_property
     def tree(self) -> Tree:
@@ -40,6 +59,14 @@ class Staleness:
 
     def changes(self, task: Task, result: Result | None) -> list[Change]:
         """Return what makes a task stale. Tasks that are stale alike get the same list."""
+        changes = self.own_changes(task, result)
+        if task.parent and (inherited := self._inherited_changes(task, result)):
+            changes = list(dict.fromkeys([*changes, *inherited]))
+        self._judged[task.number] = result, changes
+        return changes
+
+    def own_changes(self, task: Task, result: Result | None) -> list[Change]:
+        """Return the changes to a task's own code, data and values."""
         changes = self._file_changes(task, result)
         if of_values := self._value_changes(task, result):
             changes = [*changes, *of_values]
@@ -59,6 +86,31 @@ class Staleness:
             numbers = list(map(sorted(set(pairs)).index, pairs))
             differences += [change for each in of_values for change in each]
         return numbers, changed_files(differences)
+
+    def _inherited_changes(self, task: Task, result: Result | None) -> list[Change]:
+        """A stage is stale if the task before it is, or has been run again."""
+        attempts = [] if result else read_attempts(self._sweep.path_of(task))
+        if result:
+            built_on = result.parent_run
+        else:
+            built_on = first_that_counts(attempts).parent_run if _has_work(attempts) else None
+        if built_on is None:
+            return []
+        # From the first stage on, since a long chain would take recursion too deep.
+        unjudged = takewhile(
+            lambda it: it.number not in self._judged, self._sweep.earlier_stages(task)
+        )
+        for earlier in reversed(list(unjudged)):
+            self.changes(earlier, self._result_of(earlier))
+        parent, changes = self._judged[cast(Parent, task.parent).number]
+        if built_on != (now := parent.run_id if parent else "no result"):
+            changes = [*changes, Change(EARLIER_STAGE, built_on, now)]
+        return self._edits.unkept(task.number, changes) if changes else []
+
+    def _result_of(self, task: Task) -> Result | None:
+        with suppress(DamagedFileError):
+            return read_result(self._sweep.folder.path, task.folder)
+        return None
 
     def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
         if not self._has_project or not (old := self._dependencies(task, result)):
@@ -122,3 +174,8 @@ class Staleness:
         if is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params)):
             return self._edits.dependencies(task.folder, result)
         return {}
+
+
+def _has_work(attempts: Sequence[Attempt]) -> bool:
+    """Whether an unfinished task has saved anything, or may still be running."""
+    return any(each.was_useful for each in attempts) or any(not it.ending for it in attempts[-1:])

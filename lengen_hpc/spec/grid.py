@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticUndefined
 
 from lengen_hpc.errors import SourceError, warn
 from lengen_hpc.formatting import format_value
@@ -22,6 +23,28 @@ from lengen_hpc.sweep.study import Study
 MAX_TASKS = 1_000_000
 
 
+@dataclass
+class Expansion:
+    """The distinct tasks of a spec, in the order written."""
+
+    params: list[Params] = field(default_factory=list)
+    parents: list[int | None] = field(default_factory=list)
+    """For each task, the index of the one that it builds on."""
+    last_stage: list[tuple[int, dict[str, Setting]]] = field(default_factory=list)
+    """The stated values of the newest stage, each with the index of the task that they make."""
+    _indices: dict[object, int] = field(default_factory=dict)
+
+    def add(self, params: Params, settings: dict[str, Setting], parent: int | None = None) -> int:
+        """Add a task unless it is there already, and return its index."""
+        index = self._indices.setdefault((parent, params.key()), len(self.params))
+        if index == len(self.params):
+            self.params.append(params)
+            self.parents.append(parent)
+        # Also for a known task: a value that it does not use may matter in the next stage.
+        self.last_stage.append((index, settings))
+        return index
+
+
 @dataclass(frozen=True)
 class Grid:
     study: Study[Any]
@@ -32,30 +55,30 @@ class Grid:
     further_values: Callable[[Mapping[str, Setting]], Mapping[str, Any]] = lambda _: {}
     """Gives a task with these settings its values from other keys, such as `command`."""
 
-    def tasks(self, errors: ErrorList) -> list[Params]:
-        """Return the distinct tasks in the order written, with the last axis changing fastest."""
+    def tasks(self, errors: ErrorList) -> Expansion:
+        """Return the tasks of stage 0, with the last axis changing fastest."""
         # A spec with no axes is one task, unless all its tasks come from `include`.
         blocks = [self.axes] if self.axes.settings or not self.include else []
         blocks += self.include
         size = sum(math.prod(map(len, block.settings.values())) for block in blocks)
         if size > MAX_TASKS:
             errors.add(self.axes.origin, f"this makes {size:,} tasks; the limit is {MAX_TASKS:,}")
-            return []
+            return Expansion()
 
-        tasks: dict[object, Params] = {}
-        firsts: dict[object, tuple[bool, dict[str, Setting]]] = {}
+        tasks, shared = Expansion(), {key: row[0] for key, row in self.shared.settings.items()}
+        firsts: dict[int, tuple[bool, dict[str, Setting]]] = {}
         used: set[int] = set()
-        strays = _Strays()
+        strays = Strays()
         for block in blocks:
-            for settings, params in self._combinations(block, errors):
+            for settings, params in self.combinations(block, shared, errors):
                 if block is self.axes and (matches := self._matching_excludes(params)):
                     used |= matches
                     continue
                 params = self._checked(params, settings, block, errors)
                 strays.note(params, settings)
-                tasks.setdefault(key := params.key(), params)
+                index = tasks.add(params, settings)
                 if isinstance(params, CommandParams):
-                    is_in_grid, first = firsts.setdefault(key, (block is self.axes, settings))
+                    is_in_grid, first = firsts.setdefault(index, (block is self.axes, settings))
                     _check_spellings(first, settings, is_in_grid == (block is self.axes), errors)
         if not any(block.unreadable for block in (self.shared, *blocks)):
             strays.report(errors)
@@ -64,16 +87,14 @@ class Grid:
         for index, entry in enumerate(self.exclude):
             if index not in used and not entry.unreadable and not unreadable & set(entry.settings):
                 errors.add(entry.origin, "this entry of exclude matches no task of the grid")
-        if used and not tasks and not unreadable:
+        if used and not tasks.params and not unreadable:
             errors.add(self.exclude[0].origin, "exclude leaves the sweep with no tasks")
-        if tasks and not errors:
-            self._warn_of_ignored(list(tasks.values()))
-        return list(tasks.values())
+        return tasks
 
-    def _combinations(
-        self, block: SpecBlock, errors: ErrorList
+    def combinations(
+        self, block: SpecBlock, shared: Mapping[str, Setting], errors: ErrorList
     ) -> Iterator[tuple[dict[str, Setting], Params]]:
-        shared = {key: row[0] for key, row in self.shared.settings.items()}
+        """Yield the settings and parameters of each mix of the block's values, over `shared`."""
         for chosen in itertools.product(*block.settings.values()):
             settings = dict(shared)
             for key, setting in zip(block.settings, chosen, strict=True):
@@ -93,7 +114,7 @@ class Grid:
             if not found:
                 yield settings, params
 
-    def _warn_of_ignored(self, tasks: list[Params]) -> None:
+    def warn_of_ignored(self, tasks: list[Params]) -> None:
         """Name the settings that depart from their default, and have no effect in any task."""
         declared = self.study.params_class.model_fields
         ignored = {
@@ -107,7 +128,19 @@ class Grid:
         for params in tasks:
             if not (ignored := ignored & params.unused()):
                 return
-        warn(f"Warning: no task of this spec is affected by {', '.join(sorted(ignored))}.")
+        # A value may switch its own parameter off, as `stop_every: 0` does.
+        defaults = {key: declared[key].default for key in ignored}
+        restored = {key: it for key, it in defaults.items() if it is not PydanticUndefined}
+        if ignored := ignored & tasks[0].model_copy(update=restored).unused():
+            warn(f"Warning: no task of this spec is affected by {', '.join(sorted(ignored))}.")
+
+    def pinned(self, params: Params) -> tuple[Params, list[Conflict]]:
+        """Return the task with its inputs pinned, and the conflicts among its values."""
+        conflicts = list(params.conflicts())
+        try:
+            return self.study.pin(params), conflicts
+        except SourceError as error:
+            return params, [*conflicts, Conflict((error.field,), str(error))]
 
     def _matching_excludes(self, params: Params) -> set[int]:
         return {
@@ -120,12 +153,8 @@ class Grid:
         self, params: Params, settings: dict[str, Setting], block: SpecBlock, errors: ErrorList
     ) -> Params:
         """Pin a task's inputs, and record an error for each conflict among its values."""
-        conflicts = list(params.conflicts())
-        try:
-            params = self.study.pin(params)
-        except SourceError as error:
-            conflicts.append(Conflict((error.field,), str(error)))
-        for fields, message in conflicts:
+        params, conflicts = self.pinned(params)
+        for fields, message in conflicts or self.study.start_conflicts(params, None):
             defaulted = (self.shared.unreadable | block.unreadable) - set(settings)
             if defaulted.isdisjoint(fields):
                 origins = (settings[name].origin for name in fields if name in settings)
@@ -149,7 +178,7 @@ def _check_spellings(
             )
 
 
-class _Strays:
+class Strays:
     """Finds the settings that have no effect in any of the tasks that they apply to."""
 
     def __init__(self) -> None:

@@ -11,8 +11,10 @@ from lengen_hpc.spec.values import values_in
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.params import Params, is_group
 
-SECTIONS = ("params", "grid", "resources", "search", "random")
+SECTIONS = ("params", "grid", "resources", "search", "random", "tune")
 """The keys under which `--set` can name a single value."""
+WHOLE_BLOCKS = ("random", "tune", "stages")
+"""The keys that `--set` replaces whole, unless a parameter has their name."""
 
 
 def with_overrides(document: Section, overrides: Sequence[str], reader: BlockReader) -> Section:
@@ -30,9 +32,9 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
         if path == "include":
             earlier = items_of(sections[path]) if path in sections else []
             sections[path] = Items(value.origin, [*earlier, *items_of(value)])
-        elif path == "search" or (path == "random" and path not in kind.model_fields):
+        elif path == "search" or (path in WHOLE_BLOCKS and path not in kind.model_fields):
             sections[path] = value
-        elif section in ("search", "random"):
+        elif section in ("search", "random", "tune"):
             put(section, key, value)
         elif section not in ("", *SECTIONS):
             errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
@@ -52,7 +54,7 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
 def parameters_set_by(overrides: Sequence[str]) -> list[str]:
     """Return the keys of `--set` that are parameters, if any name may be one."""
     paths = (re.sub(r"^(params|grid)\.", "", text.partition("=")[0].strip()) for text in overrides)
-    others = (*SECTIONS, "include", *Resources.model_fields)
+    others = (*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields)
     return [path for path in paths if path.partition(".")[0] not in others]
 
 

@@ -24,14 +24,15 @@ from lengen_hpc.spec.document import (
     is_list_of_mappings,
     items_of,
 )
-from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.program_metrics import read_metrics
 from lengen_hpc.spec.ranges import looks_like_range
+from lengen_hpc.spec.stages import EACH, with_placeholder
 from lengen_hpc.sweep.command import RESERVED, MetricRule, Spelling, is_free
 from lengen_hpc.sweep.command_line import (
     DIR,
     OPTION,
     PREFIXES,
+    PREVIOUS,
     options_of,
     placeholders,
     sole_placeholder,
@@ -65,7 +66,8 @@ class Program:
     @cached_property
     def names(self) -> list[str]:
         """The parameters that have placeholders."""
-        return [it for it in placeholders(self.template) if it not in (DIR, *self.collective)]
+        ours = {DIR, *self.collective, *(it for it in PREVIOUS if it not in self.parameters)}
+        return [name for name in placeholders(self.template) if name not in ours]
 
     @cached_property
     def collective(self) -> list[str]:
@@ -160,6 +162,9 @@ def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[st
         if isinstance(block := entries.get("random"), Section) and "params" in block.entries:
             blocks.append((block.entries["params"], True))
     found = {name: origin for node, is_axis in blocks for name, origin in _names_in(node, is_axis)}
+    each = f"run_{EACH}" if EACH in found else EACH
+    for stages in (it.entries["stages"] for it in documents if "stages" in it.entries):
+        found = found | {k: it for k, it in _names_in_stages(stages, each) if k not in found}
     for name in [name for name in found if not is_free(name)]:
         kind = "is taken" if name in RESERVED else "cannot start with _"
         errors.add(found[name], f"the name {name} {kind}; call the parameter something else")
@@ -167,13 +172,16 @@ def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[st
     return list(found)
 
 
-def check_program(program: Program, grid: Grid, errors: ErrorList) -> None:
-    """Record each placeholder without a value, and each swept parameter without a placeholder."""
-    used, axes = program.names, [grid.axes, *grid.include]
-    named = [name for it in (grid.shared, *axes) for name in (*it.origins(), *it.unreadable)]
+def check_program(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> None:
+    """Record each placeholder without a value, and each swept parameter without a placeholder.
+
+    The first of the blocks is `params`.
+    """
+    used, axes = program.names, blocks[1:]
+    named = [name for it in blocks for name in (*it.origins(), *it.unreadable)]
     unknown = [name for name in used if name not in named]
     for name in unknown:
-        hint = suggestion(name, dict.fromkeys([*named, DIR, "args", "overrides"]))
+        hint = suggestion(name, dict.fromkeys([*named, DIR, "args", "overrides", PREVIOUS[0]]))
         errors.add(program.origin, f"command has {{{name}}}, which is no parameter; {hint}")
     meant = {nearest(name, named) for name in unknown}
     for block in () if program.collective else axes:
@@ -245,6 +253,13 @@ def _read_signal(node: Node, errors: ErrorList) -> str | None:
     if (name := f"SIG{text.removeprefix('SIG')}") not in STOP_SIGNALS:
         errors.add(node.origin, f"stop_signal must be none, or one of {', '.join(STOP_SIGNALS)}")
     return name
+
+
+def _names_in_stages(stages: Node, each: str) -> Iterator[tuple[str, Origin]]:
+    for stage in (item for item in items_of(stages) if isinstance(item, Section)):
+        entries = {key: with_placeholder(node) for key, node in stage.entries.items()}
+        yield from _names_in(entries.pop(each, Scalar(stage.origin, "")), is_axis=False)
+        yield from _names_in(Section(stage.origin, entries), is_axis=False)
 
 
 def _names_in(node: Node, is_axis: bool, prefix: str = "") -> Iterator[tuple[str, Origin]]:

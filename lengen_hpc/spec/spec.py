@@ -32,7 +32,6 @@ from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.inheritance import NEVER_INHERITED, merged, read_chain
 from lengen_hpc.spec.overrides import parameters_set_by, with_overrides
 from lengen_hpc.spec.program import (
-    Program,
     check_program,
     check_values,
     flag_parameters,
@@ -41,18 +40,20 @@ from lengen_hpc.spec.program import (
 )
 from lengen_hpc.spec.random_search import RandomSearch, read_random
 from lengen_hpc.spec.resources import Resources
-from lengen_hpc.spec.search import Search
+from lengen_hpc.spec.search import Search, read_search
+from lengen_hpc.spec.stages import add_stages, read_stages
+from lengen_hpc.spec.tune import Tune, read_tune
 from lengen_hpc.spec.values import read_model
 from lengen_hpc.sweep.command import COMMAND_STUDY, command_params
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.loader import built_in_studies, is_built_in, load_study
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Params, is_seed
+from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Study
 
-BLOCKS = ("params", "grid", "random", "exclude", "include")
+BLOCKS = ("params", "grid", "random", "exclude", "include", "stages")
 COMMAND_KEYS = ("command", "resume_args", "metrics", "stop_signal")
-KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "resources", "shared")
+KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "tune", "resources", "shared")
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
 
@@ -68,6 +69,9 @@ class Spec(BaseModel):
     search: Search | None = None
     resources: Resources
     random: RandomSearch | None = Field(default=None, exclude_if=lambda it: it is None)
+    stages: list[dict[str, list[Any]]] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The values of each stage from 1 on."""
+    tune: Tune | None = Field(default=None, exclude_if=lambda it: it is None)
     bundled: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
     program: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda it: not it)
@@ -90,7 +94,9 @@ class Spec(BaseModel):
         """Return every value that the spec lists for a parameter."""
         rows = self.random.params.values() if self.random else ()
         drawn = (each for row in rows if isinstance(row, list) for each in row)
-        return [*self.params.values(), *(value for _, value in self._axis_values()), *drawn]
+        staged = (each for stage in self.stages for row in stage.values() for each in row)
+        listed = (value for _, value in self._axis_values())
+        return [*self.params.values(), *listed, *drawn, *staged]
 
     def import_paths(self) -> list[str]:
         """Return each `module:name` that the spec has, as its study or as a parameter's value."""
@@ -120,6 +126,8 @@ class LoadedSpec:
     spec: Spec
     study: Study[Any]
     tasks: list[Params]
+    parents: list[int | None]
+    """For each task, the index of the one that it builds on."""
 
 
 def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None) -> LoadedSpec:
@@ -148,7 +156,16 @@ def is_spec(path: Path) -> bool:
     """Return whether a file looks like a spec, valid or not."""
     with suppress(InputError):
         keys = read_document(path, ErrorList()).entries if path.suffix in SUFFIXES else {}
-        telling = ("study", "command", "extends", "grid", "include", "random", "resources")
+        telling = (
+            "study",
+            "command",
+            "extends",
+            "grid",
+            "include",
+            "random",
+            "stages",
+            "resources",
+        )
         return keys.keys() <= set(KEYS) and not keys.keys().isdisjoint(telling)
     return False
 
@@ -207,13 +224,24 @@ def _load(
     reader = BlockReader(study_name, study.params_class, errors)
     document = with_overrides(merged(chain, reader.flatten, reader.is_bundle), overrides, reader)
     resources = _read_resources(document, errors)
-    grid, axes, random = _read_grid(document, study, reader, program)
+    grid, axes, random = _read_grid(document, study, reader)
+    stages = read_stages(_section(document, "stages"), reader)
     if program:
-        check_program(program, grid, errors)
+        blocks = [grid.shared, grid.axes, *grid.include, *stages]
+        flags = flag_parameters(program, blocks, errors)
+        grid = replace(grid, further_values=partial(program.task_values, flags))
+        check_program(program, blocks, errors)
     tasks = grid.tasks(errors)
+    add_stages(tasks, stages, grid, errors)
+    if tasks.params and not errors:
+        grid.warn_of_ignored(tasks.params)
     if program and not errors:
-        check_values(program, tasks, errors)
-    search = _read_search(_section(document, "search"), study, grid, errors)
+        check_values(program, tasks.params, errors)
+    search = read_search(_section(document, "search"), grid, errors)
+    tune = read_tune(_section(document, "tune"), grid, next(iter(tasks.params), None), errors)
+    if search and tune:
+        message = "tune and search would each choose among the same tasks; keep one"
+        errors.add(document.entries["tune"].origin, message)
     shared = _read_shared(_section(document, "shared"), errors)
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
@@ -227,12 +255,14 @@ def _load(
         search=search,
         resources=resources,
         random=random,
+        stages=[stage.values() for stage in stages],
+        tune=tune,
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
         typed=_typed(document) if program else "",
         shared=shared,
     )
-    return LoadedSpec(name, spec, study, tasks)
+    return LoadedSpec(name, spec, study, tasks.params, tasks.parents)
 
 
 def _typed(document: Section) -> str:
@@ -340,7 +370,7 @@ def _read_shared(node: Node, errors: ErrorList) -> list[str]:
 
 
 def _read_grid(
-    document: Section, study: Study[Any], reader: BlockReader, program: Program | None
+    document: Section, study: Study[Any], reader: BlockReader
 ) -> tuple[Grid, SpecBlock, RandomSearch | None]:
     """Return the grid, and what `grid` and `random` have each given to its axes."""
     shared = reader.read_shared(_section(document, "params"))
@@ -359,9 +389,6 @@ def _read_grid(
         exclude=[reader.read(entry, "exclude") for entry in exclude],
         include=[reader.read_axes(entry, "include") for entry in include],
     )
-    if program:
-        flags = flag_parameters(program, [shared, grid.axes, *grid.include], reader.errors)
-        grid = replace(grid, further_values=partial(program.task_values, flags))
     node = document.entries.get("grid")
     is_empty = node and (is_blank(node) or (isinstance(node, Section) and not node.entries))
     if is_empty and not (grid.include or random):
@@ -374,19 +401,3 @@ def _read_grid(
                 message = f"{second}.{key} is also set in {first} ({earlier[key]}); keep one"
                 reader.errors.add(origin, message)
     return grid, axes, random
-
-
-def _read_search(node: Node, study: Study[Any], grid: Grid, errors: ErrorList) -> Search | None:
-    if is_blank(node):
-        return None
-    given = read_model(Search, node, "search", errors).model_dump(exclude_unset=True)
-    search = Search(**{**study.search_defaults, **given})
-    values = grid.axes.values().get(search.axis, [])
-    if not (search.axis and search.metric):
-        errors.add(node.origin, "search needs an axis and a metric, as this study names none")
-    elif is_seed(search.axis) or not all(type(each) in (int, float) for each in values):
-        errors.add(node.origin, f"search.axis is {search.axis}, whose values have no order")
-    elif not values and search.axis not in grid.axes.unreadable:
-        message = f"search.axis is {search.axis}, so grid must list the values to choose from"
-        errors.add(node.origin, message)
-    return search

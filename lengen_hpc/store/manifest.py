@@ -1,9 +1,9 @@
 """The manifest: the spec as last submitted, and the number of every task that it ever had."""
 
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.spec.spec import Spec
@@ -18,19 +18,36 @@ def task_id(number: int) -> str:
     return f"task_{number:04d}"
 
 
+def _stays_inside(folder: str) -> str:
+    if folder.startswith("/") or (".." in folder and ".." in PurePosixPath(folder).parts):
+        raise ValueError("it leaves the sweep's folder")
+    return folder
+
+
+TaskFolder = Annotated[str, AfterValidator(_stays_inside)]
+
+
+class Parent(BaseModel, frozen=True):
+    """The task that a stage builds on. It always has a lower number."""
+
+    number: int
+    folder: TaskFolder
+    stage: int
+
+
 class StoredTask(BaseModel):
     number: int
     params: dict[str, Any]
-    folder: str
+    folder: TaskFolder
     in_spec: bool
     assumed: Assumed = Field(default_factory=dict, exclude_if=lambda assumed: not assumed)
+    parent: Parent | None = Field(default=None, exclude_if=lambda it: it is None)
 
-    @field_validator("folder")
-    @classmethod
-    def _stays_inside(cls, folder: str) -> str:
-        if folder.startswith("/") or (".." in folder and ".." in PurePosixPath(folder).parts):
-            raise ValueError("it leaves the sweep's folder")
-        return folder
+    @model_validator(mode="after")
+    def _follows_its_parent(self) -> Self:
+        if self.parent and not 0 <= self.parent.number < self.number:
+            raise ValueError(f"{task_id(self.number)} builds on a task that does not precede it")
+        return self
 
 
 class Header(Record):

@@ -15,6 +15,7 @@ from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.components import component_fields, users_arguments
 from lengen_hpc.sweep.overriding import (
     as_ignored,
+    our_name,
     overridden_additions,
     shipped_class,
     without_clashes,
@@ -83,7 +84,8 @@ def _names(kind: type[Params]) -> frozenset[str]:
 @cache
 def _users_fields(kind: type[Params]) -> dict[str, None]:
     """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
-    ours = shipped_class(kind).model_fields.keys() - overridden_additions(kind)
+    shipped = shipped_class(kind).model_fields.keys() - overridden_additions(kind)
+    ours = {our_name(kind, name) for name in shipped}
     return dict.fromkeys(name for name in kind.model_fields if name not in ours)
 
 

@@ -1,12 +1,14 @@
 """A sweep with its spec, study and numbered tasks: reading, revising and writing it."""
 
+import copy
 import os
 import shlex
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,9 +19,11 @@ from lengen_hpc.formatting import format_value, markdown_table, markdown_text
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.spec.spec import LoadedSpec, Spec
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.lineage import Link, lineage
 from lengen_hpc.store.manifest import (
     Header,
     Manifest,
+    Parent,
     StoredTask,
     read_manifest,
     task_id,
@@ -27,11 +31,12 @@ from lengen_hpc.store.manifest import (
 )
 from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
+from lengen_hpc.sweep.columns import Columns, class_with_columns, column_names, with_columns
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Params, Role, is_seed, role_of
+from lengen_hpc.sweep.params import Params, Role, fields_with, is_seed, role_of
 from lengen_hpc.sweep.study import Study
 
 StudyUse = Literal["required", "optional", "unused"]
@@ -46,19 +51,28 @@ class Task:
     """Its folder, relative to the sweep's."""
     in_spec: bool = True
     assumed: Assumed = field(default_factory=dict, hash=False)
+    parent: Parent | None = None
+
+    @property
+    def stage(self) -> int:
+        return self.parent.stage + 1 if self.parent else 0
 
     @property
     def id(self) -> str:
         return task_id(self.number)
 
+    def as_parent(self) -> Parent:
+        return Parent(number=self.number, folder=self.folder, stage=self.stage)
+
     def stored(self) -> StoredTask:
-        params = self.params.model_dump(mode="json")
+        params = self.params.model_dump(mode="json", exclude={*column_names(type(self.params))})
         return StoredTask(
             number=self.number,
             params=params,
             folder=self.folder,
             in_spec=self.in_spec,
             assumed=self.assumed,
+            parent=self.parent,
         )
 
 
@@ -81,6 +95,8 @@ class Sweep:
     """The working directory for relative paths and imports, relative to the root."""
     is_amended: bool = False
     """Whether reading it has added assumed values that the manifest does not have yet."""
+    stage_columns: Sequence[str] = ()
+    """If it has stages, the parameters that have been added for them, with the stage's first."""
     version_axis: str | None = None
     """In a report of runs from different code, the parameter that has been added for that."""
     masked_text: Callable[[str], str] = str
@@ -101,10 +117,37 @@ class Sweep:
         """Return the command of a task that runs one, filled in."""
         if not isinstance(task.params, CommandParams):
             return None
-        return shlex.join(task.params.arguments(str(self.path_of(task) / PROGRAM_FOLDER)))
+        parent = task.parent
+        previous = str(self.folder.path / parent.folder / PROGRAM_FOLDER) if parent else None
+        return shlex.join(task.params.arguments(str(self.path_of(task) / PROGRAM_FOLDER), previous))
+
+    def earlier_stages(self, task: Task) -> Iterator[Task]:
+        """Yield the tasks that this one builds on, its parent first."""
+        while task.parent:
+            yield (task := self.all_tasks[task.parent.number])
 
     def swept(self) -> list[str]:
-        return [*self.spec.swept(), *filter(None, [self.version_axis])]
+        """Return the parameters that may differ, those that tend to follow from others last."""
+        spec, tuned = (
+            self.spec,
+            [*self.spec.tune.over, self.spec.tune.budget] if self.spec.tune else [],
+        )
+        staged = (name for stage in spec.stages for name in stage if self._is_described(name))
+        # The grid's own value of what a stage overrides stands in for that parameter.
+        original = {name.partition(".")[2]: name for name in reversed(self.stage_columns[1:])}
+        names = [original.get(name, name) for name in spec.swept() if name not in tuned]
+        names += [*self.stage_columns[:1], *filter(None, [self.version_axis]), *staged]
+        return list(dict.fromkeys([*names, *self.stage_columns, *spec.swept()]))
+
+    def with_columns(self, columns: Columns, rows: Sequence[Mapping[str, Any]]) -> "Sweep":
+        """Return the sweep with further parameters. `rows` has each task's values, by number."""
+        study = copy.copy(self.study)
+        study.params_class = class_with_columns(study.params_class, columns)
+        tasks = [
+            replace(task, params=with_columns(task.params, columns, row))
+            for task, row in zip(self.all_tasks, rows, strict=True)
+        ]
+        return replace(self, study=study, all_tasks=tasks)
 
     def varying(self) -> list[str]:
         """Return the swept parameters whose values actually differ between tasks."""
@@ -113,6 +156,10 @@ class Sweep:
     def settings(self) -> list[str]:
         """Return the varying parameters other than seeds, which define a configuration."""
         return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
+
+    def _is_described(self, name: str) -> bool:
+        kind: type[Params] = self.study.params_class
+        return name in fields_with(kind, Role.TRAINING, Role.SOURCE)
 
     @cached_property
     def _varying(self) -> list[str]:
@@ -143,12 +190,25 @@ def read_sweep(
     if study != "unused" or is_built_in(manifest.spec.study):
         try:
             with chdir(workdir or usable_workdir(first_workdir(folder, manifest))):
-                return _with_study(folder, manifest, assume, imports=study == "required")
+                sweep = _with_study(folder, manifest, assume, imports=study == "required")
+                return _with_stages(sweep)
         except InputError as error:
             if study == "required":
                 raise
             warn(f"{error}\nUsing the parameters as they were stored.")
-    return _without_study(folder, manifest)
+    return _with_stages(_without_study(folder, manifest))
+
+
+def _with_stages(sweep: Sweep) -> Sweep:
+    """Give the tasks the columns that tell stages apart, if any task has ever had a parent."""
+    if not any(task.parent for task in sweep.all_tasks):
+        return sweep
+    links = [
+        Link(it.params, it.stage, it.parent.number if it.parent else None, it.in_spec)
+        for it in sweep.all_tasks
+    ]
+    columns, rows = lineage(sweep.study.params_class, links, sweep.swept())
+    return replace(sweep.with_columns(columns, rows), stage_columns=[name for name, _ in columns])
 
 
 def _with_study(
@@ -177,7 +237,7 @@ def _with_study(
                 f'{changed} has changed since "{folder.name}" was submitted: {change}.\n'
                 f"To keep its tasks, {fix}. To start over, submit with another --name."
             ) from None
-        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed))
+        tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed, task.parent))
         is_amended |= bool(assumed) and tasks[-1].stored() != task
     if unused := [key for key in stated if not any(key in task.assumed for task in tasks)]:
         warn(f"--assume changes nothing for {', '.join(unused)}: no task is older than that.")
@@ -189,7 +249,10 @@ def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
     params = [task.params for task in manifest.tasks]
     study = StoredStudy(params, _evaluation_names(folder, manifest))
     construct = study.params_class.model_construct
-    tasks = [Task(t.number, construct(**t.params), t.folder, t.in_spec) for t in manifest.tasks]
+    tasks = [
+        Task(it.number, construct(**it.params), it.folder, it.in_spec, parent=it.parent)
+        for it in manifest.tasks
+    ]
     version = Version(manifest.uid, manifest.revision)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir)
 
@@ -219,7 +282,9 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
     """Return the sweep as it will be once `loaded` is submitted from here. Nothing is written."""
     if stored:
         check_same_study(folder, stored.spec, loaded.spec)
-    tasks = number_tasks(stored.all_tasks if stored else [], loaded.tasks, loaded.study)
+    tasks = number_tasks(
+        stored.all_tasks if stored else [], loaded.tasks, loaded.study, loaded.parents
+    )
     workdir = Path(os.path.relpath(Path.cwd(), folder.root)).as_posix()
     if (
         stored
@@ -228,7 +293,8 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
     ):
         return amended(replace(stored, spec=loaded.spec))
     uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
-    return Sweep(folder, loaded.spec, loaded.study, tasks, Version(uid, revision + 1), workdir)
+    version = Version(uid, revision + 1)
+    return _with_stages(Sweep(folder, loaded.spec, loaded.study, tasks, version, workdir))
 
 
 def _are_same(old: list[Task], new: list[Task]) -> bool:
@@ -238,15 +304,28 @@ def _are_same(old: list[Task], new: list[Task]) -> bool:
     )
 
 
-def number_tasks(known: Sequence[Task], wanted: Sequence[Params], study: Study[Any]) -> list[Task]:
-    """Return the known tasks with their old numbers and folders, followed by the new ones."""
-    unnumbered = {params.key(): params for params in wanted}
-    tasks = []
-    for task in known:
-        params = unnumbered.pop(task.params.key(), None)
-        tasks.append(replace(task, params=params or task.params, in_spec=params is not None))
-    for number, params in enumerate(unnumbered.values(), start=len(tasks)):
-        tasks.append(Task(number, params, str(study.folder(params) / task_id(number))))
+def number_tasks(
+    known: Sequence[Task],
+    wanted: Sequence[Params],
+    study: Study[Any],
+    parents: Sequence[int | None] = (),
+) -> list[Task]:
+    """Return the known tasks with their old numbers and folders, followed by the new ones.
+
+    `parents` has, for each wanted task, the index of the one that it builds on.
+    """
+    numbers = {(task.parent, task.params.key()): task.number for task in reversed(known)}
+    tasks, placed = [replace(task, in_spec=False) for task in known], list[Task]()
+    for params, index in zip_longest(wanted, parents):
+        parent = None if index is None else placed[index].as_parent()
+        number = numbers.setdefault((parent, params.key()), len(tasks))
+        if number == len(tasks):
+            tasks.append(
+                Task(number, params, str(study.folder(params) / task_id(number)), parent=parent)
+            )
+        else:
+            tasks[number] = replace(tasks[number], params=params, in_spec=True)
+        placed.append(tasks[number])
     return tasks
 
 

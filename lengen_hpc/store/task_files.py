@@ -67,8 +67,16 @@ class Result(Record):
     """The name of the list of the user's files that it depends on."""
     spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
     """For a command, the values as its program got them."""
+    began: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """When its first attempt started, which tells this run of the task from a redone one."""
+    parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """For a stage, the `run_id` of the result that it built on."""
     log_evaluation: dict[str, Any] | None = Field(default=None, exclude_if=lambda it: it is None)
     """The evaluation settings of its `metrics.jsonl`, if it has since been scored with others."""
+
+    @property
+    def run_id(self) -> str:
+        return self.began or "an undated run"
 
     @property
     def has_no_number(self) -> bool:
@@ -117,6 +125,8 @@ class Attempt(Record):
     device: str | None = None
     spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
     """As in `Result.spelling`."""
+    parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """As in `Result.parent_run`."""
     started: datetime = Field(default_factory=now)
     updated: datetime = Field(default_factory=now)
 
@@ -160,6 +170,11 @@ def since_last_fix(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Return the attempts after the last exception whose work may count."""
     start = max((n + 1 for n, it in enumerate(attempts) if it.fault == "exception"), default=0)
     return [each for each in attempts[start:] if each.was_useful or each is attempts[-1]]
+
+
+def first_that_counts(attempts: Sequence[Attempt]) -> Attempt:
+    """Return the attempt with which the task's present work began."""
+    return next((each for each in attempts if each.was_useful), attempts[-1])
 
 
 def next_attempt_number(task_folder: Path) -> int:

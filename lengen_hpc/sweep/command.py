@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.command_line import (
     DIR,
+    PREVIOUS,
     Typed,
     as_literal,
     fill,
@@ -74,15 +75,22 @@ class CommandParams(Params):
     def comparable_value(value: object) -> str:
         return format_value(value)  # As text, since True equals 1.
 
-    def arguments(self, folder: str, *, resuming: bool = False) -> list[str]:
+    def arguments(
+        self, folder: str, previous: str | None = None, *, resuming: bool = False
+    ) -> list[str]:
+        """`previous` is the earlier stage's `folder`."""
         spelling = self.command_spelling or plain_spelling(self)
         templates = [self.command, self.command_resume_args][: 1 + resuming]
         return [
-            it for each in templates for it in fill(each, spelling.values, folder, spelling.without)
+            it
+            for each in templates
+            for it in fill(each, spelling.values, folder, spelling.without, previous)
         ]
 
 
-RESERVED = {DIR, *vars(Params), *vars(CommandParams), *CommandParams.model_fields} - {"device"}
+RESERVED = {DIR, PREVIOUS[1], *vars(Params), *vars(CommandParams), *CommandParams.model_fields} - {
+    "device"
+}
 
 
 def plain_spelling(params: CommandParams) -> Spelling:

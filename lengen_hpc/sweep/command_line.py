@@ -13,6 +13,8 @@ from lengen_hpc.formatting import format_value
 
 DIR = "dir"
 """The placeholder for the program's own folder."""
+PREVIOUS = ("previous", "run_previous")
+"""The placeholders for the earlier stage's `{dir}`. The first gives way to a parameter."""
 # The placeholders for all the values that have none of their own, with what precedes each name.
 PREFIXES = {"args": "--", "overrides": "", "run_args": "--", "run_overrides": ""}
 NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -25,18 +27,28 @@ Typed = str | list[Any] | dict[str, Any] | None
 
 
 def fill(
-    template: str, values: Mapping[str, Typed], folder: str, without: Collection[str] = ()
+    template: str,
+    values: Mapping[str, Typed],
+    folder: str,
+    without: Collection[str] = (),
+    previous: str | None = None,
 ) -> list[str]:
     """Return the arguments. As a whole argument, a list gives several, and null gives none.
 
-    The options whose values are the parameters `without` are left out.
+    The options whose values are the parameters `without` are left out. So are the arguments that
+    need the earlier stage's folder, with their options, if there is no `previous`.
     """
+    folders = {DIR: folder} | {name: previous or "" for name in PREVIOUS if name not in values}
+    ours = [name for name in PREVIOUS if name in folders]
+    if previous:
+        values = {name: _replaced(value, ours, previous) for name, value in values.items()}
     named, arguments = placeholders(template), split(template)
     rest = {name: value for name, value in values.items() if name not in named}
     collective = {name: PREFIXES[name] for name in named if name in PREFIXES and name not in values}
     is_hydra = "" in collective.values() or any(it.startswith("hydra.") for it in arguments)
-    values, filled = {**values, DIR: folder}, []
+    values, filled = {**values, **folders}, []
     left_out = {n for name in without for each in options_of(template, name) for n in each}
+    left_out |= set() if previous else set(_arguments_with(arguments, ours))
     for argument in (each for n, each in enumerate(arguments) if n not in left_out):
         if (name := sole_placeholder(argument)) in collective:
             filled += _assignments(rest, collective[name])
@@ -49,7 +61,8 @@ def fill(
             )
             key, equals, given = "".join(texts).partition("=")
             # The user has not typed the folder's path, and so could not quote it.
-            needs_quotes = is_hydra and f"{{{DIR}}}" in argument and not key.startswith("-")
+            has_folder = any(it in folders for _, it in _parts(argument))
+            needs_quotes = is_hydra and has_folder and not key.startswith("-")
             filled.append(key + equals + (_for_hydra(given) if needs_quotes else given))
     return filled
 
@@ -95,6 +108,24 @@ def as_literal(value: Typed) -> str:
         if value and NUMBER.fullmatch(value):
             return repr(ast.literal_eval(value))
     return format_value(value)
+
+
+def _replaced(value: Typed, names: Sequence[str], text: str) -> Typed:
+    """Return the value with this text for each of these placeholders."""
+    if isinstance(value, list):
+        return [_replaced(each, names, text) for each in value]
+    if isinstance(value, dict):
+        return {key: _replaced(each, names, text) for key, each in value.items()}
+    return value and re.sub("|".join(rf"\{{{name}\}}" for name in names), lambda _: text, value)
+
+
+def _arguments_with(arguments: Sequence[str], names: Collection[str]) -> Iterator[int]:
+    """Yield the index of each argument with one of these placeholders, and of its option."""
+    for index, argument in enumerate(arguments):
+        if any(name in names for _, name in _parts(argument)):
+            yield index
+            is_value = index and "=" not in argument and OPTION.fullmatch(arguments[index - 1])
+            yield from [index - 1] * bool(is_value)
 
 
 def _assignments(values: Mapping[str, Typed], prefix: str) -> list[str]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+DIRECTIONS: dict[str | None, str] = {"higher": "max", "lower": "min"}
+
 
 class Metric(NamedTuple):
     """A number that runs return, log, or have at each length."""
@@ -13,6 +15,12 @@ class Metric(NamedTuple):
     better: Literal["higher", "lower"] | None = None
     on_training_lengths: bool = False
     """`--best-over` chooses by the first such metric, since test lengths would flatter a result."""
+
+
+def split_goal(text: str) -> tuple[str | None, str]:
+    """Split `min:METRIC` or `max:METRIC`. Any other text is a metric, with no direction."""
+    direction, colon, metric = text.partition(":")
+    return (direction, metric) if colon and direction in DIRECTIONS.values() else (None, text)
 
 
 # These two mean the same in every study.

@@ -16,6 +16,8 @@ from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.params import Conflict, Params
 
 IGNORING_VERSION = "0.1.0"
+GIVING_WAY = ("init_from", "self_train")
+"""A subclass's field with one of these names keeps its own meaning, and ours becomes `run_NAME`."""
 
 P = TypeVar("P", bound=Params)
 
@@ -28,7 +30,17 @@ def shipped_class(kind: type[Params]) -> type[Params]:
 
 @cache
 def overridden(kind: type[Params]) -> tuple[str, ...]:
-    """Return the parameters of our study that a subclass declares again."""
+    """Return the parameters of our study whose values a subclass's own fields give."""
+    return tuple(name for name in _declared_again(kind) if name not in GIVING_WAY)
+
+
+def our_name(kind: type[Params], name: str) -> str:
+    """Return what one of our parameters is called in this class."""
+    return f"run_{name}" if name in GIVING_WAY and name in _declared_again(kind) else name
+
+
+@cache
+def _declared_again(kind: type[Params]) -> tuple[str, ...]:
     ours = shipped_class(kind)
     bases = (
         it for it in kind.__mro__ if it not in ours.__mro__ and "__components__" not in vars(it)
@@ -45,7 +57,7 @@ def overridden_additions(kind: type[Params]) -> tuple[str, ...]:
 @cache
 def neutral_values(kind: type[Params]) -> dict[str, Any]:
     """Return the value of each added field at which a task is what it was without that field."""
-    names = set(kind.__added__).difference(overridden(kind))
+    names = (our_name(kind, it) for it in set(kind.__added__).difference(overridden(kind)))
     return {name: kind.model_fields[name].default for name in names}
 
 

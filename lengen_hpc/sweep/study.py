@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
-from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.params import Conflict, Params
 from lengen_hpc.sweep.scores import BY_LENGTH, Score, own_scores
 
 if TYPE_CHECKING:
@@ -66,6 +66,14 @@ class Workspace(Protocol):
     @property
     def inputs(self) -> Path:
         """The sweep's folder of what `Study.prepare` gave. Tasks may keep shared work there too."""
+
+    @property
+    def stage(self) -> int:
+        """The task's stage, which is 0 for the grid itself."""
+
+    @property
+    def previous(self) -> Path | None:
+        """The folder of the finished task that this stage builds on, or None at stage 0."""
 
     def restore(self) -> bytes | None:
         """Return the state that an earlier attempt saved, if any. Call it before the first step."""
@@ -169,6 +177,14 @@ class Study(ABC, Generic[P]):
         """
         return params
 
+    def following(self, previous: P, params: P) -> P:
+        """Fill in what follows from the task of the stage before. `pin` is called afterwards."""
+        return params
+
+    def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
+        """Yield what keeps a pinned task from starting. `previous` is of the stage before."""
+        return ()
+
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
         """Fetch and check what these unfinished tasks need, since compute nodes may be offline.
 
@@ -243,6 +259,12 @@ class Study(ABC, Generic[P]):
     def declared_metrics(self, params: P) -> Iterable[Metric]:
         """Return what tables and figures should know of this task's metrics."""
         return ()
+
+    def tuning_metric(self, params: P) -> str | None:
+        """Return what `tune` chooses by if the spec does not say: nothing of the test lengths."""
+        return next(
+            (it.name for it in self.declared_metrics(params) if it.on_training_lengths), None
+        )
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
         """Return the metrics of a run that only the CSV files may show, each with a reason."""

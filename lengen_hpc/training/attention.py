@@ -23,16 +23,38 @@ class LogScaling(nn.Module):
         if architecture.options.attention_scaling == "ssmax":
             self.start, self.factor = None, nn.Parameter(torch.ones(architecture.n_heads, 1, 1))
 
-    def forward(self, query: Tensor, keys: Tensor | None = None) -> Tensor:
-        """`keys` is how many each query sees, if that is not 1, 2, 3, ..."""
-        if keys is None:
-            keys = torch.arange(1, query.shape[-2] + 1, device=query.device)
+    def forward(self, query: Tensor, keys: Tensor) -> Tensor:
+        """`keys` is how many each query sees."""
         scale = keys.log()[:, None]
         if self.start:
             scale = (scale / math.log(self.start)).clamp(min=1)
         if self.factor is not None:
             scale = scale * self.factor
         return (query * scale).to(query.dtype)
+
+
+class KeyValueCache:
+    """The keys and values that one layer has had so far, while a model writes."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._both = torch.empty(0)
+        """Shape (2, samples, heads, room for tokens, width)."""
+
+    def extended(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Add those of further tokens, and return all."""
+        start, self.length = self.length, self.length + key.shape[2]
+        if not start or self.length > self._both.shape[3]:
+            larger = key.new_empty(2, *key.shape[:2], 2 * self.length, key.shape[3])
+            if start:
+                larger[:, :, :, :start] = self._both[:, :, :, :start]
+            self._both = larger
+        keys, values = self._both[:, :, :, : self.length]
+        keys[:, :, start:], values[:, :, start:] = key, value
+        return keys, values
+
+    def keep(self, samples: Tensor) -> None:
+        self._both = self._both.index_select(1, samples)
 
 
 def by_head(features: Tensor, heads: int) -> Tensor:
@@ -43,16 +65,17 @@ def by_head(features: Tensor, heads: int) -> Tensor:
 def softmax_attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float
 ) -> Tensor:
-    mask = None
+    """There is a query for every key, or else a single one for the last."""
+    mask, is_whole = None, query.shape[-2] == key.shape[-2]
     if bias is not None:
         if bias.dtype == torch.bool:
             raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
-        length = query.shape[-2]
+        length = key.shape[-2]
         future = torch.full((length, length), -math.inf, device=bias.device).triu(1)
         # CUDA's fused attention needs the keys to lie next to each other.
-        mask = (bias + future).to(query.dtype).contiguous()
+        mask = (bias + future)[..., -query.shape[-2] :, :].to(query.dtype).contiguous()
     return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
+        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=is_whole and mask is None
     )
 
 
@@ -64,8 +87,9 @@ def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout:
     From the nearest earlier key back, each takes the sigmoid of its score from what is left of 1.
     """
     scores = query @ key.mT / math.sqrt(query.shape[-1])
+    earlier = key.shape[-2] - query.shape[-2] - 1  # The diagonal below a query's own key.
     # The logarithm of the share that each earlier key leaves, and 0 for the other keys.
-    leaves = functional.logsigmoid(-scores).tril(-1)
+    leaves = functional.logsigmoid(-scores).tril(earlier)
     left_by_nearer_keys = leaves.flip(-1).cumsum(-1).flip(-1) - leaves
-    weights = (functional.logsigmoid(scores) + left_by_nearer_keys).exp().tril(-1)
+    weights = (functional.logsigmoid(scores) + left_by_nearer_keys).exp().tril(earlier)
     return functional.dropout(weights, dropout) @ value

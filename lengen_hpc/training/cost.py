@@ -9,7 +9,6 @@ from typing import NamedTuple
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.params import FasterPath, TrainedParams
 
-CACHE_ELEMENTS = 2**20
 SCORING_SHARE_OF_A_STEP = 1 / 3
 SECONDS_TO_BUILD_AND_SAVE = 0.3
 BYTES_PER_WEIGHT = 4
@@ -28,17 +27,15 @@ class Work(NamedTuple):
     """Pairs of a query and a key."""
     elements: float
     """Elements of the tensors that are read and written whole."""
-    uncached_elements: float
-    """Elements of those tensors that are too large for the cache."""
 
 
 # `benchmarks/cost_model.py` fits these three.
-PLAIN_SECONDS = Work(0.0011, 0.00045, 7.5e-11, 0, 1.1e-08, 6.9e-09, 6.1e-09)
-FAST_SECONDS = Work(0.0015, 0.0019, 8.9e-11, 3e-10, 2.2e-08, 4.7e-09, 0)
-PACKED_SECONDS = Work(0.0011, 0.00045, 7.5e-11, 0, 1.1e-08, 6.9e-09, 6.1e-09)
+PLAIN_SECONDS = Work(0.00068, 0.0002, 7.9e-11, 0, 1.3e-08, 4.4e-09)
+FAST_SECONDS = Work(0.0021, 0.0019, 2.9e-11, 2.2e-10, 1.2e-08, 2e-09)
+PACKED_SECONDS = Work(0.0033, 0.0012, 2.2e-11, 0, 0, 8.8e-09)
 # No GPU has been measured. This assumes 1 ms to launch a sublayer's kernels, forward and back,
 # and 60 TFLOP/s and 1 TB/s once they run.
-GPU_SECONDS = Work(1e-3, 1e-3, 1e-13, 1e-12, 1e-11, 5e-11, 0)
+GPU_SECONDS = Work(1e-3, 1e-3, 1e-13, 1e-12, 1e-11, 5e-11)
 
 
 class BatchShape(NamedTuple):
@@ -109,7 +106,6 @@ def plain_work(model: Architecture, batch: BatchShape) -> Work:
         attention_multiplications=layers * positions * batch.tokens * width,
         pairs=layers * positions * model.n_heads * batch.tokens,
         elements=elements + model.weights,
-        uncached_elements=elements if positions * width > CACHE_ELEMENTS else 0,
     )
 
 
@@ -123,7 +119,6 @@ def packed_work(model: Architecture, batch: BatchShape) -> Work:
         attention_multiplications=whole.attention_multiplications * queries,
         pairs=whole.pairs * queries,
         elements=whole.elements - skipped * 2 * (width + model.mlp_width),
-        uncached_elements=0,
     )
 
 
@@ -151,7 +146,6 @@ def fast_work(model: Architecture, batch: BatchShape) -> Work:
         attention_multiplications=first * keys * table_width + later * heads * 2 * length * width,
         pairs=first * keys * (1 + is_all_tables) + later * heads * 2 * length,
         elements=first * table_width + later * (4 * width + model.mlp_width) + scored * vocab_size,
-        uncached_elements=0,
     )
 
 

@@ -5,20 +5,18 @@ importing torch and adds a third to a task's memory.
 """
 
 import inspect
+from collections.abc import Callable
 from functools import cache
-from typing import TypeVar, cast
 
 import torch
 from torch.optim import Optimizer
 
 WRAPPED_METHODS = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
 
-Kind = TypeVar("Kind", bound=type[Optimizer])
-
 
 @cache
-def eager(kind: Kind) -> Kind:
+def eager(kind: type[Optimizer]) -> Callable[..., Optimizer]:
     """Return a subclass that computes the same."""
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in WRAPPED_METHODS}
     step = torch.no_grad()(inspect.unwrap(kind.step))
-    return cast(Kind, type(kind.__name__, (kind,), {**methods, "step": step}))
+    return type(kind.__name__, (kind,), {**methods, "step": step})

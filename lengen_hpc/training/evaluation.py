@@ -86,6 +86,25 @@ class Accuracy:
         return self._errors_by_group[group] / self._samples if self._samples else 1.0
 
 
+class AccuracyAndLoss(Accuracy):
+    """Also sums the cross-entropy, which ranks models that get all samples right, or none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._total_loss = 0.0
+
+    def add(self, logits: Tensor, batch: Batch) -> None:
+        super().add(logits, batch)
+        flat = logits.flatten(0, -2).double(), batch.scored(batch.targets).flatten()
+        self._total_loss += float(functional.cross_entropy(*flat, reduction="sum"))
+
+    @property
+    def loss(self) -> float | None:
+        """The mean over tokens, or None if that is not finite."""
+        is_known = self._tokens and math.isfinite(self._total_loss)
+        return self._total_loss / self._tokens if is_known else None
+
+
 class Perplexity:
     """Sums a language model's loss at each position, for batches in which every target counts."""
 

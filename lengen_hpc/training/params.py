@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from lengen_hpc.sweep.overriding import neutral_values, overridden_additions
+from lengen_hpc.sweep.overriding import GIVING_WAY, neutral_values, our_name, overridden_additions
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
 from lengen_hpc.training.architecture import (
     Architecture,
@@ -71,7 +71,7 @@ class TrainedParams(Params):
 
     __added__: ClassVar[tuple[str, ...]] = (
         *("model", *OPTIONS, "random_offset", "precision"),
-        *("optimizer", "schedule", "objective"),
+        *("optimizer", "schedule", "objective", "init_from", "init_sha256"),
     )
     field_names: ClassVar[FieldNames] = FieldNames()
 
@@ -98,6 +98,9 @@ class TrainedParams(Params):
         # A study declares this after the fields from which it takes its default.
         max_positions: int
 
+    init_from: Annotated[str | None, Role.SOURCE] = None
+    init_sha256: str | None = None
+    """`Study.pin` fills this in."""
     max_iters: Count = 2000
     batch_size: Count = 64
     regime: Regime = "mix"
@@ -124,6 +127,18 @@ class TrainedParams(Params):
         for name in inherited.__pydantic_fields__:
             if hasattr(vars(cls).get(name), "__get__"):
                 cls.__annotations__[name] = ClassVar[Any]
+        for name in GIVING_WAY if "__added__" not in vars(cls) else ():
+            ours = inherited.__pydantic_fields__.get(
+                f"run_{name}"
+            ) or inherited.__pydantic_fields__.get(name)
+            if ours and name in cls.__annotations__:
+                cls.__annotations__[f"run_{name}"] = ours.rebuild_annotation()
+                setattr(cls, f"run_{name}", ours.default)
+
+    @classmethod
+    def our_name(cls, name: str) -> str:
+        """Return what one of our parameters is called here, where a subclass may have its name."""
+        return our_name(cls, name)
 
     # The model.
 
@@ -196,6 +211,11 @@ class TrainedParams(Params):
         return (self.encoding == "learned" and self.trains_transformer) or self.has_random_positions
 
     # Its training.
+
+    @property
+    def starting_checkpoint(self) -> str | None:
+        source: str | None = getattr(self, self.our_name("init_from"))
+        return source
 
     @property
     def weights_and_data_seeds(self) -> tuple[int, int]:
@@ -276,6 +296,8 @@ class TrainedParams(Params):
             min_lr=self.schedule not in DECAYING_SCHEDULES,
             **{self.field_names.shortest: regime == "fixed"},
         )
+        unused |= set() if self.starting_checkpoint else {self.our_name("init_from")}
+        unused |= set() if self.init_sha256 else {"init_sha256"}
         unused |= set() if self.trains_transformer else TRANSFORMER_FIELDS
         return unused.difference(overridden_additions(type(self)))
 

@@ -1,7 +1,7 @@
 """One task of a trained study: its parts, and the one loop that trains, scores and saves."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from lengen_hpc.training import building, causality
 from lengen_hpc.training.batches import Batch, BatchSource, Rngs
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from lengen_hpc.training.devices import choose_device, in_eval_mode, keep_freed_memory
-from lengen_hpc.training.evaluation import Accuracy, Evaluator, Scorer
+from lengen_hpc.training.evaluation import Accuracy, AccuracyAndLoss, Evaluator, Scorer
 from lengen_hpc.training.fast.selector import choose_gradient, choose_scoring
 from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import backpropagator
@@ -27,6 +27,7 @@ from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
+from lengen_hpc.training.transfer import Start, Weights, load_weights, start_of
 from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
@@ -41,10 +42,10 @@ P = TypeVar("P", bound=TrainedParams)
 
 
 class Validation(NamedTuple):
-    """A stopping rule: training ends once the model gets all of some samples right."""
+    """Samples of the training lengths. Training ends once the model gets them all right."""
 
     every: int
-    """The steps between two trials, or 0 for none."""
+    """The steps between two trials, or 0 to score them only at the end."""
     batches: Callable[[], Iterable[Batch]]
 
 
@@ -89,31 +90,53 @@ class Recipe(Generic[P]):
         return building.build_model(self._params, len(self.batches.token_names))
 
     def train(self) -> Outcome:
-        params, batches = self._params, self.batches
         keep_freed_memory()
-        trainer, rngs, backpropagate = self.set_up()
-        with training_in(params.precision, self.device):
-            for step in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **rngs):
-                lengths = batches.choose_lengths(params.lengths_at(step - 1), rngs)
-                loss = trainer.advance(partial(backpropagate, lengths))
-
-                is_last = self._is_last(trainer.model, step)
-                keeps, scores = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
-                # A run that diverges ends at the same step however often it is scored or kept.
-                if not is_last and (not (keeps or scores) or has_diverged(trainer.model)):
-                    continue
-                checkpoint = self._checkpoint(trainer, loss)
-                if keeps:
-                    save_checkpoint(self._path("Checkpoint", step), checkpoint)
-                if scores or is_last:
-                    outcome = self._outcome(checkpoint, is_final=is_last)
-                    row = {"lr": trainer.schedule.rate(step - 1), **batches.facts(lengths)}
-                    self.workspace.log(step, row | outcome.metrics | outcome.details)
-                if is_last:
-                    break
+        training = self.set_up()
+        with training_in(self._params.precision, self.device):
+            if self.start and self._meets_stopping_rule(training.trainer.model):
+                checkpoint, outcome = self._take_no_step(training)
+            else:
+                checkpoint, outcome = self._take_steps(training)
         self._save_final(checkpoint)
-        self.workspace.progress(step, step)
+        self.workspace.progress(checkpoint.step, checkpoint.step)
         return outcome
+
+    def _take_steps(self, training: Training) -> tuple[Checkpoint, Outcome]:
+        params, batches, (trainer, rngs, backpropagate) = self._params, self.batches, training
+        for step in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **rngs):
+            lengths = batches.choose_lengths(params.lengths_at(step - 1), rngs)
+            loss = trainer.advance(partial(backpropagate, lengths))
+
+            is_last = self._is_last(trainer.model, step)
+            keeps, scores = _is_due(step, params.keep_every), _is_due(step, params.eval_every)
+            # A run that diverges ends at the same step however often it is scored or kept.
+            if not is_last and (not (keeps or scores) or has_diverged(trainer.model)):
+                continue
+            checkpoint = self._checkpoint(trainer, loss)
+            if keeps:
+                save_checkpoint(self._path("Checkpoint", step), checkpoint)
+            if scores or is_last:
+                outcome = self._outcome(checkpoint, is_final=is_last)
+                row = {"lr": trainer.schedule.rate(step - 1), **batches.facts(lengths)}
+                self.workspace.log(step, row | outcome.metrics | outcome.details)
+            if is_last:
+                break
+        return checkpoint, outcome
+
+    def _take_no_step(self, training: Training) -> tuple[Checkpoint, Outcome]:
+        """Score the starting weights. Their loss is that of one batch, with no update."""
+        trainer, rngs, backpropagate = training
+        weights = {name: each.clone() for name, each in trainer.model.state_dict().items()}
+        loss = backpropagate(self.batches.choose_lengths(self._params.train_lengths, rngs))
+        trainer.model.load_state_dict(weights)  # A batch norm has moved its statistics.
+        outcome = self._outcome(checkpoint := self._checkpoint(trainer, loss), is_final=True)
+        self.workspace.log(0, outcome.metrics | outcome.details)
+        return checkpoint, outcome
+
+    @cached_property
+    def start(self) -> Start | None:
+        """The weights that the task starts from, unless those are random."""
+        return start_of(self._params, self.workspace)
 
     def set_up(self) -> Training:
         """Build the parts for the first step, and refuse a model that could read its answers."""
@@ -121,6 +144,11 @@ class Recipe(Generic[P]):
         model = self.seeded_model().to(self.device)
         self._refuse_ignored_parts()
         causality.check_untrained(model, self.batches, params)
+        if self.start:
+            load_weights(model, params, Weights.read(self.start.path))
+            weights_seed, data_seed = (
+                stream(seed, self.start.name).initial_seed() for seed in (weights_seed, data_seed)
+            )
         seed_global_rngs(weights_seed, "training")
         trainer = building.build_trainer(params, model, self._decaying)
         rngs = self.batches.rngs(data_seed, self.device)
@@ -158,8 +186,9 @@ class Recipe(Generic[P]):
                 for length in batches.existing(lengths)
             }
         outcome = self._summarize(params, scores, is_final)
-        if is_final and self._validation and self._validation.every:
-            outcome.metrics["val_em"] = self._validation_score(model, self._validation)
+        if is_final and self._validation:
+            score = self._validation_score(model, self._validation)
+            outcome.metrics.update(val_em=score.exact_match, val_loss=score.loss)
         return outcome
 
     def score_again(self) -> Outcome:
@@ -206,14 +235,17 @@ class Recipe(Generic[P]):
             return True
         if _is_due(step, DIVERGENCE_CHECK_EVERY) and has_diverged(model):
             return True
-        if not (rule and _is_due(step, rule.every)) or has_diverged(model):
+        return bool(rule and _is_due(step, rule.every)) and self._meets_stopping_rule(model)
+
+    def _meets_stopping_rule(self, model: Transformer) -> bool:
+        if not ((rule := self._validation) and rule.every) or has_diverged(model):
             return False
         with in_eval_mode(model):
-            return self._validation_score(model, rule) == 1
+            return self._validation_score(model, rule).exact_match == 1
 
-    def _validation_score(self, model: Transformer | None, rule: Validation) -> float:
+    def _validation_score(self, model: Transformer | None, rule: Validation) -> AccuracyAndLoss:
         with seeded_global_rngs(0, "scoring"):
-            return self._evaluator(model).score(rule.batches(), Accuracy()).exact_match
+            return self._evaluator(model).score(rule.batches(), AccuracyAndLoss())
 
     def _evaluator(self, model: Transformer | None) -> Evaluator:
         params = self._params

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from pydantic import ValidationError
 
-from lengen_hpc.errors import InputError, warn
+from lengen_hpc.errors import DamagedFileError, InputError, SourceError, warn
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.study_changes import explain_refusal
 from lengen_hpc.store.task_files import COPY, RESULT, FullResult
@@ -24,12 +26,14 @@ from lengen_hpc.sweep.components import (
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import hashable, is_seed
+from lengen_hpc.sweep.params import Conflict, hashable, is_seed
 from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.cost import Workload, task_bytes, task_seconds
+from lengen_hpc.training.fitting import FitCheck
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING, NAMES_MODEL
+from lengen_hpc.training.starting_files import checkpoint_hash, files_to_store
 
 if TYPE_CHECKING:
     from torch import nn
@@ -94,15 +98,41 @@ class TrainedStudy(Study[P]):
                 if is_set and passed[name] == default != getattr(params, name):
                     own = f"whose own is model.{name}"
                     warn(f"Warning: {name} does not reach {component.name}, {own}.")
+        if source := params.starting_checkpoint:
+            return params.model_copy(update={"init_sha256": checkpoint_hash(source)})
         return params
 
+    def following(self, previous: P, params: P) -> P:
+        changes: dict[str, Any] = {}
+        if params.starting_checkpoint == previous.starting_checkpoint:
+            changes = {params.our_name("init_from"): None, "init_sha256": None}
+        # A table of positions does not shrink by default, when a stage trains on shorter samples.
+        has_table = previous.encoding == "learned" and params.position == previous.position
+        if has_table and "max_positions" not in params.model_fields_set:
+            with suppress(SourceError):  # The next call of `pin` has it reported.
+                if (
+                    self.pin(params.model_copy(update=changes)).max_positions
+                    < previous.max_positions
+                ):
+                    changes["max_positions"] = previous.max_positions
+        return params.model_copy(update=changes)
+
+    def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
+        if previous and params.starting_checkpoint:
+            name = params.our_name("init_from")
+            return [Conflict((name,), f"it starts from the stage before, and so takes no {name}")]
+        return self._fit.conflicts(params, previous) if previous or params.init_sha256 else ()
+
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
+        tasks = list(tasks)
         # A stored sweep opens without the user's code, and its tasks cannot run without it.
         for params in tasks if components_of(self.params_class) else ():
             for name in component_fields(type(params)).keys() - params.unused():
                 if component := component_of(params, name):
                     component.load()
-        return {}
+        sources = {it.init_sha256: it.starting_checkpoint for it in tasks if it.init_sha256}
+        copies = (files_to_store(str(source), sha256, inputs) for sha256, source in sources.items())
+        return {name: content for each in copies for name, content in each.items()}
 
     def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
         # Worked out once for all seeds, since a large sweep would otherwise spend seconds here.
@@ -207,6 +237,17 @@ class TrainedStudy(Study[P]):
         return self.recipe(self.params_of(path, identity), LoadingWorkspace(path)).seeded_model()
 
     @cached_property
+    def _fit(self) -> FitCheck:
+        return FitCheck(self._untrained_model)
+
+    def _untrained_model(self, params: P) -> nn.Module | None:
+        on_cpu = params.model_copy(update={"device": "cpu"})
+        # A recipe may read the sweep's inputs, which are not stored yet. Its task then checks.
+        with TemporaryDirectory() as folder, suppress(FileNotFoundError, DamagedFileError):
+            return self.recipe(on_cpu, LoadingWorkspace(Path(folder, "none.pt"))).seeded_model()
+        return None
+
+    @cached_property
     def _costs(self) -> dict[object, float | None]:
         return {}
 
@@ -217,6 +258,8 @@ class TrainedStudy(Study[P]):
 
 class LoadingWorkspace:
     """The folders around a checkpoint, for a recipe that builds its model and trains nothing."""
+
+    stage, previous = 0, None
 
     def __init__(self, checkpoint: Path) -> None:
         self.folder = checkpoint.parent

@@ -1,7 +1,7 @@
 """The decoder-only transformer, written plainly: with `attention.py`, the model's definition."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from lengen_hpc.training.architecture import INIT_STD, Architecture, QkNorm
 from lengen_hpc.training.attention import (
+    KeyValueCache,
     LogScaling,
     by_head,
     softmax_attention,
@@ -24,6 +25,8 @@ class Geometry(NamedTuple):
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
+    cache: KeyValueCache | None = None
+    """Has the keys and values of the tokens before those that the layer gets."""
 
 
 NO_POSITIONS = Geometry()
@@ -70,8 +73,11 @@ class Attention(nn.Module):
         if options.qk_norm != "none":
             query, key = self.q_norm(query), self.k_norm(key)
         query, key = geometry.rotate(query), geometry.rotate(key)
+        if geometry.cache:
+            key, value = geometry.cache.extended(key, value)
         if options.attention_scaling != "none":
-            query = self.scaling(query)
+            keys_seen = torch.arange(1, key.shape[2] + 1, device=key.device)
+            query = self.scaling(query, keys_seen[-query.shape[2] :])
         dropout = options.dropout * self.training
         if self._is_stick_breaking:
             mixed = stick_breaking_attention(query, key, value, dropout)
@@ -156,22 +162,35 @@ class Transformer(nn.Module):
         """Return the logits at these indices of `tokens.flatten()`. The last MLP skips the rest."""
         return self._logits(self._through_blocks(tokens, places, only))
 
+    def next_logits(
+        self, tokens: Tensor, places: Tensor, caches: Sequence[KeyValueCache]
+    ) -> Tensor:
+        """Return the last token's logits. Each layer's cache is empty, or has all other tokens."""
+        return self._logits(self._through_blocks(tokens, places, caches=caches)[:, -1])
+
     def _through_blocks(
-        self, tokens: Tensor, positions: Tensor | None, only: Tensor | None = None
+        self,
+        tokens: Tensor,
+        positions: Tensor | None,
+        only: Tensor | None = None,
+        caches: Sequence[KeyValueCache] = (),
     ) -> Tensor:
         counted = torch.arange(tokens.shape[1], device=tokens.device)
         if positions is None:
             positions = counted
-        stream = self.positions.embed(self.tokens(tokens), positions)
+        new = slice(caches[0].length if caches else 0, None)
+        stream = self.positions.embed(self.tokens(tokens[:, new]), positions[..., new])
         stream = functional.dropout(stream, self.architecture.options.dropout, self.training)
         # A rotation or a bias is the same for all samples, so it ignores their own positions.
         shared = positions if positions.dim() == 1 else counted
 
         def rotate(vectors: Tensor) -> Tensor:
-            return self.positions.rotate(vectors, shared)
+            return self.positions.rotate(vectors, shared[new])
 
         for layer, block in enumerate(self.blocks):
-            geometry = Geometry(rotate, self._bias_at(shared, layer))
+            geometry = Geometry(
+                rotate, self._bias_at(shared, layer), caches[layer] if caches else None
+            )
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
 

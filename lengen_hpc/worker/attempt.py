@@ -27,6 +27,7 @@ from lengen_hpc.store.task_files import (
     FullResult,
     Result,
     disk_bytes,
+    first_that_counts,
     read_attempts,
     read_result,
     remove_states,
@@ -49,7 +50,8 @@ def run_attempt(
 ) -> Attempt | None:
     """Run a task in this process. Return the ended attempt, or None if the task was done."""
     folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
-    workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds)
+    stage = (task.parent.stage + 1, sweep.path / task.parent.folder) if task.parent else ()
+    workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds, *stage)
     pid, gpus = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
     is_command = runs_program(study_name)
     try:
@@ -193,6 +195,8 @@ def _make_result(
         code=list(dict.fromkeys([*versions, last.code])),
         dependencies=previous.dependencies if previous else None,
         spelling=(previous or since_last_fix(attempts)[0]).spelling,
+        began=previous.began if previous else attempts[0].started.isoformat(),
+        parent_run=(previous or first_that_counts(attempts)).parent_run,
     )
 
 

@@ -5,10 +5,11 @@ import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lengen_hpc.errors import LengenError
+from lengen_hpc.errors import DamagedFileError, LengenError
 from lengen_hpc.signals import TIME_WARNING, Flag
 from lengen_hpc.snapshot.startup.sitecustomize import THREADS_VARIABLE
 from lengen_hpc.store.folder import SweepFolder
@@ -22,7 +23,15 @@ from lengen_hpc.store.job_files import (
 )
 from lengen_hpc.store.journal import read_entry, revoked_tasks
 from lengen_hpc.store.manifest import StoredTask, task_id
-from lengen_hpc.store.task_files import Attempt, max_saved_step, next_attempt_number, read_attempts
+from lengen_hpc.store.task_files import (
+    RESULT,
+    Attempt,
+    Result,
+    max_saved_step,
+    next_attempt_number,
+    read_attempts,
+    read_result,
+)
 from lengen_hpc.worker.attempt import say
 from lengen_hpc.worker.own_files import FileWatch
 from lengen_hpc.worker.task_process import TaskProcess, preload
@@ -110,8 +119,11 @@ class _Supervisor:
         waiting = deque(self._pack.tasks)
         succeeded: list[TaskProcess] = []
         while True:
-            if waiting and len(self._running) < self._pack.at_once and self._may_start_task():
-                self._start(waiting.popleft())
+            has_room = waiting and len(self._running) < self._pack.at_once
+            task = self._first_ready(waiting, succeeded) if has_room else None
+            if task and self._may_start_task():
+                waiting.remove(task)
+                self._start(task)
             elif succeeded:  # Only now, so that the next task does not wait for its files.
                 self._record_ending(succeeded.pop())
             elif self._running:
@@ -122,6 +134,17 @@ class _Supervisor:
                     self._record_ending(process)
             else:
                 return next((m for m in EXIT_PRIORITY if m in self._exit_reasons), "finished")
+
+    def _first_ready(
+        self, waiting: Sequence[StoredTask], succeeded: Sequence[TaskProcess]
+    ) -> StoredTask | None:
+        """Return the first task that builds on none which this job has yet to finish."""
+        unfinished = {process.task.number for process in (*self._running, *succeeded)}
+        for task in waiting:
+            if not (task.parent and task.parent.number in unfinished):
+                return task
+            unfinished.add(task.number)
+        return None
 
     def _may_start_task(self) -> bool:
         if self._stop.received:
@@ -142,13 +165,25 @@ class _Supervisor:
         if any(each.submission == self._submission and each.fault for each in earlier):
             self._has_failed = True
             return
+        parent = self._parent_result(task)
+        if task.parent and not parent and not (folder / RESULT).exists():
+            say(f"{task_id(task.number)}: skipped, since its earlier stage has nothing to build on")
+            return
         say(f"{task_id(task.number)}: started")
         self._saved_steps[task.number] = max_saved_step(earlier)
         attempt = self._new_attempt(folder)
+        attempt.parent_run = parent.run_id if parent else None
         if sum(each.changed_files for each in earlier) < self._pack.max_requeues:
             self._watches[task.number] = FileWatch(folder, attempt.number)
         process = TaskProcess(self._folder, self._pack, task, attempt, self._report_seconds)
         self._running.append(process)
+
+    def _parent_result(self, task: StoredTask) -> Result | None:
+        """Return the result that a stage can build on, if there is one."""
+        with suppress(DamagedFileError):
+            result = read_result(self._folder.path, task.parent.folder) if task.parent else None
+            return None if result and result.diverged else result
+        return None
 
     def _wait_for_any(self) -> TaskProcess:
         """Wait for a task's process to end, meanwhile stopping any that should no longer run."""

@@ -48,7 +48,11 @@ class TaskWorkspace:
         attempt: Attempt,
         controls: Controls,
         save_every_seconds: float,
+        stage: int = 0,
+        previous: Path | None = None,
     ) -> None:
+        self.stage = stage
+        self.previous = previous
         self.folder = folder
         self.inputs = inputs
         self.copy: TaskCopy | None = None

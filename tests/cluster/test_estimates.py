@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lengen_hpc.cluster.estimates import CostModel, Hardware
-from lengen_hpc.cluster.plan import packs_of_length
+from lengen_hpc.cluster.packing import packs_of_length
 from lengen_hpc.cluster.status import TaskStatus
 from lengen_hpc.formatting import rounded
 from lengen_hpc.store.sweep import Task

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.failures import Failure, diagnose
 from lengen_hpc.cluster.jobs import Job, is_alive, process_record
-from lengen_hpc.cluster.plan import packs_for_workers, packs_of_length, shrinking_packs
+from lengen_hpc.cluster.packing import packs_for_workers, packs_of_length, shrinking_packs
 from lengen_hpc.cluster.retry import retry_after
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import max_array_size

@@ -88,7 +88,9 @@ def test_no_operation_of_a_step_mixes_devices_or_waits(study, changes, tmp_path)
 
 
 def test_a_tensor_that_is_left_on_the_cpu_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(attention.LogScaling, "forward", lambda _, query: query * torch.ones(1))
+    monkeypatch.setattr(
+        attention.LogScaling, "forward", lambda _, query, keys: query * torch.ones(1)
+    )
     with pytest.raises(AssertionError, match=r"mul\.Tensor mixes devices"):
         step_on_meta("charlm", tmp_path / "task", attention_scaling="log_n")
 
@@ -103,7 +105,7 @@ def test_a_tensor_that_is_left_on_the_cpu_is_caught(tmp_path, monkeypatch):
     ],
 )
 def test_a_wait_is_caught(tmp_path, monkeypatch, wait):
-    monkeypatch.setattr(attention.LogScaling, "forward", lambda _, query: wait(query))
+    monkeypatch.setattr(attention.LogScaling, "forward", lambda _, query, keys: wait(query))
     with pytest.raises(AssertionError, match="waits"):
         step_on_meta("charlm", tmp_path / "task", attention_scaling="log_n")
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from project import TINY_SORTING
+from project import TINY_SORTING, UNDRAWN_SORTING
 from waiting import wait_until
 
 
@@ -31,6 +31,37 @@ def test_a_sweep_goes_from_submit_to_figures_with_the_weights_of_a_local_run(pro
     assert len(project.weights("small")) == 8
     assert project.weights("small") == project.weights("here")
     assert project.table("small", "summary") == project.table("here", "summary")
+
+
+@pytest.mark.parametrize("pack_seconds", [0, 300])
+def test_three_stages_finish_unattended_with_the_weights_of_a_local_run(
+    project, slurm, pack_seconds
+):
+    stages = [{"max_iters": 30}, {"train_max_k": 4, "lr": [0.001, 0.003]}]
+    sections = {"params": TINY_SORTING | {"train_max_k": 3}, "grid": {"seed": [1, 2]}}
+    spec = project.spec("small", UNDRAWN_SORTING, **sections, stages=stages, resources={"cpus": 1})
+    project.site(pack_seconds=pack_seconds)
+    project.run("submit", spec)
+    slurm.drain()
+    assert len(slurm.workers) == (1 if pack_seconds else 8)
+    project.run("submit", spec, "--local", "--name", "here")
+    assert len(project.weights("small")) == len(project.table("small", "runs")) == 8
+    assert project.weights("small") == project.weights("here")
+
+
+def test_a_tuned_sweep_finishes_unattended(project, slurm):
+    grid = {"lr": [1e-5, 1e-4, 1e-2], "max_iters": [10, 30], "seed": [1, 2]}
+    params = {name: it for name, it in TINY_SORTING.items() if name not in grid} | {
+        "train_max_k": 3
+    }
+    tune = {"over": ["lr"], "budget": "max_iters", "by": "min:loss"}
+    sections = {"params": params, "grid": grid, "tune": tune, "resources": {"cpus": 1}}
+    project.run("submit", project.spec("small", UNDRAWN_SORTING, **sections))
+    slurm.drain()
+    assert project.states("small").count("done") == 8
+    assert [row["lr"] for row in project.table("small", "tune") if row["outcome"] == "chosen"] == [
+        "0.01"
+    ]
 
 
 def test_decode_and_logs_take_every_id_that_slurm_shows(project, slurm):

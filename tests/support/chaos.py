@@ -1,4 +1,6 @@
-"""A sorting sweep with random faults: `python tests/support/chaos.py [--tasks N] [--faults N]`.
+"""A tuned sweep of stages with random faults.
+
+    python tests/support/chaos.py [--tasks N] [--faults N]
 
 Workers, submitters, finishing jobs and nodes are killed at random, and jobs are preempted and time
 out. Every task must still finish exactly once, with the weights and metrics of an undisturbed run.
@@ -24,6 +26,8 @@ from slurm_standin.cluster import Cluster
 from waiting import wait_until
 
 STEPS_PER_FAULT = 600
+# Of a regime and seed: two rates at the first budget, the better one at the second, and two stages.
+TASKS_A_SEED = 5
 
 
 class Chaos:
@@ -37,17 +41,23 @@ class Chaos:
         self.project.site(pack_seconds=5, max_attempts=1000)
         self.tasks, self.wanted_faults = tasks, faults
         steps = STEPS_PER_FAULT * faults // tasks
-        params = {"max_iters": steps, "eval_every": 100, "train_max_k": 4, "device": "cpu"}
+        params = {"eval_every": 100, "train_max_k": 4, "device": "cpu"}
         resources = {"cpus": 1, "time": 10}
         if fast:
             # At this size, its steps take several times as long.
-            params |= {"fast_path": "on", "vocab_n": 32, "max_iters": steps // 4}
+            params, steps = params | {"fast_path": "on", "vocab_n": 32}, steps // 4
             resources |= {"gpus": 1, "tasks_per_gpu": 2}
+        params = TINY_SORTING | params | {"save_every_seconds": 0.1}
+        regimes = ["curriculum", "mix"][: tasks // TASKS_A_SEED]
+        grid = {"regime": regimes, "seed": list(range(tasks // TASKS_A_SEED // len(regimes)))}
+        grid |= {"lr": [0.01, 0.003], "max_iters": [steps * 3 // 4, steps * 3 // 2]}
         self.spec = self.project.spec(
             "chaos",
             UNDRAWN_SORTING,
-            params=TINY_SORTING | params | {"save_every_seconds": 0.1},
-            grid={"regime": ["mix", "curriculum"], "seed": list(range(tasks // 2))},
+            params={name: it for name, it in params.items() if name not in grid},
+            grid=grid,
+            tune={"over": ["lr"], "budget": "max_iters", "by": "min:loss", "factor": 2},
+            stages=[{"max_iters": steps}, {"train_max_k": 5, "lr": 0.001}],
             resources=resources,
         )
         self.order, self.timing = random.Random(seed), random.Random(seed)
@@ -177,7 +187,8 @@ class Chaos:
                 self.first_results.setdefault(folder.name, (folder / "result.json").read_text())
 
     def _check(self):
-        assert set(self.project.states("chaos")) == {"done"}
+        states = self.project.states("chaos")
+        assert (states, states.count("done")) == (self.project.states("calm"), self.tasks)
         attempts = []
         for calm, disturbed in zip(self._folders("calm"), self._folders("chaos"), strict=True):
             ours, theirs = (

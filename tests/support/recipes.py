@@ -24,16 +24,16 @@ def study_and_params(name, folder, study=None, **changes):
     return study, study.params_class(**values)
 
 
-def tiny_recipe(name, folder, saved=None, **changes):
+def tiny_recipe(name, folder, saved=None, previous=None, **changes):
     study, params = study_and_params(name, folder, **changes)
-    params, workspace = study.pin(params), Workspace(folder, saved)
+    params, workspace = study.pin(params), Workspace(folder, saved, previous)
     for file, content in study.prepare([params], workspace.inputs).items():
         write_bytes(workspace.inputs / file, content)
     return study.recipe(params, workspace)
 
 
-def run(name, folder, saved=None, study=None, **changes):
+def run(name, folder, saved=None, study=None, previous=None, **changes):
     study, params = study_and_params(name, folder, study, **changes)
-    task = FinishedTask(study, params, folder, saved)
+    task = FinishedTask(study, params, folder, saved, previous)
     task.study, (task.path,) = study, folder.glob("Final_*.pt")
     return task

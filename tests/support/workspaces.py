@@ -11,8 +11,9 @@ SAVED_STEPS = (1, 15, 39)
 class Workspace:
     """It keeps the rows that are logged, and the states at SAVED_STEPS."""
 
-    def __init__(self, folder, saved=None):
+    def __init__(self, folder, saved=None, previous=None):
         folder.mkdir(exist_ok=True)
+        self.previous, self.stage = previous, int(previous is not None)
         self.folder, self.inputs = folder, folder.with_name("inputs")
         self.rows, self.saved, self.states, self.steps = [], saved, {}, []
 
@@ -32,8 +33,8 @@ class Workspace:
 class FinishedTask(Workspace):
     """A task that has been pinned, prepared and run, and the workspace that it ran in."""
 
-    def __init__(self, study, params, folder, saved=None):
-        super().__init__(folder, saved)
+    def __init__(self, study, params, folder, saved=None, previous=None):
+        super().__init__(folder, saved, previous)
         self.params = study.pin(params)
         for name, content in study.prepare([self.params], self.inputs).items():
             write_bytes(self.inputs / name, content)

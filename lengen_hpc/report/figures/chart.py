@@ -55,6 +55,9 @@ class Chart:
 def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     """Draw joined runs, within `plots.paper_style`. The figure has its caption and its numbers."""
     x = chart.x or _obvious_x(runs, chart)
+    named = {*chart.row, *chart.col, *chart.hue, *chart.reduction.names}
+    if x == runs.step and named.isdisjoint(runs.stage_columns):
+        runs = runs.as_chains()
     if not (chart.hue or chart.col or chart.row):
         chart = _with_obvious_panels(runs, chart, x)
     shown = [*chart.row, *chart.col, *chart.hue, x]

@@ -39,7 +39,11 @@ def summary_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
 def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
     """Draw a panel for each of these logged numbers, with a line for each configuration."""
     ranked_by = [name for name in metrics if name in runs.metrics] or runs.metrics
-    shown = joined(narrowed(runs, ranked_by, lambda it: [(it.distinguishing, MAX_SERIES)]))
+
+    def colours(runs: Runs) -> Groups:
+        return [(not_following(runs.table, runs.differing), MAX_SERIES)]
+
+    shown = joined(narrowed(runs.as_chains(), ranked_by, colours))
 
     def has_curve(name: str) -> bool:
         logs = zip(shown.rows, shown.logs, strict=True)

@@ -25,8 +25,8 @@ def length_findings(report: LengthTables, own: Iterable[Finding]) -> Iterator[Fi
     yield from _untrained(report)
     yield from own
     yield _seed_count(report)
-    # A search decides by itself where more seeds go.
-    if report.runs.sweep.spec.search is None:
+    # A search decides by itself where more seeds go. A stage or a tuning takes no single cell.
+    if not ((spec := report.runs.sweep.spec).search or spec.tune or spec.stages):
         yield from _advice(report, named)
 
 

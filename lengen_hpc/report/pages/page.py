@@ -45,7 +45,8 @@ def render_page(
     tables: Mapping[str, pd.DataFrame],
     notes: Sequence[str],
 ) -> str:
-    attempts, images = attempts_of(runs), sorted(images, key=lambda image: not image.is_answer)
+    whole = runs.before_tuning or runs
+    attempts, images = attempts_of(whole), sorted(images, key=lambda image: not image.is_answer)
     threshold = ["--threshold", str(runs.asked_threshold)] if runs.asked_threshold else []
     return render(
         Path(__file__).with_name("page.html.jinja"),
@@ -56,9 +57,9 @@ def render_page(
         figures=images,
         aggregate=command_line("aggregate", runs.sweep.name, threshold),
         tables=[PageTable.of(name, table) for name, table in tables.items()],
-        problems=PageTable.of("problems", problems(runs, attempts)),
-        hours=PageTable.of("hours", hours(runs, attempts)),
-        provenance=provenance(runs, attempts),
+        problems=PageTable.of("problems", problems(whole, attempts)),
+        hours=PageTable.of("hours", hours(whole, attempts)),
+        provenance=provenance(whole, attempts),
         spec=yaml.safe_dump(
             runs.sweep.spec.content(), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),

@@ -62,6 +62,11 @@ class LengthTables:
         """The columns of `table` in which the runs of one configuration agree."""
         return self.parameters
 
+    @cached_property
+    def trained_lengths(self) -> pd.Series[int]:
+        """Each run's longest length with true answers, if the study has a `train_length`."""
+        return self.table[str(self.axis.train_length)]
+
     def reach_points(self) -> pd.DataFrame:
         """Return the rows of `points` that decide the reach, with values for `criterion`."""
         return self.points
@@ -161,7 +166,9 @@ class LengthTables:
         runs = self.table.loc[self.reaches.index].sort_values(names)
         reaches = self.reaches.loc[runs.index]
         if self.axis.train_length:
-            reaches.insert(1, "ratio", (reaches["reach"] / runs[self.axis.train_length]).round(2))
+            reaches.insert(
+                1, "ratio", (reaches["reach"] / self.trained_lengths[runs.index]).round(2)
+            )
         return _side_by_side(runs[names if self.axis.test_length else ["task", *names]], reaches)
 
     def intervals_table(self) -> pd.DataFrame:

@@ -24,11 +24,14 @@ from lengen_hpc.training.parts import names_optimizer
 # The default test length, and the length that the default positions cover, over the training one.
 TEST_FACTOR = 3
 TEST_BATCH_SIZE = 50
+# For `val_em` and `val_loss`, where no stopping rule has samples of its own.
+VALIDATION_SAMPLES = 1000
 
 
 class AlgorithmicParams(TrainedParams):
-    __added__: ClassVar[tuple[str, ...]] = tuple(
-        name for name in TrainedParams.__added__ if name != "random_offset"
+    __added__: ClassVar[tuple[str, ...]] = (
+        *(name for name in TrainedParams.__added__ if name != "random_offset"),
+        *("self_train", "true_max_length"),
     )
 
     problem: Annotated[ProblemName, NAMES_PROBLEM]
@@ -38,6 +41,9 @@ class AlgorithmicParams(TrainedParams):
     train_min_length: Natural = 0
     """`Study.pin` raises it to the next length that the problem has."""
     train_max_length: Count = 50
+    self_train: bool = False
+    true_max_length: Count | None = None
+    """With `self_train`, the longest length with true answers. A stage takes it from the last."""
 
     position: PositionName = "learned"
     random_offset: bool = True
@@ -69,17 +75,32 @@ class AlgorithmicParams(TrainedParams):
 
     @property
     def stops_early(self) -> bool:
-        return bool(self.stop_every and self.stop_samples)
+        # A model that starts out right at the true lengths, and agrees with itself, would stop.
+        return bool(self.stop_every and self.stop_samples) and not self.is_self_trained
+
+    @property
+    def is_self_trained(self) -> bool:
+        return bool(getattr(self, self.our_name("self_train")))
+
+    @property
+    def longest_true_length(self) -> int:
+        return (self.is_self_trained and self.true_max_length) or self.train_max_length
+
+    @property
+    def length_limits(self) -> tuple[int, int]:
+        """Of the lengths with true answers, by which all scores are divided up."""
+        return self.train_min_length, self.longest_true_length
 
     def multiple_of(self, length: int) -> int:
         """Return the least multiple of the longest training length that covers this length."""
-        return max(1, math.ceil(length / self.train_max_length))
+        return max(1, math.ceil(length / self.longest_true_length))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def unused(self) -> set[str]:
-        return super().unused() | (set() if self.stops_early else {"stop_every", "stop_samples"})
+        unused = super().unused() | self.unused_of(true_max_length=not self.is_self_trained)
+        return unused | (set() if self.stops_early else {"stop_every", "stop_samples"})
 
 
 def bin_name(multiple: int) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
+from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.studies.algorithmic.params import bin_name
+from lengen_hpc.studies.algorithmic.params import AlgorithmicParams, bin_name
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -34,10 +35,30 @@ class AlgorithmicReport(LengthReport):
                 "sample right. perfect_runs.csv has the means of those alone, as Huang et al. "
                 "report them; every other table, and each figure, has all the runs."
             )
+        yield from self._self_training()
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         yield "fig1_accuracy_by_length", self.length_figure()
         yield "fig2_training", self.training_figure()
+
+    def _self_training(self) -> Iterator[Finding]:
+        if "labels_kept" not in self.table:
+            return
+        runs = self.table.dropna(subset="labels_kept")
+        true = listed(f"{n:g}" for n in sorted(set(self.trained_lengths[runs.index])))
+        right = runs["label_em"].astype(float).dropna()
+        shares = f"{right.median():.1%} right in the median run, and {right.min():.1%} in the worst"
+        yield Finding(
+            f"In {count(len(runs), 'run')}, only the lengths up to {true} had true answers, and "
+            "only those count as trained on. Longer ones, up to "
+            f"{runs['train_max_length'].max():g}, had the model's own answers: "
+            + (f"{shares} (label_em)." if len(right) else "none was fit to train on.")
+        )
+
+    @cached_property
+    def trained_lengths(self) -> pd.Series[int]:
+        params = (cast(AlgorithmicParams, run.task.params) for run in self.runs.rows)
+        return pd.Series([each.longest_true_length for each in params], self.table.index)
 
     @cached_property
     def _is_perfect(self) -> pd.Series[bool]:

@@ -1,16 +1,28 @@
 """One algorithmic task: its batches, when it stops, and its metrics."""
 
+import json
 from collections.abc import Mapping
 from statistics import fmean
+from typing import cast
 
+from lengen_hpc.problems.sequences import AnswerProblem
+from lengen_hpc.store.files import write_text
 from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams, bin_name
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
+from lengen_hpc.studies.algorithmic.self_training import SelfLabelled
 from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.training.devices import in_eval_mode
 from lengen_hpc.training.evaluation import Accuracy
+from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.outcomes import by_length, exact_match_outcome
 from lengen_hpc.training.positions import Learned
-from lengen_hpc.training.recipe import Recipe, Validation
+from lengen_hpc.training.recipe import Recipe, Training, Validation
 from lengen_hpc.training.trainer import DECAYING
+from lengen_hpc.training.transfer import Start
+from lengen_hpc.training.transformer import Transformer
+
+LABEL_SCORES = "self_labels.json"
+"""Kept in a file, so that scoring a task again needs no earlier stage."""
 
 
 class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
@@ -25,6 +37,24 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
             checkpoint_name=NAMES.name,
             decaying=(*DECAYING, Learned),  # As in GPT-2, whose table is an embedding.
         )
+
+    def set_up(self) -> Training:
+        training, batches = super().set_up(), cast(Algorithmic, self.batches)
+        if batches.params.is_self_trained:
+            model, problem = training.trainer.model, cast(AnswerProblem, batches.trained)
+            with in_eval_mode(model), seeded_global_rngs(0, "self-labelling"):
+                labelled = SelfLabelled(
+                    batches.params, problem, model, cast(Start, self.start).name
+                )
+            batches.self_labelled = labelled
+            write_text(self.workspace.folder / LABEL_SCORES, json.dumps(labelled.metrics()))
+        return training
+
+    def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
+        outcome = super().evaluate(model, is_final=is_final)
+        if is_final and self.params.is_self_trained:
+            outcome.metrics |= json.loads((self.workspace.folder / LABEL_SCORES).read_bytes())
+        return outcome
 
 
 def binned_outcome(

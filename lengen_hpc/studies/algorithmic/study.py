@@ -22,7 +22,7 @@ from lengen_hpc.studies.algorithmic.processes import check_across_processes
 from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
-from lengen_hpc.sweep.params import hashable
+from lengen_hpc.sweep.params import Conflict, hashable
 from lengen_hpc.sweep.study import Prediction, Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
 from lengen_hpc.training.study import (
@@ -58,6 +58,21 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
             return params
         return with_lengths_and_positions(super().pin(params), self._trial(params))
 
+    def following(
+        self, previous: AlgorithmicParams, params: AlgorithmicParams
+    ) -> AlgorithmicParams:
+        if params.is_self_trained and not params.true_max_length:
+            params = params.model_copy(update={"true_max_length": previous.longest_true_length})
+        return super().following(previous, params)
+
+    def start_conflicts(
+        self, params: AlgorithmicParams, previous: AlgorithmicParams | None
+    ) -> Iterable[Conflict]:
+        if params.is_self_trained and (complaint := self._why_not_self_train(params, previous)):
+            name = params.our_name("self_train")
+            return [Conflict((name, "train_max_length"), f"{name} {complaint}")]
+        return super().start_conflicts(params, previous)
+
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
         # `resume` reads no spec, and the problem's code may have changed.
         tasks = list(tasks)
@@ -90,8 +105,15 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         for n in range(2, params.multiple_of(params.test_max_length) + 1):
             yield Metric(bin_name(n), f"exact match at {n - 1} to {n} times the length", "higher")
         yield Metric("val_em", "exact match on the validation samples", "higher", True)
+        yield Metric("val_loss", "validation loss", "lower", on_training_lengths=True)
+        if params.is_self_trained:
+            yield Metric("label_em", "share of right answers among the model's own", "higher")
+            yield Metric("labels_kept", "share of the model's own answers trained on", "higher")
         yield Metric("steps", "steps until training ended")
         yield from (GEN_EM, TOKEN_ACCURACY, LOSS)
+
+    def tuning_metric(self, params: AlgorithmicParams) -> str:
+        return "val_loss"  # An exact match of 0 or 1 for all would rank nothing.
 
     def tested_at(self, params: AlgorithmicParams, length: int) -> AlgorithmicParams:
         if not (problem := named_problem(params)).lengths(length, length):
@@ -109,6 +131,9 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
         def training_batch(shortest: int, longest: float) -> BatchShape:
             mean = (shortest + longest) / 2
+            if params.is_self_trained:  # Half of a batch has the newest length.
+                longest = params.train_max_length
+                mean = (shortest + 3 * longest) / 4
             # The plain path pads a batch to its longest example.
             length = mean if params.faster_path(on_gpu=False) else longest
             return BatchShape(params.batch_size, sizes.tokens * length, sizes.scored * mean)
@@ -121,6 +146,22 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         architecture = params.architecture_for(sizes.symbols + len(SPECIAL_TOKENS))
         log_bytes = len(lengths) * (params.evaluations + 3) * BYTES_A_SCORE
         return Workload(architecture, training_batch, test_batches, log_bytes)
+
+    def _why_not_self_train(
+        self, params: AlgorithmicParams, previous: AlgorithmicParams | None
+    ) -> str | None:
+        if not (previous or (params.init_sha256 and params.true_max_length)):
+            return (
+                "needs a trained model: put it in `stages`, or give init_from and true_max_length"
+            )
+        if not (trial := self._trial(params)).has_prompts:
+            return f"needs prompts to answer, and {params.problem} scores tokens inside a sequence"
+        if not trial.has_longer:
+            return (
+                f"has no length to label: the true answers go up to {params.longest_true_length}, "
+                f"and train_max_length is {params.train_max_length}"
+            )
+        return None
 
     def _trial(self, params: AlgorithmicParams) -> ProblemTrial:
         key = hashable(_deciding(dict(params)))

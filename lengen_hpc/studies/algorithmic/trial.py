@@ -6,11 +6,14 @@ from typing import NoReturn
 from lengen_hpc.errors import SourceError
 from lengen_hpc.problems.catalog import PROBLEMS, named_problem
 from lengen_hpc.problems.checks import blaming, check_growth, try_problem
-from lengen_hpc.problems.sequences import SequenceProblem
+from lengen_hpc.problems.sequences import AnswerProblem, SequenceProblem
 from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
 
 # What the trial depends on, beside the problem's arguments.
-DECIDING = ("problem", "regime", "train_min_length", "train_max_length", "test_max_length")
+DECIDING = (
+    *("problem", "regime", "train_min_length", "train_max_length", "test_max_length"),
+    *("self_train", "true_max_length"),
+)
 
 
 class ProblemTrial:
@@ -20,15 +23,21 @@ class ProblemTrial:
         self._name = params.problem
         trained, tested = named_problem(params, for_training=True), named_problem(params)
         lengths = self._lengths(trained, params.train_lengths, "train_max_length")
+        longest = self._lengths(trained, [lengths[0], params.train_max_length], "train_max_length")[
+            -1
+        ]
         scored = self._lengths(tested, params.scored_lengths, "test_max_length")
         try_problem(self._name, trained, [lengths[0], lengths[-1]])
         try_problem(self._name, tested, [scored[0], scored[-1]])
         if scored[-1] > lengths[-1] and self._name not in PROBLEMS:
             check_growth(self._name, (trained, lengths[-1]), (tested, scored[-1]))
         self.shortest = lengths[0]
+        self.has_longer = longest > lengths[-1]
+        """Whether the problem has a training length beyond those with true answers."""
+        self.has_prompts = isinstance(trained, AnswerProblem)
         with blaming(self._name):
             self.positions = {
-                "train_max_length": trained.max_tokens(lengths[-1]),
+                "train_max_length": trained.max_tokens(longest),
                 "test_max_length": tested.max_tokens(scored[-1]),
             }
             """How many positions the lengths up to each parameter need."""

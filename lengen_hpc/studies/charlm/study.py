@@ -45,13 +45,13 @@ class CharlmStudy(TrainedStudy[CharlmParams]):
         return super().pin(params).model_copy(update={"corpus_sha256": text.sha256})
 
     def prepare(self, tasks: Iterable[CharlmParams], inputs: Path) -> dict[str, bytes]:
-        super().prepare(tasks := list(tasks), inputs)
+        files = dict(super().prepare(tasks := list(tasks), inputs))
         lengths: dict[Text, int] = {}
         for params in tasks:
             if (text := self._corpus(params)) not in lengths:
                 lengths[text] = len(text.read(inputs))
             _check_length(text, lengths[text], params)
-        return {
+        return files | {
             name: copy for text in lengths for name, copy in text.files_to_store(inputs).items()
         }
 

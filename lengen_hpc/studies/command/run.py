@@ -63,7 +63,9 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     follows_failure = metrics.transcript.runs in metrics.transcript.ended_runs
     if params.stop_signal == TIME_WARNING.name:
         workspace.receive_time_warning()
-    program = _start(params, params.arguments(str(folder), resuming=is_resuming), copy.launcher)
+    previous = str(workspace.previous / PROGRAM_FOLDER) if workspace.previous else None
+    arguments = params.arguments(str(folder), previous, resuming=is_resuming)
+    program = _start(params, arguments, copy.launcher)
     try:
         status, is_interrupted = _wait(program, params, workspace, metrics)
     finally:

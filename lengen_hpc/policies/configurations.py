@@ -1,0 +1,21 @@
+"""Grouping the grid's tasks for a search or a tuning, each of which takes one group at a time."""
+
+from collections.abc import Collection
+
+from lengen_hpc.store.sweep import Sweep, Task
+
+
+def grid_settings(sweep: Sweep, apart_from: Collection[str | None]) -> list[str]:
+    """Return the settings of stage 0, without these."""
+    left_out = {*apart_from, *sweep.stage_columns}
+    of_stages = {name for stage in sweep.spec.stages for name in stage} - {*sweep.spec.swept()}
+    return [name for name in sweep.settings() if name not in left_out and name not in of_stages]
+
+
+def configurations(sweep: Sweep, apart_from: Collection[str | None]) -> list[list[Task]]:
+    """Group the tasks of stage 0 that agree in all settings but these."""
+    names, groups = grid_settings(sweep, apart_from), dict[tuple[object, ...], list[Task]]()
+    for task in (each for each in sweep.tasks if not each.parent):
+        key = tuple(task.params.comparable_value(vars(task.params)[name]) for name in names)
+        groups.setdefault(key, []).append(task)
+    return list(groups.values())

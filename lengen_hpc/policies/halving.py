@@ -1,0 +1,44 @@
+"""Successive halving (Jamieson and Talwalkar, arXiv 1502.07943), as a pure function of the scores.
+
+It is replayed from its start, so the order in which runs finish changes nothing.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+Scores = Sequence[float | None]
+"""A candidate's score with each seed, of which less is better. None is a run that has none."""
+
+
+class Round(NamedTuple):
+    budget: float
+    candidates: list[int]
+    """Those that run at this budget; the best first, once all have finished."""
+    is_complete: bool
+
+
+def halve(offered: Mapping[float, Mapping[int, Scores | None]], factor: int) -> list[Round]:
+    """Return the rounds so far, of which only the last may be incomplete.
+
+    `offered` has each budget's candidates, with None for one whose runs have not all finished.
+    """
+    rounds: list[Round] = []
+    dropped: set[int] = set()
+    for budget, scores in sorted(offered.items()):
+        if not (candidates := [each for each in scores if each not in dropped]):
+            continue
+        finished = {each: own for each in candidates if (own := scores[each]) is not None}
+        if len(finished) < len(candidates):
+            return [*rounds, Round(budget, candidates, is_complete=False)]
+        ranked = sorted(candidates, key=lambda each: _rank(finished[each]))
+        rounds.append(Round(budget, ranked, is_complete=True))
+        dropped.update(ranked[math.ceil(len(ranked) / factor) :])
+    return rounds
+
+
+def _rank(scores: Scores) -> tuple[float, float]:
+    """A mean without its diverged runs would look too good, so their share comes first."""
+    given = [score for score in scores if score is not None]
+    return 1 - len(given) / len(scores), fmean(given) if given else 0

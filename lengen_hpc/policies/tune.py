@@ -1,0 +1,84 @@
+"""The state of a sweep's tuning for each configuration, worked out from its results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lengen_hpc.policies.configurations import configurations
+from lengen_hpc.policies.halving import Round, Scores, halve
+from lengen_hpc.spec.tune import Tune
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import Result
+from lengen_hpc.sweep.metrics import split_goal
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The tuning of one configuration. Its candidates are numbered in the order of the tasks."""
+
+    tasks: dict[float, dict[int, list[Task]]]
+    """By budget and candidate: one for each seed."""
+    rounds: list[Round]
+    lacks_metric: bool
+    """Whether a result has no such metric, so that the tuning cannot go on."""
+
+    @property
+    def all_tasks(self) -> list[Task]:
+        return [
+            task for of_budget in self.tasks.values() for row in of_budget.values() for task in row
+        ]
+
+    @property
+    def needed_tasks(self) -> list[Task]:
+        """Those of the rounds so far."""
+        rows = (self.tasks[it.budget][each] for it in self.rounds for each in it.candidates)
+        return [task for row in rows for task in row]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.rounds[-1].is_complete
+
+    @property
+    def chosen_tasks(self) -> list[Task]:
+        """Those of the best candidate at the full budget, once that is known."""
+        budget, (best, *rivals), is_complete = self.rounds[-1]
+        is_known = is_complete or (budget == max(self.tasks) and not rivals)
+        return self.tasks[budget][best] if is_known else []
+
+
+def tunings(sweep: Sweep, results: Mapping[int, Result]) -> list[Tuned]:
+    """Replay the spec's tuning, if it has one, on the current results by task number."""
+    if (block := sweep.spec.tune) is None:
+        return []
+    groups = configurations(sweep, apart_from=[*block.over, block.budget, sweep.version_axis])
+    return [_tuned(tasks, block, results) for tasks in groups]
+
+
+def tuning_score(result: Result, block: Tune) -> float | None:
+    """Return a run's value of the metric to choose by, or None if it diverged or has none."""
+    return None if result.diverged else result.metrics.get(split_goal(block.by)[1])
+
+
+def _tuned(tasks: list[Task], block: Tune, results: Mapping[int, Result]) -> Tuned:
+    direction, metric = split_goal(block.by)
+    candidates: dict[tuple[object, ...], int] = {}
+    table: dict[float, dict[int, list[Task]]] = {}
+    for task in tasks:
+        values, form = vars(task.params), task.params.comparable_value
+        candidate = candidates.setdefault(
+            tuple(form(values[n]) for n in block.over), len(candidates)
+        )
+        table.setdefault(values[block.budget], {}).setdefault(candidate, []).append(task)
+    own = {task.number: results[task.number] for task in tasks if task.number in results}
+    usable = {n: each for n, each in own.items() if each.diverged or metric in each.metrics}
+
+    def scores(seeds: list[Task]) -> Scores | None:
+        if any(task.number not in usable for task in seeds):
+            return None
+        values = (tuning_score(usable[task.number], block) for task in seeds)
+        return [-each if each and direction == "max" else each for each in values]
+
+    offered = {
+        budget: {candidate: scores(seeds) for candidate, seeds in rows.items()}
+        for budget, rows in table.items()
+    }
+    return Tuned(table, halve(offered, block.factor), lacks_metric=len(usable) < len(own))

@@ -1,0 +1,55 @@
+"""Which tasks a search or a tuning has asked for so far, with the stages that follow those."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from lengen_hpc.policies.search import Searched, searches
+from lengen_hpc.policies.tune import Tuned, tunings
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import Result
+
+
+@dataclass(frozen=True)
+class Wanted:
+    searches: list[Searched] = field(default_factory=list)
+    tunings: list[Tuned] = field(default_factory=list)
+    spare: frozenset[int] = frozenset()
+    """The numbers of the tasks that are not needed, or not yet."""
+
+    @property
+    def lacks_metric(self) -> bool:
+        return any(it.lacks_metric for it in self.searches) or any(
+            it.lacks_metric for it in self.tunings
+        )
+
+    def later_rounds(self, sweep: Sweep, covered: set[int]) -> set[int]:
+        """Return the spare tasks that may yet be needed, wherever one of `covered` has a say."""
+        groups = [each.all_tasks for each in self.searches] + [it.all_tasks for it in self.tunings]
+        begun = (tasks for tasks in groups if any(task.number in covered for task in tasks))
+        return with_later_stages(sweep, (task for tasks in begun for task in tasks)) & self.spare
+
+
+def wanted(sweep: Sweep, results: Mapping[int, Result]) -> Wanted:
+    """Replay the spec's search or tuning on the current results, by task number."""
+    if searched := searches(sweep, results):
+        finished = (task for task in sweep.tasks if task.number in results and not task.parent)
+        asked = [*finished, *(task for each in searched for task in each.next_tasks)]
+        return Wanted(searches=searched, spare=_others(sweep, with_later_stages(sweep, asked)))
+    if tuned := tunings(sweep, results):
+        needed = {task.number for each in tuned for task in each.needed_tasks}
+        needed |= with_later_stages(sweep, (task for each in tuned for task in each.chosen_tasks))
+        return Wanted(tunings=tuned, spare=_others(sweep, needed))
+    return Wanted()
+
+
+def with_later_stages(sweep: Sweep, tasks: Iterable[Task]) -> set[int]:
+    """Return the numbers of these tasks, and of all that build on them."""
+    numbers = {task.number for task in tasks}
+    for task in sweep.tasks:
+        if task.parent and task.parent.number in numbers:
+            numbers.add(task.number)
+    return numbers
+
+
+def _others(sweep: Sweep, numbers: set[int]) -> frozenset[int]:
+    return frozenset(task.number for task in sweep.tasks) - numbers

@@ -1,0 +1,82 @@
+"""A spec's `tune` block."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel, Field
+
+from lengen_hpc.errors import suggestion
+from lengen_hpc.formatting import listed
+from lengen_hpc.spec.blocks import SpecBlock
+from lengen_hpc.spec.document import ErrorList, Node, Section, is_blank
+from lengen_hpc.spec.grid import Grid
+from lengen_hpc.spec.values import read_model
+from lengen_hpc.sweep.metrics import DIRECTIONS, split_goal
+from lengen_hpc.sweep.params import Params, is_seed
+
+
+class Tune(BaseModel):
+    """Asks for the best values of `over`, by successive halving along the axis `budget`."""
+
+    over: list[str] = Field(default_factory=list)
+    budget: str = ""
+    by: str = ""
+    """`min:METRIC` or `max:METRIC`."""
+    factor: int = Field(default=3, ge=2)
+
+
+def read_tune(node: Node, grid: Grid, example: Params | None, errors: ErrorList) -> Tune | None:
+    """`example` is one of the grid's tasks, for the metrics that its study declares."""
+    if is_blank(node):
+        return None
+    tune = read_model(Tune, node, "tune", errors)
+    if example is None or not isinstance(node, Section) or grid.axes.unreadable:
+        return None  # There is an error already.
+    axes = {key: SpecBlock(node.origin, {key: row}) for key, row in grid.axes.settings.items()}
+    # An axis of bundles, such as the random draws, moves several parameters.
+    moved = {key: list(axis.origins()) for key, axis in axes.items()}
+    tune.over = list(dict.fromkeys(name for it in tune.over for name in moved.get(it, [it])))
+    tune.by = _with_direction(tune.by, grid, example)
+    for key, message in _mistakes(tune, grid, moved):
+        errors.add(node.entries.get(key, node).origin, message)
+    return tune
+
+
+def _with_direction(goal: str, grid: Grid, example: Params) -> str:
+    """Fill in the study's metric if none is given, and the direction that it declares."""
+    direction, metric = split_goal(goal or grid.study.tuning_metric(example) or "")
+    declared = {each.name: each.better for each in grid.study.declared_metrics(example)}
+    direction = direction or DIRECTIONS.get(declared.get(metric))
+    return f"{direction}:{metric}" if direction else metric
+
+
+def _mistakes(tune: Tune, grid: Grid, moved: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
+    """Yield each mistake with the key of the block that it is about."""
+    swept = [name for names in moved.values() for name in names]
+    if not tune.over:
+        yield "over", "tune needs the parameters to choose, as in `over: [lr]`"
+    for name in tune.over:
+        if name not in swept:
+            hint = suggestion(name, swept)
+            yield "over", f"tune.over has {name}, which grid and random do not sweep; {hint}"
+        elif is_seed(name) or name in grid.study.replicates:
+            yield "over", f"tune.over has {name}, and the best seed would flatter the result"
+        elif name == tune.budget:
+            yield "over", f"tune.over has {name}, which is also the budget"
+    for names in (each for each in moved.values() if set(each) & set(tune.over)):
+        if others := [name for name in names if name not in tune.over]:
+            yield "over", f"tune.over also needs {listed(others)}, as they change together"
+
+    budgets = grid.axes.values().get(tune.budget, [])
+    if not tune.budget:
+        yield "budget", "tune needs the axis that sets a run's cost, as in `budget: max_iters`"
+    elif len(budgets) < 2 or not all(type(each) in (int, float) for each in budgets):
+        advice = "give it two numbers or more in grid, as in [300, 900, 2700]"
+        yield "budget", f"tune.budget is {tune.budget}, which is no axis of numbers; {advice}"
+    elif is_seed(tune.budget):
+        yield "budget", f"tune.budget is {tune.budget}, whose values have no order"
+
+    direction, metric = split_goal(tune.by)
+    if not metric:
+        yield "by", "tune needs a metric to choose by, as in `by: 'min:val_loss'`"
+    elif not direction:
+        yield "by", f"tune.by must say which way is better: 'min:{metric}', or 'max:{metric}'"
