@@ -12,28 +12,30 @@ Scores = Sequence[float | None]
 """A candidate's score with each seed, of which less is better. None is a run that has none."""
 
 
-class Round(NamedTuple):
+class Rung(NamedTuple):
+    """One round of the halving."""
+
     budget: float
     candidates: list[int]
     """Those that run at this budget; the best first, once all have finished."""
     is_complete: bool
 
 
-def halve(offered: Mapping[float, Mapping[int, Scores | None]], factor: int) -> list[Round]:
+def halve(offered: Mapping[float, Mapping[int, Scores | None]], factor: int) -> list[Rung]:
     """Return the rounds so far, of which only the last may be incomplete.
 
     `offered` has each budget's candidates, with None for one whose runs have not all finished.
     """
-    rounds: list[Round] = []
+    rounds: list[Rung] = []
     dropped: set[int] = set()
     for budget, scores in sorted(offered.items()):
         if not (candidates := [each for each in scores if each not in dropped]):
             continue
         finished = {each: own for each in candidates if (own := scores[each]) is not None}
         if len(finished) < len(candidates):
-            return [*rounds, Round(budget, candidates, is_complete=False)]
+            return [*rounds, Rung(budget, candidates, is_complete=False)]
         ranked = sorted(candidates, key=lambda each: _rank(finished[each]))
-        rounds.append(Round(budget, ranked, is_complete=True))
+        rounds.append(Rung(budget, ranked, is_complete=True))
         dropped.update(ranked[math.ceil(len(ranked) / factor) :])
     return rounds
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lengen_hpc.policies.configurations import configurations
-from lengen_hpc.policies.halving import Round, Scores, halve
+from lengen_hpc.policies.halving import Rung, Scores, halve
 from lengen_hpc.spec.tune import Tune
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
@@ -17,7 +17,7 @@ class Tuned:
 
     tasks: dict[float, dict[int, list[Task]]]
     """By budget and candidate: one for each seed."""
-    rounds: list[Round]
+    rounds: list[Rung]
     lacks_metric: bool
     """Whether a result has no such metric, so that the tuning cannot go on."""
 

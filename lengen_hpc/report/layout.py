@@ -14,6 +14,7 @@ from lengen_hpc.report.columns import cell_numbers, is_numeric, mixes
 from lengen_hpc.report.filtering import matching
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.store.lineage import STAGE
 
 MAX_PANELS, MAX_SERIES = 24, 16
 # Parameters that name a method, which a reader wants to compare within one panel.
@@ -31,6 +32,8 @@ def default_hue(table: pd.DataFrame, names: Sequence[str], train_length: str | N
         (rivals, FEW_SERIES),
         ([name for name in rivals if name in METHODS], MAX_SERIES),
         ([name for name in names if name == train_length], MAX_SERIES),
+        # However many: a chain is one picture, and a report thins it out.
+        ([name for name in rivals if name in (STAGE, f"run_{STAGE}")][-1:], len(table)),
         *(([name], MAX_SERIES) for name in sorted(rivals, key=lambda n: -mixes(table, [n]))),
     ]
     return next((hue for hue, most in choices if hue and mixes(table, hue) <= most), [])
@@ -80,7 +83,8 @@ def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
         crowded = names if mixes(runs.table, names) > most else []
         for name in sorted(crowded, key=ranked.index, reverse=True):
             values = _values(runs, name)
-            kept = values[:1] if names[1:] else values[:: math.ceil(len(values) / most)]
+            # From the end, since the last stage or the longest length matters most.
+            kept = values[:1] if names[1:] else values[:: -math.ceil(len(values) / most)][::-1]
             fewer = matching(runs, Condition(name, "=", _written(kept)))
             if 0 < len(fewer.table) < len(runs.table):
                 return fewer

@@ -46,17 +46,17 @@ class FitCheck:
         if found := list(_other_model(vars(previous), params)):
             yield from (Conflict((name.removesuffix("_sha256"),), text) for name, text in found)
         elif changed and (model := self._build_model(previous)):
-            from lengen_hpc.training.transfer import Weights
+            from lengen_hpc.training.transfer import StartingWeights
 
-            weights = Weights(model.state_dict(), previous.identity())
+            weights = StartingWeights(model.state_dict(), previous.identity())
             yield from (Conflict(changed, text) for text in self._misfits(params, weights))
 
     def _of_file(self, params: TrainedParams) -> Iterator[Conflict]:
-        from lengen_hpc.training.transfer import Weights
+        from lengen_hpc.training.transfer import StartingWeights
 
         fields, source = (params.our_name("init_from"),), str(params.starting_checkpoint)
         try:
-            weights = Weights.read(Path(source).expanduser())
+            weights = StartingWeights.read(Path(source).expanduser())
         except LengenError as error:
             yield Conflict(fields, str(error))
             return

@@ -27,7 +27,7 @@ from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
-from lengen_hpc.training.transfer import Start, Weights, load_weights, start_of
+from lengen_hpc.training.transfer import Start, StartingWeights, load_weights, start_of
 from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
@@ -145,7 +145,7 @@ class Recipe(Generic[P]):
         self._refuse_ignored_parts()
         causality.check_untrained(model, self.batches, params)
         if self.start:
-            load_weights(model, params, Weights.read(self.start.path))
+            load_weights(model, params, StartingWeights.read(self.start.path))
             weights_seed, data_seed = (
                 stream(seed, self.start.name).initial_seed() for seed in (weights_seed, data_seed)
             )

@@ -18,13 +18,13 @@ from lengen_hpc.training.starting_files import stored_checkpoint
 ENCODING, TABLE = "positions.", "positions.weight"
 
 
-class Weights(NamedTuple):
+class StartingWeights(NamedTuple):
     state: Mapping[str, Tensor]
     params: Mapping[str, Any]
     """Those that decided them, as far as that is known."""
 
     @classmethod
-    def read(cls, path: Path) -> "Weights":
+    def read(cls, path: Path) -> "StartingWeights":
         """Read a checkpoint of ours, or a bare `state_dict`."""
         content = read_content(path)
         state, params = content.get("model", content), content.get("params")
@@ -56,7 +56,7 @@ def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     return Start(path, f"stage {workspace.stage}")
 
 
-def load_weights(model: nn.Module, params: TrainedParams, weights: Weights) -> None:
+def load_weights(model: nn.Module, params: TrainedParams, weights: StartingWeights) -> None:
     """Load them, or raise an InputError that names those that do not fit.
 
     Another position encoding starts afresh. A longer table of positions keeps the rows it had.

@@ -63,7 +63,9 @@ def test_self_labelled_lengths_do_not_count_as_trained_on(chains):
     (axes,) = api.plot("spec", where=["stage=2", "stage0.lr=1"]).axes
     assert shaded_spans(axes)[0][1] == 2
     text = " ".join(finding.text for finding in findings_of(chains))
-    assert mentions(text, "up to 2 had true answers", "up to 4, had the model's own", "90.0% right")
+    assert mentions(
+        text, "up to 2 had true answers", "up to 4, had the model's own", "90.00% right"
+    )
 
 
 def test_a_diverged_parent_counts_against_its_stages(load, tmp_path):

@@ -4,7 +4,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.problem import Sorting
-from lengen_hpc.training import precision
+from lengen_hpc.training import devices, precision
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import plain_gradient
@@ -104,7 +104,8 @@ def test_a_cpu_that_only_emulates_bf16_is_warned_of(
     flags, warnings, tmp_path, monkeypatch, recwarn
 ):
     (info := tmp_path / "cpuinfo").write_text(f"flags\t: fpu {flags} sse\n")
-    monkeypatch.setattr(precision, "CPU_INFO", info)
+    monkeypatch.setattr(devices, "CPU_INFO", info)
+    monkeypatch.setattr(precision, "cpu_features", devices.cpu_features.__wrapped__)
     monkeypatch.setattr(precision, "has_bf16", precision.has_bf16.__wrapped__)
     with training_in("auto", CPU), training_in("bf16", CPU):
         assert ["only emulates bf16" in str(each.message) for each in recwarn] == [True] * warnings

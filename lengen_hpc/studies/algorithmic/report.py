@@ -47,7 +47,7 @@ class AlgorithmicReport(LengthReport):
         runs = self.table.dropna(subset="labels_kept")
         true = listed(f"{n:g}" for n in sorted(set(self.trained_lengths[runs.index])))
         right = runs["label_em"].astype(float).dropna()
-        shares = f"{right.median():.1%} right in the median run, and {right.min():.1%} in the worst"
+        shares = f"{right.median():.2%} right in the median run, and {right.min():.2%} in the worst"
         yield Finding(
             f"In {count(len(runs), 'run')}, only the lengths up to {true} had true answers, and "
             "only those count as trained on. Longer ones, up to "

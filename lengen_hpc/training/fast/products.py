@@ -62,7 +62,7 @@ def _in_onednn() -> Iterator[None]:
 def _onednn_keeps_float32() -> bool:
     last_bit_set = torch.full((ROW_STEP, ROW_STEP), 1 + torch.finfo(torch.float32).eps)
     with _in_onednn():
-        return torch.equal(last_bit_set @ torch.eye(ROW_STEP), last_bit_set)
+        return (last_bit_set @ torch.eye(ROW_STEP)).tolist() == last_bit_set.tolist()
 
 
 class _Linear(torch.autograd.Function):

@@ -6,7 +6,7 @@ from lengen_hpc.studies.addition.problem import Addition
 from lengen_hpc.studies.addition.study import AdditionStudy
 from lengen_hpc.training.evaluation import Accuracy, Evaluator
 from project import TINY_ADDITION
-from workspaces import TrainedTask
+from workspaces import TrainedTask, Workspace
 
 
 class Run(TrainedTask):
@@ -42,7 +42,8 @@ def test_an_interrupted_run_ends_bit_for_bit_the_same(tmp_path, settings):
 
 def test_the_init_seed_decides_the_weights_alone_and_the_data_seed_the_sums_alone(tmp_path):
     def start(**seeds):
-        recipe = AdditionStudy().recipe(AdditionParams(**TINY_ADDITION | seeds), None)
+        params = AdditionParams(**TINY_ADDITION | seeds)
+        recipe = AdditionStudy().recipe(params, Workspace(tmp_path))
         draws = [torch.rand(3, generator=each) for each in recipe.set_up().rngs.values()]
         return recipe.build_model().tokens.weight, torch.cat(draws)
 

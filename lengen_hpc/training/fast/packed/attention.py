@@ -20,10 +20,10 @@ def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Pa
     """The tensors have the shape (tokens, heads, width). Every real token is a key."""
     vectors = (each.contiguous() for each in (query, key, value))
     layout = queried.columns, queried.firsts, real.firsts, len(real.firsts) - 1, *key.shape[1:]
-    return cast(Tensor, _Attend.apply(layout, *vectors))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _AttendPacked.apply(layout, *vectors))  # type: ignore[no-untyped-call]
 
 
-class _Attend(torch.autograd.Function):
+class _AttendPacked(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layout: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         mixed = torch.zeros_like(query)
