@@ -45,12 +45,14 @@ class Start(NamedTuple):
 
 def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     """Return None for a task that starts from random weights."""
-    if workspace.previous is None:
+    # A caller's own workspace need not know of stages.
+    previous: Path | None = getattr(workspace, "previous", None)
+    if previous is None:
         sha256 = params.init_sha256
         return Start(stored_checkpoint(workspace.inputs, sha256), sha256) if sha256 else None
-    if (path := next(workspace.previous.glob("Final_*.pt"), None)) is None:
+    if (path := next(previous.glob("Final_*.pt"), None)) is None:
         raise InputError(
-            f"the earlier stage, {workspace.previous.name}, has no final checkpoint here; "
+            f"the earlier stage, {previous.name}, has no final checkpoint here; "
             "`pull --checkpoints` brings it, and `redo` trains it again"
         )
     return Start(path, f"stage {workspace.stage}")
