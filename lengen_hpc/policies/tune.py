@@ -49,7 +49,7 @@ def tunings(sweep: Sweep, results: Mapping[int, Result]) -> list[Tuned]:
     """Replay the spec's tuning, if it has one, on the current results by task number."""
     if (block := sweep.spec.tune) is None:
         return []
-    groups = configurations(sweep, apart_from=[*block.over, block.budget, sweep.version_axis])
+    groups = configurations(sweep, apart_from=[*block.names, sweep.version_axis])
     return [_tuned(tasks, block, results) for tasks in groups]
 
 

@@ -45,8 +45,7 @@ def chosen_runs(runs: Runs) -> Runs:
 
 def names_tuned(sweep: Sweep, named: Sequence[str]) -> bool:
     """Whether the user asks about the candidates or the budgets, and so needs every run."""
-    block = sweep.spec.tune
-    tuned = [*block.over, block.budget] if block else []
+    tuned = sweep.spec.tune.names if sweep.spec.tune else []
     overridden = [name for name in sweep.stage_columns if name.partition(".")[2] in tuned]
     return not {*tuned, *overridden}.isdisjoint(named)
 
@@ -82,7 +81,7 @@ def _results(runs: Runs) -> dict[int, Result]:
 
 
 def _settings(sweep: Sweep, block: Tune) -> list[str]:
-    return grid_settings(sweep, [*block.over, block.budget, sweep.version_axis])
+    return grid_settings(sweep, [*block.names, sweep.version_axis])
 
 
 def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:

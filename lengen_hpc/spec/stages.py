@@ -59,8 +59,10 @@ def _add_stage(
 ) -> None:
     earlier, tasks.last_stage = tasks.last_stage, []
     study, strays, ignored = grid.study, Strays(), set(block.settings)
-    for parent, inherited in earlier:
+    left_behind = study.first_stage_only()
+    for parent, stated in earlier:
         previous = tasks.params[parent]
+        inherited = {name: it for name, it in stated.items() if name not in left_behind}
         for settings, params in grid.combinations(block, inherited, errors):
             params, conflicts = grid.pinned(study.following(previous, params))
             for fields, message in conflicts or study.start_conflicts(params, previous):

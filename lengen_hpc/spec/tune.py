@@ -23,6 +23,11 @@ class Tune(BaseModel):
     """`min:METRIC` or `max:METRIC`."""
     factor: int = Field(default=3, ge=2)
 
+    @property
+    def names(self) -> list[str]:
+        """The parameters in which the tasks of one configuration differ, seeds aside."""
+        return [*self.over, self.budget]
+
 
 def read_tune(node: Node, grid: Grid, example: Params | None, errors: ErrorList) -> Tune | None:
     """`example` is one of the grid's tasks, for the metrics that its study declares."""

@@ -128,10 +128,8 @@ class Sweep:
 
     def swept(self) -> list[str]:
         """Return the parameters that may differ, those that tend to follow from others last."""
-        spec, tuned = (
-            self.spec,
-            [*self.spec.tune.over, self.spec.tune.budget] if self.spec.tune else [],
-        )
+        spec = self.spec
+        tuned = spec.tune.names if spec.tune else []
         staged = (name for stage in spec.stages for name in stage if self._is_described(name))
         # The grid's own value of what a stage overrides stands in for that parameter.
         original = {name.partition(".")[2]: name for name in reversed(self.stage_columns[1:])}

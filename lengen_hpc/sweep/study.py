@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -176,6 +176,10 @@ class Study(ABC, Generic[P]):
         This is called as a spec is read, for a dry run too, so it must not use the network.
         """
         return params
+
+    def first_stage_only(self) -> Collection[str]:
+        """Return the parameters whose values a stage does not take from the one before."""
+        return ()
 
     def following(self, previous: P, params: P) -> P:
         """Fill in what follows from the task of the stage before. `pin` is called afterwards."""

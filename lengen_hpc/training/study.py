@@ -102,20 +102,17 @@ class TrainedStudy(Study[P]):
             return params.model_copy(update={"init_sha256": checkpoint_hash(source)})
         return params
 
+    def first_stage_only(self) -> tuple[str, ...]:
+        return self.params_class.our_name("init_from"), "init_sha256"
+
     def following(self, previous: P, params: P) -> P:
-        changes: dict[str, Any] = {}
-        if params.starting_checkpoint == previous.starting_checkpoint:
-            changes = {params.our_name("init_from"): None, "init_sha256": None}
         # A table of positions does not shrink by default, when a stage trains on shorter samples.
         has_table = previous.encoding == "learned" and params.position == previous.position
         if has_table and "max_positions" not in params.model_fields_set:
             with suppress(SourceError):  # The next call of `pin` has it reported.
-                if (
-                    self.pin(params.model_copy(update=changes)).max_positions
-                    < previous.max_positions
-                ):
-                    changes["max_positions"] = previous.max_positions
-        return params.model_copy(update=changes)
+                if self.pin(params).max_positions < previous.max_positions:
+                    return params.model_copy(update={"max_positions": previous.max_positions})
+        return params
 
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         if previous and params.starting_checkpoint:

@@ -67,7 +67,9 @@ def test_when_other_jobs_leave_no_room_the_finishing_job_tries_again_later(proje
     cluster.set(max_submit_jobs=3)
     for job_id in (1, 2):
         cluster.add_foreign_job(job_id, getpass.getuser())
+    cluster.set(slots=0)  # Or the task might start before its job makes way for the finishing job.
     project.run("submit", project.spec())
+    cluster.set(slots=2)
     assert "is queued (BeginTime)" in project.run("status", "toy").stdout
     cluster.run("scancel", "1", "2")
     cluster.pass_time(300)

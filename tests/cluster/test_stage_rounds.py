@@ -6,6 +6,7 @@ import pytest
 
 from lengen_hpc.cluster.packing import chains
 from messages import mentions
+from project import TINY_SORTING, UNDRAWN_SORTING
 
 slow = pytest.mark.slow
 
@@ -126,6 +127,11 @@ def test_a_command_builds_on_the_earlier_stages_folder_in_a_sweep_that_has_moved
     )
     project.write("mine.yaml", spec + "\nstages: [{x: 10}, {x: 100}]")
     project.run("submit", "mine.yaml", "--where", "stage=0", "--root", "../first")
+    project.run("pull", "../first", "--root", "../results")
+    project.run("submit", "mine.yaml", "--root", "../results", status=1)
+    assert (
+        "pull --checkpoints" in project.tasks("status", "mine", "--root", "../results")[1]["cause"]
+    )
     project.run("pull", "../first", "--checkpoints")
     shutil.rmtree(project.path.with_name("first"))
     project.run("submit", "mine.yaml")
@@ -167,3 +173,18 @@ def test_a_cancelled_candidate_that_the_tuning_drops_is_not_trained_after_all(pr
     project.run("submit", "mine", "--set", "tune=null", "--local", "--dry-run")
     stuck = project.run("submit", "mine", "--set", "tune.by=min:los", "--local", status=1)
     assert "tune.by is min:los, which results lack" in stuck.stderr
+
+
+@slow
+def test_a_trained_chain_that_is_pulled_midway_ends_as_an_undisturbed_one(project):
+    project.preload_torch()
+    stages = [{"max_iters": 30}, {"train_max_k": 4, "position": "learned"}]
+    params = TINY_SORTING | {"train_max_k": 3, "test_min_k": 5, "test_max_k": 6}
+    spec = project.spec("chain", UNDRAWN_SORTING, params=params, stages=stages)
+    project.run("submit", spec, "--name", "calm")
+    project.run("submit", spec, "--where", "stage=1", "--root", "../first")
+    project.run("pull", "../first", "--checkpoints")
+    shutil.rmtree(project.path.with_name("first"))
+    assert "To train: 1 (task 2)" in project.run("submit", spec).stderr
+    assert len(project.weights("chain")) == 3
+    assert project.weights("chain") == project.weights("calm")

@@ -154,6 +154,8 @@ def test_init_from_counts_by_its_content_and_must_fit(load, refusal, tmp_path):
         torch.save(build_model(params, 154).state_dict(), tmp_path / name)
     (tmp_path / "copy.pt").write_bytes((tmp_path / "a.pt").read_bytes())
     assert key("a.pt") == key("copy.pt") != key("other.pt")
+    chain = load(GRID + STAGES, "init_from=a.pt", "position=none", "seed=1").tasks
+    assert [task.init_from for task in chain] == ["a.pt", None, None, None]
     (line,) = refusal(GRID, "init_from=a.pt", "position=none", "n_layers=1")
     assert mentions(line, "a.pt", "blocks.1.attention.norm.weight (8 there, absent here)")
     assert "cannot be read" in refusal(GRID, "init_from=spec.yaml")[0]

@@ -65,6 +65,9 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
         workspace.receive_time_warning()
     previous = str(workspace.previous / PROGRAM_FOLDER) if workspace.previous else None
     arguments = params.arguments(str(folder), previous, resuming=is_resuming)
+    # A program that resumes only if it finds files would otherwise start afresh, and say nothing.
+    if previous and not Path(previous).is_dir() and any(previous in each for each in arguments):
+        raise LengenError(f"{previous} is not here; `pull --checkpoints` brings it")
     program = _start(params, arguments, copy.launcher)
     try:
         status, is_interrupted = _wait(program, params, workspace, metrics)
