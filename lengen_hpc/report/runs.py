@@ -273,7 +273,8 @@ class Runs:
     @cached_property
     def _declared(self) -> dict[str, Metric]:
         own = (it for run in self.rows for it in run.sweep.study.declared_metrics(run.task.params))
-        return {metric.name: metric for metric in chain([EXACT_MATCH, REACH], own)}
+        tuned_by = (Metric.of_goal(it.spec.tune.by) for it in self.sweeps if it.spec.tune)
+        return {metric.name: metric for metric in chain(tuned_by, [EXACT_MATCH, REACH], own)}
 
     @cached_property
     def _read_log(self) -> Callable[[Path], pd.DataFrame]:

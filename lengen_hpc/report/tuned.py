@@ -95,7 +95,7 @@ def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:
     yield (
         f"{each}{listed(block.over)} is tuned by the {Goal.read(block.by, runs).superlative} mean "
         f"{metric}{choices_text(chosen, shown, block.over)}. Only those runs are shown, at "
-        f"{block.budget} = {budgets}."
+        f"{block.budget} = {budgets}{', with their later stages' * bool(sweep.spec.stages)}."
     )
     candidates = [task for each in tuned for task in each.all_tasks]
     yield from edge_remarks(chosen, parameter_table(sweep, candidates, names), shown, block.over)

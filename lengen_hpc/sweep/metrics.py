@@ -16,6 +16,12 @@ class Metric(NamedTuple):
     on_training_lengths: bool = False
     """`--best-over` chooses by the first such metric, since test lengths would flatter a result."""
 
+    @classmethod
+    def of_goal(cls, text: str) -> "Metric":
+        """Return the metric that `min:METRIC` or `max:METRIC` declares."""
+        direction, name = split_goal(text)
+        return cls(name, name, "lower" if direction == "min" else "higher")
+
 
 def split_goal(text: str) -> tuple[str | None, str]:
     """Split `min:METRIC` or `max:METRIC`. Any other text is a metric, with no direction."""

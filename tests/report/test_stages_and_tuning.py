@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from matplotlib.figure import Figure
 
 from finished_runs import made_up_runs, shaded_spans, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
+from lengen_hpc.report.figures.plots import mark_powers
 from lengen_hpc.report.outputs import findings_of, tables_of
 from messages import mentions
 
@@ -109,3 +111,9 @@ def test_best_over_points_out_a_choice_at_the_edge(load, tmp_path):
     ]
     assert mentions(caption, "lr = 3.0 is the highest value tried for n_layers = 2, so")
     assert "lowest value" not in caption
+
+
+def test_ticks_of_drawn_values_do_not_run_together():
+    axes = Figure().subplots()
+    mark_powers(axes, [0.032, 0.033, 0.044, 0.11, 0.73, 0.74, 5])
+    assert axes.get_xticks().tolist() == [0.032, 0.11, 0.73, 5]

@@ -194,8 +194,11 @@ def label_points(
 
 def mark_powers(axes: Axes, values: Iterable[float]) -> None:
     """Make the x axis logarithmic, with ticks at these values, or at some of them."""
-    ticks = sorted(set(values))
-    ticks = ticks[:: math.ceil(len(ticks) / MOST_LOG_TICKS)]
+    first, *others = ordered = sorted(set(values))
+    # Random draws may lie too close together for their labels.
+    least_ratio, ticks = (ordered[-1] / first) ** (1 / MOST_LOG_TICKS), [first]
+    for value in others:
+        ticks += [value] * (value > least_ratio * ticks[-1])
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks, [f"{tick:.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
     axes.set_xticks([], minor=True)
