@@ -5,7 +5,8 @@ from pathlib import Path
 from lengen_hpc.spec.spec import load_spec
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.sweep import render_mapping, revise_sweep
+from lengen_hpc.store.mapping import render_mapping
+from lengen_hpc.store.sweep import revise_sweep
 
 repository = Path(__file__).parent.parent
 loaded = load_spec(repository / "sweeps/sorting.yaml")

@@ -7,8 +7,9 @@ from typing import Any
 
 from lengen_hpc.cli.status_text import seconds_so_far, state_counts
 from lengen_hpc.cluster.estimates import seconds_left
+from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.lookup import most_relevant_log
-from lengen_hpc.cluster.status import Survey, TaskStatus, finishing_state
+from lengen_hpc.cluster.status import Survey, TaskStatus
 from lengen_hpc.report.aggregate import Analysis
 from lengen_hpc.store.manifest import task_id
 from lengen_hpc.store.metrics_log import latest_numbers

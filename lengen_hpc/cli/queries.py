@@ -11,8 +11,9 @@ from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep,
 from lengen_hpc.cli.json_output import print_json, progress_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey, sweep_lines, task_lines
 from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
+from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.references import is_sweep
-from lengen_hpc.cluster.status import Survey, finishing_state
+from lengen_hpc.cluster.status import Survey
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.folder import find_root
 

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
 from lengen_hpc.cluster.failures import Cause, Failure
+from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
 from lengen_hpc.cluster.site import Site
-from lengen_hpc.cluster.status import STATES, Survey, TaskStatus, finishing_state
+from lengen_hpc.cluster.status import STATES, Survey, TaskStatus
 from lengen_hpc.formatting import (
     by_reason,
     count,

@@ -19,7 +19,8 @@ from lengen_hpc.snapshot.links import accept_changes
 from lengen_hpc.snapshot.released import close_to_others
 from lengen_hpc.store.files import ConcurrentWriteError, write_bytes, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
-from lengen_hpc.store.sweep import Sweep, Task, render_mapping, write_sweep
+from lengen_hpc.store.mapping import render_mapping
+from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 from lengen_hpc.store.task_files import read_result
 
 FIRST_POLL_SECONDS = 1.0

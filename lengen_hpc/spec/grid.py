@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,14 +125,18 @@ class Grid:
             for key, each in spread(axis, setting).items()
             if each.value != declared[key].default
         }
-        for params in tasks:
-            if not (ignored := ignored & params.unused()):
-                return
-        # A value may switch its own parameter off, as `stop_every: 0` does.
-        defaults = {key: declared[key].default for key in ignored}
-        restored = {key: it for key, it in defaults.items() if it is not PydanticUndefined}
-        if ignored := ignored & tasks[0].model_copy(update=restored).unused():
+        if ignored := self.without_effect(ignored, tasks):
             warn(f"Warning: no task of this spec is affected by {', '.join(sorted(ignored))}.")
+
+    def without_effect(self, names: set[str], tasks: Sequence[Params]) -> set[str]:
+        """Return those of these parameters that none of the tasks uses."""
+        for params in tasks:
+            if not (names := names & params.unused()):
+                return names
+        # A value may switch its own parameter off, as `stop_every: 0` does.
+        defaults = {name: self.study.params_class.model_fields[name].default for name in names}
+        restored = {name: it for name, it in defaults.items() if it is not PydanticUndefined}
+        return names & tasks[0].model_copy(update=restored).unused()
 
     def pinned(self, params: Params) -> tuple[Params, list[Conflict]]:
         """Return the task with its inputs pinned, and the conflicts among its values."""

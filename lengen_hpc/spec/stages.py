@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from lengen_hpc.formatting import listed
-from lengen_hpc.spec.blocks import BlockReader, SpecBlock
+from lengen_hpc.spec.blocks import BlockReader, SpecBlock, spread
 from lengen_hpc.spec.document import ErrorList, Node, Scalar, Section, is_blank, items_of
 from lengen_hpc.spec.grid import MAX_TASKS, Expansion, Grid, Strays
 from lengen_hpc.sweep.command_line import PREVIOUS
@@ -58,7 +58,7 @@ def _add_stage(
     tasks: Expansion, number: int, block: SpecBlock, grid: Grid, errors: ErrorList
 ) -> None:
     earlier, tasks.last_stage = tasks.last_stage, []
-    study, strays, ignored = grid.study, Strays(), set(block.settings)
+    study, strays, first = grid.study, Strays(), len(tasks.params)
     left_behind = study.first_stage_only()
     for parent, stated in earlier:
         previous = tasks.params[parent]
@@ -66,16 +66,15 @@ def _add_stage(
         for settings, params in grid.combinations(block, inherited, errors):
             params, conflicts = grid.pinned(study.following(previous, params))
             for fields, message in conflicts or study.start_conflicts(params, previous):
-                named = (settings[name].origin for name in fields if name in block.settings)
-                errors.add(next(named, block.origin), f"stage {number}: {message}")
+                origins = (settings[name].origin for name in fields if name in block.settings)
+                errors.add(next(origins, block.origin), f"stage {number}: {message}")
             strays.note(params, {name: settings[name] for name in block.settings})
-            ignored &= params.unused()
             tasks.add(params, settings, parent)
     strays.report(errors)
     kind: type[Params] = study.params_class
-    deciding = fields_with(kind, Role.TRAINING, Role.SOURCE)
-    if not errors and ignored >= block.settings.keys() & deciding:
-        errors.add(block.origin, f"stage {number} sets {listed(sorted(ignored))}, with no effect")
+    named = block.settings.keys() & fields_with(kind, Role.TRAINING, Role.SOURCE)
+    if not errors and grid.without_effect(named, tasks.params[first:]) == named:
+        errors.add(block.origin, f"stage {number} sets {listed(sorted(named))}, with no effect")
 
 
 def _check(fixed: SpecBlock, in_turn: SpecBlock, reader: BlockReader) -> None:
@@ -107,9 +106,10 @@ def with_placeholder(node: Node) -> Node:
 def _refuse_placeholder(block: SpecBlock, grid: Grid, errors: ErrorList) -> None:
     ours = PREVIOUS[PREVIOUS[0] in grid.study.params_class.model_fields]
     for key, row in block.settings.items() if grid.study.runs_program else ():
-        for setting in (each for each in row if f"{{{ours}}}" in str(each.typed)):
+        settings = (pair for each in row for pair in spread(key, each).items())
+        for name, setting in (it for it in settings if f"{{{ours}}}" in str(it[1].typed)):
             errors.add(
                 setting.origin,
-                f"{key} has {{{ours}}} in the grid, which has no earlier stage and would have to "
+                f"{name} has {{{ours}}} in the grid, which has no earlier stage and would have to "
                 "start from itself; move that value to `stages`",
             )

@@ -8,13 +8,8 @@ from lengen_hpc.errors import DamagedFileError, InputError, LengenError, LengenW
 from lengen_hpc.spec.spec import load_spec
 from lengen_hpc.store.files import ConcurrentWriteError
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.sweep import (
-    number_tasks,
-    read_sweep,
-    render_mapping,
-    revise_sweep,
-    write_sweep,
-)
+from lengen_hpc.store.mapping import render_mapping
+from lengen_hpc.store.sweep import number_tasks, read_sweep, revise_sweep, write_sweep
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
 from project import REPOSITORY

@@ -127,6 +127,12 @@ def test_a_stage_may_change_the_problem_and_the_encoding(load):
     assert len(load(GRID + "stages: [{problem: unique_copy, position: [t5, learned]}]").tasks) == 12
 
 
+def test_a_value_that_switches_its_own_parameter_off_has_an_effect(load, recwarn):
+    assert len(load(GRID + "stages: [{stop_every: 0}]").tasks) == 8
+    load(GRID, "stop_every=0")
+    assert not recwarn
+
+
 def test_a_cycle_is_refused_with_its_line(refusal):
     own = "checkpoints/spec/task_0000/Final.pt"
     (line,) = refusal(GRID.replace("n_embd: 8", f"init_from: {own}"))

@@ -1,0 +1,34 @@
+"""TASK_MAPPING.md, the manifest as a table."""
+
+from lengen_hpc.formatting import format_value, markdown_table, markdown_text
+from lengen_hpc.store.sweep import Sweep, Task
+
+
+def render_mapping(sweep: Sweep) -> str:
+    """Return the text of TASK_MAPPING.md, a table of the sweep's tasks."""
+    columns = sweep.varying()
+    lines = [
+        f"# Tasks of {markdown_text(sweep.name)}",
+        "",
+        f"{len(sweep.tasks)} tasks. Generated from the manifest; edits here are overwritten.",
+        "",
+        _table(sweep.tasks, columns),
+    ]
+    if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
+        described = [task.params.description() for task in sweep.all_tasks]
+        form = sweep.study.params_class.comparable_value
+        differing = [
+            key
+            for key in sweep.study.params_class.model_fields
+            if len({form(values.get(key)) for values in described}) > 1
+        ]
+        lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
+    return "\n".join(lines) + "\n"
+
+
+def _table(tasks: list[Task], columns: list[str]) -> str:
+    rows = []
+    for task in tasks:
+        values = task.params.description()
+        rows.append([task.id, *(format_value(values.get(key, "")) for key in columns), task.folder])
+    return markdown_table(["task", *columns, "folder"], rows)
