@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import InputError, LengenError, warn
+from lengen_hpc.snapshot.permissions import Copied, write_copy
 from lengen_hpc.spec.spec import LoadedSpec, load_content
-from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.sweep.loader import built_in_studies, load_study
@@ -43,7 +43,7 @@ def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> 
         found.append({name: [to_jsonable_python(it)] for name, it in adopted.params.items()})
         for name, data in adopted.inputs.items():
             if not (target := folder.inputs / name).is_file() or target.read_bytes() != data:
-                write_bytes(target, data)
+                write_copy(target, Copied.of(data, path))
     if len(skipped) == len(paths):
         raise InputError(f"none of the files in {source} can be imported")
     entries = _merged(stored, found, study.replicates)

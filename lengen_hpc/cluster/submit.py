@@ -16,8 +16,9 @@ from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.report.aggregate import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.snapshot.links import accept_changes
+from lengen_hpc.snapshot.permissions import write_copy
 from lengen_hpc.snapshot.released import close_to_others
-from lengen_hpc.store.files import ConcurrentWriteError, write_bytes, write_text
+from lengen_hpc.store.files import ConcurrentWriteError, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
 from lengen_hpc.store.mapping import render_mapping
 from lengen_hpc.store.sweep import Sweep, Task, write_sweep
@@ -117,7 +118,7 @@ def _prepare_inputs(scope: Scope) -> None:
     # A generator, so that no result is read for a study without inputs.
     unfinished = (task.params for task in scope.tasks if not _is_finished(sweep, task))
     for name, content in sweep.study.prepare(unfinished, sweep.folder.inputs).items():
-        write_bytes(sweep.folder.inputs / name, content)
+        write_copy(sweep.folder.inputs / name, content)
 
 
 def _is_finished(sweep: Sweep, task: Task) -> bool:

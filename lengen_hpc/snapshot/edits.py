@@ -10,10 +10,9 @@ from lengen_hpc.formatting import printable
 from lengen_hpc.snapshot import released
 from lengen_hpc.snapshot.fingerprints import DIGEST, digest
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, Inventory, OwnFiles
-from lengen_hpc.snapshot.permissions import create_file, effective_access
+from lengen_hpc.snapshot.permissions import Copied, write_copy
 from lengen_hpc.snapshot.python_edits import is_same_program
 from lengen_hpc.snapshot.tree import LISTING, MODULE, WHOLE, Tree, absolute, names_in
-from lengen_hpc.store.files import temporary_sibling
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Change, Dependencies, read_choices, read_dependencies
 from lengen_hpc.store.task_files import COPY, Attempt, Result, read_attempts, since_last_fix
@@ -194,10 +193,7 @@ def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -
         if not (name.endswith(".py") and fingerprint.startswith(DIGEST)) or path.exists():
             continue
         if (content := tree.python_source(name, fingerprint)) is not None:
-            access = effective_access(Path(tree.source(absolute(name, tree.workdir))))
-            path.parent.mkdir(exist_ok=True)
-            create_file(temporary := temporary_sibling(path), content, access, sync=True)
-            temporary.replace(path)
+            write_copy(path, Copied.of(content, Path(tree.source(absolute(name, tree.workdir)))))
 
 
 def _source_path(folder: SweepFolder, fingerprint: str) -> Path:

@@ -3,7 +3,9 @@
 import os
 import stat
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from lengen_hpc.store.files import temporary_sibling, write_bytes
 
 OWNER, GROUP, OTHERS = stat.S_IRWXU, stat.S_IRWXG, stat.S_IRWXO
 EVERYONE = OWNER | GROUP | OTHERS
@@ -31,6 +33,34 @@ def effective_access(path: Path) -> Access:
         above = Access.of(folder.stat()).mode_for(group)
         mode &= OWNER | GROUP * bool(above & stat.S_IXGRP) | OTHERS * bool(above & stat.S_IXOTH)
     return Access(mode, group)
+
+
+class Copied(bytes):
+    """Content from the user's files, with the access that all of them give."""
+
+    access: Access
+
+    @classmethod
+    def of(cls, content: bytes, *originals: Path) -> Self:
+        (mode, group), *others = map(effective_access, originals)
+        for other in others:
+            mode &= other.mode_for(group)
+        copied = cls(content)
+        copied.access = Access(mode, group)
+        return copied
+
+
+def write_copy(path: Path, content: bytes) -> None:
+    """Write a file atomically. If its content is `Copied`, it is as private as the originals."""
+    if not isinstance(content, Copied):
+        return write_bytes(path, content)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_sibling(path)
+    try:
+        create_file(temporary, content, content.access, sync=True)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def is_private(target: Path, top: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from lengen_hpc.errors import DamagedFileError, SourceError
+from lengen_hpc.snapshot.permissions import Copied
 
 # Texts hold no NUL, so it can stand between the files of a folder.
 SEPARATOR = "\0"
@@ -86,7 +87,7 @@ class Text:
         try:
             path = Path(self.source).expanduser().absolute()
             if self.source and path.is_file():
-                return self._checked(path.read_bytes())
+                return Copied.of(self._checked(path.read_bytes()), path)
             if not (self.source and path.is_dir()):
                 raise self.refusal(f"is no file or folder; it was looked for at {path}")
             files = sorted(each for each in path.glob("[!.]*.txt") if each.is_file())
@@ -97,7 +98,7 @@ class Text:
             raise self.refusal(f"cannot be read: {error}") from None
         if not parts:
             raise self.refusal("is a folder with no .txt files")
-        return SEPARATOR.encode().join(parts)
+        return Copied.of(SEPARATOR.encode().join(parts), *files)
 
     def _download(self, url: str) -> bytes:
         from http.client import HTTPException

@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from lengen_hpc.errors import DamagedFileError, SourceError
+from lengen_hpc.snapshot.permissions import Copied
 
 FIELD = "init_from"
 
@@ -23,9 +24,10 @@ def files_to_store(source: str, sha256: str, inputs: Path) -> dict[str, bytes]:
     if _is_intact(copy := inputs / f"{sha256}.pt"):
         return {}
     checkpoint_hash(source)
-    if hashlib.sha256(content := Path(source).expanduser().read_bytes()).hexdigest() != sha256:
+    original = Path(source).expanduser()
+    if hashlib.sha256(content := original.read_bytes()).hexdigest() != sha256:
         raise SourceError(FIELD, source, "has changed since the sweep was submitted; submit again")
-    return {copy.name: content}
+    return {copy.name: Copied.of(content, original)}
 
 
 def stored_checkpoint(inputs: Path, sha256: str) -> Path:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.store.files import write_bytes
+from lengen_hpc.snapshot.permissions import Copied, write_copy
 from lengen_hpc.studies.sorting.names import CheckpointName, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Adopted, Workspace
@@ -75,7 +75,7 @@ def copy_imported_checkpoint(params: SortingParams, workspace: Workspace) -> Non
     if not source.exists():
         raise FileNotFoundError(f"{source} is gone; `lengen import` brings it back")
     name = CheckpointName.of(params, "Final", params.max_iters)
-    write_bytes(workspace.folder / str(name), source.read_bytes())
+    write_copy(workspace.folder / str(name), Copied.of(source.read_bytes(), source))
 
 
 def _converted(content: Mapping[str, Any], path: Path) -> Checkpoint:
