@@ -141,9 +141,8 @@ def _obstacle_lines(survey: Survey) -> Iterator[str]:
     if reasons := by_reason((task, text) for task, text in waiting if text):
         yield "Stages that cannot start:"
         yield from reasons[:MAX_FAILURE_GROUPS]
-        yield from [f"  ... and {len(reasons) - MAX_FAILURE_GROUPS} more"] * (
-            len(reasons) > MAX_FAILURE_GROUPS
-        )
+        if left_out := reasons[MAX_FAILURE_GROUPS:]:
+            yield f"  ... and {len(left_out)} more"
 
 
 def obstacle_text(status: TaskStatus) -> str | None:

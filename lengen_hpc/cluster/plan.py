@@ -183,10 +183,8 @@ class Plan:
             return parent.number if parent and is_awaited else None
 
         def seconds_behind(number: int, head: int) -> float:
-            state, needs = (
-                self.retry_states[number],
-                (self.retry_states[head], self._code_for(head)),
-            )
+            state = self.retry_states[number]
+            needs = self.retry_states[head], self._code_for(head)
             is_alike = not state.failures and (state, self._code_for(number)) == needs
             return self.costs.seconds_left(self._to_run[number]) if is_alike else math.inf
 

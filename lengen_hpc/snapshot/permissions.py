@@ -3,12 +3,14 @@
 import os
 import stat
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
-from lengen_hpc.store.files import temporary_sibling, write_bytes
+from lengen_hpc.store.files import atomic_file, write_bytes
 
 OWNER, GROUP, OTHERS = stat.S_IRWXU, stat.S_IRWXG, stat.S_IRWXO
 EVERYONE = OWNER | GROUP | OTHERS
+OWNER_ONLY = 0o600
+"""The mode of a new copy, until it has been given that of its original."""
 
 
 class Access(NamedTuple):
@@ -52,15 +54,11 @@ class Copied(bytes):
 
 def write_copy(path: Path, content: bytes) -> None:
     """Write a file atomically. If its content is `Copied`, it is as private as the originals."""
-    if not isinstance(content, Copied):
-        return write_bytes(path, content)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_sibling(path)
-    try:
-        create_file(temporary, content, content.access, sync=True)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    if isinstance(content, Copied):
+        with atomic_file(path, OWNER_ONLY) as file:
+            _fill(file, content, content.access)
+    else:
+        write_bytes(path, content)
 
 
 def is_private(target: Path, top: Path) -> bool:
@@ -70,9 +68,8 @@ def is_private(target: Path, top: Path) -> bool:
 
 
 def create_file(path: Path | str, content: bytes, access: Access, *, sync: bool = False) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        os.fchmod(file.fileno(), access.mode_for(os.fstat(file.fileno()).st_gid))
-        file.write(content)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY), "wb") as file:
+        _fill(file, content, access)
         if sync:
             file.flush()
             os.fsync(file.fileno())
@@ -84,3 +81,8 @@ def create_folder(path: Path, access: Access) -> None:
     found = path.stat()
     # Clusters charge a quota to the group that the set-group-ID bit passes on.
     path.chmod(access.mode_for(found.st_gid) | OWNER | found.st_mode & stat.S_ISGID)
+
+
+def _fill(file: BinaryIO, content: bytes, access: Access) -> None:
+    os.fchmod(file.fileno(), access.mode_for(os.fstat(file.fileno()).st_gid))
+    file.write(content)

@@ -12,9 +12,7 @@ FIELD = "init_from"
 
 def checkpoint_hash(source: str) -> str:
     """Return the hash of a checkpoint, or raise a SourceError."""
-    if not (path := Path(source).expanduser()).is_file():
-        hint = "to start from a task of this very sweep, use `stages`"
-        raise SourceError(FIELD, source, f"is no file; give a .pt file, or {hint}")
+    path = _existing(source)
     found = path.stat()
     return _hash(path.resolve(), found.st_mtime_ns, found.st_size)
 
@@ -23,8 +21,7 @@ def files_to_store(source: str, sha256: str, inputs: Path) -> dict[str, bytes]:
     """Return the copy to add to the sweep's inputs, by file name, unless it is there."""
     if _is_intact(copy := inputs / f"{sha256}.pt"):
         return {}
-    checkpoint_hash(source)
-    original = Path(source).expanduser()
+    original = _existing(source)
     if hashlib.sha256(content := original.read_bytes()).hexdigest() != sha256:
         raise SourceError(FIELD, source, "has changed since the sweep was submitted; submit again")
     return {copy.name: Copied.of(content, original)}
@@ -35,6 +32,13 @@ def stored_checkpoint(inputs: Path, sha256: str) -> Path:
     if not _is_intact(copy := inputs / f"{sha256}.pt"):
         raise DamagedFileError(f"{copy} is missing or damaged; `resume` copies it again")
     return copy
+
+
+def _existing(source: str) -> Path:
+    if not (path := Path(source).expanduser()).is_file():
+        hint = "to start from a task of this very sweep, use `stages`"
+        raise SourceError(FIELD, source, f"is no file; give a .pt file, or {hint}")
+    return path
 
 
 def _is_intact(copy: Path) -> bool:
