@@ -75,7 +75,7 @@ def table(
     *sweeps: str | Path,
     rows: Names,
     cols: Names = (),
-    value: str | None = None,
+    value: Names | None = None,
     where: Names = (),
     best_over: Names = (),
     best_by: str | None = None,
@@ -98,10 +98,10 @@ def table(
         raise InputError(f"--digits is {digits}, and must be from 0 to 17")
     if not (rows := _names(rows)):
         raise InputError("give the parameter of the rows, as in --rows position")
-    cols = _names(cols)
+    cols, values = _names(cols), _names(value or ())
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
-    runs = _runs(sweeps, root, where, [value, best_by, *rows, *cols, *reduction.names])
-    made: CrossTable = cross_table(runs, rows, cols, value, reduction, bold=bold, digits=digits)
+    runs = _runs(sweeps, root, where, [*values, best_by, *rows, *cols, *reduction.names])
+    made: CrossTable = cross_table(runs, rows, cols, values, reduction, bold=bold, digits=digits)
     numbers = made.numbers.copy()
     numbers.attrs = {"caption": made.caption(), **{n: write(made) for n, write in FORMATS.items()}}
     return numbers
@@ -113,6 +113,7 @@ def explain(
     *,
     length: int | None = None,
     samples: int = 500,
+    test: str | None = None,
     root: str | Path | None = None,
 ) -> Explained:
     """Find where a task's model fails, try remedies, and write a page that shows both."""
@@ -123,9 +124,10 @@ def explain(
         raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")
     opened = open_sweep(sweep, find_root(root), submitted=True)
     found, checkpoint = final_checkpoint(opened, task)
-    explanation = diagnose(subject_of(opened.study, found.params, checkpoint), length, samples)
+    subject = subject_of(opened.study, found.params, checkpoint, test)
+    explanation = diagnose(subject, length, samples)
     shown = masked(opened)
-    return write_explanation(shown, shown.all_tasks[found.number], explanation)
+    return write_explanation(shown, shown.all_tasks[found.number], explanation, test)
 
 
 def _names(names: Names) -> list[str]:

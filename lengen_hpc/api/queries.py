@@ -114,11 +114,11 @@ def problems(
 ) -> list[ProblemDescription]:
     """Describe these problems, or else the built-in ones. A user's own is `module:name`."""
     from lengen_hpc.problems.catalog import PROBLEMS
-    from lengen_hpc.problems.descriptions import describe_problem
+    from lengen_hpc.problems.descriptions import describe_parts
 
     if not names and (overrides or length is not None):
         raise InputError("name the problem that --length or --set is for")
-    return [describe_problem(name, length, overrides) for name in names or PROBLEMS]
+    return [it for name in names or PROBLEMS for it in describe_parts(name, length, overrides)]
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:

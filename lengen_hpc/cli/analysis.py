@@ -50,10 +50,11 @@ class Table(Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         _add_names(parser, "rows", "a row for each value", required=True)
         _add_names(parser, "cols", "a column for each value; `length` is one too")
-        parser.add_argument(
-            "--value",
-            metavar="METRIC",
-            help="default: the study's main one; min:METRIC or max:METRIC says which is best",
+        _add_names(
+            parser,
+            "value",
+            "default: the study's main metric; min:M or max:M says which is best",
+            metavar="M[,M]",
         )
         parser.add_argument(
             "--format", choices=get_args(TableFormat), help="default: text, or as --out ends"
@@ -104,12 +105,20 @@ class Explain(Command):
             metavar="N",
             help="to pick a remedy on, and as many again to test it (default: 500)",
         )
+        parser.add_argument(
+            "--test", metavar="NAME", help="one of the spec's tests, or a mixture's part"
+        )
         add_root(parser)
         add_json(parser)
 
     def run(self, args: Namespace) -> int:
         explained = api.explain(
-            args.sweep, args.id, length=args.length, samples=args.samples, root=args.root
+            args.sweep,
+            args.id,
+            length=args.length,
+            samples=args.samples,
+            test=args.test,
+            root=args.root,
         )
         for finding in explained.findings:
             say(f"- {finding}")

@@ -66,10 +66,12 @@ class Predict(Command):
                 raise InputError(f"say which task of {args.source} to use, such as 0")
             task, *words = words
         questions = [" ".join(words)] if words else filter(str.strip, sys.stdin)
-        for written, expected in api.predict(args.source, task, questions, root=args.root):
-            print(written, flush=True)
-            if written == expected:
+        for answer in api.predict(args.source, task, questions, root=args.root):
+            print(answer.written, flush=True)
+            if answer.is_right:
                 say("That is right.")
-            elif expected is not None:
-                say(f"That is wrong; it should be {expected or 'empty'}")
+            elif answer.expected is not None:
+                say(f"That is wrong; it should be {answer.expected or 'empty'}")
+            elif answer.is_right is not None:
+                say("That is wrong.")
         return 0

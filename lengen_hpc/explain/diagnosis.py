@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.explain.explanation import Attended, Explanation, Head, Remedy
 from lengen_hpc.explain.interception import AttentionRecorder
 from lengen_hpc.explain.mistakes import first_errors, mistake, scored_mask, single_samples
@@ -19,7 +19,7 @@ from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.metrics import EXACT_MATCH
 from lengen_hpc.sweep.overriding import as_declared, without_clashes
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, per_test
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.gradients import scored_logits
@@ -53,28 +53,46 @@ class Subject:
         return [part for each in parts for part in each]
 
 
-def subject_of(study: Study[Any], params: Params, checkpoint: Path) -> Subject:
+def subject_of(
+    study: Study[Any], params: Params, checkpoint: Path, test: str | None = None
+) -> Subject:
     """Load a finished task's model, or raise an InputError if it cannot be explained."""
     if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
         raise InputError(f"this task has {'diverged' if result else 'not finished'}")
-    found = study.scores_by_length(params, result.metrics, result.details)
-    scores = {each.length: each.value or 0 for each in found if each.metric == EXACT_MATCH.name}
-    if not (scores and isinstance(study, TrainedStudy)):
+    by_metric: dict[str, dict[int, float]] = {}
+    for each in study.scores_by_length(params, result.metrics, result.details):
+        by_metric.setdefault(each.metric, {})[each.length] = each.value or 0
+    scores = {name[:-1]: it for name, it in per_test(by_metric, EXACT_MATCH.name)}
+    if not ("" in scores and isinstance(study, TrainedStudy)):
         raise InputError(
             "explain is for trained studies with an exact match: sorting, addition, algorithmic, "
             "or your own"
         )
+    if test and not (test in scores and result.is_current(params)):
+        hint = (
+            suggestion(test, filter(None, scores)) if len(scores) > 1 else "it has only the usual"
+        )
+        raise InputError(f"this task has not been scored on a test or part {test}; {hint}")
     trained = as_declared(params).model_copy(update={"device": "auto"})
     workspace = LoadingWorkspace(checkpoint)
     recipe = study.recipe(trained, workspace)
     shared = cast(TrainedParams, without_clashes(trained))
     first_moved, below = shared.first_offset_position, shared.max_positions
+    further = study.recipe_with_tests(trained, workspace).further_tests[test] if test else None
+
+    def source_at(length: int) -> BatchSource:
+        if not further:
+            return study.recipe(study.tested_at(trained, length), workspace).batches
+        if length < 1 or not further.batches.existing([length]):
+            raise InputError(f"{test} has no length {length}")
+        return further.batches
+
     return Subject(
         model=recipe.load(checkpoint).model.eval(),
-        source_at=lambda length: study.recipe(study.tested_at(trained, length), workspace).batches,
+        source_at=source_at,
         token_names=recipe.batches.token_names,
-        trained_lengths=study.train_lengths(params),
-        scores=scores,
+        trained_lengths=study.train_lengths(further.params if further else params),
+        scores=scores[test or ""],
         offsets=None
         if first_moved is None
         else Offsets(first_moved, below - recipe.batches.final_tokens),
@@ -116,6 +134,7 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
         trained_score=_exact_match(first_errors(model, trained)),
         answer_tokens=_longest_answer(fresh),
         trained_answer_tokens=_longest_answer(trained),
+        is_judged=fresh[0].judge is not None,
         first_errors=errors[errors > 0].tolist(),
         mistakes=[mistake(model, sample, subject.token_names) for sample in wrong],
         heads=[Head(*at, at_training[at], examined[at]) for at in examined if at in at_training],

@@ -17,7 +17,7 @@ class Mistake(NamedTuple):
     given: list[str]
     expected: list[str]
     written: list[str]
-    """What it writes by greedy decoding, for as many tokens as are expected."""
+    """What it writes greedily: as many tokens as are expected, or up to EOS if it is judged."""
 
 
 class Attended(NamedTuple):
@@ -71,6 +71,8 @@ class Explanation:
     answer_tokens: int
     trained_answer_tokens: int
     """The longest answers among the samples of the two lengths."""
+    is_judged: bool
+    """Whether other answers than the given one can be right, so that an error only departs."""
     first_errors: Sequence[int]
     """For each wrong fresh sample, the first wrong token of its answer, counted from 1."""
     mistakes: Sequence[Mistake]

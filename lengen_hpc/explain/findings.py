@@ -53,9 +53,10 @@ def _errors(found: Explanation) -> str:
     errors, samples = found.first_errors, count(found.samples, "fresh sample")
     if not errors:
         return f"At length {found.length}, it gets all of {samples} right."
+    first = "departure from the given answer" if found.is_judged else "error"
     text = (
         f"At length {found.length}, it gets {len(errors)} of {samples} wrong. The median first "
-        f"error is at token {median_low(errors)} of an answer of up to {found.answer_tokens}."
+        f"{first} is at token {median_low(errors)} of an answer of up to {found.answer_tokens}."
     )
     if found.answer_tokens > found.trained_answer_tokens:
         later = sum(at > found.trained_answer_tokens for at in errors) / len(errors)

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
-from lengen_hpc.training.attention import stick_breaking_attention
+from lengen_hpc.training.attention import attention_by_scores, stick_breaking_attention
 
 ARGUMENTS = {
     scaled_dot_product_attention: ("query", "key", "value", "attn_mask", "dropout_p", "is_causal"),
     stick_breaking_attention: ("query", "key", "value", "dropout"),
+    attention_by_scores: ("scores", "value", "dropout"),
 }
 
 
@@ -47,11 +48,11 @@ class AttentionRecorder(_Interceptor):
 
     def attend(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
         # With the identity matrix as its values, attention returns its weights.
-        key = arguments["key"]
-        identity = torch.eye(key.shape[-2]).to(key).expand(*key.shape[:-1], -1)
+        value = arguments["value"]
+        identity = torch.eye(value.shape[-2]).to(value).expand(*value.shape[:-1], -1)
         weights = function(**arguments | {"value": identity})
         self.weights.append(weights if weights.dim() == 4 else weights[:, None])
-        self.has_softmax |= function is scaled_dot_product_attention
+        self.has_softmax |= function is not stick_breaking_attention
         return function(**arguments)
 
 
@@ -63,9 +64,12 @@ class ScaledScores(_Interceptor):
         self._factor_of = factor_of
 
     def attend(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
-        query, mask = arguments["query"], arguments.get("attn_mask")
-        factor = self._factor_of(torch.arange(1, 1 + query.shape[-2]))[:, None].to(query)
-        arguments["query"] = query * factor
+        scaled, mask = "query" if "query" in arguments else "scores", arguments.get("attn_mask")
+        queries, keys = arguments[scaled].shape[-2], arguments["value"].shape[-2]
+        # With a cache, the queries are the last tokens.
+        seen = torch.arange(1, 1 + queries) + max(0, keys - queries)
+        factor = self._factor_of(seen)[:, None].to(arguments[scaled])
+        arguments[scaled] = arguments[scaled] * factor
         if mask is not None and mask.is_floating_point():
             arguments["attn_mask"] = mask * factor
         return function(**arguments)

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from lengen_hpc.explain.explanation import Mistake
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.decoding import DecodingLogits, decode, prefixes_of
+from lengen_hpc.training.decoding import decode, prefixes_of
+from lengen_hpc.training.evaluation import Evaluator
+from lengen_hpc.training.generation import Decoder
 
 # Where a problem scores tokens inside its sequence, these stand in what is given.
 SCORED = "_"
@@ -22,18 +24,7 @@ def scored_mask(batch: Batch) -> Tensor:
 
 
 def first_errors(model: nn.Module, batches: Sequence[Batch]) -> Tensor:
-    """Return each sample's first wrong token, counted from 1 within its answer, or 0 if none is.
-
-    Up to that token, reading the right answer and decoding greedily are the same.
-    """
-    found, logits_of = [], DecodingLogits()
-    for batch in batches:
-        mask = scored_mask(batch)
-        is_wrong = logits_of(model, batch).argmax(dim=-1).cpu() != batch.scored(batch.targets)
-        is_wrong = torch.zeros_like(mask).masked_scatter(mask, is_wrong)
-        first = mask.cumsum(dim=1).gather(1, is_wrong.byte().argmax(dim=1, keepdim=True))[:, 0]
-        found.append(first * is_wrong.any(dim=1))
-    return torch.cat(found)
+    return torch.cat(list(map(Evaluator(model).first_errors, batches)))
 
 
 def single_samples(batches: Sequence[Batch]) -> Iterator[Batch]:
@@ -47,6 +38,10 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     """Decode one sample greedily."""
     columns = scored_mask(sample)[0].nonzero()[:, 0].tolist()
     expected, given = sample.scored(sample.targets).flatten().tolist(), sample.tokens[0].tolist()
+    if judge := sample.judge:
+        output = Decoder(model).generate(sample.prompts(), judge.most, judge.eos, judge.positions)
+        parts = given[: columns[0] + 1], expected, output[0].tolist()
+        return Mistake(*([names[token] for token in each] for each in parts))
     # In most problems the model reads what it has written, but in some, what follows is given.
     is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
     tokens, written = list(given), []

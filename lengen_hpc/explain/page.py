@@ -49,8 +49,9 @@ class Explained:
         }
 
 
-def write_explanation(sweep: Sweep, task: Task, found: Explanation) -> Explained:
-    page = sweep.folder.analysis / f"explain_{task.id}.html"
+def write_explanation(sweep: Sweep, task: Task, found: Explanation, test: str | None) -> Explained:
+    page = sweep.folder.analysis / f"explain_{task.id}{f'_{test}' if test else ''}.html"
+    flags = ["--length", str(found.length), *(["--test", test] if test else [])]
     explained = Explained(sweep, task, found, explanation_findings(found), page)
     layers = groupby(found.heads, key=lambda head: head.layer)
     with paper_style():
@@ -66,9 +67,11 @@ def write_explanation(sweep: Sweep, task: Task, found: Explanation) -> Explained
         Path(__file__).with_name("explanation.html.jinja"),
         found=found,
         summary=explained.as_json(),
-        settings=settings_text(task, sweep.varying()),
+        settings=", ".join(
+            filter(None, [settings_text(task, sweep.varying()), test and f"tested on {test}"])
+        ),
         images=images,
-        command=command_line("explain", sweep.name, [task.id, "--length", str(found.length)]),
+        command=command_line("explain", sweep.name, [task.id, *flags]),
     )
     write_text(page, text)
     return explained

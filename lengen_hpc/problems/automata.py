@@ -1,6 +1,6 @@
 """Problems that a finite automaton or one with a stack solves.
 
-All but modular addition and flip-flop are from Delétang et al., arXiv 2207.02098.
+All but modular addition, the scratchpad and flip-flop are from Delétang et al., arXiv 2207.02098.
 """
 
 from dataclasses import dataclass
@@ -39,6 +39,21 @@ class ModularAddition(PromptProblem):
 
     def answers(self, prompts: Ints) -> Ints:
         return total(prompts) % self.modulus
+
+
+class ParityScratchpad(PromptProblem):
+    """After each of n bits, the parity so far. Only the last is judged."""
+
+    vocab_size = 2
+
+    def prompts(self, lengths: Ints, rng: Generator) -> Ints:
+        return uniform(2, lengths, rng)
+
+    def answers(self, prompts: Ints) -> Ints:
+        return np.where(prompts == ABSENT, ABSENT, prompts.cumsum(axis=1) % 2)
+
+    def check(self, prompt: list[int], output: list[int]) -> bool:
+        return output[-1:] == [sum(prompt) % 2]
 
 
 class CycleNavigation(PromptProblem):

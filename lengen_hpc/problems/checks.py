@@ -12,7 +12,14 @@ import numpy as np
 from numpy.random import Generator
 
 from lengen_hpc.errors import InputError, SourceError
-from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS, Examples, Ints, SequenceProblem
+from lengen_hpc.problems.sequences import (
+    ABSENT,
+    SPECIAL_TOKENS,
+    AnswerProblem,
+    Examples,
+    Ints,
+    SequenceProblem,
+)
 
 TRIAL_SAMPLES = 64
 
@@ -75,6 +82,11 @@ def check_attributes(problem: SequenceProblem) -> None:
         value = getattr(problem, name, None)
         if not isinstance(value, Integral) or int(value) < least:
             raise InputError(f"its {name} is {value!r}, and must be an integer of at least {least}")
+    if callable(getattr(problem, "check", None)) and not isinstance(problem, AnswerProblem):
+        raise InputError(
+            "its method check would judge outputs, and it has no prompts to answer; extend "
+            "PromptProblem, or give the method another name"
+        )
     names, size = problem.token_names(), problem.vocab_size + len(SPECIAL_TOKENS)
     if len(set(names)) != size or len(" ".join(names).split()) != size:
         raise InputError(

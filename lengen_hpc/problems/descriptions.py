@@ -9,10 +9,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, named_problem
-from lengen_hpc.problems.checks import blaming, checked_draw, try_problem
+from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, named_parts
+from lengen_hpc.problems.functions import FunctionProblem
 from lengen_hpc.problems.notation import write_tokens
-from lengen_hpc.problems.sequences import ABSENT, AnswerProblem, SequenceProblem
+from lengen_hpc.problems.parts import Part, given_and_answers
+from lengen_hpc.problems.sequences import SequenceProblem
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
@@ -43,25 +44,34 @@ class _Choice(Params):
     problem: Annotated[ProblemName, NAMES_PROBLEM]
 
 
-def describe_problem(name: str, length: int | None, overrides: Sequence[str]) -> ProblemDescription:
-    """Try a problem as `submit` would, and draw an example. `overrides` set its parameters."""
+def describe_parts(
+    name: str, length: int | None, overrides: Sequence[str]
+) -> list[ProblemDescription]:
+    """Try a problem as `submit` would, and draw an example of it, or of each part of a mixture."""
     params = _params(name, overrides)
-    problem, component = named_problem(params), cast(Component, component_of(params, "problem"))
-    length = _length(name, problem, length)
-    try_problem(name, problem, [problem.min_length, length])
-    with blaming(name):
-        (tokens,), (targets,) = checked_draw(problem, np.array([length]), np.random.default_rng(1))
-    if isinstance(problem, AnswerProblem):
-        first_scored = int((targets != ABSENT).argmax())
-        prompt = write_tokens(problem, tokens[1 : first_scored + (not problem.has_separator)])
-        answer = write_tokens(problem, tokens[first_scored + 1 :])
+    return [_describe(params, part, length) for part in named_parts(params)]
+
+
+def _describe(params: Params, part: Part, length: int | None) -> ProblemDescription:
+    problem, component = part.problem, cast(Component, component_of(params, "problem"))
+    length = _length(part.source, problem, length)
+    part.try_out([problem.min_length, length])
+    examples = part.draw(np.array([length]), np.random.default_rng(1))
+    if part.has_prompts:
+        ((given, written),) = given_and_answers(examples)
+        prompt = write_tokens(problem, part.prompt_in(given))
+        answer = write_tokens(problem, part.own_tokens(written[:-1]))
     else:
+        tokens, targets = (part.own_tokens(it[0, bool(part.name) :].tolist()) for it in examples)
         prompt = write_tokens(problem, tokens)
         answer = " ".join(write_tokens(problem, [target]) or NOT_SCORED for target in targets)
+    written_by = problem.function.func if isinstance(problem, FunctionProblem) else type(problem)
+    prefix = f"problem.{part.name}".removesuffix(".") + "."
+    own = {key for key in component.parameters.model_fields if key.startswith(prefix)}
     return ProblemDescription(
-        name=name,
-        summary=inspect.cleandoc(component.load().__doc__ or "").partition("\n")[0],
-        parameters=params.model_dump(mode="json", include=set(component.parameters.model_fields)),
+        name=part.source,
+        summary=inspect.cleandoc(written_by.__doc__ or "").partition("\n")[0],
+        parameters=params.model_dump(mode="json", include=own),
         vocab_size=int(problem.vocab_size),
         lengths=problem.describe_lengths(),
         length=length,

@@ -1,7 +1,9 @@
 """A problem as a plain function, from a length and a generator to a prompt and its answer."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,18 +24,23 @@ def problem(
     step: int = 1,
     max_length: int | None = None,
     symbols: Sequence[str] | None = None,
+    check: Callable[..., object] | None = None,
 ) -> Callable[[F], F]:
     """Mark `function(length, rng)`, which returns a prompt and an answer, as a problem.
 
     Both are sequences of integers below `vocab_size`; the answer may be empty. The function's
     further typed arguments are parameters. `SequenceProblem` describes the other arguments here.
+    With `check(prompt, output)`, every output that it accepts is right, and not only the answer.
     """
     if callable(vocab_size):
         raise InputError("write `@problem(vocab_size=N)`, with the number of its symbols")
+    if not (check is None or callable(check)):
+        raise InputError(f"check is {check!r:.40}, and must be a function of (prompt, output)")
     lengths = {"min_length": min_length, "step": step, "max_length": max_length}
 
     def mark(function: F) -> F:
-        setattr(function, SETTINGS, {"vocab_size": vocab_size, "symbols": symbols, **lengths})
+        settings = {"vocab_size": vocab_size, "symbols": symbols, "check": check, **lengths}
+        setattr(function, SETTINGS, settings)
         return function
 
     return mark
@@ -43,12 +50,22 @@ def problem(
 class FunctionProblem(AnswerProblem):
     """Calls a function once for each example."""
 
-    function: Callable[[int, Generator], Any]
+    function: partial[Any]
     vocab_size: int
     symbols: Sequence[str] | None = None
     min_length: int = 1
     step: int = 1
     max_length: int | None = None
+    check: Callable[..., object] | None = None
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "FunctionProblem":
+        """Fill in a marked function's arguments, and in its `check` those that this names too."""
+        made = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
+        if made.check:
+            named = list(inspect.signature(made.check).parameters)[2:]
+            made.check = partial(made.check, **{n: arguments[n] for n in named if n in arguments})
+        return made
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
         prompts, answers = zip(*(self._pair(n, rng) for n in lengths.tolist()), strict=True)

@@ -84,7 +84,10 @@ class SequenceProblem(ABC):
 
 
 class AnswerProblem(SequenceProblem):
-    """A problem whose sequences are `BOS prompt SEP answer EOS`. The answer and EOS are scored."""
+    """A problem whose sequences are `BOS prompt SEP answer EOS`. The answer and EOS are scored.
+
+    If it has a method `check(prompt, output)`, every output that this accepts is right.
+    """
 
     has_separator: bool = True
 

@@ -41,7 +41,10 @@ class LengthReport(LengthTables):
     def figure_axes(self) -> Groups:
         """Return the parameters that get panels, and those that get colours."""
         panels = not_following(self.table, self.runs.settings, self.series_by)
-        return [(panels, MAX_PANELS), (self.series_by, MAX_SERIES)]
+        return [
+            (panels, max(1, MAX_PANELS // (1 + len(self.runs.tests)))),
+            (self.series_by, MAX_SERIES),
+        ]
 
     def findings(self) -> Iterator[Finding]:
         return length_findings(self, self.own_findings())

@@ -10,6 +10,7 @@ from lengen_hpc.formatting import count, format_value, listed
 from lengen_hpc.report.runs import Run, Runs
 from lengen_hpc.store.metrics_log import unaligned_metrics
 from lengen_hpc.store.task_files import METRICS, Result
+from lengen_hpc.sweep.params import FURTHER_TESTS
 
 # What training logs of itself, whatever the evaluation settings are.
 OF_TRAINING = ("loss", "lr")
@@ -105,8 +106,12 @@ def _earlier_test_remarks(results: Iterable[Result], metric: str) -> list[str]:
         f"{name} = {format_value(value)}"
         for each in rescored
         for name, value in (each.log_evaluation or {}).items()
-        if value != each.evaluation.get(name)
+        if value != each.evaluation.get(name) and (name != FURTHER_TESTS or "." in metric)
     )
+    if not settings and any(
+        it.evaluation.get(FURTHER_TESTS) != it.logged_with.get(FURTHER_TESTS) for it in rescored
+    ):
+        return []  # Only other tests have changed.
     test = f", with {listed(settings)}" if settings else ""
     return [
         f"In {count(len(rescored), 'run')}, the curve is of the old test{test}; scoring again has "

@@ -17,8 +17,8 @@ from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult, Result
 from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
-from lengen_hpc.sweep.params import Params, Role, fields_with, is_seed
-from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
+from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role, fields_with, is_seed
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, TRAIN_LENGTHS
 
 ONLY_CONFIGURATION = "all runs"
 UNFINISHED = 0
@@ -187,7 +187,38 @@ class Runs:
 
     def metric(self, name: str) -> Metric:
         """Return what is declared of a metric, which may be no more than its name."""
+        test, _, usual = name.rpartition(".")
+        if name not in self._declared and usual in self._declared and test in self.tests:
+            declared = self._declared[usual]
+            return declared._replace(name=name, label=f"{declared.label} ({test})")
         return self._declared.get(name) or Metric(name, name)
+
+    @cached_property
+    def tests(self) -> list[str]:
+        """The names of the further tests and of a mixture's other parts."""
+        has_tests = any(FURTHER_TESTS in it.study.params_class.model_fields for it in self.sweeps)
+        dotted = dict.fromkeys(name.rpartition(".")[0] for name in self.metrics if has_tests)
+        return [name for name in dotted if name]
+
+    def of_each_test(self, metric: str) -> list[str]:
+        """Return a metric's name in the usual test, and in each further one."""
+        return [metric, *(f"{test}.{metric}" for test in self.tests)]
+
+    @cached_property
+    def main_metrics(self) -> list[str]:
+        """For each test, its score beyond the training lengths, or at them if it has no other."""
+        known = [name for name in self.metrics if self.table[name].notna().any()]
+        choices = zip(
+            *map(self.of_each_test, [self.axis.score, self.trained_metric or ""]), strict=True
+        )
+        return [name for each in choices for name in [it for it in each if it in known][:1]]
+
+    def train_lengths(self, metric: str) -> list[range | None]:
+        """Return each run's training lengths, which for a mixture's part are that part's own."""
+        if (test := metric.rpartition(".")[0]) not in self.tests:
+            return [sweep.study.train_lengths(task.params) for sweep, task, _ in self.rows]
+        ends = (details.get(f"{test}.{TRAIN_LENGTHS}") for details in self.details)
+        return [each and range(each[0], each[1] + 1) for each in ends]
 
     @cached_property
     def trained_metric(self) -> str | None:

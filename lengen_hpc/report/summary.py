@@ -63,6 +63,15 @@ class Summary(NamedTuple):
         return first.assign(**named).reset_index(drop=True)
 
 
+def all_cells(summaries: Sequence[Summary]) -> pd.DataFrame:
+    """Return the cells of each summary, with their `metric` first if there are several."""
+    cells = {each.metric: each.cells() for each in summaries}
+    if not summaries[1:]:
+        return cells[summaries[0].metric]
+    name = statistic_name("metric", summaries[0].points)
+    return pd.concat(cells, names=[name]).reset_index(name).reset_index(drop=True)
+
+
 def statistic_name(name: str, points: pd.DataFrame) -> str:
     """Return the name of one of our columns, which gives way to a parameter's."""
     return f"run_{name}" if name in points else name
@@ -116,7 +125,9 @@ def _scores(
     if length not in named and (metric is None or metric in runs.metrics):
         if not runs.metrics:
             raise InputError("these runs have no metric")
-        metric = metric or next(n for n in (runs.axis.score, *runs.metrics) if n in runs.table)
+        metric = metric or next(
+            n for n in (*runs.main_metrics, runs.axis.score, *runs.metrics) if n in runs.table
+        )
         values = runs.table[metric]
         return metric, None, pd.DataFrame({"run": values.index, "value": values}), []
     known = runs.length_metrics

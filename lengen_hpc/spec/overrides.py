@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from lengen_hpc.spec.blocks import BlockReader
-from lengen_hpc.spec.document import Items, Node, Section, items_of, read_assignment
+from lengen_hpc.spec.document import Items, Node, Section, entries_of, items_of, read_assignment
 from lengen_hpc.spec.inheritance import without
 from lengen_hpc.spec.resources import Resources
 from lengen_hpc.spec.values import values_in
 from lengen_hpc.sweep.components import component_fields
-from lengen_hpc.sweep.params import Params, is_group
+from lengen_hpc.sweep.params import FURTHER_TESTS, Params, is_group
 
 SECTIONS = ("params", "grid", "resources", "search", "random", "tune")
 """The keys under which `--set` can name a single value."""
@@ -34,6 +34,9 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
             sections[path] = Items(value.origin, [*earlier, *items_of(value)])
         elif path == "search" or (path in WHOLE_BLOCKS and path not in kind.model_fields):
             sections[path] = value
+        elif "tests" in (path, section) and _has_our_tests(kind):
+            named = entries_of(sections["tests"], "tests", errors) if "tests" in sections else {}
+            sections["tests"] = Section(value.origin, named | {key: value}) if section else value
         elif section in ("search", "random", "tune"):
             put(section, key, value)
         elif section not in ("", *SECTIONS):
@@ -56,6 +59,10 @@ def parameters_set_by(overrides: Sequence[str]) -> list[str]:
     paths = (re.sub(r"^(params|grid)\.", "", text.partition("=")[0].strip()) for text in overrides)
     others = (*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields)
     return [path for path in paths if path.partition(".")[0] not in others]
+
+
+def _has_our_tests(kind: type[Params]) -> bool:
+    return FURTHER_TESTS in kind.model_fields and "tests" not in kind.model_fields
 
 
 def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:

@@ -28,6 +28,7 @@ from lengen_hpc.spec.document import (
     read_document,
     yaml_text,
 )
+from lengen_hpc.spec.further_tests import read_tests
 from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.inheritance import NEVER_INHERITED, merged, read_chain
 from lengen_hpc.spec.overrides import parameters_set_by, with_overrides
@@ -48,12 +49,23 @@ from lengen_hpc.sweep.command import COMMAND_STUDY, command_params
 from lengen_hpc.sweep.components import component_fields, components_of, with_components
 from lengen_hpc.sweep.loader import built_in_studies, is_built_in, load_study
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.params import FURTHER_TESTS, Params
 from lengen_hpc.sweep.study import Study
 
 BLOCKS = ("params", "grid", "random", "exclude", "include", "stages")
 COMMAND_KEYS = ("command", "resume_args", "metrics", "stop_signal")
-KEYS = ("name", "extends", "study", *COMMAND_KEYS, *BLOCKS, "search", "tune", "resources", "shared")
+KEYS = (
+    "name",
+    "extends",
+    "study",
+    *COMMAND_KEYS,
+    *BLOCKS,
+    "search",
+    "tune",
+    "tests",
+    "resources",
+    "shared",
+)
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
 
@@ -71,6 +83,7 @@ class Spec(BaseModel):
     random: RandomSearch | None = Field(default=None, exclude_if=lambda it: it is None)
     stages: list[dict[str, list[Any]]] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The values of each stage from 1 on."""
+    tests: dict[str, dict[str, Any]] = Field(default_factory=dict, exclude_if=lambda it: not it)
     tune: Tune | None = Field(default=None, exclude_if=lambda it: it is None)
     bundled: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
@@ -96,7 +109,8 @@ class Spec(BaseModel):
         drawn = (each for row in rows if isinstance(row, list) for each in row)
         staged = (each for stage in self.stages for row in stage.values() for each in row)
         listed = (value for _, value in self._axis_values())
-        return [*self.params.values(), *listed, *drawn, *staged]
+        tested = (each for test in self.tests.values() for each in test.values())
+        return [*self.params.values(), *listed, *drawn, *staged, *tested]
 
     def import_paths(self) -> list[str]:
         """Return each `module:name` that the spec has, as its study or as a parameter's value."""
@@ -246,9 +260,12 @@ def _load(
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
         warn(f"Warning: a task of {study_name} uses one GPU, and would hold {resources.gpus}.")
+    params = {key: value for key, (value,) in grid.shared.values().items()}
+    tests = params.pop(FURTHER_TESTS, None) if "tests" in document.entries else None
     spec = Spec(
         study=study_name,
-        params={key: value for key, (value,) in grid.shared.values().items()},
+        params=params,
+        tests=tests or {},
         grid=axes.values(),
         exclude=[entry.values() for entry in grid.exclude],
         include=[entry.values() for entry in grid.include],
@@ -317,12 +334,10 @@ def _add_components(
         return
     # Any error in the overrides is reported when they are applied again, with the new parameters.
     changed = with_overrides(document, overrides, BlockReader("", kind, ErrorList()))
-    named = [
-        it
-        for key in BLOCKS
-        if key != "exclude"
-        for it in _component_names(_section(changed, key), kind)
-    ]
+    blocks = [_section(changed, key) for key in BLOCKS if key != "exclude"]
+    # One by one, since a test may have the name of a parameter.
+    blocks += entries_of(_section(changed, "tests"), "tests", ErrorList()).values()
+    named = [it for block in blocks for it in _component_names(block, kind)]
     texts = ((key, it.text if is_import_path(it.text) else it.text.lower()) for key, it in named)
     study.params_class = with_components(kind, [{}, *({key: text} for key, text in texts)])
     failed = {key: it.error for key, it in components_of(study.params_class).items() if it.error}
@@ -374,6 +389,7 @@ def _read_grid(
 ) -> tuple[Grid, SpecBlock, RandomSearch | None]:
     """Return the grid, and what `grid` and `random` have each given to its axes."""
     shared = reader.read_shared(_section(document, "params"))
+    shared.settings |= read_tests(_section(document, "tests"), reader)
     axes = reader.read_axes(_section(document, "grid"), "grid")
     random, drawn = None, SpecBlock(axes.origin)
     if not is_blank(block := _section(document, "random")):

@@ -23,7 +23,7 @@ from pydantic.fields import FieldInfo
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.arguments import Argument, keywords, parameter_fields
 from lengen_hpc.sweep.own_code import is_import_path, load_own
-from lengen_hpc.sweep.params import Params, Role
+from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role
 
 P = TypeVar("P", bound=Params)
 
@@ -147,7 +147,9 @@ def with_components(
     marks = component_fields(kind)
     defaults = {name: kind.model_fields[name].default for name in marks}
     named: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
-    for values in tasks if marks else ():
+    # A further test may name a problem of its own.
+    tested = (it for task in tasks for it in (task, *(task.get(FURTHER_TESTS) or {}).values()))
+    for values in tested if marks else ():
         for name, mark in marks.items():
             value = values.get(name, defaults[name])
             if mark.names(value) and (value != mark.usual or _sets_argument(values, name)):

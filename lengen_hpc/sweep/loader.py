@@ -16,7 +16,7 @@ from lengen_hpc.sweep.components import with_components
 from lengen_hpc.sweep.function_study import FunctionStudy
 from lengen_hpc.sweep.own_code import is_import_path, load_own
 from lengen_hpc.sweep.params import Params, Role
-from lengen_hpc.sweep.scores import BY_LENGTH, METRICS_BY_LENGTH, Score
+from lengen_hpc.sweep.scores import BY_LENGTH, METRICS_BY_LENGTH, Score, per_test
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 
 BUILT_IN_PACKAGE = "lengen_hpc.studies"
@@ -98,5 +98,9 @@ class StoredStudy(Study[Params]):
         self, params: Params, metrics: Mapping[str, float | None], details: Mapping[str, Any]
     ) -> Iterable[Score]:
         # The study may extend one of ours.
-        ours = {name: details[key] for key, name in METRICS_BY_LENGTH.items() if key in details}
+        ours = {
+            test + name: scores
+            for key, name in METRICS_BY_LENGTH.items()
+            for test, scores in per_test(details, key)
+        }
         return super().scores_by_length(params, metrics, {BY_LENGTH: ours} | dict(details))

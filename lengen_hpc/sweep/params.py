@@ -12,6 +12,8 @@ from pydantic_core import to_jsonable_python
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
+FURTHER_TESTS = "further_tests"
+"""The field in which a trained study's task has the spec's `tests`."""
 
 
 class Role(Enum):

@@ -9,6 +9,10 @@ DEFAULT_THRESHOLD = 0.95
 DECIMALS = 4
 BY_LENGTH = "by_length"
 """The key of a result's details under which any study may have `{metric: {length: score}}`."""
+TEST_NAME = r"[^\W\d]\w*"
+"""The name of a further test or of a mixture's part, which goes before its metrics with a dot."""
+TRAIN_LENGTHS = "train_lengths"
+"""After such a name, the key of a result's details that has its first and last training length."""
 # The keys under which the trained studies have one metric each, and its name in `by_length.csv`.
 METRICS_BY_LENGTH = {
     "exact_match_by_length": "em",
@@ -33,6 +37,13 @@ class Reach(NamedTuple):
     """The longest length up to which every scored length passes; 0 if the shortest fails."""
     fails_at: int | None
     """The next scored length. None if all pass, in which case the true reach may be longer."""
+
+
+def per_test(values: Mapping[str, Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Yield the value of this name, with "", and that of each `TEST.name`, with `TEST.`."""
+    for key, value in values.items():
+        if key.rpartition(".")[2] == name:
+            yield key.removesuffix(name), value
 
 
 def reach(passes_by_length: Iterable[tuple[int, bool]]) -> Reach:

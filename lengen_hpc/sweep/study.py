@@ -55,6 +55,18 @@ class Prediction(NamedTuple):
     expected: str | None
     """None if the study cannot work it out."""
 
+    @property
+    def is_right(self) -> bool | None:
+        return None if self.expected is None else self.written == self.expected
+
+
+class Refused(Prediction):
+    """An answer that the problem's `check` refuses, whether or not a right one is known."""
+
+    @property
+    def is_right(self) -> bool:
+        return False
+
 
 class Workspace(Protocol):
     """What a running task may use."""

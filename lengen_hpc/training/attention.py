@@ -33,28 +33,31 @@ class LogScaling(nn.Module):
         return (query * scale).to(query.dtype)
 
 
-class KeyValueCache:
-    """The keys and values that one layer has had so far, while a model writes."""
+class Cache:
+    """What one layer has had of the earlier tokens, while a model writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, bias: Tensor | None, room: int) -> None:
+        """`bias` is the layer's, for the `room` tokens that there can be in all."""
         self.length = 0
-        self._both = torch.empty(0)
-        """Shape (2, samples, heads, room for tokens, width)."""
+        self.bias = None if bias is None else bias.expand(*bias.shape[:-2], room, room)
+        self._stored: list[Tensor] = []
 
-    def extended(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Add those of further tokens, and return all."""
-        start, self.length = self.length, self.length + key.shape[2]
-        if not start or self.length > self._both.shape[3]:
-            larger = key.new_empty(2, *key.shape[:2], 2 * self.length, key.shape[3])
-            if start:
-                larger[:, :, :, :start] = self._both[:, :, :, :start]
-            self._both = larger
-        keys, values = self._both[:, :, :, : self.length]
-        keys[:, :, start:], values[:, :, start:] = key, value
-        return keys, values
+    def extended(self, *further: Tensor) -> list[Tensor]:
+        """Add further tokens to each tensor, along its last dimension but one, and return all."""
+        start, self.length = self.length, self.length + further[0].shape[-2]
+        if not start or self.length > self._stored[0].shape[-2]:
+            # Doubling, since most outputs end long before their limit.
+            earlier = self._stored or [each[..., :0, :] for each in further]
+            self._stored = [
+                functional.pad(each, (0, 0, 0, 2 * self.length - each.shape[-2]))
+                for each in earlier
+            ]
+        for stored, each in zip(self._stored, further, strict=True):
+            stored[..., start : self.length, :] = each
+        return [stored[..., : self.length, :] for stored in self._stored]
 
     def keep(self, samples: Tensor) -> None:
-        self._both = self._both.index_select(1, samples)
+        self._stored = [stored.index_select(0, samples) for stored in self._stored]
 
 
 def by_head(features: Tensor, heads: int) -> Tensor:
@@ -65,21 +68,35 @@ def by_head(features: Tensor, heads: int) -> Tensor:
 def softmax_attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float
 ) -> Tensor:
-    """There is a query for every key, or else a single one for the last."""
-    mask, is_whole = None, query.shape[-2] == key.shape[-2]
-    if bias is not None:
-        if bias.dtype == torch.bool:
-            raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
-        length = key.shape[-2]
-        future = torch.full((length, length), -math.inf, device=bias.device).triu(1)
-        # CUDA's fused attention needs the keys to lie next to each other.
-        mask = (bias + future)[..., -query.shape[-2] :, :].to(query.dtype).contiguous()
+    # CUDA's fused attention needs the keys of a mask to lie next to each other.
+    mask = None if bias is None else _causal(bias, query, key).to(query.dtype).contiguous()
     return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=is_whole and mask is None
+        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
     )
 
 
-# So that `lengen explain` can watch it, as it does torch's attention.
+def causal_scores(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
+    """Return the scores before the softmax. There may be queries for only the last keys."""
+    mask = _causal(torch.zeros((), device=key.device) if bias is None else bias, query, key)
+    return (query / math.sqrt(query.shape[-1])) @ key.mT + mask
+
+
+def _causal(bias: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    """Return the bias with -inf at the keys that come after each query."""
+    if bias.dtype == torch.bool:
+        raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
+    queries, keys = query.shape[-2], key.shape[-2]
+    return bias + torch.full((queries, keys), -math.inf, device=key.device).triu(1 + keys - queries)
+
+
+# These two are wrapped so that `lengen explain` can watch them, as it does torch's attention.
+
+
+@torch.overrides.wrap_torch_function(lambda scores, value, dropout: (scores, value))
+def attention_by_scores(scores: Tensor, value: Tensor, dropout: float) -> Tensor:
+    return functional.dropout(scores.softmax(dim=-1), dropout).to(value.dtype) @ value
+
+
 @torch.overrides.wrap_torch_function(lambda query, key, value, dropout: (query, key, value))
 def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
     """Tan et al., arXiv 2410.17980.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -30,6 +30,18 @@ Rngs = Mapping[str, Generator]
 """A run's random generators by name, which are saved and restored with it."""
 
 
+class Judge(NamedTuple):
+    """Decides which outputs are right, where the targets are only one of several answers."""
+
+    accepts: Callable[[list[int], list[int]], bool]
+    """Takes the tokens that the model was given, and those that it wrote."""
+    eos: int
+    most: int
+    """The most tokens of an output, with its EOS."""
+    positions: Tensor | None = None
+    """The batch's random positions, and those that are left after them."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """The tokens that a model reads, and the next tokens that it should predict."""
@@ -44,6 +56,7 @@ class Batch:
     """Which targets count, if not all do. With this mask, every token has a target."""
     groups: Tensor | None = None
     """A number from 0, or NO_GROUP, for each target. The evaluator counts errors by group."""
+    judge: Judge | None = None
 
     @classmethod
     def of_examples(cls, examples: Examples, padding: int) -> Batch:
@@ -64,6 +77,11 @@ class Batch:
     def scored_rows(self, device: torch.device) -> Tensor:
         """Return where the mask is true, in row-major order. Only a mask on a GPU has it wait."""
         return send(cast(Tensor, self.is_scored).flatten().nonzero()[:, 0], device)
+
+    def prompts(self) -> Tensor:
+        """Return each sample's tokens before its first target, and then ABSENT. It needs a mask."""
+        is_scored = cast(Tensor, self.is_scored)
+        return self.tokens.masked_fill(is_scored.cumsum(dim=1) > is_scored.long(), ABSENT)
 
     def lengths(self) -> Tensor:
         """Return how many tokens each sample has, up to its last scored one."""
@@ -87,19 +105,16 @@ class Batch:
             yield self.select(order[start : start + size], int(ends[: start + size][-1]))
 
     def to(self, device: torch.device | str) -> Batch:
-        device = torch.device(device)
-        return replace(self, **{name: send(each, device) for name, each in self._tensors().items()})
+        return self._mapped(lambda each: send(each, torch.device(device)))
 
     def select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
         """Return some of the samples, with no more than `end` tokens."""
-        parts = {
-            name: each[:end] if each.dim() == 1 else each[rows, :end]
-            for name, each in self._tensors().items()
-        }
-        return replace(self, **parts)
+        return self._mapped(lambda each: each[:end] if each.dim() == 1 else each[rows, :end])
 
-    def _tensors(self) -> dict[str, Tensor]:
-        return {name: each for name, each in vars(self).items() if each is not None}
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        tensors = ((name, it) for name, it in vars(self).items() if isinstance(it, Tensor))
+        changed: dict[str, Any] = {name: change(each) for name, each in tensors}
+        return replace(self, **changed)
 
 
 class BatchSource(ABC):

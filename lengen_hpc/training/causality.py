@@ -37,20 +37,45 @@ def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParam
     if not is_stock(model):
         with in_eval_mode(model), _noisy_weights(model):
             check_trained(model, batches, params)
+        if getattr(getattr(model, "positions", None), "rescores", False) is True:
+            _check_gradient(model, _batch(batches, params, _trained(batches, params)))
+
+
+def _check_gradient(model: nn.Module, batch: Batch) -> None:
+    """Raise an InputError if `rescore` would make the run diverge, and so score 0."""
+    weights = [each for each in model.parameters() if each.requires_grad]
+    with in_eval_mode(model), seeded_global_rngs(0, "causality"):
+        total = scored_logits(model, batch).logsumexp(dim=-1).sum()
+    gradients = torch.autograd.grad(total, weights, materialize_grads=True)
+    if not all(each.isfinite().all() for each in gradients):
+        raise InputError(
+            "rescore gives gradients that are not finite. The scores are -inf at later keys, so "
+            "add to them; to multiply, write scores.nan_to_num(neginf=0) * factor, and then "
+            ".masked_fill(scores.isneginf(), -torch.inf)"
+        )
+
+
+def _trained(batches: BatchSource, params: TrainedParams) -> int:
+    return max(n for n in batches.existing(params.scored_lengths) if n in params.train_lengths)
 
 
 def check_trained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
-    """Check at the shortest length, and at the longest in training and in tests."""
-    if is_stock(model):
-        return
-    lengths = batches.existing(params.scored_lengths)
-    trained = max(n for n in lengths if n in params.train_lengths)
-    samples = min(SAMPLES, params.micro_batch_size or SAMPLES)
-    for length in dict.fromkeys([trained, lengths[0], lengths[-1]]):
-        check_causal(model, next(batches.test_batches(length, samples)))
+    check_every_length(model, batches, params)
     # Only where training could exploit it, which leaves room for scaling beyond that length.
     if params.has_other_model:
-        check_blind_to_length(model, next(batches.test_batches(trained, samples)))
+        check_blind_to_length(model, _batch(batches, params, _trained(batches, params)))
+
+
+def check_every_length(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
+    """Check at the shortest length, and at the longest in training and in tests."""
+    if not is_stock(model):
+        lengths = batches.existing(params.scored_lengths)
+        for length in dict.fromkeys([_trained(batches, params), lengths[0], lengths[-1]]):
+            check_causal(model, _batch(batches, params, length))
+
+
+def _batch(batches: BatchSource, params: TrainedParams, length: int) -> Batch:
+    return next(batches.test_batches(length, min(SAMPLES, params.micro_batch_size or SAMPLES)))
 
 
 def check_causal(model: nn.Module, batch: Batch) -> None:
@@ -146,7 +171,16 @@ def _predictions(
     """Return the log-probabilities at the scored positions. The seed is for a random model."""
     # TF32 rounds by more than the tolerance, and an FFT spreads that over all the tokens.
     with seeded_global_rngs(seed, "causality"), without_tf32():
-        return logits_of(model, batch).log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
+        return _log_probabilities(logits_of(model, batch))
+
+
+def _log_probabilities(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
+
+
+def predict_alike(logits: Tensor, others: Tensor) -> bool:
+    """Return whether these logits differ by no more than rounding explains."""
+    return not _differ(_log_probabilities(logits), _log_probabilities(others), TOLERANCE)
 
 
 def _differ(first: Tensor, second: Tensor, tolerance: float) -> bool:

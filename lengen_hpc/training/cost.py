@@ -66,7 +66,7 @@ def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gp
     def scoring_seconds(samples: int) -> float:
         batches = work.test_batches(samples)
         steps = sum(n * step_seconds(model, shape, on_gpu, scoring_path) for n, shape in batches)
-        return steps * SCORING_SHARE_OF_A_STEP
+        return steps * SCORING_SHARE_OF_A_STEP * (1 + len(params.further_tests or ()))
 
     seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
     if not training:

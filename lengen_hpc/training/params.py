@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from lengen_hpc.sweep.components import foreign_arguments
 from lengen_hpc.sweep.overriding import GIVING_WAY, neutral_values, our_name, overridden_additions
-from lengen_hpc.sweep.params import Conflict, Count, Natural, Params, Role
+from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, Count, Natural, Params, Role
 from lengen_hpc.training.architecture import (
     Architecture,
     AttentionGate,
@@ -19,7 +20,12 @@ from lengen_hpc.training.architecture import (
     QkNorm,
     TransformerOptions,
 )
-from lengen_hpc.training.encodings import FREQUENCY_BASE, PUBLISHED_FIRE_THRESHOLD, Encoding
+from lengen_hpc.training.encodings import (
+    FREQUENCY_BASE,
+    PUBLISHED_FIRE_THRESHOLD,
+    RESCORING_ENCODINGS,
+    Encoding,
+)
 from lengen_hpc.training.parts import (
     NAMES_ENCODING,
     NAMES_MODEL,
@@ -45,7 +51,7 @@ TRANSFORMER_FIELDS = {
 # An offset changes nothing for an encoding that sees only distances.
 ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
 # These see only the order of the tokens, which random positions keep.
-ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking")
+ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking", *RESCORING_ENCODINGS)
 # These end at `min_lr`.
 DECAYING_SCHEDULES = ("cosine", "linear", "wsd")
 
@@ -74,8 +80,10 @@ class TrainedParams(Params):
         *("optimizer", "schedule", "objective", "init_from", "init_sha256"),
     )
     field_names: ClassVar[FieldNames] = FieldNames()
+    sample_fields: ClassVar[tuple[str, ...]] = ()
+    """The training parameters that decide only the samples, so that a test may change them."""
 
-    model: Annotated[Literal["transformer", "lstm"], NAMES_MODEL] = "transformer"
+    model: Annotated[Literal["transformer", "lstm", "deltanet"], NAMES_MODEL] = "transformer"
     n_layers: Count = 2
     n_embd: Count = 64
     n_heads: Count = 4
@@ -117,6 +125,8 @@ class TrainedParams(Params):
 
     eval_samples: Annotated[Count, Role.EVALUATION] = 100
     eval_every: Annotated[Natural, Role.EVALUATION] = 250
+    further_tests: Annotated[dict[str, dict[str, Any]] | None, Role.EVALUATION] = None
+    """The spec's `tests`: for each, the values in which it differs from the usual test."""
     keep_every: Annotated[Natural | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
 
@@ -232,6 +242,12 @@ class TrainedParams(Params):
         shortest, longest = self.length_limits
         return range(longest if self.regime == "fixed" else shortest, longest + 1)
 
+    @property
+    def train_range(self) -> range:
+        """What figures shade. The lengths between listed ones are not trained on."""
+        lengths = self.train_lengths
+        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+
     def lengths_at(self, step: int) -> Sequence[int]:
         """Return the lengths that the regime allows after so many steps."""
         lengths = self.train_lengths
@@ -251,7 +267,8 @@ class TrainedParams(Params):
     def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
         """`faster_path` for a study whose batches have a mask, given its `fast_path`."""
         is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
-        return "packed" if is_wanted and self.has_stock_gradient else None
+        can_pack = self.has_stock_gradient and self.position not in RESCORING_ENCODINGS
+        return "packed" if is_wanted and can_pack else None
 
     # Its scoring.
 
@@ -274,6 +291,18 @@ class TrainedParams(Params):
     def evaluations(self) -> int:
         """How often a run is scored, the final scoring included."""
         return 1 + (self.max_iters - 1) // (self.eval_every or self.max_iters)
+
+    def of_further_tests(self) -> Iterator[tuple[str, Self]]:
+        """Yield the parameters of each further test, but for those of another problem."""
+        kind, own = type(self), vars(self) | {FURTHER_TESTS: None}
+        for name, changes in (self.further_tests or {}).items():
+            if (foreign := foreign_arguments(kind, own | changes)).isdisjoint(changes):
+                # Another problem starts from its own defaults.
+                replaced = tuple(f"{key}." for key in changes if changes[key] != own.get(key))
+                kept = {
+                    k: it for k, it in own.items() if not (k in foreign or k.startswith(replaced))
+                }
+                yield name, kind.model_validate(kept | changes)
 
     # Which values matter, and which go together.
 
@@ -334,6 +363,11 @@ class TrainedParams(Params):
         elif self.position == "rope" and (width := self.n_embd // self.n_heads) % 2:
             message = f"rope rotates pairs of dimensions, and n_embd / n_heads ({width}) is odd"
             yield Conflict(("position", "n_heads", "n_embd"), message)
+        if self.model == "deltanet":
+            hidden, heads = (vars(self).get(f"model.{name}") for name in ("hidden", "heads"))
+            if hidden and heads and hidden % heads:
+                message = f"model.heads ({heads}) must divide model.hidden ({hidden})"
+                yield Conflict(("model.heads", "model.hidden"), message)
         if self.position == "hard_alibi" and self.hard_alibi_heads:
             yield from self.at_most("hard_alibi_heads", "n_heads")
         yield from self.at_most("min_lr", "lr")

@@ -24,6 +24,18 @@ def lstm(vocab_size: int, hidden: Count = 256, layers: Count = 1) -> "nn.Module"
     return Lstm(vocab_size, hidden, layers)
 
 
+def deltanet(
+    vocab_size: int,
+    hidden: Count = 128,
+    layers: Count = 2,
+    heads: Count = 4,
+    negative_eigenvalues: bool = False,
+) -> "nn.Module":
+    from lengen_hpc.training.deltanet import DeltaNet
+
+    return DeltaNet(vocab_size, hidden, layers, heads, negative_eigenvalues)
+
+
 def _model_arguments(build: Any) -> list[Argument]:
     arguments = list(arguments_of(build)) if callable(build) else []
     if VOCAB_SIZE not in (each.name for each in arguments):
@@ -59,7 +71,7 @@ def names_optimizer(**adamw_defaults: Any) -> NamesComponent:
 
 SCHEDULES = {"cosine": cosine, "linear": linear, "constant": constant, "wsd": wsd}
 
-NAMES_MODEL = NamesComponent(_model_arguments, {"lstm": lstm})
+NAMES_MODEL = NamesComponent(_model_arguments, {"lstm": lstm, "deltanet": deltanet})
 NAMES_ENCODING = NamesComponent(_encoding_arguments)
 NAMES_SCHEDULE = NamesComponent(_arguments_after("progress"), SCHEDULES, only_trains=True)
 NAMES_OBJECTIVE = NamesComponent(_arguments_after("logits", "targets", "model"), only_trains=True)

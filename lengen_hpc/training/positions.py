@@ -35,6 +35,19 @@ class Positions(nn.Module):
         """Return what is added to the attention scores, in the shape (heads, queries, keys)."""
         return None
 
+    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+        """Return the scores that go into the softmax. Those given are -inf at later keys.
+
+        They have the shape (samples, heads, queries, keys), and the layer's normalized `inputs`
+        (samples, keys, n_embd). While a model writes, the queries are only the last tokens.
+        """
+        return scores
+
+    @property
+    def rescores(self) -> bool:
+        """Whether attention has to compute the scores, which torch's own never stores."""
+        return type(self).rescore is not Positions.rescore
+
 
 class Learned(Positions):
     def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
@@ -174,6 +187,40 @@ class Fire(Positions):
         return functional.linear(hidden, self.output_weight[layer]).movedim(-1, 0)
 
 
+class Forgetting(Positions):
+    """Lin et al., arXiv 2503.02130. Each token decides how much of what came before it is kept."""
+
+    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+        super().__init__(architecture, generator)
+        gates = architecture.n_layers, architecture.n_heads
+        self.gate_weight = _normal((*gates, architecture.n_embd), INIT_STD, generator)
+        self.gate_bias = nn.Parameter(torch.zeros(gates))
+
+    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+        gates = functional.linear(inputs, self.gate_weight[layer], self.gate_bias[layer])
+        kept = functional.logsigmoid(gates).cumsum(dim=1).mT
+        return scores + (kept[..., -queries.shape[2] :, None] - kept[..., None, :])
+
+
+class Cope(Positions):
+    """Golovneva et al., arXiv 2405.18719. A distance counts only the keys that the query picks."""
+
+    DISTANCES = 64
+
+    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+        super().__init__(architecture, generator)
+        width = architecture.n_embd // architecture.n_heads
+        self.weight = nn.Parameter(torch.zeros(architecture.n_layers, self.DISTANCES, width))
+
+    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+        distances = scores.sigmoid().flip(-1).cumsum(-1).flip(-1).clamp(max=self.DISTANCES - 1)
+        at_whole_distances = functional.linear(queries, self.weight[layer])
+        # The NaN of a run that has diverged is no index.
+        below = distances.detach().nan_to_num().long().clamp(max=self.DISTANCES - 2)
+        ends = at_whole_distances.gather(-1, below), at_whole_distances[..., 1:].gather(-1, below)
+        return scores + torch.lerp(*ends, distances - below)
+
+
 ENCODINGS: dict[Encoding, type[Positions]] = {
     "none": Positions,
     "learned": Learned,
@@ -185,6 +232,8 @@ ENCODINGS: dict[Encoding, type[Positions]] = {
     "fire": Fire,
     "hard_alibi": HardAlibi,
     "stick_breaking": Positions,  # The attention itself prefers the nearer keys.
+    "forgetting": Forgetting,
+    "cope": Cope,
 }
 
 

@@ -1,6 +1,6 @@
 """One task of a trained study: its parts, and the one loop that trains, scores and saves."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.overriding import without_clashes
+from lengen_hpc.sweep.scores import TRAIN_LENGTHS
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training import building, causality
 from lengen_hpc.training.batches import Batch, BatchSource, Rngs
@@ -49,6 +50,13 @@ class Validation(NamedTuple):
     batches: Callable[[], Iterable[Batch]]
 
 
+class FurtherTest(NamedTuple):
+    """Samples that are scored beside the usual ones, with the parameters that describe them."""
+
+    params: Any
+    batches: BatchSource
+
+
 class Training(NamedTuple):
     trainer: Trainer[Transformer]
     rngs: Rngs
@@ -72,6 +80,7 @@ class Recipe(Generic[P]):
         scorer: Callable[[], Scorer] = Accuracy,
         summarize: Summarize[P, Any] = exact_match_outcome,
         validation: Validation | None = None,
+        further_tests: Mapping[str, FurtherTest] | None = None,
         checkpoint_name: Callable[[P, Prefix, int], str] = plain_name,
         decaying: tuple[type[nn.Module], ...] = DECAYING,
         cuda_graphs: bool = False,
@@ -83,6 +92,14 @@ class Recipe(Generic[P]):
         self._scorer, self._summarize, self._validation = scorer, summarize, validation
         self._name, self._decaying, self._cuda_graphs = checkpoint_name, decaying, cuda_graphs
         self._has_built_named_model = False
+        self.further_tests = dict(further_tests or {})
+
+    def add_test(self, name: str, other: "Recipe[P]") -> None:
+        """Also score the model on the tests of another recipe, under this name."""
+        if list(other.batches.token_names) != list(self.batches.token_names):
+            raise InputError(f"the test {name} has other tokens than the model is trained on")
+        self.further_tests[name] = FurtherTest(other._params, other.batches)
+        self.further_tests |= {f"{name}.{part}": it for part, it in other.further_tests.items()}
 
     def build_model(self) -> Transformer:
         """Build the model to train or to load into. A subclass may change it."""
@@ -173,10 +190,26 @@ class Recipe(Generic[P]):
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
         """Score the model, which is in eval mode, or None if it has diverged."""
-        params, batches = self._params, self.batches
         # Again, since a leak may show only with trained weights.
         if is_final and model is not None:
-            causality.check_trained(model, batches, params)
+            causality.check_trained(model, self.batches, self._params)
+            for params, batches in self.further_tests.values():
+                causality.check_every_length(model, batches, params)
+        outcome = self._tested(model, self._params, self.batches, is_final)
+        if is_final and self._validation:
+            score = self._validation_score(model, self._validation)
+            outcome.metrics.update(val_em=score.exact_match, val_loss=score.loss)
+        for name, (params, batches) in self.further_tests.items():
+            further = self._tested(model, params, batches, is_final)
+            if is_final:
+                further.details[TRAIN_LENGTHS] = [params.train_range[0], params.train_range[-1]]
+            outcome.metrics |= {f"{name}.{key}": it for key, it in further.metrics.items()}
+            outcome.details |= {f"{name}.{key}": it for key, it in further.details.items()}
+        return outcome
+
+    def _tested(
+        self, model: Transformer | None, params: P, batches: BatchSource, is_final: bool
+    ) -> Outcome:
         lengths = params.finally_scored_lengths if is_final else params.scored_lengths
         samples = params.eval_samples if is_final else params.samples_during_training
         with seeded_global_rngs(0, "scoring"):
@@ -185,11 +218,7 @@ class Recipe(Generic[P]):
                 length: evaluator.score(batches.test_batches(length, samples), self._scorer())
                 for length in batches.existing(lengths)
             }
-        outcome = self._summarize(params, scores, is_final)
-        if is_final and self._validation:
-            score = self._validation_score(model, self._validation)
-            outcome.metrics.update(val_em=score.exact_match, val_loss=score.loss)
-        return outcome
+        return self._summarize(params, scores, is_final)
 
     def score_again(self) -> Outcome:
         path = next(self.workspace.folder.glob("Final_*.pt"), None)

@@ -26,8 +26,8 @@ from lengen_hpc.sweep.components import (
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import Conflict, hashable, is_seed
-from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score
+from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, Role, fields_with, hashable, is_seed
+from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score, per_test
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.cost import Workload, task_bytes, task_seconds
 from lengen_hpc.training.fitting import FitCheck
@@ -118,7 +118,34 @@ class TrainedStudy(Study[P]):
         if previous and params.starting_checkpoint:
             name = params.our_name("init_from")
             return [Conflict((name,), f"it starts from the stage before, and so takes no {name}")]
+        if complaints := list(self._complaints_of_tests(params)):
+            return [Conflict((FURTHER_TESTS,), each) for each in complaints]
         return self._fit.conflicts(params, previous) if previous or params.init_sha256 else ()
+
+    def why_not_tested(self, params: P, name: str, test: P) -> str | None:
+        """Say what keeps the task's model from being scored on one of its further tests."""
+        try:
+            self.pin(test)
+        except SourceError as error:
+            return str(error)
+        return next((conflict.message for conflict in test.conflicts()), None)
+
+    def _complaints_of_tests(self, params: P) -> Iterator[str]:
+        settings = set(fields_with(type(params), Role.EVALUATION)) - {FURTHER_TESTS, "eval_every"}
+        for name, changes in (params.further_tests or {}).items():
+            for key in changes:
+                if key not in settings and key.partition(".")[0] not in params.sample_fields:
+                    known = ", ".join([*params.sample_fields, *sorted(settings)])
+                    yield f"tests.{name}.{key} is not about the test's samples; choose from {known}"
+                    return
+        try:
+            for name, test in params.of_further_tests():
+                if complaint := self.why_not_tested(params, name, test):
+                    yield f"tests.{name}: {complaint}"
+        except ValidationError as error:
+            yield ": ".join(
+                ["tests", *map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]]
+            )
 
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
         tasks = list(tasks)
@@ -149,10 +176,16 @@ class TrainedStudy(Study[P]):
     # Running.
 
     def run(self, params: P, workspace: Workspace) -> Outcome:
-        return self.recipe(params, workspace).train()
+        return self.recipe_with_tests(params, workspace).train()
 
     def score(self, params: P, workspace: Workspace) -> Outcome:
-        return self.recipe(params, workspace).score_again()
+        return self.recipe_with_tests(params, workspace).score_again()
+
+    def recipe_with_tests(self, params: P, workspace: Workspace) -> Recipe[P]:
+        recipe = self.recipe(params, workspace)
+        for name, test in params.of_further_tests():
+            recipe.add_test(name, self.recipe(test, workspace))
+        return recipe
 
     # Reporting.
 
@@ -165,16 +198,16 @@ class TrainedStudy(Study[P]):
         return LengthReport
 
     def train_lengths(self, params: P) -> range:
-        lengths = params.train_lengths
-        # Figures shade this whole range, and the lengths between listed ones are not trained on.
-        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+        return params.train_range
 
     def scores_by_length(
         self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
     ) -> Iterator[Score]:
         for key, metric in METRICS_BY_LENGTH.items():
-            for length, value in details.get(key, {}).items():
-                yield Score(int(length), metric, value, params.eval_samples)
+            for test, scores in per_test(details, key):
+                changes = (params.further_tests or {}).get(test.partition(".")[0], {})
+                samples = changes.get("eval_samples", params.eval_samples)
+                yield from (Score(int(n), test + metric, it, samples) for n, it in scores.items())
         yield from super().scores_by_length(params, metrics, details)
 
     def tested_at(self, params: P, length: int) -> P:
@@ -195,7 +228,10 @@ class TrainedStudy(Study[P]):
     def load_model(self, checkpoint: Path) -> nn.Module:
         from lengen_hpc.training.token_model import users_module
 
-        return users_module(self.load_checkpoint(checkpoint).model.eval())
+        model, stored = (loaded := self.load_checkpoint(checkpoint)).model, loaded.params
+        if stored.get("randomize_positions") is True:
+            model.random_positions_below = stored["max_positions"]
+        return users_module(model.eval())
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
         """Load a checkpoint on the CPU, into the model that this study's recipe builds."""

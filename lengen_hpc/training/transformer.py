@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import INIT_STD, Architecture, QkNorm
 from lengen_hpc.training.attention import (
-    KeyValueCache,
+    Cache,
     LogScaling,
+    attention_by_scores,
     by_head,
+    causal_scores,
     softmax_attention,
     stick_breaking_attention,
 )
@@ -21,12 +25,13 @@ from lengen_hpc.training.precision import without_autocast
 
 
 class Geometry(NamedTuple):
-    """A position encoding's part in one attention layer: a rotation, and a bias on the scores."""
+    """A position encoding's part in one attention layer."""
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
-    cache: KeyValueCache | None = None
-    """Has the keys and values of the tokens before those that the layer gets."""
+    rescore: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    cache: Cache | None = None
+    """Has the tokens before those that the layer gets."""
 
 
 NO_POSITIONS = Geometry()
@@ -73,7 +78,10 @@ class Attention(nn.Module):
         if options.qk_norm != "none":
             query, key = self.q_norm(query), self.k_norm(key)
         query, key = geometry.rotate(query), geometry.rotate(key)
-        if geometry.cache:
+        inputs = normed
+        if geometry.cache and geometry.rescore:
+            key, value, inputs = geometry.cache.extended(key, value, inputs)
+        elif geometry.cache:
             key, value = geometry.cache.extended(key, value)
         if options.attention_scaling != "none":
             keys_seen = torch.arange(1, key.shape[2] + 1, device=key.device)
@@ -81,6 +89,10 @@ class Attention(nn.Module):
         dropout = options.dropout * self.training
         if self._is_stick_breaking:
             mixed = stick_breaking_attention(query, key, value, dropout)
+        elif geometry.rescore or query.shape != key.shape:  # For one query, fusing is slower.
+            scores = causal_scores(query, key, geometry.bias)
+            scores = geometry.rescore(scores, query, inputs) if geometry.rescore else scores
+            mixed = attention_by_scores(scores, value, dropout)
         else:
             mixed = softmax_attention(query, key, value, geometry.bias, dropout)
         if options.attention_gate != "none":
@@ -127,6 +139,9 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """Pre-norm blocks between a token embedding and an output head that is tied to it."""
 
+    random_positions_below: int | None = None
+    """`load` sets this for a model that was trained on randomized positions."""
+
     def __init__(
         self, architecture: Architecture, generator: torch.Generator | None = None
     ) -> None:
@@ -162,9 +177,11 @@ class Transformer(nn.Module):
         """Return the logits at these indices of `tokens.flatten()`. The last MLP skips the rest."""
         return self._logits(self._through_blocks(tokens, places, only))
 
-    def next_logits(
-        self, tokens: Tensor, places: Tensor, caches: Sequence[KeyValueCache]
-    ) -> Tensor:
+    def empty_caches(self, places: Tensor) -> list[Cache]:
+        """Return each layer's cache, for sequences that grow to have all these positions."""
+        return [Cache(self._bias_at(places, it), len(places)) for it in range(len(self.blocks))]
+
+    def next_logits(self, tokens: Tensor, places: Tensor, caches: Sequence[Cache]) -> Tensor:
         """Return the last token's logits. Each layer's cache is empty, or has all other tokens."""
         return self._logits(self._through_blocks(tokens, places, caches=caches)[:, -1])
 
@@ -173,12 +190,12 @@ class Transformer(nn.Module):
         tokens: Tensor,
         positions: Tensor | None,
         only: Tensor | None = None,
-        caches: Sequence[KeyValueCache] = (),
+        caches: Sequence[Cache] = (),
     ) -> Tensor:
         counted = torch.arange(tokens.shape[1], device=tokens.device)
         if positions is None:
             positions = counted
-        new = slice(caches[0].length if caches else 0, None)
+        new = slice(caches[0].length if caches else 0, len(counted))
         stream = self.positions.embed(self.tokens(tokens[:, new]), positions[..., new])
         stream = functional.dropout(stream, self.architecture.options.dropout, self.training)
         # A rotation or a bias is the same for all samples, so it ignores their own positions.
@@ -188,9 +205,12 @@ class Transformer(nn.Module):
             return self.positions.rotate(vectors, shared[new])
 
         for layer, block in enumerate(self.blocks):
-            geometry = Geometry(
-                rotate, self._bias_at(shared, layer), caches[layer] if caches else None
-            )
+            if cache := caches[layer] if caches else None:
+                bias = None if cache.bias is None else cache.bias[..., new, : new.stop]
+            else:
+                bias = self._bias_at(shared, layer)
+            rescore = partial(self._rescored, layer) if self.positions.rescores else None
+            geometry = Geometry(rotate, bias, rescore, cache)
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
 
@@ -198,6 +218,18 @@ class Transformer(nn.Module):
         # In bf16, a learned function of the distance could not tell neighbours apart.
         with without_autocast(positions.device):
             return self.positions.bias(positions, layer)
+
+    def _rescored(self, layer: int, scores: Tensor, queries: Tensor, inputs: Tensor) -> Tensor:
+        # A sum along the keys needs more digits than bf16 has.
+        with without_autocast(scores.device):
+            exact = self.tokens.weight.dtype
+            rescored = self.positions.rescore(
+                scores.to(exact), queries.to(exact), inputs.to(exact), layer
+            )
+        if getattr(rescored, "shape", None) != scores.shape:
+            found = list(rescored.shape) if isinstance(rescored, Tensor) else repr(rescored)
+            raise InputError(f"rescore gave {found} for scores of the shape {list(scores.shape)}")
+        return rescored
 
     def _logits(
         self, stream: Tensor, linear: Callable[[Tensor, Tensor], Tensor] = functional.linear

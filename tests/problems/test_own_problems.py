@@ -8,7 +8,7 @@ import pytest
 
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.catalog import PROBLEMS, named_problem
+from lengen_hpc.problems.catalog import PROBLEMS, named_parts
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
 from lengen_hpc.training.streams import stream
 
@@ -46,7 +46,7 @@ def sequence_class(returned):
 def test_a_prompt_and_its_answer_are_laid_out_with_only_the_answer_and_eos_scored(write, load):
     write(function("[n] * n, range(n - 1)", "vocab_size=13"))
     (params,) = load(SPEC).tasks
-    examples = named_problem(params).draw(np.array([1, 3]), np.random.default_rng(0))
+    examples = named_parts(params)[0].problem.draw(np.array([1, 3]), np.random.default_rng(0))
     bos, sep, eos, no = 13, 14, 15, -1
     assert examples.tokens.tolist() == [[bos, 1, sep, no, no, no, no], [bos, 3, 3, 3, sep, 0, 1]]
     assert examples.targets.tolist() == [[no, no, eos, no, no, no, no], [no] * 4 + [0, 1, eos]]
@@ -136,7 +136,9 @@ def test_a_problem_that_ends_before_three_times_the_training_length_still_gets_p
 def test_a_functions_typed_arguments_are_parameters(write, load):
     write(function("[0] * n, [token]", arguments=", token: int = 1"))
     tasks = load(SPEC, "problem.token=2,3").tasks
-    drawn = [named_problem(each).draw(np.array([1]), np.random.default_rng(0)) for each in tasks]
+    drawn = [
+        named_parts(each)[0].problem.draw(np.array([1]), np.random.default_rng(0)) for each in tasks
+    ]
     assert [each.tokens[0, -1] for each in drawn] == [2, 3]
 
 

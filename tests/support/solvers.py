@@ -79,6 +79,7 @@ ANSWERS = {
     "binary_addition": binary_addition,
     "reverse": lambda prompt: prompt[::-1],
     "modular_addition": modular_addition,
+    "parity_scratchpad": lambda bits: [str(bits[: n + 1].count("1") % 2) for n in range(len(bits))],
     "cycle_navigation": cycle_navigation,
     "even_pairs": even_pairs,
     "stack_manipulation": stack_manipulation,

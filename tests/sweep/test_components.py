@@ -104,7 +104,7 @@ def test_the_transformers_settings_make_no_more_tasks_of_another_model(load):
         ("{model: mine:no_vocabulary}", "with an argument called vocab_size"),
         ("{model: mine:absent, model.hidden: 3}", "module 'mine' has no attribute 'absent'"),
         ("{model: absent:small}", "No module named 'absent'"),
-        ("{model: mine.small}", "'transformer' or 'lstm' (your own is MODULE:NAME)"),
+        ("{model: mine.small}", "'lstm' or 'deltanet' (your own is MODULE:NAME)"),
         ("{position: mine:small}", "must be a subclass of lengen_hpc.training.positions.Positions"),
     ],
 )

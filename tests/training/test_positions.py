@@ -126,9 +126,11 @@ def test_other_positions_change_the_output_and_a_shift_only_if_the_encoding_is_a
         return bool((model(TOKENS, places=positions) - model(TOKENS)).abs().max() > 1e-3)
 
     assert differs_at(3 * torch.arange(7)) is (
-        position not in ["none", "hard_alibi", "stick_breaking"]
+        position not in ["none", "hard_alibi", "stick_breaking", "forgetting", "cope"]
     )
-    assert differs_at(50 + torch.arange(7)) is (position not in ["none", *RELATIVE])
+    assert differs_at(50 + torch.arange(7)) is (
+        position not in ["none", "forgetting", "cope", *RELATIVE]
+    )
 
 
 @pytest.mark.parametrize("position", ENCODINGS)

@@ -1,7 +1,5 @@
 """A trained task that starts from other weights, and one that trains on its own answers."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
@@ -11,13 +9,7 @@ from lengen_hpc.problems.huang import Sort
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
-from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.checkpoints import load_checkpoint
-from lengen_hpc.training.decoding import decode, prefixes_of
-from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.generation import generate
-from lengen_hpc.training.streams import stream
-from models import random_model
 from recipes import SETTINGS, run, tiny_recipe
 
 SORT = {"problem": "sort", "problem.vocab_size": 12, "position": "none", "n_embd": 32}
@@ -160,18 +152,3 @@ def test_self_training_has_the_models_own_answers_and_resumes_bit_for_bit(sorter
     scores = whole.outcome.details["exact_match_by_length"]
     assert whole.outcome.metrics["em_1x"] == pytest.approx(np.mean([scores[n] for n in "123"]))
     assert whole.study.train_lengths(whole.params) == range(1, 4)
-
-
-@pytest.mark.parametrize("position", get_args(Encoding))
-@pytest.mark.parametrize(
-    "options", [{}, {"attention_scaling": "ssmax", "qk_norm": "rmsnorm", "attention_gate": "head"}]
-)
-def test_generating_with_the_cache_gives_the_tokens_of_decoding_without(position, options):
-    shape = {"position": position, "n_heads": 2, "learned_positions": 40}
-    model = random_model(**shape, options=TransformerOptions(**options)).double()
-    prompts, places = torch.randint(10, (6, 2), generator=stream(0, "test")), 2 * torch.arange(14)
-    eos = int(generate(model, prompts[:1], 3, ABSENT, places)[0, -1])
-    rows = generate(model, prompts, 12, eos, places).tolist()
-    assert [[token for token in row if token != ABSENT] for row in rows] == [
-        decode(model, prompt, 12, prefixes_of(places), eos) for prompt in prompts.tolist()
-    ]

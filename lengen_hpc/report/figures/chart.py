@@ -18,7 +18,7 @@ from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_r
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.layout import default_hue, setting_across
 from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.summary import Reduction, Summary, statistic_name, summarize
+from lengen_hpc.report.summary import Reduction, all_cells, summarize
 from lengen_hpc.report.tables.thresholds import criterion_of
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 
@@ -76,7 +76,8 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
 
     rises = all(runs.metric(y).better == "higher" for y in chart.y)
     is_score, criterion = rises and values.dropna().between(0, 1).all(), criterion_of(runs)
-    is_judged = set(chart.y) <= {runs.axis.metric, runs.axis.score} and not criterion.is_ratio
+    usual = {y.rpartition(".")[2] if runs.tests else y for y in chart.y}
+    is_judged = usual <= {runs.axis.metric, runs.axis.score} and not criterion.is_ratio
     figure = curve_figure(
         points.sort_values("panel", kind="stable"),
         axis,
@@ -93,7 +94,7 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     sentences += ["The training lengths are shaded."] * (trained is not None and not trained.empty)
     figure.remarks = [*dict.fromkeys(chain(runs.remarks, *(each.remarks for each in summaries)))]
     figure.caption = " ".join([*sentences, *figure.remarks])
-    figure.numbers, figure.stem = _numbers(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
+    figure.numbers, figure.stem = all_cells(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
     return figure
 
 
@@ -144,18 +145,8 @@ def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataF
 
 def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Return the lines of the runs that have a range of training lengths, with it as `lengths`."""
-    ranges = [sweep.study.train_lengths(task.params) for sweep, task, _ in runs.rows]
-    lengths = pd.Series(ranges, dtype=object)
-    return pd.concat([each.assign(lengths=lengths) for each in lines.values()]).dropna()
-
-
-def _numbers(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """Return the means that are drawn, with their `metric` first if there are several."""
-    cells = {each.metric: each.cells() for each in summaries}
-    if not summaries[1:]:
-        return cells[summaries[0].metric]
-    name = statistic_name("metric", summaries[0].points)
-    return pd.concat(cells, names=[name]).reset_index(name).reset_index(drop=True)
+    ranges = {y: pd.Series(runs.train_lengths(y), dtype=object) for y in lines}
+    return pd.concat([each.assign(lengths=ranges[y]) for y, each in lines.items()]).dropna()
 
 
 def _titles(runs: pd.DataFrame, names: Sequence[str]) -> pd.Series:

@@ -16,7 +16,7 @@ def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
     """Draw the study's metric: a line for each mix of `hue`, and a panel for each of the rest."""
     scores = runs.by_length
     names = scores["metric"][scores["value"].notna()].unique().tolist()
-    y = [runs.axis.metric] if runs.axis.metric in names else names[:1]
+    y = [name for name in runs.of_each_test(runs.axis.metric) if name in names] or names[:1]
     col = not_following(runs.table, runs.settings, hue)
     figure = _drawn(runs, Chart(x=runs.length, y=y, hue=hue, col=col), "by length")
     figure.is_answer = True

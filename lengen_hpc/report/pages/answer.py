@@ -28,12 +28,14 @@ def answer_table(runs: Runs) -> Answer | None:
     with_lost = joined(runs, with_lost=True)
     names = not_following(table := with_lost.table, runs.settings)
     narrow = [name for name in names if mixes(table, [name]) <= MAX_COLUMNS and names[1:]]
+    if runs.tests:  # Those are the columns.
+        names, narrow = names or [str(with_lost.sweep_column)], []
     cols = sorted(narrow, key=lambda name: (name not in METHODS, -mixes(table, [name])))[:1]
     rows = [name for name in names if name not in cols]
     if not rows or mixes(table, rows) > MAX_ROWS:
         return None
     try:
-        made = cross_table(with_lost, rows, cols, None, Reduction())
+        made = cross_table(with_lost, rows, cols, with_lost.main_metrics, Reduction())
     except InputError:
         return None
     flags = ["--rows", ",".join(rows), *(["--cols", *cols] if cols else [])]
@@ -44,5 +46,5 @@ def answer_table(runs: Runs) -> Answer | None:
         ]
         for key, cells in made.body
     ]
-    command = command_line("table", runs.sweep.name, [*flags, "--value", made.summary.metric])
+    command = command_line("table", runs.sweep.name, [*flags, "--value", ",".join(made.metrics)])
     return Answer(made.header, body, made.caption(), command)

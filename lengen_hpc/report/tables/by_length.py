@@ -112,7 +112,9 @@ class LengthTables:
     @cached_property
     def reaches(self) -> pd.DataFrame:
         """Each curve's `reach` and `fails_at`, indexed by its first run."""
-        points = self.reach_points()
+        return self.reaches_of(self.reach_points())
+
+    def reaches_of(self, points: pd.DataFrame) -> pd.DataFrame:
         lengths, passes = points["length"].to_numpy(), self.criterion.passes(points["value"])
         curves = points.groupby(points["run"].map(self.curve_of_run)).indices
         found = {

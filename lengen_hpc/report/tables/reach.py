@@ -38,6 +38,11 @@ def add_reach(runs: Runs) -> None:
     if name not in runs.metrics:
         runs.table.insert(1 + len(runs.parameters) + len(runs.metrics), name, 0)
         runs.metrics.append(name)
-    runs.table[name] = (
-        report.reaches["reach"].reindex(report.curve_of_run).set_axis(runs.table.index)
-    )
+    found, scores = {name: report.reaches}, runs.by_length
+    for test in (each for each in runs.tests if f"{each}.reach" in runs.metrics):
+        points = scores[scores["metric"] == f"{test}.{runs.axis.metric}"]
+        found[f"{test}.reach"] = report.reaches_of(points)
+    for column, reaches in found.items():
+        runs.table[column] = (
+            reaches["reach"].reindex(report.curve_of_run).set_axis(runs.table.index)
+        )

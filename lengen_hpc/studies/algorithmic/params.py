@@ -1,11 +1,12 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
 from lengen_hpc.problems.catalog import NAMES_PROBLEM, ProblemName
+from lengen_hpc.problems.parts import Part
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Count, Natural, Role
 from lengen_hpc.training.architecture import BlockStyle
@@ -24,6 +25,7 @@ from lengen_hpc.training.parts import names_optimizer
 # The default test length, and the length that the default positions cover, over the training one.
 TEST_FACTOR = 3
 TEST_BATCH_SIZE = 50
+MAX_OUTPUT_RATIO = 2.0
 # For `val_em` and `val_loss`, where no stopping rule has samples of its own.
 VALIDATION_SAMPLES = 1000
 
@@ -33,6 +35,8 @@ class AlgorithmicParams(TrainedParams):
         *(name for name in TrainedParams.__added__ if name != "random_offset"),
         *("self_train", "true_max_length"),
     )
+
+    sample_fields: ClassVar = ("problem",)
 
     problem: Annotated[ProblemName, NAMES_PROBLEM]
 
@@ -67,6 +71,8 @@ class AlgorithmicParams(TrainedParams):
     eval_samples: Annotated[Count, Role.EVALUATION] = 200
     curve_samples: Annotated[Count, Role.EVALUATION] = 16
     eval_every: Annotated[Natural, Role.EVALUATION] = 1000
+    max_output_ratio: Annotated[float, Field(ge=1), Role.EVALUATION] = MAX_OUTPUT_RATIO
+    """A judged output may have so many times the tokens of the longest given answer."""
     fast_path: FastPathSetting = "auto"
 
     @property
@@ -90,6 +96,19 @@ class AlgorithmicParams(TrainedParams):
     def length_limits(self) -> tuple[int, int]:
         """Of the lengths with true answers, by which all scores are divided up."""
         return self.train_min_length, self.longest_true_length
+
+    def for_part(self, part: Part) -> Self:
+        """Return the parameters with the lengths of this part of the problem."""
+        if part.is_first:
+            return self
+        longest, last = part.train_max_length or self.longest_true_length, part.problem.max_length
+        lengths = {
+            "train_min_length": min(self.train_min_length, longest),
+            "train_max_length": longest,
+            "true_max_length": None,
+            "test_max_length": min(self.test_max_length, last or self.test_max_length),
+        }
+        return self.model_copy(update=lengths)
 
     def multiple_of(self, length: int) -> int:
         """Return the least multiple of the longest training length that covers this length."""

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from lengen_hpc.errors import SourceError
-from lengen_hpc.problems.catalog import named_problem
-from lengen_hpc.problems.checks import TRIAL_SAMPLES, checked_draw
+from lengen_hpc.problems.catalog import named_parts
+from lengen_hpc.problems.checks import TRIAL_SAMPLES
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.components import with_components
 
@@ -47,12 +47,14 @@ def fingerprint(values: Mapping[str, Any]) -> str:
     """Hash a problem's symbols, and its examples for training and for tests."""
     params = with_components(AlgorithmicParams, [values]).model_validate(values)
     digest = hashlib.sha256()
-    for for_training, wanted in ((True, params.train_lengths), (False, params.scored_lengths)):
-        problem = named_problem(params, for_training=for_training)
-        lengths = problem.lengths(wanted[0], wanted[-1])
-        drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
-        examples = checked_draw(problem, drawn, np.random.default_rng(0))
-        digest.update(repr([problem.token_names(), *(it.tolist() for it in examples)]).encode())
+    for for_training in (True, False):
+        for part in named_parts(params, for_training=for_training):
+            own = params.for_part(part)
+            wanted = own.train_lengths if for_training else own.scored_lengths
+            lengths = part.problem.lengths(wanted[0], wanted[-1])
+            drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
+            examples = part.draw(drawn, np.random.default_rng(0))
+            digest.update(repr([part.vocabulary, *(it.tolist() for it in examples)]).encode())
     return digest.hexdigest()
 
 

@@ -67,6 +67,7 @@ class AlgorithmicReport(LengthReport):
     def _summary(self, runs: pd.DataFrame) -> pd.DataFrame:
         multiples = range(1, 1 + int(self.points["length"].max()))
         bins = [name for name in map(bin_name, multiples) if name in self.runs.metrics]
-        summary = over_seeds(runs, self.cell, "gen_em", *bins, "reach", "steps")
+        further = [it for it in self.runs.metrics if it.rpartition(".")[0] in self.runs.tests]
+        summary = over_seeds(runs, self.cell, "gen_em", *bins, "reach", "steps", *further)
         # The counts that follow are all alike, since a run that diverges scores 0.
         return summary.loc[:, :"n_runs"].round(DECIMALS)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import cast
 
-from lengen_hpc.problems.sequences import AnswerProblem
 from lengen_hpc.store.files import write_text
 from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams, bin_name
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
@@ -34,6 +33,7 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
             batches,
             summarize=binned_outcome,
             validation=Validation(params.stop_every * params.stops_early, batches.validation),
+            further_tests=dict(batches.other_parts()),
             checkpoint_name=NAMES.name,
             decaying=(*DECAYING, Learned),  # As in GPT-2, whose table is an embedding.
         )
@@ -41,11 +41,9 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
     def set_up(self) -> Training:
         training, batches = super().set_up(), cast(Algorithmic, self.batches)
         if batches.params.is_self_trained:
-            model, problem = training.trainer.model, cast(AnswerProblem, batches.trained)
+            model, part = training.trainer.model, batches.trained[0]
             with in_eval_mode(model), seeded_global_rngs(0, "self-labelling"):
-                labelled = SelfLabelled(
-                    batches.params, problem, model, cast(Start, self.start).name
-                )
+                labelled = SelfLabelled(batches.params, part, model, cast(Start, self.start).name)
             batches.self_labelled = labelled
             write_text(self.workspace.folder / LABEL_SCORES, json.dumps(labelled.metrics()))
         return training

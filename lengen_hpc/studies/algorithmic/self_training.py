@@ -1,6 +1,7 @@
 """Training on a model's own answers to longer prompts (Lee et al., arXiv 2502.01612).
 
-A stage's starting model answers them once. Their true answers are read only for `label_em`.
+A stage's starting model answers them once. Their true answers, and any `check`, serve only
+`label_em`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from lengen_hpc.problems.checks import blaming, checked_draw
-from lengen_hpc.problems.sequences import ABSENT, AnswerProblem, Examples, Ints, packed, widened
+from lengen_hpc.problems.parts import Part, given_and_answers
+from lengen_hpc.problems.sequences import ABSENT, Examples, Ints, packed, widened
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
-from lengen_hpc.training.generation import generate
+from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -29,14 +30,14 @@ class SelfLabelled:
     """The examples beyond the true lengths, with the answers that a model gave."""
 
     def __init__(
-        self, params: AlgorithmicParams, problem: AnswerProblem, model: nn.Module, purpose: str
+        self, params: AlgorithmicParams, part: Part, model: nn.Module, purpose: str
     ) -> None:
         """`purpose` seeds the prompts, with the task's seed."""
-        self._params, self._problem, self._model = params, problem, model
+        self._params, self._part, self._decoder = params, part, Decoder(model)
         seed = stream(params.seed, f"self-labelled prompts of {purpose}").initial_seed()
         self._rng, self._positions_rng = np.random.default_rng(seed), stream(seed, "positions")
-        true = problem.lengths(params.train_lengths[0], params.longest_true_length)
-        longer = problem.lengths(true[-1] + 1, params.train_max_length)
+        true = part.problem.lengths(params.train_lengths[0], params.longest_true_length)
+        longer = part.problem.lengths(true[-1] + 1, params.train_max_length)
         self._lengths = np.array([*true, *longer])
         shares = np.full(len(self._lengths), (1 - NEWEST_SHARE) / (len(self._lengths) - 1))
         self._shares = np.append(shares[:-1], NEWEST_SHARE)
@@ -63,14 +64,15 @@ class SelfLabelled:
         ]
 
     def _label(self, length: int, count: int) -> None:
-        tokens, targets = self._draw(length, count)
+        tokens, targets = examples = self._draw(length, count)
         starts = 1 + (targets != ABSENT).argmax(axis=1)
         prompts = np.where(np.arange(tokens.shape[1]) < starts[:, None], tokens, ABSENT)
         answers = self._answers(prompts[:, : starts.max()], starts, length)
         is_kept = self._is_plausible(answers)
-        truths = packed(targets)
-        width = max(truths.shape[1], answers.shape[1])
-        is_right = (widened(answers, width) == widened(truths, width)).all(axis=1)
+        pairs = zip(given_and_answers(examples), answers, strict=True)
+        is_right = np.array(
+            [self._is_right(*true, it[it != ABSENT].tolist()) for true, it in pairs]
+        )
         self._prompts += count
         self._kept += int(is_kept.sum())
         self._right += int(is_right[is_kept].sum())
@@ -79,6 +81,9 @@ class SelfLabelled:
             is_answer = np.arange(sequences.shape[1]) >= starts[is_kept, None]
             read = np.where(sequences[:, 1:] == ABSENT, ABSENT, sequences[:, :-1])
             self._pools[length] = Examples(read, np.where(is_answer, sequences, ABSENT)[:, 1:])
+
+    def _is_right(self, given: list[int], true: list[int], written: list[int]) -> bool:
+        return self._part.accepts(given, written) if self._part.is_judged else written == true
 
     def _answers(self, prompts: Ints, starts: Ints, length: int) -> Ints:
         """Return the model's output for each prompt, with its EOS if it wrote one in time."""
@@ -89,8 +94,8 @@ class SelfLabelled:
             room = min(most, params.max_positions - start + 1) if params.has_last_position else most
             below = params.random_positions_below
             positions = random_positions(start + room - 1, below, self._positions_rng)
-            given, eos = torch.from_numpy(prompts[rows, :start]), self._problem.token("EOS")
-            written = generate(self._model, given, room, eos, positions).numpy()
+            given = torch.from_numpy(prompts[rows, :start])
+            written = self._decoder.generate(given, room, self._part.eos, positions).numpy()
             answers[rows, : written.shape[1]] = written
         return answers
 
@@ -104,19 +109,21 @@ class SelfLabelled:
     def _is_plausible(self, answers: Ints) -> np.ndarray:
         """Keep symbols that end in EOS, and only the usual size if true answers are all alike."""
         sizes = _answer_sizes(answers)
-        has_ended = (answers == self._problem.token("EOS")).any(axis=1)
-        is_kept: np.ndarray = has_ended & ((answers >= self._problem.vocab_size).sum(axis=1) == 1)
+        has_ended = (answers == self._part.eos).any(axis=1)
+        symbols = np.isin(answers, self._part.symbols).sum(axis=1)
+        is_kept: np.ndarray = has_ended & (symbols == sizes - 1)
         if is_kept.any() and not np.ptp(self._true_sizes[0]):
             is_kept &= sizes == np.bincount(sizes[is_kept]).argmax()
         return is_kept
 
     def _draw(self, length: int, count: int) -> Examples:
-        with blaming(self._params.problem):
-            return checked_draw(self._problem, np.full(count, length), self._rng)
+        return self._part.draw(np.full(count, length), self._rng)
 
 
 def stacked(parts: Sequence[Examples]) -> Examples:
     """Join batches of examples that may differ in width."""
+    if not parts[1:]:
+        return parts[0]
     width = max(part.tokens.shape[1] for part in parts)
     columns = zip(*parts, strict=True)
     return Examples(*(np.vstack([widened(rows, width) for rows in each]) for each in columns))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.catalog import PROBLEMS, named_problem
+from lengen_hpc.problems.catalog import PROBLEMS, named_parts
 from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
 from lengen_hpc.studies.algorithmic.params import (
     NAMES,
@@ -73,10 +73,22 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
             return [Conflict((name, "train_max_length"), f"{name} {complaint}")]
         return super().start_conflicts(params, previous)
 
+    def why_not_tested(
+        self, params: AlgorithmicParams, name: str, test: AlgorithmicParams
+    ) -> str | None:
+        if complaint := super().why_not_tested(params, name, test):
+            return complaint
+        if name in self._trial(params).part_names:
+            return f"a part of {params.problem} has that name too"
+        if self._trial(test).vocabulary != self._trial(params).vocabulary:
+            return f"it has other symbols than the model learns from {params.problem}"
+        return None
+
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
         # `resume` reads no spec, and the problem's code may have changed.
         tasks = list(tasks)
-        trials = {self._trial(params): params for params in tasks}
+        tested = (it for task in tasks for it in (task, *dict(task.of_further_tests()).values()))
+        trials = {self._trial(params): params for params in tested}
         if own := [params for params in trials.values() if params.problem not in PROBLEMS]:
             check_across_processes([_deciding(it.model_dump(mode="json")) for it in own])
         return super().prepare(tasks, inputs)
@@ -98,7 +110,8 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         params = self.params_of(checkpoint, self.load_checkpoint(checkpoint).params)
         # Through the recipe, which notices if the problem's vocabulary has changed.
         loaded = self.recipe(params, LoadingWorkspace(checkpoint)).load(checkpoint)
-        return map(partial(answer_with, loaded.model.eval(), without_clashes(params)), questions)
+        model, parts = loaded.model.eval(), named_parts(params)
+        return map(partial(answer_with, model, without_clashes(params), parts), questions)
 
     def declared_metrics(self, params: AlgorithmicParams) -> Iterator[Metric]:
         yield Metric(bin_name(1), IN_DIST_EM.label, "higher", on_training_lengths=True)
@@ -116,7 +129,7 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         return "val_loss"  # An exact match of 0 or 1 for all would rank nothing.
 
     def tested_at(self, params: AlgorithmicParams, length: int) -> AlgorithmicParams:
-        if not (problem := named_problem(params)).lengths(length, length):
+        if not (problem := named_parts(params)[0].problem).lengths(length, length):
             lengths = problem.describe_lengths()
             raise InputError(f"{params.problem} has no length {length}; it has {lengths}")
         return self.pin(super().tested_at(params, length))

@@ -35,6 +35,7 @@ class SortingParams(TrainedParams):
         *("block", "mlp_ratio", "train_k_choices", "use_xavier_init"),
     )
     field_names: ClassVar = FieldNames("train_min_k", "train_max_k", "test_max_k")
+    sample_fields: ClassVar = ("allow_duplicates",)
 
     n_layers: Count = 2
     n_embd: Count = 128

@@ -19,7 +19,7 @@ from lengen_hpc.training.fast.maps import Affine, merged_maps
 from lengen_hpc.training.fast.packed.attention import attend, can_attend
 from lengen_hpc.training.fast.packed.packing import Packing
 from lengen_hpc.training.fast.products import linear
-from lengen_hpc.training.gradients import plain_gradient
+from lengen_hpc.training.gradients import plain_gradient, stock_logits
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
 
@@ -176,6 +176,8 @@ def _can_merge_maps(model: Transformer) -> bool:
 
 def packed_logits(model: Transformer, batch: Batch) -> Tensor:
     """`scored_logits` for a stock model, and a batch on the CPU whose every sample is scored."""
+    if model.positions.rescores:  # That takes the scores of whole samples.
+        return stock_logits(model, batch)
     with nullcontext() if device_of(model).type == "cpu" else sdpa_kernel(BACKENDS):
         return PackedPass(model, batch).logits()
 

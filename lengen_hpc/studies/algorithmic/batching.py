@@ -1,0 +1,75 @@
+"""From a problem's examples to batches, with their positions and their judge."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, cast
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.parts import Part
+from lengen_hpc.problems.sequences import Examples
+from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE
+from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Judge
+from lengen_hpc.training.positions import random_positions
+from lengen_hpc.training.streams import stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    RNG_NAMES: ClassVar = ("examples", "positions")
+
+    seed: int
+    max_positions: int | None
+    """None if the model has no last position."""
+    are_random: bool
+    """Whether positions are randomized."""
+    max_output_ratio: float
+
+    def rngs(self, purpose: str) -> dict[str, Generator]:
+        return {it: stream(self.seed, f"{it} of {purpose}") for it in self.RNG_NAMES}
+
+    def batch(self, part: Part, examples: Examples, rng: Generator) -> Batch:
+        return self._with_positions(part, Batch.of_examples(examples, part.padding), rng)
+
+    def test_batches(self, part: Part, length: int, samples: int) -> Iterator[Batch]:
+        rngs = self.rngs(f"test at {length}")
+        for size in batch_sizes(samples):
+            examples = part.draw(np.full(size, length), numpy_rng(rngs["examples"]))
+            whole = Batch.of_examples(examples, part.padding)
+            # Drawn in the same portions in any case, so that all encodings get the same examples.
+            for batch in whole.split(SAMPLES_PER_POSITION_DRAW if self.are_random else None):
+                yield self.judged(part, self._with_positions(part, batch, rngs["positions"]), whole)
+
+    def judged(self, part: Part, batch: Batch, whole: Batch) -> Batch:
+        """Give the batch its part's judge, if any. The answers in `whole` limit the outputs."""
+        if not part.is_judged:
+            return batch
+        longest = int(cast(Tensor, whole.is_scored).sum(dim=1).max())
+        if (positions := batch.positions) is not None:
+            left = torch.arange(int(positions[-1]) + 1, cast(int, self.max_positions))
+            positions = torch.cat([positions, left])
+        most = math.ceil(self.max_output_ratio * longest)
+        return replace(batch, judge=Judge(part.accepts, part.eos, most, positions))
+
+    def _with_positions(self, part: Part, batch: Batch, rng: Generator) -> Batch:
+        width, limit = batch.tokens.shape[1], self.max_positions
+        if limit and width > limit:
+            raise InputError(
+                f"{part.source} gave a sequence of {width + 1} tokens, more than any that was "
+                f"drawn at submit; max_positions is {limit}, and must be raised"
+            )
+        below = limit if self.are_random else None
+        return replace(batch, positions=random_positions(width, below, rng))
+
+
+def numpy_rng(rng: Generator) -> np.random.Generator:
+    """Seed a numpy generator from one of torch's, whose state a resume checkpoint has."""
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))
+
+
+def batch_sizes(samples: int) -> list[int]:
+    return [min(TEST_BATCH_SIZE, samples - done) for done in range(0, samples, TEST_BATCH_SIZE)]

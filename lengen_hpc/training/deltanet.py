@@ -1,0 +1,77 @@
+"""DeltaNet (Yang et al., arXiv 2406.06484), with the negative eigenvalues of arXiv 2411.12537."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lengen_hpc.training.attention import by_head
+from lengen_hpc.training.precision import without_autocast
+
+CHUNK = 64
+CONVOLUTION_WIDTH = 4
+MLP_RATIO = 4
+
+
+def delta_rule(query: Tensor, key: Tensor, value: Tensor, beta: Tensor) -> Tensor:
+    """Return S q after each token, which changes the state S to S (I - beta k k') + beta v k'.
+
+    So a token adds u k', where u = beta (v - S k). Within a chunk, each u follows from the earlier
+    ones by a triangular system, which takes the place of a loop over the tokens.
+    """
+    state, outputs = key.new_zeros(*key.shape[:2], key.shape[3], value.shape[3]), []
+    chunks = (torch.split(each, CHUNK, dim=2) for each in (query, key, value, beta))
+    for q, k, v, b in zip(*chunks, strict=True):
+        u = torch.linalg.solve_triangular(
+            (b * k) @ k.mT, b * (v - k @ state), upper=False, unitriangular=True
+        )
+        outputs.append(q @ state + (q @ k.mT).tril() @ u)
+        state = state + k.mT @ u
+    return torch.cat(outputs, dim=2)
+
+
+class DeltaBlock(nn.Module):
+    def __init__(self, width: int, heads: int, negative_eigenvalues: bool) -> None:
+        super().__init__()
+        # A state's eigenvalue along k is 1 - beta.
+        self.heads, self.highest_beta = heads, 2 if negative_eigenvalues else 1
+        self.norm, self.head_norm = nn.RMSNorm(width), nn.RMSNorm(width // heads, eps=1e-5)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.convolution = nn.Conv1d(
+            3 * width, 3 * width, CONVOLUTION_WIDTH, groups=3 * width, bias=False
+        )
+        self.beta = nn.Linear(width, heads, bias=False)
+        self.output = nn.Linear(width, width, bias=False)
+        hidden = MLP_RATIO * width
+        self.mlp = nn.Sequential(
+            nn.RMSNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
+        )
+
+    def forward(self, stream: Tensor) -> Tensor:
+        normed = self.norm(stream)
+        padded = functional.pad(self.qkv(normed), (0, 0, CONVOLUTION_WIDTH - 1, 0))
+        features = functional.silu(self.convolution(padded.mT).mT).to(stream.dtype)
+        query, key, value = (by_head(each, self.heads) for each in features.chunk(3, dim=-1))
+        gate = by_head(self.beta(normed), self.heads).to(stream.dtype)
+        # In bf16, an eigenvalue near -1 would drift over a long sequence.
+        with without_autocast(stream.device):
+            query, key = (functional.normalize(each, dim=-1) for each in (query, key))
+            mixed = self.head_norm(
+                delta_rule(query, key, value, self.highest_beta * gate.sigmoid())
+            )
+        stream = stream + self.output(mixed.transpose(1, 2).flatten(2))
+        updated: Tensor = stream + self.mlp(stream)
+        return updated
+
+
+class DeltaNet(nn.Sequential):
+    """Pre-norm blocks between a token embedding and a linear head."""
+
+    def __init__(
+        self, vocab_size: int, width: int, layers: int, heads: int, negative_eigenvalues: bool
+    ) -> None:
+        super().__init__(
+            nn.Embedding(vocab_size, width),
+            *(DeltaBlock(width, heads, negative_eigenvalues) for _ in range(layers)),
+            nn.RMSNorm(width),
+            nn.Linear(width, vocab_size),
+        )

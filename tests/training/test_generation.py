@@ -1,0 +1,159 @@
+"""Decoding with the cache, attention that reads the content, and DeltaNet, against plain loops."""
+
+import math
+from typing import get_args
+
+import pytest
+import torch
+from torch.nn import functional
+
+from examples import EXAMPLES
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.sequences import ABSENT
+from lengen_hpc.training import causality
+from lengen_hpc.training.architecture import TransformerOptions
+from lengen_hpc.training.attention import causal_scores
+from lengen_hpc.training.decoding import decode, prefixes_of
+from lengen_hpc.training.deltanet import DeltaNet, delta_rule
+from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.generation import Decoder
+from lengen_hpc.training.positions import Positions, Rope
+from lengen_hpc.training.streams import stream
+from models import random_model, scattered_batch
+from recipes import tiny_recipe
+
+OPTIONS = {"attention_scaling": "ssmax", "qk_norm": "rmsnorm", "attention_gate": "head"}
+
+
+def documented(file, name):
+    exec(EXAMPLES[file], defined := {})
+    return defined[name]
+
+
+class Interpolated(Rope):
+    def rotate(self, vectors, positions):
+        return super().rotate(vectors, positions * min(1, 8 / (1 + int(positions[-1]))))
+
+
+class CountsItsQueries(Positions):
+    def rescore(self, scores, queries, inputs, layer):
+        rows, columns = (torch.arange(n) for n in scores.shape[2:])
+        return scores - (rows[:, None] - columns).abs()
+
+
+class ShiftsTokens(Positions):
+    def embed(self, stream, positions):
+        return stream + functional.pad(stream, (0, 0, 1, -1))
+
+
+def assert_decodes_as_one_by_one(model, places):
+    """Return whether the cache was used. The prompts have 2 to 4 tokens."""
+    prompts = torch.randint(10, (6, 4), generator=stream(0, "test"))
+    prompts[torch.arange(4) >= 2 + torch.arange(6)[:, None] % 3] = ABSENT
+    given = [[it for it in row if it != ABSENT] for row in prompts.tolist()]
+    eos, decoder = decode(model, given[0], 3, prefixes_of(places))[-1], Decoder(model)
+    for end in (eos, ABSENT):
+        rows = decoder.generate(prompts, 12, end, places).tolist()
+        assert [[it for it in row if it != ABSENT] for row in rows] == [
+            decode(model, prompt, 12, prefixes_of(places), end) for prompt in given
+        ]
+    return decoder.uses_cache
+
+
+@pytest.mark.parametrize("position", get_args(Encoding))
+@pytest.mark.parametrize(("options", "places"), [({}, None), (OPTIONS, 2 * torch.arange(15))])
+def test_the_cache_gives_the_tokens_of_decoding_without_it(position, options, places):
+    shape = {"position": position, "n_heads": 2, "learned_positions": 40}
+    model = random_model(**shape, options=TransformerOptions(**options))
+    assert assert_decodes_as_one_by_one(model, places)
+
+
+@pytest.mark.parametrize(
+    ("build", "is_cached"),
+    [
+        (documented("my_encodings.py", "Window"), True),
+        (documented("my_salience.py", "Salience"), True),
+        (lambda architecture: Interpolated(architecture, None), False),
+        (CountsItsQueries, False),
+        (ShiftsTokens, False),
+    ],
+)
+def test_a_users_encoding_keeps_the_cache_only_where_that_is_right(build, is_cached):
+    torch.manual_seed(0)
+    model = random_model(n_heads=2)
+    model.positions = build(model.architecture)
+    assert assert_decodes_as_one_by_one(model, None) == is_cached
+
+
+def test_a_changed_transformer_decodes_without_a_cache():
+    model = random_model()
+    model.register_forward_hook(lambda module, inputs, logits: -logits)
+    assert not assert_decodes_as_one_by_one(model, None)
+
+
+def test_an_output_ends_with_the_learned_positions():
+    decoder = Decoder(random_model(position="learned", learned_positions=6))
+    written = decoder.generate(torch.tensor([[1, 2, ABSENT], [1, 2, 3]]), 12, ABSENT)
+    assert (written != ABSENT).sum(dim=1).tolist() == [5, 4]
+    with pytest.raises(InputError, match="reads up to 6 tokens, and not 7"):
+        decoder.generate(torch.ones(1, 7, dtype=torch.long), 12, ABSENT)
+
+
+@pytest.mark.parametrize("position", ["forgetting", "cope"])
+@torch.no_grad()
+def test_the_content_encodings_follow_their_formulas(position):
+    model, rng = random_model(position=position, n_heads=2).double(), stream(0, "test")
+    causality.check_causal(model, scattered_batch(0))
+    length, encoding = 150, model.positions
+    queries, keys = torch.randn(2, 1, 2, length, 4, generator=rng).double()
+    inputs = torch.randn(1, length, 8, generator=rng).double()
+    scores = causal_scores(queries, keys, None)
+    found = encoding.rescore(scores, queries, inputs, 1)[0, 1]
+    assert found.isneginf().equal(torch.ones(length, length).triu(1).bool())
+    for i, j in [(0, 0), (5, 5), (5, 4), (9, 2), (149, 0)]:
+        if position == "forgetting":
+            gates = (inputs[0] @ encoding.gate_weight[1, 1] + encoding.gate_bias[1, 1]).sigmoid()
+            gain = gates[j + 1 : i + 1].log().sum()
+        else:
+            distance = min(63, float(scores[0, 1, i, j : i + 1].sigmoid().sum()))
+            below, above = encoding.weight[1, [math.floor(distance), math.ceil(distance)]]
+            gain = queries[0, 1, i] @ (below + distance % 1 * (above - below))
+        assert found[i, j] == pytest.approx(queries[0, 1, i] @ keys[0, 1, j] / 2 + gain)
+
+
+@pytest.mark.parametrize(
+    ("rescore", "complaint"),
+    [
+        (lambda self, scores, *_: scores.nan_to_num(neginf=0), "can see later tokens"),
+        (lambda self, scores, _, x, __: scores + 9 * x[:, None, None, :, 0].flip(-1), "see later"),
+        (lambda self, scores, *_: scores * self.gain.exp(), "gradients that are not finite"),
+        (lambda self, scores, *_: None, r"rescore gave None for scores of the shape \[8, 2,"),
+    ],
+)
+def test_a_rescore_that_would_give_a_false_score_is_refused(rescore, complaint, tmp_path):
+    recipe = tiny_recipe("algorithmic", tmp_path / "task", position="none")
+    model = recipe.build_model()
+    model.positions = type("Mine", (Positions,), {"rescore": rescore})()
+    model.positions.gain = torch.nn.Parameter(torch.zeros(()))
+    with pytest.raises(InputError, match=complaint):
+        causality.check_untrained(model, recipe.batches, recipe.params)
+
+
+def test_the_delta_rule_in_chunks_is_the_recurrence():
+    q, k, v = torch.randn(3, 2, 2, 150, 4, generator=(rng := stream(0, "test"))).double()
+    k, beta = functional.normalize(k, dim=-1), 2 * torch.rand(2, 2, 150, 1, generator=rng).double()
+    state, outputs = torch.zeros(2, 2, 4, 4).double(), []
+    for q_t, k_t, v_t, b in zip(*(it[..., None].unbind(2) for it in (q, k, v, beta)), strict=True):
+        state = state @ (torch.eye(4) - b * k_t @ k_t.mT) + b * v_t @ k_t.mT
+        outputs.append((state @ q_t)[..., 0])
+    torch.testing.assert_close(delta_rule(q, k, v, beta), torch.stack(outputs, dim=2))
+
+
+@pytest.mark.parametrize(("negative", "highest"), [(False, 1), (True, 2)])
+def test_only_negative_eigenvalues_let_beta_pass_one(negative, highest, monkeypatch):
+    betas, model = [], DeltaNet(5, 8, 1, 2, negative)
+    model[1].beta.weight.data *= 100
+    noting = lambda q, k, v, beta: betas.append(beta.detach()) or v  # noqa: E731
+    monkeypatch.setattr("lengen_hpc.training.deltanet.delta_rule", noting)
+    model(torch.arange(5)[None])
+    assert float(betas[0].max()) == pytest.approx(highest, abs=0.01)
