@@ -25,7 +25,7 @@ COMMANDS: dict[str, Command] = {
         analysis.Plot(),
         analysis.Table(),
         analysis.Explain(),
-        results.Compare(),
+        analysis.Compare(),
         jobs.Import(),
         results.Predict(),
         jobs.Redo(),

@@ -3,9 +3,10 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from itertools import groupby
 from typing import Protocol
 
@@ -89,27 +90,45 @@ def printable(line: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
 
 
-def markdown_text(text: str) -> str:
+def around_math(
+    text: str,
+    math: Collection[str],
+    convert: Callable[[str], str],
+    convert_math: Callable[[str], str] = str,
+) -> str:
+    """Convert the formulas of `math` that are in a text in one way, and all else in another."""
+    parts = re.split(f"({'|'.join(map(re.escape, sorted(math)))})", text) if math else [text]
+    return "".join((convert_math if index % 2 else convert)(it) for index, it in enumerate(parts))
+
+
+def markdown_text(text: str, math: Collection[str] = ()) -> str:
     """Escape text so that Markdown shows it literally, also in a table cell."""
     # An underscore between letters or digits needs no escaping.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(special, r"\\\g<0>", " ".join(text.splitlines()))
+    escaped = partial(re.sub, special, r"\\\g<0>")
+    return around_math(" ".join(text.splitlines()), math, escaped, partial(re.sub, r"\|", r"\\|"))
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], math: Collection[str] = ()
+) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(markdown_text(it, math) for it in line)} |" for line in lines)
 
 
-def latex_text(text: str) -> str:
+def latex_text(text: str, math: Collection[str] = ()) -> str:
     """Escape text so that LaTeX shows it literally."""
-    return printable(" ".join(text.splitlines())).translate(LATEX_ESCAPES)
+    return around_math(
+        " ".join(text.splitlines()), math, lambda it: printable(it).translate(LATEX_ESCAPES)
+    )
 
 
-def latex_table(header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str) -> str:
+def latex_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str, above: Sequence[str] = ()
+) -> str:
     """Return a `tabular` for the package booktabs, from cells that are LaTeX already."""
     first, *body = (" & ".join(line) + r" \\" for line in (header, *rows))
-    opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule"]
+    opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *above, first, r"\midrule"]
     return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
 
 

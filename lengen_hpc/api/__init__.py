@@ -5,11 +5,11 @@
 strings as for `--set` and `--where`. Invalid input raises `errors.InputError`.
 """
 
-from lengen_hpc.api.analysis import explain, plot, table
+from lengen_hpc.api.analysis import compare, explain, plot, table
 from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit
 from lengen_hpc.api.maintenance import aggregate, clean, doctor, init, pull
 from lengen_hpc.api.queries import Decoded, decode, list_sweeps, logs, problems, status
-from lengen_hpc.api.results import compare, load, predict
+from lengen_hpc.api.results import load, predict
 
 __all__ = [
     "Decoded",

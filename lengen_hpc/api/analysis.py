@@ -1,14 +1,14 @@
-"""The user's own questions of finished runs: plot, table and explain."""
+"""The user's own questions of finished runs: plot, table, compare and explain."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from lengen_hpc.api.results import final_checkpoint
-from lengen_hpc.cluster.references import open_sweep
+from lengen_hpc.api.results import compare_tables, final_checkpoint
+from lengen_hpc.cluster.references import open_for_report, open_sweep
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.report.shown import masked
 from lengen_hpc.report.tables.options import Bold
@@ -21,10 +21,15 @@ if TYPE_CHECKING:
     from lengen_hpc.explain.page import Explained
     from lengen_hpc.report.figures.plots import PaperFigure
     from lengen_hpc.report.runs import Runs
+    from lengen_hpc.report.tables.comparison import Comparison
     from lengen_hpc.report.tables.cross_table import CrossTable
+    from lengen_hpc.report.verdicts.compared import Compared
 
 Names = str | Sequence[str]
 """Parameters or metrics, as a list or with commas between them."""
+
+AskedLabels = Mapping[str, str] | Sequence[str]
+"""A text for each key, or `KEY=TEXT` as for `--label`."""
 
 FEWEST_SAMPLES = 50
 
@@ -40,6 +45,7 @@ def plot(
     best_over: Names = (),
     best_by: str | None = None,
     mean_over: Names = (),
+    labels: AskedLabels = (),
     log_y: bool = False,
     caption: bool = True,
     out: str | Path | None = None,
@@ -51,7 +57,7 @@ def plot(
     it is written there, and its numbers beside it as CSV.
     """
     from lengen_hpc.report.figures.chart import Chart, draw_chart
-    from lengen_hpc.report.figures.plots import add_footnote, paper_style
+    from lengen_hpc.report.figures.plots import add_footnote, paper_style, typeset_math
     from lengen_hpc.report.out import write_plot
     from lengen_hpc.report.summary import Reduction
 
@@ -59,12 +65,17 @@ def plot(
     shown = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
     chart = Chart(x=x, y=list(dict.fromkeys(_names(y))), reduction=reduction, log_y=log_y, **shown)
     runs = _runs(
-        sweeps, root, where, [x, *chart.y, best_by, *reduction.names, *chain(*shown.values())]
+        sweeps,
+        root,
+        where,
+        [x, *chart.y, best_by, *reduction.names, *chain(*shown.values())],
+        labels,
     )
     with paper_style():
         figure = draw_chart(runs, chart)
         if caption:
             add_footnote(figure, " ".join(figure.remarks))
+        typeset_math(figure, runs.labels.math)
     figure.folder = runs.sweep.folder.analysis
     if out is not None:
         write_plot(figure, Path(out).expanduser())
@@ -80,6 +91,7 @@ def table(
     best_over: Names = (),
     best_by: str | None = None,
     mean_over: Names = (),
+    labels: AskedLabels = (),
     bold: Bold = "auto",
     digits: int | None = None,
     root: str | Path | None = None,
@@ -100,11 +112,46 @@ def table(
         raise InputError("give the parameter of the rows, as in --rows position")
     cols, values = _names(cols), _names(value or ())
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
-    runs = _runs(sweeps, root, where, [*values, best_by, *rows, *cols, *reduction.names])
+    runs = _runs(sweeps, root, where, [*values, best_by, *rows, *cols, *reduction.names], labels)
     made: CrossTable = cross_table(runs, rows, cols, values, reduction, bold=bold, digits=digits)
-    numbers = made.numbers.copy()
-    numbers.attrs = {"caption": made.caption(), **{n: write(made) for n, write in FORMATS.items()}}
+    numbers, shown = made.numbers.copy(), made.shown()
+    numbers.attrs = {name: write(shown) for name, write in FORMATS.items()}
+    numbers.attrs.update(caption=shown.full_caption(), csv=made.as_csv())
     return numbers
+
+
+def compare(
+    a: str | Path,
+    b: str | Path | None = None,
+    *others: str | Path,
+    by: Names = (),
+    across: Names = (),
+    value: str | None = None,
+    baseline: str | None = None,
+    where: Names = (),
+    best_over: Names = (),
+    best_by: str | None = None,
+    labels: AskedLabels = (),
+    metric: str | None = None,
+    root: str | Path | None = None,
+) -> Comparison | Compared:
+    """With `by`, rank the methods of some sweeps. Without, compare two tables cell by cell."""
+    if not (by := _names(by)):
+        if b is None or others or across or baseline or where or best_over or best_by or labels:
+            raise InputError(
+                "to rank methods, say what they differ in, as in --by position; or else give just "
+                "two sweeps or CSV files"
+            )
+        return compare_tables(a, b, find_root(root), metric or value)
+    from lengen_hpc.report.summary import Reduction
+    from lengen_hpc.report.verdicts.compared import Compared
+    from lengen_hpc.report.verdicts.verdict import verdict_on
+
+    across, value = _names(across), value or metric
+    reduction = Reduction(best_over=_names(best_over), best_by=best_by)
+    sources = [each for each in (a, b, *others) if each is not None]
+    runs = _runs(sources, root, where, [value, best_by, *by, *across, *reduction.names], labels)
+    return Compared(verdict_on(runs, by, across, value, reduction, baseline))
 
 
 def explain(
@@ -140,11 +187,17 @@ def _runs(
     root: str | Path | None,
     where: Names,
     named: Sequence[str | None],
+    labels: AskedLabels,
 ) -> Runs:
     from lengen_hpc.report.loading import load_runs
 
     if not sweeps:
         raise InputError("give at least one sweep")
-    opened = [open_sweep(it, find_root(root), submitted=True, study="optional") for it in sweeps]
+    opened = [open_for_report(it, find_root(root), "optional") for it in sweeps]
     conditions = [where] if isinstance(where, str) else where
-    return load_runs(opened, conditions, [name for name in named if name])
+    return load_runs(
+        opened,
+        conditions,
+        [name for name in named if name],
+        [labels] if isinstance(labels, str) else labels,
+    )

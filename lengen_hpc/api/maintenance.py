@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster.clean import Clutter, find_clutter
-from lengen_hpc.cluster.references import open_sweep
+from lengen_hpc.cluster.references import open_for_report, open_sweep
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.aggregate import Analysis, analyse
@@ -60,7 +60,7 @@ def aggregate(
     tensorboard: bool = False,
 ) -> Analysis:
     """Write the tables, figures and report for the finished runs."""
-    opened = open_sweep(sweep, find_root(root), submitted=True)
+    opened = open_for_report(sweep, find_root(root))
     if threshold is not None and not 0 < threshold < math.inf:
         raise InputError(f"--threshold is {threshold}, and must be above 0")
     if not tensorboard:

@@ -57,9 +57,7 @@ def predict(
     return study.predict(path, questions)
 
 
-def compare(
-    a: str | Path, b: str | Path, *, root: str | Path | None = None, metric: str | None = None
-) -> Comparison:
+def compare_tables(a: str | Path, b: str | Path, root: Path, metric: str | None) -> Comparison:
     """Compare two sweeps, or files such as a `summary.csv`, cell by cell."""
     from lengen_hpc.report.tables.comparison import Side, compare_sides
 
@@ -69,7 +67,7 @@ def compare(
             return Side.of_file(path)
         if path.suffix.lower() == ".csv":
             raise InputError(f"there is no file {path}")
-        return Side.of_runs(_runs(source, find_root(root)))
+        return Side.of_runs(_runs(source, root))
 
     return compare_sides(side(a), side(b), metric)
 

@@ -1,15 +1,24 @@
-"""The commands that answer the user's own questions: plot, table and explain."""
+"""The commands that answer the user's own questions: plot, table, compare and explain."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from lengen_hpc import api
 from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import count, rounded
 from lengen_hpc.report.tables.options import Bold, TableFormat
 
+if TYPE_CHECKING:
+    from lengen_hpc.report.tables.comparison import Comparison
+    from lengen_hpc.report.verdicts.compared import Compared
+
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
+FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
+MEAN_OVER = "average over this parameter, as over seeds"
 
 
 class Plot(Command):
@@ -30,6 +39,7 @@ class Plot(Command):
         parser.add_argument(
             "--out", metavar="FILE", help="a .pdf, .png or .svg (default: in analysis/NAME/plots/)"
         )
+        _add_names(parser, "mean-over", MEAN_OVER)
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
@@ -67,6 +77,7 @@ class Table(Command):
         )
         parser.add_argument("--digits", type=int, metavar="N", help="decimal places")
         parser.add_argument("--out", metavar="FILE", help="write it there (default: print it)")
+        _add_names(parser, "mean-over", MEAN_OVER)
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
@@ -83,6 +94,96 @@ class Table(Command):
         if out or chosen == "csv":
             say(texts["caption"])
         return 0
+
+
+class Compare(Command):
+    name = "compare"
+    summary = "Say which method is better; or compare two sweeps or summaries, cell by cell."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.usage = "%(prog)s SWEEP --by P [--across P] [...]\n       %(prog)s A B [--metric M]"
+        _add_names(parser, "by", "what the methods differ in, such as position")
+        _add_names(parser, "across", "compare them within each value, such as each problem")
+        parser.add_argument(
+            "--value",
+            "--metric",
+            metavar="METRIC",
+            help="default: the study's main one; min:METRIC or max:METRIC says which way is better",
+        )
+        parser.add_argument("--baseline", metavar="METHOD", help="test only against this one")
+        parser.add_argument(
+            "--format",
+            choices=("text", "markdown", "latex"),
+            help="default: text, or as --out ends",
+        )
+        parser.add_argument(
+            "--out", metavar="FILE", help="write it there; a .pdf, .png or .svg gets the figure"
+        )
+        _add_selection(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        from lengen_hpc.report.tables.comparison import Comparison
+
+        if not args.by and (args.format or args.out):
+            raise InputError("--format and --out go with --by")
+        shown = {name: getattr(args, name) for name in ("by", "across", "value", "baseline")}
+        compared = api.compare(*args.sweeps, **shown, **_selection(args))  # type: ignore[misc]
+        if isinstance(compared, Comparison):
+            _print_cells(compared, as_json=args.json)
+        else:
+            _print_verdict(compared, args)
+        return 0
+
+
+def _print_verdict(compared: "Compared", args: Namespace) -> None:
+    from lengen_hpc.report.out import write_plot, write_verdict
+
+    out = Path(args.out).expanduser() if args.out else None
+    suffix = out.suffix.lower() if out else ""
+    chosen = (
+        "json"
+        if args.json
+        else args.format or {".json": "json", **FORMAT_OF_SUFFIX}.get(suffix, "text")
+    )
+    if chosen == "csv":
+        raise InputError("a verdict has three tables, so write it as .json, .md, .tex or .txt")
+    text = (
+        json.dumps(compared.data, indent=2) + "\n"
+        if chosen == "json"
+        else getattr(compared, chosen)
+    )
+    if out and suffix not in FIGURE_SUFFIXES:
+        write_verdict(text, out)
+        say(compared.summary)
+    else:
+        if out:
+            say(f"The figure is {write_plot(compared.figure(), out)[0]}")
+        print(text, end="")
+    if advice := compared.advice:
+        say("\n".join(filter(None, advice)))
+
+
+def _print_cells(comparison: "Comparison", *, as_json: bool) -> None:
+    table, metric = comparison.table, comparison.metric
+    only_in_a, only_in_b = comparison.only_in_a, comparison.only_in_b
+    if as_json:
+        cells = json.loads(table.to_json(orient="records"))
+        print_json(
+            {"metric": metric, "cells": cells, "only_in_a": only_in_a, "only_in_b": only_in_b}
+        )
+    else:
+        print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))
+    say(
+        f"In {metric}, {comparison.differing} of {count(len(table), 'cell')} differ by more "
+        "than the variation between seeds explains; chance alone would mark up to about "
+        f"{rounded(comparison.expected_by_chance)}. With few runs, an unmarked cell may still "
+        "differ."
+    )
+    if comparison.incomplete:
+        say(f"Not judged, since runs gave no {metric}: {count(comparison.incomplete, 'cell')}.")
+    if only_in_a or only_in_b:
+        say(f"Left out: {only_in_a} only in A, and {only_in_b} only in B.")
 
 
 class Explain(Command):
@@ -143,10 +244,17 @@ def _add_selection(parser: ArgumentParser) -> None:
         metavar="METRIC",
         help="min:METRIC or max:METRIC (default: the study's score at the training lengths)",
     )
-    _add_names(parser, "mean-over", "average over this parameter, as over seeds")
+    parser.add_argument(
+        "--label",
+        action="append",
+        default=[],
+        dest="labels",
+        metavar="KEY=TEXT",
+        help="show this text for a value, a parameter or a metric",
+    )
     add_root(parser)
 
 
 def _selection(args: Namespace) -> dict[str, Any]:
-    names = ("where", "best_over", "best_by", "mean_over", "root")
-    return {name: getattr(args, name) for name in names}
+    names = ("where", "best_over", "best_by", "mean_over", "labels", "root")
+    return {name: getattr(args, name) for name in names if name in args}

@@ -8,7 +8,7 @@ from lengen_hpc import api
 from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.status_text import describe_survey
-from lengen_hpc.cli.summaries import describe_analysis, describe_plan, short_summary
+from lengen_hpc.cli.summaries import describe_plan, print_analysis
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, printable, task_list
 
@@ -199,7 +199,7 @@ def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = F
         say(error)
     if analysis:
         say(describe_survey(survey, with_stale=not analysis.files))  # Its notes list them.
-        say(describe_analysis(analysis))
+        print_analysis(analysis, with_table=not as_json)
     elif survey.finisher and survey.has_finisher and not dry_run:
         say(f"Job {survey.finisher.entry.job_id} will retry failed tasks, and then aggregate.")
 
@@ -217,8 +217,6 @@ def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = F
             print(f"\nThe first task's command:\n\n{printable(command)}")
         if submitted.script:
             print(f"\nThe batch script for SLURM:\n\n{submitted.script}")
-    elif analysis and (table := short_summary(analysis)):
-        print(table)
 
 
 def _exit_status(submitted: api.Submitted) -> int:

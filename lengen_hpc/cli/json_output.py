@@ -15,6 +15,7 @@ from lengen_hpc.store.manifest import task_id
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import METRICS, read_attempts
+from lengen_hpc.sweep.study import Finding
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -79,6 +80,11 @@ def _finite(numbers: dict[str, float]) -> dict[str, float | None]:
     return {name: value if math.isfinite(value) else None for name, value in numbers.items()}
 
 
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    table = getattr(finding, "table", None)
+    return finding._asdict() | {"table": table and [table.header, *table.rows]}
+
+
 def analysis_json(analysis: Analysis) -> dict[str, Any]:
     return {
         "sweep": analysis.sweep.name,
@@ -86,7 +92,7 @@ def analysis_json(analysis: Analysis) -> dict[str, Any]:
         "diverged": [task.id for task, result in analysis.finished if result.diverged],
         "code": sorted({version for _, result in analysis.finished for version in result.code}),
         "missing": [{"id": task.id, "reason": reason} for task, reason in analysis.missing],
-        "findings": [finding._asdict() for finding in analysis.findings],
+        "findings": list(map(_finding_json, analysis.findings)),
         "files": [
             analysis.sweep.folder.relative(path)
             for path in (*analysis.files, *analysis.event_files)

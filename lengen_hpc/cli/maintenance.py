@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from lengen_hpc import api
 from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, say
 from lengen_hpc.cli.json_output import analysis_json, print_json
-from lengen_hpc.cli.summaries import describe_analysis, short_summary
+from lengen_hpc.cli.summaries import print_analysis
 from lengen_hpc.formatting import count, size
 
 
@@ -85,15 +85,13 @@ class Aggregate(Command):
         analysis = api.aggregate(
             args.sweep, root=args.root, threshold=args.threshold, tensorboard=args.tensorboard
         )
-        say(describe_analysis(analysis))
+        print_analysis(analysis, with_table=not args.json)
         if events := analysis.event_files:
             say(f"The logs of {count(len(events), 'task')} are in {events[0].parents[1]}")
         elif args.tensorboard:
             say("No task has logged anything, so there is no event file.")
         if args.json:
             print_json(analysis_json(analysis))
-        elif table := short_summary(analysis):
-            print(table)
         return 0 if analysis.files or analysis.event_files else 1
 
 

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from lengen_hpc.cli.base import say
 from lengen_hpc.cli.json_output import task_json
 from lengen_hpc.cli.status_text import (
     format_counts,
@@ -28,14 +29,14 @@ from lengen_hpc.formatting import (
     size,
     task_list,
 )
-from lengen_hpc.report.aggregate import Analysis
+from lengen_hpc.report.aggregate import NOTES, Analysis
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Attempt
 
 if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
 
-MAX_TABLE_ROWS = 24
+MOST_NOTES = 8
 IN_COMMAND = ("command", "command_spelling")
 
 
@@ -97,30 +98,22 @@ def describe_problem(problem: ProblemDescription) -> str:
     return "\n  ".join([title, "; ".join(facts), example])
 
 
-def describe_analysis(analysis: Analysis) -> str:
-    sweep = analysis.sweep
-    if analysis.files:
-        done = len(analysis.finished)
-        runs = f"{done} of {count(done + len(analysis.missing), 'run')}"
-        lines = [f"Tables, figures and report.html from {runs} are in {sweep.folder.analysis}"]
-    else:
-        lines = [f'"{sweep.name}" has no finished run, so no table or figure was written.']
-        if sweep.folder.analysis.exists():
-            lines.append(f"Those in {sweep.folder.analysis} are from an earlier spec.")
-    lines += analysis.notes
-    for text, command in analysis.findings:
-        lines += [f"- {text}", *([command] if command else [])]
-    return "\n".join(lines)
-
-
-def short_summary(analysis: Analysis) -> str | None:
-    """Return the study's first table as text, or None if it has none or it is too long."""
-    table = next(iter(analysis.tables.values()), None)
-    if table is None or len(table) > MAX_TABLE_ROWS or len(analysis.tables) == 1:
-        return None
-    from lengen_hpc.report.tables.export import cells_of
-
-    return type(table)(cells_of(table), columns=table.columns).to_string(index=False)
+def print_analysis(analysis: Analysis, *, with_table: bool) -> None:
+    """Print the end of a run, which fits one screen. Only the table goes to stdout."""
+    sweep, notes, folder = analysis.sweep, analysis.notes, analysis.sweep.folder.analysis
+    if not analysis.files:
+        earlier = [f"Those in {folder} are from an earlier spec."] * folder.exists()
+        empty = f'"{sweep.name}" has no finished run, so no table or figure was written.'
+        return say("\n".join([empty, *earlier, *notes]))
+    if with_table and analysis.main_table:
+        say("")
+        print("\n".join(analysis.main_table), flush=True)
+    if len(notes) > MOST_NOTES:
+        notes = [*notes[: MOST_NOTES - 1], f"... and more in {folder / NOTES}"]
+    done = len(analysis.finished)
+    runs = f"{done} of {count(done + len(analysis.missing), 'run')}"
+    where = f"Tables, figures and the report from {runs}: {folder / 'report.html'}"
+    return say("\n".join(["", *notes, *analysis.brief_findings, where]))
 
 
 def _plan_lines(plan: Plan) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import chdir, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lengen_hpc.errors import InputError, suggestion, warn
+from lengen_hpc.spec.labels import labels_in
 from lengen_hpc.spec.spec import (
     SUFFIXES,
     LoadedSpec,
@@ -49,6 +51,14 @@ def open_sweep(
     names = sweep_names(root)
     hint = suggestion(name, names) if names else "is --root right?"
     raise InputError(f"{name} is neither a spec file nor a sweep under {root}; {hint}")
+
+
+def open_for_report(reference: str | Path, root: Path, study: StudyUse = "required") -> Sweep:
+    """Return a submitted sweep. Given its spec's file, it has the labels that are there now."""
+    sweep = open_sweep(reference, root, submitted=True, study=study)
+    if not (path := Path(reference)).is_file():
+        return sweep
+    return replace(sweep, spec=sweep.spec.model_copy(update={"labels": labels_in(path)}))
 
 
 def open_spec(

@@ -40,6 +40,9 @@ class Analysis:
     notes: list[str]
     """What a reader of the tables should know, as lines."""
     findings: Sequence[Finding] = ()
+    main_table: Sequence[str] = ()
+    brief_findings: Sequence[str] = ()
+    """These two are the lines that a command prints of the report."""
     event_files: Sequence[Path] = ()
     """What `--tensorboard` has written."""
 
@@ -53,7 +56,8 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         if not finished:
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
-        from lengen_hpc.report.outputs import findings_of, write_outputs
+        from lengen_hpc.report.outputs import overview_of, write_outputs
+        from lengen_hpc.report.pages.ending import brief_findings, main_table
         from lengen_hpc.report.runs import collect_runs
         from lengen_hpc.report.tables.reach import add_reach, check_threshold
         from lengen_hpc.report.tuned import chosen_runs
@@ -62,14 +66,24 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         check_threshold(runs)
         add_reach(runs)
         runs = chosen_runs(runs)
-        findings = findings_of(runs)
-        tables, files = write_outputs(runs, findings, notes)
+        _, answer, findings = overview = overview_of(runs)
+        tables, files = write_outputs(runs, overview, notes)
         heading = (
             f"{len(finished)} of {count(len(finished) + len(missing), 'run')} are in these tables."
         )
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
-    return Analysis(sweep, finished, missing, tables, files, notes, findings)
+    return Analysis(
+        sweep,
+        finished,
+        missing,
+        tables,
+        files,
+        notes,
+        findings,
+        main_table(answer),
+        list(brief_findings(runs, findings, answer)),
+    )
 
 
 def import_libraries() -> None:

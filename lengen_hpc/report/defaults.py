@@ -9,7 +9,7 @@ import pandas as pd
 
 from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report.length_report import LengthReport
-from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import (
     count_column,
     mean_intervals,
@@ -40,7 +40,7 @@ def summarize(runs: Runs) -> pd.DataFrame:
 def findings(runs: Runs) -> Iterator[Finding]:
     """Yield each metric's range, without a ranking: only the study knows which way is better."""
     summary = summarize(runs)
-    names = pd.Series(labels(summary, runs.distinguishing))
+    names = pd.Series(runs.labels.rows(summary, runs.distinguishing))
     for metric in runs.metrics[:MAX_PANELS]:
         mean, stds = f"mean_{metric}", sample_std(summary, metric)
         partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
@@ -50,9 +50,11 @@ def findings(runs: Runs) -> Iterator[Finding]:
             for row in ranked.index
         ]
         if len(texts) > 1:
-            yield Finding(f"The mean of {metric} goes from {texts[0]} to {texts[-1]}.")
+            yield Finding(
+                f"The mean of {runs.labels.name(metric)} goes from {texts[0]} to {texts[-1]}."
+            )
         elif texts:
-            yield Finding(f"The mean of {metric} is {texts[0]}.")
+            yield Finding(f"The mean of {runs.labels.name(metric)} is {texts[0]}.")
         if (partial != "").any():
             yield Finding(
                 f"Runs that diverged or gave no {metric} are left out of its mean, which may "

@@ -19,6 +19,12 @@ class Goal(NamedTuple):
         direction, metric = split_goal(text)
         return cls(metric, SIGNS.get(direction or DIRECTIONS.get(runs.metric(metric).better)))
 
+    @classmethod
+    def of(cls, metric: str, runs: Runs, asked: "Goal | None", best_by: str | None) -> "Goal":
+        """Return a metric's goal. If nothing else gives its direction, `--best-by` may."""
+        goal, chosen_by = asked or cls.read(metric, runs), cls.read(best_by or metric, runs)
+        return chosen_by if goal == (chosen_by.metric, None) else goal
+
     @property
     def superlative(self) -> str:
         return "lowest" if self.sign == -1 else "highest"

@@ -8,7 +8,8 @@ from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.filtering import filtered
-from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs
+from lengen_hpc.report.labels import asked_labels
+from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs, parameter_table
 from lengen_hpc.report.shown import Shown, as_shown
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.reach import add_reach
@@ -17,17 +18,25 @@ from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, Result, read_result
+from lengen_hpc.sweep.metrics import split_goal
 
 
-def load_runs(sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str]) -> Runs:
+def load_runs(
+    sweeps: Sequence[Sweep],
+    where: Sequence[str],
+    named: Sequence[str],
+    labels: Mapping[str, str] | Sequence[str] = (),
+) -> Runs:
     """`named` has the columns and metrics that the user has asked for, beside those of `where`."""
     named = [*named, *(Condition.read(text).key for text in where)]
-    parts, remarks = [], []
+    read, parts, remarks = [], [], []
     for sweep in {sweep.name: sweep for sweep in sweeps}.values():
         step = "run_step" if "step" in sweep.study.params_class.model_fields else "step"
         shown, unfinished = _runs_of(sweep, with_unfinished=step in named)
-        runs = collect_runs(shown.sweep, shown.finished, shown.missing)
-        withheld = runs.withheld
+        read.append((collect_runs(shown.sweep, shown.finished, shown.missing), shown, unfinished))
+    asked = _asked_labels([runs for runs, *_ in read], named, labels) if labels else {}
+    for runs, shown, unfinished in read:
+        sweep, withheld, runs = runs.sweep, runs.withheld, replace(runs, asked_labels=asked)
         if any(name.endswith("reach") for name in named):
             add_reach(runs)  # It reads every result again.
         runs = runs.reportable if names_tuned(sweep, named) else chosen_runs(runs.reportable)
@@ -42,6 +51,17 @@ def load_runs(sweeps: Sequence[Sweep], where: Sequence[str], named: Sequence[str
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in withheld.items() if metric in named]
     return filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
+
+
+def _asked_labels(
+    parts: Sequence[Runs], named: Sequence[str], given: Mapping[str, str] | Sequence[str]
+) -> dict[str, str]:
+    names = [split_goal(name)[1] for name in named] + ["sweep", "loss"]
+    for runs in parts:
+        names += [runs.sweep.name, runs.length, runs.step, *runs.metrics, *runs.length_metrics]
+        names += [*runs.labels.defaults, *(it for test in runs.tests for it in test.split("."))]
+    tables = [parameter_table(it.sweep, it.sweep.tasks, it.sweep.swept()) for it in parts]
+    return asked_labels(given, tables, names)
 
 
 def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:

@@ -1,4 +1,4 @@
-"""`--out` of `plot` and `table`, which replaces only what that command has written."""
+"""`--out` of `plot`, `table` and `compare`, which replaces only what that command has written."""
 
 from __future__ import annotations
 
@@ -18,11 +18,18 @@ PLOTS = "plots"
 STATISTICS = r"[^\n]*,(run_)?std,(run_)?n,(run_)?n_runs"
 CAPTION = r"\sby\s.+:\s(mean\s\S+\sstandard\sdeviation\sof|one\srun\sin\seach)\s"
 # Each must match a whole file, since a document may well have one of our tables in it.
-PLOT_NUMBERS = re.compile(rf"{STATISTICS}\r?\n.*", re.DOTALL)
+PLOT_NUMBERS = re.compile(rf"({STATISTICS}|a,b,improvement,[^\n]*)\r?\n.*", re.DOTALL)
 TABLES = re.compile(
     rf"{STATISTICS},(run_)?best\r?\n.*"
     rf"|\\begin\{{table\}}(?=.*{CAPTION})((?!\\end\{{table\}}).)*\\end\{{table\}}\s*"
     rf"|([^\n]+\n){{2,}}\n(?!\\)(?=.*{CAPTION})([^\n]+\n)+",
+    re.DOTALL,
+)
+VERDICTS = re.compile(
+    r"(?=.*Holm's\scorrection)"
+    r"((\| )?Rank (([^\n]+\n)+\n){5}([^\n]+\n)+"
+    r"|(\\begin\{table\}((?!\\end\{table\}).)*\\end\{table\}\s*){3})"
+    r'|\{\s*"metric":.*"pairs":.*"improvement":.*',
     re.DOTALL,
 )
 IMAGES = re.compile(r".*Matplotlib.*", re.DOTALL)
@@ -30,6 +37,11 @@ IMAGES = re.compile(r".*Matplotlib.*", re.DOTALL)
 
 def write_cross_table(text: str, out: Path) -> None:
     _check_replaceable(out, TABLES, "table")
+    write_text(out, text)
+
+
+def write_verdict(text: str, out: Path) -> None:
+    _check_replaceable(out, VERDICTS, "compare")
     write_text(out, text)
 
 

@@ -1,19 +1,22 @@
 """Writing a sweep's tables, figures and reports: the study's own, or else the defaults."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from lengen_hpc.report import defaults
 from lengen_hpc.report.figures.images import USUAL_FORMATS, write_figure
+from lengen_hpc.report.pages.answer import answer_table
 from lengen_hpc.report.pages.html import Image
-from lengen_hpc.report.pages.page import render_page
+from lengen_hpc.report.pages.page import VERDICT, Overview, render_page
 from lengen_hpc.report.pages.search import search_findings, search_tables
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
 from lengen_hpc.report.tuned import tune_table
+from lengen_hpc.report.verdicts.compared import Compared, leading_verdict
 from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.scores import BY_LENGTH
 from lengen_hpc.sweep.study import Finding
@@ -33,18 +36,25 @@ def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
 
 
 def write_outputs(
-    runs: Runs, findings: Sequence[Finding], notes: Sequence[str]
+    runs: Runs, overview: Overview, notes: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[Path]]:
     """Write every output. Return the tables by file stem, and the paths of all the files."""
-    folder, shown = runs.sweep.folder.analysis, runs.reportable
+    folder, shown, labels = runs.sweep.folder.analysis, runs.reportable, runs.labels
     reported = tables_of(shown)
     tables = reported if shown is runs else tables_of(runs)
     files = [write_table(table, folder, stem) for stem, table in tables.items()]
-    files += [path for stem in reported for path in write_typeset(reported[stem], folder, stem)]
-    images, figure_files = _write_figures(shown, folder)
+    # The table of runs keeps the names that flags and specs take.
+    readable = {
+        stem: table if stem == "runs" else labels.table(table, runs.parameters)
+        for stem, table in reported.items()
+    }
+    files += [
+        it for stem in readable for it in write_typeset(readable[stem], folder, stem, labels.math)
+    ]
+    images, figure_files = _write_figures(shown, overview.verdict, folder)
     texts = {
         MARKDOWN_REPORT: runs.sweep.study.report(shown),
-        PAGE: render_page(shown, findings, images, reported, notes),
+        PAGE: render_page(shown, overview, images, readable, notes),
     }
     for name, text in texts.items():
         if text:
@@ -53,26 +63,32 @@ def write_outputs(
     return tables, files + figure_files
 
 
-def findings_of(runs: Runs) -> list[Finding]:
+def overview_of(runs: Runs) -> Overview:
     runs = runs.reportable
-    own = runs.sweep.study.findings(runs)
-    return [
+    own, verdict = runs.sweep.study.findings(runs), leading_verdict(runs)
+    findings = [
+        *([Finding(verdict.summary, verdict.command), verdict.advice] if verdict else ()),
         *map(Finding, runs.remarks),
         *search_findings(runs),
         *(defaults.findings(runs) if own is None else own),
     ]
+    return Overview(verdict, answer_table(runs), list(filter(None, findings)))
 
 
-def _write_figures(runs: Runs, folder: Path) -> tuple[list[Image], list[Path]]:
+def _write_figures(
+    runs: Runs, verdict: Compared | None, folder: Path
+) -> tuple[list[Image], list[Path]]:
     own = runs.sweep.study.figures(runs)
     figures = defaults.figures(runs) if own is None else own
     if not figures:
         return [], []
-    from lengen_hpc.report.figures.plots import PaperFigure, paper_style
+    from lengen_hpc.report.figures.plots import PaperFigure, paper_style, typeset_math
 
     images, paths = [], []
     with paper_style():
-        for stem, figure in figures:
+        of_verdict = verdict.figure() if verdict and not verdict.advice else PaperFigure()
+        for stem, figure in chain([(VERDICT, of_verdict)], figures):
+            typeset_math(figure, runs.labels.math)
             if isinstance(figure, PaperFigure) and not figure.axes:
                 # It has nothing to show, and an earlier one of its name would be out of date.
                 for suffix in USUAL_FORMATS:

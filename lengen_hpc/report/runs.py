@@ -1,7 +1,8 @@
 """The finished runs, from which all tables and figures come."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain, compress
 from pathlib import Path
@@ -10,17 +11,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.formatting import format_value
+from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.report.columns import NULL, not_following, table_of
+from lengen_hpc.report.labels import ONLY_CONFIGURATION, Labels
 from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.spec.labels import normal_key
 from lengen_hpc.store.metrics_log import logged_numbers
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult, Result
+from lengen_hpc.store.task_files import (
+    ATTEMPTS,
+    METRICS,
+    RESULT,
+    FullResult,
+    Result,
+    read_attempts,
+    read_result,
+)
 from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role, fields_with, is_seed
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, TRAIN_LENGTHS
 
-ONLY_CONFIGURATION = "all runs"
 UNFINISHED = 0
 """The `submission` of a stand-in for a result, which has what its task has logged so far."""
 SCORE_COLUMNS = [
@@ -46,6 +56,14 @@ class Run(NamedTuple):
     def folder(self) -> Path:
         return self.sweep.path_of(self.task)
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether it, or a stage before it, has diverged or ended in an error."""
+        if self.result:
+            return self.result.diverged
+        stages = (self.task, *self.sweep.earlier_stages(self.task))
+        return any(map(_has_failed, map(self.sweep.path_of, stages)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Runs:
@@ -62,6 +80,8 @@ class Runs:
     """The first sweep's tasks that the table lacks, each with the reason."""
     asked_threshold: float | None = None
     """`--threshold`, if it was given."""
+    asked_labels: Mapping[str, str] = field(default_factory=dict)
+    """Those of `--label`."""
     sweep_column: str | None = None
     """The parameter that holds each run's sweep, once sweeps are joined."""
     where: Sequence[Condition] = ()
@@ -188,10 +208,20 @@ class Runs:
     def metric(self, name: str) -> Metric:
         """Return what is declared of a metric, which may be no more than its name."""
         test, _, usual = name.rpartition(".")
-        if name not in self._declared and usual in self._declared and test in self.tests:
-            declared = self._declared[usual]
-            return declared._replace(name=name, label=f"{declared.label} ({test})")
-        return self._declared.get(name) or Metric(name, name)
+        of_usual = self._declared.get(usual) if test in self.tests else None
+        declared = self._declared.get(name) or of_usual or Metric(name, name)
+        return declared._replace(name=name, label=self.labels.name(name))
+
+    @cached_property
+    def labels(self) -> Labels:
+        own = {
+            normal_key(k): it for each in self.sweeps[::-1] for k, it in each.spec.labels.items()
+        }
+        declared = (it for it in self._declared.values() if it.name not in self.parameters)
+        defaults = {it.name: it.label for it in declared if it.label != it.name or it is REACH}
+        for sweep in self.sweeps:
+            defaults |= sweep.study.parameter_labels
+        return Labels(own | dict(self.asked_labels), defaults, self.tests)
 
     @cached_property
     def tests(self) -> list[str]:
@@ -354,6 +384,13 @@ def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]
     return table_of([empty | values | task.params.evaluation() for task, values in rows])
 
 
+def _has_failed(folder: Path) -> bool:
+    with suppress(DamagedFileError):
+        if result := read_result(folder):
+            return result.diverged
+    return any(last.ending == "failed" for last in read_attempts(folder)[-1:])
+
+
 def _read_log(folder: Path) -> pd.DataFrame:
     rows = list(logged_numbers(folder / METRICS))
     return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
@@ -371,13 +408,7 @@ def labels(
     table: pd.DataFrame, names: Sequence[str], if_none: str = ONLY_CONFIGURATION
 ) -> list[str]:
     """Return a label for each row, such as `position = rope, lr = 0.001`."""
-    return [
-        ", ".join(
-            f"{name} = {format_value(value)}" for name, value in row.items() if pd.notna(value)
-        )
-        or if_none
-        for _, row in table[list(names)].astype(object).iterrows()
-    ]
+    return Labels().rows(table, names, if_none)
 
 
 def _facts(sweep_folder: str, task: Task, result: Result) -> dict[str, object]:

@@ -12,7 +12,7 @@ from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.params import Params
 
-BLOCKS = ("params", "grid", "include", "exclude", "stages")
+BLOCKS = ("params", "grid", "include", "exclude", "stages", "tests")
 CODE = "code"
 """The parameter that tells versions apart, or `run_code` if the user has taken that name."""
 
@@ -86,6 +86,7 @@ def masked(sweep: Sweep) -> Sweep:
     tasks = list(map(of_task, sweep.all_tasks))
     blocks = secrets.in_parameter("", sweep.spec.model_dump(include={*BLOCKS, "program"}))
     spec: Spec = sweep.spec.model_copy(update=blocks)
+    spec.labels = {secrets.in_free_text(key): it for key, it in spec.labels.items()}
     if spec.random:
         drawn = secrets.in_parameter("", spec.random.params)
         spec.random = spec.random.model_copy(update={"params": drawn})

@@ -33,6 +33,8 @@ class Reduction:
     best_over: Sequence[str] = ()
     best_by: str | None = None
     mean_over: Sequence[str] = ()
+    pooling_flag: str = "--mean-over"
+    """What the command offers for taking all of a parameter's values together."""
 
     @property
     def names(self) -> list[str]:
@@ -87,19 +89,21 @@ def summarize(
     if runs.length in (*shown, *reduction.mean_over):
         # Where a run has one length, that is a parameter.
         of_runs += [name for name in [runs.axis.test_length] if name]
-    _refuse_hidden(runs, [*of_runs, *(n for n in reduction.names if n not in axes)])
+    _refuse_hidden(runs, [*of_runs, *(n for n in reduction.names if n not in axes)], reduction)
     remarks: list[str] = []
     if reduction.best_over:
         runs, remarks = _best(runs, list(dict.fromkeys(of_runs)), reduction)
     if reduction.mean_over:
-        remarks.append(f"The means are also over {listed(reduction.mean_over)}.")
+        remarks.append(f"The means are also over {runs.labels.names(reduction.mean_over)}.")
 
     cells = cell_numbers(runs.table, list(dict.fromkeys(of_runs)))
     metric, axis, scores, of_scores = _scores(runs, metric, [*shown, *reduction.mean_over], cells)
     if axis:
         scores = _with_absent_runs(scores, runs, cells, axis)
     if axis and axis not in (*shown, *reduction.mean_over) and scores["at"].nunique() > 1:
-        raise InputError(_hidden_message([axis], {axis: scores["at"].max()}, can_choose=False))
+        raise InputError(
+            _hidden_message([axis], {axis: scores["at"].max()}, reduction, can_choose=False)
+        )
     # A run counts once at a point, however many of its scores are averaged there.
     values = scores.groupby(["run", "at"] if axis in shown else ["run"])["value"].mean()
     if values.isna().all():
@@ -174,20 +178,24 @@ def _check_names(runs: Runs, shown: Sequence[str], reduction: Reduction) -> None
             )
 
 
-def _refuse_hidden(runs: Runs, accounted: Sequence[str]) -> None:
+def _refuse_hidden(runs: Runs, accounted: Sequence[str], reduction: Reduction) -> None:
     if hidden := not_following(runs.table, runs.differing, accounted):
         examples = {name: runs.table[name].dropna().tolist()[0] for name in hidden}
-        raise InputError(_hidden_message(hidden, examples, can_choose=True))
+        raise InputError(_hidden_message(hidden, examples, reduction, can_choose=True))
 
 
-def _hidden_message(names: Sequence[str], examples: dict[str, object], *, can_choose: bool) -> str:
+def _hidden_message(
+    names: Sequence[str], examples: dict[str, object], reduction: Reduction, *, can_choose: bool
+) -> str:
     fixed = (shlex.quote(f"{name}={format_value(examples[name])}") for name in names)
     joined = shlex.quote(",".join(names))
+    is_mean = reduction.pooling_flag == "--mean-over"
+    pooling = "average on purpose" if is_mean else "compare within each value"
     offers = [
-        "show it beside the others",
+        "show it beside the others" if is_mean else "compare its values too: add it to --by",
         f"fix it: {' '.join(f'--where {each}' for each in fixed)}",
         *[f"take its best value: --best-over {joined}"] * can_choose,
-        f"average on purpose: --mean-over {joined}",
+        f"{pooling}: {reduction.pooling_flag} {joined}",
     ]
     return "\n  - ".join(
         [f"These scores differ in {listed(names)}, which a mean would hide. For each:", *offers]
@@ -215,16 +223,17 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     best = best.drop_duplicates("cell")
     chosen = runs.take(candidate.isin(best.index).tolist())
 
-    each = f"For each {listed(shown)}, " if shown else ""
+    labels = runs.labels
+    each = f"For each {labels.names(shown)}, the" if shown else "The"
     remarks = [
-        f"{each}{listed(over)} is chosen by the {goal.superlative} mean {goal.metric}"
-        f"{choices_text(chosen.table, shown, over)}."
+        f"{each} {labels.names(over)} is chosen by the {goal.superlative} mean "
+        f"{labels.name(goal.metric)}{choices_text(chosen.table, shown, over, labels)}."
     ]
-    remarks += edge_remarks(chosen.table, table, shown, over)
+    remarks += edge_remarks(chosen.table, table, shown, over, labels)
     if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
         remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
     if not ranking["is_whole"].all():
-        remarks.append(f"A value with runs that lack {goal.metric} ranks last.")
+        remarks.append(f"A value with runs that lack {labels.name(goal.metric)} ranks last.")
     return chosen, remarks
 
 

@@ -14,7 +14,7 @@ from lengen_hpc.policies.wanted import with_later_stages
 from lengen_hpc.report.choices import choices_text, edge_remarks
 from lengen_hpc.report.columns import not_following, table_of
 from lengen_hpc.report.goals import Goal
-from lengen_hpc.report.runs import UNFINISHED, Runs, labels, parameter_table
+from lengen_hpc.report.runs import UNFINISHED, Runs, parameter_table
 from lengen_hpc.spec.tune import Tune
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import Result
@@ -90,16 +90,21 @@ def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:
     examples = [(each.chosen_tasks or each.all_tasks)[0] for each in tuned]
     table = parameter_table(sweep, examples, [*names, *block.over])
     shown, has_choice = not_following(table, names), [bool(each.chosen_tasks) for each in tuned]
-    chosen, each = table[has_choice], f"For each {listed(shown)}, " if shown else ""
+    chosen, labels = table[has_choice], runs.labels
+    each = f"For each {labels.names(shown)}, the" if shown else "The"
     budgets = listed(map(format_value, sorted(set(chosen[block.budget].tolist()))))
+    goal = f"{Goal.read(block.by, runs).superlative} mean {labels.name(metric)}"
     yield (
-        f"{each}{listed(block.over)} is tuned by the {Goal.read(block.by, runs).superlative} mean "
-        f"{metric}{choices_text(chosen, shown, block.over)}. Only those runs are shown, at "
-        f"{block.budget} = {budgets}{', with their later stages' * bool(sweep.spec.stages)}."
+        f"{each} {labels.names(block.over)} is tuned by the {goal}"
+        f"{choices_text(chosen, shown, block.over, labels)}. Only those runs are shown, at "
+        f"{labels.name(block.budget)} = {budgets}"
+        f"{', with their later stages' * bool(sweep.spec.stages)}."
     )
     candidates = [task for each in tuned for task in each.all_tasks]
-    yield from edge_remarks(chosen, parameter_table(sweep, candidates, names), shown, block.over)
+    yield from edge_remarks(
+        chosen, parameter_table(sweep, candidates, names), shown, block.over, labels
+    )
     if runs.trained_metric and not runs.metric(metric).on_training_lengths:
         yield f"{metric} is not of the training lengths alone, so the choice may flatter."
-    if waiting := labels(table[[not it for it in has_choice]], shown):
+    if waiting := labels.rows(table[[not it for it in has_choice]], shown):
         yield f"The tuning has not ended for {first_few(waiting)}."

@@ -31,6 +31,7 @@ from lengen_hpc.spec.document import (
 from lengen_hpc.spec.further_tests import read_tests
 from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.inheritance import NEVER_INHERITED, merged, read_chain
+from lengen_hpc.spec.labels import read_labels
 from lengen_hpc.spec.overrides import parameters_set_by, with_overrides
 from lengen_hpc.spec.program import (
     check_program,
@@ -63,6 +64,7 @@ KEYS = (
     "search",
     "tune",
     "tests",
+    "labels",
     "resources",
     "shared",
 )
@@ -84,6 +86,7 @@ class Spec(BaseModel):
     stages: list[dict[str, list[Any]]] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The values of each stage from 1 on."""
     tests: dict[str, dict[str, Any]] = Field(default_factory=dict, exclude_if=lambda it: not it)
+    labels: dict[str, str] = Field(default_factory=dict, exclude_if=lambda it: not it)
     tune: Tune | None = Field(default=None, exclude_if=lambda it: it is None)
     bundled: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The keys of `grid` and `include` that are no parameters, and list mappings of some."""
@@ -163,6 +166,7 @@ def load_stored(spec: Spec, overrides: Sequence[str], name: str) -> LoadedSpec:
         return load_content(spec.content(), overrides, name)
     origin, errors = Origin(f'the sweep "{name}"'), ErrorList()
     entries = entries_of(parse(spec.typed, origin, errors), "its spec", errors)
+    entries["labels"] = node_of(spec.labels, origin)
     return _load([Section(origin, entries)], Path(), overrides, name, errors)
 
 
@@ -257,6 +261,7 @@ def _load(
         message = "tune and search would each choose among the same tasks; keep one"
         errors.add(document.entries["tune"].origin, message)
     shared = _read_shared(_section(document, "shared"), errors)
+    labels = read_labels(chain, errors)
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
         warn(f"Warning: a task of {study_name} uses one GPU, and would hold {resources.gpus}.")
@@ -274,6 +279,7 @@ def _load(
         random=random,
         stages=[stage.values() for stage in stages],
         tune=tune,
+        labels=labels,
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
         typed=_typed(document) if program else "",
@@ -283,7 +289,9 @@ def _load(
 
 
 def _typed(document: Section) -> str:
-    entries = {key: it for key, it in document.entries.items() if key not in NEVER_INHERITED}
+    entries = {
+        key: it for key, it in document.entries.items() if key not in (*NEVER_INHERITED, "labels")
+    }
     return yaml_text(Section(document.origin, entries))
 
 

@@ -158,6 +158,8 @@ class Study(ABC, Generic[P]):
     """How its checkpoints are named, which lets `decode` read them."""
     search_defaults: ClassVar[Mapping[str, str]] = {}
     """The default `axis` and `metric` of a search."""
+    parameter_labels: ClassVar[Mapping[str, str]] = {}
+    """What tables and figures call its parameters, as within a sentence."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
     preloaded_modules: ClassVar[tuple[str, ...]] = ()

@@ -66,6 +66,32 @@ class TrainedStudy(Study[P]):
         "lengen_hpc.training.recipe",
     )
 
+    parameter_labels: ClassVar[Mapping[str, str]] = {
+        "model": "model",
+        "position": "position encoding",
+        "n_layers": "layers",
+        "n_heads": "heads",
+        "n_embd": "width",
+        "mlp_ratio": "MLP ratio",
+        "norm_type": "norm",
+        "qk_norm": "QK-norm",
+        "attention_scaling": "attention scaling",
+        "attention_gate": "attention gate",
+        "randomize_positions": "randomized positions",
+        "random_offset": "random offsets",
+        "max_positions": "positions",
+        "rope_base": "RoPE base",
+        "model.negative_eigenvalues": "negative eigenvalues",
+        "regime": "length regime",
+        "train_min_length": "shortest training length",
+        "train_max_length": "longest training length",
+        "max_iters": "training steps",
+        "batch_size": "batch size",
+        "lr": "learning rate",
+        "warmup_iters": "warm-up steps",
+        "weight_decay": "weight decay",
+    }
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if (kind := vars(cls).get("params_class")) is None:

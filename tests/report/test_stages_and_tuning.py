@@ -9,7 +9,7 @@ from finished_runs import made_up_runs, shaded_spans, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.figures.plots import mark_powers
-from lengen_hpc.report.outputs import findings_of, tables_of
+from lengen_hpc.report.outputs import overview_of, tables_of
 from messages import mentions
 
 START = "study: algorithmic\nparams: {problem: sort, position: none, test_max_length: 8"
@@ -64,7 +64,7 @@ def test_self_labelled_lengths_do_not_count_as_trained_on(chains):
     assert tables_of(chains)["reach"].groupby("stage")["ratio"].max().tolist() == [1.5, 2, 2.5]
     (axes,) = api.plot("spec", where=["stage=2", "stage0.lr=1"]).axes
     assert shaded_spans(axes)[0][1] == 2
-    text = " ".join(finding.text for finding in findings_of(chains))
+    text = " ".join(finding.text for finding in overview_of(chains).findings)
     assert mentions(
         text, "up to 2 had true answers", "up to 4, had the model's own", "90.00% right"
     )

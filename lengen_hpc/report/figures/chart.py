@@ -11,16 +11,17 @@ from typing import Any
 import pandas as pd
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.formatting import command_line, count, listed
-from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, is_numeric, not_following, value_text
+from lengen_hpc.formatting import command_line, count
+from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, is_numeric, not_following
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_runs
 from lengen_hpc.report.figures.plots import PaperFigure
+from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.layout import default_hue, setting_across
-from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, all_cells, summarize
 from lengen_hpc.report.tables.thresholds import criterion_of
-from lengen_hpc.sweep.metrics import LengthAxis, Metric
+from lengen_hpc.sweep.metrics import LengthAxis
 
 MAX_PANELS, MAX_SERIES = 48, 24
 # Values that span this factor, as learning rates do, go on a logarithmic axis.
@@ -64,7 +65,9 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     asked: Sequence[str | None] = chart.y or [None]
     summaries = [summarize(runs, y, shown, chart.reduction) for y in asked]
     chart, runs = replace(chart, x=x, y=[each.metric for each in summaries]), summaries[0].runs
-    names = [_capitalized(runs.metric(y)) for y in chart.y]
+    names = list(map(runs.labels.title, chart.y))
+    if len(set(names)) < len(names):  # A panel is known by its title.
+        names = [f"{name} ({y})" for name, y in zip(names, chart.y, strict=True)]
 
     lines = _lines(runs, chart, names)
     of_metrics = [lines[y].loc[it.points.index] for y, it in zip(chart.y, summaries, strict=True)]
@@ -90,7 +93,7 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
         share_y=is_score or not names[1:],
         log_y=chart.log_y,
     )
-    sentences = _description(chart, names, axis, points)
+    sentences = _description(runs.labels, chart, names, axis, points)
     sentences += ["The training lengths are shaded."] * (trained is not None and not trained.empty)
     figure.remarks = [*dict.fromkeys(chain(runs.remarks, *(each.remarks for each in summaries)))]
     figure.caption = " ".join([*sentences, *figure.remarks])
@@ -116,15 +119,9 @@ def _with_obvious_panels(runs: Runs, chart: Chart, x: str) -> Chart:
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
 
 
-def _capitalized(metric: Metric) -> str:
-    """Return a metric's label for an axis. A bare name stays as the user wrote it."""
-    label = metric.label
-    return label if label == metric.name else label[:1].upper() + label[1:]
-
-
 def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
     """For each metric, return each run's `panel`, `series`, and faint line as `run`."""
-    panels, series = _titles(runs.table, [*chart.row, *chart.col]), _titles(runs.table, chart.hue)
+    panels, series = _titles(runs, [*chart.row, *chart.col]), _titles(runs, chart.hue)
     # A faint line joins the points of one seed, which along a parameter are several runs.
     apart = [
         n for n in (*runs.seeds, *chart.reduction.mean_over) if n in runs.table and n != chart.x
@@ -149,14 +146,14 @@ def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFr
     return pd.concat([each.assign(lengths=ranges[y]) for y, each in lines.items()]).dropna()
 
 
-def _titles(runs: pd.DataFrame, names: Sequence[str]) -> pd.Series:
+def _titles(runs: Runs, names: Sequence[str]) -> pd.Series:
     """Return each run's label, as a category in the order of the values."""
-    if unknown := [name for name in names if name not in runs]:
+    if unknown := [name for name in names if name not in runs.table]:
         raise InputError(f"{unknown[0]} can only go along x; fix it with --where, or use `table`")
-    cells = cell_numbers(runs, names)
+    cells, labels = cell_numbers(runs.table, names), runs.labels
     first = cells.drop_duplicates().sort_values()
-    if_none = f"{', '.join(names)} = {NO_EFFECT}" if names else ""
-    texts = dict(zip(first, labels(runs.loc[first.index], names, if_none), strict=True))
+    if_none = f"{labels.names(names)} = {NO_EFFECT}" if names else ""
+    texts = dict(zip(first, labels.rows(runs.table.loc[first.index], names, if_none), strict=True))
     order = pd.CategoricalDtype(list(dict.fromkeys(texts.values())), ordered=True)
     return cells.map(texts).astype(order)
 
@@ -172,20 +169,23 @@ def _check_size(panels: Sequence[str], series: Sequence[str]) -> None:
 
 def _x_axis(runs: Runs, x: str, values: pd.Series) -> tuple[XAxis, pd.Series]:
     """Return the axis, and each value's place on it."""
+    labels = runs.labels
     if x == runs.length:
         # Where the studies disagree, the plainest axis suits them all.
         axis, *others = {sweep.study.length_axis for sweep in runs.sweeps}
         axis = LengthAxis() if others else axis
-        return XAxis(axis.label, is_log=axis.is_log, has_gaps=axis.has_gaps), values
+        return XAxis(
+            labels.own.get(x, axis.label), is_log=axis.is_log, has_gaps=axis.has_gaps
+        ), values
     if x == runs.step:
-        return XAxis("Step", is_step=True), values
+        return XAxis(labels.own.get(x, "Step"), is_step=True), values
     values = values.reset_index(drop=True)
     if is_numeric(values) and values.notna().all() and x not in runs.seeds:
         is_log = values.min() > 0 and values.max() >= LOG_SPAN * values.min()
-        return XAxis(x, is_log=bool(is_log), is_parameter=True), values.astype(float)
+        return XAxis(labels.title(x), is_log=bool(is_log), is_parameter=True), values.astype(float)
     places = cell_numbers(values.to_frame(), [x])
     names = values.set_axis(places)[~places.duplicated().to_numpy()].sort_index()
-    return XAxis(x, categories=list(map(value_text, names.tolist()))), places
+    return XAxis(labels.title(x), categories=[labels.value(x, it) for it in names.tolist()]), places
 
 
 def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[str, dict[str, Any]]:
@@ -210,10 +210,10 @@ def _grid(
 
 
 def _description(
-    chart: Chart, metrics: Sequence[str], axis: XAxis, points: pd.DataFrame
+    labels: Labels, chart: Chart, metrics: Sequence[str], axis: XAxis, points: pd.DataFrame
 ) -> list[str]:
-    colours = f", by {listed(chart.hue)}" if chart.hue else ""
-    panels = f", for each {listed(names)}" if (names := [*chart.row, *chart.col]) else ""
+    colours = f", by {labels.names(chart.hue)}" if chart.hue else ""
+    panels = f", for each {labels.names(names)}" if (names := [*chart.row, *chart.col]) else ""
     sizes = points.groupby(["panel", "series", "length"], observed=True)["value"].count()
     fewest, most = max(1, sizes.min()), sizes.max()
     runs = count(most, "run") if fewest == most else f"{fewest} to {most} runs"
@@ -225,6 +225,6 @@ def _description(
         how += f" Faint {single} are single seeds."
     is_single, subject = most == 1, "Each metric" if metrics[1:] else metrics[0]
     return [
-        f"{subject} against {chart.x}{colours}{panels}.",
+        f"{subject} against {labels.name(str(chart.x))}{colours}{panels}.",
         "Each point is one run." if is_single else how,
     ]

@@ -2,8 +2,9 @@
 
 import io
 import math
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator
+
+from lengen_hpc.formatting import around_math
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
@@ -86,9 +90,17 @@ def captioned(figure: PaperFigure, caption: str, similar: str | None = None) -> 
     return figure
 
 
+def typeset_math(figure: Figure, math: Collection[str]) -> None:
+    """Have these formulas drawn as math, wherever a finished figure has them."""
+    for text in figure.findobj(Text) if math else ():
+        if not text.get_parse_math() and any(formula in text.get_text() for formula in math):
+            text.set_text(around_math(text.get_text(), math, lambda it: it.replace("$", r"\$")))
+            text.set_parse_math(True)
+
+
 def add_footnote(figure: Figure, text: str) -> None:
     if text:
-        lines = textwrap.fill(text, int(figure.get_figwidth() * 1.3 * CHARACTERS_AN_INCH))
+        lines = _filled(text, int(figure.get_figwidth() * 1.3 * CHARACTERS_AN_INCH))
         figure.text(0.01, 0, lines, va="top", fontsize="small", color="0.3", in_layout=True)
 
 
@@ -214,7 +226,10 @@ def mark_categories(axes: Axes, names: Sequence[str]) -> None:
     """Name the places 0, 1, 2, ... along x, or as many of them as can be read."""
     every = math.ceil(len(names) / MOST_NAMED_TICKS)
     most = MOST_TICK_CHARACTERS
-    ticks = [name if len(name) <= most else f"...{name[3 - most :]}" for name in names[::every]]
+    ticks = [
+        name if len(name) <= most or "$" in name else f"...{name[3 - most :]}"
+        for name in names[::every]
+    ]
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     is_crowded = len(ticks) * (1 + max(map(len, ticks))) > 36
     axes.set_xticks(range(0, len(names), every), ticks, **slant if is_crowded else {})
@@ -256,12 +271,12 @@ def draw_heat_maps(
 
 
 def _wrapped(title: str, inches: float) -> str:
-    """Wrap a title to a panel's width, without breaking a `name = value` pair."""
-    glued = (
-        line.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}") for line in title.split("\n")
-    )
-    width = int(inches * CHARACTERS_AN_INCH)
-    lines = (
-        textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in glued
-    )
-    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+    return "\n".join(_filled(line, int(inches * CHARACTERS_AN_INCH)) for line in title.split("\n"))
+
+
+def _filled(text: str, width: int) -> str:
+    """Wrap a text, without breaking a `name = value` pair or a formula."""
+    glue = "\N{NO-BREAK SPACE}"
+    glued = re.sub(r" = |\$[^$]+\$", lambda match: match[0].replace(" ", glue), text)
+    lines = textwrap.fill(glued, width, break_long_words=False, break_on_hyphens=False)
+    return lines.replace(glue, " ")

@@ -5,10 +5,10 @@ from functools import reduce
 
 import pandas as pd
 
-from lengen_hpc.formatting import command_line, decimal, format_value, listed
-from lengen_hpc.report.columns import NULL, is_numeric, mixes, not_following
+from lengen_hpc.formatting import command_line, decimal
+from lengen_hpc.report.columns import mixes, not_following
 from lengen_hpc.report.layout import by_importance
-from lengen_hpc.report.runs import labels
+from lengen_hpc.report.pages.tabulated import tabulated
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.report.tables.by_length import LengthTables
 from lengen_hpc.sweep.study import Finding
@@ -38,38 +38,41 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     means = means[means.count(axis="columns") > 1]
     if means.empty:
         return
-    if len(means) > MOST_CASES:
-        spread = means.max(axis="columns") - means.min(axis="columns")
-        means = means.loc[spread.nlargest(MOST_CASES).index]
-
-    is_named = is_numeric(runs[name]) or NULL in values
-    texts = [f"{name} = {it}" if is_named else it for it in map(format_value, values)]
-
-    def described(case: int) -> str:
-        ranked = pd.Series(means.loc[[case]].to_numpy()[0], texts).dropna()
-        ranked = ranked.sort_values(ascending=report.criterion.is_ratio, kind="stable")
-        parts = [f"{decimal(mean, 3)} with {at}" for at, mean in ranked.items()]
-        if len(parts) > MOST_VALUES:
-            parts[MOST_VALUES - 1 : -1] = ["..."]
-        (label,) = labels(cases.loc[[case]], others, "")
-        return (f"For {label}: " if label else "") + ", ".join(parts) + "."
-
-    label = report.criterion.label + " ratio" * report.criterion.is_ratio
-    beyond = " at the test lengths" * bool(report.axis.train_length)
-    varying = [
-        other for other in report.runs.settings if other != name and mixes(runs, [other]) > 1
-    ]
+    spreads = means.max(axis="columns") - means.min(axis="columns")
+    means, labels = means.loc[spreads.nlargest(MOST_CASES).index], report.runs.labels
+    ranked = means.iloc[0].dropna().sort_values(ascending=report.criterion.is_ratio, kind="stable")
+    best, worst = (
+        f"{decimal(ranked.iloc[at], 3)} ({labels.setting(name, values[ranked.index[at]])})"
+        for at in (0, -1)
+    )
+    varying = [it for it in report.runs.settings if it != name and mixes(runs, [it]) > 1]
     tied = [other for other in varying if not not_following(runs, [other], [name])]
-    subject = f"{name} (and with it {listed(tied)})" if tied else name
-    verb = ", for each setting of the others apart." if others else " is"
-    text = " ".join([f"By {subject}, the {label}{beyond}{verb}", *map(described, means.index)])
-    if len(cases) <= MOST_CASES:
+    subject = labels.name(name) + (f" (and with it {labels.names(tied)})" if tied else "")
+    change = f"{'up to ' * bool(others)}{decimal(spreads.max(), 3)}, from {worst} to {best}"
+    text = f"Changing {subject} moves the {labels.name(score)} by {change}."
+    if not spreads.max():
+        text = f"Changing {subject} leaves the {labels.name(score)} as it is."
+    if len(values) == 2 and not others:
         yield Finding(text)
         return
-    flags = ["--rows", ",".join(others), "--cols", name, "--value", score]
-    yield Finding(
-        f"{text} Those are the largest differences among {len(cases)} settings.",
-        command_line("table", report.runs.sweep.name, flags),
+
+    command = None
+    if len(cases) > MOST_CASES or len(values) > MOST_VALUES:
+        text += " The table has the largest differences."
+        flags = ["--rows", ",".join(others), "--cols"] if others else ["--rows"]
+        command = command_line("table", report.runs.sweep.name, [*flags, name, "--value", score])
+    ends = {*ranked.index[: MOST_VALUES - 1], ranked.index[-1]}
+    shown = [it for it in range(len(values)) if it in ends or len(values) <= MOST_VALUES]
+    names = labels.rows(cases.loc[means.index], others)
+    yield tabulated(
+        text,
+        ["Setting", *(labels.value(name, values[it]) for it in shown)],
+        [
+            [case, *("" if pd.isna(it) else decimal(it, 3) for it in row)]
+            for case, row in zip(names, means[shown].to_numpy(), strict=True)
+        ],
+        spanner=labels.title(name),
+        command=command,
     )
 
 

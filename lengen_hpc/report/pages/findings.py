@@ -1,14 +1,18 @@
-"""What a report by length says in words: effects, thresholds, reach, and where to add seeds."""
+"""What a report by length says in words: what passes, effects, reach, and where to add seeds.
+
+A configuration is one mix of all the swept parameters but the seeds, in every sentence.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 
-from lengen_hpc.formatting import MAX_NAMED, first_few
-from lengen_hpc.report.pages.advice import command_for_cells
+from lengen_hpc.formatting import MAX_NAMED, count, decimal, first_few
+from lengen_hpc.report.advice import Advice, command_for_cells
 from lengen_hpc.report.pages.effects import effect_findings
-from lengen_hpc.report.runs import labels
+from lengen_hpc.report.pages.tabulated import tabulated
 from lengen_hpc.report.statistics import by_cell, mean_interval, share_interval
-from lengen_hpc.report.tables.by_length import LengthTables, Threshold
+from lengen_hpc.report.tables.by_length import LengthTables
 from lengen_hpc.sweep.study import Finding
 
 # A cell is worth more seeds if more than this share of resamples changes its verdict.
@@ -16,62 +20,32 @@ NOTABLE_FLIP_PROBABILITY = 0.05
 
 
 def length_findings(report: LengthTables, own: Iterable[Finding]) -> Iterator[Finding]:
-    settings = [name for name in report.runs.settings if name != report.axis.train_length]
-    named = {labels(each.runs.head(1), settings)[0]: each for each in report.thresholds}
-    yield from effect_findings(report)
-    if named:
-        yield from _thresholds(report, named)
-    yield from _reach(report)
+    """Yield them with the most important first, since the end of a run shows only those."""
+    yield from _passing(report)
     yield from _untrained(report)
+    yield from effect_findings(report)
+    yield from _thresholds(report)
+    yield from _reach(report)
     yield from own
     yield _seed_count(report)
     # A search decides by itself where more seeds go. A stage or a tuning takes no single cell.
     if not ((spec := report.runs.sweep.spec).search or spec.tune or spec.stages):
-        yield from _advice(report, named)
+        yield from _advice(report)
 
 
-def _thresholds(report: LengthTables, named: dict[str, Threshold]) -> Iterator[Finding]:
-    lengths = {name: each.shortest.length for name, each in named.items()}
-    passing = {name: length for name, length in lengths.items() if math.isfinite(length)}
-    text = (
-        f"Configurations that pass at the test lengths, with a mean {report.criterion}: "
-        f"{len(passing)} of {len(named)}."
-    )
-    if passing and report.axis.train_length in report.runs.settings:
-        least = min(passing.values())
-        best = first_few(name for name in passing if passing[name] == least)
-        text += f" The smallest {report.axis.train_length} that passes is {least:g}, for {best}."
-    yield Finding(text)
-    falls = [
-        f"{name} (at {', '.join(map(str, each.shortest.falls_again_at))})"
-        for name, each in named.items()
-        if each.shortest.falls_again_at
-    ]
-    if falls:
-        yield Finding(f"A larger {report.axis.train_length} fails again for {first_few(falls)}.")
+def _share(report: LengthTables, some: int, verb: str) -> str:
+    """Begin a sentence, as in `1 of 12 configurations passes`."""
+    total = by_cell(report.table, report.runs.settings).ngroups
+    ending = ("es" if verb.endswith("s") else "s") * (some == 1)
+    return f"{some} of {count(total, 'configuration')} {verb}{ending}"
 
 
-def _reach(report: LengthTables) -> Iterator[Finding]:
-    if (reaches := report.reaches).empty:
+def _passing(report: LengthTables) -> Iterator[Finding]:
+    if (judged := report.scores.dropna(subset="passes")).empty:
         return
-    text = f"Reach is the longest scored length up to which a run has {report.criterion}."
-    if unbounded := int(reaches["fails_at"].isna().sum()):
-        text += (
-            f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
-        )
-    names = report.runs.distinguishing
-    if report.axis.test_length:
-        # Without the length, the settings that follow from it must tell the curves apart.
-        names = [name for name in report.runs.settings if name != report.axis.test_length]
-    by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
-    ranked = by_name.agg(["median", "min", "max"]).sort_values(
-        "median", ascending=False, kind="stable"
-    )
-    cells = (
-        f"{median:g}" + (f" ({low} to {high})" if low < high else "") + f" for {name}"
-        for name, median, low, high in ranked.itertuples()
-    )
-    yield Finding(f"{text} The median reach over seeds is {first_few(cells)}.")
+    means = by_cell(judged, report.runs.settings)[report.axis.score].agg(fmean)
+    passing = _share(report, int(report.criterion.passes(means).sum()), "pass")
+    yield Finding(f"{passing} at the test lengths, with a mean {report.criterion}.")
 
 
 def _untrained(report: LengthTables) -> Iterator[Finding]:
@@ -79,13 +53,70 @@ def _untrained(report: LengthTables) -> Iterator[Finding]:
     metric = report.runs.trained_metric
     if metric not in report.runs.metrics or report.criterion.is_ratio:
         return
-    names = report.labels(report.runs.distinguishing)
-    means = report.table[metric].groupby(names).mean()
+    means = (
+        report.table[metric].groupby(report.labels(report.runs.distinguishing), sort=False).mean()
+    )
     if not (weak := means[~report.criterion.passes(means)]).empty:
-        yield Finding(
-            "These fail even at their training lengths, so they say little about longer ones: "
-            f"{first_few(weak.index)}."
+        yield tabulated(
+            f"{_share(report, len(weak), 'fail')} even at the training lengths, which says little "
+            "about longer ones.",
+            ["Configuration", report.runs.labels.title(metric)],
+            [[str(name), decimal(mean, 3)] for name, mean in weak.items()],
         )
+
+
+def _thresholds(report: LengthTables) -> Iterator[Finding]:
+    runs, length = report.runs, str(report.axis.train_length)
+    if length not in runs.settings:
+        return
+    found = sorted(report.thresholds, key=lambda each: each.shortest.length)
+    if not (found and math.isfinite(least := found[0].shortest.length)):
+        return
+    examples = report.table.loc[[each.runs.index[0] for each in found]]
+    names = runs.labels.rows(examples, [name for name in runs.settings if name != length])
+    rows = [
+        [
+            name,
+            f"{it.length:g}" if math.isfinite(it.length) else "none",
+            ", ".join(map(str, it.falls_again_at)),
+        ]
+        for name, it in zip(names, (each.shortest for each in found), strict=True)
+    ]
+    columns = 2 + (falls := any(row[2] for row in rows))
+    yield tabulated(
+        f"Training up to length {least:g} is the least that passes"
+        f"{', and some longer training fails again' * falls}.",
+        ["Setting", "Least training length that passes", "Fails again at"][:columns],
+        [row[:columns] for row in rows],
+    )
+
+
+def _reach(report: LengthTables) -> Iterator[Finding]:
+    if (reaches := report.reaches).empty:
+        return
+    names = report.runs.distinguishing
+    if report.axis.test_length:
+        # Without the length, the settings that follow from it must tell the curves apart.
+        names = [name for name in report.runs.settings if name != report.axis.test_length]
+    by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
+    ranked = by_name.agg(["median", "min", "max"])
+    ranked = ranked.sort_values("median", ascending=False, kind="stable")
+    text = (
+        f"The best median reach is {ranked['median'].iloc[0]:g}. Reach is the longest scored "
+        f"length up to which a run has {report.criterion}."
+    )
+    if unbounded := int(reaches["fails_at"].isna().sum()):
+        text += (
+            f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
+        )
+    yield tabulated(
+        text,
+        ["Setting", "Median reach", "Worst seed", "Best seed"],
+        [
+            [name, f"{median:g}", str(low), str(high)]
+            for name, median, low, high in ranked.itertuples()
+        ],
+    )
 
 
 def _seed_count(report: LengthTables) -> Finding:
@@ -106,17 +137,18 @@ def _seed_count(report: LengthTables) -> Finding:
     )
 
 
-def _advice(report: LengthTables, named: dict[str, Threshold]) -> Iterator[Finding]:
+def _advice(report: LengthTables) -> Iterator[Finding]:
     """Name the configurations whose verdict is least certain, with a command to add seeds."""
     cells = [
         (probability, int(each.runs.index[each.lengths == length][0]))
-        for each in named.values()
+        for each in report.thresholds
         for length, probability in each.shortest.flip_probability.items()
         if probability > NOTABLE_FLIP_PROBABILITY
     ]
     if runs := [run for _, run in sorted(cells, key=lambda cell: -cell[0])]:
-        names = labels(report.table.loc[runs], report.runs.distinguishing)
-        yield Finding(
-            f"It is uncertain whether these pass, so add seeds to them first: {first_few(names)}.",
+        names = report.runs.labels.rows(report.table.loc[runs], report.runs.distinguishing)
+        yield Advice(
+            f"Add seeds to the {count(len(runs), 'configuration')} whose passing is uncertain. "
+            f"Begin with {first_few(names)}.",
             command_for_cells(report.runs, runs[:MAX_NAMED], report.seeds[0]),
         )

@@ -1,14 +1,22 @@
 """What the HTML pages share: their images, and rendering a template, which escapes all text."""
 
 import base64
-from collections.abc import Iterable
+import io
+from collections.abc import Collection, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup, escape
 
-from lengen_hpc.formatting import format_value
+from lengen_hpc.formatting import around_math, format_value
 from lengen_hpc.store.sweep import Task
+
+FORMULA = Markup(
+    '<img class="math" alt="{formula}" style="vertical-align: -{depth}pt" '
+    'src="data:image/svg+xml;base64,{svg}">'
+)
 
 
 class Image(NamedTuple):
@@ -30,7 +38,7 @@ class Image(NamedTuple):
         return cls(name, base64.b64encode(png).decode(), caption or name, **own)
 
 
-def render(template: Path, **values: object) -> str:
+def render(template: Path, math: Collection[str] = (), **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
@@ -38,7 +46,22 @@ def render(template: Path, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["math"] = lambda text: Markup(
+        around_math(text, math, escape, _formula_image)
+    )
     return environment.get_template(template.name).render(values)
+
+
+@cache
+def _formula_image(formula: str) -> str:
+    from matplotlib import mathtext, rc_context
+
+    with rc_context(
+        {"savefig.transparent": True, "text.parse_math": True, "font.size": 11, "svg.hashsalt": "0"}
+    ):
+        depth = mathtext.math_to_image(formula, buffer := io.BytesIO(), dpi=72, format="svg")
+    svg = base64.b64encode(buffer.getvalue()).decode()
+    return FORMULA.format(formula=formula, depth=depth, svg=svg)
 
 
 def settings_text(task: Task, names: Iterable[str]) -> str:

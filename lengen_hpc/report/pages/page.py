@@ -9,20 +9,30 @@ import yaml
 
 import lengen_hpc
 from lengen_hpc.formatting import command_line
-from lengen_hpc.report.pages.answer import answer_table
+from lengen_hpc.report.pages.answer import Answer
 from lengen_hpc.report.pages.html import Image, render, settings_text
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.export import cells_of
+from lengen_hpc.report.verdicts.compared import Compared
 from lengen_hpc.store.provenance import read_choices
 from lengen_hpc.store.task_files import Attempt, read_attempts
 from lengen_hpc.sweep.study import Finding
 
 MAX_ROWS = 1000
+VERDICT = "verdict"
 
 Attempts = Mapping[int, list[Attempt]]
 """Each task's attempts, by its number."""
 
 UNKNOWN_HARDWARE = "unknown"
+
+
+class Overview(NamedTuple):
+    """What a report leads with."""
+
+    verdict: Compared | None
+    answer: Answer | None
+    findings: Sequence[Finding]
 
 
 class PageTable(NamedTuple):
@@ -40,7 +50,7 @@ class PageTable(NamedTuple):
 
 def render_page(
     runs: Runs,
-    findings: Sequence[Finding],
+    overview: Overview,
     images: Sequence[Image],
     tables: Mapping[str, pd.DataFrame],
     notes: Sequence[str],
@@ -52,9 +62,10 @@ def render_page(
         Path(__file__).with_name("page.html.jinja"),
         runs=runs,
         notes=notes,
-        findings=findings,
-        answer=answer_table(runs),
-        figures=images,
+        math=runs.labels.math,
+        **overview._asdict(),
+        verdict_figures=[each for each in images if each.name == VERDICT],
+        figures=[each for each in images if each.name != VERDICT],
         aggregate=command_line("aggregate", runs.sweep.name, threshold),
         tables=[PageTable.of(name, table) for name, table in tables.items()],
         problems=PageTable.of("problems", problems(whole, attempts)),

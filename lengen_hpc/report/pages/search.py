@@ -8,9 +8,9 @@ import pandas as pd
 from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
 from lengen_hpc.policies.search import Searched, score_of, searches
+from lengen_hpc.report.advice import Advice, command_for_seeds, more_seeds
 from lengen_hpc.report.columns import table_of
-from lengen_hpc.report.pages.advice import command_for_seeds, more_seeds
-from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.search import Search
 from lengen_hpc.sweep.study import Finding
 
@@ -30,16 +30,16 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     if (block := runs.sweep.spec.search) is None:
         return
     table = search_tables(runs)["search"]
-    table["name"] = labels(table, [name for name in runs.settings if name != block.axis])
+    table["name"] = runs.labels.rows(table, [name for name in runs.settings if name != block.axis])
     states = ", ".join(
         f"{number} {state}" for state, number in table["search"].value_counts().items()
     )
     yield Finding(
-        f"The search for the smallest {block.axis} whose mean {block.metric} reaches "
-        f"{block.threshold} has run {len(runs.finished)} of {len(runs.sweep.tasks)} tasks. "
-        f"Of {count(len(table), 'configuration')}: {states}. It assumes that {block.metric} rises "
-        f"with {block.axis} up to one peak. It gives up after low scores at the middle and the "
-        "largest value, and does not look above one that passes."
+        f"The search has run {len(runs.finished)} of {len(runs.sweep.tasks)} tasks, for "
+        f"{count(len(table), 'threshold')}: {states}. Each is the smallest {block.axis} whose mean "
+        f"{block.metric} reaches {block.threshold}. It assumes that the score rises up to one "
+        "peak. It gives up after low scores at the middle and the largest value, and does not look "
+        "above one that passes."
     )
     empty = [
         task
@@ -56,9 +56,9 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
         yield Finding(f"The score falls again, so a larger value may fail, for {first_few(cases)}.")
     uncertain = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
     if not uncertain.empty:
-        yield Finding(
-            f"All seeds are used, and the answer is still uncertain, for "
-            f"{first_few(uncertain['name'])}. Add seeds: the search runs them only where needed.",
+        yield Advice(
+            "Add seeds, which the search runs only where needed. All seeds are used, and the "
+            f"answer is still uncertain, for {first_few(uncertain['name'])}.",
             command_for_seeds(runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs)]),
         )
 

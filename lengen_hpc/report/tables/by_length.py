@@ -10,7 +10,8 @@ from typing import ClassVar, NamedTuple, cast
 import pandas as pd
 
 from lengen_hpc.report.columns import table_of
-from lengen_hpc.report.runs import ONLY_CONFIGURATION, Runs, labels
+from lengen_hpc.report.labels import ONLY_CONFIGURATION
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import by_cell, mean_intervals, over_seeds, share_interval
 from lengen_hpc.report.tables.thresholds import ShortestPassing, criterion_of, shortest_passing
 from lengen_hpc.sweep.params import is_seed
@@ -204,7 +205,7 @@ class LengthTables:
         """Return a label for each run, made of these columns."""
         cells = by_cell(self.table, names).ngroup()
         distinct = cells.drop_duplicates()
-        texts = labels(self.table.loc[distinct.index], names, if_none)
+        texts = self.runs.labels.rows(self.table.loc[distinct.index], names, if_none)
         return cells.map(dict(zip(distinct, texts, strict=True)))
 
 

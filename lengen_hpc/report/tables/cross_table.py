@@ -6,27 +6,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, decimal, listed
-from lengen_hpc.report.columns import cell_numbers, value_text
+from lengen_hpc.formatting import count, decimal
+from lengen_hpc.report.columns import cell_numbers
 from lengen_hpc.report.goals import Goal
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, Summary, all_cells, statistic_name, summarize
+from lengen_hpc.report.tables.export import csv_safe
 from lengen_hpc.report.tables.options import Bold
+from lengen_hpc.report.tables.rendering import Cell, ShownTable
 
 ROUNDING_ERROR = 1e-12
-
-
-class Cell(NamedTuple):
-    mean: str
-    std: str
-    """Empty for a single run."""
-    runs: str
-    """Such as `3`, or `2 of 3` if the mean lacks a run."""
-    is_best: bool
 
 
 @dataclass(frozen=True)
@@ -48,46 +40,81 @@ class CrossTable:
     def metrics(self) -> list[str]:
         return [each.metric for each in self.summaries]
 
-    @property
-    def header(self) -> list[str]:
-        if not self._across:
-            return [*self.rows, *self.metrics]
-        cols = self._cells[self._across].set_axis(self._col).sort_index().drop_duplicates()
-        return [*self.rows, *(", ".join(map(value_text, it)) for it in cols.to_numpy(dtype=object))]
+    def shown(self) -> ShownTable:
+        labels = self._runs.labels
+        remarks = (it for each in self.summaries for it in (*each.runs.remarks, *each.remarks))
+        hints = (
+            f"To mark the best, write min:{name} or max:{name}."
+            for name, sign in self.goals
+            if sign is None and self.bold != "none"
+        )
+        return ShownTable(
+            header=[*map(labels.title, self.rows), *self._headings()],
+            rows=self._body(),
+            keys=len(self.rows),
+            spanner=", ".join(map(labels.title, self.cols)),
+            caption=self._caption(),
+            best=self._best(),
+            remarks=[*hints, *dict.fromkeys(remarks)],
+            math=labels.math,
+        )
 
-    @cached_property
-    def body(self) -> list[tuple[list[str], list[Cell | None]]]:
-        """Each row's parameters as text, and its cells. One with no run is None."""
+    def as_csv(self) -> str:
+        return csv_safe(self.numbers).to_csv(index=False, lineterminator="\n")
+
+    def _headings(self) -> list[str]:
+        labels, across = self._runs.labels, self._across
+        if not across:
+            return [labels.title(self.metrics[0])]
+        columns = self._cells[across].set_axis(self._col).sort_index().drop_duplicates()
+        return [
+            ", ".join(
+                labels.value(name, it) if name in self.cols else labels.title(it)
+                for name, it in zip(across, column, strict=True)
+            )
+            for column in columns.to_numpy(dtype=object)
+        ]
+
+    def _body(self) -> list[list[str | Cell]]:
+        """Return each row's parameters, and then its cells. One with no run is empty."""
         names = map(self._name, ("mean", "std", "n", "n_runs", "best"))
         keys = self._cells[list(self.rows)].to_numpy(dtype=object)
-        body: dict[int, tuple[list[str], list[Cell | None]]] = {}
         numbers = self.numbers[list(names)].itertuples(index=False)
+        body: dict[int, list[str | Cell]] = {}
         for row, col, key, metric, (mean, std, n, runs, is_best) in zip(
             self._row, self._col, keys, self._metric, numbers, strict=True
         ):
-            empty: list[Cell | None] = [None] * (1 + max(self._col))
-            _, cells = body.setdefault(row, (list(map(value_text, key)), empty))
+            if row not in body:
+                body[row] = [
+                    *map(self._runs.labels.value, self.rows, key),
+                    *[""] * (1 + self._col.max()),
+                ]
             std = 0 if std < abs(mean) * ROUNDING_ERROR else std
             mean, std = (self._printed(each, metric) for each in (mean, std))
-            cells[col] = Cell(mean, std, f"{n}" if n == runs else f"{n} of {runs}", is_best)
+            size = f"{n}" if n == runs else f"{n} of {runs}"
+            body[row][len(key) + col] = Cell(mean, std, size, is_best)
         return [body[row] for row in sorted(body)]
 
-    def caption(self, mark: str = "Bold") -> str:
-        """`mark` is what the best cells are marked with."""
-        sizes = set(self._cells[self._name("n")])
-        by = listed(self.rows) + (f" (rows) and {listed(self.cols)} (columns)" if self.cols else "")
+    def _caption(self) -> str:
+        labels, sizes = self._runs.labels, set(self._cells[self._name("n")])
+        by = labels.names(self.rows)
+        by += f" (rows) and {labels.names(self.cols)} (columns)" if self.cols else ""
         is_single = max(sizes) == 1
         runs = count(sizes.pop(), "run") if len(sizes) == 1 else "n runs"
         what = "one run in each cell" if is_single else f"mean ± standard deviation of {runs}"
-        sentences = [f"{listed(self.metrics)} by {by}: {what}."]
-        for name, _ in (it for it in self.goals if it.sign is None and self.bold != "none"):
-            sentences.append(f"To mark the best, write min:{name} or max:{name}.")
-        if self.numbers[self._name("best")].any():
-            best, *others = {each.superlative for each in self.goals if each.sign}
-            within = {"row": " of each row", "col": " of each column" * bool(self._across)}
-            sentences.append(f"{mark} is the {'best' if others else best}{within[self._compared]}.")
-        remarks = (it for each in self.summaries for it in (*each.runs.remarks, *each.remarks))
-        return " ".join([*sentences, *dict.fromkeys(remarks)])
+        subject = "Scores" if self.metrics[1:] else labels.title(self.metrics[0])
+        return f"{subject} by {by}: {what}."
+
+    def _best(self) -> str:
+        if not self.numbers[self._name("best")].any():
+            return ""
+        best, *others = {each.superlative for each in self.goals if each.sign}
+        within = {"row": " of each row", "col": " of each column" * bool(self._across)}
+        return ("best" if others else best) + within[self._compared]
+
+    @property
+    def _runs(self) -> Runs:
+        return self.summaries[0].runs
 
     @cached_property
     def _cells(self) -> pd.DataFrame:
@@ -129,7 +156,7 @@ class CrossTable:
     def _compared(self) -> str:
         if self.bold != "auto":
             return self.bold
-        runs = self.summaries[0].runs
+        runs = self._runs
         # With columns of these, it is the rows that compete.
         benchmarks = {"problem", runs.length, runs.axis.train_length}
         return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
@@ -168,10 +195,7 @@ def cross_table(
     asked = {goal.metric: goal for goal in (Goal.read(value, runs) for value in values)}
     names: Sequence[str | None] = list(asked) or [None]
     summaries = [summarize(runs, name, [*rows, *cols], reduction) for name in names]
-    goals = [asked.get(each.metric) or Goal.read(each.metric, runs) for each in summaries]
-    if reduction.best_by:
-        chosen_by = Goal.read(reduction.best_by, runs)
-        goals = [chosen_by if it == (chosen_by.metric, None) else it for it in goals]
+    goals = [Goal.of(it.metric, runs, asked.get(it.metric), reduction.best_by) for it in summaries]
     return CrossTable(summaries, rows, cols, goals, bold, digits)
 
 

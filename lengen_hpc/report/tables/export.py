@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -40,7 +41,9 @@ def cells_of(table: pd.DataFrame) -> list[list[str]]:
     return [list(map(_readable, row)) for row in table.to_numpy(dtype=object, na_value="")]
 
 
-def write_typeset(table: pd.DataFrame, folder: Path, stem: str) -> list[Path]:
+def write_typeset(
+    table: pd.DataFrame, folder: Path, stem: str, math: Collection[str] = ()
+) -> list[Path]:
     """Write the table as Markdown, and as LaTeX for booktabs, unless it is too long for a page."""
     markdown, latex = (folder / TYPESET / f"{stem}.{suffix}" for suffix in ("md", "tex"))
     if len(table) > MAX_TYPESET_ROWS:
@@ -48,9 +51,9 @@ def write_typeset(table: pd.DataFrame, folder: Path, stem: str) -> list[Path]:
         latex.unlink(missing_ok=True)
         return []
     header, rows = list(map(str, table.columns)), cells_of(table)
-    write_text(markdown, markdown_table(header, rows) + "\n")
+    write_text(markdown, markdown_table(header, rows, math) + "\n")
     alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
-    first, *body = (list(map(latex_text, line)) for line in (header, *rows))
+    first, *body = ([latex_text(it, math) for it in line] for line in (header, *rows))
     write_text(latex, latex_table(first, body, alignment) + "\n")
     return [markdown, latex]
 

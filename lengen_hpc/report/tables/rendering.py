@@ -1,84 +1,143 @@
-"""A `CrossTable` as text, Markdown, LaTeX or CSV."""
+"""A table for people to read, as text, Markdown or LaTeX."""
 
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple
 
 from lengen_hpc.formatting import latex_table, latex_text, markdown_text, printable
-from lengen_hpc.report.tables.cross_table import Cell, CrossTable
-from lengen_hpc.report.tables.export import csv_safe
-from lengen_hpc.report.tables.options import TableFormat
 
-CAPTION_WIDTH = 100
+LINE_WIDTH = 100
+NARROWEST_HEADING = 12
 EXPONENT = re.compile(r"e(-?)0*(\d+)")
 NO_VALUE = "\N{EN DASH}"
 
 
-def as_text(table: CrossTable) -> str:
-    lines = [
-        list(map(printable, table.header)),
-        *(
-            [*map(printable, key), *(cell_text(each, "{}*") for each in cells)]
-            for key, cells in table.body
-        ),
+class Cell(NamedTuple):
+    """A mean over seeds, as it is printed."""
+
+    mean: str
+    std: str
+    """Empty for a single run."""
+    runs: str
+    """Such as `3`, or `2 of 3` if the mean lacks a run."""
+    is_best: bool
+
+    def text(self, if_best: str = "{}", *, with_runs: bool = True) -> str:
+        numbers = " ± ".join(filter(None, (self.mean, self.std))) or NO_VALUE
+        return (
+            if_best.format(numbers) if self.is_best else numbers
+        ) + f" (n={self.runs})" * with_runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownTable:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    keys: int = 1
+    """How many columns, from the left, say what a row is."""
+    spanner: str = ""
+    """What the headings of the other columns are values of."""
+    caption: str = ""
+    best: str = ""
+    """Completes "Bold is the", if a cell is."""
+    remarks: Sequence[str] = ()
+    math: Collection[str] = ()
+
+    @property
+    def shows_runs(self) -> bool:
+        """Whether its cells need their numbers of runs. Otherwise the caption has that."""
+        counts = {it.runs for row in self.rows for it in row if isinstance(it, Cell)}
+        return len(counts) > 1 or any("of" in each for each in counts)
+
+    def full_caption(self, mark: str = "Bold") -> str:
+        best = self.best and f"{mark} is the {self.best}."
+        return " ".join(filter(None, [self.caption, best, *self.remarks]))
+
+
+def as_text(table: ShownTable) -> str:
+    caption = textwrap.fill(printable(table.full_caption("*")), LINE_WIDTH)
+    return "\n".join([*text_lines(table), "", caption, ""])
+
+
+def text_lines(table: ShownTable, *, with_equal_counts: bool = True) -> list[str]:
+    """Return the table without its caption. Long headings are wrapped if it would be too wide."""
+    with_runs = with_equal_counts or table.shows_runs
+    body = [
+        [
+            it.text("{}*", with_runs=with_runs) if isinstance(it, Cell) else printable(it)
+            for it in row
+        ]
+        for row in table.rows
     ]
+    headings = [[printable(each)] for each in table.header]
+    needed = [max(NARROWEST_HEADING, *map(len, column)) for column in zip(*body, strict=True)]
+    if (
+        sum(2 + max(len(it), most) for (it,), most in zip(headings, needed, strict=True))
+        > LINE_WIDTH
+    ):
+        wrap = partial(textwrap.wrap, break_long_words=False, break_on_hyphens=False)
+        headings = [wrap(it, most) for (it,), most in zip(headings, needed, strict=True)]
+    lines = [*list(zip_longest(*(each[::-1] for each in headings), fillvalue=""))[::-1], *body]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    rows = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    return "\n".join([*rows, "", textwrap.fill(printable(table.caption("*")), CAPTION_WIDTH), ""])
+    indent = " " * sum(2 + width for width in widths[: table.keys])
+    spanner = [indent + printable(table.spanner)] if table.spanner else []
+    return [*spanner, *("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)]
 
 
-def as_markdown(table: CrossTable) -> str:
+def as_markdown(table: ShownTable) -> str:
+    escaped = partial(markdown_text, math=table.math)
+    # Markdown has no cell that spans columns.
+    header = [
+        f"{table.spanner}: {each}" if table.spanner and column == table.keys else each
+        for column, each in enumerate(table.header)
+    ]
     lines = [
-        list(map(markdown_text, table.header)),
-        ["---"] * len(table.header),
+        list(map(escaped, header)),
+        ["---"] * len(header),
         *(
-            [*map(markdown_text, key), *(cell_text(each, "**{}**") for each in cells)]
-            for key, cells in table.body
+            [it.text("**{}**") if isinstance(it, Cell) else escaped(it) for it in row]
+            for row in table.rows
         ),
     ]
     rows = (f"| {' | '.join(line)} |" for line in lines)
-    return "\n".join([*rows, "", markdown_text(table.caption()), ""])
+    return "\n".join([*rows, "", escaped(table.full_caption()), ""])
 
 
-def as_latex(table: CrossTable) -> str:
+def as_latex(table: ShownTable) -> str:
     """A `table` environment, which needs the package booktabs."""
-    # The caption has the number of runs if it is the same in all cells.
-    shows_runs = len({cell.runs for _, cells in table.body for cell in cells if cell}) > 1
+    escaped = partial(latex_text, math=table.math)
+    shows_runs = table.shows_runs
 
-    def typeset(cell: Cell | None) -> str:
-        if cell is None:
-            return "--"
+    def typeset(cell: str | Cell) -> str:
+        if not isinstance(cell, Cell):
+            return escaped(cell) or "--"
         mean, std = (EXPONENT.sub(r"\\times10^{\1\2}", each) for each in (cell.mean, cell.std))
         mean = rf"\mathbf{{{mean}}}" if cell.is_best else mean
         text = "$" + r" \pm ".join(filter(None, (mean, std))) + "$" if mean else "--"
-        return rf"{text} {{\scriptsize ({cell.runs})}}" if shows_runs or "of" in cell.runs else text
+        return rf"{text} {{\scriptsize ({cell.runs})}}" if shows_runs else text
 
-    rows = ([*map(latex_text, key), *map(typeset, cells)] for key, cells in table.body)
-    alignment = "l" * len(table.rows) + "c" * (len(table.header) - len(table.rows))
-    caption = table.caption() + " In brackets is n." * shows_runs
-    opening = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{latex_text(caption)}}}\smallskip",
+    keys, others = table.keys, len(table.header) - table.keys
+    spanner = [
+        "& " * keys + rf"\multicolumn{{{others}}}{{c}}{{{escaped(table.spanner)}}} \\",
+        rf"\cmidrule(lr){{{keys + 1}-{keys + others}}}",
     ]
-    tabular = latex_table(list(map(latex_text, table.header)), rows, alignment)
+    tabular = latex_table(
+        list(map(escaped, table.header)),
+        (list(map(typeset, row)) for row in table.rows),
+        "l" * keys + "c" * others,
+        above=spanner if table.spanner else (),
+    )
+    caption = escaped(table.full_caption() + " In brackets is n." * shows_runs)
+    opening = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}\smallskip"]
     return "\n".join([*opening, tabular, r"\end{table}", ""])
 
 
-def as_csv(table: CrossTable) -> str:
-    return csv_safe(table.numbers).to_csv(index=False, lineterminator="\n")
-
-
-def cell_text(cell: Cell | None, if_best: str = "{}") -> str:
-    if cell is None:
-        return ""
-    numbers = " ± ".join(filter(None, (cell.mean, cell.std))) or NO_VALUE
-    return f"{if_best.format(numbers) if cell.is_best else numbers} (n={cell.runs})"
-
-
-FORMATS: dict[TableFormat, Callable[[CrossTable], str]] = {
+FORMATS: dict[str, Callable[[ShownTable], str]] = {
     "text": as_text,
-    "csv": as_csv,
     "markdown": as_markdown,
     "latex": as_latex,
 }

@@ -3,12 +3,15 @@
 import pandas as pd
 
 from lengen_hpc.report.figures.plots import PaperFigure, captioned, draw_heat_maps, panel_figure
+from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.runs import Runs
 
 
-def seed_maps(table: pd.DataFrame) -> PaperFigure:
+def seed_maps(table: pd.DataFrame, labels: Labels) -> PaperFigure:
     """Draw the reach of each pair of seeds."""
-    figure, panels = panel_figure(table, "data_seed", "init_seed", "finished runs")
+    figure, panels = panel_figure(
+        table, labels.title("data_seed"), labels.title("init_seed"), "finished runs"
+    )
     grids = [
         (axes, panel.pivot(index="init_seed", columns="data_seed", values="reach"))
         for axes, panel in panels

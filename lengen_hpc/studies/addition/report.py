@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from lengen_hpc.formatting import first_few
 from lengen_hpc.report.layout import MAX_PANELS, Groups
 from lengen_hpc.report.length_report import LengthReport
-from lengen_hpc.report.runs import labels
+from lengen_hpc.report.pages.tabulated import tabulated
 from lengen_hpc.report.statistics import by_cell, over_seeds
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
@@ -44,12 +43,13 @@ class AdditionReport(LengthReport):
 
     def own_findings(self) -> Iterator[Finding]:
         rows = self._variance().query("metric == 'reach'").dropna(subset=SHARES)
-        names = labels(rows, self.runs.distinguishing)
+        names = self.runs.labels.rows(rows, self.runs.distinguishing)
         shares = zip(rows["share_init"], rows["share_data_order"], names, strict=True)
-        if cases := [f"{init:.0%} and {data:.0%} for {name}" for init, data, name in shares]:
-            yield Finding(
-                "Of the variance in reach, the initial weights and the data order explain "
-                f"{first_few(cases)}."
+        if cases := [[name, f"{init:.0%}", f"{data:.0%}"] for init, data, name in shares]:
+            yield tabulated(
+                "Each of the two seeds explains a share of the variance in reach.",
+                ["Configuration", "Initial weights", "Data order"],
+                cases,
             )
 
     def figure_axes(self) -> Groups:
@@ -61,7 +61,7 @@ class AdditionReport(LengthReport):
 
         table = self.table.assign(panel=self.labels(self.runs.distinguishing or ["position"]))
         yield "fig1_accuracy_by_length", self.length_figure()
-        yield "fig2_seeds", figures.seed_maps(table)
+        yield "fig2_seeds", figures.seed_maps(table, self.runs.labels)
         yield "fig3_digit_errors", figures.digit_errors(table, self.runs, self.axis.label)
         yield "fig4_training", self.training_figure()
 

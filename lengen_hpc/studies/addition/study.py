@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from lengen_hpc.studies.addition.params import NAMES, AdditionParams
 from lengen_hpc.sweep.metrics import LengthAxis
@@ -20,6 +20,12 @@ BYTES_A_SCORE = 15
 class AdditionStudy(TrainedStudy[AdditionParams]):
     params_class = AdditionParams
     names = NAMES
+    parameter_labels: ClassVar = {
+        **TrainedStudy.parameter_labels,
+        "train_max_digits": "digits in training",
+        "init_seed": "seed of the weights",
+        "data_seed": "seed of the data",
+    }
     length_axis = LengthAxis(label="Digits in each operand", has_gaps=True)
 
     @keeps_the_model

@@ -48,6 +48,11 @@ BYTES_A_SCORE = 15
 class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     params_class = AlgorithmicParams
     names = NAMES
+    parameter_labels: ClassVar = {
+        **TrainedStudy.parameter_labels,
+        "problem": "problem",
+        "self_train": "self-training",
+    }
     search_defaults: ClassVar = {"axis": "train_max_length", "metric": "gen_em"}
 
     def __init__(self) -> None:

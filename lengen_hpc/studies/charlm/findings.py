@@ -6,7 +6,7 @@ import pandas as pd
 
 from lengen_hpc.formatting import count
 from lengen_hpc.report.pages.markdown import bullets, configuration_table, document, number, table
-from lengen_hpc.report.runs import Runs, labels
+from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import partial_counts, sample_std
 from lengen_hpc.report.tables.thresholds import criterion_of
 
@@ -63,7 +63,8 @@ def _named_summary(
     if heads.isna().any():
         heads = heads.fillna(summary["model"] if "model" in summary else runs.table["model"][0])
         others = [name for name in others if name != "model"]
-    pairs = zip(heads, labels(summary, others, ""), strict=True)
+    names = (runs.labels.value("position", each) for each in heads)
+    pairs = zip(names, runs.labels.rows(summary, others, ""), strict=True)
     summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
     is_own = summary["length"] == summary["train_length"]
     return summary, summary[~is_own].merge(summary[is_own], on=cell, suffixes=("", "_own"))

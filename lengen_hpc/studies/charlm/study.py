@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from lengen_hpc.studies.charlm.params import NAMES, CharlmParams
 from lengen_hpc.studies.charlm.split import training_characters
@@ -27,6 +27,10 @@ BYTES_A_ROW = 250
 class CharlmStudy(TrainedStudy[CharlmParams]):
     params_class = CharlmParams
     names = NAMES
+    parameter_labels: ClassVar = {
+        **TrainedStudy.parameter_labels,
+        "train_length": "training length",
+    }
     length_axis = LengthAxis(
         metric="ppl",
         score="ppl_ratio",

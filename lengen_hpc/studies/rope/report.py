@@ -66,7 +66,8 @@ class RopeReport(LengthReport):
         points = points.rename(columns={"method": "series", "context": "length"})
         # A method's best runs make one curve.
         points = points.assign(panel=points["metric"].map(TITLES), run=0)
-        styles = series_styles(best["method"])
+        points["series"] = self.runs.labels.rows(points.assign(method=points["series"]), ["method"])
+        styles = series_styles(points["series"])
         x = XAxis(self.axis.label, is_log=True)
         figure = curve_figure(points, x, "Perplexity", styles, share_y=False, log_y=True)
         figure.is_answer = True
@@ -78,7 +79,10 @@ class RopeReport(LengthReport):
 
         middle_of_band = ((trials["depth"] * DEPTH_BANDS).astype(int) + 0.5) / DEPTH_BANDS
         depths = middle_of_band if trials["depth"].nunique() > DEPTH_BANDS else trials["depth"]
-        trials = trials.assign(panel=trials["method"], percent=(100 * depths).round().astype(int))
+        trials = trials.assign(
+            panel=self.runs.labels.rows(trials, ["method"]),
+            percent=(100 * depths).round().astype(int),
+        )
         y_label = "Depth of the key, %"
         figure, panels = panel_figure(trials, self.axis.label, y_label, "passkey trials")
         maps = [

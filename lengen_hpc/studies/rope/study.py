@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.studies.rope import requirements
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
@@ -29,6 +29,7 @@ class RopeStudy(Study[RopeParams]):
     params_class = RopeParams
     names = NAMES
     preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
+    parameter_labels: ClassVar = {"method": "scaling", "context": "context length"}
     length_axis = LengthAxis(
         metric="passkey",
         score="passkey",

@@ -9,8 +9,9 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 
-from lengen_hpc.formatting import format_value
+from lengen_hpc.formatting import count
 from lengen_hpc.report.figures.chart import Chart
 from lengen_hpc.report.figures.plots import (
     GUIDE,
@@ -21,6 +22,7 @@ from lengen_hpc.report.figures.plots import (
     captioned,
     panel_figure,
 )
+from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import std_bar
 
@@ -28,6 +30,7 @@ COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
 MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}
 LABELS = {"fixed": "Fixed K", "mix": "Mix", "curriculum": "Curriculum"}
 LENGTH_LABEL = "Longest training length K"
+TRAINED_LABEL = "Exact match at the training lengths"
 CURVES = (
     "Exact match at the test lengths against the longest training length, {}. Points are means "
     "over seeds, and bars one standard deviation."
@@ -51,7 +54,8 @@ def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[s
     keys = ["n_layers", "use_mlp", *extras]
     runs, threshold = finished.table.sort_values(keys), finished.threshold
     models = runs[keys].drop_duplicates()
-    models["panel"] = [_title(row, extras) for _, row in models.astype(object).iterrows()]
+    settings = finished.labels.rows(models, extras, "")
+    models["panel"] = list(map(_title, models["n_layers"], models["use_mlp"], settings))
     runs = runs.merge(models, on=keys, how="left")
     curves = partial(_curves, threshold=threshold)
     # Other models have no LayerNorm to switch off, so they are drawn in the main style.
@@ -74,7 +78,17 @@ def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[s
     for (stem, figure), (caption, where) in zip(figures.items(), CAPTIONS, strict=True):
         chart = Chart(x="train_max_k", y=["gen_em"])
         similar = chart.command(finished, where) if where else None
+        _relabel(figure, finished.labels, _test_label(runs))
         yield stem, captioned(figure, caption, similar)
+
+
+def _relabel(figure: PaperFigure, labels: Labels, test_label: str) -> None:
+    """Put the user's labels in place of the published words."""
+    keys = {LENGTH_LABEL: "train_max_k", test_label: "gen_em", TRAINED_LABEL: "in_dist_em"}
+    own = {text: labels.own[key] for text, key in keys.items() if key in labels.own}
+    own |= {text: it for key, text in LABELS.items() if (it := labels.value("regime", key)) != key}
+    for text in figure.findobj(Text) if own else ():
+        text.set_text(own.get(text.get_text(), text.get_text()))
 
 
 def _curves(
@@ -103,8 +117,7 @@ def _curves(
 
 
 def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> PaperFigure:
-    x_label = "Exact match at the training lengths"
-    figure, panels = panel_figure(runs, x_label, _test_label(runs), "finished runs")
+    figure, panels = panel_figure(runs, TRAINED_LABEL, _test_label(runs), "finished runs")
     for axes, panel in panels:
         for style, points in _series(panel):
             sns.scatterplot(
@@ -198,10 +211,8 @@ def _test_label(runs: pd.DataFrame) -> str:
     return f"Exact match at K = {shortest}\N{EN DASH}{longest}"
 
 
-def _title(row: "pd.Series[Any]", extras: Sequence[str]) -> str:
-    settings = [f"{name} = {format_value(row[name])}" for name in extras if pd.notna(row[name])]
-    if pd.isna(row["n_layers"]):
-        return "\n".join(settings)
-    layers = "1 layer" if row["n_layers"] == 1 else f"{row['n_layers']} layers"
-    model = f"{layers}, {'with MLP' if row['use_mlp'] else 'attention only'}"
-    return "\n".join([model, *settings])
+def _title(n_layers: Any, use_mlp: Any, settings: str) -> str:
+    if pd.isna(n_layers):
+        return settings
+    model = f"{count(int(n_layers), 'layer')}, {'with MLP' if use_mlp else 'attention only'}"
+    return f"{model}\n{settings}".strip()

@@ -42,6 +42,15 @@ class SortingStudy(TrainedStudy[SortingParams]):
     params_class = SortingParams
     search_defaults: ClassVar = {"axis": "train_max_k", "metric": "gen_em"}
     replicates = ("imported",)
+    parameter_labels: ClassVar = {
+        **TrainedStudy.parameter_labels,
+        "train_min_k": "shortest training length",
+        "train_max_k": "longest training length",
+        "use_mlp": "MLP",
+        "use_layernorm": "LayerNorm",
+        "vocab_n": "numbers",
+        "allow_duplicates": "duplicates",
+    }
     length_axis = LengthAxis(label="Test length", has_gaps=True)
 
     def run(self, params: SortingParams, workspace: Workspace) -> Outcome:

@@ -1,0 +1,29 @@
+"""A finding whose numbers are a small table."""
+
+from collections.abc import Sequence
+
+from lengen_hpc.report.tables.rendering import ShownTable
+from lengen_hpc.sweep.study import Finding
+
+MOST_ROWS = 12
+
+
+class Tabulated(Finding):
+    table: ShownTable
+
+
+def tabulated(
+    text: str,
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    *,
+    spanner: str = "",
+    command: str | None = None,
+) -> Tabulated:
+    """Return a finding with the first of these rows."""
+    finding, left_out = Tabulated(text, command), len(rows) - MOST_ROWS
+    caption = f"And {left_out} more." if left_out > 0 else ""
+    finding.table = ShownTable(
+        header=header, rows=rows[:MOST_ROWS], spanner=spanner, caption=caption
+    )
+    return finding

@@ -1,0 +1,1 @@
+"""Whether one method is better than another: the statistics, and their tables and figure."""

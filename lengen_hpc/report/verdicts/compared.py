@@ -1,0 +1,115 @@
+"""A verdict as `compare` returns it, and the one with which a report leads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import command_line
+from lengen_hpc.report.advice import Advice, command_for_enough_seeds
+from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.filtering import matching
+from lengen_hpc.report.layout import METHODS
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.statistics import by_cell
+from lengen_hpc.report.summary import Reduction
+from lengen_hpc.report.tables.joined import joined
+from lengen_hpc.report.tables.rendering import ShownTable, as_latex, as_markdown, as_text
+from lengen_hpc.report.verdicts.tables import as_data, headline, verdict_tables
+from lengen_hpc.report.verdicts.verdict import Verdict, verdict_on
+from lengen_hpc.spec.conditions import Condition
+
+if TYPE_CHECKING:
+    from lengen_hpc.report.figures.plots import PaperFigure
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A verdict in each of its forms."""
+
+    verdict: Verdict
+    command: str | None = None
+    """In a report, the one that gives it."""
+
+    @property
+    def summary(self) -> str:
+        return headline(self.verdict)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return as_data(self.verdict) | {"command": self.advice and self.advice.command}
+
+    @property
+    def tables(self) -> list[ShownTable]:
+        return verdict_tables(self.verdict)
+
+    @property
+    def text(self) -> str:
+        return self._as(as_text)
+
+    @property
+    def markdown(self) -> str:
+        return self._as(as_markdown)
+
+    @property
+    def latex(self) -> str:
+        return self._as(as_latex)
+
+    @property
+    def advice(self) -> Advice | None:
+        """How to get enough seeds, if there are too few for any verdict."""
+        if not (needed := self.verdict.seeds_needed):
+            return None
+        runs = self.verdict.runs
+        commands = [command_for_enough_seeds(sweep, needed) for sweep in runs.sweeps]
+        text = f"Run {needed} seeds, which is enough for a verdict on a clear win."
+        if not all(commands):
+            return Advice(f"{text} The study has no parameter called seed yet.")
+        return Advice(text, "\n".join(filter(None, commands)))
+
+    def figure(self) -> PaperFigure:
+        from lengen_hpc.report.figures.plots import paper_style, typeset_math
+        from lengen_hpc.report.verdicts.figure import verdict_figure
+
+        with paper_style():
+            typeset_math(figure := verdict_figure(self.verdict), self.verdict.runs.labels.math)
+        figure.command = self.command and f"{self.command} --out verdict.pdf"
+        return figure
+
+    def _as(self, render: Callable[[ShownTable], str]) -> str:
+        ranking, *others = self.tables
+        return "\n".join(map(render, [replace(ranking, caption=self.summary), *others]))
+
+
+def leading_verdict(runs: Runs) -> Compared | None:
+    """Compare the methods that a sweep has varied, within each setting of all else."""
+    # Runs that each have one length are the same model at several.
+    if runs.axis.test_length or set(METHODS).isdisjoint(runs.settings):
+        return None
+    whole, flags = joined(runs, with_lost=True), []
+    for stage in runs.stage_columns:
+        whole = matching(whole, last := Condition(stage, "=", str(whole.table[stage].max())))
+        flags += ["--where", str(last)]
+    table, names = whole.table, [name for name in runs.settings if name in whole.differing]
+    methods = [name for name in names if name in METHODS]
+    # A setting that only some methods have is a part of those.
+    by = not_following(
+        table, [it for it in names if it in methods or _is_of_method(table, it, methods)]
+    )
+    best_over = ["lr"] if runs.trained_metric and "lr" in not_following(table, names, by) else []
+    across = not_following(table, names, [*by, *best_over])
+    for flag, given in (("--by", by), ("--across", across), ("--best-over", best_over)):
+        flags += [flag, ",".join(given)] * bool(given)
+    try:
+        verdict = verdict_on(whole, by, across, None, Reduction(best_over=best_over))
+    except InputError:  # Such as a metric with no known direction.
+        return None
+    return Compared(verdict, command_line("compare", runs.sweep.name, flags))
+
+
+def _is_of_method(table: pd.DataFrame, name: str, methods: Sequence[str]) -> bool:
+    return bool(methods and by_cell(table, methods)[name].count().eq(0).any())

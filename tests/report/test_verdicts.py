@@ -1,0 +1,251 @@
+"""`compare --by` against a separate computation with scipy, and `labels` wherever they show."""
+
+import json
+import math
+import shlex
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of
+from lengen_hpc import api
+from lengen_hpc.__main__ import COMMANDS
+from lengen_hpc.errors import InputError, LengenWarning
+from lengen_hpc.report.outputs import overview_of
+from lengen_hpc.report.verdicts.improvement import holm, improvement, p_value, seeds_needed
+from lengen_hpc.spec.spec import load_content, load_stored
+from lengen_hpc.store.task_files import RESULT, Attempt, FullResult
+
+PARAMS = {"train_min_length": 2, "train_max_length": 3, "test_max_length": 4}
+GRID = {"problem": ["parity", "reverse", "sort"], "position": ["none", "rope", "alibi"]}
+LEVELS = {"none": 0.5, "rope": 0.48, "alibi": 0.97}
+LABELS = {"alibi": r"Ours ($\alpha = 1$) 5%", "gen_em": "EM_long", "position=none": "NoPE"}
+BY = {"by": "position", "across": "problem"}
+
+
+def outcome(params):
+    key = [params.seed, len(params.problem), len(params.position) * ord(params.position[0])]
+    noise = np.random.default_rng(key).uniform(-0.2, 0.2) / (1 + 9 * (params.position == "alibi"))
+    scores = {2: 1, 3: 1 - params.lr, 4: round(LEVELS[params.position] + noise, 2)}
+    return summary_metrics(scores, 3) | {"steps": 9}, {"exact_match_by_length": scores}
+
+
+def make(root, name="s", outcome_of=outcome, seeds=(0, 1, 2), **changes):
+    content = {"study": "algorithmic", "params": PARAMS, "grid": GRID | {"seed": list(seeds)}}
+    return made_up_runs(root, load_content(content | changes, [], name), outcome_of)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    make(root := tmp_path_factory.mktemp("verdicts"), labels=LABELS)
+    return root
+
+
+def u_share(a, b):
+    return stats.mannwhitneyu(a, b, method="asymptotic").statistic / len(a) / len(b)
+
+
+def by_enumeration(problems):
+    """Return the improvement and its p, from every permutation within every problem."""
+    tests = [stats.permutation_test(it, u_share, n_resamples=math.inf) for it in problems]
+    observed = np.mean([each.statistic for each in tests])
+    means = np.array(list(product(*(each.null_distribution for each in tests)))).mean(axis=1)
+    tails = (means <= observed + 1e-12).mean(), (means >= observed - 1e-12).mean()
+    return observed, min(1, 2 * min(tails))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_test_is_scipys_with_ties_failures_and_unequal_seeds(seed):
+    rng, values = np.random.default_rng(seed), [-math.inf, 0, 0.5, 1]
+    problems = [
+        (rng.choice(values, rng.integers(2, 5), p=[0.1, 0.1, 0.2, 0.6]), rng.choice(values, size))
+        for size in (2, 3)
+    ]
+    observed, p = by_enumeration(problems)
+    assert np.mean([improvement(*each) for each in problems]) == pytest.approx(observed)
+    assert p_value(problems) == pytest.approx(p)
+
+
+def test_without_ties_one_problem_is_mann_and_whitneys_exact_test():
+    a, b = np.random.default_rng(0).normal([[0.7], [0]], size=(2, 20))
+    assert p_value([(a, b[:17])]) == pytest.approx(stats.mannwhitneyu(a, b[:17], method="exact")[1])
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+    assert [seeds_needed(*it) for it in [(1, 1), (1, 3), (4, 6), (6, 1)]] == [4, 5, 2, 1]
+
+
+def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
+    flags = ["s", "--by", "position", "--across", "problem", "--root", str(root), "--json"]
+    assert COMMANDS["compare"].main(flags) == 0
+    found, runs = json.loads(capsys.readouterr().out), api.load("s", root=root)
+    scores = runs.groupby(["position", "problem"])["gen_em"].agg(list)
+    ranked = [each["method"] for each in found["ranking"]]
+    assert ranked[0] == "alibi"
+    assert [(it["a"], it["b"]) for it in found["pairs"]] == list(combinations(ranked, 2))
+    for pair in found["pairs"]:
+        problems = [(scores[pair["a"], it], scores[pair["b"], it]) for it in GRID["problem"]]
+        assert (pair["improvement"], pair["p_uncorrected"]) == pytest.approx(
+            by_enumeration(problems)
+        )
+        assert list(pair["by_problem"].values()) == pytest.approx([u_share(*it) for it in problems])
+    assert [it["p"] for it in found["pairs"][:2]] == pytest.approx([3 * 2 / 20**3] * 2)
+    assert [it["verdict"] for it in found["pairs"]] == ["better", "better", "unclear"]
+    assert [it["share_passing"] for it in found["ranking"]] == [1, 0, 0]
+    against = api.compare("s", **BY, baseline="alibi", root=root)
+    assert {(it["b"], it["verdict"]) for it in against.data["pairs"]} == {("alibi", "worse")}
+    assert against.data["pairs"][0]["p"] == pytest.approx(2 * 2 / 20**3)
+    assert "5% is better than" in against.summary
+    lowest = api.compare("s", **BY, value="min:gen_em", root=root)
+    assert lowest.data["ranking"][-1]["method"] == "alibi"
+
+
+@pytest.mark.parametrize(
+    ("ending", "share", "n_runs"), [("diverged", 2 / 3, 3), ("failed", 2 / 3, 3), (None, 1, 2)]
+)
+def test_a_failed_seed_counts_against_its_method_and_a_running_one_does_not(
+    ending, share, n_runs, tmp_path
+):
+    runs = make(
+        tmp_path, grid={"problem": ["sort"], "position": ["alibi", "none"], "seed": [0, 1, 2]}
+    )
+    path = runs.rows[0].folder / RESULT
+    if ending == "diverged":
+        FullResult.read(path).model_copy(update={"diverged": True}).write(path)
+    else:
+        path.unlink()
+        Attempt(number=1, submission=1, job="1", host="h", code="c", ending=ending).save(
+            path.parent
+        )
+    found = api.compare("s", by="position", root=tmp_path).data
+    assert found["pairs"][0]["improvement"] == pytest.approx(share)
+    assert (found["ranking"][0]["n_runs"], found["ranking"][0]["share_passing"]) == (n_runs, share)
+
+
+def test_only_seeds_are_pooled_and_the_report_chooses_the_rate(tmp_path):
+    runs = make(tmp_path, grid=GRID | {"lr": [0.01, 0.001], "seed": [0, 1]})
+    for asked, complaint in [
+        (BY, "differ in lr(.|\n)*--best-over lr\n.*--across lr"),
+        ({"by": "position", "across": "seed"}, "seed is a seed"),
+        ({"by": "position", "across": "length"}, "needs independent"),
+        (BY | {"where": ["lr=0.01", "position=none"]}, "nothing to compare"),
+        (BY | {"best_over": "lr", "baseline": "alibo"}, "did you mean alibi"),
+        ({"across": "problem"}, "as in --by position"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            api.compare("s", **asked, root=tmp_path)
+    best, fixed = (
+        api.compare("s", **BY, **it, root=tmp_path)
+        for it in [{"best_over": "lr"}, {"where": "lr=1e-3"}]
+    )
+    leading = overview_of(runs).verdict
+    assert best.data["pairs"] == fixed.data["pairs"] == leading.data["pairs"]
+    assert leading.command == "lengen compare s --by position --across problem --best-over lr"
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        {"grid": {"position": ["none", "alibi"], "seed": [3, 7]}},
+        {"grid": {"position": ["none", "alibi"]}},
+        {"grid": {"position": ["none"], "seed": [0, 1]}, "include": [{"position": "alibi"}]},
+    ],
+)
+def test_with_too_few_seeds_its_command_adds_just_enough(blocks, tmp_path):
+    runs = make(tmp_path, params=PARAMS | {"problem": "sort"}, **blocks)
+    found = api.compare("s", by="position", root=tmp_path).data
+    assert (found["seeds_needed"], found["pairs"][0]["verdict"]) == (4, "unclear")
+    overrides = shlex.split(found["command"].replace("\\\n", ""))[4::2]
+    made_up_runs(tmp_path, load_stored(runs.sweep.spec, overrides, "s"), outcome)
+    found = api.compare("s", by="position", root=tmp_path).data
+    assert (found["ranking"][0]["n_runs"], found["pairs"][0]["verdict"]) == (4, "better")
+
+
+def test_labels_are_text_but_for_their_math_and_leave_the_data_alone(root):
+    table = api.table("s", rows="problem", cols="position", labels={"sort": "$5 or $6"}, root=root)
+    latex, verdict = table.attrs["latex"], api.compare("s", **BY, root=root)
+    assert r"& \multicolumn{3}{c}{Position encoding} \\" in latex
+    assert r"Problem & NoPE & rope & Ours ($\alpha = 1$) 5\% \\" in latex
+    assert r"\$5 or \$6 &" in latex
+    assert r"\caption{EM\_long by problem" in latex
+    assert (
+        r"| Problem | Position encoding: NoPE | rope | Ours ($\alpha = 1$) 5% |"
+        in table.attrs["markdown"]
+    )
+    assert set(table["position"]) == set(LEVELS)
+    assert r"Ours ($\alpha = 1$) 5\% is better than" in verdict.latex
+    assert f"{LABELS['alibi']}  vs  rope" in texts_of(verdict.figure())
+
+    asked = ["problem=sort=K=4", "length=$n$", "rope=$x", "parity=$\\input{a}$"]
+    with pytest.warns(LengenWarning, match="input.* is shown as text"):
+        figure = api.plot("s", hue="position", col="problem", labels=asked, root=root)
+    texts = [*figure.legends[0].texts, *(it.title for it in figure.axes), *figure.texts]
+    is_math = {each.get_text(): each.get_parse_math() for each in texts}
+    assert [it for it in is_math if is_math[it]] == [LABELS["alibi"], "$n$"]
+    assert {"K=4", "$x", "NoPE", "reverse"} < set(is_math)
+
+
+def test_two_values_with_one_label_stay_apart_and_a_typo_is_named(root):
+    same = {"rope": "Baseline", "position=none": "Baseline"}
+    figure = api.plot("s", hue="position", where="problem=sort", labels=same, root=root)
+    assert "Baseline (position = rope)" in texts_of(figure)
+    with pytest.raises(InputError, match="did you mean alibi"):
+        api.table("s", rows="problem,position", labels="alibo=Ours", root=root)
+
+
+def test_a_specs_labels_change_no_task_and_apply_from_its_file(root, load, tmp_path, refusal):
+    spec = "name: s\nstudy: algorithmic\nparams: {problem: sort}\n"
+    assert load(spec).tasks == load(spec + "labels: {lr=1e-3: Slow, sort: Sorting}").tasks
+    table = api.table(tmp_path / "spec.yaml", rows="problem,position,lr", root=root).attrs["text"]
+    assert table.splitlines()[-4].split()[:3] == ["Sorting", "alibi", "Slow"]
+    assert "labels.a has a line break or a control" in refusal(spec + 'labels: {a: "$\\alpha$"}')[0]
+
+
+@pytest.mark.parametrize("name", ["v.txt", "v.md", "v.tex", "v.json", "v.svg"])
+def test_out_replaces_only_a_verdict(name, root, tmp_path, capsys):
+    out = tmp_path / name
+    flags = ["s", "--by", "position", "--across", "problem", "--root", str(root), "--out", str(out)]
+    assert [COMMANDS["compare"].main(flags) for _ in range(2)] == [0, 0]
+    out.write_text(mine := "My paper.\n\n" + out.read_text() * (name != "v.svg"))
+    assert (COMMANDS["compare"].main(flags), out.read_text()) == (2, mine)
+
+
+def test_the_end_of_a_run_fits_a_screen_and_the_report_leads_with_the_verdict(root, capsys):
+    assert COMMANDS["aggregate"].main(["s", "--root", str(root)]) == 0
+    table, rest = (each.splitlines() for each in capsys.readouterr())
+    assert len(table + rest) <= 24
+    assert max(map(len, table + rest[:-1])) <= 100
+    assert table[0].strip() == "Position encoding"
+    assert sum(line.startswith("- ") for line in rest) == 3
+    assert "- 3 of 9 configurations pass at" in "\n".join(rest)
+    assert rest[-1].endswith("analysis/s/report.html")
+    page = (root / "analysis/s/report.html").read_text()
+    assert page.index("is better than") < page.index('id="answer"')
+    assert 'alt="$\\alpha = 1$"' in page
+    assert r"mean EM\_long" in (root / "analysis/s/tables/summary.tex").read_text()
+
+
+def test_further_tests_share_a_table_and_a_figure_and_each_part_shades_its_own_lengths(tmp_path):
+    def with_helper(params):
+        (metrics, details), scores = outcome(params), {2: 1, 3: 0.92, 4: 0.92, 5: params.seed}
+        helper = {f"helper.{name}": it for name, it in summary_metrics(scores, 5).items()}
+        own = {"helper.exact_match_by_length": scores, "helper.train_lengths": [2, 5]}
+        return metrics | helper, details | own
+
+    grid = {"problem": ["sort"], "position": ["none", "alibi"], "seed": [0, 1]}
+    runs = make(tmp_path, outcome_of=with_helper, grid=grid)
+    assert overview_of(runs).answer.command.endswith("--value gen_em,helper.em_1x")
+    cells = api.table("s", rows="position", value="gen_em,helper.reach", root=tmp_path)
+    assert cells[["metric", "best"]].to_numpy().tolist() == [
+        *(["gen_em", False], ["gen_em", True]),
+        *[["helper.reach", True]] * 2,
+    ]
+    figure = runs.sweep.study.report_class()(runs).length_figure()
+    assert [(it.get_title(), shaded_spans(it)) for it in figure.axes] == [
+        ("Exact match", [(2, 3)]),
+        ("Exact match (helper)", [(2, 5)]),
+    ]
+    assert (
+        list(api.aggregate("s", root=tmp_path, threshold=0.9).tables["runs"]["helper.reach"])
+        == [4, 5] * 2
+    )
