@@ -54,6 +54,6 @@ def edge_remarks(
         for (end, value), names in at_edge.items():
             where = f" for {first_few(names)}" if shown else ""
             yield (
-                f"For {labels.name(name)}, {format_value(value)} is the {end} value tried{where}, "
+                f"{labels.title(name)} = {format_value(value)} is the {end} value tried{where}, "
                 "so a better one may lie beyond."
             )

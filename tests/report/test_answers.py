@@ -12,7 +12,7 @@ from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report import defaults
 from lengen_hpc.report.outputs import overview_of, tables_of
 from lengen_hpc.store.task_files import METRICS
-from messages import mentions
+from messages import mentions, tables_in
 
 MODULE = """
 from lengen_hpc.sweep.params import Params
@@ -88,11 +88,13 @@ def test_a_finding_gives_each_value_of_the_other_parameters_apart(sweep):
     def score_of(params):
         return 0.05 if params.model == "lstm" else params.lr + (params.position == "rope") / 2
 
-    by = {
-        it.text.split(",")[0]: it.text for it in findings_of(sweep(spec, suite_outcome(score_of)))
-    }
-    assert mentions(by["By position"], "lr = 0.1", "0.600", "0.100", "lr = 0.2", "0.700", "0.200")
-    assert mentions(by["By model"], "rope, lr = 0.2: 0.700", "transformer", "0.050", "lstm")
+    tables = tables_in(overview_of(sweep(spec, suite_outcome(score_of))).findings)
+    by = {text.split()[2]: rows for text, rows in tables.items()}
+    assert sorted(by["position"]) == [
+        ["learning rate = 0.1", "0.100", "0.600"],
+        ["learning rate = 0.2", "0.200", "0.700"],
+    ]
+    assert by["model"][0] == ["rope, learning rate = 0.2", "0.050", "0.700"]
 
 
 @pytest.mark.slow

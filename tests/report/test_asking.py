@@ -83,7 +83,8 @@ def test_a_table_at_the_best_rate_equals_pandas(root, runs, best_by):
     expected["best"] = expected["mean"] == expected["mean"].groupby("problem").transform("max")
     found = table.set_index(["problem", "position"]).sort_index()[expected.columns]
     pd.testing.assert_frame_equal(found, expected)
-    assert f"lr is chosen by the highest mean {best_by or 'em_1x'}" in table.attrs["caption"]
+    lengths = "1 to 2 times the length" if best_by else "the training lengths"
+    assert f"rate is chosen by the highest mean exact match at {lengths}" in table.attrs["caption"]
     assert pd.read_csv(StringIO(table.attrs["csv"]))["mean"].tolist() == pytest.approx(
         table["mean"]
     )
@@ -101,11 +102,11 @@ def test_a_plot_at_the_best_rate_draws_and_writes_what_pandas_finds(root, runs, 
     written = pd.read_csv(out.with_suffix(".csv")).set_index(["problem", "position", "length"])
     assert written["mean"].to_dict() == pytest.approx(expected.to_dict())
     parity, _ = figure.axes
-    assert parity.get_title() == "problem = parity"
+    assert parity.get_title() == "parity"
     assert parity.lines[0].get_ydata() == pytest.approx(expected["parity", "rope"].to_numpy())
     assert [len(it.get_segments()) for it in parity.collections[1::2]] == [3, 3]
     assert shaded_spans(parity) == [(2, 3)]
-    assert "highest mean em_1x" in " ".join(" ".join(texts_of(figure)).split())
+    assert "highest mean exact match" in " ".join(" ".join(texts_of(figure)).split())
     assert out.read_bytes().startswith(b"%PDF")
 
 
@@ -127,7 +128,7 @@ def test_it_may_be_fixed_or_averaged_on_purpose(root, runs):
     assert averaged["mean"].tolist() == pytest.approx(
         runs.groupby("problem")["gen_em"].mean().tolist()
     )
-    assert "also over position and lr" in averaged.attrs["caption"]
+    assert "also over position encoding and learning rate" in averaged.attrs["caption"]
 
 
 def test_the_length_is_a_parameter_like_any_other(root):

@@ -9,6 +9,7 @@ from finished_runs import drawn, made_up_runs, shaded_spans, texts_of
 from lengen_hpc import api
 from lengen_hpc.report.figures.standard import length_figure
 from lengen_hpc.sweep.scores import reach
+from messages import tables_in
 
 
 @pytest.fixture
@@ -56,7 +57,8 @@ def test_sorting_reaches_by_exact_match_and_says_where_it_first_fails(report_on)
     interval = stats.ttest_1samp([17, 18, 19], 0).confidence_interval()
     found = rows(tables["intervals"], "low_reach", "high_reach")
     assert found == [[4, 4], pytest.approx(tuple(interval), abs=1e-4)]
-    assert "is 18 (17 to 19) for train_max_k = 8; 4 for train_max_k = 4." in text_of(report)
+    *_, reaches = tables_in(report.findings()).values()
+    assert [row[1:] for row in reaches] == [["18", "17", "19"], ["4", "4", "4"]]
     assert "For 1 of 6 it may be longer" in text_of(report)
 
 

@@ -16,6 +16,7 @@ from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import ATTEMPTS, METRICS, RESULT, FullResult
+from messages import tables_in
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_a_failed_seed_counts_against_its_value(make):
     assert cells == [[2, 2, True], [1, 2, False], [0, 2, False]]
     by_length = api.table("s", rows="lr", cols="length", value="em")
     assert by_length[["n", "n_runs", "best"]].to_numpy().tolist() == cells[:2]
-    assert answer_table(runs).rows[1][1] == ("0.500 (n=1 of 2)", False)
+    assert answer_table(runs).table.rows[1][1] == ("0.500", "", "1 of 2", False)
 
 
 def test_seeds_that_log_at_other_steps_have_one_mean_curve(make):
@@ -99,9 +100,9 @@ def test_a_null_is_a_value_and_not_no_effect(tmp_path):
     loaded = load_content({"study": "algorithmic", "params": params, "include": entries}, [], "s")
     details = {"exact_match_by_length": {"4": 0.5}}
     runs = made_up_runs(tmp_path, loaded, lambda _: ({"gen_em": 0.5, "steps": 1}, details))
-    assert sorted(each.text.split(". ", 1)[1] for each in effect_findings(length_tables(runs))) == [
-        "For clip_norm = null: 0.500 with none, 0.500 with rope.",
-        "For position = none: 0.500 with clip_norm = 1.0, 0.500 with clip_norm = null.",
+    assert sorted(tables_in(effect_findings(length_tables(runs))).values()) == [
+        [["clip_norm = null", "0.500", "0.500"]],
+        [["no position encoding", "0.500", "0.500"]],
     ]
     analysis = api.aggregate("s", root=tmp_path)
     assert analysis.tables["reach"]["clip_norm"].tolist() == [1, "null", "null"]

@@ -88,9 +88,11 @@ def test_a_tuned_sweep_shows_its_choices_at_the_full_budget_and_says_so(load, tm
     assert cells["mean"].tolist() == pytest.approx([1 / 30] * 2)
     caption = cells.attrs["caption"]
     assert mentions(
-        caption, "lowest mean val_loss: lr = 2.0, but lr = 3.0 for n_layers = 2", "= 30"
+        caption,
+        "validation loss: learning rate = 2.0, but learning rate = 3.0 for depth = 2",
+        "= 30",
     )
-    assert "lr = 3.0 is the highest value tried for n_layers = 2" in caption
+    assert "rate = 3.0 is the highest value tried for depth = 2" in caption
     assert "tuned" in api.plot("spec").caption
     assert len(api.table("spec", rows="lr", cols="n_layers", where="max_iters=10")) == 6
 
@@ -101,7 +103,7 @@ def test_a_configuration_whose_tuning_goes_on_is_left_out_and_named(load, tmp_pa
     )
     cells = api.table("spec", rows="n_layers")
     assert cells["n_layers"].tolist() == [1]
-    assert "has not ended for n_layers = 2" in cells.attrs["caption"]
+    assert "has not ended for depth = 2" in cells.attrs["caption"]
 
 
 def test_best_over_points_out_a_choice_at_the_edge(load, tmp_path):
@@ -109,7 +111,7 @@ def test_best_over_points_out_a_choice_at_the_edge(load, tmp_path):
     caption = api.table("spec", rows="n_layers", best_over="lr", best_by="val_loss").attrs[
         "caption"
     ]
-    assert mentions(caption, "lr = 3.0 is the highest value tried for n_layers = 2, so")
+    assert mentions(caption, "rate = 3.0 is the highest value tried for depth = 2, so")
     assert "lowest value" not in caption
 
 

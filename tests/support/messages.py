@@ -6,3 +6,8 @@ import re
 def mentions(text, *words):
     """Whether the text has these words, in this order."""
     return re.search(".*".join(map(re.escape, words)), text, re.DOTALL) is not None
+
+
+def tables_in(findings):
+    """The rows of each finding's table, by the finding's text."""
+    return {each.text: each.table.rows for each in findings if hasattr(each, "table")}

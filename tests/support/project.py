@@ -111,7 +111,7 @@ class Project:
         self.environment["PATH"] = f"{cluster.bin}{os.pathsep}{self.environment['PATH']}"
 
     def preload_torch(self):
-        """Have commands, and jobs on the cluster, start with torch imported."""
+        """Have commands, local workers and jobs on the cluster start with torch imported."""
         self._preloaded += TORCH_MODULES
         if self.cluster:
             self._choose_servers()

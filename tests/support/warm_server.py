@@ -8,6 +8,7 @@ import marshal
 import os
 import runpy
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -27,8 +28,10 @@ USUAL_MODULES = (
 )
 JOB_MODULES = ("lengen_hpc.job", "lengen_hpc.worker.supervisor", "lengen_hpc.studies.command.run")
 """All that most tasks need. A small server is much quicker to fork."""
-# Creating one of torch's optimizers imports torch._dynamo, which takes as long as torch itself.
-TORCH_MODULES = ("torch", "torch._dynamo", "seaborn")
+TORCH_MODULES = (
+    *("torch", "lengen_hpc.training.recipe", "lengen_hpc.explain.page"),
+    *("lengen_hpc.report.figures.standard", "matplotlib.backends.backend_pdf", "fontTools.subset"),
+)
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -59,6 +62,8 @@ def serve(address, modules):
     os.fsync = lambda descriptor: None  # No test cuts the power, and a snapshot has many files.
     if frozen := sys.modules.get("lengen_hpc.snapshot.frozen"):
         _lend_bytecode(frozen)
+    if "torch" in modules:
+        _start_local_workers_warm(address)
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         print("ready", flush=True)
         while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
@@ -84,6 +89,16 @@ def _lend_bytecode(frozen):
                 (folder.code(snapshot.version) / each.relative_to(package.parent)).symlink_to(each)
 
     frozen.Snapshot.write = write_with_bytecode
+
+
+def _start_local_workers_warm(address):
+    """Spare each the import of torch. It is then no child of the command, and gets no signal."""
+    local = importlib.import_module("lengen_hpc.cluster.local")
+    client = shlex.join(
+        [sys.executable, "-IS", str(Path(__file__).with_name("warm_start.py")), address]
+    )
+    launch, python = local.launch, shlex.quote(sys.executable)
+    local.launch = lambda *arguments: launch(*arguments).replace(python, client, 1)
 
 
 def _supervise(connection):

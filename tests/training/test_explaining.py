@@ -222,6 +222,7 @@ def test_the_command_writes_a_page_and_json(project):
     params = {"problem": "parity", "train_max_length": 2, "max_iters": 2, "n_embd": 8}
     spec = project.path / "tiny.yaml"
     spec.write_text(json.dumps({"study": "algorithmic", "params": params | {"n_heads": 1}}))
+    project.preload_torch()
     project.run("submit", spec)
     found = json.loads(project.run("explain", "tiny", "0", "--length", "5", "--json").stdout)
     assert (found["length"], found["page"]) == (5, "analysis/tiny/explain_task_0000.html")

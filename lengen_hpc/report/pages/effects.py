@@ -49,9 +49,9 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     tied = [other for other in varying if not not_following(runs, [other], [name])]
     subject = labels.name(name) + (f" (and with it {labels.names(tied)})" if tied else "")
     change = f"{'up to ' * bool(others)}{decimal(spreads.max(), 3)}, from {worst} to {best}"
-    text = f"Changing {subject} moves the {labels.name(score)} by {change}."
+    text = f"Changing the {subject} moves the {labels.name(score)} by {change}."
     if not spreads.max():
-        text = f"Changing {subject} leaves the {labels.name(score)} as it is."
+        text = f"Changing the {subject} leaves the {labels.name(score)} as it is."
     if len(values) == 2 and not others:
         yield Finding(text)
         return

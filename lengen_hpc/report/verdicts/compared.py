@@ -20,7 +20,7 @@ from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.rendering import ShownTable, as_latex, as_markdown, as_text
 from lengen_hpc.report.verdicts.tables import as_data, headline, verdict_tables
-from lengen_hpc.report.verdicts.verdict import Verdict, verdict_on
+from lengen_hpc.report.verdicts.verdict import MethodRanking, verdict_on
 from lengen_hpc.spec.conditions import Condition
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 class Compared:
     """A verdict in each of its forms."""
 
-    verdict: Verdict
+    verdict: MethodRanking
     command: str | None = None
     """In a report, the one that gives it."""
 

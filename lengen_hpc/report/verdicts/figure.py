@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, PaperFigure
 from lengen_hpc.report.verdicts.tables import headline, pair_rows
-from lengen_hpc.report.verdicts.verdict import Verdict
+from lengen_hpc.report.verdicts.verdict import MethodRanking
 
 MOST_NAMED_PROBLEMS = 9
 ROW_INCHES, WIDTH_INCHES = 0.42, 6
@@ -20,7 +20,7 @@ UNNAMED: dict[str, Any] = {"color": "0.6", "marker": "."}
 UNCLEAR = MEAN | {"markerfacecolor": "white"}
 
 
-def verdict_figure(verdict: Verdict) -> PaperFigure:
+def verdict_figure(verdict: MethodRanking) -> PaperFigure:
     """Draw it within `plots.paper_style`."""
     pairs, problems = verdict.pairs, verdict.problems if verdict.problems[1:] else []
     figure = PaperFigure(

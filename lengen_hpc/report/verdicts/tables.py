@@ -9,13 +9,13 @@ from lengen_hpc.formatting import count, decimal, listed
 from lengen_hpc.report.tables.cross_table import digits_for
 from lengen_hpc.report.tables.rendering import Cell, ShownTable
 from lengen_hpc.report.verdicts.improvement import SIGNIFICANCE
-from lengen_hpc.report.verdicts.verdict import Named, Pair, Verdict
+from lengen_hpc.report.verdicts.verdict import MethodRanking, Named, Pair
 
 SMALLEST_P = 0.001
 UNCLEAR = "not clearly different from"
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: MethodRanking) -> str:
     """Say in one sentence how the best method, or else the baseline, stands against the others."""
     scope = f"By {verdict.runs.labels.name(verdict.goal.metric)}{_over(verdict)}"
     first = next(iter(verdict.ranking))
@@ -33,11 +33,11 @@ def headline(verdict: Verdict) -> str:
     return f"{scope}, {subject.label} is {', and '.join(clauses)}."
 
 
-def verdict_tables(verdict: Verdict) -> list[ShownTable]:
+def verdict_tables(verdict: MethodRanking) -> list[ShownTable]:
     return [_ranking(verdict), _pairs(verdict), _problems(verdict)]
 
 
-def as_data(verdict: Verdict) -> dict[str, Any]:
+def as_data(verdict: MethodRanking) -> dict[str, Any]:
     """Return what `--json` prints."""
     return {
         "metric": verdict.goal.metric,
@@ -68,18 +68,18 @@ def as_data(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def pair_rows(verdict: Verdict) -> Iterator[dict[str, Any]]:
+def pair_rows(verdict: MethodRanking) -> Iterator[dict[str, Any]]:
     for pair in verdict.pairs:
         numbers = {name: getattr(pair, name) for name in ("improvement", "p", "p_uncorrected")}
         yield {"a": pair.a.key, "b": pair.b.key, **numbers, "verdict": pair.verdict}
 
 
-def _seeds(verdict: Verdict, method: Named, problem: Named | None = None) -> dict[str, Any]:
+def _seeds(verdict: MethodRanking, method: Named, problem: Named | None = None) -> dict[str, Any]:
     passing, runs = verdict.passing(method, problem)
     return {"n_runs": runs, "share_passing": None if passing is None else passing / runs}
 
 
-def _over(verdict: Verdict) -> str:
+def _over(verdict: MethodRanking) -> str:
     if not verdict.across:
         return ""
     if list(verdict.across) == ["problem"]:
@@ -87,11 +87,11 @@ def _over(verdict: Verdict) -> str:
     return f" in {count(len(verdict.problems), 'setting')}"
 
 
-def _method_heading(verdict: Verdict) -> str:
+def _method_heading(verdict: MethodRanking) -> str:
     return ", ".join(map(verdict.runs.labels.title, verdict.by))
 
 
-def _ranking(verdict: Verdict) -> ShownTable:
+def _ranking(verdict: MethodRanking) -> ShownTable:
     means, criterion = [round(mean, 12) for mean in verdict.ranking.values()], verdict.criterion
     rows = [
         [str(1 + means.index(mean)), method.label, f"{mean:.2f}"]
@@ -117,7 +117,7 @@ def _ranking(verdict: Verdict) -> ShownTable:
     )
 
 
-def _pairs(verdict: Verdict) -> ShownTable:
+def _pairs(verdict: MethodRanking) -> ShownTable:
     def row(pair: Pair) -> list[str]:
         signs = pd.Series(pair.by_problem.values()).round(12) - 1 / 2
         record = f"{(signs > 0).sum()} / {(signs == 0).sum()} / {(signs < 0).sum()}"
@@ -144,7 +144,7 @@ def _pairs(verdict: Verdict) -> ShownTable:
     )
 
 
-def _problems(verdict: Verdict) -> ShownTable:
+def _problems(verdict: MethodRanking) -> ShownTable:
     labels, sign = verdict.runs.labels, verdict.goal.sign or 1
     digits = digits_for(pd.Series([it.mean() for it in verdict.values.values()]).abs().max())
 

@@ -53,7 +53,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class MethodRanking:
     """The runs of each method on each problem, and all that follows from them."""
 
     runs: Runs
@@ -143,7 +143,7 @@ def verdict_on(
     value: str | None,
     reduction: Reduction,
     baseline: str | None = None,
-) -> Verdict:
+) -> MethodRanking:
     """Compare the mixes of `by` within each mix of `across`. The runs are joined, with the lost."""
     _check_names(runs, by, across)
     runs, asked = _without_unfinished(runs), Goal.read(value, runs) if value else None
@@ -165,7 +165,7 @@ def verdict_on(
     remarks = [*runs.remarks, *summary.remarks]
     if failed := int(values.isna().sum()):
         remarks.append(f"Runs that diverged, failed or gave no value count as the worst: {failed}.")
-    verdict = Verdict(
+    verdict = MethodRanking(
         runs=runs,
         goal=goal,
         by=by,
@@ -215,7 +215,7 @@ def _baseline(asked: str | None, methods: Sequence[Named]) -> Named | None:
     raise InputError(f"--baseline {asked} is none of the methods; {hint}")
 
 
-def _checked(verdict: Verdict) -> Verdict:
+def _checked(verdict: MethodRanking) -> MethodRanking:
     methods = list(dict.fromkeys(method for method, _ in verdict.values))
     if (seeds := max(map(len, verdict.values.values()))) > MAX_SEEDS or methods[MAX_METHODS:]:
         raise InputError(

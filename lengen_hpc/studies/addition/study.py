@@ -22,7 +22,7 @@ class AdditionStudy(TrainedStudy[AdditionParams]):
     names = NAMES
     parameter_labels: ClassVar = {
         **TrainedStudy.parameter_labels,
-        "train_max_digits": "digits in training",
+        "train_max_digits": "longest training length",
         "init_seed": "seed of the weights",
         "data_seed": "seed of the data",
     }

@@ -48,7 +48,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
         "train_max_k": "longest training length",
         "use_mlp": "MLP",
         "use_layernorm": "LayerNorm",
-        "vocab_n": "numbers",
+        "vocab_n": "vocabulary size",
         "allow_duplicates": "duplicates",
     }
     length_axis = LengthAxis(label="Test length", has_gaps=True)

@@ -59,7 +59,7 @@ def test_the_figures_have_a_line_a_run_and_a_cell_for_each_pair_of_seeds(tmp_pat
     loaded = load(SPEC)
     figures = drawn(loaded.study.figures(made_up_runs(tmp_path, loaded, outcome_of)))
     (coupling,) = figures["fig1_accuracy_by_length"].axes
-    assert "position = coupling" in texts_of(figures["fig1_accuracy_by_length"])
+    assert "coupling" in texts_of(figures["fig1_accuracy_by_length"])
     runs = coupling.collections[1].get_segments()
     assert [line[:, 1].sum() for line in runs] == [4, 4, 4, 7, 7, 7]
     assert list(coupling.lines[0].get_ydata()) == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0]

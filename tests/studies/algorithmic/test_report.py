@@ -2,7 +2,7 @@ import pytest
 
 from finished_runs import drawn, made_up_runs, summary_metrics, texts_of
 from lengen_hpc.report.pages.search import search_tables
-from messages import mentions
+from messages import mentions, tables_in
 
 SPEC = """
 study: algorithmic
@@ -42,15 +42,16 @@ def test_the_summary_has_all_runs_and_a_second_table_only_the_perfect_ones(runs)
 
 def test_the_findings_name_a_model_that_has_no_encoding_and_say_which_mean_is_which(runs):
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
-    assert "3 (0 to 6) for problem = parity, model = lstm" in text
+    tables = tables_in(runs.sweep.study.findings(runs)).values()
+    assert ["parity, lstm", "3", "0", "6"] in (row for rows in tables for row in rows)
     assert mentions(text, "6 of 12 runs", "perfect_runs.csv")
 
 
 @pytest.mark.slow
 def test_the_figure_has_a_panel_for_each_problem_and_a_line_for_each_method(runs):
     figure = drawn(runs.sweep.study.figures(runs))["fig1_accuracy_by_length"]
-    assert [axes.get_title() for axes in figure.axes] == ["problem = parity", "problem = reverse"]
-    assert {"model = lstm", "position = rope, model = transformer"} <= set(texts_of(figure))
+    assert [axes.get_title() for axes in figure.axes] == ["parity", "reverse"]
+    assert {"lstm", "rope, transformer"} <= set(texts_of(figure))
 
 
 def test_a_curve_joins_the_lengths_that_a_problem_has(tmp_path, load):

@@ -9,6 +9,7 @@ from lengen_hpc.report.aggregate import analyse
 from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.pages.search import search_findings
 from lengen_hpc.report.runs import collect_runs
+from messages import tables_in
 
 SPEC = """
 name: my $weep
@@ -64,15 +65,17 @@ def test_the_findings_come_from_the_numbers(runs_of):
     runs = runs_of(SPEC)
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
     for expected in [
-        "pass at the test lengths, with a mean exact match of at least 0.95: 2 of 2.",
-        "A larger train_max_k fails again for regime = fixed (at 8).",
-        "For train_max_k = 4: 0.943 with mix, 0.200 with fixed. For train_max_k = 6: 1.000 with",
-        "For regime = fixed: 1.000 with train_max_k = 6, 0.600 with train_max_k = 8, 0.200 with",
+        "3 of 6 configurations pass at the test lengths, with a mean exact match of at least 0.95.",
+        "by up to 0.743, from 0.200 (fixed) to 0.943 (mix).",
+        "Training up to length 6 is the least that passes, and some longer training fails again.",
         "a mean is ± 2.5 standard deviations",
         "even if all 3 pass, the true pass rate may be as low as 29%",
-        "add seeds to them first: regime = mix, train_max_k = 4.",
+        "1 configuration whose passing is uncertain. Begin with mix, longest training length = 4.",
     ]:
         assert expected in text
+    rows = [row for it in tables_in(runs.sweep.study.findings(runs)).values() for row in it]
+    assert ["fixed", "0.200", "1.000", "0.600"] in rows
+    assert ["fixed", "6", "8"] in rows
 
 
 def pasted(command, root):
@@ -98,8 +101,8 @@ def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_s
     columns = ["regime", "min_train_max_k", "in_doubt"]
     assert rows(tables_of(runs)["search"], *columns) == [["fixed", 6, None], ["mix", 6, "4"]]
     assumption, contradiction, advice = search_findings(runs)
-    assert "gen_em rises with train_max_k" in assumption.text
-    assert "regime = fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
+    assert "the score rises up to one peak" in assumption.text
+    assert "fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
     assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]
 
 
@@ -111,5 +114,7 @@ def test_a_figure_with_nothing_to_show_is_not_written_and_the_others_have_captio
     images = [path.stem[:4] for path in analyse(sweep).files if path.suffix == ".png"]
     assert (images, stale.exists()) == (["fig1", "fig2", "fig3", "fig4"], False)
     page = (sweep.folder.analysis / "report.html").read_text()
-    assert page.index("<strong>0.943 ± 0.015 (n=3)") < page.index("<img") < page.index("By regime")
+    assert (
+        page.index("<strong>0.943 ± 0.015 (n=3)") < page.index("<img") < page.index("Changing the")
+    )
     assert page.count("<figcaption>Exact match at the test lengths against") == 3

@@ -84,8 +84,8 @@ def test_another_swept_parameter_gets_a_column_and_panels_of_its_own(tmp_path, r
         axes.get_title(): list(axes.lines[0].get_ydata()) for axes in figures_of(runs)[0].axes
     }
     assert panels == {
-        "1 layer, attention only\nlr = 1e-05": [0.2],
-        "1 layer, attention only\nlr = 0.001": [1.0],
+        "1 layer, attention only\nlearning rate = 1e-05": [0.2],
+        "1 layer, attention only\nlearning rate = 0.001": [1.0],
     }
 
 
@@ -119,9 +119,9 @@ def test_other_models_have_rows_and_panels_of_their_own(tmp_path, runs_of):
     ]
     assert thresholds[2:] == ["1,False,True,fixed,fixed,transformer,4", ",,,fixed,fixed,lstm,"]
     main, _, by_norm, *_ = figures_of(runs)
-    transformer = "1 layer, attention only\nmodel = transformer"
+    transformer = "1 layer, attention only\ntransformer"
     panels = {axes.get_title(): axes.lines[0].get_ydata()[0] for axes in main.axes}
-    assert panels == pytest.approx({transformer: 1.0, "model = lstm": 0.3})
+    assert panels == pytest.approx({transformer: 1.0, "lstm": 0.3})
     assert [axes.get_title() for axes in by_norm.axes] == [transformer]
 
 
@@ -130,4 +130,4 @@ def test_a_sweep_with_no_transformer_still_names_its_model(tmp_path, runs_of):
     runs = runs_of({"model": "lstm", "gen_em": 1.0})
     summary, _ = csv_lines(runs, tmp_path)
     assert summary[1:] == [",,,fixed,fixed,4,lstm,1.0000,0.0000,1"]
-    assert [axes.get_title() for axes in figures_of(runs)[0].axes] == ["model = lstm"]
+    assert [axes.get_title() for axes in figures_of(runs)[0].axes] == ["lstm"]
