@@ -101,6 +101,11 @@ def around_math(
     return "".join((convert_math if index % 2 else convert)(it) for index, it in enumerate(parts))
 
 
+def as_mathtext(formula: str) -> str:
+    """Spell a formula as matplotlib needs it, which lacks two of LaTeX's commonest commands."""
+    return re.sub(r"\\[lg]e(?![a-zA-Z])", r"\g<0>q", formula)
+
+
 def markdown_text(text: str, math: Collection[str] = ()) -> str:
     """Escape text so that Markdown shows it literally, also in a table cell."""
     # An underscore between letters or digits needs no escaping.

@@ -126,12 +126,12 @@ def progress_lines(survey: Survey) -> Iterator[str]:
     spec, asked = survey.sweep.spec, survey.wanted
     if spec.search:
         ended = sum(not each.progress.waiting_for for each in asked.searches)
-        yield f"The search has ended for {ended} of {count(len(asked.searches), 'configuration')}."
+        yield f"The search has ended for {ended} of {count(len(asked.searches), 'threshold')}."
         if asked.lacks_metric:
             yield f"It cannot continue: search.metric is {spec.search.metric}, which results lack."
     if spec.tune:
         ended = sum(each.has_ended for each in asked.tunings)
-        yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'configuration')}."
+        yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'setting')}."
         if asked.lacks_metric:
             yield f"It cannot continue: tune.by is {spec.tune.by}, which results lack."
 

@@ -66,24 +66,15 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         check_threshold(runs)
         add_reach(runs)
         runs = chosen_runs(runs)
-        _, answer, findings = overview = overview_of(runs)
+        overview = overview_of(runs)
         tables, files = write_outputs(runs, overview, notes)
         heading = (
             f"{len(finished)} of {count(len(finished) + len(missing), 'run')} are in these tables."
         )
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
-    return Analysis(
-        sweep,
-        finished,
-        missing,
-        tables,
-        files,
-        notes,
-        findings,
-        main_table(answer),
-        list(brief_findings(runs, findings, answer)),
-    )
+    printed = main_table(overview.answer), list(brief_findings(runs, overview))
+    return Analysis(sweep, finished, missing, tables, files, notes, overview.findings, *printed)
 
 
 def import_libraries() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from lengen_hpc.errors import InputError, nearest, warn
-from lengen_hpc.formatting import listed
+from lengen_hpc.formatting import as_mathtext, listed
 from lengen_hpc.report.columns import value_text
 from lengen_hpc.spec.labels import label_error, normal_key
 
@@ -129,7 +129,7 @@ def _is_math(formula: str) -> bool:
     try:
         if re.search(r"(?<!\\)[%#&]", formula):
             raise ValueError
-        MathTextParser("path").parse(formula)
+        MathTextParser("path").parse(as_mathtext(formula))
     except ValueError:
         warn(f"Warning: {formula} is not math that matplotlib can draw, so it is shown as text.")
         return False

@@ -88,7 +88,8 @@ def _write_figures(
     with paper_style():
         of_verdict = verdict.figure() if verdict and not verdict.advice else PaperFigure()
         for stem, figure in chain([(VERDICT, of_verdict)], figures):
-            typeset_math(figure, runs.labels.math)
+            if figure is not of_verdict:
+                typeset_math(figure, runs.labels.math)
             if isinstance(figure, PaperFigure) and not figure.axes:
                 # It has nothing to show, and an earlier one of its name would be out of date.
                 for suffix in USUAL_FORMATS:

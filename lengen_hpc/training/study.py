@@ -67,6 +67,7 @@ class TrainedStudy(Study[P]):
     )
 
     parameter_labels: ClassVar[Mapping[str, str]] = {
+        "stage": "stage",
         "model": "model",
         "position": "position encoding",
         "n_layers": "depth",

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
-from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FixedLocator, LogFormatter, MaxNLocator
 
-from lengen_hpc.formatting import around_math
+from lengen_hpc.formatting import around_math, as_mathtext
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
@@ -92,10 +94,20 @@ def captioned(figure: PaperFigure, caption: str, similar: str | None = None) -> 
 
 def typeset_math(figure: Figure, math: Collection[str]) -> None:
     """Have these formulas drawn as math, wherever a finished figure has them."""
-    for text in figure.findobj(Text) if math else ():
+
+    def typeset(text: Text) -> str:
         if not text.get_parse_math() and any(formula in text.get_text() for formula in math):
-            text.set_text(around_math(text.get_text(), math, lambda it: it.replace("$", r"\$")))
+            escaped = partial(re.sub, r"\$", r"\\$")
+            text.set_text(around_math(text.get_text(), math, escaped, as_mathtext))
             text.set_parse_math(True)
+        return text.get_text()
+
+    for axis in figure.findobj(Axis) if math else ():
+        # A tick takes its text from its axis at each drawing.
+        if isinstance(axis.get_major_locator(), FixedLocator) and axis.get_ticklabels():
+            axis.set_ticklabels(list(map(typeset, axis.get_ticklabels())))
+    for text in figure.findobj(Text) if math else ():
+        typeset(text)
 
 
 def add_footnote(figure: Figure, text: str) -> None:

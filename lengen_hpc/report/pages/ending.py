@@ -2,12 +2,13 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from lengen_hpc.formatting import command_line, count, printable
 from lengen_hpc.report.advice import Advice
 from lengen_hpc.report.pages.answer import Answer
+from lengen_hpc.report.pages.page import Overview
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.rendering import LINE_WIDTH, text_lines
 from lengen_hpc.sweep.study import Finding
@@ -27,8 +28,9 @@ def main_table(answer: Answer | None) -> list[str]:
     )
 
 
-def brief_findings(runs: Runs, findings: Sequence[Finding], answer: Answer | None) -> Iterator[str]:
+def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
     """Yield the lines of the first few findings, each cut to one sentence, and of the next step."""
+    verdict, answer, findings = overview
     sentences = (_first_sentence(it) for it in findings if not isinstance(it, Advice))
     for sentence in [it for it in sentences if len(it) <= LONGEST_SENTENCE][:MOST_FINDINGS]:
         yield from _wrapped(f"- {sentence}")
@@ -38,6 +40,8 @@ def brief_findings(runs: Runs, findings: Sequence[Finding], answer: Answer | Non
         step = Advice(f"See the state of the {lacking}.", command_line("status", runs.sweep.name))
     elif not step and answer and not main_table(answer):
         step = Advice("Print the main table, which is too large for here.", answer.command)
+    elif not step and verdict:
+        step = Advice("See how each pair of methods compares.", verdict.command)
     step = step or Advice("Draw a figure of your own.", command_line("plot", runs.sweep.name))
     is_short = step.command and step.command.count("\n") < 2
     where = " The report has the command." * bool(step.command and not is_short)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
-from lengen_hpc.formatting import around_math, format_value
+from lengen_hpc.formatting import around_math, as_mathtext, format_value
 from lengen_hpc.store.sweep import Task
 
 FORMULA = Markup(
@@ -59,7 +59,9 @@ def _formula_image(formula: str) -> str:
     with rc_context(
         {"savefig.transparent": True, "text.parse_math": True, "font.size": 11, "svg.hashsalt": "0"}
     ):
-        depth = mathtext.math_to_image(formula, buffer := io.BytesIO(), dpi=72, format="svg")
+        depth = mathtext.math_to_image(
+            as_mathtext(formula), buffer := io.BytesIO(), dpi=72, format="svg"
+        )
     svg = base64.b64encode(buffer.getvalue()).decode()
     return FORMULA.format(formula=formula, depth=depth, svg=svg)
 

@@ -61,6 +61,7 @@ def render_page(
     return render(
         Path(__file__).with_name("page.html.jinja"),
         runs=runs,
+        whole=whole,
         notes=notes,
         math=runs.labels.math,
         **overview._asdict(),

@@ -58,9 +58,9 @@ class ShownTable:
         return " ".join(filter(None, [self.caption, best, *self.remarks]))
 
 
-def as_text(table: ShownTable) -> str:
+def as_text(table: ShownTable, *, with_equal_counts: bool = True) -> str:
     caption = textwrap.fill(printable(table.full_caption("*")), LINE_WIDTH)
-    return "\n".join([*text_lines(table), "", caption, ""])
+    return "\n".join([*text_lines(table, with_equal_counts=with_equal_counts), "", caption, ""])
 
 
 def text_lines(table: ShownTable, *, with_equal_counts: bool = True) -> list[str]:

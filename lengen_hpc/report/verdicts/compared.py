@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
 from lengen_hpc.report.advice import Advice, command_for_enough_seeds
 from lengen_hpc.report.columns import not_following
-from lengen_hpc.report.filtering import matching
+from lengen_hpc.report.filtering import filtered
 from lengen_hpc.report.layout import METHODS
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import by_cell
@@ -21,7 +22,6 @@ from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.rendering import ShownTable, as_latex, as_markdown, as_text
 from lengen_hpc.report.verdicts.tables import as_data, headline, verdict_tables
 from lengen_hpc.report.verdicts.verdict import MethodRanking, verdict_on
-from lengen_hpc.spec.conditions import Condition
 
 if TYPE_CHECKING:
     from lengen_hpc.report.figures.plots import PaperFigure
@@ -49,7 +49,7 @@ class Compared:
 
     @property
     def text(self) -> str:
-        return self._as(as_text)
+        return self._as(partial(as_text, with_equal_counts=False))
 
     @property
     def markdown(self) -> str:
@@ -92,8 +92,8 @@ def leading_verdict(runs: Runs) -> Compared | None:
         return None
     whole, flags = joined(runs, with_lost=True), []
     for stage in runs.stage_columns:
-        whole = matching(whole, last := Condition(stage, "=", str(whole.table[stage].max())))
-        flags += ["--where", str(last)]
+        flags += ["--where", last := f"{stage}={whole.table[stage].max()}"]
+        whole = filtered(whole, [last])
     table, names = whole.table, [name for name in runs.settings if name in whole.differing]
     methods = [name for name in names if name in METHODS]
     # A setting that only some methods have is a part of those.

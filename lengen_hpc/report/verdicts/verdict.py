@@ -145,7 +145,7 @@ def verdict_on(
     baseline: str | None = None,
 ) -> MethodRanking:
     """Compare the mixes of `by` within each mix of `across`. The runs are joined, with the lost."""
-    _check_names(runs, by, across)
+    _check_names(runs, [*by, *across], reduction.best_over)
     runs, asked = _without_unfinished(runs), Goal.read(value, runs) if value else None
     reduction = replace(reduction, pooling_flag="--across")
     summary = summarize(runs, asked and asked.metric, [*by, *across], reduction)
@@ -177,14 +177,16 @@ def verdict_on(
     return _checked(verdict)
 
 
-def _check_names(runs: Runs, by: Sequence[str], across: Sequence[str]) -> None:
-    for name in (*by, *across):
+def _check_names(runs: Runs, compared: Sequence[str], chosen: Sequence[str]) -> None:
+    stages = (it for it in runs.stage_columns if it in runs.differing and it not in chosen)
+    for name in (*compared, *stages):
         if name in runs.seeds:
             raise InputError(f"{name} is a seed, and the seeds are what the test compares")
         if name in (runs.length, runs.step, *runs.stage_columns):
+            example = runs.table[name].max() if name in runs.table else "VALUE"
             raise InputError(
                 f"the scores at each {name} are of the same runs, and the test needs independent "
-                f"ones; choose one with --where {name}=VALUE"
+                f"ones; choose one, as in --where {name}={example}"
             )
 
 
