@@ -14,7 +14,7 @@ test-fast: .venv/installed-dev
 
 # More workers than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+	$(BIN)/pytest --numprocesses=4 --dist=worksteal
 
 # The tests of tables and figures, with the oldest of those libraries that pyproject.toml allows.
 # The two that are left out spend their time in other programs.

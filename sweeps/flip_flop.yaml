@@ -1,5 +1,5 @@
 # Flip-flop (arXiv 2306.00946): a model that is trained with 80 % of ignored instructions is also
-# tested with many more and many fewer. It takes about a quarter of an hour of one core.
+# tested with many more and many fewer. It takes under ten minutes of one core.
 study: algorithmic
 
 params:

@@ -32,6 +32,7 @@ CASES = [
     *((study, {"position": "rope", "randomize_positions": True} | OPTIONS) for study in SETTINGS),
     *((study, {"position": "learned", "random_offset": True}) for study in SETTINGS),
     *((study, {"model": "lstm", "model.hidden": 4}) for study in SETTINGS),
+    ("algorithmic", {"model": "deltanet", "model.hidden": 4}),
 ]
 
 

@@ -87,8 +87,8 @@ class Compared:
 
 def leading_verdict(runs: Runs) -> Compared | None:
     """Compare the methods that a sweep has varied, within each setting of all else."""
-    # Runs that each have one length are the same model at several.
-    if runs.axis.test_length or set(METHODS).isdisjoint(runs.settings):
+    # Runs that each have one length share their model, and a search picks runs by their scores.
+    if runs.axis.test_length or runs.sweep.spec.search or set(METHODS).isdisjoint(runs.settings):
         return None
     whole, flags = joined(runs, with_lost=True), []
     for stage in runs.stage_columns:

@@ -49,16 +49,9 @@ def verdict_figure(verdict: MethodRanking) -> PaperFigure:
     handles = [Line2D([], [], label=it, **style) for it, style in (*marks.items(), *named.items())]
     plots.add_legend(figure, handles)
 
-    small = f" Small marks are each {verdict.runs.labels.names(verdict.across)} alone." * bool(
-        problems
-    )
-    figure.remarks = verdict.remarks
-    figure.caption = " ".join(
-        [
-            headline(verdict),
-            f"A large dot is filled if its pair has a verdict.{small}",
-            *figure.remarks,
-        ]
-    )
+    sentences = [headline(verdict), "A large dot is filled if its pair has a verdict."]
+    if problems:
+        sentences.append(f"Small marks are each {verdict.runs.labels.names(verdict.across)} alone.")
+    figure.remarks, figure.caption = verdict.remarks, " ".join([*sentences, *verdict.remarks])
     figure.numbers, figure.stem = pd.DataFrame(pair_rows(verdict)), "verdict"
     return figure

@@ -1,5 +1,6 @@
 """A verdict in words, as three tables, and as plain data."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,9 @@ def headline(verdict: MethodRanking) -> str:
         way = UNCLEAR if pair.verdict == "unclear" else way
         others.setdefault(way, []).append((pair.b if is_first else pair.a).label)
     if list(others) == [UNCLEAR] and not verdict.baseline:
-        return f"{scope}, {first.label} ranks first, but is not clearly better than any other."
+        best, second, *_ = verdict.ranking.values()
+        place = "shares the first rank, and" if math.isclose(best, second) else "ranks first, but"
+        return f"{scope}, {first.label} {place} is not clearly better than any other."
     clauses = (f"{way} {listed(others[way])}" for way in sorted(others, key=UNCLEAR.__eq__))
     return f"{scope}, {subject.label} is {', and '.join(clauses)}."
 
