@@ -23,22 +23,17 @@ class Advice(Finding):
 def command_for_enough_seeds(sweep: Sweep, needed: int) -> str | None:
     """Return a command that gives each configuration so many runs, or None if there is no seed."""
     spec, kind = sweep.spec, sweep.study.params_class
-    if not (
-        names := sorted(filter(is_seed, kind.model_fields), key=lambda it: it not in spec.grid)
-    ):
+    names = sorted(filter(is_seed, kind.model_fields), key=lambda it: it not in spec.grid)
+    if not names:
         return None
     name, tasks = names[0], [task for task in sweep.tasks if not task.parent]
-    used = sorted(
-        {seed for task in sweep.all_tasks if isinstance(seed := vars(task.params)[name], int)}
-    )
     cells: dict[str, list[Task]] = {}
     for task in tasks:
         cells.setdefault(_entry(sweep, task, dict.fromkeys(names)), []).append(task)
     # A new seed is crossed with any other seeds, as the old ones are.
     crossed = math.prod(len(spec.grid.get(other, [0])) for other in names[1:])
     lacking = math.ceil((needed - min(map(len, cells.values()))) / crossed)
-    fresh = [max(used, default=0) + 1 + n for n in range(lacking)]
-    if not fresh:  # They are there, and have not run yet.
+    if not (fresh := more_seeds(sweep, name, lacking)):  # They are there, and have not run yet.
         return command_line("submit", sweep.name)
     if not spec.include:
         own = spec.grid.get(name) or [vars(tasks[0].params)[name]]
@@ -46,10 +41,11 @@ def command_for_enough_seeds(sweep: Sweep, needed: int) -> str | None:
     return _submit(sweep, [_entry(sweep, each[0], {name: fresh}) for each in cells.values()])
 
 
-def more_seeds(runs: Runs, name: str = "seed") -> list[int]:
-    """Return a few values of the seed `name` that no task of the sweep has had."""
-    highest = max(getattr(task.params, name, 0) for task in runs.sweep.all_tasks)
-    return list(range(highest + 1, highest + 1 + MORE_SEEDS))
+def more_seeds(sweep: Sweep, name: str = "seed", count: int = MORE_SEEDS) -> list[int]:
+    """Return values of the seed `name` that no task of the sweep has had."""
+    used = (getattr(task.params, name, 0) for task in sweep.all_tasks)
+    first = 1 + max((each for each in used if isinstance(each, int)), default=0)
+    return list(range(first, first + count))
 
 
 def command_for_seeds(runs: Runs, seeds: Sequence[int]) -> str | None:
@@ -61,7 +57,7 @@ def command_for_seeds(runs: Runs, seeds: Sequence[int]) -> str | None:
 
 def command_for_cells(runs: Runs, examples: Sequence[int], seed_name: str) -> str:
     """Return a command that adds seeds to the cells of these runs, and to no other cell."""
-    seeds = {seed_name: more_seeds(runs, seed_name)}
+    seeds = {seed_name: more_seeds(runs.sweep, seed_name)}
     return _submit(
         runs.sweep, [_entry(runs.sweep, runs.finished[row][0], seeds) for row in examples]
     )

@@ -59,7 +59,9 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
         yield Advice(
             "Add seeds, which the search runs only where needed. All seeds are used, and the "
             f"answer is still uncertain, for {first_few(uncertain['name'])}.",
-            command_for_seeds(runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs)]),
+            command_for_seeds(
+                runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs.sweep)]
+            ),
         )
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -229,10 +229,8 @@ def _checked(verdict: MethodRanking) -> MethodRanking:
             f"no two values of {listed(verdict.by)} have finished runs of the same problem, so "
             f"there is nothing to compare; the runs have {first_few(it.key for it in methods)}"
         )
-    remarks = list(verdict.remarks)
-    if lacking := [
-        it for it in methods if any((it, p) not in verdict.values for p in verdict.problems)
-    ]:
-        names = listed(each.label for each in lacking)
-        remarks.append(f"A pair is compared only where both have runs, and some lack {names}.")
-    return replace(verdict, remarks=remarks)
+    absent = {it for it in product(methods, verdict.problems) if it not in verdict.values}
+    if not (lacking := listed(sorted({method.label for method, _ in absent}))):
+        return verdict
+    remark = f"Some problems have no run of {lacking}; a pair is compared where both have runs."
+    return replace(verdict, remarks=[*verdict.remarks, remark])
