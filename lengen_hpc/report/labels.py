@@ -66,9 +66,11 @@ class Labels:
         text, label = value_text(value), self.name(name)
         if own := self._own_value(name, value):
             return own
+        if name in self.defaults and name in SELF_EXPLAINING:
+            return text
         if name in self.defaults and text in ("true", "false", "none"):
-            return f"{'with' if text == 'true' else 'no'} {label}"
-        return text if name in self.defaults and name in SELF_EXPLAINING else f"{label} = {text}"
+            return f"{'with' if text == 'true' else 'without'} {label}"
+        return f"{label} = {text}"
 
     def rows(
         self, table: pd.DataFrame, names: Sequence[str], if_none: str = ONLY_CONFIGURATION

@@ -102,7 +102,7 @@ def test_a_null_is_a_value_and_not_no_effect(tmp_path):
     runs = made_up_runs(tmp_path, loaded, lambda _: ({"gen_em": 0.5, "steps": 1}, details))
     assert sorted(tables_in(effect_findings(length_tables(runs))).values()) == [
         [["clip_norm = null", "0.500", "0.500"]],
-        [["no position encoding", "0.500", "0.500"]],
+        [["none", "0.500", "0.500"]],
     ]
     analysis = api.aggregate("s", root=tmp_path)
     assert analysis.tables["reach"]["clip_norm"].tolist() == [1, "null", "null"]

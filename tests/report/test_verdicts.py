@@ -96,6 +96,8 @@ def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
     assert {(it["b"], it["verdict"]) for it in against.data["pairs"]} == {("alibi", "worse")}
     assert against.data["pairs"][0]["p"] == pytest.approx(2 * 2 / 20**3)
     assert "5% is better than" in against.summary
+    plain = api.compare("s", **BY, labels={"position=none": "none"}, root=root)
+    assert '"none"' in plain.summary
     lowest = api.compare("s", **BY, value="min:gen_em", root=root)
     assert lowest.data["ranking"][-1]["method"] == "alibi"
 

@@ -27,13 +27,19 @@ def headline(verdict: MethodRanking) -> str:
         is_first = pair.a == subject
         way = "better than" if (pair.verdict == "better") == is_first else "worse than"
         way = UNCLEAR if pair.verdict == "unclear" else way
-        others.setdefault(way, []).append((pair.b if is_first else pair.a).label)
+        others.setdefault(way, []).append(_in_sentence(pair.b if is_first else pair.a))
     if list(others) == [UNCLEAR] and not verdict.baseline:
         best, second, *_ = verdict.ranking.values()
         place = "shares the first rank, and" if math.isclose(best, second) else "ranks first, but"
-        return f"{scope}, {first.label} {place} is not clearly better than any other."
+        return f"{scope}, {_in_sentence(first)} {place} is not clearly better than any other."
     clauses = (f"{way} {listed(others[way])}" for way in sorted(others, key=UNCLEAR.__eq__))
-    return f"{scope}, {subject.label} is {', and '.join(clauses)}."
+    return f"{scope}, {_in_sentence(subject)} is {', and '.join(clauses)}."
+
+
+def _in_sentence(method: Named) -> str:
+    """Quote a name that would read as a part of the sentence, as in: none is better."""
+    is_word = method.label.lower().split(" ")[0] in ("none", "no", "with", "without")
+    return f'"{method.label}"' if is_word else method.label
 
 
 def verdict_tables(verdict: MethodRanking) -> list[ShownTable]:
