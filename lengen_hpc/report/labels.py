@@ -40,6 +40,8 @@ class Labels:
     defaults: Mapping[str, str] = field(default_factory=dict)
     """The study's, for its parameters and metrics."""
     tests: Collection[str] = ()
+    unnamed: Collection[str] = ()
+    """Further parameters whose values go without the parameter's name."""
 
     def name(self, key: str) -> str:
         """Return a parameter's or a metric's label, as it stands within a sentence."""
@@ -66,7 +68,7 @@ class Labels:
         text, label = value_text(value), self.name(name)
         if own := self._own_value(name, value):
             return own
-        if name in self.defaults and name in SELF_EXPLAINING:
+        if name in self.unnamed or (name in self.defaults and name in SELF_EXPLAINING):
             return text
         if name in self.defaults and text in ("true", "false", "none"):
             return f"{'with' if text == 'true' else 'without'} {label}"

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import count, first_few, listed
@@ -203,7 +204,9 @@ def _named(runs: Runs, names: Sequence[str], if_none: str) -> list[Named]:
         names = ["model", *names]
     cells = table[list(names)].to_numpy(dtype=object)
     keys = [", ".join(value_text(it) for it in row if pd.notna(it)) or if_none for row in cells]
-    return list(map(Named, keys, runs.labels.rows(table, names, if_none)))
+    texts = [name for name in names if infer_dtype(table[name]) == "string"]
+    labels = replace(runs.labels, unnamed=texts if len(names) == 1 else ())
+    return list(map(Named, keys, labels.rows(table, names, if_none)))
 
 
 def _baseline(asked: str | None, methods: Sequence[Named]) -> Named | None:
