@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -59,7 +59,7 @@ class Compared:
     def latex(self) -> str:
         return self._as(as_latex)
 
-    @property
+    @cached_property
     def advice(self) -> Advice | None:
         """How to get enough seeds, if there are too few for any verdict."""
         if not (needed := self.verdict.seeds_needed):
