@@ -4,10 +4,14 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import Node
 from torch.nn import functional
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import Architecture
+
+# In tokens x tokens x width. Up to this, calling oneDNN costs more than its faster products save.
+SMALL_HEAD = 2**16
 
 
 class LogScaling(nn.Module):
@@ -70,9 +74,21 @@ def softmax_attention(
 ) -> Tensor:
     # CUDA's fused attention needs the keys of a mask to lie next to each other.
     mask = None if bias is None else _causal(bias, query, key).to(query.dtype).contiguous()
-    return functional.scaled_dot_product_attention(
+    mixed = functional.scaled_dot_product_attention(
         query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
     )
+    is_small = query.shape[-2] * key.shape[-2] * key.shape[-1] <= SMALL_HEAD
+    # In bf16, torch's backward pass would call oneDNN five times for each sample and head.
+    if mixed.is_cpu and mixed.dtype == torch.bfloat16 and is_small and mixed.grad_fn:
+        _run_without_onednn(mixed.grad_fn)
+    return mixed
+
+
+def _run_without_onednn(backward: Node) -> None:
+    onednn = torch.backends.mkldnn
+    was_enabled = onednn.enabled
+    backward.register_prehook(lambda _: setattr(onednn, "enabled", False))
+    backward.register_hook(lambda *_: setattr(onednn, "enabled", was_enabled))
 
 
 def causal_scores(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,10 +1,12 @@
 import pytest
 import torch
+from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training import devices, precision
+from lengen_hpc.training.attention import softmax_attention
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import plain_gradient
@@ -72,6 +74,19 @@ def test_a_gradient_in_bf16_is_near_the_exact_one(add_gradient, native):
     exact = gradient()
     with training_in("bf16", CPU):
         assert 1e-4 < torch.dist(gradient(), exact) / exact.norm() < 0.03
+
+
+@pytest.mark.parametrize(("tokens", "uses_onednn"), [(8, False), (64, True)])
+def test_only_a_large_head_has_onednn_for_its_gradient_in_bf16(tokens, uses_onednn):
+    vectors = torch.randn(3, 2, 1, tokens, 128, generator=stream(0, "test")).bfloat16()
+    mixed, seen = softmax_attention(*vectors.requires_grad_(), None, 0.0), []
+    mixed.grad_fn.register_prehook(lambda _: seen.append(torch.backends.mkldnn.enabled))
+    by_torch = functional.scaled_dot_product_attention(*vectors, is_causal=True)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), vectors) for each in (mixed, by_torch))
+    )
+    assert seen == [uses_onednn]
+    assert torch.backends.mkldnn.enabled
 
 
 def test_only_a_value_that_is_asked_for_counts_in_the_identity():
