@@ -10,6 +10,7 @@ from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, add_wher
 from lengen_hpc.cli.json_output import print_json
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, rounded
+from lengen_hpc.report.figures.images import IMAGE_OPTIONS
 from lengen_hpc.report.tables.options import Bold, TableFormat
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from lengen_hpc.report.verdicts.compared import Compared
 
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
-FIGURE_SUFFIXES = (".pdf", ".png", ".svg")
 MEAN_OVER = "average over this parameter, as over seeds"
 
 
@@ -153,7 +153,7 @@ def _print_verdict(compared: "Compared", args: Namespace) -> None:
         if chosen == "json"
         else getattr(compared, chosen)
     )
-    if out and suffix not in FIGURE_SUFFIXES:
+    if out and suffix[1:] not in IMAGE_OPTIONS:
         write_verdict(text, out)
         say(compared.summary)
     else:

@@ -105,6 +105,6 @@ def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:
         chosen, parameter_table(sweep, candidates, names), shown, block.over, labels
     )
     if runs.trained_metric and not runs.metric(metric).on_training_lengths:
-        yield f"{metric} is not of the training lengths alone, so the choice may flatter."
+        yield f"{metric} is not of the training distribution alone, so the choice may flatter."
     if waiting := labels.rows(table[[not it for it in has_choice]], shown):
         yield f"The tuning has not ended for {first_few(waiting)}."

@@ -103,7 +103,8 @@ def parameter_fields(arguments: list[Argument], prefix: str = "") -> Iterator[tu
 def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
     """Return a field's type and default, or None if a spec cannot set it, as with a callable."""
     if kind is EMPTY:
-        example = f"{name.rpartition('.')[2]}: int"
+        likely = type(default) if isinstance(default, int | float | str) else int
+        example = f"{name.rpartition('.')[2]}: {likely.__name__}"
         raise InputError(f"its argument {name} needs a type, as in `{example}`")
     if isinstance(kind, Exception):
         if default is EMPTY:
