@@ -323,8 +323,8 @@ class LoadingWorkspace:
 
     def __init__(self, checkpoint: Path) -> None:
         self.folder = checkpoint.parent
-        candidates = [parent / INPUTS for parent in checkpoint.parents]
-        self.inputs = next(filter(Path.is_dir, candidates), candidates[0])
+        candidates = (parent / INPUTS for parent in checkpoint.parents)
+        self.inputs = next(filter(Path.is_dir, candidates), self.folder / INPUTS)
 
     def restore(self) -> None:
         return None
