@@ -39,7 +39,7 @@ def main(root: str) -> None:
     print(f"hours, estimated / measured: {3600 * (plan.estimate.hours or 0) / seconds:.2f}")
     print(f"disk, estimated / measured: {(plan.estimate.disk_bytes or 0) / disk:.2f}")
 
-    seen, unseen = finished[::2], finished[1::2]
+    seen, unseen = statuses[::2], finished[1::2]
     core = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
     corrected = CostModel(plan.sweep.study, core, seen).estimate(
         [plan.to_submit[task.number] for task, _ in unseen]

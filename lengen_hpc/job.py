@@ -12,10 +12,10 @@ from lengen_hpc.store.folder import SweepFolder
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("role", choices=["work", "finish", "probe"])
+    parser.add_argument("role", choices=["work", "finish", "halt"])
     parser.add_argument("folder", type=Path, help="the folder of the job's journal entry")
     parser.add_argument("pack", type=int, nargs="?")
-    parser.add_argument("--gpu", help="the value for CUDA_VISIBLE_DEVICES")
+    parser.add_argument("--gpu", help="the GPUs of a local worker, with commas between them")
     print_warnings_plainly()
     try:
         return _run_role(parser.parse_args())
@@ -25,7 +25,7 @@ def main() -> int:
 
 
 def _run_role(args: argparse.Namespace) -> int:
-    """Run a worker, a finishing job or a probe. Each imports only what it needs."""
+    """Run a worker, a finishing job or the check for a halt. Each imports only what it needs."""
     path = args.folder
     if args.role == "work":
         from lengen_hpc.worker.supervisor import work
@@ -36,9 +36,9 @@ def _run_role(args: argparse.Namespace) -> int:
         from lengen_hpc.cluster.finisher import finish
 
         return finish(*_locate_entry(path), os.environ["SLURM_JOB_ID"])
-    from lengen_hpc.worker.probe import probe
+    from lengen_hpc.cluster.halt import halt_if_hopeless
 
-    return probe(path)
+    return halt_if_hopeless(*_locate_entry(path))
 
 
 def _locate_entry(path: Path) -> tuple[SweepFolder, int]:

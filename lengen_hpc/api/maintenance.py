@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import math
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cluster.clean import Clutter, find_clutter
-from lengen_hpc.cluster.references import open_for_report, open_sweep
+from lengen_hpc.cluster.references import open_for_report, open_spec, open_sweep
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.aggregate import Analysis, analyse
 from lengen_hpc.report.shown import masked
 from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
-from lengen_hpc.spec.resources import Resources
-from lengen_hpc.spec.spec import checked_name, load_spec, sweep_name
+from lengen_hpc.spec.spec import checked_name, sweep_name
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.folder import find_root
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
-    from lengen_hpc.cluster.doctor import Check, Checkup
+    from lengen_hpc.cluster.doctor.findings import Check, Checkup
     from lengen_hpc.remote.pull import Pulled
 
 SHIPPED_FOLDERS = ("sweeps", "slurm")
@@ -39,17 +39,25 @@ def doctor(
     *,
     root: str | Path | None = None,
     site: str | Path | None = None,
-    timeout: float = 300,
+    overrides: Sequence[str] = (),
+    timeout: float = 600,
     on_finding: Callable[[Check], None] = lambda finding: None,
 ) -> Checkup:
-    """Check the cluster, optionally for a spec's resources. A `timeout` of 0 skips the test job."""
-    from lengen_hpc.cluster.doctor import run_checks
+    """Check the cluster, and rehearse the spec's costliest task there.
+
+    `timeout` is how many seconds each job may wait in the queue, and 0 submits none.
+    """
+    from lengen_hpc.cluster.doctor.checkup import run_checks
 
     if not timeout >= 0:
         raise InputError(f"--timeout is {timeout}, and must be 0 or more seconds")
-    resources = load_spec(Path(spec)).spec.resources.per_job() if spec else Resources(time=5)
+    if overrides and not spec:
+        raise InputError("--set changes a spec, and none was given")
     root = find_root(root)
-    return run_checks(root, load_profile(root, site).site, resources, timeout, on_finding)
+    loaded, workdir = open_spec(spec, root, overrides, None) if spec else (None, Path.cwd())
+    profile = load_profile(root, site)
+    with chdir(workdir):
+        return run_checks(root, profile.site, loaded, timeout, on_finding)
 
 
 def aggregate(

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lengen_hpc import api
-from lengen_hpc.cli.base import Command, add_json, add_root, add_sweep, say
+from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, say
 from lengen_hpc.cli.json_output import analysis_json, print_json
 from lengen_hpc.cli.summaries import print_analysis
 from lengen_hpc.formatting import count, size
@@ -31,21 +31,22 @@ class Init(Command):
 
 class Doctor(Command):
     name = "doctor"
-    summary = "Check a cluster, and draft its site profile."
+    summary = "Check a cluster, rehearse a sweep on it, and draft its site profile."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "spec", metavar="SPEC", nargs="?", help="a spec whose resources to check for"
+            "spec", metavar="SPEC", nargs="?", help="the spec whose costliest task to rehearse"
         )
+        add_set(parser, "override a value of the spec, as for submit")
         parser.add_argument(
             "--site", metavar="FILE", help="site profile (default: LENGEN_SITE, else generic)"
         )
         parser.add_argument(
             "--timeout",
             type=float,
-            default=300,
+            default=600,
             metavar="SECONDS",
-            help="how long to wait for the test job; 0 skips it (default: 300)",
+            help="how long each job may wait in the queue; 0 submits none (default: 600)",
         )
         add_root(parser)
 
@@ -54,9 +55,12 @@ class Doctor(Command):
             args.spec,
             root=args.root,
             site=args.site,
+            overrides=args.overrides,
             timeout=args.timeout,
             on_finding=lambda found: say(f"{found.level:<5} {found.topic:<15} {found.text}"),
         )
+        if checkup.spec_lines:
+            say(f"\nFor the spec:\n{checkup.spec_lines}")
         print(checkup.profile, end="")
         return 1 if checkup.has_failed else 0
 

@@ -46,7 +46,7 @@ class ProgressDisplay(Observer):
         say(describe_plan(plan))
         for status in plan.survey.statuses:
             if status.is_alive or status.task.number in plan.to_submit:
-                self._costs[status.task.number] = plan.costs.seconds(status)
+                self._costs[status.task.number] = plan.costs.seconds(status).seconds
 
     def sent(self, submission: Submission) -> None:
         say(f"Submitted job {submission.job_id}: {count(len(submission.tasks), 'task')}")

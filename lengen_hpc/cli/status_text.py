@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
-from lengen_hpc.cluster.failures import Cause, Failure
+from lengen_hpc.cluster.failures import WRAPPER_ADVICE, Cause, Failure
 from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.retry import automatic_retry
@@ -37,6 +37,12 @@ ADVICE: dict[Cause, str] = {
         "Run `resume`. If the task makes no progress, raise resources.time and submit; if it saves "
         "files of its own, raise the site's max_requeues."
     ),
+    "CPU build of torch": "Install a build of torch for the GPU, then run `resume`.",
+    "unusable GPU driver": (
+        "Install a torch that suits the driver, or give the container its GPUs; then run `resume`."
+    ),
+    "unsupported GPU": "Install a torch that suits the card, or set gpu_type; then run `resume`.",
+    "the time warning killed the job's wrapper": f"{WRAPPER_ADVICE} Then run `resume`.",
     "the job vanished": "It may have been cancelled, so only `resume` retries it.",
 }
 
@@ -181,6 +187,7 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
         yield f"{NO_NUMBER}: {task_list(empty)}"
     yield from _failure_lines(survey)
+    yield from _halt_lines(survey)
     yield from _obstacle_lines(survey)
     if finishing := finishing_state(survey):
         yield finishing.text
@@ -228,6 +235,19 @@ def _failure_lines(survey: Survey) -> Iterator[str]:
             if log := most_relevant_log(survey.sweep, example):
                 yield f"    {survey.sweep.folder.relative(log)}"
                 yield from (f"    | {line}" for line in last_lines(log, LOG_LINES))
+
+
+def _halt_lines(survey: Survey) -> Iterator[str]:
+    """Explain the tasks that a job has cancelled since the user's last command."""
+    halts, request = survey.journal.halts, survey.journal.last_request
+    cancelled = [status.task for status in survey.statuses if status.state == "cancelled"]
+    if halts and request and cancelled:
+        number, halt = halts[-1]
+        if halt.is_final and number > request.number:
+            yield (
+                f"Cancelled, since no task so far could use its GPU: {len(cancelled)} "
+                f"({task_list(cancelled)}). Mend that, then run `resume`."
+            )
 
 
 def _advice(survey: Survey, group: list[TaskStatus], failure: Failure) -> str:

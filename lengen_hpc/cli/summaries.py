@@ -140,6 +140,8 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
         yield from changes
     if not plan.pool and plan.nodes_to_avoid:
         yield f"Avoiding {', '.join(plan.nodes_to_avoid)}"
+    if plan.pool and plan.pool.why_no_gpu:
+        yield plan.pool.why_no_gpu
     yield _jobs_line(plan)
     yield from _estimate_lines(plan.estimate)
     if (asked := plan.survey.wanted).searches or not all(it.has_ended for it in asked.tunings):
@@ -171,7 +173,7 @@ def _jobs_line(plan: Plan) -> str:
 
 def _estimate_lines(estimate: Estimate) -> Iterator[str]:
     if estimate.hours is None or estimate.longest_task_seconds is None:
-        yield f"The {estimate.unit}-hours are unknown until a task has finished on this hardware"
+        yield f"The {estimate.unit}-hours are unknown until such a task has run on this hardware"
     else:
         yield f"About {rounded(estimate.hours)} {estimate.unit}-hours ({_basis(estimate)})"
         yield f"The longest task takes about {duration(estimate.longest_task_seconds)}"
@@ -183,10 +185,13 @@ def _estimate_lines(estimate: Estimate) -> Iterator[str]:
 
 def _basis(estimate: Estimate) -> str:
     if estimate.measured_tasks:
-        return f"from {count(estimate.measured_tasks, 'task')} that finished on this hardware"
+        measured = f"from {count(estimate.measured_tasks, 'task')} that ran on this hardware"
+        if not estimate.guessed_tasks:
+            return measured
+        return f"{measured}; a guess for {estimate.guessed_tasks} with no finished seed"
     if estimate.unit == "GPU":
-        return "a guess until a task has finished on this kind of GPU"
-    return "from the study's cost model, until a task has finished on this hardware"
+        return "a guess until a task has run on this kind of GPU"
+    return "from the study's cost model, until a task has run on this hardware"
 
 
 def _attempt_line(attempt: Attempt) -> str:

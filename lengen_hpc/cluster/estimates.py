@@ -1,23 +1,25 @@
 """Estimates of run time and disk space, before tasks are submitted and while they run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeVar
 
+from lengen_hpc.cluster.calibration import Calibration, Timing, checkpoint_factor
 from lengen_hpc.cluster.status import TaskStatus
 from lengen_hpc.formatting import count
 from lengen_hpc.store.sweep import Task
-from lengen_hpc.store.task_files import Result
+from lengen_hpc.sweep.costs import UNKNOWN_SECONDS, TaskCost
+from lengen_hpc.sweep.params import hashable, is_seed
 from lengen_hpc.sweep.study import Study
 
-# The cost model weighs as much as this measured time, since short runs are mostly start-up.
-PRIOR_SECONDS = 60
-# What a task with no estimate counts as, so that it gets a job of its own.
-UNKNOWN_SECONDS = 3600.0
 # The size of a task's result, log and attempt files.
 RECORD_BYTES = 3000
+
+Sample = TypeVar("Sample")
+Fit = TypeVar("Fit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,7 @@ class Hardware:
 class Estimate:
     """The cost of the tasks that a plan submits.
 
-    A figure is None if the study has no model of it and no finished task has measured it.
+    A figure is None if the study has no model of one of the tasks, and none like it was measured.
     """
 
     hours: float | None
@@ -47,99 +49,142 @@ class Estimate:
     longest_task_seconds: float | None
     disk_bytes: int | None
     measured_tasks: int
-    """How many tasks that finished on the same hardware the hours are based on."""
+    """How many tasks that have run on the same hardware the hours are based on."""
+    guessed_tasks: int
+    """How many of the tasks to run have no finished seed on that hardware."""
 
 
-class Correction:
-    """Maps a model's prediction to what measurements suggest.
-
-    `prior` is the weight of the uncorrected model, in the unit of the measurements.
-    """
-
-    def __init__(self, pairs: Iterable[tuple[float, float]], prior: float = 0) -> None:
-        by_prediction: dict[float, list[float]] = defaultdict(list)
-        total_predicted = total_measured = prior
-        for predicted, measured in pairs:
-            by_prediction[predicted].append(measured)
-            total_predicted += predicted
-            total_measured += measured
-        self._means = {predicted: fmean(values) for predicted, values in by_prediction.items()}
-        self.ratio = total_measured / total_predicted if total_predicted else 1.0
-
-    def __call__(self, predicted: float) -> float:
-        """Return the mean of the tasks with the same prediction, or else the scaled prediction."""
-        return self._means.get(predicted, predicted * self.ratio)
+class TaskSeconds(NamedTuple):
+    seconds: float
+    basis: Literal["measured", "guess", "unknown"]
+    """It is measured if tasks that differ from this one only in their seeds have finished."""
 
 
 class CostModel:
-    """A study's predictions of time and disk space, corrected by its finished tasks."""
+    """A study's predictions of time and disk space, calibrated by the tasks that have run."""
 
-    def __init__(
-        self, study: Study[Any], hardware: Hardware, finished: Sequence[tuple[Task, Result]]
-    ) -> None:
+    def __init__(self, study: Study[Any], hardware: Hardware, statuses: Iterable[TaskStatus]):
+        """`statuses` are those of the whole sweep, which have the measurements."""
         self._study = study
         self._hardware = hardware
-        # A run that diverged stopped early.
-        complete = [(task, result) for task, result in finished if not result.diverged]
-        label = str(hardware)
-        timed = [(task, result.seconds) for task, result in complete if result.hardware == label]
-        self._measured_tasks = len(timed)
-        has_model = any(self._has_model(task) for task, _ in timed[:1])
-        self._seconds = Correction(
-            ((self._predicted_seconds(task, training=True), seconds) for task, seconds in timed),
-            PRIOR_SECONDS if has_model else 0,
-        )
-        sizes = [
-            (self._predicted_bytes(task), each.disk_bytes)
-            for task, each in complete
-            if each.disk_bytes
-        ]
-        self._has_sizes = bool(sizes)
-        self._bytes = Correction(sizes)
+        self._timings: list[tuple[Task, Timing]] = []
+        self._sizes: list[tuple[Task, int]] = []
+        for status in statuses:
+            self._add_measurements(status)
 
-    def seconds(self, status: TaskStatus) -> float:
+    def seconds(self, status: TaskStatus) -> TaskSeconds:
         """Estimate the time of the whole task, or of scoring it again if it has a result.
 
-        Without a model or a measurement, this is long enough for the task to get its own job.
+        If that is unknown, it is long enough for the task to get a job of its own.
         """
-        if status.result:
-            return self._predicted_seconds(status.task, training=False) * self._seconds.ratio
-        return self._seconds(self._predicted_seconds(status.task, training=True))
+        task, cost = status.task, self._cost(status.task)
+        if self._seed_means and not status.result:
+            mean = self._seed_means.get(self._configuration(task))
+            if mean is not None:
+                return TaskSeconds(mean, "measured")
+        calibration = self._closest(self._calibrations, task)
+        if calibration is None and not cost.knows_seconds:
+            return TaskSeconds(UNKNOWN_SECONDS, "unknown")
+        calibration = calibration or Calibration()
+        estimate = calibration.scoring_seconds if status.result else calibration.seconds
+        return TaskSeconds(estimate(cost), "guess")
 
-    def seconds_left(self, status: TaskStatus) -> float:
+    def seconds_left(self, status: TaskStatus) -> TaskSeconds:
         """Estimate the time from the task's last checkpoint to its end."""
         attempt = None if status.result else status.attempt
         saved = attempt.saved_step / attempt.steps if attempt and attempt.steps else 0
-        return self.seconds(status) * (1 - saved)
+        seconds, basis = self.seconds(status)
+        return TaskSeconds(seconds * (1 - saved), basis)
 
     def estimate(self, statuses: Sequence[TaskStatus]) -> Estimate:
-        seconds, hardware = [self.seconds_left(each) for each in statuses], self._hardware
+        times, hardware = [self.seconds_left(status) for status in statuses], self._hardware
+        seconds = [time.seconds for time in times]
+        knows_seconds = all(time.basis != "unknown" for time in times)
         units_per_task = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
-        disk = sum(
-            self._bytes(self._predicted_bytes(each.task)) for each in statuses if not each.result
-        )
-        first = [each.task for each in statuses[:1]]
-        knows_seconds = self._measured_tasks or all(map(self._has_model, first))
-        knows_bytes = self._has_sizes or any(self._study.disk_bytes(it.params) for it in first)
+        sizes = [self._bytes(status.task) for status in statuses if not status.result]
         return Estimate(
             hours=sum(seconds) * units_per_task / 3600 if knows_seconds else None,
             unit="GPU" if hardware.gpus else "core",
             longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
-            disk_bytes=round(disk) if knows_bytes or not disk else None,
-            measured_tasks=self._measured_tasks,
+            disk_bytes=None if None in sizes else round(sum(filter(None, sizes))),
+            measured_tasks=len(self._timings),
+            guessed_tasks=sum(time.basis != "measured" for time in times),
         )
 
-    def _predicted_seconds(self, task: Task, *, training: bool) -> float:
+    def _add_measurements(self, status: TaskStatus) -> None:
+        task, result, attempt = status.task, status.result, status.attempt
+        if result and result.diverged:
+            return  # It has stopped early, and scored nothing.
+        if result and result.disk_bytes:
+            self._sizes.append((task, result.disk_bytes))
+        run = result or attempt
+        if run is None or run.hardware != self._label:
+            return
+        if result:
+            timing = Timing(self._cost(task), result.steps, result.step_seconds, result.seconds)
+            self._timings.append((task, timing))
+        elif attempt and attempt.steps_per_second:
+            timing = Timing(self._cost(task), attempt.steps, 1 / attempt.steps_per_second, None)
+            self._timings.append((task, timing))
+
+    @cached_property
+    def _label(self) -> str:
+        return str(self._hardware)
+
+    @cached_property
+    def _seed_means(self) -> dict[Hashable, float]:
+        """The mean time of each configuration that has finished."""
+        seconds = defaultdict(list)
+        for task, timing in self._timings:
+            if timing.seconds is not None:
+                seconds[self._configuration(task)].append(timing.seconds)
+        return {configuration: fmean(values) for configuration, values in seconds.items()}
+
+    @cached_property
+    def _calibrations(self) -> dict[Hashable, Calibration]:
+        return self._fit_by_group(self._timings, Calibration.fit)
+
+    @cached_property
+    def _checkpoint_factors(self) -> dict[Hashable, float]:
+        sizes = ((task, (self._cost(task), size - RECORD_BYTES)) for task, size in self._sizes)
+        return self._fit_by_group(sizes, checkpoint_factor)
+
+    def _fit_by_group(
+        self, samples: Iterable[tuple[Task, Sample]], fit: Callable[[list[Sample]], Fit]
+    ) -> dict[Hashable, Fit]:
+        groups = defaultdict(list)
+        for task, sample in samples:
+            for group in self._study.cost_groups(task.params):
+                groups[group].append(sample)
+        return {group: fit(members) for group, members in groups.items()}
+
+    def _closest(self, fits: dict[Hashable, Fit], task: Task) -> Fit | None:
+        """Return the fit to the measured tasks that are most like this one, if any is."""
+        groups = self._study.cost_groups(task.params) if fits else ()
+        return next((fits[group] for group in groups if group in fits), None)
+
+    def _bytes(self, task: Task) -> float | None:
+        cost, factor = self._cost(task), self._closest(self._checkpoint_factors, task)
+        if factor is None and not cost.knows_bytes:
+            return None
+        checkpoints = cost.checkpoint_bytes * (1 if factor is None else factor)
+        return RECORD_BYTES + cost.log_bytes + checkpoints
+
+    def _cost(self, task: Task) -> TaskCost:
         on_gpu = self._hardware.gpus > 0 and task.params.device != "cpu"
+        cost = self._study.task_cost(task.params, on_gpu=on_gpu)
         # Assume no gain from sharing a GPU or from more cores, until one is measured.
-        alone = _modelled_seconds(self._study, task, training=training, on_gpu=on_gpu)
-        return alone * self._hardware.tasks_per_gpu
+        if (sharing := self._hardware.tasks_per_gpu) == 1:
+            return cost
+        return cost._replace(
+            seconds=cost.seconds * sharing, scoring_seconds=cost.scoring_seconds * sharing
+        )
 
-    def _has_model(self, task: Task) -> bool:
-        return self._study.cost(task.params, training=True, on_gpu=False) is not None
-
-    def _predicted_bytes(self, task: Task) -> int:
-        return RECORD_BYTES + self._study.disk_bytes(task.params)
+    def _configuration(self, task: Task) -> Hashable:
+        """Return what a task has in common with its other seeds."""
+        values = task.params.description()
+        shared = {name: value for name, value in values.items() if not is_seed(name)}
+        return hashable(shared), self._cost(task).seconds
 
 
 def fraction_done(status: TaskStatus) -> float:
@@ -164,7 +209,8 @@ def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | N
     on_gpu = any(each.attempt and each.attempt.device not in (None, "cpu") for each in running)
 
     def cost_of(status: TaskStatus) -> float:
-        return _modelled_seconds(study, status.task, training=status.result is None, on_gpu=on_gpu)
+        cost = study.task_cost(status.task.params, on_gpu=on_gpu)
+        return cost.scoring_seconds if status.result else cost.seconds
 
     speeds = [
         cost_of(each) * each.attempt.steps_per_second / each.attempt.steps
@@ -177,8 +223,3 @@ def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | N
     work = sum(cost_of(each) * (1 - fraction_done(each)) for each in unfinished)
     longest = max(task_seconds_left(each) or 0.0 for each in running)
     return max(longest, work / (sum(speeds) / len(speeds) * len(running)))
-
-
-def _modelled_seconds(study: Study[Any], task: Task, *, training: bool, on_gpu: bool) -> float:
-    seconds = study.cost(task.params, training=training, on_gpu=on_gpu)
-    return UNKNOWN_SECONDS if seconds is None else seconds

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lengen_hpc.cluster.jobs import VANISHED, Job
+from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.store.job_files import Marker
 from lengen_hpc.store.journal import Slot
 from lengen_hpc.store.task_files import Attempt, Fault, max_saved_step
@@ -13,14 +14,25 @@ Cause = (
     Fault
     | Literal["node failure", "preempted", "timed out", "its result.json is damaged"]
     | Literal["the job crashed", "the job ended with no result", "the job vanished"]
+    | Literal["its job could not use the GPU", "the time warning killed the job's wrapper"]
 )
 
-INTERRUPTIONS: tuple[Cause, ...] = ("timed out", "preempted", "node failure")
+WRAPPER_ADVICE = (
+    "The site profile's `python` or `container` must start Python with `exec`, or pass SIGUSR2 and "
+    "SIGTERM on to it."
+)
+INTERRUPTIONS: tuple[Cause, ...] = (
+    "timed out",
+    "preempted",
+    "node failure",
+    "the time warning killed the job's wrapper",
+)
 # These exit markers take precedence over the job's state, since the worker knew the cause.
 CAUSE_OF_EXIT_MARKER: dict[Marker | None, Cause] = {
     "out-of-time": "timed out",
     "disk-full": "disk full",
     "broken-gpu": "broken GPU",
+    "unusable-gpu": "its job could not use the GPU",
 }
 CAUSE_OF_STATE: dict[str, Cause] = {
     "BOOT_FAIL": "node failure",
@@ -58,7 +70,7 @@ class Failure:
         return not self.error
 
     def __str__(self) -> str:
-        if self.cause in ("exception", "changed input") and self.error:
+        if self.cause in ("exception", "changed input", *SETUP_FAULTS) and self.error:
             return self.error
         return f"killed ({self.error})" if self.cause == "killed" else self.cause
 
@@ -98,6 +110,8 @@ def _cause(job: Job, fault: Fault | None, *, is_damaged: bool) -> Cause | None:
         return "its result.json is damaged"
     if job.state == "CANCELLED":
         return None
+    if job.wrapper_died:
+        return "the time warning killed the job's wrapper"
     if (job.state, job.marker) == (VANISHED, "out-of-time"):
         return "the job vanished"  # It may have been requeued, and then cancelled.
     return (

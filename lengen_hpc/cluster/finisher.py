@@ -3,15 +3,18 @@
 import re
 import time
 from contextlib import suppress
+from functools import partial
 
 from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.cluster.scope import SubmitOptions, read_scope
 from lengen_hpc.cluster.site import Profile, Site
 from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
+from lengen_hpc.cluster.slurm.preflight import Preflight
+from lengen_hpc.cluster.slurm.scripts import finishing_script
 from lengen_hpc.cluster.submit import Observer, submit_round
 from lengen_hpc.errors import LengenError
 from lengen_hpc.formatting import count
-from lengen_hpc.report.aggregate import analyse
+from lengen_hpc.report.aggregate import analyse, import_libraries
 from lengen_hpc.snapshot.task_copy import submitted_project
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import VERDICT, Verdict
@@ -46,7 +49,14 @@ def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
         Verdict().write(folder.entry(number) / VERDICT)
         return 0
 
-    analysis = analyse(open_sweep(folder.name, folder.root))
+    sweep = open_sweep(folder.name, folder.root)
+    if sweep.spec.is_rehearsal:
+        import_libraries()
+        Verdict(problem=problem or _refusal_of_sbatch(folder, entry, site)).write(
+            folder.entry(number) / VERDICT
+        )
+        return 0
+    analysis = analyse(sweep)
     print(f"{len(analysis.finished)} runs are in the tables, and {len(analysis.missing)} missing.")
     if site.mail:
         # Only now is this known to be the last finishing job, which is the one that mails.
@@ -76,6 +86,23 @@ def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | Non
         else:
             return None
     return problem
+
+
+def _refusal_of_sbatch(folder: SweepFolder, entry: Finisher, site: Site) -> str | None:
+    """Return what keeps this job from submitting another, without submitting one."""
+    make = partial(
+        finishing_script,
+        folder=folder.entry(entry.number),
+        code=folder.code(entry.code),
+        name=entry.job_name,
+        after=[],
+        is_delayed=False,
+    )
+    try:
+        Preflight(site).check(make)
+    except LengenError as error:
+        return str(error)
+    return None
 
 
 def _has_successor(folder: SweepFolder, number: int) -> bool:

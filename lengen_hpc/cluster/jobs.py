@@ -14,7 +14,7 @@ from lengen_hpc.cluster.slurm import queue
 from lengen_hpc.cluster.slurm.commands import SchedulerError
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.job_files import Marker, job_log, read_markers
+from lengen_hpc.store.job_files import WRAPPER_DIED, Marker, job_log, read_markers
 from lengen_hpc.store.journal import JobEntry, Process, Submission
 
 # Our own job states: SLURM no longer knows the job, or SLURM could not be asked.
@@ -35,6 +35,8 @@ class Job(NamedTuple):
     node: str | None = None
     mem: str | None = None
     marker: Marker | None = None
+    wrapper_died: bool = False
+    """Whether the time warning killed the program that srun had started around the worker."""
 
     @property
     def is_alive(self) -> bool:
@@ -113,10 +115,13 @@ def with_logged_state(job: Job, entry_path: Path) -> Job:
 
     SLURM can report a kill for lack of memory as FAILED, and squeue soon forgets ended jobs.
     """
-    # A job that ran out of time may have been requeued, and then cancelled while pending.
-    if not job.id or job.state not in ("FAILED", VANISHED) or job.marker == "out-of-time":
+    if not job.id or job.state not in ("FAILED", VANISHED):
         return job
-    state = queue.state_from_log(last_lines(job_log(entry_path, job.id), LOG_TAIL_LINES))
+    log = last_lines(job_log(entry_path, job.id), LOG_TAIL_LINES)
+    if WRAPPER_DIED in log:
+        return job._replace(wrapper_died=True)
+    # A job that ran out of time may have been requeued, and then cancelled while pending.
+    state = None if job.marker == "out-of-time" else queue.state_from_log(log)
     return job._replace(state=state) if state else job
 
 

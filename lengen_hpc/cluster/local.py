@@ -6,19 +6,22 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import psutil
 
 from lengen_hpc.cluster.jobs import HEARTBEAT, process_record
-from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.scripts import launch
 from lengen_hpc.errors import LengenError, warn
+from lengen_hpc.gpu.visibility import gpus_of_slurm_job, visible_gpus
 from lengen_hpc.signals import IS_POSIX, STOP_SIGNALS, set_flag_on, signals_blocked
+from lengen_hpc.snapshot.tree import PACKAGE
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Journal, Submission
@@ -40,6 +43,8 @@ class Pool:
     """The local workers. Each is its value of CUDA_VISIBLE_DEVICES, which is empty on a core."""
 
     gpus: list[str]
+    why_no_gpu: str | None = None
+    """Why it has cores, if the spec asks for a GPU or the machine has one."""
 
     @property
     def gpus_per_task(self) -> int:
@@ -63,8 +68,14 @@ def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
     """Return `tasks_per_gpu` workers for each task's worth of GPUs, or with none, one per core."""
     on_cpu = sweep.spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
     gpus = [] if on_cpu else visible_gpus()
+    cores = [""] * (workers or core_count())
     if not gpus:
-        return Pool([""] * (workers or core_count()))
+        is_asked_for = sweep.spec.resources.gpus and not on_cpu
+        return Pool(cores, "This machine has no GPU." if is_asked_for else None)
+    if sweep.study.chooses_device and (obstacle := _why_torch_cannot_use_gpu()):
+        if gpus_of_slurm_job():
+            raise LengenError(f"This SLURM job holds a GPU, but {obstacle}")
+        return Pool(cores, f"This machine has a GPU, but {obstacle}")
     # A built-in study would leave all but one idle.
     spec = sweep.spec
     wanted = (spec.resources.gpus or 1) if spec.program or not is_built_in(spec.study) else 1
@@ -83,17 +94,14 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def visible_gpus() -> list[str]:
-    """Return a value of CUDA_VISIBLE_DEVICES for each GPU that this process may use."""
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed is not None:
-        return [gpu for gpu in allowed.replace(" ", "").split(",") if gpu not in ("", "-1")]
-    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-    try:
-        reply = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return reply.stdout.split()
+@cache
+def _why_torch_cannot_use_gpu() -> str:
+    """Ask a Python of its own, since this process must not import torch."""
+    command = [sys.executable, "-m", "lengen_hpc.gpu.check"]
+    # From there, it is this very package that is found.
+    return subprocess.run(
+        command, cwd=PACKAGE.parent, capture_output=True, text=True
+    ).stdout.strip()
 
 
 def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[], object]) -> None:
@@ -134,7 +142,7 @@ def _start_next(folder: SweepFolder, submission: Submission, gpu: str) -> Job[No
     from submitit import LocalExecutor
 
     path = folder.entry(submission.number)
-    command = launch(Site(), folder.code(submission.code), "work", path)
+    command = launch([sys.executable], folder.code(submission.code), "work", path)
     executor = LocalExecutor(path)
     executor.update_parameters(timeout_min=NO_TIME_LIMIT, stderr_to_stdout=True)
     # Ctrl-C and a closed terminal must reach only this process, which then stops the workers.

@@ -32,10 +32,12 @@ from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
 from lengen_hpc.store.journal import RetryState, Submission
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import RESULT, Result
+from lengen_hpc.store.task_files import RESULT
 
 # Not forever, since nodes get repaired.
 AVOID_NODE_FOR = timedelta(days=1)
+# A guess can be wrong a hundredfold, and one long job would then leave the other nodes idle.
+MOST_GUESSED_TASKS_IN_A_JOB = 20
 
 
 class Group(NamedTuple):
@@ -51,8 +53,8 @@ class Group(NamedTuple):
 class Plan:
     survey: Survey
     """The status of the tasks that the command selects."""
-    finished: list[tuple[Task, Result]]
-    """The finished tasks of the whole sweep, for estimating costs."""
+    all_statuses: list[TaskStatus]
+    """Those of the whole sweep, whose measurements calibrate the estimates."""
     retry_states: dict[int, RetryState]
     """Has an entry for each task to run, by number: now, or once its earlier stage has ended."""
     code: str
@@ -83,7 +85,7 @@ class Plan:
 
     @cached_property
     def costs(self) -> CostModel:
-        return CostModel(self.sweep.study, self._hardware(self._resources), self.finished)
+        return CostModel(self.sweep.study, self._hardware(self._resources), self.all_statuses)
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -119,7 +121,10 @@ class Plan:
         """The nodes on which this sweep's tasks have recently met a hardware fault."""
         nodes = set(self._bad_nodes(list(self.to_submit)))
         for entry in self.survey.journal.entries:
-            if isinstance(entry, Submission) and now() - entry.updated < AVOID_NODE_FOR:
+            is_recent = (
+                entry.number > self._last_final_halt and now() - entry.updated < AVOID_NODE_FOR
+            )
+            if isinstance(entry, Submission) and is_recent:
                 nodes.update(entry.bad_nodes)
         return sorted(nodes)
 
@@ -159,10 +164,12 @@ class Plan:
                 tasks=[self._task_to_run(number).stored() for number in pack],
                 threads=1 if self.pool else group.resources.cpus,
                 is_local=self.pool is not None,
+                gpus=group.resources.gpus or 0,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
                 hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
                 preload=self.sweep.study.preloaded_modules,
                 max_requeues=self.site.max_requeues * self.sweep.study.saves_own_files,
+                is_rehearsal=self.sweep.spec.is_rehearsal,
             )
             for pack in group.packs
         )
@@ -186,7 +193,7 @@ class Plan:
             state = self.retry_states[number]
             needs = self.retry_states[head], self._code_for(head)
             is_alike = not state.failures and (state, self._code_for(number)) == needs
-            return self.costs.seconds_left(self._to_run[number]) if is_alike else math.inf
+            return self._packing_seconds(number) if is_alike else math.inf
 
         parents = {number: awaited(status) for number, status in self._to_run.items()}
         return chains(parents, seconds_behind, self._pack_seconds)
@@ -244,13 +251,29 @@ class Plan:
 
     def _seconds(self, numbers: list[int]) -> dict[int, float]:
         """Estimate the time of the chain that each of these tasks begins."""
-        seconds = self.costs.seconds_left
-        return {it: sum(seconds(self._to_run[n]) for n in self._chains[it]) for it in numbers}
+        return {head: sum(map(self._packing_seconds, self._chains[head])) for head in numbers}
+
+    def _packing_seconds(self, number: int) -> float:
+        """Return a task's estimate. A guess is raised so that only a few such tasks share a job."""
+        seconds, basis = self.costs.seconds_left(self._to_run[number])
+        if basis == "measured" or self.pool:
+            return seconds
+        job_seconds = self._pack_seconds * self._resources.tasks_per_gpu
+        return max(seconds, job_seconds / MOST_GUESSED_TASKS_IN_A_JOB)
 
     def _bad_nodes(self, numbers: list[int]) -> list[str]:
-        statuses = (self.to_submit[number] for number in numbers)
-        on_slurm = (s for s in statuses if s.slot and not s.slot.submission.is_local)
-        return sorted({node for status in on_slurm if (node := bad_node(status.failure))})
+        nodes = set()
+        for status in (self.to_submit[number] for number in numbers):
+            submission = status.slot.submission if status.slot else None
+            if submission and not submission.is_local and submission.number > self._last_final_halt:
+                nodes.add(bad_node(status.failure))
+        return sorted(filter(None, nodes))
+
+    @cached_property
+    def _last_final_halt(self) -> int:
+        """The number of that entry, or 0. It has shown that no node was to blame until then."""
+        halts = self.survey.journal.halts
+        return max((number for number, halt in halts if halt.is_final), default=0)
 
     def _task_to_run(self, number: int) -> Task:
         task = self.to_submit[number].task
@@ -280,7 +303,7 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
     retried = [each for each in selected.statuses if each.task.number in retry_states]
     return Plan(
         survey=selected,
-        finished=[(each.task, each.result) for each in whole.statuses if each.result],
+        all_statuses=whole.statuses,
         retry_states=retry_states,
         code=code,
         earlier_code=code_begun_with(sweep, retried, code) if options.mode == "continue" else {},

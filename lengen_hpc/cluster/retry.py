@@ -15,8 +15,19 @@ from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Study
 
 # A job that vanished may have been cancelled, and a retry must never undo a cancel.
-NEVER_RETRIED: tuple[Cause, ...] = ("exception", "changed input", "disk full", "the job vanished")
-NODE_FAULTS: tuple[Cause, ...] = ("node failure", "broken GPU")
+NEVER_RETRIED: tuple[Cause, ...] = (
+    "exception",
+    "changed input",
+    "disk full",
+    "the job vanished",
+    "CPU build of torch",
+)
+NODE_FAULTS: tuple[Cause, ...] = (
+    "node failure",
+    "broken GPU",
+    "unusable GPU driver",
+    "unsupported GPU",
+)
 FAULTS_OF_SHARING: tuple[Cause, ...] = ("out of memory", "out of GPU memory", "busy GPU")
 # Used for a job that had the site's default memory, if accounting does not say how much that was.
 ASSUMED_MEMORY = "4G"

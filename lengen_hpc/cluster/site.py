@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -25,6 +26,8 @@ MEMORY_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu")
 CLUSTER_FLAGS = ("clusters", "cluster")
 # In sbatch's order of precedence.
 CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
+# With these, srun starts a task in a container: Pyxis's, SLURM's own, and the Container Engine's.
+CONTAINER_FLAGS = ("container-image", "container-name", "container", "environment")
 DEFAULT_WARNING_SECONDS = 120
 # One task job, the running finishing job, and the next finishing job.
 MIN_SUBMIT_LIMIT = 3
@@ -96,6 +99,7 @@ class Site(BaseModel):
 
     finishing_job: bool = True
     finishing_partition: Line | None = None
+    finishing_python: Annotated[Line | None, OMITTED_IF_UNSET] = None
     finishing_time: Minutes = 30
     finishing_mem: Memory = "4G"
     finishing_sbatch_args: list[SbatchFlag] = []
@@ -106,6 +110,19 @@ class Site(BaseModel):
         """The cluster that jobs go to, or None for the one that this machine belongs to."""
         names = [_cluster_in(self.sbatch_args), *map(os.environ.get, CLUSTER_VARIABLES)]
         return next(filter(None, names), None)
+
+    @property
+    def task_python(self) -> list[str]:
+        """The command that starts Python for a task, in the container if there is one."""
+        return [*self.container, self.python or sys.executable]
+
+    @property
+    def host_python(self) -> list[str]:
+        """The command that starts Python outside any container, where SLURM's commands are."""
+        flags = parse_flags([*self.srun_args, *self.sbatch_args])
+        is_contained = bool(self.container) or any(flag in flags for flag in CONTAINER_FLAGS)
+        on_host = None if is_contained else self.python
+        return [self.finishing_python or on_host or sys.executable]
 
     def warning_for(self, resources: Resources) -> int:
         """Return how many seconds before its time limit a job is told to save."""

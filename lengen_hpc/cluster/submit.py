@@ -13,11 +13,14 @@ from lengen_hpc.cluster.stale import carry_out
 from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.formatting import first_few
 from lengen_hpc.report.aggregate import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
+from lengen_hpc.snapshot.frozen import Snapshot
 from lengen_hpc.snapshot.links import accept_changes
 from lengen_hpc.snapshot.permissions import write_copy
 from lengen_hpc.snapshot.released import close_to_others
+from lengen_hpc.snapshot.repair import repair
 from lengen_hpc.store.files import ConcurrentWriteError, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
 from lengen_hpc.store.mapping import render_mapping
@@ -134,6 +137,7 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     write_text(options.folder.mapping, render_mapping(plan.sweep))
     if options.snapshot:
         options.snapshot.write(options.folder)
+        _repair_snapshots_in_use(plan.survey, options.snapshot)
     close_to_others(options.folder)
     carry_out(plan.decision, plan.sweep)
     accept_changes(options.folder, running=_tasks_in_live_jobs(plan.survey))
@@ -155,6 +159,19 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
         profile=options.profile.path,
     )
     plan.survey.journal.append(request)
+
+
+def _repair_snapshots_in_use(found: Survey, current: Snapshot) -> None:
+    """Repair the earlier snapshots that queued or running jobs have, or say what they have lost."""
+    folder = found.sweep.folder
+    for version in sorted({entry.code for entry, _ in found.live_arrays()} - {current.version}):
+        if lost := repair(folder, version, current):
+            warn(
+                f"The snapshot {folder.relative(folder.code(version))} has lost files, as by a "
+                f"purge of scratch space, and their content is no longer known: {first_few(lost)}\n"
+                "Jobs that were submitted with it may fail. `cancel` and then `resume` runs their "
+                "tasks with the present code."
+            )
 
 
 def _tasks_in_live_jobs(found: Survey) -> Iterator[int]:

@@ -6,7 +6,7 @@ import os
 import re
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,17 +18,18 @@ from lengen_hpc.errors import warn
 from lengen_hpc.formatting import first_few
 from lengen_hpc.snapshot import git
 from lengen_hpc.snapshot.fingerprints import digest
-from lengen_hpc.snapshot.permissions import OWNER, create_file, create_folder
+from lengen_hpc.snapshot.permissions import EVERYONE, OWNER, create_file, create_folder
 from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
 from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
 from lengen_hpc.spec.spec import Spec
-from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming
-from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming, temporary_sibling
+from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 MAIN_PROJECT = "project"
 REPOSITORIES = "git"
-# The snapshot's __main__.py. Running the folder puts it first on sys.path, also in a container.
+ENTRY_POINT = "__main__.py"
+# The snapshot's entry point. Running the folder puts it first on sys.path, also in a container.
 MAIN = b'''"""Jobs start here."""
 
 import signal
@@ -65,6 +66,13 @@ class Layout(PathRecord):
     """The folders that get a `.git`, which the snapshot has as `git/INDEX`."""
 
 
+class Contents(PathRecord):
+    """The files that a snapshot was written with, by which a purge is found."""
+
+    files: dict[str, str]
+    """Each one's fingerprint, or an empty text for one that no other snapshot can supply."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """A snapshot in memory. Files are keyed by their paths within it."""
@@ -79,8 +87,7 @@ class Snapshot:
     def version(self) -> str:
         hashed = hashlib.sha256()
         for name, content in sorted(self.files.items()):
-            # Git rewrites its index whenever it looks at the files.
-            if not re.fullmatch(rf"{REPOSITORIES}/\d+/{git.INDEX}", name):
+            if not _is_git_index(name):
                 hashed.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
         if self.layout:
             entries = [(name, it.access, it.fingerprint) for name, it in self.entries.items()]
@@ -89,31 +96,52 @@ class Snapshot:
         # The letter keeps a spreadsheet from reading a version such as 1234e56789 as a number.
         return f"c{hashed.hexdigest()[:10]}"
 
+    @cached_property
+    def contents(self) -> Contents:
+        files = {name: digest(it) for name, it in self.files.items() if not _is_git_index(name)}
+        return Contents(files=files | {LAYOUT: ""} if self.layout else files)
+
     def write(self, folder: SweepFolder) -> None:
+        """Store the snapshot, or those of its files that an existing copy has lost."""
         copy = folder.code(self.version)
-        if not copy.exists():
+        if copy.exists():
+            self.restore(copy, [name for name in self.files if not os.path.isfile(copy / name)])
+        else:
             with suppress(ConcurrentWriteError), claiming(copy) as draft:
-                self._write_files(draft)
+                self._create_folders(draft, self.files.keys() | self.entries.keys())
+                for name in self.files:
+                    self._create_file(name, draft / name)
+        if not (copy / CONTENTS).exists():
+            self.contents.write(copy / CONTENTS)
         # The version does not cover all of it, so it may differ from the existing copy's.
         if self.layout:
             self.layout.write(copy / LAYOUT)
 
-    def _write_files(self, draft: Path) -> None:
-        if self.layout and self.layout.repositories:
-            (draft / REPOSITORIES).mkdir(mode=OWNER)
-        for name, entry in self.entries.items():
-            if entry.kind == "folder":
-                create_folder(draft / name, entry.access)
-            elif entry.kind == "file":
-                create_file(draft / name, self.files[name], entry.access, sync=True)
-        others = self.files.keys() - self.entries.keys()
-        for folder in {(draft / name).parent for name in others}:
-            folder.mkdir(parents=True, exist_ok=True)
-        for name in others:
-            with (draft / name).open("xb") as file:
-                file.write(self.files[name])
-                file.flush()
-                os.fsync(file.fileno())
+    def restore(self, copy: Path, names: Collection[str]) -> None:
+        """Write these files into an existing snapshot, each atomically: jobs may be reading it."""
+        self._create_folders(copy, names)
+        for name in names:
+            self._create_file(name, draft := temporary_sibling(copy / name))
+            draft.replace(copy / name)
+
+    def _create_folders(self, copy: Path, names: Collection[str]) -> None:
+        """Create the folders that hold these paths, each as private as its original."""
+        for folder in sorted({parent for name in names for parent in Path(name).parents}):
+            entry = self.entries.get(folder.as_posix())
+            if entry:
+                create_folder(copy / folder, entry.access)
+            else:
+                mode = OWNER if folder == Path(REPOSITORIES) else EVERYONE
+                (copy / folder).mkdir(mode, exist_ok=True)
+
+    def _create_file(self, name: str, path: Path) -> None:
+        if name in self.entries:
+            create_file(path, self.files[name], self.entries[name].access, sync=True)
+            return
+        with path.open("xb") as file:
+            file.write(self.files[name])
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
@@ -156,7 +184,12 @@ def package_files() -> dict[str, bytes]:
     """Return the files of a snapshot that holds only this package."""
     paths = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".c", ".jinja")]
     contents = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
-    return {"__main__.py": MAIN, **contents}
+    return {ENTRY_POINT: MAIN, **contents}
+
+
+def _is_git_index(name: str) -> bool:
+    """Git rewrites its index whenever it looks at the files, so it is no part of a version."""
+    return re.fullmatch(rf"{REPOSITORIES}/\d+/{git.INDEX}", name) is not None
 
 
 def _freeze(snapshot: Snapshot, name: str, entries: Entries) -> Entries:

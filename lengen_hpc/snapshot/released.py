@@ -15,11 +15,11 @@ from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
 from lengen_hpc.spec.spec import is_spec
 from lengen_hpc.store.files import Record
-from lengen_hpc.store.folder import LAYOUT, SweepFolder
+from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 ORIGINS = "layout.json"
-OURS = ("__main__.py", PACKAGE.name, ORIGINS)
+OURS = ("__main__.py", PACKAGE.name, ORIGINS, CONTENTS)
 
 
 class _Origins(Record):
@@ -56,7 +56,7 @@ def has_outputs(snapshot: Path) -> bool:
     if (snapshot / LAYOUT).exists() or not (snapshot / "__main__.py").exists():
         return False
     hashed = hashlib.sha256()
-    for name in sorted({path.as_posix() for path in _files_in(snapshot)} - {ORIGINS}):
+    for name in sorted({path.as_posix() for path in _files_in(snapshot)} - {ORIGINS, CONTENTS}):
         content = (snapshot / name).read_bytes()
         hashed.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
     return snapshot.name != f"c{hashed.hexdigest()[:10]}"

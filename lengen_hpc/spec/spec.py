@@ -96,6 +96,8 @@ class Spec(BaseModel):
     """For a command, the whole spec as YAML, which has each value as it was typed."""
     shared: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
     """The paths that all tasks may write, from the working directory."""
+    is_rehearsal: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether it is `doctor`'s scratch sweep, whose task is only tried."""
 
     @property
     def names_own_code(self) -> bool:
@@ -121,7 +123,9 @@ class Spec(BaseModel):
 
     def content(self) -> dict[str, Any]:
         """Return the spec as the data that a YAML file would hold."""
-        dumped = self.model_dump(mode="json", exclude={"bundled", "program", "typed"})
+        dumped = self.model_dump(
+            mode="json", exclude={"bundled", "program", "typed", "is_rehearsal"}
+        )
         content = {key: value for key, value in dumped.items() if value}
         if self.program:
             del content["study"]

@@ -21,6 +21,8 @@ DEPENDENCIES = "dependencies"
 CHOICES = "choices"
 LAYOUT = "project.json"
 """In a snapshot, the description of the user's project."""
+CONTENTS = ".contents.json"
+"""In a snapshot, the list of its files."""
 LOCK_TIMEOUT_SECONDS = 10
 
 

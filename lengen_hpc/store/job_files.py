@@ -15,8 +15,14 @@ PACKS = "packs.jsonl"
 VERDICT = "verdict.json"
 REQUEUE_STATUS = 75
 """The exit status that makes the batch script requeue the job. A container has no scontrol."""
+UNUSABLE_GPU_STATUS = 76
+"""The exit status that makes the batch script ask whether the sweep's queued jobs should halt."""
+WRAPPER_DIED = "The time warning killed the program that srun started."
+"""The batch script logs this line, since only it sees how srun has ended."""
 
-Marker = Literal["running", "finished", "stopped", "out-of-time", "disk-full", "broken-gpu"]
+Marker = Literal[
+    "running", "finished", "stopped", "out-of-time", "disk-full", "broken-gpu", "unusable-gpu"
+]
 """A worker's state: `running`, and then its exit marker, which says why it ended.
 
 It is stored as the name of an empty file, so it can be written even on a full disk.
@@ -32,6 +38,8 @@ class Pack(Record):
     tasks: list[StoredTask]
     threads: int
     is_local: bool
+    gpus: int = 0
+    """How many GPUs the job has asked for."""
     at_once: int = 1
     """How many of its tasks run concurrently."""
     hardware: str | None = None
@@ -39,6 +47,7 @@ class Pack(Record):
     """Modules to import once, before a process is forked for each task."""
     max_requeues: int = 0
     """In how many of a task's attempts a change to its own files counts as progress."""
+    is_rehearsal: bool = False
 
 
 class Verdict(Record):

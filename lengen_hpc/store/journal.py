@@ -81,12 +81,22 @@ class Request(_Entry):
     """The site profile's path, relative to the root."""
 
 
+class Halt(BaseModel):
+    """Why a job has cancelled the queued ones: every task so far could not use its GPU."""
+
+    cause: str
+    is_final: bool
+    """If not, the stopped tasks are held back, to be submitted again for other nodes."""
+
+
 class Cancellation(_Entry):
     kind: Literal["cancellation"] = "cancellation"
     tasks: list[int]
     """The unfinished tasks that it covers. They are no longer retried automatically."""
     stopped: list[int]
     """Those of them that were queued, running or held back."""
+    halt: Halt | None = Field(default=None, exclude_if=lambda halt: halt is None)
+    """Set if a job has cancelled them, and not the user."""
 
 
 class JobEntry(_Entry):
@@ -165,6 +175,12 @@ class Journal:
         requests = (each for each in reversed(self.entries) if isinstance(each, Request))
         return next((request for request in requests if request.site is not None), None)
 
+    @property
+    def halts(self) -> list[tuple[int, Halt]]:
+        """Each halt with the number of its entry, oldest first."""
+        cancellations = (entry for entry in self.entries if isinstance(entry, Cancellation))
+        return [(entry.number, entry.halt) for entry in cancellations if entry.halt]
+
     def append(self, entry: Entry, files: Mapping[str, bytes] | None = None) -> None:
         """Add an entry, or raise ConcurrentWriteError if another process has added one first."""
         entry.number = self.next_number
@@ -225,6 +241,10 @@ def replay(entries: Iterable[Entry]) -> History:
             history.pending.update(entry.pending)
             history.stopped.difference_update(entry.redone)
             for number in entry.redone:
+                history.slots.pop(number, None)
+        elif isinstance(entry, Cancellation) and entry.halt and not entry.halt.is_final:
+            history.pending.update(entry.stopped)
+            for number in entry.stopped:
                 history.slots.pop(number, None)
         elif isinstance(entry, Cancellation):
             history.stopped.update(entry.stopped)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.formatting import printable
+from lengen_hpc.gpu.setup_faults import SetupFault
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
 from lengen_hpc.sweep.command import Spelling
 from lengen_hpc.sweep.params import Params
@@ -38,6 +39,7 @@ Fault = Literal[
     "busy GPU",
     "disk full",
     "changed input",
+    SetupFault,
 ]
 """The failures that a worker can detect by itself."""
 
@@ -57,6 +59,9 @@ class Result(Record):
     submission: int
     seconds: float
     """The total time of the attempts that produced it. Scoring again does not change this."""
+    steps: int | None = Field(default=None, exclude_if=lambda it: it is None)
+    step_seconds: float | None = Field(default=None, exclude_if=lambda it: it is None)
+    """The mean time of its steps, with any scoring between them, if it has reported steps."""
     hardware: str | None = None
     """The hardware of those attempts, if all had the same."""
     disk_bytes: int | None = None

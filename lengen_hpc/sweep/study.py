@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -11,8 +11,10 @@ from pydantic import BaseModel
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
+from lengen_hpc.sweep.costs import UNKNOWN_SECONDS, TaskCost
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.params import Conflict, Params
+from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import BY_LENGTH, Score, own_scores
 
 if TYPE_CHECKING:
@@ -172,6 +174,8 @@ class Study(ABC, Generic[P]):
     """Whether a change to the files in its task's folder counts as progress before a time limit."""
     runs_program: ClassVar[bool] = False
     """Whether a task is another program, which gets its values as text and keeps its own output."""
+    chooses_device: ClassVar[bool] = False
+    """Whether its tasks compute with torch, on the device that their `device` parameter gives."""
     length_axis: LengthAxis = LengthAxis()
 
     _last_report: Report | None = None
@@ -183,6 +187,10 @@ class Study(ABC, Generic[P]):
     def score(self, params: P, workspace: Workspace) -> Outcome:
         """Score a finished task again. A study that keeps its weights should not train here."""
         return self.run(params, workspace)
+
+    def rehearsal(self, params: P, workspace: Workspace) -> Rehearsal:
+        """Return what `doctor` runs in place of this task."""
+        return Rehearsal()
 
     def pin(self, params: P) -> P:
         """Return the parameters with their inputs' hashes filled in, or raise a SourceError.
@@ -221,6 +229,23 @@ class Study(ABC, Generic[P]):
     def disk_bytes(self, params: P) -> int:
         """Estimate the size of what `run` leaves in the task's folder."""
         return 0
+
+    def task_cost(self, params: P, *, on_gpu: bool) -> TaskCost:
+        """Gather `cost` and `disk_bytes` in the form that measurements calibrate."""
+        seconds = self.cost(params, training=True, on_gpu=on_gpu)
+        scoring = self.cost(params, training=False, on_gpu=on_gpu)
+        size = self.disk_bytes(params)
+        return TaskCost(
+            seconds=UNKNOWN_SECONDS if seconds is None else seconds,
+            scoring_seconds=UNKNOWN_SECONDS if scoring is None else scoring,
+            knows_seconds=seconds is not None,
+            checkpoint_bytes=size or 1,
+            knows_bytes=size > 0,
+        )
+
+    def cost_groups(self, params: P) -> Sequence[Hashable]:
+        """Name the groups of tasks whose measurements say something of this one, closest first."""
+        return ["every task"]
 
     def with_less_gpu_memory(self, params: P) -> P | None:
         """Return parameters for the same task that need about half the GPU memory, or None."""

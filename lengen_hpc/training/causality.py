@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.training.batches import Batch, BatchSource
-from lengen_hpc.training.devices import device_of, in_eval_mode, without_tf32
+from lengen_hpc.training.devices import device_of, in_eval_mode
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.tf32 import without_tf32
 
 SAMPLES = 8
 MAX_CUTS = 24

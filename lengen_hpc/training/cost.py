@@ -33,9 +33,13 @@ class Work(NamedTuple):
 PLAIN_SECONDS = Work(0.00068, 0.0002, 7.9e-11, 0, 1.3e-08, 4.4e-09)
 FAST_SECONDS = Work(0.0021, 0.0019, 2.9e-11, 2.2e-10, 1.2e-08, 2e-09)
 PACKED_SECONDS = Work(0.0033, 0.0012, 2.2e-11, 0, 0, 8.8e-09)
-# No GPU has been measured. This assumes 1 ms to launch a sublayer's kernels, forward and back,
-# and 60 TFLOP/s and 1 TB/s once they run.
-GPU_SECONDS = Work(1e-3, 1e-3, 1e-13, 1e-12, 1e-11, 5e-11)
+# No GPU has been measured. The published sorting models were counted on a CPU in bf16: a step has
+# 26 operations and 40 more for each sublayer, and moves 32 bytes for each element. These prices
+# take an operation to cost the host 13.5 microseconds, and the GPU to be an H100 that sustains
+# 2 TB/s, 1,000 TFLOP/s in large products and 100 in attention.
+GPU_HOST_SECONDS = Work(3.5e-4, 5.4e-4, 0, 0, 0, 0)
+GPU_DEVICE_SECONDS = Work(0, 0, 6e-15, 1.2e-13, 1e-11, 1.6e-11)
+SECONDS_TO_START_A_GPU = 3
 
 
 class BatchShape(NamedTuple):
@@ -57,6 +61,10 @@ class Workload(NamedTuple):
     log_bytes: int
     """The size of its metrics log and result."""
 
+    @property
+    def checkpoint_bytes(self) -> int:
+        return self.architecture.weights * BYTES_PER_WEIGHT
+
 
 def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gpu: bool) -> float:
     """Estimate the seconds of a whole task, or only of its final scoring."""
@@ -69,6 +77,8 @@ def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gp
         return steps * SCORING_SHARE_OF_A_STEP * (1 + len(params.further_tests or ()))
 
     seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
+    if on_gpu:
+        seconds += SECONDS_TO_START_A_GPU
     if not training:
         return seconds
     # The middle of each third of the training stands for a curriculum.
@@ -79,18 +89,16 @@ def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gp
     return seconds + params.max_iters * step + curves
 
 
-def task_bytes(params: TrainedParams, work: Workload) -> int:
-    checkpoints = 1 + (params.max_iters // params.keep_every if params.keep_every else 0)
-    return checkpoints * work.architecture.weights * BYTES_PER_WEIGHT + work.log_bytes
-
-
 @lru_cache(maxsize=4096)
 def step_seconds(
     model: Architecture, batch: BatchShape, on_gpu: bool, path: FasterPath | None
 ) -> float:
     """Estimate the seconds for one forward and backward pass."""
     count_work, seconds = PATHS[path]
-    return float(sum(map(mul, count_work(model, batch), GPU_SECONDS if on_gpu else seconds)))
+    work = count_work(model, batch)
+    # The host queues operations while the GPU runs earlier ones, so the slower decides.
+    price_lists = (GPU_HOST_SECONDS, GPU_DEVICE_SECONDS) if on_gpu else (seconds,)
+    return max(float(sum(map(mul, work, prices))) for prices in price_lists)
 
 
 def plain_work(model: Architecture, batch: BatchShape) -> Work:

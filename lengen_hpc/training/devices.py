@@ -11,9 +11,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from lengen_hpc.gpu.check import check_gpu, check_isolation
+from lengen_hpc.gpu.visibility import required_gpus
+from lengen_hpc.training.tf32 import set_tf32
+
 # From glibc's malloc.h; see mallopt(3).
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-DRIVER_DEVICE = Path("/dev/nvidiactl")
 CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -21,27 +24,19 @@ def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
     """Return the device and set it up. `tf32` lets a GPU round the inputs of float32 products."""
     if choice == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        if _was_given_a_gpu():
-            # Otherwise the task would crawl along on the CPU. This raises torch's own reason,
-            # which may be no fault of the node's, as with a driver that is too old for this torch.
-            torch.cuda.init()  # type: ignore[no-untyped-call]
-            raise RuntimeError("the job was given a GPU, but no CUDA-capable device answers")
+    if gpus := required_gpus():
+        # Never the CPU, on which the task would crawl along while its job holds the GPU.
+        check_gpu()
+        check_isolation(gpus)
+    elif not torch.cuda.is_available():
         if choice == "auto":
             return torch.device("cpu")
         raise RuntimeError("device is cuda, but torch sees no GPU; does the spec ask for gpus?")
-    _set_tf32("high" if tf32 else "highest", in_cudnn=tf32)
+    set_tf32(is_allowed=tf32)
+    # cuDNN's attention can give NaN gradients when it has a mask (PyTorch's issue 196678), and it
+    # builds a plan for each shape, of which the packed path has hundreds.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device("cuda")
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    precision, in_cudnn = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    _set_tf32("highest", in_cudnn=False)
-    try:
-        yield
-    finally:
-        _set_tf32(precision, in_cudnn=in_cudnn)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -72,16 +67,6 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not is_users_choice:
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
-
-
-def _set_tf32(matmul_precision: str, *, in_cudnn: bool) -> None:
-    torch.set_float32_matmul_precision(matmul_precision)
-    torch.backends.cudnn.allow_tf32 = in_cudnn
-
-
-def _was_given_a_gpu() -> bool:
-    is_assigned = bool(os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"))
-    return is_assigned and torch.version.cuda is not None and DRIVER_DEVICE.exists()
 
 
 @contextmanager

@@ -292,6 +292,11 @@ class TrainedParams(Params):
         """How often a run is scored, the final scoring included."""
         return 1 + (self.max_iters - 1) // (self.eval_every or self.max_iters)
 
+    @property
+    def checkpoints(self) -> int:
+        """How many checkpoints a run keeps, the final one included."""
+        return 1 + (self.max_iters // self.keep_every if self.keep_every else 0)
+
     def of_further_tests(self) -> Iterator[tuple[str, Self]]:
         """Yield the parameters of each further test, but for those of another problem."""
         kind, own = type(self), vars(self) | {FURTHER_TESTS: None}

@@ -212,13 +212,20 @@ class Recipe(Generic[P]):
     ) -> Outcome:
         lengths = params.finally_scored_lengths if is_final else params.scored_lengths
         samples = params.eval_samples if is_final else params.samples_during_training
+        return self._summarize(
+            params, self.score_lengths(model, batches, lengths, samples), is_final
+        )
+
+    def score_lengths(
+        self, model: Transformer | None, batches: BatchSource, lengths: Sequence[int], samples: int
+    ) -> dict[int, Scorer]:
+        """Score the model, which is in eval mode, on so many samples of each length."""
         with seeded_global_rngs(0, "scoring"):
             evaluator = self._evaluator(model)
-            scores = {
+            return {
                 length: evaluator.score(batches.test_batches(length, samples), self._scorer())
                 for length in batches.existing(lengths)
             }
-        return self._summarize(params, scores, is_final)
 
     def score_again(self) -> Outcome:
         path = next(self.workspace.folder.glob("Final_*.pt"), None)

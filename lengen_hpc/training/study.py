@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,19 +17,22 @@ from lengen_hpc.errors import DamagedFileError, InputError, SourceError, warn
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.study_changes import explain_refusal
 from lengen_hpc.store.task_files import COPY, RESULT, FullResult
+from lengen_hpc.sweep.columns import column_names
 from lengen_hpc.sweep.components import (
     component_fields,
     component_of,
     components_of,
     with_components,
 )
+from lengen_hpc.sweep.costs import TaskCost
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, Role, fields_with, hashable, is_seed
+from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score, per_test
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
-from lengen_hpc.training.cost import Workload, task_bytes, task_seconds
+from lengen_hpc.training.cost import Workload, task_seconds
 from lengen_hpc.training.fitting import FitCheck
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING, NAMES_MODEL
@@ -48,6 +51,17 @@ GEN_EM = Metric("gen_em", "exact match at the test lengths", "higher")
 TOKEN_ACCURACY = Metric("token_acc", "token accuracy", "higher")
 LOSS = Metric("loss", "training loss", "lower", on_training_lengths=True)
 
+# Tasks that differ only in these take equally long for a step.
+NO_EFFECT_ON_A_STEP = {
+    *("max_iters", "warmup_iters", "curriculum_iters", "lr", "min_lr", "weight_decay"),
+    *("init_from", "init_sha256", "keep_every", "save_every_seconds"),
+}
+# Tasks that agree in these run the same code, at other sizes.
+CHOOSING_THE_CODE = (
+    *("position", "problem", "objective", "optimizer"),
+    *("precision", "device", "fast_path", "cuda_graphs"),
+)
+
 P = TypeVar("P", bound=TrainedParams)
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -65,6 +79,7 @@ class TrainedStudy(Study[P]):
         "torch",
         "lengen_hpc.training.recipe",
     )
+    chooses_device = True
 
     parameter_labels: ClassVar[Mapping[str, str]] = {
         "stage": "stage",
@@ -186,15 +201,56 @@ class TrainedStudy(Study[P]):
         return {name: content for each in copies for name, content in each.items()}
 
     def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
-        # Worked out once for all seeds, since a large sweep would otherwise spend seconds here.
-        key = training, on_gpu, hashable(list((vars(params) | self._no_seeds).values()))
-        if key not in self._costs:
-            work = self.workload(params)
-            self._costs[key] = work and task_seconds(params, work, training=training, on_gpu=on_gpu)
-        return self._costs[key]
+        # The cost model knows only the transformer.
+        if params.trains_transformer and (work := self.workload(params)):
+            return task_seconds(params, work, training=training, on_gpu=on_gpu)
+        return None
 
     def disk_bytes(self, params: P) -> int:
-        return task_bytes(params, work) if (work := self.workload(params)) else 0
+        if params.trains_transformer and (work := self.workload(params)):
+            return params.checkpoints * work.checkpoint_bytes + work.log_bytes
+        return 0
+
+    def task_cost(self, params: P, *, on_gpu: bool) -> TaskCost:
+        # Worked out once for all seeds, since a large sweep would otherwise spend seconds here.
+        key = on_gpu, hashable(list((vars(params) | self._no_seeds).values()))
+        if key not in self._costs:
+            self._costs[key] = self._task_cost(params, on_gpu)
+        return self._costs[key]
+
+    def _task_cost(self, params: P, on_gpu: bool) -> TaskCost:
+        """Where nothing is known of a task, say how it ranks: as our transformer's would."""
+        cost, work = super().task_cost(params, on_gpu=on_gpu), self.workload(params)
+        if not cost.knows_seconds and work:
+            seconds = partial(task_seconds, params, work, on_gpu=on_gpu)
+            cost = cost._replace(
+                seconds=seconds(training=True), scoring_seconds=seconds(training=False)
+            )
+        elif not cost.knows_seconds:
+            samples = params.max_iters * params.batch_size
+            cost = cost._replace(
+                seconds=samples + params.eval_samples, scoring_seconds=params.eval_samples
+            )
+        log_bytes = work.log_bytes if work else 0
+        checkpoint_bytes = params.checkpoints
+        if cost.knows_bytes:
+            checkpoint_bytes = max(cost.checkpoint_bytes - log_bytes, 1)
+        return cost._replace(
+            steps=params.max_iters, checkpoint_bytes=checkpoint_bytes, log_bytes=log_bytes
+        )
+
+    def cost_groups(self, params: P) -> Sequence[Hashable]:
+        values, columns = vars(params), column_names(type(params))
+        same_step = {
+            name: value
+            for name, value in values.items()
+            if not (name in NO_EFFECT_ON_A_STEP or name in columns or is_seed(name))
+        }
+        # Our cost model covers every size of the transformer. Another model's arguments may mean
+        # anything, so each of their values makes a model of its own.
+        same_model = {name: it for name, it in same_step.items() if name.split(".")[0] == "model"}
+        same_code = same_model | {name: values.get(name) for name in CHOOSING_THE_CODE}
+        return hashable(same_step), hashable(same_code), hashable(same_model)
 
     def with_less_gpu_memory(self, params: P) -> P | None:
         size = min(params.micro_batch_size or params.batch_size, params.batch_size)
@@ -207,6 +263,11 @@ class TrainedStudy(Study[P]):
 
     def score(self, params: P, workspace: Workspace) -> Outcome:
         return self.recipe_with_tests(params, workspace).score_again()
+
+    def rehearsal(self, params: P, workspace: Workspace) -> Rehearsal:
+        from lengen_hpc.training.rehearsal import TrainedRehearsal
+
+        return TrainedRehearsal(partial(self.recipe_with_tests, workspace=workspace), params)
 
     def recipe_with_tests(self, params: P, workspace: Workspace) -> Recipe[P]:
         recipe = self.recipe(params, workspace)
@@ -308,7 +369,7 @@ class TrainedStudy(Study[P]):
         return None
 
     @cached_property
-    def _costs(self) -> dict[object, float | None]:
+    def _costs(self) -> dict[object, TaskCost]:
         return {}
 
     @cached_property

@@ -14,9 +14,12 @@ from typing import Any
 
 import lengen_hpc
 from lengen_hpc.errors import ChangedInputError, DamagedFileError, LengenError
+from lengen_hpc.gpu.setup_faults import GpuSetupError
+from lengen_hpc.gpu.visibility import assigned_gpus, required_gpus
 from lengen_hpc.snapshot.task_copy import TaskCopy, make_copy, put_away
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.task_files import (
     COPY,
@@ -38,7 +41,8 @@ from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code, runs_program
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
-from lengen_hpc.worker.faults import NO_GPUS, ProgramError, describe_error, error_key, fault_of
+from lengen_hpc.worker.faults import ProgramError, describe_error, error_key, fault_of
+from lengen_hpc.worker.rehearsal import rehearse
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 
 STDOUT = 1
@@ -46,13 +50,14 @@ RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
 
 
 def run_attempt(
-    sweep: SweepFolder, study_name: str, task: StoredTask, attempt: Attempt, controls: Controls
+    sweep: SweepFolder, pack: Pack, task: StoredTask, attempt: Attempt, controls: Controls
 ) -> Attempt | None:
     """Run a task in this process. Return the ended attempt, or None if the task was done."""
     folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
     stage = (task.parent.stage + 1, sweep.path / task.parent.folder) if task.parent else ()
     workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds, *stage)
-    pid, gpus = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    pid, gpus = os.getpid(), assigned_gpus()
+    study_name = pack.study
     is_command = runs_program(study_name)
     try:
         _redirect_output(folder / LOG)
@@ -79,7 +84,10 @@ def run_attempt(
         workspace.report()
         given = params if is_command else _with_paths_in_copy(params, workspace.copy)
         logged_at = _modified(folder / METRICS) if previous else None
-        outcome = _run_or_score(study, given, workspace, previous, earlier)
+        if pack.is_rehearsal:
+            outcome = rehearse(study, given, workspace, sweep)
+        else:
+            outcome = _run_or_score(study, given, workspace, previous, earlier)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
         keeps_log = logged_at and logged_at == _modified(folder / METRICS)
         if previous and keeps_log and previous.logged_with != result.evaluation:
@@ -97,11 +105,11 @@ def run_attempt(
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
         # A program's own traceback is above, and ours would only push it out of `status`.
-        is_told = LengenError if is_command else ChangedInputError
+        is_told = LengenError if is_command else (ChangedInputError, GpuSetupError)
         is_ours = not isinstance(error, is_told)
         if not isinstance(error, ProgramError):
             say(traceback.format_exc().rstrip() if is_ours else f"== {error}")
-        has_gpu = gpus not in NO_GPUS and gpus == os.environ.get("CUDA_VISIBLE_DEVICES")
+        has_gpu = bool(gpus or required_gpus()) and gpus == assigned_gpus()
         fault = fault_of(error, has_gpu=has_gpu)
         # SIGTERM also kills the task's subprocesses, which can cause any exception here.
         if fault == "exception" and controls.stop and not isinstance(error, LengenError):
@@ -191,6 +199,8 @@ def _make_result(
         evaluation=params.evaluation(),
         submission=last.submission,
         seconds=previous.seconds if previous else round(seconds, 3),
+        steps=previous.steps if previous else last.step or None,
+        step_seconds=previous.step_seconds if previous else _step_seconds([*useful, last]),
         hardware=hardware.pop() if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
         dependencies=previous.dependencies if previous else None,
@@ -198,6 +208,16 @@ def _make_result(
         began=previous.began if previous else attempts[0].started.isoformat(),
         parent_run=(previous or first_that_counts(attempts)).parent_run,
     )
+
+
+def _step_seconds(attempts: list[Attempt]) -> float | None:
+    """Return the mean time of a step over the attempts that have measured one."""
+    steps, seconds = 0, 0.0
+    for attempt in attempts:
+        if attempt.steps_per_second:
+            steps += attempt.step - attempt.first_step
+            seconds += (attempt.step - attempt.first_step) / attempt.steps_per_second
+    return seconds / steps if steps > 0 else None
 
 
 @cache

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import ChangedInputError, LengenError
 from lengen_hpc.formatting import printable
+from lengen_hpc.gpu.setup_faults import GpuSetupError, setup_fault_in
 from lengen_hpc.store.task_files import Fault
 
 MAX_ERROR_LENGTH = 2000
@@ -17,22 +18,21 @@ FAULT_PATTERNS: dict[Fault, str] = {
         r"|_HOST_ALLOCATION_FAILED"
     ),
     "out of GPU memory": (
-        r"^OutOfMemoryError|CUDA (error: )?out of memory|_STATUS_ALLOC_FAILED"
+        r"^OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|_STATUS_ALLOC_FAILED"
         r"|_DEVICE_ALLOCATION_FAILED"
     ),
     "disk full": r"^OSError: \[Errno (28|122)\]",
     # Another process has it, as in exclusive mode. The node is healthy.
     "busy GPU": r"busy or unavailable",
     "broken GPU": (
-        r"uncorrectable (ECC|NVLink) error|CUDA-capable device|CUDA unknown error"
-        r"|CUDA error: (unknown error|unspecified launch failure|system not yet initialized)"
-        r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
-        r"|No CUDA GPUs are available"
+        r"uncorrectable (ECC|NVLink) error|(CUDA|ROCm)-capable device|(CUDA|HIP) unknown error"
+        r"|(CUDA|HIP) error: (unknown error|unspecified launch failure|system not yet initialized)"
+        r"|(CUDA|HIP) driver initialization failed|Unexpected error from (cuda|hip)GetDeviceCount"
+        r"|No (CUDA|HIP) GPUs are available"
     ),
 }
-# Values of CUDA_VISIBLE_DEVICES, and what CUDA says on a healthy node to a task that has one.
-NO_GPUS = (None, "", "-1", "NoDevFiles")
-FINDS_NO_GPU = r"No CUDA GPUs are available|no CUDA-capable device is detected"
+# What a healthy node says to a task that was given no GPU.
+FINDS_NO_GPU = r"No (CUDA|HIP) GPUs are available|no (CUDA|ROCm)-capable device is detected"
 
 
 class ProgramError(LengenError):
@@ -45,7 +45,7 @@ class ProgramError(LengenError):
 
 def describe_error(error: BaseException) -> str:
     """Return the exception's type and the first line of its message, safe to store and print."""
-    if isinstance(error, ProgramError | ChangedInputError):
+    if isinstance(error, ProgramError | ChangedInputError | GpuSetupError):
         return printable(str(error)[:MAX_ERROR_LENGTH])
     message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
     return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
@@ -58,11 +58,15 @@ def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
     """
     if isinstance(error, ChangedInputError):
         return "changed input"
+    if isinstance(error, GpuSetupError):
+        return error.fault
     if isinstance(error, ProgramError) and error.was_killed:
         return "killed"
     text = error.cause if isinstance(error, ProgramError) else describe_error(error)
     if not has_gpu and re.search(FINDS_NO_GPU, text):
         return "exception"
+    if has_gpu and (setup_fault := setup_fault_in(text)):
+        return setup_fault
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "disk full"
     for fault, pattern in FAULT_PATTERNS.items():

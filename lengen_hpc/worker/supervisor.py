@@ -10,11 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
+from lengen_hpc.gpu.visibility import REQUIRED_GPUS, gpus_of_slurm_job, restrict_to
 from lengen_hpc.signals import TIME_WARNING, Flag
 from lengen_hpc.snapshot.startup.sitecustomize import THREADS_VARIABLE
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import (
     REQUEUE_STATUS,
+    UNUSABLE_GPU_STATUS,
     Marker,
     Pack,
     read_pack,
@@ -42,7 +45,13 @@ LOCAL_REPORT_SECONDS = 1
 SLURM_REPORT_SECONDS = 15
 STOPPING_CHECK_SECONDS = 0.2
 # Concurrent tasks may end for different reasons. The first in this list is the job's exit marker.
-EXIT_PRIORITY: tuple[Marker, ...] = ("broken-gpu", "disk-full", "stopped", "out-of-time")
+EXIT_PRIORITY: tuple[Marker, ...] = (
+    "unusable-gpu",
+    "broken-gpu",
+    "disk-full",
+    "stopped",
+    "out-of-time",
+)
 
 
 def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> int:
@@ -54,7 +63,9 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", THREADS_VARIABLE):
         os.environ[name] = str(pack.threads)
     if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        restrict_to(gpu)
+    # The site profile's flags can ask for a GPU too.
+    os.environ[REQUIRED_GPUS] = str(pack.gpus or (0 if pack.is_local else gpus_of_slurm_job()))
 
     if not pack.is_local and "SLURM_ARRAY_JOB_ID" in os.environ:
         with suppress(OSError):
@@ -113,6 +124,8 @@ class _Supervisor:
         if marker == "out-of-time" and self._has_progressed:
             say("Saved before the time limit; requeueing.")
             return REQUEUE_STATUS
+        if marker == "unusable-gpu":
+            return UNUSABLE_GPU_STATUS
         return 0 if marker == "finished" and not self._has_failed else 1
 
     def _run_tasks(self) -> Marker:
@@ -220,8 +233,10 @@ class _Supervisor:
         self._has_failed |= attempt.ending == "failed"
         self._has_progressed |= attempt.ending != "interrupted"
         self._has_progressed |= attempt.saved_step > self._saved_steps[number]
-        # These two would also fail the remaining tasks, so leave those for another job.
-        if attempt.fault == "broken GPU":
+        # These three would also fail the remaining tasks, so leave those for another job.
+        if attempt.fault in SETUP_FAULTS and not self._pack.is_local:
+            self._exit_reasons.add("unusable-gpu")
+        elif attempt.fault == "broken GPU":
             self._exit_reasons.add("broken-gpu")
         elif attempt.fault == "disk full":
             self._exit_reasons.add("disk-full")

@@ -9,10 +9,10 @@ import sys
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import NoReturn
 
 from lengen_hpc.errors import LengenError
+from lengen_hpc.gpu.visibility import may_reach_gpu
 from lengen_hpc.signals import signals_blocked
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import Inventory, OwnFiles
@@ -46,7 +46,7 @@ def preload(sweep: SweepFolder, pack: Pack) -> None:
             record.model_rebuild()
     # A forked process cannot use CUDA once its parent has touched it, as imports other than torch
     # may.
-    if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and Path("/dev/nvidiactl").exists():
+    if may_reach_gpu():
         modules = [name for name in modules if name == "torch"]
     for name in modules:
         with suppress(Exception):  # Each task will hit the error again, and report it.
@@ -141,7 +141,7 @@ class TaskProcess:
         if runs_own_code(pack.study, self.task.params):
             leave_job_step()
             choose_port()
-        ended = run_attempt(self._sweep, pack.study, self.task, attempt, self._controls)
+        ended = run_attempt(self._sweep, pack, self.task, attempt, self._controls)
         with suppress(ConnectionError):
             pipe.send(ended)
         if is_command or not runs_own_code(pack.study, self.task.params):

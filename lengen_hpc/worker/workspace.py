@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lengen_hpc.gpu.visibility import assigned_gpus
 from lengen_hpc.signals import TIME_WARNING
 from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.metrics_log import MetricsLog
@@ -94,6 +95,7 @@ class TaskWorkspace:
         # After the last step, stopping would throw a finished run away.
         if step >= steps:
             return
+        self._measure_speed(clock, step)
         # A task that cannot save ignores the time warning, since it may still finish.
         must_stop = self.must_stop or (self.is_near_time_limit and state is not None)
         if state and (must_stop or clock >= self._next_save):
@@ -105,7 +107,6 @@ class TaskWorkspace:
         if must_stop:
             raise Interrupted
         if clock >= self._next_report:
-            self._measure_speed(clock, step)
             self.report_if_due()
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
@@ -119,20 +120,20 @@ class TaskWorkspace:
 
     def report(self) -> None:
         """Write the attempt's progress to disk, where `status` reads it."""
-        self._attempt.device = _device_in_use()
+        self._attempt.device = device_in_use()
         self._attempt.save(self.folder)
 
     def _measure_speed(self, clock: float, step: int) -> None:
         """Measure steps per second from the first reported step, to leave out start-up."""
         self._first_progress = self._first_progress or (clock, step)
         since, first = self._first_progress
-        if step > first:
+        if step > first and clock > since:
             self._attempt.steps_per_second = (step - first) / (clock - since)
 
 
-def _device_in_use() -> str:
+def device_in_use() -> str:
     torch = sys.modules.get("torch")
-    if torch is None and os.environ.get("CUDA_VISIBLE_DEVICES"):
+    if torch is None and assigned_gpus():
         return "gpu"  # Which it is, only the task's own program knows.
     with suppress(RuntimeError):
         if torch and torch.cuda.is_initialized():

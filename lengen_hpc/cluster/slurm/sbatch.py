@@ -16,10 +16,11 @@ from typing import Any
 from lengen_hpc.cluster.slurm.commands import run
 from lengen_hpc.cluster.slurm.scripts import Script
 from lengen_hpc.errors import LengenError
+from lengen_hpc.gpu.visibility import VISIBILITY_VARIABLES
 
 # These select the cluster. The other SLURM_ variables describe the job that we are running in.
 CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-SET_FOR_EACH_JOB = ("CUDA_VISIBLE_DEVICES", "TMPDIR")
+SET_FOR_EACH_JOB = (*VISIBILITY_VARIABLES, "GPU_DEVICE_ORDINAL", "TMPDIR")
 NO_NODE = re.compile(
     r"(node|partition) configuration (is )?not available|Required node not available|nodes are busy"
 )

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +17,7 @@ from lengen_hpc.cluster.site import (
     parse_flags,
 )
 from lengen_hpc.spec.resources import Resources, format_memory, megabytes_of, parse_memory
-from lengen_hpc.store.job_files import REQUEUE_STATUS
+from lengen_hpc.store.job_files import REQUEUE_STATUS, UNUSABLE_GPU_STATUS, WRAPPER_DIED
 
 # These variables override a script's #SBATCH lines, so each is hidden if the script has its flag.
 OVERRIDING_VARIABLES = {
@@ -120,9 +119,10 @@ def task_script(
     # The last element's SLURM_JOB_ID is the array's, and would requeue all of it.
     job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if size > 1 else "$SLURM_JOB_ID"
     index = '"$SLURM_ARRAY_TASK_ID"' if size > 1 else "0"
+    halt = launch(site.host_python, code, "halt", folder)
     return Script(
         folder=folder,
-        command=f"{launch(site, code, 'work', folder)} {index}",
+        command=f"{launch(site.task_python, code, 'work', folder)} {index}",
         name=name,
         minutes=resources.time,
         warning_seconds=site.warning_for(resources),
@@ -138,6 +138,8 @@ def task_script(
         teardown=[
             "status=$?",
             f'if [ $status = {REQUEUE_STATUS} ]; then scontrol requeue Incomplete "{job}"; fi',
+            f"if [ $status = {UNUSABLE_GPU_STATUS} ]; then {halt}; fi",
+            f"if [ $status = $((128 + $(kill -l USR2))) ]; then echo '{WRAPPER_DIED}' >&2; fi",
             "exit $status",
         ],
         hidden=_overriding_variables(flags) + (GPU_VARIABLES if resources.gpus else []),
@@ -180,11 +182,9 @@ def finishing_script(
         for key, value in os.environ.items()
         if key in hidden or re.fullmatch(r"SBATCH_\w+", key)
     ]
-    # It runs outside the container, because it needs sbatch.
-    outside = site.model_copy(update={"container": [], "python": None}) if site.container else site
     return Script(
         folder=folder,
-        command=launch(outside, code, "finish", folder),
+        command=launch(site.host_python, code, "finish", folder),
         name=name,
         minutes=site.finishing_time,
         flags=flags,
@@ -195,10 +195,9 @@ def finishing_script(
     )
 
 
-def launch(site: Site, code: Path, role: str, folder: Path) -> str:
+def launch(python: Sequence[str], code: Path, role: str, folder: Path) -> str:
     """Return the shell command that runs `lengen_hpc.job` from a snapshot."""
-    python = site.python or sys.executable
-    return shlex.join([*site.container, python, "-u", str(code), role, str(folder)])
+    return shlex.join([*python, "-u", str(code), role, str(folder)])
 
 
 def memory_flags(site: Site, resources: Resources, given: Flags) -> Flags:

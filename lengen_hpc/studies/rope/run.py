@@ -74,7 +74,8 @@ class Evaluation:
         )
         self.searches = params.searches(self.weights.config["max_position_embeddings"])
         passes = len(self.texts) * (1 + bool(params.evaluator)) + params.passkey_trials
-        self.steps = Steps(workspace, passes + self.searches * params.search_budget)
+        self.passes = passes + self.searches * params.search_budget
+        self.steps = Steps(workspace, self.passes)
 
     def run(self) -> Outcome:
         params = self.params

@@ -12,6 +12,7 @@ from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
 from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
+from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 
@@ -29,6 +30,7 @@ class RopeStudy(Study[RopeParams]):
     params_class = RopeParams
     names = NAMES
     preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
+    chooses_device = True
     parameter_labels: ClassVar = {"method": "scaling", "context": "context length"}
     length_axis = LengthAxis(
         metric="passkey",
@@ -75,6 +77,11 @@ class RopeStudy(Study[RopeParams]):
         from lengen_hpc.studies.rope.run import Evaluation
 
         return Evaluation(params, workspace).run()
+
+    def rehearsal(self, params: RopeParams, workspace: Workspace) -> Rehearsal:
+        from lengen_hpc.studies.rope.rehearsal import RopeRehearsal
+
+        return RopeRehearsal(params, workspace)
 
     def cost(self, params: RopeParams, *, training: bool, on_gpu: bool) -> float:
         token, pair = SECONDS[on_gpu]

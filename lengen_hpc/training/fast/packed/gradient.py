@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import nullcontext
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
 from lengen_hpc.training.batches import Batch
@@ -22,9 +20,6 @@ from lengen_hpc.training.fast.products import linear
 from lengen_hpc.training.gradients import plain_gradient, stock_logits
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
-
-# Not cuDNN's attention, which builds a plan for each shape: the groups have hundreds of shapes.
-BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # More groups have less padding. Each costs about as much in Python as so many pairs of tokens do.
 PAIRS_A_GROUP = 2**13
@@ -178,8 +173,7 @@ def packed_logits(model: Transformer, batch: Batch) -> Tensor:
     """`scored_logits` for a stock model, and a batch on the CPU whose every sample is scored."""
     if model.positions.rescores:  # That takes the scores of whole samples.
         return stock_logits(model, batch)
-    with nullcontext() if device_of(model).type == "cpu" else sdpa_kernel(BACKENDS):
-        return PackedPass(model, batch).logits()
+    return PackedPass(model, batch).logits()
 
 
 def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:

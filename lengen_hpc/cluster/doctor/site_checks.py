@@ -1,56 +1,26 @@
-"""Checking a cluster, from the login node and with one short job, and drafting its profile."""
+"""Checking a cluster from the login node, and drafting its profile."""
 
 import re
-import secrets
-import shlex
 import shutil
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import yaml
 
+from lengen_hpc.cluster.doctor.findings import Check
 from lengen_hpc.cluster.jobs import user_name
-from lengen_hpc.cluster.local import require_posix
 from lengen_hpc.cluster.site import MIN_SUBMIT_LIMIT, Site
-from lengen_hpc.cluster.slurm import commands, limits, queue, sbatch
+from lengen_hpc.cluster.slurm import limits, queue
 from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
 from lengen_hpc.cluster.slurm.preflight import Preflight, ScriptMaker
-from lengen_hpc.cluster.slurm.scripts import finishing_script, launch, task_script
+from lengen_hpc.cluster.slurm.scripts import finishing_script, task_script
 from lengen_hpc.errors import LengenError, suggestion
-from lengen_hpc.snapshot.frozen import package_files
 from lengen_hpc.spec.resources import Resources, format_memory, megabytes_of
-from lengen_hpc.store.files import claim, last_lines, write_text
-from lengen_hpc.store.job_files import job_log
-from lengen_hpc.worker.probe import HELD_LOCK, REPORT, NodeReport
 
 REQUIRED_COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
-PROBE_MINUTES = 5
-MAX_POLL_SECONDS = 5
-REFUSAL = "refusal.txt"
-
-
-class Check(NamedTuple):
-    level: Literal["ok", "note", "FAIL"]
-    """A `note` is worth knowing, but does not keep sweeps from finishing."""
-    topic: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Checkup:
-    findings: list[Check]
-    profile: str
-    """A draft of the site profile, as YAML."""
-
-    @property
-    def has_failed(self) -> bool:
-        return any(finding.level == "FAIL" for finding in self.findings)
 
 
 @dataclass
@@ -62,25 +32,8 @@ class ClusterInfo:
     max_submit_jobs: int | None
 
 
-def run_checks(
-    root: Path,
-    site: Site,
-    resources: Resources,
-    timeout: float,
-    on_finding: Callable[[Check], None],
-) -> Checkup:
-    """Run every check. `timeout` is how long to wait for the test job, and 0 skips that job."""
-    require_posix("`doctor`")
-    info, preflight = read_cluster_info(site), Preflight(site)
-    findings = []
-    for finding in _checks(root, preflight, resources, info, timeout):
-        findings.append(finding)
-        on_finding(finding)
-    return Checkup(findings, _draft_profile(preflight.site, resources, info))
-
-
-def _checks(
-    root: Path, preflight: Preflight, resources: Resources, info: ClusterInfo, timeout: float
+def check_site(
+    root: Path, preflight: Preflight, resources: Resources, info: ClusterInfo
 ) -> Iterator[Check]:
     site = preflight.site
     first = check_commands(site, info)
@@ -90,15 +43,7 @@ def _checks(
     yield check_partition(site, resources, info)
     yield check_limits(site, info)
     yield check_accounting(site)
-    root.mkdir(parents=True, exist_ok=True)
-    # Under the root, to test that the nodes can see it.
-    with tempfile.TemporaryDirectory(
-        prefix=".doctor-", dir=root, ignore_cleanup_errors=True
-    ) as name:
-        requests = list(check_requests(preflight, resources, Path(name)))
-        yield from requests
-        if timeout and requests[0].level != "FAIL":
-            yield from check_node(preflight, resources, Path(name), timeout)
+    yield from check_requests(preflight, resources, root)
 
 
 def read_cluster_info(site: Site) -> ClusterInfo:
@@ -200,95 +145,7 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
                 yield Check("ok", topic, "sbatch --test-only accepts it")
 
 
-def check_node(
-    preflight: Preflight, resources: Resources, folder: Path, timeout: float
-) -> Iterator[Check]:
-    """Run a test job, and check Python, file locks and sbatch on its node."""
-    import fcntl  # Windows lacks it.
-
-    with (folder / HELD_LOCK).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            lock_error = None
-        except OSError as error:
-            lock_error = f"flock fails here ({error.strerror})"
-        try:
-            job_id, row = _run_probe(preflight, resources, folder, timeout)
-        except sbatch.RefusalError as error:
-            yield Check("FAIL", "node", " ".join(str(error).splitlines()))
-            return
-
-    if row and row.state not in queue.ENDED:
-        state = f"{row.state} ({row.reason})" if row.reason else row.state
-        yield Check("note", "node", f"the test job was still {state}; raise --timeout")
-        return
-    report = NodeReport.read(folder / REPORT)
-    if report is None:
-        lines = last_lines(job_log(folder, job_id), 3)
-        cause = " / ".join(lines) or "it left no log, so the nodes may not see the root"
-        yield Check("FAIL", "node", f"the test job did not start lengen_hpc: {cause}")
-        return
-    yield judge_report(report, resources)
-
-    if lock_error or not report.sees_lock:
-        fault = lock_error or f"{report.host} does not see this node's locks"
-        yield Check("note", "locks", f"{fault}; submitting is safe without them")
-    else:
-        yield Check("ok", "locks", f"{report.host} sees this node's locks")
-    refusal = last_lines(folder / REFUSAL, 2)
-    if refusal and not sbatch.NO_NODE.search(refusal[-1]):
-        advice = "so retries and held-back tasks need `resume`, or `submit --wait`"
-        yield Check("note", "sbatch in jobs", f"{' / '.join(refusal)}; {advice}")
-    else:
-        yield Check("ok", "sbatch in jobs", "allowed")
-
-
-def _run_probe(
-    preflight: Preflight, resources: Resources, folder: Path, timeout: float
-) -> tuple[str, queue.Row | None]:
-    """Submit the test job and wait. Return its ID, and its last state if squeue still has it."""
-    code, name = folder / "code", f"lengen-doctor-{secrets.token_hex(3)}"
-    claim(code, package_files())
-    site = preflight.site
-    inner = preflight.script(
-        partial(finishing_script, folder=folder, code=code, name=name, after=[], is_delayed=False)
-    )
-    write_text(folder / "inner.sh", sbatch.render(inner))
-    inner_path, refusal = (shlex.quote(str(folder / each)) for each in ("inner.sh", REFUSAL))
-    short = resources.changed(time=min(resources.time, PROBE_MINUTES))
-    make = partial(task_script, resources=short, folder=folder, code=code, name=name, size=1)
-    script = replace(
-        preflight.script(make),
-        command=launch(site, code, "probe", folder),
-        warning_seconds=0,
-        teardown=[f'reply=$(sbatch --test-only {inner_path} 2>&1) || echo "$reply" > {refusal}'],
-    )
-    job_id = sbatch.submit(script)
-    deadline, pause = time.monotonic() + timeout, 0.5
-    row: queue.Row | None = queue.Row("PENDING")
-    try:
-        while row and row.state not in queue.ENDED and time.monotonic() < deadline:
-            time.sleep(pause := min(MAX_POLL_SECONDS, pause * 1.2))
-            row = queue.queued([user_name()], site.cluster).get(name, {}).get(job_id)
-    finally:
-        if row and row.state not in queue.ENDED:
-            with suppress(SchedulerError):
-                commands.cancel([job_id], site.cluster)
-    return job_id, row
-
-
-def judge_report(report: NodeReport, resources: Resources) -> Check:
-    text = f"{report.host} has Python {report.python}"
-    if report.error:
-        return Check("FAIL", "node", f"{text}, which cannot import torch: {report.error}")
-    text += f" and torch {report.torch}, which sees {report.gpus} GPUs"
-    if report.gpu_error:
-        text += f" and cannot compute on them: {report.gpu_error}"
-        return Check("FAIL" if resources.gpus else "note", "node", text)
-    return Check("FAIL" if resources.gpus and not report.gpus else "ok", "node", text)
-
-
-def _draft_profile(site: Site, resources: Resources, info: ClusterInfo) -> str:
+def draft_profile(site: Site, resources: Resources, info: ClusterInfo) -> str:
     """Return the current profile as YAML, with unset keys filled in from the cluster."""
     draft = site.model_dump(exclude_defaults=True)
     usable = sorted((p for p in info.partitions if p.is_up), key=lambda each: not each.is_default)

@@ -1,0 +1,139 @@
+"""Choosing the task to rehearse, and what its measurements say of the whole sweep."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lengen_hpc.cluster.doctor.findings import Check
+from lengen_hpc.cluster.estimates import CostModel, Hardware
+from lengen_hpc.cluster.site import Site
+from lengen_hpc.cluster.status import TaskStatus
+from lengen_hpc.formatting import count, duration, format_value, rounded, size
+from lengen_hpc.spec.resources import format_memory, megabytes_of
+from lengen_hpc.spec.spec import LoadedSpec
+from lengen_hpc.store.rehearsal_report import RehearsalReport
+from lengen_hpc.store.sweep import Task
+from lengen_hpc.store.task_files import Result
+from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.rehearsal import SpeedUp, TaskTiming
+
+# The margins on what a few seconds have measured.
+TIME_MARGIN, MEMORY_MARGIN = 2, 1.5
+SHORTEST_MINUTES, MINUTES_STEP = 10, 5
+# A smaller gain may be noise.
+LEAST_GAIN = 1.1
+
+
+def costliest_task(loaded: LoadedSpec) -> Params:
+    """Return the longest task that can start from no earlier stage's weights."""
+    study, on_gpu = loaded.study, bool(loaded.spec.resources.gpus)
+
+    def seconds(params: Params) -> float:
+        return study.task_cost(params, on_gpu=on_gpu and params.device != "cpu").seconds
+
+    # Among equals the last, since a grid tends to list its sizes in ascending order.
+    tasks = sorted(
+        zip(loaded.tasks, loaded.parents, strict=True), key=lambda task: seconds(task[0])
+    )
+    return next(
+        params
+        for params, parent in reversed(tasks)
+        if parent is None or not list(study.start_conflicts(params, None))
+    )
+
+
+@dataclass(frozen=True)
+class Forecast:
+    loaded: LoadedSpec
+    site: Site
+    rehearsed: Params
+    report: RehearsalReport
+    timing: TaskTiming
+
+    def checks(self) -> Iterator[Check]:
+        timing, report, resources = self.timing, self.report, self.loaded.spec.resources
+        scoring = f"{timing.longest_scoring_seconds:.3g} s to score length {timing.longest_length}"
+        yield Check("ok", "speed", f"{timing.step_seconds:.3g} s a step, and {scoring}")
+
+        memory = f"{size(report.peak_bytes)} at the peak"
+        if report.peak_gpu_bytes is not None:
+            memory += f", and {size(report.peak_gpu_bytes)} on the GPU"
+        if resources.mem and report.peak_bytes > megabytes_of(resources.mem) * 2**20:
+            yield Check("note", "memory", f"{memory}, which is above resources.mem")
+        else:
+            yield Check("ok", "memory", memory)
+
+        estimate = self._costs.estimate(self._known)
+        hours = f"about {rounded(estimate.hours or 0)} {estimate.unit}-hours"
+        longest = f"the longest takes {duration(self._longest)}"
+        text = f"{hours} for {count(len(self._known), 'task')}; {longest}"
+        if self.loaded.spec.search or self.loaded.spec.tune:
+            text += f". The {'search' if self.loaded.spec.search else 'tuning'} needs only some"
+        if unknown := len(self.loaded.tasks) - len(self._known):
+            text += f". Unknown for {unknown} more, with another model; choose it with --set"
+        yield Check("note" if unknown else "ok", "hours", text)
+
+    def spec_lines(self, speed_ups: list[SpeedUp]) -> str:
+        """Return the resources that fit, and the fastest settings that agree with the default."""
+        resources = self.loaded.spec.resources
+        warning = self.site.warning_for(resources)
+        needed = max(SHORTEST_MINUTES, (TIME_MARGIN * self._longest + warning) / 60)
+        minutes = MINUTES_STEP * math.ceil(needed / MINUTES_STEP)
+        if resources.time >= SHORTEST_MINUTES:
+            # A longer task requeues itself, and the partition may allow no more.
+            minutes = min(minutes, resources.time)
+        gigabytes = math.ceil(MEMORY_MARGIN * self.report.peak_bytes / 2**30)
+        fitting = resources.model_dump(exclude_defaults=True) | {
+            "mem": format_memory(1024 * gigabytes),
+            "time": f'"{duration(60 * minutes)}"',
+        }
+        lines = [f"resources: {{{', '.join(f'{key}: {value}' for key, value in fitting.items())}}}"]
+        best = max(speed_ups, key=lambda speed_up: speed_up.speed or 0, default=None)
+        if best and (best.speed or 0) >= LEAST_GAIN:
+            lines += ["params:", *(f"  {line}" for line in _settings(best))]
+        return "".join(f"{line}\n" for line in lines)
+
+    @cached_property
+    def _costs(self) -> CostModel:
+        """The study's cost model, calibrated as if the rehearsed task had finished."""
+        resources, timing = self.loaded.spec.resources, self.timing
+        sharing = resources.tasks_per_gpu if resources.gpus else 1
+        hardware = Hardware(
+            place="SLURM", cores=resources.cpus, gpus=resources.gpus or 0, tasks_per_gpu=sharing
+        )
+        # It had the GPU to itself, and sharing is taken to gain nothing.
+        result = Result(
+            task="",
+            metrics={},
+            evaluation={},
+            submission=0,
+            hardware=str(hardware),
+            seconds=sharing * (timing.fixed_seconds + timing.training_seconds),
+            steps=timing.steps,
+            step_seconds=sharing * timing.training_seconds / timing.steps,
+        )
+        finished = TaskStatus(Task(0, self.rehearsed, ""), "done", result)
+        return CostModel(self.loaded.study, hardware, [finished])
+
+    @cached_property
+    def _known(self) -> list[TaskStatus]:
+        """The sweep's tasks whose time the rehearsal says something of."""
+        statuses = (TaskStatus(Task(0, params, ""), "new") for params in self.loaded.tasks)
+        return [status for status in statuses if self._costs.seconds(status).basis != "unknown"]
+
+    @cached_property
+    def _longest(self) -> float:
+        return max(self._costs.seconds(status).seconds for status in self._known)
+
+
+def speed_up_check(speed_up: SpeedUp) -> Check:
+    settings = " with ".join(f"`{line}`" for line in _settings(speed_up))
+    if speed_up.speed is None:
+        return Check("note", "speed-up", f"leave out {settings}: {speed_up.objection}")
+    speed = f"{speed_up.speed:.2f} times the default's speed"
+    return Check("ok", "speed-up", f"{settings} has the same loss and gradient, at {speed}")
+
+
+def _settings(speed_up: SpeedUp) -> list[str]:
+    return [f"{name}: {format_value(value)}" for name, value in speed_up.settings.items()]

@@ -1,0 +1,127 @@
+"""The sweep of one task in which `doctor` rehearses: submitting, watching and removing it."""
+
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lengen_hpc.cluster.cancel import cancel_tasks
+from lengen_hpc.cluster.jobs import user_name
+from lengen_hpc.cluster.scope import SubmitOptions
+from lengen_hpc.cluster.site import Profile, Site
+from lengen_hpc.cluster.slurm import queue
+from lengen_hpc.cluster.status import Survey, TaskStatus, survey
+from lengen_hpc.cluster.submit import Observer, submit_tasks
+from lengen_hpc.errors import LengenError, warn
+from lengen_hpc.signals import interrupt_on_stop_signals
+from lengen_hpc.snapshot.frozen import Snapshot, package_files, take_snapshot
+from lengen_hpc.spec.spec import LoadedSpec, load_content
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.journal import JobEntry, read_journal
+from lengen_hpc.store.rehearsal_report import REPORT, RehearsalReport
+from lengen_hpc.store.sweep import Sweep, read_sweep
+from lengen_hpc.store.task_files import Attempt, read_attempts
+from lengen_hpc.sweep.params import Params
+
+EMPTY_STUDY = "lengen_hpc.worker.rehearsal:do_nothing"
+# Short, so that SLURM can fit the job into a gap.
+MOST_MINUTES = 15
+FIRST_POLL_SECONDS, MAX_POLL_SECONDS = 0.2, 5
+# SLURM's default time between SIGTERM and SIGKILL, and a margin.
+SECONDS_FOR_JOBS_TO_END = 45
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The scratch sweep at one moment."""
+
+    survey: Survey
+    attempts: list[Attempt]
+    report: RehearsalReport | None
+
+    @property
+    def status(self) -> TaskStatus:
+        return self.survey.statuses[0]
+
+
+class ScratchSweep:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.folder = folder
+        self._sweep: Sweep | None = None
+
+    def submit(self, loaded: LoadedSpec | None, params: Params | None, site: Site) -> None:
+        """Submit one task of a spec as `submit` would, or with no spec a task that does nothing."""
+        if loaded is None or params is None:
+            loaded = load_content({"study": EMPTY_STUDY}, ["resources.time=5"], self.folder.name)
+            params, snapshot = loaded.tasks[0], Snapshot(package_files())
+        else:
+            snapshot = take_snapshot(loaded.spec, self.folder)
+        resources = loaded.spec.resources
+        short = resources.changed(time=min(resources.time, MOST_MINUTES))
+        one_task: dict[str, object] = {"search": None, "tune": None, "stages": []}
+        spec = loaded.spec.model_copy(update=one_task | {"resources": short, "is_rehearsal": True})
+        # A failure is reported rather than retried, and the warning suits the shorter job.
+        site = site.model_copy(update={"max_attempts": 1, "warning_seconds": None, "mail": None})
+        options = SubmitOptions(
+            folder=self.folder,
+            mode="submit",
+            loaded=replace(
+                loaded, name=self.folder.name, spec=spec, tasks=[params], parents=[None]
+            ),
+            snapshot=snapshot,
+            profile=Profile(site, None),
+            on_slurm=True,
+        )
+        self._sweep = submit_tasks(options, Observer(), wait=False)[0].sweep
+
+    def observe(self) -> Observation:
+        assert self._sweep
+        found = survey(self._sweep, self._sweep.all_tasks)
+        task_folder = self._sweep.path_of(self._sweep.all_tasks[0])
+        report = RehearsalReport.read(task_folder / REPORT)
+        return Observation(found, read_attempts(task_folder), report)
+
+    def remove(self) -> None:
+        """Cancel its jobs, wait until none can write any more, and delete it."""
+        try:
+            if sweep := self._sweep or read_sweep(self.folder, "unused"):
+                cancel_tasks(sweep, sweep.all_tasks)
+                wait_for(self._has_no_job, SECONDS_FOR_JOBS_TO_END)
+        except LengenError as error:
+            warn(f"The jobs of {self.folder.name} may still be queued: {error}")
+        shutil.rmtree(self.folder.path, ignore_errors=True)
+
+    def _has_no_job(self) -> bool:
+        entries = [each for each in read_journal(self.folder).entries if isinstance(each, JobEntry)]
+        rows = queue.queued([user_name()], entries[0].cluster) if entries else {}
+        states = (row.state for entry in entries for row in rows.get(entry.job_name, {}).values())
+        return all(state in queue.ENDED for state in states)
+
+
+@contextmanager
+def scratch_sweep(root: Path) -> Iterator[ScratchSweep]:
+    """Yield an empty sweep beside the user's own, so that it needs the same mounts as they do."""
+    scratch = ScratchSweep(SweepFolder(root, f"doctor-{secrets.token_hex(3)}"))
+    new_folders = [folder for folder in scratch.folder.path.parents if not folder.exists()]
+    scratch.folder.path.mkdir(parents=True)
+    try:
+        with interrupt_on_stop_signals():
+            yield scratch
+    finally:
+        scratch.remove()
+        with suppress(OSError):  # Another sweep may have been submitted meanwhile.
+            for folder in new_folders:
+                folder.rmdir()
+
+
+def wait_for(is_over: Callable[[], bool], seconds: float) -> bool:
+    """Poll ever more slowly, and return whether `is_over` came true within the time."""
+    deadline, pause = time.monotonic() + seconds, FIRST_POLL_SECONDS
+    while not is_over():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause := min(MAX_POLL_SECONDS, pause * 1.15))
+    return True

@@ -1,0 +1,93 @@
+"""Halting a sweep whose tasks cannot use their GPUs, so that not every queued job finds that out.
+
+The batch script of a job that has met such a fault runs this, outside the container.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from lengen_hpc.cluster.references import open_sweep
+from lengen_hpc.cluster.site import Site
+from lengen_hpc.cluster.slurm import commands
+from lengen_hpc.cluster.status import Survey, TaskStatus, survey
+from lengen_hpc.formatting import count
+from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
+from lengen_hpc.store.files import ConcurrentWriteError, now
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.journal import Cancellation, Halt
+
+# A driver is mostly the same on all nodes, so other nodes are tried only once.
+ROUNDS_FOR_A_DRIVER = 2
+# A program that reports no steps is taken to work once it has run for this long.
+TIME_TO_START_A_GPU = timedelta(minutes=1)
+
+
+def halt_if_hopeless(folder: SweepFolder, submission: int) -> int:
+    """Cancel the queued jobs if they would fail as one of this submission's has."""
+    sweep = open_sweep(folder.name, folder.root, study="unused")
+    while True:
+        found = survey(sweep, sweep.all_tasks)
+        if (halt := _halt_for(found, submission)) is None:
+            return 0
+        unfinished = [
+            status for status in found.statuses if status.request and not status.is_scored
+        ]
+        waiting = [each for each in unfinished if each.state == "queued" or each.is_held_back]
+        entry = Cancellation(
+            tasks=[status.task.number for status in unfinished],
+            stopped=[status.task.number for status in waiting],
+            halt=halt,
+        )
+        with suppress(ConcurrentWriteError):
+            found.journal.append(entry)
+            break
+    print(f"No task so far could use its GPU, so {count(len(waiting), 'task')} will not start.")
+    # A job that has started ends by itself, since its worker skips these tasks.
+    for array, _ in found.live_arrays():
+        jobs = found.jobs.by_entry[array.number]
+        commands.cancel(
+            [job.id for job in jobs if job.id and job.state == "PENDING"], array.cluster
+        )
+    return 0
+
+
+def _halt_for(found: Survey, submission: int) -> Halt | None:
+    """Judge by the tasks that have been submitted since the user's last command."""
+    request = found.journal.last_request
+    if request is None or request.site is None or found.scheduler_error:
+        return None
+    earlier = [number for number, _ in found.journal.halts if number > request.number]
+    if submission < max([request.number, *earlier]):
+        return None  # Another job has halted this round already, or the user has resubmitted.
+    submitted = [
+        status
+        for status in found.statuses
+        if status.slot and status.slot.submission.number > request.number
+    ]
+    failures = [
+        status.failure
+        for status in submitted
+        if status.failure and status.failure.cause in SETUP_FAULTS
+    ]
+    if not failures or any(map(_has_worked, submitted)):
+        return None
+
+    failure, nodes = failures[0], {failure.node for failure in failures}
+    if failure.cause == "CPU build of torch":
+        return Halt(cause=str(failure), is_final=True)
+    running = (status.job for status in submitted if status.job and status.job.state == "RUNNING")
+    if any(job.node not in nodes for job in running):
+        return None  # That node may have another driver or card. If not, its job asks again.
+    rounds = Site.model_validate(request.site).max_attempts
+    if failure.cause == "unusable GPU driver":
+        rounds = min(rounds, ROUNDS_FOR_A_DRIVER)
+    elif len(nodes) == 1 and not any(status.retry_state.failures for status in submitted):
+        return None  # Clusters often mix their cards, and the retry avoids this node.
+    return Halt(cause=str(failure), is_final=len(earlier) + 1 >= rounds)
+
+
+def _has_worked(status: TaskStatus) -> bool:
+    """Return whether a task has got past the start of its GPU."""
+    if status.state == "running" and status.attempt:
+        return status.attempt.step > 0 or now() - status.attempt.started > TIME_TO_START_A_GPU
+    return status.state == "done"

@@ -1,0 +1,84 @@
+"""The ways in which an installation of torch cannot use a GPU, and the command that mends each."""
+
+import re
+from typing import Literal, NamedTuple, get_args
+
+from lengen_hpc.errors import LengenError
+from lengen_hpc.gpu import visibility
+
+SetupFault = Literal["CPU build of torch", "unusable GPU driver", "unsupported GPU"]
+"""The driver is unusable if it is too old or out of reach. A GPU is unsupported with no kernel."""
+SETUP_FAULTS: tuple[SetupFault, ...] = get_args(SetupFault)
+
+DRIVER_TOO_OLD = r"driver on your system is too old|driver version is insufficient"
+SETUP_FAULT_PATTERNS: dict[SetupFault, str] = {
+    "CPU build of torch": r"Torch not compiled with CUDA enabled",
+    "unusable GPU driver": rf"{DRIVER_TOO_OLD}|Found no NVIDIA driver",
+    "unsupported GPU": (
+        r"no kernel image is available|HIP error: invalid device function|hipErrorNoBinaryForGpu"
+        r"|CUBLAS_STATUS_ARCH_MISMATCH"
+    ),
+}
+
+# From PyTorch's support matrix. CUDA 13 has no kernels below Turing, and 12.6 none for Blackwell.
+TURING, BLACKWELL = 7.5, 10.0
+OLDEST_DRIVER_FOR_CUDA_12, OLDEST_DRIVER_FOR_CUDA_13 = 525, 580
+ROCM_BUILD = "rocm7.2"
+WHEEL_INDEX = "https://download.pytorch.org/whl"
+
+
+class GpuSetupError(LengenError):
+    """Torch cannot compute on the GPU that a task was given. The message has the remedy."""
+
+    def __init__(self, fault: SetupFault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+class NvidiaCard(NamedTuple):
+    name: str
+    capability: float
+    """Its compute capability, such as 7.0 for a V100."""
+    driver: int
+    """The major version of its driver, such as 550."""
+
+
+def setup_fault_in(message: str) -> SetupFault | None:
+    """Return the fault that an error's message shows, if it shows one."""
+    patterns = SETUP_FAULT_PATTERNS.items()
+    return next((fault for fault, pattern in patterns if re.search(pattern, message)), None)
+
+
+def nvidia_card() -> NvidiaCard | None:
+    """Describe this machine's first NVIDIA GPU. This works where torch cannot start CUDA."""
+    query = "--query-gpu=name,compute_cap,driver_version"
+    output = visibility.smi_output("nvidia-smi", query, "--format=csv,noheader")
+    match = re.match(r"(.+), (\d+\.\d+), (\d+)", output)
+    return NvidiaCard(match[1], float(match[2]), int(match[3])) if match else None
+
+
+def has_only_amd_gpus() -> bool:
+    return visibility.AMD_DRIVER.exists() and not visibility.NVIDIA_DRIVER.exists()
+
+
+def cuda_build_for(card: NvidiaCard | None) -> str | None:
+    """Return the build of torch that suits a card and its driver, or None if there is none."""
+    if card is None:
+        return "cu126"  # It suits the most cards and drivers.
+    if card.driver < OLDEST_DRIVER_FOR_CUDA_12:
+        return None
+    if card.driver >= OLDEST_DRIVER_FOR_CUDA_13 and card.capability >= TURING:
+        return "cu130"
+    return "cu128" if card.capability >= BLACKWELL else "cu126"
+
+
+def install_advice(card: NvidiaCard | None) -> str:
+    """Say how to get a torch that suits this machine's GPU."""
+    build = ROCM_BUILD if card is None and has_only_amd_gpus() else cuda_build_for(card)
+    if build is None:
+        return (
+            f"No torch that lengen_hpc supports works with a driver before "
+            f"{OLDEST_DRIVER_FOR_CUDA_12}; ask for a newer one, or use other nodes."
+        )
+    command = f"pip install --force-reinstall torch --index-url {WHEEL_INDEX}/{build}"
+    return f"Install a build that suits the GPU: `{command}`."

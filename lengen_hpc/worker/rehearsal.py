@@ -1,0 +1,105 @@
+"""What a task does in `doctor`'s scratch sweep, in place of its study's `run`.
+
+Its first attempt measures, and waits for the time warning. Its second resumes, and tries speed-ups.
+"""
+
+import importlib
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from lengen_hpc.gpu.visibility import required_gpus
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.rehearsal_report import HELD_LOCK, REPORT, RehearsalReport
+from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.study import Outcome, Study, Workspace
+from lengen_hpc.worker.faults import describe_error
+from lengen_hpc.worker.workspace import device_in_use
+
+POLL_SECONDS = 0.1
+
+
+def rehearse(
+    study: Study[Any], params: Params, workspace: Workspace, sweep: SweepFolder
+) -> Outcome:
+    path, saved = workspace.folder / REPORT, workspace.restore()
+    if saved and (report := RehearsalReport.read(path)):
+        rehearsal = study.rehearsal(params, workspace)
+        rehearsal.resume(saved)
+        report.progress = "resumed"
+        report.write(path)
+        report.speed_ups = rehearsal.try_speed_ups()
+        report.write(path)
+        return Outcome(metrics={})
+
+    report = _inspect_node(sweep)
+    # A study that chooses its device fails by itself, as its real tasks would.
+    if required_gpus() and params.device != "cpu" and not study.chooses_device:
+        report.gpu_error = report.torch_error or _gpu_error()
+    report.write(path)
+    rehearsal = study.rehearsal(params, workspace)
+    report.timing = rehearsal.measure()
+    rehearsal.save()  # A save takes memory too.
+    report.peak_bytes, report.peak_gpu_bytes = _peak_bytes(), _peak_gpu_bytes()
+    report.progress = "awaits the warning"
+    report.device = device_in_use()
+    report.write(path)
+    step = 0
+    while True:
+        step += 1
+        workspace.progress(step, step + 1, rehearsal.save)  # At the warning, it saves and raises.
+        time.sleep(POLL_SECONDS)
+
+
+def do_nothing() -> None:
+    """The study of a rehearsal with no spec."""
+
+
+def _inspect_node(sweep: SweepFolder) -> RehearsalReport:
+    report = RehearsalReport(
+        python=platform.python_version(), sees_lock=_is_held(sweep.path / HELD_LOCK)
+    )
+    try:
+        report.torch = str(importlib.import_module("torch").__version__)
+    except Exception as error:
+        report.torch_error = describe_error(error)
+    return report
+
+
+def _gpu_error() -> str | None:
+    from lengen_hpc.gpu.check import check_gpu
+
+    try:
+        check_gpu()
+    except Exception as error:
+        return describe_error(error)
+    return None
+
+
+def _peak_bytes() -> int:
+    """Return the most memory that this task has had, with its supervisor's, as SLURM adds them."""
+    import resource  # Windows lacks it.
+
+    import psutil  # Other tasks should not pay for this import.
+
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    supervisor = psutil.Process().parent()
+    return own + (supervisor.memory_info().rss if supervisor else 0)
+
+
+def _peak_gpu_bytes() -> int | None:
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.max_memory_reserved()) if torch and torch.cuda.is_initialized() else None
+
+
+def _is_held(path: Path) -> bool:
+    import fcntl  # Windows lacks it.
+
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
