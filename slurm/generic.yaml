@@ -31,11 +31,14 @@ gpu_flag: gres
 #   - module load cuda
 
 # The path of the Python on the nodes, or in the container, if it is not the one that runs `submit`.
+# A script of yours here, or under `container`, must end with `exec`, or the time warning kills it.
 # python: /opt/envs/lengen/bin/python
 
 # The command that wraps Python. The image needs lengen_hpc's dependencies, and must see the root at
 # the same path. The finishing job runs outside it, with the Python that ran `submit`.
 # container: [apptainer, exec, --nv, --bind, /scratch, /images/torch.sif]
+# With Pyxis, name the image in `srun_args` instead, and its Python in `python`:
+# srun_args: [--container-image=/images/torch.sqsh, "--container-mounts=/scratch:/scratch"]
 
 # Any other flags, each as --flag or --flag=value.
 # sbatch_args: [--nice=100]
@@ -66,7 +69,8 @@ max_attempts: 4
 # progress is that it has changed files in its folder.
 max_requeues: 20
 
-# Short tasks share jobs of about this estimated length. 0 gives each its own.
+# Short tasks share jobs of about this estimated length, and at most about 20 tasks do while that
+# estimate is a guess. 0 gives each its own.
 pack_seconds: 300
 
 # How long before its time limit a job saves. Left out: 120, or a quarter of the limit if less.
@@ -83,6 +87,10 @@ finishing_mem: 4G
 # `constraint`, and of `sbatch_args` only --clusters and --mem-per-cpu.
 # finishing_partition: cpu
 # finishing_sbatch_args: [--qos=short]
+
+# Its Python, which must be outside any container. Left out, it is `python` if tasks run in no
+# container, and else the one that runs `submit`.
+# finishing_python: /opt/envs/lengen/bin/python
 
 # The address that SLURM mails once, when the sweep has ended, or its finishing job has failed.
 # mail: me@example.org

@@ -19,6 +19,7 @@ from lengen_hpc.formatting import (
     stale_lines,
     task_list,
 )
+from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -229,7 +230,9 @@ def _failure_lines(survey: Survey) -> Iterator[str]:
     for rank, group in enumerate(sorted(groups.values(), key=len, reverse=True)):
         statuses = [status for status, _ in group]
         example, failure = min(group, key=lambda pair: pair[1].never_began)
-        yield f"  {failure}: {len(group)} ({task_list(status.task for status in statuses)})"
+        # The log's last line has a setup fault's long message.
+        heading = failure.cause if failure.cause in SETUP_FAULTS else failure
+        yield f"  {heading}: {len(group)} ({task_list(status.task for status in statuses)})"
         if rank < MAX_FAILURE_GROUPS:
             yield f"    {_advice(survey, statuses, failure)}"
             if log := most_relevant_log(survey.sweep, example):

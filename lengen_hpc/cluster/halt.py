@@ -32,7 +32,7 @@ def halt_if_hopeless(folder: SweepFolder, submission: int) -> int:
         unfinished = [
             status for status in found.statuses if status.request and not status.is_scored
         ]
-        waiting = [each for each in unfinished if each.state == "queued" or each.is_held_back]
+        waiting = list(filter(_is_waiting, unfinished))
         entry = Cancellation(
             tasks=[status.task.number for status in unfinished],
             stopped=[status.task.number for status in waiting],
@@ -78,12 +78,18 @@ def _halt_for(found: Survey, submission: int) -> Halt | None:
     running = (status.job for status in submitted if status.job and status.job.state == "RUNNING")
     if any(job.node not in nodes for job in running):
         return None  # That node may have another driver or card. If not, its job asks again.
-    rounds = Site.model_validate(request.site).max_attempts
+    round_number = 1 + max(len(earlier), *(status.retry_state.failures for status in submitted))
+    most_rounds = Site.model_validate(request.site).max_attempts
     if failure.cause == "unusable GPU driver":
-        rounds = min(rounds, ROUNDS_FOR_A_DRIVER)
-    elif len(nodes) == 1 and not any(status.retry_state.failures for status in submitted):
+        most_rounds = min(most_rounds, ROUNDS_FOR_A_DRIVER)
+    elif len(nodes) == 1 and round_number == 1:
         return None  # Clusters often mix their cards, and the retry avoids this node.
-    return Halt(cause=str(failure), is_final=len(earlier) + 1 >= rounds)
+    return Halt(cause=str(failure), is_final=round_number >= most_rounds)
+
+
+def _is_waiting(status: TaskStatus) -> bool:
+    was_behind_a_failure = status.failure is not None and status.failure.never_began
+    return status.state == "queued" or status.is_held_back or was_behind_a_failure
 
 
 def _has_worked(status: TaskStatus) -> bool:

@@ -112,6 +112,12 @@ class Site(BaseModel):
         return next(filter(None, names), None)
 
     @property
+    def is_contained(self) -> bool:
+        """Whether tasks run in a container, be it started by a wrapper or by SLURM."""
+        flags = parse_flags([*self.srun_args, *self.sbatch_args])
+        return bool(self.container) or any(flag in flags for flag in CONTAINER_FLAGS)
+
+    @property
     def task_python(self) -> list[str]:
         """The command that starts Python for a task, in the container if there is one."""
         return [*self.container, self.python or sys.executable]
@@ -119,9 +125,7 @@ class Site(BaseModel):
     @property
     def host_python(self) -> list[str]:
         """The command that starts Python outside any container, where SLURM's commands are."""
-        flags = parse_flags([*self.srun_args, *self.sbatch_args])
-        is_contained = bool(self.container) or any(flag in flags for flag in CONTAINER_FLAGS)
-        on_host = None if is_contained else self.python
+        on_host = None if self.is_contained else self.python
         return [self.finishing_python or on_host or sys.executable]
 
     def warning_for(self, resources: Resources) -> int:

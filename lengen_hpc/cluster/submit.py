@@ -14,6 +14,7 @@ from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.formatting import first_few
+from lengen_hpc.gpu.setup_faults import has_cpu_build, install_advice
 from lengen_hpc.report.aggregate import import_libraries
 from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.snapshot.frozen import Snapshot
@@ -61,6 +62,7 @@ def submit_tasks(options: SubmitOptions, observer: Observer, *, wait: bool) -> t
     # Taking the lock creates the sweep's folder, so bad input must be found before that.
     scope = read_scope(options)
     _prepare_inputs(scope)
+    _warn_of_cpu_build(options, scope)
     uses_finisher = options.on_slurm and options.profile.site.finishing_job
     first = submit_round(options, scope, observer, with_finisher=uses_finisher and not wait)
     if not wait or _is_complete(first.plan):
@@ -122,6 +124,19 @@ def _prepare_inputs(scope: Scope) -> None:
     unfinished = (task.params for task in scope.tasks if not _is_finished(sweep, task))
     for name, content in sweep.study.prepare(unfinished, sweep.folder.inputs).items():
         write_copy(sweep.folder.inputs / name, content)
+
+
+def _warn_of_cpu_build(options: SubmitOptions, scope: Scope) -> None:
+    """Say now what the first job would say only after its wait in the queue."""
+    sweep, site = scope.sweep, options.profile.site
+    is_asked = options.on_slurm and sweep.spec.resources.gpus and sweep.study.chooses_device
+    has_this_torch = not (site.python or site.setup or site.is_contained)
+    needs_gpu = is_asked and any(task.params.device != "cpu" for task in scope.tasks)
+    if needs_gpu and has_this_torch and has_cpu_build():
+        warn(
+            "Warning: the jobs ask for GPUs, and this Python's torch is a CPU build, so they will "
+            f"fail. {install_advice(None)} To train on the cores, set `device: cpu`."
+        )
 
 
 def _is_finished(sweep: Sweep, task: Task) -> bool:

@@ -1,6 +1,7 @@
 """The ways in which an installation of torch cannot use a GPU, and the command that mends each."""
 
 import re
+from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
 from lengen_hpc.errors import LengenError
@@ -47,6 +48,15 @@ def setup_fault_in(message: str) -> SetupFault | None:
     """Return the fault that an error's message shows, if it shows one."""
     patterns = SETUP_FAULT_PATTERNS.items()
     return next((fault for fault, pattern in patterns if re.search(pattern, message)), None)
+
+
+def has_cpu_build() -> bool:
+    """Return whether this Python's torch is labelled as a CPU build, without importing it."""
+    from importlib import metadata  # `status` imports this module, and should start quickly.
+
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version("torch").endswith("+cpu")
+    return False
 
 
 def nvidia_card() -> NvidiaCard | None:

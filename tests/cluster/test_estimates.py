@@ -12,9 +12,10 @@ from lengen_hpc.formatting import rounded
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.store.task_files import Attempt, Result
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.studies.sorting.study import SortingStudy
+from lengen_hpc.studies.sorting.study import SortingStudy, batch_shape
 from lengen_hpc.sweep.function_study import FunctionStudy
-from project import TINY_SORTING, UNDRAWN_SORTING
+from lengen_hpc.training.cost import step_seconds
+from project import REPOSITORY, TINY_SORTING, UNDRAWN_SORTING
 from toy_study import ToyParams, ToyStudy
 
 CORE = Hardware(place="local", cores=1, gpus=0, tasks_per_gpu=1)
@@ -26,7 +27,8 @@ def task(predicted):
 
 def finished(predicted, took, hardware=CORE, **fields):
     usual = {"task": "task_0000", "metrics": {}, "evaluation": {}, "submission": 1}
-    return task(predicted), Result(**usual, seconds=took, hardware=str(hardware), **fields)
+    result = Result(**usual, seconds=took, hardware=str(hardware), **fields)
+    return TaskStatus(task(predicted), "done", result)
 
 
 def new(predicted, **fields):
@@ -50,8 +52,8 @@ def test_hours_count_the_cores_or_gpus_that_a_task_holds(changes, hours, unit):
 def test_finished_tasks_predict_equal_tasks_and_scale_the_others():
     done = [finished(1000, 1500), finished(1000, 2500), finished(8000, 26_000)]
     model = CostModel(ToyStudy(), CORE, done)
-    assert model.seconds(new(1000)) == 2000
-    assert model.seconds(new(500)) == pytest.approx(1500, rel=0.01)
+    assert model.seconds(new(1000)) == (2000, "measured")
+    assert model.seconds(new(500)) == (pytest.approx(1500, rel=0.01), "guess")
 
 
 def test_the_gain_from_sharing_a_gpu_is_taken_from_measurements():
@@ -62,13 +64,13 @@ def test_the_gain_from_sharing_a_gpu_is_taken_from_measurements():
 
 def test_other_hardware_diverged_runs_and_brief_trials_do_not_mislead():
     others = [finished(100, 1, replace(CORE, gpus=1)), finished(100, 1, diverged=True)]
-    assert CostModel(ToyStudy(), CORE, others).seconds(new(100)) == 100
-    assert CostModel(ToyStudy(), CORE, [finished(1, 5)]).seconds(new(100)) < 110
+    assert CostModel(ToyStudy(), CORE, others).seconds(new(100)).seconds == 100
+    assert CostModel(ToyStudy(), CORE, [finished(1, 5)]).seconds(new(100)).seconds < 110
 
 
 def test_steps_before_the_last_checkpoint_are_not_counted_again():
     saved = Attempt(number=1, submission=1, job="", host="", code="", saved_step=3, step=4, steps=4)
-    assert CostModel(ToyStudy(), CORE, []).seconds_left(new(100, attempt=saved)) == 25
+    assert CostModel(ToyStudy(), CORE, []).seconds_left(new(100, attempt=saved)).seconds == 25
 
 
 def test_without_a_disk_model_the_estimate_comes_from_finished_tasks():
@@ -82,13 +84,91 @@ def test_without_a_cost_model_the_estimate_comes_only_from_finished_tasks():
     elsewhere = CostModel(study, CORE, [finished(1, 9, replace(CORE, cores=2))])
     unknown = elsewhere.estimate(tasks)
     assert (unknown.hours, unknown.longest_task_seconds, unknown.disk_bytes) == (None,) * 3
-    assert packs_of_length(dict(enumerate(map(elsewhere.seconds_left, tasks))), 600) == [[0], [1]]
+    costs = {number: elsewhere.seconds_left(it).seconds for number, it in enumerate(tasks)}
+    assert packs_of_length(costs, 600) == [[0], [1]]
     assert elsewhere.estimate([]).hours == 0
 
     done = [finished(1, 6), finished(1, 12)]
-    scored_again = TaskStatus(task(1), "new", result=done[0][1])
+    scored_again = TaskStatus(task(1), "new", result=done[0].result)
     known = CostModel(study, CORE, done).estimate([new(1), scored_again])
     assert (known.hours * 3600, known.longest_task_seconds) == pytest.approx((18, 9))
+
+
+@pytest.fixture
+def sorting(load):
+    """Makes the status of a sorting task, finished if it is given its measurements."""
+    loaded = load("study: sorting\ngrid: {model: [transformer, lstm]}")
+
+    def sorting(fixed=None, a_step=None, steps=None, disk_bytes=None, **values):
+        params = loaded.study.params_class(**values)
+        if fixed is None:
+            return TaskStatus(Task(0, params, ""), "new")
+        steps = steps or params.max_iters
+        timing = {"steps": steps, "step_seconds": a_step, "disk_bytes": disk_bytes}
+        return replace(finished(0, fixed + steps * a_step, **timing), task=Task(0, params, ""))
+
+    sorting.model = lambda *statuses: CostModel(loaded.study, CORE, statuses)
+    return sorting
+
+
+@pytest.mark.parametrize("model", ["transformer", "lstm"])
+@pytest.mark.parametrize(("fixed", "a_step"), [(2, 20.0), (300, 0.001), (5, 0.2)])
+def test_a_short_task_gives_the_fixed_cost_and_the_cost_a_step(sorting, model, fixed, a_step):
+    costs = sorting.model(sorting(fixed, a_step, model=model, max_iters=10, eval_every=0))
+    longer = sorting(model=model, max_iters=100_000, eval_every=0, lr=0.5)
+    assert costs.seconds(longer).seconds == pytest.approx(fixed + 100_000 * a_step)
+
+
+def test_a_task_that_stopped_early_does_not_make_steps_look_cheap(sorting):
+    costs = sorting.model(sorting(1, 0.5, steps=100, max_iters=10_000))
+    assert costs.seconds(sorting(max_iters=10_000, seed=1)).seconds == 51
+    assert costs.seconds(sorting(max_iters=10_000, lr=0.5)).seconds == pytest.approx(5001)
+
+
+def test_an_unfinished_task_has_measured_its_steps_too(sorting):
+    place = {"number": 1, "submission": 1, "job": "", "host": "", "code": "", "hardware": str(CORE)}
+    attempt = Attempt(**place, step=50, steps=40_000, steps_per_second=0.1)
+    costs = sorting.model(replace(sorting(model="lstm"), attempt=attempt))
+    assert costs.seconds(sorting(model="lstm", seed=1)).seconds == pytest.approx(400_000, rel=0.01)
+
+
+def test_another_model_is_unknown_until_it_has_run_at_that_size(sorting):
+    ours, small = sorting(1, 0.01, disk_bytes=10**6), {"model": "lstm", "model.hidden": 8}
+    costs = sorting.model(ours, sorting(1, 1.0, disk_bytes=5 * 10**7, max_iters=250, **small))
+    for unknown in (sorting(model="lstm"), sorting(**small | {"model.hidden": 4096})):
+        estimate = costs.estimate([sorting(), unknown])
+        assert (estimate.hours, estimate.disk_bytes) == (None, None)
+    kept = costs.estimate([sorting(**small, max_iters=1000, keep_every=250)])
+    assert kept.disk_bytes == pytest.approx(5 * 5 * 10**7, rel=0.01)
+    assert costs.seconds(sorting(lr=0.5)).seconds == pytest.approx(401)
+
+
+@pytest.mark.parametrize(
+    ("changes", "length", "milliseconds"),
+    [({}, 9, 3), ({"n_layers": 1, "use_mlp": False, "use_layernorm": False}, 3, 0.9)],
+)
+def test_a_gpus_step_is_priced_by_its_counted_operations_and_traffic(changes, length, milliseconds):
+    shape = batch_shape(4096, length)
+    seconds = step_seconds(SortingParams(**changes).architecture, shape, True, None)
+    assert 1000 * seconds == pytest.approx(milliseconds, rel=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tasks_per_gpu", [1, 4])
+def test_a_guess_packs_about_20_tasks_into_a_job(project, cluster, tasks_per_gpu):
+    shortened = ["max_iters=2", "batch_size=2", "eval_samples=2", "device=cpu"]
+    flags = [f"--set={text}" for text in (*shortened, f"resources.tasks_per_gpu={tasks_per_gpu}")]
+    plan = project.run("submit", REPOSITORY / "sweeps/sorting.yaml", "--dry-run", *flags).stdout
+    assert "To train: 504 (tasks 0-503)\nOn SLURM: 26 jobs" in plan
+
+
+@pytest.mark.slow
+def test_tasks_whose_other_seeds_have_finished_share_a_job_freely(project, cluster):
+    code = "def run(seed: int = 0): return {'y': 1}"
+    project.run("submit", project.study(code, grid={"seed": [0]}), "--wait")
+    cluster.set(slots=0)
+    stderr = project.run("submit", project.study(code, grid={"seed": list(range(60))})).stderr
+    assert "On SLURM: 1 job in 1 array" in stderr
 
 
 def test_a_dry_run_says_what_is_unknown(project):
@@ -122,7 +202,7 @@ def test_a_dry_run_says_what_its_estimate_is_based_on(project, cluster):
     project.spec(params={"seconds": 1800}, grid={"x": [1, 2, 3, 4]}, resources={"gpus": 1})
     assert "About 2 GPU-hours (a guess until" in dry_run()
     project.run("submit", "toy.yaml", "--where", "x=1", "--wait")
-    assert "GPU-hours (from 1 task that finished on this hardware)" in dry_run()
+    assert "GPU-hours (from 1 task that ran on this hardware; a guess for 3 with" in dry_run()
     took = json.loads((project.folder(0) / "result.json").read_text())["seconds"]
     assert json.loads(dry_run("--json"))["estimate"]["hours"] == pytest.approx(3 * took / 3600)
     assert "About 1.5 core-hours (from the study's cost model" in dry_run("--local")

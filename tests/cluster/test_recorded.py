@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from lengen_hpc.cluster import doctor
+from lengen_hpc.cluster.doctor import site_checks
 from lengen_hpc.cluster.jobs import find_jobs, with_logged_state
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, limits, queue
@@ -45,7 +45,7 @@ def recording(request, monkeypatch):
         return subprocess.CompletedProcess(command, 0, recording["printed"][line], "")
 
     monkeypatch.setattr(commands, "run", replay)
-    monkeypatch.setattr(doctor, "user_name", lambda: recording["user"])
+    monkeypatch.setattr(site_checks, "user_name", lambda: recording["user"])
     return recording
 
 
@@ -96,7 +96,7 @@ def test_a_log_gives_only_the_states_after_which_no_job_is_requeued(recording):
 
 
 def test_the_sites_limits_are_read(recording):
-    facts = doctor.read_cluster_info(Site())
+    facts = site_checks.read_cluster_info(Site())
     assert [(each.name, each.is_default, each.minutes) for each in facts.partitions] == [
         ("normal", True, 2880),
         ("urgent", False, 30),

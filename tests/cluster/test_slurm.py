@@ -3,12 +3,14 @@
 import getpass
 import json
 import re
+import sys
 
 import pytest
 
 from lengen_hpc.cluster.site import Site, load_profile
 from lengen_hpc.errors import InputError
 from project import REPOSITORY
+from wrappers import WITHOUT_EXEC, write_wrapper
 
 AWKWARD = 'it\'s a "trial" $(touch hacked) `touch hacked`; #1'
 
@@ -210,6 +212,27 @@ def test_tasks_run_in_the_container_and_the_finishing_job_outside(project, clust
     cluster.drain()
     assert (project.path / "contained").read_text() == "exec --nv my $(image).sif work\n" * 2
     assert len(project.table("toy", "runs")) == 1
+
+
+def test_with_pyxis_the_finishing_job_runs_the_hosts_python(project, cluster):
+    cluster.set(slots=0)
+    project.site(python="/in/the/image/python", srun_args=["--container-image=torch.sqsh"])
+    project.run("submit", project.spec())
+    task_script, finishing_script = (cluster.context(job)["script"] for job in cluster.queue.jobs)
+    assert "--container-image=torch.sqsh /in/the/image/python " in task_script
+    assert task_script.count("/in/the/image") == 1
+    assert f"\n{sys.executable} " in finishing_script
+
+
+def test_a_wrapper_that_dies_of_the_time_warning_is_named_as_the_cause(project, cluster):
+    project.site(python=write_wrapper(project, WITHOUT_EXEC), finishing_job=False)
+    project.hold()
+    project.run("submit", project.spec(resources={"time": 10}))
+    project.wait_at(1, 0)
+    cluster.pass_time(540)
+    cluster.drain()
+    assert project.causes() == ["the time warning killed the job's wrapper"]
+    assert "must start Python with `exec`" in project.run("status", "toy", status=1).stdout
 
 
 def test_a_sweep_remembers_its_site(project, cluster):

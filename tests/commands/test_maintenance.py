@@ -1,9 +1,8 @@
-"""`redo`, `clean`, `logs`, `status --watch` and `doctor`."""
+"""`redo`, `clean`, `logs` and `status --watch`."""
 
 import os
 
 import pytest
-import yaml
 
 from waiting import wait_until
 
@@ -74,54 +73,3 @@ def test_logs_and_status_follow_a_task_to_its_end(project, cluster):
     project.release()
     assert (follower.stdout.read(), follower.wait()) == ("== done at step 5\n", 0)
     assert watcher.stdout.read().endswith("2 done\nThe finishing job 8814 has ended.\n")
-
-
-def findings(reply):
-    return {line[6:21].strip(): line[:5].strip() for line in reply.stderr.splitlines()}
-
-
-def test_doctor_passes_a_working_site_and_leaves_nothing_behind(project, cluster):
-    project.preload_torch()
-    reply = project.run("doctor")
-    topics = ["commands", "partition", "limits", "accounting", "task job", "finishing job"]
-    assert findings(reply) == dict.fromkeys([*topics, "node", "locks", "sbatch in jobs"], "ok")
-    assert project.files() == []
-
-
-def test_doctor_reports_what_a_restrictive_site_lacks(project, cluster):
-    project.preload_torch()
-    cluster.set(accounting=False, allows_sbatch_in_jobs=False)
-    project.inject_faults(FLOCK="useless")
-    noted = {topic for topic, level in findings(project.run("doctor")).items() if level == "note"}
-    assert noted == {"accounting", "locks", "sbatch in jobs"}
-
-
-def test_doctor_finds_a_python_that_the_nodes_lack(project, cluster):
-    project.site(python="/absent/python")
-    assert "/absent/python" in project.run("doctor", status=1).stderr
-
-
-def test_doctor_cancels_a_test_job_that_never_starts(project, cluster):
-    cluster.set(slots=0)
-    assert "still PENDING (Priority)" in project.run("doctor", "--timeout", 1).stderr
-    assert [job.state for job in cluster.queue.jobs] == ["CANCELLED"]
-
-
-def test_doctor_drafts_a_profile_that_fixes_what_it_found(project, cluster):
-    cluster.set(max_array_size=50, max_submit_jobs=200)
-    project.site(account="lab")
-    arguments = (project.spec(resources={"gpus": 1}), "--timeout", 0)
-    reply = project.run("doctor", *arguments, status=1)
-    assert "it has no GPUs" in reply.stderr
-    assert yaml.safe_load(reply.stdout) == {
-        **{"account": "lab", "partition": "gpu", "finishing_partition": "main"},
-        **{"max_mem": "256G", "max_array_size": 50, "max_submit_jobs": 200},
-    }
-    (project.path / "slurm/generic.yaml").write_text(reply.stdout)
-    project.run("doctor", *arguments)
-    project.spec(resources={"gpus": 1, "time": "11h"})
-    assert "resources.time exceeds that" in project.run("doctor", *arguments, status=1).stderr
-
-
-def test_doctor_without_slurm_says_which_commands_are_missing(project):
-    assert "not on the PATH: sbatch, srun" in project.run("doctor", status=1).stderr

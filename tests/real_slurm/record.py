@@ -12,7 +12,7 @@ from unittest import mock
 
 import yaml
 
-from lengen_hpc.cluster.doctor import read_cluster_info
+from lengen_hpc.cluster.doctor.site_checks import read_cluster_info
 from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm import commands, queue

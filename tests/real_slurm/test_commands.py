@@ -1,12 +1,17 @@
 """The commands on a real SLURM."""
 
 import json
+import re
 
 import pytest
 import yaml
 
-from project import TINY_SORTING, UNDRAWN_SORTING
+from project import REPOSITORY, TINY_SORTING, UNDRAWN_SORTING
 from waiting import wait_until
+from wrappers import SWALLOWS_SIGNALS, WITHOUT_EXEC, write_wrapper
+
+# The sandbox only declares its GPUs.
+NO_GPU = "is a CPU build|finds no GPU driver"
 
 
 def toys(project, count, stem="toy", **sections):
@@ -160,17 +165,47 @@ def test_doctor_checks_the_site_and_drafts_its_profile(project, slurm):
     reply = project.run("doctor")
     levels = {line[6:21].strip(): line[:5].strip() for line in reply.stderr.splitlines()}
     assert levels.pop("accounting") == ("ok" if slurm.has_accounting else "note")
-    assert (len(levels), set(levels.values())) == (8, {"ok"})
+    assert (len(levels), set(levels.values())) == (11, {"ok"})
     draft = {"partition": "normal", "max_mem": "8G", "max_array_size": 5}
     assert (yaml.safe_load(reply.stdout), project.files()) == (draft, [])
 
 
+def test_doctor_rehearses_the_quickstart(project, slurm):
+    stderr = project.run("doctor", REPOSITORY / "sweeps/quickstart.yaml").stderr
+    assert "core-hours for 24 tasks" in stderr
+    assert "the job requeued itself, and went on from the save" in stderr
+    assert (len(slurm.workers), len(slurm.finishers), project.files()) == (1, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "cause"),
+    [(WITHOUT_EXEC, "killed the wrapper"), (SWALLOWS_SIGNALS, "did not reach Python")],
+    ids=["without exec", "swallowing"],
+)
+def test_doctor_fails_a_wrapper_that_keeps_the_warning_from_python(project, slurm, wrapper, cause):
+    project.site(python=write_wrapper(project, wrapper))
+    assert cause in project.run("doctor", "--timeout=10", status=1).stderr
+    assert project.files() == ["slurm", "slurm/generic.yaml"]
+
+
 def test_doctor_reports_what_the_site_cannot_provide(project, slurm):
-    assert (
-        "sees 0 GPUs" in project.run("doctor", project.spec(resources={"gpus": 1}), status=1).stderr
-    )
+    spec = project.spec(study="sorting", resources={"gpus": 1})
+    assert re.search(NO_GPU, project.run("doctor", spec, status=1).stderr)
     project.site(partition="urgent")
     stderr = project.run(
         "doctor", project.spec(resources={"time": 31}), "--timeout=0", status=1
     ).stderr
     assert "resources.time exceeds that" in stderr
+
+
+def test_a_sweep_that_cannot_use_its_gpus_halts_after_its_first_jobs(project, slurm):
+    params = TINY_SORTING | {"train_max_k": 3}
+    sections = {"params": params, "grid": {"seed": list(range(20))}, "resources": {"gpus": 1}}
+    project.site(pack_seconds=0)
+    project.run("submit", spec := project.spec(study=UNDRAWN_SORTING, **sections))
+    slurm.drain()
+    assert project.states().count("cancelled") >= 16
+    assert "done" not in project.states()
+    assert any(re.search(NO_GPU, cause or "") for cause in project.causes())
+    project.run("submit", spec, "--set", "device=cpu", "--where", "seed=0,19", "--wait")
+    assert project.states().count("done") == 2

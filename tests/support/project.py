@@ -21,7 +21,14 @@ from warm_start import WarmProcess
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent
-STUDIES = ("toy_study", "step_study", "undrawn_sorting", "paced_sorting", "without_posix")
+STUDIES = (
+    "toy_study",
+    "step_study",
+    "undrawn_sorting",
+    "paced_sorting",
+    "fake_gpu",
+    "without_posix",
+)
 TOY = "toy_study:ToyStudy"
 UNDRAWN_SORTING = "undrawn_sorting:Sorting"
 TINY_SORTING = {

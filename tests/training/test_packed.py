@@ -128,13 +128,3 @@ def test_a_model_with_a_hook_goes_through_its_forward(tmp_path):
     model = recipe.build_model()
     model.blocks[0].register_forward_hook(lambda *given: 2 * given[-1])
     assert choose_gradient(recipe.params, model, None) is not packed_gradient
-
-
-def test_the_packed_path_keeps_from_cudnns_attention(tmp_path):
-    recipe, seen = tiny_recipe("algorithmic", tmp_path), []
-    model = recipe.build_model().to("meta")
-    model.tokens.register_forward_hook(
-        lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())
-    )
-    packed_gradient(model, next(recipe.batches.test_batches(2, 2)), None)
-    assert seen == [False]

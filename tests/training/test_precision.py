@@ -12,6 +12,7 @@ from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.tf32 import without_tf32
 from models import loss_and_gradients, random_model
 from recipes import SETTINGS, tiny_recipe
 
@@ -103,13 +104,20 @@ def test_a_gpu_trains_in_bf16_unless_told_not_to(asked, expected, native):
 
 @pytest.mark.parametrize(("asked", "expected"), [("auto", "high"), ("fp32", "highest")])
 def test_fp32_on_a_gpu_is_not_tf32(asked, expected, tmp_path, monkeypatch):
-    settings = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "set_float32_matmul_precision", settings.append)
-    tiny_recipe("sorting", tmp_path / "task", device="cuda", precision=asked)
-    assert settings == [expected]
-    choose_device("cuda")
-    assert torch.backends.cudnn.allow_tf32
+    with without_tf32():  # This restores the settings for the other tests.
+        choose_device("cuda")
+        assert torch.backends.cudnn.allow_tf32
+        tiny_recipe("sorting", tmp_path / "task", device="cuda", precision=asked)
+        assert torch.get_float32_matmul_precision() == expected
+
+
+def test_no_model_on_a_gpu_takes_cudnns_attention(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    with without_tf32():
+        choose_device("auto")
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @pytest.mark.parametrize(

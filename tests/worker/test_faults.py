@@ -1,17 +1,12 @@
 import errno
-from pathlib import Path
 
 import pytest
 import torch
 
-from lengen_hpc.cluster.doctor import judge_report
 from lengen_hpc.cluster.failures import Failure
 from lengen_hpc.cluster.retry import bad_node, retry_after
 from lengen_hpc.cluster.site import Site
-from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.journal import RetryState
-from lengen_hpc.training import devices
-from lengen_hpc.worker import probe
 from lengen_hpc.worker.faults import fault_of
 
 
@@ -32,6 +27,13 @@ def wrapped(inner):
         (RuntimeError("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), "out of GPU memory"),
         (RuntimeError("CUDA error: device-side assert triggered"), "exception"),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), "exception"),
+        (RuntimeError("HIP out of memory. Tried to allocate 2.00 GiB"), "out of GPU memory"),
+        (RuntimeError("HIP error: unspecified launch failure"), "broken GPU"),
+        (RuntimeError("HIP error: invalid device function"), "unsupported GPU"),
+        (RuntimeError("CUDA error: no kernel image is available for execution"), "unsupported GPU"),
+        (RuntimeError("The NVIDIA driver on your system is too old"), "unusable GPU driver"),
+        (RuntimeError("Found no NVIDIA driver on your system."), "unusable GPU driver"),
+        (AssertionError("Torch not compiled with CUDA enabled"), "CPU build of torch"),
         (OSError(errno.EDQUOT, "Disk quota exceeded"), "disk full"),
         (wrapped(OSError(errno.ENOSPC, "No space left on device")), "disk full"),
         (wrapped(KeyError("x")), "exception"),
@@ -55,32 +57,15 @@ def test_torchs_own_failure_to_allocate_is_out_of_memory():
 
 
 @pytest.mark.parametrize(
-    "message", ["No CUDA GPUs are available", "CUDA error: no CUDA-capable device is detected"]
+    "message",
+    [
+        "No CUDA GPUs are available",
+        "CUDA error: no CUDA-capable device is detected",
+        "No HIP GPUs are available",
+        "HIP error: no ROCm-capable device is detected",
+    ],
 )
 def test_finding_no_gpu_is_the_nodes_fault_only_if_the_task_had_one(message):
     for error in (RuntimeError(message), wrapped(RuntimeError(message))):
         assert fault_of(error, has_gpu=True) == "broken GPU"
         assert fault_of(error, has_gpu=False) == "exception"
-
-
-def test_a_driver_that_is_too_old_is_named_and_blames_no_node(monkeypatch):
-    def init():
-        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cuda, "init", init)
-    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(devices, "DRIVER_DEVICE", Path("/"))
-    with pytest.raises(RuntimeError, match="too old") as caught:
-        devices.choose_device("auto")
-    assert fault_of(caught.value) == "exception"
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
-def test_doctor_fails_a_node_whose_gpus_can_be_counted_and_not_used(monkeypatch, tmp_path):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    probe.probe(tmp_path)
-    finding = judge_report(probe.NodeReport.read(tmp_path / probe.REPORT), Resources(gpus=1))
-    assert finding[0] == "FAIL"
-    assert "sees 4 GPUs and cannot compute on them: " in finding[2]

@@ -18,6 +18,7 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import check_output
 from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.spec.spec import LoadedSpec
 from lengen_hpc.store.files import last_lines
 from lengen_hpc.store.job_files import WRAPPER_DIED, job_log
@@ -110,7 +111,9 @@ class SweepRehearsal:
 
         self._wait(lambda seen: is_measured(seen) or not seen.status.is_alive)
         if not is_measured(self._seen):
-            raise _Ended(self._failure("task"))
+            failure = self._seen.status.failure
+            is_setup_fault = failure is not None and failure.cause in SETUP_FAULTS
+            raise _Ended(self._failure("device" if is_setup_fault else "task"))
         report = self._seen.report
         if report and report.timing and self._loaded and self._params:
             yield Check("ok", "device", report.device)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from lengen_hpc.cluster.cancel import cancel_tasks
@@ -32,6 +33,8 @@ MOST_MINUTES = 15
 FIRST_POLL_SECONDS, MAX_POLL_SECONDS = 0.2, 5
 # SLURM's default time between SIGTERM and SIGKILL, and a margin.
 SECONDS_FOR_JOBS_TO_END = 45
+# A task that no signal reaches can outlive its job, until it next reads the journal.
+SECONDS_TO_SEE_A_CANCEL = 20
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class ScratchSweep:
             if sweep := self._sweep or read_sweep(self.folder, "unused"):
                 cancel_tasks(sweep, sweep.all_tasks)
                 wait_for(self._has_no_job, SECONDS_FOR_JOBS_TO_END)
+                wait_for(partial(_has_stopped, sweep), SECONDS_TO_SEE_A_CANCEL)
         except LengenError as error:
             warn(f"The jobs of {self.folder.name} may still be queued: {error}")
         shutil.rmtree(self.folder.path, ignore_errors=True)
@@ -115,6 +119,10 @@ def scratch_sweep(root: Path) -> Iterator[ScratchSweep]:
         with suppress(OSError):  # Another sweep may have been submitted meanwhile.
             for folder in new_folders:
                 folder.rmdir()
+
+
+def _has_stopped(sweep: Sweep) -> bool:
+    return all(attempt.ending for attempt in read_attempts(sweep.path_of(sweep.all_tasks[0])))
 
 
 def wait_for(is_over: Callable[[], bool], seconds: float) -> bool:

@@ -9,7 +9,11 @@ import yaml
 
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
+from lengen_hpc.store.files import write_bytes
+from lengen_hpc.studies.rope.params import RopeParams
+from lengen_hpc.studies.rope.study import RopeStudy
 from lengen_hpc.studies.rope.weights import Weights
+from workspaces import Workspace
 
 COMMIT = "a" * 40
 
@@ -120,3 +124,13 @@ def test_a_sweep_goes_from_submit_to_its_report_with_no_torch_in_the_submitter(p
     assert project.figures("scaled") == ["fig1_perplexity_by_context", "fig2_passkey"]
     (task,) = project.tasks("decode", "Final_rope_myarn_s4_fast32_slow1_ctx256.pt")
     assert task["id"] == "task_0001"
+
+
+def test_a_rehearsal_times_one_pass_over_the_context(tmp_path, tiny):
+    study = RopeStudy()
+    params, workspace = study.pin(RopeParams(**tiny)), Workspace(tmp_path / "task", None, None)
+    for name, content in study.prepare([params], workspace.inputs).items():
+        write_bytes(workspace.inputs / name, content)
+    timing = study.rehearsal(params, workspace).measure()
+    assert timing.longest_length == 256
+    assert timing.steps == 2 * params.passages + params.passkey_trials

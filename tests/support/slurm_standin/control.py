@@ -1,5 +1,6 @@
 """scancel and scontrol."""
 
+import signal
 import sys
 import time
 
@@ -18,10 +19,13 @@ Slurmctld(primary) at standin is UP"""
 
 
 def scancel(folder, arguments):
-    flags = parse("scancel", arguments, rest="+")
+    flags = parse("scancel", arguments, valued=["--signal"], rest="+")
     with open_queue(folder) as queue:
         for job_id in flags.rest:
             for job in [job for job in queue.find(job_id) if job.is_alive]:
+                if flags.signal:
+                    job.send(signal.Signals[f"SIG{flags.signal}"])
+                    continue
                 unsplit = [each for each in queue.find(str(job.array_id)) if _never_ran(each)]
                 job.is_recorded = not ("_" in job_id and job in unsplit and unsplit[1:])
                 job.end_as("CANCELLED")

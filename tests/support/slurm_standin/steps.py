@@ -15,7 +15,7 @@ CORES = 3
 
 def srun(folder, arguments):
     valued = ["--output", "--error", "--cpu-bind", "--mpi", "--ntasks"]
-    valued += ["--cpus-per-task", "--export"]
+    valued += ["--cpus-per-task", "--export", "--container-image", "--container-mounts"]
     flags = parse("srun", arguments, ["--unbuffered"], valued, argparse.REMAINDER)
     if "SLURM_MEM_PER_CPU" in os.environ:
         sys.exit("srun: fatal: SLURM_MEM_PER_CPU and SLURM_MEM_PER_NODE are mutually exclusive.")

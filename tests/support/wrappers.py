@@ -1,0 +1,24 @@
+"""Scripts that a site profile may name as its `python`, and that mishandle SLURM's signals."""
+
+import sys
+
+WITHOUT_EXEC = """
+PYTHON "$@"
+exit $?
+"""
+# Like a container's daemon, it starts Python outside the job's processes, and only waits for it.
+SWALLOWS_SIGNALS = """
+trap '' USR2
+mkfifo "$MARKS/status-$$"
+(setsid bash -c 'PYTHON "$@"; echo $? > "$0"' "$MARKS/status-$$" "$@" &)
+read -r status < "$MARKS/status-$$"
+exit $status
+"""
+
+
+def write_wrapper(project, script):
+    project.add_programs("mkfifo", "setsid")
+    path = project.marks / "wrapper"
+    path.write_text("#!/bin/bash" + script.replace("PYTHON", sys.executable))
+    path.chmod(0o755)
+    return str(path)
