@@ -86,4 +86,6 @@ if __name__ == "__main__":
     try:
         check_gpu()
     except (GpuSetupError, RuntimeError) as error:
-        print(str(error).splitlines()[0])
+        # A GPU that is merely busy or full is no reason to take the cores.
+        if isinstance(error, GpuSetupError) or not torch.cuda.is_available():
+            print(str(error).splitlines()[0])

@@ -14,7 +14,7 @@ from wrappers import SWALLOWS_SIGNALS, WITHOUT_EXEC, write_wrapper
 pytestmark = pytest.mark.slow
 
 SITE_TOPICS = ["commands", "partition", "limits", "accounting", "task job", "finishing job"]
-JOB_TOPICS = ["node", "locks", "time warning", "resume", "finishing", "sbatch in jobs"]
+JOB_TOPICS = ["rehearsal", "node", "locks", "time warning", "resume", "finishing", "sbatch in jobs"]
 
 
 def findings(reply):
@@ -76,6 +76,7 @@ def test_doctor_rehearses_the_costliest_task_and_suggests_resources(project, clu
     reply = project.run("doctor", spec, "--set", "n_embd=8,16")
     measured = ["device", "speed", "memory", "hours", "speed-up"]
     assert findings(reply) == dict.fromkeys([*SITE_TOPICS, *JOB_TOPICS, *measured], "ok")
+    assert "with seed=2 n_embd=16\n" in reply.stderr
     step = float(re.search(r"(\S+) s a step, and \S+ s to score length 7", reply.stderr)[1])
     hours = float(re.search(r"about (\S+) core-hours for 4 tasks", reply.stderr)[1])
     assert 2 < hours * 3600 / (100_000 * step) < 6

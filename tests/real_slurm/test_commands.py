@@ -165,7 +165,7 @@ def test_doctor_checks_the_site_and_drafts_its_profile(project, slurm):
     reply = project.run("doctor")
     levels = {line[6:21].strip(): line[:5].strip() for line in reply.stderr.splitlines()}
     assert levels.pop("accounting") == ("ok" if slurm.has_accounting else "note")
-    assert (len(levels), set(levels.values())) == (11, {"ok"})
+    assert (len(levels), set(levels.values())) == (12, {"ok"})
     draft = {"partition": "normal", "max_mem": "8G", "max_array_size": 5}
     assert (yaml.safe_load(reply.stdout), project.files()) == (draft, [])
 

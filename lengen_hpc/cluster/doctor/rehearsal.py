@@ -18,6 +18,7 @@ from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import check_output
 from lengen_hpc.errors import InputError, LengenError
+from lengen_hpc.formatting import format_value, printable
 from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.spec.spec import LoadedSpec
 from lengen_hpc.store.files import last_lines
@@ -74,7 +75,8 @@ class SweepRehearsal:
         return self._forecast.spec_lines(self._seen.report.speed_ups)
 
     def _checks(self, lock_error: str | None) -> Iterator[Check]:
-        self._scratch.submit(self._loaded, self._params, self._site)
+        job_id = self._scratch.submit(self._loaded, self._params, self._site)
+        yield Check("ok", "rehearsal", f"submitted as job {job_id}{self._swept_values()}")
         self._wait_in_queue("node", "the rehearsal's job")
         self._wait(lambda seen: seen.report is not None or not seen.status.is_alive)
         if self._seen.report is None:
@@ -85,6 +87,12 @@ class SweepRehearsal:
         yield from self._check_resume()
         if self._site.finishing_job:
             yield from self._check_finishing_job()
+
+    def _swept_values(self) -> str:
+        swept = self._loaded.spec.swept() if self._loaded else []
+        values = self._params.description() if self._params else {}
+        named = [f"{name}={format_value(values[name])}" for name in swept if name in values]
+        return printable(f", with {' '.join(named)}") if named else ""
 
     def _check_node(self, lock_error: str | None) -> Iterator[Check]:
         report, host = self._seen.report, self._seen.attempts[-1].host

@@ -55,8 +55,11 @@ class ScratchSweep:
         self.folder = folder
         self._sweep: Sweep | None = None
 
-    def submit(self, loaded: LoadedSpec | None, params: Params | None, site: Site) -> None:
-        """Submit one task of a spec as `submit` would, or with no spec a task that does nothing."""
+    def submit(self, loaded: LoadedSpec | None, params: Params | None, site: Site) -> str:
+        """Submit one task of a spec as `submit` would, or with no spec a task that does nothing.
+
+        Return its job's ID.
+        """
         if loaded is None or params is None:
             loaded = load_content({"study": EMPTY_STUDY}, ["resources.time=5"], self.folder.name)
             params, snapshot = loaded.tasks[0], Snapshot(package_files())
@@ -78,7 +81,11 @@ class ScratchSweep:
             profile=Profile(site, None),
             on_slurm=True,
         )
-        self._sweep = submit_tasks(options, Observer(), wait=False)[0].sweep
+        _, submitted = submit_tasks(options, Observer(), wait=False)
+        self._sweep = submitted.sweep
+        if (job_id := submitted.statuses[0].job_id) is None:
+            raise LengenError("the site's submit limit leaves no room for the rehearsal's job")
+        return job_id
 
     def observe(self) -> Observation:
         assert self._sweep
