@@ -1,7 +1,5 @@
 """The file through which a rehearsing task tells `doctor` what it has found so far."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from lengen_hpc.store.files import Record
@@ -14,7 +12,8 @@ HELD_LOCK = "held.lock"
 
 
 class RehearsalReport(Record):
-    progress: Literal["started", "awaits the warning", "resumed"] = "started"
+    is_measured: bool = False
+    """From then on, the task waits for the time warning."""
     python: str
     torch: str | None = None
     torch_error: str | None = None

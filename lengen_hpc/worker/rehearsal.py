@@ -28,8 +28,6 @@ def rehearse(
     if saved and (report := RehearsalReport.read(path)):
         rehearsal = study.rehearsal(params, workspace)
         rehearsal.resume(saved)
-        report.progress = "resumed"
-        report.write(path)
         report.speed_ups = rehearsal.try_speed_ups()
         report.write(path)
         return Outcome(metrics={})
@@ -43,7 +41,7 @@ def rehearse(
     report.timing = rehearsal.measure()
     rehearsal.save()  # A save takes memory too.
     report.peak_bytes, report.peak_gpu_bytes = _peak_bytes(), _peak_gpu_bytes()
-    report.progress = "awaits the warning"
+    report.is_measured = True
     report.device = device_in_use()
     report.write(path)
     step = 0

@@ -137,6 +137,26 @@ def test_doctor_notes_a_site_that_refuses_to_requeue(project, cluster):
     project.preload_torch()
     cluster.set(allows_requeue=False)
     assert "so the finishing job submitted its task again" in project.run("doctor").stderr
+    project.site(finishing_job=False)
+    assert "a task longer than one job needs `resume`" in project.run("doctor").stderr
+
+
+def test_doctor_goes_on_after_a_preemption_before_its_warning(project, cluster):
+    project.preload_torch()
+    code = """
+        import os, pathlib, time
+        if "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ:
+            if os.environ["SLURM_JOB_NAME"].count("finish") == 0:
+                pathlib.Path(os.environ["MARKS"], "importing").touch()
+                time.sleep(60)
+        def run(): ...
+        """
+    cluster.set(kill_wait=0.1)
+    doctor = project.start("doctor", project.study(code))
+    wait_until((project.marks / "importing").exists)
+    cluster.end(cluster.workers[0].id, "PENDING")
+    assert "the task got it, and saved" in doctor.communicate()[1]
+    assert doctor.wait() == 0
 
 
 def test_doctor_fails_a_finishing_job_that_cannot_start(project, cluster):

@@ -1,6 +1,7 @@
 """Rehearsing a sweep: a task starts, is warned, saves and resumes; a finishing job follows."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +15,7 @@ from lengen_hpc.cluster.doctor.scratch_sweep import (
     wait_for,
 )
 from lengen_hpc.cluster.failures import WRAPPER_ADVICE, Cause
+from lengen_hpc.cluster.jobs import LOG_TAIL_LINES, Job
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import check_output
@@ -23,11 +25,10 @@ from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.spec.spec import LoadedSpec
 from lengen_hpc.store.files import last_lines
 from lengen_hpc.store.job_files import WRAPPER_DIED, job_log
-from lengen_hpc.store.journal import Submission
 from lengen_hpc.store.rehearsal_report import HELD_LOCK
 
-# A task reacts within a second, but NFS can hide its files for a minute.
-SECONDS_TO_SAVE = 90
+# NFS can hide a new file for a minute.
+SECONDS_TO_SEE_A_FILE = 90
 LOG_LINES = 3
 ADVICE: dict[Cause, str] = {
     "out of memory": "Raise resources.mem.",
@@ -77,12 +78,10 @@ class SweepRehearsal:
     def _checks(self, lock_error: str | None) -> Iterator[Check]:
         job_id = self._scratch.submit(self._loaded, self._params, self._site)
         yield Check("ok", "rehearsal", f"submitted as job {job_id}{self._swept_values()}")
-        self._wait_in_queue("node", "the rehearsal's job")
-        self._wait(lambda seen: seen.report is not None or not seen.status.is_alive)
-        if self._seen.report is None:
-            raise _Ended(self._failure("node"))
+        self._wait_for_task("node", lambda seen: bool(seen.report and seen.attempts))
         yield from self._check_node(lock_error)
-        yield from self._check_task()
+        self._wait_for_task("task", lambda seen: bool(seen.report and seen.report.is_measured))
+        yield from self._check_measurements()
         yield self._check_warning()
         yield from self._check_resume()
         if self._site.finishing_job:
@@ -113,15 +112,7 @@ class SweepRehearsal:
             text = f"{report.gpu_error} This matters only if your program uses that torch."
             yield Check("FAIL", "device", text)
 
-    def _check_task(self) -> Iterator[Check]:
-        def is_measured(seen: Observation) -> bool:
-            return seen.report is not None and seen.report.progress != "started"
-
-        self._wait(lambda seen: is_measured(seen) or not seen.status.is_alive)
-        if not is_measured(self._seen):
-            failure = self._seen.status.failure
-            is_setup_fault = failure is not None and failure.cause in SETUP_FAULTS
-            raise _Ended(self._failure("device" if is_setup_fault else "task"))
+    def _check_measurements(self) -> Iterator[Check]:
         report = self._seen.report
         if report and report.timing and self._loaded and self._params:
             yield Check("ok", "device", report.device)
@@ -130,21 +121,23 @@ class SweepRehearsal:
 
     def _check_warning(self) -> Check:
         """Have SLURM send now what it would send before the time limit, and by the same route."""
-        first = next(
-            each for each in self._seen.survey.journal.entries if isinstance(each, Submission)
-        )
-        job_id = str(first.job_id)
-        if not self._seen.attempts[0].ending:  # A short job may have had its real warning.
-            check_output("scancel", "--signal=USR2", job_id, cluster=first.cluster)
+        index, status = len(self._seen.attempts) - 1, self._seen.status
+        assert status.slot
+        submission, job_id = status.slot.submission, str(status.job_id)
+        if not self._seen.attempts[index].ending:  # A short job may have had its real warning.
+            check_output("scancel", "--signal=USR2", job_id, cluster=submission.cluster)
 
-        def is_over(seen: Observation) -> bool:
+        def has_stopped(seen: Observation) -> bool:
             job = seen.status.job
-            return len(seen.attempts) > 1 or not job or (job.id, job.state) != (job_id, "RUNNING")
+            is_running = job is not None and (job.id, job.state) == (job_id, "RUNNING")
+            has_saved_and_left = seen.attempts[index].ending is not None and not is_running
+            return has_saved_and_left or len(seen.attempts) > index + 1 or not seen.status.is_alive
 
-        seconds = min(self._timeout, SECONDS_TO_SAVE)
-        self._wait(is_over, seconds)
-        log = last_lines(job_log(self._scratch.folder.entry(first.number), job_id), 20)
-        attempt = self._seen.attempts[0]
+        seconds = min(self._timeout, SECONDS_TO_SEE_A_FILE)
+        self._wait(has_stopped, seconds)
+        entry = self._scratch.folder.entry(submission.number)
+        log = last_lines(job_log(entry, job_id), LOG_TAIL_LINES)
+        attempt = self._seen.attempts[index]
         if WRAPPER_DIED in log:
             fault = "the time warning (the signal SIGUSR2) killed the wrapper around Python"
         elif attempt.ending is None and self._seen.status.is_alive:
@@ -157,23 +150,17 @@ class SweepRehearsal:
         raise _Ended(Check("FAIL", "time warning", text))
 
     def _check_resume(self) -> Iterator[Check]:
-        def is_left_to_finisher(seen: Observation) -> bool:
-            return seen.status.state == "failed" and len(seen.attempts) == 1
-
-        def is_resubmitted(seen: Observation) -> bool:
-            return not is_left_to_finisher(seen) or not seen.survey.has_finisher
-
-        self._wait(lambda seen: len(seen.attempts) > 1 or seen.status.state != "running")
-        if not self._wait(is_resubmitted, self._timeout) or is_left_to_finisher(self._seen):
-            text = "the job did not requeue itself, and no finishing job has submitted it again"
-            yield Check(
-                "note", "resume", f"{text}; a task that is longer than a job needs `resume`"
+        def has_ended(seen: Observation) -> bool:
+            return seen.status.state == "done" or (
+                _awaits_retry(seen) and not seen.survey.has_finisher
             )
+
+        self._wait_for_task("resume", has_ended)
+        if _awaits_retry(self._seen):
+            text = "the job did not requeue itself, and no finishing job has submitted it again"
+            yield Check("note", "resume", f"{text}; a task longer than one job needs `resume`")
             return
-        self._wait_in_queue("resume", "the job that resumes")
-        self._wait(lambda seen: not seen.status.is_alive)
-        if self._seen.status.state != "done" or self._seen.report is None:
-            raise _Ended(self._failure("resume"))
+        assert self._seen.report
         first, *_, last = self._seen.attempts
         if first.submission == last.submission:
             yield Check("ok", "resume", "the job requeued itself, and went on from the save")
@@ -183,14 +170,23 @@ class SweepRehearsal:
         yield from map(speed_up_check, self._seen.report.speed_ups)
 
     def _check_finishing_job(self) -> Iterator[Check]:
-        def state(seen: Observation) -> str | None:
-            finisher = seen.survey.finisher
-            return finisher.job.state if finisher and finisher.job and finisher.is_alive else None
+        def job_of(seen: Observation) -> Job | None:
+            """Return the finishing job, until it has written its verdict."""
+            return seen.survey.finisher.job if seen.survey.finisher else None
 
-        if not self._wait(lambda seen: state(seen) != "PENDING", self._timeout):
+        def has_left_queue(seen: Observation) -> bool:
+            job = job_of(seen)
+            return job is None or job.state != "PENDING" or job.never_starts
+
+        if not self._wait(has_left_queue, self._timeout):
             yield Check("note", "finishing", "the finishing job was still PENDING; raise --timeout")
             return
-        self._wait(lambda seen: state(seen) is None)
+        if (job := job_of(self._seen)) and job.never_starts:
+            yield Check("FAIL", "finishing", f"SLURM will never start the job ({job.reason})")
+            return
+        self._wait(lambda seen: not seen.survey.has_finisher)
+        if (job := job_of(self._seen)) and job.state == "COMPLETED":
+            self._wait(lambda seen: job_of(seen) is None, SECONDS_TO_SEE_A_FILE)
         finisher = self._seen.survey.finisher
         assert finisher
         if finisher.verdict is None:
@@ -217,17 +213,33 @@ class SweepRehearsal:
 
         return wait_for(observe, seconds)
 
-    def _wait_in_queue(self, topic: str, name: str) -> None:
-        def has_left_queue(seen: Observation) -> bool:
-            job = seen.status.job
-            return not seen.status.is_alive or not job or job.state == "RUNNING" or job.never_starts
+    def _wait_for_task(self, topic: str, is_reached: Callable[[Observation], bool]) -> None:
+        """Wait for the task to reach a point. End the rehearsal if it fails, or waits too long."""
+        last_running = time.monotonic()
 
-        has_started = self._wait(has_left_queue, self._timeout)
-        if warning := self._seen.survey.blocked_warning:
-            raise _Ended(Check("FAIL", topic, warning))
-        if not has_started and (job := self._seen.status.job):
-            state = f"{job.state} ({job.reason})" if job.reason else job.state
-            raise _Ended(Check("note", topic, f"{name} was still {state}; raise --timeout"))
+        def is_over(seen: Observation) -> bool:
+            nonlocal last_running
+            job, finisher = seen.status.job, seen.survey.finisher
+            if _awaits_retry(seen) and finisher:
+                job = finisher.job
+            elif not seen.status.is_alive:
+                return True
+            if is_reached(seen) or job is None or not job.is_alive:
+                return True
+            if warning := seen.survey.blocked_warning:
+                raise _Ended(Check("FAIL", topic, warning))
+            if job.state == "RUNNING":
+                last_running = time.monotonic()
+            elif time.monotonic() > last_running + self._timeout:
+                state = f"{job.state} ({job.reason})" if job.reason else job.state
+                raise _Ended(Check("note", topic, f"the job was still {state}; raise --timeout"))
+            return False
+
+        self._wait(is_over)
+        if self._seen.status.cause == "the job ended with no result":
+            self._wait(is_reached, min(self._timeout, SECONDS_TO_SEE_A_FILE))
+        if not is_reached(self._seen):
+            raise _Ended(self._failure(topic))
 
     def _failure(self, topic: str) -> Check:
         """Describe how the task has failed, with its log's last lines: the log is not kept."""
@@ -235,6 +247,8 @@ class SweepRehearsal:
         failure = status.failure
         if failure is None:
             return Check("FAIL", topic, f"the rehearsal's job was {status.state}")
+        if failure.cause in SETUP_FAULTS:
+            return Check("FAIL", "device", str(failure))
         if failure.cause in ADVICE:
             return Check("FAIL", topic, f"{failure}. {ADVICE[failure.cause]}")
         if not failure.is_job_level:
@@ -243,6 +257,12 @@ class SweepRehearsal:
         lines = " / ".join(last_lines(log, LOG_LINES) if log else [])
         cause = lines or "it left no log, so the nodes may not see the root"
         return Check("FAIL", topic, f"{failure}: {cause}")
+
+
+def _awaits_retry(seen: Observation) -> bool:
+    """Return whether the task has saved at the warning, and its job has ended with no requeue."""
+    failure = seen.status.failure
+    return failure is not None and failure.cause == "timed out" and failure.made_progress
 
 
 def _hold(lock: TextIO) -> str | None:
