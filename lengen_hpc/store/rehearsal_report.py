@@ -14,6 +14,7 @@ HELD_LOCK = "held.lock"
 class RehearsalReport(Record):
     is_measured: bool = False
     """From then on, the task waits for the time warning."""
+    has_resumed: bool = False
     python: str
     torch: str | None = None
     torch_error: str | None = None
@@ -25,4 +26,5 @@ class RehearsalReport(Record):
     timing: TaskTiming | None = None
     peak_bytes: int = 0
     peak_gpu_bytes: int | None = None
+    peak_bytes_with_speed_ups: int = 0
     speed_ups: list[SpeedUp] = Field(default_factory=list)

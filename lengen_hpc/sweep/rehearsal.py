@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel
 
+Settings = dict[str, str | bool | int]
+"""Values of parameters, by name."""
+
 
 class TaskTiming(BaseModel):
     """What a rehearsal has measured, and what follows for the whole task."""
@@ -20,7 +23,7 @@ class TaskTiming(BaseModel):
 class SpeedUp(BaseModel):
     """The trial of parameters that should change only a task's speed."""
 
-    settings: dict[str, str | bool]
+    settings: Settings
     speed: float | None = None
     """How many times as fast its step is as the default's, or None if it is of no use."""
     objection: str | None = None

@@ -79,7 +79,8 @@ class Architecture:
     @property
     def weights(self) -> int:
         tables = (self.vocab_size + self.learned_positions) * self.n_embd
-        return self.n_layers * self.block_weights + tables
+        norms = self.n_layers * (1 + self.use_mlp) + 1 if self.use_layernorm else 0
+        return self.n_layers * self.block_weights + tables + norms * self.n_embd
 
 
 def suits_fast_path(architecture: Architecture) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lengen_hpc.sweep.overriding import without_clashes
-from lengen_hpc.sweep.rehearsal import Rehearsal, SpeedUp, TaskTiming
+from lengen_hpc.sweep.rehearsal import Rehearsal, Settings, SpeedUp, TaskTiming
 from lengen_hpc.training.devices import in_eval_mode, keep_freed_memory
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import training_in
@@ -18,10 +18,13 @@ from lengen_hpc.training.recipe import Recipe
 from lengen_hpc.training.resuming import TrainingState
 from lengen_hpc.worker.faults import describe_error
 
-SECONDS_TO_TIME = 2.0
+SECONDS_TO_TIME = 3.0
 FEWEST_TIMED_STEPS, MOST_TIMED_STEPS, COMPARED_STEPS = 3, 32, 4
 # How far a speed-up's loss and gradient may be from the default's, as a share of those.
 TOLERANCE_IN_FLOAT32, TOLERANCE_IN_BF16_OR_TF32 = 1e-3, 5e-2
+
+# The plain path takes several times the memory of a faster one, so it is tried in micro-batches.
+MOST_SAMPLES_ON_PLAIN_PATH = 256
 
 Lengths = Sequence[int]
 """The lengths that one batch is drawn from."""
@@ -76,7 +79,7 @@ class TrainedRehearsal(Rehearsal):
         del run  # So that the others have the memory that a task has.
         return [self._try(settings, default, tolerance) for settings in candidates]
 
-    def _try(self, settings: dict[str, str | bool], default: "_Trial", tolerance: float) -> SpeedUp:
+    def _try(self, settings: Settings, default: "_Trial", tolerance: float) -> SpeedUp:
         try:
             trial = self._new_run(settings).trial()
         except Exception as error:  # A speed-up that fails is one to leave off.
@@ -96,7 +99,7 @@ class TrainedRehearsal(Rehearsal):
     def _run(self) -> "_Run":
         return self._new_run({})
 
-    def _new_run(self, settings: dict[str, str | bool]) -> "_Run":
+    def _new_run(self, settings: Settings) -> "_Run":
         return _Run(self._make_recipe(self._params.model_copy(update=settings)))
 
 
@@ -166,10 +169,12 @@ class _Run:
         return _Trial(torch.tensor(losses), gradient, self.seconds_a_step(batches))
 
 
-def _speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[dict[str, str | bool]]:
+def _speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[Settings]:
     """Yield each other way that this task can take a step, and then both together."""
     values, path = vars(params), params.faster_path(on_gpu=on_gpu)
-    other_path: dict[str, str | bool] = {"fast_path": "off" if path else "on"}
+    other_path: Settings = {"fast_path": "off" if path else "on"}
+    if path and (params.micro_batch_size or params.batch_size) > MOST_SAMPLES_ON_PLAIN_PATH:
+        other_path["micro_batch_size"] = MOST_SAMPLES_ON_PLAIN_PATH
     has_other_path = params.model_copy(update=other_path).faster_path(on_gpu=on_gpu) != path
     if has_other_path:
         yield other_path

@@ -28,7 +28,10 @@ def rehearse(
     if saved and (report := RehearsalReport.read(path)):
         rehearsal = study.rehearsal(params, workspace)
         rehearsal.resume(saved)
+        report.has_resumed = True
+        report.write(path)
         report.speed_ups = rehearsal.try_speed_ups()
+        report.peak_bytes_with_speed_ups = _peak_bytes()
         report.write(path)
         return Outcome(metrics={})
 

@@ -159,6 +159,22 @@ def test_doctor_goes_on_after_a_preemption_before_its_warning(project, cluster):
     assert doctor.wait() == 0
 
 
+def test_a_trial_of_speed_ups_that_kills_the_task_is_no_failure(project, cluster):
+    project.preload_torch()
+    code = """
+        import os
+        from lengen_hpc.sweep.rehearsal import Rehearsal
+        from toy_study import ToyStudy
+        class Deadly(Rehearsal):
+            def try_speed_ups(self): os.kill(os.getpid(), 9)
+        class Study(ToyStudy):
+            def rehearsal(self, params, workspace): return Deadly()
+        """
+    project.write("mine.py", code)
+    found = findings(project.run("doctor", project.spec(study="mine:Study")))
+    assert (found["resume"], found["speed-up"], found["finishing"]) == ("ok", "note", "ok")
+
+
 def test_doctor_fails_a_finishing_job_that_cannot_start(project, cluster):
     project.preload_torch()
     project.site(finishing_python="/absent/python")

@@ -3,10 +3,16 @@
 import pytest
 import torch
 
+from lengen_hpc.cluster.doctor.forecast import Forecast, costliest_task
+from lengen_hpc.cluster.site import Site
+from lengen_hpc.spec.spec import load_spec
 from lengen_hpc.store.files import write_bytes
+from lengen_hpc.store.rehearsal_report import RehearsalReport
 from lengen_hpc.studies.sorting.params import SortingParams
+from lengen_hpc.sweep.rehearsal import SpeedUp, TaskTiming
 from lengen_hpc.training import rehearsal
 from lengen_hpc.training.fast import selector
+from project import REPOSITORY
 from recipes import SETTINGS, study_and_params
 from workspaces import Workspace
 
@@ -60,6 +66,38 @@ def test_a_gpu_also_tries_graphs_alone_and_with_the_fast_path():
         {"cuda_graphs": True},
         {"fast_path": "on", "cuda_graphs": True},
     ]
+
+
+def test_the_plain_path_is_not_tried_with_a_batch_that_could_fill_the_jobs_memory():
+    (settings,) = rehearsal._speed_up_settings(SortingParams(), on_gpu=False)
+    assert settings == {"fast_path": "off", "micro_batch_size": 256}
+
+
+def test_the_costliest_task_of_the_published_grid_is_its_largest():
+    params = costliest_task(load_spec(REPOSITORY / "sweeps/sorting.yaml"))
+    assert (params.n_layers, params.use_mlp, params.use_layernorm) == (2, True, True)
+    assert (params.regime, params.train_max_k) == ("fixed", 16)
+
+
+def test_only_a_speed_up_that_agrees_and_wins_is_suggested(load):
+    loaded = load("study: sorting\nresources: {gpus: 1, time: 4h}")
+    seconds = {"step_seconds": 0.05, "training_seconds": 2000, "fixed_seconds": 10}
+    timing = TaskTiming(**seconds, steps=40_000, longest_length=32, longest_scoring_seconds=1)
+
+    def suggested(*speed_ups):
+        peaks = {"peak_bytes": 2**30, "peak_bytes_with_speed_ups": 2**31}
+        report = RehearsalReport(python="3", sees_lock=True, speed_ups=speed_ups, **peaks)
+        return Forecast(loaded, Site(), loaded.tasks[0], report, timing).spec_lines(report)
+
+    wrong = SpeedUp(settings={"fast_path": "on"}, objection="its loss is off")
+    idle, fast = (SpeedUp(settings={"cuda_graphs": True}, speed=speed) for speed in (1.05, 3))
+    assert suggested(wrong, idle) == 'resources: {gpus: 1, mem: 2G, time: "1:10:00"}\n'
+    spec = load(f"study: sorting\n{suggested(wrong, idle, fast)}").spec
+    assert (spec.params, spec.resources.mem, spec.resources.time) == (
+        {"cuda_graphs": True},
+        "3G",
+        70,
+    )
 
 
 @pytest.mark.parametrize("fault", ["loss", "gradient", "NaN", "error"])

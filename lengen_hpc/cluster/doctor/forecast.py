@@ -74,7 +74,7 @@ class Forecast:
             text += f". Unknown for {unknown} more, with another model; choose it with --set"
         yield Check("note" if unknown else "ok", "hours", text)
 
-    def spec_lines(self, speed_ups: list[SpeedUp]) -> str:
+    def spec_lines(self, report: RehearsalReport) -> str:
         """Return the resources that fit, and the fastest settings that agree with the default."""
         resources = self.loaded.spec.resources
         warning = self.site.warning_for(resources)
@@ -83,14 +83,16 @@ class Forecast:
         if resources.time >= SHORTEST_MINUTES:
             # A longer task requeues itself, and the partition may allow no more.
             minutes = min(minutes, resources.time)
-        gigabytes = math.ceil(MEMORY_MARGIN * self.report.peak_bytes / 2**30)
-        fitting = resources.model_dump(exclude_defaults=True) | {
+        winners = [each for each in report.speed_ups if (each.speed or 0) >= LEAST_GAIN]
+        best = max(winners, key=lambda speed_up: speed_up.speed or 0, default=None)
+        peak = max(report.peak_bytes, report.peak_bytes_with_speed_ups if best else 0)
+        gigabytes = math.ceil(MEMORY_MARGIN * peak / 2**30)
+        fitting = resources.model_dump(exclude={"mem", "time"}, exclude_defaults=True) | {
             "mem": format_memory(1024 * gigabytes),
             "time": f'"{duration(60 * minutes)}"',
         }
         lines = [f"resources: {{{', '.join(f'{key}: {value}' for key, value in fitting.items())}}}"]
-        best = max(speed_ups, key=lambda speed_up: speed_up.speed or 0, default=None)
-        if best and (best.speed or 0) >= LEAST_GAIN:
+        if best:
             lines += ["params:", *(f"  {line}" for line in _settings(best))]
         return "".join(f"{line}\n" for line in lines)
 

@@ -73,7 +73,7 @@ class SweepRehearsal:
         """What to change in the spec, if the task has been measured."""
         if self._forecast is None or self._seen.report is None:
             return ""
-        return self._forecast.spec_lines(self._seen.report.speed_ups)
+        return self._forecast.spec_lines(self._seen.report)
 
     def _checks(self, lock_error: str | None) -> Iterator[Check]:
         job_id = self._scratch.submit(self._loaded, self._params, self._site)
@@ -151,23 +151,30 @@ class SweepRehearsal:
 
     def _check_resume(self) -> Iterator[Check]:
         def has_ended(seen: Observation) -> bool:
-            return seen.status.state == "done" or (
-                _awaits_retry(seen) and not seen.survey.has_finisher
-            )
+            is_stranded = _awaits_retry(seen) and not seen.survey.has_finisher
+            return is_stranded or _has_resumed(seen)
 
         self._wait_for_task("resume", has_ended)
-        if _awaits_retry(self._seen):
+        if not _has_resumed(self._seen):
             text = "the job did not requeue itself, and no finishing job has submitted it again"
             yield Check("note", "resume", f"{text}; a task longer than one job needs `resume`")
             return
-        assert self._seen.report
         first, *_, last = self._seen.attempts
         if first.submission == last.submission:
             yield Check("ok", "resume", "the job requeued itself, and went on from the save")
         else:
             text = "the job did not requeue itself, so the finishing job submitted its task again"
             yield Check("note", "resume", f"{text}, which went on from the save")
-        yield from map(speed_up_check, self._seen.report.speed_ups)
+        yield from self._check_speed_ups()
+
+    def _check_speed_ups(self) -> Iterator[Check]:
+        try:
+            self._wait_for_task("speed-up", lambda seen: seen.status.state == "done")
+        except _Ended as ending:
+            # The sweep needs none of them, so it is no failure if a trial kills the task.
+            yield Check("note", "speed-up", f"the trials did not end: {ending.check.text}")
+        if self._seen.report:
+            yield from map(speed_up_check, self._seen.report.speed_ups)
 
     def _check_finishing_job(self) -> Iterator[Check]:
         def job_of(seen: Observation) -> Job | None:
@@ -257,6 +264,10 @@ class SweepRehearsal:
         lines = " / ".join(last_lines(log, LOG_LINES) if log else [])
         cause = lines or "it left no log, so the nodes may not see the root"
         return Check("FAIL", topic, f"{failure}: {cause}")
+
+
+def _has_resumed(seen: Observation) -> bool:
+    return seen.report is not None and seen.report.has_resumed and len(seen.attempts) > 1
 
 
 def _awaits_retry(seen: Observation) -> bool:
