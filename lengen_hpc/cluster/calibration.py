@@ -21,10 +21,7 @@ class Timing(NamedTuple):
     @property
     def predicted_training(self) -> float:
         """The predicted time of the steps that it has run."""
-        planned, training = (
-            self.predicted.steps,
-            self.predicted.seconds - self.predicted.fixed_seconds,
-        )
+        planned, training = self.predicted.steps, self.predicted.training_seconds
         return training * self.steps / planned if self.steps and planned else training
 
     @property
@@ -60,7 +57,7 @@ class Calibration(NamedTuple):
         return cls(start_up, factor, scoring_factor)
 
     def seconds(self, cost: TaskCost) -> float:
-        training = self.training_factor * (cost.seconds - cost.fixed_seconds)
+        training = self.training_factor * cost.training_seconds
         return self.start_up_seconds + training + self.scoring_factor * cost.fixed_seconds
 
     def scoring_seconds(self, cost: TaskCost) -> float:

@@ -24,3 +24,7 @@ class TaskCost(NamedTuple):
     def fixed_seconds(self) -> float:
         """The part that does not grow with the steps, if the study tells the two apart."""
         return self.scoring_seconds if self.scoring_seconds < self.seconds else 0
+
+    @property
+    def training_seconds(self) -> float:
+        return self.seconds - self.fixed_seconds

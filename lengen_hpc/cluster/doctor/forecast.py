@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lengen_hpc.cluster.doctor.findings import Check
-from lengen_hpc.cluster.estimates import CostModel, Hardware
+from lengen_hpc.cluster.estimates import CostModel, Estimate, Hardware
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import TaskStatus
 from lengen_hpc.formatting import count, duration, format_value, rounded, size
@@ -64,7 +64,7 @@ class Forecast:
         else:
             yield Check("ok", "memory", memory)
 
-        estimate = self._costs.estimate(self._known)
+        estimate = self._estimate
         hours = f"about {rounded(estimate.hours or 0)} {estimate.unit}-hours"
         longest = f"the longest takes {duration(self._longest)}"
         text = f"{hours} for {count(len(self._known), 'task')}; {longest}"
@@ -125,8 +125,12 @@ class Forecast:
         return [status for status in statuses if self._costs.seconds(status).basis != "unknown"]
 
     @cached_property
+    def _estimate(self) -> Estimate:
+        return self._costs.estimate(self._known)
+
+    @property
     def _longest(self) -> float:
-        return max(self._costs.seconds(status).seconds for status in self._known)
+        return self._estimate.longest_task_seconds or 0
 
 
 def speed_up_check(speed_up: SpeedUp) -> Check:
