@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from lengen_hpc.api import load
 
 __all__ = ["load"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, get_args
 from lengen_hpc.api.results import compare_tables, final_checkpoint
 from lengen_hpc.cluster.references import open_for_report, open_sweep
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.report.shown import masked
+from lengen_hpc.report.masking import masked
 from lengen_hpc.report.tables.options import Bold
 from lengen_hpc.store.folder import find_root
 
@@ -78,7 +78,7 @@ def plot(
         typeset_math(figure, runs.labels.math)
     figure.folder = runs.sweep.folder.analysis
     if out is not None:
-        write_plot(figure, Path(out).expanduser())
+        write_plot(figure, Path(out).expanduser(), runs.sweep.folder.root)
     return figure
 
 

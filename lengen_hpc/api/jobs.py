@@ -219,7 +219,7 @@ def _resume_options(
         options = SubmitOptions(
             folder=sweep.folder,
             mode="resume",
-            snapshot=take_snapshot(sweep.spec, sweep.folder),
+            snapshot=take_snapshot(sweep.spec, sweep.folder, is_resumed=True),
             where=where,
             profile=profile,
             on_slurm=on_slurm,

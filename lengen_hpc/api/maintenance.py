@@ -15,7 +15,7 @@ from lengen_hpc.cluster.references import open_for_report, open_spec, open_sweep
 from lengen_hpc.cluster.site import load_profile
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.aggregate import Analysis, analyse
-from lengen_hpc.report.shown import masked
+from lengen_hpc.report.masking import masked
 from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
 from lengen_hpc.spec.spec import checked_name, sweep_name
 from lengen_hpc.store.files import write_bytes

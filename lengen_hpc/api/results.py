@@ -16,7 +16,7 @@ from lengen_hpc.formatting import command_line, count, first_few, task_list
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.snapshot.edits import changed_files
-from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, STAMP
+from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, FOLDER, STAMP
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
@@ -129,11 +129,12 @@ def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Pa
     staleness = Staleness(sweep, workdir)
     is_home = workdir == first_workdir(sweep.folder, sweep)
     if not is_home:  # It may be any folder, so look only at the files that it has in common.
-        staleness.tree = Tree(workdir=workdir, top=workdir, entries={}, exempt=())
+        staleness.tree = Tree.empty(workdir)
 
     def is_code(change: Change) -> bool:
-        if is_home:  # Linked data plays no part in a model.
-            return change.name.endswith(".py") or not change.old.startswith(STAMP)
+        if is_home:  # Data that is linked, or is outside the project, plays no part in a model.
+            is_data = change.old.startswith((STAMP, FOLDER)) or change.name.startswith("/")
+            return change.name.endswith(".py") or not is_data
         return change.old.startswith(DIGEST) and change.new != ABSENT
 
     if files := changed_files(filter(is_code, staleness.own_changes(task, result))):

@@ -12,6 +12,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, rounded
 from lengen_hpc.report.figures.images import IMAGE_OPTIONS
 from lengen_hpc.report.tables.options import Bold, TableFormat
+from lengen_hpc.store.folder import find_root
 
 if TYPE_CHECKING:
     from lengen_hpc.report.tables.comparison import Comparison
@@ -47,7 +48,8 @@ class Plot(Command):
 
         shown = {name: getattr(args, name) for name in ("x", "y", "hue", "col", "row", "log_y")}
         figure = api.plot(*args.sweeps, caption=not args.no_caption, **shown, **_selection(args))
-        for path in write_plot(figure, Path(args.out).expanduser() if args.out else None):
+        out = Path(args.out).expanduser() if args.out else None
+        for path in write_plot(figure, out, find_root(args.root)):
             print(path)
         say(figure.caption)
         return 0
@@ -88,7 +90,7 @@ class Table(Command):
         out = Path(args.out).expanduser() if args.out else None
         chosen = args.format or FORMAT_OF_SUFFIX.get(out.suffix.lower() if out else "", "text")
         if out:
-            write_cross_table(texts[chosen], out)
+            write_cross_table(texts[chosen], out, find_root(args.root))
         else:
             print(texts[chosen], end="")
         if out or chosen == "csv":
@@ -154,11 +156,11 @@ def _print_verdict(compared: "Compared", args: Namespace) -> None:
         else getattr(compared, chosen)
     )
     if out and suffix[1:] not in IMAGE_OPTIONS:
-        write_verdict(text, out)
+        write_verdict(text, out, find_root(args.root))
         say(compared.summary)
     else:
         if out:
-            say(f"The figure is {write_plot(compared.figure(), out)[0]}")
+            say(f"The figure is {write_plot(compared.figure(), out, find_root(args.root))[0]}")
         print(text, end="")
     if advice := compared.advice:
         say("\n".join(filter(None, advice)))

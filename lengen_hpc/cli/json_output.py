@@ -11,6 +11,7 @@ from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.lookup import most_relevant_log
 from lengen_hpc.cluster.status import Survey, TaskStatus
 from lengen_hpc.report.aggregate import Analysis
+from lengen_hpc.snapshot.stale import environment_of
 from lengen_hpc.store.manifest import task_id
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep
@@ -35,6 +36,7 @@ def progress_json(survey: Survey) -> dict[str, Any]:
         "study": sweep.spec.study,
         "counts": state_counts(survey.statuses),
         "n_stale": sum(bool(status.stale) for status in survey.statuses),
+        "unchecked": list(survey.doubts),
         "seconds_left": seconds_left(survey.statuses, sweep.study),
         "finishing_job": {"job": finishing.job, "state": finishing.state} if finishing else None,
     }
@@ -71,6 +73,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     if with_files:
         paths = sorted(folder.glob("[!.]*"))
         content["files"] = [relative(path) for path in paths if path.is_file()]
+        content |= environment_of(sweep, task, result)
         content["attempts"] = [each.model_dump(mode="json") for each in read_attempts(folder)]
     return content
 

@@ -12,8 +12,10 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus
 from lengen_hpc.formatting import (
     by_reason,
+    command_line,
     count,
     duration,
+    first_few,
     format_value,
     printable,
     stale_lines,
@@ -132,7 +134,7 @@ def progress_lines(survey: Survey) -> Iterator[str]:
     """Describe how far the sweep's search or tuning has come."""
     spec, asked = survey.sweep.spec, survey.wanted
     if spec.search:
-        ended = sum(not each.progress.waiting_for for each in asked.searches)
+        ended = sum(each.has_ended for each in asked.searches)
         yield f"The search has ended for {ended} of {count(len(asked.searches), 'threshold')}."
         if asked.lacks_metric:
             yield f"It cannot continue: search.metric is {spec.search.metric}, which results lack."
@@ -141,6 +143,15 @@ def progress_lines(survey: Survey) -> Iterator[str]:
         yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'setting')}."
         if asked.lacks_metric:
             yield f"It cannot continue: tune.by is {spec.tune.by}, which results lack."
+    if asked.split_by:
+        keep, redo = (
+            command_line("resume", survey.sweep.name, ["--keep"]),
+            command_line("redo", survey.sweep.name),
+        )
+        yield (
+            f"It has stopped, since its runs differ in {first_few(asked.split_by)}. `{keep}` "
+            f"declares them alike, and `{redo}` runs them again."
+        )
 
 
 def _obstacle_lines(survey: Survey) -> Iterator[str]:
@@ -181,6 +192,7 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     yield from stale_lines(
         (each.task, each.stale) for each in statuses if with_stale and each.stale
     )
+    yield from survey.doubts if with_stale else ()
     if other := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
         yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(other)}"
     if diverged := [each.task for each in statuses if each.has_diverged]:

@@ -61,6 +61,8 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
             f"{name}={round(value, 4) if abs(value) >= 0.1 else format(value, '.4g')}"
             for name, value in metrics.items()
         ),
+        "imports": textwrap.fill(", ".join(map(" ".join, content["libraries"].items())), 88),
+        "env": textwrap.fill(printable(", ".join(map("=".join, content["variables"].items()))), 88),
         "dir": content["dir"],
         "files": "\n".join(path.rpartition("/")[2] for path in content["files"]),
         "job": content["job"] or "",

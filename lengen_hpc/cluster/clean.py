@@ -1,6 +1,7 @@
 """Setting results aside for `redo`, and finding the files that `clean` may remove."""
 
 import shutil
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -111,4 +112,5 @@ def _is_old(path: Path) -> bool:
 
 
 def _size(path: Path) -> int:
-    return sum(each.lstat().st_size for each in (path, *path.rglob("*")) if not each.is_dir())
+    found = (each.lstat() for each in (path, *path.rglob("*")))
+    return sum(status.st_size for status in found if not stat.S_ISDIR(status.st_mode))

@@ -21,7 +21,7 @@ from lengen_hpc.cluster.slurm.scripts import launch
 from lengen_hpc.errors import LengenError, warn
 from lengen_hpc.gpu.visibility import gpus_of_slurm_job, visible_gpus
 from lengen_hpc.signals import IS_POSIX, STOP_SIGNALS, set_flag_on, signals_blocked
-from lengen_hpc.snapshot.tree import PACKAGE
+from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Journal, Submission

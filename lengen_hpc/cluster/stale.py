@@ -14,8 +14,12 @@ from lengen_hpc.cluster.status import Survey, TaskStatus, with_policies
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, printable, rounded, task_list
 from lengen_hpc.snapshot.assembly import submitted_tree
-from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, changed_files, store_sources
+from lengen_hpc.snapshot.diffs import first_lines
+from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, changed_files
 from lengen_hpc.snapshot.frozen import Layout
+from lengen_hpc.snapshot.names import OWN_SOURCE
+from lengen_hpc.snapshot.own_source import PACKAGE
+from lengen_hpc.snapshot.sources import store_sources
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.folder import LAYOUT
@@ -40,7 +44,10 @@ class Decision:
 
 def with_stale(found: Survey) -> Survey:
     """Return the survey with each task's `stale` filled in."""
-    return _marked(found, _changes(Staleness(found.sweep), found.statuses))
+    staleness = Staleness(found.sweep)
+    marked = _marked(found, _changes(staleness, found.statuses))
+    staleness.remember()
+    return replace(marked, doubts=staleness.doubts())
 
 
 def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tuple[Survey, Decision]:
@@ -51,7 +58,8 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
     sweep, layout = whole.sweep, options.snapshot and options.snapshot.layout
     staleness = Staleness(sweep, Path.cwd(), layout.modules if layout else {})
     everyone = [each for each in whole.statuses if each.task.in_spec]
-    if not (changes := _changes(staleness, everyone if whole.journal.entries else [])):
+    changes = _changes(staleness, everyone if whole.journal.entries else [])
+    if not (changes or options.on_stale == "keep"):
         return whole, Decision()
     selected, choices, redone = whole.subset(tasks).statuses, [], {}
     if options.assume and options.on_stale != "redo":
@@ -61,9 +69,11 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
         changes = {n: [it for it in each if it.name not in files] for n, each in changes.items()}
     stale = [each for each in selected if changes.get(each.task.number)]
     if stale and options.on_stale == "refuse":
-        raise InputError(_refusal(sweep, stale, changes))
+        raise InputError(_refusal(sweep, staleness, selected, changes))
     settled = {each.task.number: changes.pop(each.task.number) for each in stale}
     if options.on_stale == "keep":
+        for number, unlike in _between_versions(staleness, selected).items():
+            settled[number] = [*settled.get(number, ()), *unlike]
         choices += _choice("keep", settled, selected)
     elif stale:
         choices += _choice("redo", settled, stale)
@@ -77,7 +87,7 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
         TaskStatus(each.task, "new") if each.task.number in redone else each
         for each in revised.statuses
     ]
-    revised = with_policies(replace(revised, statuses=statuses))
+    revised = with_policies(replace(revised, statuses=statuses), choices)
     return revised, Decision(choices, redone, staleness.tree)
 
 
@@ -97,10 +107,15 @@ def code_begun_with(sweep: Sweep, statuses: Sequence[TaskStatus], newest: str) -
     """Return the snapshot of each of these tasks that would be stale under the newest one."""
     older = [each for each in statuses if each.slot and each.slot.submission.code != newest]
     snapshot = sweep.folder.code(newest)
-    if not older or not (layout := Layout.read(snapshot / LAYOUT)):
+    if not older:
         return {}
     staleness = Staleness(sweep)
-    staleness.tree = submitted_tree(sweep.folder, snapshot, layout)
+    if layout := Layout.read(snapshot / LAYOUT):
+        staleness.tree = submitted_tree(sweep.folder, snapshot, layout)
+    elif sweep.spec.names_own_code:
+        return {}
+    else:
+        staleness.tree = Tree.empty(staleness.workdir, snapshot / PACKAGE.name)
     stale = _changes(staleness, older)
     return {
         s.task.number: s.slot.submission.code for s in older if s.slot and s.task.number in stale
@@ -111,6 +126,14 @@ def _changes(staleness: Staleness, statuses: Iterable[TaskStatus]) -> Changes:
     started = (each for each in statuses if each.slot or each.result)
     found = ((each.task.number, staleness.changes(each.task, each.result)) for each in started)
     return {number: changes for number, changes in found if changes}
+
+
+def _between_versions(staleness: Staleness, statuses: Sequence[TaskStatus]) -> Changes:
+    """Return what sets the finished tasks of each earlier version apart from the later ones."""
+    runs = [(each.task, each.result) for each in statuses if each.result]
+    numbers, differences = staleness.differences(runs)
+    distinct = list(dict.fromkeys(differences))
+    return {task.number: distinct for (task, _), n in zip(runs, numbers, strict=True) if n}
 
 
 def _marked(found: Survey, changes: Changes) -> Survey:
@@ -168,12 +191,15 @@ def _queued_with_old_files(
         return any(not layout or layout.entries[it.name].fingerprint != it.new for it in frozen)
 
     old = {version for _, version in queued}
-    if not any(each.name.startswith((SPELLING, EFFECT)) for each in changes):
+    if not any(each.name.startswith((SPELLING, EFFECT, OWN_SOURCE)) for each in changes):
         old = set(filter(is_old, old))
     return [each for each, version in queued if version in old and not each.attempt]
 
 
-def _refusal(sweep: Sweep, stale: Sequence[TaskStatus], changes: Changes) -> str:
+def _refusal(
+    sweep: Sweep, staleness: Staleness, selected: Sequence[TaskStatus], changes: Changes
+) -> str:
+    stale = [each for each in selected if changes.get(each.task.number)]
     distinct = sorted({change for each in stale for change in changes[each.task.number]})
     files = changed_files(distinct)
     explanations = {
@@ -186,13 +212,24 @@ def _refusal(sweep: Sweep, stale: Sequence[TaskStatus], changes: Changes) -> str
         for prefix, line in explanations.items()
         if name.startswith(prefix)
     ]
+    latest = list({change.name: change for change in distinct}.values())[:MAX_NAMED]
+    edits = [
+        line for change in latest for line in first_lines(sweep.folder, staleness.tree, change)
+    ]
+    unlike = (
+        change for found in _between_versions(staleness, selected).values() for change in found
+    )
+    others = [name for name in changed_files(set(unlike)) if name not in files]
+    joins = (
+        f"\n           It also joins the runs that differ in {first_few(others)}." if others else ""
+    )
     names = listed(files) if len(files) <= MAX_NAMED else first_few(files)
     return (
         f"{names} {'have' if files[1:] else 'has'} changed since {count(len(stale), 'task')} ran "
         f"({_hours(sweep, stale)}).\n"
-        + "".join(f"{line}\n" for line in values[:MAX_NAMED])
+        + "".join(f"{line}\n" for line in (*edits, *values[:MAX_NAMED]))
         + "  --redo   runs them again, and sets their results aside\n"
-        "  --keep   keeps them: the change affects no result"
+        f"  --keep   keeps them: the change affects no result{joins}"
     )
 
 

@@ -22,6 +22,7 @@ from lengen_hpc.store.journal import (
     read_journal,
     replay,
 )
+from lengen_hpc.store.provenance import Choice
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result
 
@@ -108,6 +109,8 @@ class Survey:
     finisher: FinishingJob | None
     """The most recent finishing job."""
     wanted: Wanted = field(default_factory=Wanted)
+    doubts: Sequence[str] = ()
+    """Sentences on what could not be checked for changes. `stale.with_stale` fills this in."""
 
     @property
     def scheduler_error(self) -> str | None:
@@ -161,12 +164,16 @@ def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     return with_policies(_read_survey(sweep, sweep.all_tasks)).subset(tasks)
 
 
-def with_policies(whole: Survey) -> Survey:
-    """Mark the spare tasks and the waiting stages, in a survey of all of a sweep's tasks."""
+def with_policies(whole: Survey, choices: Sequence[Choice] = ()) -> Survey:
+    """Mark the spare tasks and the waiting stages, in a survey of all of a sweep's tasks.
+
+    `choices` are those that are about to be recorded.
+    """
     if not _has_policies(whole.sweep):
         return whole
     scored = (each for each in whole.statuses if each.is_scored)
-    asked = wanted(whole.sweep, {each.task.number: each.result for each in scored if each.result})
+    results = {each.task.number: each.result for each in scored if each.result}
+    asked = wanted(whole.sweep, results, choices)
     statuses: list[TaskStatus] = []
     for status in whole.statuses:
         parent = statuses[status.task.parent.number] if status.task.parent else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lengen_hpc.policies.bisection import Progress, search
-from lengen_hpc.policies.configurations import configurations, grid_settings
+from lengen_hpc.policies.configurations import Versions, configurations, grid_settings, has_several
 from lengen_hpc.spec.search import Search
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
@@ -21,6 +21,8 @@ class Searched:
     progress: Progress
     lacks_metric: bool
     """Whether a result has no such metric, so that the search cannot go on."""
+    is_split: bool
+    """Whether its runs are of several versions, so that it has stopped."""
 
     @property
     def all_tasks(self) -> list[Task]:
@@ -28,15 +30,21 @@ class Searched:
 
     @property
     def next_tasks(self) -> list[Task]:
-        return [self.tasks[value][seed] for value, seed in self.progress.waiting_for]
+        probes = () if self.is_split else self.progress.waiting_for
+        return [self.tasks[value][seed] for value, seed in probes]
+
+    @property
+    def has_ended(self) -> bool:
+        return not (self.is_split or self.progress.waiting_for)
 
 
-def searches(sweep: Sweep, results: Mapping[int, Result]) -> list[Searched]:
+def searches(sweep: Sweep, results: Mapping[int, Result], versions: Versions) -> list[Searched]:
     """Replay the spec's search, if it has one, on the current results by task number."""
     if (block := sweep.spec.search) is None:
         return []
     names = grid_settings(sweep, [block.axis])
-    return [_searched(it, names, block, results) for it in configurations(sweep, [block.axis])]
+    groups = configurations(sweep, [block.axis])
+    return [_searched(tasks, names, block, results, versions) for tasks in groups]
 
 
 def score_of(result: Result, block: Search) -> float | None:
@@ -47,7 +55,11 @@ def score_of(result: Result, block: Search) -> float | None:
 
 
 def _searched(
-    tasks: list[Task], names: list[str], block: Search, results: Mapping[int, Result]
+    tasks: list[Task],
+    names: list[str],
+    block: Search,
+    results: Mapping[int, Result],
+    versions: Versions,
 ) -> Searched:
     by_value: dict[float, list[Task]] = {}
     for task in tasks:
@@ -60,4 +72,5 @@ def _searched(
         tasks=by_value,
         progress=search(offered, block.threshold),
         lacks_metric=None in scores.values(),
+        is_split=has_several(versions, tasks),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lengen_hpc.policies.configurations import configurations
+from lengen_hpc.policies.configurations import Versions, configurations, has_several
 from lengen_hpc.policies.halving import Rung, Scores, halve
 from lengen_hpc.spec.tune import Tune
 from lengen_hpc.store.sweep import Sweep, Task
@@ -20,6 +20,8 @@ class Tuned:
     rounds: list[Rung]
     lacks_metric: bool
     """Whether a result has no such metric, so that the tuning cannot go on."""
+    is_split: bool
+    """Whether its runs are of several versions, so that it has stopped."""
 
     @property
     def all_tasks(self) -> list[Task]:
@@ -45,12 +47,11 @@ class Tuned:
         return self.tasks[budget][best] if is_known else []
 
 
-def tunings(sweep: Sweep, results: Mapping[int, Result]) -> list[Tuned]:
+def tunings(sweep: Sweep, results: Mapping[int, Result], versions: Versions) -> list[Tuned]:
     """Replay the spec's tuning, if it has one, on the current results by task number."""
     if (block := sweep.spec.tune) is None:
         return []
-    groups = configurations(sweep, apart_from=[*block.names, sweep.version_axis])
-    return [_tuned(tasks, block, results) for tasks in groups]
+    return [_tuned(tasks, block, results, versions) for tasks in configurations(sweep, block.names)]
 
 
 def tuning_score(result: Result, block: Tune) -> float | None:
@@ -58,7 +59,9 @@ def tuning_score(result: Result, block: Tune) -> float | None:
     return None if result.diverged else result.metrics.get(split_goal(block.by)[1])
 
 
-def _tuned(tasks: list[Task], block: Tune, results: Mapping[int, Result]) -> Tuned:
+def _tuned(
+    tasks: list[Task], block: Tune, results: Mapping[int, Result], versions: Versions
+) -> Tuned:
     direction, metric = split_goal(block.by)
     candidates: dict[tuple[object, ...], int] = {}
     table: dict[float, dict[int, list[Task]]] = {}
@@ -81,4 +84,10 @@ def _tuned(tasks: list[Task], block: Tune, results: Mapping[int, Result]) -> Tun
         budget: {candidate: scores(seeds) for candidate, seeds in rows.items()}
         for budget, rows in table.items()
     }
-    return Tuned(table, halve(offered, block.factor), lacks_metric=len(usable) < len(own))
+    rounds, lacks_metric, so_far = halve(offered, block.factor), len(usable) < len(own), []
+    for number, (budget, ranked, _) in enumerate(rounds):
+        so_far += [task for candidate in ranked for task in table[budget][candidate]]
+        if has_several(versions, so_far):
+            unranked = Rung(budget, sorted(ranked), is_complete=False)
+            return Tuned(table, [*rounds[:number], unranked], lacks_metric, is_split=True)
+    return Tuned(table, rounds, lacks_metric, is_split=False)

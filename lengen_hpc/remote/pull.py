@@ -13,9 +13,12 @@ from pathlib import Path, PurePosixPath
 
 from lengen_hpc.errors import DamagedFileError, InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
-from lengen_hpc.report.aggregate import analyse
+from lengen_hpc.report.aggregate import analyse, read_results
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.released import files_to_judge_by
+from lengen_hpc.snapshot.sources import SOURCE_SUFFIX
+from lengen_hpc.snapshot.stale import Staleness
+from lengen_hpc.store.checks import PULLED_VERSIONS, PulledVersions
 from lengen_hpc.store.files import TEMPORARY, temporary_sibling
 from lengen_hpc.store.folder import (
     ANALYSIS,
@@ -29,7 +32,7 @@ from lengen_hpc.store.folder import (
     SweepFolder,
 )
 from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
-from lengen_hpc.store.sweep import read_sweep
+from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_NAME, read_result
 
 
@@ -132,6 +135,10 @@ def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool
 def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pulled:
     """Make a staged sweep's tables, and move its files into place."""
     analysis_files, notes = _make_tables(staged)
+    if not checkpoints:  # Git may ignore some of them, since they hold keys.
+        shutil.rmtree(staged.snapshots, ignore_errors=True)
+        for path in staged.dependencies.glob(f"*{SOURCE_SUFFIX}"):
+            path.unlink()
     _set_aside(local, _outdated(staged, local))
     files = (path for path in staged.path.rglob("*") if path.is_file())
     task_files = [
@@ -151,6 +158,7 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
         temporary.unlink(missing_ok=True)  # A rename is a no-op for two links to one file.
         return target
 
+    local.create()
     analysis_files, task_files = (list(map(move, each)) for each in (analysis_files, task_files))
     return Pulled(local, analysis_files, task_files if checkpoints else [], notes)
 
@@ -188,6 +196,19 @@ def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
         sweep = read_sweep(staged, workdir=Path.cwd())  # Never import pulled code.
     except InputError as error:
         warn(f"{error}\nThe source's own tables were copied instead, and may be out of date.")
+        _record_versions(read_sweep(staged, "unused", workdir=Path.cwd()))
         return [path for path in staged.analysis.rglob("*") if path.is_file()], []
+    _record_versions(sweep)
     analysis = analyse(sweep) if sweep else None
     return (analysis.files, analysis.notes) if analysis else ([], [])
+
+
+def _record_versions(sweep: Sweep | None) -> None:
+    """Sort the runs into versions now, while the sources that tell them apart are here."""
+    if sweep and sweep.spec.names_own_code:
+        finished, _ = read_results(sweep)
+        numbers, differing = Staleness(sweep).versions(finished)
+        by_task = {task.number: number for (task, _), number in zip(finished, numbers, strict=True)}
+        PulledVersions(numbers=by_task, differing=differing).write(
+            sweep.folder.path / PULLED_VERSIONS
+        )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import by_reason, count, task_list
 from lengen_hpc.policies.wanted import wanted
+from lengen_hpc.report.masking import mask_in_files
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
@@ -73,6 +74,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         )
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
+        mask_in_files(shown.sweep.secrets, files)
     printed = main_table(overview.answer), list(brief_findings(runs, overview))
     return Analysis(sweep, finished, missing, tables, files, notes, overview.findings, *printed)
 

@@ -10,6 +10,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.report.figures.images import IMAGE_OPTIONS, USUAL_FORMATS, write_figure
 from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.store.files import write_text
+from lengen_hpc.store.out_files import record_out_files
 
 if TYPE_CHECKING:
     from lengen_hpc.report.figures.plots import PaperFigure
@@ -35,17 +36,19 @@ VERDICTS = re.compile(
 IMAGES = re.compile(r".*Matplotlib.*", re.DOTALL)
 
 
-def write_cross_table(text: str, out: Path) -> None:
+def write_cross_table(text: str, out: Path, root: Path) -> None:
     _check_replaceable(out, TABLES, "table")
     write_text(out, text)
+    record_out_files(root, [out])
 
 
-def write_verdict(text: str, out: Path) -> None:
+def write_verdict(text: str, out: Path, root: Path) -> None:
     _check_replaceable(out, VERDICTS, "compare")
     write_text(out, text)
+    record_out_files(root, [out])
 
 
-def write_plot(figure: PaperFigure, out: Path | None) -> list[Path]:
+def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
     """Write what `lengen plot` has drawn, and its numbers beside it."""
     from lengen_hpc.report.figures.plots import paper_style
 
@@ -62,7 +65,9 @@ def write_plot(figure: PaperFigure, out: Path | None) -> list[Path]:
         _check_replaceable(out, IMAGES if numbers.exists() else None, "plot")
     with paper_style():
         images = write_figure(figure, folder, stem, formats)
-    return [*images, write_table(figure.numbers, folder, stem)]
+    files = [*images, write_table(figure.numbers, folder, stem)]
+    record_out_files(root, files if out else ())
+    return files
 
 
 def _check_replaceable(path: Path, ours: re.Pattern[str] | None, command: str) -> None:

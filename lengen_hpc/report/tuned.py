@@ -8,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 
 from lengen_hpc.formatting import first_few, format_value, listed
-from lengen_hpc.policies.configurations import grid_settings
+from lengen_hpc.policies.configurations import grid_settings, versions_shown
 from lengen_hpc.policies.tune import Tuned, tuning_score, tunings
 from lengen_hpc.policies.wanted import with_later_stages
 from lengen_hpc.report.choices import choices_text, edge_remarks
@@ -28,7 +28,8 @@ def chosen_runs(runs: Runs) -> Runs:
     """
     if (block := runs.sweep.spec.tune) is None:
         return runs
-    tuned = tunings(runs.sweep, _results(runs))
+    results = _results(runs)
+    tuned = tunings(runs.sweep, results, versions_shown(runs.sweep, results))
     chosen = with_later_stages(runs.sweep, (task for each in tuned for task in each.chosen_tasks))
     is_kept = [run.task.number in chosen for run in runs.rows]
     if not any(is_kept):
@@ -55,7 +56,7 @@ def tune_table(runs: Runs) -> pd.DataFrame:
     sweep, block, results = runs.sweep, cast(Tune, runs.sweep.spec.tune), _results(runs)
     names = [*_settings(sweep, block), block.budget, *block.over]
     tasks, rows = [], []
-    for each in tunings(sweep, results):
+    for each in tunings(sweep, results, versions_shown(sweep, results)):
         for number, (budget, candidates, is_complete) in enumerate(each.rounds, start=1):
             later = each.rounds[number].candidates if each.rounds[number:] else candidates[:1]
             for rank, candidate in enumerate(candidates, start=1):
@@ -81,7 +82,7 @@ def _results(runs: Runs) -> dict[int, Result]:
 
 
 def _settings(sweep: Sweep, block: Tune) -> list[str]:
-    return grid_settings(sweep, [*block.names, sweep.version_axis])
+    return grid_settings(sweep, block.names)
 
 
 def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:

@@ -9,12 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import warn
-from lengen_hpc.snapshot.fingerprints import SYMLINK, digest, listing, read_bytes
+from lengen_hpc.snapshot.fingerprints import SYMLINK, FolderCache, digest, listing, read_bytes
 from lengen_hpc.snapshot.frozen import REPOSITORIES, Layout
+from lengen_hpc.snapshot.names import absolute
+from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import create_file, create_folder, effective_access
 from lengen_hpc.snapshot.scan import Entries, Entry, scan
-from lengen_hpc.snapshot.tree import Tree, absolute, exempt_paths
+from lengen_hpc.snapshot.tree import Tree, exempt_paths, paths_of
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.out_files import read_out_files
 
 MAX_NEIGHBOURS = 1000
 """The most entries that one of the two folders above the project may have, to be linked."""
@@ -37,7 +40,9 @@ class Placement:
         return f"{self.folder}/{str(path).removeprefix(str(self.base)).lstrip('/')}".rstrip("/")
 
 
-def submitted_tree(folder: SweepFolder, snapshot: Path, layout: Layout) -> Tree:
+def submitted_tree(
+    folder: SweepFolder, snapshot: Path, layout: Layout, cache: FolderCache | None = None
+) -> Tree:
     """Return what a copy has if it is made now, with the folders above the project."""
     workdir = absolute(layout.workdir, folder.root)
     tops = {absolute(top, workdir): snapshot / name for name, top in layout.tops.items()}
@@ -50,15 +55,19 @@ def submitted_tree(folder: SweepFolder, snapshot: Path, layout: Layout) -> Tree:
     entries = {absolute(name, workdir): entry for name, entry in layout.entries.items()}
     unfrozen = {absolute(name, workdir) for name in layout.unfrozen}
     needed = {workdir, *tops, *(path.parent for path in entries if path.suffix == ".py")}
+    ignored_files: set[Path] = set()
+    tool_folders: set[Path] = set()
     for top in filter(Path.is_dir, tops):
-        others = exempt.union(tops) - {top}
-        now = scan(top, needed, others)
-        if top != main:  # Another project's data is no input of this one, unless it is read.
-            now = {path: Entry("link") if it.kind == "data" else it for path, it in now.items()}
+        found = scan(top, needed, layout.rules(workdir, exempt.union(tops) - {top}))
+        ignored_files |= found.ignored_files
+        tool_folders |= found.tool_folders
+        now = dict(_without_large(found.entries, entries, asks=layout.asks and top == main))
         _add_unfrozen(entries, {path: it for path, it in now.items() if path not in tops}, unfrozen)
     absent = (path for path in shared if path.parent in entries and not path.exists())
     entries |= dict.fromkeys(absent, Entry("exempt"))
-    entries = dict(_surroundings(main, tops)) | entries
+    omit = paths_of(layout.omit, workdir)
+    entries = {path: it for path, it in _surroundings(main, tops) if path not in omit} | entries
+    data = {name: absolute(name, workdir) for name in layout.data}
     return Tree(
         workdir=workdir,
         top=main,
@@ -66,6 +75,13 @@ def submitted_tree(folder: SweepFolder, snapshot: Path, layout: Layout) -> Tree:
         exempt=exempt,
         modules=layout.modules,
         frozen=tops,
+        outside_data=[n for n, path in data.items() if not any(map(path.is_relative_to, tops))],
+        ignored_files=ignored_files,
+        omitted=omit,
+        tool_folders=tool_folders,
+        out_files=read_out_files(folder.root),
+        package=snapshot / PACKAGE.name,
+        cache=cache or FolderCache(),
     )
 
 
@@ -92,17 +108,41 @@ def assemble(placement: Placement, snapshot: Path, layout: Layout, skip: Collect
             create_folder(Path(copy), entry.access)
         elif entry.kind == "file":
             create_file(copy, content, entry.access)
-            os.utime(copy, ns=(unread, entry.mtime_ns))
         else:
             os.symlink(link_target(path, entry), copy)
+        times = unread, entry.mtime_ns if entry.kind == "file" else unread + UNREAD_FOR_NS
+        os.utime(copy, ns=times, follow_symlinks=False)
     for index, name in enumerate(layout.repositories):
         path = absolute(name, tree.workdir)
         if path not in skipped and tree.is_copied_folder(path):
-            shutil.copytree(snapshot / REPOSITORIES / str(index), f"{placement.copy_of(path)}/.git")
+            repository = f"{placement.copy_of(path)}/.git"
+            shutil.copytree(snapshot / REPOSITORIES / str(index), repository)
+            os.utime(f"{repository}/HEAD", ns=(unread, unread + UNREAD_FOR_NS))
+
+
+def keeps_access_times(folder: Path) -> bool:
+    """Find out whether reading a new file in this folder moves its access time."""
+    (probe := folder / "probe").write_bytes(b"probe")
+    unread = time.time_ns() - UNREAD_FOR_NS
+    os.utime(probe, ns=(unread, unread + UNREAD_FOR_NS))
+    probe.read_bytes()
+    return probe.stat().st_atime_ns > unread + UNREAD_FOR_NS // 2
 
 
 def link_target(path: Path, entry: Entry) -> str:
     return entry.fingerprint.removeprefix(SYMLINK) if entry.kind == "symlink" else str(path)
+
+
+def _without_large(now: Entries, frozen: Entries, *, asks: bool) -> Iterator[tuple[Path, Entry]]:
+    """Leave out or link what has become too large to copy since the submit."""
+    for path, entry in now.items():
+        if entry.kind != "large":
+            yield path, entry
+        elif not asks:
+            yield path, Entry("link")
+        else:
+            outcome = "has only what was frozen of it" if path in frozen else "starts without it"
+            warn(f"{path} has become too large to copy, so the task {outcome}.")
 
 
 def _add_unfrozen(entries: Entries, now: Entries, unfrozen: set[Path]) -> None:

@@ -8,17 +8,33 @@ from pathlib import Path, PurePosixPath
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import printable
 from lengen_hpc.snapshot import released
-from lengen_hpc.snapshot.fingerprints import DIGEST, digest
+from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, OWN, THEN, digest, joined, kind_of
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, Inventory, OwnFiles
-from lengen_hpc.snapshot.permissions import Copied, write_copy
-from lengen_hpc.snapshot.python_edits import is_same_program
-from lengen_hpc.snapshot.tree import LISTING, MODULE, WHOLE, Tree, absolute, names_in
+from lengen_hpc.snapshot.names import (
+    COMPONENTS,
+    EVERYTHING,
+    LIBRARY,
+    LISTING,
+    MODULE,
+    OWN_SOURCE,
+    VARIABLE,
+    WHOLE,
+    is_path,
+    names_in,
+)
+from lengen_hpc.snapshot.python_edits import has_same_syntax, is_same_program
+from lengen_hpc.snapshot.sources import find_source
+from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.provenance import Change, Dependencies, read_choices, read_dependencies
-from lengen_hpc.store.task_files import COPY, Attempt, Result, read_attempts, since_last_fix
+from lengen_hpc.store.provenance import (
+    Change,
+    Choice,
+    Dependencies,
+    read_choices,
+    read_dependencies,
+)
+from lengen_hpc.store.task_files import COPY, Result, read_attempts, since_last_fix
 
-THEN = " then "
-"""Joins the fingerprints of a file that changed between the attempts of an earlier release."""
 SPELLING = "the spelling of "
 """Begins the name of a change to a command's value, whose fingerprints are Python literals."""
 EFFECT = "the effect of "
@@ -33,9 +49,15 @@ Kept = tuple[Change, ...]
 class Edits:
     """Reads the dependencies of a sweep's tasks, and tells which differences matter."""
 
-    def __init__(self, folder: SweepFolder, workdir: Path, study: str) -> None:
+    def __init__(
+        self, folder: SweepFolder, workdir: Path, study: str, choices: Sequence[Choice] = ()
+    ) -> None:
+        """`choices` count as if they had been recorded."""
+        self._new_choices = choices
         self._folder, self._workdir, self._study = folder, workdir, study
         self._lists: dict[str | tuple[str, ...], Dependencies] = {}
+        self._nothing: Dependencies = {}
+        self._merged: dict[tuple[int, str], tuple[Dependencies, Dependencies]] = {}
         self._sources: dict[str, bytes | None] = {}
 
     def dependencies(self, task_folder: str, result: Result | None) -> Dependencies:
@@ -50,12 +72,24 @@ class Edits:
             versions = [version for version in versions if version in fixed] or versions
         return self._of_snapshots(tuple(versions))
 
+    def with_own_source(
+        self, task_folder: str, result: Result | None, *, has_project: bool
+    ) -> Dependencies:
+        """Return the same, with the files of this package that the task depends on."""
+        users = self.dependencies(task_folder, result) if has_project else self._nothing
+        runs = [result] if result else reversed(read_attempts(self._path(task_folder)))
+        if (name := next((run.own_source for run in runs if run.own_source), None)) is None:
+            return users
+        if (key := (id(users), name)) not in self._merged:
+            self._merged[key] = users, users | self._stored(name)
+        return self._merged[key][1]
+
     def _of_attempts(self, task_folder: str) -> Dependencies:
         path = self._path(task_folder)
         # The attempt may end, and its copy be removed, at any moment.
         with suppress(FileNotFoundError, DamagedFileError):
             if inventory := Inventory.read(path / COPY / INVENTORY):
-                return inventory.reads(path / COPY).found
+                return inventory.reads(self._folder, path / COPY).found
         if (own := OwnFiles.read(path / OWN_FILES)) and own.dependencies:
             return self._stored(own.dependencies)
         attempts = read_attempts(path)
@@ -70,7 +104,8 @@ class Edits:
         found = []
         for name, new in tree.observe(old).items():
             if new != old[name]:
-                self._sources.setdefault(new, tree.python_source(name, new))
+                if name.endswith(".py") and (content := tree.content(name, new)) is not None:
+                    self._sources[new] = content
                 accepted = self._accepted(task, name, old)
                 if not any(self._is_same(name, each, new, old) for each in accepted):
                     found.append(Change(name, accepted[-1], new))
@@ -108,8 +143,14 @@ class Edits:
     ) -> bool:
         if old == new:
             return True
-        if name == WHOLE:
-            return not _new_inputs(old, new) and not (either_way and _new_inputs(new, old))
+        if name in (WHOLE, EVERYTHING):
+            return not (_new_inputs(name, old, new) or (either_way and _new_inputs(name, new, old)))
+        if old.startswith(OWN) or new.startswith(OWN):
+            is_own = old.startswith(OWN) and new.startswith(OWN)
+            return is_own or old.removeprefix(OWN) == new.removeprefix(OWN)
+        is_unlike = is_path(name) and ABSENT not in (old, new) and kind_of(old) != kind_of(new)
+        if either_way and is_unlike:
+            return True  # `versions.by_staleness` tells those apart.
         if not (name.endswith(".py") and old.startswith(DIGEST) and new.startswith(DIGEST)):
             return False
 
@@ -118,6 +159,8 @@ class Edits:
             others = filter(None, (self._source(program[each]) for each in names))
             if before is None or after is None:
                 return False
+            if not _gives_components(name, program):
+                return has_same_syntax(before, after)
             return is_same_program(before, after, others, either_way=either_way)
 
         pairs = ((one, other) for one in old.split(THEN) for other in new.split(THEN))
@@ -128,7 +171,7 @@ class Edits:
         """Each task's index in a list of the distinct sets of kept edits, and that list."""
         indices: dict[int, int] = {}
         kept: list[Kept] = [()]
-        for choice in read_choices(self._folder):
+        for choice in (*read_choices(self._folder), *self._new_choices):
             extended: dict[int, int] = {}
             for task in choice.tasks if choice.action == "keep" else ():
                 if (before := indices.get(task, 0)) not in extended:
@@ -138,10 +181,9 @@ class Edits:
         return indices, kept
 
     def _source(self, fingerprint: str) -> bytes | None:
-        if not self._sources.get(fingerprint) and fingerprint.removeprefix(DIGEST).isalnum():
-            with suppress(OSError):
-                self._sources[fingerprint] = _source_path(self._folder, fingerprint).read_bytes()
-        return self._sources.get(fingerprint)
+        if fingerprint not in self._sources:
+            self._sources[fingerprint] = find_source(self._folder, fingerprint)
+        return self._sources[fingerprint]
 
     def _stored(self, name: str) -> Dependencies:
         if name not in self._lists:
@@ -159,55 +201,66 @@ class Edits:
                 found.setdefault(name, {})[fingerprint] = None
                 if name.endswith(".py"):
                     self._sources[fingerprint] = content
-        self._lists[versions] = {name: THEN.join(each) for name, each in found.items()}
+        self._lists[versions] = {name: joined(*each) for name, each in found.items()}
         return self._lists[versions]
 
     def _path(self, task_folder: str) -> Path:
         return self._folder.path / task_folder
 
 
-def awaits_fix(attempts: Sequence[Attempt]) -> bool:
-    """Return whether an unfinished task has failed in a way to which an edit is the answer."""
-    fault = attempts[-1].fault if attempts else None
-    has_no_work = not any(each.was_useful for each in attempts)
-    return fault == "exception" or (fault not in (None, "changed input") and has_no_work)
-
-
 def changed_files(changes: Iterable[Change]) -> list[str]:
-    """Return the paths to show for these changes."""
+    """Return the paths to show for these changes, and the libraries and variables."""
     names: set[str] = set()
+    versions: dict[str, set[str]] = {}
     for name, old, new in changes:
-        if name == WHOLE:
-            names |= _new_inputs(old, new) or _new_inputs(new, old)
+        if name in (WHOLE, EVERYTHING):
+            names |= _new_inputs(name, old, new) or _new_inputs(name, new, old)
+        elif name.startswith(LIBRARY):
+            versions.setdefault(name, set()).update(joined(old, new).split(THEN))
         elif name.endswith(LISTING):
             names |= {str(PurePosixPath(name, each)) for each in names_in(old) ^ names_in(new)}
         else:
-            names |= names_in(new) if name.startswith(MODULE) else {name}
+            names |= names_in(new) if name.startswith(MODULE) else {shown_name(name)}
+    names |= {f"{shown_name(name)} ({', '.join(sorted(it))})" for name, it in versions.items()}
     return sorted(map(printable, names))
 
 
-def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -> None:
-    """Keep the Python files among these, so that a later edit can be compared with them."""
-    for name, fingerprint in dependencies.items():
-        path = _source_path(folder, fingerprint)
-        if not (name.endswith(".py") and fingerprint.startswith(DIGEST)) or path.exists():
-            continue
-        if (content := tree.python_source(name, fingerprint)) is not None:
-            write_copy(path, Copied.of(content, Path(tree.source(absolute(name, tree.workdir)))))
+def shown_name(name: str) -> str:
+    if name.startswith(OWN_SOURCE):
+        return f"lengen_hpc/{name.removeprefix(OWN_SOURCE).partition('/')[2]}"
+    return (
+        f"${name.removeprefix(VARIABLE)}"
+        if name.startswith(VARIABLE)
+        else name.removeprefix(LIBRARY)
+    )
 
 
-def _source_path(folder: SweepFolder, fingerprint: str) -> Path:
-    return folder.dependencies / f"{fingerprint}.py"
+def _gives_components(name: str, program: Dependencies) -> bool:
+    """Such a module is used only by name, so a docstring or a new definition changes nothing."""
+    if name.startswith(OWN_SOURCE):
+        return False
+    modules = names_in(program.get(COMPONENTS, name))
+    return any(name == module or name.startswith(f"{module}/") for module in modules)
 
 
-def _new_inputs(old: str, new: str) -> set[str]:
-    """Return the new files that a pattern such as `data/*.txt` would find beside the old ones."""
+def _new_inputs(name: str, old: str, new: str) -> set[str]:
+    """Return the files that have been added to a project, and that a program may find there."""
 
-    def pattern(name: str) -> tuple[tuple[str, ...], str]:
-        path = PurePosixPath(name)
-        return path.parent.parts[: name.count("../") + 1], path.suffix
+    def pattern(file: str) -> tuple[tuple[str, ...], str]:
+        path = PurePosixPath(file)
+        return path.parent.parts[: file.count("../") + 1], path.suffix
 
     known = names_in(old)
-    # Python says for itself which modules it imports.
-    patterns = {pattern(name) for name in known if not name.endswith(".py")}
-    return {name for name in names_in(new) - known if pattern(name) in patterns}
+    # Those in a folder that was linked are covered by its own fingerprint.
+    added = {
+        file
+        for file in names_in(new) - known
+        if known.isdisjoint(map(str, PurePosixPath(file).parents))
+    }
+    if name == WHOLE:
+        patterns = {pattern(file) for file in known if not file.endswith(".py")}
+        inputs = (file for file in added if not released.was_side_file(file))
+        return {file for file in inputs if pattern(file) in patterns}
+    # Without any, the program was a Python, which says for itself which modules it imports.
+    has_python = any(file.endswith(".py") for file in known)
+    return {file for file in added if has_python or not file.endswith(".py")}

@@ -3,18 +3,83 @@
 import hashlib
 import io
 import os
+import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, Self
 
-from lengen_hpc.snapshot.kinds import NEVER_COPIED, is_environment, is_sweep_output
+from lengen_hpc.snapshot.kinds import CACHE_MARKER, NEVER_COPIED, is_environment, is_sweep_output
 
-ABSENT = "absent"
+ABSENT, PRESENT = "absent", "present"
+"""The fingerprints of a file that was only looked for."""
+PRESENT_FOLDER = "a folder"
+"""Removing such a folder makes nothing stale, since programs look before they create one."""
 DIGEST, STAMP, SYMLINK = "sha-", "time-", "link-"
-"""The prefixes of the three kinds of fingerprint."""
+"""The prefixes of the fingerprints by content, by size and time, and by a link's target."""
+FOLDER = "folder-"
+"""The prefix for a folder that is neither copied nor under `data`."""
+OWN = "own-"
+"""Stands before the fingerprint of a file that the sweep's tasks seem to have written."""
+THEN = " then "
+"""Joins the fingerprints of something that a run has met in several states."""
 MAX_FILES_LOOKED_AT = 200_000
+
+
+class FileState(NamedTuple):
+    path: str
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    atime_ns: int = 0
+    device: int = -1
+
+    @classmethod
+    def of(cls, file: Path | os.DirEntry[str]) -> Self | None:
+        """Return None for a broken link, or a file that is gone."""
+        try:
+            found = file.stat()
+        except OSError:
+            return None
+        times = found.st_mtime_ns, found.st_ctime_ns, found.st_atime_ns
+        return cls(os.fspath(file), found.st_size, *times, found.st_dev)
+
+    @property
+    def stamp(self) -> str:
+        return f"{STAMP}{self.size}-{self.mtime_ns}"
+
+
+class FolderCache:
+    """Remembers the files under folders, so that a job's tasks share one walk through its data."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, list[FileState]] = {}
+        self._stamps: dict[Path, str] = {}
+        self.cleared_at = time.monotonic()
+
+    @property
+    def file_count(self) -> int:
+        return sum(map(len, self._files.values()))
+
+    def clear(self) -> None:
+        self._files.clear()
+        self._stamps.clear()
+        self.cleared_at = time.monotonic()
+
+    def files(self, folder: Path, exempt: Collection[Path]) -> list[FileState]:
+        if folder not in self._files:
+            self._files[folder] = list(states_under(folder, exempt))
+        return self._files[folder]
+
+    def stamp(self, path: Path, exempt: Collection[Path]) -> str:
+        """Return the fingerprint of a file's size and time, or of those of a folder's files."""
+        if path not in self._stamps:
+            if not path.is_dir():
+                return state.stamp if (state := FileState.of(path)) else ABSENT
+            self._stamps[path] = STAMP + _digest_of_states(path, self.files(path, exempt))
+        return self._stamps[path]
 
 
 def read_bytes(path: str) -> bytes:
@@ -26,27 +91,32 @@ def digest(content: bytes) -> str:
     return DIGEST + hashlib.sha256(content).hexdigest()[:20]
 
 
-def file_stamp(size: int, mtime_ns: int) -> str:
-    return f"{STAMP}{size}-{mtime_ns}"
+def joined(*fingerprints: str) -> str:
+    """Return the fingerprint of something that has had each of these."""
+    return THEN.join(dict.fromkeys(part for whole in fingerprints for part in whole.split(THEN)))
 
 
-def stamp(path: Path, exempt: Collection[Path]) -> str:
-    """Return the fingerprint of a file's size and time, or of those of all files in a folder."""
-    if path.is_dir():
-        start, found = len(str(path)), stats_under(path, exempt)
-        lines = "".join(f"{name[start:]}\0{it.st_size}\0{it.st_mtime_ns}\0" for name, it in found)
-        return STAMP + digest(os.fsencode(lines))
-    with suppress(OSError):
-        return file_stamp((own := path.stat()).st_size, own.st_mtime_ns)
-    return ABSENT
+def kind_of(fingerprint: str) -> str:
+    """Return the way in which it was taken. Fingerprints of two kinds cannot be compared."""
+    kinds = (DIGEST, STAMP, SYMLINK, FOLDER, OWN, PRESENT)
+    return next(filter(fingerprint.startswith, kinds), "")
 
 
-def stats_under(folder: Path, exempt: Collection[Path]) -> Iterator[tuple[str, os.stat_result]]:
-    for file in files_under(folder, exempt):
-        try:
-            yield file.path, file.stat()
-        except OSError:  # A broken link, or a file that has just been removed.
-            continue
+def folder_fingerprint(folder: Path, files: Collection[FileState]) -> str:
+    newest = max((file.mtime_ns for file in files), default=0)
+    return f"{FOLDER}{len(files)}:{newest}:{_digest_of_states(folder, files)}"
+
+
+def has_only_lost_files(old: str, new: str) -> bool:
+    """Return whether a folder has fewer files than it had and no newer one, as after a purge."""
+    (old_count, old_newest), (count, newest) = (
+        map(int, fingerprint.removeprefix(FOLDER).split(":")[:2]) for fingerprint in (old, new)
+    )
+    return count < old_count and newest <= old_newest
+
+
+def states_under(folder: Path, exempt: Collection[Path]) -> Iterator[FileState]:
+    return filter(None, map(FileState.of, files_under(folder, exempt)))
 
 
 def files_under(folder: Path, exempt: Collection[Path]) -> Iterator[os.DirEntry[str]]:
@@ -62,11 +132,21 @@ def listing(folder: Path | str) -> dict[str, os.DirEntry[str]]:
     return {}
 
 
+def _digest_of_states(folder: Path, files: Iterable[FileState]) -> str:
+    start = len(str(folder))
+    lines = "".join(f"{file.path[start:]}\0{file.size}\0{file.mtime_ns}\0" for file in files)
+    return digest(os.fsencode(lines))
+
+
 def _breadth_first(top: Path, exempt: set[str]) -> Iterator[os.DirEntry[str]]:
     folders, followed = deque([str(top)]), {top.resolve()}
     while folders:
         folder = folders.popleft()
-        if is_sweep_output(Path(folder)) or is_environment(folder, entries := listing(folder)):
+        is_inner = folder != str(top)
+        if is_inner and is_sweep_output(Path(folder)):
+            continue
+        entries = listing(folder)
+        if is_inner and (is_environment(folder, entries) or CACHE_MARKER in entries):
             continue
         for entry in entries.values():
             if entry.path in exempt:

@@ -14,16 +14,20 @@ from pathlib import Path
 
 from pydantic import Field
 
-from lengen_hpc.errors import warn
-from lengen_hpc.formatting import first_few
-from lengen_hpc.snapshot import git
+from lengen_hpc.errors import InputError
+from lengen_hpc.snapshot import git, large_files, released
 from lengen_hpc.snapshot.fingerprints import digest
+from lengen_hpc.snapshot.mentions import programs_of
+from lengen_hpc.snapshot.names import absolute, relative
+from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import EVERYONE, OWNER, create_file, create_folder
-from lengen_hpc.snapshot.scan import LIMITS, Entries, Entry, scan
-from lengen_hpc.snapshot.tree import PACKAGE, exempt_paths, project_top, relative
+from lengen_hpc.snapshot.scan import Entries, Entry, Kind, Rules, scan
+from lengen_hpc.snapshot.tree import exempt_paths, paths_of, project_top
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming, temporary_sibling
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
+from lengen_hpc.store.journal import read_journal
+from lengen_hpc.sweep.loader import is_built_in
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 MAIN_PROJECT = "project"
@@ -56,6 +60,16 @@ class Layout(PathRecord):
     unfrozen: list[str] = Field(default_factory=list)
     """What was ignored or too large, and is taken from the project as an attempt starts."""
     shared: list[str]
+    data: list[str] = Field(default_factory=list)
+    omit: list[str] = Field(default_factory=list)
+    programs: list[str] = Field(default_factory=list)
+    """The programs that the command names, which are copied even from an omitted folder."""
+    links: dict[str, Kind] = Field(default_factory=dict)
+    """What was too large to copy, and is linked."""
+    asks: bool = False
+    """Whether anything that is too large to copy must be under one of the spec's keys."""
+    is_from_earlier_release: bool = True
+    """Then its tasks get the folders of tools, and may write through a link that is no data."""
     package: str
     """Where `lengen_hpc` itself was, which is no part of the project."""
     modules: dict[str, list[str]] = Field(default_factory=dict)
@@ -64,6 +78,16 @@ class Layout(PathRecord):
     """The projects' folders that were on `sys.path`."""
     repositories: list[str] = Field(default_factory=list)
     """The folders that get a `.git`, which the snapshot has as `git/INDEX`."""
+
+    def rules(self, workdir: Path, exempt: Collection[Path]) -> Rules:
+        return Rules(
+            exempt=frozenset(exempt),
+            data=paths_of(self.data, workdir),
+            omit=paths_of(self.omit, workdir),
+            programs=paths_of(self.programs, workdir),
+            links={absolute(name, workdir): kind for name, kind in self.links.items()},
+            omits_tool_folders=not self.is_from_earlier_release,
+        )
 
 
 class Contents(PathRecord):
@@ -144,16 +168,54 @@ class Snapshot:
             os.fsync(file.fileno())
 
 
-def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
-    """Snapshot this package, and the current folder's project if the spec runs the user's code."""
+def take_snapshot(spec: Spec, folder: SweepFolder, *, is_resumed: bool = False) -> Snapshot:
+    """Snapshot this package, and the current folder's project if the spec runs the user's code.
+
+    Raise InputError if the spec must first say what to do with something that is too large.
+    """
     modules = dict(_own_modules(spec))
     if not (spec.program or modules or spec.study in spec.import_paths()):
         return Snapshot(package_files())
     workdir = Path.cwd()
-    sources = [source for found in modules.values() for source in found]
-    layout = Layout(
+    layout = _new_layout(spec, folder, modules)
+    if is_resumed:
+        _keep_earlier_links(layout, folder)
+    snapshot, exempt = Snapshot(package_files(), layout), exempt_paths(folder, workdir, spec.shared)
+    projects = _projects(workdir, [source for found in modules.values() for source in found])
+    for index, (top, needed) in enumerate(projects.items()):
+        name = f"{MAIN_PROJECT}{index + 1}" if index else MAIN_PROJECT
+        is_installed = index > 0 and _is_installed(top)
+        # The other files beside an installed module belong to other libraries.
+        others = set(top.iterdir() if is_installed else projects).difference(needed)
+        entries = scan(top, needed, layout.rules(workdir, exempt | others)).entries
+        large = [path for path, entry in entries.items() if entry.kind == "large"]
+        if large and layout.asks and name == MAIN_PROJECT:
+            raise large_files.question(large, workdir, exempt)
+        frozen = _freeze(snapshot, name, entries)
+        if is_installed:
+            layout.installed.append(name)
+        else:
+            _describe(layout, name, entries, frozen)
+        if name == MAIN_PROJECT:
+            _add_repositories(snapshot, layout, frozen)
+    return snapshot
+
+
+def _new_layout(spec: Spec, folder: SweepFolder, modules: dict[str, list[Path]]) -> Layout:
+    workdir = Path.cwd()
+    top = project_top(workdir) if spec.data else workdir
+    for name in spec.data:
+        # One outside the project may be on a disk that only the nodes have.
+        if (path := absolute(name, workdir)).is_relative_to(top) and not os.path.lexists(path):
+            raise InputError(f"data has {name}, but there is no {path}")
+    return Layout(
         workdir=relative(workdir, folder.root),
         shared=spec.shared,
+        data=spec.data,
+        omit=spec.omit,
+        programs=sorted({relative(path, workdir) for path in programs_of(spec, workdir)}),
+        asks=bool(spec.program) or not is_built_in(spec.study),
+        is_from_earlier_release=False,
         package=relative(PACKAGE, workdir),
         modules={
             name: [relative(source, workdir) for source in found]
@@ -161,23 +223,16 @@ def take_snapshot(spec: Spec, folder: SweepFolder) -> Snapshot:
             if not _is_installed(found[0].parent)
         },
     )
-    snapshot, exempt = Snapshot(package_files(), layout), exempt_paths(folder, workdir, spec.shared)
-    projects = _projects(workdir, sources)
-    for index, (top, needed) in enumerate(projects.items()):
-        name = f"{MAIN_PROJECT}{index + 1}" if index else MAIN_PROJECT
-        is_installed = index > 0 and _is_installed(top)
-        # The other files beside an installed module belong to other libraries.
-        others = set(top.iterdir() if is_installed else projects).difference(needed)
-        entries = scan(top, needed, exempt | others)
-        frozen = _freeze(snapshot, name, entries)
-        if is_installed:
-            layout.installed.append(name)
-        else:
-            _describe(layout, name, entries, frozen)
-            _warn_of_links(top, entries, exempt)
-        if name == MAIN_PROJECT:
-            _add_repositories(snapshot, layout, frozen)
-    return snapshot
+
+
+def _keep_earlier_links(layout: Layout, folder: SweepFolder) -> None:
+    """Let a sweep that an earlier release has submitted resume with the links that it has."""
+    request = read_journal(folder).last_request
+    earlier = Layout.read(folder.code(request.code) / LAYOUT) if request else None
+    if earlier is None or earlier.is_from_earlier_release:
+        layout.asks, layout.is_from_earlier_release = False, True
+        names = earlier.links if earlier and earlier.links else released.links_in_lists(folder)
+        layout.links = {name: released.kind_of_link(name) for name in names}
 
 
 def package_files() -> dict[str, bytes]:
@@ -212,6 +267,13 @@ def _describe(layout: Layout, name: str, entries: Entries, frozen: Entries) -> N
     layout.tops[name] = name_of(next(iter(entries)))
     layout.entries |= {name_of(path): entry for path, entry in frozen.items()}
     layout.unfrozen += [name_of(it) for it in entries if it not in frozen and it.parent in frozen]
+    for path, entry in entries.items():
+        is_inherited = layout.is_from_earlier_release and name == MAIN_PROJECT
+        if entry.kind == "data":
+            layout.links[name_of(path)] = "data"
+        elif entry.kind == "large":
+            kind = released.kind_of_link(name_of(path)) if is_inherited else "link"
+            layout.links[name_of(path)] = kind
     on_path = dict.fromkeys(Path(entry).resolve() for entry in sys.path)
     layout.import_path += [name_of(it) for it in on_path if it in entries and it != Path.cwd()]
 
@@ -223,17 +285,6 @@ def _add_repositories(snapshot: Snapshot, layout: Layout, frozen: Entries) -> No
             prefix = f"{REPOSITORIES}/{len(layout.repositories)}"
             snapshot.files.update({f"{prefix}/{name}": it for name, it in files.items()})
             layout.repositories.append(relative(folder, Path.cwd()))
-
-
-def _warn_of_links(top: Path, entries: Entries, exempt: set[Path]) -> None:
-    linked = [path for path, entry in entries.items() if entry.kind == "data"]
-    ignored = (git.ignored_in(top, exempt) if linked else None) or set()
-    if large := [path for path in linked if ignored.isdisjoint((path, *path.parents))]:
-        names = first_few(str(path.relative_to(top)) for path in large)
-        warn(
-            f"Not copied from {top}, so tasks read the originals: {names}\n"
-            f"{LIMITS}. What git ignores is left out without this message."
-        )
 
 
 def _own_modules(spec: Spec) -> Iterator[tuple[str, list[Path]]]:

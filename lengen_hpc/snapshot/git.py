@@ -48,6 +48,8 @@ def stand_in_files(folder: Path) -> dict[str, bytes]:
     branch = _git(folder, "symbolic-ref", "--quiet", "HEAD")
     config = ["[include]", f"path = {json.dumps(str(common / 'config'), ensure_ascii=False)}"]
     config += ["[core]", "repositoryformatversion = 1", "bare = false"]
+    # A copy has other inodes, for which `git status` would read every file, and so make it count.
+    config += ["checkStat = minimal", "trustctime = false"]
     if _git(folder, "config", "extensions.objectformat") == "sha256":
         config += ["[extensions]", "objectformat = sha256"]
     texts = {

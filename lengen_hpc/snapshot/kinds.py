@@ -4,22 +4,34 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, SweepFolder
+from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, OUT_FILES, SweepFolder
 
 NEVER_COPIED = (".git", "__pycache__")
-ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-BYPRODUCT = re.compile(
-    r"wandb|mlruns|lightning_logs|.*\.log|(slurm-[\d_]+|nohup)\.out"
-    r"|.*~|\..*\.sw.|\.nfs\w+|\.DS_Store|\.idea|\.vscode|\.ipynb_checkpoints|\.gitignore"
+ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+CACHE_MARKER = "CACHEDIR.TAG"
+TOOL_FOLDER = re.compile(
+    r"wandb|mlruns|lightning_logs|\.(aim|neptune|cometml-runs|idea|vscode|ipynb_checkpoints)"
+    r"|\.(hypothesis|tox|nox|(mypy|pytest|ruff)_cache)"
 )
-"""What experiment trackers, editors and shells leave behind. It counts only if Python reads it."""
-DOCUMENT_SUFFIXES = (".md", ".markdown", ".ipynb", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
+BYPRODUCT = re.compile(
+    r"(slurm-[\d_]+|nohup)\.out|.*~|\..*\.sw.|\.nfs\w+|\.DS_Store|\.gitignore|"
+    + re.escape(OUT_FILES)
+)
+"""What editors, shells and we leave behind. It counts only if it is seen to be read."""
+LOG_SUFFIX = ".log"
+DOCUMENT_SUFFIXES = (".md", ".markdown", ".ipynb")
 
 
 def is_environment(folder: str, names: Collection[str]) -> bool:
-    """Return whether a folder with these entries holds installed packages, or a tool's cache."""
+    """Return whether a folder with these entries holds installed packages."""
     is_named = folder.endswith((".egg-info", "/node_modules"))
     return is_named or any(marker in names for marker in ENVIRONMENT_MARKERS)
+
+
+def is_tool_folder(folder: Path, names: Collection[str]) -> bool:
+    """Return whether a folder with these entries belongs to a logger, an editor or a build tool."""
+    is_named = TOOL_FOLDER.fullmatch(folder.name) is not None and "__init__.py" not in names
+    return is_named or CACHE_MARKER in names
 
 
 def is_sweep_output(folder: Path) -> bool:
@@ -30,8 +42,8 @@ def is_sweep_output(folder: Path) -> bool:
 
 
 def is_side_file(name: str) -> bool:
-    """Return whether a relative path is a document, a picture, a site profile or a by-product."""
+    """Return whether a relative path is Markdown, a notebook, a profile, a log or a by-product."""
     parts = name.split("/")
     is_profile = parts[-2:-1] == ["slurm"] and name.endswith(".yaml")
-    is_document = name.lower().endswith(DOCUMENT_SUFFIXES)
+    is_document = name.lower().endswith((*DOCUMENT_SUFFIXES, LOG_SUFFIX))
     return is_profile or is_document or any(map(BYPRODUCT.fullmatch, parts))

@@ -5,19 +5,25 @@ import marshal
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lengen_hpc.snapshot import libraries
 from lengen_hpc.snapshot.assembly import Placement
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import LOG, SETTINGS
-from lengen_hpc.snapshot.reads import names_in_arguments
+from lengen_hpc.snapshot.mentions import names_in_arguments
+from lengen_hpc.snapshot.names import absolute
+from lengen_hpc.snapshot.own_source import PACKAGE
+from lengen_hpc.snapshot.places import places
 from lengen_hpc.snapshot.startup import sitecustomize
-from lengen_hpc.snapshot.startup.sitecustomize import Importer, Locations, write_log
-from lengen_hpc.snapshot.tree import PACKAGE, absolute
+from lengen_hpc.snapshot.startup.sitecustomize import Importer, Locations, state_of, write_log
+from lengen_hpc.snapshot.variables import hashed_environment
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.task_files import LOG as OUTPUT
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 PATH_VARIABLES = ("PATH", "PYTHONPATH", "SLURM_SUBMIT_DIR")
@@ -27,6 +33,7 @@ PATH_START, NAME_END = re.compile(r"(?<![\w.~/}-])/"), re.compile(r"""[/\s:,;'")
 
 @dataclass(frozen=True)
 class Launcher:
+    sweep: SweepFolder
     placement: Placement
     snapshot: Path
     layout: Layout
@@ -63,33 +70,43 @@ class Launcher:
 
         `arguments` are the program's, or the values that the code is given, after `relocate`.
         """
-        copy, log = self.placement.folder.parent, self._settings["log"]
-        Path(log).touch()
-        settings = self._settings | {"named": list(self._log_named(arguments))}
+        copy, named = self.placement.folder.parent, self._named(arguments)
+        settings = self._settings(named)
+        write_log(log := settings["log"], "environment", "", hashed_environment())
+        for path in filter(Locations(settings).is_watched, map(str, named)):
+            write_log(log, "named", path, named[Path(path)])
         (copy / SETTINGS).write_bytes(marshal.dumps(settings, sitecustomize.MARSHAL_VERSION))
         os.chdir(self.workdir)
-        for name in GIT_VARIABLES:
+        for name in (*GIT_VARIABLES, sitecustomize.PARENT_VARIABLE):
             os.environ.pop(name, None)
         os.environ |= {n: self.relocate(os.environ[n]) for n in PATH_VARIABLES if n in os.environ}
-        folders = [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")]
+        folders = [
+            startup := str(Path(sitecustomize.__file__).parent),
+            os.environ.get("PYTHONPATH"),
+        ]
         if is_program:
             write_log(log, "program", str(self.placement.tree.workdir), list(arguments))
         else:
             folders[1:1] = self._extend_import_path()
             sys.path.insert(1, str(self.workdir))  # As under `python -m`, but after our own code.
-            sitecustomize.watch(settings)
+            for folder, (installed, modules) in libraries.preloaded().items():
+                write_log(log, "installed", folder, installed)
+                write_log(log, "preloaded", folder, modules)
         os.environ |= {
             "PWD": str(self.workdir),
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             # The copy may be inside the user's repository, which git must not find.
             "GIT_CEILING_DIRECTORIES": str(copy),
             sitecustomize.SETTINGS_VARIABLE: str(copy / SETTINGS),
+            sitecustomize.STARTUP_VARIABLE: startup,
         }
+        if not is_program:
+            sitecustomize.watch(settings)
 
     def redirect_imports(self) -> None:
         """Import from the copy, and change nothing that a job submitted from here would inherit."""
         self._extend_import_path()
-        Importer(Locations(self._settings), on_missing=lambda _: None).install()
+        Importer(Locations(self._settings(())), on_missing=lambda *_: None).install()
 
     def _extend_import_path(self) -> list[str]:
         """Make importable what was at `submit`. Return the folders that come first."""
@@ -102,22 +119,23 @@ class Launcher:
         sys.path[1:] = [*first, *sys.path[1:], *last]
         return first
 
-    def _log_named(self, arguments: Sequence[str]) -> Iterator[str]:
-        """Log the files that the arguments name, and the folders that they name by `../`."""
-        tree, log = self.placement.tree, self._settings["log"]
-        locations = Locations(self._settings)
+    def _named(self, arguments: Sequence[str]) -> dict[Path, tuple[Any, bool]]:
+        """Return the paths that the arguments name, each as the log's record `named` has it."""
+        tree, found = self.placement.tree, {}
+        locations = Locations({**self._mapping, "places": {}})
         for name in names_in_arguments(arguments):
-            copy = self.workdir / name
-            path = Path(locations.original(str(copy))[0])
-            if path.parent.name == "bin" and not path.is_relative_to(tree.top):
-                continue  # A program of the system, or of an environment.
-            if os.path.isfile(copy):
-                write_log(log, "named", str(path), ((it := copy.stat()).st_size, it.st_mtime_ns))
-                yield str(path)
-            elif os.path.isdir(copy) and name.startswith("../"):
-                holder = tree.holder(path)
-                if holder and tree.entries[holder].kind == "link":
-                    write_log(log, "folder", str(path))
+            path = Path(locations.original(written := str(self.workdir / name)))
+            is_copy, entry = locations.is_in_copy(written), tree.entries.get(path)
+            if entry and entry.kind == "file":
+                found[path] = state_of(written), is_copy
+            # Looking by way of the copy would move the access time of a link.
+            elif not tree.is_copied_folder(tree.holder(path) or path) and (
+                state := state_of(str(path))
+            ):
+                found[path] = state, is_copy
+            elif entry and not tree.workdir.is_relative_to(path):
+                found[path] = None, is_copy
+        return found
 
     @cached_property
     def _tops(self) -> dict[tuple[int, int], Path]:
@@ -130,16 +148,28 @@ class Launcher:
         linked = (path for path, entry in tree.entries.items() if entry.kind == "exempt")
         return tuple(f"{path}/" for path in (*tree.exempt, *linked))
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        tree, folder = self.placement.tree, self.placement.folder
-        data = (str(path) for path, entry in tree.entries.items() if entry.kind == "data")
+    @property
+    def _mapping(self) -> dict[str, Any]:
+        base, folder, tops = self.placement.base, self.placement.folder, self.placement.tree.frozen
+        return {"base": str(base), "copy": str(folder), "tops": list(map(str, tops))}
+
+    def _settings(self, named: Collection[Path]) -> dict[str, Any]:
+        """Return what the recorder needs to know, in types that `marshal` can store."""
+        tree, folder, layout = self.placement.tree, self.placement.folder, self.layout
+        data = [path for path, entry in tree.entries.items() if entry.kind == "data"]
+        data += [absolute(name, tree.workdir) for name in tree.outside_data]
+        links = () if layout.is_from_earlier_release else layout.links
+        read_only = {*data, *(absolute(name, tree.workdir) for name in links)}
         return {
-            "base": str(self.placement.base),
-            "copy": str(folder),
-            "tops": list(map(str, tree.frozen)),
-            "unwatched": [*self._exempt, *data],
+            **self._mapping,
+            "places": places(tree.frozen, named, [*map(Path, self._exempt), *data]),
+            "named_folders": {str(path.parent) for path in named},
+            "read_only": list(map(os.path.realpath, read_only)),
+            "exempt": list(map(os.path.realpath, tree.exempt)),
+            "installed": [str(self.snapshot / name) for name in layout.installed],
             "log": str(folder.with_name(LOG)),
+            "output": str(folder.parent.with_name(OUTPUT)),
+            "written": str(self.sweep.written),
         }
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from lengen_hpc.errors import ChangedInputError, DamagedFileError
 from lengen_hpc.formatting import first_few, printable
-from lengen_hpc.snapshot.fingerprints import stamp, stats_under
+from lengen_hpc.snapshot.fingerprints import STAMP, FolderCache, states_under
+from lengen_hpc.snapshot.frozen import Layout
+from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.reads import Reads
-from lengen_hpc.snapshot.tree import Tree, absolute
+from lengen_hpc.snapshot.tree import Tree, exempt_paths, paths_of
 from lengen_hpc.store.files import PathRecord, numbers_in
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Dependencies
@@ -22,13 +24,39 @@ class _InUse(PathRecord):
     stamps: Dependencies
 
 
+def look_at_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -> None:
+    """Fill the cache with what `linked_data` needs, for the tasks that are forked from here."""
+    workdir = absolute(layout.workdir, folder.root)
+    exempt = exempt_paths(folder, workdir, layout.shared, absolute(layout.package, workdir))
+    tops = paths_of(layout.tops.values(), workdir)
+    linked = paths_of((name for name, kind in layout.links.items() if kind == "data"), workdir)
+    outside = (p for p in paths_of(layout.data, workdir) if not any(map(p.is_relative_to, tops)))
+    for path in (*linked, *outside):
+        cache.stamp(path, exempt)
+
+
+def linked_data(tree: Tree) -> Dependencies:
+    """Give each linked file and folder of data its present fingerprint, and return those."""
+    found = {
+        name: tree.cache.stamp(absolute(name, tree.workdir), tree.exempt)
+        for name in tree.outside_data
+    }
+    for path, entry in tree.entries.items():
+        if entry.kind == "data":
+            found[tree.name(path)] = fingerprint = tree.fingerprint(tree.name(path), STAMP)
+            tree.entries[path] = entry._replace(fingerprint=fingerprint)
+    return found
+
+
 def start_using(folder: SweepFolder, task: int, tree: Tree, stamps: Dependencies) -> None:
     """Record that a task starts with this data, or raise if another one started with other data."""
     for number in numbers_in(folder.links):
         with suppress(FileNotFoundError, DamagedFileError):  # That task may just have ended.
             since_ns = (path := _record_path(folder, number)).stat().st_mtime_ns
             theirs = record.stamps if (record := _InUse.read(path)) else {}
-            if changed := [name for name, it in tree.observe(theirs).items() if it != theirs[name]]:
+            if _changed(tree, theirs):
+                tree.cache.clear()  # The other task may have had the later look.
+            if changed := _changed(tree, theirs):
                 raise _error(tree, changed, since_ns)
     if stamps:
         _InUse(stamps=stamps).write(_record_path(folder, task))
@@ -38,8 +66,7 @@ def stop_using(folder: SweepFolder, task: int, reads: Reads) -> ChangedInputErro
     """Return the error for a task whose data has changed since it started, if it has."""
     path, tree = _record_path(folder, task), reads.tree
     stamps = reads.through_links | (record.stamps if (record := _InUse.read(path)) else {})
-    now = {name: stamp(absolute(name, tree.workdir), tree.exempt) for name in stamps}
-    if changed := [name for name in stamps if now[name] != stamps[name]]:
+    if changed := _changed(tree, stamps):
         if not record:
             _InUse(stamps=stamps).write(path)
         return _error(tree, changed, reads.started_ns)
@@ -54,6 +81,11 @@ def accept_changes(folder: SweepFolder, running: Iterable[int]) -> None:
         _record_path(folder, number).unlink(missing_ok=True)
 
 
+def _changed(tree: Tree, stamps: Dependencies) -> list[str]:
+    now = {name: tree.cache.stamp(absolute(name, tree.workdir), tree.exempt) for name in stamps}
+    return [name for name in stamps if now[name] != stamps[name]]
+
+
 def _record_path(folder: SweepFolder, task: int) -> Path:
     return folder.links / f"{task:04d}.json"
 
@@ -61,8 +93,8 @@ def _record_path(folder: SweepFolder, task: int) -> Path:
 def _error(tree: Tree, names: list[str], since_ns: int) -> ChangedInputError:
     def files() -> Iterator[str]:
         for name in names:
-            inside = stats_under(absolute(name, tree.workdir), tree.exempt)
-            newer = [tree.name(Path(path)) for path, it in inside if it.st_ctime_ns >= since_ns]
+            inside = states_under(absolute(name, tree.workdir), tree.exempt)
+            newer = [tree.name(Path(file.path)) for file in inside if file.ctime_ns >= since_ns]
             yield from newer or [name]
 
     return ChangedInputError(

@@ -10,6 +10,13 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 DOCSTRING_READERS = {"__doc__", "getdoc"}
 
 
+@cache
+def has_same_syntax(old: bytes, new: bytes) -> bool:
+    """Return whether an edit has changed only comments and layout."""
+    before, after = parse(old), parse(new)
+    return before is not None and after is not None and ast.dump(before) == ast.dump(after)
+
+
 def is_same_program(old: bytes, new: bytes, others: Iterable[bytes], *, either_way: bool) -> bool:
     """Return whether an edit has changed only comments, layout, docstrings and unused definitions.
 
@@ -20,14 +27,14 @@ def is_same_program(old: bytes, new: bytes, others: Iterable[bytes], *, either_w
     if not names:
         return names is not None
     mentioning = (it for it in others if any(name.encode() in it for name in names))
-    modules = filter(None, map(_parse, mentioning))
+    modules = filter(None, map(parse, mentioning))
     return all(names.isdisjoint(_names_used(module)) for module in modules)
 
 
 @cache
 def _names_to_be_unused(old: bytes, new: bytes, either_way: bool) -> set[str] | None:
     """Return the names by which other files could notice the edit, or None if it matters anyway."""
-    before, after = _parse(old), _parse(new)
+    before, after = parse(old), parse(new)
     if before is None or after is None:
         return None
     names = _defined(after) - _defined(before)
@@ -44,7 +51,7 @@ def _names_to_be_unused(old: bytes, new: bytes, either_way: bool) -> set[str] | 
 
 
 @cache
-def _parse(source: bytes) -> ast.Module | None:
+def parse(source: bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

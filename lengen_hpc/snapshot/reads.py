@@ -1,158 +1,103 @@
 """Working out what an attempt depends on, from the log of what its processes have used."""
 
-import marshal
 import os
-import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+from lengen_hpc.snapshot import own_source
 from lengen_hpc.snapshot.assembly import Placement, link_target
-from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, file_stamp, stamp, stats_under
+from lengen_hpc.snapshot.fingerprints import ABSENT, OWN, PRESENT, PRESENT_FOLDER, FileState
+from lengen_hpc.snapshot.log import Record
+from lengen_hpc.snapshot.mentions import names_in_arguments
+from lengen_hpc.snapshot.names import EVERYTHING, LISTING, absolute, joined_names, names_in
+from lengen_hpc.snapshot.outside import Outside, Seen
 from lengen_hpc.snapshot.scan import Entry
-from lengen_hpc.snapshot.tree import LISTING, WHOLE, Tree, absolute, names_in
+from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.provenance import Dependencies
 
-SEPARATORS = re.compile(r"""[\s=,:;@'"()\[\]]+""")
-MAX_NAME_BYTES, MAX_SYMLINKS = 255, 40
+MAX_SYMLINKS = 40
+PATH_RECORDS = ("file", "original", "status", "lookup", "named", "listing", "folder")
 
 
-def names_in_arguments(arguments: Sequence[str]) -> list[str]:
-    """Return each argument, and each part of one, that may be a path, as in `--config=a.yaml`."""
-    parts = (it for a in arguments for it in (a, a.partition("=")[2], *SEPARATORS.split(a)))
-    return [
-        part
-        for part in dict.fromkeys(parts)
-        if part and "\0" not in part
-        if all(len(ascii(name)) < MAX_NAME_BYTES for name in part.split("/"))
-    ]
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Reads:
     """Collects an attempt's dependencies. Paths are those of the originals."""
 
     placement: Placement
+    outside: Outside
     own: Collection[Path]
     """What earlier attempts have written."""
-    started_ns: int
-    """When the copy was ready, by the file system's clock."""
-    found: Dependencies = field(default_factory=dict)
+    records: list[Record]
     through_links: Dependencies = field(default_factory=dict)
-    """Those of them that are data which the attempt has read through a link."""
+    """The data that the attempt has read through a link, by size and time."""
+    runs_other_program: bool = False
+    """Whether a program that no recorder sees into may have used the copy."""
+    rewritten: set[Path] = field(default_factory=set)
+    """The files of the copy that Python wrote, or found new, before it read them."""
+    seen_read: set[Path] = field(default_factory=set)
+    """The files of the copy that Python read as they had been copied."""
     _supposed: set[str] = field(default_factory=set)
-    """Those of them that count although nothing has been seen to read them."""
+    """The files that count although nothing has been seen to read them."""
+
+    def __post_init__(self) -> None:
+        for kind, text, detail in self.records:
+            if kind in ("program", "child"):
+                self._add_program(Path(text), detail, is_child=kind == "child")
+            elif kind == "own source":
+                self.found.update(own_source.dependencies_on(Path(text)))
+            elif kind in ("write", "new folder"):
+                self._add_write(Path(text), is_folder=kind == "new folder")
+            elif kind in PATH_RECORDS and (path := self.follow(Path(text))):
+                self._add(kind, path, detail)
+        if self.runs_other_program:
+            self.add_whole_copy(with_python=True)
 
     @property
     def tree(self) -> Tree:
         return self.placement.tree
 
-    def add_log(self, log: Path) -> None:
-        records = list(_records(log))
-        pythons = [detail for kind, _, detail in records if kind == "python" and detail]
-        for kind, path, detail in records:
-            if kind in ("program", "child"):
-                self._add_program(path, detail, pythons, is_child=kind == "child")
-            elif kind != "python" and (target := self._follow(path)):
-                self._add(kind, target, detail)
+    @property
+    def found(self) -> Dependencies:
+        return self.outside.found
 
-    def add_unseen(self, path: Path) -> None:
-        """Add a file that was read, perhaps by a C library, or by `git diff`, which reads all."""
-        if path.suffix != ".py" and self.tree.may_be_input(path) and not self.tree.is_spec(path):
-            self._add_entry(path)
+    @property
+    def started_ns(self) -> int:
+        """When the copy was ready, by the file system's clock."""
+        return self.outside.started_ns
+
+    def details(self, kind: str) -> list[tuple[str, Any]]:
+        return [(record.text, record.detail) for record in self.records if record.kind == kind]
+
+    def add_entry(self, path: Path, *, is_supposed: bool = False) -> None:
+        name, entry = self.tree.name(path), self.tree.entries.get(path)
+        is_known = self.found.get(name, PRESENT) != PRESENT
+        if not is_supposed:
+            self._supposed.discard(name)
+        elif not is_known:
+            self._supposed.add(name)
+        if entry and entry.kind != "folder" and not is_known:
+            self.found[name] = entry.fingerprint
+
+    def add_listing(self, path: Path) -> None:
+        name = self.tree.name(path) + LISTING
+        self.found[name] = self.tree.fingerprint(name)
+
+    def add_whole_copy(self, *, with_python: bool) -> None:
+        """Add all that may have been read unseen, and the absence of any other file."""
+        names = names_in(self.tree.fingerprint(EVERYTHING))
+        names = {name for name in names if with_python or not name.endswith(".py")}
+        self.found[EVERYTHING] = joined_names(names | names_in(self.found.get(EVERYTHING, "")))
+        for name in names:
+            self.add_entry(absolute(name, self.tree.workdir), is_supposed=True)
 
     def drop_unread(self, path: Path) -> None:
         """Leave out a file that is known not to have been read, unless the log says otherwise."""
         if (name := self.tree.name(path)) in self._supposed:
             del self.found[name]
 
-    def _add(self, kind: str, path: Path, seen: tuple[int, int] | None) -> None:
-        """Add what a record of the log says. `seen` is a file's size and time as it was read.
-
-        A `file` was read by way of the copy, an `original` by its own absolute path, and `named`
-        is one that an argument names. Of a `folder`, any file may have been read.
-        """
-        tree, holder = self.tree, self.tree.holder(path)
-        entry = tree.entries[holder] if holder else Entry("link")
-        is_copied = holder is not None and tree.is_copied_folder(holder)
-        is_older = seen is not None and seen[1] < self.started_ns  # Or the task has written it.
-        if entry.kind == "data":
-            return  # Every task depends on that.
-        if kind == "listing":
-            self._add_listing(path, is_linked=entry.kind == "link", is_copied=is_copied)
-        elif kind == "folder":
-            self._add_folder(path, is_linked=entry.kind == "link")
-        elif entry.kind == "file" and (kind != "original" or seen == (entry.size, entry.mtime_ns)):
-            self._add_entry(path, is_supposed=kind == "named")
-        elif kind == "file" and is_copied:
-            if not seen and not os.path.exists(self.placement.copy_of(path)):
-                self.found[tree.name(path)] = ABSENT
-        elif seen and (is_older or entry.kind == "file") and not path.is_dir():
-            self._add_original(kind, path, file_stamp(*seen))
-
-    def _add_entry(self, path: Path, *, is_supposed: bool = False) -> None:
-        name, entry = self.tree.name(path), self.tree.entries.get(path)
-        if not is_supposed:
-            self._supposed.discard(name)
-        elif name not in self.found:
-            self._supposed.add(name)
-        if entry and entry.kind != "folder":
-            self.found.setdefault(name, entry.fingerprint)
-
-    def _add_folder(self, path: Path, *, is_linked: bool) -> None:
-        tree = self.tree
-        for each in tree.children.get(path, []) if tree.is_copied_folder(path) else ():
-            if (target := self._follow(each)) and target in tree.entries:
-                self._add("file", target, None)
-        times = (found.st_mtime_ns for _, found in stats_under(path, tree.exempt))
-        if is_linked and all(each < self.started_ns for each in times):
-            self.found[tree.name(path)] = stamp(path, tree.exempt)
-
-    def _add_original(self, kind: str, path: Path, seen: str) -> None:
-        name, is_same = self.tree.name(path), stamp(path, ()) == seen
-        if kind == "named" and not is_same:
-            return  # Unless it is also seen to be read, it is an output.
-        is_code = path.suffix == ".py"
-        self.found[name] = self.tree.fingerprint(name) if is_code and is_same else seen
-        if kind == "file" and not is_code:
-            self.through_links[name] = seen
-
-    def _add_listing(self, path: Path, *, is_linked: bool, is_copied: bool) -> None:
-        if is_linked:
-            is_input = path.is_dir() and path.stat().st_mtime_ns < self.started_ns
-        else:  # A folder that the task has made is its own.
-            is_made = path not in self.tree.entries and os.path.exists(self.placement.copy_of(path))
-            is_input = is_copied and not is_made
-        if is_input:
-            name = self.tree.name(path) + LISTING
-            self.found[name] = self.tree.fingerprint(name)
-
-    def _add_program(
-        self, folder: Path, words: list[str], pythons: list[list[str]], *, is_child: bool
-    ) -> None:
-        """Add the whole copy for a program that may have read it unseen.
-
-        Libraries run tools such as `nvidia-smi`, so a child counts only if it is given a file.
-        """
-
-        def files_in(some: list[str]) -> list[Path]:
-            paths = (self._follow(absolute(name, folder)) for name in names_in_arguments(some))
-            entries = ((path, self.tree.entries.get(path)) for path in paths if path)
-            return [path for path, entry in entries if entry and entry.kind == "file"]
-
-        launchers = [words[: -len(each)] for each in pythons if _ends_with(words, each)]
-        if any(not files_in(each) for each in launchers):
-            return
-        named = files_in(words)
-        if named or not is_child:
-            self.found[WHOLE] = self.tree.fingerprint(WHOLE)
-            inputs = (absolute(name, self.tree.workdir) for name in names_in(self.found[WHOLE]))
-            for path in (*named, *inputs):
-                self._add_entry(path, is_supposed=True)
-
-    def _follow(self, path: Path) -> Path | None:
+    def follow(self, path: Path) -> Path | None:
         """Resolve and add the project's own symlinks. Return None for a path that never counts."""
         for _ in range(MAX_SYMLINKS):
             holder = self.tree.holder(path)
@@ -160,30 +105,122 @@ class Reads:
                 break
             if holder is None or (entry := self.tree.entries[holder]).kind != "symlink":
                 return None if self.tree.is_exempt(path) else path
-            self._add_entry(holder)
+            self.add_entry(holder)
             path = absolute(link_target(holder, entry), holder.parent) / path.relative_to(holder)
         return None
 
+    def may_be_data(self, path: Path) -> bool:
+        """Return whether C code may have use for a file of the copy."""
+        return path.suffix != ".py" and self.tree.may_be_input(path) and not self.tree.is_spec(path)
 
-def linked_data(tree: Tree) -> Dependencies:
-    """Give each linked file and folder of data its present fingerprint, and return those."""
-    found = {}
-    for path, entry in tree.entries.items():
-        if entry.kind == "data":
-            found[tree.name(path)] = fingerprint = tree.fingerprint(tree.name(path), STAMP)
-            tree.entries[path] = entry._replace(fingerprint=fingerprint)
-    return found
+    def kind_at(self, path: Path) -> str:
+        """Return the kind of the entry that holds a path, or `outside`."""
+        if (holder := self.tree.holder(path)) is None:
+            return "outside"
+        kind = self.tree.entries[holder].kind
+        return "outside" if kind == "folder" and not self.tree.is_in_project(holder) else kind
 
+    def _add(self, kind: str, path: Path, detail: Any) -> None:
+        """Add what a record of the log says about a path. `log.py` explains the kinds."""
+        place = self.kind_at(path)
+        if place == "data":
+            return  # Every task depends on that.
+        if kind in ("file", "original"):
+            seen, is_copy = detail, kind == "file"
+        else:
+            seen, is_copy = (None, detail) if kind in ("listing", "folder") else detail
+        if place in ("link", "outside"):
+            # A new path beside the project is in the copy, and so the task's own.
+            if place == "link" or not is_copy:
+                self._add_outside(kind, path, seen, is_linked=is_copy)
+        elif kind == "named" and place == "folder":
+            self._add_named_folder(path)
+        elif kind in ("listing", "folder"):
+            self._add_copied_folder(path, with_files=kind == "folder")
+        elif (entry := self.tree.entries.get(path)) is None:
+            self._add_unlisted(kind, path, seen, is_copy=is_copy)
+        elif kind == "lookup" or entry.kind == "folder":
+            presence = PRESENT_FOLDER if entry.kind == "folder" else PRESENT
+            self.found.setdefault(self.tree.name(path), presence)
+        else:
+            self._add_copied_file(kind, path, entry, seen, is_copy=is_copy)
 
-def _records(log: Path) -> Iterator[tuple[str, Path, Any]]:
-    """Yield each record once. The last may be cut off, by a kill or since it is being written."""
-    seen = set()
-    with suppress(FileNotFoundError, EOFError, ValueError), log.open("rb") as file:
-        while True:
-            kind, path, detail = record = marshal.load(file)
-            if (key := repr(record)) not in seen:
-                seen.add(key)
-                yield kind, Path(path), detail
+    def _add_copied_file(
+        self, kind: str, path: Path, entry: Entry, seen: Seen, *, is_copy: bool
+    ) -> None:
+        is_as_copied = seen is not None and seen[:2] == (entry.size, entry.mtime_ns)
+        if is_as_copied:
+            self.add_entry(path, is_supposed=kind == "named")
+            if kind == "file" and path not in self.rewritten:
+                self.seen_read.add(path)
+        elif is_copy:
+            self.rewritten.add(path)
+        else:  # The original was read, and has been edited since the submit.
+            self.outside.add_file(path, seen, is_linked=False, is_read=True)
+
+    def _add_unlisted(self, kind: str, path: Path, seen: Seen, *, is_copy: bool) -> None:
+        """Add a path in the project that the copy began without."""
+        if not is_copy:
+            self._add_outside(kind, path, seen, is_linked=False)
+        elif not seen:
+            self.found.setdefault(self.tree.name(path), ABSENT)
+
+    def _add_copied_folder(self, path: Path, *, with_files: bool) -> None:
+        # A folder that the task has made is its own.
+        if path in self.tree.entries or not os.path.lexists(self.placement.copy_of(path)):
+            self.add_listing(path)
+        for child in self.tree.children.get(path, []) if with_files else ():
+            if (target := self.follow(child)) and self.kind_at(target) == "file":
+                self.add_entry(target)
+
+    def _add_named_folder(self, path: Path) -> None:
+        for inner, entry in self.tree.entries.items():
+            if inner.is_relative_to(path) and entry.kind == "file" and self.may_be_data(inner):
+                self.add_entry(inner, is_supposed=True)
+
+    def _add_outside(self, kind: str, path: Path, seen: Seen, *, is_linked: bool) -> None:
+        outside = self.outside
+        if kind == "folder" or (kind == "named" and seen and path.is_dir()):
+            outside.add_folder(path, "input", is_linked=is_linked)
+            return
+        if kind == "listing":
+            outside.used.add(path)
+            outside.add_listing(path, is_linked=is_linked)
+            return
+        # Resolving a path looks at each folder above it.
+        if kind != "named" and not (seen and path.is_dir()):
+            outside.used.add(path)
+        name = outside.name(path, is_linked=is_linked)
+        is_input = (
+            seen and seen[2] < self.started_ns and not self.found.get(name, "").startswith(OWN)
+        )
+        if seen and is_input and kind == "file" and path.suffix != ".py" and path.is_file():
+            self.through_links[name] = FileState(str(path), *seen).stamp
+        outside.add_file(path, seen, is_linked=is_linked, is_read=kind in ("file", "original"))
+
+    def _add_write(self, path: Path, *, is_folder: bool) -> None:
+        if (place := self.kind_at(path)) in ("link", "outside"):
+            self.outside.used.add(path)
+            if is_folder:
+                self.outside.add_folder(path, "output", is_linked=place == "link")
+        elif path not in self.seen_read:
+            self.rewritten.add(path)
+
+    def _add_program(self, folder: Path, words: list[str], *, is_child: bool) -> None:
+        """Libraries run tools such as `nvidia-smi`, so a child counts only if it gets a file."""
+
+        def files_in(some: Iterable[str]) -> list[Path]:
+            paths = (self.follow(absolute(name, folder)) for name in names_in_arguments(some))
+            return [path for path in paths if path and self.kind_at(path) == "file"]
+
+        pythons = (arguments for _, (arguments, _) in self.details("python") if arguments)
+        launchers = [words[: -len(python)] for python in pythons if _ends_with(words, python)]
+        if any(not files_in(launcher) for launcher in launchers):
+            return
+        named = files_in(words)
+        self.runs_other_program |= bool(named) or not is_child
+        for path in named:
+            self.add_entry(path, is_supposed=True)
 
 
 def _ends_with(words: list[str], arguments: list[str]) -> bool:

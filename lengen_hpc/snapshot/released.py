@@ -1,4 +1,6 @@
-"""The snapshots of releases that recorded no dependencies, whose tasks depend on all of them."""
+"""What earlier releases have stored. The first two recorded no dependencies, so their tasks depend
+on all of their snapshots. The third linked large files unasked.
+"""
 
 import hashlib
 import os
@@ -10,16 +12,22 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import Field
 
-from lengen_hpc.snapshot.kinds import is_side_file
+from lengen_hpc.snapshot.fingerprints import STAMP
+from lengen_hpc.snapshot.kinds import TOOL_FOLDER, is_side_file
+from lengen_hpc.snapshot.log import Record as LogRecord
+from lengen_hpc.snapshot.names import absolute, relative
+from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import OWNER
-from lengen_hpc.snapshot.tree import PACKAGE, absolute, relative
+from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Kind
 from lengen_hpc.spec.spec import is_spec
 from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
+from lengen_hpc.store.provenance import read_dependencies
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 ORIGINS = "layout.json"
 OURS = ("__main__.py", PACKAGE.name, ORIGINS, CONTENTS)
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
 
 
 class _Origins(Record):
@@ -43,12 +51,44 @@ def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) ->
         for copy, top in tops.items()
         for name in _files_in(copy)
         if not (copy == snapshot and name.parts[0] in OURS)
-        if not is_side_file(name.as_posix()) and not is_spec(copy / name)
+        if not was_side_file(name.as_posix()) and not is_spec(copy / name)
     }
     # Then a file's absence from the project does not show that it has been deleted.
     if folder.journal.exists() and found and (not is_certain or has_outputs(snapshot)):
         return {name: path for name, path in found.items() if absolute(name, workdir).exists()}
     return found
+
+
+def was_side_file(name: str) -> bool:
+    """Return whether a file counted only if Python was seen to read it."""
+    is_of_tool = any(map(TOOL_FOLDER.fullmatch, name.split("/")))
+    return is_of_tool or is_side_file(name) or name.lower().endswith(PICTURE_SUFFIXES)
+
+
+def links_in_lists(folder: SweepFolder) -> list[str]:
+    """Return the folders and large files that a sweep's tasks have had as linked data."""
+    lists = (read_dependencies(folder, path.stem) for path in folder.dependencies.glob("*.json"))
+    names = {name for found in lists for name, old in found.items() if old.startswith(STAMP)}
+    present = filter(os.path.exists, sorted(names))
+    large = (n for n in present if os.path.isdir(n) or os.path.getsize(n) > MAX_DATA_BYTES)
+    return [name for name in large if kind_of_link(name) == "data"]
+
+
+def kind_of_link(name: str) -> Kind:
+    """Hidden folders and those of tools were no data, and tasks could write there."""
+    parts = [part for part in name.split("/") if part != ".."]
+    return "link" if any(p.startswith(".") or TOOL_FOLDER.fullmatch(p) for p in parts) else "data"
+
+
+def as_present_record(record: LogRecord) -> LogRecord:
+    """Convert a record from the log of a task that was killed, or that is still running."""
+    kind, _, detail = record
+    if kind in ("file", "original", "named"):
+        state = detail and (*detail, detail[1])
+        return record._replace(detail=(state, kind == "named") if kind == "named" else state)
+    if kind in ("listing", "folder"):
+        return record._replace(detail=True)
+    return record._replace(detail=(detail, 0)) if kind == "python" else record
 
 
 def has_outputs(snapshot: Path) -> bool:

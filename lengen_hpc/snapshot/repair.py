@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from lengen_hpc.snapshot.frozen import ENTRY_POINT, Contents, Layout, Snapshot
-from lengen_hpc.snapshot.tree import absolute
+from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 
 

@@ -1,10 +1,10 @@
-"""Deciding which files of a project are copied, and which are linked."""
+"""Listing a project: what is copied, what the spec has linked or omitted, and what is too large."""
 
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,7 +13,13 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import first_few, size
 from lengen_hpc.snapshot import git
 from lengen_hpc.snapshot.fingerprints import SYMLINK, files_under, listing
-from lengen_hpc.snapshot.kinds import BYPRODUCT, is_environment, is_sweep_output
+from lengen_hpc.snapshot.kinds import (
+    BYPRODUCT,
+    LOG_SUFFIX,
+    is_environment,
+    is_sweep_output,
+    is_tool_folder,
+)
 from lengen_hpc.snapshot.permissions import EVERYONE, OWNER, Access, effective_access, is_private
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 
@@ -21,16 +27,16 @@ MAX_BYTES, MAX_FILES = 100_000_000, 10_000
 """The limits for a whole project."""
 MAX_DATA_BYTES, MAX_DATA_FILES = 10_000_000, 1000
 """The limits for one file, and for one folder without Python code."""
-MAX_LINKS = 100
-"""A folder that is too large to copy gets a link for each entry, if it has at most this many."""
+MAX_LARGE_PARTS = 3
+"""A folder without Python that has more parts which are too large is named as a whole."""
 LIMITS = (
     f"A copy holds {size(MAX_BYTES)} in {MAX_FILES:,} files; of these, one file or one "
     f"folder without Python may take {size(MAX_DATA_BYTES)} and {MAX_DATA_FILES:,} files"
 )
 
-Kind = Literal["folder", "file", "symlink", "data", "link", "exempt"]
-"""What the copy has. The last three are links to the original: every task depends on `data`, only
-one that is seen to read it on a `link`, and none on what is `exempt`."""
+Kind = Literal["folder", "file", "symlink", "data", "link", "exempt", "large"]
+"""What the copy has. Three kinds are links to the original: every task depends on `data`, only one
+that uses it on a `link`, and none on what is `exempt`. What is `large` is in no copy."""
 
 
 class Entry(NamedTuple):
@@ -48,74 +54,137 @@ Entries = dict[Path, Entry]
 """By the original's absolute path. A folder comes before what it holds."""
 
 
-def scan(top: Path, needed: Collection[Path], exempt: Collection[Path]) -> Entries:
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What is known about a project's paths before it is scanned."""
+
+    exempt: frozenset[Path] = frozenset()
+    data: frozenset[Path] = frozenset()
+    omit: frozenset[Path] = frozenset()
+    programs: frozenset[Path] = frozenset()
+    """The programs that the command names, which are never omitted."""
+    links: Mapping[Path, Kind] = field(default_factory=dict)
+    """What `submit` has found too large and has linked, so that no task measures it again."""
+    omits_tool_folders: bool = True
+
+
+class Scan(NamedTuple):
+    entries: Entries
+    ignored_files: set[Path]
+    """The files that git ignores, except those under `data`."""
+    tool_folders: set[Path]
+    """Those that are omitted by default."""
+
+
+def scan(top: Path, needed: Collection[Path], rules: Rules) -> Scan:
     """List a project. The `needed` paths are copied whatever their size, and even if ignored."""
+    result = Scan({}, set(), set())
+    kept = {*needed, *rules.data, *rules.programs, *rules.exempt, *rules.links}
     walk = _Walk(
         top=top,
-        needed={each for path in needed for each in (path, *path.parents)} | {top},
-        exempt=set(exempt),
-        ignored=git.ignored_in(top, exempt) if (top / ".git").exists() else None,
+        rules=rules,
+        result=result,
+        needed=_parents(needed) | {*needed, top},
+        kept=kept,
+        above_kept=_parents(kept),
+        above_omitted=_parents(rules.omit),
     )
-    entries = dict(walk.folder(top, effective_access(top)))
-    return _within_limits(entries, walk)
+    entries = dict(walk.in_repository(top).folder(top, effective_access(top)))
+    result.entries.update(_within_limits(entries, walk))
+    return result
+
+
+def _parents(paths: Iterable[Path]) -> set[Path]:
+    return {parent for path in paths for parent in path.parents}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Walk:
-    """The settings of a scan, and what holds for the folder that it has come to."""
+    """The settings of a scan, and what holds for the path that it has come to."""
 
     top: Path
+    rules: Rules
+    result: Scan
     needed: set[Path]
-    exempt: set[Path]
-    ignored: set[Path] | None
+    kept: set[Path]
+    """The paths that a task gets even if a folder above them is omitted."""
+    above_kept: set[Path]
+    above_omitted: set[Path]
+    ignored: set[Path] | None = None
     """What git ignores, or None outside a repository."""
     is_frozen: bool = True
-    is_data: bool = True
-    """False among by-products and in hidden folders, which change for reasons of their own."""
+    is_ignored: bool = False
+    is_data: bool = False
+    is_omitted: bool = False
     is_private: bool = False
     """Whether a symlink has led out of the project, to a place that is closed to others."""
-    fits: bool = False
-    """Whether a folder above has been found small enough."""
     followed: tuple[Path, ...] = ()
 
     @property
-    def link(self) -> Entry:
-        return Entry("data" if self.is_data else "link")
+    def too_large(self) -> Entry:
+        return Entry("data" if self.is_data else "large")
 
     def folder(self, path: Path, access: Access) -> Iterator[tuple[Path, Entry]]:
-        if not (is_needed := path in self.needed) and is_sweep_output(path):
+        is_needed = path in self.needed
+        if not (is_needed or self.is_data) and is_sweep_output(path):
             yield path, Entry("link")
             return
         children = listing(path)
-        # These two appear with a root's first sweep, which is no change to the project.
-        is_frozen = self.is_frozen and path.name not in (CHECKPOINTS, ANALYSIS)
-        own = path, Entry("folder", is_frozen, access)
         if not is_needed and is_environment(str(path), children):
             yield path, Entry("exempt")
-        elif is_needed or self.fits or (self.is_frozen and self._has_python(path)):
-            inner = self._inside(path)
-            found = (pair for name in children for pair in inner.entry(path / name))
-            inside = list(found if is_needed else islice(found, MAX_FILES + 1))
-            is_too_large = not is_needed and len(inside) > MAX_FILES
-            yield from [(path, self.link)] if is_too_large else [own, *inside]
-        elif self.is_private or (len(children) > MAX_LINKS and self._share_of_limit(path) > 1):
-            yield path, self.link
+            return
+        inner = self
+        is_wanted = is_needed or self.is_data
+        if self.rules.omits_tool_folders and not is_wanted and is_tool_folder(path, children):
+            self.result.tool_folders.add(path)
+            if path not in self.above_kept:
+                return
+            inner = replace(self, is_omitted=True)
+        if self.is_frozen and path != self.top and (path / ".git").exists():
+            inner = inner.in_repository(path)
+        found = (pair for name in children for pair in inner.entry(path / name))
+        if is_needed or inner.is_omitted or (self.is_data and path in self.above_omitted):
+            inside: list[tuple[Path, Entry]] | None = list(found)
+        elif self.is_frozen and not self.is_data and self._has_python(path):
+            inside = list(islice(found, MAX_FILES + 1))
+            inside = inside if len(inside) <= MAX_FILES else None
+        elif len(children) > MAX_DATA_FILES + len(self.kept) + len(self.rules.omit):
+            inside = None
         else:
-            yield own
-            yield from self._as_many_as_fit([path / name for name in children])
+            inside = self._within_data_limits(found)
+        if inside is None:
+            yield path, self.too_large
+        elif inside or not inner.is_omitted:
+            # These two appear with a root's first sweep, which is no change to the project.
+            is_frozen = self.is_frozen and path.name not in (CHECKPOINTS, ANALYSIS)
+            yield path, Entry("folder", is_frozen, access)
+            yield from inside
 
     def entry(self, path: Path) -> Iterator[tuple[Path, Entry]]:
-        if path in self.exempt:
+        if path in self.rules.exempt:
             yield path, Entry("exempt")
             return
         try:
             found = os.lstat(path)
         except FileNotFoundError:
             return
-        if stat.S_ISLNK(found.st_mode):
-            yield from self.at(path, path.is_dir())._symlink(path)
+        is_symlink = stat.S_ISLNK(found.st_mode)
+        here = self._at(path, path.is_dir() if is_symlink else stat.S_ISDIR(found.st_mode))
+        if here.is_omitted and path not in self.above_kept:
+            return
+        if kind := self.rules.links.get(path):
+            yield path, Entry(kind)
+        elif is_symlink:
+            yield from here._symlink(path)
         else:
-            yield from self.at(path, stat.S_ISDIR(found.st_mode))._content(path, found)
+            yield from here._content(path, found)
+
+    def in_repository(self, folder: Path) -> "_Walk":
+        """A repository of its own, such as a submodule, says for itself what is ignored."""
+        if not (folder / ".git").exists():
+            return self
+        skipped = {*self.rules.exempt, *self.rules.links}
+        return replace(self, ignored=git.ignored_in(folder, skipped))
 
     def _symlink(self, path: Path) -> Iterator[tuple[Path, Entry]]:
         """Keep a link within the project, and treat what is outside as if it were in its place."""
@@ -133,73 +202,72 @@ class _Walk:
 
     def _content(self, path: Path, found: os.stat_result) -> Iterator[tuple[Path, Entry]]:
         access = Access(found.st_mode & (OWNER if self.is_private else EVERYONE), found.st_gid)
-        is_too_large = found.st_size > MAX_DATA_BYTES and path not in self.needed
         if stat.S_ISDIR(found.st_mode) and os.access(path, os.R_OK | os.X_OK):
             yield from self.folder(path, access)
         elif not (stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK)):
             yield path, Entry("link")
-        elif is_too_large or (self.is_private and path.suffix != ".py"):
-            yield path, self.link
+        elif found.st_size > MAX_DATA_BYTES and path not in self.needed:
+            yield path, self.too_large
         else:
-            yield path, Entry("file", self.is_frozen, access, found.st_size, found.st_mtime_ns)
+            if self.is_ignored and not self.is_data:
+                self.result.ignored_files.add(path)
+            # Of a private place, only code is stored with the sweep.
+            is_frozen = self.is_frozen and (path.suffix == ".py" or not self.is_private)
+            yield path, Entry("file", is_frozen, access, found.st_size, found.st_mtime_ns)
 
-    def at(self, path: Path, is_folder: bool) -> "_Walk":
+    def _at(self, path: Path, is_folder: bool) -> "_Walk":
         """Return what holds for an entry of the current folder."""
+        here = self
+        if path in self.kept:
+            here = replace(here, is_omitted=False, is_data=self.is_data or path in self.rules.data)
+        elif path in self.rules.omit:
+            here = replace(here, is_omitted=True, is_data=False)
         if path in self.needed:
-            return self
-        is_byproduct = BYPRODUCT.fullmatch(path.name) and path.name != ".gitignore"
-        is_hidden = path.name.startswith(".")
-        is_ignored = is_hidden and is_folder if self.ignored is None else path in self.ignored
-        if not (is_byproduct or is_hidden or is_ignored):
-            return self
-        return replace(
-            self,
-            is_frozen=self.is_frozen and not (is_byproduct or is_ignored),
-            is_data=self.is_data and not (is_byproduct or is_hidden),
+            return here
+        name = path.name
+        if self.ignored is not None and path in self.ignored:
+            return replace(here, is_frozen=False, is_ignored=True)
+        is_byproduct = name.endswith(LOG_SUFFIX) or (
+            BYPRODUCT.fullmatch(name) and name != ".gitignore"
         )
+        is_hidden_folder = self.ignored is None and is_folder and name.startswith(".")
+        return replace(here, is_frozen=False) if is_byproduct or is_hidden_folder else here
 
-    def _as_many_as_fit(self, paths: list[Path]) -> Iterator[tuple[Path, Entry]]:
-        """Copy the smallest entries of a folder without Python, and link the others."""
-        shares = {path: self._share_of_limit(path) for path in paths}
-        total, small = 0.0, replace(self, fits=True)
-        for path in sorted(paths, key=shares.__getitem__):
-            total += shares[path]
-            if total <= 1 or len(paths) > MAX_LINKS:
-                yield from small.entry(path)
-            else:
-                yield path, self.at(path, path.is_dir()).link
+    def _within_data_limits(
+        self, found: Iterable[tuple[Path, Entry]]
+    ) -> list[tuple[Path, Entry]] | None:
+        """Return what a folder without Python holds, or None as soon as that is too much."""
+        inside, kinds, byte_count = [], Counter[Kind](), 0
+        for path, entry in found:
+            inside.append((path, entry))
+            if path not in self.rules.links and (self.is_data or not self.is_under_data(path)):
+                kinds[entry.kind] += 1
+                byte_count += entry.size
+            has_too_many = kinds["file"] + kinds["symlink"] > MAX_DATA_FILES
+            has_large_parts = kinds["data"] > 0 or kinds["large"] > MAX_LARGE_PARTS
+            if has_too_many or has_large_parts or byte_count > MAX_DATA_BYTES:
+                return None
+        return inside
 
-    def _share_of_limit(self, path: Path) -> float:
-        """Return how much of the limit for a folder without Python a copy of `path` would take."""
-        if path in self.exempt:
-            return 0
-        files: list[os.DirEntry[str]] | list[Path] = [path]
-        if path.is_dir():
-            files = list(islice(files_under(path, self.exempt), MAX_DATA_FILES + 1))
-        if len(files) > MAX_DATA_FILES:
-            return len(files)
-        sizes = (file.stat().st_size for file in files if file.is_file())
-        copied = sum(each for each in sizes if each <= MAX_DATA_BYTES)
-        return max(len(files) / MAX_DATA_FILES, copied / MAX_DATA_BYTES)
+    def is_under_data(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.rules.data))
 
     def _has_python(self, folder: Path) -> bool:
-        return any(file.name.endswith(".py") for file in files_under(folder, self.exempt))
-
-    def _inside(self, folder: Path) -> "_Walk":
-        """A repository of its own, such as a submodule, says for itself what is ignored."""
-        if self.is_frozen and folder != self.top and (folder / ".git").exists():
-            return replace(self, ignored=git.ignored_in(folder, self.exempt))
-        return self
+        declared = {*self.rules.exempt, *self.rules.data, *self.rules.omit, *self.rules.links}
+        return any(file.name.endswith(".py") for file in files_under(folder, declared))
 
 
 def _within_limits(entries: Entries, walk: _Walk) -> Entries:
-    """Link the largest parts until the rest fits, and first those that have no frozen file."""
+    """Take out the largest parts until the rest fits: data first, and frozen files last."""
 
     def part_of(path: Path) -> Path:
-        return next(each for each in (path, *path.parents) if each.parent in walk.needed)
+        line = (path, *path.parents)
+        declared = (part for part in line if part in walk.rules.data and part not in walk.needed)
+        return next(declared, None) or next(part for part in line if part.parent in walk.needed)
 
     def is_too_large() -> bool:
-        return len(entries) > MAX_FILES or sum(each.size for each in entries.values()) > MAX_BYTES
+        byte_count = sum(entry.size for entry in entries.values())
+        return len(entries) > MAX_FILES or byte_count > MAX_BYTES
 
     if not is_too_large():
         return entries
@@ -209,9 +277,12 @@ def _within_limits(entries: Entries, walk: _Walk) -> Entries:
         if path != part or entries[path].size > MAX_BYTES // MAX_FILES:
             weights[part] += max(entries[path].size, MAX_BYTES // MAX_FILES)
     frozen = {part for path, part in parts.items() if entries[path].is_frozen}
-    for part in sorted(weights, key=lambda part: (part in frozen, -weights[part])):
-        entries = {path: each for path, each in entries.items() if parts.get(path) != part}
-        entries[part] = walk.at(part, part.is_dir()).link
+    data = set(filter(walk.is_under_data, weights))
+    for part in sorted(
+        weights, key=lambda part: (part not in data, part in frozen, -weights[part])
+    ):
+        entries = {path: entry for path, entry in entries.items() if not path.is_relative_to(part)}
+        entries[part] = Entry("data" if part in data else "large")
         if not is_too_large():
             return entries
     crowded = Counter(path.parent for path in entries).most_common(3)

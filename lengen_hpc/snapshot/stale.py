@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import cast
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.formatting import format_value
-from lengen_hpc.snapshot.edits import (
-    EARLIER_STAGE,
-    EFFECT,
-    SPELLING,
-    Edits,
-    awaits_fix,
-    changed_files,
-)
-from lengen_hpc.snapshot.tree import Tree, absolute
+from lengen_hpc.formatting import count, first_few, format_value, printable
+from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, Edits, changed_files
+from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute
+from lengen_hpc.snapshot.saved_work import awaits_fix
+from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.snapshot.versions import Versions, by_fingerprints, by_staleness
+from lengen_hpc.store.checks import LastCheck, PulledVersions
 from lengen_hpc.store.manifest import Parent
-from lengen_hpc.store.provenance import Change, Dependencies
+from lengen_hpc.store.provenance import Change, Choice, Dependencies
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import (
     Attempt,
@@ -33,27 +30,39 @@ from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
 from lengen_hpc.sweep.overriding import IGNORING_VERSION, once_ignored
 
+Runs = Sequence[tuple[Task, Result]]
+
 
 class Staleness:
-    """Compares tasks with the project as it is now, of which it reads each file once at most."""
+    """Compares tasks with the project as it is now, of which it reads each file once at most.
+
+    Where there is no project, as in a pulled copy, it goes by what was last found.
+    """
 
     def __init__(
-        self, sweep: Sweep, workdir: Path | None = None, modules: Mapping[str, list[str]] = {}
+        self,
+        sweep: Sweep,
+        workdir: Path | None = None,
+        modules: Mapping[str, list[str]] = {},
+        choices: Sequence[Choice] = (),
     ) -> None:
-        """`workdir` replaces the sweep's own, and `modules` says where the spec's are now."""
+        """`workdir` replaces the sweep's own, and `modules` says where the spec's are now.
+
+        `choices` count as if they had been recorded.
+        """
         self._sweep, self._modules = sweep, modules
         self.workdir = workdir or absolute(sweep.workdir or ".", sweep.folder.root)
-        # A pulled copy has no project of its own to compare with.
-        is_here = workdir is not None or sweep.folder.journal.exists()
-        self._is_possible = sweep.spec.names_own_code
-        self._has_project = self._is_possible and is_here and self.workdir.is_dir()
-        self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study)
+        self._is_pulled = workdir is None and not sweep.folder.journal.exists()
+        self._is_gone = sweep.spec.names_own_code and not self.workdir.is_dir()
+        self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study, choices)
         self._known: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
         self._judged: dict[int, tuple[Result | None, list[Change]]] = {}
 
     @cached_property
     def tree(self) -> Tree:
-        tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec.shared)
+        if not self._sweep.spec.names_own_code:
+            return Tree.empty(self.workdir)
+        tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec)
         tree.modules = self._modules
         return tree
 
@@ -70,22 +79,83 @@ class Staleness:
         changes = self._file_changes(task, result)
         if of_values := self._value_changes(task, result):
             changes = [*changes, *of_values]
-        if changes and not result and awaits_fix(read_attempts(self._sweep.path_of(task))):
+        if changes and not result and awaits_fix(self._sweep.path_of(task)):
             return []
         return changes
 
-    def versions(self, runs: Sequence[tuple[Task, Result]]) -> tuple[list[int], list[str]]:
+    def doubts(self) -> list[str]:
+        """Say what could not be checked, for the tasks that have been judged."""
+        if self._is_pulled or not self._judged:
+            return []
+        if self._is_gone:
+            return [
+                f"The project is no longer at {printable(str(self.workdir))}, so it cannot be "
+                "checked for changes."
+            ]
+        if names := sorted(map(printable, self.tree.unchecked)) if self._known else []:
+            return [
+                f"{count(len(names), 'input')} outside the project cannot be checked, being gone "
+                f"or partly gone: {first_few(names)}."
+            ]
+        return []
+
+    def remember(self) -> None:
+        """Store what has been found for the judged tasks, for a copy that is pulled later."""
+        if not (self._is_pulled or self._is_gone):
+            judged = ((self._sweep.all_tasks[n], run) for n, (run, _) in self._judged.items())
+            found = {
+                task.number: (result.run_id, self._file_changes(task, result))
+                for task, result in judged
+                if result and result.code
+            }
+            self._last_check.update(self._sweep.folder, found)
+
+    def versions(self, runs: Runs) -> tuple[list[int], list[str]]:
         """Number the versions of the code and data that these runs have, from 0 for the newest.
 
         Return each run's number, and the files in which the versions differ.
         """
-        numbers, differences = self._versions_of_files(runs)
+        pulled = PulledVersions.of(self._sweep.folder) if self._is_pulled else None
+        if pulled and all(task.number in pulled.numbers for task, _ in runs):
+            numbers = [pulled.numbers[task.number] for task, _ in runs]
+            return (numbers, pulled.differing) if len(set(numbers)) > 1 else ([0] * len(runs), [])
+        numbers, differences = self.differences(runs)
+        return numbers, changed_files(differences) if any(numbers) else []
+
+    def differences(self, runs: Runs) -> Versions:
+        lists = [(task.number, self.dependencies(task, result)) for task, result in runs]
+        newest_first = sorted(range(len(runs)), key=lambda index: -runs[index][1].submission)
+        found = by_fingerprints(self._edits, lists, newest_first)
+        found = by_staleness(found, lists, self.workdir, lambda n: self._file_changes(*runs[n]))
         of_values = [self._value_changes(*run) for run in runs]
-        if any(of_values) and not all(of_values):
-            pairs = list(zip(map(bool, of_values), numbers, strict=True))
-            numbers = list(map(sorted(set(pairs)).index, pairs))
-            differences += [change for each in of_values for change in each]
-        return numbers, changed_files(differences)
+        found = found.split(list(map(bool, of_values)), (c for some in of_values for c in some))
+        return self._with_ancestors(found, runs) if self._sweep.stage_columns else found
+
+    def dependencies(self, task: Task, result: Result | None) -> Dependencies:
+        is_recorded = result is not None and result.dependencies is not None
+        has_project = self._sweep.spec.names_own_code and (
+            is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params))
+        )
+        return self._edits.with_own_source(task.folder, result, has_project=has_project)
+
+    def _with_ancestors(self, versions: Versions, runs: Runs) -> Versions:
+        """A stage has the versions of the runs that it built on, as well as its own."""
+        places = {task.number: index for index, (task, _) in enumerate(runs)}
+        lines: dict[int, tuple[int, ...]] = {}
+        replaced: list[Change] = []
+        for number, index in sorted(places.items()):
+            (task, result), own = runs[index], versions.numbers[index]
+            lines[number] = (own,)
+            if task.parent and task.parent.number in lines and result.parent_run:
+                run_id = runs[places[task.parent.number]][1].run_id
+                change = Change(EARLIER_STAGE, result.parent_run, run_id)
+                if change.old != change.new and self._edits.unkept(number, [change]):
+                    replaced.append(change)
+                    # What it built on is known only by the submission that the stage came in.
+                    lines[number] = (-result.submission - 1, own)
+                else:
+                    lines[number] = tuple(dict.fromkeys([*lines[task.parent.number], own]))
+        return versions.split([lines[task.number][:-1] for task, _ in runs], replaced)
 
     def _inherited_changes(self, task: Task, result: Result | None) -> list[Change]:
         """A stage is stale if the task before it is, or has been run again."""
@@ -112,8 +182,15 @@ class Staleness:
             return read_result(self._sweep.folder.path, task.folder)
         return None
 
+    @cached_property
+    def _last_check(self) -> LastCheck:
+        return LastCheck.of(self._sweep.folder)
+
     def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
-        if not self._has_project or not (old := self._dependencies(task, result)):
+        if self._is_pulled or self._is_gone:
+            found = self._last_check.changes_of(task.number, result.run_id) if result else []
+            return self._edits.unkept(task.number, found) if found else []
+        if not (old := self.dependencies(task, result)):
             return []
         key = id(old), self._edits.kept_for(task.number)
         if key not in self._known:
@@ -142,38 +219,14 @@ class Staleness:
             return []
         return [Change(EFFECT + name, "ignored", format_value(it)) for name, it in values.items()]
 
-    def _versions_of_files(
-        self, runs: Sequence[tuple[Task, Result]]
-    ) -> tuple[list[int], list[Change]]:
-        lists = [self._dependencies(*run) if self._is_possible else {} for run in runs]
-        distinct = {id(each): each for each in lists}
-        seen: dict[str, set[str]] = {}
-        for name, fingerprint in (pair for each in distinct.values() for pair in each.items()):
-            seen.setdefault(name, set()).add(fingerprint)
-        if not (contested := [name for name in seen if len(seen[name]) > 1]):
-            return [0] * len(runs), []
-        views = {key: tuple(map(each.get, contested)) for key, each in distinct.items()}
 
-        numbers, differences = [0] * len(runs), []
-        known: dict[object, int] = {}
-        groups: list[list[tuple[int, Dependencies]]] = []
-        for index in sorted(range(len(runs)), key=lambda n: -runs[n][1].submission):
-            run = runs[index][0].number, lists[index]
-            if (key := (views[id(run[1])], self._edits.kept_for(run[0]))) not in known:
-                for number, group in enumerate([*groups, []]):
-                    found = [c for it in group for c in self._edits.differences(run, it, contested)]
-                    differences += found
-                    if not found:
-                        known[key], groups[number : number + 1] = number, [[*group, run]]
-                        break
-            numbers[index] = known[key]
-        return numbers, differences
-
-    def _dependencies(self, task: Task, result: Result | None) -> Dependencies:
-        is_recorded = result is not None and result.dependencies is not None
-        if is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params)):
-            return self._edits.dependencies(task.folder, result)
-        return {}
+def environment_of(sweep: Sweep, task: Task, result: Result | None) -> dict[str, dict[str, str]]:
+    """Return the versions of a task's libraries, and the fingerprints of its variables."""
+    found = Staleness(sweep).dependencies(task, result)
+    return {
+        kind: {n.removeprefix(prefix): found[n] for n in sorted(found) if n.startswith(prefix)}
+        for kind, prefix in {"libraries": LIBRARY, "variables": VARIABLE}.items()
+    }
 
 
 def _has_work(attempts: Sequence[Attempt]) -> bool:

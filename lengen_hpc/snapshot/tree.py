@@ -1,7 +1,7 @@
 """A project's files, as they are now or as a task's copy has them, and their fingerprints."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,32 +9,42 @@ from itertools import chain
 from pathlib import Path
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.snapshot import git
-from lengen_hpc.snapshot.fingerprints import ABSENT, STAMP, digest, listing, read_bytes, stamp
-from lengen_hpc.snapshot.kinds import BYPRODUCT, is_side_file, is_sweep_output
-from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Entries, scan
-from lengen_hpc.spec.spec import SUFFIXES, is_spec
+from lengen_hpc.snapshot import git, own_source
+from lengen_hpc.snapshot.fingerprints import (
+    ABSENT,
+    FOLDER,
+    OWN,
+    PRESENT,
+    PRESENT_FOLDER,
+    STAMP,
+    FolderCache,
+    digest,
+    folder_fingerprint,
+    has_only_lost_files,
+    listing,
+    read_bytes,
+)
+from lengen_hpc.snapshot.kinds import BYPRODUCT, LOG_SUFFIX, is_side_file, is_sweep_output
+from lengen_hpc.snapshot.mentions import programs_of
+from lengen_hpc.snapshot.names import (
+    COMPONENTS,
+    ENVIRONMENT,
+    EVERYTHING,
+    LISTING,
+    MODULE,
+    OWN_SOURCE,
+    WHOLE,
+    absolute,
+    joined_names,
+    names_in,
+    relative,
+)
+from lengen_hpc.snapshot.own_source import PACKAGE
+from lengen_hpc.snapshot.scan import MAX_DATA_BYTES, Entries, Rules, Scan, scan
+from lengen_hpc.spec.spec import SUFFIXES, Spec, is_spec
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, SweepFolder
+from lengen_hpc.store.out_files import read_out_files
 from lengen_hpc.store.provenance import Dependencies
-
-PACKAGE = Path(__file__).parent.parent.resolve()
-# The dependencies that are no single file. Their fingerprints are names, with NUL between them.
-WHOLE = "**/"
-"""All the files that a program other than Python may have read."""
-LISTING = "/"
-"""Ends the path of a folder that was listed."""
-MODULE = "import "
-"""Starts the name of a module of the spec, whose fingerprint is where it was found."""
-
-
-def relative(path: Path, workdir: Path) -> str:
-    if str(path).startswith(inside := f"{workdir}/"):
-        return str(path).removeprefix(inside)
-    return os.path.relpath(path, workdir).replace(os.sep, "/")
-
-
-def absolute(name: str, workdir: Path) -> Path:
-    return Path(os.path.normpath(os.path.join(workdir, name)))
 
 
 def project_top(workdir: Path) -> Path:
@@ -46,11 +56,11 @@ def exempt_paths(
 ) -> set[Path]:
     """Return the paths that are linked, and that no task depends on."""
     own = {folder.path, folder.path.resolve(), folder.analysis, package}
-    return own | {absolute(name, workdir) for name in shared}
+    return own | paths_of(shared, workdir)
 
 
-def names_in(fingerprint: str) -> set[str]:
-    return set(fingerprint.split("\0")) - {""}
+def paths_of(names: Iterable[str], workdir: Path) -> frozenset[Path]:
+    return frozenset(absolute(name, workdir) for name in names)
 
 
 @dataclass(kw_only=True)
@@ -63,19 +73,47 @@ class Tree:
     """Where the spec's modules are, if that is known."""
     frozen: Mapping[Path, Path] = field(default_factory=dict)
     """The snapshot's copy of each project, by its top."""
-    _known: dict[tuple[str, bool], str] = field(default_factory=dict)
+    outside_data: Sequence[str] = ()
+    """The names of the paths under `data` that are in no project."""
+    ignored_files: Collection[Path] = ()
+    omitted: Collection[Path] = ()
+    tool_folders: Collection[Path] = ()
+    out_files: Collection[Path] = ()
+    """What our own commands have written into the project."""
+    package: Path = PACKAGE
+    cache: FolderCache = field(default_factory=FolderCache)
+    unchecked: set[str] = field(default_factory=set)
+    """The dependencies outside the project that were found to be gone, or partly so."""
+    _known: dict[tuple[str, str], str] = field(default_factory=dict)
+    _digests: dict[Path, str] = field(default_factory=dict)
     _python: dict[str, bytes] = field(default_factory=dict)
     _specs: dict[Path, bool] = field(default_factory=dict)
 
     @classmethod
-    def present(cls, folder: SweepFolder, workdir: Path, shared: Iterable[str]) -> "Tree":
+    def present(cls, folder: SweepFolder, workdir: Path, spec: Spec) -> "Tree":
         """Return the project of `workdir` as it is now."""
-        top, exempt = project_top(workdir), exempt_paths(folder, workdir, shared)
+        top, exempt = project_top(workdir), exempt_paths(folder, workdir, spec.shared)
+        data, omit = paths_of(spec.data, workdir), paths_of(spec.omit, workdir)
+        programs = frozenset(programs_of(spec, workdir))
+        rules = Rules(exempt=frozenset(exempt), data=data, omit=omit, programs=programs)
         try:
-            entries = scan(top, [workdir], exempt)
+            found = scan(top, [workdir], rules)
         except InputError:  # It is too large to copy, but its files can still be compared.
-            entries = {}
-        return cls(workdir=workdir, top=top, entries=entries, exempt=exempt)
+            found = Scan({}, set(), set())
+        return cls(
+            workdir=workdir,
+            top=top,
+            entries=found.entries,
+            exempt=exempt,
+            omitted=omit,
+            tool_folders=found.tool_folders,
+            out_files=read_out_files(folder.root),
+        )
+
+    @classmethod
+    def empty(cls, workdir: Path, package: Path = PACKAGE) -> "Tree":
+        """Return a tree that lists nothing, and so looks at each file where it is."""
+        return cls(workdir=workdir, top=workdir, entries={}, exempt=(), package=package)
 
     def name(self, path: Path) -> str:
         return relative(path, self.workdir)
@@ -89,12 +127,19 @@ class Tree:
                 return f"{copy}{name.removeprefix(str(top))}"
         return name
 
-    def python_source(self, name: str, fingerprint: str) -> bytes | None:
-        """Return a Python file's content, if it has this fingerprint."""
-        if fingerprint not in self._python and name.endswith(".py"):
+    def content(self, name: str, fingerprint: str) -> bytes | None:
+        """Return a dependency's content, if it is a file that has this fingerprint."""
+        if fingerprint in self._python:
+            return self._python[fingerprint]
+        if name.startswith(OWN_SOURCE):
+            content = own_source.content_of(name, self.package)
+            return content if content is not None and digest(content) == fingerprint else None
+        path = absolute(name, self.workdir)
+        for place in dict.fromkeys([self.source(path), str(path)]):
             with suppress(OSError):
-                self._read(absolute(name, self.workdir))
-        return self._python.get(fingerprint)
+                if digest(content := read_bytes(place)) == fingerprint:
+                    return content
+        return None
 
     def observe(self, dependencies: Dependencies) -> Dependencies:
         """Return the fingerprints that the same dependencies have in this tree."""
@@ -105,19 +150,23 @@ class Tree:
         if name.startswith(MODULE):
             found = self.modules.get(name.removeprefix(MODULE))
             return "\0".join(found) if found else old
-        key = (name + old, False) if name.endswith(LISTING) else (name, old.startswith(STAMP))
-        if key not in self._known:
-            self._known[key] = self._fingerprint(name, old)
-        return self._known[key] or old
+        if name.startswith((*ENVIRONMENT, COMPONENTS)) or old.startswith((OWN, PRESENT_FOLDER)):
+            return old
+        if (name, old) not in self._known:
+            self._known[name, old] = self._fingerprint(name, old)
+        return self._known[name, old] or old
 
     def holder(self, path: Path) -> Path | None:
         """Return the innermost entry that is `path` or contains it."""
         return next((each for each in chain([path], path.parents) if each in self.entries), None)
 
+    def is_in_project(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, (self.top, *self.frozen)))
+
     def is_copied_folder(self, path: Path) -> bool:
         """Return whether the entries are all that a folder holds, and not those above a project."""
-        is_inside = any(map(path.is_relative_to, (self.top, *self.frozen)))
-        return is_inside and path in self.entries and self.entries[path].kind == "folder"
+        is_folder = path in self.entries and self.entries[path].kind == "folder"
+        return is_folder and self.is_in_project(path)
 
     def is_exempt(self, path: Path) -> bool:
         holder = self.holder(path)
@@ -127,7 +176,7 @@ class Tree:
     def may_be_input(self, path: Path) -> bool:
         """Return whether a program may depend on a file without being seen to read it."""
         name = relative(path, self.top)
-        return not name.startswith("../") and not is_side_file(name)
+        return not (name.startswith("../") or is_side_file(name) or path in self.out_files)
 
     def is_spec(self, path: Path) -> bool:
         if path not in self._specs:
@@ -143,50 +192,89 @@ class Tree:
         return found
 
     def _fingerprint(self, name: str, old: str) -> str:
-        """Return an empty text for a dependency that cannot have changed."""
-        path = absolute(name, self.workdir)
-        if name == WHOLE:
+        """Return an empty text for a dependency that cannot have changed, or cannot be checked."""
+        if name.startswith(OWN_SOURCE):
+            return own_source.fingerprint_in(name, self.package)
+        if name in (WHOLE, EVERYTHING):
             kinds = ("file", "symlink", "data")
-            files = (each for each, entry in self.entries.items() if entry.kind in kinds)
-            return self._names({self.name(it): it for it in files if self.may_be_input(it)}, old)
-        if (entry := self.entries.get(path)) and entry.kind == "file":
-            return self._file_fingerprint(path, by_time=old.startswith(STAMP))
-        if self.is_exempt(path):
+            files = (path for path, entry in self.entries.items() if entry.kind in kinds)
+            return self._names(
+                {self.name(path): path for path in filter(self.may_be_input, files)}, old
+            )
+        path = absolute(name, self.workdir)
+        if (entry := self.entries.get(path)) and entry.kind in ("file", "symlink"):
+            if not name.endswith(LISTING):
+                return PRESENT if old == PRESENT else self._of_file(path, old)
+        elif self.is_exempt(path):
             return ""
-        holder = self.holder(path)
-        is_listed = holder is not None and self.is_copied_folder(holder)
-        # Outside the project, it may be on a disk that only the task's node has.
-        if not is_listed and not path.is_relative_to(self.top) and not path.exists():
-            return "" if old else ABSENT
+        if (holder := self.holder(path)) is None or not self.is_copied_folder(holder):
+            return self._of_original(name, path, old)
         if name.endswith(LISTING):
-            inside = self.children.get(path, []) if is_listed else map(path.joinpath, listing(path))
-            return self._names({it.name: it for it in inside if not self._is_noise(it)}, old)
-        if is_listed:
-            return stamp(path, self.exempt) if old.startswith(STAMP) else ABSENT
-        return self._file_fingerprint(path, by_time=old.startswith(STAMP))
+            is_left_out = not entry and _is_within(path, self.tool_folders)
+            return "" if is_left_out else self._listing(path, self.children.get(path, []), old)
+        # Earlier releases gave their tasks the folders of tools.
+        is_unlisted = old != ABSENT and _is_within(path, self.tool_folders)
+        if (old.startswith(STAMP) or is_unlisted) and not _is_within(path, self.omitted):
+            return self._of_original(name, path, old)
+        return PRESENT_FOLDER if entry else ABSENT
 
-    def _file_fingerprint(self, path: Path, *, by_time: bool) -> str:
+    def _of_original(self, name: str, path: Path, old: str) -> str:
+        """Return the fingerprint of a path that is in no copy."""
+        is_outside = not path.is_relative_to(self.top)
+        if not os.path.exists(path):
+            # It may have been purged, or be on a disk that only the task's node has.
+            return self._unchecked(name) if is_outside and old not in ("", ABSENT) else ABSENT
+        if name.endswith(LISTING):
+            new = self._listing(path, map(path.joinpath, listing(path)), old)
+            return self._unchecked(name) if is_outside and names_in(new) < names_in(old) else new
+        if old.startswith(FOLDER):
+            new = folder_fingerprint(path, self.cache.files(path, self.exempt))
+            return self._unchecked(name) if is_outside and has_only_lost_files(old, new) else new
+        if old == ABSENT and path.is_dir():
+            return PRESENT_FOLDER
+        return PRESENT if old == PRESENT else self._of_file(path, old)
+
+    def _unchecked(self, name: str) -> str:
+        self.unchecked.add(name)
+        return ""
+
+    def _of_file(self, path: Path, old: str) -> str:
+        by_time = old.startswith(STAMP)
         known = self.entries[path].fingerprint if path in self.entries else ""
         if known and known.startswith(STAMP) == by_time:
             return known
         with suppress(OSError):
-            if not by_time and path.stat().st_size <= MAX_DATA_BYTES:
-                return self._read(path)
-        return stamp(path, self.exempt)
+            if not by_time and (path in self._digests or path.stat().st_size <= MAX_DATA_BYTES):
+                return self._digest(path)
+        return self.cache.stamp(path, self.exempt)
 
-    def _read(self, path: Path) -> str:
-        fingerprint = digest(content := read_bytes(self.source(path)))
-        if path.suffix == ".py":
-            self._python[fingerprint] = content
-        return fingerprint
+    def _digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = digest(content := read_bytes(self.source(path)))
+            if path.suffix == ".py":
+                self._python[self._digests[path]] = content
+        return self._digests[path]
+
+    def _listing(self, folder: Path, inside: Iterable[Path], old: str) -> str:
+        """Leave out what comes and goes without the user's doing, as our outputs and logs do."""
+        known = names_in(old)
+        has_logs = not old or any(name.endswith(LOG_SUFFIX) for name in known)
+
+        def is_noise(path: Path) -> bool:
+            is_ours = path.name in (CHECKPOINTS, ANALYSIS) or is_sweep_output(path)
+            is_ours = is_ours or path in self.exempt or path in self.out_files
+            is_log = path.name.endswith(LOG_SUFFIX) and (folder == self.workdir or not has_logs)
+            return is_ours or is_log or BYPRODUCT.fullmatch(path.name) is not None
+
+        paths = {path.name: path for path in inside if path.name in known or not is_noise(path)}
+        tools = (path for path in self.tool_folders if path.parent == folder and path.name in known)
+        return self._names(paths | {path.name: path for path in tools}, old)
 
     def _names(self, paths: Mapping[str, Path], old: str) -> str:
         """Join names, without the specs: a user adds and edits those between two submits."""
         known = names_in(old)
-        kept = (name for name, path in paths.items() if name in known or not self.is_spec(path))
-        return "\0" + "\0".join(sorted(kept))
+        return joined_names(n for n, path in paths.items() if n in known or not self.is_spec(path))
 
-    def _is_noise(self, path: Path) -> bool:
-        """Return whether an entry comes and goes without the user's doing, as our outputs do."""
-        is_ours = path.name in (CHECKPOINTS, ANALYSIS) or is_sweep_output(path)
-        return is_ours or path in self.exempt or BYPRODUCT.fullmatch(path.name) is not None
+
+def _is_within(path: Path, folders: Collection[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))

@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lengen_hpc.snapshot.assembly import UNREAD_FOR_NS, link_target
-from lengen_hpc.snapshot.edits import store_sources
 from lengen_hpc.snapshot.fingerprints import ABSENT, digest, listing, read_bytes
 from lengen_hpc.snapshot.inventory import OWN_FILES, OwnFiles
+from lengen_hpc.snapshot.names import absolute, relative
 from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.scan import Entry
-from lengen_hpc.snapshot.tree import Tree, absolute, relative
+from lengen_hpc.snapshot.sources import store_sources
+from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.snapshot.unseen import Accessed, add_unseen
 from lengen_hpc.store.files import rename_with_time
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import store_dependencies
@@ -23,45 +27,63 @@ PARENT = "__parent__"
 """Stands for `..` in `files/`."""
 
 
-def take_stock(sweep: SweepFolder, reads: Reads) -> OwnFiles:
+class Stock(NamedTuple):
+    own: OwnFiles
+    reused: list[str]
+    """The files that git ignores, and that the attempt has read and then overwritten."""
+
+
+def take_stock(sweep: SweepFolder, reads: Reads, *, keeps_access_times: bool | None) -> Stock:
     """Find what has been written and removed, and store what the attempts depend on."""
-    placement, tree = reads.placement, reads.tree
-    written: list[Path] = []
-    removed: list[Path] = []
-    accessed, folders = set(), [placement.base]
-    for folder in folders:
-        present = listing(placement.copy_of(folder))
-        removed += [path for path in tree.children.get(folder, []) if path.name not in present]
-        for name, found in present.items():
-            entry = None if (path := folder / name) in reads.own else tree.entries.get(path)
-            if entry and entry.kind == "file" and _was_accessed(found, reads.started_ns):
-                accessed.add(path)
-            if not (entry and _is_as_copied(path, entry, found, reads.started_ns)):
-                written.append(path)
-            elif entry.kind == "folder":
-                folders.append(path)
-    for path in accessed.difference(written):
-        reads.add_unseen(path)
-    # With none, this file system may keep no access times.
-    for path in set(written) - accessed if accessed.difference(written) else ():
-        reads.drop_unread(path)
+    tree = reads.tree
+    written, removed, accessed = _compare_with_inventory(reads)
+    if keeps_access_times is None:  # Release 0.2.0 set back the access times of files alone.
+        accessed = Accessed(accessed.device if accessed.files else None, accessed.files)
+    elif not keeps_access_times:
+        accessed = Accessed(None)
+    add_unseen(reads, accessed, own := set(written))
 
     def is_written(name: str) -> bool:
         path = absolute(name, tree.workdir)
         return not own.isdisjoint((path, *path.parents))
 
-    own = set(written)
+    was_read = reads.seen_read | (accessed.files - reads.rewritten)
+    reused = [
+        tree.name(path) for path in written if path in tree.ignored_files and path in was_read
+    ]
     read = {name: it for name, it in reads.found.items() if it != ABSENT or not is_written(name)}
     store_sources(sweep, tree, read)
-    return OwnFiles(
+    files = OwnFiles(
         written=[relative(path, tree.top) for path in written],
-        removed=[relative(path, tree.top) for path in removed if path != placement.base],
+        removed=[relative(path, tree.top) for path in removed if path != reads.placement.base],
         dependencies=store_dependencies(sweep, read),
     )
+    return Stock(files, reused)
 
 
-def _was_accessed(found: os.DirEntry[str], started_ns: int) -> bool:
-    return found.stat(follow_symlinks=False).st_atime_ns > started_ns - UNREAD_FOR_NS // 2
+def _compare_with_inventory(reads: Reads) -> tuple[list[Path], list[Path], Accessed]:
+    """Return what has been written, removed and read. Each access time is taken before a look."""
+    placement, tree = reads.placement, reads.tree
+    written: list[Path] = []
+    removed: list[Path] = []
+    accessed, folders = Accessed(placement.folder.parent.stat().st_dev), [placement.base]
+    by_kind = {"file": accessed.files, "folder": accessed.folders}
+    read_after_ns = reads.started_ns - UNREAD_FOR_NS // 2
+    with suppress(OSError):
+        head = os.stat(f"{placement.copy_of(tree.top)}/.git/HEAD")
+        accessed.has_run_git = head.st_atime_ns > read_after_ns
+    for folder in folders:
+        present = listing(placement.copy_of(folder))
+        removed += [path for path in tree.children.get(folder, []) if path.name not in present]
+        for name, found in present.items():
+            entry = None if (path := folder / name) in reads.own else tree.entries.get(path)
+            if entry and found.stat(follow_symlinks=False).st_atime_ns > read_after_ns:
+                by_kind.get(entry.kind, accessed.links).add(path)
+            if not (entry and _is_as_copied(path, entry, found, reads.started_ns)):
+                written.append(path)
+            elif entry.kind == "folder":
+                folders.append(path)
+    return written, removed, accessed
 
 
 def _is_as_copied(path: Path, entry: Entry, found: os.DirEntry[str], started_ns: int) -> bool:
@@ -94,6 +116,23 @@ def move_outputs(names: Iterable[str], folder: Path, *, into_copy: bool) -> None
             if not each.is_symlink() and each.is_dir() and not os.access(each, os.W_OK):
                 each.chmod(each.stat().st_mode | OWNER)
         source.rename(target)
+        if not into_copy:
+            _relink(target, folder)
+
+
+def _relink(kept: Path, folder: Path) -> None:
+    """Make each absolute symlink into the copy lead to the task's own file in `files/`."""
+    copy, top = folder.resolve() / COPY, (folder / COPY / TOP).resolve()
+    inside = (
+        Path(parent, name)
+        for parent, folders, files in (() if kept.is_symlink() else os.walk(kept))
+        for name in (*folders, *files)
+    )
+    for link in filter(Path.is_symlink, (kept, *inside)):
+        if (target := link.readlink()).is_relative_to(copy):
+            name = relative(Path(os.path.normpath(target)), top)
+            link.unlink()
+            link.symlink_to(os.path.relpath(_kept_path(folder, name), link.parent))
 
 
 def _kept_path(folder: Path, name: str) -> Path:

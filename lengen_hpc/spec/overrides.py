@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lengen_hpc.spec.blocks import BlockReader
 from lengen_hpc.spec.document import Items, Node, Section, entries_of, items_of, read_assignment
 from lengen_hpc.spec.inheritance import without
+from lengen_hpc.spec.paths import PATH_KEYS
 from lengen_hpc.spec.resources import Resources
 from lengen_hpc.spec.values import values_in
 from lengen_hpc.sweep.components import component_fields
@@ -13,7 +14,7 @@ from lengen_hpc.sweep.params import FURTHER_TESTS, Params, is_group
 
 SECTIONS = ("params", "grid", "resources", "search", "random", "tune")
 """The keys under which `--set` can name a single value."""
-WHOLE_BLOCKS = ("random", "tune", "stages")
+WHOLE_BLOCKS = ("random", "tune", "stages", *PATH_KEYS)
 """The keys that `--set` replaces whole, unless a parameter has their name."""
 
 
@@ -56,8 +57,9 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
 
 def parameters_set_by(overrides: Sequence[str]) -> list[str]:
     """Return the keys of `--set` that are parameters, if any name may be one."""
-    paths = (re.sub(r"^(params|grid)\.", "", text.partition("=")[0].strip()) for text in overrides)
-    others = (*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields)
+    keys = (text.partition("=")[0].strip() for text in overrides)
+    paths = (re.sub(r"^(params|grid)\.", "", key) for key in keys if key not in PATH_KEYS)
+    others = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields}.difference(PATH_KEYS)
     return [path for path in paths if path.partition(".")[0] not in others]
 
 

@@ -1,7 +1,5 @@
 """Loading and validating a spec, with its name and its `--set` overrides."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -33,6 +31,7 @@ from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.inheritance import NEVER_INHERITED, merged, read_chain
 from lengen_hpc.spec.labels import read_labels
 from lengen_hpc.spec.overrides import parameters_set_by, with_overrides
+from lengen_hpc.spec.paths import PATH_KEYS, read_paths
 from lengen_hpc.spec.program import (
     check_program,
     check_values,
@@ -66,7 +65,7 @@ KEYS = (
     "tests",
     "labels",
     "resources",
-    "shared",
+    *PATH_KEYS,
 )
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
@@ -94,8 +93,12 @@ class Spec(BaseModel):
     """`command` as a list, and the keys that go with it, if the study is `command`."""
     typed: str = Field(default="", exclude_if=lambda it: not it)
     """For a command, the whole spec as YAML, which has each value as it was typed."""
+    data: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The paths that are inputs. Like the next two, they start from the working directory."""
     shared: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
-    """The paths that all tasks may write, from the working directory."""
+    """The paths that all tasks may write."""
+    omit: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    """The paths that tasks start without."""
     is_rehearsal: bool = Field(default=False, exclude_if=lambda it: not it)
     """Whether it is `doctor`'s scratch sweep, whose task is only tried."""
 
@@ -264,7 +267,7 @@ def _load(
     if search and tune:
         message = "tune and search would each choose among the same tasks; keep one"
         errors.add(document.entries["tune"].origin, message)
-    shared = _read_shared(_section(document, "shared"), errors)
+    paths = read_paths(document, errors)
     labels = read_labels(chain, errors)
     errors.raise_any()
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
@@ -287,7 +290,9 @@ def _load(
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
         typed=_typed(document) if program else "",
-        shared=shared,
+        data=paths["data"],
+        shared=paths["shared"],
+        omit=paths["omit"],
     )
     return LoadedSpec(name, spec, study, tasks.params, tasks.parents)
 
@@ -381,19 +386,6 @@ def _read_resources(document: Section, errors: ErrorList) -> Resources:
             f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
         )
     return resources
-
-
-def _read_shared(node: Node, errors: ErrorList) -> list[str]:
-    paths = []
-    for item in [] if is_blank(node) else items_of(node):
-        if not isinstance(item, Scalar) or is_blank(item) or re.search(r"[*?{,\0]", item.text):
-            message = "shared takes a list of plain paths, with no pattern or placeholder"
-            errors.add(item.origin, f"{message}, as in [data/cache, logs]")
-            continue
-        paths.append(os.path.normpath(Path(item.text).expanduser()))
-        if Path.cwd().is_relative_to(os.path.normpath(Path.cwd() / paths[-1])):
-            errors.add(item.origin, f"shared has {item.text}, which holds the whole project")
-    return paths
 
 
 def _read_grid(

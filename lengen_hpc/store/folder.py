@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.store.files import names_in, now
+from lengen_hpc.store.files import names_in, now, write_text
 
 CHECKPOINTS = "checkpoints"
 ANALYSIS = "analysis"
@@ -23,6 +23,8 @@ LAYOUT = "project.json"
 """In a snapshot, the description of the user's project."""
 CONTENTS = ".contents.json"
 """In a snapshot, the list of its files."""
+OUT_FILES = ".outputs"
+"""In CHECKPOINTS, the list of the files that `--out` has written."""
 LOCK_TIMEOUT_SECONDS = 10
 
 
@@ -84,6 +86,11 @@ class SweepFolder:
         return self.path / "links_in_use"
 
     @property
+    def written(self) -> Path:
+        """The list of the files outside their copies that tasks have written."""
+        return self.path / ".written"
+
+    @property
     def set_aside(self) -> Path:
         return self.path / SET_ASIDE
 
@@ -109,12 +116,19 @@ class SweepFolder:
         """Return a path relative to the root, as commands print it."""
         return path.relative_to(self.root).as_posix()
 
+    def create(self) -> None:
+        """Make the folder, which git must ignore: code, logs and parameters can hold secrets."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not (path := self.path / ".gitignore").exists():
+            with suppress(PermissionError):  # It may be a colleague's.
+                write_text(path, "*\n")
+
     @contextmanager
     def lock(self, purpose: str) -> Iterator[None]:
         """Hold a lock that only avoids wasted work. If it cannot be taken, warn and continue."""
         import filelock
 
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.create()
         path = self.path / f".{purpose}.lock"
         with ExitStack() as stack:
             try:

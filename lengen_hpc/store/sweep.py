@@ -4,7 +4,7 @@ import copy
 import os
 import shlex
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,6 +29,7 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
+from lengen_hpc.store.secrets import Secrets
 from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
 from lengen_hpc.sweep.columns import Columns, class_with_columns, column_names, with_columns
@@ -99,8 +100,8 @@ class Sweep:
     """If it has stages, the parameters that have been added for them, with the stage's first."""
     version_axis: str | None = None
     """In a report of runs from different code, the parameter that has been added for that."""
-    masked_text: Callable[[str], str] = str
-    """In a report, masks the spec's secrets in a text."""
+    secrets: Secrets = field(default_factory=Secrets, compare=False)
+    """In a report, those that have been masked in the spec, to mask them in other texts too."""
 
     @property
     def name(self) -> str:

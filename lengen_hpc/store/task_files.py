@@ -70,6 +70,8 @@ class Result(Record):
     """The snapshot versions that trained or scored it, oldest first."""
     dependencies: str | None = Field(default=None, exclude_if=lambda it: it is None)
     """The name of the list of the user's files that it depends on."""
+    own_source: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """The name of the list of the files of `lengen_hpc` that it depends on."""
     spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
     """For a command, the values as its program got them."""
     began: str | None = Field(default=None, exclude_if=lambda it: it is None)
@@ -128,6 +130,8 @@ class Attempt(Record):
     hardware: str | None = None
     """The hardware that it ran on, as in `Result.hardware`."""
     device: str | None = None
+    own_source: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    """As in `Result.own_source`."""
     spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
     """As in `Result.spelling`."""
     parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)

@@ -1,11 +1,11 @@
 """Running one attempt at a task, and recording its result or classifying its error."""
 
 import faulthandler
+import json
 import os
 import platform
 import sys
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -16,11 +16,20 @@ import lengen_hpc
 from lengen_hpc.errors import ChangedInputError, DamagedFileError, LengenError
 from lengen_hpc.gpu.setup_faults import GpuSetupError
 from lengen_hpc.gpu.visibility import assigned_gpus, required_gpus
+from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.own_source import record_imported
 from lengen_hpc.snapshot.task_copy import TaskCopy, make_copy, put_away
 from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask, task_id
+from lengen_hpc.store.secrets import (
+    MASK,
+    is_distinctive,
+    secrets_of_environment,
+    texts_in,
+    without_secrets_of_environment,
+)
 from lengen_hpc.store.task_files import (
     COPY,
     LOG,
@@ -50,12 +59,17 @@ RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
 
 
 def run_attempt(
-    sweep: SweepFolder, pack: Pack, task: StoredTask, attempt: Attempt, controls: Controls
+    sweep: SweepFolder,
+    pack: Pack,
+    task: StoredTask,
+    attempt: Attempt,
+    controls: Controls,
+    data: FolderCache,
 ) -> Attempt | None:
     """Run a task in this process. Return the ended attempt, or None if the task was done."""
     folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
     stage = (task.parent.stage + 1, sweep.path / task.parent.folder) if task.parent else ()
-    workspace = TaskWorkspace(folder, sweep.inputs, attempt, controls, seconds, *stage)
+    workspace = TaskWorkspace(folder, sweep, attempt, controls, seconds, *stage)
     pid, gpus = os.getpid(), assigned_gpus()
     study_name = pack.study
     is_command = runs_program(study_name)
@@ -67,10 +81,10 @@ def run_attempt(
             return None  # A requeued job finds its own results.
         # Scoring a command again only reads its output.
         if runs_own_code(study_name, task.params) and not (is_command and previous):
-            workspace.copy = make_copy(sweep, study_name, task, attempt, previous)
+            workspace.copy = make_copy(sweep, study_name, task, attempt, previous, data)
         if workspace.copy and not is_command:
             launcher = workspace.copy.launcher
-            launcher.enter(list(map(launcher.relocate, _texts(task.params))), is_program=False)
+            launcher.enter(list(map(launcher.relocate, texts_in(task.params))), is_program=False)
         study = load_study(study_name)
         study.params_class = params_class_for(study, [task.params])
         params = study.params_class(**task.params)
@@ -88,6 +102,7 @@ def run_attempt(
             outcome = rehearse(study, given, workspace, sweep)
         else:
             outcome = _run_or_score(study, given, workspace, previous, earlier)
+        attempt.own_source = record_imported(sweep)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
         keeps_log = logged_at and logged_at == _modified(folder / METRICS)
         if previous and keeps_log and previous.logged_with != result.evaluation:
@@ -108,7 +123,8 @@ def run_attempt(
         is_told = LengenError if is_command else (ChangedInputError, GpuSetupError)
         is_ours = not isinstance(error, is_told)
         if not isinstance(error, ProgramError):
-            say(traceback.format_exc().rstrip() if is_ours else f"== {error}")
+            text = traceback.format_exc().rstrip() if is_ours else f"== {error}"
+            say(without_secrets_of_environment(text))
         has_gpu = bool(gpus or required_gpus()) and gpus == assigned_gpus()
         fault = fault_of(error, has_gpu=has_gpu)
         # SIGTERM also kills the task's subprocesses, which can cause any exception here.
@@ -129,13 +145,13 @@ def _modified(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
-def _texts(value: object) -> Iterator[str]:
-    """Yield each text in a stored value, at any depth."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+def _without_secrets(details: Any) -> Any:
+    text = json.dumps(details)
+    secrets = filter(is_distinctive, secrets_of_environment())
+    for secret in (quoted for secret in secrets if (quoted := json.dumps(secret)[1:-1]) in text):
+        text = text.replace(secret, MASK)
+        details = json.loads(text)
+    return details
 
 
 def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
@@ -192,7 +208,7 @@ def _make_result(
     hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
     return FullResult(
         metrics=outcome.metrics,
-        details=json_value(outcome.details),
+        details=_without_secrets(json_value(outcome.details)),
         diverged=outcome.diverged,
         task=task_id(task.number),
         params=params.model_dump(mode="json"),
@@ -204,6 +220,7 @@ def _make_result(
         hardware=hardware.pop() if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
         dependencies=previous.dependencies if previous else None,
+        own_source=(previous and previous.own_source) or last.own_source,
         spelling=(previous or since_last_fix(attempts)[0]).spelling,
         began=previous.began if previous else attempts[0].started.isoformat(),
         parent_run=(previous or first_that_counts(attempts)).parent_run,

@@ -9,6 +9,7 @@ from pathlib import Path
 from lengen_hpc.errors import ChangedInputError, LengenError
 from lengen_hpc.formatting import printable
 from lengen_hpc.gpu.setup_faults import GpuSetupError, setup_fault_in
+from lengen_hpc.store.secrets import without_secrets_of_environment
 from lengen_hpc.store.task_files import Fault
 
 MAX_ERROR_LENGTH = 2000
@@ -46,9 +47,10 @@ class ProgramError(LengenError):
 def describe_error(error: BaseException) -> str:
     """Return the exception's type and the first line of its message, safe to store and print."""
     if isinstance(error, ProgramError | ChangedInputError | GpuSetupError):
-        return printable(str(error)[:MAX_ERROR_LENGTH])
+        return printable(without_secrets_of_environment(str(error))[:MAX_ERROR_LENGTH])
     message = str(traceback.TracebackException.from_exception(error, lookup_lines=False))
-    return printable(f"{type(error).__name__}: {message}".splitlines()[0][:MAX_ERROR_LENGTH])
+    text = without_secrets_of_environment(f"{type(error).__name__}: {message}")
+    return printable(text.splitlines()[0][:MAX_ERROR_LENGTH])
 
 
 def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:

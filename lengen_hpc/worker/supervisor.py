@@ -36,6 +36,7 @@ from lengen_hpc.store.task_files import (
     read_result,
 )
 from lengen_hpc.worker.attempt import say
+from lengen_hpc.worker.linked_data import LinkedData
 from lengen_hpc.worker.own_files import FileWatch
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
@@ -104,6 +105,7 @@ class _Supervisor:
         self._stop = stop
         self._time_warning = time_warning
         self._report_seconds = LOCAL_REPORT_SECONDS if pack.is_local else SLURM_REPORT_SECONDS
+        self._data = LinkedData(folder, pack)
         self._running: list[TaskProcess] = []
         self._has_progressed = False
         self._has_failed = False
@@ -137,16 +139,27 @@ class _Supervisor:
             if task and self._may_start_task():
                 waiting.remove(task)
                 self._start(task)
-            elif succeeded:  # Only now, so that the next task does not wait for its files.
-                self._record_ending(succeeded.pop())
+            elif succeeded and not self._may_hold(succeeded):
+                # Only now, so that the next task does not wait for their files.
+                self._data.prepare_to_publish()
+                while succeeded:
+                    self._record_ending(succeeded.pop(0))
             elif self._running:
-                if (process := self._wait_for_any()).has_succeeded():
+                if (process := self._wait_for_any(succeeded)) is None:
+                    continue
+                if process.is_done and self._data.is_unchanged_so_far(process):
                     succeeded.append(process)
                     self._has_progressed = True
                 else:
+                    self._data.renew()
                     self._record_ending(process)
             else:
                 return next((m for m in EXIT_PRIORITY if m in self._exit_reasons), "finished")
+
+    def _may_hold(self, succeeded: Sequence[TaskProcess]) -> bool:
+        """Return whether these tasks' results may wait, to share a look at the data with others."""
+        is_going_on = bool(self._running) and not (self._stop.received or self._exit_reasons)
+        return is_going_on and self._data.may_wait(len(succeeded))
 
     def _first_ready(
         self, waiting: Sequence[StoredTask], succeeded: Sequence[TaskProcess]
@@ -188,8 +201,8 @@ class _Supervisor:
         attempt.parent_run = parent.run_id if parent else None
         if sum(each.changed_files for each in earlier) < self._pack.max_requeues:
             self._watches[task.number] = FileWatch(folder, attempt.number)
-        process = TaskProcess(self._folder, self._pack, task, attempt, self._report_seconds)
-        self._running.append(process)
+        seconds, data = self._report_seconds, self._data.for_next_task()
+        self._running.append(TaskProcess(self._folder, self._pack, task, attempt, seconds, data))
 
     def _parent_result(self, task: StoredTask) -> Result | None:
         """Return the result that a stage can build on, if there is one."""
@@ -198,9 +211,12 @@ class _Supervisor:
             return None if result and result.diverged else result
         return None
 
-    def _wait_for_any(self) -> TaskProcess:
-        """Wait for a task's process to end, meanwhile stopping any that should no longer run."""
-        while True:
+    def _wait_for_any(self, succeeded: Sequence[TaskProcess]) -> TaskProcess | None:
+        """Wait for a task's process to end, or until the results of these tasks are due.
+
+        Meanwhile stop any task that should no longer run.
+        """
+        while not succeeded or self._may_hold(succeeded):
             self._check_files()
             for process in self._running:
                 if not self._should_run(process.task):
@@ -211,6 +227,7 @@ class _Supervisor:
                     self._running.remove(process)
                     return process
             time.sleep(POLL_SECONDS)
+        return None
 
     def _check_files(self) -> None:
         """Look now and then, since the job may be killed before its tasks have ended."""

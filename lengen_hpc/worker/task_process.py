@@ -14,6 +14,8 @@ from typing import NoReturn
 from lengen_hpc.errors import LengenError
 from lengen_hpc.gpu.visibility import may_reach_gpu
 from lengen_hpc.signals import signals_blocked
+from lengen_hpc.snapshot import libraries
+from lengen_hpc.snapshot.fingerprints import FolderCache
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import Inventory, OwnFiles
 from lengen_hpc.snapshot.launch import is_users_module
@@ -21,6 +23,7 @@ from lengen_hpc.snapshot.task_copy import has_kept_its_links, put_away
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
+from lengen_hpc.store.secrets import mask_in_log
 from lengen_hpc.store.task_files import COPY, LOG, Attempt, FullResult, read_attempts
 from lengen_hpc.sweep.command import COMMAND_STUDY, command_params, stored_names
 from lengen_hpc.sweep.loader import runs_own_code
@@ -52,6 +55,8 @@ def preload(sweep: SweepFolder, pack: Pack) -> None:
         with suppress(Exception):  # Each task will hit the error again, and report it.
             importlib.import_module(name)
     package_versions()
+    if layout and pack.study != COMMAND_STUDY:
+        libraries.preloaded()
     FullResult.model_rebuild()
     # Otherwise garbage collection in a task would touch, and so copy, the parent's memory pages.
     gc.freeze()
@@ -67,8 +72,11 @@ class TaskProcess:
         task: StoredTask,
         attempt: Attempt,
         report_seconds: float,
+        data: FolderCache,
     ) -> None:
+        """`data` is the job's look at the linked data, which the caller renews."""
         self.task = task
+        self._data = data
         self.attempt: Attempt | None = attempt
         """Updated when the process ends. None if the task turned out to be done already."""
         self._sweep, self._folder = sweep, sweep.path / task.folder
@@ -118,17 +126,22 @@ class TaskProcess:
             self._log("== killed, since its threads or exit hooks did not end")
         return True
 
-    def has_succeeded(self) -> bool:
-        """Return whether the ended process has a result that its copy will not overturn."""
+    @property
+    def is_done(self) -> bool:
+        return self.attempt is not None and self.attempt.ending == "done"
+
+    def has_kept_its_links(self) -> bool:
+        """Return whether the ended process's linked data is as it was at the start."""
         with suppress(OSError, LengenError):
-            is_done = self.attempt is not None and self.attempt.ending == "done"
-            return is_done and has_kept_its_links(self._sweep, self._folder, self._number)
+            return has_kept_its_links(self._sweep, self._folder, self._number, self._data)
         return False
 
     def put_copy_away(self) -> None:
         """Call this once the process has ended: threads and exit hooks may write until then."""
+        mask_in_log(self._folder / LOG)
         try:
-            self.attempt = put_away(self._sweep, self._folder, self._number) or self.attempt
+            failed = put_away(self._sweep, self._folder, self._number, self._data)
+            self.attempt = failed or self.attempt
         except (OSError, LengenError) as error:
             self._log(f"== its files stay in {COPY} until the next attempt or `clean`: {error}")
 
@@ -141,7 +154,7 @@ class TaskProcess:
         if runs_own_code(pack.study, self.task.params):
             leave_job_step()
             choose_port()
-        ended = run_attempt(self._sweep, pack, self.task, attempt, self._controls)
+        ended = run_attempt(self._sweep, pack, self.task, attempt, self._controls, self._data)
         with suppress(ConnectionError):
             pipe.send(ended)
         if is_command or not runs_own_code(pack.study, self.task.params):

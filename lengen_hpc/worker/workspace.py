@@ -12,7 +12,9 @@ from typing import Any
 
 from lengen_hpc.gpu.visibility import assigned_gpus
 from lengen_hpc.signals import TIME_WARNING
+from lengen_hpc.snapshot.own_source import record_imported
 from lengen_hpc.snapshot.task_copy import TaskCopy
+from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.metrics_log import MetricsLog
 from lengen_hpc.store.task_files import (
     METRICS,
@@ -45,7 +47,7 @@ class TaskWorkspace:
     def __init__(
         self,
         folder: Path,
-        inputs: Path,
+        sweep: SweepFolder,
         attempt: Attempt,
         controls: Controls,
         save_every_seconds: float,
@@ -55,9 +57,10 @@ class TaskWorkspace:
         self.stage = stage
         self.previous = previous
         self.folder = folder
-        self.inputs = inputs
+        self.inputs = sweep.inputs
         self.copy: TaskCopy | None = None
         """The task's copy of the project, if it runs the user's code."""
+        self._sweep = sweep
         self._attempt = attempt
         self._controls = controls
         self._save_every_seconds = save_every_seconds
@@ -121,6 +124,7 @@ class TaskWorkspace:
     def report(self) -> None:
         """Write the attempt's progress to disk, where `status` reads it."""
         self._attempt.device = device_in_use()
+        self._attempt.own_source = record_imported(self._sweep)
         self._attempt.save(self.folder)
 
     def _measure_speed(self, clock: float, step: int) -> None:

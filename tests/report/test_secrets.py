@@ -1,8 +1,7 @@
 """No key, token or password reaches what is under `analysis/`."""
 
 import pytest
-
-from lengen_hpc.report.secrets import Secrets
+from lengen_hpc.store.secrets import Secrets
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
         (
             task.id,
             settings_text(task, runs.varying),
-            runs.sweep.masked_text(problem),
+            runs.sweep.secrets.in_error(problem),
             len(attempts[task.number]),
         )
         for task, problem in found

@@ -7,6 +7,7 @@ import pandas as pd
 
 from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
+from lengen_hpc.policies.configurations import grid_settings, versions_shown
 from lengen_hpc.policies.search import Searched, score_of, searches
 from lengen_hpc.report.advice import Advice, command_for_seeds, more_seeds
 from lengen_hpc.report.columns import table_of
@@ -15,6 +16,7 @@ from lengen_hpc.spec.search import Search
 from lengen_hpc.sweep.study import Finding
 
 FOUND, NONE_PASSES, GAVE_UP, SEARCHING = "found", "none passes", "gave up", "searching"
+SPLIT = "split by versions"
 
 
 def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
@@ -22,7 +24,8 @@ def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
         return {}
     results = {task.number: result for task, result in runs.finished}
     scores = {n: score for n in results if (score := score_of(results[n], block)) is not None}
-    rows = [each.settings | _row(each, block, scores) for each in searches(runs.sweep, results)]
+    searched = searches(runs.sweep, results, versions_shown(runs.sweep, results))
+    rows = [each.settings | _row(each, block, scores) for each in searched]
     return {"search": table_of(rows)}
 
 
@@ -30,7 +33,8 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     if (block := runs.sweep.spec.search) is None:
         return
     table = search_tables(runs)["search"]
-    table["name"] = runs.labels.rows(table, [name for name in runs.settings if name != block.axis])
+    names = grid_settings(runs.sweep, [block.axis])
+    table["name"] = runs.labels.rows(table, [name for name in runs.settings if name in names])
     states = ", ".join(
         f"{number} {state}" for state, number in table["search"].value_counts().items()
     )
@@ -70,8 +74,10 @@ def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[st
     rows = {value: [t.number for t in tasks] for value, tasks in searched.tasks.items()}
     known = {value: [scores[n] for n in row if n in scores] for value, row in rows.items()}
     known = {value: each for value, each in known.items() if each}
+    runs, known = sum(map(len, known.values())), {} if searched.is_split else known
     answer = smallest_passing(known, block.threshold)
     ending = FOUND if answer is not None else GAVE_UP if len(known) < len(rows) else NONE_PASSES
+    state = SPLIT if searched.is_split else ending if searched.has_ended else SEARCHING
     drops = [
         f"{decimal(fmean(known[value]), 3)} at {value} "
         f"after {decimal(fmean(known[smaller]), 3)} at {smaller}"
@@ -79,8 +85,8 @@ def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[st
     ]
     return {
         f"min_{block.axis}": answer,
-        "search": SEARCHING if searched.progress.waiting_for else ending,
-        "runs": sum(map(len, known.values())),
+        "search": state,
+        "runs": runs,
         "in_doubt": " ".join(map(str, uncertain_values(known, block.threshold))) or None,
         "contradiction": "; ".join(drops) or None,
     }

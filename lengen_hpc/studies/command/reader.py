@@ -57,6 +57,9 @@ class MetricsReader:
             self._logged.read()
         self._write_curves()
 
+    def has_metric(self, line: str) -> bool:
+        return any(list(pattern.values(line)) for pattern in self._patterns.values())
+
     def outcome(self) -> Outcome:
         """Return the metrics of a program that has succeeded, or raise if any is in doubt."""
         self._read_output()

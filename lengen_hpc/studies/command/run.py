@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shlex
 import signal
 import sys
@@ -16,6 +15,7 @@ from lengen_hpc.snapshot.launch import Launcher
 from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.files import has_files, last_lines, rename_with_time
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER, read_attempts
+from lengen_hpc.studies.command.crashes import ENDING, EXCEPTION, hidden_crash
 from lengen_hpc.studies.command.metric_files import LOGS, States, end_last_row, find_files
 from lengen_hpc.studies.command.process import ProgramProcess
 from lengen_hpc.studies.command.reader import MetricsReader
@@ -42,7 +42,6 @@ POLL_SECONDS = 0.05
 SECONDS_TO_STOP = GRACE_SECONDS - 5
 # A launcher's summary of its workers' errors can be long, and comes after them.
 ERROR_LINES, ERROR_BYTES = 200, 2**15
-EXCEPTION = re.compile(r"(?:\[\w+\]: ?)?(?:\w+\.)*(\w*(?:Error|Exception|Interrupt)\b(?::.*)?)")
 # What a shell exits with when its command was killed by signal n is 128 + n.
 SHELL_SIGKILL = 128 + 9
 
@@ -68,17 +67,23 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     # A program that resumes only if it finds files would otherwise start afresh, and say nothing.
     if previous and not Path(previous).is_dir() and any(previous in each for each in arguments):
         raise LengenError(f"{previous} is not here; `pull --checkpoints` brings it")
+    start = (workspace.folder / LOG).stat().st_size
     program = _start(params, arguments, copy.launcher)
     try:
         status, is_interrupted = _wait(program, params, workspace, metrics)
     finally:
         program.kill()
     last = last_lines(workspace.folder / LOG, ERROR_LINES, ERROR_BYTES)
-    if earlier and not (is_interrupted or status):
+    has_succeeded = not (is_interrupted or status)
+    if has_succeeded and (crash := hidden_crash(workspace.folder, start, metrics.has_metric)):
+        say(f"\n{ENDS}{ENDING}")
+        metrics.update()
+        raise crash
+    if earlier and has_succeeded:
         _set_aside_leftovers(folder, earlier, follows_failure=follows_failure)
     ending = _ending(status)
     say(f"\n{ENDS}{'was told to stop, and ' * is_interrupted}{ending}")
-    if is_interrupted or status:
+    if not has_succeeded:
         metrics.update()
         raise Interrupted if is_interrupted else _error(status, ending, last)
     return metrics.outcome()

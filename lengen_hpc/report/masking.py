@@ -1,0 +1,62 @@
+"""Keeping secrets out of what is under `analysis/`, since that gets shared."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lengen_hpc.spec.spec import Spec
+from lengen_hpc.store.files import write_bytes
+from lengen_hpc.store.secrets import Secrets, noted_secrets, secrets_of_environment, texts_in
+from lengen_hpc.store.sweep import Sweep, Task
+
+BLOCKS = {"params", "grid", "include", "exclude", "stages", "tests", "program", "data"}
+TEXT_SUFFIXES = (".csv", ".html", ".md", ".svg", ".tex", ".txt")
+
+
+def masked(sweep: Sweep) -> Sweep:
+    """Return the sweep with each secret of its spec and its parameters masked."""
+    texts = dict.fromkeys(texts_in([sweep.spec.values(), sweep.spec.program]))
+    secrets = Secrets([*secrets_of_environment(), *noted_secrets(sweep.folder, texts)])
+    # Our own parameters are never called so, and hold one only within a URL or a path.
+    if not sweep.spec.names_own_code and all(secrets.in_text(text) == text for text in texts):
+        return replace(sweep, secrets=secrets)
+    # The first pass may meet a secret's name only after its value.
+    first = _masked_once(sweep, secrets)
+    return _masked_once(sweep, secrets) if secrets.has_any else first
+
+
+def mask_in_files(secrets: Secrets, paths: Iterable[Path]) -> None:
+    """Mask what has reached these files in some other way, as through a study's own report."""
+    for path in paths if secrets.has_any else ():
+        if path.suffix in TEXT_SUFFIXES:
+            text = path.read_bytes().decode(errors="surrogateescape")
+            if (new := secrets.wherever_known(text)) != text:
+                write_bytes(path, new.encode(errors="surrogateescape"))
+
+
+def _masked_once(sweep: Sweep, secrets: Secrets) -> Sweep:
+    in_command, in_text = cache(secrets.in_command), cache(secrets.in_parameter)
+
+    def of_value(name: str, value: Any) -> Any:
+        if name == "command" and sweep.spec.program:
+            return in_command(value)
+        return in_text(name, value) if type(value) is str else secrets.in_parameter(name, value)
+
+    def of_task(task: Task) -> Task:
+        values = {name: of_value(name, value) for name, value in vars(task.params).items()}
+        if values == vars(task.params):
+            return task
+        return replace(task, params=task.params.model_copy(update=values))
+
+    for task in sweep.all_tasks if sweep.spec.program else ():
+        in_command(vars(task.params)["command"])  # It gives names to the other parameters.
+    tasks = list(map(of_task, sweep.all_tasks))
+    blocks = secrets.in_parameter("", sweep.spec.model_dump(include=BLOCKS))
+    spec: Spec = sweep.spec.model_copy(update=blocks)
+    spec.labels = {secrets.in_error(key): label for key, label in spec.labels.items()}
+    if spec.random:
+        drawn = secrets.in_parameter("", spec.random.params)
+        spec.random = spec.random.model_copy(update={"params": drawn})
+    return replace(sweep, spec=spec, all_tasks=tasks, secrets=secrets)

@@ -1,0 +1,43 @@
+"""The question that `submit` asks about what is too large to copy."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.formatting import count, printable, size
+from lengen_hpc.snapshot.fingerprints import MAX_FILES_LOOKED_AT, states_under
+from lengen_hpc.snapshot.names import relative
+from lengen_hpc.snapshot.scan import LIMITS
+
+MEANINGS = {
+    "data": "inputs: tasks read them, and never write there",
+    "shared": "all tasks may write there, as into a cache",
+    "omit": "old outputs: tasks start without them",
+}
+
+
+def question(paths: Sequence[Path], workdir: Path, exempt: Collection[Path]) -> InputError:
+    names = [relative(path, workdir) for path in paths]
+    width = max(map(len, names))
+    sizes = [
+        printable(f"  {name:<{width}}  {_size_of(path, exempt)}")
+        for name, path in zip(names, paths, strict=True)
+    ]
+    heading = "Each task gets its own copy of the project, and these are too large to copy:"
+    advice = "Put each under one of these keys in the spec, and submit it:"
+    return InputError("\n".join([heading, *sizes, advice, *key_lines(names), f"{LIMITS}."]))
+
+
+def key_lines(names: Sequence[str]) -> list[str]:
+    """Return the three lines of a spec that could declare these paths."""
+    listed = ", ".join(json.dumps(name, ensure_ascii=False) for name in names)
+    return [printable(f"  {key + ':':<7} [{listed}]  # {text}") for key, text in MEANINGS.items()]
+
+
+def _size_of(path: Path, exempt: Collection[Path]) -> str:
+    if not path.is_dir():
+        return size(path.stat().st_size)
+    sizes = [file.size for file in states_under(path, exempt)]
+    text = f"{size(sum(sizes))} in {count(len(sizes), 'file')}"
+    return f"over {text}" if len(sizes) == MAX_FILES_LOOKED_AT else text

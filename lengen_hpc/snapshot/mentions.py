@@ -1,0 +1,138 @@
+"""What arguments, scripts and configs name: paths, environment variables and modules.
+
+No recorder sees into C code or a shell, so what they may have used is taken from the text.
+"""
+
+import ast
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from lengen_hpc.snapshot.python_edits import parse
+from lengen_hpc.spec.spec import Spec
+
+SEPARATORS = re.compile(r"""[\s=,:;@'"()\[\]<>|&`]+""")
+MAX_NAME_BYTES = 255
+MAX_TEXT_BYTES = 100_000
+"""A larger file is taken for data, and is neither searched nor kept to show its changes."""
+MAX_WORDS = 1000
+SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".mk")
+SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|c|tc)?sh")
+SHEBANG = re.compile(r"#!.*\b(?:ba|da|z|k|c|tc)?sh\b")
+COMMENT = re.compile(r"(?:^|(?<=\s))#.*", re.MULTILINE)
+SHELL_VARIABLE = re.compile(r"\$[{(]?([A-Za-z_]\w*)")
+WITH_DEFAULT = re.compile(r"\$\{(\w+):?[-=]([^}]*)\}")
+PYTHON_VARIABLE = re.compile(r"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)""")
+
+
+class Mentions(NamedTuple):
+    words: tuple[str, ...] = ()
+    """Those that may be paths."""
+    variables: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """The top-level modules that it imports."""
+
+
+def names_in_arguments(arguments: Iterable[str]) -> list[str]:
+    """Return each argument, and each part of one, that may be a path, as in `--config=a.yaml`."""
+    parts = (
+        part
+        for argument in arguments
+        for part in (argument, argument.partition("=")[2], *SEPARATORS.split(argument))
+    )
+    return [
+        part
+        for part in dict.fromkeys(parts)
+        if part and "\0" not in part
+        if all(len(ascii(name)) < MAX_NAME_BYTES for name in part.split("/"))
+    ]
+
+
+def text_of(content: bytes) -> str | None:
+    """Return a small file's text, or None for a large or a binary one."""
+    is_text = len(content) <= MAX_TEXT_BYTES and b"\0" not in content
+    return os.fsdecode(content) if is_text else None
+
+
+@lru_cache(maxsize=256)
+def in_file(name: str, content: bytes) -> Mentions:
+    if name.endswith(".py"):
+        return in_python(content)
+    text = text_of(content) or ""
+    return in_shell(text) if is_shell_script(name, text) else in_text(text)
+
+
+def is_shell_script(name: str, text: str) -> bool:
+    return name.endswith((*SHELL_SUFFIXES, "Makefile")) or SHEBANG.match(text) is not None
+
+
+def in_shell(text: str) -> Mentions:
+    text = COMMENT.sub("", text)
+    with_defaults = WITH_DEFAULT.sub(lambda match: os.environ.get(match[1]) or match[2], text)
+    words = in_text(os.path.expandvars(with_defaults)).words
+    return Mentions(words, tuple(SHELL_VARIABLE.findall(text)))
+
+
+def in_text(text: str) -> Mentions:
+    """Return the words of a config that have the look of a path."""
+    text = COMMENT.sub("", text)
+    quoted = (match[2] for match in re.finditer(r"""(["'])([^"'\n]*/[^"'\n]*)\1""", text))
+    return Mentions(_path_like([*quoted, *SEPARATORS.split(text)]))
+
+
+def in_python(source: bytes) -> Mentions:
+    module = parse(source)
+    nodes = list(ast.walk(module)) if module else []
+    docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+    texts = [
+        node.value
+        for node in nodes
+        if isinstance(node, ast.Constant) and id(node) not in docstrings
+        if isinstance(node.value, str | bytes) and len(node.value) < MAX_TEXT_BYTES
+    ]
+    return Mentions(
+        _path_like(map(os.fsdecode, texts)),
+        tuple(PYTHON_VARIABLE.findall(os.fsdecode(source))),
+        tuple(name.partition(".")[0] for node in nodes for name in _imported(node)),
+    )
+
+
+def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
+    """Yield the executable files and scripts that a command, or a shell script in it, names."""
+    command = spec.program.get("command", [])
+    rows = (value if isinstance(value, list) else [value] for value in spec.values())
+    values = (word for row in rows for word in row if isinstance(word, str) and "/" in word)
+    arguments = [*map(str, command), *values] if command else []
+
+    def programs(words: Iterable[str]) -> Iterator[Path]:
+        for path in (Path(os.path.normpath(workdir / word)) for word in words):
+            is_script = path.suffix in (".py", *SHELL_SUFFIXES)
+            if os.path.isfile(path) and (is_script or os.access(path, os.X_OK)):
+                yield path
+
+    for path in programs(names_in_arguments(arguments)):
+        yield path
+        if path.stat().st_size <= MAX_TEXT_BYTES and os.access(path, os.R_OK):
+            text = text_of(path.read_bytes()) or ""
+            if is_shell_script(path.name, text):
+                yield from programs(in_shell(text).words)
+
+
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        return [node.module]
+    return []
+
+
+def _path_like(texts: Iterable[str]) -> tuple[str, ...]:
+    """Keep the words with a folder or a suffix. Of a pattern, keep the folder."""
+    found = (text for text in texts if "/" in text or "." in text)
+    words = names_in_arguments(islice(found, MAX_WORDS))
+    folders = (re.sub(r"/[^/]*[*?{%$].*", "", word, flags=re.DOTALL) for word in words)
+    return tuple(os.path.expanduser(word) for word in folders if re.search(r"/.|\.[A-Za-z]", word))

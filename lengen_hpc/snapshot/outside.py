@@ -1,0 +1,239 @@
+"""What an attempt depends on among the files that were not copied for it.
+
+Such a file may be an input, or an output of the sweep's own tasks. Python is seen to write one.
+What other code has written is taken to be whatever changed, while a task ran, in its places.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from lengen_hpc.snapshot.fingerprints import (
+    ABSENT,
+    OWN,
+    PRESENT_FOLDER,
+    FileState,
+    digest,
+    folder_fingerprint,
+    listing,
+    read_bytes,
+    states_under,
+)
+from lengen_hpc.snapshot.kinds import CACHE_MARKER, ENVIRONMENT_MARKERS
+from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES
+from lengen_hpc.snapshot.names import LISTING
+from lengen_hpc.snapshot.startup.sitecustomize import MAX_LOGGED_FILES, append, written_line
+from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store.provenance import Dependencies
+
+MAX_FOLDERS = 100
+"""Of more folders than this, their parents count."""
+# With `relatime`, Linux renews an access time that is older than this.
+DAY_NS = 24 * 3600 * 10**9
+
+Seen = tuple[int, int, int] | None
+"""A file's size, mtime and ctime when it was used, or None if it was absent."""
+Use = Literal["input", "mention", "output"]
+"""Why a folder is looked at: all its files count, some may, or a task may have written there."""
+
+
+class WrittenFiles:
+    """The sweep's list of what its tasks have written outside their copies."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @cached_property
+    def _lines(self) -> set[bytes]:
+        with suppress(OSError):
+            return set(self._path.read_bytes().splitlines(keepends=True))
+        return set()
+
+    def has(self, file: FileState) -> bool:
+        lines = (written_line(file.path, stamp) for stamp in ("", file.stamp))
+        return bool(self._lines) and not self._lines.isdisjoint(lines)
+
+    def add(self, files: Iterable[FileState]) -> None:
+        """List files that no task was seen to write. A later change of one is the user's."""
+        lines = {written_line(file.path, file.stamp) for file in files if not self.has(file)}
+        if lines:
+            append(str(self._path), b"".join(lines))
+
+
+@dataclass(kw_only=True)
+class Outside:
+    """Adds to `found`. A path is named from the working directory if a link has led to it."""
+
+    tree: Tree
+    found: Dependencies
+    written: WrittenFiles
+    is_watched: Callable[[str], bool]
+    submitted_ns: int
+    started_ns: int
+    used: set[Path] = field(default_factory=set)
+    """What Python was seen to read, look for, list or write."""
+    _folders: dict[tuple[Path, Use], bool] = field(default_factory=dict)
+    """Each with whether a link has led to it."""
+    _outputs: list[FileState] = field(default_factory=list)
+    _is_cache: dict[Path, bool] = field(default_factory=dict)
+
+    def name(self, path: Path, *, is_linked: bool) -> str:
+        return self.tree.name(path) if is_linked or self.tree.is_in_project(path) else str(path)
+
+    def add_file(self, path: Path, seen: Seen, *, is_linked: bool, is_read: bool) -> None:
+        """Add a file that was read, or that may have been, or that was looked for."""
+        name, now = self.name(path, is_linked=is_linked), FileState.of(path)
+        if self._is_in_cache(path.parent):
+            return
+        if now and path.is_dir():
+            is_made = not seen and self._is_new(now.ctime_ns)
+            self.found.setdefault(name, PRESENT_FOLDER if seen or is_made else ABSENT)
+            if is_made:
+                self.add_folder(path, "output", is_linked=is_linked)
+            return
+        before = FileState(str(path), *seen) if seen else None
+        is_same = before is not None and now is not None and before.stamp == now.stamp
+        # A file that was read and has then changed, with no sign of a write, is an edited input.
+        witness = before if before and is_read else now or before
+        is_own = witness and (self._is_new(witness.ctime_ns) or self.written.has(witness))
+        if is_own or self.found.get(name, "").startswith(OWN):
+            self._add_output(name, now)
+        elif now and is_same:
+            self.found[name] = self._fingerprint(now)
+        elif is_read or not before:
+            self.found[name] = before.stamp if before else ABSENT
+
+    def add_listing(self, path: Path, *, is_linked: bool) -> None:
+        if self._is_in_cache(path):
+            return
+        name, folder = self.name(path, is_linked=is_linked) + LISTING, FileState.of(path)
+        files = islice(listing(path).values(), MAX_LOGGED_FILES)
+        has_outputs = any(map(self.written.has, filter(None, map(FileState.of, files))))
+        if has_outputs or (folder and self._is_new(folder.ctime_ns)):
+            self.found.pop(name, None)
+            self.add_folder(path, "output", is_linked=is_linked)
+        elif folder:
+            self.found[name] = self.tree.fingerprint(name)
+        else:
+            self.add_file(path, None, is_linked=is_linked, is_read=True)
+
+    def add_folder(self, path: Path, use: Use, *, is_linked: bool) -> None:
+        """Note a folder, which `finish` looks into."""
+        self._folders[path, use] = is_linked
+
+    def add_mention(self, path: Path, *, is_linked: bool) -> None:
+        """Add a path that the task's code names, or whose link it has followed."""
+        if path.is_dir():
+            self.add_folder(path, "mention", is_linked=is_linked)
+        elif path not in self.used and path.is_file() and (file := FileState.of(path)):
+            self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
+
+    def finish(self, device_with_access_times: int | None) -> None:
+        """Look into the folders, and add to the sweep's list what the attempt may have written."""
+        folders = {key: how for key, how in self._folders.items() if self._may_hold_inputs(key[0])}
+        inputs = {path: is_linked for (path, use), is_linked in folders.items() if use == "input"}
+        for (path, use), is_linked in folders.items():
+            if use == "input" or any(map(path.is_relative_to, inputs)):
+                continue
+            files = list(islice(states_under(path, self.tree.exempt), MAX_LOGGED_FILES))
+            self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
+            if use == "output":
+                continue
+            read = self._perhaps_read(files, device_with_access_times)
+            if any(used.is_relative_to(path) for used in self.used):
+                self._add_files(read, is_linked=is_linked)
+            elif read or any(file.device != device_with_access_times for file in files):
+                inputs[path] = is_linked
+        for path, is_linked in self._outermost(inputs).items():
+            self._add_input_folder(path, is_linked=is_linked)
+        self.written.add(self._outputs)
+
+    def _add_input_folder(self, path: Path, *, is_linked: bool) -> None:
+        """Add a whole folder, or if tasks write there, those of its parts where they do not."""
+        files = self.tree.cache.files(path, self.tree.exempt)
+        if not any(self._is_new(file.ctime_ns) or self.written.has(file) for file in files):
+            self.found[self.name(path, is_linked=is_linked)] = folder_fingerprint(path, files)
+            return
+        self.found.pop(self.name(path, is_linked=is_linked), None)
+        parts: dict[str, list[FileState]] = {}
+        for file in files:
+            parts.setdefault(file.path[len(str(path)) + 1 :].partition("/")[0], []).append(file)
+        for part, inside in islice(parts.items(), MAX_LOGGED_FILES):
+            if inside[0].path == f"{path}/{part}":
+                self._add_files(inside, is_linked=is_linked)
+            elif any(map(self._is_earlier_input, inside)):
+                self._add_input_folder(path / part, is_linked=is_linked)
+            else:
+                self._outputs += [file for file in inside if self._is_new(file.ctime_ns)]
+
+    def _add_files(self, files: Iterable[FileState], *, is_linked: bool) -> None:
+        """Add the files of a folder that tasks may write to, which none was seen to use."""
+        for file in files:
+            if (path := Path(file.path)) in self.used or not self.is_watched(file.path):
+                continue
+            if self._is_new(file.ctime_ns):
+                self._add_output(self.name(path, is_linked=is_linked), file)
+            elif self._is_earlier_input(file):
+                self.found[self.name(path, is_linked=is_linked)] = self._fingerprint(file)
+
+    def _add_output(self, name: str, file: FileState | None) -> None:
+        """Keep its fingerprint, since a task that found it otherwise has met another version."""
+        self.found[name] = OWN + (self._fingerprint(file) if file else ABSENT)
+        self._outputs += [file] if file else []
+
+    def _perhaps_read(self, files: Iterable[FileState], device: int | None) -> list[FileState]:
+        """Select by access times, or without those, the files beside one that Python has used."""
+        beside = {str(path.parent) for path in self.used}
+
+        def is_perhaps_read(file: FileState) -> bool:
+            if file.device != device:
+                return os.path.dirname(file.path) in beside
+            is_recent = file.atime_ns > max(file.ctime_ns, self.started_ns - DAY_NS)
+            return is_recent or self.started_ns <= file.atime_ns
+
+        return list(filter(is_perhaps_read, files))
+
+    def _outermost(self, folders: dict[Path, bool]) -> dict[Path, bool]:
+        if len(folders) > MAX_FOLDERS:
+            parents = {path.parent: is_linked for path, is_linked in folders.items()}
+            folders |= {path: how for path, how in parents.items() if self._may_hold_inputs(path)}
+        return {path: how for path, how in folders.items() if _has_none(folders, path.parents)}
+
+    def _may_hold_inputs(self, folder: Path) -> bool:
+        """A folder above the project has much else, and is rather a base for other paths."""
+        is_above = self.tree.top.is_relative_to(folder)
+        is_place = not is_above and self.is_watched(str(folder)) and folder.is_dir()
+        return is_place and not self._is_in_cache(folder)
+
+    def _is_in_cache(self, folder: Path) -> bool:
+        """Return whether a folder is in an environment or a cache that says so itself."""
+        if folder not in self._is_cache:
+            markers = (folder / name for name in (*ENVIRONMENT_MARKERS, CACHE_MARKER))
+            self._is_cache[folder] = not self.tree.top.is_relative_to(folder) and (
+                any(map(os.path.exists, markers)) or self._is_in_cache(folder.parent)
+            )
+        return self._is_cache[folder]
+
+    def _is_new(self, ctime_ns: int) -> bool:
+        """Unlike an mtime, a ctime cannot have been set ahead."""
+        return ctime_ns >= self.started_ns
+
+    def _is_earlier_input(self, file: FileState) -> bool:
+        """A later file may be the output of a task that is still running."""
+        return file.ctime_ns <= self.submitted_ns and not self.written.has(file)
+
+    def _fingerprint(self, file: FileState) -> str:
+        with suppress(OSError):
+            is_small = file.size <= MAX_TEXT_BYTES or file.path.endswith(".py")
+            if is_small and os.path.isfile(file.path):
+                return digest(read_bytes(file.path))
+        return file.stamp
+
+
+def _has_none(folders: Collection[Path], paths: Iterable[Path]) -> bool:
+    return not any(path in folders for path in paths)

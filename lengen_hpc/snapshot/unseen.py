@@ -1,0 +1,170 @@
+"""What an ended attempt may have used where no recorder looks: in C code, or in a shell.
+
+Access times show which files of the copy were read and which of its links were followed. The text
+of those files shows which other paths, variables and libraries they may have used.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from lengen_hpc.snapshot import libraries, mentions, variables
+from lengen_hpc.snapshot.fingerprints import DIGEST, FileState, digest, joined, read_bytes
+from lengen_hpc.snapshot.kinds import LOG_SUFFIX
+from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES, SHELL, Mentions, names_in_arguments
+from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute, is_path
+from lengen_hpc.snapshot.own_source import PACKAGE
+from lengen_hpc.snapshot.reads import Reads
+from lengen_hpc.snapshot.startup.sitecustomize import MAX_LOGGED_FILES
+
+FEW_LINKS = 3
+"""A program that has followed all of a folder's links, and more than these, was only looking."""
+
+
+@dataclass
+class Accessed:
+    """The entries of a copy whose access times have moved."""
+
+    device: int | None
+    """That of the copy, or None if it keeps no access times."""
+    files: set[Path] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)
+    links: set[Path] = field(default_factory=set)
+    has_run_git: bool = False
+
+
+def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
+    if accessed.device is None:
+        reads.add_whole_copy(with_python=False)
+    else:
+        _add_accessed(reads, accessed, written)
+    used = list(_mentions(reads, accessed))
+    names = {name for name, _ in reads.details("variable")}
+    values = (os.environ.get(name, "") for name in filter(variables.can_count, names))
+    paths = {(reads.tree.workdir, word) for word in names_in_arguments(values) if "/" in word}
+    paths.update((base, word) for bases, named in used for word in named.words for base in bases)
+    for base, word in sorted(paths):
+        _add_mentioned_path(reads, absolute(word, base), os.path.isabs(word), accessed)
+    if reads.runs_other_program and not reads.details("python"):
+        # A Python with no recorder may have imported the originals, as by an editable install.
+        _join_live_edits(reads, (path for path in reads.tree.entries if path.suffix == ".py"))
+    _add_variables(reads, names.union(*(named.variables for _, named in used)))
+    _add_libraries(reads, {module for _, named in used for module in named.modules})
+    reads.outside.finish(accessed.device)
+
+
+def _add_accessed(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
+    tree = reads.tree
+    for path in accessed.files - written:
+        # Git lists every folder, and reads each file that differs from its commit.
+        if reads.may_be_data(path) or not accessed.has_run_git:
+            reads.add_entry(path)
+    for path in (written - accessed.files) | (reads.rewritten - reads.seen_read):
+        reads.drop_unread(path)
+    searched = {Path(path) for path, _ in reads.details("searched")}
+    if not (accessed.has_run_git or reads.runs_other_program):
+        for path in filter(tree.is_copied_folder, accessed.folders - searched):
+            reads.add_listing(path)
+    for folder in {link.parent for link in accessed.links}:
+        links = {path for path in tree.children[folder] if tree.entries[path].kind == "link"}
+        if len(links) <= FEW_LINKS or not links <= accessed.links:
+            for path in links & accessed.links:
+                if reads.outside.is_watched(str(path)):
+                    reads.outside.add_mention(path, is_linked=True)
+    for path in accessed.links:
+        if tree.entries[path].kind == "symlink":
+            reads.follow(path)
+
+
+def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Mentions]]:
+    """Yield what each used text names, with the folders from which its paths may start."""
+    tree, is_recorded = reads.tree, bool(reads.details("python"))
+    for folder, words in (*reads.details("program"), *reads.details("child")):
+        is_shell = any(map(SHELL.fullmatch, words))
+        text = "\n".join(words)
+        yield {Path(folder)}, mentions.in_shell(text) if is_shell else mentions.in_text(text)
+    names = [name for name, new in reads.found.items() if is_path(name) and new.startswith(DIGEST)]
+    for name in islice(sorted(names, key=lambda name: name.count("/")), MAX_LOGGED_FILES):
+        entry = tree.entries.get(path := absolute(name, tree.workdir))
+        is_copied = entry is not None and entry.kind == "file"
+        if is_copied and accessed.device is not None and path not in accessed.files:
+            continue
+        if entry and entry.size > MAX_TEXT_BYTES and path.suffix != ".py":
+            continue
+        with suppress(OSError):
+            named = mentions.in_file(path.name, read_bytes(tree.source(path)))
+            # The recorder knows better which variables were looked up.
+            is_known = is_recorded and path.suffix == ".py"
+            yield {tree.workdir, path.parent}, named._replace(variables=()) if is_known else named
+
+
+def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, accessed: Accessed) -> None:
+    tree, outside, place = reads.tree, reads.outside, reads.kind_at(path)
+    if not outside.is_watched(str(path)):
+        return
+    if place == "link" or (place == "outside" and is_absolute):
+        if os.path.exists(path):
+            outside.add_mention(path, is_linked=not is_absolute)
+        elif reads.runs_other_program and os.path.isdir(path.parent) and path.parent.name:
+            outside.add_file(path, None, is_linked=not is_absolute, is_read=False)
+    elif path in tree.entries and is_absolute:
+        # It leads to the originals, whose access times say nothing: `submit` has read them all.
+        originals = (Path(text) for text, state in reads.details("original") if state)
+        if place == "file" or not any(original.is_relative_to(path) for original in originals):
+            inside = [file for file in tree.entries if file.is_relative_to(path)]
+            files = [path] if place == "file" else [f for f in inside if _may_be_read(reads, f)]
+            for file in files:
+                reads.add_entry(file, is_supposed=True)
+            _join_live_edits(reads, files)
+    elif accessed.device is None and place == "file" and path.suffix != ".py":
+        reads.add_entry(path, is_supposed=True)
+    elif accessed.device is None and path != tree.workdir:
+        for child in tree.children.get(path, []):
+            if child.name.endswith(LOG_SUFFIX):
+                reads.add_entry(child, is_supposed=True)
+
+
+def _may_be_read(reads: Reads, path: Path) -> bool:
+    is_code = reads.runs_other_program and path.suffix == ".py"
+    return reads.tree.entries[path].kind == "file" and (is_code or reads.may_be_data(path))
+
+
+def _join_live_edits(reads: Reads, paths: Iterable[Path]) -> None:
+    """Note both states of each file that has been edited since the submit."""
+    for path in paths:
+        entry, name, now = reads.tree.entries[path], reads.tree.name(path), FileState.of(path)
+        if now and name in reads.found and (now.size, now.mtime_ns) != (entry.size, entry.mtime_ns):
+            with suppress(OSError):
+                reads.found[name] = joined(reads.found[name], digest(read_bytes(now.path)))
+
+
+def _add_variables(reads: Reads, names: Iterable[str]) -> None:
+    for _, at_start in reads.details("environment"):
+        for name in filter(variables.can_count, names):
+            _add_setting(reads, VARIABLE + name, at_start.get(name, variables.UNSET))
+
+
+def _add_libraries(reads: Reads, imported: set[str]) -> None:
+    """`imported` has the modules that the user's files name, which may have been loaded before."""
+    installed: dict[str, list[str]] = {}
+    versions: dict[str, str] = {}
+    for kind, text, detail in reads.records:
+        if kind == "installed":
+            installed[text] = detail
+        elif kind == "preloaded":
+            for module in imported.intersection(detail) - {PACKAGE.name}:
+                versions[module] = libraries.version_of(module, text, installed[text])
+        elif kind == "library" and text != PACKAGE.name and (detail[1] or text in imported):
+            version = libraries.version_of(text, detail[0], installed.get(detail[0], []))
+            if version and (text not in versions or version != libraries.NOT_INSTALLED):
+                versions[text] = version
+    for module, version in filter(all, versions.items()):
+        _add_setting(reads, LIBRARY + module, version)
+
+
+def _add_setting(reads: Reads, name: str, fingerprint: str) -> None:
+    """An earlier attempt's stays, since this one has built on its work."""
+    reads.found[name] = joined(reads.found.get(name, fingerprint), fingerprint)

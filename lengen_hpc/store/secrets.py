@@ -1,0 +1,257 @@
+"""Recognizing keys, tokens and passwords, and masking them in what gets stored or shared."""
+
+import hashlib
+import mmap
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.store.files import Record
+from lengen_hpc.store.folder import SweepFolder
+
+MASK = "***"
+SHORTEST, SHORTEST_PASSWORD = 8, 4
+"""A shorter value is no secret. A shorter password is masked only where it is named."""
+PASSWORD_WORD = re.compile(r".*(password|passwd|passphrase)")
+SECRET_WORD = re.compile(
+    r".*(secret|credentials?)|(api|access|auth|private|secret)(key|token)s?|auth(orization)?|bearer"
+)
+KEY_WORDS = {"key", "keys", "token", "tokens", "pat"}
+# In this field, most tokens are a model's and many keys a dictionary's.
+SERVICE_WORDS = {"api", "access", "private", "hf", "hub", "wandb", "github", "openai", "license"}
+HARMLESS_WORDS = {
+    *("bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special"),
+    *("sort", "group", "metric", "text", "label", "input", "output", "target", "data", "cache"),
+    *("query", "rng", "prng", "first", "last", "next", "per", "max", "min", "forward", "second"),
+}
+NO_SECRET = re.compile(r"[-+\d.,e\s]+|<.*>|\[.*\]")
+"""Numbers, and the special tokens of a model."""
+WORDS = re.compile(r"(?:(?:[A-Za-z]{1,15}|[A-Za-z\d]{1,5})(?:[\W_]+|$))+")
+VALUE = r"""(?P<value>"[^"]*"|'[^']*'|[^\s&;,'"]+)"""
+# A flag and its value, or a name and its value, anywhere in a text.
+SETTING = re.compile(
+    rf"""(?=(?:(?<![\w-])--?(?P<flag>[\w.-]+)\s+(?!-)|(?<![\w.])(?P<name>[\w.]+)["']?(?:\s*=|:)\s*)"""
+    rf"(?:(?:Bearer|Basic|token)\s+)?{VALUE})"
+)
+KNOWN_FORMS = re.compile(
+    r"(?<=://)(?:[^/\s:@]*:|(?=[^/\s:@]{16}))(?P<value>[^/\s@]+)(?=@)"
+    r"|\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w+|glpat-[\w-]{20,}"
+    r"|AKIA[A-Z0-9]{16}|xox[abps]-[\w-]{10,}|AIza[\w-]{35}|wandb_v1_\w{20,}|eyJ[\w-]+\.eyJ[\w.-]+)"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+"
+)
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+FROM_ENVIRONMENT = "secrets.json"
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Return whether a value is a secret, by what it is called."""
+    words = _words(name)
+    is_short_for_password = len(words) > 1 and words[-1] in ("pwd", "pass")
+    if is_short_for_password or any(map(PASSWORD_WORD.fullmatch, words)):
+        is_switch = value.lower() in ("true", "false") or (is_short_for_password and len(value) < 4)
+        return bool(value) and not is_switch and not ("/" in value and _is_path(value))
+    places = [n for n, word in enumerate(words) if word in KEY_WORDS]
+    places = [n for n in places if not (n and words[n - 1] in HARMLESS_WORDS)]
+    is_plain = any(map(SECRET_WORD.fullmatch, words)) or (
+        bool(places) and (len(words) == 1 or not SERVICE_WORDS.isdisjoint(words))
+    )
+    if not (is_plain or places) or len(value) < SHORTEST or NO_SECRET.fullmatch(value):
+        return False
+    if _is_path(value):
+        return False
+    # Such as `token_mixer: flash_attention_2` and `pause_token: thinking`.
+    is_words = len(value) < 100 and WORDS.fullmatch(value) is not None
+    is_last = bool(places) and places[-1] == len(words) - 1
+    return is_plain or not is_words or (is_last and len(value) >= 2 * SHORTEST)
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    return any(_secrets_in_variable(name, value))
+
+
+def secrets_of_environment() -> list[str]:
+    """Return those that are long enough to be told from other text, the longest first."""
+    found = {s for name, value in os.environ.items() for s in _secrets_in_variable(name, value)}
+    long = (secret for secret in found if len(secret) >= SHORTEST_PASSWORD)
+    return sorted(long, key=len, reverse=True)
+
+
+def without_secrets_of_environment(text: str) -> str:
+    for secret in secrets_of_environment():
+        text = text.replace(secret, MASK)
+    return text
+
+
+def mask_in_log(path: Path) -> None:
+    """Overwrite the environment's secrets where a program has printed them. Nothing else moves."""
+    if not (secrets := [os.fsencode(s) for s in secrets_of_environment() if is_distinctive(s)]):
+        return
+    with suppress(OSError, ValueError), path.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as log:
+            found = [m for secret in secrets for m in re.finditer(re.escape(secret), log)]
+            spans = [match.span() for match in found]
+            found.clear()
+        for start, end in spans:
+            os.pwrite(file.fileno(), b"*" * (end - start), start)
+
+
+def is_distinctive(secret: str) -> bool:
+    """Return whether a secret can be replaced in any text, with no risk to a number or a word."""
+    return len(secret) >= SHORTEST and not NO_SECRET.fullmatch(secret)
+
+
+class _FromEnvironment(Record):
+    """The secrets of the environment that a spec's values hold, as after `--set t=$TOKEN`."""
+
+    lengths: dict[str, int]
+    """By hash."""
+
+
+def note_secrets_in_spec(folder: SweepFolder, texts: Sequence[str]) -> None:
+    """Let a report recognize these secrets also where the environment is another."""
+    held = (s for s in secrets_of_environment() if any(s in text for text in texts))
+    if lengths := {_hash(secret): len(secret) for secret in held}:
+        _FromEnvironment(lengths=_noted(folder) | lengths).write(folder.path / FROM_ENVIRONMENT)
+
+
+def noted_secrets(folder: SweepFolder, texts: Iterable[str]) -> Iterator[str]:
+    """Yield the secrets in these texts that `note_secrets_in_spec` has noted."""
+    lengths = _noted(folder)
+    for text in texts if lengths else ():
+        for length in set(lengths.values()):
+            parts = (text[start : start + length] for start in range(len(text) - length + 1))
+            yield from (part for part in parts if _hash(part) in lengths)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Yield each text in a stored value, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)
+
+
+class Secrets:
+    """Masks values. Different secrets get different masks, so that their runs stay apart.
+
+    A secret that it has met is masked wherever it comes again, under any name.
+    """
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known = sorted(filter(is_distinctive, set(known)), key=len, reverse=True)
+        self._masks: dict[str, str] = {}
+        self._names: dict[str, set[str]] = {}
+        """What a command calls each parameter that it has a placeholder for."""
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._known or self._masks)
+
+    def in_parameter(self, name: str, value: Any) -> Any:
+        """Return a parameter's value, with each secret in it masked."""
+        names = (name, *self._names.get(name, ()))
+        if isinstance(value, dict):
+            return {key: self.in_parameter(str(key), each) for key, each in value.items()}
+        if type(value) in (list, tuple):
+            masked = [self.in_parameter(name, each) for each in value]
+            is_arguments = all(isinstance(each, str) for each in value)
+            return type(value)(self.in_arguments(masked) if is_arguments else masked)
+        if type(value) is int or isinstance(value, str):
+            if any(self._is_secret(each, str(value)) for each in names):
+                return self._mask(str(value))
+            return self.in_text(value) if isinstance(value, str) else value
+        return value
+
+    def in_command(self, command: str) -> str:
+        return shlex.join(self.in_arguments(shlex.split(command)))
+
+    def in_arguments(self, arguments: Iterable[str]) -> Iterator[str]:
+        previous = ""
+        for argument in arguments:
+            name, equals, value = argument.partition("=")
+            follows_flag = re.fullmatch(r"--?[\w.-]+", previous) and not argument.startswith("-")
+            if follows_flag and self._is_secret(previous, argument):
+                yield self._mask(argument)
+            elif equals and re.fullmatch(r"[\w.+-]+", name) and self._is_secret(name, value):
+                yield f"{name}={self._mask(value)}"
+            else:
+                yield self.in_text(argument)
+            previous = argument
+
+    def in_text(self, text: str) -> str:
+        """Mask what a text calls a secret, what has the form of one, and those that are known."""
+        named = (
+            match
+            for match in SETTING.finditer(text)
+            if self._is_secret(match["flag"] or match["name"], match["value"].strip("'\""))
+        )
+        matches = (*named, *KNOWN_FORMS.finditer(text))
+        limit = len(text)
+        for start, end in sorted({m.span("value" if m["value"] else 0) for m in matches})[::-1]:
+            if end <= limit and not _is_elsewhere(secret := text[start:end].strip("'\"")):
+                text, limit = text[:start] + self._mask(secret) + text[end:], start
+        return self.wherever_known(text)
+
+    def in_error(self, text: str) -> str:
+        """Like `in_text`, and with the short passwords too."""
+        text = self.in_text(text)
+        for secret in sorted(self._masks, key=len, reverse=True):
+            if len(secret) >= SHORTEST_PASSWORD:
+                text = text.replace(secret, self._masks[secret])
+        return text
+
+    def wherever_known(self, text: str) -> str:
+        met = sorted(filter(is_distinctive, self._masks), key=len, reverse=True)
+        for secret in (*met, *self._known):
+            if secret in text:
+                text = text.replace(secret, self._mask(secret))
+        return text
+
+    def _is_secret(self, name: str, value: str) -> bool:
+        for parameter in PLACEHOLDER.findall(value):
+            self._names.setdefault(parameter, set()).add(name)
+        return _is_secret(name, value) and not _is_elsewhere(value)
+
+    def _mask(self, secret: str) -> str:
+        return self._masks.setdefault(secret, f"{MASK}{len(self._masks) or ''}")
+
+
+_is_secret = cache(is_secret)
+
+
+@cache
+def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
+    forms = (match["value"] or match[0] for match in KNOWN_FORMS.finditer(value))
+    return (value,) if is_secret(name, value) else tuple(forms)
+
+
+def _is_path(value: str) -> bool:
+    return os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111  (these never raise)
+
+
+def _is_elsewhere(value: str) -> bool:
+    """Return whether a value only says where the secret is, or is masked already."""
+    return not PLACEHOLDER.sub("", value) or value.startswith(("$", MASK))
+
+
+@cache
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(os.fsencode(secret)).hexdigest()
+
+
+def _noted(folder: SweepFolder) -> dict[str, int]:
+    with suppress(DamagedFileError):
+        if record := _FromEnvironment.read(folder.path / FROM_ENVIRONMENT):
+            return record.lengths
+    return {}
