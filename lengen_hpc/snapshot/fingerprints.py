@@ -23,6 +23,8 @@ FOLDER = "folder-"
 """The prefix for a folder that is neither copied nor under `data`."""
 OWN = "own-"
 """Stands before the fingerprint of a file that the sweep's tasks seem to have written."""
+MISSING = OWN + ABSENT
+"""A file that the code names, and that was absent. Its appearing makes only a new version."""
 THEN = " then "
 """Joins the fingerprints of something that a run has met in several states."""
 MAX_FILES_LOOKED_AT = 200_000

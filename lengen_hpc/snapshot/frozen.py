@@ -227,9 +227,13 @@ def _new_layout(spec: Spec, folder: SweepFolder, modules: dict[str, list[Path]])
 
 def _keep_earlier_links(layout: Layout, folder: SweepFolder) -> None:
     """Let a sweep that an earlier release has submitted resume with the links that it has."""
-    request = read_journal(folder).last_request
-    earlier = Layout.read(folder.code(request.code) / LAYOUT) if request else None
-    if earlier is None or earlier.is_from_earlier_release:
+    if (request := read_journal(folder).last_request) is None:
+        return
+    copy = folder.code(request.code)
+    earlier, contents = Layout.read(copy / LAYOUT), Contents.read(copy / CONTENTS)
+    # A snapshot without a layout is of one of the first two releases, unless it was purged.
+    is_purged = not (copy / ENTRY_POINT).exists() or (contents and LAYOUT in contents.files)
+    if earlier.is_from_earlier_release if earlier else not is_purged:
         layout.asks, layout.is_from_earlier_release = False, True
         names = earlier.links if earlier and earlier.links else released.links_in_lists(folder)
         layout.links = {name: released.kind_of_link(name) for name in names}

@@ -11,7 +11,7 @@ from pydantic import Field
 from lengen_hpc.snapshot.assembly import Placement
 from lengen_hpc.snapshot.fingerprints import FolderCache
 from lengen_hpc.snapshot.kinds import NEVER_COPIED
-from lengen_hpc.snapshot.log import Record, read_log
+from lengen_hpc.snapshot.log import Logged, read_log
 from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.outside import Outside, WrittenFiles
 from lengen_hpc.snapshot.reads import Reads
@@ -83,7 +83,7 @@ class Inventory(PathRecord):
             submitted_ns=self.submitted_ns,
             started_ns=(copy / INVENTORY).stat().st_ctime_ns,
         )
-        records: list[Record] = read_log(copy / LOG)
+        records: list[Logged] = read_log(copy / LOG)
         return Reads(
             placement=Placement(tree, copy / TREE),
             outside=outside,

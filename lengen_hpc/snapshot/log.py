@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 
-class Record(NamedTuple):
+class Logged(NamedTuple):
     kind: str
     text: str
     detail: Any
@@ -43,12 +43,12 @@ class Crash(NamedTuple):
     """False if its output went through a pipe or to a file, from where it may be printed later."""
 
 
-def read_log(log: Path) -> list[Record]:
+def read_log(log: Path) -> list[Logged]:
     """Return each record once. The last may be cut off, by a kill or since it is being written."""
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[Logged]:
         with suppress(FileNotFoundError, EOFError, ValueError), log.open("rb") as file:
             while True:
-                yield Record(*marshal.load(file))
+                yield Logged(*marshal.load(file))
 
     return list({repr(record): record for record in records()}.values())

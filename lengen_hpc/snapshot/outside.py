@@ -15,6 +15,7 @@ from typing import Literal
 
 from lengen_hpc.snapshot.fingerprints import (
     ABSENT,
+    MISSING,
     OWN,
     PRESENT_FOLDER,
     FileState,
@@ -75,6 +76,8 @@ class Outside:
     is_watched: Callable[[str], bool]
     submitted_ns: int
     started_ns: int
+    device: int | None = None
+    """One that is known to keep access times."""
     used: set[Path] = field(default_factory=set)
     """What Python was seen to read, look for, list or write."""
     _folders: dict[tuple[Path, Use], bool] = field(default_factory=dict)
@@ -84,6 +87,10 @@ class Outside:
 
     def name(self, path: Path, *, is_linked: bool) -> str:
         return self.tree.name(path) if is_linked or self.tree.is_in_project(path) else str(path)
+
+    def is_own(self, name: str) -> bool:
+        """Return whether the task is already taken to have written a file."""
+        return self.found.get(name, MISSING) != MISSING and self.found[name].startswith(OWN)
 
     def add_file(self, path: Path, seen: Seen, *, is_linked: bool, is_read: bool) -> None:
         """Add a file that was read, or that may have been, or that was looked for."""
@@ -101,7 +108,7 @@ class Outside:
         # A file that was read and has then changed, with no sign of a write, is an edited input.
         witness = before if before and is_read else now or before
         is_own = witness and (self._is_new(witness.ctime_ns) or self.written.has(witness))
-        if is_own or self.found.get(name, "").startswith(OWN):
+        if is_own or self.is_own(name):
             self._add_output(name, now)
         elif now and is_same:
             self.found[name] = self._fingerprint(now)
@@ -131,9 +138,11 @@ class Outside:
         if path.is_dir():
             self.add_folder(path, "mention", is_linked=is_linked)
         elif path not in self.used and path.is_file() and (file := FileState.of(path)):
-            self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
+            is_known = file.device == self.device and not self._is_new(file.ctime_ns)
+            if not is_known or self._perhaps_read([file]):
+                self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
 
-    def finish(self, device_with_access_times: int | None) -> None:
+    def finish(self) -> None:
         """Look into the folders, and add to the sweep's list what the attempt may have written."""
         folders = {key: how for key, how in self._folders.items() if self._may_hold_inputs(key[0])}
         inputs = {path: is_linked for (path, use), is_linked in folders.items() if use == "input"}
@@ -144,10 +153,10 @@ class Outside:
             self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
             if use == "output":
                 continue
-            read = self._perhaps_read(files, device_with_access_times)
+            read = self._perhaps_read(files)
             if any(used.is_relative_to(path) for used in self.used):
                 self._add_files(read, is_linked=is_linked)
-            elif read or any(file.device != device_with_access_times for file in files):
+            elif read or any(file.device != self.device for file in files):
                 inputs[path] = is_linked
         for path, is_linked in self._outermost(inputs).items():
             self._add_input_folder(path, is_linked=is_linked)
@@ -183,15 +192,15 @@ class Outside:
 
     def _add_output(self, name: str, file: FileState | None) -> None:
         """Keep its fingerprint, since a task that found it otherwise has met another version."""
-        self.found[name] = OWN + (self._fingerprint(file) if file else ABSENT)
+        self.found[name] = OWN + self._fingerprint(file) if file else MISSING
         self._outputs += [file] if file else []
 
-    def _perhaps_read(self, files: Iterable[FileState], device: int | None) -> list[FileState]:
+    def _perhaps_read(self, files: Iterable[FileState]) -> list[FileState]:
         """Select by access times, or without those, the files beside one that Python has used."""
         beside = {str(path.parent) for path in self.used}
 
         def is_perhaps_read(file: FileState) -> bool:
-            if file.device != device:
+            if file.device != self.device:
                 return os.path.dirname(file.path) in beside
             is_recent = file.atime_ns > max(file.ctime_ns, self.started_ns - DAY_NS)
             return is_recent or self.started_ns <= file.atime_ns

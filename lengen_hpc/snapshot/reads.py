@@ -8,8 +8,8 @@ from typing import Any
 
 from lengen_hpc.snapshot import own_source
 from lengen_hpc.snapshot.assembly import Placement, link_target
-from lengen_hpc.snapshot.fingerprints import ABSENT, OWN, PRESENT, PRESENT_FOLDER, FileState
-from lengen_hpc.snapshot.log import Record
+from lengen_hpc.snapshot.fingerprints import ABSENT, MISSING, PRESENT, PRESENT_FOLDER, FileState
+from lengen_hpc.snapshot.log import Logged
 from lengen_hpc.snapshot.mentions import names_in_arguments
 from lengen_hpc.snapshot.names import EVERYTHING, LISTING, absolute, joined_names, names_in
 from lengen_hpc.snapshot.outside import Outside, Seen
@@ -29,7 +29,7 @@ class Reads:
     outside: Outside
     own: Collection[Path]
     """What earlier attempts have written."""
-    records: list[Record]
+    records: list[Logged]
     through_links: Dependencies = field(default_factory=dict)
     """The data that the attempt has read through a link, by size and time."""
     runs_other_program: bool = False
@@ -72,7 +72,7 @@ class Reads:
 
     def add_entry(self, path: Path, *, is_supposed: bool = False) -> None:
         name, entry = self.tree.name(path), self.tree.entries.get(path)
-        is_known = self.found.get(name, PRESENT) != PRESENT
+        is_known = self.found.get(name, PRESENT) not in (PRESENT, MISSING)
         if not is_supposed:
             self._supposed.discard(name)
         elif not is_known:
@@ -191,9 +191,7 @@ class Reads:
         if kind != "named" and not (seen and path.is_dir()):
             outside.used.add(path)
         name = outside.name(path, is_linked=is_linked)
-        is_input = (
-            seen and seen[2] < self.started_ns and not self.found.get(name, "").startswith(OWN)
-        )
+        is_input = seen and seen[2] < self.started_ns and not outside.is_own(name)
         if seen and is_input and kind == "file" and path.suffix != ".py" and path.is_file():
             self.through_links[name] = FileState(str(path), *seen).stamp
         outside.add_file(path, seen, is_linked=is_linked, is_read=kind in ("file", "original"))

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from lengen_hpc.snapshot.fingerprints import STAMP
 from lengen_hpc.snapshot.kinds import TOOL_FOLDER, is_side_file
-from lengen_hpc.snapshot.log import Record as LogRecord
+from lengen_hpc.snapshot.log import Logged
 from lengen_hpc.snapshot.names import absolute, relative
 from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import OWNER
@@ -80,7 +80,7 @@ def kind_of_link(name: str) -> Kind:
     return "link" if any(p.startswith(".") or TOOL_FOLDER.fullmatch(p) for p in parts) else "data"
 
 
-def as_present_record(record: LogRecord) -> LogRecord:
+def as_present_record(record: Logged) -> Logged:
     """Convert a record from the log of a task that was killed, or that is still running."""
     kind, _, detail = record
     if kind in ("file", "original", "named"):

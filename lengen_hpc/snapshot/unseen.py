@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from lengen_hpc.snapshot import libraries, mentions, variables
-from lengen_hpc.snapshot.fingerprints import DIGEST, FileState, digest, joined, read_bytes
+from lengen_hpc.snapshot.fingerprints import DIGEST, MISSING, FileState, digest, joined, read_bytes
 from lengen_hpc.snapshot.kinds import LOG_SUFFIX
 from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES, SHELL, Mentions, names_in_arguments
 from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute, is_path
@@ -37,6 +37,7 @@ class Accessed:
 
 
 def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
+    reads.outside.device = accessed.device
     if accessed.device is None:
         reads.add_whole_copy(with_python=False)
     else:
@@ -53,7 +54,7 @@ def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
         _join_live_edits(reads, (path for path in reads.tree.entries if path.suffix == ".py"))
     _add_variables(reads, names.union(*(named.variables for _, named in used)))
     _add_libraries(reads, {module for _, named in used for module in named.modules})
-    reads.outside.finish(accessed.device)
+    reads.outside.finish()
 
 
 def _add_accessed(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
@@ -110,7 +111,12 @@ def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, accessed: A
             outside.add_mention(path, is_linked=not is_absolute)
         elif reads.runs_other_program and os.path.isdir(path.parent) and path.parent.name:
             outside.add_file(path, None, is_linked=not is_absolute, is_read=False)
-    elif path in tree.entries and is_absolute:
+        elif os.path.isdir(path.parent):
+            reads.found.setdefault(outside.name(path, is_linked=not is_absolute), MISSING)
+    elif path not in tree.entries:
+        if path.parent in tree.entries:
+            reads.found.setdefault(tree.name(path), MISSING)
+    elif is_absolute:
         # It leads to the originals, whose access times say nothing: `submit` has read them all.
         originals = (Path(text) for text, state in reads.details("original") if state)
         if place == "file" or not any(original.is_relative_to(path) for original in originals):

@@ -68,14 +68,16 @@ def by_staleness(
     """Split further where runs have noted the same file in ways that cannot be compared.
 
     One may have its content and another its size and time, or one a whole folder and another a
-    file in it. Then a run for which it has since changed is kept apart from those for which not.
+    file in it. Or one has read a file unseen that was gone when the other ran. Then a run for which
+    it has since changed is kept apart from those for which it has not.
     """
-    lists = {id(found): found for _, found in runs}.values()
+    if len(lists := {id(found): found for _, found in runs}.values()) < 2:
+        return versions
     noted = {
         (name, kind_of(old)) for found in lists for name, old in found.items() if old != ABSENT
     }
     forms: dict[Path, set[tuple[str, str]]] = {}
-    for name, kind in noted if len(lists) > 1 else ():
+    for name, kind in noted:
         if is_path(name) and kind != OWN and not name.endswith(LISTING):
             forms.setdefault(absolute(name, workdir), set()).add((name, kind))
     wholes = {path for path, found in forms.items() if {FOLDER, STAMP} & {k for _, k in found}}
@@ -84,7 +86,8 @@ def by_staleness(
         above = wholes.intersection(path.parents) if wholes else ()
         if len(found) > 1 or above:
             unlike.update(name for inner in (path, *above) for name, _ in forms[inner])
-    if not unlike:
-        return versions
-    changed = [[c for c in changes_of(index) if c.name in unlike] for index in range(len(runs))]
+    changed = [
+        [change for change in changes_of(index) if change.name in unlike or change.new == ABSENT]
+        for index in range(len(runs))
+    ]
     return versions.split(list(map(bool, changed)), (c for found in changed for c in found))

@@ -96,7 +96,8 @@ def test_what_a_task_writes_is_its_own_and_is_there_after_its_job_is_killed(proj
             locks = os.path.exists("out/lock")
             return {"count": count, "locks": locks, "size": len(config.read_text())}
         """
-    project.run("submit", project.study(code, params={"config": str(project.path / "tracked.txt")}))
+    params = {"config": str(project.path / "tracked.txt")}
+    project.run("submit", project.study(code, params=params, data=["out"]))
     wait_until((project.marks / "written").exists)
     cluster.end("8812", "NODE_FAIL", 9)
     cluster.drain()
@@ -157,7 +158,7 @@ def test_overwriting_a_linked_file_stops_the_sweep_until_it_is_shared(project):
             os.system(f"echo {seed} >> $MARKS/started; echo more >> out/last.pt; : > out/own.pt")
             return {"x": seed}
         """
-    spec = project.study(code, grid={"seed": [1, 2, 3]})
+    spec = project.study(code, grid={"seed": [1, 2, 3]}, data=["out/last.pt"])
     stderr = project.run("submit", spec, "--workers", 1, status=1).stderr
     assert "out/last.pt changed under running tasks" in stderr
     assert "`shared:`" in stderr
@@ -175,7 +176,7 @@ def test_no_task_starts_from_a_file_that_a_running_one_has_overwritten(project, 
     code = """
         import os, time
         def run(seed: int):
-            os.truncate("last.pt", 20_000_000 + seed) if seed == 1 else None
+            os.system("echo more >> last.pt") if seed == 1 else None
             open(os.environ["MARKS"] + "/written", "w")
             while seed == 1 and not os.path.exists(os.environ["MARKS"] + "/release"):
                 time.sleep(0.05)
@@ -183,7 +184,7 @@ def test_no_task_starts_from_a_file_that_a_running_one_has_overwritten(project, 
         """
     project.site(finishing_job=False, pack_seconds=0)
     cluster.set(slots=1)
-    project.run("submit", project.study(code, grid={"seed": [1, 2]}))
+    project.run("submit", project.study(code, grid={"seed": [1, 2]}, data=["last.pt"]))
     wait_until((project.marks / "written").exists)
     cluster.set(slots=2)
     wait_until(lambda: project.attempts(1, "mine"))
@@ -203,6 +204,6 @@ def test_a_fix_replaces_the_version_that_a_failed_task_made_of_the_file(project)
     project.write("config.txt", "0")
     project.run("submit", project.study(code), status=1)
     project.write("config.txt", "4")
-    project.run("resume", "mine")
+    project.run("resume", "mine", "--keep")
     assert project.column("x") == [0.25]
     assert sorted(own_files(project).values()) == ["00", "40"]

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from lengen_hpc.errors import InputError, LengenWarning
+from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot import scan
 from lengen_hpc.snapshot.assembly import submitted_tree
 from lengen_hpc.snapshot.fingerprints import FolderCache
 from lengen_hpc.snapshot.frozen import take_snapshot
 from lengen_hpc.snapshot.permissions import Access
+from lengen_hpc.spec.paths import PATH_KEYS
 from lengen_hpc.spec.resources import Resources
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.folder import SweepFolder
@@ -39,13 +40,14 @@ def write(files):
             os.truncate(path, content)
 
 
-def snapshot_of(files=None, study="lab:run", git=False, shared=(), **params):
+def snapshot_of(files=None, study="lab:run", git=False, **params):
     write(files or {})
     if git:
         subprocess.run(["git", "init", "--quiet"], check=True)
     sys.path_importer_cache.clear()
     blocks = {"grid": {}, "exclude": [], "include": [], "resources": Resources()}
-    spec = Spec(study=study, params=params, shared=shared, **blocks)
+    blocks |= {key: params.pop(key) for key in (*PATH_KEYS, "program") if key in params}
+    spec = Spec(study=study, params=params, **blocks)
     return take_snapshot(spec, SweepFolder(Path.cwd(), "s"))
 
 
@@ -59,22 +61,53 @@ def kinds(snapshot):
     }
 
 
-def test_each_kind_of_file_is_frozen_copied_or_linked(top, monkeypatch):
+def test_each_kind_of_file_is_frozen_copied_linked_or_left_out(top, monkeypatch):
     monkeypatch.setattr(scan, "MAX_DATA_FILES", 4)
-    monkeypatch.setattr(scan, "MAX_LINKS", 3)
     expected = {
         **dict.fromkeys([".gitignore", ".env", "conf/a.yaml", "checkpoints/best.pt"], "frozen"),
         **dict.fromkeys(["out/small.pt", "data/labels.csv", "slurm-12.out"], "file"),
         **dict.fromkeys(["out/large.pt", "data/images"], "data"),
-        **dict.fromkeys(["wandb", "checkpoints/old", "analysis/old"], "link"),
-        **dict.fromkeys(["env", ".mypy_cache", "data/cache"], "exempt"),
+        **dict.fromkeys(["checkpoints/old", "analysis/old"], "link"),
+        **dict.fromkeys(["env", "data/cache"], "exempt"),
     }
     files = {name: "" for name, kind in expected.items() if kind in ("frozen", "file")}
-    files |= {f"{folder}/{n}": "" for folder in ("data/images", "wandb") for n in range(5)}
+    files |= {f"{folder}/{n}": "" for folder in ("data/images", "wandb", "old") for n in range(5)}
     files |= {"out/large.pt": LARGE, ".gitignore": "out/\ndata/", "__pycache__/lab.pyc": ""}
     files |= {"checkpoints/old/manifest.json": "", "analysis/old/runs.csv": ""}
-    files |= {"env/pyvenv.cfg": "", ".mypy_cache/CACHEDIR.TAG": ""}
-    assert kinds(snapshot_of(files, git=True, shared=["data/cache"])) == expected
+    files |= {"env/pyvenv.cfg": "", ".mypy_cache/a": "", "target/CACHEDIR.TAG": "", "conf/b": ""}
+    keys = {"data": ["out/large.pt", "data/images", "data/labels.csv"], "omit": ["old", "conf/b"]}
+    assert kinds(snapshot_of(files, git=True, shared=["data/cache"], **keys)) == expected
+
+
+def test_what_is_too_large_is_asked_about_with_its_size_and_lines_to_paste(top, load):
+    files = {"out/ckpt.pt": LARGE, "out/small": "", **{f".cache/{n}": "a" for n in range(1001)}}
+    with pytest.raises(InputError) as refusal:
+        snapshot_of(files)
+    lines = str(refusal.value).splitlines()
+    assert lines[1:3] == ["  .cache       1.0 kB in 1001 files", "  out/ckpt.pt  10.0 MB"]
+    for line, key in zip(lines[4:7], ("data", "shared", "omit"), strict=True):
+        paths = getattr(load(f"command: echo\n{line.strip()}").spec, key)
+        assert kinds(snapshot_of(**{key: paths}))["out/small"] == "frozen"
+
+
+def test_a_study_that_only_takes_components_is_not_asked(top):
+    assert kinds(snapshot_of({"big.bin": LARGE}, "sorting", model="lab:build"))["big.bin"] == "link"
+
+
+def test_a_program_that_the_command_names_is_never_omitted(top):
+    files = {"target/CACHEDIR.TAG": "", "target/release/train": "", "target/release/other": ""}
+    write(files | {"run.sh": "build/tool --fast", "build/tool": "", "build/tool.o": ""})
+    for name in ("target/release/train", "build/tool"):
+        Path(name).chmod(0o755)
+    program = {"command": ["sh", "run.sh", "target/release/train"]}
+    found = kinds(snapshot_of({}, "command", program=program, omit=["build"]))
+    assert set(found) == {"run.sh", "target/release/train", "build/tool"}
+
+
+def test_data_that_is_not_there_is_refused_unless_it_may_be_on_the_nodes(top):
+    with pytest.raises(InputError, match="data has datsets, but there is no"):
+        snapshot_of(data=["datsets"])
+    assert snapshot_of(data=["/local/of/the/nodes"]).layout.data == ["/local/of/the/nodes"]
 
 
 def test_a_file_that_appears_after_the_submit_is_there_only_if_git_ignores_it(top):
@@ -116,11 +149,12 @@ def test_an_installed_study_is_frozen_without_the_libraries_beside_it(top, monke
     assert [name for name in files if name.startswith("project2/")] == ["project2/own_study.py"]
 
 
-def test_beyond_the_limits_ignored_parts_are_linked_first_and_others_are_named(top, monkeypatch):
+def test_beyond_the_limits_data_is_linked_first_and_ignored_parts_are_asked_about(top, monkeypatch):
     monkeypatch.setattr(scan, "MAX_BYTES", 30_000)
-    files = {".gitignore": "out/", "out/a": 15_000, "fork/a.py": 20_000, "big.bin": LARGE}
-    with pytest.warns(LengenWarning, match=r"originals: big.bin\nA copy holds"):
-        found = kinds(snapshot_of(files, git=True))
+    files = {".gitignore": "out/", "out/a": 15_000, "fork/a.py": 20_000}
+    with pytest.raises(InputError, match=r"copy:\n  out  15.0 kB in 1 file\nPut"):
+        snapshot_of(files, git=True)
+    found = kinds(snapshot_of(data=["out"]))
     assert (found["out"], found["fork/a.py"]) == ("data", "frozen")
 
 
@@ -138,8 +172,7 @@ def test_copies_keep_permissions_and_nothing_leaves_a_private_place(top):
         Path(name.replace("/", "_")).symlink_to(f"../{name}")
     Path("loop").symlink_to("..")
     top.parent.chmod(0o700)
-    with pytest.warns(LengenWarning, match="originals: vault_key"):
-        snapshot = snapshot_of()
+    snapshot = snapshot_of()
     snapshot.write(folder := SweepFolder(top, "s"))
     copy = folder.code(snapshot.version) / "project"
     modes = {str(it.relative_to(copy)): stat.S_IMODE(it.stat().st_mode) for it in copy.rglob("*")}
@@ -155,6 +188,9 @@ def test_another_group_gets_only_what_everybody_had():
 
 
 def test_a_linked_folder_changes_with_any_file_but_not_with_what_is_shared(top):
+    def stamp(path, exempt):
+        return FolderCache().stamp(path, exempt)
+
     write({"data/a/1": "x", "data/cache/1": ""})
     data, exempt = top / "data", [top / "data/cache"]
     first = stamp(data, exempt)
@@ -170,6 +206,11 @@ def test_a_linked_folder_changes_with_any_file_but_not_with_what_is_shared(top):
     ("value", "complaint"),
     [("[.]", "holds the whole project"), ("['data/*']", "plain paths"), ("a, b", "a list")],
 )
-def test_shared_takes_plain_paths(load, refusal, value, complaint):
-    assert load("command: echo\nshared: ./data/cache/").spec.shared == ["data/cache"]
-    assert complaint in refusal(f"command: echo\nshared: {value}")[0]
+@pytest.mark.parametrize("key", PATH_KEYS)
+def test_the_three_keys_take_plain_paths(load, refusal, key, value, complaint):
+    assert getattr(load(f"command: echo\n{key}: ./data/cache/").spec, key) == ["data/cache"]
+    assert complaint in refusal(f"command: echo\n{key}: {value}")[0]
+
+
+def test_a_path_has_one_key(refusal):
+    assert "under both data and omit" in refusal("command: echo\ndata: [a]\nomit: [./a]")[0]

@@ -84,18 +84,21 @@ def test_each_program_depends_on_what_it_may_have_read(project):
         ["bash", "run.sh"],
         ["python", "train.py", "tool"],
     ]
-    spec = project.spec("mine", None, command="{start} --file=named.txt", grid={"start": starts})
+    keys = {"grid": {"start": starts}, "data": ["data/large.bin"]}
+    spec = project.spec("mine", None, command="{start} --file=named.txt", **keys)
     project.run("submit", spec, "--workers", 1)
 
     everyone = ["helper.py", "child.py", "local_settings.py", "conf.txt", "named.txt", "v1/a.txt"]
     everyone += ["parts/new.bin", "data/small.txt", "data/large.bin", "../beside/a.txt"]
     for name in (*everyone, "later/a.txt", "absolute.txt"):
         assert stale_after(project, name) == [[name]] * 3
-    for name in ("plots.py", "unused.txt", "data/new.txt", "tool.sh"):
+    for name in ("plots.py", "unused.txt", "data/new.txt", "tool.sh", "fig.png", "new.py"):
         assert stale_after(project, name) == [[], [name], [name]]
-    for name in ("README.md", "fig.png", "fig.csv", "new.py", "wandb/old/log", "../beside/b.txt"):
+    for name in ("README.md", "a.ipynb", "submit.log", "wandb/old/log", "../beside/b.txt"):
         assert stale_after(project, name) == [[]] * 3
-    assert stale_after(project, "helper.py", "# Why.\nX = (1)\ndef new(): pass") == [[]] * 3
+    assert stale_after(project, "helper.py", "# Why.\nX = (1)") == [[]] * 3
+    for edit in ("X = 1\ndef new(): pass", "'Why.'\nX = 1"):
+        assert stale_after(project, "helper.py", edit) == [["helper.py"]] * 3
     if keeps_access_times(project.path / "named.txt"):
         assert stale_after(project, "model.txt") == [[]] * 3, "it was only written"
     assert stale_after(project, spec, "command: other") == [[]] * 3
@@ -126,6 +129,9 @@ def test_versions_stay_apart_until_they_are_kept_or_redone(project, tmp_path):
     before = project.files()
     assert project.run("submit", spec, status=2).stderr == (
         "helper.py has changed since 2 tasks ran (under 0.1 core-hours).\n"
+        "  helper.py, line 1:\n"
+        "    - X = 1\n"
+        "    + X = 3\n"
         "  --redo   runs them again, and sets their results aside\n"
         "  --keep   keeps them: the change affects no result\n"
     )

@@ -70,9 +70,9 @@ def test_after_a_fix_resume_asks_about_the_finished_tasks_and_not_the_failed(
     assert "changed since 1 task ran" in project.run("resume", "mine", status=2).stderr
     project.run("resume", "mine", "--wait", "--where", "x=0")
     assert values(project) == [0.5, 1]
-    assert "different code" in (project.path / "analysis/mine/notes.txt").read_text()
+    assert "shown apart" in (project.path / "analysis/mine/notes.txt").read_text()
 
-    assert "different code" not in project.run("resume", "mine", "--redo", "--wait").stderr
+    assert "shown apart" not in project.run("resume", "mine", "--redo", "--wait").stderr
     assert values(project) == [0.5, 2]
 
 
@@ -133,7 +133,7 @@ def test_a_job_finds_all_of_the_project_as_it_was_submitted(project, cluster):
     project.environment["PYTHONPATH"] = str(project.path / "src")
     project.site(finishing_job=False)
     cluster.set(slots=0)
-    assert "the originals: data/large.bin\n" in project.run("submit", project.study(code)).stderr
+    project.run("submit", project.study(code, data=["data"]))
     for name in names:
         project.write(name, "VALUE = 22")
     (project.path / "plugin.py").unlink()

@@ -102,6 +102,7 @@ class Project:
             HF_HUB_OFFLINE="1",
             PYTHONPATH=str(self._studies),
             MARKS=str(self.marks),
+            XDG_RUNTIME_DIR=str(self.marks),  # So that no task depends on its signals.
         )
         self._first_environment = dict(self.environment)
 

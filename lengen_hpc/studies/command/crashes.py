@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lengen_hpc.snapshot.inventory import LOG as READS
-from lengen_hpc.snapshot.log import Crash, Record, read_log
+from lengen_hpc.snapshot.log import Crash, Logged, read_log
 from lengen_hpc.store.task_files import COPY, LOG, PROGRAM_FOLDER
 from lengen_hpc.studies.command.metric_files import find_files
 from lengen_hpc.studies.command.transcript import COLOUR
@@ -38,7 +38,7 @@ def hidden_crash(
 
 
 def _has_given_metric(
-    folder: Path, record: Record, starts: Sequence[int], has_metric: Callable[[str], bool]
+    folder: Path, record: Logged, starts: Sequence[int], has_metric: Callable[[str], bool]
 ) -> bool:
     crash = Crash(*record.detail)
     next_start = min((size for size in starts if size > crash.last_size), default=None)
