@@ -78,6 +78,8 @@ class Outside:
     started_ns: int
     device: int | None = None
     """One that is known to keep access times."""
+    sees_lookups: bool = True
+    """False if a program may have tested for a file unseen, which moves no access time."""
     used: set[Path] = field(default_factory=set)
     """What Python was seen to read, look for, list or write."""
     _folders: dict[tuple[Path, Use], bool] = field(default_factory=dict)
@@ -138,8 +140,7 @@ class Outside:
         if path.is_dir():
             self.add_folder(path, "mention", is_linked=is_linked)
         elif path not in self.used and path.is_file() and (file := FileState.of(path)):
-            is_known = file.device == self.device and not self._is_new(file.ctime_ns)
-            if not is_known or self._perhaps_read([file]):
+            if self._is_new(file.ctime_ns) or not self._is_unused(file):
                 self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
 
     def finish(self) -> None:
@@ -153,10 +154,9 @@ class Outside:
             self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
             if use == "output":
                 continue
-            read = self._perhaps_read(files)
             if any(used.is_relative_to(path) for used in self.used):
-                self._add_files(read, is_linked=is_linked)
-            elif read or any(file.device != self.device for file in files):
+                self._add_files(self._perhaps_read(files), is_linked=is_linked)
+            elif not (self.sees_lookups and all(map(self._is_unused, files))):
                 inputs[path] = is_linked
         for path, is_linked in self._outermost(inputs).items():
             self._add_input_folder(path, is_linked=is_linked)
@@ -206,6 +206,10 @@ class Outside:
             return is_recent or self.started_ns <= file.atime_ns
 
         return list(filter(is_perhaps_read, files))
+
+    def _is_unused(self, file: FileState) -> bool:
+        """Return whether access times show that the attempt has had no use for a file."""
+        return self.sees_lookups and file.device == self.device and not self._perhaps_read([file])
 
     def _outermost(self, folders: dict[Path, bool]) -> dict[Path, bool]:
         if len(folders) > MAX_FOLDERS:

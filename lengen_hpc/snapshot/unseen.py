@@ -38,17 +38,17 @@ class Accessed:
 
 def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
     reads.outside.device = accessed.device
+    reads.outside.sees_lookups = not reads.runs_other_program
     if accessed.device is None:
         reads.add_whole_copy(with_python=False)
     else:
         _add_accessed(reads, accessed, written)
     used = list(_mentions(reads, accessed))
     names = {name for name, _ in reads.details("variable")}
-    values = (os.environ.get(name, "") for name in filter(variables.can_count, names))
-    paths = {(reads.tree.workdir, word) for word in names_in_arguments(values) if "/" in word}
+    paths = {(reads.tree.workdir, word) for word in _paths_in_variables(names)}
     paths.update((base, word) for bases, named in used for word in named.words for base in bases)
     for base, word in sorted(paths):
-        _add_mentioned_path(reads, absolute(word, base), os.path.isabs(word), accessed)
+        _add_mentioned_path(reads, absolute(word, base), os.path.isabs(word), written)
     if reads.runs_other_program and not reads.details("python"):
         # A Python with no recorder may have imported the originals, as by an editable install.
         _join_live_edits(reads, (path for path in reads.tree.entries if path.suffix == ".py"))
@@ -82,7 +82,8 @@ def _add_accessed(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
 
 def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Mentions]]:
     """Yield what each used text names, with the folders from which its paths may start."""
-    tree, is_recorded = reads.tree, bool(reads.details("python"))
+    tree = reads.tree
+    recorded = {Path(text) for text, _ in (*reads.details("file"), *reads.details("original"))}
     for folder, words in (*reads.details("program"), *reads.details("child")):
         is_shell = any(map(SHELL.fullmatch, words))
         text = "\n".join(words)
@@ -97,12 +98,19 @@ def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Men
             continue
         with suppress(OSError):
             named = mentions.in_file(path.name, read_bytes(tree.source(path)))
-            # The recorder knows better which variables were looked up.
-            is_known = is_recorded and path.suffix == ".py"
-            yield {tree.workdir, path.parent}, named._replace(variables=()) if is_known else named
+            if path.suffix == ".py" and path in recorded:  # It knows what was looked up.
+                named = named._replace(variables=())
+            elif path.suffix == ".py":
+                named = named._replace(words=(*named.words, *_paths_in_variables(named.variables)))
+            yield {tree.workdir, path.parent}, named
 
 
-def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, accessed: Accessed) -> None:
+def _paths_in_variables(names: Iterable[str]) -> list[str]:
+    values = (os.environ.get(name, "") for name in filter(variables.can_count, names))
+    return [word for word in names_in_arguments(values) if "/" in word]
+
+
+def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, written: set[Path]) -> None:
     tree, outside, place = reads.tree, reads.outside, reads.kind_at(path)
     if not outside.is_watched(str(path)):
         return
@@ -125,12 +133,13 @@ def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, accessed: A
             for file in files:
                 reads.add_entry(file, is_supposed=True)
             _join_live_edits(reads, files)
-    elif accessed.device is None and place == "file" and path.suffix != ".py":
-        reads.add_entry(path, is_supposed=True)
-    elif accessed.device is None and path != tree.workdir:
-        for child in tree.children.get(path, []):
-            if child.name.endswith(LOG_SUFFIX):
-                reads.add_entry(child, is_supposed=True)
+    elif outside.device is None or reads.runs_other_program:
+        # The whole copy counts, and so do the documents and logs that are named.
+        inside = tree.children.get(path, []) if path != tree.workdir else []
+        logs = (child for child in inside if child.name.endswith(LOG_SUFFIX))
+        for file in {path, *logs} - written:
+            if tree.entries[file].kind == "file" and file.suffix != ".py":
+                reads.add_entry(file, is_supposed=True)
 
 
 def _may_be_read(reads: Reads, path: Path) -> bool:
