@@ -1,6 +1,6 @@
 """What it costs to record the files that a task opens: a loop over 100,000, by hand and as a task.
 
-The task runs the loop in turns in two Pythons, one of which ignores PYTHONPATH and so our hook.
+The task runs the loop in turns in two Pythons, one of which is not told of the recorder.
 """
 
 import csv
@@ -23,15 +23,16 @@ for name in names:
 print(time.perf_counter() - started)
 """
 TURNS = """
-import statistics, subprocess, sys
-def seconds(*flags):
-    return float(subprocess.check_output([sys.executable, *flags, "loop.py", sys.argv[1]]))
-pairs = [(seconds("-E"), seconds()) for _ in range(15)]
+import os, statistics, subprocess, sys
+def seconds(environment):
+    return float(subprocess.check_output([sys.executable, "loop.py", sys.argv[1]], env=environment))
+pairs = [(seconds({}), seconds(os.environ)) for _ in range(15)]
 print("plain", statistics.median(plain for plain, _ in pairs))
 print("ratio", statistics.median(recorded / plain for plain, recorded in pairs))
 """
 SPEC = f"""
 command: python turns.py {{data}}
+data: [data]
 grid: {{data: [{", ".join(LAYOUTS)}]}}
 metrics: {{plain: 'plain (.+)', ratio: 'ratio (.+)'}}
 """

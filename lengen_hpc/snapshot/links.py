@@ -100,5 +100,6 @@ def _error(tree: Tree, names: list[str], since_ns: int) -> ChangedInputError:
     return ChangedInputError(
         f"{printable(first_few(files()))} changed under running tasks. It is linked and not "
         "copied, so they all use the original. If the program writes it, have it write to {dir} or "
-        "another new path, or list it under `shared:` in the spec if all tasks may write it"
+        "another new path. Or list it in the spec: under `shared:` if all tasks may write it, or "
+        "under `omit:` if it is an old output"
     )

@@ -139,8 +139,9 @@ class Outside:
         """Add a path that the task's code names, or whose link it has followed."""
         if path.is_dir():
             self.add_folder(path, "mention", is_linked=is_linked)
-        elif path not in self.used and path.is_file() and (file := FileState.of(path)):
-            if self._is_new(file.ctime_ns) or not self._is_unused(file):
+        elif path not in self.used and path.is_file():
+            file = FileState.of(path)
+            if file and (self._is_new(file.ctime_ns) or not self._is_unused(file)):
                 self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
 
     def finish(self) -> None:

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from messages import mentions
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -207,3 +208,100 @@ def test_a_fix_replaces_the_version_that_a_failed_task_made_of_the_file(project)
     project.run("resume", "mine", "--keep")
     assert project.column("x") == [0.25]
     assert sorted(own_files(project).values()) == ["00", "40"]
+
+
+def test_python_cannot_write_to_linked_data(project):
+    large(project, "data/large.bin")
+    code = """
+        import os, shutil
+        def run():
+            refused = 0
+            for write in (
+                lambda: open("data/large.bin", "w"),
+                lambda: open(os.path.realpath("data") + "/new", "a"),
+                lambda: os.remove("data/large.bin"),
+                lambda: os.replace("mine.py", "data/large.bin"),
+                lambda: os.mkdir("data/new"),
+            ):
+                try:
+                    write()
+                except PermissionError:
+                    refused += 1
+            open("data/cache/allowed", "w")
+            return {"refused": refused}
+        """
+    project.run("submit", project.study(code, data=["data"], shared=["data/cache"]))
+    assert project.column("refused") == [5]
+    assert sorted(path.name for path in project.path.glob("data/**/*")) == [
+        "allowed",
+        "cache",
+        "large.bin",
+    ]
+
+
+def test_short_tasks_share_a_look_at_many_files_and_none_outlives_a_change(project):
+    for number in range(1001):
+        project.write(f"data/{number}", "")
+    code = """
+        import os
+        def run(seed: int):
+            os.system("echo more >> data/7") if seed == 4 else None
+            return {"x": seed}
+        """
+    spec = project.study(code, data=["data"], grid={"seed": [1, 2, 3]})
+    project.run("submit", spec, "--workers", 1)
+    assert project.column("x") == [1, 2, 3]
+    project.run("submit", spec, "--set", "seed=4,5,6", "--workers", 1, status=1)
+    assert project.causes("mine")[0].startswith("data/7 changed under")
+    assert project.states("mine") == ["failed"] * 3
+
+
+def test_no_task_goes_on_from_an_ignored_file_of_a_run_by_hand(project):
+    project.git("init", "--quiet")
+    project.write(".gitignore", "out/")
+    for name in ("ckpt", "best", "train.log"):
+        project.write(f"out/{name}", "5")
+    code = """
+        import os, pathlib
+        def run():
+            os.system("echo 1 > out/best"), open("out/best").read()
+            open("out/train.log", "a").write("1")
+            save = pathlib.Path("out/ckpt")
+            save.write_text(text := save.read_text() + "1" if save.exists() else "1")
+            return {"x": int(text)}
+        """
+    said = project.run("submit", spec := project.study(code), status=1).stderr
+    assert mentions(said, "out/ckpt was read and then overwritten", "`data`, `shared` and `omit`")
+    project.run("submit", spec, "--set", "omit=[out/ckpt]")
+    assert project.column("x") == [1]
+
+
+def test_a_link_to_its_own_output_works_in_files(project):
+    code = """
+        import os, pathlib
+        def run():
+            os.mkdir("out"), pathlib.Path("out/7.pt").write_text("weights")
+            os.symlink("7.pt", "out/last.pt"), os.symlink(os.path.abspath("out/7.pt"), "best.pt")
+            return {"x": 1}
+        """
+    project.run("submit", project.study(code))
+    assert own_files(project) == dict.fromkeys(["out/7.pt", "out/last.pt", "best.pt"], "weights")
+
+
+@pytest.mark.parametrize(("written", "is_stale"), [("ckpt.bin", True), ("train_log.txt", False)])
+def test_a_failed_task_is_stale_after_an_edit_only_if_it_has_left_work(project, written, is_stale):
+    code = "def run(): open({!r}, 'a').write('1'); return {{'x': len(open({!r}).read()) / {}}}"
+    project.run("submit", project.study(code.format(written, written, 0)), status=1)
+    spec = project.study(code.format(written, written, 1))
+    assert project.stale() == [["mine.py"] if is_stale else []]
+    project.run("submit", spec, "--redo")
+    assert project.column("x") == [1 if is_stale else 2]
+
+
+def test_our_own_table_in_the_project_is_no_input_of_a_shell_script(project):
+    project.write("run.sh", "echo x 1")
+    project.run(
+        "submit", project.spec("mine", None, command="bash run.sh", metrics={"x": "x (.+)"})
+    )
+    project.run("table", "mine", "--rows", "sweep", "--out", "paper/table.tex")
+    assert project.stale() == [[]]

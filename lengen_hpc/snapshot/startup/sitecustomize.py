@@ -247,7 +247,7 @@ class Recorder:
     def _on_lookup(self, path: Any) -> None:
         try:
             path, caller = os.fsdecode(path), sys._getframe(2)
-            if path[: path.rfind("/") + 1] in self._done["lookup"]:
+            if path[: path.rfind("/") + 1] in self._done["lookup"] or _is_ours(caller):
                 return
             names = {frame.f_code.co_name for frame in (caller, caller.f_back) if frame}
             # The program may use the size or the time that it gets.
@@ -424,6 +424,13 @@ def watch(settings: dict[str, Any]) -> None:
     recorder = Recorder(locations, settings)
     Importer(locations, recorder.log_missing).install()
     recorder.install()
+
+
+def _is_ours(frame: FrameType | None) -> bool:
+    """Return whether a lookup comes from this module, as when it resolves a path."""
+    while frame and _package_of(frame) in ("posixpath", "genericpath"):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals is globals()
 
 
 def _package_of(frame: FrameType) -> str:

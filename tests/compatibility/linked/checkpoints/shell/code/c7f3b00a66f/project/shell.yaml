@@ -1,0 +1,3 @@
+command: bash run.bash {seed}
+metrics: {x: 'x (.+)'}
+grid: {seed: [1, 2]}

@@ -1,0 +1,2 @@
+study: train:run
+grid: {seed: [1, 2]}
