@@ -24,6 +24,7 @@ SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".mk")
 SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|c|tc)?sh")
 SHEBANG = re.compile(r"#!.*\b(?:ba|da|z|k|c|tc)?sh\b")
 COMMENT = re.compile(r"(?:^|(?<=\s))#.*", re.MULTILINE)
+CONTINUED_PATH = re.compile(r"""(?<=[\w}])["')]+/""")
 SHELL_VARIABLE = re.compile(r"\$[{(]?([A-Za-z_]\w*)")
 WITH_DEFAULT = re.compile(r"\$\{(\w+):?[-=]([^}]*)\}")
 PYTHON_VARIABLE = re.compile(r"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)""")
@@ -71,7 +72,7 @@ def is_shell_script(name: str, text: str) -> bool:
 
 
 def in_shell(text: str) -> Mentions:
-    text = COMMENT.sub("", text)
+    text = CONTINUED_PATH.sub("/", COMMENT.sub("", text))
     with_defaults = WITH_DEFAULT.sub(lambda match: os.environ.get(match[1]) or match[2], text)
     words = in_text(os.path.expandvars(with_defaults)).words
     return Mentions(words, tuple(SHELL_VARIABLE.findall(text)))
@@ -87,11 +88,11 @@ def in_text(text: str) -> Mentions:
 def in_python(source: bytes) -> Mentions:
     module = parse(source)
     nodes = list(ast.walk(module)) if module else []
-    docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+    skipped = {id(part) for node in nodes for part in _no_whole_paths(node)}
     texts = [
         node.value
         for node in nodes
-        if isinstance(node, ast.Constant) and id(node) not in docstrings
+        if isinstance(node, ast.Constant) and id(node) not in skipped
         if isinstance(node.value, str | bytes) and len(node.value) < MAX_TEXT_BYTES
     ]
     return Mentions(
@@ -120,6 +121,15 @@ def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
             text = text_of(path.read_bytes()) or ""
             if is_shell_script(path.name, text):
                 yield from programs(in_shell(text).words)
+
+
+def _no_whole_paths(node: ast.AST) -> list[ast.expr]:
+    """Return a docstring, or the texts that continue a path, as in `f"{root}/data"`."""
+    if isinstance(node, ast.JoinedStr):
+        return node.values[1:]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return [node.right]
+    return [node.value] if isinstance(node, ast.Expr) else []
 
 
 def _imported(node: ast.AST) -> list[str]:

@@ -97,7 +97,7 @@ class Outside:
     def add_file(self, path: Path, seen: Seen, *, is_linked: bool, is_read: bool) -> None:
         """Add a file that was read, or that may have been, or that was looked for."""
         name, now = self.name(path, is_linked=is_linked), FileState.of(path)
-        if self._is_in_cache(path.parent):
+        if self.tree.top.is_relative_to(path) or self._is_in_cache(path.parent):
             return
         if now and path.is_dir():
             is_made = not seen and self._is_new(now.ctime_ns)

@@ -124,9 +124,12 @@ class Staleness:
 
     def differences(self, runs: Runs) -> Versions:
         lists = [(task.number, self.dependencies(task, result)) for task, result in runs]
-        newest_first = sorted(range(len(runs)), key=lambda index: -runs[index][1].submission)
+        submissions = [result.submission for _, result in runs]
+        newest_first = sorted(range(len(runs)), key=lambda index: -submissions[index])
         found = by_fingerprints(self._edits, lists, newest_first)
-        found = by_staleness(found, lists, self.workdir, lambda n: self._file_changes(*runs[n]))
+        found = by_staleness(
+            found, lists, self.workdir, lambda n: self._file_changes(*runs[n]), submissions
+        )
         of_values = [self._value_changes(*run) for run in runs]
         found = found.split(list(map(bool, of_values)), (c for some in of_values for c in some))
         return self._with_ancestors(found, runs) if self._sweep.stage_columns else found

@@ -64,6 +64,7 @@ def by_staleness(
     runs: Sequence[Run],
     workdir: Path,
     changes_of: Callable[[int], list[Change]],
+    submissions: Sequence[int],
 ) -> Versions:
     """Split further where runs have noted the same file in ways that cannot be compared.
 
@@ -86,8 +87,9 @@ def by_staleness(
         above = wholes.intersection(path.parents) if wholes else ()
         if len(found) > 1 or above:
             unlike.update(name for inner in (path, *above) for name, _ in forms[inner])
+    latest = max(submissions)
     changed = [
-        [change for change in changes_of(index) if change.name in unlike or change.new == ABSENT]
-        for index in range(len(runs))
+        [c for c in changes_of(index) if c.name in unlike or (c.new == ABSENT and number < latest)]
+        for index, number in enumerate(submissions)
     ]
     return versions.split(list(map(bool, changed)), (c for found in changed for c in found))

@@ -226,10 +226,12 @@ class Recorder:
             write_log(self._log, kind, path, detail)
 
     def log_missing(self, module: str, folders: Iterable[str] | None) -> None:
-        if folders is None and self._is_called_by_user():
+        if (is_users := self._is_called_by_user()) and folders is None:
             self.log("library", module, ("", True))
         for folder in sys.path if folders is None else folders:
             stem = os.path.join(self._locations.copy_of(folder) or folder, module.split(".")[-1])
+            if not (is_users or self._locations.is_in_copy(stem)):
+                continue
             for path in (f"{stem}.py", f"{stem}/__init__.py"):
                 if self._locations.is_watched(original := self._locations.original(path)):
                     self._log_file(path, original)
