@@ -25,7 +25,8 @@ DOCUMENT_SUFFIXES = (".md", ".markdown", ".ipynb")
 def is_environment(folder: str, names: Collection[str]) -> bool:
     """Return whether a folder with these entries holds installed packages."""
     is_named = folder.endswith((".egg-info", "/node_modules"))
-    return is_named or any(marker in names for marker in ENVIRONMENT_MARKERS)
+    is_ours = folder.endswith("/lengen_hpc") and "job.py" in names
+    return is_named or is_ours or any(marker in names for marker in ENVIRONMENT_MARKERS)
 
 
 def is_tool_folder(folder: Path, names: Collection[str]) -> bool:

@@ -4,6 +4,7 @@ import importlib.util
 import marshal
 import os
 import re
+import shutil
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -70,7 +71,8 @@ class Launcher:
 
         `arguments` are the program's, or the values that the code is given, after `relocate`.
         """
-        copy, named = self.placement.folder.parent, self._named(arguments)
+        on_path = shutil.which(arguments[0]) if is_program and "/" not in arguments[0] else None
+        copy, named = self.placement.folder.parent, self._named([*arguments, on_path or ""])
         settings = self._settings(named)
         write_log(log := settings["log"], "environment", "", hashed_environment())
         for path in filter(Locations(settings).is_watched, map(str, named)):
@@ -124,7 +126,7 @@ class Launcher:
         tree, found = self.placement.tree, {}
         locations = Locations({**self._mapping, "places": {}})
         for name in names_in_arguments(arguments):
-            path = Path(locations.original(written := str(self.workdir / name)))
+            path = Path(locations.original(written := str(self.workdir / os.path.expanduser(name))))
             is_copy, entry = locations.is_in_copy(written), tree.entries.get(path)
             if entry and entry.kind == "file":
                 found[path] = state_of(written), is_copy

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,15 @@ from lengen_hpc.store.folder import SweepFolder
 MASK = "***"
 SHORTEST, SHORTEST_PASSWORD = 8, 4
 """A shorter value is no secret. A shorter password is masked only where it is named."""
-PASSWORD_WORD = re.compile(r".*(password|passwd|passphrase)")
+PASSWORD_NAME = re.compile(
+    r".*(password|passwd|passphrase).*|.+_pwd|(.*_)?(db|user|admin|root|ssh|ftp|smtp|proxy)_pass"
+)
 SECRET_WORD = re.compile(
     r".*(secret|credentials?)|(api|access|auth|private|secret)(key|token)s?|auth(orization)?|bearer"
 )
-KEY_WORDS = {"key", "keys", "token", "tokens", "pat"}
+KEY_WORDS = {"key", "keys", "token", "tokens", "pat", "pass"}
+SERVICE_WORD = re.compile(r"api\w*|access\w*|private\w*|hf|hub|wandb|github|openai|license")
 # In this field, most tokens are a model's and many keys a dictionary's.
-SERVICE_WORDS = {"api", "access", "private", "hf", "hub", "wandb", "github", "openai", "license"}
 HARMLESS_WORDS = {
     *("bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special"),
     *("sort", "group", "metric", "text", "label", "input", "output", "target", "data", "cache"),
@@ -32,7 +35,7 @@ HARMLESS_WORDS = {
 }
 NO_SECRET = re.compile(r"[-+\d.,e\s]+|<.*>|\[.*\]")
 """Numbers, and the special tokens of a model."""
-WORDS = re.compile(r"(?:(?:[A-Za-z]{1,15}|[A-Za-z\d]{1,5})(?:[\W_]+|$))+")
+WORD = re.compile(r"[A-Za-z]{,15}|[A-Za-z\d]{,5}")
 VALUE = r"""(?P<value>"[^"]*"|'[^']*'|[^\s&;,'"]+)"""
 # A flag and its value, or a name and its value, anywhere in a text.
 SETTING = re.compile(
@@ -52,22 +55,21 @@ FROM_ENVIRONMENT = "secrets.json"
 def is_secret(name: str, value: str) -> bool:
     """Return whether a value is a secret, by what it is called."""
     words = _words(name)
-    is_short_for_password = len(words) > 1 and words[-1] in ("pwd", "pass")
-    if is_short_for_password or any(map(PASSWORD_WORD.fullmatch, words)):
-        is_switch = value.lower() in ("true", "false") or (is_short_for_password and len(value) < 4)
-        return bool(value) and not is_switch and not ("/" in value and _is_path(value))
-    places = [n for n, word in enumerate(words) if word in KEY_WORDS]
-    places = [n for n in places if not (n and words[n - 1] in HARMLESS_WORDS)]
-    is_plain = any(map(SECRET_WORD.fullmatch, words)) or (
-        bool(places) and (len(words) == 1 or not SERVICE_WORDS.isdisjoint(words))
-    )
-    if not (is_plain or places) or len(value) < SHORTEST or NO_SECRET.fullmatch(value):
+    if PASSWORD_NAME.fullmatch("_".join(words)):
+        is_switch = value.lower() in ("", "true", "false")
+        return not (is_switch or ("/" in value and _is_path(value)))
+    telling = [
+        word
+        for before, word in pairwise(["", *words])
+        if SECRET_WORD.fullmatch(word) or (word in KEY_WORDS and before not in HARMLESS_WORDS)
+    ]
+    if not telling or len(value) < SHORTEST or NO_SECRET.fullmatch(value) or _is_path(value):
         return False
-    if _is_path(value):
-        return False
+    is_last = telling[-1] == words[-1]
+    is_plain = is_last and (len(words) == 1 or telling[-1] not in KEY_WORDS)
+    is_plain = is_plain or len(telling) > 1 or any(map(SERVICE_WORD.fullmatch, words))
     # Such as `token_mixer: flash_attention_2` and `pause_token: thinking`.
-    is_words = len(value) < 100 and WORDS.fullmatch(value) is not None
-    is_last = bool(places) and places[-1] == len(words) - 1
+    is_words = all(map(WORD.fullmatch, re.split(r"[\W_]+", value)))
     return is_plain or not is_words or (is_last and len(value) >= 2 * SHORTEST)
 
 

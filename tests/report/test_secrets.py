@@ -64,6 +64,8 @@ def test_a_value_is_a_secret_by_its_name_or_its_form(name, value):
         ("eos_token", "<|endoftext|>"),
         ("tokenizer", "bert-base-uncased"),
         ("token_mixer", "flash_attention_2"),
+        ("secret_position", "beginning"),
+        ("forward_pass", "fused"),
         ("api_key", "1234567890"),
         ("PWD", "/home/someone/project"),
         ("credentials", __file__),

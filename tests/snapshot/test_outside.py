@@ -210,3 +210,17 @@ def test_an_edit_of_our_own_transformer_counts_and_an_upgrade_does_not(project):
     version = (ours / "__init__.py").read_text().replace('__version__ = "', '__version__ = "1')
     (ours / "__init__.py").write_text(version)
     assert not stale_after("problems/parts.py", "")
+
+
+def test_a_program_on_the_path_counts_and_so_does_one_in_a_build_folder(project, scratch):
+    project.environment["PATH"] += f":{scratch}"
+    project.write("target/CACHEDIR.TAG", "")
+    programs = [scratch / "tool", project.path / "target/tool"]
+    for path in programs:
+        path.write_text("#!/bin/bash\necho 1")
+        path.chmod(0o755)
+    grid = {"tool": ["tool", "target/tool"]}
+    project.run("submit", project.spec("mine", None, command="{tool}", grid=grid))
+    for path in programs:
+        path.write_text("#!/bin/bash\necho 2")
+    assert project.stale() == [[str(programs[0]), "target/tool"], ["target/tool"]]

@@ -147,8 +147,8 @@ class Watched:
 
     def __init__(self, function: Any, on_call: Callable[[Any], None]) -> None:
         self._function, self._on_call, self.__name__ = function, on_call, function.__name__
-        for known in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-            if function in known:
+        for ability in ("fd", "dir_fd", "follow_symlinks", "effective_ids"):
+            if function in (known := getattr(os, f"supports_{ability}")):
                 known.add(self)
 
     def __call__(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -167,7 +167,7 @@ class Recorder:
         self._locations, self._settings, self._log = locations, settings, settings["log"]
         self._read_only, self._shared = map(_folders, (settings["read_only"], settings["exempt"]))
         self._logged: set[tuple[str, str]] = set()
-        self._counts = {"file": 0, "lookup": 0, "write": 0}
+        self._counts = {"file": 0, "status": 0, "lookup": 0, "write": 0}
         self._done: dict[str, set[str]] = {kind: set() for kind in self._counts}
         """Paths that need no second look, as the program wrote them. Folders end with a slash."""
         self._listed_names: dict[int, str] = {}
@@ -253,13 +253,12 @@ class Recorder:
                 return
             names = {frame.f_code.co_name for frame in (caller, caller.f_back) if frame}
             # The program may use the size or the time that it gets.
-            kind = "file" if names.isdisjoint(PRESENCE_TESTS) else "lookup"
+            kind = "status" if names.isdisjoint(PRESENCE_TESTS) else "lookup"
             if original := self._first_use(kind, path):
                 is_copy, state = self._locations.is_in_copy(path), state_of(path)
                 # Libraries look for their settings in many places.
                 if is_copy or state or self._is_called_by_user():
-                    self.log("status" if kind == "file" else kind, original, (state, is_copy))
-                self._done["file"].discard(path)
+                    self.log(kind, original, (state, is_copy))
         except (OSError, TypeError, ValueError):
             pass
 
