@@ -36,6 +36,11 @@ class Placement:
     def base(self) -> Path:
         return next(iter(self.tree.entries))
 
+    def original(self, path: Path) -> Path:
+        """Return the path that one in the copy stands for. Any other is returned as it is."""
+        is_copy = path.is_relative_to(self.folder)
+        return self.base / path.relative_to(self.folder) if is_copy else path
+
     def copy_of(self, path: Path) -> str:
         return f"{self.folder}/{str(path).removeprefix(str(self.base)).lstrip('/')}".rstrip("/")
 

@@ -22,7 +22,10 @@ DIGEST, STAMP, SYMLINK = "sha-", "time-", "link-"
 FOLDER = "folder-"
 """The prefix for a folder that is neither copied nor under `data`."""
 OWN = "own-"
-"""Stands before the fingerprint of a file that the sweep's tasks seem to have written."""
+"""Stands before the fingerprint of what a task seems to have written, or not to have used.
+
+That never makes it stale, but keeps it apart from a run that has read something else there.
+"""
 MISSING = OWN + ABSENT
 """A file that the code names, and that was absent. Its appearing makes only a new version."""
 THEN = " then "

@@ -143,6 +143,9 @@ class Outside:
             file = FileState.of(path)
             if file and (self._is_new(file.ctime_ns) or not self._is_unused(file)):
                 self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
+            folder = None if self.sees_lookups else FileState.of(path.parent)
+            if folder and folder.device == self.device and self._has_recent_access(folder):
+                self.add_folder(path.parent, "mention", is_linked=is_linked)  # It has been listed.
 
     def finish(self) -> None:
         """Look into the folders, and add to the sweep's list what the attempt may have written."""
@@ -151,13 +154,17 @@ class Outside:
         for (path, use), is_linked in folders.items():
             if use == "input" or any(map(path.is_relative_to, inputs)):
                 continue
-            files = list(islice(states_under(path, self.tree.exempt), MAX_LOGGED_FILES))
-            self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
-            if use == "output":
-                continue
-            if any(used.is_relative_to(path) for used in self.used):
-                self._add_files(self._perhaps_read(files), is_linked=is_linked)
-            elif not (self.sees_lookups and all(map(self._is_unused, files))):
+            if use == "output" or any(used.is_relative_to(path) for used in self.used):
+                files = list(islice(states_under(path, self.tree.exempt), MAX_LOGGED_FILES))
+                self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
+                self._add_files(
+                    self._perhaps_read(files) if use == "mention" else (), is_linked=is_linked
+                )
+            elif self.sees_lookups and all(map(self._is_unused, files := self._files(path))):
+                # A run that has used this folder may have found another file there.
+                name = self.name(path, is_linked=is_linked)
+                self.found.setdefault(name, OWN + folder_fingerprint(path, files))
+            else:
                 inputs[path] = is_linked
         for path, is_linked in self._outermost(inputs).items():
             self._add_input_folder(path, is_linked=is_linked)
@@ -165,7 +172,7 @@ class Outside:
 
     def _add_input_folder(self, path: Path, *, is_linked: bool) -> None:
         """Add a whole folder, or if tasks write there, those of its parts where they do not."""
-        files = self.tree.cache.files(path, self.tree.exempt)
+        files = self._files(path)
         if not any(self._is_new(file.ctime_ns) or self.written.has(file) for file in files):
             self.found[self.name(path, is_linked=is_linked)] = folder_fingerprint(path, files)
             return
@@ -199,18 +206,25 @@ class Outside:
     def _perhaps_read(self, files: Iterable[FileState]) -> list[FileState]:
         """Select by access times, or without those, the files beside one that Python has used."""
         beside = {str(path.parent) for path in self.used}
+        return [
+            file
+            for file in files
+            if (file.device != self.device and os.path.dirname(file.path) in beside)
+            or (file.device == self.device and self._has_recent_access(file))
+        ]
 
-        def is_perhaps_read(file: FileState) -> bool:
-            if file.device != self.device:
-                return os.path.dirname(file.path) in beside
-            is_recent = file.atime_ns > max(file.ctime_ns, self.started_ns - DAY_NS)
-            return is_recent or self.started_ns <= file.atime_ns
+    def _has_recent_access(self, file: FileState) -> bool:
+        """A read moves an access time only if that is old, or is from before the last change."""
+        is_recent = file.atime_ns > max(file.ctime_ns, self.started_ns - DAY_NS)
+        return is_recent or file.atime_ns >= self.started_ns
 
-        return list(filter(is_perhaps_read, files))
+    def _files(self, folder: Path) -> list[FileState]:
+        return self.tree.cache.files(folder, self.tree.exempt)
 
     def _is_unused(self, file: FileState) -> bool:
         """Return whether access times show that the attempt has had no use for a file."""
-        return self.sees_lookups and file.device == self.device and not self._perhaps_read([file])
+        is_known = self.sees_lookups and file.device == self.device
+        return is_known and not self._has_recent_access(file)
 
     def _outermost(self, folders: dict[Path, bool]) -> dict[Path, bool]:
         if len(folders) > MAX_FOLDERS:

@@ -208,7 +208,8 @@ class Reads:
         """Libraries run tools such as `nvidia-smi`, so a child counts only if it gets a file."""
 
         def files_in(some: Iterable[str]) -> list[Path]:
-            paths = (self.follow(absolute(name, folder)) for name in names_in_arguments(some))
+            named = (absolute(name, folder) for name in names_in_arguments(some))
+            paths = map(self.follow, map(self.placement.original, named))
             return [path for path in paths if path and self.kind_at(path) == "file"]
 
         pythons = (arguments for _, (arguments, _) in self.details("python") if arguments)

@@ -48,7 +48,8 @@ def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
     paths = {(reads.tree.workdir, word) for word in _paths_in_variables(names)}
     paths.update((base, word) for bases, named in used for word in named.words for base in bases)
     for base, word in sorted(paths):
-        _add_mentioned_path(reads, absolute(word, base), os.path.isabs(word), written)
+        path = reads.placement.original(named_path := absolute(word, base))
+        _add_mentioned_path(reads, path, os.path.isabs(word) and path == named_path, written)
     if reads.runs_other_program and not reads.details("python"):
         # A Python with no recorder may have imported the originals, as by an editable install.
         _join_live_edits(reads, (path for path in reads.tree.entries if path.suffix == ".py"))
@@ -128,8 +129,7 @@ def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, written: se
         # It leads to the originals, whose access times say nothing: `submit` has read them all.
         originals = (Path(text) for text, state in reads.details("original") if state)
         if place == "file" or not any(original.is_relative_to(path) for original in originals):
-            inside = [file for file in tree.entries if file.is_relative_to(path)]
-            files = [path] if place == "file" else [f for f in inside if _may_be_read(reads, f)]
+            files = list(_may_be_read(reads, path))
             for file in files:
                 reads.add_entry(file, is_supposed=True)
             _join_live_edits(reads, files)
@@ -142,9 +142,16 @@ def _add_mentioned_path(reads: Reads, path: Path, is_absolute: bool, written: se
                 reads.add_entry(file, is_supposed=True)
 
 
-def _may_be_read(reads: Reads, path: Path) -> bool:
-    is_code = reads.runs_other_program and path.suffix == ".py"
-    return reads.tree.entries[path].kind == "file" and (is_code or reads.may_be_data(path))
+def _may_be_read(reads: Reads, named: Path) -> Iterator[Path]:
+    """Yield the project's files that unrecorded code may use, if it is given this path."""
+    is_part = not reads.tree.workdir.is_relative_to(named)
+    for path, entry in reads.tree.entries.items():
+        if entry.kind != "file" or not path.is_relative_to(named):
+            continue
+        if path.suffix == ".py":
+            yield from [path] if path == named or reads.runs_other_program else ()
+        elif is_part or reads.may_be_data(path):
+            yield path
 
 
 def _join_live_edits(reads: Reads, paths: Iterable[Path]) -> None:

@@ -20,6 +20,8 @@ from lengen_hpc.errors import InputError
 pytestmark = pytest.mark.slow
 
 DRAWS = int(os.environ.get("LENGEN_TEST_DRAWS", 6))
+FIRST = int(os.environ.get("LENGEN_TEST_FIRST_DRAW", 0))
+ONCE_MISSED = (78, 81, 97, 248, 163, 268, 370)
 PYTHONS = {
     "python": "python train.py",
     "module": "python -m train",
@@ -188,7 +190,7 @@ def is_averaged(project, draw):
 
 
 @pytest.mark.filterwarnings("ignore::lengen_hpc.errors.LengenWarning")
-@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + DRAWS), *ONCE_MISSED}))
 def test_runs_that_would_differ_by_hand_are_never_averaged(project, tmp_path, seed):
     project.add_programs("head", "cksum")
     folder, called, data = lay_out(project, draw := drawn(seed))
