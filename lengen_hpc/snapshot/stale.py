@@ -53,14 +53,17 @@ class Staleness:
         self._sweep, self._modules = sweep, modules
         self.workdir = workdir or absolute(sweep.workdir or ".", sweep.folder.root)
         self._is_pulled = workdir is None and not sweep.folder.journal.exists()
-        self._is_gone = sweep.spec.names_own_code and not self.workdir.is_dir()
+        self._has_own_code = sweep.spec.names_own_code
+        self._is_gone = self._has_own_code and not self.workdir.is_dir()
         self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study, choices)
         self._known: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
+        self._found: dict[int, tuple[str, list[Change]]] = {}
+        """The ID of each judged run, and the changes of its files."""
         self._judged: dict[int, tuple[Result | None, list[Change]]] = {}
 
     @cached_property
     def tree(self) -> Tree:
-        if not self._sweep.spec.names_own_code:
+        if not self._has_own_code:
             return Tree.empty(self.workdir)
         tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec)
         tree.modules = self._modules
@@ -77,6 +80,8 @@ class Staleness:
     def own_changes(self, task: Task, result: Result | None) -> list[Change]:
         """Return the changes to a task's own code, data and values."""
         changes = self._file_changes(task, result)
+        if result and result.code:
+            self._found[task.number] = result.run_id, changes
         if of_values := self._value_changes(task, result):
             changes = [*changes, *of_values]
         if changes and not result and awaits_fix(self._sweep.path_of(task)):
@@ -102,13 +107,7 @@ class Staleness:
     def remember(self) -> None:
         """Store what has been found for the judged tasks, for a copy that is pulled later."""
         if not (self._is_pulled or self._is_gone):
-            judged = ((self._sweep.all_tasks[n], run) for n, (run, _) in self._judged.items())
-            found = {
-                task.number: (result.run_id, self._file_changes(task, result))
-                for task, result in judged
-                if result and result.code
-            }
-            self._last_check.update(self._sweep.folder, found)
+            self._last_check.update(self._sweep.folder, self._found)
 
     def versions(self, runs: Runs) -> tuple[list[int], list[str]]:
         """Number the versions of the code and data that these runs have, from 0 for the newest.
@@ -136,7 +135,7 @@ class Staleness:
 
     def dependencies(self, task: Task, result: Result | None) -> Dependencies:
         is_recorded = result is not None and result.dependencies is not None
-        has_project = self._sweep.spec.names_own_code and (
+        has_project = self._has_own_code and (
             is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params))
         )
         return self._edits.with_own_source(task.folder, result, has_project=has_project)
