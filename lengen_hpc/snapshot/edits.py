@@ -13,6 +13,7 @@ from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, Inventory, OwnFi
 from lengen_hpc.snapshot.names import (
     COMPONENTS,
     EVERYTHING,
+    INPUTS_IN,
     LIBRARY,
     LISTING,
     MODULE,
@@ -217,8 +218,9 @@ def changed_files(changes: Iterable[Change]) -> list[str]:
             names |= _new_inputs(name, old, new) or _new_inputs(name, new, old)
         elif name.startswith(LIBRARY):
             versions.setdefault(name, set()).update(joined(old, new).split(THEN))
-        elif name.endswith(LISTING):
-            names |= {str(PurePosixPath(name, each)) for each in names_in(old) ^ names_in(new)}
+        elif name.endswith(LISTING) or name.startswith(INPUTS_IN):
+            folder = name.removeprefix(INPUTS_IN)
+            names |= {str(PurePosixPath(folder, each)) for each in names_in(old) ^ names_in(new)}
         else:
             names |= names_in(new) if name.startswith(MODULE) else {shown_name(name)}
     names |= {f"{shown_name(name)} ({', '.join(sorted(it))})" for name, it in versions.items()}

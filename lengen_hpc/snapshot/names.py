@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-# The fingerprints of these five are names, with NUL between them.
+# The fingerprints of these six are names, with NUL between them.
 EVERYTHING = "**/*"
 """All the files of the copy that a program may have read unseen."""
 WHOLE = "**/"
 """The same in release 0.2.0, where a new file counted only beside an old one of its kind."""
 LISTING = "/"
 """Ends the path of a folder that was listed."""
+INPUTS_IN = "//inputs/"
+"""Starts the path of an outside folder where tasks also write. It makes only versions."""
 MODULE = "import "
 """Starts the name of a module of the spec, whose fingerprint is where it was found."""
 COMPONENTS = "//components"

@@ -27,13 +27,14 @@ from lengen_hpc.snapshot.fingerprints import (
 )
 from lengen_hpc.snapshot.kinds import CACHE_MARKER, ENVIRONMENT_MARKERS
 from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES
-from lengen_hpc.snapshot.names import LISTING
+from lengen_hpc.snapshot.names import INPUTS_IN, LISTING, joined_names
 from lengen_hpc.snapshot.startup.sitecustomize import MAX_LOGGED_FILES, append, written_line
 from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store.provenance import Dependencies
 
 MAX_FOLDERS = 100
 """Of more folders than this, their parents count."""
+FILES_TO_JUDGE_BY = 10
 # With `relatime`, Linux renews an access time that is older than this.
 DAY_NS = 24 * 3600 * 10**9
 
@@ -125,6 +126,7 @@ class Outside:
         has_outputs = any(map(self.written.has, filter(None, map(FileState.of, files))))
         if has_outputs or (folder and self._is_new(folder.ctime_ns)):
             self.found.pop(name, None)
+            self._add_names_of_inputs(path, is_linked=is_linked)
             self.add_folder(path, "output", is_linked=is_linked)
         elif folder:
             self.found[name] = self.tree.fingerprint(name)
@@ -156,7 +158,7 @@ class Outside:
                 continue
             if use == "output" or any(used.is_relative_to(path) for used in self.used):
                 files = list(islice(states_under(path, self.tree.exempt), MAX_LOGGED_FILES))
-                self._outputs += [file for file in files if self._is_new(file.ctime_ns)]
+                self._note_outputs(files)
                 self._add_files(
                     self._perhaps_read(files) if use == "mention" else (), is_linked=is_linked
                 )
@@ -177,6 +179,7 @@ class Outside:
             self.found[self.name(path, is_linked=is_linked)] = folder_fingerprint(path, files)
             return
         self.found.pop(self.name(path, is_linked=is_linked), None)
+        self._add_names_of_inputs(path, is_linked=is_linked)
         parts: dict[str, list[FileState]] = {}
         for file in files:
             parts.setdefault(file.path[len(str(path)) + 1 :].partition("/")[0], []).append(file)
@@ -186,7 +189,23 @@ class Outside:
             elif any(map(self._is_earlier_input, inside)):
                 self._add_input_folder(path / part, is_linked=is_linked)
             else:
-                self._outputs += [file for file in inside if self._is_new(file.ctime_ns)]
+                self._note_outputs(inside)
+
+    def _add_names_of_inputs(self, folder: Path, *, is_linked: bool) -> None:
+        """Note what a folder holds beside the tasks' outputs. A subfolder's first files decide."""
+
+        def is_input(entry: os.DirEntry[str]) -> bool:
+            inside = states_under(Path(entry), self.tree.exempt) if entry.is_dir() else ()
+            files = [*islice(inside, FILES_TO_JUDGE_BY)] if inside else [FileState.of(entry)]
+            return any(map(self._is_earlier_input, filter(None, files)))
+
+        names = (name for name, entry in listing(folder).items() if is_input(entry))
+        self.found[INPUTS_IN + self.name(folder, is_linked=is_linked)] = joined_names(names)
+
+    def _note_outputs(self, files: Iterable[FileState]) -> None:
+        """`add_file` has already decided about those that Python was seen to use."""
+        new = (file for file in files if self._is_new(file.ctime_ns))
+        self._outputs += [file for file in new if Path(file.path) not in self.used]
 
     def _add_files(self, files: Iterable[FileState], *, is_linked: bool) -> None:
         """Add the files of a folder that tasks may write to, which none was seen to use."""

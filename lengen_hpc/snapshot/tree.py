@@ -30,6 +30,7 @@ from lengen_hpc.snapshot.names import (
     COMPONENTS,
     ENVIRONMENT,
     EVERYTHING,
+    INPUTS_IN,
     LISTING,
     MODULE,
     OWN_SOURCE,
@@ -150,7 +151,9 @@ class Tree:
         if name.startswith(MODULE):
             found = self.modules.get(name.removeprefix(MODULE))
             return "\0".join(found) if found else old
-        if name.startswith((*ENVIRONMENT, COMPONENTS)) or old.startswith((OWN, PRESENT_FOLDER)):
+        if name.startswith((*ENVIRONMENT, COMPONENTS, INPUTS_IN)) or old.startswith(
+            (OWN, PRESENT_FOLDER)
+        ):
             return old
         if (name, old) not in self._known:
             self._known[name, old] = self._fingerprint(name, old)

@@ -17,6 +17,7 @@ from lengen_hpc.snapshot.kinds import LOG_SUFFIX
 from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES, SHELL, Mentions, names_in_arguments
 from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute, is_path
 from lengen_hpc.snapshot.own_source import PACKAGE
+from lengen_hpc.snapshot.python_edits import has_same_syntax
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.startup.sitecustomize import MAX_LOGGED_FILES
 
@@ -158,9 +159,17 @@ def _join_live_edits(reads: Reads, paths: Iterable[Path]) -> None:
     """Note both states of each file that has been edited since the submit."""
     for path in paths:
         entry, name, now = reads.tree.entries[path], reads.tree.name(path), FileState.of(path)
-        if now and name in reads.found and (now.size, now.mtime_ns) != (entry.size, entry.mtime_ns):
-            with suppress(OSError):
-                reads.found[name] = joined(reads.found[name], digest(read_bytes(now.path)))
+        is_touched = now and (now.size, now.mtime_ns) != (entry.size, entry.mtime_ns)
+        if not (now and is_touched and name in reads.found):
+            continue
+        with suppress(OSError):
+            frozen, live = read_bytes(reads.tree.source(path)), read_bytes(now.path)
+            if path.suffix == ".py" and frozen != live and has_same_syntax(frozen, live):
+                continue
+            reads.found[name] = joined(reads.found[name], digest(live))
+            # Of two runs during the edit, one may have had each state.
+            if digest(live) != entry.fingerprint and now.ctime_ns >= reads.started_ns:
+                reads.found[name] = joined(reads.found[name], f"edited after {reads.started_ns}")
 
 
 def _add_variables(reads: Reads, names: Iterable[str]) -> None:

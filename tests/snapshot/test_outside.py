@@ -82,6 +82,21 @@ def test_what_tasks_write_there_never_counts_and_an_input_beside_it_does(project
     assert project.stale() == [[str(scratch / "input")]] * 3
 
 
+def test_a_new_input_in_a_folder_where_tasks_also_write_keeps_runs_apart(project, scratch):
+    (scratch / "a.txt").touch()
+    code = f"""
+        import glob
+        def run(seed: int):
+            open(f"{scratch}/{{seed}}.cache", "w").close()
+            return {{"x": len(glob.glob("{scratch}/*.txt"))}}
+        """
+    project.run("submit", spec := project.study(code, grid={"seed": [1]}))
+    project.run("submit", spec, "--set", "seed=1,2")
+    (scratch / "b.txt").touch()
+    assert f"differ in {scratch}/b.txt" in project.run("submit", spec, "--set", "seed=1,2,3").stderr
+    assert sorted(row["n_runs"] for row in project.table("mine", "summary")) == ["1", "2"]
+
+
 def test_a_task_goes_on_from_its_own_save_outside(project, scratch):
     code = f"""
         import os
@@ -190,6 +205,7 @@ def test_a_python_with_no_recorder_that_reached_the_live_project_is_kept_apart(p
         1,
     )
     assert (project.column("x"), project.stale()) == ([1, 22], [["ours.py"]] * 2)
+    assert [row["n_runs"] for row in project.table("mine", "summary")] == ["1", "1"]
 
 
 def test_an_edit_of_our_own_transformer_counts_and_an_upgrade_does_not(project):
