@@ -61,12 +61,14 @@ def test_a_folder_that_a_parameter_names_counts_as_a_whole(project, scratch):
 
 def test_what_tasks_write_there_never_counts_and_an_input_beside_it_does(project, scratch):
     (scratch / "input").write_text("1")
+    (scratch / "runs.db").touch()
     code = """
-        import glob, subprocess
+        import glob, sqlite3
         def run(seed: int, out: str):
             if not os.path.exists(cache := f"{out}/cache"):
                 open(cache, "w").write("0")
             os.makedirs(f"{out}/{seed}")
+            sqlite3.connect(f"{out}/runs.db").execute(f"create table run{seed} (x)")
             os.system(f"echo {seed} > {out}/{seed}/weights; echo {seed} > {out}/last")
             glob.glob(f"{out}/*/weights"), open(cache).read(), open(f"{out}/last").read()
             return {"x": read_in_c(f"{out}/input")}

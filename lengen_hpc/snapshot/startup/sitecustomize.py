@@ -186,7 +186,7 @@ class Recorder:
             "open": self._on_open,
             "exec": lambda code: self._on_module(getattr(code, "co_filename", "")),
             "import": lambda _, path, *__: self._on_module(path or ""),
-            "sqlite3.connect": lambda path: self._on_open(path, None, os.O_RDONLY),
+            "sqlite3.connect": lambda path: self._on_open(path, None, os.O_RDWR),
             "os.listdir": self._on_list,
             "os.scandir": self._on_list,
             "os.mkdir": self._on_new_folder,
@@ -240,7 +240,11 @@ class Recorder:
         path = os.fsdecode(path)
         is_new = flags & (os.O_TRUNC | os.O_EXCL)
         if not (is_new or flags & os.O_WRONLY) and (original := self._first_use("file", path)):
-            self._log_file(path, original)
+            # An original that is opened for updating, and then changes, is taken for an output.
+            if flags & os.O_RDWR and not self._locations.is_in_copy(os.path.realpath(path)):
+                self.log("status", original, (state_of(path), self._locations.is_in_copy(path)))
+            else:
+                self._log_file(path, original)
         if flags & WRITING:
             self._on_write(path)
         if is_new:
