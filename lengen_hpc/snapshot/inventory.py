@@ -39,6 +39,8 @@ class OwnFiles(PathRecord):
     removed: list[str] = Field(default_factory=list)
     dependencies: str | None = None
     """The name of the list of what those attempts depended on."""
+    outside: list[str] = Field(default_factory=list)
+    """The first few files that they seem to have written outside the copy, by absolute paths."""
 
 
 class Inventory(PathRecord):

@@ -96,7 +96,7 @@ def in_python(source: bytes) -> Mentions:
         if isinstance(node.value, str | bytes) and len(node.value) < MAX_TEXT_BYTES
     ]
     return Mentions(
-        _path_like(map(os.fsdecode, texts)),
+        _path_like([*map(os.fsdecode, texts), *filter(None, map(_joined_path, nodes))]),
         tuple(PYTHON_VARIABLE.findall(os.fsdecode(source))),
         tuple(name.partition(".")[0] for node in nodes for name in _imported(node)),
     )
@@ -121,6 +121,23 @@ def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
             text = text_of(path.read_bytes()) or ""
             if is_shell_script(path.name, text):
                 yield from programs(in_shell(text).words)
+
+
+def _joined_path(node: ast.AST) -> str | None:
+    """Return a path that is joined from constants, by `os.path.join`, `Path` or `/`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        parts = [node.left, node.right]
+    elif isinstance(node, ast.Call) and _last_name(node.func) in ("join", "Path"):
+        parts = node.args
+    else:
+        return None
+    texts = [part.value if isinstance(part, ast.Constant) else _joined_path(part) for part in parts]
+    is_constant = all(isinstance(text, str) for text in texts)
+    return "/".join(map(str, texts)) if is_constant else None
+
+
+def _last_name(node: ast.expr) -> str:
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
 def _no_whole_paths(node: ast.AST) -> list[ast.expr]:

@@ -83,9 +83,10 @@ class Outside:
     """False if a program may have tested for a file unseen, which moves no access time."""
     used: set[Path] = field(default_factory=set)
     """What Python was seen to read, look for, list or write."""
+    outputs: list[FileState] = field(default_factory=list)
+    """What has changed during the attempt, and may have been written by it."""
     _folders: dict[tuple[Path, Use], bool] = field(default_factory=dict)
     """Each with whether a link has led to it."""
-    _outputs: list[FileState] = field(default_factory=list)
     _is_cache: dict[Path, bool] = field(default_factory=dict)
 
     def name(self, path: Path, *, is_linked: bool) -> str:
@@ -170,7 +171,7 @@ class Outside:
                 inputs[path] = is_linked
         for path, is_linked in self._outermost(inputs).items():
             self._add_input_folder(path, is_linked=is_linked)
-        self.written.add(self._outputs)
+        self.written.add(self.outputs)
 
     def _add_input_folder(self, path: Path, *, is_linked: bool) -> None:
         """Add a whole folder, or if tasks write there, those of its parts where they do not."""
@@ -205,7 +206,7 @@ class Outside:
     def _note_outputs(self, files: Iterable[FileState]) -> None:
         """`add_file` has already decided about those that Python was seen to use."""
         new = (file for file in files if self._is_new(file.ctime_ns))
-        self._outputs += [file for file in new if Path(file.path) not in self.used]
+        self.outputs += [file for file in new if Path(file.path) not in self.used]
 
     def _add_files(self, files: Iterable[FileState], *, is_linked: bool) -> None:
         """Add the files of a folder that tasks may write to, which none was seen to use."""
@@ -220,7 +221,7 @@ class Outside:
     def _add_output(self, name: str, file: FileState | None) -> None:
         """Keep its fingerprint, since a task that found it otherwise has met another version."""
         self.found[name] = OWN + self._fingerprint(file) if file else MISSING
-        self._outputs += [file] if file else []
+        self.outputs += [file] if file else []
 
     def _perhaps_read(self, files: Iterable[FileState]) -> list[FileState]:
         """Select by access times, or without those, the files beside one that Python has used."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lengen_hpc.snapshot.inventory import files_written
+from lengen_hpc.snapshot.inventory import OWN_FILES, OwnFiles, files_written
 from lengen_hpc.snapshot.kinds import NEVER_COPIED, TOOL_FOLDER
 from lengen_hpc.store.task_files import ATTEMPTS, COPY, RESULT, read_attempts
 
@@ -33,6 +33,8 @@ def _own_files(task_folder: Path) -> Iterator[Path]:
         folders[:] = [name for name in folders if name not in ours]
         yield from (Path(parent, name).relative_to(task_folder) for name in files)
     yield from (Path(path).relative_to(task_folder) for path, _ in files_written(task_folder))
+    if own := OwnFiles.read(task_folder / OWN_FILES):
+        yield from filter(Path.exists, map(Path, own.outside))
 
 
 def _is_work(path: Path) -> bool:

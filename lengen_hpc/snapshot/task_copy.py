@@ -150,6 +150,7 @@ def put_away(
         if error := error or (_reuse_error(reused) if reused else None):
             (copy / RESULT).unlink(missing_ok=True)
             failed = _fail(folder, inventory.attempt, error)
+        own.outside = own.outside or inventory.earlier.outside
         own.write(folder / OWN_FILES)
         (copy / INVENTORY).unlink()
     own = OwnFiles.read(folder / OWN_FILES) or OwnFiles()

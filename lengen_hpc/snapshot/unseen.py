@@ -49,8 +49,11 @@ def add_unseen(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
     paths = {(reads.tree.workdir, word) for word in _paths_in_variables(names)}
     paths.update((base, word) for bases, named in used for word in named.words for base in bases)
     for base, word in sorted(paths):
-        path = reads.placement.original(named_path := absolute(word, base))
-        _add_mentioned_path(reads, path, os.path.isabs(word) and path == named_path, written)
+        original = reads.placement.original(named_path := absolute(word, base))
+        if path := reads.follow(original):
+            _add_mentioned_path(
+                reads, path, os.path.isabs(word) and original == named_path, written
+            )
     if reads.runs_other_program and not reads.details("python"):
         # A Python with no recorder may have imported the originals, as by an editable install.
         _join_live_edits(reads, (path for path in reads.tree.entries if path.suffix == ".py"))

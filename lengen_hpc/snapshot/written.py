@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import store_dependencies
 from lengen_hpc.store.task_files import COPY, FILES
 
+MAX_OUTSIDE_FILES = 100
 TOP = "top"
 """In the folder COPY, a link to the copy of the project's top."""
 PARENT = "__parent__"
@@ -57,8 +59,19 @@ def take_stock(sweep: SweepFolder, reads: Reads, *, keeps_access_times: bool | N
         written=[relative(path, tree.top) for path in written],
         removed=[relative(path, tree.top) for path in removed if path != reads.placement.base],
         dependencies=store_dependencies(sweep, read),
+        outside=_written_outside(reads),
     )
     return Stock(files, reused)
+
+
+def _written_outside(reads: Reads) -> list[str]:
+    seen = (
+        path
+        for path, _ in reads.details("write")
+        if reads.kind_at(Path(path)) in ("link", "outside")
+    )
+    paths = dict.fromkeys([*seen, *(file.path for file in reads.outside.outputs)])
+    return list(islice(filter(os.path.isfile, paths), MAX_OUTSIDE_FILES))
 
 
 def _compare_with_inventory(reads: Reads) -> tuple[list[Path], list[Path], Accessed]:
@@ -151,7 +164,7 @@ def still_own(own: OwnFiles, fixed: list[str], tree: Tree, folder: Path) -> OwnF
         return not (is_linked or is_fixed or path in tree.exempt)
 
     written, removed = (list(filter(is_own, names)) for names in (own.written, own.removed))
-    revised = OwnFiles(written=written, removed=removed, dependencies=own.dependencies)
+    revised = own.model_copy(update={"written": written, "removed": removed})
     if revised != own:
         revised.write(folder / OWN_FILES)
     return revised

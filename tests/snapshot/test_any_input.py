@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 DRAWS = int(os.environ.get("LENGEN_TEST_DRAWS", 6))
 FIRST = int(os.environ.get("LENGEN_TEST_FIRST_DRAW", 0))
-ONCE_MISSED = (78, 81, 97, 248, 163, 268, 370)
+ONCE_MISSED = (78, 81, 97, 248, 163, 268, 370, 676, 910)
 PYTHONS = {
     "python": "python train.py",
     "module": "python -m train",

@@ -105,11 +105,12 @@ def test_a_task_goes_on_from_its_own_save_outside(project, scratch):
         def run():
             step = int(open("{scratch}/save").read()) if os.path.exists("{scratch}/save") else 0
             os.system(f"echo {{step + 1}} > {scratch}/save")
-            open("state", "w").close()
             return {{"x": step if step == 2 else 1 / 0}}
         """
     project.run("submit", project.study(code), status=1)
-    project.run("resume", "mine", status=1)
+    project.study(code.replace("1 / 0", "2 / 0"))
+    assert project.stale() == [["mine.py"]], "it would go on from a save of the old code"
+    project.run("resume", "mine", "--keep", status=1)
     project.run("resume", "mine")
     assert (project.column("x"), project.stale()) == ([2], [[]])
 
