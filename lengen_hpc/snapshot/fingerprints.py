@@ -156,10 +156,11 @@ def _breadth_first(top: Path, exempt: set[str]) -> Iterator[os.DirEntry[str]]:
         for entry in entries.values():
             if entry.path in exempt:
                 continue
-            if not entry.is_dir():
-                yield entry
-            elif not entry.is_symlink():
+            if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
+            # A link may be a loop, or lead to a place that is closed to this user.
+            elif not (entry.is_symlink() and os.path.isdir(entry)):
+                yield entry
             elif (target := Path(entry.path).resolve()) not in followed:
                 followed.add(target)
                 folders.append(entry.path)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, OUT_FILES, SweepFolder
@@ -39,7 +40,9 @@ def is_sweep_output(folder: Path) -> bool:
     """Return whether a folder is `checkpoints/NAME` or `analysis/NAME` of a sweep, in any root."""
     parent = folder.parent
     is_placed = parent.name in (CHECKPOINTS, ANALYSIS)
-    return is_placed and SweepFolder(parent.parent, folder.name).exists()
+    with suppress(PermissionError):  # It may be a colleague's.
+        return is_placed and SweepFolder(parent.parent, folder.name).exists()
+    return False
 
 
 def is_side_file(name: str) -> bool:

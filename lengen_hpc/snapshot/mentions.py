@@ -162,4 +162,5 @@ def _path_like(texts: Iterable[str]) -> tuple[str, ...]:
     found = (text for text in texts if "/" in text or "." in text)
     words = names_in_arguments(islice(found, MAX_WORDS))
     folders = (re.sub(r"/[^/]*[*?{%$].*", "", word, flags=re.DOTALL) for word in words)
-    return tuple(os.path.expanduser(word) for word in folders if re.search(r"/.|\.[A-Za-z]", word))
+    paths = (word for word in folders if re.search(r"/.|\.[A-Za-z]", word))
+    return tuple(os.path.expanduser(path) for path in paths if not path.startswith("//"))  # A URL.

@@ -101,7 +101,7 @@ class Outside:
         name, now = self.name(path, is_linked=is_linked), FileState.of(path)
         if self.tree.top.is_relative_to(path) or self._is_in_cache(path.parent):
             return
-        if now and path.is_dir():
+        if now and os.path.isdir(path):
             is_made = not seen and self._is_new(now.ctime_ns)
             self.found.setdefault(name, PRESENT_FOLDER if seen or is_made else ABSENT)
             if is_made:
@@ -140,9 +140,9 @@ class Outside:
 
     def add_mention(self, path: Path, *, is_linked: bool) -> None:
         """Add a path that the task's code names, or whose link it has followed."""
-        if path.is_dir():
+        if os.path.isdir(path):
             self.add_folder(path, "mention", is_linked=is_linked)
-        elif path not in self.used and path.is_file():
+        elif path not in self.used and os.path.isfile(path):
             file = FileState.of(path)
             if file and (self._is_new(file.ctime_ns) or not self._is_unused(file)):
                 self.add_file(path, file[1:4], is_linked=is_linked, is_read=False)
@@ -196,7 +196,7 @@ class Outside:
         """Note what a folder holds beside the tasks' outputs. A subfolder's first files decide."""
 
         def is_input(entry: os.DirEntry[str]) -> bool:
-            inside = states_under(Path(entry), self.tree.exempt) if entry.is_dir() else ()
+            inside = states_under(Path(entry), self.tree.exempt) if os.path.isdir(entry) else ()
             files = [*islice(inside, FILES_TO_JUDGE_BY)] if inside else [FileState.of(entry)]
             return any(map(self._is_earlier_input, filter(None, files)))
 
@@ -255,7 +255,7 @@ class Outside:
     def _may_hold_inputs(self, folder: Path) -> bool:
         """A folder above the project has much else, and is rather a base for other paths."""
         is_above = self.tree.top.is_relative_to(folder)
-        is_place = not is_above and self.is_watched(str(folder)) and folder.is_dir()
+        is_place = not is_above and self.is_watched(str(folder)) and os.path.isdir(folder)
         return is_place and not self._is_in_cache(folder)
 
     def _is_in_cache(self, folder: Path) -> bool:

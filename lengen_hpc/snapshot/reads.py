@@ -180,7 +180,7 @@ class Reads:
 
     def _add_outside(self, kind: str, path: Path, seen: Seen, *, is_linked: bool) -> None:
         outside = self.outside
-        if kind == "folder" or (kind == "named" and seen and path.is_dir()):
+        if kind == "folder" or (kind == "named" and seen and os.path.isdir(path)):
             outside.add_folder(path, "input", is_linked=is_linked)
             return
         if kind == "listing":
@@ -188,11 +188,11 @@ class Reads:
             outside.add_listing(path, is_linked=is_linked)
             return
         # Resolving a path looks at each folder above it.
-        if kind != "named" and not (seen and path.is_dir()):
+        if kind != "named" and not (seen and os.path.isdir(path)):
             outside.used.add(path)
         name = outside.name(path, is_linked=is_linked)
         is_input = seen and seen[2] < self.started_ns and not outside.is_own(name)
-        if seen and is_input and kind == "file" and path.suffix != ".py" and path.is_file():
+        if seen and is_input and kind == "file" and path.suffix != ".py" and os.path.isfile(path):
             self.through_links[name] = FileState(str(path), *seen).stamp
         outside.add_file(path, seen, is_linked=is_linked, is_read=kind in ("file", "original"))
 

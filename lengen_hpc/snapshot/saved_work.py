@@ -34,7 +34,7 @@ def _own_files(task_folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name).relative_to(task_folder) for name in files)
     yield from (Path(path).relative_to(task_folder) for path, _ in files_written(task_folder))
     if own := OwnFiles.read(task_folder / OWN_FILES):
-        yield from filter(Path.exists, map(Path, own.outside))
+        yield from map(Path, filter(os.path.exists, own.outside))
 
 
 def _is_work(path: Path) -> bool:

@@ -8,19 +8,26 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from lengen_hpc.snapshot import libraries, mentions, variables
 from lengen_hpc.snapshot.fingerprints import DIGEST, MISSING, FileState, digest, joined, read_bytes
 from lengen_hpc.snapshot.kinds import LOG_SUFFIX
-from lengen_hpc.snapshot.mentions import MAX_TEXT_BYTES, SHELL, Mentions, names_in_arguments
+from lengen_hpc.snapshot.mentions import (
+    MAX_TEXT_BYTES,
+    MAX_WORDS,
+    SHELL,
+    SHELL_SUFFIXES,
+    Mentions,
+    names_in_arguments,
+)
 from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute, is_path
 from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.python_edits import has_same_syntax
 from lengen_hpc.snapshot.reads import Reads
-from lengen_hpc.snapshot.startup.sitecustomize import MAX_LOGGED_FILES
 
+MAX_CONFIGS = 50
+"""Of the used files that are not code, the shallowest are searched. The rest are taken for data."""
 FEW_LINKS = 3
 """A program that has followed all of a folder's links, and more than these, was only looking."""
 
@@ -94,16 +101,22 @@ def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Men
         text = "\n".join(words)
         yield {Path(folder)}, mentions.in_shell(text) if is_shell else mentions.in_text(text)
     names = [name for name, new in reads.found.items() if is_path(name) and new.startswith(DIGEST)]
-    for name in islice(sorted(names, key=lambda name: name.count("/")), MAX_LOGGED_FILES):
+    other_texts = other_words = 0
+    for name in sorted(names, key=lambda name: name.count("/")):
         entry = tree.entries.get(path := absolute(name, tree.workdir))
         is_copied = entry is not None and entry.kind == "file"
         if is_copied and accessed.device is not None and path not in accessed.files:
             continue
         if entry and entry.size > MAX_TEXT_BYTES and path.suffix != ".py":
             continue
+        is_code = path.suffix in (".py", *SHELL_SUFFIXES)
+        if not is_code and (other_texts >= MAX_CONFIGS or other_words >= MAX_WORDS):
+            continue
         with suppress(OSError):
             named = mentions.in_file(path.name, read_bytes(tree.source(path)))
-            if path.suffix == ".py" and path in recorded:  # It knows what was looked up.
+            if not is_code:
+                other_texts, other_words = other_texts + 1, other_words + len(named.words)
+            elif path.suffix == ".py" and path in recorded:  # It knows what was looked up.
                 named = named._replace(variables=())
             elif path.suffix == ".py":
                 named = named._replace(words=(*named.words, *_paths_in_variables(named.variables)))

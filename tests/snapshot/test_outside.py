@@ -49,6 +49,7 @@ def test_data_on_scratch_counts_until_it_is_purged(project, scratch):
 def test_a_folder_that_a_parameter_names_counts_as_a_whole(project, scratch):
     for name in ("a", "b"):
         (scratch / name).write_text("1")
+    (scratch / "loop").symlink_to("loop")
     project.run(
         "submit",
         project.study("def run(data: str): return {'x': 1}", params={"data": str(scratch)}),
