@@ -25,7 +25,7 @@ from lengen_hpc.snapshot.repair import repair
 from lengen_hpc.store.files import ConcurrentWriteError, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
 from lengen_hpc.store.mapping import render_mapping
-from lengen_hpc.store.secrets import note_secrets_in_spec, texts_in
+from lengen_hpc.store.secrets import note_secrets_in_spec
 from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 from lengen_hpc.store.task_files import read_result
 
@@ -150,8 +150,7 @@ def _is_finished(sweep: Sweep, task: Task) -> bool:
 def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     """Write the manifest and the code snapshot, and append the request to the journal."""
     write_sweep(plan.sweep, is_revised=plan.sweep.version.revision != scope.stored_revision)
-    spec = plan.sweep.spec
-    note_secrets_in_spec(options.folder, list(set(texts_in([spec.values(), spec.program]))))
+    note_secrets_in_spec(options.folder, plan.sweep.spec)
     write_text(options.folder.mapping, render_mapping(plan.sweep))
     if options.snapshot:
         options.snapshot.write(options.folder)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import write_bytes
-from lengen_hpc.store.secrets import Secrets, noted_secrets, secrets_of_environment, texts_in
+from lengen_hpc.store.secrets import Secrets, noted_secrets, secrets_of_environment, texts_of_spec
 from lengen_hpc.store.sweep import Sweep, Task
 
 BLOCKS = {"params", "grid", "include", "exclude", "stages", "tests", "program", "data"}
@@ -17,7 +17,7 @@ TEXT_SUFFIXES = (".csv", ".html", ".md", ".svg", ".tex", ".txt")
 
 def masked(sweep: Sweep) -> Sweep:
     """Return the sweep with each secret of its spec and its parameters masked."""
-    texts = dict.fromkeys(texts_in([sweep.spec.values(), sweep.spec.program]))
+    texts = texts_of_spec(sweep.spec)
     secrets = Secrets([*secrets_of_environment(), *noted_secrets(sweep.folder, texts)])
     # Our own parameters are never called so, and hold one only within a URL or a path.
     if not sweep.spec.names_own_code and all(secrets.in_text(text) == text for text in texts):

@@ -72,7 +72,6 @@ def submitted_tree(
     entries |= dict.fromkeys(absent, Entry("exempt"))
     omit = paths_of(layout.omit, workdir)
     entries = {path: it for path, it in _surroundings(main, tops) if path not in omit} | entries
-    data = {name: absolute(name, workdir) for name in layout.data}
     return Tree(
         workdir=workdir,
         top=main,
@@ -80,7 +79,7 @@ def submitted_tree(
         exempt=exempt,
         modules=layout.modules,
         frozen=tops,
-        outside_data=[n for n, path in data.items() if not any(map(path.is_relative_to, tops))],
+        outside_data=layout.outside_data(workdir),
         ignored_files=ignored_files,
         omitted=omit,
         tool_folders=tool_folders,

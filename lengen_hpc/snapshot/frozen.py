@@ -79,6 +79,11 @@ class Layout(PathRecord):
     repositories: list[str] = Field(default_factory=list)
     """The folders that get a `.git`, which the snapshot has as `git/INDEX`."""
 
+    def outside_data(self, workdir: Path) -> list[str]:
+        """Return the paths under `data` that are in no project."""
+        tops = paths_of(self.tops.values(), workdir)
+        return [n for n in self.data if not any(map(absolute(n, workdir).is_relative_to, tops))]
+
     def rules(self, workdir: Path, exempt: Collection[Path]) -> Rules:
         return Rules(
             exempt=frozenset(exempt),
@@ -271,8 +276,8 @@ def _describe(layout: Layout, name: str, entries: Entries, frozen: Entries) -> N
     layout.tops[name] = name_of(next(iter(entries)))
     layout.entries |= {name_of(path): entry for path, entry in frozen.items()}
     layout.unfrozen += [name_of(it) for it in entries if it not in frozen and it.parent in frozen]
+    is_inherited = layout.is_from_earlier_release and name == MAIN_PROJECT
     for path, entry in entries.items():
-        is_inherited = layout.is_from_earlier_release and name == MAIN_PROJECT
         if entry.kind == "data":
             layout.links[name_of(path)] = "data"
         elif entry.kind == "large":

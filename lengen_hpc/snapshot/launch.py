@@ -124,12 +124,11 @@ class Launcher:
     def _named(self, arguments: Sequence[str]) -> dict[Path, tuple[Any, bool]]:
         """Return the paths that the arguments name, each as the log's record `named` has it."""
         tree, found = self.placement.tree, {}
-        locations = Locations({**self._mapping, "places": {}})
-        for name in names_in_arguments(arguments):
-            path = Path(locations.original(written := str(self.workdir / os.path.expanduser(name))))
-            is_copy, entry = locations.is_in_copy(written), tree.entries.get(path)
+        for name in map(os.path.expanduser, names_in_arguments(arguments)):
+            path = self.placement.original(given := absolute(name, self.workdir))
+            is_copy, entry = path != given, tree.entries.get(path)
             if entry and entry.kind == "file":
-                found[path] = state_of(written), is_copy
+                found[path] = state_of(str(self.workdir / name)), is_copy
             # Looking by way of the copy would move the access time of a link.
             elif not tree.is_copied_folder(tree.holder(path) or path) and (
                 state := state_of(str(path))
@@ -150,11 +149,6 @@ class Launcher:
         linked = (path for path, entry in tree.entries.items() if entry.kind == "exempt")
         return tuple(f"{path}/" for path in (*tree.exempt, *linked))
 
-    @property
-    def _mapping(self) -> dict[str, Any]:
-        base, folder, tops = self.placement.base, self.placement.folder, self.placement.tree.frozen
-        return {"base": str(base), "copy": str(folder), "tops": list(map(str, tops))}
-
     def _settings(self, named: Collection[Path]) -> dict[str, Any]:
         """Return what the recorder needs to know, in types that `marshal` can store."""
         tree, folder, layout = self.placement.tree, self.placement.folder, self.layout
@@ -163,7 +157,9 @@ class Launcher:
         links = () if layout.is_from_earlier_release else layout.links
         read_only = {*data, *(absolute(name, tree.workdir) for name in links)}
         return {
-            **self._mapping,
+            "base": str(self.placement.base),
+            "copy": str(folder),
+            "tops": list(map(str, tree.frozen)),
             "places": places(tree.frozen, named, [*map(Path, self._exempt), *data]),
             "named_folders": {str(path.parent) for path in named},
             "read_only": list(map(os.path.realpath, read_only)),

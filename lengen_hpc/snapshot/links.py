@@ -28,10 +28,8 @@ def look_at_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -> Non
     """Fill the cache with what `linked_data` needs, for the tasks that are forked from here."""
     workdir = absolute(layout.workdir, folder.root)
     exempt = exempt_paths(folder, workdir, layout.shared, absolute(layout.package, workdir))
-    tops = paths_of(layout.tops.values(), workdir)
-    linked = paths_of((name for name, kind in layout.links.items() if kind == "data"), workdir)
-    outside = (p for p in paths_of(layout.data, workdir) if not any(map(p.is_relative_to, tops)))
-    for path in (*linked, *outside):
+    linked = (name for name, kind in layout.links.items() if kind == "data")
+    for path in paths_of([*linked, *layout.outside_data(workdir)], workdir):
         cache.stamp(path, exempt)
 
 

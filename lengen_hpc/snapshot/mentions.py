@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.python_edits import parse
 from lengen_hpc.spec.spec import Spec
 
@@ -110,7 +111,7 @@ def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
     arguments = [*map(str, command), *values] if command else []
 
     def programs(words: Iterable[str]) -> Iterator[Path]:
-        for path in (Path(os.path.normpath(workdir / word)) for word in words):
+        for path in (absolute(word, workdir) for word in words):
             is_script = path.suffix in (".py", *SHELL_SUFFIXES)
             if os.path.isfile(path) and (is_script or os.access(path, os.X_OK)):
                 yield path

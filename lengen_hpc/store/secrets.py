@@ -1,11 +1,12 @@
 """Recognizing keys, tokens and passwords, and masking them in what gets stored or shared."""
 
 import hashlib
+import json
 import mmap
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import SweepFolder
 
@@ -90,6 +92,16 @@ def without_secrets_of_environment(text: str) -> str:
     return text
 
 
+def masked_details(details: Any) -> Any:
+    """Return a result's details without the environment's secrets."""
+    if not (secrets := list(filter(is_distinctive, secrets_of_environment()))):
+        return details
+    masked = text = json.dumps(details)
+    for secret in secrets:
+        masked = masked.replace(json.dumps(secret)[1:-1], MASK)
+    return details if masked == text else json.loads(masked)
+
+
 def mask_in_log(path: Path) -> None:
     """Overwrite the environment's secrets where a program has printed them. Nothing else moves."""
     if not (secrets := [os.fsencode(s) for s in secrets_of_environment() if is_distinctive(s)]):
@@ -115,8 +127,9 @@ class _FromEnvironment(Record):
     """By hash."""
 
 
-def note_secrets_in_spec(folder: SweepFolder, texts: Sequence[str]) -> None:
+def note_secrets_in_spec(folder: SweepFolder, spec: Spec) -> None:
     """Let a report recognize these secrets also where the environment is another."""
+    texts = texts_of_spec(spec)
     held = (s for s in secrets_of_environment() if any(s in text for text in texts))
     if lengths := {_hash(secret): len(secret) for secret in held}:
         _FromEnvironment(lengths=_noted(folder) | lengths).write(folder.path / FROM_ENVIRONMENT)
@@ -129,6 +142,11 @@ def noted_secrets(folder: SweepFolder, texts: Iterable[str]) -> Iterator[str]:
         for length in set(lengths.values()):
             parts = (text[start : start + length] for start in range(len(text) - length + 1))
             yield from (part for part in parts if _hash(part) in lengths)
+
+
+def texts_of_spec(spec: Spec) -> list[str]:
+    """Return each text among a spec's values and in its command, once."""
+    return list(dict.fromkeys(texts_in([spec.values(), spec.program])))
 
 
 def texts_in(value: object) -> Iterator[str]:

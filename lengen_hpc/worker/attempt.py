@@ -1,7 +1,6 @@
 """Running one attempt at a task, and recording its result or classifying its error."""
 
 import faulthandler
-import json
 import os
 import platform
 import sys
@@ -24,9 +23,7 @@ from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.secrets import (
-    MASK,
-    is_distinctive,
-    secrets_of_environment,
+    masked_details,
     texts_in,
     without_secrets_of_environment,
 )
@@ -145,15 +142,6 @@ def _modified(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
-def _without_secrets(details: Any) -> Any:
-    text = json.dumps(details)
-    secrets = filter(is_distinctive, secrets_of_environment())
-    for secret in (quoted for secret in secrets if (quoted := json.dumps(secret)[1:-1]) in text):
-        text = text.replace(secret, MASK)
-        details = json.loads(text)
-    return details
-
-
 def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
     """Return the parameters with each absolute path into the project leading into the copy."""
 
@@ -208,7 +196,7 @@ def _make_result(
     hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
     return FullResult(
         metrics=outcome.metrics,
-        details=_without_secrets(json_value(outcome.details)),
+        details=masked_details(json_value(outcome.details)),
         diverged=outcome.diverged,
         task=task_id(task.number),
         params=params.model_dump(mode="json"),
