@@ -115,7 +115,8 @@ def files_to_judge_by(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
 
 def close_to_others(folder: SweepFolder) -> None:
     """Make such snapshots private, since they did not keep their originals' permissions."""
-    for path in folder.snapshots.glob("*/*"):
+    # A hidden folder is another submit's draft, which may vanish at any moment.
+    for path in folder.snapshots.glob("[!.]*/*"):
         if path.name not in (*OURS, "__pycache__") and not path.with_name(LAYOUT).exists():
             with suppress(OSError):  # It may be a colleague's.
                 path.chmod(path.stat().st_mode & OWNER)

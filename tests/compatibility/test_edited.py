@@ -10,6 +10,7 @@ from edited_sweeps import EDITED
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot.frozen import Snapshot
+from lengen_hpc.snapshot.released import close_to_others
 from lengen_hpc.store.folder import SweepFolder
 
 
@@ -37,6 +38,16 @@ def test_mixed_versions_are_apart_until_kept(project, tmp_path, release, name):
     for path in project.path.glob(f"checkpoints/{name}/code/*/**/helper.py"):
         modes = [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)]
         assert path.is_relative_to(new) or min(mode & 0o077 for mode in modes) == 0
+
+
+def test_closing_earlier_snapshots_leaves_the_draft_of_another_submit_alone(tmp_path):
+    folder = SweepFolder(tmp_path, "s")
+    paths = [folder.code(name) / "project" for name in ("c0123456789", ".draft.tmp")]
+    for path in paths:
+        path.mkdir(parents=True)
+        path.chmod(0o755)
+    close_to_others(folder)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o755]
 
 
 def test_clean_spares_a_snapshot_that_a_task_has_saved_into(tmp_path):
