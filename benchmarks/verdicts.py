@@ -1,65 +1,181 @@
-"""How often `lengen compare` gives a verdict, in simulated sweeps whose seeds pass or fail.
+"""How often `lengen compare` gives a verdict, in simulated sweeps of four problems.
 
-    python benchmarks/verdicts.py [--sweeps N] [--problems N]
+    python benchmarks/verdicts.py [--sweeps N] [traps] [sizes]
 
-Each problem has a pass rate of its own, from 0.1 to 0.6. In the first table all methods share it,
-so any verdict is false. In the second, one method's is 0.3 higher, and a sweep counts if that
-method is called better than at least one other, or than all of them.
+`traps` has two methods, in designs that mislead a test of single runs. Each sweep goes through the
+code of `compare` itself. A score is the sum of normal lucks, with a standard deviation of about 1,
+and a better method is ahead by 1.5.
+
+`sizes` has seeds that pass or fail, by the numbers of methods and seeds. Each problem has a pass
+rate from 0.1 to 0.6, and a better method's is 0.3 higher. A sweep counts if that method is called
+better than at least one other, or than all of them.
 """
 
 import argparse
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lengen_hpc.report.verdicts.improvement import SIGNIFICANCE, holm, mean_improvement, p_value
+from lengen_hpc.report.columns import cell_numbers
+from lengen_hpc.report.runs import Runs, collect_runs
+from lengen_hpc.report.summary import Reduction
+from lengen_hpc.report.tables.joined import joined
+from lengen_hpc.report.verdicts.improvement import (
+    SIGNIFICANCE,
+    Evidence,
+    Seed,
+    corrected_p_values,
+)
+from lengen_hpc.report.verdicts.verdict import verdict_on
+from lengen_hpc.spec.spec import load_content
+from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.sweep import revise_sweep
+from lengen_hpc.store.task_files import Result
 
-SEEDS, METHODS, ADVANTAGE = (3, 5, 10), (2, 3, 4, 5, 6), 0.3
+PROBLEMS, LEAD = 4, 1.5
+SEEDS, METHODS, ADVANTAGE = (4, 6, 10), (2, 3, 4, 5, 6), 0.3
+SIX_SEEDS = {"seed": list(range(6))}
 
 
-@cache
-def scores(passing: int, seeds: int) -> np.ndarray:
-    return (np.arange(seeds) < passing).astype(float)
+class Trap(NamedTuple):
+    spec: Mapping[str, Any]
+    """Beside the methods and the problems."""
+    lucks: Mapping[tuple[str, ...], float]
+    """The standard deviation of the luck that a method's runs share if they agree in these."""
+    across: Sequence[str] = ("problem",)
+    best_over: Sequence[str] = ()
+    failing: tuple[float, float] = (0, 0)
+    """The share of each method's runs that fail."""
+    are_worst_failing: bool = False
 
 
-def wins(passing: np.ndarray, seeds: int) -> list[tuple[int, int]]:
-    """Return each verdict as its winner and loser, given each method's passes on each problem."""
-    pairs = list(combinations(range(len(passing)), 2))
-    runs = [[scores(n, seeds) for n in row] for row in passing.tolist()]
-    problems = [list(zip(runs[a], runs[b], strict=True)) for a, b in pairs]
+OWN_LUCK = ("seed", "problem")
+RATES = {"lr": [1, 2, 3, 4]}
+TRAPS = {
+    "independent runs": Trap({"grid": SIX_SEEDS}, {OWN_LUCK: 1}),
+    "a seed is lucky in all problems": Trap({"grid": SIX_SEEDS}, {("seed",): 0.9, OWN_LUCK: 0.4}),
+    "and in three settings too": Trap(
+        {"grid": SIX_SEEDS | {"decay": [0, 1, 2]}},
+        {("seed",): 0.9, (*OWN_LUCK, "decay"): 0.4},
+        across=("problem", "decay"),
+    ),
+    "six children of one parent": Trap(
+        {"stages": [SIX_SEEDS]}, {("problem",): 0.4, (): 0.8, OWN_LUCK: 0.4}
+    ),
+    "three children of each of six parents": Trap(
+        {"grid": SIX_SEEDS, "stages": [{"seed": [10, 11, 12]}]},
+        {("stage0.seed",): 0.9, ("stage0.seed", *OWN_LUCK): 0.4},
+    ),
+    "one method's runs fail at random, 30 %": Trap(
+        {"grid": SIX_SEEDS}, {("seed",): 0.6, OWN_LUCK: 0.8}, failing=(0, 0.3)
+    ),
+    "one method's worst runs fail, 30 %": Trap(
+        {"grid": SIX_SEEDS},
+        {("seed",): 0.6, OWN_LUCK: 0.8},
+        failing=(0, 0.3),
+        are_worst_failing=True,
+    ),
+    "the best of four rates each, by the same metric": Trap(
+        {"grid": SIX_SEEDS | RATES}, {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8}, best_over=["lr"]
+    ),
+    "the best of four rates against one": Trap(
+        {"grid": SIX_SEEDS | RATES, "exclude": [{"method": "b", "lr": [2, 3, 4]}]},
+        {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8},
+        best_over=["lr"],
+    ),
+}
+
+
+def run(method: str, problem: int, seed: int = 0, decay: int = 0, lr: int = 1) -> None:
+    """The simulated study. Only its parameters are used."""
+
+
+def runs_of(trap: Trap, root: Path) -> Runs:
+    """Return the last stage of a sweep whose tasks have all finished."""
+    grid = {"method": ["a", "b"], "problem": list(range(PROBLEMS)), **trap.spec.get("grid", {})}
+    content = {"study": f"{Path(__file__).stem}:run", **trap.spec, "grid": grid}
+    sweep = revise_sweep(SweepFolder(root, "s"), None, load_content(content, [], "s"))
+    last = [task for task in sweep.tasks if task.stage == len(sweep.spec.stages)]
+    result = Result(task="", metrics={"x": 0.0}, evaluation={}, submission=1, seconds=0)
+    return joined(collect_runs(sweep, [(task, result) for task in last]))
+
+
+def share_of_verdicts(trap: Trap, lead: float, sweeps: int) -> float:
+    """Return the share with any verdict, or with a `lead`, with the right one."""
+    with TemporaryDirectory() as root:
+        runs, rng, found = runs_of(trap, Path(root)), np.random.default_rng(0), 0
+        groups = {it: cell_numbers(runs.table, ["method", *it]).to_numpy() for it in trap.lucks}
+        is_of_a = (runs.table["method"] == "a").to_numpy()
+        reduction = Reduction(best_over=trap.best_over, best_by="max:x")
+        for _ in range(sweeps):
+            scores = sum(rng.normal(0, trap.lucks[it], len(is_of_a))[groups[it]] for it in groups)
+            chance = np.where(is_of_a, *trap.failing)
+            fails = rng.random(len(chance)) < chance
+            if trap.are_worst_failing:
+                fails = (chance > 0) & (scores < np.quantile(scores, chance.max()))
+            scores = np.where(fails, np.nan, scores + lead * is_of_a)
+            drawn = replace(runs, table=runs.table.assign(x=scores))
+            (pair,) = verdict_on(drawn, ["method"], trap.across, "max:x", reduction).pairs
+            found += pair.verdict != "unclear" and (not lead or pair.a.key == "a")
+    return found / sweeps
+
+
+def print_traps(sweeps: int) -> None:
+    print("\n| design | false verdicts | power |\n|---|---|---|")
+    for name, trap in TRAPS.items():
+        wrong, power = (share_of_verdicts(trap, lead, sweeps) for lead in (0, LEAD))
+        print(f"| {name} | {100 * wrong:.1f} % | {100 * power:.0f} % |", flush=True)
+
+
+def wins(passes: np.ndarray) -> list[tuple[int, int]]:
+    """Return each verdict as its winner and loser. `passes` is by method, seed and problem."""
+    methods: list[list[Seed]] = [
+        [{problem: [score] for problem, score in enumerate(seed)} for seed in method]
+        for method in passes.astype(float).tolist()
+    ]
+    pairs = list(combinations(range(len(methods)), 2))
+    tests = [Evidence.of(methods[a], methods[b]) for a, b in pairs]
     return [
-        pair if mean_improvement(each) > 1 / 2 else pair[::-1]
-        for pair, each, p in zip(pairs, problems, holm(list(map(p_value, problems))), strict=True)
-        if p < SIGNIFICANCE
+        pair if test.left_out.improvement > 1 / 2 else pair[::-1]
+        for pair, test, p in zip(pairs, tests, corrected_p_values(tests), strict=True)
+        if p < SIGNIFICANCE and test.has_enough_seeds
     ]
 
 
-def cell(seeds: int, methods: int, advantage: float, sweeps: int, problems: int) -> str:
+def cell(seeds: int, methods: int, advantage: float, sweeps: int) -> str:
     rng, found = np.random.default_rng([seeds, methods]), []
     for _ in range(sweeps):
-        rates = np.tile(rng.uniform(0.1, 0.6, problems), (methods, 1))
+        rates = np.tile(rng.uniform(0.1, 0.6, PROBLEMS), (methods, seeds, 1))
         rates[0] += advantage
-        found.append(wins(rng.binomial(seeds, rates), seeds))
+        found.append(wins(rng.random(rates.shape) < rates))
     if not advantage:
         return f"{100 * np.mean(list(map(bool, found))):.1f} %"
-    beaten = np.array([sum(winner == 0 for winner, _ in each) for each in found])
+    beaten = np.array([sum(winner == 0 for winner, _ in verdicts) for verdicts in found])
     return f"{100 * (beaten > 0).mean():.0f} / {100 * (beaten == methods - 1).mean():.0f} %"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweeps", type=int, default=2000)
-    parser.add_argument("--problems", type=int, default=4)
-    arguments = parser.parse_args()
+def print_sizes(sweeps: int) -> None:
     for title, advantage in (("false verdicts", 0), ("power", ADVANTAGE)):
         print(f"\n| {title} | {' | '.join(f'{n} methods' for n in METHODS)} |")
         print("|---" * (1 + len(METHODS)) + "|")
         for seeds in SEEDS:
-            cells = (
-                cell(seeds, n, advantage, arguments.sweeps, arguments.problems) for n in METHODS
-            )
+            cells = (cell(seeds, methods, advantage, sweeps) for methods in METHODS)
             print(f"| {seeds} seeds | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    tables = {"traps": print_traps, "sizes": print_sizes}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sweeps", type=int, default=2000)
+    parser.add_argument("tables", nargs="*", help="traps or sizes (default: both)")
+    arguments = parser.parse_args()
+    for name in arguments.tables or tables:
+        tables[name](arguments.sweeps)
 
 
 if __name__ == "__main__":

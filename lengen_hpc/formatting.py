@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from itertools import groupby
 from typing import Protocol
 
 MAX_RANGES = 12
@@ -17,6 +16,7 @@ LATEX_ESCAPES = str.maketrans(
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
         **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
         **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"},
+        "≥": r"$\geq$",
         # At the start of a row, these would be read as options of the line break before it.
         **{"[": "{[}", "*": "{*}"},
     }
@@ -40,8 +40,7 @@ def task_list(tasks: Iterable[Numbered]) -> str:
 
 def number_list(task_numbers: Iterable[int]) -> str:
     ordered = sorted(task_numbers)
-    runs = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
-    spans = [[number for _, number in run] for _, run in runs]
+    spans = consecutive(ordered)
     ranges = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
     if len(ranges) > MAX_RANGES:
         ranges[MAX_RANGES:] = ["..."]
@@ -150,8 +149,31 @@ def rounded(amount: float) -> str:
 
 def decimal(number: float, places: int) -> str:
     """Format a number with so many decimal places, unless those would lose a tenth of it."""
-    is_lost = abs(round(number, places) - number) > abs(number) / 10
-    return f"{number:.2g}" if is_lost else f"{number:.{places}f}"
+    return f"{number:.2g}" if is_blurred(number, places) else f"{number:.{places}f}"
+
+
+def is_blurred(number: float, places: int) -> bool:
+    """Return whether rounding to so many decimal places loses over a tenth of the number."""
+    return abs(round(number, places) - number) > abs(number) / 10
+
+
+def consecutive(numbers: Iterable[int]) -> list[range]:
+    """Return these numbers as ascending ranges without gaps."""
+    ranges: list[range] = []
+    for number in sorted(set(numbers)):
+        if ranges and ranges[-1].stop == number:
+            ranges[-1] = range(ranges[-1].start, number + 1)
+        else:
+            ranges.append(range(number, number + 1))
+    return ranges
+
+
+def lengths_text(lengths: Sequence[int]) -> str:
+    """Name ascending lengths, as in `17 to 32` or `4, 8 and 16`."""
+    ranges = consecutive(lengths)
+    if len(ranges) > MAX_NAMED:
+        return f"{len(lengths)} lengths from {lengths[0]} to {lengths[-1]}"
+    return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else str(part[0]) for part in ranges)
 
 
 def size(byte_count: int) -> str:

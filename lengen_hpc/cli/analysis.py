@@ -182,6 +182,8 @@ def _print_cells(comparison: "Comparison", *, as_json: bool) -> None:
         f"{rounded(comparison.expected_by_chance)}. With few runs, an unmarked cell may still "
         "differ."
     )
+    for remark in comparison.remarks:
+        say(remark)
     if comparison.incomplete:
         say(f"Not judged, since runs gave no {metric}: {count(comparison.incomplete, 'cell')}.")
     if only_in_a or only_in_b:

@@ -224,5 +224,5 @@ def _exit_status(submitted: api.Submitted) -> int:
     ended_unfinished = submitted.analysis and any(
         status.state not in ("done", "new") for status in survey.statuses
     )
-    is_stuck = survey.wanted.lacks_metric or survey.wanted.split_by
+    is_stuck = survey.wanted.is_stuck
     return 1 if ended_unfinished or is_stuck or submitted.plan.survey.scheduler_error else 0

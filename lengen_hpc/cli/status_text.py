@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from lengen_hpc.cli.policy_text import progress_lines
 from lengen_hpc.cluster.estimates import seconds_left, task_seconds_left
 from lengen_hpc.cluster.failures import WRAPPER_ADVICE, Cause, Failure
 from lengen_hpc.cluster.finishing_state import finishing_state
@@ -12,10 +13,8 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.status import STATES, Survey, TaskStatus
 from lengen_hpc.formatting import (
     by_reason,
-    command_line,
     count,
     duration,
-    first_few,
     format_value,
     printable,
     stale_lines,
@@ -25,7 +24,7 @@ from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.store.files import last_lines, now
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import METRICS, NO_NUMBER, read_attempts
+from lengen_hpc.store.task_files import METRICS, NO_NUMBER, has_no_number, read_attempts
 
 LOG_LINES = 5
 MAX_FAILURE_GROUPS = 10
@@ -130,30 +129,6 @@ def format_params(task: Task, names: Iterable[str]) -> str:
     )
 
 
-def progress_lines(survey: Survey) -> Iterator[str]:
-    """Describe how far the sweep's search or tuning has come."""
-    spec, asked = survey.sweep.spec, survey.wanted
-    if spec.search:
-        ended = sum(each.has_ended for each in asked.searches)
-        yield f"The search has ended for {ended} of {count(len(asked.searches), 'threshold')}."
-        if asked.lacks_metric:
-            yield f"It cannot continue: search.metric is {spec.search.metric}, which results lack."
-    if spec.tune:
-        ended = sum(each.has_ended for each in asked.tunings)
-        yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'setting')}."
-        if asked.lacks_metric:
-            yield f"It cannot continue: tune.by is {spec.tune.by}, which results lack."
-    if asked.split_by:
-        keep, redo = (
-            command_line("resume", survey.sweep.name, ["--keep"]),
-            command_line("redo", survey.sweep.name),
-        )
-        yield (
-            f"It has stopped, since its runs differ in {first_few(asked.split_by)}. `{keep}` "
-            f"declares them alike, and `{redo}` runs them again."
-        )
-
-
 def _obstacle_lines(survey: Survey) -> Iterator[str]:
     waiting = ((each.task, obstacle_text(each)) for each in survey.statuses)
     if reasons := by_reason((task, text) for task, text in waiting if text):
@@ -194,10 +169,15 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     )
     yield from survey.doubts if with_stale else ()
     if other := [each.task for each in statuses if each.state == "done" and not each.is_scored]:
-        yield f"Scored with other evaluation settings; `submit` rescores them: {task_list(other)}"
+        remedy = "rescores them" if survey.sweep.study.can_score_again else "runs them again"
+        yield f"Scored with other evaluation settings; `submit` {remedy}: {task_list(other)}"
     if diverged := [each.task for each in statuses if each.has_diverged]:
         yield f"Diverged: {task_list(diverged)}"
-    if empty := [each.task for each in statuses if each.result and each.result.has_no_number]:
+    if empty := [
+        each.task
+        for each in statuses
+        if has_no_number(survey.sweep.path_of(each.task), each.result)
+    ]:
         yield f"{NO_NUMBER}: {task_list(empty)}"
     yield from _failure_lines(survey)
     yield from _halt_lines(survey)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.cli.base import say
 from lengen_hpc.cli.json_output import task_json
+from lengen_hpc.cli.policy_text import progress_lines
 from lengen_hpc.cli.status_text import (
     format_counts,
     format_params,
     obstacle_text,
-    progress_lines,
     spare_text,
 )
 from lengen_hpc.cluster.estimates import Estimate
@@ -30,6 +30,7 @@ from lengen_hpc.formatting import (
     task_list,
 )
 from lengen_hpc.report.aggregate import NOTES, Analysis
+from lengen_hpc.store.folder import SET_ASIDE
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Attempt
 
@@ -128,6 +129,12 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
             f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "
             f"({task_list(plan.dropped)}). They stay on disk, and return if the spec includes them "
             "again. For a trial run, use another --name."
+        )
+    if retested := plan.decision.retested:
+        yield (
+            f"The study cannot score without training, so the new test settings run "
+            f"{count(len(retested), 'finished task')} again ({task_list(retested)}). The earlier "
+            f"results and files move to {SET_ASIDE}/."
         )
     if later := [each.task for each in plan.later_stages]:
         yield f"To train once their earlier stages have ended: {len(later)} ({task_list(later)})"

@@ -25,7 +25,7 @@ from lengen_hpc.cluster.retry import automatic_retry, bad_node, manual_retry, re
 from lengen_hpc.cluster.scope import Scope, SubmitOptions
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
-from lengen_hpc.cluster.stale import Decision, code_begun_with, decide
+from lengen_hpc.cluster.stale import Decision, code_begun_with, decide, with_retests
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.spec.resources import Resources, megabytes_of
 from lengen_hpc.store.files import now
@@ -290,6 +290,7 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
     decision = Decision()
     if options.mode in ("submit", "resume"):
         whole, decision = decide(options, whole, scope.tasks)
+        whole, decision = with_retests(whole, decision, scope.tasks)
         whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
     sweep, selected = whole.sweep, whole.subset(scope.tasks)
     retry_states = {
@@ -326,6 +327,8 @@ def _state_to_submit_with(
         return None
     if options.mode == "redo" or status.task.number in decision.redone:
         return RetryState()
+    if status.action == "score" and not sweep.study.can_score_again:
+        return None  # It would run over its own files. `submit` sets those aside first.
     is_resumed = options.mode == "resume" and status.state in ("failed", "cancelled")
     retry = manual_retry if options.mode == "submit" or is_resumed else automatic_retry
     return retry(status, options.profile.site, sweep.study)

@@ -40,6 +40,8 @@ class Decision:
     redone: Mapping[int, Task] = field(default_factory=dict)
     """The tasks that start again, by number."""
     project: Tree | None = None
+    retested: Sequence[Task] = ()
+    """Those of them that start again since their study cannot score without training."""
 
 
 def with_stale(found: Survey) -> Survey:
@@ -82,13 +84,28 @@ def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tupl
         redone = {each.task.number: each.task for each in (*stale, *waiting)}
     if left := [each.task for each in everyone if changes.get(each.task.number)]:
         warn(f"Outside --where, and still stale: {task_list(left)}")
-    revised = _marked(whole, changes)
+    decision = Decision(choices, redone, staleness.tree)
+    return _as_new(_marked(whole, changes), decision), decision
+
+
+def with_retests(
+    whole: Survey, decision: Decision, tasks: Sequence[Task]
+) -> tuple[Survey, Decision]:
+    """Also start again the tasks that only a new run can score with their new test settings."""
+    if whole.sweep.study.can_score_again:
+        return whole, decision
+    retested = [status.task for status in whole.subset(tasks).statuses if status.action == "score"]
+    redone = {**decision.redone, **{task.number: task for task in retested}}
+    decision = replace(decision, redone=redone, retested=retested)
+    return _as_new(whole, decision) if retested else whole, decision
+
+
+def _as_new(whole: Survey, decision: Decision) -> Survey:
     statuses = [
-        TaskStatus(each.task, "new") if each.task.number in redone else each
-        for each in revised.statuses
+        TaskStatus(status.task, "new") if status.task.number in decision.redone else status
+        for status in whole.statuses
     ]
-    revised = with_policies(replace(revised, statuses=statuses), choices)
-    return revised, Decision(choices, redone, staleness.tree)
+    return with_policies(replace(whole, statuses=statuses), decision.choices)
 
 
 def carry_out(decision: Decision, sweep: Sweep) -> None:

@@ -42,7 +42,7 @@ class Subject:
     source_at: Callable[[int], BatchSource]
     """The source that has test samples of a length. It raises an InputError if none can."""
     token_names: Sequence[str]
-    trained_lengths: range
+    trained_lengths: Sequence[range]
     scores: Mapping[int, float]
     offsets: Offsets | None = None
 
@@ -88,10 +88,10 @@ def subject_of(
         return further.batches
 
     return Subject(
-        model=recipe.load(checkpoint).model.eval(),
+        model=recipe.load_for_test(checkpoint, further.params if further else None),
         source_at=source_at,
         token_names=recipe.batches.token_names,
-        trained_lengths=study.train_lengths(further.params if further else params),
+        trained_lengths=study.seen_ranges(further.params if further else params),
         scores=scores[test or ""],
         offsets=None
         if first_moved is None
@@ -102,7 +102,7 @@ def subject_of(
 @torch.no_grad()
 def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
     model, scores = subject.model, dict(subject.scores)
-    trained_length = max(n for n in scores if n in subject.trained_lengths)
+    trained_length = max(n for n in scores if any(n in seen for seen in subject.trained_lengths))
     if length is None:
         scores |= _probe_further(subject)
         length = _length_to_examine(scores, trained_length)

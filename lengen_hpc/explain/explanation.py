@@ -58,7 +58,7 @@ class Remedy(NamedTuple):
 class Explanation:
     scores: dict[int, float]
     """The exact match by length: the task's own, and at longer ones if none of those fails."""
-    trained_lengths: range
+    trained_lengths: Sequence[range]
     trained_length: int
     length: int
     """The length that is examined."""

@@ -32,7 +32,7 @@ def score_figure(found: Explanation) -> PaperFigure:
         series_styles([""]),
         is_score=True,
         threshold=DEFAULT_THRESHOLD,
-        trained=pd.DataFrame([{**only, "lengths": found.trained_lengths}]),
+        trained=pd.DataFrame([{**only, "lengths": tuple(found.trained_lengths)}]),
     )
     figure.axes[0].plot(found.length, found.score, "x", color=PALETTE[3], markersize=8, mew=2)
     caption = f"Exact match by length. The cross is the fresh samples of length {found.length}."

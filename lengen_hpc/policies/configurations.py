@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.sweep.comparability import Measurement, differences, measurement_of
 
 Versions = Mapping[int, Hashable]
 """The version of each finished task, by its number."""
@@ -21,8 +22,18 @@ def versions_shown(sweep: Sweep, finished: Iterable[int]) -> Versions:
     return {n: getattr(sweep.all_tasks[n].params, axis) for n in finished} if axis else {}
 
 
-def has_several(versions: Versions, tasks: Iterable[Task]) -> bool:
-    return len({versions[task.number] for task in tasks if task.number in versions}) > 1
+def tests_unlike(
+    sweep: Sweep, rivals: Iterable[Task], metric: str, on_purpose: Collection[str]
+) -> list[str]:
+    """Return the respects in which these tasks are tested differently."""
+    measured = ([measurement_of(sweep.study, task.params, metric)] for task in rivals)
+    return differences(measured, on_purpose)
+
+
+def versions_unlike(tasks: Iterable[Task], versions: Versions) -> list[str]:
+    """Return [VERSION] if the finished ones of these tasks have several."""
+    finished = (task.number for task in tasks if task.number in versions)
+    return differences([Measurement(version=versions[number])] for number in finished)
 
 
 def configurations(sweep: Sweep, apart_from: Collection[str]) -> list[list[Task]]:

@@ -1,13 +1,20 @@
 """The state of a sweep's tuning for each configuration, worked out from its results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from lengen_hpc.policies.configurations import Versions, configurations, has_several
+from lengen_hpc.policies.configurations import (
+    Versions,
+    configurations,
+    tests_unlike,
+    versions_unlike,
+)
 from lengen_hpc.policies.halving import Rung, Scores, halve
 from lengen_hpc.spec.tune import Tune
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
+from lengen_hpc.sweep.comparability import VERSION
 from lengen_hpc.sweep.metrics import split_goal
 
 
@@ -20,8 +27,16 @@ class Tuned:
     rounds: list[Rung]
     lacks_metric: bool
     """Whether a result has no such metric, so that the tuning cannot go on."""
-    is_split: bool
-    """Whether its runs are of several versions, so that it has stopped."""
+    unlike_in: Sequence[str] = ()
+    """What its runs differ in, if they cannot be ranked and it has therefore stopped."""
+
+    @property
+    def is_split(self) -> bool:
+        return VERSION in self.unlike_in
+
+    @property
+    def candidates(self) -> int:
+        return len({candidate for rung in self.rounds for candidate in rung.candidates})
 
     @property
     def all_tasks(self) -> list[Task]:
@@ -43,7 +58,7 @@ class Tuned:
     def chosen_tasks(self) -> list[Task]:
         """Those of the best candidate at the full budget, once that is known."""
         budget, (best, *rivals), is_complete = self.rounds[-1]
-        is_known = is_complete or (budget == max(self.tasks) and not rivals)
+        is_known = is_complete or (budget == max(self.tasks) and not rivals and not self.unlike_in)
         return self.tasks[budget][best] if is_known else []
 
 
@@ -51,7 +66,8 @@ def tunings(sweep: Sweep, results: Mapping[int, Result], versions: Versions) -> 
     """Replay the spec's tuning, if it has one, on the current results by task number."""
     if (block := sweep.spec.tune) is None:
         return []
-    return [_tuned(tasks, block, results, versions) for tasks in configurations(sweep, block.names)]
+    groups = configurations(sweep, block.names)
+    return [_tuned(sweep, tasks, block, results, versions) for tasks in groups]
 
 
 def tuning_score(result: Result, block: Tune) -> float | None:
@@ -60,7 +76,7 @@ def tuning_score(result: Result, block: Tune) -> float | None:
 
 
 def _tuned(
-    tasks: list[Task], block: Tune, results: Mapping[int, Result], versions: Versions
+    sweep: Sweep, tasks: list[Task], block: Tune, results: Mapping[int, Result], versions: Versions
 ) -> Tuned:
     direction, metric = split_goal(block.by)
     candidates: dict[tuple[object, ...], int] = {}
@@ -84,10 +100,13 @@ def _tuned(
         budget: {candidate: scores(seeds) for candidate, seeds in rows.items()}
         for budget, rows in table.items()
     }
-    rounds, lacks_metric, so_far = halve(offered, block.factor), len(usable) < len(own), []
+    rounds, lacks_metric = halve(offered, block.factor), len(usable) < len(own)
+    so_far: list[Task] = []
     for number, (budget, ranked, _) in enumerate(rounds):
-        so_far += [task for candidate in ranked for task in table[budget][candidate]]
-        if has_several(versions, so_far):
+        rivals = [table[budget][candidate] for candidate in ranked]
+        so_far += chain(*rivals)
+        unlike = tests_unlike(sweep, (seeds[0] for seeds in rivals), metric, block.over)
+        if unlike := unlike or versions_unlike(so_far, versions):
             unranked = Rung(budget, sorted(ranked), is_complete=False)
-            return Tuned(table, [*rounds[:number], unranked], lacks_metric, is_split=True)
-    return Tuned(table, rounds, lacks_metric, is_split=False)
+            return Tuned(table, [*rounds[:number], unranked], lacks_metric, unlike)
+    return Tuned(table, rounds, lacks_metric)

@@ -26,6 +26,15 @@ class Wanted:
             it.lacks_metric for it in self.tunings
         )
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a search or a tuning cannot go on until the user has changed something."""
+        return (
+            self.lacks_metric
+            or any(search.has_stopped for search in self.searches)
+            or any(tuning.unlike_in for tuning in self.tunings)
+        )
+
     def later_rounds(self, sweep: Sweep, covered: set[int]) -> set[int]:
         """Return the spare tasks that may yet be needed, wherever one of `covered` has a say."""
         groups = [each.all_tasks for each in self.searches] + [it.all_tasks for it in self.tunings]

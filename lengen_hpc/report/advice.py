@@ -1,7 +1,6 @@
 """Commands that add seeds to a sweep, ready to paste into a shell in its root."""
 
 import json
-import math
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from lengen_hpc.formatting import command_line, format_value
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.seeds import origin_parameter
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.params import is_seed
 from lengen_hpc.sweep.study import Finding
@@ -21,18 +21,17 @@ class Advice(Finding):
 
 
 def command_for_enough_seeds(sweep: Sweep, needed: int) -> str | None:
-    """Return a command that gives each configuration so many runs, or None if there is no seed."""
-    spec, kind = sweep.spec, sweep.study.params_class
-    names = sorted(filter(is_seed, kind.model_fields), key=lambda it: it not in spec.grid)
-    if not names:
+    """Return a command that gives each configuration so many seeds, or None if there is no seed."""
+    spec, tasks = sweep.spec, [task for task in sweep.tasks if not task.parent]
+    name = origin_parameter(sweep, tasks[0].params)
+    if not (name and is_seed(name)):
         return None
-    name, tasks = names[0], [task for task in sweep.tasks if not task.parent]
+    seeds = dict.fromkeys(filter(is_seed, sweep.study.params_class.model_fields))
     cells: dict[str, list[Task]] = {}
     for task in tasks:
-        cells.setdefault(_entry(sweep, task, dict.fromkeys(names)), []).append(task)
-    # A new seed is crossed with any other seeds, as the old ones are.
-    crossed = math.prod(len(spec.grid.get(other, [0])) for other in names[1:])
-    lacking = math.ceil((needed - min(map(len, cells.values()))) / crossed)
+        cells.setdefault(_entry(sweep, task, seeds), []).append(task)
+    fewest = min(len({getattr(task.params, name) for task in cell}) for cell in cells.values())
+    lacking = needed - fewest
     if not (fresh := more_seeds(sweep, name, lacking)):  # They are there, and have not run yet.
         return command_line("submit", sweep.name)
     if not spec.include:

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.formatting import by_reason, count, task_list
+from lengen_hpc.formatting import by_reason, command_line, count, task_list
 from lengen_hpc.policies.wanted import wanted
+from lengen_hpc.report.earlier_faults import earlier_faults
 from lengen_hpc.report.masking import mask_in_files
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
-from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, read_result
+from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result
+from lengen_hpc.sweep.params import INHERITED_LENGTHS
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -99,7 +101,7 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
             missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
             dead_ends.update([task.number] if is_blocked else [])
         elif not result.is_current(task.params):
-            missing.append((task, "scored with other evaluation settings"))
+            missing.append((task, _why_not_current(sweep, task, result)))
         else:
             finished.append((task, result))
             dead_ends.update([task.number] if result.diverged else [])
@@ -110,12 +112,21 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     ]
 
 
+def _why_not_current(sweep: Sweep, task: Task, result: Result) -> str:
+    cause = "scored with other evaluation settings"
+    if INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys():
+        cause = "scored as if the lengths that it has inherited were new to it"
+    verb = "scores" if sweep.study.can_score_again else "runs"
+    return f"{cause}; `{command_line('submit', sweep.name)}` {verb} it again"
+
+
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
     """Return the lines of `notes.txt` that say how the runs are counted."""
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
     lines = [f"{note}: {task_list(tasks)}" for note, tasks in tasks_of.items()]
+    lines += earlier_faults(sweep, finished)
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
     return lines
@@ -152,7 +163,7 @@ def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
     for task, result in finished:
         yield from ((task, caveat) for caveat in sweep.study.score_caveats(task.params))
         yield from ((task, why) for why in sweep.study.withheld_metrics(result.metrics).values())
-        if result.has_no_number:
+        if has_no_number(sweep.path_of(task), result):
             yield task, NO_NUMBER
     for (name, value), tasks in assumed_defaults(task for task, _ in finished).items():
         note = f"Run before the study had {name}, and taken to have had its default, {value}"

@@ -1,7 +1,7 @@
 """The words that tables, figures and findings show for parameters, values and metrics."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -40,6 +40,8 @@ class Labels:
     defaults: Mapping[str, str] = field(default_factory=dict)
     """The study's, for its parameters and metrics."""
     tests: Collection[str] = ()
+    with_lengths: Callable[[str], str | None] = lambda _: None
+    """Gives a default label for a metric that names its lengths, if there is one."""
     unnamed: Collection[str] = ()
     """Further parameters whose values go without the parameter's name."""
 
@@ -47,8 +49,9 @@ class Labels:
         """Return a parameter's or a metric's label, as it stands within a sentence."""
         test, _, usual = key.rpartition(".")
         if key not in self.own and test in self.tests:
-            return f"{self.name(usual)} ({', '.join(map(self.name, test.split('.')))})"
-        return self.own.get(key) or self.defaults.get(key, key)
+            label = self.own.get(usual) or self.with_lengths(key) or self.defaults.get(usual, usual)
+            return f"{label} ({', '.join(map(self.name, test.split('.')))})"
+        return self.own.get(key) or self.with_lengths(key) or self.defaults.get(key, key)
 
     def names(self, keys: Iterable[str]) -> str:
         return listed(map(self.name, keys))

@@ -8,6 +8,7 @@ from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.filtering import filtered
+from lengen_hpc.report.fixed_settings import fixed_differently
 from lengen_hpc.report.labels import asked_labels
 from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs, parameter_table
 from lengen_hpc.report.shown import Shown, as_shown
@@ -37,7 +38,7 @@ def load_runs(
     asked = _asked_labels([runs for runs, *_ in read], named, labels) if labels else {}
     for runs, shown, unfinished in read:
         sweep, withheld, runs = runs.sweep, runs.withheld, replace(runs, asked_labels=asked)
-        if any(name.endswith("reach") for name in named):
+        if not runs.metrics or any(name.endswith("reach") for name in named):
             add_reach(runs)  # It reads every result again.
         runs = runs.reportable if names_tuned(sweep, named) else chosen_runs(runs.reportable)
         parts.append(runs)
@@ -50,7 +51,10 @@ def load_runs(
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in withheld.items() if metric in named]
-    return filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
+    runs = filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
+    if fixed := "; ".join(fixed_differently([runs], named)):
+        runs = replace(runs, remarks=[f"The sweeps also differ in {fixed}.", *runs.remarks])
+    return runs
 
 
 def _asked_labels(

@@ -21,14 +21,14 @@ CAPTION = r"\sby\s.+:\s(mean\s\S+\sstandard\sdeviation\sof|one\srun\sin\seach)\s
 # Each must match a whole file, since a document may well have one of our tables in it.
 PLOT_NUMBERS = re.compile(rf"({STATISTICS}|a,b,improvement,[^\n]*)\r?\n.*", re.DOTALL)
 TABLES = re.compile(
-    rf"{STATISTICS},(run_)?best\r?\n.*"
+    rf"{STATISTICS},(run_)?best(,\w+)*\r?\n.*"
     rf"|\\begin\{{table\}}(?=.*{CAPTION})((?!\\end\{{table\}}).)*\\end\{{table\}}\s*"
     rf"|([^\n]+\n){{2,}}\n(?!\\)(?=.*{CAPTION})([^\n]+\n)+",
     re.DOTALL,
 )
 VERDICTS = re.compile(
     r"(?=.*Holm's\scorrection)"
-    r"((\| )?Rank (([^\n]+\n)+\n){5}([^\n]+\n)+"
+    r"(( [^\n]+\n)*(\| )?Rank (([^\n]+\n)+\n){5}([^\n]+\n)+"
     r"|(\\begin\{table\}((?!\\end\{table\}).)*\\end\{table\}\s*){3})"
     r'|\{\s*"metric":.*"pairs":.*"improvement":.*',
     re.DOTALL,

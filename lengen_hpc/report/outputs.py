@@ -10,11 +10,12 @@ from lengen_hpc.report import defaults
 from lengen_hpc.report.figures.images import USUAL_FORMATS, write_figure
 from lengen_hpc.report.pages.answer import answer_table
 from lengen_hpc.report.pages.html import Image
-from lengen_hpc.report.pages.page import VERDICT, Overview, render_page
+from lengen_hpc.report.pages.page import VERDICT, Headline, Overview, render_page
 from lengen_hpc.report.pages.search import search_findings, search_tables
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
+from lengen_hpc.report.tables.readable import readable_tables
 from lengen_hpc.report.tuned import tune_table
 from lengen_hpc.report.verdicts.compared import Compared, leading_verdict
 from lengen_hpc.store.files import write_text
@@ -43,14 +44,9 @@ def write_outputs(
     reported = tables_of(shown)
     tables = reported if shown is runs else tables_of(runs)
     files = [write_table(table, folder, stem) for stem, table in tables.items()]
-    # The table of runs keeps the names that flags and specs take.
-    readable = {
-        stem: table if stem == "runs" else labels.table(table, runs.parameters)
-        for stem, table in reported.items()
-    }
-    files += [
-        it for stem in readable for it in write_typeset(readable[stem], folder, stem, labels.math)
-    ]
+    readable = readable_tables(shown, reported)
+    for stem, table in readable.items():
+        files += write_typeset(table, folder, stem, labels.math, runs.parameter_headings)
     images, figure_files = _write_figures(shown, overview.verdict, folder)
     texts = {
         MARKDOWN_REPORT: runs.sweep.study.report(shown),
@@ -67,7 +63,7 @@ def overview_of(runs: Runs) -> Overview:
     runs = runs.reportable
     own, verdict = runs.sweep.study.findings(runs), leading_verdict(runs)
     findings = [
-        *([Finding(verdict.summary, verdict.command), verdict.advice] if verdict else ()),
+        *([Headline(verdict.summary, verdict.command), verdict.advice] if verdict else ()),
         *map(Finding, runs.remarks),
         *search_findings(runs),
         *(defaults.findings(runs) if own is None else own),

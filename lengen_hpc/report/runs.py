@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.formatting import consecutive
 from lengen_hpc.report.columns import NULL, not_following, table_of
 from lengen_hpc.report.labels import ONLY_CONFIGURATION, Labels
 from lengen_hpc.spec.conditions import Condition
@@ -27,6 +28,7 @@ from lengen_hpc.store.task_files import (
     read_attempts,
     read_result,
 )
+from lengen_hpc.sweep.comparability import declared_metric
 from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role, fields_with, is_seed
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, TRAIN_LENGTHS
@@ -40,6 +42,15 @@ SCORE_COLUMNS = [
     ("value", float),
     ("samples", int),
 ]
+
+Mishap = Literal["diverged", "failed"]
+
+
+class Choice(NamedTuple):
+    """How `--best-over` or a tuning has chosen a run's setting."""
+
+    metric: str
+    candidates: int
 
 
 class Run(NamedTuple):
@@ -57,12 +68,20 @@ class Run(NamedTuple):
         return self.sweep.path_of(self.task)
 
     @property
-    def has_failed(self) -> bool:
-        """Whether it, or a stage before it, has diverged or ended in an error."""
+    def key(self) -> tuple[str, int]:
+        return self.sweep.name, self.task.number
+
+    @property
+    def chain(self) -> list[Task]:
+        """Its task, and then each one that it builds on."""
+        return [self.task, *self.sweep.earlier_stages(self.task)]
+
+    @property
+    def mishap(self) -> Mishap | None:
+        """Whether it, or a stage before it, has diverged or has ended in an error."""
         if self.result:
-            return self.result.diverged
-        stages = (self.task, *self.sweep.earlier_stages(self.task))
-        return any(map(_has_failed, map(self.sweep.path_of, stages)))
+            return "diverged" if self.result.diverged else None
+        return next(filter(None, map(_mishap, map(self.sweep.path_of, self.chain))), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +112,8 @@ class Runs:
     """Gives `by_length` without reading the results again."""
     before_tuning: "Runs | None" = None
     """For a tuned sweep, its runs with those of the values that were not chosen."""
+    choices: Mapping[tuple[str, int], Sequence[Choice]] = field(default_factory=dict)
+    """The choices that each run has won, by its `key`."""
     are_chains: bool = False
     """Whether a run's log begins with those of its earlier stages."""
 
@@ -144,6 +165,14 @@ class Runs:
             left_out=self.left_out + len(mask) - len(rows),
             known_scores=scores,
         )
+
+    def with_choices(self, won: Sequence[Choice | None]) -> Self:
+        """Return the runs with a further choice that each has won."""
+        choices = dict(self.choices)
+        for run, choice in zip(self.rows, won, strict=True):
+            if choice:
+                choices[run.key] = [*choices.get(run.key, ()), choice]
+        return replace(self, choices=choices)
 
     def as_chains(self) -> Self:
         """Return the last stage of each chain, whose log then goes back to the first."""
@@ -221,7 +250,29 @@ class Runs:
         defaults = {it.name: it.label for it in declared if it.label != it.name or it is REACH}
         for sweep in self.sweeps:
             defaults |= sweep.study.parameter_labels
-        return Labels(own | dict(self.asked_labels), defaults, self.tests)
+        return Labels(own | dict(self.asked_labels), defaults, self.tests, self._label_with_lengths)
+
+    def _label_with_lengths(self, metric: str) -> str | None:
+        """Return the label that names a metric's lengths, if all its runs have the same."""
+        if metric not in self._labels_with_lengths:
+            usual = self._declared.get(metric.rpartition(".")[2] if self.tests else metric)
+            found = set()
+            if usual and usual.label_with_lengths and metric not in self.parameters:
+                for run, details in zip(self.rows, self.details_for(metric), strict=True):
+                    declared = declared_metric(run.sweep.study, run.task.params, metric, details)[1]
+                    found.add(declared.label_with_lengths)
+            found.discard("")
+            self._labels_with_lengths[metric] = found.pop() if len(found) == 1 else None
+        return self._labels_with_lengths[metric]
+
+    @cached_property
+    def _labels_with_lengths(self) -> dict[str, str | None]:
+        return {}
+
+    @cached_property
+    def parameter_headings(self) -> set[str]:
+        """The parameters' names and labels."""
+        return {*self.parameters, *map(self.labels.name, self.parameters)}
 
     @cached_property
     def tests(self) -> list[str]:
@@ -243,12 +294,17 @@ class Runs:
         )
         return [name for each in choices for name in [it for it in each if it in known][:1]]
 
-    def train_lengths(self, metric: str) -> list[range | None]:
-        """Return each run's training lengths, which for a mixture's part are that part's own."""
-        if (test := metric.rpartition(".")[0]) not in self.tests:
-            return [sweep.study.train_lengths(task.params) for sweep, task, _ in self.rows]
-        ends = (details.get(f"{test}.{TRAIN_LENGTHS}") for details in self.details)
-        return [each and range(each[0], each[1] + 1) for each in ends]
+    def train_lengths(self, metric: str) -> list[tuple[range, ...]]:
+        """Return the lengths that each run's chain has trained on. A mixture's part has its own."""
+        test, found = metric.rpartition(".")[0], []
+        for run, details in zip(self.rows, self.details_for(metric), strict=True):
+            study = run.sweep.study
+            ranges = {lengths for task in run.chain for lengths in study.seen_ranges(task.params)}
+            ends = details.get(f"{test}.{TRAIN_LENGTHS}")
+            if ends and ends[1] != study.longest_trained(run.task.params):
+                ranges = {range(ends[0], ends[1] + 1)}
+            found.append(tuple(consecutive(chain(*ranges))))
+        return found
 
     @cached_property
     def trained_metric(self) -> str | None:
@@ -269,6 +325,10 @@ class Runs:
     def details(self) -> list[dict[str, Any]]:
         """The `details` of each run's outcome."""
         return list(self._read_details())
+
+    def details_for(self, metric: str) -> Sequence[Mapping[str, Any]]:
+        """Return `details` if the metric is of a further test or part. Reading them is slow."""
+        return self.details if metric.rpartition(".")[0] in self.tests else [{}] * len(self.rows)
 
     @cached_property
     def by_length(self) -> pd.DataFrame:
@@ -384,11 +444,12 @@ def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]
     return table_of([empty | values | task.params.evaluation() for task, values in rows])
 
 
-def _has_failed(folder: Path) -> bool:
+def _mishap(folder: Path) -> Mishap | None:
     with suppress(DamagedFileError):
         if result := read_result(folder):
-            return result.diverged
-    return any(last.ending == "failed" for last in read_attempts(folder)[-1:])
+            return "diverged" if result.diverged else None
+    attempts = read_attempts(folder)
+    return "failed" if attempts and attempts[-1].ending == "failed" else None
 
 
 def _read_log(folder: Path) -> pd.DataFrame:

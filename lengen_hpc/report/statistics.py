@@ -1,7 +1,7 @@
 """Statistics over seeds.
 
-A `std_` column has the population standard deviation, as in the papers' files. What is shown as ±
-or as a band is the sample standard deviation.
+A CSV file's `std_` column has the population standard deviation, as in the papers' files. Whatever
+is shown to a reader has the sample standard deviation.
 
 A cell is the runs of one configuration, which differ only in their seeds.
 """
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 LEVEL = 0.95
 TAIL = (1 - LEVEL) / 2
 RESAMPLES = 2000
+# The `ddof` of each kind of standard deviation.
+POPULATION, SAMPLE = 0, 1
 
 Floats = NDArray[np.float64]
 
@@ -31,7 +33,9 @@ def by_cell(runs: pd.DataFrame, cell: Sequence[str]) -> "DataFrameGroupBy[Any, A
     return runs.groupby(list(cell), dropna=False) if cell else runs.groupby(lambda _: 0)
 
 
-def over_seeds(runs: pd.DataFrame, cell: Sequence[str], *metrics: str) -> pd.DataFrame:
+def over_seeds(
+    runs: pd.DataFrame, cell: Sequence[str], *metrics: str, ddof: int = POPULATION
+) -> pd.DataFrame:
     """Return a row a cell: `mean_METRIC` and `std_METRIC`, `n_runs`, and each `n_METRIC`.
 
     A run with no value for a metric counts in `n_runs`, and not in that metric's columns.
@@ -39,7 +43,7 @@ def over_seeds(runs: pd.DataFrame, cell: Sequence[str], *metrics: str) -> pd.Dat
     groups, columns = by_cell(runs, cell), {}
     for metric in metrics:
         columns[f"mean_{metric}"] = groups[metric].mean()
-        columns[f"std_{metric}"] = groups[metric].std(ddof=0)
+        columns[f"std_{metric}"] = groups[metric].std(ddof=ddof)
     columns["n_runs"] = groups.size()
     for metric in metrics:
         is_taken = f"n_{metric}" in (*columns, *cell)

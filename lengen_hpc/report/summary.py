@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.formatting import count, format_value, listed
+from lengen_hpc.formatting import count, format_value, lengths_text, listed
 from lengen_hpc.report.choices import choices_text, edge_remarks
 from lengen_hpc.report.columns import cell_numbers, not_following
 from lengen_hpc.report.goals import Goal
+from lengen_hpc.report.measurements import Rival, each_own, is_lower_bound, measurements, unlike_in
 from lengen_hpc.report.points import scores_by_length, scores_by_step
-from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.runs import Choice, Runs
+from lengen_hpc.sweep.comparability import Measurement
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
 TIE_DIGITS = 10
@@ -52,6 +54,24 @@ class Summary(NamedTuple):
     """The runs that are left after the choice."""
     remarks: list[str]
     """The sentences with which a caption says what was chosen or averaged."""
+    measurements: pd.Series
+    """What each run's value measures. Indexed by run."""
+
+    def rivals(self) -> list[Rival]:
+        """Return the measurements in each row of `cells`, of the runs that have a value."""
+        cell = cell_numbers(self.points.reset_index(drop=True), self.shown).to_numpy()
+        codes, distinct = pd.factorize(self.measurements)
+        pairs = pd.DataFrame({"cell": cell, "code": codes[self.points.index]})
+        found: list[set[Measurement]] = [set() for _ in range(cell.max() + 1)]
+        for number, code in pairs[self.values.notna().to_numpy()].drop_duplicates().to_numpy():
+            found[number].add(distinct[code])
+        return list(map(frozenset, found))
+
+    def are_lower_bounds(self) -> list[bool]:
+        """Return for each row of `cells` whether its mean holds a reach that may be longer."""
+        cell = cell_numbers(self.points.reset_index(drop=True), self.shown)
+        is_open = is_lower_bound(self.runs, self.metric).loc[self.points.index]
+        return is_open.reset_index(drop=True).groupby(cell).any().tolist()
 
     def cells(self) -> pd.DataFrame:
         """Return a row for each point: its columns, and `mean`, `std`, `n` and `n_runs`."""
@@ -93,8 +113,6 @@ def summarize(
     remarks: list[str] = []
     if reduction.best_over:
         runs, remarks = _best(runs, list(dict.fromkeys(of_runs)), reduction)
-    if reduction.mean_over:
-        remarks.append(f"The means are also over {runs.labels.names(reduction.mean_over)}.")
 
     cells = cell_numbers(runs.table, list(dict.fromkeys(of_runs)))
     metric, axis, scores, of_scores = _scores(runs, metric, [*shown, *reduction.mean_over], cells)
@@ -112,7 +130,33 @@ def summarize(
     points = runs.table.loc[rows, [n for n in (*shown, *reduction.best_over) if n != axis]]
     if axis and axis in shown:
         points.insert(list(shown).index(axis), axis, values.index.get_level_values("at"))
-    return Summary(metric, points, values.set_axis(rows), list(shown), runs, remarks + of_scores)
+    measured = measurements(runs, metric)
+    if axis == runs.length:  # Then the scores themselves say which lengths a value is over.
+        lengths = {} if axis in shown else _lengths_by_run(scores)
+        measured = [old._replace(lengths=lengths.get(run, ())) for run, old in enumerate(measured)]
+    if reduction.mean_over:
+        remarks.append(_mean_over_remark(runs, reduction.mean_over, measured))
+    return Summary(
+        metric,
+        points,
+        values.set_axis(rows),
+        list(shown),
+        runs,
+        remarks + of_scores,
+        pd.Series(measured, dtype=object),
+    )
+
+
+def _lengths_by_run(scores: pd.DataFrame) -> dict[Hashable, tuple[int, ...]]:
+    return {run: tuple(sorted(lengths.tolist())) for run, lengths in scores.groupby("run")["at"]}
+
+
+def _mean_over_remark(runs: Runs, names: Sequence[str], measured: Sequence[Measurement]) -> str:
+    labels = dict(zip(names, map(runs.labels.name, names), strict=True))
+    lengths = {measurement.lengths for measurement in measured} - {()}
+    if runs.length in names and len(lengths) == 1:
+        labels[runs.length] += f" {lengths_text(lengths.pop())}"
+    return f"The means are also over {listed(labels.values())}."
 
 
 def _scores(
@@ -211,6 +255,7 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     scores = (table[goal.metric] * (goal.sign or 1)).groupby(candidate)
     is_finished = pd.Series([each.is_finished for each in runs.rows], table.index)
     has_value = table[goal.metric].notna() & is_finished
+    _refuse_unlike_candidates(runs, goal.metric, over, cell[has_value], candidate[has_value])
     ranking = pd.DataFrame(
         {
             "cell": cell.groupby(candidate).first(),
@@ -221,7 +266,10 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     )
     best = ranking.sort_values(["is_whole", "score"], ascending=False, kind="stable")
     best = best.drop_duplicates("cell")
-    chosen = runs.take(candidate.isin(best.index).tolist())
+    is_tried = has_value | pd.Series([run.mishap == "diverged" for run in runs.rows], table.index)
+    tried = candidate.where(is_tried).groupby(cell).transform("nunique").tolist()
+    chosen = runs.with_choices([Choice(goal.metric, number) for number in tried])
+    chosen = chosen.take(candidate.isin(best.index).tolist())
 
     labels = runs.labels
     each = f"For each {labels.names(shown)}, the" if shown else "The"
@@ -235,6 +283,22 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     if not ranking["is_whole"].all():
         remarks.append(f"A value with runs that lack {labels.name(goal.metric)} ranks last.")
     return chosen, remarks
+
+
+def _refuse_unlike_candidates(
+    runs: Runs, metric: str, over: Sequence[str], cell: pd.Series[int], candidate: pd.Series[int]
+) -> None:
+    measured = measurements(runs, metric)
+    for _, candidates in candidate.groupby(cell):
+        groups = [list(rows.index) for _, rows in candidates.groupby(candidates)]
+        rivals = [frozenset(measured[run] for run in group) for group in groups]
+        if aspects := unlike_in(runs, rivals, over):
+            names = runs.labels.rows(runs.table.loc[[group[0] for group in groups]], over)
+            raise InputError(
+                f"{metric} cannot choose the best {listed(over)}, since the values differ in "
+                f"{listed(aspects)} ({each_own(zip(names, rivals, strict=True), aspects)}); "
+                "name another metric with --best-by, or fix a value with --where"
+            )
 
 
 def _goal(runs: Runs, best_by: str | None) -> Goal:

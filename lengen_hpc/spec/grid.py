@@ -44,6 +44,12 @@ class Expansion:
         self.last_stage.append((index, settings))
         return index
 
+    def chain(self, index: int | None) -> Iterator[Params]:
+        """Yield a task, and then each one that it builds on."""
+        while index is not None:
+            yield self.params[index]
+            index = self.parents[index]
+
 
 @dataclass(frozen=True)
 class Grid:

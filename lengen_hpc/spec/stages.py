@@ -61,10 +61,11 @@ def _add_stage(
     study, strays, first = grid.study, Strays(), len(tasks.params)
     left_behind = study.first_stage_only()
     for parent, stated in earlier:
-        previous = tasks.params[parent]
+        previous, ancestors = tasks.params[parent], list(tasks.chain(parent))
         inherited = {name: it for name, it in stated.items() if name not in left_behind}
         for settings, params in grid.combinations(block, inherited, errors):
-            params, conflicts = grid.pinned(study.following(previous, params))
+            params = study.following(previous, study.inheriting(ancestors, params))
+            params, conflicts = grid.pinned(params)
             for fields, message in conflicts or study.start_conflicts(params, previous):
                 origins = (settings[name].origin for name in fields if name in block.settings)
                 errors.add(next(origins, block.origin), f"stage {number}: {message}")

@@ -13,6 +13,9 @@ from lengen_hpc.spec.values import read_model
 from lengen_hpc.sweep.metrics import DIRECTIONS, split_goal
 from lengen_hpc.sweep.params import Params, is_seed
 
+RANDOM = "random"
+"""In `over`, this stands for all the parameters that the spec's `random` draws."""
+
 
 class Tune(BaseModel):
     """Asks for the best values of `over`, by successive halving along the axis `budget`."""
@@ -39,6 +42,9 @@ def read_tune(node: Node, grid: Grid, example: Params | None, errors: ErrorList)
     axes = {key: SpecBlock(node.origin, {key: row}) for key, row in grid.axes.settings.items()}
     # An axis of bundles, such as the random draws, moves several parameters.
     moved = {key: list(axis.origins()) for key, axis in axes.items()}
+    if RANDOM not in moved:  # A parameter of that name keeps its meaning.
+        drawn = [name for key in moved if key.startswith(f"{RANDOM} ") for name in moved[key]]
+        moved |= {RANDOM: drawn} if drawn else {}
     tune.over = list(dict.fromkeys(name for it in tune.over for name in moved.get(it, [it])))
     tune.by = _with_direction(tune.by, grid, example)
     for key, message in _mistakes(tune, grid, moved):
@@ -56,18 +62,20 @@ def _with_direction(goal: str, grid: Grid, example: Params) -> str:
 
 def _mistakes(tune: Tune, grid: Grid, moved: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
     """Yield each mistake with the key of the block that it is about."""
-    swept = [name for names in moved.values() for name in names]
+    swept = list(dict.fromkeys(name for names in moved.values() for name in names))
     if not tune.over:
         yield "over", "tune needs the parameters to choose, as in `over: [lr]`"
     for name in tune.over:
-        if name not in swept:
+        if name == RANDOM and name not in swept:
+            yield "over", "tune.over has random, and the spec has no `random` block"
+        elif name not in swept:
             hint = suggestion(name, swept)
             yield "over", f"tune.over has {name}, which grid and random do not sweep; {hint}"
         elif is_seed(name) or name in grid.study.replicates:
             yield "over", f"tune.over has {name}, and the best seed would flatter the result"
         elif name == tune.budget:
             yield "over", f"tune.over has {name}, which is also the budget"
-    for names in (each for each in moved.values() if set(each) & set(tune.over)):
+    for names in dict.fromkeys(tuple(it) for it in moved.values() if set(it) & set(tune.over)):
         if others := [name for name in names if name not in tune.over]:
             yield "over", f"tune.over also needs {listed(others)}, as they change together"
 

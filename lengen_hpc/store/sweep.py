@@ -29,6 +29,7 @@ from lengen_hpc.store.manifest import (
     task_id,
     write_manifest,
 )
+from lengen_hpc.store.parent_copy import ParentCopy
 from lengen_hpc.store.secrets import Secrets
 from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
@@ -118,9 +119,11 @@ class Sweep:
         """Return the command of a task that runs one, filled in."""
         if not isinstance(task.params, CommandParams):
             return None
-        parent = task.parent
-        previous = str(self.folder.path / parent.folder / PROGRAM_FOLDER) if parent else None
-        return shlex.join(task.params.arguments(str(self.path_of(task) / PROGRAM_FOLDER), previous))
+        own, previous = self.path_of(task), None
+        if task.parent:
+            copy = ParentCopy(self.folder.path, self.folder.path / task.parent.folder, own)
+            previous = str(copy.path / PROGRAM_FOLDER)
+        return shlex.join(task.params.arguments(str(own / PROGRAM_FOLDER), previous))
 
     def earlier_stages(self, task: Task) -> Iterator[Task]:
         """Yield the tasks that this one builds on, its parent first."""
@@ -202,12 +205,19 @@ def _with_stages(sweep: Sweep) -> Sweep:
     """Give the tasks the columns that tell stages apart, if any task has ever had a parent."""
     if not any(task.parent for task in sweep.all_tasks):
         return sweep
+    sweep = replace(sweep, all_tasks=[_inheriting(sweep, task) for task in sweep.all_tasks])
     links = [
         Link(it.params, it.stage, it.parent.number if it.parent else None, it.in_spec)
         for it in sweep.all_tasks
     ]
     columns, rows = lineage(sweep.study.params_class, links, sweep.swept())
     return replace(sweep.with_columns(columns, rows), stage_columns=[name for name, _ in columns])
+
+
+def _inheriting(sweep: Sweep, task: Task) -> Task:
+    """Fill in what a stage inherits. A result that was scored without it is then out of date."""
+    ancestors = [earlier.params for earlier in sweep.earlier_stages(task)]
+    return replace(task, params=sweep.study.inheriting(ancestors, task.params))
 
 
 def _with_study(

@@ -16,6 +16,7 @@ from lengen_hpc.gpu.setup_faults import SetupFault
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
 from lengen_hpc.sweep.command import Spelling
 from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.scores import BY_LENGTH, own_scores
 
 RESULT = "result.json"
 METRICS = "metrics.jsonl"
@@ -25,6 +26,8 @@ PROGRAM_FOLDER = "output"
 """A command's `{dir}`."""
 COPY = ".copy"
 """The task's copy of the project, during an attempt. Hidden, so that `**` patterns pass it by."""
+PREVIOUS = ".previous"
+"""Holds a stage's copy of its parent's folder."""
 FILES = "files"
 """What the task has written into that copy."""
 CHANGED_FILES = ".changed-files"
@@ -86,10 +89,6 @@ class Result(Record):
         return self.began or "an undated run"
 
     @property
-    def has_no_number(self) -> bool:
-        return not self.diverged and all(value is None for value in self.metrics.values())
-
-    @property
     def logged_with(self) -> dict[str, Any]:
         """The evaluation settings of the curves in its `metrics.jsonl`."""
         return self.log_evaluation or self.evaluation
@@ -115,6 +114,16 @@ class FullResult(Result):
 def read_result(*folder: Path | str) -> Result | None:
     """Read a task's result. Its folder may be given in parts, since joining Paths is slow."""
     return Result.read("/".join([*map(str, folder), RESULT]))
+
+
+def has_no_number(folder: Path, result: Result | None) -> bool:
+    """Return whether a finished task has neither a metric nor a score by length."""
+    if not result or result.diverged or any(it is not None for it in result.metrics.values()):
+        return False
+    with suppress(DamagedFileError, ValueError):
+        if whole := FullResult.read(folder / RESULT):
+            return all(it.value is None for it in own_scores(whole.details.get(BY_LENGTH, {})))
+    return True
 
 
 class Attempt(Record):
@@ -241,8 +250,12 @@ def remove_states(task_folder: Path, keep: int = 0) -> None:
 
 
 def disk_bytes(task_folder: Path) -> int | None:
-    """Return the size of a task's folder, without its resume checkpoints and its copy."""
-    passing = {task_folder / COPY, *(path for _, path in saved_states(task_folder))}
+    """Return the size of a task's folder, without its resume checkpoints and its copies."""
+    passing = {
+        task_folder / COPY,
+        task_folder / PREVIOUS,
+        *(path for _, path in saved_states(task_folder)),
+    }
     # The task's subprocesses may still be moving files, which must not cost the result.
     with suppress(OSError):
         paths = (

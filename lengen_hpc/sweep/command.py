@@ -24,6 +24,11 @@ from lengen_hpc.sweep.params import UNTYPED, Params, Role, fields_with
 COMMAND_STUDY = "command"
 """The study of a spec that has `command` in place of `study`."""
 
+NO_PREVIOUS = (
+    "it would get nothing from the stage before; have the program save in {dir}, and give it "
+    "{previous} to start from, in the command or as one of this stage's values"
+)
+
 Take = Literal["last", "min", "max"]
 
 
@@ -86,6 +91,11 @@ class CommandParams(Params):
             for each in templates
             for it in fill(each, spelling.values, folder, spelling.without, previous)
         ]
+
+    @property
+    def takes_previous(self) -> bool:
+        """Whether its arguments have the earlier stage's folder, if it has an earlier stage."""
+        return self.arguments("", "one folder") != self.arguments("", "another")
 
 
 RESERVED = {DIR, PREVIOUS[1], *vars(Params), *vars(CommandParams), *CommandParams.model_fields} - {

@@ -65,9 +65,9 @@ class Component:
             raise InputError(self.error)
         return self.target
 
-    def bound(self, params: Params) -> Callable[..., Any]:
+    def bound(self, params: Params, *, for_training: bool = False) -> Callable[..., Any]:
         """Return its function or class, with a task's arguments filled in."""
-        return partial(self.load(), **self.keywords(params))
+        return partial(self.load(), **self.keywords(params, for_training=for_training))
 
     def keywords(self, params: Params, *, for_training: bool = False) -> dict[str, Any]:
         """Return a task's arguments for it. In training, evaluation settings have their default."""
@@ -243,6 +243,9 @@ def _imported(mark: NamesComponent, field_name: str, name: str, target: Any) -> 
     arguments = mark.arguments_of(target)
     fields = dict(parameter_fields(arguments, f"{field_name}."))
     parameters = create_model("Arguments", __config__=Params.model_config, **fields)
+    for argument, declared in parameters.model_fields.items():
+        if Role.EVALUATION in declared.metadata and declared.is_required():
+            raise InputError(f"{argument} is for tests alone, so it needs a default for training")
     return Component(field_name, name, parameters, target, arguments)
 
 

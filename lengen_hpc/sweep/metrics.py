@@ -1,7 +1,10 @@
 """What a study declares of its metrics and lengths, so that tables and figures guess nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from lengen_hpc.formatting import lengths_text
 
 DIRECTIONS: dict[str | None, str] = {"higher": "max", "lower": "min"}
 
@@ -15,6 +18,15 @@ class Metric(NamedTuple):
     better: Literal["higher", "lower"] | None = None
     on_training_lengths: bool = False
     """`--best-over` chooses by the first such metric, since test lengths would flatter a result."""
+    lengths: Sequence[int] = ()
+    """The ascending lengths that it is measured at. Runs are compared only if those agree."""
+    label_with_lengths: str = ""
+    """Replaces `label` where all runs have these lengths."""
+
+    def at(self, lengths: Sequence[int], quantity: str = "exact match") -> "Metric":
+        """Return the metric as the mean of a quantity over these lengths."""
+        label = f"{quantity} at {lengths_text(lengths)}" if lengths else ""
+        return self._replace(lengths=lengths, label_with_lengths=label)
 
     @classmethod
     def of_goal(cls, text: str) -> "Metric":

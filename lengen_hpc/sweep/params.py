@@ -14,6 +14,10 @@ Natural = Annotated[int, Field(ge=0)]
 PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 FURTHER_TESTS = "further_tests"
 """The field in which a trained study's task has the spec's `tests`."""
+MODEL_PARTS = ("model", "position")
+"""Its parameters whose arguments, such as `model.hidden`, go to the model."""
+INHERITED_LENGTHS = "inherited_lengths"
+"""The field in which it has the longer lengths that its starting weights were trained on."""
 
 
 class Role(Enum):

@@ -87,7 +87,7 @@ class Workspace(Protocol):
 
     @property
     def previous(self) -> Path | None:
-        """The folder of the finished task that this stage builds on, or None at stage 0."""
+        """A copy of the folder of the task that this stage builds on, or None at stage 0."""
 
     def restore(self) -> bytes | None:
         """Return the state that an earlier attempt saved, if any. Call it before the first step."""
@@ -207,6 +207,13 @@ class Study(ABC, Generic[P]):
         """Fill in what follows from the task of the stage before. `pin` is called afterwards."""
         return params
 
+    def inheriting(self, ancestors: Sequence[P], params: P) -> P:
+        """Fill in what follows from all earlier stages, the nearest first, before `following`.
+
+        This is called for a stored task too, whose identity it must leave as it is.
+        """
+        return params
+
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         """Yield what keeps a pinned task from starting. `previous` is of the stage before."""
         return ()
@@ -280,8 +287,31 @@ class Study(ABC, Generic[P]):
         return ()
 
     def train_lengths(self, params: P) -> range | None:
-        """Return the lengths that the task trains on, if it has any."""
+        """Return the lengths that the task itself trains on, if it has any."""
         return None
+
+    def seen_ranges(self, params: P) -> list[range]:
+        """Return those, and then any longer ones that its starting weights were trained on."""
+        return [lengths] if (lengths := self.train_lengths(params)) else []
+
+    def longest_trained(self, params: P) -> int | None:
+        return max((lengths[-1] for lengths in self.seen_ranges(params)), default=None)
+
+    def origin_parameter(self, params: P) -> str | None:
+        """Return the parameter that decides a run's first weights, if the study knows of one."""
+        return None
+
+    def params_of_test(self, params: P, test: str, details: Mapping[str, Any]) -> P:
+        """Return the parameters that describe a further test, or a mixture's part."""
+        return params
+
+    def test_settings(self, params: P, metric: str) -> Mapping[str, object]:
+        """Return the evaluation settings that change what a metric measures, beside its lengths."""
+        return params.evaluation()
+
+    def problem_settings(self, params: P) -> Mapping[str, object]:
+        """Return the training parameters that also decide which samples are tested."""
+        return {}
 
     def scores_by_length(
         self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
@@ -335,6 +365,11 @@ class Study(ABC, Generic[P]):
     def report(self, runs: FinishedRuns) -> str | None:
         """Return the text of `report.md`, if the study writes one."""
         return report.markdown() if (report := self._report_of(runs)) else None
+
+    @property
+    def can_score_again(self) -> bool:
+        """Whether `score` does without training. Otherwise a new test setting means a new run."""
+        return type(self).score is not Study.score
 
     def _report_of(self, runs: FinishedRuns) -> Report | None:
         if self._last_report is None or self._last_report.runs is not runs:

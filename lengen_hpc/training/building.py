@@ -49,7 +49,7 @@ def build_trainer(
     params: TrainedParams, model: Transformer, decaying: tuple[type[nn.Module], ...]
 ) -> Trainer[Transformer]:
     shape, optimizer = (
-        cast(Component, component_of(params, name)).bound(params)
+        cast(Component, component_of(params, name)).bound(params, for_training=True)
         for name in ("schedule", "optimizer")
     )
     schedule = Schedule(
@@ -66,7 +66,7 @@ def build_trainer(
 def build_objective(params: TrainedParams, model: nn.Module) -> Objective:
     if not (component := component_of(params, "objective")):
         return functional.cross_entropy
-    function, module = component.bound(params), users_module(model)
+    function, module = component.bound(params, for_training=True), users_module(model)
 
     def objective(logits: Tensor, targets: Tensor) -> Tensor:
         loss = function(logits, targets, module)

@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.sweep.params import MODEL_PARTS
 from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.devices import device_of, in_eval_mode
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
@@ -37,9 +39,28 @@ def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParam
     """Raise an InputError if training could teach this model to read its answers."""
     if not is_stock(model):
         with in_eval_mode(model), _noisy_weights(model):
+            _check_memory(model, batches, params)
             check_trained(model, batches, params)
         if getattr(getattr(model, "positions", None), "rescores", False) is True:
-            _check_gradient(model, _batch(batches, params, _trained(batches, params)))
+            with without_trace(model):
+                _check_gradient(model, _batch(batches, params, _trained(batches, params)))
+
+
+def _check_memory(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
+    """Raise an InputError if a long input changes later scores, in a way that we cannot undo."""
+    lengths = _trained(batches, params), batches.existing(params.scored_lengths)[-1]
+    short, long = (_batch(batches, params, length).to(device_of(model)) for length in lengths)
+    found = []
+    for batch in (short, long, short):
+        with without_trace(model):
+            found.append(_predictions(model, batch))
+    if _differ(found[0], found[2], TOLERANCE):
+        named = [str(getattr(params, name)) for name in MODEL_PARTS if name not in params.unused()]
+        raise InputError(
+            f"the model ({', '.join(named)}) remembers earlier inputs outside its own attributes, "
+            "as in a global or a class's variable, or draws from a generator that no seed decides. "
+            "A length's score would depend on what was run before. Keep that state in `self`"
+        )
 
 
 def _check_gradient(model: nn.Module, batch: Batch) -> None:
@@ -64,7 +85,8 @@ def check_trained(model: nn.Module, batches: BatchSource, params: TrainedParams)
     check_every_length(model, batches, params)
     # Only where training could exploit it, which leaves room for scaling beyond that length.
     if params.has_other_model:
-        check_blind_to_length(model, _batch(batches, params, _trained(batches, params)))
+        with without_trace(model):
+            check_blind_to_length(model, _batch(batches, params, _trained(batches, params)))
 
 
 def check_every_length(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
@@ -72,7 +94,8 @@ def check_every_length(model: nn.Module, batches: BatchSource, params: TrainedPa
     if not is_stock(model):
         lengths = batches.existing(params.scored_lengths)
         for length in dict.fromkeys([_trained(batches, params), lengths[0], lengths[-1]]):
-            check_causal(model, _batch(batches, params, length))
+            with without_trace(model):
+                check_causal(model, _batch(batches, params, length))
 
 
 def _batch(batches: BatchSource, params: TrainedParams, length: int) -> Batch:

@@ -1,27 +1,24 @@
-"""Checking at `submit` that the weights from which a task starts will fit its model."""
+"""Checking at `submit` the weights that a task starts from: their shapes, and their lengths."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import InputError, LengenError
 from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.params import Conflict, hashable, is_seed
-from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.params import TRAINING_FIELDS, TrainedParams
 
 if TYPE_CHECKING:
     from torch import nn
 
 # Other weights mean nothing once one of these has changed, whether or not their shapes agree.
 MODEL_FIELDS = ("model", "n_layers", "n_embd", "n_heads", "mlp_ratio", "corpus_sha256")
-# These and their arguments leave the model alone, so a change needs no model to be built.
-TRAINING_FIELDS = {
-    *("max_iters", "batch_size", "regime", "curriculum_iters", "objective", "optimizer"),
-    *("schedule", "lr", "min_lr", "warmup_iters", "weight_decay", "clip_norm", "precision"),
-    *("dropout", "stop_every", "stop_samples", "self_train", "true_max_length", "init_sha256"),
-}
 
 
 class FitCheck:
@@ -45,10 +42,10 @@ class FitCheck:
         changed = tuple(name for name in before | after if before.get(name) != after.get(name))
         if found := list(_other_model(vars(previous), params)):
             yield from (Conflict((name.removesuffix("_sha256"),), text) for name, text in found)
-        elif changed and (model := self._build_model(previous)):
+        elif changed and (model := self._build_model(previous.for_training())):
             from lengen_hpc.training.transfer import StartingWeights
 
-            weights = StartingWeights(model.state_dict(), previous.identity())
+            weights = StartingWeights(model.state_dict(), to_jsonable_python(previous.identity()))
             yield from (Conflict(changed, text) for text in self._misfits(params, weights))
 
     def _of_file(self, params: TrainedParams) -> Iterator[Conflict]:
@@ -68,10 +65,27 @@ class FitCheck:
         from lengen_hpc.training.transfer import load_weights
 
         try:
-            if model := self._build_model(params):
-                load_weights(model, params, weights)
+            if model := self._build_model(params.for_training()):
+                load_weights(model, params.for_training(), weights, self._build_model)  # type: ignore[arg-type]
         except InputError as error:
             yield str(error)
+
+
+def trained_with(params: TrainedParams) -> list[TrainedParams]:
+    """Return the run that `init_from` is of, or none if its file does not tell its lengths."""
+    stored = _stored_params(str(params.starting_checkpoint), params.init_sha256)
+    kind = type(params)
+    return [kind.model_construct(**stored)] if kind.field_names.longest in stored else []
+
+
+@lru_cache
+def _stored_params(source: str, sha256: str | None) -> Mapping[str, Any]:
+    from lengen_hpc.training.transfer import StartingWeights
+
+    try:
+        return StartingWeights.read(Path(source).expanduser()).params
+    except LengenError:  # `FitCheck` reports it.
+        return {}
 
 
 def _shape_of(params: TrainedParams) -> dict[str, Any]:

@@ -20,8 +20,8 @@ def exact_match_outcome(
     params: TrainedParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
     """Give the reach, and the mean exact match beyond the training lengths and at them."""
-    longest = params.length_limits[1]
-    trained = [scores[n].exact_match for n in scores if n <= longest]
+    longest = params.longest_seen
+    trained = [scores[n].exact_match for n in scores if params.has_seen(n)]
     longer = [scores[n].exact_match for n in scores if n > longest]
     passes = ((n, round(scores[n].exact_match, DECIMALS) >= DEFAULT_THRESHOLD) for n in scores)
     metrics = {

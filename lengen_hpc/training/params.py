@@ -1,15 +1,26 @@
 """The parameters that every trained study has. Each study gives them its recipe's defaults."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
+from pydantic_core import to_jsonable_python
 
-from lengen_hpc.sweep.components import foreign_arguments
+from lengen_hpc.formatting import consecutive
+from lengen_hpc.sweep.components import component_fields, component_of, foreign_arguments
 from lengen_hpc.sweep.overriding import GIVING_WAY, neutral_values, our_name, overridden_additions
-from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, Count, Natural, Params, Role
+from lengen_hpc.sweep.params import (
+    FURTHER_TESTS,
+    INHERITED_LENGTHS,
+    MODEL_PARTS,
+    Conflict,
+    Count,
+    Natural,
+    Params,
+    Role,
+)
 from lengen_hpc.training.architecture import (
     Architecture,
     AttentionGate,
@@ -48,6 +59,12 @@ TRANSFORMER_FIELDS = {
     *("n_layers", "n_embd", "n_heads", "block", "mlp_ratio", *OPTIONS),
     *("position", "randomize_positions", "random_offset", "max_positions", "fire_threshold"),
 }
+# These and their arguments leave the model alone.
+TRAINING_FIELDS = {
+    *("max_iters", "batch_size", "regime", "curriculum_iters", "objective", "optimizer"),
+    *("schedule", "lr", "min_lr", "warmup_iters", "weight_decay", "clip_norm", "precision"),
+    *("dropout", "stop_every", "stop_samples", "self_train", "true_max_length", "init_sha256"),
+}
 # An offset changes nothing for an encoding that sees only distances.
 ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
 # These see only the order of the tokens, which random positions keep.
@@ -82,6 +99,8 @@ class TrainedParams(Params):
     field_names: ClassVar[FieldNames] = FieldNames()
     sample_fields: ClassVar[tuple[str, ...]] = ()
     """The training parameters that decide only the samples, so that a test may change them."""
+    vocabulary_fields: ClassVar[tuple[str, ...]] = ()
+    """Those that decide the samples and the model's tokens too."""
 
     model: Annotated[Literal["transformer", "lstm", "deltanet"], NAMES_MODEL] = "transformer"
     n_layers: Count = 2
@@ -127,6 +146,10 @@ class TrainedParams(Params):
     eval_every: Annotated[Natural, Role.EVALUATION] = 250
     further_tests: Annotated[dict[str, dict[str, Any]] | None, Role.EVALUATION] = None
     """The spec's `tests`: for each, the values in which it differs from the usual test."""
+    inherited_lengths: Annotated[tuple[tuple[Natural, Natural], ...] | None, Role.EVALUATION] = (
+        Field(default=None, exclude_if=lambda ranges: ranges is None)
+    )
+    """The first and last of each range of longer lengths that the starting weights trained on."""
     keep_every: Annotated[Natural | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
 
@@ -232,6 +255,32 @@ class TrainedParams(Params):
         names = self.field_names
         return getattr(self, names.weights_seed), getattr(self, names.data_seed)
 
+    def with_weights_seed(self, seed: int) -> Self:
+        return self.model_copy(update={self.field_names.weights_seed: seed})
+
+    def as_earlier(self, identity: Mapping[str, Any]) -> Self:
+        """Return these parameters with the model's settings and seed of an earlier run.
+
+        Another encoding or problem is not built, so its arguments stay as they are here.
+        """
+        kind = type(self)
+        stored = neutral_values(kind) | dict(identity)
+        replaced = {n for n in component_fields(kind) if stored.get(n) not in (None, vars(self)[n])}
+        kept = {*replaced, *TRAINING_FIELDS, *self.sample_fields, *self.unused()}
+        kept |= {self.our_name("init_from"), INHERITED_LENGTHS}
+        current = to_jsonable_python(
+            {name: vars(self)[name] for name in stored if name in vars(self)}
+        )
+        return self.model_copy(
+            update={
+                name: TypeAdapter(kind.model_fields[name].rebuild_annotation()).validate_python(
+                    stored[name]
+                )
+                for name in current
+                if stored[name] != current[name] and kept.isdisjoint([name, name.partition(".")[0]])
+            }
+        )
+
     @property
     def length_limits(self) -> tuple[int, int]:
         """The shortest and the longest training length. The fixed regime uses only the latter."""
@@ -247,6 +296,35 @@ class TrainedParams(Params):
         """What figures shade. The lengths between listed ones are not trained on."""
         lengths = self.train_lengths
         return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
+
+    @property
+    def seen_lengths(self) -> Sequence[int]:
+        """The lengths with true answers: its own, and longer ones of the runs that it builds on."""
+        if not self.inherited_lengths:
+            return self.train_lengths
+        inherited = (n for first, last in self.inherited_lengths for n in range(first, last + 1))
+        return sorted({*self.train_lengths, *inherited})
+
+    @property
+    def longest_seen(self) -> int:
+        """Only the lengths beyond this count as generalization."""
+        return max([self.length_limits[1], *(last for _, last in self.inherited_lengths or ())])
+
+    def has_seen(self, length: int) -> bool:
+        """Whether a scored length counts as trained on."""
+        ranges = self.inherited_lengths or ()
+        is_inherited = any(first <= length <= last for first, last in ranges)
+        return is_inherited or length <= self.length_limits[1]
+
+    def after(self, earlier: Iterable["TrainedParams"]) -> Self:
+        """Return the parameters with the longer lengths of these runs, unless some are stated."""
+        longest = self.length_limits[1]
+        longer = (run.seen_lengths for run in earlier if run.longest_seen > longest)
+        ranges = consecutive(n for lengths in longer for n in lengths if n > longest)
+        if self.inherited_lengths is not None or not ranges:
+            return self
+        ends = tuple((lengths[0], lengths[-1]) for lengths in ranges)
+        return self.model_copy(update={INHERITED_LENGTHS: ends})
 
     def lengths_at(self, step: int) -> Sequence[int]:
         """Return the lengths that the regime allows after so many steps."""
@@ -275,8 +353,14 @@ class TrainedParams(Params):
     @property
     def scored_lengths(self) -> Sequence[int]:
         shortest, longest = self.length_limits
-        tested: int = getattr(self, self.field_names.longest_test)
-        return range(longest if self.regime == "fixed" else shortest, max(longest, tested) + 1)
+        last = max(self.longest_seen, getattr(self, self.field_names.longest_test))
+        return range(longest if self.regime == "fixed" else shortest, last + 1)
+
+    @property
+    def unseen_lengths(self) -> Sequence[int]:
+        """The scored lengths that count as generalization."""
+        longest = self.longest_seen
+        return [length for length in self.scored_lengths if length > longest]
 
     @property
     def finally_scored_lengths(self) -> Sequence[int]:
@@ -309,7 +393,31 @@ class TrainedParams(Params):
                 }
                 yield name, kind.model_validate(kept | changes)
 
+    def model_test_arguments(self) -> dict[str, Any]:
+        """Return the arguments of its model and encoding that are for tests alone."""
+        return {name: getattr(self, name) for name in self._model_test_defaults()}
+
+    def for_training(self) -> Self:
+        """Return the parameters with those arguments at their defaults."""
+        defaults = self._model_test_defaults()
+        return self.model_copy(update=defaults) if defaults else self
+
+    def _model_test_defaults(self) -> dict[str, Any]:
+        parts = (component_of(self, name) for name in MODEL_PARTS)
+        return {
+            name: field.get_default(call_default_factory=True)
+            for part in filter(None, parts)
+            for name, field in part.parameters.model_fields.items()
+            if Role.EVALUATION in field.metadata and name in type(self).model_fields
+        }
+
     # Which values matter, and which go together.
+
+    def evaluation(self) -> dict[str, Any]:
+        values = super().evaluation()
+        if self.inherited_lengths is None:  # Or every table would have an empty column for it.
+            del values[INHERITED_LENGTHS]
+        return values
 
     def identity(self) -> dict[str, Any]:
         # So that a task has the identity that it had before its study gained these fields.

@@ -11,21 +11,25 @@ from torch import Tensor, nn
 from lengen_hpc.errors import InputError
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.overriding import without_clashes
+from lengen_hpc.sweep.params import INHERITED_LENGTHS
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training import building, causality
 from lengen_hpc.training.batches import Batch, BatchSource, Rngs
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from lengen_hpc.training.derived_tensors import with_new_settings
 from lengen_hpc.training.devices import choose_device, in_eval_mode, keep_freed_memory
 from lengen_hpc.training.evaluation import Accuracy, AccuracyAndLoss, Evaluator, Scorer
 from lengen_hpc.training.fast.selector import choose_gradient, choose_scoring
 from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import backpropagator
+from lengen_hpc.training.model_state import ModelState
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.outcomes import Summarize, exact_match_outcome
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
+from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
 from lengen_hpc.training.transfer import Start, StartingWeights, load_weights, start_of
@@ -161,8 +165,14 @@ class Recipe(Generic[P]):
         model = self.seeded_model().to(self.device)
         self._refuse_ignored_parts()
         causality.check_untrained(model, self.batches, params)
+        # Now, so that no test fails only after the training.
+        for test, batches in (FurtherTest(params, self.batches), *self.further_tests.values()):
+            if test.model_test_arguments() != params.for_training().model_test_arguments():
+                causality.check_untrained(self.for_test(model, test), batches, test)
         if self.start:
-            load_weights(model, params, StartingWeights.read(self.start.path))
+            weights = StartingWeights.read(self.start.path)
+            for note in load_weights(model, params.for_training(), weights, self.seeded_model):
+                print(note, flush=True)
             weights_seed, data_seed = (
                 stream(seed, self.start.name).initial_seed() for seed in (weights_seed, data_seed)
             )
@@ -190,42 +200,77 @@ class Recipe(Generic[P]):
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
         """Score the model, which is in eval mode, or None if it has diverged."""
-        # Again, since a leak may show only with trained weights.
-        if is_final and model is not None:
-            causality.check_trained(model, self.batches, self._params)
-            for params, batches in self.further_tests.values():
-                causality.check_every_length(model, batches, params)
-        outcome = self._tested(model, self._params, self.batches, is_final)
+        outcome = self._tested(model, FurtherTest(self._params, self.batches), is_final)
         if is_final and self._validation:
-            score = self._validation_score(model, self._validation)
+            training = self._params.for_training()
+            as_trained = None if model is None else self.for_test(model, training)
+            score = self._validation_score(as_trained, self._validation)
             outcome.metrics.update(val_em=score.exact_match, val_loss=score.loss)
-        for name, (params, batches) in self.further_tests.items():
-            further = self._tested(model, params, batches, is_final)
+        for name, test in self.further_tests.items():
+            further = self._tested(model, test, is_final)
             if is_final:
-                further.details[TRAIN_LENGTHS] = [params.train_range[0], params.train_range[-1]]
+                further.details[TRAIN_LENGTHS] = [
+                    test.params.train_range[0],
+                    test.params.longest_seen,
+                ]
             outcome.metrics |= {f"{name}.{key}": it for key, it in further.metrics.items()}
             outcome.details |= {f"{name}.{key}": it for key, it in further.details.items()}
         return outcome
 
-    def _tested(
-        self, model: Transformer | None, params: P, batches: BatchSource, is_final: bool
-    ) -> Outcome:
+    def _tested(self, model: Transformer | None, test: FurtherTest, is_final: bool) -> Outcome:
+        params, batches = test
+        model = None if model is None else self.for_test(model, params)
+        # Again, since a leak may show only with trained weights.
+        if is_final and model is not None:
+            is_usual = batches is self.batches
+            check = causality.check_trained if is_usual else causality.check_every_length
+            check(model, batches, params)
         lengths = params.finally_scored_lengths if is_final else params.scored_lengths
         samples = params.eval_samples if is_final else params.samples_during_training
         return self._summarize(
             params, self.score_lengths(model, batches, lengths, samples), is_final
         )
 
+    def for_test(self, trained: Transformer, test: TrainedParams) -> Transformer:
+        """Return a model in eval mode, with a test's arguments.
+
+        It takes nothing but the weights from `trained`, so a score is the same during training as
+        from the checkpoint.
+        """
+        training = self._params.for_training()
+        tested = training.model_copy(update=test.model_test_arguments())
+        if is_stock(trained) and not test.model_test_arguments():
+            return trained
+        model = self.seeded_model(tested)
+        state, _ = with_new_settings(trained.state_dict(), training, tested, self.seeded_model)
+        try:
+            model.load_state_dict(state)
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(
+                f"the model that is built for tests does not fit its weights: {cause}"
+            ) from None
+        return model.to(self.device).eval()
+
     def score_lengths(
         self, model: Transformer | None, batches: BatchSource, lengths: Sequence[int], samples: int
     ) -> dict[int, Scorer]:
-        """Score the model, which is in eval mode, on so many samples of each length."""
+        """Score the model, which is in eval mode, on so many samples of each length.
+
+        Every length starts from the model as it is given, and from the same random state.
+        """
+        state = None if model is None or is_stock(model) else ModelState(model)
+        evaluator, scores = self._evaluator(model), {}
         with seeded_global_rngs(0, "scoring"):
-            evaluator = self._evaluator(model)
-            return {
-                length: evaluator.score(batches.test_batches(length, samples), self._scorer())
-                for length in batches.existing(lengths)
-            }
+            for length in batches.existing(lengths):
+                seed_global_rngs(0, "scoring")
+                scores[length] = evaluator.score(
+                    batches.test_batches(length, samples), self._scorer()
+                )
+                if state:
+                    state.restore()
+                    evaluator = self._evaluator(model)
+        return scores
 
     def score_again(self) -> Outcome:
         path = next(self.workspace.folder.glob("Final_*.pt"), None)
@@ -241,13 +286,29 @@ class Recipe(Generic[P]):
         return outcome
 
     def load(self, path: Path) -> Checkpoint:
-        """Load a checkpoint into the model that this recipe builds, on its device."""
+        """Load a checkpoint into the model that this recipe trains, on its device."""
         return load_checkpoint(path, self.device, lambda _: self.seeded_model())
 
-    def seeded_model(self) -> Transformer:
-        """Call `build_model`, so that the seed decides all weights, whatever draws them."""
-        with seeded_global_rngs(self._params.weights_and_data_seeds[0], "weights"):
-            return self.build_model()
+    def load_for_test(self, path: Path, test: TrainedParams | None = None) -> Transformer:
+        """Load a checkpoint's model as a test scores it, by default the usual test."""
+        return self.for_test(self.load(path).model, test or self._params).eval()
+
+    def seeded_model(self, params: TrainedParams | None = None) -> Transformer:
+        """Call `build_model` as if these were the parameters, by default those for training.
+
+        The seed decides all weights, whatever draws them.
+        """
+        params, own = params or self._params.for_training(), (self.params, self._params)
+        changes = {name: it for name, it in vars(params).items() if vars(self._params)[name] != it}
+        # A subclass's `build_model` reads them here.
+        self.params, self._params = (
+            each.model_copy(update=changes) if changes else each for each in own
+        )
+        try:
+            with seeded_global_rngs(self._params.weights_and_data_seeds[0], "weights"):
+                return self.build_model()
+        finally:
+            self.params, self._params = own
 
     def checkpoint_name(self, prefix: Prefix, step: int) -> str:
         return self._name(self._params, prefix, step)
@@ -277,7 +338,8 @@ class Recipe(Generic[P]):
         if not ((rule := self._validation) and rule.every) or has_diverged(model):
             return False
         with in_eval_mode(model):
-            return self._validation_score(model, rule).exact_match == 1
+            as_trained = self.for_test(model, self._params.for_training())
+            return self._validation_score(as_trained, rule).exact_match == 1
 
     def _validation_score(self, model: Transformer | None, rule: Validation) -> AccuracyAndLoss:
         with seeded_global_rngs(0, "scoring"):
@@ -288,10 +350,12 @@ class Recipe(Generic[P]):
         return Evaluator(model, params.micro_batch_size, choose_scoring(params, self.device))
 
     def _checkpoint(self, trainer: Trainer[Transformer], loss: Tensor) -> Checkpoint:
+        ranges = self._params.inherited_lengths
+        inherited = {INHERITED_LENGTHS: ranges} if ranges else {}
         return Checkpoint(
             model=trainer.model,
             # As plain values, since a Path or an Enum could not be loaded safely.
-            params=to_jsonable_python(self._params.identity()),
+            params=to_jsonable_python(self._params.identity() | inherited),
             step=trainer.step,
             loss=None if has_diverged(trainer.model) else loss.item(),
         )

@@ -28,12 +28,21 @@ from lengen_hpc.sweep.costs import TaskCost
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, Role, fields_with, hashable, is_seed
+from lengen_hpc.sweep.params import (
+    FURTHER_TESTS,
+    INHERITED_LENGTHS,
+    MODEL_PARTS,
+    Conflict,
+    Role,
+    fields_with,
+    hashable,
+    is_seed,
+)
 from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score, per_test
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.cost import Workload, task_seconds
-from lengen_hpc.training.fitting import FitCheck
+from lengen_hpc.training.fitting import FitCheck, trained_with
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING, NAMES_MODEL
 from lengen_hpc.training.starting_files import checkpoint_hash, files_to_store
@@ -44,7 +53,6 @@ if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
-    from lengen_hpc.training.transformer import Transformer
 
 IN_DIST_EM = Metric("in_dist_em", "exact match at the training lengths", "higher", True)
 GEN_EM = Metric("gen_em", "exact match at the test lengths", "higher")
@@ -60,6 +68,12 @@ NO_EFFECT_ON_A_STEP = {
 CHOOSING_THE_CODE = (
     *("position", "problem", "objective", "optimizer"),
     *("precision", "device", "fast_path", "cuda_graphs"),
+)
+
+# These decide how often, how precisely or what else is scored.
+NO_EFFECT_ON_WHAT_IS_MEASURED = (
+    *("eval_samples", "curve_samples", "eval_every"),
+    *(FURTHER_TESTS, INHERITED_LENGTHS),
 )
 
 P = TypeVar("P", bound=TrainedParams)
@@ -141,20 +155,35 @@ class TrainedStudy(Study[P]):
                     own = f"whose own is model.{name}"
                     warn(f"Warning: {name} does not reach {component.name}, {own}.")
         if source := params.starting_checkpoint:
-            return params.model_copy(update={"init_sha256": checkpoint_hash(source)})
+            params = params.model_copy(update={"init_sha256": checkpoint_hash(source)})
+            return params.after(trained_with(params))
         return params
 
     def first_stage_only(self) -> tuple[str, ...]:
-        return self.params_class.our_name("init_from"), "init_sha256"
+        return self.params_class.our_name("init_from"), "init_sha256", INHERITED_LENGTHS
 
     def following(self, previous: P, params: P) -> P:
-        # A table of positions does not shrink by default, when a stage trains on shorter samples.
+        # By default, a stage on shorter samples keeps its parent's tests and positions.
+        is_shorter = params.longest_seen > params.length_limits[1]
         has_table = previous.encoding == "learned" and params.position == previous.position
-        if has_table and "max_positions" not in params.model_fields_set:
-            with suppress(SourceError):  # The next call of `pin` has it reported.
-                if self.pin(params).max_positions < previous.max_positions:
-                    return params.model_copy(update={"max_positions": previous.max_positions})
-        return params
+        kept = {}
+        if is_shorter:
+            tests = params.field_names.longest_test
+            kept[tests] = getattr(previous, tests)
+        needs_room = has_table or (is_shorter and params.has_last_position)
+        if needs_room and self._default_positions(params) < previous.max_positions:
+            kept["max_positions"] = previous.max_positions
+        unstated = {name: kept[name] for name in kept.keys() - params.model_fields_set}
+        return params.model_copy(update=unstated)
+
+    def _default_positions(self, params: P) -> int:
+        try:
+            return self.pin(params).max_positions
+        except SourceError:  # They may be too few. The next call of `pin` reports any other cause.
+            return 0
+
+    def inheriting(self, ancestors: Sequence[P], params: P) -> P:
+        return params.after(ancestors)
 
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         if previous and params.starting_checkpoint:
@@ -173,7 +202,8 @@ class TrainedStudy(Study[P]):
         return next((conflict.message for conflict in test.conflicts()), None)
 
     def _complaints_of_tests(self, params: P) -> Iterator[str]:
-        settings = set(fields_with(type(params), Role.EVALUATION)) - {FURTHER_TESTS, "eval_every"}
+        settings = set(fields_with(type(params), Role.EVALUATION))
+        settings -= {FURTHER_TESTS, INHERITED_LENGTHS, "eval_every"}
         for name, changes in (params.further_tests or {}).items():
             for key in changes:
                 if key not in settings and key.partition(".")[0] not in params.sample_fields:
@@ -278,7 +308,11 @@ class TrainedStudy(Study[P]):
     # Reporting.
 
     def declared_metrics(self, params: P) -> Iterable[Metric]:
-        return IN_DIST_EM, GEN_EM, LOSS
+        return (
+            IN_DIST_EM.at(params.seen_lengths),
+            GEN_EM.at(params.unseen_lengths),
+            LOSS._replace(lengths=params.train_lengths),
+        )
 
     def report_class(self) -> type[LengthReport]:
         from lengen_hpc.report.length_report import LengthReport
@@ -287,6 +321,33 @@ class TrainedStudy(Study[P]):
 
     def train_lengths(self, params: P) -> range:
         return params.train_range
+
+    def seen_ranges(self, params: P) -> list[range]:
+        inherited = (range(first, last + 1) for first, last in params.inherited_lengths or ())
+        return [self.train_lengths(params), *inherited]
+
+    def origin_parameter(self, params: P) -> str:
+        if params.starting_checkpoint:
+            return "init_sha256"
+        return params.field_names.weights_seed
+
+    def params_of_test(self, params: P, test: str, details: Mapping[str, Any]) -> P:
+        changes = (params.further_tests or {}).get(test.partition(".")[0])
+        return params.model_copy(update=changes) if changes else params
+
+    def test_settings(self, params: P, metric: str) -> dict[str, object]:
+        # A model's argument for tests is a part of the method, and the lengths are declared.
+        left_out = {*NO_EFFECT_ON_WHAT_IS_MEASURED, params.field_names.longest_test}
+        left_out |= params.unused()
+        return {
+            name: getattr(params, name)
+            for name in fields_with(type(params), Role.EVALUATION)
+            if name not in left_out and name.partition(".")[0] not in MODEL_PARTS
+        }
+
+    def problem_settings(self, params: P) -> dict[str, object]:
+        fields, values = (*params.sample_fields, *params.vocabulary_fields), params.description()
+        return {name: values[name] for name in values if name.partition(".")[0] in fields}
 
     def scores_by_length(
         self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
@@ -322,10 +383,19 @@ class TrainedStudy(Study[P]):
         return users_module(model.eval())
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
-        """Load a checkpoint on the CPU, into the model that this study's recipe builds."""
-        from lengen_hpc.training.checkpoints import load_checkpoint
+        """Load a checkpoint on the CPU, into the model that the usual test scores."""
+        from lengen_hpc.training.checkpoints import load_checkpoint, stored_params
 
-        return load_checkpoint(path, build_model=partial(self._build_model_for, path.resolve()))
+        identity = stored_params(path)
+        model, position = identity.get("model"), identity.get("position")
+        is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
+        if hasattr(self.recipe, "keeps_the_model") and not is_other:
+            return load_checkpoint(path)  # Its own record of its architecture says all.
+        recipe = self.recipe(
+            self.params_of(path.resolve(), identity), LoadingWorkspace(path.resolve())
+        )
+        loaded = recipe.load(path)
+        return replace(loaded, model=recipe.for_test(loaded.model, recipe.params))
 
     def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
         """Return the parameters of a checkpoint, given those that it stores, for the CPU."""
@@ -349,14 +419,6 @@ class TrainedStudy(Study[P]):
             change, _ = explain_refusal(error, kind, values)
             raise InputError(f"{path} does not fit its study: {change}") from None
 
-    def _build_model_for(self, path: Path, identity: dict[str, Any]) -> Transformer | None:
-        """Return None if the checkpoint's own record of its architecture says all."""
-        model, position = identity.get("model"), identity.get("position")
-        is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
-        if hasattr(self.recipe, "keeps_the_model") and not is_other:
-            return None
-        return self.recipe(self.params_of(path, identity), LoadingWorkspace(path)).seeded_model()
-
     @cached_property
     def _fit(self) -> FitCheck:
         return FitCheck(self._untrained_model)
@@ -365,7 +427,8 @@ class TrainedStudy(Study[P]):
         on_cpu = params.model_copy(update={"device": "cpu"})
         # A recipe may read the sweep's inputs, which are not stored yet. Its task then checks.
         with TemporaryDirectory() as folder, suppress(FileNotFoundError, DamagedFileError):
-            return self.recipe(on_cpu, LoadingWorkspace(Path(folder, "none.pt"))).seeded_model()
+            recipe = self.recipe(on_cpu, LoadingWorkspace(Path(folder, "none.pt")))
+            return recipe.seeded_model()
         return None
 
     @cached_property

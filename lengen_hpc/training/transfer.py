@@ -1,6 +1,6 @@
 """Starting a model from the weights of another run: an earlier stage's, or those of `init_from`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,9 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from lengen_hpc.errors import DamagedFileError, InputError
-from lengen_hpc.formatting import first_few
+from lengen_hpc.formatting import first_few, listed
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.checkpoints import read_content
+from lengen_hpc.training.derived_tensors import (
+    State,
+    are_close,
+    constant_buffers,
+    with_new_settings,
+)
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.positions import Learned
 from lengen_hpc.training.starting_files import stored_checkpoint
@@ -45,8 +51,9 @@ class Start(NamedTuple):
 
 def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     """Return None for a task that starts from random weights."""
-    # A caller's own workspace need not know of stages.
-    previous: Path | None = getattr(workspace, "previous", None)
+    # We only read, and so need no copy. A caller's own workspace need not know of stages.
+    previous: Path | None = getattr(workspace, "parent_folder", None)
+    previous = previous or getattr(workspace, "previous", None)
     if previous is None:
         sha256 = params.init_sha256
         return Start(stored_checkpoint(workspace.inputs, sha256), sha256) if sha256 else None
@@ -58,20 +65,39 @@ def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     return Start(path, f"stage {workspace.stage}")
 
 
-def load_weights(model: nn.Module, params: TrainedParams, weights: StartingWeights) -> None:
-    """Load them, or raise an InputError that names those that do not fit.
+def load_weights(
+    model: nn.Module,
+    params: TrainedParams,
+    weights: StartingWeights,
+    build: Callable[[Any], nn.Module],
+) -> list[str]:
+    """Load them into a new model, or raise an InputError that names those that do not fit.
 
-    Another position encoding starts afresh. A longer table of positions keeps the rows it had.
+    Return a sentence for each part that is not taken as it was saved. `build` makes the untrained
+    model of any parameters.
     """
-    own, given = model.state_dict(), dict(weights.state)
-    encoding = getattr(model, "positions", None)
-    if weights.params.get("position", params.position) != params.position:
-        given = {name: each for name, each in given.items() if not name.startswith(ENCODING)}
-        given |= {name: each for name, each in own.items() if name.startswith(ENCODING)}
-    elif isinstance(encoding, Learned) and TABLE in given:
+    own, given, notes = model.state_dict(), dict(weights.state), []
+    earlier, afresh = dict(weights.params), {}
+    if earlier.get("position", params.position) != params.position:
+        dropped = [name for name in given if name.startswith(ENCODING)]
+        given = {name: given[name] for name in given if name not in dropped}
+        afresh = {name: own[name] for name in own if name.startswith(ENCODING)}
+        without = f", without {first_few(dropped)}" if dropped else ""
+        notes.append(f"The position encoding is another, and starts afresh{without}.")
+    elif isinstance(getattr(model, "positions", None), Learned) and TABLE in given:
         table, rows = own[TABLE], given[TABLE]
         if table.shape[1:] == rows.shape[1:] and len(rows) < len(table):
             given[TABLE] = torch.cat([rows.to(table), table[len(rows) :]])
+            # Or the rows that are added would look like a change of every weight drawn later.
+            earlier["max_positions"] = params.max_positions
+
+    if earlier:
+        given, rebuilt = with_new_settings(given, params.as_earlier(earlier), params, build)
+        if rebuilt:
+            notes.append(f"Built anew for the changed settings: {first_few(rebuilt)}.")
+    else:
+        notes += _complete_bare_state(given, constant_buffers(params, build))
+    given |= afresh
     misfits = [
         f"{name} ({_shape(given.get(name))} there, {_shape(own.get(name))} here)"
         for name in dict.fromkeys([*own, *given])
@@ -79,7 +105,36 @@ def load_weights(model: nn.Module, params: TrainedParams, weights: StartingWeigh
     ]
     if misfits:
         raise InputError(f"the weights to start from do not fit the model: {first_few(misfits)}")
+    if untied := list(_tied_but_different(model, given)):
+        raise InputError(
+            f"the model ties {first_few(untied)}, which differ in the weights to start from, so "
+            "all but one would be lost; tie them in the earlier run too"
+        )
     model.load_state_dict(given)
+    return notes
+
+
+def _complete_bare_state(given: dict[str, Tensor], constants: State) -> list[str]:
+    """A bare `state_dict` does not tell its settings, but its constant buffers may betray them."""
+    saved = [name for name in constants if name in given]
+    if others := [name for name in saved if not are_close(given[name], constants[name])]:
+        raise InputError(
+            f"its {first_few(others)} would overrule what the model's settings give; set the "
+            "values that it was trained with, or remove those buffers from the file"
+        )
+    lacking = [name for name in constants if name not in given]
+    given |= {name: constants[name] for name in lacking}
+    return [f"Built anew, since the file has none: {first_few(lacking)}."] if lacking else []
+
+
+def _tied_but_different(model: nn.Module, given: State) -> Iterator[str]:
+    """Yield each group of names that are one tensor in the model, and several in `given`."""
+    names_of: dict[int, list[str]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        names_of.setdefault(tensor.data_ptr() or id(tensor), []).append(name)
+    for first, *others in names_of.values():
+        if any(not torch.equal(given[first], given[name]) for name in others):
+            yield listed([first, *others])
 
 
 def _shape(weights: Tensor | None) -> str:

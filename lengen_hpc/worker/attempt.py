@@ -13,6 +13,7 @@ from typing import Any
 
 import lengen_hpc
 from lengen_hpc.errors import ChangedInputError, DamagedFileError, LengenError
+from lengen_hpc.formatting import first_few, printable
 from lengen_hpc.gpu.setup_faults import GpuSetupError
 from lengen_hpc.gpu.visibility import assigned_gpus, required_gpus
 from lengen_hpc.snapshot.fingerprints import FolderCache
@@ -99,6 +100,7 @@ def run_attempt(
             outcome = rehearse(study, given, workspace, sweep)
         else:
             outcome = _run_or_score(study, given, workspace, previous, earlier)
+        adopt_changes_to_previous(workspace)
         attempt.own_source = record_imported(sweep)
         result = _make_result(task, params, outcome, previous, [*earlier, attempt])
         keeps_log = logged_at and logged_at == _modified(folder / METRICS)
@@ -135,7 +137,16 @@ def run_attempt(
     # If the disk is full, the supervisor reports that with its exit marker.
     with suppress(OSError):
         workspace.report()
+        if workspace.parent_copy:
+            workspace.parent_copy.prune()
     return attempt
+
+
+def adopt_changes_to_previous(workspace: TaskWorkspace) -> None:
+    """Keep what a stage that is done has written into its parent's copy, as files of its own."""
+    if workspace.parent_copy and (changed := workspace.parent_copy.adopt_changes()):
+        names = printable(first_few(map(str, changed)))
+        say(f"\n== Written into the copy of the earlier stage, and moved to this task: {names}")
 
 
 def _modified(path: Path) -> int | None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from lengen_hpc.snapshot.own_source import record_imported
 from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.metrics_log import MetricsLog
+from lengen_hpc.store.parent_copy import ParentCopy
 from lengen_hpc.store.task_files import (
     METRICS,
     Attempt,
@@ -55,7 +57,9 @@ class TaskWorkspace:
         previous: Path | None = None,
     ) -> None:
         self.stage = stage
-        self.previous = previous
+        self.parent_folder = previous
+        """The parent's real folder, which only our own code may see, and only to read it."""
+        self.parent_copy = ParentCopy(sweep.path, previous, folder) if previous else None
         self.folder = folder
         self.inputs = sweep.inputs
         self.copy: TaskCopy | None = None
@@ -68,6 +72,10 @@ class TaskWorkspace:
         self._next_report = 0.0
         self._first_progress: tuple[float, int] | None = None
         self._metrics = MetricsLog(folder / METRICS)
+
+    @cached_property
+    def previous(self) -> Path | None:
+        return self.parent_copy.fill() if self.parent_copy else None
 
     @property
     def must_stop(self) -> bool:

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pandas as pd
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.formatting import command_line, count
+from lengen_hpc.formatting import command_line, count, listed
 from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, is_numeric, not_following
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_runs
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.layout import default_hue, setting_across
+from lengen_hpc.report.measurements import each_own, unlike_in
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.summary import Reduction, all_cells, summarize
+from lengen_hpc.report.summary import Reduction, Summary, all_cells, summarize
 from lengen_hpc.report.tables.thresholds import criterion_of
+from lengen_hpc.sweep.comparability import LENGTHS, describe
 from lengen_hpc.sweep.metrics import LengthAxis
 
 MAX_PANELS, MAX_SERIES = 48, 24
@@ -95,10 +97,26 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     )
     sentences = _description(runs.labels, chart, names, axis, points)
     sentences += ["The training lengths are shaded."] * (trained is not None and not trained.empty)
-    figure.remarks = [*dict.fromkeys(chain(runs.remarks, *(each.remarks for each in summaries)))]
+    unlike = (_unlike_remark(summary, chart) for summary in summaries)
+    remarks = chain(filter(None, unlike), runs.remarks, *(each.remarks for each in summaries))
+    figure.remarks = list(dict.fromkeys(remarks))
     figure.caption = " ".join([*sentences, *figure.remarks])
     figure.numbers, figure.stem = all_cells(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
     return figure
+
+
+def _unlike_remark(summary: Summary, chart: Chart) -> str | None:
+    """Say how each line or point was measured, if they differ in that."""
+    runs, rivals = summary.runs, summary.rivals()
+    if not (aspects := unlike_in(runs, rivals, list(summary.points.columns))):
+        return None
+    if chart.x == runs.axis.test_length and aspects == [LENGTHS]:
+        return None  # The x axis says that already.
+    cells = summary.cells()[summary.shown].assign(_own=[describe(it, aspects) for it in rivals])
+    telling = (name for name in summary.shown if not not_following(cells, ["_own"], [name]))
+    names = list(islice(telling, 1)) or [name for name in summary.shown if name in runs.table]
+    described = each_own(zip(runs.labels.rows(cells, names), rivals, strict=True), aspects)
+    return f"The scores differ in {listed(aspects)} ({described})."
 
 
 def _obvious_x(runs: Runs, chart: Chart) -> str:
@@ -141,9 +159,9 @@ def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataF
 
 
 def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Return the lines of the runs that have a range of training lengths, with it as `lengths`."""
-    ranges = {y: pd.Series(runs.train_lengths(y), dtype=object) for y in lines}
-    return pd.concat([each.assign(lengths=ranges[y]) for y, each in lines.items()]).dropna()
+    """Return the lines of the runs that have training lengths, with their ranges as `lengths`."""
+    rows = pd.concat([lines[y].assign(lengths=pd.Series(runs.train_lengths(y))) for y in lines])
+    return rows[rows["lengths"].map(bool)]
 
 
 def _titles(runs: Runs, names: Sequence[str]) -> pd.Series:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from lengen_hpc.formatting import consecutive
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, TRAINED, PaperFigure
 from lengen_hpc.report.statistics import over_seeds, partial_counts, sample_std
@@ -57,7 +59,7 @@ def curve_figure(
 ) -> PaperFigure:
     """Draw a panel for each title, and in it each series.
 
-    A score goes from 0 to 1. `trained` has a `panel`, `series` and range of `lengths` for each run.
+    A score goes from 0 to 1. `trained` has a `panel`, `series` and ranges of `lengths` for each.
     """
     rows = points if points["value"].notna().any() else points.head(0)
     figure, panels = plots.panel_figure(
@@ -151,18 +153,19 @@ def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
     """Shade the lengths that all were trained on, or else each series' own, which also get bars."""
     if runs.empty:
         return
-    first, last = max(it[0] for it in runs["lengths"]), min(it[-1] for it in runs["lengths"])
-    if first <= last:
-        axes.axvspan(first, last, **TRAINED)
-    if runs["lengths"].nunique() > 1:
+    distinct = [set(chain(*ranges)) for ranges in runs["lengths"].unique()]
+    shared = consecutive(set.intersection(*distinct))
+    for lengths in shared:
+        axes.axvspan(lengths[0], lengths[-1], **TRAINED)
+    if len(distinct) > 1:
         bars = runs.drop_duplicates(["series", "lengths"]).sort_values("series")
-        for rank, (label, lengths) in enumerate(zip(bars["series"], bars["lengths"], strict=True)):
+        for rank, (label, ranges) in enumerate(zip(bars["series"], bars["lengths"], strict=True)):
             low, high = (0.04 * each / len(bars) for each in (rank, rank + 1))
-            ends = lengths[0] - 0.4, lengths[-1] + 0.4
             colour = {"color": styles[label]["color"], "linewidth": 0}
-            axes.axvspan(*ends, low, high, **colour)
-            if first > last:
-                axes.axvspan(*ends, alpha=0.12, zorder=0, **colour)
+            for ends in ((lengths[0] - 0.4, lengths[-1] + 0.4) for lengths in ranges):
+                axes.axvspan(*ends, low, high, **colour)
+                if not shared:
+                    axes.axvspan(*ends, alpha=0.12, zorder=0, **colour)
 
 
 def _mark_x(axes: Axes, x: XAxis, places: pd.Series) -> None:

@@ -5,12 +5,14 @@ from functools import reduce
 
 import pandas as pd
 
-from lengen_hpc.formatting import command_line, decimal
-from lengen_hpc.report.columns import mixes, not_following
+from lengen_hpc.formatting import command_line, decimal, listed
+from lengen_hpc.report.columns import cell_numbers, mixes, not_following
 from lengen_hpc.report.layout import by_importance
+from lengen_hpc.report.measurements import measurements, own_tests, unlike_in
 from lengen_hpc.report.pages.tabulated import tabulated
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.report.tables.by_length import LengthTables
+from lengen_hpc.report.tables.decimals import printed
 from lengen_hpc.sweep.study import Finding
 
 MOST_VALUES, MOST_CASES = 8, 4
@@ -36,7 +38,13 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     cases = _side_by_side([cells[cells[name] == value] for value in values], others, score)
     means = cases[list(range(len(values)))].astype(float)
     means = means[means.count(axis="columns") > 1]
-    if means.empty:
+    unlike = _unlike_by_case(report, name, cases.loc[means.index, others])
+    if aspects := next(filter(None, unlike), None) if all(unlike) else None:
+        yield Finding(
+            f"The values of the {report.runs.labels.name(name)} are not compared, since they "
+            f"differ in {listed(aspects)}."
+        )
+    if (means := means.loc[[not aspects for aspects in unlike]]).empty:
         return
     spreads = means.max(axis="columns") - means.min(axis="columns")
     means, labels = means.loc[spreads.nlargest(MOST_CASES).index], report.runs.labels
@@ -68,12 +76,29 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
         text,
         ["Setting", *(labels.value(name, values[it]) for it in shown)],
         [
-            [case, *("" if pd.isna(it) else decimal(it, 3) for it in row)]
+            [case, *(printed(mean, ".3f") for mean in row)]
             for case, row in zip(names, means[shown].to_numpy(), strict=True)
         ],
         spanner=labels.title(name),
         command=command,
     )
+
+
+def _unlike_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> list[list[str]]:
+    """Return for each row of settings what keeps the parameter's values from being compared."""
+    runs, scores = report.runs, report.scores.dropna(subset=[name, report.axis.score])
+    measured = pd.Series(measurements(runs, report.axis.score), dtype=object)[scores.index]
+    if name in own_tests(runs) or measured.nunique() < 2:
+        return [[] for _ in cases.index]
+    found = []
+    for _, case in cases.astype(object).iterrows() if len(cases.columns) else [(0, pd.Series())]:
+        # A parameter that has no effect on a run matches any value.
+        is_in_case = pd.Series(True, scores.index)
+        for other, value in case.dropna().items():
+            is_in_case &= scores[other].isna() | (scores[other] == value)
+        rivals = measured[is_in_case].groupby(cell_numbers(scores, [name])[is_in_case])
+        found.append(unlike_in(runs, (frozenset(rival) for _, rival in rivals), [name]))
+    return found
 
 
 def _side_by_side(parts: Sequence[pd.DataFrame], others: Sequence[str], score: str) -> pd.DataFrame:

@@ -2,13 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lengen_hpc.formatting import command_line, count, printable
 from lengen_hpc.report.advice import Advice
 from lengen_hpc.report.pages.answer import Answer
-from lengen_hpc.report.pages.page import Overview
+from lengen_hpc.report.pages.page import Headline, Overview
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.rendering import LINE_WIDTH, text_lines
 from lengen_hpc.sweep.study import Finding
@@ -31,8 +32,11 @@ def main_table(answer: Answer | None) -> list[str]:
 def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
     """Yield the lines of the first few findings, each cut to one sentence, and of the next step."""
     verdict, answer, findings = overview
-    sentences = (_first_sentence(it) for it in findings if not isinstance(it, Advice))
-    for sentence in [it for it in sentences if len(it) <= LONGEST_SENTENCE][:MOST_FINDINGS]:
+    first_sentence = partial(_first_sentence, names=_names_with_full_stops(runs))
+    headlines = [printable(finding.text) for finding in findings if isinstance(finding, Headline)]
+    others = (first_sentence(it) for it in findings if not isinstance(it, Advice | Headline))
+    short = [sentence for sentence in others if len(sentence) <= LONGEST_SENTENCE]
+    for sentence in [*headlines, *short][:MOST_FINDINGS]:
         yield from _wrapped(f"- {sentence}")
     step = next((each for each in findings if isinstance(each, Advice)), None)
     if runs.missing:
@@ -45,12 +49,21 @@ def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
     step = step or Advice("Draw a figure of your own.", command_line("plot", runs.sweep.name))
     is_short = step.command and step.command.count("\n") < 2
     where = " The report has the command." * bool(step.command and not is_short)
-    yield from _wrapped(f"Next: {_first_sentence(step)}{where}")
+    yield from _wrapped(f"Next: {first_sentence(step)}{where}")
     yield from textwrap.indent(step.command or "", "  ").splitlines() if is_short else ()
 
 
-def _first_sentence(finding: Finding) -> str:
-    return printable("".join(re.split(r"(?<=\.) ", finding.text)[:1]))
+def _names_with_full_stops(runs: Runs) -> list[str]:
+    values = (value for name in runs.settings for value in runs.table[name].dropna().unique())
+    names = {*runs.labels.own.values(), *map(str, values), *runs.metrics}
+    return sorted((name for name in names if ". " in f"{name} "), key=len, reverse=True)
+
+
+def _first_sentence(finding: Finding, names: Sequence[str]) -> str:
+    """A full stop in one of these names, as in `Smith et al.`, ends no sentence."""
+    matches = re.finditer("|".join([*map(re.escape, names), r"(\.) "]), finding.text)
+    end = next((match.end(1) for match in matches if match[1]), None)
+    return printable(finding.text[:end])
 
 
 def _wrapped(text: str) -> list[str]:

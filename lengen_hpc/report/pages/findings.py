@@ -7,12 +7,14 @@ import math
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from lengen_hpc.formatting import MAX_NAMED, count, decimal, first_few
+from lengen_hpc.formatting import MAX_NAMED, count, first_few
 from lengen_hpc.report.advice import Advice, command_for_cells
 from lengen_hpc.report.pages.effects import effect_findings
 from lengen_hpc.report.pages.tabulated import tabulated
-from lengen_hpc.report.statistics import by_cell, mean_interval, share_interval
+from lengen_hpc.report.statistics import by_cell, share_interval
 from lengen_hpc.report.tables.by_length import LengthTables
+from lengen_hpc.report.tables.decimals import format_of_column
+from lengen_hpc.report.tables.rendering import AT_LEAST
 from lengen_hpc.sweep.study import Finding
 
 # A cell is worth more seeds if more than this share of resamples changes its verdict.
@@ -61,7 +63,7 @@ def _untrained(report: LengthTables) -> Iterator[Finding]:
             f"{_share(report, len(weak), 'fail')} even at the training lengths, which says little "
             "about longer ones.",
             ["Configuration", report.runs.labels.title(metric)],
-            [[str(name), decimal(mean, 3)] for name, mean in weak.items()],
+            [[str(name), f"{mean:.3f}"] for name, mean in weak.items()],
         )
 
 
@@ -98,14 +100,28 @@ def _reach(report: LengthTables) -> Iterator[Finding]:
     if report.axis.test_length:
         # Without the length, the settings that follow from it must tell the curves apart.
         names = [name for name in report.runs.settings if name != report.axis.test_length]
-    by_name = reaches["reach"].astype(int).groupby(report.labels(names), sort=False)
-    ranked = by_name.agg(["median", "min", "max"])
-    ranked = ranked.sort_values("median", ascending=False, kind="stable")
-    text = (
-        f"The best median reach is {ranked['median'].iloc[0]:g}. Reach is the longest scored "
-        f"length up to which a run has {report.criterion}."
+    labels, is_open = report.labels(names)[reaches.index], reaches["fails_at"].isna()
+    by_name = reaches["reach"].astype(int).groupby(labels, sort=False)
+    ranked = by_name.agg(["median", "min", "max"]).sort_values(
+        "median", ascending=False, kind="stable"
     )
-    if unbounded := int(reaches["fails_at"].isna().sum()):
+    least_open = reaches["reach"][is_open].groupby(labels).min().to_dict()
+    form = format_of_column(ranked["median"])
+
+    def printed(name: object, reach: float, form: str = ".0f") -> str:
+        """A reach that is the longest test may be longer, and so may a statistic at or above it."""
+        return (
+            f"{AT_LEAST} {reach:{form}}"
+            if reach >= least_open.get(name, math.inf)
+            else f"{reach:{form}}"
+        )
+
+    best = printed(ranked.index[0], ranked["median"].iloc[0], "g")
+    text = (
+        f"The best median reach is {best}. Reach is the longest scored length up to which a run "
+        f"has {report.criterion}."
+    )
+    if unbounded := int(is_open.sum()):
         text += (
             f" For {unbounded} of {len(reaches)} it may be longer, since no scored length fails."
         )
@@ -113,7 +129,7 @@ def _reach(report: LengthTables) -> Iterator[Finding]:
         text,
         ["Setting", "Median reach", "Worst seed", "Best seed"],
         [
-            [name, f"{median:g}", str(low), str(high)]
+            [name, printed(name, median, form), printed(name, low), printed(name, high)]
             for name, median, low, high in ranked.itertuples()
         ],
     )
@@ -127,13 +143,25 @@ def _seed_count(report: LengthTables) -> Finding:
             "Most configurations have one seed, so they have no confidence interval, and a "
             "difference between two of them may be noise."
         )
-    _, margin = mean_interval(0, math.sqrt(1 - 1 / seeds), seeds)  # For a sample std of 1.
     lowest_share, _ = share_interval(seeds, seeds)
     return Finding(
-        f"Most configurations have {seeds} seeds, so Student's interval of a mean is "
-        f"± {margin:.1f} standard deviations. That is too narrow if a seed can fail outright and "
-        f"none has here: even if all {seeds} pass, the true pass rate may be as low as "
-        f"{lowest_share:.0%}."
+        f"Most configurations have {seeds} seeds.{_example_interval(report, seeds)} An interval of "
+        f"a mean is too narrow if a seed can fail outright and none has here: even if all {seeds} "
+        f"pass, the true pass rate may be as low as {lowest_share:.0%}."
+    )
+
+
+def _example_interval(report: LengthTables, seeds: int) -> str:
+    """Give the interval of the best mean of so many seeds, as a sentence after a space."""
+    score, cells = report.axis.score, report.intervals_table()
+    cells = cells[cells[f"n_{score}"] == seeds]
+    if cells.empty:
+        return ""
+    best = cells.sort_values(f"mean_{score}", ascending=report.criterion.is_ratio).iloc[0]
+    mean, low, high = (best[f"{end}_{score}"] for end in ("mean", "low", "high"))
+    return (
+        f" The best mean {report.runs.labels.name(score)} is {mean:.3f}, and its 95 % interval is "
+        f"{low:.3f} to {high:.3f}."
     )
 
 

@@ -1,6 +1,6 @@
 """`report.html`: one file that needs no network. The template escapes all that it is given."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,10 @@ Attempts = Mapping[int, list[Attempt]]
 UNKNOWN_HARDWARE = "unknown"
 
 
+class Headline(Finding):
+    """A verdict's one sentence, which is never cut."""
+
+
 class Overview(NamedTuple):
     """What a report leads with."""
 
@@ -44,8 +48,9 @@ class PageTable(NamedTuple):
     all_rows: int
 
     @classmethod
-    def of(cls, name: str, table: pd.DataFrame) -> "PageTable":
-        return cls(name, list(map(str, table.columns)), cells_of(table.head(MAX_ROWS)), len(table))
+    def of(cls, name: str, table: pd.DataFrame, exact: Collection[str] = ()) -> "PageTable":
+        rows = cells_of(table.head(MAX_ROWS), exact)
+        return cls(name, list(map(str, table.columns)), rows, len(table))
 
 
 def render_page(
@@ -68,7 +73,9 @@ def render_page(
         verdict_figures=[each for each in images if each.name == VERDICT],
         figures=[each for each in images if each.name != VERDICT],
         aggregate=command_line("aggregate", runs.sweep.name, threshold),
-        tables=[PageTable.of(name, table) for name, table in tables.items()],
+        tables=[
+            PageTable.of(name, table, runs.parameter_headings) for name, table in tables.items()
+        ],
         problems=PageTable.of("problems", problems(whole, attempts)),
         hours=PageTable.of("hours", hours(whole, attempts)),
         provenance=provenance(whole, attempts),

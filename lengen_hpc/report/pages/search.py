@@ -8,7 +8,7 @@ import pandas as pd
 from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
 from lengen_hpc.policies.configurations import grid_settings, versions_shown
-from lengen_hpc.policies.search import Searched, score_of, searches
+from lengen_hpc.policies.search import Searched, out_of_range_text, score_of, searches
 from lengen_hpc.report.advice import Advice, command_for_seeds, more_seeds
 from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.runs import Runs
@@ -16,7 +16,7 @@ from lengen_hpc.spec.search import Search
 from lengen_hpc.sweep.study import Finding
 
 FOUND, NONE_PASSES, GAVE_UP, SEARCHING = "found", "none passes", "gave up", "searching"
-SPLIT = "split by versions"
+SPLIT, OUT_OF_RANGE = "split by versions", "scores out of range"
 
 
 def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
@@ -31,6 +31,10 @@ def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
 
 def search_findings(runs: Runs) -> Iterator[Finding]:
     if (block := runs.sweep.spec.search) is None:
+        return
+    results = {task.number: result for task, result in runs.finished}
+    if reason := out_of_range_text(searches(runs.sweep, results, {}), block):
+        yield Finding(reason)
         return
     table = search_tables(runs)["search"]
     names = grid_settings(runs.sweep, [block.axis])
@@ -74,10 +78,12 @@ def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[st
     rows = {value: [t.number for t in tasks] for value, tasks in searched.tasks.items()}
     known = {value: [scores[n] for n in row if n in scores] for value, row in rows.items()}
     known = {value: each for value, each in known.items() if each}
-    runs, known = sum(map(len, known.values())), {} if searched.is_split else known
+    runs, known = sum(map(len, known.values())), {} if searched.has_stopped else known
     answer = smallest_passing(known, block.threshold)
     ending = FOUND if answer is not None else GAVE_UP if len(known) < len(rows) else NONE_PASSES
-    state = SPLIT if searched.is_split else ending if searched.has_ended else SEARCHING
+    state = ending if searched.has_ended else SEARCHING
+    if searched.has_stopped:
+        state = SPLIT if searched.is_split else OUT_OF_RANGE
     drops = [
         f"{decimal(fmean(known[value]), 3)} at {value} "
         f"after {decimal(fmean(known[smaller]), 3)} at {smaller}"

@@ -12,7 +12,13 @@ import pandas as pd
 from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.labels import ONLY_CONFIGURATION
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.statistics import by_cell, mean_intervals, over_seeds, share_interval
+from lengen_hpc.report.statistics import (
+    POPULATION,
+    by_cell,
+    mean_intervals,
+    over_seeds,
+    share_interval,
+)
 from lengen_hpc.report.tables.thresholds import ShortestPassing, criterion_of, shortest_passing
 from lengen_hpc.sweep.params import is_seed
 from lengen_hpc.sweep.scores import DECIMALS, reach
@@ -27,9 +33,9 @@ class Threshold(NamedTuple):
     shortest: ShortestPassing
 
 
-def length_tables(runs: Runs) -> LengthTables:
+def length_tables(runs: Runs, ddof: int = POPULATION) -> LengthTables:
     """Return the tables of the study's own report, or else those that know only `em`."""
-    return cast(type[LengthTables], runs.sweep.study.report_class() or LengthTables)(runs)
+    return cast(type[LengthTables], runs.sweep.study.report_class() or LengthTables)(runs, ddof)
 
 
 class LengthTables:
@@ -38,8 +44,10 @@ class LengthTables:
     leading: ClassVar[tuple[str, ...]] = ()
     """Parameters that the tables show first, even if they are not swept."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, ddof: int = POPULATION) -> None:
+        """`ddof` is for the standard deviations in `own_tables`."""
         self.runs, self.axis, self.criterion = runs, runs.axis, criterion_of(runs)
+        self.ddof = ddof
 
     # What a study extends.
 
@@ -51,7 +59,8 @@ class LengthTables:
         return tables | {"by_length": self.by_length_table()}
 
     def own_tables(self) -> dict[str, pd.DataFrame]:
-        return {"summary": over_seeds(self.table, self.cell, *self.runs.metrics).round(DECIMALS)}
+        summary = over_seeds(self.table, self.cell, *self.runs.metrics, ddof=self.ddof)
+        return {"summary": summary.round(DECIMALS)}
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -65,8 +74,12 @@ class LengthTables:
 
     @cached_property
     def trained_lengths(self) -> pd.Series[int]:
-        """Each run's longest length with true answers, if the study has a `train_length`."""
-        return self.table[str(self.axis.train_length)]
+        """Each run's longest length with true answers, in any stage. 0 if it has none."""
+        lengths = (run.sweep.study.longest_trained(run.task.params) for run in self.runs.rows)
+        known = pd.Series(lengths, self.runs.table.index, float)
+        if self.axis.train_length:
+            known = known.fillna(self.runs.table[self.axis.train_length])
+        return known.fillna(0).astype(int)
 
     def reach_points(self) -> pd.DataFrame:
         """Return the rows of `points` that decide the reach, with values for `criterion`."""
@@ -143,11 +156,10 @@ class LengthTables:
         """One for each configuration of all but the training length."""
         found = []
         for _, runs in by_cell(self.scores.dropna(subset="passes"), self._threshold_columns):
-            # A study that trains nothing has a single training length, of 0.
-            lengths = (
-                runs[self.axis.train_length] if self.axis.train_length else pd.Series(0, runs.index)
-            )
-            scores = {n: runs[self.axis.score][lengths == n].tolist() for n in set(lengths)}
+            lengths = self.trained_lengths[runs.index]
+            scores: dict[float, list[float]] = {
+                n: runs[self.axis.score][lengths == n].tolist() for n in set(lengths)
+            }
             found.append(Threshold(runs, lengths, shortest_passing(scores, self.criterion)))
         return found
 

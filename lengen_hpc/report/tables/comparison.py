@@ -1,7 +1,9 @@
 """Comparing two summaries cell by cell, from sweeps or from CSV files."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Self
 
@@ -10,17 +12,21 @@ import pandas as pd
 from scipy import stats
 
 from lengen_hpc.errors import InputError, suggestion, warn
-from lengen_hpc.formatting import count, first_few
+from lengen_hpc.formatting import count, first_few, listed
+from lengen_hpc.report.fixed_settings import fixed_differently
+from lengen_hpc.report.measurements import each_own, measurements
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.seeds import Seeds, origins, repeated
 from lengen_hpc.report.statistics import count_column, over_seeds
-from lengen_hpc.report.tables.export import cells_of
 from lengen_hpc.report.tables.summary_csv import COUNT, as_number, read_summary
+from lengen_hpc.sweep.comparability import VERSION, differences
 
 SIGNIFICANCE = 0.05
 LOST = f"{COUNT}_lost"
 STATISTIC = re.compile(rf"(mean|std|best|median|worst)_.*|{COUNT}|{LOST}|status")
 HIGHER, LOWER, WITHIN, UNKNOWN = "A higher", "A lower", "within spread", "too few runs"
-INCOMPLETE = "runs left out"
+INCOMPLETE, UNLIKE = "runs left out", "not comparable"
+MEASURED = "how measured"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Side:
     """Every cell as text, indexed by its line."""
     constants: dict[str, str] = field(default_factory=dict)
     """Parameters with one value in all its runs, which the other side may have as a column."""
+    runs: Runs | None = None
+    """Those of a sweep. A file does not tell how its runs were measured."""
 
     @classmethod
     def of_file(cls, path: Path) -> Self:
@@ -46,7 +54,7 @@ class Side:
             [n for n in runs.table if n in runs.sweep.study.params_class.model_fields]
         ]
         constants = _as_text(params.loc[:, params.nunique(dropna=False) == 1].head(1))
-        return cls(runs.sweep.name, _as_text(summary), dict(constants.iloc[0]))
+        return cls(runs.sweep.name, _as_text(summary), dict(constants.iloc[0]), runs)
 
     @property
     def keys(self) -> list[str]:
@@ -67,6 +75,7 @@ class Comparison:
     """A row for each pair of cells, with both sides' numbers, `p` and the `verdict`."""
     only_in_a: int
     only_in_b: int
+    remarks: Sequence[str] = ()
 
     @property
     def differing(self) -> int:
@@ -91,7 +100,11 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     if (metric := metric or common[0]) not in common:
         raise InputError(f"{metric} is not a metric of both sides; {suggestion(metric, common)}")
     first, second = (_cells(own, other, metric) for own, other in ((a, b), (b, a)))
-    keys = [name for name in first.columns if name in second and not STATISTIC.fullmatch(name)]
+    keys = [
+        name
+        for name in first.columns
+        if name in second and not STATISTIC.fullmatch(name) and name != MEASURED
+    ]
     first["match"], second["match"] = _matches(first[keys], second[keys])
     pairs = first.merge(second.drop(columns=keys), on="match", suffixes=("_a", "_b"))
     if pairs.empty:
@@ -101,10 +114,27 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
         for name in pairs.columns
         if not STATISTIC.fullmatch(name) and not name.startswith(COUNT)
     ]
-    labels.remove("match")
+    labels = [name for name in labels if name != "match" and not name.startswith(MEASURED)]
+    table = pairs[labels].join(_tested(pairs))
+    # The user compares the two sweeps on purpose, whatever problem or code each has.
+    rivals = list(zip(pairs[f"{MEASURED}_a"], pairs[f"{MEASURED}_b"], strict=True))
+    problems = [name for pair in rivals for run in chain(*pair) for name, _ in run.problem]
+    unlike = [differences(pair, [*problems, VERSION]) for pair in rivals]
+    is_unlike = pd.Series(map(bool, unlike), table.index)
+    table = table.assign(
+        p=table["p"].mask(is_unlike), verdict=table["verdict"].mask(is_unlike, UNLIKE)
+    )
+    remarks = []
+    for pair, aspects in islice(compress(zip(rivals, unlike, strict=True), unlike), 1):
+        own = each_own(zip((a.name, b.name), pair, strict=True), aspects)
+        cells = count(int(is_unlike.sum()), "cell")
+        remarks.append(f"Not judged, since the runs differ in {listed(aspects)} ({own}): {cells}.")
+    if fixed := "; ".join(fixed_differently((side.runs for side in (a, b) if side.runs), keys)):
+        remarks.append(f"The sweeps differ in {fixed}.")
     return Comparison(
         metric=metric,
-        table=pairs[labels].join(_tested(pairs)),
+        table=table,
+        remarks=remarks,
         only_in_a=int((~first["match"].isin(second["match"])).sum()),
         only_in_b=int((~second["match"].isin(first["match"])).sum()),
     )
@@ -146,7 +176,30 @@ def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
             f"{own.name} has {count(lost, 'run')} with no {metric}, perhaps from diverging; "
             "its means cover only the other runs, and may look too good"
         )
+    cells[MEASURED] = pd.Series([frozenset()] * len(cells), cells.index, object)
+    if own.runs and metric in own.runs.metrics:
+        _describe_runs(cells, own.runs, [n for n in own.keys if n in own.runs.parameters], metric)
     return cells
+
+
+def _describe_runs(cells: pd.DataFrame, runs: Runs, keys: list[str], metric: str) -> None:
+    """Fill in how each cell was measured, and count as one the runs that are not independent."""
+    values, measured, origin_of = runs.table[metric], measurements(runs, metric), origins(runs)
+    of_cells, of_runs = _matches(cells[keys], _as_text(runs.table[keys]))
+    rows_of: dict[str, list[int]] = {}
+    for row in values.dropna().index:
+        rows_of.setdefault(of_runs[row], []).append(row)
+    rivals = []
+    for line, key in zip(cells.index, of_cells, strict=True):
+        rows, seeds = rows_of.get(key, []), Seeds()
+        rivals.append(frozenset(measured[row] for row in rows))
+        for row in rows:
+            seeds.setdefault(origin_of[row], {}).setdefault(key, []).append(row)
+        copies = repeated(runs, seeds)
+        means = [values[seeds[seed][key]].mean() for seed in seeds if seed not in copies]
+        if len(means) < len(rows) == cells.at[line, COUNT]:
+            cells.loc[line, ["mean_", "std_", COUNT]] = [np.mean(means), np.std(means), len(means)]
+    cells[MEASURED] = pd.Series(rivals, cells.index, object)
 
 
 def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -162,7 +215,7 @@ def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list
             each.nunique() == side[name].nunique() for each, side in zip(read, sides, strict=True)
         ):
             sides[0][name], sides[1][name] = read
-    of_first, of_second = ([repr(row) for row in cells_of(side)] for side in sides)
+    of_first, of_second = ([repr(row) for row in side.to_numpy().tolist()] for side in sides)
     return of_first, of_second
 
 
@@ -191,6 +244,10 @@ def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
     # The runs that are left are no random sample, so the test cannot rank the sides.
     verdict = np.where(lost_a + lost_b > 0, INCOMPLETE, verdict)
     table = pd.DataFrame(numbers).astype({"n_a": int, "n_b": int})
+    table["std_a"], table["std_b"] = (
+        np.where(n_a > 1, own_a, np.nan),
+        np.where(n_b > 1, own_b, np.nan),
+    )
     return table.assign(
         difference=mean_a - mean_b, p=p, verdict=verdict, left_out_a=lost_a, left_out_b=lost_b
     )

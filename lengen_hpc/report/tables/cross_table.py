@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import pandas as pd
 
-from lengen_hpc.formatting import count, decimal
+from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.columns import cell_numbers
 from lengen_hpc.report.goals import Goal
+from lengen_hpc.report.measurements import Rival, own_tests, unlike_in
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, Summary, all_cells, statistic_name, summarize
+from lengen_hpc.report.tables.decimals import format_of_means, printed
 from lengen_hpc.report.tables.export import csv_safe
 from lengen_hpc.report.tables.options import Bold
-from lengen_hpc.report.tables.rendering import Cell, ShownTable
+from lengen_hpc.report.tables.rendering import LOWER_BOUND_NOTE, Cell, ShownTable
+from lengen_hpc.sweep.comparability import LENGTHS, describe
 
 ROUNDING_ERROR = 1e-12
 
@@ -33,8 +37,13 @@ class CrossTable:
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
-        """A row a cell: its parameters, `mean`, `std`, `n`, `n_runs` and whether it is `best`."""
-        return self._cells.assign(**{self._name("best"): self._is_best()})
+        """A row a cell: its parameters, `mean`, `std`, `n`, `n_runs` and whether it is `best`.
+
+        `at_least` and `measured` follow, if any cell needs them.
+        """
+        further: dict[str, Any] = {"at_least": self._are_lower_bounds, "measured": self._measured}
+        columns = {"best": self._is_best()} | {n: further[n] for n in further if any(further[n])}
+        return self._cells.assign(**{self._name(name): columns[name] for name in columns})
 
     @property
     def metrics(self) -> list[str]:
@@ -55,12 +64,18 @@ class CrossTable:
             spanner=", ".join(map(labels.title, self.cols)),
             caption=self._caption(),
             best=self._best(),
-            remarks=[*hints, *dict.fromkeys(remarks)],
+            remarks=[*hints, *self._caveats(), *dict.fromkeys(remarks)],
             math=labels.math,
         )
 
     def as_csv(self) -> str:
         return csv_safe(self.numbers).to_csv(index=False, lineterminator="\n")
+
+    def _caveats(self) -> Iterator[str]:
+        if aspects := dict.fromkeys(chain(*self._unlike.values())):
+            yield f"Cells that differ in {listed(aspects)} are not ranked."
+        if any(self._are_lower_bounds):
+            yield LOWER_BOUND_NOTE
 
     def _headings(self) -> list[str]:
         labels, across = self._runs.labels, self._across
@@ -81,18 +96,19 @@ class CrossTable:
         keys = self._cells[list(self.rows)].to_numpy(dtype=object)
         numbers = self.numbers[list(names)].itertuples(index=False)
         body: dict[int, list[str | Cell]] = {}
-        for row, col, key, metric, (mean, std, n, runs, is_best) in zip(
-            self._row, self._col, keys, self._metric, numbers, strict=True
+        marks = zip(self._are_lower_bounds, self._measured, strict=True)
+        for row, col, key, metric, (mean, std, n, runs, is_best), mark in zip(
+            self._row, self._col, keys, self._metric, numbers, marks, strict=True
         ):
             if row not in body:
                 body[row] = [
                     *map(self._runs.labels.value, self.rows, key),
                     *[""] * (1 + self._col.max()),
                 ]
-            std = 0 if std < abs(mean) * ROUNDING_ERROR else std
+            std = 0.0 if std < abs(mean) * ROUNDING_ERROR else std
             mean, std = (self._printed(each, metric) for each in (mean, std))
             size = f"{n}" if n == runs else f"{n} of {runs}"
-            body[row][len(key) + col] = Cell(mean, std, size, is_best)
+            body[row][len(key) + col] = Cell(mean, std, size, is_best, *mark)
         return [body[row] for row in sorted(body)]
 
     def _caption(self) -> str:
@@ -142,23 +158,66 @@ class CrossTable:
         return cell_numbers(self._cells, self._across)
 
     @cached_property
-    def _usual_digits(self) -> pd.Series[int]:
-        return self._cells[self._name("mean")].abs().groupby(self._metric).max().map(digits_for)
+    def _formats(self) -> dict[str, str]:
+        if self.digits is not None:
+            return dict.fromkeys(self.metrics, f".{self.digits}f")
+        means = self._cells[self._name("mean")]
+        return {
+            metric: format_of_means(means[self._metric == metric], small_ones_matter=sign != 1)
+            for metric, sign in self.goals
+        }
 
     def _printed(self, number: float, metric: str) -> str:
-        if math.isnan(number):
-            return ""
-        if self.digits is None:
-            return decimal(number, self._usual_digits[metric])
-        return f"{number:.{self.digits}f}"
+        return printed(number, self._formats[metric])
+
+    @cached_property
+    def _rivals(self) -> list[Rival]:
+        return [rival for summary in self.summaries for rival in summary.rivals()]
+
+    @cached_property
+    def _are_lower_bounds(self) -> list[bool]:
+        return [is_open for summary in self.summaries for is_open in summary.are_lower_bounds()]
+
+    @cached_property
+    def _contest(self) -> pd.Series[int]:
+        """A number for each cell, which it shares with the cells that it competes with."""
+        # Different metrics compete only if the user says so.
+        in_row = [self._row, self._metric] if self.cols or self.bold == "auto" else [self._row]
+        return self._row.groupby(in_row if self._compared == "row" else [self._col]).ngroup()
+
+    @cached_property
+    def _unlike(self) -> dict[Hashable, list[str]]:
+        """What the cells differ in, for each contest whose cells cannot be ranked."""
+        named = list(self.summaries[0].points.columns)
+        problems = cell_numbers(self._cells, [n for n in own_tests(self._runs) if n in named])
+        found: dict[Hashable, list[str]] = {}
+        groups = self._contest.groupby([self._contest, self._metric, problems])
+        for cells in groups.indices.values():
+            if aspects := unlike_in(self._runs, (self._rivals[cell] for cell in cells), named):
+                found.setdefault(self._contest[cells[0]], []).extend(aspects)
+        return found
+
+    @cached_property
+    def _measured(self) -> list[str]:
+        """Each cell's lengths and test settings, if the metric's other cells have others."""
+        named, texts = list(self.summaries[0].points.columns), []
+        blocking = [aspect for aspects in self._unlike.values() for aspect in aspects]
+        for summary in self.summaries:
+            rivals = summary.rivals()
+            differing = unlike_in(self._runs, rivals, named)
+            # A column for each length says that already.
+            says_lengths = self._runs.axis.test_length in named
+            shown = [n for n in differing if (not says_lengths if n == LENGTHS else n in blocking)]
+            texts += [describe(rival, shown) for rival in rivals]
+        return texts
 
     @property
     def _compared(self) -> str:
-        if self.bold != "auto":
+        if self.bold in ("row", "col"):
             return self.bold
         runs = self._runs
         # With columns of these, it is the rows that compete.
-        benchmarks = {"problem", runs.length, runs.axis.train_length}
+        benchmarks = {"problem", runs.length, runs.axis.train_length, runs.axis.test_length}
         return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
 
     def _is_best(self) -> pd.Series[bool]:
@@ -166,15 +225,12 @@ class CrossTable:
         means, n, runs = (self._cells[self._name(each)] for each in ("mean", "n", "n_runs"))
         if self.bold == "none":
             return pd.Series(False, means.index)
-        printed = means.combine(
+        rounded = means.combine(
             self._metric, lambda mean, metric: float(self._printed(mean, metric) or mean)
         )
-        scores = (printed.astype(float) * self._metric.map(dict(self.goals)).astype(float)).where(
-            n == runs
-        )
-        # Different metrics compete only if the user says so.
-        in_row = [self._row, self._metric] if self.cols or self.bold == "auto" else [self._row]
-        groups = scores.groupby(in_row if self._compared == "row" else [self._col])
+        scores = rounded.astype(float) * self._metric.map(dict(self.goals)).astype(float)
+        scores = scores.where((n == runs) & ~self._contest.isin(self._unlike))
+        groups = scores.groupby(self._contest)
         return (scores == groups.transform("max")) & (groups.transform("size") > 1)
 
     def _name(self, statistic: str) -> str:
@@ -197,9 +253,3 @@ def cross_table(
     summaries = [summarize(runs, name, [*rows, *cols], reduction) for name in names]
     goals = [Goal.of(it.metric, runs, asked.get(it.metric), reduction.best_by) for it in summaries]
     return CrossTable(summaries, rows, cols, goals, bold, digits)
-
-
-def digits_for(largest: float) -> int:
-    """Return the decimal places that suit numbers up to this size."""
-    power = math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
-    return max(1, 3 - power) if power >= 0 else 2 - power

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from lengen_hpc.formatting import latex_table, latex_text, markdown_table
+from lengen_hpc.report.tables.decimals import format_of_column
 from lengen_hpc.store.files import atomic_file, write_text
 
 # What a spreadsheet would run; a negative number is only a number.
@@ -36,13 +37,25 @@ def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
     return path
 
 
-def cells_of(table: pd.DataFrame) -> list[list[str]]:
-    """Return the table's rows as text, with floats rounded for reading."""
-    return [list(map(_readable, row)) for row in table.to_numpy(dtype=object, na_value="")]
+def cells_of(table: pd.DataFrame, exact: Collection[str] = ()) -> list[list[str]]:
+    """Return the table's rows as text. A column's fractions all have the same decimals.
+
+    Only the `exact` columns, such as those of parameters, keep each number as it was written.
+    """
+    forms = [
+        format_of_column(column.dropna()) if column.dtype.kind == "f" and name not in exact else ""
+        for name, column in table.items()
+    ]
+    rows = table.to_numpy(dtype=object, na_value="")
+    return [list(map(_readable, row, forms)) for row in rows]
 
 
 def write_typeset(
-    table: pd.DataFrame, folder: Path, stem: str, math: Collection[str] = ()
+    table: pd.DataFrame,
+    folder: Path,
+    stem: str,
+    math: Collection[str] = (),
+    exact: Collection[str] = (),
 ) -> list[Path]:
     """Write the table as Markdown, and as LaTeX for booktabs, unless it is too long for a page."""
     markdown, latex = (folder / TYPESET / f"{stem}.{suffix}" for suffix in ("md", "tex"))
@@ -50,7 +63,7 @@ def write_typeset(
         markdown.unlink(missing_ok=True)
         latex.unlink(missing_ok=True)
         return []
-    header, rows = list(map(str, table.columns)), cells_of(table)
+    header, rows = list(map(str, table.columns)), cells_of(table, exact)
     write_text(markdown, markdown_table(header, rows, math) + "\n")
     alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
     first, *body = ([latex_text(it, math) for it in line] for line in (header, *rows))
@@ -58,9 +71,9 @@ def write_typeset(
     return [markdown, latex]
 
 
-def _readable(cell: object) -> str:
+def _readable(cell: object, form: str) -> str:
     if isinstance(cell, float):
-        return f"{cell:.{SIGNIFICANT_DIGITS}g}"
+        return format(cell, form or f".{SIGNIFICANT_DIGITS}g")
     return str(cell)
 
 

@@ -49,6 +49,7 @@ def joined(*parts: Runs, with_lost: bool = False) -> Runs:
         metrics=[name for name in table.columns if name not in parameters],
         sweep_column=sweep_column,
         known_scores=scores,
+        choices={key: won for runs in parts for key, won in runs.choices.items()},
     )
 
 

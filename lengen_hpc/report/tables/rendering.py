@@ -12,8 +12,10 @@ from lengen_hpc.formatting import latex_table, latex_text, markdown_text, printa
 
 LINE_WIDTH = 100
 NARROWEST_HEADING = 12
-EXPONENT = re.compile(r"e(-?)0*(\d+)")
+EXPONENT = re.compile(r"e\+?(-?)0*(\d+)")
 NO_VALUE = "\N{EN DASH}"
+AT_LEAST = "\N{GREATER-THAN OR EQUAL TO}"
+LOWER_BOUND_NOTE = f"{AT_LEAST} marks a reach that is the longest test, or a mean that holds one."
 
 
 class Cell(NamedTuple):
@@ -25,12 +27,17 @@ class Cell(NamedTuple):
     runs: str
     """Such as `3`, or `2 of 3` if the mean lacks a run."""
     is_best: bool
+    is_lower_bound: bool = False
+    """Whether it holds a reach that equals the longest test."""
+    measured: str = ""
+    """Such as `at 5 to 24`, where the table's cells differ in that."""
 
     def text(self, if_best: str = "{}", *, with_runs: bool = True) -> str:
         numbers = " ± ".join(filter(None, (self.mean, self.std))) or NO_VALUE
-        return (
-            if_best.format(numbers) if self.is_best else numbers
-        ) + f" (n={self.runs})" * with_runs
+        if self.is_lower_bound:
+            numbers = f"{AT_LEAST} {numbers}"
+        parts = [if_best.format(numbers) if self.is_best else numbers, self.measured]
+        return " ".join(filter(None, [*parts, f"(n={self.runs})" if with_runs else ""]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +75,7 @@ def text_lines(table: ShownTable, *, with_equal_counts: bool = True) -> list[str
     with_runs = with_equal_counts or table.shows_runs
     body = [
         [
-            it.text("{}*", with_runs=with_runs) if isinstance(it, Cell) else printable(it)
+            printable(it.text("{}*", with_runs=with_runs) if isinstance(it, Cell) else it)
             for it in row
         ]
         for row in table.rows
@@ -90,6 +97,12 @@ def text_lines(table: ShownTable, *, with_equal_counts: bool = True) -> list[str
 
 def as_markdown(table: ShownTable) -> str:
     escaped = partial(markdown_text, math=table.math)
+
+    def typeset(cell: str | Cell) -> str:
+        if not isinstance(cell, Cell):
+            return escaped(cell)
+        return cell._replace(measured=escaped(cell.measured)).text("**{}**")
+
     # Markdown has no cell that spans columns.
     header = [
         f"{table.spanner}: {each}" if table.spanner and column == table.keys else each
@@ -98,10 +111,7 @@ def as_markdown(table: ShownTable) -> str:
     lines = [
         list(map(escaped, header)),
         ["---"] * len(header),
-        *(
-            [it.text("**{}**") if isinstance(it, Cell) else escaped(it) for it in row]
-            for row in table.rows
-        ),
+        *(list(map(typeset, row)) for row in table.rows),
     ]
     rows = (f"| {' | '.join(line)} |" for line in lines)
     return "\n".join([*rows, "", escaped(table.full_caption()), ""])
@@ -117,7 +127,10 @@ def as_latex(table: ShownTable) -> str:
             return escaped(cell) or "--"
         mean, std = (EXPONENT.sub(r"\\times10^{\1\2}", each) for each in (cell.mean, cell.std))
         mean = rf"\mathbf{{{mean}}}" if cell.is_best else mean
+        mean = rf"\geq {mean}" if cell.is_lower_bound else mean
         text = "$" + r" \pm ".join(filter(None, (mean, std))) + "$" if mean else "--"
+        if cell.measured:
+            text += rf" {{\scriptsize {escaped(cell.measured)}}}"
         return rf"{text} {{\scriptsize ({cell.runs})}}" if shows_runs else text
 
     keys, others = table.keys, len(table.header) - table.keys

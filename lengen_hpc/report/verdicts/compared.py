@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.formatting import command_line
+from lengen_hpc.formatting import command_line, listed
 from lengen_hpc.report.advice import Advice, command_for_enough_seeds
 from lengen_hpc.report.columns import not_following
 from lengen_hpc.report.filtering import filtered
 from lengen_hpc.report.layout import METHODS
 from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.seeds import starts_from_file
 from lengen_hpc.report.statistics import by_cell
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.rendering import ShownTable, as_latex, as_markdown, as_text
 from lengen_hpc.report.verdicts.tables import as_data, headline, verdict_tables
 from lengen_hpc.report.verdicts.verdict import MethodRanking, verdict_on
+from lengen_hpc.sweep.comparability import LENGTHS, VERSION
 
 if TYPE_CHECKING:
     from lengen_hpc.report.figures.plots import PaperFigure
@@ -61,12 +63,29 @@ class Compared:
 
     @cached_property
     def advice(self) -> Advice | None:
-        """How to get enough seeds, if there are too few for any verdict."""
-        if not (needed := self.verdict.seeds_needed):
+        """What to do, if no pair of methods can get a verdict."""
+        verdict = self.verdict
+        if not verdict.tests:
+            return _advice_on_obstacle(verdict)
+        if not (needed := verdict.seeds_needed):
             return None
-        runs = self.verdict.runs
-        commands = [command_for_enough_seeds(sweep, needed) for sweep in runs.sweeps]
-        text = f"Run {needed} seeds, which is enough for a verdict on a clear win."
+        copies = {method: len(seeds) for method, seeds in verdict.copies.items() if seeds}
+        if alike := [it.label for it in copies if copies[it] == len(verdict.seeds[it]) - 1]:
+            return Advice(
+                f"Have the seed reach the code of {listed(alike)}, whose seeds all give the same "
+                f"numbers. A verdict takes {needed} seeds that differ."
+            )
+        runs = verdict.runs
+        if any(starts_from_file(run.sweep, run.chain[-1].params) for run in runs.rows):
+            return Advice(
+                f"Start each method from {needed} checkpoints or more, which were trained with "
+                "different seeds. All the runs from one checkpoint count as one seed."
+            )
+        wanted = needed + max(map(verdict.seeds_in_vain, verdict.methods))
+        commands = [command_for_enough_seeds(sweep, wanted) for sweep in runs.sweeps]
+        text = f"Run {wanted} seeds, which is enough for a verdict on a clear win."
+        if any(run.task.parent for run in runs.rows):
+            text += " Only the seeds of stage 0 count."
         if not all(commands):
             return Advice(f"{text} The study has no parameter called seed yet.")
         return Advice(text, "\n".join(filter(None, commands)))
@@ -83,6 +102,34 @@ class Compared:
     def _as(self, render: Callable[[ShownTable], str]) -> str:
         ranking, *others = self.tables
         return "\n".join(map(render, [replace(ranking, caption=self.summary), *others]))
+
+
+def _advice_on_obstacle(verdict: MethodRanking) -> Advice:
+    runs = verdict.runs
+    if failed := [run.sweep.name for run in runs.rows if run.mishap == "failed"]:
+        return Advice(
+            "See why runs have failed, and resume them.", command_line("status", failed[0])
+        )
+    aspects = {
+        it for problem in verdict.problems for it in verdict.unlike_in(verdict.methods, problem)
+    }
+    if VERSION in aspects:
+        text = "Run the earlier version again with --redo, or declare the versions alike."
+        return Advice(text, command_line("submit", runs.sweep.name, ["--keep"]))
+    if aspects:
+        text = "Submit the methods with the same test settings."
+        if LENGTHS in aspects and runs.axis.metric in runs.length_metrics:
+            text += (
+                f" Or compare at one length: --value {runs.axis.metric} --where {runs.length}=N."
+            )
+        if not aspects.isdisjoint(
+            name for run in verdict.summary.measurements for name, _ in run.problem
+        ):
+            text += " To compare different problems on purpose, add their parameter to --by."
+        return Advice(text)
+    if runs.choices:
+        return Advice("Give the methods equally many candidates, or choose by another metric.")
+    return Advice(f"Have every method give a value of {verdict.goal.metric}.")
 
 
 def leading_verdict(runs: Runs) -> Compared | None:

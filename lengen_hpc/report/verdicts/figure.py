@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, PaperFigure
-from lengen_hpc.report.verdicts.tables import headline, pair_rows
+from lengen_hpc.report.verdicts.tables import headline, pair_rows, remarks
 from lengen_hpc.report.verdicts.verdict import MethodRanking
 
 MOST_NAMED_PROBLEMS = 9
@@ -31,6 +31,8 @@ def verdict_figure(verdict: MethodRanking) -> PaperFigure:
         styles = dict.fromkeys(styles, UNNAMED)
     for row, pair in enumerate(pairs):
         axes.plot(pair.improvement, row, **(UNCLEAR if pair.verdict == "unclear" else MEAN))
+        if pair.obstacle:
+            axes.text(1 / 2, row, "not comparable", ha="center", va="center", backgroundcolor="w")
         for index, problem in enumerate(problems):
             if problem in pair.by_problem:
                 place = row + DODGE * (index / (len(problems) - 1) - 1 / 2)
@@ -52,6 +54,7 @@ def verdict_figure(verdict: MethodRanking) -> PaperFigure:
     sentences = [headline(verdict), "A large dot is filled if its pair has a verdict."]
     if problems:
         sentences.append(f"Small marks are each {verdict.runs.labels.names(verdict.across)} alone.")
-    figure.remarks, figure.caption = verdict.remarks, " ".join([*sentences, *verdict.remarks])
+    figure.remarks = remarks(verdict)
+    figure.caption = " ".join([*sentences, *figure.remarks])
     figure.numbers, figure.stem = pd.DataFrame(pair_rows(verdict)), "verdict"
     return figure

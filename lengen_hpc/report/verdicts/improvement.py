@@ -1,83 +1,171 @@
 """Whether one method beats another over several problems (Agarwal et al., arXiv 2108.13264).
 
-Scores are given so that higher is better, with -inf for a seed that has failed.
+The test moves whole seeds between the two methods, since a seed's luck may hold in every problem.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cache, reduce
-from itertools import count
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from itertools import combinations, count
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import stats
 
 from lengen_hpc.report.statistics import Floats
 
 SIGNIFICANCE = 0.05
 MAX_SEEDS = 100
-# Each problem's probability is summed as a whole number of so many parts, or of fewer if exact.
-MOST_PARTS = 14_400
+FEWEST_SEEDS = 4
+# Ten seeds of each method can be dealt in 184,756 ways.
+MOST_EXACT_DEALS = 200_000
+RANDOM_DEALS = 40_000
+TIE = 1e-9
 
-Problem = tuple[ArrayLike, ArrayLike]
-"""The seeds' scores of the two methods on one problem."""
-
-
-def improvement(a: ArrayLike, b: ArrayLike) -> float:
-    """Return the probability that a run of `a` beats one of `b`, with a tie as a half."""
-    first, second = np.asarray(a)[:, None], np.asarray(b)
-    return float(np.mean((first > second) + (first == second) / 2))
+Seed = Mapping[Hashable, Sequence[float]]
+"""The scores of a seed's runs, by problem. Higher is better; -inf has diverged, and NaN failed."""
 
 
-def mean_improvement(problems: Sequence[Problem]) -> float:
-    return fmean(improvement(*each) for each in problems)
+class PermutationTest(NamedTuple):
+    """One method against another."""
+
+    by_problem: dict[Hashable, float]
+    """The probability that a run of the first beats one of the second, with a tie as a half."""
+    p: float
+    least_p: float
+    """What the clearest result would give with these seeds."""
+    seeds: int
+    """Those of the method that has fewer."""
+    is_exact: bool
+
+    @property
+    def improvement(self) -> float:
+        return fmean(self.by_problem.values()) if self.by_problem else math.nan
 
 
-def p_value(problems: Sequence[Problem]) -> float:
-    """Test the mean improvement against every way to deal each problem's runs to the two methods.
+def permutation_test(
+    a: Sequence[Seed], b: Sequence[Seed], *, failed_last: bool = False
+) -> PermutationTest:
+    """Test the mean improvement on the problems that both have scores for.
 
-    The problems are independent, so the distribution of their sum is a convolution. It is
-    two-sided as in scipy: twice the smaller tail.
+    Failed runs are left out, unless they rank last. The test is two-sided as in scipy: twice the
+    smaller tail.
     """
-    halves = [2 * np.size(a) * np.size(b) for a, b in problems]
-    parts, observed, distributions = min(math.lcm(*halves), MOST_PARTS), 0, []
-    for (a, b), most in zip(problems, halves, strict=True):
-        scaled = np.rint(np.arange(most + 1) * parts / most).astype(int)
-        ties = np.unique(np.append(a, b), return_counts=True)[1]
-        distributions.append(np.bincount(scaled, _null_distribution(tuple(ties), np.size(a))))
-        observed += scaled[round(improvement(a, b) * most)]
-    total = reduce(np.convolve, distributions)
-    return float(min(1, 2 * min(total[: observed + 1].sum(), total[observed:].sum())))
+    seeds, is_of_a = [*a, *b], np.arange(len(a) + len(b)) < len(a)
+    leads, by_problem = np.zeros(len(seeds)), {}
+    is_scored = np.zeros(len(seeds), dtype=bool)
+    for problem in dict.fromkeys(problem for seed in a for problem in seed):
+        scores = [_ranked(seed.get(problem, ()), failed_last) for seed in seeds]
+        has_run = np.array([len(runs) > 0 for runs in scores])
+        if pairs := (has_run & is_of_a).sum() * (has_run & ~is_of_a).sum():
+            # Within a method the leads cancel, so their sum over `a` is its lead over `b`.
+            own = _leads(scores) / pairs
+            by_problem[problem] = round(float(1 + own[is_of_a].sum()) / 2, 12)
+            leads, is_scored = leads + own, is_scored | has_run
+    if not by_problem:
+        return PermutationTest({}, 1, 1, 0, is_exact=True)
+
+    # A seed can trade places only with one that has run the same problems.
+    groups: dict[frozenset[Hashable], list[int]] = {}
+    for index in np.flatnonzero(is_scored).tolist():
+        groups.setdefault(frozenset(by_problem.keys() & seeds[index].keys()), []).append(index)
+    movable = [group for group in groups.values() if 0 < is_of_a[group].sum() < len(group)]
+    sizes = tuple((len(group), int(is_of_a[group].sum())) for group in movable)
+    ways = math.prod(math.comb(*size) for size in sizes)
+    order = np.array([index for group in movable for index in group], dtype=int)
+    dealt, observed = _deals(sizes) @ leads[order], leads[order] @ is_of_a[order]
+    lower, upper = (dealt <= observed + TIE).mean(), (dealt >= observed - TIE).mean()
+    tail = upper if leads[is_of_a].sum() > 0 else lower
+    fewest = min(is_of_a[order].sum(), (~is_of_a[order]).sum())
+    p, least_p = min(1, 2 * float(tail)), min(1, 2 / len(dealt))
+    return PermutationTest(by_problem, p, least_p, int(fewest), ways <= MOST_EXACT_DEALS)
 
 
-@cache
-def _null_distribution(ties: tuple[int, ...], size: int) -> Floats:
-    """Return the probability of each value of 2 U, if `size` of the runs are picked at random.
+def _ranked(scores: Sequence[float], failed_last: bool) -> list[float]:
+    if failed_last:
+        return [-math.inf if math.isnan(score) else score for score in scores]
+    return [score for score in scores if not math.isnan(score)]
 
-    U is Mann and Whitney's. `ties` has how many runs share each score, from the lowest up.
+
+def _leads(scores: Sequence[Sequence[float]]) -> Floats:
+    """Return for each seed how many others it beats, less how many beat it.
+
+    A seed with several runs has the mean of theirs, so that it counts as much as any other.
     """
-    doubled_ranks = (2 * stats.rankdata(np.repeat(range(len(ties)), ties))).astype(int)
-    least, most = size * (size + 1), size * (2 * sum(ties) - size + 1)
-    ways = np.zeros((size + 1, most + 1))
-    ways[0, 0] = 1  # By the number of runs picked, and the sum of their ranks.
-    for rank in doubled_ranks:
-        ways[1:, rank:] = ways[1:, rank:] + ways[:-1, :-rank]
-    return np.asarray(ways[size, least:] / ways[size].sum())
+    sizes = np.array([len(runs) for runs in scores])
+    seed_of_run = np.repeat(np.arange(len(scores)), sizes)
+    runs, weights = np.concatenate(scores), 1 / sizes[seed_of_run]
+    signs = (runs[:, None] > runs).astype(float) - (runs[:, None] < runs)
+    return np.bincount(seed_of_run, weights * (signs @ weights), len(scores)).astype(float)
+
+
+@lru_cache(maxsize=4)
+def _deals(sizes: tuple[tuple[int, int], ...]) -> Floats:
+    """Return a row for each way to deal the seeds, with a 1 for those that go to the first method.
+
+    `sizes` has each group's seeds, and how many of them the first method gets. If the ways are too
+    many, the rows are the true one and a seeded sample.
+    """
+    if math.prod(math.comb(*size) for size in sizes) > MOST_EXACT_DEALS:
+        rng = np.random.default_rng(0)
+        groups = [np.tile(np.arange(total) < own, (RANDOM_DEALS, 1)) for total, own in sizes]
+        for group in groups:
+            rng.permuted(group[1:], axis=1, out=group[1:])
+        return np.hstack(groups).astype(float)
+    deals = np.zeros((1, 0))
+    for total, own in sizes:
+        chosen = np.array(list(combinations(range(total), own)))
+        rows = np.zeros((len(chosen), total))
+        np.put_along_axis(rows, chosen, 1, axis=1)
+        deals = np.hstack([np.repeat(deals, len(rows), axis=0), np.tile(rows, (len(deals), 1))])
+    return deals
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Correct for the number of tests, so that the level holds for all of them together."""
     order = np.argsort(p_values, kind="stable")
-    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    scaled = np.array(p_values, dtype=float)[order] * np.arange(len(order), 0, -1)
     return list(map(float, np.maximum.accumulate(scaled).clip(max=1)[order.argsort()]))
 
 
-def least_p(sizes: Sequence[tuple[int, int]]) -> float:
-    """Return the p of a method whose every run wins, given each problem's numbers of seeds."""
-    return 2 * math.prod(1 / math.comb(n + m, n) for n, m in sizes)
+class Evidence(NamedTuple):
+    """One method against another, with the failed runs left out and with them last."""
+
+    left_out: PermutationTest
+    last: PermutationTest
+
+    @classmethod
+    def of(cls, a: Sequence[Seed], b: Sequence[Seed]) -> "Evidence":
+        left_out = permutation_test(a, b)
+        scores = (score for seed in (*a, *b) for runs in seed.values() for score in runs)
+        has_failures = any(map(math.isnan, scores))
+        return cls(left_out, permutation_test(a, b, failed_last=True) if has_failures else left_out)
+
+    def reversed(self) -> "Evidence":
+        """Return it as the second method sees it."""
+        left_out, last = (
+            test._replace(by_problem={key: 1 - share for key, share in test.by_problem.items()})
+            for test in self
+        )
+        return Evidence(left_out, last)
+
+    @property
+    def p_values(self) -> tuple[float, float]:
+        """Those of the two tests. If they favour different methods, that is no evidence."""
+        do_agree = (self.left_out.improvement - 1 / 2) * (self.last.improvement - 1 / 2) > 0
+        return (self.left_out.p, self.last.p) if do_agree else (1, 1)
+
+    @property
+    def has_enough_seeds(self) -> bool:
+        return self.left_out.seeds >= FEWEST_SEEDS
 
 
-def seeds_needed(problems: int, pairs: int) -> int:
+def corrected_p_values(pairs: Sequence[Evidence]) -> list[float]:
+    """Return each pair's larger p, after Holm's correction of each kind of test."""
+    left_out, last = (holm([pair.p_values[kind] for pair in pairs]) for kind in (0, 1))
+    return list(map(max, left_out, last))
+
+
+def seeds_needed(pairs: int) -> int:
     """Return the fewest seeds with which a verdict is possible."""
-    return next(n for n in count(1) if pairs * least_p([(n, n)] * problems) < SIGNIFICANCE)
+    return next(n for n in count(FEWEST_SEEDS) if pairs * 2 / math.comb(2 * n, n) < SIGNIFICANCE)

@@ -29,7 +29,8 @@ class AdditionReport(LengthReport):
             median_reach=("reach", "median"),
             worst_reach=("reach", "min"),
         )
-        means = over_seeds(self.table, self.cell, "gen_em", "in_dist_em").drop(columns=self.cell)
+        means = over_seeds(self.table, self.cell, "gen_em", "in_dist_em", ddof=self.ddof)
+        means = means.drop(columns=self.cell)
         summary = reach.reset_index().join(means.round(DECIMALS))
         return {"summary": summary, "variance": self._variance()}
 

@@ -1,6 +1,7 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
@@ -106,13 +107,23 @@ class AlgorithmicParams(TrainedParams):
             "train_min_length": min(self.train_min_length, longest),
             "train_max_length": longest,
             "true_max_length": None,
+            "inherited_lengths": None if part.train_max_length else self.inherited_lengths,
             "test_max_length": min(self.test_max_length, last or self.test_max_length),
         }
         return self.model_copy(update=lengths)
 
-    def multiple_of(self, length: int) -> int:
-        """Return the least multiple of the longest training length that covers this length."""
-        return max(1, math.ceil(length / self.longest_true_length))
+    def bins(self, lengths: Iterable[int]) -> dict[int, list[int]]:
+        """Group lengths by the least multiple of the longest training length that covers them.
+
+        A length in a gap between the stages' training lengths is in no group.
+        """
+        longest, bins = self.longest_seen, dict[int, list[int]]()
+        for length in lengths:
+            if length > longest:
+                bins.setdefault(math.ceil(length / longest), []).append(length)
+            elif self.has_seen(length):
+                bins.setdefault(1, []).append(length)
+        return bins
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         return self.packed_path(self.fast_path, on_gpu=on_gpu)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.studies.algorithmic.params import AlgorithmicParams, bin_name
+from lengen_hpc.studies.algorithmic.params import bin_name
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -56,11 +56,6 @@ class AlgorithmicReport(LengthReport):
         )
 
     @cached_property
-    def trained_lengths(self) -> pd.Series[int]:
-        params = (cast(AlgorithmicParams, run.task.params) for run in self.runs.rows)
-        return pd.Series([each.longest_true_length for each in params], self.table.index)
-
-    @cached_property
     def _is_perfect(self) -> pd.Series[bool]:
         return self.table.reindex(columns=["val_em"])["val_em"] == 1
 
@@ -68,6 +63,8 @@ class AlgorithmicReport(LengthReport):
         multiples = range(1, 1 + int(self.points["length"].max()))
         bins = [name for name in map(bin_name, multiples) if name in self.runs.metrics]
         further = [it for it in self.runs.metrics if it.rpartition(".")[0] in self.runs.tests]
-        summary = over_seeds(runs, self.cell, "gen_em", *bins, "reach", "steps", *further)
+        summary = over_seeds(
+            runs, self.cell, "gen_em", *bins, "reach", "steps", *further, ddof=self.ddof
+        )
         # The counts that follow are all alike, since a run that diverges scores 0.
         return summary.loc[:, :"n_runs"].round(DECIMALS)

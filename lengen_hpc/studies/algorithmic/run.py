@@ -13,6 +13,7 @@ from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import in_eval_mode
 from lengen_hpc.training.evaluation import Accuracy
 from lengen_hpc.training.global_rngs import seeded_global_rngs
+from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.outcomes import by_length, exact_match_outcome
 from lengen_hpc.training.positions import Learned
 from lengen_hpc.training.recipe import Recipe, Training, Validation
@@ -42,7 +43,7 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
         training, batches = super().set_up(), cast(Algorithmic, self.batches)
         if batches.params.is_self_trained:
             model, part = training.trainer.model, batches.trained[0]
-            with in_eval_mode(model), seeded_global_rngs(0, "self-labelling"):
+            with in_eval_mode(model), without_trace(model), seeded_global_rngs(0, "self-labelling"):
                 labelled = SelfLabelled(batches.params, part, model, cast(Start, self.start).name)
             batches.self_labelled = labelled
             write_text(self.workspace.folder / LABEL_SCORES, json.dumps(labelled.metrics()))
@@ -59,11 +60,11 @@ def binned_outcome(
     params: AlgorithmicParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
     """Give the mean exact match for each multiple of the training length, and the reach."""
-    bins: dict[str, list[float]] = {}
-    for length, score in scores.items():
-        bins.setdefault(bin_name(params.multiple_of(length)), []).append(score.exact_match)
     usual = exact_match_outcome(params, scores, is_final).metrics
-    metrics = {name: fmean(values) for name, values in bins.items()}
+    metrics = {
+        bin_name(multiple): fmean(scores[length].exact_match for length in lengths)
+        for multiple, lengths in params.bins(scores).items()
+    }
     names = ("exact_match", "token_accuracy") if is_final else ("exact_match",)
     return Outcome(
         metrics={**metrics, "gen_em": usual["gen_em"], "reach": usual["reach"]},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
 from lengen_hpc.studies.algorithmic.params import (
     NAMES,
     TEST_BATCH_SIZE,
+    TEST_FACTOR,
     AlgorithmicParams,
     bin_name,
 )
@@ -23,6 +24,7 @@ from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_le
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import Conflict, hashable
+from lengen_hpc.sweep.scores import TRAIN_LENGTHS
 from lengen_hpc.sweep.study import Prediction, Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
 from lengen_hpc.training.study import (
@@ -61,14 +63,19 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     def pin(self, params: AlgorithmicParams) -> AlgorithmicParams:
         if not params.train_lengths:  # `conflicts` says why.
             return params
-        return with_lengths_and_positions(super().pin(params), self._trial(params))
+        params = super().pin(params)
+        if params.inherited_lengths and "test_max_length" not in params.model_fields_set:
+            longest = TEST_FACTOR * params.longest_seen
+            params = params.model_copy(update={"test_max_length": longest})
+        return with_lengths_and_positions(params, self._trial(params))
 
-    def following(
-        self, previous: AlgorithmicParams, params: AlgorithmicParams
+    def inheriting(
+        self, ancestors: Sequence[AlgorithmicParams], params: AlgorithmicParams
     ) -> AlgorithmicParams:
-        if params.is_self_trained and not params.true_max_length:
-            params = params.model_copy(update={"true_max_length": previous.longest_true_length})
-        return super().following(previous, params)
+        # A stored task has this already.
+        if ancestors and params.is_self_trained and not params.true_max_length:
+            params = params.model_copy(update={"true_max_length": ancestors[0].longest_true_length})
+        return super().inheriting(ancestors, params)
 
     def start_conflicts(
         self, params: AlgorithmicParams, previous: AlgorithmicParams | None
@@ -114,21 +121,42 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
         params = self.params_of(checkpoint, self.load_checkpoint(checkpoint).params)
         # Through the recipe, which notices if the problem's vocabulary has changed.
-        loaded = self.recipe(params, LoadingWorkspace(checkpoint)).load(checkpoint)
-        model, parts = loaded.model.eval(), named_parts(params)
+        model = self.recipe(params, LoadingWorkspace(checkpoint)).load_for_test(checkpoint)
+        parts = named_parts(params)
         return map(partial(answer_with, model, without_clashes(params), parts), questions)
 
     def declared_metrics(self, params: AlgorithmicParams) -> Iterator[Metric]:
-        yield Metric(bin_name(1), IN_DIST_EM.label, "higher", on_training_lengths=True)
-        for n in range(2, params.multiple_of(params.test_max_length) + 1):
-            yield Metric(bin_name(n), f"exact match at {n - 1} to {n} times the length", "higher")
-        yield Metric("val_em", "exact match on the validation samples", "higher", True)
-        yield Metric("val_loss", "validation loss", "lower", on_training_lengths=True)
+        own = params.train_lengths
+        for multiple, lengths in params.bins(params.scored_lengths).items():
+            label = f"exact match at {multiple - 1} to {multiple} times the length"
+            metric = IN_DIST_EM if multiple == 1 else Metric("", label, "higher")
+            yield metric._replace(name=bin_name(multiple)).at(lengths)
+        yield Metric("val_em", "exact match on the validation samples", "higher", True, own)
+        yield Metric("val_loss", "validation loss", "lower", True, own)
         if params.is_self_trained:
             yield Metric("label_em", "share of right answers among the model's own", "higher")
             yield Metric("labels_kept", "share of the model's own answers trained on", "higher")
         yield Metric("steps", "steps until training ended")
-        yield from (GEN_EM, TOKEN_ACCURACY, LOSS)
+        yield from (GEN_EM.at(params.unseen_lengths), TOKEN_ACCURACY, LOSS._replace(lengths=own))
+
+    def params_of_test(
+        self, params: AlgorithmicParams, test: str, details: Mapping[str, Any]
+    ) -> AlgorithmicParams:
+        tested = super().params_of_test(params, test, details)
+        ends = details.get(f"{test}.{TRAIN_LENGTHS}")
+        scored = details.get(f"{test}.exact_match_by_length")
+        if test in (params.further_tests or {}) or not (ends and scored):
+            return tested
+        # A mixture's part has lengths of its own, which only its code and the result know.
+        lengths = {
+            "regime": "mix",
+            "train_min_length": ends[0],
+            "train_max_length": ends[1],
+            "true_max_length": None,
+            "inherited_lengths": None,
+            "test_max_length": max(map(int, scored)),
+        }
+        return tested.model_copy(update=lengths)
 
     def tuning_metric(self, params: AlgorithmicParams) -> str:
         return "val_loss"  # An exact match of 0 or 1 for all would rank nothing.

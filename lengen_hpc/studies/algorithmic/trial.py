@@ -12,7 +12,7 @@ from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
 # What the trial depends on, beside the problem's arguments.
 DECIDING = (
     *("problem", "regime", "train_min_length", "train_max_length", "test_max_length"),
-    *("self_train", "true_max_length"),
+    *("self_train", "true_max_length", "inherited_lengths"),
 )
 
 

@@ -20,6 +20,8 @@ ENCODING = [
     *("position", "randomize_positions", "random_offset", "max_positions"),
     *("fire_threshold", "rope_base", "hard_alibi_heads"),
 ]
+TRAINED = "longest_trained"
+"""The column of the longest length that a run, or one that it builds on, has trained on."""
 
 
 def max_degradation(runs: Runs) -> float:
@@ -66,7 +68,7 @@ def _named_summary(
     names = (runs.labels.value("position", each) for each in heads)
     pairs = zip(names, runs.labels.rows(summary, others, ""), strict=True)
     summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
-    is_own = summary["length"] == summary["train_length"]
+    is_own = summary["length"] == summary[TRAINED]
     return summary, summary[~is_own].merge(summary[is_own], on=cell, suffixes=("", "_own"))
 
 
@@ -85,7 +87,7 @@ def _results(tested: pd.DataFrame) -> str:
     return table(
         {
             "Encoding": tested["name"],
-            "Lengths": tested["train_length"].astype(str) + " → " + tested["length"].astype(str),
+            "Lengths": tested[TRAINED].astype(str) + " → " + tested["length"].astype(str),
             "Perplexity, as trained": _mean_and_std(tested, "ppl", ".2f", "_own"),
             "Perplexity, as tested": _mean_and_std(tested, "ppl", ".2f"),
             "Degradation, %": _mean_and_std(tested, "degradation", "+.1f"),

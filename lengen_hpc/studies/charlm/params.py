@@ -60,7 +60,7 @@ class CharlmParams(TrainedParams):
 
     @property
     def scored_lengths(self) -> list[int]:
-        return sorted({self.train_length, *self.test_lengths})
+        return sorted({self.longest_seen, *self.test_lengths})
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()

@@ -13,7 +13,7 @@ from lengen_hpc.report.columns import not_following
 from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.studies.charlm import findings
-from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS
+from lengen_hpc.studies.charlm.findings import DIVERGED, EXTRAPOLATES, FAILS, TRAINED
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
 
@@ -27,21 +27,24 @@ class CharlmReport(LengthReport):
     @cached_property
     def table(self) -> pd.DataFrame:
         """Adds `ppl_ratio`: the ratio at the longest test length, if that is beyond training."""
-        longer = self._ratios[self._ratios["length"] > self._ratios["train_length"]]
+        longer = self._ratios[self._ratios["length"] > self._ratios[TRAINED]]
         longest = longer.sort_values("length").drop_duplicates("run", keep="last")
         return self.runs.table.assign(ppl_ratio=longest.set_index("run")["ratio"])
 
     def reach_points(self) -> pd.DataFrame:
         # A shorter window has a higher perplexity from lack of context alone.
-        ratios = self._ratios[self._ratios["length"] >= self._ratios["train_length"]]
+        ratios = self._ratios[self._ratios["length"] >= self._ratios[TRAINED]]
         return ratios.assign(value=ratios["ratio"])
 
     def own_tables(self) -> dict[str, pd.DataFrame]:
         losses = self._losses().dropna(subset="value")
         losses = self.table[self.cell].join(losses.set_index("run"), how="inner")
         losses = losses.assign(context=losses["length"], loss=losses["value"])
-        by_position = over_seeds(losses, [*self.cell, "context"], "loss").round(DECIMALS)
-        return {"summary": self._summary(), "loss_by_position": by_position}
+        by_position = over_seeds(losses, [*self.cell, "context"], "loss", ddof=self.ddof)
+        return {
+            "summary": self._summary().drop(columns=TRAINED),
+            "loss_by_position": by_position.round(DECIMALS),
+        }
 
     def own_findings(self) -> Iterator[Finding]:
         return map(Finding, findings.conclusions(self.runs, self._summary(), self.cell))
@@ -65,7 +68,7 @@ class CharlmReport(LengthReport):
             XAxis("Characters read"),
             "Loss, in nats",
             series_styles(runs["series"]),
-            trained=runs.assign(lengths=self.table["train_length"].map(lambda n: range(1, n + 1))),
+            trained=runs.assign(lengths=self.trained_lengths.map(lambda n: (range(1, n + 1),))),
         )
         caption = (
             "The loss on the next character, after each number of characters of the longest test "
@@ -76,22 +79,23 @@ class CharlmReport(LengthReport):
     @cached_property
     def _ratios(self) -> pd.DataFrame:
         """`points`, with each perplexity's `ratio` to the run's at its training length."""
-        trained = self.runs.table[["train_length", "ppl"]].astype({"ppl": float})
+        trained = self.runs.table[["ppl"]].astype(float).assign(**{TRAINED: self.trained_lengths})
         points = self.points.join(trained, on="run")
         points["ratio"] = points["value"] / points.pop("ppl")
         return points
 
     def _summary(self) -> pd.DataFrame:
         """Return a row for each configuration and length. Degradation is in percent, run by run."""
-        points = self._ratios.drop(columns="train_length").join(self.table[self.cell], on="run")
+        points = self._ratios.join(self.table[self.cell], on="run")
         points["ppl"], points["loss"] = points["value"], np.log(points["value"])
         points["degradation"] = 100 * (points["ratio"] - 1)
-        summary = over_seeds(points, [*self.cell, "length"], "loss", "ppl", "degradation")
+        cell = [*self.cell, TRAINED, "length"]
+        summary = over_seeds(points, cell, "loss", "ppl", "degradation", ddof=self.ddof)
         summary = summary.round(DECIMALS)
 
         extrapolates = summary["mean_degradation"] < findings.max_degradation(self.runs)
         status = extrapolates.map({True: EXTRAPOLATES, False: FAILS})
-        status = status.where(summary["length"] > summary["train_length"])
+        status = status.where(summary["length"] > summary[TRAINED])
         # A mean of the remaining runs would make a configuration that diverges look too good.
         is_whole = summary["n_degradation"] == summary["n_runs"]
         summary.insert(

@@ -29,7 +29,7 @@ def _outcome(
     corpus: Corpus, params: CharlmParams, scores: Mapping[int, Perplexity], is_final: bool
 ) -> Outcome:
     metrics = {
-        "ppl": scores[params.train_length].ppl,
+        "ppl": scores[params.longest_seen].ppl,
         **{f"ppl_at_{n}": scores[n].ppl for n in sorted(params.test_lengths)},
         "bigram_ppl": corpus.bigram_perplexity,
     }

@@ -83,13 +83,23 @@ class CharlmStudy(TrainedStudy[CharlmParams]):
         )
 
     def declared_metrics(self, params: CharlmParams) -> Iterator[Metric]:
-        yield Metric("ppl", "perplexity", "lower", on_training_lengths=True)
+        trained, longest = params.longest_seen, params.scored_lengths[-1]
+        yield Metric("ppl", "perplexity", "lower", on_training_lengths=True, lengths=[trained])
         yield from (
             Metric(f"ppl_at_{n}", f"perplexity at {n}", "lower") for n in params.test_lengths
         )
-        yield Metric("ppl_ratio", "perplexity over that at the training length", "lower")
+        yield Metric(
+            "ppl_ratio",
+            "perplexity over that at the training length",
+            "lower",
+            lengths=sorted({trained, longest}),
+            label_with_lengths=f"perplexity at {longest} over that at {trained}",
+        )
         yield Metric("bigram_ppl", "perplexity of a bigram model", "lower")
-        yield LOSS
+        yield LOSS._replace(lengths=params.train_lengths)
+
+    def problem_settings(self, params: CharlmParams) -> dict[str, object]:
+        return {"corpus": f"the text with the hash {params.corpus_sha256!s:.8}"}
 
     def _corpus(self, params: CharlmParams) -> Text:
         return self._text("corpus", params.corpus, params.corpus_sha256)

@@ -20,9 +20,9 @@ from lengen_hpc.studies.command.metric_files import LOGS, States, end_last_row, 
 from lengen_hpc.studies.command.process import ProgramProcess
 from lengen_hpc.studies.command.reader import MetricsReader
 from lengen_hpc.studies.command.transcript import CONTINUES, ENDS, STARTS
-from lengen_hpc.sweep.command import CommandParams, respelled
+from lengen_hpc.sweep.command import NO_PREVIOUS, CommandParams, respelled
 from lengen_hpc.sweep.study import Outcome
-from lengen_hpc.worker.attempt import say
+from lengen_hpc.worker.attempt import adopt_changes_to_previous, say
 from lengen_hpc.worker.environment import with_own_port
 from lengen_hpc.worker.faults import ProgramError
 from lengen_hpc.worker.task_process import GRACE_SECONDS
@@ -62,11 +62,11 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     follows_failure = metrics.transcript.runs in metrics.transcript.ended_runs
     if params.stop_signal == TIME_WARNING.name:
         workspace.receive_time_warning()
+    if workspace.parent_copy:
+        _check_parent(params, workspace.parent_copy.parent)
+        is_resuming |= bool(workspace.parent_copy.changed_files())
     previous = str(workspace.previous / PROGRAM_FOLDER) if workspace.previous else None
     arguments = params.arguments(str(folder), previous, resuming=is_resuming)
-    # A program that resumes only if it finds files would otherwise start afresh, and say nothing.
-    if previous and not Path(previous).is_dir() and any(previous in each for each in arguments):
-        raise LengenError(f"{previous} is not here; `pull --checkpoints` brings it")
     start = (workspace.folder / LOG).stat().st_size
     program = _start(params, arguments, copy.launcher)
     try:
@@ -79,6 +79,8 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
         say(f"\n{ENDS}{ENDING}")
         metrics.update()
         raise crash
+    if has_succeeded:  # Now, since the metrics may be among them.
+        adopt_changes_to_previous(workspace)
     if earlier and has_succeeded:
         _set_aside_leftovers(folder, earlier, follows_failure=follows_failure)
     ending = _ending(status)
@@ -87,6 +89,19 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
         metrics.update()
         raise Interrupted if is_interrupted else _error(status, ending, last)
     return metrics.outcome()
+
+
+def _check_parent(params: CommandParams, parent: Path) -> None:
+    """Refuse a stage whose program would find no files, start afresh, and say nothing."""
+    if not params.takes_previous:
+        raise LengenError(NO_PREVIOUS)
+    if not (given := parent / PROGRAM_FOLDER).is_dir():
+        raise LengenError(f"{given} is not here; `pull --checkpoints` brings it")
+    if not has_files(given):
+        raise LengenError(
+            f"{{previous}} is empty: the earlier stage, {parent.name}, saved nothing in its "
+            "{dir}. Have the program save there, and submit with --redo"
+        )
 
 
 def _is_edited(params: CommandParams, folder: Path, copy: TaskCopy) -> bool:

@@ -7,7 +7,6 @@ import pandas as pd
 from lengen_hpc.formatting import count
 from lengen_hpc.report.pages.markdown import bullets, configuration_table, document, number, table
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.statistics import sample_std
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS
 from lengen_hpc.studies.rope.tables import best_of_each, correlations, grouped, name_of, scores
 
@@ -110,11 +109,10 @@ def _methods(results: pd.DataFrame) -> Iterator[str]:
     yield f"At {best.index[-1]}, {longest.index[0]} is best, with {longest.iloc[0]:.2f}{unscaled}."
     by_method = grouped(results[results["context"].isin(best.index)], ["method"])
     # A method that diverges could look consistent in its remaining runs.
-    by_method["spread"] = sample_std(by_method, "ppl")
-    for row in by_method.query("n_ppl == n_runs > 1").nsmallest(1, "spread").itertuples():
+    for row in by_method.query("n_ppl == n_runs > 1").nsmallest(1, "std_ppl").itertuples():
         yield (
             f"The most consistent method is {row.method}: over all its runs at those contexts, "
-            f"its perplexity is {row.mean_ppl:.2f} ± {row.spread:.2f}."
+            f"its perplexity is {row.mean_ppl:.2f} ± {row.std_ppl:.2f}."
         )
 
 

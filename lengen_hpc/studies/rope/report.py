@@ -37,8 +37,8 @@ class RopeReport(LengthReport):
         table = scores(self.runs)
         return {
             "summary": best_of_each(table),
-            "by_method": grouped(table, ["method"]),
-            "by_context": grouped(table, ["context"]),
+            "by_method": grouped(table, ["method"], self.ddof),
+            "by_context": grouped(table, ["context"], self.ddof),
             "correlations": correlations(table),
             "passkey": passkey_trials(self.runs),
         }

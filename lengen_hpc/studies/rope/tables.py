@@ -29,7 +29,7 @@ def name_of(rows: pd.DataFrame) -> list[str]:
     return [f"{method} ({settings})" if settings else method for method, settings in pairs]
 
 
-def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
+def grouped(table: pd.DataFrame, cell: Sequence[str], ddof: int = 1) -> pd.DataFrame:
     """Return each cell's statistics, its best configuration, and how many runs are in each mean."""
     ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
     ranked = ranked.sort_values("ppl", kind="stable")
@@ -38,7 +38,7 @@ def grouped(table: pd.DataFrame, cell: Sequence[str]) -> pd.DataFrame:
     statistics = by_cell(ranked, cell).agg(
         n_runs=("ppl", "size"),
         mean_ppl=("ppl", "mean"),
-        std_ppl=("ppl", lambda values: values.std(ddof=0)),
+        std_ppl=("ppl", lambda values: values.std(ddof=ddof)),
         best_ppl=("ppl", "min"),
         worst_ppl=("ppl", "max"),
         mean_longppl=("longppl", "mean"),

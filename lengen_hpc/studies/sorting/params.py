@@ -36,6 +36,7 @@ class SortingParams(TrainedParams):
     )
     field_names: ClassVar = FieldNames("train_min_k", "train_max_k", "test_max_k")
     sample_fields: ClassVar = ("allow_duplicates",)
+    vocabulary_fields: ClassVar = ("vocab_n",)
 
     n_layers: Count = 2
     n_embd: Count = 128
@@ -91,17 +92,17 @@ class SortingParams(TrainedParams):
 
     @property
     def scored_lengths(self) -> list[int]:
-        return sorted({*self.train_lengths, *self.test_lengths})
+        return sorted({*self.seen_lengths, *self.test_lengths})
 
     @property
     def finally_scored_lengths(self) -> list[int]:
         """With the lengths between training and testing, or evenly spaced ones if they are many."""
-        gap = range(self.train_max_k + 1, self.test_min_k)
+        gap = range(self.longest_seen + 1, self.test_min_k)
         return sorted({*self.scored_lengths, *gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]})
 
     @property
     def tests_on_trained_lengths(self) -> bool:
-        return any(self.test_min_k <= length <= self.test_max_k for length in self.train_lengths)
+        return any(self.test_min_k <= length <= self.test_max_k for length in self.seen_lengths)
 
     @property
     def architecture(self) -> Architecture:

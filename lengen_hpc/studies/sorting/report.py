@@ -37,20 +37,22 @@ class SortingReport(LengthReport):
         return [*PUBLISHED_CELL, *self._unpublished_settings]
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        # Rounded first, so that the thresholds agree with the means as they are printed.
-        summary = over_seeds(self.table, self.cell, "gen_em")[[*self.cell, *STATISTICS]]
-        summary = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
-        printed = _with_flags_as(summary, "int64", "Int64")
-        for column in ("mean_gen_em", "std_gen_em"):
-            printed[column] = [f"{value:.{DECIMALS}f}" for value in summary[column]]
+        trained = by_cell(self.table.assign(_trained=self.trained_lengths), self.cell)["_trained"]
+        summary = self._summary.assign(train_max_k=trained.max().to_numpy())
         return {
-            "summary": printed,
+            **self.own_tables(),
             "min_k_thresholds": min_k_thresholds(summary, self.criterion.threshold),
             "intervals": self.intervals_table(),
             "min_k_confidence": self.thresholds_table("min_k"),
             "reach": self.reach_table(),
             "by_length": self.by_length_table(),
         }
+
+    def own_tables(self) -> dict[str, pd.DataFrame]:
+        printed = _with_flags_as(self._summary, "int64", "Int64")
+        for column in ("mean_gen_em", "std_gen_em"):
+            printed[column] = printed[column].map(f"{{:.{DECIMALS}f}}".format, na_action="ignore")
+        return {"summary": printed}
 
     def own_findings(self) -> Iterator[Finding]:
         tasks = (task for task, _ in self.runs.finished)
@@ -72,6 +74,13 @@ class SortingReport(LengthReport):
         yield from published_figures(self.runs, self._unpublished_settings)
         yield "fig6_accuracy_by_length", self.length_figure()
         yield "fig7_training", self.training_figure()
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        """Rounded, so that the thresholds agree with the means as they are printed."""
+        summary = over_seeds(self.table, self.cell, "gen_em", ddof=self.ddof)
+        rounded = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
+        return rounded[[*self.cell, *STATISTICS]]
 
     @property
     def _unpublished_settings(self) -> list[str]:

@@ -31,7 +31,7 @@ class SortingRecipe(Recipe[SortingParams]):
 
 def _outcome(params: SortingParams, scores: Mapping[int, Accuracy], is_final: bool) -> Outcome:
     metrics: dict[str, float | None] = {}
-    for label, lengths in (("gen", params.test_lengths), ("in_dist", params.train_lengths)):
+    for label, lengths in (("gen", params.test_lengths), ("in_dist", params.seen_lengths)):
         metrics[f"{label}_em"] = fmean(scores[k].exact_match for k in lengths)
         metrics[f"{label}_token_acc"] = fmean(scores[k].token_accuracy for k in lengths)
     return Outcome(metrics=metrics, details=by_length(scores, "exact_match", "token_accuracy"))

@@ -31,11 +31,10 @@ if TYPE_CHECKING:
 
 BYTES_A_ROW = 300
 BYTES_A_LENGTH = 35
-METRICS = (
-    *(IN_DIST_EM, GEN_EM, TOKEN_ACCURACY, LOSS),
-    Metric("in_dist_token_acc", "token accuracy at the training lengths", "higher", True),
-    Metric("gen_token_acc", "token accuracy at the test lengths", "higher"),
+IN_DIST_TOKEN_ACCURACY = Metric(
+    "in_dist_token_acc", "token accuracy at the training lengths", "higher", True
 )
+GEN_TOKEN_ACCURACY = Metric("gen_token_acc", "token accuracy at the test lengths", "higher")
 
 
 class SortingStudy(TrainedStudy[SortingParams]):
@@ -95,7 +94,17 @@ class SortingStudy(TrainedStudy[SortingParams]):
         )
 
     def declared_metrics(self, params: SortingParams) -> Iterable[Metric]:
-        return METRICS
+        seen, tested, tokens = params.seen_lengths, params.test_lengths, TOKEN_ACCURACY.label
+        return (
+            *(IN_DIST_EM.at(seen), GEN_EM.at(tested), TOKEN_ACCURACY),
+            LOSS._replace(lengths=params.train_lengths),
+            *(IN_DIST_TOKEN_ACCURACY.at(seen, tokens), GEN_TOKEN_ACCURACY.at(tested, tokens)),
+        )
+
+    def test_settings(self, params: SortingParams, metric: str) -> dict[str, object]:
+        settings = super().test_settings(params, metric)
+        del settings["test_min_k"]  # The metrics' lengths tell of it.
+        return settings
 
     def folder(self, params: SortingParams) -> PurePosixPath:
         return group_folder(params)

@@ -1,0 +1,78 @@
+"""Finding the stored results that a fault of release 0.2.0 or earlier may have made wrong."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from lengen_hpc.formatting import command_line, format_value, task_list
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import PROGRAM_FOLDER, Result, read_attempts
+from lengen_hpc.sweep.command import CommandParams
+from lengen_hpc.sweep.own_code import is_import_path
+from lengen_hpc.sweep.params import MODEL_PARTS
+
+
+class EarlierFault(NamedTuple):
+    text: str
+    """Completes "An earlier release"."""
+    where: str
+    """The condition that selects its tasks."""
+
+
+def earlier_faults(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> list[str]:
+    """Return a line for each fault, with the command that runs its tasks again."""
+    tasks_of: dict[EarlierFault, list[Task]] = {}
+    # Only later releases record which of their own files a result depends on.
+    old = [(task, result) for task, result in finished if result.code and not result.own_source]
+    for task, result in old:
+        for fault in _faults(sweep, task, result):
+            tasks_of.setdefault(fault, []).append(task)
+    for parent in _overwritten_parents(sweep, [task for task, _ in old]):
+        text = "let a stage overwrite its parent's files, from which other stages may have started"
+        fault = EarlierFault(text, f"{sweep.stage_columns[0]}>={parent.stage}")
+        tasks_of.setdefault(fault, []).append(parent)
+    return [
+        f"An earlier release {fault.text}: {task_list(tasks)}. To run them again: "
+        + command_line("redo", sweep.name, ["--where", fault.where])
+        for fault, tasks in tasks_of.items()
+    ]
+
+
+def _faults(sweep: Sweep, task: Task, result: Result) -> Iterator[EarlierFault]:
+    params = task.params
+    if isinstance(params, CommandParams):
+        if task.parent and not params.takes_previous:
+            text = "ran stages without {previous}, which got nothing from their parents"
+            yield EarlierFault(text, f"{sweep.stage_columns[0]}>0")
+        return
+    for part in MODEL_PARTS if sweep.study.chooses_device else ():
+        if not is_import_path(code := getattr(params, part, None)) or part in params.unused():
+            continue
+        causes = ["it keeps state between calls"]
+        if task.parent or getattr(params, "init_sha256", None):
+            causes.append("a saved buffer of it follows from a setting that the stage changed")
+        causes += [
+            f"the default of {name} is not {format_value(value)}, with which it was trained"
+            for name, value in result.logged_with.items()
+            if name.startswith(f"{part}.") and value is not None
+        ]
+        yield EarlierFault(
+            f"has scored {code} wrongly if {', or if '.join(causes)}", f"{part}={code}"
+        )
+
+
+def _overwritten_parents(sweep: Sweep, tasks: Sequence[Task]) -> list[Task]:
+    """Return the parents with a file that was written while one of these stages ran."""
+    if sweep.study.chooses_device:  # Our own studies only read a parent's weights.
+        return []
+    found: dict[int, Task] = {}
+    for task in (task for task in tasks if task.parent):
+        parent = next(sweep.earlier_stages(task))
+        folder = sweep.path_of(parent) / (PROGRAM_FOLDER if sweep.spec.program else "")
+        attempts = read_attempts(sweep.path_of(task))
+        spans = [(it.started.timestamp(), it.updated.timestamp()) for it in attempts]
+        with suppress(OSError):
+            times = (path.stat().st_mtime for path in folder.rglob("*") if path.is_file())
+            if any(start < time <= end for time in times for start, end in spans):
+                found[parent.number] = parent
+    return list(found.values())

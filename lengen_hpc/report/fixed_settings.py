@@ -1,0 +1,33 @@
+"""The parameters that several sweeps each hold fixed, at different values."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from lengen_hpc.formatting import format_value
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.sweep.params import Params
+
+
+def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Iterator[str]:
+    """Yield a text for each that is not `shown`, as in `steps (base: 100, ours: 900)`."""
+    by_sweep: dict[str, list[Params]] = {}
+    for run in (run for runs in parts for run in runs.rows):
+        by_sweep.setdefault(run.sweep.name, []).append(run.task.params)
+    fixed: dict[str, dict[str, str]] = {}
+    for sweep, tasks in by_sweep.items() if len(by_sweep) > 1 else ():
+        for name, value in _fixed_values(tasks).items():
+            fixed.setdefault(name, {})[sweep] = format_value(value)
+    for name, values in fixed.items():
+        if name not in shown and len(set(values.values())) > 1:
+            yield f"{name} ({', '.join(f'{sweep}: {value}' for sweep, value in values.items())})"
+
+
+def _fixed_values(tasks: Iterable[Params]) -> dict[str, object]:
+    """Return the values that are the same in all the tasks on which they have an effect."""
+    values: dict[str, object] = {}
+    varying = set()
+    for params in tasks:
+        unused = params.unused()
+        for name, value in (params.description() | params.evaluation()).items():
+            if name not in unused and values.setdefault(name, value) != value:
+                varying.add(name)
+    return {name: value for name, value in values.items() if name not in varying}

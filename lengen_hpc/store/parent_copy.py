@@ -1,0 +1,114 @@
+"""A stage's own copy of its parent's folder, so that nothing it does can change the parent.
+
+The copy is whole during an attempt. Between attempts it holds only what the stage has changed. Once
+the stage is done, those files are its own, and a link to the parent stands in the copy's place.
+"""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lengen_hpc.store.files import TEMPORARY, rename_with_time, temporary_sibling
+from lengen_hpc.store.task_files import ATTEMPTS, COPY, LOG, METRICS, PREVIOUS, RESULT
+
+RECORDS = (ATTEMPTS, LOG, METRICS, RESULT)
+# A small file may be rewritten within one tick of a file system's clock.
+MOST_BYTES_COMPARED = 2**20
+
+
+@dataclass(frozen=True)
+class ParentCopy:
+    sweep: Path
+    parent: Path
+    own: Path
+    """The folders of the sweep and of the two tasks."""
+
+    @property
+    def path(self) -> Path:
+        return self.own / PREVIOUS / self.parent.name
+
+    def fill(self) -> Path:
+        """Copy each file that the stage has no version of, and return the copy's path."""
+        if self.path.is_symlink():
+            self.path.unlink()
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._copy(self.parent, self.path)
+        return self.path
+
+    def changed_files(self) -> list[Path]:
+        """Return the files that the stage has written into the copy, relative to it."""
+        return [name for name in self._files() if not self._is_unchanged(name)]
+
+    def prune(self) -> None:
+        """Remove the files that are still as the parent has them."""
+        for name in filter(self._is_unchanged, list(self._files())):
+            (self.path / name).unlink()
+
+    def adopt_changes(self) -> list[Path]:
+        """Move the changed files to the same place in the stage's own folder, and return them."""
+        changed, moved = self.changed_files(), {}
+        for name in changed:
+            target = self.own / name
+            if name.parts[0] in RECORDS or os.path.lexists(target):
+                target = self.own / f"{name.parts[0]}.from-previous" / Path(*name.parts[1:])
+                if os.path.lexists(target):
+                    rename_with_time(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).rename(target)
+            moved[os.path.realpath(self.path / name)] = target
+        for link in filter(Path.is_symlink, _walk(self.own)) if moved else ():
+            if new := moved.get(os.path.realpath(link)):
+                link.unlink()
+                link.symlink_to(os.path.relpath(new, link.parent))
+        if self.path.is_dir() and not self.path.is_symlink():
+            shutil.rmtree(self.path)
+            # What the stage has saved may hold paths into the copy.
+            self.path.symlink_to(os.path.relpath(self.parent, self.path.parent))
+        return changed
+
+    def _copy(self, source: Path, target: Path, above: tuple[Path, ...] = ()) -> None:
+        sweep, above = self.sweep.resolve(), (*above, source.resolve())
+        for path in source.iterdir():
+            copy = target / path.name
+            if path.name in (COPY, PREVIOUS) or (os.path.lexists(copy) and not copy.is_dir()):
+                continue
+            # A link into a task's folder would let the stage write there, so it is followed.
+            real = Path(os.path.realpath(path))
+            if path.is_symlink() and not real.is_relative_to(sweep):
+                if not os.path.lexists(copy):
+                    copy.symlink_to(real)
+            elif real.is_dir() and real not in above:
+                copy.mkdir(exist_ok=True)
+                self._copy(path, copy, above)
+            elif real.is_file():
+                shutil.copy2(real, draft := temporary_sibling(copy))
+                draft.rename(copy)
+
+    def _files(self) -> Iterator[Path]:
+        return (path.relative_to(self.path) for path in files_of(self.path))
+
+    def _is_unchanged(self, name: Path) -> bool:
+        copy, original = self.path / name, self.parent / name
+        if copy.is_symlink():
+            return os.path.realpath(copy) == os.path.realpath(original)
+        if not (copy.is_file() and original.is_file()):
+            return False
+        filecmp.clear_cache()
+        return filecmp.cmp(copy, original, shallow=copy.stat().st_size > MOST_BYTES_COMPARED)
+
+
+def files_of(copy: Path) -> Iterator[Path]:
+    """Yield the files and links in a copy, or nothing if a link stands in its place."""
+    paths = () if copy.is_symlink() else _walk(copy)
+    return (path for path in paths if not path.match(TEMPORARY))
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """Yield the files and links in a folder, without those of the task's copies."""
+    for parent, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if name not in (COPY, PREVIOUS)]
+        links = (name for name in folders if Path(parent, name).is_symlink())
+        yield from (Path(parent, name) for name in (*files, *links))

@@ -1,0 +1,114 @@
+"""The one decision of whether runs' values of a metric may be ranked against each other.
+
+Tables, plots, verdicts, `--best-over`, `tune` and `search` all ask `differences`.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from lengen_hpc.formatting import format_value, lengths_text, listed
+from lengen_hpc.sweep.metrics import Metric
+from lengen_hpc.sweep.params import FURTHER_TESTS, Params
+from lengen_hpc.sweep.study import Study
+
+# What runs may differ in, beside parameters. No parameter's name has a space.
+LENGTHS, VERSION = "the lengths that are scored", "the version of the code"
+
+Settings = tuple[tuple[str, str], ...]
+"""Parameters, each with its value as text."""
+
+
+class Measurement(NamedTuple):
+    """What a run's value of a metric is a measurement of."""
+
+    lengths: tuple[int, ...] = ()
+    test: Settings = ()
+    """The evaluation settings that change what is measured."""
+    problem: Settings = ()
+    """The parameters that choose the problem, which the user may compare on purpose."""
+    version: Hashable = None
+    deciding: range | None = None
+    """For a reach, the lengths up to the first that fails. No other length can change it."""
+
+    def text(self, aspect: str) -> str | None:
+        """Describe it in one of the respects that `differences` returns."""
+        if aspect == LENGTHS:
+            return f"at {lengths_text(self.lengths)}" if self.lengths else None
+        if aspect == VERSION:
+            return None if self.version is None else f"code {self.version}"
+        value = dict(self.test + self.problem).get(aspect)
+        return None if value is None else f"{aspect} = {value}"
+
+
+def measurement_of(
+    study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
+) -> Measurement:
+    """Return all but the version. Only a metric of a mixture's part needs a result's `details`."""
+    tested, declared = declared_metric(study, params, metric, details)
+    lengths = declared.lengths
+    if name := study.length_axis.test_length:
+        lengths = [getattr(params, name)]
+    return Measurement(
+        tuple(lengths),
+        _as_text(study.test_settings(tested, declared.name)),
+        _as_text(study.problem_settings(tested)),
+    )
+
+
+def declared_metric(
+    study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
+) -> tuple[Params, Metric]:
+    """Return the parameters of the test that a metric is from, and what is declared of it there."""
+    if "." in metric and FURTHER_TESTS in type(params).model_fields:
+        test, _, metric = metric.rpartition(".")
+        params = study.params_of_test(params, test, details or {})
+    found = (declared for declared in study.declared_metrics(params) if declared.name == metric)
+    return params, next(found, Metric(metric, metric))
+
+
+def differences(
+    rivals: Iterable[Collection[Measurement]], on_purpose: Collection[str] = ()
+) -> list[str]:
+    """Return the respects in which rivals were measured differently. With none, they compare.
+
+    A rival is a method, a candidate or a cell, with the measurements of its runs. `on_purpose` has
+    what the user has asked to compare, which may be a problem's parameter or the VERSION.
+    """
+    distinct = {frozenset(rival) for rival in rivals if rival}
+    if len(distinct) < 2:
+        return []
+    measurements = frozenset().union(*distinct)
+    scored = {length for measurement in measurements for length in measurement.lengths}
+    problem = {name for measurement in measurements for name, _ in measurement.problem}
+    test = {name for measurement in measurements for name, _ in measurement.test}
+    unasked = {name for name in problem if {name, name.partition(".")[0]}.isdisjoint(on_purpose)}
+    aspects = [LENGTHS, *sorted(test | unasked)]
+    if VERSION not in on_purpose:
+        aspects.append(VERSION)
+
+    def value(measurement: Measurement, aspect: str) -> Hashable:
+        if aspect != LENGTHS:
+            return measurement.text(aspect)
+        if (deciding := measurement.deciding) is not None:
+            untested = scored.difference(measurement.lengths)
+            if not any(length in deciding for length in untested):
+                return "as if all were tested"
+        return measurement.lengths or None
+
+    def differ_in(aspect: str) -> bool:
+        values = {frozenset(value(run, aspect) for run in rival) for rival in distinct}
+        # A rival that lacks a setting, as one of another study may, contradicts no other.
+        return len(values - {frozenset([None])}) > 1
+
+    return list(filter(differ_in, aspects))
+
+
+def describe(rival: Iterable[Measurement], aspects: Iterable[str]) -> str:
+    """Say how a rival was measured in these respects, as in `at 5 to 24`."""
+    runs = sorted(set(rival), key=lambda run: (run.lengths, run.test, run.problem))
+    texts = (dict.fromkeys(filter(None, (run.text(aspect) for run in runs))) for aspect in aspects)
+    return ", ".join(listed(text) for text in texts if text)
+
+
+def _as_text(settings: Mapping[str, object]) -> Settings:
+    return tuple((name, format_value(value)) for name, value in settings.items())
