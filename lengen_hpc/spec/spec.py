@@ -263,7 +263,8 @@ def _load(
     if program and not errors:
         check_values(program, tasks.params, errors)
     search = read_search(_section(document, "search"), grid, errors)
-    tune = read_tune(_section(document, "tune"), grid, next(iter(tasks.params), None), errors)
+    first_stage = tasks.params[: tasks.parents.count(None)]
+    tune = read_tune(_section(document, "tune"), grid, first_stage, errors)
     if search and tune:
         message = "tune and search would each choose among the same tasks; keep one"
         errors.add(document.entries["tune"].origin, message)

@@ -1,6 +1,6 @@
 """A spec's `tune` block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, Field
 
@@ -10,6 +10,7 @@ from lengen_hpc.spec.blocks import SpecBlock
 from lengen_hpc.spec.document import ErrorList, Node, Section, is_blank
 from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.values import read_model
+from lengen_hpc.sweep.comparability import Measurement, differences, measurement_of
 from lengen_hpc.sweep.metrics import DIRECTIONS, split_goal
 from lengen_hpc.sweep.params import Params, is_seed
 
@@ -32,12 +33,12 @@ class Tune(BaseModel):
         return [*self.over, self.budget]
 
 
-def read_tune(node: Node, grid: Grid, example: Params | None, errors: ErrorList) -> Tune | None:
-    """`example` is one of the grid's tasks, for the metrics that its study declares."""
+def read_tune(node: Node, grid: Grid, tasks: Sequence[Params], errors: ErrorList) -> Tune | None:
+    """`tasks` are those of stage 0."""
     if is_blank(node):
         return None
     tune = read_model(Tune, node, "tune", errors)
-    if example is None or not isinstance(node, Section) or grid.axes.unreadable:
+    if not tasks or not isinstance(node, Section) or grid.axes.unreadable:
         return None  # There is an error already.
     axes = {key: SpecBlock(node.origin, {key: row}) for key, row in grid.axes.settings.items()}
     # An axis of bundles, such as the random draws, moves several parameters.
@@ -46,10 +47,25 @@ def read_tune(node: Node, grid: Grid, example: Params | None, errors: ErrorList)
         drawn = [name for key in moved if key.startswith(f"{RANDOM} ") for name in moved[key]]
         moved |= {RANDOM: drawn} if drawn else {}
     tune.over = list(dict.fromkeys(name for it in tune.over for name in moved.get(it, [it])))
-    tune.by = _with_direction(tune.by, grid, example)
-    for key, message in _mistakes(tune, grid, moved):
+    tune.by = _with_direction(tune.by, grid, tasks[0])
+    for key, message in list(_mistakes(tune, grid, moved)) or _unlike(tune, grid, tasks):
         errors.add(node.entries.get(key, node).origin, message)
     return tune
+
+
+def _unlike(tune: Tune, grid: Grid, tasks: Sequence[Params]) -> Iterator[tuple[str, str]]:
+    """Yield a mistake if the candidates of a round would be tested differently."""
+    metric = split_goal(tune.by)[1]
+    swept = {name for block in (grid.axes, *grid.include) for name in block.origins()}
+    others = [name for name in swept if name not in tune.over]
+    rounds: dict[object, list[list[Measurement]]] = {}
+    for params in tasks:
+        key = tuple(params.comparable_value(vars(params).get(name)) for name in others)
+        rounds.setdefault(key, []).append([measurement_of(grid.study, params, metric)])
+    found = (differences(candidates, tune.over) for candidates in rounds.values())
+    if aspects := next(filter(None, found), None):
+        advice = "choose by another metric, or give them all the same test"
+        yield "by", f"{metric} cannot rank candidates that differ in {listed(aspects)}; {advice}"
 
 
 def _with_direction(goal: str, grid: Grid, example: Params) -> str:

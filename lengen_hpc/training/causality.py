@@ -63,6 +63,15 @@ def _check_memory(model: nn.Module, batches: BatchSource, params: TrainedParams)
         )
 
 
+def behave_alike(
+    model: nn.Module, other: nn.Module, batches: BatchSource, params: TrainedParams
+) -> bool:
+    """Return whether two models in eval mode predict the same at the longest training length."""
+    batch = _batch(batches, params, _trained(batches, params)).to(device_of(model))
+    with without_trace(model):
+        return not _differ(_predictions(model, batch), _predictions(other, batch), TOLERANCE)
+
+
 def _check_gradient(model: nn.Module, batch: Batch) -> None:
     """Raise an InputError if `rescore` would make the run diverge, and so score 0."""
     weights = [each for each in model.parameters() if each.requires_grad]

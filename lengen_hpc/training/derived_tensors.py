@@ -13,6 +13,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import first_few, listed
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.token_model import users_module
 
 State = Mapping[str, Tensor]
 Build = Callable[[Any], nn.Module]
@@ -56,6 +57,21 @@ def with_new_settings(
             "apply it in the forward pass"
         )
     return dict(saved) | {name: after[name].detach() for name in rebuilt}, rebuilt
+
+
+def unsaved_draws(model: nn.Module, reseeded: nn.Module) -> list[str]:
+    """Return the tensors that no checkpoint holds, and that another seed draws differently."""
+
+    def tensors(built: nn.Module) -> dict[str, Tensor]:
+        return {
+            f"{path}.{name}".lstrip("."): value
+            for path, module in users_module(built).named_modules()
+            for name, value in (vars(module) | dict(module.named_buffers(recurse=False))).items()
+            if isinstance(value, Tensor)
+        }
+
+    own, other, saved = tensors(model), tensors(reseeded), model.state_dict()
+    return [name for name in own if name not in saved and not are_close(own[name], other[name])]
 
 
 def constant_buffers(params: TrainedParams, build: Build) -> dict[str, Tensor]:

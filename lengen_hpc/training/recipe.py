@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
-from lengen_hpc.errors import InputError
+from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import INHERITED_LENGTHS
@@ -200,6 +200,8 @@ class Recipe(Generic[P]):
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
         """Score the model, which is in eval mode, or None if it has diverged."""
+        if is_final and model is not None and not is_stock(model):
+            self._check_unsaved_state(model)
         outcome = self._tested(model, FurtherTest(self._params, self.batches), is_final)
         if is_final and self._validation:
             training = self._params.for_training()
@@ -216,6 +218,19 @@ class Recipe(Generic[P]):
             outcome.metrics |= {f"{name}.{key}": it for key, it in further.metrics.items()}
             outcome.details |= {f"{name}.{key}": it for key, it in further.details.items()}
         return outcome
+
+    def _check_unsaved_state(self, trained: Transformer) -> None:
+        """Tell of any state that training has left in the model, and that no checkpoint holds."""
+        params = self._params.for_training()
+        if not causality.behave_alike(
+            trained, self.for_test(trained, params), self.batches, params
+        ):
+            causality.check_trained(trained, self.batches, params)
+            warn(
+                "Warning: training has changed attributes of the model that are not in its "
+                "state_dict. It is scored without them, as it would be loaded; to keep one, "
+                "register it as a buffer."
+            )
 
     def _tested(self, model: Transformer | None, test: FurtherTest, is_final: bool) -> Outcome:
         params, batches = test

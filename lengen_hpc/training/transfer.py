@@ -1,6 +1,6 @@
 """Starting a model from the weights of another run: an earlier stage's, or those of `init_from`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ from lengen_hpc.formatting import first_few, listed
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.checkpoints import read_content
 from lengen_hpc.training.derived_tensors import (
+    Build,
     State,
     are_close,
     constant_buffers,
+    unsaved_draws,
     with_new_settings,
 )
 from lengen_hpc.training.params import TrainedParams
@@ -69,7 +71,7 @@ def load_weights(
     model: nn.Module,
     params: TrainedParams,
     weights: StartingWeights,
-    build: Callable[[Any], nn.Module],
+    build: Build,
 ) -> list[str]:
     """Load them into a new model, or raise an InputError that names those that do not fit.
 
@@ -78,7 +80,7 @@ def load_weights(
     """
     own, given, notes = model.state_dict(), dict(weights.state), []
     earlier, afresh = dict(weights.params), {}
-    if earlier.get("position", params.position) != params.position:
+    if is_new_encoding := earlier.get("position", params.position) != params.position:
         dropped = [name for name in given if name.startswith(ENCODING)]
         given = {name: given[name] for name in given if name not in dropped}
         afresh = {name: own[name] for name in own if name.startswith(ENCODING)}
@@ -92,7 +94,11 @@ def load_weights(
             earlier["max_positions"] = params.max_positions
 
     if earlier:
-        given, rebuilt = with_new_settings(given, params.as_earlier(earlier), params, build)
+        before = params.as_earlier(earlier)
+        _check_unsaved_draws(
+            params, before.weights_and_data_seeds[0], build, ENCODING if is_new_encoding else None
+        )
+        given, rebuilt = with_new_settings(given, before, params, build)
         if rebuilt:
             notes.append(f"Built anew for the changed settings: {first_few(rebuilt)}.")
     else:
@@ -112,6 +118,20 @@ def load_weights(
         )
     model.load_state_dict(given)
     return notes
+
+
+def _check_unsaved_draws(
+    params: TrainedParams, earlier_seed: int, build: Build, new_part: str | None
+) -> None:
+    """Refuse another seed if the weights were trained with a random tensor that they lack."""
+    if earlier_seed == params.weights_and_data_seeds[0]:
+        return
+    drawn = unsaved_draws(build(params), build(params.with_weights_seed(earlier_seed)))
+    if lost := [name for name in drawn if not (new_part and name.startswith(new_part))]:
+        raise InputError(
+            f"{first_few(lost)} is drawn from the seed and is not saved, so another seed would "
+            "replace what the weights were trained with; register it as a buffer, or keep the seed"
+        )
 
 
 def _complete_bare_state(given: dict[str, Tensor], constants: State) -> list[str]:

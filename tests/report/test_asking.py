@@ -83,7 +83,7 @@ def test_a_table_at_the_best_rate_equals_pandas(root, runs, best_by):
     expected["best"] = expected["mean"] == expected["mean"].groupby("problem").transform("max")
     found = table.set_index(["problem", "position"]).sort_index()[expected.columns]
     pd.testing.assert_frame_equal(found, expected)
-    lengths = "1 to 2 times the length" if best_by else "the training lengths"
+    lengths = "4 to 6" if best_by else "2 to 3"
     assert f"rate is chosen by the highest mean exact match at {lengths}" in table.attrs["caption"]
     assert pd.read_csv(StringIO(table.attrs["csv"]))["mean"].tolist() == pytest.approx(
         table["mean"]

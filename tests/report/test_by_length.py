@@ -58,7 +58,7 @@ def test_sorting_reaches_by_exact_match_and_says_where_it_first_fails(report_on)
     found = rows(tables["intervals"], "low_reach", "high_reach")
     assert found == [[4, 4], pytest.approx(tuple(interval), abs=1e-4)]
     *_, reaches = tables_in(report.findings()).values()
-    assert [row[1:] for row in reaches] == [["18", "17", "19"], ["4", "4", "4"]]
+    assert [row[1:] for row in reaches] == [["18", "17", "≥ 19"], ["4", "4", "4"]]
     assert "For 1 of 6 it may be longer" in text_of(report)
 
 

@@ -79,7 +79,9 @@ def test_a_configuration_with_no_value_is_named_and_is_not_a_lost_seed(sweep):
 
 
 def test_a_count_takes_no_other_columns_name(sweep, tmp_path):
-    runs = sweep(lambda _: {"layers": 7, "runs": None}, "grid: {n_layers: [4, 5], seed: [0, 1]}")
+    runs = sweep(
+        lambda p: {"layers": 7 + p.seed, "runs": None}, "grid: {n_layers: [4, 5], seed: [0, 1]}"
+    )
     summary = defaults.tables(runs)["summary"]
     columns = ["n_layers", "n_runs", "n_metric_layers", "n_metric_runs"]
     assert summary[columns].to_numpy().tolist() == [[4, 2, 2, 0], [5, 2, 2, 0]]

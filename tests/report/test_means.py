@@ -54,7 +54,7 @@ def test_a_failed_seed_counts_against_its_value(make):
     assert cells == [[2, 2, True], [1, 2, False], [0, 2, False]]
     by_length = api.table("s", rows="lr", cols="length", value="em")
     assert by_length[["n", "n_runs", "best"]].to_numpy().tolist() == cells[:2]
-    assert answer_table(runs).table.rows[1][1] == ("0.500", "", "1 of 2", False)
+    assert answer_table(runs).table.rows[1][1][:4] == ("0.500", "", "1 of 2", False)
 
 
 def test_seeds_that_log_at_other_steps_have_one_mean_curve(make):
@@ -131,8 +131,8 @@ def test_small_numbers_are_printed_and_ranked(make):
     make({"m": ["a"], "lr": [1e-13, 1e-12, 0.06, 1200]}, lambda params: params.lr)
     table = api.table("s", rows="lr", value="min:x")
     cells = [line.split()[1] for line in table.attrs["text"].splitlines()[1:5]]
-    assert cells == ["1e-13*", "1e-12", "0.06", "1200.0"]
-    assert r"$1\times10^{-12}$" in table.attrs["latex"]
+    assert cells == ["1.00e-13*", "1.00e-12", "6.00e-02", "1.20e+03"]
+    assert r"$1.00\times10^{-12}$" in table.attrs["latex"]
     best = api.table("s", rows="m", value="x", where="lr<1e-9", best_over="lr", best_by="max:x")
     assert best["lr"].tolist() == [1e-12]
 

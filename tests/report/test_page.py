@@ -62,7 +62,7 @@ def test_the_page_has_its_sections_and_says_what_failed_and_what_that_cost(page)
         "The mean of y goes from 9 (label = NA, x = 9) to 10 (",
         "task_0000label = NA, x = 10diverged",
         f"failed: ValueError: {MARKUP}",
-        "1 GPU0.50.51",
+        "1 GPU0.5000.51",
         "x: [10, 9]",
     ]:
         assert expected in text
@@ -101,14 +101,14 @@ def test_markdown_and_latex_show_text_as_it_is(tmp_path):
         path.read_text().splitlines() for path in write_typeset(table, tmp_path, "t")
     )
     assert markdown[2:] == [
-        r"| \[x\] 5% \& \$\\input{y} | 0.333333 |",
-        r"| \*a\|b\* | 2 |",
+        r"| \[x\] 5% \& \$\\input{y} | 0.3333 |",
+        r"| \*a\|b\* | 2.0000 |",
         "|  |  |",
     ]
     assert latex[:6] == [
         *(r"\begin{tabular}{lr}", r"\toprule", r"a\_b & n \\", r"\midrule"),
-        r"{[}x] 5\% \& \$\textbackslash{}input\{y\} & 0.333333 \\",
-        r"{*}a\textbar{}b{*} & 2 \\",
+        r"{[}x] 5\% \& \$\textbackslash{}input\{y\} & 0.3333 \\",
+        r"{*}a\textbar{}b{*} & 2.0000 \\",
     ]
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report.outputs import overview_of
-from lengen_hpc.report.verdicts.improvement import holm, improvement, p_value, seeds_needed
+from lengen_hpc.report.verdicts.improvement import holm, permutation_test, seeds_needed
 from lengen_hpc.spec.spec import load_content, load_stored
 from lengen_hpc.store.task_files import RESULT, Attempt, FullResult
 
@@ -29,10 +29,12 @@ def outcome(params):
     key = [params.seed, len(params.problem), len(params.position) * ord(params.position[0])]
     noise = np.random.default_rng(key).uniform(-0.2, 0.2) / (1 + 9 * (params.position == "alibi"))
     scores = {2: 1, 3: 1 - params.lr, 4: round(LEVELS[params.position] + noise, 2)}
-    return summary_metrics(scores, 3) | {"steps": 9}, {"exact_match_by_length": scores}
+    return summary_metrics(scores, 3) | {"steps": 9 + params.seed}, {
+        "exact_match_by_length": scores
+    }
 
 
-def make(root, name="s", outcome_of=outcome, seeds=(0, 1, 2), **changes):
+def make(root, name="s", outcome_of=outcome, seeds=range(5), **changes):
     content = {"study": "algorithmic", "params": PARAMS, "grid": GRID | {"seed": list(seeds)}}
     return made_up_runs(root, load_content(content | changes, [], name), outcome_of)
 
@@ -48,31 +50,55 @@ def u_share(a, b):
 
 
 def by_enumeration(problems):
-    """Return the improvement and its p, from every permutation within every problem."""
-    tests = [stats.permutation_test(it, u_share, n_resamples=math.inf) for it in problems]
-    observed = np.mean([each.statistic for each in tests])
-    means = np.array(list(product(*(each.null_distribution for each in tests)))).mean(axis=1)
-    tails = (means <= observed + 1e-12).mean(), (means >= observed - 1e-12).mean()
-    return observed, min(1, 2 * min(tails))
+    """Return the improvement and its p, from every way to deal out whole seeds."""
+    sizes = [len(scores) for scores in problems[0]]
+    pooled = np.array([np.append(a, b) for a, b in problems])
+
+    def statistic(a, b):
+        return np.mean([u_share(scores[a.astype(int)], scores[b.astype(int)]) for scores in pooled])
+
+    seeds = np.split(np.arange(sum(sizes)), sizes[:1])
+    test = stats.permutation_test(seeds, statistic, n_resamples=math.inf, vectorized=False)
+    return test.statistic, test.pvalue
+
+
+def as_seeds(problems):
+    """Turn each problem's scores of two methods into each method's seeds."""
+    return [
+        [
+            {problem: [score] for problem, score in enumerate(seed)}
+            for seed in zip(*method, strict=True)
+        ]
+        for method in zip(*problems, strict=True)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_test_is_scipys_with_ties_failures_and_unequal_seeds(seed):
+def test_the_test_is_scipys_on_whole_seeds_with_ties_divergence_and_unequal_seeds(seed):
     rng, values = np.random.default_rng(seed), [-math.inf, 0, 0.5, 1]
+    sizes = rng.integers(2, 5, 2)
     problems = [
-        (rng.choice(values, rng.integers(2, 5), p=[0.1, 0.1, 0.2, 0.6]), rng.choice(values, size))
-        for size in (2, 3)
+        (rng.choice(values, sizes[0], p=[0.1, 0.1, 0.2, 0.6]), rng.choice(values, sizes[1]))
+        for _ in range(3)
     ]
-    observed, p = by_enumeration(problems)
-    assert np.mean([improvement(*each) for each in problems]) == pytest.approx(observed)
-    assert p_value(problems) == pytest.approx(p)
+    test = permutation_test(*as_seeds(problems))
+    assert (test.improvement, test.p) == pytest.approx(by_enumeration(problems))
 
 
-def test_without_ties_one_problem_is_mann_and_whitneys_exact_test():
-    a, b = np.random.default_rng(0).normal([[0.7], [0]], size=(2, 20))
-    assert p_value([(a, b[:17])]) == pytest.approx(stats.mannwhitneyu(a, b[:17], method="exact")[1])
+@pytest.mark.parametrize(("seeds", "tolerance"), [(10, 1e-9), (20, 0.005)])
+def test_one_problem_is_mann_and_whitneys_test_exactly_or_by_seeded_draws(seeds, tolerance):
+    a, b = np.random.default_rng(0).normal([[0.7], [0]], size=(2, seeds))
+    test = permutation_test(*as_seeds([(a, b[:-1])]))
+    assert test.p == pytest.approx(stats.mannwhitneyu(a, b[:-1], method="exact")[1], abs=tolerance)
+    assert test.is_exact == (seeds == 10)
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
-    assert [seeds_needed(*it) for it in [(1, 1), (1, 3), (4, 6), (6, 1)]] == [4, 5, 2, 1]
+    assert [seeds_needed(pairs) for pairs in (1, 3, 6, 10)] == [4, 5, 5, 6]
+
+
+def test_a_seed_trades_places_only_with_one_of_the_same_problems():
+    a, b = as_seeds([([5, 6, 7, 8], [1, 2, 3, 4])] * 2)
+    extra = [{0: [9 + seed]} for seed in range(6)]
+    assert permutation_test([*a, *extra], b).p == permutation_test(a, b).p == pytest.approx(2 / 70)
 
 
 def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
@@ -89,12 +115,12 @@ def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
             by_enumeration(problems)
         )
         assert list(pair["by_problem"].values()) == pytest.approx([u_share(*it) for it in problems])
-    assert [it["p"] for it in found["pairs"][:2]] == pytest.approx([3 * 2 / 20**3] * 2)
+    assert [it["p"] for it in found["pairs"][:2]] == pytest.approx([3 * 2 / 252] * 2)
     assert [it["verdict"] for it in found["pairs"]] == ["better", "better", "unclear"]
     assert [it["share_passing"] for it in found["ranking"]] == [1, 0, 0]
     against = api.compare("s", **BY, baseline="alibi", root=root)
     assert {(it["b"], it["verdict"]) for it in against.data["pairs"]} == {("alibi", "worse")}
-    assert against.data["pairs"][0]["p"] == pytest.approx(2 * 2 / 20**3)
+    assert against.data["pairs"][0]["p"] == pytest.approx(2 * 2 / 252)
     assert "5% is better than" in against.summary
     plain = api.compare("s", **BY, labels={"position=none": "none"}, root=root)
     assert '"none"' in plain.summary
@@ -103,9 +129,9 @@ def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
 
 
 @pytest.mark.parametrize(
-    ("ending", "share", "n_runs"), [("diverged", 2 / 3, 3), ("failed", 2 / 3, 3), (None, 1, 2)]
+    ("ending", "share", "n_runs"), [("diverged", 2 / 3, 3), ("failed", 1, 3), (None, 1, 2)]
 )
-def test_a_failed_seed_counts_against_its_method_and_a_running_one_does_not(
+def test_a_diverged_seed_is_a_loss_and_a_failed_or_running_one_is_not(
     ending, share, n_runs, tmp_path
 ):
     runs = make(
@@ -210,6 +236,23 @@ def test_out_replaces_only_a_verdict(name, root, tmp_path, capsys):
     assert [COMMANDS["compare"].main(flags) for _ in range(2)] == [0, 0]
     out.write_text(mine := "My paper.\n\n" + out.read_text() * (name != "v.svg"))
     assert (COMMANDS["compare"].main(flags), out.read_text()) == (2, mine)
+
+
+def test_out_replaces_a_verdict_whose_heading_has_wrapped(root, tmp_path):
+    label = "position=The kind of position encoding that the model " + "really " * 9 + "has"
+    flags = ["s", "--by", "position", "--across", "problem", "--root", str(root), "--label", label]
+    assert [COMMANDS["compare"].main([*flags, "--out", f"{tmp_path}/v.txt"]) for _ in "12"] == [
+        0,
+        0,
+    ]
+    assert not (tmp_path / "v.txt").read_text().startswith("Rank")
+
+
+def test_a_full_stop_in_a_label_cuts_no_printed_sentence(tmp_path):
+    make(tmp_path, labels={"alibi": "Press et al. 2021"})
+    printed = " ".join(" ".join(api.aggregate("s", root=tmp_path).brief_findings).split())
+    assert "Press et al. 2021 is better than" in printed
+    assert printed.count("Press et al. 2021") == printed.count("Press") > 1
 
 
 def test_the_end_of_a_run_fits_a_screen_and_the_report_leads_with_the_verdict(root, capsys):

@@ -180,7 +180,7 @@ def test_init_from_counts_by_its_content_and_must_fit(load, refusal, tmp_path):
             "--lr=1",
             "--lr=1 --previous=5 --a=/before",
         ),
-        ("run {args}", "{stage: tuning}", "--lr=1", "--lr=1 --stage=tuning"),
+        ("run {args} {previous}", "{stage: tuning}", "--lr=1", "--lr=1 --stage=tuning /before"),
     ],
 )
 def test_a_command_gets_the_earlier_stages_folder(load, command, stage, first, second):
@@ -189,9 +189,23 @@ def test_a_command_gets_the_earlier_stages_folder(load, command, stage, first, s
     assert tasks[1].arguments("/out", "/before")[1:] == second.split()
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "command: run {lr} {dir}\nparams: {lr: 1}\nstages: [{lr: 2}]",
+        "command: run {lr} {dir}\nresume_args: '{previous}'\nparams: {lr: 1}\nstages: [{lr: 2}]",
+        "command: run {args}\nstages: [{init: '{previous}/a.pt'}, {init: base.pt}]",
+    ],
+)
+def test_a_commands_stage_that_would_get_nothing_from_its_parent_is_refused(refusal, spec):
+    (line,) = refusal(spec)
+    assert "would get nothing from the stage before" in line
+
+
 def test_a_commands_own_stage_and_each_keep_their_meaning(revise):
     sweep = revise(
-        COMMAND + "params: {stage: a, each: 1}\nstages: [{each: 2, run_each: {lr: [3, 4]}}]"
+        "command: run {args} {previous}\ngrid: {lr: [1, 2]}\nparams: {stage: a, each: 1}\n"
+        "stages: [{each: 2, run_each: {lr: [3, 4]}}]"
     )
     last = sweep.tasks[-1].params.description()
     assert (last["stage"], last["run_stage"], last["each"], last["lr"]) == ("a", 2, 2, 4)

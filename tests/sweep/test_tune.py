@@ -28,6 +28,14 @@ def test_a_candidate_with_a_diverged_seed_ranks_after_any_without():
     assert halve({1: {0: [0, None], 1: [None, None], 2: [9, 9]}}, 2)[0].candidates == [2, 0, 1]
 
 
+def test_the_next_best_goes_on_for_as_long_as_all_before_it_diverge():
+    first = {0: [3], 1: [1], 2: [2], 3: [None]}
+    assert halve({1: first, 9: {0: None, 1: [None], 2: None, 3: None}}, 4)[-1] == (9, [1, 2], False)
+    assert halve({1: first, 9: {0: None, 1: [None], 2: [5], 3: None}}, 4)[-1] == (9, [2, 1], True)
+    # One that diverged at the small budget is not worth the large one.
+    assert halve({1: first, 9: {0: [None], 1: [None], 2: [None], 3: None}}, 4)[-1].is_complete
+
+
 @given(st.lists(st.lists(SCORES, min_size=3, max_size=3), min_size=1, max_size=9), st.randoms())
 def test_it_asks_for_the_same_runs_in_whatever_order_they_finish(candidates, rng):
     whole = {budget: dict(enumerate(it[budget] for it in candidates)) for budget in range(3)}
@@ -67,6 +75,9 @@ def test_random_draws_are_tuned_as_wholes(load, refusal):
         "random: {count: 4, params: {min_lr: {from: 0, to: 1e-4}, dropout: {from: 0, to: 0.5}}}\n"
     )
     assert load(GRID + drawn + "tune: {over: [min_lr, dropout], budget: max_iters}").spec.tune
+    whole = load(GRID + drawn + "tune: {over: [random, lr], budget: max_iters}").spec
+    assert whole.tune.over == ["min_lr", "dropout", "lr"]
+    assert "no `random` block" in refusal(GRID + "tune: {over: random, budget: max_iters}")[0]
     (line,) = refusal(GRID + drawn + "tune: {over: [min_lr], budget: max_iters}")
     assert mentions(line, "spec.yaml:5:", "also needs dropout")
 

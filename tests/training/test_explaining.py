@@ -53,7 +53,7 @@ def blurring(scores):
         model=Blurring(),
         source_at=lambda _: SameLengthBatches(SortingParams(seed=0), Sorting(40).draw, names),
         token_names=names,
-        trained_lengths=range(2, 5),
+        trained_lengths=[range(2, 5)],
         scores=scores,
     )
 

@@ -38,6 +38,8 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     cases = _side_by_side([cells[cells[name] == value] for value in values], others, score)
     means = cases[list(range(len(values)))].astype(float)
     means = means[means.count(axis="columns") > 1]
+    if means.empty:
+        return
     unlike = _unlike_by_case(report, name, cases.loc[means.index, others])
     if aspects := next(filter(None, unlike), None) if all(unlike) else None:
         yield Finding(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from lengen_hpc.formatting import is_blurred
 
 MOST_DECIMALS = 6
-EXPONENT_FORMAT = ".1e"
+EXPONENT_FORMAT = ".2e"
 
 
 def format_of_means(means: Iterable[float], *, small_ones_matter: bool) -> str:
@@ -27,7 +27,7 @@ def format_of_column(numbers: Iterable[float]) -> str:
     finite = [number for number in numbers if math.isfinite(number)]
     form = format_of_means(finite, small_ones_matter=True)
     if form == EXPONENT_FORMAT and max(map(abs, finite)) < 10**-3:
-        return ".3e"
+        return form
     most = MOST_DECIMALS if form == EXPONENT_FORMAT else max(4, int(form[1:-1]))
     exact = (n for n in range(most) if all(round(x, n) == round(x, most) for x in finite))
     return f".{next(exact, most)}f"

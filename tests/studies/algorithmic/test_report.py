@@ -43,7 +43,7 @@ def test_the_summary_has_all_runs_and_a_second_table_only_the_perfect_ones(runs)
 def test_the_findings_name_a_model_that_has_no_encoding_and_say_which_mean_is_which(runs):
     text = " ".join(finding.text for finding in runs.sweep.study.findings(runs))
     tables = tables_in(runs.sweep.study.findings(runs)).values()
-    assert ["parity, lstm", "3", "0", "6"] in (row for rows in tables for row in rows)
+    assert ["parity, lstm", "3", "0", "≥ 6"] in (row for rows in tables for row in rows)
     assert mentions(text, "6 of 12 runs", "perfect_runs.csv")
 
 

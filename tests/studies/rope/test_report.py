@@ -46,7 +46,7 @@ def test_the_report_has_every_published_section_with_its_numbers(results):
         "10 of 10 runs finished.",
         "5 configurations of 3 methods, at 2 contexts.",
         "none has the lowest perplexity of all: 20.00, at 2048 tokens.",
-        "| linear | 4 | 57.50 | 21.65 | 30.00 | 90.00 | 115.00 | 0.12 | linear (factor = 2.0) |",
+        "| linear | 4 | 57.50 | 25.00 | 30.00 | 90.00 | 115.00 | 0.12 | linear (factor = 2.0) |",
         "| 8192 | 5 | 135.00 |",
         "| ppl | longppl | 1.00 | 1.00 | 10 |",
         "The best method is yarn: at its best settings for each of the contexts 2048, 8192, its "

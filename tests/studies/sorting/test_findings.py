@@ -68,7 +68,7 @@ def test_the_findings_come_from_the_numbers(runs_of):
         "3 of 6 configurations pass at the test lengths, with a mean exact match of at least 0.95.",
         "by up to 0.743, from 0.200 (fixed) to 0.943 (mix).",
         "Training up to length 6 is the least that passes, and some longer training fails again.",
-        "a mean is ± 2.5 standard deviations",
+        "and its 95 % interval is ",
         "even if all 3 pass, the true pass rate may be as low as 29%",
         "1 configuration whose passing is uncertain. Begin with mix, longest training length = 4.",
     ]:
