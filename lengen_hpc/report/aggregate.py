@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 NOTES = "notes.txt"
 NOT_FINISHED, BLOCKED = "not finished", "an earlier stage has diverged"
+OTHER_SETTINGS = "scored with other evaluation settings"
+WITHOUT_INHERITED_LENGTHS = "scored as if its earlier stages' lengths were new to it"
 
 Finished = Sequence[tuple[Task, Result]]
 
@@ -101,7 +103,7 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
             missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
             dead_ends.update([task.number] if is_blocked else [])
         elif not result.is_current(task.params):
-            missing.append((task, _why_not_current(sweep, task, result)))
+            missing.append((task, _why_not_current(task, result)))
         else:
             finished.append((task, result))
             dead_ends.update([task.number] if result.diverged else [])
@@ -112,12 +114,9 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     ]
 
 
-def _why_not_current(sweep: Sweep, task: Task, result: Result) -> str:
-    cause = "scored with other evaluation settings"
-    if INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys():
-        cause = "scored as if the lengths that it has inherited were new to it"
-    verb = "scores" if sweep.study.can_score_again else "runs"
-    return f"{cause}; `{command_line('submit', sweep.name)}` {verb} it again"
+def _why_not_current(task: Task, result: Result) -> str:
+    is_new = INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys()
+    return WITHOUT_INHERITED_LENGTHS if is_new else OTHER_SETTINGS
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
@@ -129,6 +128,9 @@ def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str
     lines += earlier_faults(sweep, finished)
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
+    if {OTHER_SETTINGS, WITHOUT_INHERITED_LENGTHS} & {reason for _, reason in missing}:
+        verb = "score" if sweep.study.can_score_again else "run"
+        lines.append(f"To {verb} those again: {command_line('submit', sweep.name)}")
     return lines
 
 

@@ -46,7 +46,7 @@ SCORE_COLUMNS = [
 Mishap = Literal["diverged", "failed"]
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """How `--best-over` or a tuning has chosen a run's setting."""
 
     metric: str
@@ -112,7 +112,7 @@ class Runs:
     """Gives `by_length` without reading the results again."""
     before_tuning: "Runs | None" = None
     """For a tuned sweep, its runs with those of the values that were not chosen."""
-    choices: Mapping[tuple[str, int], Sequence[Choice]] = field(default_factory=dict)
+    choices: Mapping[tuple[str, int], Sequence[Selection]] = field(default_factory=dict)
     """The choices that each run has won, by its `key`."""
     are_chains: bool = False
     """Whether a run's log begins with those of its earlier stages."""
@@ -166,7 +166,7 @@ class Runs:
             known_scores=scores,
         )
 
-    def with_choices(self, won: Sequence[Choice | None]) -> Self:
+    def with_choices(self, won: Sequence[Selection | None]) -> Self:
         """Return the runs with a further choice that each has won."""
         choices = dict(self.choices)
         for run, choice in zip(self.rows, won, strict=True):

@@ -21,7 +21,7 @@ from lengen_hpc.report.columns import cell_numbers, not_following
 from lengen_hpc.report.goals import Goal
 from lengen_hpc.report.measurements import Rival, each_own, is_lower_bound, measurements, unlike_in
 from lengen_hpc.report.points import scores_by_length, scores_by_step
-from lengen_hpc.report.runs import Choice, Runs
+from lengen_hpc.report.runs import Runs, Selection
 from lengen_hpc.sweep.comparability import Measurement
 
 # Means that differ by less are tied, since the order of a sum is no reason to choose.
@@ -268,7 +268,7 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     best = best.drop_duplicates("cell")
     is_tried = has_value | pd.Series([run.mishap == "diverged" for run in runs.rows], table.index)
     tried = candidate.where(is_tried).groupby(cell).transform("nunique").tolist()
-    chosen = runs.with_choices([Choice(goal.metric, number) for number in tried])
+    chosen = runs.with_choices([Selection(goal.metric, number) for number in tried])
     chosen = chosen.take(candidate.isin(best.index).tolist())
 
     labels = runs.labels

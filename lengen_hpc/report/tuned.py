@@ -14,7 +14,7 @@ from lengen_hpc.policies.wanted import with_later_stages
 from lengen_hpc.report.choices import choices_text, edge_remarks
 from lengen_hpc.report.columns import not_following, table_of
 from lengen_hpc.report.goals import Goal
-from lengen_hpc.report.runs import UNFINISHED, Choice, Runs, parameter_table
+from lengen_hpc.report.runs import UNFINISHED, Runs, Selection, parameter_table
 from lengen_hpc.spec.tune import Tune
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import Result
@@ -36,7 +36,7 @@ def chosen_runs(runs: Runs) -> Runs:
         remark = f"The tuning has chosen no {listed(block.over)} yet, so all its runs are shown."
         return replace(runs, remarks=[*runs.remarks, remark], before_tuning=runs)
     won = {
-        number: Choice(split_goal(block.by)[1], tuning.candidates)
+        number: Selection(split_goal(block.by)[1], tuning.candidates)
         for tuning in tuned
         for number in with_later_stages(runs.sweep, tuning.chosen_tasks)
     }

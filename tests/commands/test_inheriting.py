@@ -109,7 +109,7 @@ def test_a_stage_that_was_scored_without_its_parents_lengths_is_flagged_and_scor
         path.write_text(json.dumps(stored))
     result.write_text(json.dumps(scored))
 
-    assert "`lengen submit s` scores it again" in project.run("aggregate", "s").stderr
+    assert "To score those again: lengen submit s" in project.run("aggregate", "s").stderr
     assert project.column("gen_em", "s") == right[:1]
     project.run("submit", "s")
     assert (project.column("gen_em", "s"), project.weights("s")) == (right, weights)
