@@ -395,7 +395,12 @@ class Runs:
     def _declared(self) -> dict[str, Metric]:
         own = (it for run in self.rows for it in run.sweep.study.declared_metrics(run.task.params))
         tuned_by = (Metric.of_goal(it.spec.tune.by) for it in self.sweeps if it.spec.tune)
-        return {metric.name: metric for metric in chain(tuned_by, [EXACT_MATCH, REACH], own)}
+        declared: dict[str, Metric] = {}
+        for metric in chain(tuned_by, [EXACT_MATCH, REACH], own):
+            # A run that has no such length must not hide that the others name theirs.
+            if metric.lengths or not declared.get(metric.name, metric).lengths:
+                declared[metric.name] = metric
+        return declared
 
     @cached_property
     def _read_log(self) -> Callable[[Path], pd.DataFrame]:

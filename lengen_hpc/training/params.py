@@ -382,10 +382,12 @@ class TrainedParams(Params):
         return 1 + (self.max_iters // self.keep_every if self.keep_every else 0)
 
     def of_further_tests(self) -> Iterator[tuple[str, Self]]:
-        """Yield the parameters of each further test, but for those of another problem."""
+        """Yield the parameters of each further test that sets no argument which it lacks."""
         kind, own = type(self), vars(self) | {FURTHER_TESTS: None}
         for name, changes in (self.further_tests or {}).items():
-            if (foreign := foreign_arguments(kind, own | changes)).isdisjoint(changes):
+            foreign = foreign_arguments(kind, own | changes)
+            # In a job, the class lacks the arguments that only the sweep's other tasks take.
+            if foreign.isdisjoint(changes) and changes.keys() <= kind.model_fields.keys():
                 # Another problem starts from its own defaults.
                 replaced = tuple(f"{key}." for key in changes if changes[key] != own.get(key))
                 kept = {

@@ -92,7 +92,7 @@ def test_a_function_runs_again_for_a_new_test_setting_with_its_stages_and_loses_
 def test_a_stage_that_was_scored_without_its_parents_lengths_is_flagged_and_scored_again(project):
     project.preload_torch()
     params = TINY_ALGORITHMIC | {"train_max_length": 4, "test_max_length": 6}
-    stages = [{"train_max_length": 2, "max_iters": 2}]
+    stages = [{"train_max_length": 2, "max_iters": 2, "position": "rope"}]
     project.run("submit", project.spec("s", "algorithmic", params=params, stages=stages))
     right, weights = project.column("gen_em", "s"), project.weights("s")
 

@@ -115,6 +115,12 @@ def test_an_argument_for_tests_reaches_the_tests_and_never_the_training(tmp_path
     assert plain.outcome.metrics["val_loss"] == changed.outcome.metrics["val_loss"]
 
 
+def test_a_baseline_skips_a_test_of_an_argument_that_it_lacks(tmp_path):
+    tests = {"other": {"position.stretch": 4.0}, "long": {"test_max_length": 5}}
+    metrics = run("algorithmic", tmp_path / "t", further_tests=tests).outcome.metrics
+    assert ("long.gen_em" in metrics, "other.gen_em" in metrics) == (True, False)
+
+
 def test_scoring_leaves_no_trace_in_the_training_or_in_other_lengths(tmp_path):
     dynamic = {"position": "stateful_parts:Dynamic", "eval_samples": 30}
     near = run("algorithmic", tmp_path / "near", **dynamic, test_max_length=4, eval_every=0)

@@ -39,8 +39,8 @@ def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
     for sentence in [*headlines, *short][:MOST_FINDINGS]:
         yield from _wrapped(f"- {sentence}")
     step = next((each for each in findings if isinstance(each, Advice)), None)
-    if runs.missing:
-        lacking = count(len(runs.missing), "missing run")
+    if missing := (runs.before_tuning or runs).missing:
+        lacking = count(len(missing), "missing run")
         step = Advice(f"See the state of the {lacking}.", command_line("status", runs.sweep.name))
     elif not step and answer and not main_table(answer):
         step = Advice("Print the main table, which is too large for here.", answer.command)

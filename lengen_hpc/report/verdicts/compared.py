@@ -22,7 +22,7 @@ from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.rendering import ShownTable, as_latex, as_markdown, as_text
 from lengen_hpc.report.verdicts.tables import as_data, headline, verdict_tables
-from lengen_hpc.report.verdicts.verdict import MethodRanking, verdict_on
+from lengen_hpc.report.verdicts.verdict import MethodRanking, Obstacle, verdict_on
 from lengen_hpc.sweep.comparability import LENGTHS, VERSION
 
 if TYPE_CHECKING:
@@ -65,8 +65,8 @@ class Compared:
     def advice(self) -> Advice | None:
         """What to do, if no pair of methods can get a verdict."""
         verdict = self.verdict
-        if not verdict.tests:
-            return _advice_on_obstacle(verdict)
+        if not verdict.tests and (obstacle := verdict.pairs[0].obstacle):
+            return _advice_on_obstacle(verdict, obstacle)
         if not (needed := verdict.seeds_needed):
             return None
         copies = {method: len(seeds) for method, seeds in verdict.copies.items() if seeds}
@@ -104,32 +104,25 @@ class Compared:
         return "\n".join(map(render, [replace(ranking, caption=self.summary), *others]))
 
 
-def _advice_on_obstacle(verdict: MethodRanking) -> Advice:
+def _advice_on_obstacle(verdict: MethodRanking, obstacle: Obstacle) -> Advice:
     runs = verdict.runs
-    if failed := [run.sweep.name for run in runs.rows if run.mishap == "failed"]:
-        return Advice(
-            "See why runs have failed, and resume them.", command_line("status", failed[0])
-        )
-    aspects = {
-        it for problem in verdict.problems for it in verdict.unlike_in(verdict.methods, problem)
-    }
-    if VERSION in aspects:
-        text = "Run the earlier version again with --redo, or declare the versions alike."
-        return Advice(text, command_line("submit", runs.sweep.name, ["--keep"]))
-    if aspects:
-        text = "Submit the methods with the same test settings."
-        if LENGTHS in aspects and runs.axis.metric in runs.length_metrics:
-            text += (
-                f" Or compare at one length: --value {runs.axis.metric} --where {runs.length}=N."
-            )
-        if not aspects.isdisjoint(
-            name for run in verdict.summary.measurements for name, _ in run.problem
-        ):
-            text += " To compare different problems on purpose, add their parameter to --by."
-        return Advice(text)
-    if runs.choices:
+    if obstacle.kind == "candidates":
         return Advice("Give the methods equally many candidates, or choose by another metric.")
-    return Advice(f"Have every method give a value of {verdict.goal.metric}.")
+    if obstacle.kind == "no value":
+        if failed := [run.sweep.name for run in runs.rows if run.mishap == "failed"]:
+            command = command_line("status", failed[0])
+            return Advice("See why runs have failed, and resume them.", command)
+        return Advice(f"Have every method give a value of {verdict.goal.metric}.")
+    if VERSION in obstacle.aspects:
+        text = "Declare the versions alike, or else `redo` the runs of the earlier one."
+        return Advice(text, command_line("submit", runs.sweep.name, ["--keep"]))
+    problems = {name for run in verdict.summary.measurements for name, _ in run.problem}
+    if named := [name for name in obstacle.aspects if name in problems]:
+        return Advice(f"To compare different problems on purpose, add {listed(named)} to --by.")
+    text = "Submit the methods with the same test settings."
+    if LENGTHS in obstacle.aspects and runs.axis.metric in runs.length_metrics:
+        text += f" Or compare at one length: --value {runs.axis.metric} --where {runs.length}=N."
+    return Advice(text)
 
 
 def leading_verdict(runs: Runs) -> Compared | None:

@@ -23,8 +23,8 @@ UNLIKE = "not comparable with"
 def headline(verdict: MethodRanking) -> str:
     """Say in one sentence how the best method, or else the baseline, stands against the others."""
     scope = f"By {verdict.runs.labels.name(verdict.goal.metric)}{_over(verdict)}"
-    if not verdict.tests:
-        return f"{scope}, there is no verdict, since {verdict.pairs[0].obstacle}."
+    if not verdict.tests and (obstacle := verdict.pairs[0].obstacle):
+        return f"{scope}, there is no verdict, since {obstacle.reason}."
     if needed := verdict.seeds_needed:
         return f"{scope}, no verdict is possible with so few seeds: it takes at least {needed}."
     first = next(iter(verdict.ranking))
@@ -72,11 +72,13 @@ def remarks(verdict: MethodRanking) -> list[str]:
         found.append("Runs that began with the same seed or checkpoint count as one seed.")
     if copied := [method.label for method, copies in verdict.copies.items() if copies]:
         found.append(f"Seeds of {listed(copied)} agree in every metric, and count once.")
-    # With no other pair, the headline has the first reason.
-    unlike = [pair for pair in verdict.pairs if pair.obstacle][0 if verdict.tests else 1 :]
-    reasons = {pair.obstacle: pair for pair in reversed(unlike)}
-    for pair in list(reversed(reasons.values()))[:MAX_NAMED]:
-        found.append(f"{pair.a.label} and {pair.b.label} get no verdict, since {pair.obstacle}.")
+    first_pairs: dict[str, Pair] = {}
+    for pair in verdict.pairs:
+        if pair.obstacle:
+            first_pairs.setdefault(pair.obstacle.reason, pair)
+    # If no pair can be compared, the headline has the first reason.
+    for reason, pair in list(first_pairs.items())[0 if verdict.tests else 1 : MAX_NAMED]:
+        found.append(f"{pair.a.label} and {pair.b.label} get no verdict, since {reason}.")
     return found
 
 
@@ -109,7 +111,7 @@ def as_data(verdict: MethodRanking) -> dict[str, Any]:
         "pairs": [
             row
             | {"by_problem": {name.key: share for name, share in pair.by_problem.items()}}
-            | {"obstacle": pair.obstacle}
+            | {"obstacle": pair.obstacle and pair.obstacle.reason}
             for pair, row in zip(verdict.pairs, pair_rows(verdict), strict=True)
         ],
         "problems": [

@@ -46,13 +46,22 @@ class Named(NamedTuple):
     label: str
 
 
+class Obstacle(NamedTuple):
+    """Why two methods cannot be compared, however many seeds they have."""
+
+    kind: Literal["no value", "unlike", "candidates"]
+    reason: str
+    """As a clause."""
+    aspects: Sequence[str] = ()
+    """What their runs differ in, if they are unlike."""
+
+
 class Pair(NamedTuple):
     a: Named
     b: Named
     evidence: Evidence | None
     """None if the two cannot be compared."""
-    obstacle: str | None = None
-    """Why they cannot, as a clause."""
+    obstacle: Obstacle | None = None
     p: float = math.nan
     """After Holm's correction."""
 
@@ -223,22 +232,25 @@ class MethodRanking:
             for method, seeds in self.seeds.items()
         }
 
-    def _obstacle(self, a: Named, b: Named, problems: Sequence[Named]) -> str | None:
-        """Say why two methods cannot be compared, however many seeds they have."""
+    def _obstacle(self, a: Named, b: Named, problems: Sequence[Named]) -> Obstacle | None:
         scored = {m: [it for it in problems if (m, it) in self._has_score] for m in (a, b)}
         if not (both := [problem for problem in scored[a] if problem in scored[b]]):
             failed = [method.label for method in (a, b) if len(scored[method]) < len(problems)]
-            return f"the runs of {listed(failed)} have failed or gave no value"
+            return Obstacle(
+                "no value", f"the runs of {listed(failed)} have failed or gave no value"
+            )
         for problem in both:
             if aspects := self.unlike_in((a, b), problem):
                 rivals = ((method.label, self.rivals[method, problem]) for method in (a, b))
-                return f"the runs differ in {listed(aspects)} ({each_own(rivals, aspects)})"
+                reason = f"the runs differ in {listed(aspects)} ({each_own(rivals, aspects)})"
+                return Obstacle("unlike", reason, aspects)
             counts = {method.label: self._candidates(method, problem) for method in (a, b)}
             if len(set(counts.values())) > 1:
                 numbers = "; ".join(f"{label}: {number}" for label, number in counts.items())
-                return (
+                return Obstacle(
+                    "candidates",
                     "their settings were chosen by this very metric, from unequal numbers of "
-                    f"candidates ({numbers})"
+                    f"candidates ({numbers})",
                 )
         return None
 
@@ -313,7 +325,10 @@ def _check_names(runs: Runs, compared: Sequence[str], chosen: Sequence[str]) -> 
 
 def _without_unfinished(runs: Runs) -> Runs:
     """A run that is still going, or was only interrupted, says nothing against its method."""
-    return runs.take([run.is_finished or run.mishap is not None for run in runs.rows])
+    has_ended = [run.is_finished or run.mishap is not None for run in runs.rows]
+    if not any(has_ended):
+        raise InputError("none of these runs has finished, so there is nothing to compare")
+    return runs.take(has_ended)
 
 
 def _named(runs: Runs, names: Sequence[str], if_none: str) -> list[Named]:
