@@ -170,7 +170,8 @@ def consecutive(numbers: Iterable[int]) -> list[range]:
 
 def lengths_text(lengths: Sequence[int]) -> str:
     """Name ascending lengths, as in `17 to 32` or `4, 8 and 16`."""
-    ranges = consecutive(lengths)
+    has_no_gap = len(lengths) == 1 + lengths[-1] - lengths[0]
+    ranges: Sequence[Sequence[int]] = [lengths] if has_no_gap else consecutive(lengths)
     if len(ranges) > MAX_NAMED:
         return f"{len(lengths)} lengths from {lengths[0]} to {lengths[-1]}"
     return listed(f"{part[0]} to {part[-1]}" if len(part) > 1 else str(part[0]) for part in ranges)

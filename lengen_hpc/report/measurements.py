@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import pandas as pd
 
@@ -24,9 +24,16 @@ Rival = frozenset[Measurement]
 
 def measurements(runs: Runs, metric: str) -> list[Measurement]:
     """Return one for each run."""
-    found = []
-    for run, details in zip(runs.rows, runs.details_for(metric), strict=True):
-        measurement = measurement_of(run.sweep.study, run.task.params, metric, details)
+    found, known = [], dict[Hashable, Measurement]()
+    # Seeds are measured alike, unless they are a problem's own.
+    names = [name for name in runs.parameters if name not in runs.seeds or "." in name]
+    cells = cell_numbers(
+        runs.table, [name for name in names if runs.table[name].nunique(dropna=False) > 1]
+    )
+    for run, details, cell in zip(runs.rows, runs.details_for(metric), cells, strict=True):
+        if (key := (run.sweep.name, cell, run.result is None)) not in known:
+            known[key] = measurement_of(run.sweep.study, run.task.params, metric, details)
+        measurement = known[key]
         # Several sweeps are compared on purpose, whatever their code.
         if (axis := run.sweep.version_axis) and len(runs.sweeps) == 1:
             measurement = measurement._replace(version=getattr(run.task.params, axis))

@@ -303,7 +303,7 @@ class Runs:
             ends = details.get(f"{test}.{TRAIN_LENGTHS}")
             if ends and ends[1] != study.longest_trained(run.task.params):
                 ranges = {range(ends[0], ends[1] + 1)}
-            found.append(tuple(consecutive(chain(*ranges))))
+            found.append(_merged(frozenset(ranges)))
         return found
 
     @cached_property
@@ -447,6 +447,11 @@ def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]
         values |= {name: NULL for name in compared if values.get(name, NULL) is None}
     rows = zip(tasks, described, strict=True)
     return table_of([empty | values | task.params.evaluation() for task, values in rows])
+
+
+@cache
+def _merged(ranges: frozenset[range]) -> tuple[range, ...]:
+    return tuple(consecutive(chain(*ranges)))
 
 
 def _mishap(folder: Path) -> Mishap | None:

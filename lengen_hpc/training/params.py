@@ -1,5 +1,6 @@
 """The parameters that every trained study has. Each study gives them its recipe's defaults."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
@@ -359,8 +360,8 @@ class TrainedParams(Params):
     @property
     def unseen_lengths(self) -> Sequence[int]:
         """The scored lengths that count as generalization."""
-        longest = self.longest_seen
-        return [length for length in self.scored_lengths if length > longest]
+        scored = self.scored_lengths
+        return scored[bisect_right(scored, self.longest_seen) :]
 
     @property
     def finally_scored_lengths(self) -> Sequence[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -59,6 +59,10 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
     def __init__(self) -> None:
         self._trials: dict[object, ProblemTrial] = {}
+
+    @cached_property
+    def _metrics(self) -> dict[object, Sequence[Metric]]:
+        return {}
 
     def pin(self, params: AlgorithmicParams) -> AlgorithmicParams:
         if not params.train_lengths:  # `conflicts` says why.
@@ -125,7 +129,14 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         parts = named_parts(params)
         return map(partial(answer_with, model, without_clashes(params), parts), questions)
 
-    def declared_metrics(self, params: AlgorithmicParams) -> Iterator[Metric]:
+    def declared_metrics(self, params: AlgorithmicParams) -> Sequence[Metric]:
+        # A report asks this of every run, many times.
+        lengths = params.train_lengths, params.scored_lengths, params.inherited_lengths
+        if (key := hashable([*lengths, params.is_self_trained])) not in self._metrics:
+            self._metrics[key] = tuple(self._metrics_of(params))
+        return self._metrics[key]
+
+    def _metrics_of(self, params: AlgorithmicParams) -> Iterator[Metric]:
         own = params.train_lengths
         for multiple, lengths in params.bins(params.scored_lengths).items():
             label = f"exact match at {multiple - 1} to {multiple} times the length"
