@@ -9,8 +9,10 @@ import pandas as pd
 
 from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report.length_report import LengthReport
+from lengen_hpc.report.measurements import is_lower_bound
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import (
+    by_cell,
     count_column,
     mean_intervals,
     over_seeds,
@@ -18,6 +20,7 @@ from lengen_hpc.report.statistics import (
     plus_minus,
     sample_std,
 )
+from lengen_hpc.report.tables.rendering import AT_LEAST
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -45,8 +48,10 @@ def findings(runs: Runs) -> Iterator[Finding]:
         mean, stds = f"mean_{metric}", sample_std(summary, metric)
         partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
         described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
+        cells = by_cell(runs.table.assign(_open=is_lower_bound(runs, metric)), runs.settings)
+        signs = [f"{AT_LEAST} " if found else "" for found in cells["_open"].any()]
         texts = [
-            f"{ranked[row]:.4g}{plus_minus(stds[row], '.2g')} ({described[row]})"
+            f"{signs[row]}{ranked[row]:.4g}{plus_minus(stds[row], '.2g')} ({described[row]})"
             for row in ranked.index
         ]
         if len(texts) > 1:

@@ -103,6 +103,11 @@ def test_seeds_that_differ_only_by_length_are_not_copies(make):
     assert "no number" not in " ".join(api.aggregate("s").notes)
 
 
+def test_a_functions_mean_reach_is_a_lower_bound_in_its_findings_too(make):
+    make(lambda _: ({}, {"by_length": {"em": {9: 1.0, 18: 1.0}}}), grid={"method": ["a"]})
+    assert api.aggregate("s").findings[0].text.startswith("The mean of reach is ≥ 18")
+
+
 @pytest.mark.parametrize(
     ("seeds", "failing", "expected"),
     [
