@@ -52,6 +52,8 @@ class Trap(NamedTuple):
     failing: tuple[float, float] = (0, 0)
     """The share of each method's runs that fail."""
     are_worst_failing: bool = False
+    cost_of_rate: float = 0
+    """What each step from the best rate takes off the score."""
 
 
 OWN_LUCK = ("seed", "problem")
@@ -83,6 +85,13 @@ TRAPS = {
     "the best of four rates each, by the same metric": Trap(
         {"grid": SIX_SEEDS | RATES}, {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8}, best_over=["lr"]
     ),
+    "the best of four unequal rates, and one method's runs fail, 10 %": Trap(
+        {"grid": SIX_SEEDS | RATES},
+        {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8},
+        best_over=["lr"],
+        failing=(0, 0.1),
+        cost_of_rate=2,
+    ),
     "the best of four rates against one": Trap(
         {"grid": SIX_SEEDS | RATES, "exclude": [{"method": "b", "lr": [2, 3, 4]}]},
         {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8},
@@ -111,6 +120,7 @@ def share_of_verdicts(trap: Trap, lead: float, sweeps: int) -> float:
         runs, rng, found = runs_of(trap, Path(root)), np.random.default_rng(0), 0
         groups = {it: cell_numbers(runs.table, ["method", *it]).to_numpy() for it in trap.lucks}
         is_of_a = (runs.table["method"] == "a").to_numpy()
+        costs = trap.cost_of_rate * runs.table["lr"].to_numpy()
         reduction = Reduction(best_over=trap.best_over, best_by="max:x")
         for _ in range(sweeps):
             scores = sum(rng.normal(0, trap.lucks[it], len(is_of_a))[groups[it]] for it in groups)
@@ -118,7 +128,7 @@ def share_of_verdicts(trap: Trap, lead: float, sweeps: int) -> float:
             fails = rng.random(len(chance)) < chance
             if trap.are_worst_failing:
                 fails = (chance > 0) & (scores < np.quantile(scores, chance.max()))
-            scores = np.where(fails, np.nan, scores + lead * is_of_a)
+            scores = np.where(fails, np.nan, scores + lead * is_of_a - costs)
             drawn = replace(runs, table=runs.table.assign(x=scores))
             (pair,) = verdict_on(drawn, ["method"], trap.across, "max:x", reduction).pairs
             found += pair.verdict != "unclear" and (not lead or pair.a.key == "a")

@@ -37,6 +37,8 @@ class Reduction:
     mean_over: Sequence[str] = ()
     pooling_flag: str = "--mean-over"
     """What the command offers for taking all of a parameter's values together."""
+    overlooks_failures: bool = False
+    """Whether `best_over` holds only diverged runs against a value, and not failed ones."""
 
     @property
     def names(self) -> list[str]:
@@ -256,18 +258,21 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     is_finished = pd.Series([each.is_finished for each in runs.rows], table.index)
     has_value = table[goal.metric].notna() & is_finished
     _refuse_unlike_candidates(runs, goal.metric, over, cell[has_value], candidate[has_value])
+    has_diverged = pd.Series([run.mishap == "diverged" for run in runs.rows], table.index)
+    # A mean without its diverged or failed runs would look too good.
+    is_whole = has_value.groupby(candidate).all()
+    if reduction.overlooks_failures:
+        is_whole = has_value.groupby(candidate).any() & ~has_diverged.groupby(candidate).any()
     ranking = pd.DataFrame(
         {
             "cell": cell.groupby(candidate).first(),
-            # A mean without its diverged or failed runs would look too good.
-            "is_whole": has_value.groupby(candidate).all(),
+            "is_whole": is_whole,
             "score": scores.mean().map(lambda mean: float(f"{mean:.{TIE_DIGITS}g}")),
         }
     )
     best = ranking.sort_values(["is_whole", "score"], ascending=False, kind="stable")
     best = best.drop_duplicates("cell")
-    is_tried = has_value | pd.Series([run.mishap == "diverged" for run in runs.rows], table.index)
-    tried = candidate.where(is_tried).groupby(cell).transform("nunique").tolist()
+    tried = candidate.where(has_value | has_diverged).groupby(cell).transform("nunique").tolist()
     chosen = runs.with_choices([Selection(goal.metric, number) for number in tried])
     chosen = chosen.take(candidate.isin(best.index).tolist())
 
@@ -281,7 +286,10 @@ def _best(runs: Runs, shown: list[str], reduction: Reduction) -> tuple[Runs, lis
     if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
         remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
     if not ranking["is_whole"].all():
-        remarks.append(f"A value with runs that lack {labels.name(goal.metric)} ranks last.")
+        lacking = f"runs that lack {labels.name(goal.metric)}"
+        if reduction.overlooks_failures:
+            lacking = "a diverged run, or with only failed ones,"
+        remarks.append(f"A value with {lacking} ranks last.")
     return chosen, remarks
 
 

@@ -126,6 +126,17 @@ def test_a_verdict_holds_with_the_failed_runs_last_and_without_them(make, seeds,
     assert ("b have failed" in compared.summary) == (failing == {"b": 4})
 
 
+def test_a_failure_does_not_cost_a_method_its_best_rate(make):
+    def outcome(params):
+        return {"x": Random(str(params.description())).random() - params.lr}, {}
+
+    for run in make(outcome, grid=METHODS | {"lr": [1, 5], "seed": list(range(6))}).rows:
+        if (run.task.params.method, run.task.params.lr, run.task.params.seed) == ("b", 1, 0):
+            fail(run)
+    found, compared = verdict(best_over="lr", best_by="max:x")
+    assert (found, set(compared.verdict.runs.table["lr"])) == ("unclear", {1})
+
+
 def test_a_choice_by_the_compared_metric_needs_equally_many_candidates(make):
     def outcome(params):
         metrics, _ = clear_win(params)

@@ -283,7 +283,7 @@ def verdict_on(
     """
     _check_names(runs, [*by, *across], reduction.best_over)
     runs, asked = _without_unfinished(runs), Goal.read(value, runs) if value else None
-    reduction = replace(reduction, pooling_flag="--across")
+    reduction = replace(reduction, pooling_flag="--across", overlooks_failures=True)
     summary = summarize(runs, asked and asked.metric, [*by, *across], reduction)
     runs, goal = summary.runs, Goal.of(summary.metric, runs, asked, reduction.best_by)
     if goal.sign is None:
