@@ -70,7 +70,7 @@ def _overwritten_parents(sweep: Sweep, tasks: Sequence[Task]) -> list[Task]:
         parent = next(sweep.earlier_stages(task))
         folder = sweep.path_of(parent) / (PROGRAM_FOLDER if sweep.spec.program else "")
         attempts = read_attempts(sweep.path_of(task))
-        spans = [(it.started.timestamp(), it.updated.timestamp()) for it in attempts]
+        spans = [(run.started.timestamp(), run.updated.timestamp()) for run in attempts]
         with suppress(OSError):
             times = (path.stat().st_mtime for path in folder.rglob("*") if path.is_file())
             if any(start < time <= end for time in times for start, end in spans):

@@ -91,7 +91,9 @@ def _mistakes(tune: Tune, grid: Grid, moved: dict[str, list[str]]) -> Iterator[t
             yield "over", f"tune.over has {name}, and the best seed would flatter the result"
         elif name == tune.budget:
             yield "over", f"tune.over has {name}, which is also the budget"
-    for names in dict.fromkeys(tuple(it) for it in moved.values() if set(it) & set(tune.over)):
+    for names in dict.fromkeys(
+        tuple(axis) for axis in moved.values() if set(axis) & set(tune.over)
+    ):
         if others := [name for name in names if name not in tune.over]:
             yield "over", f"tune.over also needs {listed(others)}, as they change together"
 

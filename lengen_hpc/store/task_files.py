@@ -118,11 +118,12 @@ def read_result(*folder: Path | str) -> Result | None:
 
 def has_no_number(folder: Path, result: Result | None) -> bool:
     """Return whether a finished task has neither a metric nor a score by length."""
-    if not result or result.diverged or any(it is not None for it in result.metrics.values()):
+    if not result or result.diverged or set(result.metrics.values()) - {None}:
         return False
     with suppress(DamagedFileError, ValueError):
         if whole := FullResult.read(folder / RESULT):
-            return all(it.value is None for it in own_scores(whole.details.get(BY_LENGTH, {})))
+            scores = own_scores(whole.details.get(BY_LENGTH, {}))
+            return all(score.value is None for score in scores)
     return True
 
 

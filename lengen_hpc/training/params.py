@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.formatting import consecutive
@@ -269,18 +270,16 @@ class TrainedParams(Params):
         replaced = {n for n in component_fields(kind) if stored.get(n) not in (None, vars(self)[n])}
         kept = {*replaced, *TRAINING_FIELDS, *self.sample_fields, *self.unused()}
         kept |= {self.our_name("init_from"), INHERITED_LENGTHS}
-        current = to_jsonable_python(
-            {name: vars(self)[name] for name in stored if name in vars(self)}
-        )
-        return self.model_copy(
-            update={
-                name: TypeAdapter(kind.model_fields[name].rebuild_annotation()).validate_python(
-                    stored[name]
+        earlier = {}
+        for name in stored.keys() & vars(self).keys():
+            is_kept = name in kept or name.partition(".")[0] in kept
+            if not is_kept and stored[name] != to_jsonable_python(vars(self)[name]):
+                adapter: TypeAdapter[Any] = TypeAdapter(
+                    kind.model_fields[name].rebuild_annotation()
                 )
-                for name in current
-                if stored[name] != current[name] and kept.isdisjoint([name, name.partition(".")[0]])
-            }
-        )
+                with suppress(ValidationError):  # Another program may mean something else by it.
+                    earlier[name] = adapter.validate_python(stored[name])
+        return self.model_copy(update=earlier)
 
     @property
     def length_limits(self) -> tuple[int, int]:
@@ -318,10 +317,17 @@ class TrainedParams(Params):
         return is_inherited or length <= self.length_limits[1]
 
     def after(self, earlier: Iterable["TrainedParams"]) -> Self:
-        """Return the parameters with the longer lengths of these runs, unless some are stated."""
-        longest = self.length_limits[1]
-        longer = (run.seen_lengths for run in earlier if run.longest_seen > longest)
-        ranges = consecutive(n for lengths in longer for n in lengths if n > longest)
+        """Return the parameters with the longer lengths of these runs, unless some are stated.
+
+        The nearest run comes first.
+        """
+        longest, longer = self.length_limits[1], set[int]()
+        for run in earlier:
+            if run.longest_seen > longest:
+                longer.update(length for length in run.seen_lengths if length > longest)
+            if run.inherited_lengths == ():  # The user says that no earlier lengths count.
+                break
+        ranges = consecutive(longer)
         if self.inherited_lengths is not None or not ranges:
             return self
         ends = tuple((lengths[0], lengths[-1]) for lengths in ranges)

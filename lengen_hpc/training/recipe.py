@@ -314,10 +314,12 @@ class Recipe(Generic[P]):
         The seed decides all weights, whatever draws them.
         """
         params, own = params or self._params.for_training(), (self.params, self._params)
-        changes = {name: it for name, it in vars(params).items() if vars(self._params)[name] != it}
+        changes = {
+            name: new for name, new in vars(params).items() if vars(self._params)[name] != new
+        }
         # A subclass's `build_model` reads them here.
         self.params, self._params = (
-            each.model_copy(update=changes) if changes else each for each in own
+            view.model_copy(update=changes) if changes else view for view in own
         )
         try:
             with seeded_global_rngs(self._params.weights_and_data_seeds[0], "weights"):

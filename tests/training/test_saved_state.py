@@ -93,8 +93,8 @@ def test_only_lengths_with_true_answers_are_inherited_and_a_gap_is_in_no_mean(lo
     *_, last = load(spec + stages).tasks
     assert (last.inherited_lengths, last.test_max_length) == (((8, 8),), 36)
     assert last.bins(last.scored_lengths)[1] == [3, 8]
-    *_, stated = load(spec + "stages: [{train_max_length: 3, inherited_lengths: []}]").tasks
-    assert stated.longest_seen == 3
+    stages = "stages: [{train_max_length: 3, inherited_lengths: []}, {train_max_length: 2}]"
+    assert [task.longest_seen for task in load(spec + stages).tasks] == [8, 3, 3]
 
 
 @pytest.mark.parametrize(

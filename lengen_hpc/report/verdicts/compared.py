@@ -70,7 +70,9 @@ class Compared:
         if not (needed := verdict.seeds_needed):
             return None
         copies = {method: len(seeds) for method, seeds in verdict.copies.items() if seeds}
-        if alike := [it.label for it in copies if copies[it] == len(verdict.seeds[it]) - 1]:
+        if alike := [
+            method.label for method in copies if copies[method] == len(verdict.seeds[method]) - 1
+        ]:
             return Advice(
                 f"Have the seed reach the code of {listed(alike)}, whose seeds all give the same "
                 f"numbers. A verdict takes {needed} seeds that differ."

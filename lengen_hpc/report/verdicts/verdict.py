@@ -213,7 +213,8 @@ class MethodRanking:
         """Each two methods that have runs of the same problem, in both orders."""
         pairs = {}
         for a, b in combinations(self.methods, 2):
-            if shared := [it for it in self.problems if {(a, it), (b, it)} <= self.values.keys()]:
+            of_a = [problem for problem in self.problems if (a, problem) in self.values]
+            if shared := [problem for problem in of_a if (b, problem) in self.values]:
                 evidence, obstacle = None, self._obstacle(a, b, shared)
                 if not obstacle:
                     evidence = Evidence.of(self._independent[a], self._independent[b])
@@ -233,7 +234,10 @@ class MethodRanking:
         }
 
     def _obstacle(self, a: Named, b: Named, problems: Sequence[Named]) -> Obstacle | None:
-        scored = {m: [it for it in problems if (m, it) in self._has_score] for m in (a, b)}
+        scored = {
+            method: [problem for problem in problems if (method, problem) in self._has_score]
+            for method in (a, b)
+        }
         if not (both := [problem for problem in scored[a] if problem in scored[b]]):
             failed = [method.label for method in (a, b) if len(scored[method]) < len(problems)]
             return Obstacle(
