@@ -173,11 +173,8 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
         yield f"Scored with other evaluation settings; `submit` {remedy}: {task_list(other)}"
     if diverged := [each.task for each in statuses if each.has_diverged]:
         yield f"Diverged: {task_list(diverged)}"
-    if empty := [
-        each.task
-        for each in statuses
-        if has_no_number(survey.sweep.path_of(each.task), each.result)
-    ]:
+    folder = survey.sweep.folder.path
+    if empty := [s.task for s in statuses if has_no_number(s.result, folder, s.task.folder)]:
         yield f"{NO_NUMBER}: {task_list(empty)}"
     yield from _failure_lines(survey)
     yield from _halt_lines(survey)

@@ -165,7 +165,7 @@ def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
     for task, result in finished:
         yield from ((task, caveat) for caveat in sweep.study.score_caveats(task.params))
         yield from ((task, why) for why in sweep.study.withheld_metrics(result.metrics).values())
-        if has_no_number(sweep.path_of(task), result):
+        if has_no_number(result, sweep.folder.path, task.folder):
             yield task, NO_NUMBER
     for (name, value), tasks in assumed_defaults(task for task, _ in finished).items():
         note = f"Run before the study had {name}, and taken to have had its default, {value}"

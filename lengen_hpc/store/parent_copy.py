@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lengen_hpc.store.files import TEMPORARY, rename_with_time, temporary_sibling
-from lengen_hpc.store.task_files import ATTEMPTS, COPY, LOG, METRICS, PREVIOUS, RESULT
+from lengen_hpc.store.task_files import COPY, PREVIOUS, RECORDS
 
-RECORDS = (ATTEMPTS, LOG, METRICS, RESULT)
 # A small file may be rewritten within one tick of a file system's clock.
 MOST_BYTES_COMPARED = 2**20
 

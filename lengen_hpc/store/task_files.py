@@ -22,6 +22,8 @@ RESULT = "result.json"
 METRICS = "metrics.jsonl"
 LOG = "log.txt"
 ATTEMPTS = "attempts"
+RECORDS = (ATTEMPTS, LOG, METRICS, RESULT)
+"""What we write into every task's folder."""
 PROGRAM_FOLDER = "output"
 """A command's `{dir}`."""
 COPY = ".copy"
@@ -116,12 +118,12 @@ def read_result(*folder: Path | str) -> Result | None:
     return Result.read("/".join([*map(str, folder), RESULT]))
 
 
-def has_no_number(folder: Path, result: Result | None) -> bool:
+def has_no_number(result: Result | None, sweep_folder: Path, task_folder: str) -> bool:
     """Return whether a finished task has neither a metric nor a score by length."""
     if not result or result.diverged or set(result.metrics.values()) - {None}:
         return False
     with suppress(DamagedFileError, ValueError):
-        if whole := FullResult.read(folder / RESULT):
+        if whole := FullResult.read(sweep_folder / task_folder / RESULT):
             scores = own_scores(whole.details.get(BY_LENGTH, {}))
             return all(score.value is None for score in scores)
     return True

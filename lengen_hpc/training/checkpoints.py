@@ -62,13 +62,6 @@ def read_content(path: Path) -> dict[str, Any]:
     return content
 
 
-def stored_params(path: Path) -> dict[str, Any]:
-    """Return the parameters that decided a checkpoint's weights."""
-    content = read_content(path)
-    check_format(path, content.get("format"))
-    return dict(content["params"])
-
-
 def load_checkpoint(
     path: Path,
     device: torch.device | str = "cpu",

@@ -42,7 +42,7 @@ class FitCheck:
         changed = tuple(name for name in before | after if before.get(name) != after.get(name))
         if found := list(_other_model(vars(previous), params)):
             yield from (Conflict((name.removesuffix("_sha256"),), text) for name, text in found)
-        elif changed and (model := self._build_model(previous.for_training())):
+        elif changed and (model := self._build_model(previous)):
             from lengen_hpc.training.transfer import StartingWeights
 
             weights = StartingWeights(model.state_dict(), to_jsonable_python(previous.identity()))
@@ -65,7 +65,7 @@ class FitCheck:
         from lengen_hpc.training.transfer import load_weights
 
         try:
-            if model := self._build_model(params.for_training()):
+            if model := self._build_model(params):
                 load_weights(model, params.for_training(), weights, self._build_model)  # type: ignore[arg-type]
         except InputError as error:
             yield str(error)

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.checkpoints import Checkpoint
     from lengen_hpc.training.recipe import Recipe
+    from lengen_hpc.training.transformer import Transformer
 
 IN_DIST_EM = Metric("in_dist_em", "exact match at the training lengths", "higher", True)
 GEN_EM = Metric("gen_em", "exact match at the test lengths", "higher")
@@ -166,15 +167,14 @@ class TrainedStudy(Study[P]):
         # By default, a stage on shorter samples keeps its parent's tests and positions.
         is_shorter = params.longest_seen > params.length_limits[1]
         has_table = previous.encoding == "learned" and params.position == previous.position
-        kept = {}
-        if is_shorter:
-            tests = params.field_names.longest_test
+        tests, stated, kept = params.field_names.longest_test, params.model_fields_set, {}
+        if is_shorter and tests not in stated:
             kept[tests] = getattr(previous, tests)
         needs_room = has_table or (is_shorter and params.has_last_position)
-        if needs_room and self._default_positions(params) < previous.max_positions:
+        may_grow = needs_room and "max_positions" not in stated
+        if may_grow and self._default_positions(params) < previous.max_positions:
             kept["max_positions"] = previous.max_positions
-        unstated = {name: kept[name] for name in kept.keys() - params.model_fields_set}
-        return params.model_copy(update=unstated)
+        return params.model_copy(update=kept)
 
     def _default_positions(self, params: P) -> int:
         try:
@@ -384,17 +384,18 @@ class TrainedStudy(Study[P]):
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
         """Load a checkpoint on the CPU, into the model that the usual test scores."""
-        from lengen_hpc.training.checkpoints import load_checkpoint, stored_params
+        from lengen_hpc.training.checkpoints import load_checkpoint
 
-        identity = stored_params(path)
-        model, position = identity.get("model"), identity.get("position")
-        is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
-        if hasattr(self.recipe, "keeps_the_model") and not is_other:
-            return load_checkpoint(path)  # Its own record of its architecture says all.
-        recipe = self.recipe(
-            self.params_of(path.resolve(), identity), LoadingWorkspace(path.resolve())
-        )
-        loaded = recipe.load(path)
+        recipe: Recipe[P] | None = None
+
+        def build_model(identity: dict[str, Any]) -> Transformer | None:
+            nonlocal recipe
+            recipe = self._recipe_of(path.resolve(), identity)
+            return recipe.seeded_model() if recipe else None
+
+        loaded = load_checkpoint(path, build_model=build_model)
+        if recipe is None:
+            return loaded
         return replace(loaded, model=recipe.for_test(loaded.model, recipe.params))
 
     def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
@@ -418,6 +419,14 @@ class TrainedStudy(Study[P]):
         except ValidationError as error:
             change, _ = explain_refusal(error, kind, values)
             raise InputError(f"{path} does not fit its study: {change}") from None
+
+    def _recipe_of(self, path: Path, identity: dict[str, Any]) -> Recipe[P] | None:
+        """Return None if the checkpoint's own record of its architecture says all."""
+        model, position = identity.get("model"), identity.get("position")
+        is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
+        if hasattr(self.recipe, "keeps_the_model") and not is_other:
+            return None
+        return self.recipe(self.params_of(path, identity), LoadingWorkspace(path))
 
     @cached_property
     def _fit(self) -> FitCheck:

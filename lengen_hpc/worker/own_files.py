@@ -7,9 +7,8 @@ from pathlib import Path
 
 from lengen_hpc.snapshot.inventory import files_written
 from lengen_hpc.store.parent_copy import files_of
-from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, PREVIOUS, RESULT, mark_changed_files
+from lengen_hpc.store.task_files import PREVIOUS, RECORDS, RESULT, mark_changed_files
 
-OURS = (ATTEMPTS, LOG, METRICS, RESULT)
 OUR_PREFIXES = (".", "resume_", f"{RESULT}.")
 
 
@@ -44,7 +43,7 @@ def _states(folder: Path) -> set[tuple[str, int, int]]:
         if parent == str(folder):
             for names in (folders, files):
                 names[:] = [
-                    it for it in names if it not in OURS and not it.startswith(OUR_PREFIXES)
+                    it for it in names if it not in RECORDS and not it.startswith(OUR_PREFIXES)
                 ]
         for name in files:
             with suppress(OSError):  # The task may just have removed it.

@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 from lengen_hpc.formatting import consecutive
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, TRAINED, PaperFigure
-from lengen_hpc.report.statistics import over_seeds, partial_counts, sample_std
+from lengen_hpc.report.statistics import SAMPLE, over_seeds, partial_counts
 
 # With more than these in a panel, a line for each run would hide the means.
 FEW_RUNS = 100
@@ -139,8 +139,7 @@ def _draw_points(
 
 def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float) -> pd.DataFrame:
     """Return the mean at each place, and write in the panel where one lacks some of the runs."""
-    cells = over_seeds(line, ["length"], "value")
-    cells["std_value"] = sample_std(cells, "value")
+    cells = over_seeds(line, ["length"], "value", ddof=SAMPLE)
     counts = partial_counts(cells.assign(n_runs=cells["n_runs"].max()), "value")
     # Once for each stretch of points that lack the same number of runs.
     shown = cells[(counts != counts.shift()) & (counts != "")].head(MOST_COUNTS_PER_LINE)

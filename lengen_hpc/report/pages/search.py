@@ -22,21 +22,24 @@ SPLIT, OUT_OF_RANGE = "split by versions", "scores out of range"
 def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
     if (block := runs.sweep.spec.search) is None:
         return {}
+    return {"search": _replayed(runs, block)[1]}
+
+
+def _replayed(runs: Runs, block: Search) -> tuple[list[Searched], pd.DataFrame]:
+    """Return each configuration's search, and a table with a row for each."""
     results = {task.number: result for task, result in runs.finished}
     scores = {n: score for n in results if (score := score_of(results[n], block)) is not None}
     searched = searches(runs.sweep, results, versions_shown(runs.sweep, results))
-    rows = [each.settings | _row(each, block, scores) for each in searched]
-    return {"search": table_of(rows)}
+    return searched, table_of([each.settings | _row(each, block, scores) for each in searched])
 
 
 def search_findings(runs: Runs) -> Iterator[Finding]:
     if (block := runs.sweep.spec.search) is None:
         return
-    results = {task.number: result for task, result in runs.finished}
-    if reason := out_of_range_text(searches(runs.sweep, results, {}), block):
+    searched, table = _replayed(runs, block)
+    if reason := out_of_range_text(searched, block):
         yield Finding(reason)
         return
-    table = search_tables(runs)["search"]
     names = grid_settings(runs.sweep, [block.axis])
     table["name"] = runs.labels.rows(table, [name for name in runs.settings if name in names])
     states = ", ".join(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, compress, islice
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -125,7 +125,9 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
         p=table["p"].mask(is_unlike), verdict=table["verdict"].mask(is_unlike, UNLIKE)
     )
     remarks = []
-    for pair, aspects in islice(compress(zip(rivals, unlike, strict=True), unlike), 1):
+    if is_unlike.any():
+        example = int(is_unlike.argmax())
+        pair, aspects = rivals[example], unlike[example]
         own = each_own(zip((a.name, b.name), pair, strict=True), aspects)
         cells = count(int(is_unlike.sum()), "cell")
         remarks.append(f"Not judged, since the runs differ in {listed(aspects)} ({own}): {cells}.")

@@ -171,8 +171,9 @@ class CrossTable:
         return printed(number, self._formats[metric])
 
     @cached_property
-    def _rivals(self) -> list[Rival]:
-        return [rival for summary in self.summaries for rival in summary.rivals()]
+    def _rivals(self) -> list[list[Rival]]:
+        """For each metric, the measurements in each of its cells."""
+        return [summary.rivals() for summary in self.summaries]
 
     @cached_property
     def _are_lower_bounds(self) -> list[bool]:
@@ -192,8 +193,9 @@ class CrossTable:
         problems = cell_numbers(self._cells, [n for n in own_tests(self._runs) if n in named])
         found: dict[Hashable, list[str]] = {}
         groups = self._contest.groupby([self._contest, self._metric, problems])
+        rivals = list(chain(*self._rivals))
         for cells in groups.indices.values():
-            if aspects := unlike_in(self._runs, (self._rivals[cell] for cell in cells), named):
+            if aspects := unlike_in(self._runs, (rivals[cell] for cell in cells), named):
                 found.setdefault(self._contest[cells[0]], []).extend(aspects)
         return found
 
@@ -202,8 +204,7 @@ class CrossTable:
         """Each cell's lengths and test settings, if the metric's other cells have others."""
         named, texts = list(self.summaries[0].points.columns), []
         blocking = [aspect for aspects in self._unlike.values() for aspect in aspects]
-        for summary in self.summaries:
-            rivals = summary.rivals()
+        for rivals in self._rivals:
             differing = unlike_in(self._runs, rivals, named)
             # A column for each length says that already.
             says_lengths = self._runs.axis.test_length in named

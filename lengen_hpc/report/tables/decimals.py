@@ -14,23 +14,28 @@ def format_of_means(means: Iterable[float], *, small_ones_matter: bool) -> str:
 
     If `small_ones_matter`, as for a loss, it has more where the smallest mean needs them.
     """
-    sizes = [abs(mean) for mean in means if math.isfinite(mean) and mean]
-    power = math.floor(math.log10(max(sizes, default=1)))
-    decimals = max(1, 3 - power) if power >= 0 else 2 - power
-    while small_ones_matter and any(is_blurred(size, decimals) for size in sizes):
-        decimals += 1
+    decimals = _decimals(means, small_ones_matter)
     return f".{decimals}f" if decimals <= MOST_DECIMALS else EXPONENT_FORMAT
 
 
 def format_of_column(numbers: Iterable[float]) -> str:
     """Return a format with the fewest decimals that show a stored table's column."""
     finite = [number for number in numbers if math.isfinite(number)]
-    form = format_of_means(finite, small_ones_matter=True)
-    if form == EXPONENT_FORMAT and max(map(abs, finite)) < 10**-3:
-        return form
-    most = MOST_DECIMALS if form == EXPONENT_FORMAT else max(4, int(form[1:-1]))
+    needed = _decimals(finite, small_ones_matter=True)
+    if needed > MOST_DECIMALS and max(map(abs, finite)) < 10**-3:
+        return EXPONENT_FORMAT
+    most = min(max(4, needed), MOST_DECIMALS)
     exact = (n for n in range(most) if all(round(x, n) == round(x, most) for x in finite))
     return f".{next(exact, most)}f"
+
+
+def _decimals(numbers: Iterable[float], small_ones_matter: bool) -> int:
+    sizes = [abs(number) for number in numbers if math.isfinite(number) and number]
+    power = math.floor(math.log10(max(sizes, default=1)))
+    decimals = max(1, 3 - power) if power >= 0 else 2 - power
+    while small_ones_matter and any(is_blurred(size, decimals) for size in sizes):
+        decimals += 1
+    return decimals
 
 
 def printed(number: float, form: str) -> str:

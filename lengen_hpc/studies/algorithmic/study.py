@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -59,10 +59,7 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
     def __init__(self) -> None:
         self._trials: dict[object, ProblemTrial] = {}
-
-    @cached_property
-    def _metrics(self) -> dict[object, Sequence[Metric]]:
-        return {}
+        self._metrics: dict[object, Sequence[Metric]] = {}
 
     def pin(self, params: AlgorithmicParams) -> AlgorithmicParams:
         if not params.train_lengths:  # `conflicts` says why.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from lengen_hpc.report.runs import Runs, labels
-from lengen_hpc.report.statistics import by_cell
+from lengen_hpc.report.statistics import SAMPLE, by_cell
 from lengen_hpc.studies.rope.params import METHOD_PARAMETERS
 from lengen_hpc.sweep.scores import DECIMALS
 
@@ -29,7 +29,7 @@ def name_of(rows: pd.DataFrame) -> list[str]:
     return [f"{method} ({settings})" if settings else method for method, settings in pairs]
 
 
-def grouped(table: pd.DataFrame, cell: Sequence[str], ddof: int = 1) -> pd.DataFrame:
+def grouped(table: pd.DataFrame, cell: Sequence[str], ddof: int = SAMPLE) -> pd.DataFrame:
     """Return each cell's statistics, its best configuration, and how many runs are in each mean."""
     ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
     ranked = ranked.sort_values("ppl", kind="stable")
