@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lengen_hpc.cluster import lookup
 from lengen_hpc.cluster.references import open_sweep
-from lengen_hpc.errors import DamagedFileError, InputError, LengenError, warn
+from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import command_line, count, first_few, task_list
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.shown import as_shown
@@ -123,9 +122,7 @@ def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
 def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Path) -> None:
     """Raise an InputError if the code in `workdir` is not that which trained these weights."""
     task = replace(task, folder=os.path.relpath(checkpoint.parent, sweep.folder.path))
-    result = None
-    with suppress(DamagedFileError):
-        result = read_result(checkpoint.parent)
+    result = read_result(checkpoint.parent)
     staleness = Staleness(sweep, workdir)
     is_home = workdir == first_workdir(sweep.folder, sweep)
     if not is_home:  # It may be any folder, so look only at the files that it has in common.

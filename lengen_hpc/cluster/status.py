@@ -24,7 +24,7 @@ from lengen_hpc.store.journal import (
 )
 from lengen_hpc.store.provenance import Choice
 from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result
+from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result_file
 
 State = Literal["new", "queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
@@ -271,11 +271,9 @@ def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
 
 
 def _read_result_file(sweep: Sweep, task: Task) -> _ResultFile:
-    try:
-        result = read_result(sweep.folder.path, task.folder)
-    except DamagedFileError:
-        return _ResultFile(None, is_damaged=True)
-    return _ResultFile(result, is_scored=result is not None and result.is_current(task.params))
+    result, damage = read_result_file(sweep.folder.path, task.folder)
+    is_scored = result is not None and result.is_current(task.params)
+    return _ResultFile(result, is_scored, is_damaged=damage is not None)
 
 
 def _status(

@@ -12,7 +12,7 @@ from lengen_hpc.cluster.slurm.commands import is_available
 from lengen_hpc.cluster.stale import carry_out
 from lengen_hpc.cluster.status import Survey, survey, with_new_entries
 from lengen_hpc.cluster.submitter import SlurmSubmitter
-from lengen_hpc.errors import DamagedFileError, warn
+from lengen_hpc.errors import warn
 from lengen_hpc.formatting import first_few
 from lengen_hpc.gpu.setup_faults import has_cpu_build, install_advice
 from lengen_hpc.report.aggregate import import_libraries
@@ -141,10 +141,8 @@ def _warn_of_cpu_build(options: SubmitOptions, scope: Scope) -> None:
 
 
 def _is_finished(sweep: Sweep, task: Task) -> bool:
-    with suppress(DamagedFileError):
-        result = read_result(sweep.path_of(task))
-        return result is not None and result.is_current(task.params)
-    return False
+    result = read_result(sweep.path_of(task))
+    return result is not None and result.is_current(task.params)
 
 
 def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:

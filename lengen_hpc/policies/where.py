@@ -1,9 +1,8 @@
 """Selecting a sweep's tasks by the conditions of `--where`, on parameters or on metrics."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
-from lengen_hpc.errors import DamagedFileError, InputError, suggestion
+from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -41,7 +40,6 @@ def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> 
 
 def current_metrics(sweep: Sweep, task: Task) -> Mapping[str, float | None]:
     """Return the metrics of a task's result, or until it has one, the latest that it has logged."""
-    with suppress(DamagedFileError):
-        if result := read_result(sweep.folder.path, task.folder):
-            return result.metrics
+    if result := read_result(sweep.folder.path, task.folder):
+        return result.metrics
     return latest_numbers(sweep.path_of(task) / METRICS)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from lengen_hpc.errors import DamagedFileError, InputError, suggestion, warn
+from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
 from lengen_hpc.report.aggregate import analyse, read_results
 from lengen_hpc.snapshot.permissions import OWNER
@@ -169,10 +169,8 @@ def _outdated(staged: SweepFolder, local: SweepFolder) -> list[Path]:
         return [path for path in local.path.iterdir() if path.name != SET_ASIDE]
 
     def training(folder: Path) -> object:
-        with suppress(DamagedFileError):
-            result = read_result(folder)
-            return result and (result.seconds, result.code[:1])  # Scoring again changes neither.
-        return None
+        result = read_result(folder)
+        return result and (result.seconds, result.code[:1])  # Scoring again changes neither.
 
     manifest = read_manifest(local, Manifest)
     folders = [task.folder for task in manifest.tasks] if manifest else []

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import by_reason, command_line, count, task_list
 from lengen_hpc.policies.wanted import wanted
 from lengen_hpc.report.earlier_faults import earlier_faults
@@ -16,7 +15,7 @@ from lengen_hpc.report.masking import mask_in_files
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
-from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result
+from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result_file
 from lengen_hpc.sweep.params import INHERITED_LENGTHS
 from lengen_hpc.sweep.study import Finding
 
@@ -93,12 +92,10 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     """Return the finished and the missing tasks. A spare one is neither."""
     finished, missing, dead_ends = [], [], set[int]()
     for task in sweep.tasks:
-        try:
-            result = read_result(sweep.path_of(task))
-        except DamagedFileError:
+        result, damage = read_result_file(sweep.path_of(task))
+        if damage:
             missing.append((task, f"damaged {RESULT}"))
-            continue
-        if result is None:
+        elif result is None:
             is_blocked = task.parent and task.parent.number in dead_ends
             missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
             dead_ends.update([task.number] if is_blocked else [])

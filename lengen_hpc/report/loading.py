@@ -1,10 +1,9 @@
 """Reading the runs that a plot or a table needs, and no more of them than it needs."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from lengen_hpc.errors import DamagedFileError, InputError
+from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.filtering import filtered
@@ -90,10 +89,8 @@ def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
 
 def _stand_in(sweep: Sweep, task: Task, latest: Mapping[str, float]) -> Result:
     """Return a result for an unfinished task. It may only be waiting to be scored again."""
-    logged_with = None
-    with suppress(DamagedFileError):
-        if earlier := read_result(sweep.path_of(task)):
-            logged_with = earlier.logged_with
+    earlier = read_result(sweep.path_of(task))
+    logged_with = earlier.logged_with if earlier else None
     return Result(
         task=task.id,
         metrics={**latest},

@@ -1,7 +1,6 @@
 """The finished runs, from which all tables and figures come."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import chain, compress
@@ -11,7 +10,6 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import consecutive
 from lengen_hpc.report.columns import NULL, not_following, table_of
 from lengen_hpc.report.labels import ONLY_CONFIGURATION, Labels
@@ -455,9 +453,8 @@ def _merged(ranges: frozenset[range]) -> tuple[range, ...]:
 
 
 def _mishap(folder: Path) -> Mishap | None:
-    with suppress(DamagedFileError):
-        if result := read_result(folder):
-            return "diverged" if result.diverged else None
+    if result := read_result(folder):
+        return "diverged" if result.diverged else None
     attempts = read_attempts(folder)
     return "failed" if attempts and attempts[-1].ending == "failed" else None
 

@@ -1,13 +1,11 @@
 """Which of a sweep's tasks are stale, and which of its results come from the same code."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
-from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import count, first_few, format_value, printable
 from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, Edits, changed_files
 from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute
@@ -180,9 +178,7 @@ class Staleness:
         return self._edits.unkept(task.number, changes) if changes else []
 
     def _result_of(self, task: Task) -> Result | None:
-        with suppress(DamagedFileError):
-            return read_result(self._sweep.folder.path, task.folder)
-        return None
+        return read_result(self._sweep.folder.path, task.folder)
 
     @cached_property
     def _last_check(self) -> LastCheck:

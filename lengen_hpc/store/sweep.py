@@ -5,7 +5,7 @@ import os
 import shlex
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import chdir, suppress
+from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -269,9 +269,8 @@ def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
 def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
     """Return the names of the evaluation settings in the last task that has a result."""
     for task in reversed(manifest.tasks):
-        with suppress(DamagedFileError):
-            if result := read_result(folder.path, task.folder):
-                return list(result.evaluation)
+        if result := read_result(folder.path, task.folder):
+            return list(result.evaluation)
     return []
 
 

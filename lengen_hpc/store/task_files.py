@@ -113,9 +113,25 @@ class FullResult(Result):
     details: dict[str, Any]
 
 
+class ResultFile(NamedTuple):
+    """What a task's result.json holds. A task whose file is damaged counts as unfinished."""
+
+    result: Result | None
+    damage: str | None = None
+    """A message that names the file and its fault, if it exists and cannot be read."""
+
+
+def read_result_file(*folder: Path | str) -> ResultFile:
+    """Read a task's result.json. The folder may come in parts, since joining Paths is slow."""
+    try:
+        return ResultFile(Result.read("/".join([*map(str, folder), RESULT])))
+    except DamagedFileError as error:
+        return ResultFile(None, str(error))
+
+
 def read_result(*folder: Path | str) -> Result | None:
-    """Read a task's result. Its folder may be given in parts, since joining Paths is slow."""
-    return Result.read("/".join([*map(str, folder), RESULT]))
+    """Return a task's result, or None if its result.json is missing or damaged."""
+    return read_result_file(*folder).result
 
 
 def has_no_number(result: Result | None, sweep_folder: Path, task_folder: str) -> bool:

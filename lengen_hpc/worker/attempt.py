@@ -39,7 +39,7 @@ from lengen_hpc.store.task_files import (
     disk_bytes,
     first_that_counts,
     read_attempts,
-    read_result,
+    read_result_file,
     remove_states,
     since_last_fix,
 )
@@ -168,13 +168,12 @@ def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
 
 def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
     """Read the task's existing result. A damaged one is renamed, and counts as absent."""
-    try:
-        return read_result(folder)
-    except DamagedFileError as error:
+    result, damage = read_result_file(folder)
+    if damage:
         kept = folder / f"{RESULT}.damaged-{attempt.number:04d}"
         (folder / RESULT).replace(kept)
-        say(f"{error}; it is kept as {kept.name}")
-        return None
+        say(f"{damage}; it is kept as {kept.name}")
+    return result
 
 
 def _run_or_score(

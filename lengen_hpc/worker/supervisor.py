@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lengen_hpc.errors import DamagedFileError, LengenError
+from lengen_hpc.errors import LengenError
 from lengen_hpc.gpu.setup_faults import SETUP_FAULTS
 from lengen_hpc.gpu.visibility import REQUIRED_GPUS, gpus_of_slurm_job, restrict_to
 from lengen_hpc.signals import TIME_WARNING, Flag
@@ -206,10 +206,8 @@ class _Supervisor:
 
     def _parent_result(self, task: StoredTask) -> Result | None:
         """Return the result that a stage can build on, if there is one."""
-        with suppress(DamagedFileError):
-            result = read_result(self._folder.path, task.parent.folder) if task.parent else None
-            return None if result and result.diverged else result
-        return None
+        result = read_result(self._folder.path, task.parent.folder) if task.parent else None
+        return None if result and result.diverged else result
 
     def _wait_for_any(self, succeeded: Sequence[TaskProcess]) -> TaskProcess | None:
         """Wait for a task's process to end, or until the results of these tasks are due.

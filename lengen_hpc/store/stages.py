@@ -1,0 +1,18 @@
+"""Which tasks depend on which, in a sweep with stages."""
+
+from collections.abc import Iterable
+
+from lengen_hpc.store.sweep import Task
+
+
+def blocked_stages(unfinished: Iterable[Task], dead_ends: Iterable[int]) -> set[int]:
+    """Return the numbers of the unfinished tasks that an earlier stage keeps from running.
+
+    `dead_ends` numbers the tasks that leave nothing to build on, such as the diverged ones.
+    `unfinished` is in the order of the task numbers, so that a parent comes before its children.
+    """
+    ends, blocked = set(dead_ends), set[int]()
+    for task in unfinished:
+        if task.parent and (task.parent.number in ends or task.parent.number in blocked):
+            blocked.add(task.number)
+    return blocked

@@ -1,0 +1,229 @@
+"""The half of a study that runs its tasks: all that the scheduler and the workers call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from lengen_hpc.errors import InputError
+from lengen_hpc.sweep.checkpoint_names import NameGrammar
+from lengen_hpc.sweep.costs import UNKNOWN_SECONDS, TaskCost
+from lengen_hpc.sweep.params import Conflict, Params
+from lengen_hpc.sweep.rehearsal import Rehearsal
+
+P = TypeVar("P", bound=Params)
+
+
+class Outcome(BaseModel):
+    """What a study reports of one finished task."""
+
+    metrics: dict[str, float | int | None]
+    """Each metric becomes a column of `runs.csv`."""
+    details: dict[str, Any] = {}
+    """Whatever else `result.json` should keep."""
+    diverged: bool = False
+
+
+class Adopted(NamedTuple):
+    """A run that another program has trained, as `lengen import` adds it to a sweep."""
+
+    params: dict[str, Any]
+    inputs: dict[str, bytes]
+    """The files that its task needs in the sweep's `inputs/` folder, by name."""
+
+
+class Prediction(NamedTuple):
+    """A model's answer to a question, and the right answer."""
+
+    written: str
+    expected: str | None
+    """None if the study cannot work out the right answer."""
+
+    @property
+    def is_right(self) -> bool | None:
+        return None if self.expected is None else self.written == self.expected
+
+
+class Refused(Prediction):
+    """An answer that the problem's `check` rejects. It is wrong even if no right one is known."""
+
+    @property
+    def is_right(self) -> bool:
+        return False
+
+
+class Workspace(Protocol):
+    """The folders, checkpointing and logging that a running task may use."""
+
+    @property
+    def folder(self) -> Path:
+        """The task's own folder, which exists."""
+
+    @property
+    def inputs(self) -> Path:
+        """The sweep's folder for the files from `Study.prepare`, and for work that tasks share."""
+
+    @property
+    def stage(self) -> int:
+        """The task's stage, which is 0 for the grid itself."""
+
+    @property
+    def previous(self) -> Path | None:
+        """A copy of the folder of the task that this stage builds on, or None at stage 0."""
+
+    def restore(self) -> bytes | None:
+        """Return the state that an earlier attempt saved, if any. Call it before the first step."""
+
+    def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
+        """Report that a step has ended. This is cheap, and raises when the worker has to stop.
+
+        The bytes that `state` returns are saved periodically, and before stopping. Without
+        `state`, an interrupted task starts again from the beginning.
+        """
+
+    def log(self, step: int, row: Mapping[str, Any]) -> None:
+        """Add a row to `metrics.jsonl`. It replaces what an earlier attempt logged for the step."""
+
+
+class TaskRunner(ABC, Generic[P]):
+    """How a study's tasks are checked, estimated, run and loaded. Only `run` is required."""
+
+    params_class: type[P]
+    names: NameGrammar | None = None
+    """The pattern of the checkpoints' file names, which lets `decode` read parameters from one."""
+    preloaded_modules: ClassVar[tuple[str, ...]] = ()
+    """Slow imports, such as torch, that a job does once before it forks a process for each task.
+
+    Importing them must neither start a thread nor use CUDA.
+    """
+    saves_own_files: ClassVar[bool] = False
+    """Whether a task that hit its time limit has made progress if it changed its own files."""
+    runs_program: ClassVar[bool] = False
+    """Whether a task is another program, which gets its values as text and keeps its own output."""
+    chooses_device: ClassVar[bool] = False
+    """Whether the tasks compute with torch, on the device that their `device` parameter gives."""
+
+    # Running
+
+    @abstractmethod
+    def run(self, params: P, workspace: Workspace) -> Outcome:
+        """Train and score one task."""
+
+    def score(self, params: P, workspace: Workspace) -> Outcome:
+        """Score a finished task again. A study that keeps its weights should not train here."""
+        return self.run(params, workspace)
+
+    @property
+    def can_score_again(self) -> bool:
+        """Whether `score` works without training. If not, a new test setting needs a new run."""
+        return type(self).score is not TaskRunner.score
+
+    def rehearsal(self, params: P, workspace: Workspace) -> Rehearsal:
+        """Return the short test that `lengen doctor` runs in place of this task."""
+        return Rehearsal()
+
+    def with_less_gpu_memory(self, params: P) -> P | None:
+        """Return parameters for the same task that need about half the GPU memory, or None."""
+        return None
+
+    # Before a task is submitted
+
+    def pin(self, params: P) -> P:
+        """Return the parameters with their inputs' hashes filled in, or raise a SourceError.
+
+        This is called as a spec is read, for a dry run too, so it must not use the network.
+        """
+        return params
+
+    def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
+        """Fetch and check what these unfinished tasks need, since compute nodes may be offline.
+
+        Returns the files to add to the folder `inputs`, by name, or raises an InputError.
+        """
+        return {}
+
+    def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
+        """Yield the reasons why a task cannot start. `previous` has its parent's parameters."""
+        return ()
+
+    # Stages
+
+    def first_stage_only(self) -> Collection[str]:
+        """Return the parameters that a stage does not inherit from its parent."""
+        return ()
+
+    def inheriting(self, ancestors: Sequence[P], params: P) -> P:
+        """Return a stage's parameters with the values that follow from all its earlier stages.
+
+        `ancestors` starts with the parent. This must not change the task's identity.
+        """
+        return params
+
+    def following(self, previous: P, params: P) -> P:
+        """Return a stage's parameters with the values that follow from its parent's, `previous`.
+
+        This is called after `inheriting`, and before `pin`.
+        """
+        return params
+
+    # Estimates
+
+    def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
+        """Estimate the seconds on one core or GPU for `run`, or for `score` if not `training`.
+
+        Finished tasks calibrate the estimate, so the ratios between tasks matter most. Short tasks
+        share a job. With None, a task counts as long, and gets a job of its own.
+        """
+        return None
+
+    def disk_bytes(self, params: P) -> int:
+        """Estimate the size of what `run` leaves in the task's folder."""
+        return 0
+
+    def task_cost(self, params: P, *, on_gpu: bool) -> TaskCost:
+        """Return the estimates of `cost` and `disk_bytes` together, with placeholders for None."""
+        seconds = self.cost(params, training=True, on_gpu=on_gpu)
+        scoring = self.cost(params, training=False, on_gpu=on_gpu)
+        size = self.disk_bytes(params)
+        return TaskCost(
+            seconds=UNKNOWN_SECONDS if seconds is None else seconds,
+            scoring_seconds=UNKNOWN_SECONDS if scoring is None else scoring,
+            knows_seconds=seconds is not None,
+            checkpoint_bytes=size or 1,
+            knows_bytes=size > 0,
+        )
+
+    def cost_groups(self, params: P) -> Sequence[Hashable]:
+        """Return keys for the groups that this task belongs to, from the narrowest to the widest.
+
+        Its estimate is calibrated on the finished tasks of the first group that has any.
+        """
+        return ["every task"]
+
+    # Checkpoints
+
+    def folder(self, params: P) -> PurePosixPath:
+        """Return the parent of the task's folder, relative to the sweep's folder."""
+        return PurePosixPath()
+
+    def writes_checkpoint(self, params: P, name: str) -> bool:
+        """Return whether this task, run to its end, writes a checkpoint with this file name."""
+        return self.names is not None and self.names.is_written_by(params, name)
+
+    def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
+        """Return the values in a checkpoint's file name, or None if it is not this study's."""
+        return self.names.read(name) if self.names else None
+
+    def load_model(self, checkpoint: Path) -> Any:
+        """Return the model in a checkpoint, for `lengen_hpc.load`."""
+        raise InputError("this study has no model to load")
+
+    def predict(self, checkpoint: Path, questions: Iterable[str]) -> Iterator[Prediction]:
+        """Yield the model's answer to each line that a person types, for `lengen predict`."""
+        raise InputError("this study does not support predict")
+
+    def adopt(self, checkpoint: Path) -> Adopted:
+        """Read another program's checkpoint for `lengen import`, or raise a LengenError."""
+        raise InputError("this study cannot import checkpoints")
