@@ -38,14 +38,20 @@ def record(name, root):
     keep(root, EDITED / name)
 
 
-def keep(root, copy):
-    """Copy a project without our own code, and with nothing that tells of this machine."""
+def keep(root, copy, package=None):
+    """Copy a project without our own code, and with nothing that tells of this machine.
+
+    `package` is the folder of the release that ran, unless this process has imported that release.
+    """
     ours = ("lengen_hpc", "__main__.py", "__pycache__", "analysis", "*.sh", "*.pkl", "*.lock")
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(root, copy, ignore=shutil.ignore_patterns(*ours))
     for path in copy.rglob("*"):
         if path.suffix in (".json", ".jsonl", ".out", ".err", ".txt"):
-            path.write_text(scrubbed(path.read_text().replace(sys.executable, "python"), root))
+            text = path.read_text().replace(sys.executable, "python")
+            if package:
+                text = text.replace(str(package), "/home/ada/lengen")
+            path.write_text(scrubbed(text, root))
 
 
 if __name__ == "__main__":

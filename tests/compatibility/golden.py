@@ -4,9 +4,10 @@
     python tests/compatibility/golden.py compare DIR   after it; exact, so on the same machine
     python tests/compatibility/golden.py pin           rewrites golden.json, for test_golden.py
 
-Words after DIR choose runs by a part of their name: `sorting/fast`, `charlm`, `plan/`, `sweep/`.
+Further words choose runs by a part of their name: `sorting/fast`, `charlm`, `plan/`, `sweep/`.
 The code that runs is what the interpreter imports, so another checkout's Python tests that one.
 Sizes are not powers of two, since dividing by those would hide a change in the order of rounding.
+The algorithmic runs in golden.json were pinned with release 0.2.0 first on PYTHONPATH.
 """
 
 import argparse
@@ -37,6 +38,7 @@ from pinning import (
 
 import lengen_hpc
 from lengen_hpc import api
+from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
 
 PINNED = HERE / "golden.json"
 # The specs and sites are those beside the code that runs.
@@ -56,6 +58,9 @@ USUAL = {
     | {"corpus": "verse.txt", "batch_size": 13, "train_length": 7, "test_lengths": [11, 13]}
     | {"eval_samples": 37, "curve_samples": 11},
     "rope": {"model": "./model", "documents": "verse.txt", "context": 203, "passkey_trials": 1},
+    "algorithmic": TRAINED
+    | {"problem": "sort", "batch_size": 13, "train_max_length": 5, "test_max_length": 11}
+    | {"eval_samples": 37, "curve_samples": 11, "stop_samples": 23, "fast_path": "off"},
 }
 RANDOMIZED = {"randomize_positions": True}
 FAST = {"fast_path": "on"}
@@ -122,12 +127,37 @@ CASES = {
     "rope/yarn": {"method": "yarn", "factor": 3},
     "rope/llama3": {"method": "llama3", "factor": 3},
     "rope/longrope": {"method": "longrope", "factor": 3, "search_budget": 5, "seed": 3},
+    "algorithmic/sort_learned": {"keep_every": 5, "warmup_iters": 3},
+    "algorithmic/sort_packed": FAST | {"position": "none", "n_layers": 2},
+    "algorithmic/reverse_rope": {"problem": "reverse", "position": "rope", "seed": 3},
+    "algorithmic/copy_alibi_micro": {
+        **{"problem": "unique_copy", "position": "alibi", "micro_batch_size": 5},
+    },
+    "algorithmic/addition_randomized": {
+        **{"problem": "binary_addition", "position": "sinusoidal", "random_offset": False},
+        **{"train_max_length": 9, **RANDOMIZED},
+    },
+    "algorithmic/flip_flop_t5": {"problem": "flip_flop", "position": "t5", "train_max_length": 7},
+    "algorithmic/count_cope": {"problem": "count", "position": "cope", "stop_every": 5},
+    "algorithmic/majority_forgetting": {"problem": "majority", "position": "forgetting"},
+    "algorithmic/parity_lstm": {"problem": "parity", "model": "lstm"},
+    "algorithmic/cycle_deltanet": {"problem": "cycle_navigation", "model": "deltanet"},
+    "algorithmic/diverging": DIVERGING,
 }
+# Of the algorithmic study: longer inputs, another encoding, another problem, and self-training.
+STAGES = [
+    {"train_max_length": 6},
+    {"position": "rope", "lr": 0.003},
+    {"problem": "unique_copy"},
+    {"self_train": True, "train_max_length": 7},
+]
+STAGED = "algorithmic/stages"
 SCORED_AGAIN = {
     "sorting/mix": {"test_max_k": 9, "eval_samples": 23},
     "sorting/diverging": {"test_max_k": 9},
     "addition/fire_randomized": {"test_max_digits": 6, "eval_samples": 23},
     "charlm/learned": {"test_lengths": [9], "eval_samples": 23},
+    "algorithmic/reverse_rope": {"test_max_length": 13, "eval_samples": 23},
 }
 
 # These train for long enough to learn something, so that their tables are not all zeros.
@@ -196,7 +226,8 @@ def outline(checkpoint):
 
 def run_case(case, describe):
     name, folder = case.split("/")[0], Path("cases", case).resolve()
-    study, values = STUDIES[name](), USUAL[name] | CASES[case] | {"device": "cpu"}
+    study = (STUDIES | {"algorithmic": AlgorithmicStudy})[name]()
+    values = USUAL[name] | CASES[case] | {"device": "cpu"}
     params = study.pin(study.params_class(**values))
     workspace = Workspace(folder, folder / "inputs")
     workspace.inputs.mkdir(parents=True)
@@ -212,6 +243,21 @@ def run_case(case, describe):
         params = study.pin(study.params_class(**values | SCORED_AGAIN[case]))
         record["scored_again"] = study.score(params, workspace).model_dump()
         record["renamed"] = sorted(path.name for path in folder.glob("*.pt"))
+    return plain(record)
+
+
+def run_stages(describe):
+    """Train a chain of stages, and return each task's identity, scores and checkpoints."""
+    spec = {"study": "algorithmic", "params": USUAL["algorithmic"], "stages": STAGES}
+    api.submit(write_spec("stages", spec), local=True, workers=1)
+    record = {}
+    for status in api.status("stages").statuses:
+        (folder,) = Path("checkpoints/stages").rglob(status.task.id)
+        record[str(folder)] = {
+            "identity": status.task.params.identity(),
+            "metrics": read_json(folder / "result.json")["metrics"],
+            "checkpoints": checkpoints_in(folder, describe),
+        }
     return plain(record)
 
 
@@ -299,8 +345,15 @@ def short_case(case):
     """Less the details of the log's rows, and the digits that no tolerance would look at."""
     record = run_case(case, outline)
     rows = [{key: each for key, each in row.items() if "_by_" not in key} for row in record["log"]]
-    text = json.dumps(record | {"log": rows})
-    return json.loads(text, parse_float=lambda digits: float(f"{float(digits):.6g}"))
+    return rounded(record | {"log": rows})
+
+
+def short_stages():
+    return rounded(run_stages(outline))
+
+
+def rounded(record):
+    return json.loads(json.dumps(record), parse_float=lambda digits: float(f"{float(digits):.6g}"))
 
 
 def runs(*, short):
@@ -310,6 +363,7 @@ def runs(*, short):
     return {
         **{f"plan/{spec}": partial(plan_of, spec) for spec in SPECS},
         **{case: partial(run, case) for case in CASES},
+        STAGED: short_stages if short else partial(run_stages, bits),
         **{f"sweep/{name}": partial(run_sweep, name) for name in SWEEPS if not short},
     }
 
@@ -338,17 +392,19 @@ def main():
     modes = parser.add_subparsers(dest="mode", required=True)
     for mode in map(modes.add_parser, ("record", "compare")):
         mode.add_argument("folder", metavar="DIR", type=Path)
-        mode.add_argument("words", metavar="WORD", nargs="*", help="only runs with one in the name")
     modes.add_parser("pin")
+    for mode in modes.choices.values():
+        mode.add_argument("words", metavar="WORD", nargs="*", help="only runs with one in the name")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    if arguments.mode == "pin":
-        pinned = {name: in_a_new_folder(run) for name, run in runs(short=True).items()}
-        return write_json(PINNED, pinned)
-    words = arguments.words or [""]
-    chosen = {name: run for name, run in runs(short=False).items() if any(w in name for w in words)}
+    words, every_run = arguments.words or [""], runs(short=arguments.mode == "pin")
+    chosen = {name: run for name, run in every_run.items() if any(word in name for word in words)}
     if not chosen:
-        parser.error(f"no run has such a name; they are {', '.join(runs(short=False))}")
+        parser.error(f"no run has such a name; they are {', '.join(every_run)}")
+    if arguments.mode == "pin":
+        others = read_json(PINNED) if arguments.words else {}
+        pinned = {name: in_a_new_folder(run) for name, run in chosen.items()}
+        return write_json(PINNED, others | pinned)
     paths = {name: arguments.folder.resolve() / f"{name}.json" for name in chosen}
     if arguments.mode == "record":
         for name, run in chosen.items():

@@ -43,13 +43,14 @@ FUNCTION = "line_fit:fit"
 # For what another CPU rounds differently.
 TOLERANCE = 1e-4
 # Parts of the names of the scores that count samples.
-SHARES = ("_em", "exact_match", "token_acc", "digit_errors")
+SHARES = ("_em", "em_", "exact_match", "token_acc", "digit_errors")
 
 
 @contextmanager
-def working_in(folder):
+def working_in(folder, *, with_inputs=True):
     """With the inputs at hand, one thread, and no SLURM, GPU, Hub or figures."""
-    shutil.copytree(INPUTS, folder, dirs_exist_ok=True)
+    if with_inputs:
+        shutil.copytree(INPUTS, folder, dirs_exist_ok=True)
     theirs = ("LENGEN_", "SLURM_", "SBATCH_")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(theirs)}
     environment |= {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
@@ -178,6 +179,13 @@ def near(tolerance):
         return old == new
 
     return agree
+
+
+def same_cell(old, new, path):
+    try:
+        return old == new or near(1e-9)(float(old), float(new), path)
+    except (TypeError, ValueError):
+        return False
 
 
 def near_scores(samples):

@@ -10,7 +10,6 @@ from edited_sweeps import EDITED
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot.frozen import Snapshot
-from lengen_hpc.snapshot.released import close_to_others
 from lengen_hpc.store.folder import SweepFolder
 
 
@@ -40,13 +39,15 @@ def test_mixed_versions_are_apart_until_kept(project, tmp_path, release, name):
         assert path.is_relative_to(new) or min(mode & 0o077 for mode in modes) == 0
 
 
-def test_closing_earlier_snapshots_leaves_the_draft_of_another_submit_alone(tmp_path):
-    folder = SweepFolder(tmp_path, "s")
-    paths = [folder.code(name) / "project" for name in ("c0123456789", ".draft.tmp")]
+@pytest.mark.slow
+def test_closing_earlier_snapshots_leaves_the_draft_of_another_submit_alone(project):
+    shutil.copytree(EDITED / "second", project.path, dirs_exist_ok=True)
+    snapshots = project.path / "checkpoints/command/code"
+    paths = [snapshots / version / "project" for version in ("c4b89156153", ".draft.tmp")]
     for path in paths:
-        path.mkdir(parents=True)
+        path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o755)
-    close_to_others(folder)
+    project.run("submit", "command", "--keep", "--set", "seed=1,2,3")
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o755]
 
 

@@ -19,6 +19,7 @@ from pinning import (
     output_of,
     read_json,
     read_tables,
+    same_cell,
 )
 from stored_sweeps import (
     INTERRUPTED,
@@ -105,13 +106,6 @@ def test_aggregate_makes_every_table_and_column_again(name):
     stored, made = (read_tables(root / "analysis" / name) for root in (STORED, Path()))
     assert "runs" in stored
     assert changes(stored, made, same_cell) == []
-
-
-def same_cell(old, new, path):
-    try:
-        return old == new or near(1e-9)(float(old), float(new), path)
-    except (TypeError, ValueError):
-        return False
 
 
 @pytest.mark.parametrize("name", SPECS)

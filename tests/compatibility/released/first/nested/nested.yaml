@@ -1,0 +1,2 @@
+study: functions:dotted
+grid: {seed: [1, 2]}

@@ -1,0 +1,2 @@
+def run(seed: int):
+    return {"x": 1 + seed}

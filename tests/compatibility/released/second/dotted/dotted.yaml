@@ -1,0 +1,2 @@
+study: functions:dotted
+grid: {optimizer.lr: [0.125], seed: [1, 2]}

@@ -1,0 +1,2 @@
+study: edited:run
+grid: {seed: [1, 2]}

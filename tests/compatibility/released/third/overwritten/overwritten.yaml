@@ -1,0 +1,4 @@
+command: python add.py {step} {dir} {previous}
+metrics: {total: total}
+params: {step: 1}
+stages: [{step: 13}]
