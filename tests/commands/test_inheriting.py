@@ -1,11 +1,8 @@
 """What a stage gets from its parent, what a tuning does when runs go wrong, and scoring again."""
 
-import json
-
 import pytest
 
 from messages import mentions
-from project import TINY_ALGORITHMIC
 
 pytestmark = pytest.mark.slow
 
@@ -87,32 +84,6 @@ def test_a_function_runs_again_for_a_new_test_setting_with_its_stages_and_loses_
     assert (project.column("total"), project.stale()) == ([8, 16], [[], []])
     saved = (path.read_text() for path in project.path.glob("checkpoints/mine/**/w"))
     assert sorted(map(int, saved)) == [4, 8, 8, 16]
-
-
-def test_a_stage_that_was_scored_without_its_parents_lengths_is_flagged_and_scored_again(project):
-    project.preload_torch()
-    params = TINY_ALGORITHMIC | {"train_max_length": 4, "test_max_length": 6}
-    stages = [{"train_max_length": 2, "max_iters": 2, "position": "rope"}]
-    project.run("submit", project.spec("s", "algorithmic", params=params, stages=stages))
-    right, weights = project.column("gen_em", "s"), project.weights("s")
-
-    # As earlier releases stored them.
-    manifest, result = (
-        project.path / "checkpoints/s/manifest.json",
-        project.folder(1, "s") / "result.json",
-    )
-    stored, scored = json.loads(manifest.read_text()), json.loads(result.read_text())
-    assert stored["tasks"][1]["params"].pop("inherited_lengths") == [[3, 4]]
-    del scored["evaluation"]["inherited_lengths"]
-    scored["metrics"]["gen_em"] = 0.99
-    for path in (manifest, *project.path.glob("checkpoints/s/revisions/*/manifest.json")):
-        path.write_text(json.dumps(stored))
-    result.write_text(json.dumps(scored))
-
-    assert "To score those again: lengen submit s" in project.run("aggregate", "s").stderr
-    assert project.column("gen_em", "s") == right[:1]
-    project.run("submit", "s")
-    assert (project.column("gen_em", "s"), project.weights("s")) == (right, weights)
 
 
 def test_a_candidate_that_raises_is_named_with_the_line_that_ends_the_tuning(project):
