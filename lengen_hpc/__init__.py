@@ -1,4 +1,4 @@
-"""Length-generalization sweeps: one YAML file to SLURM jobs, tables and figures."""
+"""Run length-generalization sweeps from one YAML file on SLURM, and make tables and figures."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

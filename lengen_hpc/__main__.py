@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import lengen_hpc
-from lengen_hpc.cli import analysis, jobs, maintenance, queries, results
+from lengen_hpc.cli import analysis, jobs, maintenance, prediction, queries
 from lengen_hpc.cli.base import Command
 
 COMMANDS: dict[str, Command] = {
@@ -27,7 +27,7 @@ COMMANDS: dict[str, Command] = {
         analysis.Explain(),
         analysis.Compare(),
         jobs.Import(),
-        results.Predict(),
+        prediction.Predict(),
         jobs.Redo(),
         maintenance.Clean(),
     )
@@ -37,10 +37,12 @@ COMMANDS: dict[str, Command] = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="lengen", description=lengen_hpc.__doc__)
     parser.add_argument("--version", action="version", version=lengen_hpc.__version__)
-    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for command in COMMANDS.values():
-        choices.add_parser(command.name, help=command.summary)
-    return COMMANDS[parser.parse_args(sys.argv[1:2]).command].main(sys.argv[2:])
+        subparsers.add_parser(command.name, help=command.summary)
+    # Only the first word is parsed here. Each command has a parser of its own.
+    name = parser.parse_args(sys.argv[1:2]).command
+    return COMMANDS[name].main(sys.argv[2:])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class LengenError(Exception):
-    """An operation failed."""
+    """The base class of this package's errors. The message is written for the user."""
 
     exit_status = 1
 
@@ -31,11 +31,11 @@ class DamagedFileError(LengenError):
 
 
 class ChangedInputError(LengenError):
-    """A file that a task depends on has changed while the task was under way."""
+    """A file that a task depends on changed while the task was running."""
 
 
 class LengenWarning(UserWarning):
-    """A problem was found and worked around."""
+    """Something is wrong, but the command can continue."""
 
 
 def warn(message: str) -> None:
@@ -54,13 +54,13 @@ def print_warnings_plainly() -> None:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """Return the known word that `word` is most likely a typo of."""
+    """Return the known word that is closest in spelling to `word`, or None if none is close."""
     matches = difflib.get_close_matches(word.lower(), list(known), n=1)
     return matches[0] if matches else None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return a hint for an unknown word: the closest known one, or else all of them."""
-    known = list(known)
-    match = nearest(word, known)
-    return f"did you mean {match}?" if match else f"choose from {', '.join(known)}"
+    """Return a hint for a misspelled word: `did you mean X?`, or else a list of the choices."""
+    choices = list(known)
+    match = nearest(word, choices)
+    return f"did you mean {match}?" if match else f"choose from {', '.join(choices)}"

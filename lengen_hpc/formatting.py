@@ -34,7 +34,7 @@ def count(number: int, noun: str) -> str:
 
 
 def task_list(tasks: Iterable[Numbered]) -> str:
-    """Format task numbers as ranges, as in `tasks 0-3, 7`."""
+    """Format the numbers of these tasks as ranges, as in `tasks 0-3, 7`."""
     return number_list(task.number for task in tasks)
 
 
@@ -54,14 +54,21 @@ def listed(names: Iterable[str]) -> str:
 
 
 def first_few(names: Iterable[str]) -> str:
-    """Join the first few names, with semicolons because a name may contain commas."""
-    every = list(names)
-    more = f"; and {len(every) - MAX_NAMED} more" if len(every) > MAX_NAMED else ""
-    return "; ".join(every[:MAX_NAMED]) + more
+    """Join the first few names, and say how many more there are.
+
+    The separator is a semicolon, because a name may contain commas.
+    """
+    shown = list(names)
+    if len(shown) > MAX_NAMED:
+        shown = [*shown[:MAX_NAMED], f"and {len(shown) - MAX_NAMED} more"]
+    return "; ".join(shown)
 
 
 def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
-    """Group tasks by reason, and return a line for each, the most common first."""
+    """Group tasks by reason, and return one line per reason, with the most common first.
+
+    A line looks like `out of memory: 3 (tasks 0-2)`.
+    """
     groups: dict[str, list[Numbered]] = defaultdict(list)
     for task, reason in pairs:
         groups[reason].append(task)
@@ -70,14 +77,20 @@ def by_reason(pairs: Iterable[tuple[Numbered, str]]) -> list[str]:
 
 
 def stale_lines(stale: Iterable[tuple[Numbered, Sequence[str]]]) -> list[str]:
-    """List stale tasks by the files that have changed."""
+    """Return a heading and lines that list the stale tasks, grouped by what has changed.
+
+    A task is stale if its code or data has changed since the task ran.
+    """
     lines = by_reason((task, first_few(files)) for task, files in stale)
-    heading = "Stale, since these have changed; `submit` with --redo or --keep settles that:"
+    heading = (
+        "Stale, since these have changed. `submit --redo` runs the tasks again, and "
+        "`submit --keep` keeps their results:"
+    )
     return [heading, *lines] if lines else []
 
 
 def command_line(command: str, sweep: str, flags: Sequence[str] = ()) -> str:
-    """Return one of our commands, ready to paste into a shell."""
+    """Return the line `lengen COMMAND SWEEP FLAGS`, quoted for a shell."""
     # A name that starts with a dash would be taken for a flag.
     words = [*flags, "--", sweep] if sweep[0] == "-" else [sweep, *flags]
     return shlex.join(["lengen", command, *words])
@@ -86,7 +99,7 @@ def command_line(command: str, sweep: str, flags: Sequence[str] = ()) -> str:
 def printable(line: str) -> str:
     """Strip colour codes from a line, and escape any other control characters."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", line).expandtabs()
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in plain)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in plain)
 
 
 def around_math(
@@ -95,18 +108,27 @@ def around_math(
     convert: Callable[[str], str],
     convert_math: Callable[[str], str] = str,
 ) -> str:
-    """Convert the formulas of `math` that are in a text in one way, and all else in another."""
-    parts = re.split(f"({'|'.join(map(re.escape, sorted(math)))})", text) if math else [text]
-    return "".join((convert_math if index % 2 else convert)(it) for index, it in enumerate(parts))
+    """Apply `convert_math` to the formulas in a text, and `convert` to the text between them.
+
+    Only the strings listed in `math` count as formulas.
+    """
+    if not math:
+        return convert(text)
+    any_formula = "|".join(map(re.escape, sorted(math)))
+    # The pattern has a group, so the formulas are at the odd indices.
+    parts = re.split(f"({any_formula})", text)
+    return "".join(
+        convert_math(part) if index % 2 else convert(part) for index, part in enumerate(parts)
+    )
 
 
 def as_mathtext(formula: str) -> str:
-    """Spell a formula as matplotlib needs it, which lacks two of LaTeX's commonest commands."""
+    """Replace `le` and `ge` in a LaTeX formula with `leq` and `geq`, which matplotlib knows."""
     return re.sub(r"\\[lg]e(?![a-zA-Z])", r"\g<0>q", formula)
 
 
 def markdown_text(text: str, math: Collection[str] = ()) -> str:
-    """Escape text so that Markdown shows it literally, also in a table cell."""
+    """Escape text for Markdown or a Markdown table. The formulas listed in `math` stay math."""
     # An underscore between letters or digits needs no escaping.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
     escaped = partial(re.sub, special, r"\\\g<0>")
@@ -116,21 +138,24 @@ def markdown_text(text: str, math: Collection[str] = ()) -> str:
 def markdown_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], math: Collection[str] = ()
 ) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(markdown_text(it, math) for it in line)} |" for line in lines)
+    lines = []
+    for row in [header, ["---" for _ in header], *rows]:
+        cells = [markdown_text(cell, math) for cell in row]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 def latex_text(text: str, math: Collection[str] = ()) -> str:
-    """Escape text so that LaTeX shows it literally."""
+    """Escape text for LaTeX. The formulas listed in `math` stay math."""
     return around_math(
-        " ".join(text.splitlines()), math, lambda it: printable(it).translate(LATEX_ESCAPES)
+        " ".join(text.splitlines()), math, lambda part: printable(part).translate(LATEX_ESCAPES)
     )
 
 
 def latex_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str, above: Sequence[str] = ()
 ) -> str:
-    """Return a `tabular` for the package booktabs, from cells that are LaTeX already."""
+    """Return a booktabs `tabular`. The cells must already be escaped for LaTeX."""
     first, *body = (" & ".join(line) + r" \\" for line in (header, *rows))
     opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *above, first, r"\midrule"]
     return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
@@ -148,17 +173,20 @@ def rounded(amount: float) -> str:
 
 
 def decimal(number: float, places: int) -> str:
-    """Format a number with so many decimal places, unless those would lose a tenth of it."""
+    """Format a number with `places` decimal places.
+
+    If that would change the number by more than 10 %, use two significant digits instead.
+    """
     return f"{number:.2g}" if is_blurred(number, places) else f"{number:.{places}f}"
 
 
 def is_blurred(number: float, places: int) -> bool:
-    """Return whether rounding to so many decimal places loses over a tenth of the number."""
+    """Return whether rounding to `places` decimal places changes the number by more than 10 %."""
     return abs(round(number, places) - number) > abs(number) / 10
 
 
 def consecutive(numbers: Iterable[int]) -> list[range]:
-    """Return these numbers as ascending ranges without gaps."""
+    """Group numbers into ranges of consecutive values: 1, 2, 3, 7 become 1-3 and 7."""
     ranges: list[range] = []
     for number in sorted(set(numbers)):
         if ranges and ranges[-1].stop == number:
@@ -169,7 +197,7 @@ def consecutive(numbers: Iterable[int]) -> list[range]:
 
 
 def lengths_text(lengths: Sequence[int]) -> str:
-    """Name ascending lengths, as in `17 to 32` or `4, 8 and 16`."""
+    """Format a sorted list of lengths, as in `17 to 32` or `4, 8 and 16`."""
     has_no_gap = len(lengths) == 1 + lengths[-1] - lengths[0]
     ranges: Sequence[Sequence[int]] = [lengths] if has_no_gap else consecutive(lengths)
     if len(ranges) > MAX_NAMED:
@@ -190,7 +218,7 @@ def format_value(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(format_value, value))}]"
     if isinstance(value, dict):
-        pairs = sorted(f"{format_value(key)}: {format_value(each)}" for key, each in value.items())
+        pairs = sorted(f"{format_value(key)}: {format_value(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Enum):
         return format_value(value.value)

@@ -1,4 +1,8 @@
-"""The entry point of every job. Batch scripts run it as `python SNAPSHOT ROLE FOLDER`."""
+"""The entry point of every job.
+
+A batch script runs `python SNAPSHOT ROLE FOLDER`, where SNAPSHOT is the copy of the code that was
+made at submission.
+"""
 
 import argparse
 import os
@@ -12,9 +16,14 @@ from lengen_hpc.store.folder import SweepFolder
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("role", choices=["work", "finish", "halt"])
+    parser.add_argument(
+        "role",
+        choices=["work", "finish", "halt"],
+        help="work: run tasks; finish: retry failed tasks, and aggregate; halt: cancel the sweep "
+        "if no task can use its GPU",
+    )
     parser.add_argument("folder", type=Path, help="the folder of the job's journal entry")
-    parser.add_argument("pack", type=int, nargs="?")
+    parser.add_argument("pack", type=int, nargs="?", help="which of the array's packs to run")
     parser.add_argument("--gpu", help="the GPUs of a local worker, with commas between them")
     print_warnings_plainly()
     try:
@@ -25,7 +34,7 @@ def main() -> int:
 
 
 def _run_role(args: argparse.Namespace) -> int:
-    """Run a worker, a finishing job or the check for a halt. Each imports only what it needs."""
+    """Run the job's role, importing only the modules that the role needs."""
     path = args.folder
     if args.role == "work":
         from lengen_hpc.worker.supervisor import work
@@ -42,5 +51,5 @@ def _run_role(args: argparse.Namespace) -> int:
 
 
 def _locate_entry(path: Path) -> tuple[SweepFolder, int]:
-    """Split `ROOT/checkpoints/NAME/journal/NUMBER` into the sweep's folder and the number."""
+    """Split `ROOT/checkpoints/NAME/journal/NUMBER` into the sweep's folder and NUMBER."""
     return SweepFolder(path.parents[3], path.parents[1].name), int(path.name)

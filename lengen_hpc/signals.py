@@ -19,7 +19,7 @@ class Flag:
 
 @contextmanager
 def set_flag_on(*numbers: signal.Signals) -> Iterator[Flag]:
-    """Within the block, make these signals set the returned flag and do nothing else."""
+    """Catch these signals within the `with` block, and only record their arrival in a flag."""
     flag = Flag()
 
     def set_flag(*_: object) -> None:
@@ -30,13 +30,13 @@ def set_flag_on(*numbers: signal.Signals) -> Iterator[Flag]:
 
 
 def interrupt_on_stop_signals() -> AbstractContextManager[None]:
-    """Within the block, make SIGTERM and SIGHUP raise KeyboardInterrupt, as Ctrl-C does."""
+    """Make SIGTERM and SIGHUP raise KeyboardInterrupt within the `with` block, as Ctrl-C does."""
     return _handling(STOP_SIGNALS, signal.default_int_handler)
 
 
 @contextmanager
 def signals_blocked(*numbers: signal.Signals) -> Iterator[None]:
-    """Block signals until the block ends. Processes started within it inherit the mask."""
+    """Block these signals within the `with` block. Child processes inherit the signal mask."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The user's own questions of finished runs: plot, table, compare and explain."""
+"""The functions that analyse finished runs: plot, table, compare and explain."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from lengen_hpc.report.verdicts.compared import Compared
 
 Names = str | Sequence[str]
-"""Parameters or metrics, as a list or with commas between them."""
+"""Names of parameters or metrics, as a list or as one comma-separated string."""
 
 AskedLabels = Mapping[str, str] | Sequence[str]
-"""A text for each key, or `KEY=TEXT` as for `--label`."""
+"""Labels to show in place of names: a mapping, or `KEY=TEXT` strings as for `--label`."""
 
 FEWEST_SAMPLES = 50
 
@@ -51,10 +51,11 @@ def plot(
     out: str | Path | None = None,
     root: str | Path | None = None,
 ) -> PaperFigure:
-    """Return a matplotlib figure, which also has its `caption` and its `numbers`.
+    """Plot metrics against the length, the step or a parameter, and return the figure.
 
-    With `caption`, the figure itself says which runs were selected, chosen or averaged. With `out`,
-    it is written there, and its numbers beside it as CSV.
+    The matplotlib figure has two more attributes: `caption`, and the plotted `numbers`. With
+    `caption=True`, a footnote says which runs were selected or averaged. With `out`, the figure is
+    saved to that path, and its numbers are saved beside it as CSV.
     """
     from lengen_hpc.report.figures.chart import Chart, draw_chart
     from lengen_hpc.report.figures.plots import add_footnote, paper_style, typeset_math
@@ -62,13 +63,14 @@ def plot(
     from lengen_hpc.report.summary import Reduction
 
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
-    shown = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
-    chart = Chart(x=x, y=list(dict.fromkeys(_names(y))), reduction=reduction, log_y=log_y, **shown)
+    layout = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
+    metrics = list(dict.fromkeys(_names(y)))
+    chart = Chart(x=x, y=metrics, reduction=reduction, log_y=log_y, **layout)
     runs = _runs(
         sweeps,
         root,
         where,
-        [x, *chart.y, best_by, *reduction.names, *chain(*shown.values())],
+        [x, *chart.y, best_by, *reduction.names, *chain(*layout.values())],
         labels,
     )
     with paper_style():
@@ -96,9 +98,10 @@ def table(
     digits: int | None = None,
     root: str | Path | None = None,
 ) -> DataFrame:
-    """Return a row for each cell: its parameters, `mean`, `std`, `n`, `n_runs` and `best`.
+    """Tabulate a metric's mean over seeds, and return a DataFrame with one row per table cell.
 
-    Its `attrs` have the `caption`, and the whole table as `text`, `csv`, `markdown` and `latex`.
+    The columns are the cell's parameters, `mean`, `std`, `n`, `n_runs` and `best`. The DataFrame's
+    `attrs` hold the `caption`, and the formatted table as `text`, `csv`, `markdown` and `latex`.
     """
     from lengen_hpc.report.summary import Reduction
     from lengen_hpc.report.tables.cross_table import cross_table
@@ -109,7 +112,7 @@ def table(
     if digits is not None and not 0 <= digits <= 17:
         raise InputError(f"--digits is {digits}, and must be from 0 to 17")
     if not (rows := _names(rows)):
-        raise InputError("give the parameter of the rows, as in --rows position")
+        raise InputError("name the parameter whose values are the rows, as in --rows position")
     cols, values = _names(cols), _names(value or ())
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
     runs = _runs(sweeps, root, where, [*values, best_by, *rows, *cols, *reduction.names], labels)
@@ -135,12 +138,16 @@ def compare(
     metric: str | None = None,
     root: str | Path | None = None,
 ) -> Comparison | Compared:
-    """With `by`, rank the methods of some sweeps. Without, compare two tables cell by cell."""
+    """Rank methods, or compare two sets of results.
+
+    With `by`, rank the methods that differ in those parameters. Without `by`, compare the sweeps or
+    CSV files `a` and `b` cell by cell.
+    """
     if not (by := _names(by)):
         if b is None or others or across or baseline or where or best_over or best_by or labels:
             raise InputError(
-                "to rank methods, say what they differ in, as in --by position; or else give just "
-                "two sweeps or CSV files"
+                "to rank methods, name the parameter that they differ in, as in --by position; to "
+                "compare cell by cell, give exactly two sweeps or CSV files"
             )
         return compare_tables(a, b, find_root(root), metric or value)
     from lengen_hpc.report.summary import Reduction
@@ -149,7 +156,7 @@ def compare(
 
     across, value = _names(across), value or metric
     reduction = Reduction(best_over=_names(best_over), best_by=best_by)
-    sources = [each for each in (a, b, *others) if each is not None]
+    sources = [source for source in (a, b, *others) if source is not None]
     runs = _runs(sources, root, where, [value, best_by, *by, *across, *reduction.names], labels)
     return Compared(verdict_on(runs, by, across, value, reduction, baseline))
 
@@ -170,11 +177,11 @@ def explain(
     if samples < FEWEST_SAMPLES:
         raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")
     opened = open_sweep(sweep, find_root(root), submitted=True)
-    found, checkpoint = final_checkpoint(opened, task)
-    subject = subject_of(opened.study, found.params, checkpoint, test)
+    trained, checkpoint = final_checkpoint(opened, task)
+    subject = subject_of(opened.study, trained.params, checkpoint, test)
     explanation = diagnose(subject, length, samples)
     shown = masked(opened)
-    return write_explanation(shown, shown.all_tasks[found.number], explanation, test)
+    return write_explanation(shown, shown.all_tasks[trained.number], explanation, test)
 
 
 def _names(names: Names) -> list[str]:
@@ -193,7 +200,7 @@ def _runs(
 
     if not sweeps:
         raise InputError("give at least one sweep")
-    opened = [open_for_report(it, find_root(root), "optional") for it in sweeps]
+    opened = [open_for_report(sweep, find_root(root), "optional") for sweep in sweeps]
     conditions = [where] if isinstance(where, str) else where
     return load_runs(
         opened,

@@ -1,4 +1,7 @@
-"""Importing checkpoints that another program has trained, as a spec whose tasks score them."""
+"""Importing checkpoints that another program has trained.
+
+Each checkpoint becomes an entry in a spec's `include`, and so a task that only scores the weights.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,13 +28,17 @@ class ImportedTree:
 
 
 def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> ImportedTree:
-    """Add the checkpoints under `source` to a sweep's spec, and warn of each skipped file."""
+    """Add a task for each checkpoint under `source` to a sweep's spec, and return the spec.
+
+    A file that cannot be imported is skipped with a warning.
+    """
     paths = _checkpoints_in(source, folder)
     study_name = _study_of(paths, source)
     study = load_study(study_name)
     content = _spec_content(read_sweep(folder), study_name)
-    stored, found, skipped = content.pop("include", []), [], []
+    stored = content.pop("include", [])
     load_content(content, overrides, folder.name)  # Report a bad --set before reading any file.
+    imported, skipped = [], []
     for path in paths:
         try:
             adopted = study.adopt(path)
@@ -39,32 +46,33 @@ def import_tree(source: Path, folder: SweepFolder, overrides: Sequence[str]) -> 
             warn(f"Skipped: {error}")
             skipped.append(path)
             continue
-        # In the form that the manifest stores, so that a second import finds it there.
-        found.append({name: [to_jsonable_python(it)] for name, it in adopted.params.items()})
+        # Use the manifest's JSON form, so that a second import recognizes the entry.
+        entry = {name: [to_jsonable_python(value)] for name, value in adopted.params.items()}
+        imported.append(entry)
         for name, data in adopted.inputs.items():
             if not (target := folder.inputs / name).is_file() or target.read_bytes() != data:
                 write_copy(target, Copied.of(data, path))
     if len(skipped) == len(paths):
         raise InputError(f"none of the files in {source} can be imported")
-    entries = _merged(stored, found, study.replicates)
+    entries = _merged(stored, imported, study.replicates)
     return ImportedTree(
         load_content(content | {"include": entries}, overrides, folder.name), skipped
     )
 
 
-def _merged(stored: Sequence[Entry], found: Sequence[Entry], keys: Sequence[str]) -> list[Entry]:
-    """Add the entries that were found to the stored ones. The values of `keys` identify weights.
+def _merged(stored: Sequence[Entry], new: Sequence[Entry], keys: Sequence[str]) -> list[Entry]:
+    """Add newly imported entries to a spec's stored `include`, with one entry per checkpoint.
 
-    An entry replaces any stored one that describes the same weights otherwise, as a release that
-    read fewer of a file's settings did.
+    The values of `keys` identify a checkpoint's weights. If a stored entry and a new entry
+    describe the same weights with different settings, the new entry replaces the stored one.
     """
 
     def weights(entry: Entry) -> list[Any]:
         return [entry.get(key) for key in keys]
 
-    read_again = [weights(entry) for entry in found] if keys else []
-    entries = [entry for entry in stored if entry in found or weights(entry) not in read_again]
-    for entry in found:
+    new_weights = [weights(entry) for entry in new] if keys else []
+    entries = [entry for entry in stored if entry in new or weights(entry) not in new_weights]
+    for entry in new:
         if entry not in entries:
             entries.append(entry)
     return entries
@@ -73,12 +81,11 @@ def _merged(stored: Sequence[Entry], found: Sequence[Entry], keys: Sequence[str]
 def _checkpoints_in(source: Path, folder: SweepFolder) -> list[Path]:
     if not source.is_dir():
         raise InputError(f"{source} is not a folder")
-    if any(
-        own.resolve().is_relative_to(source.resolve()) for own in (folder.path, folder.analysis)
-    ):
+    outputs = (folder.path, folder.analysis)
+    if any(output.resolve().is_relative_to(source.resolve()) for output in outputs):
         raise InputError(
-            f"the sweep would be written inside {source}, which must not change; "
-            "choose another --root"
+            f"the sweep would be written inside {source}, but `import` never changes the folder "
+            "that it reads; choose another --root"
         )
     return sorted(path for path in source.rglob("[!.]*.pt") if not path.is_dir())
 
@@ -88,12 +95,15 @@ def _study_of(paths: Sequence[Path], source: Path) -> str:
         study = load_study(name)
         if any(study.read_checkpoint_name(path.name) for path in paths):
             return name
-    raise InputError(f"{source} holds no .pt file with a name that any study knows")
+    raise InputError(f"{source} holds no .pt file that is named like a study's checkpoint")
 
 
 def _spec_content(stored: Sweep | None, study_name: str) -> dict[str, Any]:
     if stored is None:
         return {"study": study_name}
     if stored.spec.study != study_name or stored.spec.grid or not stored.spec.include:
-        raise InputError(f'"{stored.name}" is already another sweep; choose another --name')
+        raise InputError(
+            f'"{stored.name}" is already another sweep, which these checkpoints cannot be added '
+            "to; choose another --name"
+        )
     return stored.spec.content()

@@ -41,7 +41,7 @@ class Submitted:
 
     plan: Plan
     survey: Survey
-    """The status of the selected tasks on return."""
+    """The status of the selected tasks when the function returned."""
     script: str | None = None
     """For a dry run, the first batch script."""
     analysis: Analysis | None = None
@@ -53,7 +53,10 @@ class Submitted:
 
     @property
     def first_command(self) -> str | None:
-        """For a command, that of the first task to run, or else of the first task, filled in."""
+        """The command line of the first task to run, with its placeholders filled in.
+
+        If no task is to run, the first selected task is used. None unless the spec has a `command`.
+        """
         first = next(iter([*self.plan.to_submit.values(), *self.survey.statuses]), None)
         return self.plan.sweep.command_of(first.task) if first else None
 
@@ -78,17 +81,18 @@ def submit(
 ) -> Submitted:
     """Run the spec's missing tasks: on SLURM if sbatch is on the PATH, else on this machine.
 
-    If tasks are stale, `redo` runs them again and `keep` keeps them. With neither, this raises.
+    A task is stale if its code or data has changed since it ran. `redo` runs stale tasks again, and
+    `keep` keeps their results. With neither option, stale tasks raise an InputError.
     """
     root = find_root(root)
-    chosen = Path(workdir).expanduser().resolve() if workdir else None
-    if chosen and not chosen.is_dir():
+    asked_workdir = Path(workdir).expanduser().resolve() if workdir else None
+    if asked_workdir and not asked_workdir.is_dir():
         raise InputError(f"--workdir is {workdir}, which is not a folder")
     if isinstance(spec, LoadedSpec):
         loaded, folder = spec, SweepFolder(root, spec.name)
-        workdir = chosen or choose_workdir(folder, read_header(folder))
+        workdir = asked_workdir or choose_workdir(folder, read_header(folder))
     else:
-        loaded, workdir = open_spec(spec, root, overrides, name, chosen)
+        loaded, workdir = open_spec(spec, root, overrides, name, asked_workdir)
         folder = SweepFolder(root, loaded.name)
     on_slurm = is_available() and not local
     profile = _load_profile(read_journal(folder), site, local=local)
@@ -121,7 +125,7 @@ def import_runs(
     overrides: Sequence[str] = (),
     **keywords: Any,
 ) -> Submitted:
-    """Import checkpoints from the original sorting code as a sweep, and submit it to score them.
+    """Import the original sorting code's checkpoints as a sweep, and submit tasks to score them.
 
     Other `keywords` are passed to `submit`.
     """
@@ -145,7 +149,10 @@ def resume(
     redo: bool = False,
     keep: bool = False,
 ) -> Submitted:
-    """Submit the failed, cancelled and held-back tasks again, with the current code."""
+    """Submit a sweep's failed and cancelled tasks again, with the current code.
+
+    Tasks that were requested but held back, such as by a submit limit, are submitted too.
+    """
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _resume_options(opened, where, site, local, workers) as options:
         options = replace(options, on_stale=_on_stale(redo=redo, keep=keep))
@@ -165,7 +172,7 @@ def redo(
     wait: bool = False,
     observer: Observer | None = None,
 ) -> Submitted:
-    """Set the tasks' results and checkpoints aside, and run the tasks again from the start."""
+    """Move the tasks' results and checkpoints to `set_aside/`, and run the tasks from the start."""
     require_posix("Running tasks")
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _resume_options(opened, where, site, local, workers) as options:
@@ -182,16 +189,21 @@ def cancel(
     root: str | Path | None = None,
     where: Sequence[str] = (),
 ) -> Cancelled:
-    """Cancel these tasks, or all. They keep their checkpoints, so `resume` can continue them."""
+    """Cancel the given tasks, or all tasks. Checkpoints are kept, so `resume` can continue."""
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
-    named = {task.number: task for it in identifiers for task in find_tasks(opened, str(it))}
+    named = {task.number: task for word in identifiers for task in find_tasks(opened, str(word))}
     return cancel_tasks(opened, select_tasks(opened, where, [*named.values()] or opened.all_tasks))
 
 
 def _on_stale(*, redo: bool, keep: bool) -> Literal["refuse", "redo", "keep"]:
     if redo and keep:
-        raise InputError("give either --redo or --keep; --where narrows each to some tasks")
-    return "redo" if redo else "keep" if keep else "refuse"
+        raise InputError(
+            "give either --redo or --keep, not both; to redo some tasks and keep others, run the "
+            "command twice with --where"
+        )
+    if redo:
+        return "redo"
+    return "keep" if keep else "refuse"
 
 
 def _load_profile(journal: Journal, site: str | Path | None, *, local: bool) -> Profile:
@@ -204,9 +216,9 @@ def _load_profile(journal: Journal, site: str | Path | None, *, local: bool) -> 
 def _resume_options(
     sweep: Sweep, where: Sequence[str], site: str | Path | None, local: bool, workers: int | None
 ) -> Iterator[SubmitOptions]:
-    """Yield the options to resume a sweep, by default where it last ran.
+    """Yield the options for resuming a sweep: by default on SLURM only if it last ran there.
 
-    The block runs in the sweep's working directory.
+    The `with` block runs in the sweep's working directory.
     """
     journal = read_journal(sweep.folder)
     last = journal.last_request
@@ -229,22 +241,25 @@ def _resume_options(
 
 
 def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:
-    found = survey(sweep, read_scope(options).tasks)
-    if found.scheduler_error:
-        raise LengenError(f"{found.scheduler_error}, so nothing was set aside")
-    if alive := [each.task for each in found.statuses if each.is_alive]:
+    selected = survey(sweep, read_scope(options).tasks)
+    if selected.scheduler_error:
+        raise LengenError(f"{selected.scheduler_error}, so nothing was set aside")
+    if alive := [status.task for status in selected.statuses if status.is_alive]:
         warn(f"Skipped, since they are queued or running (cancel them first): {task_list(alive)}")
-    idle = (each.task for each in found.statuses if not each.is_alive)
+    idle = [status.task for status in selected.statuses if not status.is_alive]
     tasks = [task for task in idle if sweep.path_of(task).exists()]
     if not tasks:
-        raise InputError(f'none of these tasks of "{sweep.name}" has anything to set aside')
+        raise InputError(
+            f'there is nothing to redo: no selected task of "{sweep.name}" has anything to set '
+            "aside from an earlier run"
+        )
     return tasks
 
 
 def _preview(options: SubmitOptions, *, with_script: bool) -> Submitted:
-    """Plan a dry run."""
+    """Return what a submission would do, without writing or submitting anything."""
     plan = make_plan(_with_limits(options), read_scope(options))
-    # The request would take the next journal number, so the script's folder is the one after.
+    # A real submit first records its request in the journal, so the jobs get the number after that.
     journal = replace(plan.survey.journal, next_number=plan.survey.journal.next_number + 1)
     to_slurm = replace(plan, pool=None, survey=replace(plan.survey, journal=journal))
     submitter = SlurmSubmitter(to_slurm, with_finisher=False)

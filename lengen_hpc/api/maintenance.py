@@ -1,4 +1,4 @@
-"""What comes before and after a run: init, doctor, aggregate, pull and clean."""
+"""The functions that set up a project or tidy up: init, doctor, aggregate, pull and clean."""
 
 from __future__ import annotations
 
@@ -43,16 +43,16 @@ def doctor(
     timeout: float = 600,
     on_finding: Callable[[Check], None] = lambda finding: None,
 ) -> Checkup:
-    """Check the cluster, and rehearse the spec's costliest task there.
+    """Check the cluster's setup, and test-run the spec's most expensive task there.
 
-    `timeout` is how many seconds each job may wait in the queue, and 0 submits none.
+    `timeout` is how many seconds each job may wait in the queue. With 0, no job is submitted.
     """
     from lengen_hpc.cluster.doctor.checkup import run_checks
 
     if not timeout >= 0:
         raise InputError(f"--timeout is {timeout}, and must be 0 or more seconds")
     if overrides and not spec:
-        raise InputError("--set changes a spec, and none was given")
+        raise InputError("--set changes a spec, but no spec was given; give its path too")
     root = find_root(root)
     loaded, workdir = open_spec(spec, root, overrides, None) if spec else (None, Path.cwd())
     profile = load_profile(root, site)
@@ -98,7 +98,7 @@ def pull(
 
 
 def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
-    """Find the files that no result needs. Call `remove` on the result to delete them."""
+    """Find a sweep's files that no result needs. The returned object's `remove` deletes them."""
     return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))
 
 
@@ -120,7 +120,10 @@ def _write_missing(folder: Path) -> list[Path]:
 
 
 def _shipped_files() -> dict[Path, bytes]:
-    """Read the example files, which are inside the package in a wheel and beside it otherwise."""
+    """Return the content of each example spec and site profile, by relative path.
+
+    A wheel has the examples inside the package, and a checkout has them beside the package.
+    """
     package = Path(__file__).parent.parent
     source = package / "shipped" if (package / "shipped").is_dir() else package.parent
     paths = (path for folder in SHIPPED_FOLDERS for path in sorted((source / folder).iterdir()))

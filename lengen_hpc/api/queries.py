@@ -1,4 +1,4 @@
-"""Looking without changing anything: list, status, decode, logs and problems."""
+"""The functions that only read: list_sweeps, status, decode, logs and problems."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
 from lengen_hpc.store.sweep import Sweep, Task
 
-# It needs numpy, and is imported on use, so that `status` starts quickly.
+# This module needs numpy. It is imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Decoded:
     survey: Survey | None
     names: list[lookup.DecodedName]
-    """The parsed checkpoint names, if they belong to no sweep under the root."""
+    """The parsed names of checkpoints that belong to no sweep under the root."""
 
     @property
     def statuses(self) -> list[TaskStatus]:
@@ -42,15 +42,16 @@ def status(
 
 
 def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
-    """Return the status of each sweep under the root. One that cannot be read gives a warning."""
-    root, found = find_root(root), []
+    """Return the status of each sweep under the root. Unreadable sweeps only give a warning."""
+    root = find_root(root)
+    surveys = []
     for name in sweep_names(root):
         try:
             sweep = open_sweep(name, root, study="unused")
-            found.append(with_stale(survey(sweep, sweep.tasks)))
+            surveys.append(with_stale(survey(sweep, sweep.tasks)))
         except LengenError as error:
-            warn(f'"{name}" is left out: {error}')
-    return found
+            warn(f'"{name}" is left out, since it cannot be read: {error}')
+    return surveys
 
 
 def decode(
@@ -69,13 +70,13 @@ def decode(
             opened = open_sweep(sweep, root, study="optional")
         else:
             opened = _sweep_of(words[0] if words else "", root)
-        found = {task.number: task for word in words for task in lookup.find_tasks(opened, word)}
+        named = {task.number: task for word in words for task in lookup.find_tasks(opened, word)}
     except InputError:
         names = [name for word in words if (name := lookup.read_checkpoint_name(word))]
         if sweep or where or len(names) < len(words):
             raise
         return Decoded(None, names)
-    tasks = select_tasks(opened, where, among=list(found.values()))
+    tasks = select_tasks(opened, where, among=list(named.values()))
     return Decoded(with_stale(survey(opened, tasks)), [])
 
 
@@ -89,7 +90,8 @@ def logs(
 ) -> Iterator[str]:
     """Yield the text of a task's log or a job's log, in pieces.
 
-    If the job failed and not the task's code, the job's log follows the task's.
+    If a task failed because its job did, such as by a time limit, the job's log follows the task's
+    log.
     """
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     word = str(identifier)
@@ -102,7 +104,8 @@ def logs(
         return lookup.follow_log(paths[0], opened, tasks)
     if not (paths := [path for path in paths if path.exists()]):
         raise LengenError(f"{word} has not started, so it has no log yet")
-    headings = [f"==> {opened.folder.relative(path)}\n" if paths[1:] else "" for path in paths]
+    has_headings = len(paths) > 1
+    headings = [f"==> {opened.folder.relative(path)}\n" if has_headings else "" for path in paths]
     return (
         heading + path.read_text(errors="replace")
         for heading, path in zip(headings, paths, strict=True)
@@ -112,13 +115,13 @@ def logs(
 def problems(
     *names: str, length: int | None = None, overrides: Sequence[str] = ()
 ) -> list[ProblemDescription]:
-    """Describe these problems, or else the built-in ones. A user's own is `module:name`."""
+    """Describe the named problems, or all built-in ones. A custom problem is `module:name`."""
     from lengen_hpc.problems.catalog import PROBLEMS
     from lengen_hpc.problems.descriptions import describe_parts
 
     if not names and (overrides or length is not None):
         raise InputError("name the problem that --length or --set is for")
-    return [it for name in names or PROBLEMS for it in describe_parts(name, length, overrides)]
+    return [part for name in names or PROBLEMS for part in describe_parts(name, length, overrides)]
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:
@@ -133,7 +136,7 @@ def _sweep_of(identifier: str, root: Path) -> Sweep:
 
 
 def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
-    """Resolve an identifier to one task, or else to a job's tasks and that job's log."""
+    """Return the tasks that an ID refers to, and the job's log unless that is exactly one task."""
     job_log = lookup.log_of_job(sweep.folder, word)
     try:
         tasks = lookup.find_tasks(sweep, word)
@@ -146,9 +149,9 @@ def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
     return tasks, job_log if len(tasks) > 1 else None
 
 
-def _log_paths(sweep: Sweep, found: TaskStatus, *, job_only: bool) -> list[Path]:
-    paths = [] if job_only else [lookup.task_log(sweep, found.task)]
-    needs_job_log = job_only or (found.failure and found.failure.is_job_level)
-    if needs_job_log and (job_log := lookup.last_job_log(sweep, found)):
+def _log_paths(sweep: Sweep, status: TaskStatus, *, job_only: bool) -> list[Path]:
+    paths = [] if job_only else [lookup.task_log(sweep, status.task)]
+    needs_job_log = job_only or (status.failure and status.failure.is_job_level)
+    if needs_job_log and (job_log := lookup.last_job_log(sweep, status)):
         paths.append(job_log)
     return paths

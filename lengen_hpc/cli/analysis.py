@@ -1,4 +1,4 @@
-"""The commands that answer the user's own questions: plot, table, compare and explain."""
+"""The commands that analyse finished runs: plot, table, compare and explain."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -18,36 +18,52 @@ if TYPE_CHECKING:
     from lengen_hpc.report.tables.comparison import Comparison
     from lengen_hpc.report.verdicts.compared import Compared
 
+SELECTION = ("where", "best_over", "best_by", "mean_over", "labels", "root")
+"""The arguments that choose among the runs and label them, in plot, table and compare."""
 FORMAT_OF_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
-MEAN_OVER = "average over this parameter, as over seeds"
+MEAN_OVER_HELP = "average over this parameter's values, as well as over seeds"
+FORMAT_HELP = "the output format (default: from the extension of --out, else text)"
 
 
 class Plot(Command):
     name = "plot"
-    summary = "Draw a metric against the length, the step or a parameter."
+    summary = "Plot a metric against the length, the training step or a parameter."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--x", help="length, step or a parameter (default: length, if any)")
-        _add_names(parser, "y", "a panel for each metric (default: the main one)", metavar="M[,M]")
-        for flag, what in (("hue", "a colour"), ("col", "a panel"), ("row", "a row of panels")):
-            _add_names(parser, flag, f"{what} for each value")
-        parser.add_argument("--log-y", action="store_true", help="a logarithmic y axis")
+        parser.add_argument(
+            "--x",
+            help="the x axis: length, step or a parameter (default: length, if the runs have "
+            "scores by length)",
+        )
+        _add_names(
+            parser,
+            "y",
+            "the metrics to plot, each in its own panel (default: the study's main metric)",
+            metavar="M[,M]",
+        )
+        _add_names(parser, "hue", "use one colour for each value of this parameter")
+        _add_names(parser, "col", "draw one column of panels for each value of this parameter")
+        _add_names(parser, "row", "draw one row of panels for each value of this parameter")
+        parser.add_argument("--log-y", action="store_true", help="use a logarithmic y axis")
         parser.add_argument(
             "--no-caption",
             action="store_true",
-            help="do not write under the figure which runs were chosen; it is still printed",
+            help="leave out the figure's footnote, which says which runs are shown; the caption is "
+            "still printed",
         )
         parser.add_argument(
-            "--out", metavar="FILE", help="a .pdf, .png or .svg (default: in analysis/NAME/plots/)"
+            "--out",
+            metavar="FILE",
+            help="the .pdf, .png or .svg file to write (default: a file in analysis/NAME/plots/)",
         )
-        _add_names(parser, "mean-over", MEAN_OVER)
+        _add_names(parser, "mean-over", MEAN_OVER_HELP)
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
         from lengen_hpc.report.out import write_plot
 
-        shown = {name: getattr(args, name) for name in ("x", "y", "hue", "col", "row", "log_y")}
-        figure = api.plot(*args.sweeps, caption=not args.no_caption, **shown, **_selection(args))
+        options = _keywords(args, "x", "y", "hue", "col", "row", "log_y", *SELECTION)
+        figure = api.plot(*args.sweeps, caption=not args.no_caption, **options)
         out = Path(args.out).expanduser() if args.out else None
         for path in write_plot(figure, out, find_root(args.root)):
             print(path)
@@ -57,69 +73,79 @@ class Plot(Command):
 
 class Table(Command):
     name = "table"
-    summary = "Print a metric's mean ± std over seeds, for rows by columns of parameters."
+    summary = "Print a table of a metric's mean ± std over seeds."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        _add_names(parser, "rows", "a row for each value", required=True)
-        _add_names(parser, "cols", "a column for each value; `length` is one too")
+        _add_names(parser, "rows", "print one row for each value of this parameter", required=True)
+        _add_names(
+            parser, "cols", "print one column for each value of this parameter, or of `length`"
+        )
         _add_names(
             parser,
             "value",
-            "default: the study's main metric; min:M or max:M says which is best",
+            "the metrics to show (default: the study's main metric); write min:M or max:M to say "
+            "whether lower or higher is better",
             metavar="M[,M]",
         )
-        parser.add_argument(
-            "--format", choices=get_args(TableFormat), help="default: text, or as --out ends"
-        )
+        parser.add_argument("--format", choices=get_args(TableFormat), help=FORMAT_HELP)
         parser.add_argument(
             "--bold",
             choices=get_args(Bold),
             default="auto",
-            help="mark the best of each row or column",
+            help="mark the best cell of each row or of each column (default: auto, which chooses "
+            "between the two)",
         )
-        parser.add_argument("--digits", type=int, metavar="N", help="decimal places")
-        parser.add_argument("--out", metavar="FILE", help="write it there (default: print it)")
-        _add_names(parser, "mean-over", MEAN_OVER)
+        parser.add_argument("--digits", type=int, metavar="N", help="the number of decimal places")
+        parser.add_argument(
+            "--out", metavar="FILE", help="write the table to this file instead of printing it"
+        )
+        _add_names(parser, "mean-over", MEAN_OVER_HELP)
         _add_selection(parser)
 
     def run(self, args: Namespace) -> int:
         from lengen_hpc.report.out import write_cross_table
 
-        shown = {name: getattr(args, name) for name in ("rows", "cols", "value", "bold", "digits")}
-        texts = api.table(*args.sweeps, **shown, **_selection(args)).attrs
+        options = _keywords(args, "rows", "cols", "value", "bold", "digits", *SELECTION)
+        texts = api.table(*args.sweeps, **options).attrs
         out = Path(args.out).expanduser() if args.out else None
-        chosen = args.format or FORMAT_OF_SUFFIX.get(out.suffix.lower() if out else "", "text")
+        suffix = out.suffix.lower() if out else ""
+        output_format = args.format or FORMAT_OF_SUFFIX.get(suffix, "text")
         if out:
-            write_cross_table(texts[chosen], out, find_root(args.root))
+            write_cross_table(texts[output_format], out, find_root(args.root))
         else:
-            print(texts[chosen], end="")
-        if out or chosen == "csv":
+            print(texts[output_format], end="")
+        if out or output_format == "csv":
             say(texts["caption"])
         return 0
 
 
 class Compare(Command):
     name = "compare"
-    summary = "Say which method is better; or compare two sweeps or summaries, cell by cell."
+    summary = "Test which method is better, or compare two sweeps or CSV summaries cell by cell."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.usage = "%(prog)s SWEEP --by P [--across P] [...]\n       %(prog)s A B [--metric M]"
-        _add_names(parser, "by", "what the methods differ in, such as position")
-        _add_names(parser, "across", "compare them within each value, such as each problem")
+        _add_names(parser, "by", "the parameter whose values are the methods, such as position")
+        _add_names(
+            parser,
+            "across",
+            "compare the methods within each value of this parameter, such as problem",
+        )
         parser.add_argument(
             "--value",
             "--metric",
             metavar="METRIC",
-            help="default: the study's main one; min:METRIC or max:METRIC says which way is better",
-        )
-        parser.add_argument("--baseline", metavar="METHOD", help="test only against this one")
-        parser.add_argument(
-            "--format",
-            choices=("text", "markdown", "latex"),
-            help="default: text, or as --out ends",
+            help="the metric to compare (default: the study's main metric); write min:METRIC or "
+            "max:METRIC to say whether lower or higher is better",
         )
         parser.add_argument(
-            "--out", metavar="FILE", help="write it there; a .pdf, .png or .svg gets the figure"
+            "--baseline", metavar="METHOD", help="test each method only against this method"
+        )
+        parser.add_argument("--format", choices=("text", "markdown", "latex"), help=FORMAT_HELP)
+        parser.add_argument(
+            "--out",
+            metavar="FILE",
+            help="write the verdict to this file; a .pdf, .png or .svg gets a figure, not tables",
         )
         _add_selection(parser)
         add_json(parser)
@@ -128,9 +154,9 @@ class Compare(Command):
         from lengen_hpc.report.tables.comparison import Comparison
 
         if not args.by and (args.format or args.out):
-            raise InputError("--format and --out go with --by")
-        shown = {name: getattr(args, name) for name in ("by", "across", "value", "baseline")}
-        compared = api.compare(*args.sweeps, **shown, **_selection(args))  # type: ignore[misc]
+            raise InputError("--format and --out can only be used with --by")
+        options = _keywords(args, "by", "across", "value", "baseline", *SELECTION)
+        compared = api.compare(*args.sweeps, **options)
         if isinstance(compared, Comparison):
             _print_cells(compared, as_json=args.json)
         else:
@@ -143,18 +169,16 @@ def _print_verdict(compared: "Compared", args: Namespace) -> None:
 
     out = Path(args.out).expanduser() if args.out else None
     suffix = out.suffix.lower() if out else ""
-    chosen = (
-        "json"
-        if args.json
-        else args.format or {".json": "json", **FORMAT_OF_SUFFIX}.get(suffix, "text")
-    )
-    if chosen == "csv":
-        raise InputError("a verdict has three tables, so write it as .json, .md, .tex or .txt")
-    text = (
-        json.dumps(compared.data, indent=2) + "\n"
-        if chosen == "json"
-        else getattr(compared, chosen)
-    )
+    if args.json or (suffix == ".json" and not args.format):
+        text = json.dumps(compared.data, indent=2) + "\n"
+    else:
+        output_format = args.format or FORMAT_OF_SUFFIX.get(suffix, "text")
+        if output_format == "csv":
+            raise InputError(
+                "--out cannot be a CSV file, since a verdict has three tables; use .json, .md, "
+                ".tex or .txt"
+            )
+        text = getattr(compared, output_format)
     if out and suffix[1:] not in IMAGE_OPTIONS:
         write_verdict(text, out, find_root(args.root))
         say(compared.summary)
@@ -178,16 +202,17 @@ def _print_cells(comparison: "Comparison", *, as_json: bool) -> None:
         print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))
     say(
         f"In {metric}, {comparison.differing} of {count(len(table), 'cell')} differ by more "
-        "than the variation between seeds explains; chance alone would mark up to about "
-        f"{rounded(comparison.expected_by_chance)}. With few runs, an unmarked cell may still "
-        "differ."
+        "than the variation between seeds explains. Up to about "
+        f"{rounded(comparison.expected_by_chance)} would do so by chance alone. With few runs, a "
+        "real difference may go undetected."
     )
     for remark in comparison.remarks:
         say(remark)
     if comparison.incomplete:
-        say(f"Not judged, since runs gave no {metric}: {count(comparison.incomplete, 'cell')}.")
+        incomplete = count(comparison.incomplete, "cell")
+        say(f"Not compared, since some of their runs have no value of {metric}: {incomplete}.")
     if only_in_a or only_in_b:
-        say(f"Left out: {only_in_a} only in A, and {only_in_b} only in B.")
+        say(f"Cells that only one table has are left out: {only_in_a} in A, and {only_in_b} in B.")
 
 
 class Explain(Command):
@@ -201,17 +226,20 @@ class Explain(Command):
             "--length",
             type=int,
             metavar="N",
-            help="the length to examine (default: one that fails)",
+            help="the length to examine (default: a length at which the model fails)",
         )
         parser.add_argument(
             "--samples",
             type=int,
             default=500,
             metavar="N",
-            help="to pick a remedy on, and as many again to test it (default: 500)",
+            help="how many samples to choose a remedy on; the chosen remedy is then tested on as "
+            "many new samples (default: 500)",
         )
         parser.add_argument(
-            "--test", metavar="NAME", help="one of the spec's tests, or a mixture's part"
+            "--test",
+            metavar="NAME",
+            help="examine this entry of the spec's `tests`, or this problem of a mixture",
         )
         add_root(parser)
         add_json(parser)
@@ -240,13 +268,18 @@ def _add_names(parser: ArgumentParser, flag: str, help_text: str, **options: Any
 
 
 def _add_selection(parser: ArgumentParser) -> None:
-    parser.add_argument("sweeps", nargs="+", metavar="SWEEP", help="a spec's path or sweep's name")
+    parser.add_argument(
+        "sweeps", nargs="+", metavar="SWEEP", help="a spec's path, or a sweep's name"
+    )
     add_where(parser)
-    _add_names(parser, "best-over", "take this parameter's best value, for each line or cell")
+    _add_names(
+        parser, "best-over", "for each line or cell, use only the best value of this parameter"
+    )
     parser.add_argument(
         "--best-by",
         metavar="METRIC",
-        help="min:METRIC or max:METRIC (default: the study's score at the training lengths)",
+        help="the metric that --best-over chooses by, as min:METRIC or max:METRIC (default: the "
+        "study's score at the training lengths)",
     )
     parser.add_argument(
         "--label",
@@ -254,11 +287,11 @@ def _add_selection(parser: ArgumentParser) -> None:
         default=[],
         dest="labels",
         metavar="KEY=TEXT",
-        help="show this text for a value, a parameter or a metric",
+        help="show TEXT in place of KEY, which is a value, a parameter or a metric",
     )
     add_root(parser)
 
 
-def _selection(args: Namespace) -> dict[str, Any]:
-    names = ("where", "best_over", "best_by", "mean_over", "labels", "root")
+def _keywords(args: Namespace, *names: str) -> dict[str, Any]:
+    """Return the named arguments as a dict, skipping any that the command does not have."""
     return {name: getattr(args, name) for name in names if name in args}

@@ -72,7 +72,8 @@ def add_root(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--root",
         metavar="DIR",
-        help="where checkpoints/ and analysis/ are (default: LENGEN_ROOT, else this folder)",
+        help="the folder that holds checkpoints/ and analysis/ (default: $LENGEN_ROOT, else the "
+        "current folder)",
     )
 
 
@@ -82,8 +83,8 @@ def add_where(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="only tasks with this value or one of a list (seed=1,2), or that pass a comparison "
-        "('lr>1e-3', 'gen_em<0.5'); repeat to narrow further",
+        help="select only the tasks that meet a condition, such as seed=1, seed=1,2, 'lr>1e-3' "
+        "or 'gen_em<0.5'; if repeated, every condition must hold",
     )
 
 
@@ -94,4 +95,4 @@ def add_set(parser: ArgumentParser, help_text: str) -> None:
 
 
 def add_json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")

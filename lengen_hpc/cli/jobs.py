@@ -7,17 +7,18 @@ from dataclasses import asdict
 from lengen_hpc import api
 from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
 from lengen_hpc.cli.json_output import print_json, survey_json
+from lengen_hpc.cli.plan_text import describe_plan
 from lengen_hpc.cli.status_text import describe_survey
-from lengen_hpc.cli.summaries import describe_plan, print_analysis
+from lengen_hpc.cli.summaries import print_analysis
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, printable, task_list
 
-SET_HELP = "override a value of the spec: max_iters=100, seed=1,2 or resources.time=2h"
+SET_HELP = "override a value of the spec, such as max_iters=100, seed=1,2 or resources.time=2h"
 
 
 class Submit(Command):
     name = "submit"
-    summary = "Run the tasks of a spec that are not done, queued or running."
+    summary = "Run a spec's tasks, except those that are already done, queued or running."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
@@ -30,12 +31,13 @@ class Submit(Command):
             action="append",
             default=[],
             metavar="KEY=VALUE",
-            help="the value of a new parameter for the tasks that ran before it was added",
+            help="for a parameter that is new in your study, the value that earlier tasks ran with",
         )
         parser.add_argument(
             "--workdir",
             metavar="DIR",
-            help="where to find the study and relative paths (default: where first submitted)",
+            help="the folder that the study's module and relative paths are found from (default: "
+            "the folder of the first submit)",
         )
         _add_stale_flags(parser)
         _add_dry_run(parser)
@@ -60,7 +62,7 @@ class Submit(Command):
 
 class Resume(Command):
     name = "resume"
-    summary = "Submit the failed, cancelled and held-back tasks again."
+    summary = "Retry failed and cancelled tasks, and submit tasks that are still held back."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
@@ -78,11 +80,13 @@ class Resume(Command):
 
 class Redo(Command):
     name = "redo"
-    summary = "Set results aside, and run their tasks again from the start."
+    summary = "Run tasks again from the start, moving their old results to set_aside/."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
-        parser.add_argument("--all", action="store_true", help="every task, instead of --where")
+        parser.add_argument(
+            "--all", action="store_true", help="redo every task (or select some with --where)"
+        )
         _add_submit_flags(parser)
 
     def run(self, args: Namespace) -> int:
@@ -99,7 +103,9 @@ class Import(Command):
     summary = "Import and score checkpoints from the original sorting code."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("source", metavar="DIR", help="a folder of checkpoints; only read")
+        parser.add_argument(
+            "source", metavar="DIR", help="the folder of checkpoints, which is left unchanged"
+        )
         parser.add_argument(
             "--name", default="imported", help="the sweep's name (default: imported)"
         )
@@ -112,7 +118,7 @@ class Import(Command):
         )
         _print_outcome(submitted, as_json=args.json)
         if submitted.skipped:
-            say(f"{count(len(submitted.skipped), 'file')} skipped, as named above.")
+            say(f"{count(len(submitted.skipped), 'file')} skipped; see the warnings above.")
         return _exit_status(submitted)
 
 
@@ -139,16 +145,24 @@ class Cancel(Command):
 
 def _add_submit_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--wait", action="store_true", help="on SLURM, retry and aggregate in the foreground"
+        "--wait",
+        action="store_true",
+        help="wait for the SLURM jobs, retry failed tasks, and then make the tables and figures",
     )
     parser.add_argument(
         "--local", action="store_true", help="run on this machine even if it has sbatch"
     )
     parser.add_argument(
-        "--workers", type=int, metavar="N", help="local workers (default: one per GPU or core)"
+        "--workers",
+        type=int,
+        metavar="N",
+        help="the number of workers for a local run (default: one per GPU or core)",
     )
     parser.add_argument(
-        "--site", metavar="FILE", help="site profile (default: LENGEN_SITE, else the last used)"
+        "--site",
+        metavar="FILE",
+        help="the site profile, which describes the cluster (default: $LENGEN_SITE, else the "
+        "profile that the sweep last used)",
     )
     add_where(parser)
     add_root(parser)
@@ -157,10 +171,16 @@ def _add_submit_flags(parser: ArgumentParser) -> None:
 
 def _add_stale_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--redo", action="store_true", help="run stale tasks again, and set their results aside"
+        "--redo",
+        action="store_true",
+        help="rerun the tasks whose code or data has changed since they ran, and set their old "
+        "results aside",
     )
     parser.add_argument(
-        "--keep", action="store_true", help="keep stale tasks: the change affects no result"
+        "--keep",
+        action="store_true",
+        help="keep the results of tasks whose code or data has changed since they ran; use this "
+        "if the change cannot affect results",
     )
 
 
@@ -175,7 +195,10 @@ def _add_dry_run(parser: ArgumentParser) -> None:
 def _call_with_progress(
     function: Callable[..., api.Submitted], target: str, args: Namespace, **keywords: object
 ) -> api.Submitted:
-    """Call an API function with `keywords` and the shared flags, showing its progress."""
+    """Call an API function that submits tasks, and show its progress.
+
+    The function gets `keywords`, and the flags that all submitting commands have.
+    """
     # rich is slow to import, and `lengen status` imports this module too.
     from lengen_hpc.cli.progress import ProgressDisplay
 
@@ -198,19 +221,20 @@ def _print_outcome(submitted: api.Submitted, *, as_json: bool, dry_run: bool = F
     if error := plan.survey.scheduler_error or survey.scheduler_error:
         say(error)
     if analysis:
-        say(describe_survey(survey, with_stale=not analysis.files))  # Its notes list them.
+        # If tables were written, the analysis has a note on the stale tasks already.
+        say(describe_survey(survey, with_stale=not analysis.files))
         print_analysis(analysis, with_table=not as_json)
     elif survey.finisher and survey.has_finisher and not dry_run:
         say(f"Job {survey.finisher.entry.job_id} will retry failed tasks, and then aggregate.")
 
     if as_json:
-        of_plan = {
+        plan_json = {
             "dropped": [task.id for task in plan.dropped],
             "estimate": asdict(plan.estimate),
             "script": submitted.script,
             "command": submitted.first_command,
         }
-        print_json(survey_json(survey) | of_plan)
+        print_json(survey_json(survey) | plan_json)
     elif dry_run:
         print(describe_plan(plan))
         if command := submitted.first_command:

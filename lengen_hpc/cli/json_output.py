@@ -1,4 +1,4 @@
-"""The objects that `--json` prints."""
+"""The JSON objects that commands print with `--json`."""
 
 import json
 import math
@@ -74,12 +74,12 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
         paths = sorted(folder.glob("[!.]*"))
         content["files"] = [relative(path) for path in paths if path.is_file()]
         content |= environment_of(sweep, task, result)
-        content["attempts"] = [each.model_dump(mode="json") for each in read_attempts(folder)]
+        content["attempts"] = [attempt.model_dump(mode="json") for attempt in read_attempts(folder)]
     return content
 
 
 def _finite(numbers: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
+    """Replace NaN and infinity with None, since JSON cannot represent them."""
     return {name: value if math.isfinite(value) else None for name, value in numbers.items()}
 
 

@@ -1,4 +1,4 @@
-"""The commands that come before and after a run: init, doctor, aggregate, pull and clean."""
+"""The commands that set up a project or tidy up: init, doctor, aggregate, pull and clean."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -15,7 +15,7 @@ class Init(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "folder", nargs="?", metavar="DIR", help="where to write them (default: the root)"
+            "folder", nargs="?", metavar="DIR", help="the folder to write to (default: --root)"
         )
         add_root(parser)
 
@@ -24,29 +24,32 @@ class Init(Command):
         for path in written:
             print(path)
         if not written:
-            say("Every file is already there.")
+            say("Nothing was written, since every example file is already there.")
         say("Next, in that folder: lengen submit sweeps/quickstart.yaml")
         return 0
 
 
 class Doctor(Command):
     name = "doctor"
-    summary = "Check a cluster, rehearse a sweep on it, and draft its site profile."
+    summary = "Check a cluster's setup, test-run one task of a sweep, and draft a site profile."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "spec", metavar="SPEC", nargs="?", help="the spec whose costliest task to rehearse"
+            "spec", metavar="SPEC", nargs="?", help="test-run the most expensive task of this spec"
         )
         add_set(parser, "override a value of the spec, as for submit")
         parser.add_argument(
-            "--site", metavar="FILE", help="site profile (default: LENGEN_SITE, else generic)"
+            "--site",
+            metavar="FILE",
+            help="the site profile, which describes the cluster (default: $LENGEN_SITE, else "
+            "generic SLURM settings)",
         )
         parser.add_argument(
             "--timeout",
             type=float,
             default=600,
             metavar="SECONDS",
-            help="how long each job may wait in the queue; 0 submits none (default: 600)",
+            help="how long each job may wait in the queue; 0 submits no job (default: 600)",
         )
         add_root(parser)
 
@@ -57,7 +60,7 @@ class Doctor(Command):
             site=args.site,
             overrides=args.overrides,
             timeout=args.timeout,
-            on_finding=lambda found: say(f"{found.level:<5} {found.topic:<15} {found.text}"),
+            on_finding=lambda check: say(f"{check.level:<5} {check.topic:<15} {check.text}"),
         )
         if checkup.spec_lines:
             say(f"\nFor the spec:\n{checkup.spec_lines}")
@@ -93,7 +96,7 @@ class Aggregate(Command):
         if events := analysis.event_files:
             say(f"The logs of {count(len(events), 'task')} are in {events[0].parents[1]}")
         elif args.tensorboard:
-            say("No task has logged anything, so there is no event file.")
+            say("No task has logged anything, so no TensorBoard event file was written.")
         if args.json:
             print_json(analysis_json(analysis))
         return 0 if analysis.files or analysis.event_files else 1
@@ -105,10 +108,12 @@ class Pull(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "source", metavar="SOURCE", help="a root or a sweep's folder, as HOST:PATH or a path"
+            "source",
+            metavar="SOURCE",
+            help="a folder that holds checkpoints/, or one sweep's folder; may be HOST:PATH",
         )
         parser.add_argument(
-            "sweep", metavar="SWEEP", nargs="?", help="which of a root's sweeps (default: all)"
+            "sweep", metavar="SWEEP", nargs="?", help="the sweep to copy (default: all)"
         )
         parser.add_argument(
             "--checkpoints",
@@ -134,7 +139,7 @@ class Pull(Command):
 
 class Clean(Command):
     name = "clean"
-    summary = "List the files that no result needs, and with --yes remove them."
+    summary = "List a sweep's files that are no longer needed. With --yes, remove them."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)

@@ -1,4 +1,4 @@
-"""What `status` says of a search or a tuning: how far it has come, and what holds it up."""
+"""The lines of `status` on a sweep's `search` or `tune`: its progress, and what blocks it."""
 
 import json
 from collections.abc import Iterator
@@ -14,40 +14,53 @@ from lengen_hpc.store.sweep import Task
 
 
 def progress_lines(survey: Survey) -> Iterator[str]:
-    spec, asked = survey.sweep.spec, survey.wanted
+    spec, wanted = survey.sweep.spec, survey.wanted
     if spec.search:
-        ended = sum(search.has_ended for search in asked.searches)
-        yield f"The search has ended for {ended} of {count(len(asked.searches), 'threshold')}."
-        if asked.lacks_metric:
-            yield f"It cannot continue: search.metric is {spec.search.metric}, which results lack."
-        if reason := out_of_range_text(asked.searches, spec.search):
+        ended = sum(search.has_ended for search in wanted.searches)
+        yield f"The search has ended for {ended} of {count(len(wanted.searches), 'threshold')}."
+        if wanted.lacks_metric:
+            yield (
+                f"The search cannot continue: search.metric is {spec.search.metric}, which "
+                "results lack. Name a metric that the tasks report."
+            )
+        if reason := out_of_range_text(wanted.searches, spec.search):
             yield reason
     if spec.tune:
-        ended = sum(tuning.has_ended for tuning in asked.tunings)
-        yield f"The tuning has ended for {ended} of {count(len(asked.tunings), 'setting')}."
-        if asked.lacks_metric:
-            yield f"It cannot continue: tune.by is {spec.tune.by}, which results lack."
-        unlike = (tuning.unlike_in for tuning in asked.tunings if not tuning.is_split)
-        if aspects := next(filter(None, unlike), None):
+        ended = sum(tuning.has_ended for tuning in wanted.tunings)
+        yield f"The tuning has ended for {ended} of {count(len(wanted.tunings), 'setting')}."
+        if wanted.lacks_metric:
             yield (
-                f"It cannot continue: {spec.tune.by} cannot rank candidates that differ in "
-                f"{listed(aspects)}. Give tune.by another metric, or give all the same test."
+                f"The tuning cannot continue: tune.by is {spec.tune.by}, which results lack. "
+                "Name a metric that the tasks report."
             )
+        for tuning in wanted.tunings:
+            if tuning.unlike_in and not tuning.is_split:
+                yield (
+                    f"The tuning cannot continue: {spec.tune.by} cannot rank candidates that "
+                    f"differ in {listed(tuning.unlike_in)}. Give tune.by another metric, or give "
+                    "all candidates the same test settings."
+                )
+                break
         yield from _failing_candidates(survey, spec.tune)
-    if asked.split_by:
+    if wanted.split_by:
         keep = command_line("resume", survey.sweep.name, ["--keep"])
+        redo = command_line("redo", survey.sweep.name, ["--all"])
         yield (
-            f"It has stopped, since its runs differ in {first_few(asked.split_by)}. `{keep}` "
-            f"declares them alike, and `{command_line('redo', survey.sweep.name)}` runs them again."
+            f"The {'search' if spec.search else 'tuning'} has stopped, since its runs differ in "
+            f"{first_few(wanted.split_by)}. If that cannot affect results, run `{keep}`. "
+            f"Otherwise, `{redo}` runs the tasks again."
         )
 
 
-def _failing_candidates(survey: Survey, block: Tune) -> Iterator[str]:
-    """Name the candidates whose failed tasks hold up a round, and the line that excludes them."""
+def _failing_candidates(survey: Survey, tune: Tune) -> Iterator[str]:
+    """Yield lines that name the tuning candidates whose failed tasks block the current round.
+
+    The last line is an `exclude` for the spec, which lets the tuning continue without them.
+    """
     sweep, states = survey.sweep, {status.task.number: status.state for status in survey.statuses}
     needed = [task for tuning in survey.wanted.tunings for task in tuning.needed_tasks]
     failed = [task for task in needed if states.get(task.number) == "failed"]
-    # If nothing has worked, the cause is not a candidate.
+    # If no task has succeeded, the fault is unlikely to be one candidate's.
     if not failed or "done" not in states.values():
         return
 
@@ -56,26 +69,31 @@ def _failing_candidates(survey: Survey, block: Tune) -> Iterator[str]:
         return {name: described[name] for name in names if name in described}
 
     entries: list[dict[str, object]] = []
-    done = [values(task, block.over) for task in needed if states.get(task.number) == "done"]
-    settings = grid_settings(sweep, block.names)
+    done = [values(task, tune.over) for task in needed if states.get(task.number) == "done"]
+    settings = grid_settings(sweep, tune.names)
     for task in failed:
         # A candidate that works in some settings is excluded only where it has failed.
-        entry = values(task, block.over)
+        entry = values(task, tune.over)
         if entry in done:
-            entry = values(task, [*settings, *block.over])
+            entry = values(task, [*settings, *tune.over])
         if entry not in entries:
             entries.append(entry)
-    names = (", ".join(f"{k} = {format_value(v)}" for k, v in entry.items()) for entry in entries)
+    candidates = [
+        ", ".join(f"{name} = {format_value(value)}" for name, value in entry.items())
+        for entry in entries
+    ]
     rows = [{name: [value] for name, value in entry.items()} for entry in entries]
     line = ", ".join(map(_exclude_entry, [*sweep.spec.exclude, *rows]))
-    yield f"It waits for {first_few(names)} (failed: {task_list(failed)})."
-    yield "If `resume` cannot help, go on without them: put this line in the spec, and submit."
+    yield f"The tuning waits for {first_few(candidates)} (failed: {task_list(failed)})."
+    yield "If `resume` does not help, drop these candidates: put this line in the spec, and submit."
     yield f"  exclude: [{line}]"
 
 
 def _exclude_entry(entry: dict[str, list[object]]) -> str:
-    def written(values: list[object]) -> str:
-        is_plain = len(values) == 1 and not isinstance(values[0], list | tuple)
-        return json.dumps(to_jsonable_python(values[0] if is_plain else values), ensure_ascii=False)
-
-    return "{" + ", ".join(f"{name}: {written(values)}" for name, values in entry.items()) + "}"
+    """Format an entry of a spec's `exclude` as one line of YAML."""
+    pairs = []
+    for name, values in entry.items():
+        is_single = len(values) == 1 and not isinstance(values[0], list | tuple)
+        content = to_jsonable_python(values[0] if is_single else values)
+        pairs.append(f"{name}: {json.dumps(content, ensure_ascii=False)}")
+    return "{" + ", ".join(pairs) + "}"

@@ -1,4 +1,4 @@
-"""Progress of a `submit`: bars on a terminal, and plain lines in a file or pipe."""
+"""The progress display of `submit`: bars on a terminal, and plain lines in a file or pipe."""
 
 from typing import Self
 
@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from lengen_hpc.cli.base import say
+from lengen_hpc.cli.plan_text import describe_plan
 from lengen_hpc.cli.status_text import format_counts, overdue_line
-from lengen_hpc.cli.summaries import describe_plan
 from lengen_hpc.cluster.estimates import fraction_done, seconds_left
 from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.status import Survey, TaskStatus
@@ -31,7 +31,7 @@ class ProgressDisplay(Observer):
         )
         self._rows: dict[str, TaskID] = {}
         self._costs: dict[int, float] = {}
-        """The estimated seconds of each task that the command waits for, by number."""
+        """The estimated run time in seconds of each awaited task, by task number."""
         self._last_line = ""
         self._last_overdue: str | None = None
 
@@ -55,10 +55,10 @@ class ProgressDisplay(Observer):
         say(f"Held back until the site's submit limit allows more jobs: {count(tasks, 'task')}")
 
     def progressed(self, survey: Survey) -> None:
-        statuses = [each for each in survey.statuses if each.task.number in self._costs]
-        if not any(each.is_alive for each in statuses):
+        statuses = [status for status in survey.statuses if status.task.number in self._costs]
+        if not any(status.is_alive for status in statuses):
             return
-        done = sum(self._costs[each.task.number] * fraction_done(each) for each in statuses)
+        done = sum(self._costs[status.task.number] * fraction_done(status) for status in statuses)
         fraction = done / (sum(self._costs.values()) or 1)
         line = format_counts(survey)
         seconds = seconds_left(statuses, survey.sweep.study)
@@ -74,7 +74,8 @@ class ProgressDisplay(Observer):
 
     def _draw(self, statuses: list[TaskStatus], fraction: float, note: str) -> None:
         rows = {"all": (fraction, note)}
-        for status in [each for each in statuses if each.state == "running"][:MAX_TASK_BARS]:
+        running = [status for status in statuses if status.state == "running"]
+        for status in running[:MAX_TASK_BARS]:
             step = f"step {status.attempt.step}" if status.attempt and status.attempt.steps else ""
             rows[status.task.id] = (fraction_done(status), step)
         if not self._rows:

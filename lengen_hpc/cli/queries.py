@@ -1,4 +1,4 @@
-"""The commands that change nothing: list, status, decode, logs and problems."""
+"""The commands that only read: list, status, decode, logs and problems."""
 
 import math
 import sys
@@ -22,7 +22,7 @@ CLEAR_SCREEN = "\033[H\033[2J"
 
 class Status(Command):
     name = "status"
-    summary = "Count tasks by state, and failures by cause."
+    summary = "Show how many tasks are in each state, and why tasks have failed."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
@@ -68,7 +68,7 @@ class Status(Command):
 
 class List(Command):
     name = "list"
-    summary = "List the root's sweeps and their progress."
+    summary = "List the sweeps and their progress."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_root(parser)
@@ -82,7 +82,7 @@ class List(Command):
             print("\n".join(sweep_lines(surveys)))
         else:
             say(f"There is no sweep under {find_root(args.root)}.")
-        errors = dict.fromkeys(filter(None, (each.scheduler_error for each in surveys)))
+        errors = dict.fromkeys(filter(None, (survey.scheduler_error for survey in surveys)))
         for error in errors:
             say(error)
         return 1 if errors else 0
@@ -98,7 +98,7 @@ class Decode(Command):
             nargs="*",
             metavar="[SWEEP] ID",
             help="task numbers (42, task_0042, 3-7), job IDs (8812_7), task folders or checkpoint "
-            "names; SWEEP is needed only for task numbers, if the root has several sweeps",
+            "names; SWEEP is needed only with task numbers, and only if there are several sweeps",
         )
         add_where(parser)
         add_root(parser)
@@ -146,20 +146,23 @@ class Logs(Command):
 
 class Problems(Command):
     name = "problems"
-    summary = "List the built-in problems with an example of each, or try your own."
+    summary = "Show an example of each built-in problem, or check and show a problem of your own."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "names", nargs="*", metavar="NAME", help="a built-in problem, or MODULE:NAME"
+            "names",
+            nargs="*",
+            metavar="NAME",
+            help="a built-in problem, or your own as MODULE:NAME",
         )
         parser.add_argument("--length", type=int, metavar="N", help="the example's length")
-        add_set(parser, "one of the problem's parameters, such as problem.modulus=7")
+        add_set(parser, "set a parameter of the problem, such as problem.modulus=7")
         add_json(parser)
 
     def run(self, args: Namespace) -> int:
-        found = api.problems(*args.names, length=args.length, overrides=args.overrides)
+        problems = api.problems(*args.names, length=args.length, overrides=args.overrides)
         if args.json:
-            print_json({"problems": list(map(asdict, found))})
+            print_json({"problems": list(map(asdict, problems))})
         else:
-            print("\n\n".join(map(describe_problem, found)))
+            print("\n\n".join(map(describe_problem, problems)))
         return 0

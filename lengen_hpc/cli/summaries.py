@@ -1,37 +1,27 @@
-"""Text summaries of a plan, a task, a checkpoint name, a problem and an analysis."""
+"""The text that describes one task, a checkpoint's name, a problem or a sweep's results."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cli.base import say
 from lengen_hpc.cli.json_output import task_json
-from lengen_hpc.cli.policy_text import progress_lines
 from lengen_hpc.cli.status_text import (
-    format_counts,
     format_params,
     obstacle_text,
     spare_text,
 )
-from lengen_hpc.cluster.estimates import Estimate
 from lengen_hpc.cluster.lookup import DecodedName
-from lengen_hpc.cluster.plan import Plan
 from lengen_hpc.cluster.status import TaskStatus
 from lengen_hpc.formatting import (
-    by_reason,
     count,
     duration,
     format_value,
     printable,
-    rounded,
-    size,
-    task_list,
 )
 from lengen_hpc.report.aggregate import NOTES, Analysis
-from lengen_hpc.store.folder import SET_ASIDE
-from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import Attempt
 
 if TYPE_CHECKING:
@@ -39,10 +29,7 @@ if TYPE_CHECKING:
 
 MOST_NOTES = 8
 IN_COMMAND = ("command", "command_spelling")
-
-
-def describe_plan(plan: Plan) -> str:
-    return "\n".join(_plan_lines(plan))
+"""The parameters that `decode` shows as the task's command line, and not among its parameters."""
 
 
 def describe_task(sweep: Sweep, status: TaskStatus) -> str:
@@ -52,7 +39,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
         name: value for name, value in (content["metrics"] or {}).items() if value is not None
     }
     names = [name for name in content["params"] if not (sweep.spec.program and name in IN_COMMAND)]
-    fields = {
+    rows = {
         "cause": status.cause or obstacle_text(status) or "",
         "after": content["parent"] or "",
         "stale": "\n".join(status.stale),
@@ -68,7 +55,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
         "files": "\n".join(path.rpartition("/")[2] for path in content["files"]),
         "job": content["job"] or "",
         "log": content["log"] or "",
-        "tries": "\n".join(_attempt_line(Attempt(**each)) for each in content["attempts"]),
+        "tries": "\n".join(_attempt_line(Attempt(**fields)) for fields in content["attempts"]),
     }
     notes = {
         status.state: True,
@@ -79,7 +66,7 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
         "no longer in the spec": not task.in_spec,
     }
     lines = [f"{task.id}  {', '.join(note for note, applies in notes.items() if applies)}"]
-    for label, text in fields.items():
+    for label, text in rows.items():
         if text:
             lines.append(f"  {label:<7} {textwrap.indent(text, ' ' * 10).lstrip()}")
     return "\n".join(lines)
@@ -102,12 +89,14 @@ def describe_problem(problem: ProblemDescription) -> str:
 
 
 def print_analysis(analysis: Analysis, *, with_table: bool) -> None:
-    """Print the end of a run, which fits one screen. Only the table goes to stdout."""
+    """Print a one-screen summary of a sweep's results: the table to stdout, the rest to stderr."""
     sweep, notes, folder = analysis.sweep, analysis.notes, analysis.sweep.folder.analysis
     if not analysis.files:
-        earlier = [f"Those in {folder} are from an earlier spec."] * folder.exists()
-        empty = f'"{sweep.name}" has no finished run, so no table or figure was written.'
-        return say("\n".join([empty, *earlier, *notes]))
+        lines = [f'"{sweep.name}" has no finished run, so no table or figure was written.']
+        if folder.exists():
+            lines.append(f"The tables and figures in {folder} are from an earlier spec.")
+        say("\n".join([*lines, *notes]))
+        return
     if with_table and analysis.main_table:
         say("")
         print("\n".join(analysis.main_table), flush=True)
@@ -116,91 +105,7 @@ def print_analysis(analysis: Analysis, *, with_table: bool) -> None:
     done = len(analysis.finished)
     runs = f"{done} of {count(done + len(analysis.missing), 'run')}"
     where = f"Tables, figures and the report from {runs}: {folder / 'report.html'}"
-    return say("\n".join(["", *notes, *analysis.brief_findings, where]))
-
-
-def _plan_lines(plan: Plan) -> Iterator[str]:
-    yield f"{plan.sweep.name}: {format_counts(plan.survey)}"
-    yield from progress_lines(plan.survey)
-    for choice in plan.decision.choices:
-        yield choice.describe()
-    if plan.dropped:
-        yield (
-            f"This change drops {count(len(plan.dropped), 'finished task')} from the tables "
-            f"({task_list(plan.dropped)}). They stay on disk, and return if the spec includes them "
-            "again. For a trial run, use another --name."
-        )
-    if retested := plan.decision.retested:
-        yield (
-            f"The study cannot score without training, so the new test settings run "
-            f"{count(len(retested), 'finished task')} again ({task_list(retested)}). The earlier "
-            f"results and files move to {SET_ASIDE}/."
-        )
-    if later := [each.task for each in plan.later_stages]:
-        yield f"To train once their earlier stages have ended: {len(later)} ({task_list(later)})"
-    if not plan.to_submit:
-        yield f"Nothing to submit{' yet' * bool(later)}."
-        return
-    for action, verb in (("train", "train"), ("score", "score again, without training")):
-        if tasks := [each.task for each in plan.to_submit.values() if each.action == action]:
-            yield f"To {verb}: {len(tasks)} ({task_list(tasks)})"
-    if changes := by_reason(_retry_changes(plan)):
-        yield "Retried with:"
-        yield from changes
-    if not plan.pool and plan.nodes_to_avoid:
-        yield f"Avoiding {', '.join(plan.nodes_to_avoid)}"
-    if plan.pool and plan.pool.why_no_gpu:
-        yield plan.pool.why_no_gpu
-    yield _jobs_line(plan)
-    yield from _estimate_lines(plan.estimate)
-    if (asked := plan.survey.wanted).searches or not all(it.has_ended for it in asked.tunings):
-        subject = "search" if asked.searches else "tuning"
-        yield f"This covers one round of the {subject}; later rounds are submitted automatically."
-
-
-def _retry_changes(plan: Plan) -> Iterator[tuple[Task, str]]:
-    """Yield each way in which a retried task gets other resources than the spec gives."""
-    for number, status in plan.to_submit.items():
-        task, retry = status.task, plan.retry_states[number]
-        if retry.mem and not plan.pool:
-            yield task, f"at least {retry.mem} of memory"
-        if retry.needs_own_gpu:
-            yield task, "a GPU to itself"
-        if retry.gpu_memory_halvings:
-            yield task, f"1/{2**retry.gpu_memory_halvings} of the GPU memory"
-
-
-def _jobs_line(plan: Plan) -> str:
-    jobs = sum(len(group.packs) for group in plan.groups)
-    if plan.pool:
-        workers = count(min(jobs, len(plan.pool.gpus)), "worker")
-        return f"On this machine's {'GPUs' if any(plan.pool.gpus) else 'cores'}: {workers}"
-    at_once = max(group.resources.tasks_per_gpu for group in plan.groups)
-    sharing = f", with up to {at_once} tasks at once on a GPU" if at_once > 1 else ""
-    return f"On SLURM: {count(jobs, 'job')} in {count(len(plan.groups), 'array')}{sharing}"
-
-
-def _estimate_lines(estimate: Estimate) -> Iterator[str]:
-    if estimate.hours is None or estimate.longest_task_seconds is None:
-        yield f"The {estimate.unit}-hours are unknown until such a task has run on this hardware"
-    else:
-        yield f"About {rounded(estimate.hours)} {estimate.unit}-hours ({_basis(estimate)})"
-        yield f"The longest task takes about {duration(estimate.longest_task_seconds)}"
-    if estimate.disk_bytes is None:
-        yield "The space needed on disk is unknown until a task has finished"
-    else:
-        yield f"The results take about {size(estimate.disk_bytes)} on disk"
-
-
-def _basis(estimate: Estimate) -> str:
-    if estimate.measured_tasks:
-        measured = f"from {count(estimate.measured_tasks, 'task')} that ran on this hardware"
-        if not estimate.guessed_tasks:
-            return measured
-        return f"{measured}; a guess for {estimate.guessed_tasks} with no finished seed"
-    if estimate.unit == "GPU":
-        return "a guess until a task has run on this kind of GPU"
-    return "from the study's cost model, until a task has run on this hardware"
+    say("\n".join(["", *notes, *analysis.brief_findings, where]))
 
 
 def _attempt_line(attempt: Attempt) -> str:

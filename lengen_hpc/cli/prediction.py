@@ -1,4 +1,4 @@
-"""The command that runs a trained model: predict."""
+"""The `predict` command, which runs a trained model on an input."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -15,7 +15,11 @@ class Predict(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.usage = "%(prog)s [--root DIR] (SWEEP ID | FILE.pt) [TOKEN ...]"
-        parser.add_argument("source", metavar="SWEEP ID | FILE.pt", help="the model to run")
+        parser.add_argument(
+            "source",
+            metavar="SWEEP ID | FILE.pt",
+            help="the model to run: a sweep and one of its tasks, or a checkpoint file",
+        )
         parser.add_argument(
             "words", nargs="*", metavar="TOKEN", help="the input (default: each line of stdin)"
         )
@@ -25,7 +29,7 @@ class Predict(Command):
         words, task = args.words, None
         if not is_checkpoint(args.source):
             if not words:
-                raise InputError(f"say which task of {args.source} to use, such as 0")
+                raise InputError(f"give the number of a task after {args.source}, such as 0")
             task, *words = words
         questions = [" ".join(words)] if words else filter(str.strip, sys.stdin)
         for answer in api.predict(args.source, task, questions, root=args.root):
