@@ -16,8 +16,6 @@ from lengen_hpc.spec.labels import label_error, normal_key
 ONLY_CONFIGURATION = "all runs"
 # As in Pandoc, so that "$5 or $6" is text.
 MATH = re.compile(r"\$(?!\s)[^$]*[^$\s\\]\$(?!\d)")
-# A value of these says by itself what it is.
-SELF_EXPLAINING = ("problem", "model", "position", "method", "regime")
 STATISTICS = {
     "mean": "mean {}",
     "median": "median {}",
@@ -71,7 +69,7 @@ class Labels:
         text, label = value_text(value), self.name(name)
         if own := self._own_value(name, value):
             return own
-        if name in self.unnamed or (name in self.defaults and name in SELF_EXPLAINING):
+        if name in self.unnamed:
             return text
         if name in self.defaults and text in ("true", "false", "none"):
             return f"{'with' if text == 'true' else 'without'} {label}"

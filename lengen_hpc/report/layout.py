@@ -17,20 +17,20 @@ from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.lineage import STAGE
 
 MAX_PANELS, MAX_SERIES = 24, 16
-# Parameters that name a method, which a reader wants to compare within one panel.
-METHODS = ("sweep", "model", "position", "method")
 FEW_SERIES = 8
 
 Groups = Sequence[tuple[Sequence[str], int]]
 """Lists of parameters, each with the most mixes of their values that a figure has room for."""
 
 
-def default_hue(table: pd.DataFrame, names: Sequence[str], train_length: str | None) -> list[str]:
+def default_hue(runs: Runs, table: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """Choose those of these parameters that get colours. The others get panels."""
-    rivals = [name for name in names if name.split(".")[0] not in ("problem", train_length)]
+    train_length = runs.axis.train_length
+    benchmarks = {*runs.problem_parameters, train_length}
+    rivals = [name for name in names if name.split(".")[0] not in benchmarks]
     choices = [
         (rivals, FEW_SERIES),
-        ([name for name in rivals if name in METHODS], MAX_SERIES),
+        ([name for name in rivals if name in runs.method_parameters], MAX_SERIES),
         ([name for name in names if name == train_length], MAX_SERIES),
         # However many: a chain is one picture, and a report thins it out.
         ([name for name in rivals if name in (STAGE, f"run_{STAGE}")][-1:], len(table)),

@@ -36,7 +36,7 @@ class LengthReport(LengthTables):
     @cached_property
     def series_by(self) -> list[str]:
         """The parameters that get colours in the figure by length."""
-        return default_hue(self.table, self.runs.distinguishing, self.axis.train_length)
+        return default_hue(self.runs, self.table, self.runs.distinguishing)
 
     def figure_axes(self) -> Groups:
         """Return the parameters that get panels, and those that get colours."""

@@ -80,7 +80,7 @@ def unlike_in(runs: Runs, rivals: Iterable[Rival], named: Collection[str]) -> li
 def own_tests(runs: Runs) -> list[str]:
     """Return the parameters whose values may each have another test, and still be ranked."""
     searched = (sweep.spec.search.axis for sweep in runs.sweeps if sweep.spec.search)
-    return ["problem", *searched]
+    return [*runs.problem_parameters, *searched]
 
 
 def each_own(named_rivals: Iterable[tuple[str, Rival]], aspects: Sequence[str]) -> str:

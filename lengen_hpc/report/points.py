@@ -1,7 +1,5 @@
 """A metric's scores along the length or the step, as the columns `run`, `at` and `value`."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
@@ -9,11 +7,8 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import count, format_value, listed
 from lengen_hpc.report.runs import Run, Runs
 from lengen_hpc.store.metrics_log import unaligned_metrics
-from lengen_hpc.store.task_files import METRICS, Result
+from lengen_hpc.store.task_files import METRICS
 from lengen_hpc.sweep.params import FURTHER_TESTS
-
-# What training logs of itself, whatever the evaluation settings are.
-OF_TRAINING = ("loss", "lr")
 
 
 def scores_by_length(runs: Runs, metric: str) -> pd.DataFrame:
@@ -44,7 +39,7 @@ def scores_by_step(
     points = pd.concat(curves, names=["run", "at"]).reset_index(name="value")
     points["at"] = points["at"].astype(int if (points["at"] % 1 == 0).all() else float)
     parts = [(it, at_common_steps(it)) for _, it in points.groupby(points["run"].map(cells))]
-    remarks = _earlier_test_remarks([result for _, result in runs.finished], metric)
+    remarks = _earlier_test_remarks(runs, metric)
     if any(common is not None for _, common in parts):
         points = pd.concat(own if common is None else common for own, common in parts)
         remarks.append("Runs that logged at different steps are interpolated to common ones.")
@@ -97,10 +92,10 @@ def _kept(runs: Runs, points: pd.DataFrame, axis: str) -> pd.DataFrame:
     return points
 
 
-def _earlier_test_remarks(results: Iterable[Result], metric: str) -> list[str]:
+def _earlier_test_remarks(runs: Runs, metric: str) -> list[str]:
     """Say if this curve was logged with other evaluation settings than the tables have."""
-    rescored = [each for each in results if each.log_evaluation is not None]
-    if not rescored or metric in OF_TRAINING:
+    rescored = [each for _, each in runs.finished if each.log_evaluation is not None]
+    if not rescored or any(metric in sweep.study.training_curves for sweep in runs.sweeps):
         return []
     settings = dict.fromkeys(
         f"{name} = {format_value(value)}"

@@ -31,6 +31,7 @@ from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role, fields_with, is_seed
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, TRAIN_LENGTHS
 
+SWEEP = "sweep"
 UNFINISHED = 0
 """The `submission` of a stand-in for a result, which has what its task has logged so far."""
 SCORE_COLUMNS = [
@@ -232,6 +233,16 @@ class Runs:
     def axis(self) -> LengthAxis:
         return self.sweep.study.length_axis
 
+    @cached_property
+    def method_parameters(self) -> list[str]:
+        """The parameters that name a method. Where sweeps are joined, so does the sweep's name."""
+        return [SWEEP, *(name for sweep in self.sweeps for name in sweep.study.method_parameters)]
+
+    @cached_property
+    def problem_parameters(self) -> list[str]:
+        """The parameters that name a benchmark."""
+        return [name for sweep in self.sweeps for name in sweep.study.problem_parameters]
+
     def metric(self, name: str) -> Metric:
         """Return what is declared of a metric, which may be no more than its name."""
         test, _, usual = name.rpartition(".")
@@ -248,7 +259,18 @@ class Runs:
         defaults = {it.name: it.label for it in declared if it.label != it.name or it is REACH}
         for sweep in self.sweeps:
             defaults |= sweep.study.parameter_labels
-        return Labels(own | dict(self.asked_labels), defaults, self.tests, self._label_with_lengths)
+        labelled_by_value = [
+            name
+            for study in (sweep.study for sweep in self.sweeps)
+            for name in (
+                *study.method_parameters,
+                *study.problem_parameters,
+                *study.self_explaining_parameters,
+            )
+            if name in defaults
+        ]
+        own |= self.asked_labels
+        return Labels(own, defaults, self.tests, self._label_with_lengths, labelled_by_value)
 
     def _label_with_lengths(self, metric: str) -> str | None:
         """Return the label that names a metric's lengths, if all its runs have the same."""

@@ -10,8 +10,6 @@ from lengen_hpc.report.runs import Runs
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.sweep.params import Params, hashable, is_seed
 
-# Where a study has several seeds, the first of these decides the weights that a run starts from.
-ORIGIN_SEEDS = ("init_seed", "seed")
 # Independent runs often agree at these. 100 is the bound of a percentage.
 BOUNDS = (0, 1, 100)
 
@@ -26,7 +24,8 @@ def origin_parameter(sweep: Sweep, params: Params) -> str | None:
     used = params.description()
     seeds = [name for name in used if is_seed(name) or name in sweep.study.replicates]
     swept = [name for name in sweep.varying() if name in seeds]
-    return next((name for name in (*ORIGIN_SEEDS, *swept, *seeds) if name in used), None)
+    candidates = (*sweep.study.weight_seeds, "seed", *swept, *seeds)
+    return next((name for name in candidates if name in used), None)
 
 
 def starts_from_file(sweep: Sweep, params: Params) -> bool:

@@ -79,6 +79,17 @@ class Reporter(Generic[P]):
     """The parameters that name a benchmark. Methods are ranked within each of their values."""
     rate_parameters: ClassVar[tuple[str, ...]] = ()
     """The learning rates. The report's verdict takes each method at its best rate."""
+    method_fallbacks: ClassVar[Mapping[str, str]] = {}
+    """For a method parameter, the parameter that names the method where the first has no effect.
+
+    With `{"position": "model"}`, a verdict by `position` calls a run of an LSTM "lstm".
+    """
+    self_explaining_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters, besides methods and problems, whose values a legend shows with no name."""
+    weight_seeds: ClassVar[tuple[str, ...]] = ()
+    """The seeds that decide a run's initial weights in place of `seed`, if a run has them."""
+    training_curves: ClassVar[tuple[str, ...]] = ()
+    """The logged numbers that no evaluation setting can change, such as the training loss."""
     replicates: ClassVar[tuple[str, ...]] = ()
     """Parameters that, like seeds, tell apart the runs of one configuration."""
     parameter_labels: ClassVar[Mapping[str, str]] = {}

@@ -1,5 +1,6 @@
 """The class that every study extends, with the types that a user's subclass needs."""
 
+from collections.abc import Mapping
 from typing import ClassVar, TypeVar
 
 from lengen_hpc.sweep.params import Params
@@ -38,3 +39,7 @@ class Study(TaskRunner[P], Reporter[P]):
     method_parameters: ClassVar[tuple[str, ...]] = ("model", "position", "method")
     problem_parameters: ClassVar[tuple[str, ...]] = ("problem",)
     rate_parameters: ClassVar[tuple[str, ...]] = ("lr",)
+    method_fallbacks: ClassVar[Mapping[str, str]] = {"position": "model"}
+    self_explaining_parameters: ClassVar[tuple[str, ...]] = ("regime",)
+    weight_seeds: ClassVar[tuple[str, ...]] = ("init_seed",)
+    training_curves: ClassVar[tuple[str, ...]] = ("loss", "lr")

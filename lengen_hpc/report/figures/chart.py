@@ -133,7 +133,7 @@ def _with_obvious_panels(runs: Runs, chart: Chart, x: str) -> Chart:
     """Show every parameter that is not accounted for."""
     given = [x, *chart.reduction.names, *[runs.axis.test_length] * (x == runs.length)]
     names = not_following(runs.table, runs.differing, [n for n in given if n and n in runs.table])
-    hue = default_hue(runs.table, names, runs.axis.train_length)
+    hue = default_hue(runs, runs.table, names)
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
 from lengen_hpc.report.columns import mixes, not_following
-from lengen_hpc.report.layout import METHODS
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.cross_table import cross_table
@@ -30,7 +29,9 @@ def answer_table(runs: Runs) -> Answer | None:
     narrow = [
         n for n in names if mixes(table, [n]) <= MAX_COLUMNS and names[1:] and not metrics[1:]
     ]
-    cols = sorted(narrow, key=lambda name: (name not in METHODS, -mixes(table, [name])))[:1]
+    cols = sorted(
+        narrow, key=lambda name: (name not in runs.method_parameters, -mixes(table, [name]))
+    )[:1]
     rows = [name for name in names if name not in cols]
     if mixes(table, rows) > MAX_ROWS:
         return None

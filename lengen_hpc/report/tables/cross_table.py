@@ -218,7 +218,12 @@ class CrossTable:
             return self.bold
         runs = self._runs
         # With columns of these, it is the rows that compete.
-        benchmarks = {"problem", runs.length, runs.axis.train_length, runs.axis.test_length}
+        benchmarks = {
+            *runs.problem_parameters,
+            runs.length,
+            runs.axis.train_length,
+            runs.axis.test_length,
+        }
         return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
 
     def _is_best(self) -> pd.Series[bool]:

@@ -14,7 +14,6 @@ from lengen_hpc.formatting import command_line, listed
 from lengen_hpc.report.advice import Advice, command_for_enough_seeds
 from lengen_hpc.report.columns import not_following
 from lengen_hpc.report.filtering import filtered
-from lengen_hpc.report.layout import METHODS
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.seeds import starts_from_file
 from lengen_hpc.report.statistics import by_cell
@@ -130,19 +129,22 @@ def _advice_on_obstacle(verdict: MethodRanking, obstacle: Obstacle) -> Advice:
 def leading_verdict(runs: Runs) -> Compared | None:
     """Compare the methods that a sweep has varied, within each setting of all else."""
     # Runs that each have one length share their model, and a search picks runs by their scores.
-    if runs.axis.test_length or runs.sweep.spec.search or set(METHODS).isdisjoint(runs.settings):
+    if runs.axis.test_length or runs.sweep.spec.search:
+        return None
+    if set(runs.method_parameters).isdisjoint(runs.settings):
         return None
     whole, flags = joined(runs, with_lost=True), []
     for stage in runs.stage_columns:
         flags += ["--where", last := f"{stage}={whole.table[stage].max()}"]
         whole = filtered(whole, [last])
     table, names = whole.table, [name for name in runs.settings if name in whole.differing]
-    methods = [name for name in names if name in METHODS]
+    methods = [name for name in names if name in runs.method_parameters]
     # A setting that only some methods have is a part of those.
     by = not_following(
         table, [it for it in names if it in methods or _is_of_method(table, it, methods)]
     )
-    best_over = ["lr"] if runs.trained_metric and "lr" in not_following(table, names, by) else []
+    rates = runs.sweep.study.rate_parameters if runs.trained_metric else ()
+    best_over = [name for name in not_following(table, names, by) if name in rates]
     across = not_following(table, names, [*by, *best_over])
     for flag, given in (("--by", by), ("--across", across), ("--best-over", best_over)):
         flags += [flag, ",".join(given)] * bool(given)

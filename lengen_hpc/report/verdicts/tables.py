@@ -150,7 +150,7 @@ def _seeds(verdict: MethodRanking, method: Named, problem: Named | None = None) 
 def _over(verdict: MethodRanking) -> str:
     if not verdict.across:
         return ""
-    if list(verdict.across) == ["problem"]:
+    if len(verdict.across) == 1 and verdict.across[0] in verdict.runs.problem_parameters:
         return f" on {count(len(verdict.problems), 'problem')}"
     return f" in {count(len(verdict.problems), 'setting')}"
 

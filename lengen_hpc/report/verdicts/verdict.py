@@ -337,14 +337,21 @@ def _without_unfinished(runs: Runs) -> Runs:
 
 def _named(runs: Runs, names: Sequence[str], if_none: str) -> list[Named]:
     table = runs.table
-    # Where `position` has no effect, it is the model that names the method.
-    if "position" in names and "model" in runs.differing and "model" not in names:
-        table = table.assign(model=table["model"].where(table["position"].isna()))
-        names = ["model", *names]
+    fallbacks = {
+        name: fallback
+        for sweep in runs.sweeps
+        for name, fallback in sweep.study.method_fallbacks.items()
+    }
+    for name, fallback in fallbacks.items():
+        if name in names and fallback in runs.differing and fallback not in names:
+            table = table.assign(**{fallback: table[fallback].where(table[name].isna())})
+            names = [fallback, *names]
     cells = table[list(names)].to_numpy(dtype=object)
     keys = [", ".join(value_text(it) for it in row if pd.notna(it)) or if_none for row in cells]
     texts = [name for name in names if infer_dtype(table[name]) == "string"]
-    labels = replace(runs.labels, unnamed=texts if len(names) == 1 else ())
+    labels = replace(
+        runs.labels, unnamed=[*runs.labels.unnamed, *(texts if len(names) == 1 else ())]
+    )
     return list(map(Named, keys, labels.rows(table, names, if_none)))
 
 
