@@ -1,8 +1,12 @@
 """For a notebook: draw a problem's examples, let a model answer them, and score it by length.
 
-`problem` is a built-in one's name, `module:name`, or your function, class or mixture itself.
-`arguments` are its parameters without `problem.`, and `part` is a mixture's, by default the first.
-Tokens are the problem's own numbers.
+All three functions take these arguments:
+
+- `problem`: the name of a built-in problem, a `module:name`, or your function, class or mixture.
+- `arguments`: the problem's parameters, without the prefix `problem.` that they have in a spec.
+- `part`: for a mixture of problems, the name of the one to use. The default is the first.
+
+Prompts and answers are lists of integers, numbered as the problem itself numbers its symbols.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +19,7 @@ from torch import nn
 
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.problems.catalog import parts_of, problem_arguments
-from lengen_hpc.problems.parts import Part, given_and_answers
+from lengen_hpc.problems.parts import Part, inputs_and_answers
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.studies.algorithmic.batching import Batching
 from lengen_hpc.studies.algorithmic.params import MAX_OUTPUT_RATIO
@@ -34,7 +38,8 @@ Arguments = Mapping[str, Any] | None
 class Example(NamedTuple):
     prompt: list[int]
     answer: list[int]
-    """Without prompts: the target after each token of `prompt`, or ABSENT if there is none."""
+    """If the problem scores tokens inside one sequence, `prompt` is that sequence. `answer` then
+    has the target after each token, or ABSENT where nothing is scored."""
 
 
 def examples(
@@ -46,17 +51,20 @@ def examples(
     arguments: Arguments = None,
     part: str | None = None,
 ) -> list[Example]:
-    """Draw examples of one length."""
+    """Draw `count` examples of the problem at one length, each with its prompt and its answer."""
     chosen = _part(problem, arguments, part)
     _check_sizes(chosen, [length], count)
     drawn = chosen.draw(np.full(count, length), np.random.default_rng(seed))
     if chosen.has_prompts:
-        pairs = given_and_answers(drawn)
-        return [Example(chosen.prompt_in(it), chosen.own_tokens(to[:-1])) for it, to in pairs]
-    rows = (np.array([chosen.own_tokens(row) for row in each.tolist()]) for each in drawn)
+        return [
+            Example(chosen.prompt_in(model_input), chosen.problem_tokens(answer[:-1]))
+            for model_input, answer in inputs_and_answers(drawn)
+        ]
+    all_tokens = np.array([chosen.problem_tokens(row) for row in drawn.tokens.tolist()])
+    all_targets = np.array([chosen.problem_tokens(row) for row in drawn.targets.tolist()])
     return [
         Example(tokens[tokens != ABSENT].tolist(), targets[tokens != ABSENT].tolist())
-        for tokens, targets in zip(*rows, strict=True)
+        for tokens, targets in zip(all_tokens, all_targets, strict=True)
     ]
 
 
@@ -73,22 +81,39 @@ def generate(
 ) -> list[list[int] | None]:
     """Return the model's greedy output for each prompt, without its EOS.
 
-    It is None if the first `max_tokens` have no EOS, or one of them is no symbol of the problem.
+    An output is None if the model writes no EOS within `max_tokens` tokens, or if it writes a token
+    that is not a symbol of the problem.
     """
     chosen = _part(problem, arguments, part)
     if not chosen.has_prompts:
-        raise InputError(f"{chosen.source} scores tokens inside a sequence, and has no prompts")
+        raise InputError(
+            f"{chosen.source} scores tokens inside a sequence, and has no prompts to answer; use "
+            "score_by_length instead of generate"
+        )
     if min(max_tokens, batch_size) < 1:
         raise InputError("max_tokens and batch_size must be at least 1")
-    given, written = list(map(chosen.given, prompts)), list[list[int]]()
-    with in_eval_mode(model := _fitting(model, chosen)):
-        if below := getattr(model, "random_positions_below", None):
-            written = [continuation(model, it, max_tokens, chosen.eos, below, True) for it in given]
-        decoder = Decoder(model, use_cache=use_cache)
-        for first in range(len(written), len(given), batch_size):
-            rows = list(map(torch.tensor, given[first : first + batch_size]))
-            padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=ABSENT)
-            written += decoder.generate(padded, max_tokens, chosen.eos).tolist()
+    inputs = [chosen.model_input(prompt) for prompt in prompts]
+    model = _checked_model(model, chosen)
+    random_below = getattr(model, "random_positions_below", None)
+    written: list[list[int]] = []
+    with in_eval_mode(model):
+        if random_below:
+            for model_input in inputs:
+                output = continuation(
+                    model,
+                    model_input,
+                    max_tokens,
+                    chosen.eos,
+                    max_positions=random_below,
+                    has_random_positions=True,
+                )
+                written.append(output)
+        else:
+            decoder = Decoder(model, use_cache=use_cache)
+            for start in range(0, len(inputs), batch_size):
+                rows = list(map(torch.tensor, inputs[start : start + batch_size]))
+                padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=ABSENT)
+                written += decoder.generate(padded, max_tokens, chosen.eos).tolist()
     return list(map(chosen.output_in, written))
 
 
@@ -104,53 +129,70 @@ def score_by_length(
     arguments: Arguments = None,
     part: str | None = None,
 ) -> pd.DataFrame:
-    """Return `length`, `em` and `token_acc`. With a task's `seed`, the samples are that task's."""
+    """Score a model at each length, and return a table with one row for each.
+
+    The columns are `length`, `em` (exact match) and `token_acc` (token accuracy). Pass the `seed`
+    that the model was trained with to get the same test samples as in its sweep.
+    """
     chosen, lengths = _part(problem, arguments, part), list(map(int, lengths))
     _check_sizes(chosen, lengths, samples)
-    model = _fitting(model, chosen)
-    below = getattr(model, "random_positions_below", None)
+    model = _checked_model(model, chosen)
+    random_below = getattr(model, "random_positions_below", None)
     batching = Batching(
-        seed=seed, max_positions=below, are_random=bool(below), max_output_ratio=max_output_ratio
+        seed=seed,
+        max_positions=random_below,
+        are_random=bool(random_below),
+        max_output_ratio=max_output_ratio,
     )
+    rows = []
     with in_eval_mode(model), seeded_global_rngs(0, "scoring"):
-        score = Evaluator(model, micro_batch_size).score
-        scores = [score(batching.test_batches(chosen, n, samples), Accuracy()) for n in lengths]
-    rows = [(n, it.exact_match, it.token_accuracy) for n, it in zip(lengths, scores, strict=True)]
+        evaluator = Evaluator(model, micro_batch_size)
+        for length in lengths:
+            score = evaluator.score(batching.test_batches(chosen, length, samples), Accuracy())
+            rows.append((length, score.exact_match, score.token_accuracy))
     return pd.DataFrame(rows, columns=["length", "em", "token_acc"])
 
 
-def _part(problem: Any, arguments: Arguments, name: str | None) -> Part:
-    called = problem if isinstance(problem, str) else getattr(problem, "__name__", "the problem")
-    source = load_own("problem", problem, lambda it: it) if is_import_path(problem) else problem
-    known = [each.name for each in problem_arguments(source)]
-    for key in (key for key in arguments or () if key not in known):
-        hint = suggestion(key, known) if known else "it has none"
-        raise InputError(f"{key} is not an argument of {called}; {hint}")
-    parts = {each.name: each for each in parts_of(source, called, arguments or {})}
-    if name is not None and name not in parts:
-        hint = "it is no mixture" if "" in parts else suggestion(name, parts)
-        raise InputError(f"{called} has no part {name}; {hint}")
-    return parts[name or next(iter(parts))]
+def _part(problem: Any, arguments: Arguments, part_name: str | None) -> Part:
+    name = problem if isinstance(problem, str) else getattr(problem, "__name__", "the problem")
+    if is_import_path(problem):
+        problem = load_own("problem", problem, lambda definition: definition)
+    argument_names = [argument.name for argument in problem_arguments(problem)]
+    for key in arguments or ():
+        if key not in argument_names:
+            hint = suggestion(key, argument_names) if argument_names else "it has none"
+            raise InputError(f"{key} is not an argument of {name}; {hint}")
+    parts = {part.name: part for part in parts_of(problem, name, arguments or {})}
+    if part_name is not None and part_name not in parts:
+        hint = (
+            "it is not a mixture, so omit `part`" if "" in parts else suggestion(part_name, parts)
+        )
+        raise InputError(f"{name} has no part {part_name}; {hint}")
+    return parts[part_name or next(iter(parts))]
 
 
 def _check_sizes(part: Part, lengths: Sequence[int], count: int) -> None:
     problem = part.problem
     if count < 1:
-        raise InputError(f"ask for at least 1 example, and not {count}")
+        raise InputError(f"the number of examples must be at least 1, but is {count}")
     for length in lengths:
         if not problem.lengths(length, min(length, problem.max_length or length)):
-            known = problem.describe_lengths()
-            raise InputError(f"{part.source} has no length {length}; it has {known}")
+            raise InputError(
+                f"{part.source} has no length {length}; it has {problem.describe_lengths()}"
+            )
 
 
-def _fitting(model: nn.Module, part: Part) -> nn.Module:
-    """Return the model as our code calls it, or raise if it has another vocabulary."""
+def _checked_model(model: nn.Module, part: Part) -> nn.Module:
+    """Return our transformer as it is, and wrap any other model in a `TokenModel`.
+
+    Raise an InputError if the transformer's vocabulary size differs from the problem's.
+    """
     size = len(part.vocabulary)
     if not isinstance(model, Transformer):
         return TokenModel(model, type(model).__name__, size)
-    if (own := model.architecture.vocab_size) != size:
+    if model.architecture.vocab_size != size:
         raise InputError(
-            f"the model has {own} tokens, and {part.source} has {size}; give the problem and the "
-            "arguments that it was trained with"
+            f"the model has {model.architecture.vocab_size} tokens, and {part.source} has {size}; "
+            "give the problem and the arguments that the model was trained with"
         )
     return model

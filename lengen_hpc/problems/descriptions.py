@@ -12,7 +12,7 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, named_parts
 from lengen_hpc.problems.functions import FunctionProblem
 from lengen_hpc.problems.notation import write_tokens
-from lengen_hpc.problems.parts import Part, given_and_answers
+from lengen_hpc.problems.parts import Part, inputs_and_answers
 from lengen_hpc.problems.sequences import SequenceProblem
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
@@ -27,17 +27,17 @@ NOT_SCORED = "_"
 class ProblemDescription:
     name: str
     summary: str
-    """The first line of its docstring."""
+    """The first line of the problem's docstring."""
     parameters: dict[str, Any]
-    """The values of its dotted parameters."""
+    """The values of the problem's parameters, such as `problem.modulus`."""
     vocab_size: int
     lengths: str
     length: int
     """The example's length."""
     prompt: str
-    """What the model is given. A problem without prompts gives the whole sequence."""
+    """The example's prompt, or its whole sequence if the problem has no prompts."""
     answer: str
-    """What it should write; without prompts, the target after each token, or `_`."""
+    """The right answer. If the problem has no prompts: the target after each token, or `_`."""
 
 
 class _Choice(Params):
@@ -47,7 +47,10 @@ class _Choice(Params):
 def describe_parts(
     name: str, length: int | None, overrides: Sequence[str]
 ) -> list[ProblemDescription]:
-    """Try a problem as `submit` would, and draw an example of it, or of each part of a mixture."""
+    """Test a problem's code as `submit` does, and return a description with one example.
+
+    A mixture of problems gets one description for each of its parts.
+    """
     params = _params(name, overrides)
     return [_describe(params, part, length) for part in named_parts(params)]
 
@@ -58,20 +61,21 @@ def _describe(params: Params, part: Part, length: int | None) -> ProblemDescript
     part.try_out([problem.min_length, length])
     examples = part.draw(np.array([length]), np.random.default_rng(1))
     if part.has_prompts:
-        ((given, written),) = given_and_answers(examples)
-        prompt = write_tokens(problem, part.prompt_in(given))
-        answer = write_tokens(problem, part.own_tokens(written[:-1]))
+        ((model_input, answer_tokens),) = inputs_and_answers(examples)
+        prompt = write_tokens(problem, part.prompt_in(model_input))
+        answer = write_tokens(problem, part.problem_tokens(answer_tokens[:-1]))
     else:
-        tokens, targets = (part.own_tokens(it[0, bool(part.name) :].tolist()) for it in examples)
+        start = 1 if part.name else 0  # In a mixture, the first token names the part.
+        tokens, targets = (part.problem_tokens(rows[0, start:].tolist()) for rows in examples)
         prompt = write_tokens(problem, tokens)
         answer = " ".join(write_tokens(problem, [target]) or NOT_SCORED for target in targets)
-    written_by = problem.function.func if isinstance(problem, FunctionProblem) else type(problem)
+    definition = problem.function.func if isinstance(problem, FunctionProblem) else type(problem)
     prefix = f"problem.{part.name}".removesuffix(".") + "."
-    own = {key for key in component.parameters.model_fields if key.startswith(prefix)}
+    keys = {key for key in component.parameters.model_fields if key.startswith(prefix)}
     return ProblemDescription(
         name=part.source,
-        summary=inspect.cleandoc(written_by.__doc__ or "").partition("\n")[0],
-        parameters=params.model_dump(mode="json", include=own),
+        summary=inspect.cleandoc(definition.__doc__ or "").partition("\n")[0],
+        parameters=params.model_dump(mode="json", include=keys),
         vocab_size=int(problem.vocab_size),
         lengths=problem.describe_lengths(),
         length=length,
@@ -83,22 +87,25 @@ def _describe(params: Params, part: Part, length: int | None) -> ProblemDescript
 def _params(name: str, overrides: Sequence[str]) -> Params:
     if name not in PROBLEMS and not is_import_path(name):
         hint = suggestion(name, PROBLEMS)
-        raise InputError(f'there is no problem "{name}"; {hint} (your own is MODULE:NAME)')
-    kind = with_components(_Choice, [{"problem": name}])
-    for component in components_of(kind).values():
+        raise InputError(f'there is no problem "{name}"; {hint} (name your own as MODULE:NAME)')
+    params_class = with_components(_Choice, [{"problem": name}])
+    for component in components_of(params_class).values():
         component.load()
     try:
-        return kind.model_validate(read_values("--set", overrides, name, kind) | {"problem": name})
+        values = read_values("--set", overrides, name, params_class)
+        return params_class.model_validate(values | {"problem": name})
     except ValidationError as error:
         detail = error.errors()[0]
-        raise InputError(f"{detail['loc'][0]}: {detail['msg']}; give it with --set") from None
+        raise InputError(
+            f"{detail['loc'][0]}: {detail['msg']}; give a valid value with --set"
+        ) from None
 
 
 def _length(name: str, problem: SequenceProblem, wanted: int | None) -> int:
     longest = problem.max_length or max(wanted or 0, USUAL_LENGTH, problem.min_length)
     lengths = problem.lengths(0, longest)
     if wanted is None:
-        return max(n for n in lengths if n <= max(USUAL_LENGTH, problem.min_length))
+        return max(length for length in lengths if length <= max(USUAL_LENGTH, problem.min_length))
     if wanted not in lengths:
         raise InputError(f'"{name}" has no length {wanted}; it has {problem.describe_lengths()}')
     return wanted

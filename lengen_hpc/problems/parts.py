@@ -1,4 +1,9 @@
-"""A problem as a model meets it: in the model's tokens, and with its errors traced to its code."""
+"""A `Part` adapts one problem to a model: to the model's vocabulary, and with checked draws.
+
+A model is trained on one problem, or on a mixture of several, which are the mixture's parts. Each
+problem numbers its own symbols from 0, while the model has one vocabulary for all the parts. So
+there are two numberings, here called problem tokens and model tokens.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,25 +22,28 @@ SHOWN_CHARACTERS = 80
 
 
 def announcement(name: str) -> str:
-    """Return the name of the token with which each example of a mixture's part begins."""
+    """Return the token name, such as `<copy>`, that starts each example of a mixture's part."""
     return f"<{name}>"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    """A whole problem, or one part of a mixture."""
+    """One problem that a model is trained on, either alone or in a mixture of problems.
+
+    It draws examples in the model's token numbers, and converts those to the problem's and back.
+    """
 
     problem: SequenceProblem
     source: str
-    """What messages call it."""
+    """The name of the problem in error messages."""
     vocabulary: Sequence[str]
-    """The names of the model's tokens. A mixture's parts share those that have the same name."""
+    """The names of the model's tokens. In a mixture, symbols of the same name are one token."""
     name: str = ""
-    """Its name in a mixture."""
+    """The name of this part in its mixture, or "" if the problem is not in a mixture."""
     is_first: bool = True
     weight: float = 1
     train_max_length: int | None = None
-    """Its own, if it has one."""
+    """The longest training length that the mixture sets for this part. None uses the spec's."""
 
     @property
     def eos(self) -> int:
@@ -63,78 +71,99 @@ class Part:
             examples = checked_draw(self.problem, lengths, rng)
         if not self.name:
             return examples
-        tokens, targets = (
-            np.insert(self._model_tokens[rows], 0, first, axis=1)
-            for rows, first in zip(examples, (*self._opening, ABSENT), strict=True)
-        )
+        (opening,) = self._opening
+        tokens = np.insert(self._model_tokens[examples.tokens], 0, opening, axis=1)
+        targets = np.insert(self._model_tokens[examples.targets], 0, ABSENT, axis=1)
         return Examples(tokens, targets)
 
     def max_tokens(self, length: int) -> int:
         with blaming(self.source):
             return len(self._opening) + self.problem.max_tokens(length)
 
-    def given(self, prompt: Sequence[int]) -> Tokens:
-        """Return the tokens that a model reads of a prompt, or of the start of a sequence."""
+    def model_input(self, prompt: Sequence[int]) -> Tokens:
+        """Convert a prompt to the model's tokens, and add the special ones, such as BOS and SEP.
+
+        For a problem without prompts, `prompt` is the start of a sequence, and gets no BOS or SEP.
+        """
         tokens = np.array([prompt], dtype=np.int64)
         if isinstance(self.problem, AnswerProblem):
             tokens = self.problem.lay_out(tokens, tokens[:, :0]).tokens
         return [*self._opening, *self._model_tokens[tokens[0]].tolist()]
 
-    def prompt_in(self, given: Tokens) -> Tokens:
-        """The inverse of `given`, for a problem with prompts."""
-        return [it for it in self.own_tokens(given) if 0 <= it < self.problem.vocab_size]
+    def prompt_in(self, model_input: Tokens) -> Tokens:
+        """Return the prompt in a model's input, as problem tokens and without special tokens."""
+        return [token for token in self.problem_tokens(model_input) if self._is_symbol(token)]
 
-    def own_tokens(self, tokens: Sequence[int]) -> Tokens:
-        """Return the problem's numbers for the model's tokens, and ABSENT for those it lacks."""
-        return [self._own_tokens.get(token, ABSENT) for token in tokens]
+    def problem_tokens(self, tokens: Sequence[int]) -> Tokens:
+        """Convert model tokens to this problem's token numbers. One that it lacks gives ABSENT."""
+        return [self._problem_tokens.get(token, ABSENT) for token in tokens]
 
     def output_in(self, written: Tokens) -> Tokens | None:
-        """Return the symbols before EOS, or None if there is no EOS or another token before it."""
+        """Return what a model wrote before EOS, in the problem's token numbers.
+
+        Return None if the model wrote no EOS, or a token that is not a symbol of the problem.
+        """
         if self.eos not in written:
             return None
-        output = self.own_tokens(written[: written.index(self.eos)])
-        return output if all(0 <= token < self.problem.vocab_size for token in output) else None
+        output = self.problem_tokens(written[: written.index(self.eos)])
+        return output if all(map(self._is_symbol, output)) else None
 
-    def accepts(self, given: Tokens, written: Tokens) -> bool:
-        """Return the verdict of the problem's `check` on what a model wrote after these tokens."""
+    def accepts(self, model_input: Tokens, written: Tokens) -> bool:
+        """Return whether the problem's `check` function accepts what a model wrote for an input."""
         output = self.output_in(written)
-        return output is not None and self._verdict(self.prompt_in(given), output)
+        return output is not None and self._verdict(self.prompt_in(model_input), output)
 
     def try_out(self, lengths: Sequence[int]) -> None:
-        """Draw at these lengths, and judge the problem's own answers. Raise for a fault."""
+        """Test the problem's code by drawing examples of these lengths.
+
+        Raise a SourceError if the examples are invalid, or if the problem's `check` function
+        refuses the problem's own answers.
+        """
         try_problem(self.source, self.problem, lengths)
         if not self.is_judged:
             return
         examples = self.draw(np.resize(lengths, TRIAL_SAMPLES), np.random.default_rng(0))
-        for given, answer in given_and_answers(examples):
-            if not self.accepts(given, answer):
-                shown = self._shown(self.prompt_in(given), self.own_tokens(answer[:-1]))
+        for model_input, answer in inputs_and_answers(examples):
+            if not self.accepts(model_input, answer):
+                shown = self._shown(self.prompt_in(model_input), self.problem_tokens(answer[:-1]))
                 with blaming(self.source):
-                    raise InputError(f"its check refuses its own answer, with {shown}")
+                    raise InputError(
+                        f"the problem's check refuses its own answer, with {shown}; correct the "
+                        "check or the answer"
+                    )
         try:
-            self._verdict(self.prompt_in(given), [])
+            self._verdict(self.prompt_in(model_input), [])
         except InputError as error:
-            warn(f"Warning: {error}. A model may write EOS at once, and its task would then fail.")
+            warn(
+                f"Warning: {error}. A model may write EOS at once, and its task would then fail. "
+                "Make the problem's check handle an empty output."
+            )
+
+    def _is_symbol(self, problem_token: int) -> bool:
+        return 0 <= problem_token < self.problem.vocab_size
 
     def _verdict(self, prompt: Tokens, output: Tokens) -> bool:
         assert self._check
         try:
-            # Copies, since it may sort them in place.
             with blaming(self.source, " in its check"):
+                # The check gets copies, since it may sort them in place.
                 verdict = self._check(list(prompt), list(output))
                 # Python's `and` may give an empty list, but a share such as 0.5 is no verdict.
                 if verdict and verdict != 1:
-                    raise InputError(f"it gave {verdict!r:.40}, and must give True or False")
+                    raise InputError(
+                        f"the check function gave {verdict!r:.40}, and must give True or False"
+                    )
         except InputError as error:
             error.args = (f"{error}, with {self._shown(prompt, output)}",)
             raise
         return bool(verdict)
 
     def _shown(self, prompt: Tokens, output: Tokens) -> str:
-        first, second = (
-            write_tokens(self.problem, it)[:SHOWN_CHARACTERS] for it in (prompt, output)
-        )
-        return f'the prompt "{first}" and ' + (f'the output "{second}"' if output else "no output")
+        prompt_text = write_tokens(self.problem, prompt)[:SHOWN_CHARACTERS]
+        if not output:
+            return f'the prompt "{prompt_text}" and no output'
+        output_text = write_tokens(self.problem, output)[:SHOWN_CHARACTERS]
+        return f'the prompt "{prompt_text}" and the output "{output_text}"'
 
     @property
     def _check(self) -> Callable[[Tokens, Tokens], object] | None:
@@ -147,17 +176,18 @@ class Part:
 
     @cached_property
     def _model_tokens(self) -> Ints:
-        """Indexed by the problem's tokens, and by ABSENT."""
+        """An array that maps each problem token to its model token, and ABSENT to ABSENT."""
         numbers = {name: token for token, name in enumerate(self.vocabulary)}
-        return np.array([*map(numbers.__getitem__, self.problem.token_names()), ABSENT])
+        return np.array([*(numbers[name] for name in self.problem.token_names()), ABSENT])
 
     @cached_property
-    def _own_tokens(self) -> dict[int, int]:
-        return {token: own for own, token in enumerate(self._model_tokens[:-1].tolist())}
+    def _problem_tokens(self) -> dict[int, int]:
+        model_tokens = self._model_tokens[:-1].tolist()
+        return {model_token: index for index, model_token in enumerate(model_tokens)}
 
 
-def given_and_answers(examples: Examples) -> list[tuple[Tokens, Tokens]]:
-    """Split examples that have prompts into what a model reads, and what it should write."""
+def inputs_and_answers(examples: Examples) -> list[tuple[Tokens, Tokens]]:
+    """Split each example into the tokens before its answer, and the answer including its EOS."""
     return [
         (tokens[: 1 + is_answer.argmax()].tolist(), targets[is_answer].tolist())
         for tokens, targets, is_answer in zip(*examples, examples.targets != ABSENT, strict=True)

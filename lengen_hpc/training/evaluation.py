@@ -13,17 +13,20 @@ from torch.nn import functional
 
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.training.batches import Batch, Judge
-from lengen_hpc.training.decoding import DecodingLogits
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
+from lengen_hpc.training.teacher_forcing import TeacherForcedLogits
 
 # The exponential of a higher loss overflows a float.
 MAX_LOSS = 700
 
 
 class Scorer(Protocol):
-    """Accumulates the scores of one length. With no batch added, it gives the worst scores."""
+    """Accumulates a model's scores over the test batches of one sequence length.
+
+    Before any batch is added, a scorer reports the worst possible scores, such as an accuracy of 0.
+    """
 
     def add(self, logits: Tensor, batch: Batch) -> None: ...
 
@@ -32,7 +35,10 @@ S = TypeVar("S", bound=Scorer)
 
 
 class Evaluator:
-    """Scores one model, whose weights stay as they are. None is a model that has diverged."""
+    """Scores one model on test batches. The model's weights must not change between calls.
+
+    Pass None as the model if its training has diverged; it then gets the worst possible scores.
+    """
 
     def __init__(
         self,
@@ -40,52 +46,59 @@ class Evaluator:
         micro_batch_size: int | None = None,
         stock_logits: LogitsOf = stock_logits,
     ) -> None:
-        """`stock_logits` is the way to the logits if the model is the stock transformer."""
+        """`stock_logits` computes the logits if the model is the unmodified transformer."""
         self._model, self._micro_batch_size = model, micro_batch_size
-        self._decoding_logits = DecodingLogits(stock_logits)
+        self._accuracy_logits = TeacherForcedLogits(stock_logits)
 
-    # Not inference mode, whose tensors a model could not cache and then train with.
+    # Not inference mode: a model may cache a tensor here, and could not train with it later.
     @torch.no_grad()
     def score(self, batches: Iterable[Batch], scorer: S) -> S:
         if (model := self._model) is None:
             return scorer
-        logits_of = self._decoding_logits if isinstance(scorer, Accuracy) else scored_logits
+        logits_of = self._accuracy_logits if isinstance(scorer, Accuracy) else scored_logits
         for batch in batches:
-            for part in batch.split(self._micro_batch_size):
-                part = part.to(device_of(model))
-                logits = logits_of(model, part)
-                if part.judge and isinstance(scorer, Accuracy):
-                    scorer.add(logits, part, self._verdicts(logits, part, part.judge))
+            for micro_batch in batch.split(self._micro_batch_size):
+                micro_batch = micro_batch.to(device_of(model))
+                logits = logits_of(model, micro_batch)
+                if micro_batch.judge and isinstance(scorer, Accuracy):
+                    is_accepted = self._verdicts(logits, micro_batch, micro_batch.judge)
+                    scorer.add(logits, micro_batch, is_accepted)
                 else:
-                    scorer.add(logits, part)
+                    scorer.add(logits, micro_batch)
         return scorer
 
     @torch.no_grad()
     def first_errors(self, batch: Batch) -> Tensor:
-        """Return each sample's first wrong token, counted from 1 within its answer, or else 0.
+        """Return the place of the first wrong token in each sample's answer, counting from 1.
 
-        With a judge, that is where an output that it refuses departs from the given answer.
+        A sample that the model gets right has 0. If the problem has its own check of outputs, a
+        refused output counts as wrong from where it first differs from the reference answer.
         """
-        batch = batch.to(device_of(model := cast(nn.Module, self._model)))
-        is_wrong = _wrong_targets(logits := self._decoding_logits(model, batch), batch)
-        counted = torch.ones_like(is_wrong) if batch.is_scored is None else batch.is_scored
-        first = counted.cumsum(dim=1).gather(1, is_wrong.byte().argmax(dim=1, keepdim=True))[:, 0]
+        model = cast(nn.Module, self._model)
+        batch = batch.to(device_of(model))
+        logits = self._accuracy_logits(model, batch)
+        is_wrong = _wrong_targets(logits, batch)
+        is_scored = torch.ones_like(is_wrong) if batch.is_scored is None else batch.is_scored
+        first_wrong_column = is_wrong.byte().argmax(dim=1, keepdim=True)
+        first_error = is_scored.cumsum(dim=1).gather(1, first_wrong_column)[:, 0]
         if batch.judge:
-            return (first.clamp(min=1) * ~self._verdicts(logits, batch, batch.judge)).cpu()
-        return (first * is_wrong.any(dim=1)).cpu()
+            is_accepted = self._verdicts(logits, batch, batch.judge)
+            return first_error.clamp(min=1).masked_fill(is_accepted, 0).cpu()
+        return first_error.where(is_wrong.any(dim=1), 0).cpu()
 
     def _verdicts(self, logits: Tensor, batch: Batch, judge: Judge) -> Tensor:
-        """Return which greedy outputs the judge accepts."""
+        """Return, for each sample, whether `judge` accepts the model's greedily decoded output."""
         prompts, is_scored = batch.prompts().cpu(), cast(Tensor, batch.is_scored)
-        outputs = _rows(batch.targets.masked_fill(~is_scored, ABSENT))
-        # The others are known to be the given answers, and need no decoding.
-        if departing := _wrong_targets(logits, batch).any(dim=1).nonzero()[:, 0].tolist():
-            written = self._decoder.generate(
-                prompts[departing], judge.most, judge.eos, judge.positions
+        outputs = _unpadded(batch.targets.masked_fill(~is_scored, ABSENT))
+        # If every target is predicted, the output is the reference answer, and needs no decoding.
+        rows_to_decode = _wrong_targets(logits, batch).any(dim=1).nonzero()[:, 0].tolist()
+        if rows_to_decode:
+            decoded = self._decoder.generate(
+                prompts[rows_to_decode], judge.most, judge.eos, judge.positions
             )
-            for row, output in zip(departing, _rows(written), strict=True):
+            for row, output in zip(rows_to_decode, _unpadded(decoded), strict=True):
                 outputs[row] = output
-        return torch.tensor(list(map(judge.accepts, _rows(prompts), outputs))).to(is_scored)
+        return torch.tensor(list(map(judge.accepts, _unpadded(prompts), outputs))).to(is_scored)
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -93,14 +106,14 @@ class Evaluator:
 
 
 def _wrong_targets(logits: Tensor, batch: Batch) -> Tensor:
-    """Return where the likeliest token is not the scored target, in the shape of the targets."""
+    """Return a mask, shaped like the targets, of the scored targets that are mispredicted."""
     is_wrong = logits.argmax(dim=-1) != batch.scored(batch.targets)
     if batch.is_scored is None:
         return is_wrong
     return torch.zeros_like(batch.is_scored).masked_scatter(batch.is_scored, is_wrong)
 
 
-def _rows(tokens: Tensor) -> list[list[int]]:
+def _unpadded(tokens: Tensor) -> list[list[int]]:
     return [[token for token in row if token != ABSENT] for row in tokens.tolist()]
 
 
@@ -112,13 +125,16 @@ class Accuracy:
         self._errors_by_group: Counter[int] = Counter()
 
     def add(self, logits: Tensor, batch: Batch, is_accepted: Tensor | None = None) -> None:
-        """`is_accepted` has a judge's verdict on each sample. Tokens count against the targets."""
+        """Count the right and wrong samples and tokens of one batch.
+
+        If the problem has its own check of outputs, `is_accepted` says which samples are right.
+        Token accuracy always compares the predictions with the batch's targets.
+        """
         is_wrong = _wrong_targets(logits, batch)
         self._tokens += logits.shape[:-1].numel()
         self._samples += len(batch)
-        self._wrong_samples += int(
-            (is_wrong.any(dim=1) if is_accepted is None else ~is_accepted).sum()
-        )
+        is_wrong_sample = is_wrong.any(dim=1) if is_accepted is None else ~is_accepted
+        self._wrong_samples += int(is_wrong_sample.sum())
         self._wrong_tokens += int(is_wrong.sum())
         if batch.groups is not None:
             self._errors_by_group.update(batch.groups[is_wrong].tolist())
@@ -133,12 +149,15 @@ class Accuracy:
         return (self._tokens - self._wrong_tokens) / max(self._tokens, 1)
 
     def error_rate(self, group: int) -> float:
-        """Return the wrong targets of this group for each sample."""
+        """Return the mean number of wrong tokens per sample, among the targets labelled `group`."""
         return self._errors_by_group[group] / self._samples if self._samples else 1.0
 
 
 class AccuracyAndLoss(Accuracy):
-    """Also sums the cross-entropy, which ranks models that get all samples right, or none."""
+    """Counts right samples and tokens, and sums the cross-entropy loss.
+
+    The loss can still rank models whose accuracies are all 0, or all 1.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -146,18 +165,18 @@ class AccuracyAndLoss(Accuracy):
 
     def add(self, logits: Tensor, batch: Batch, is_accepted: Tensor | None = None) -> None:
         super().add(logits, batch, is_accepted)
-        flat = logits.flatten(0, -2).double(), batch.scored(batch.targets).flatten()
-        self._total_loss += float(functional.cross_entropy(*flat, reduction="sum"))
+        logits, targets = logits.flatten(0, -2).double(), batch.scored(batch.targets).flatten()
+        self._total_loss += float(functional.cross_entropy(logits, targets, reduction="sum"))
 
     @property
     def loss(self) -> float | None:
-        """The mean over tokens, or None if that is not finite."""
+        """The mean cross-entropy per token, or None if there is no token or it is not finite."""
         is_known = self._tokens and math.isfinite(self._total_loss)
         return self._total_loss / self._tokens if is_known else None
 
 
 class Perplexity:
-    """Sums a language model's loss at each position, for batches in which every target counts."""
+    """Sums a language model's loss at each position, for batches with no unscored target."""
 
     def __init__(self) -> None:
         self._samples = 0

@@ -1,5 +1,8 @@
-"""Greedy decoding of many prompts at once."""
+"""The greedy decoder, with which scoring, self-training, `predict` and `explain` write outputs."""
 
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import cast
 
 import torch
@@ -7,6 +10,7 @@ from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.sequences import ABSENT
+from lengen_hpc.training.attention import Cache
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import predict_alike
 from lengen_hpc.training.devices import device_of
@@ -17,71 +21,140 @@ from lengen_hpc.training.transformer import Transformer
 
 CHECKED_SAMPLES = 8
 
+PositionsOf = Callable[[int], Tensor | None]
+"""Takes the number of tokens in an input, and returns their positions, or None for 0, 1, 2, ..."""
+
 
 class Decoder:
-    """Lets one model write. Our transformer keeps the keys and values of the earlier tokens.
+    """Greedy decoding for one model, with a key-value cache if the model is our transformer.
 
-    A user's encoding may read the width of its input, or expect a query for every key. So some of
-    its steps are also taken without the cache, which is given up if they differ.
+    The cache can be wrong for a user's position encoding, which may depend on the length of its
+    input, or expect a query for every key. With a user's encoding, some steps are therefore
+    repeated without the cache. If the logits differ, the decoder stops using the cache.
     """
 
     def __init__(self, model: nn.Module, *, use_cache: bool = True) -> None:
-        self._model, self._is_stock = cast(Transformer, model), is_stock(model)
-        self.uses_cache = use_cache and is_stock(model, any_encoding=True)
+        self._model = cast(Transformer, model)
+        self._may_cache = use_cache
+
+    @cached_property
+    def uses_cache(self) -> bool:
+        return self._may_cache and is_stock(self._model, any_encoding=True)
+
+    @cached_property
+    def _has_users_encoding(self) -> bool:
+        return self.uses_cache and not is_stock(self._model)
+
+    def generate(
+        self, prompts: Tensor, max_tokens: int, eos: int, positions: Tensor | None = None
+    ) -> Tensor:
+        """Return the tokens that the model writes after each prompt, up to and including `eos`.
+
+        An output also ends after `max_tokens` tokens, or when `positions` or the model's learned
+        positions run out. Rows of prompts and of outputs are padded on the right with ABSENT.
+        """
+        longest_prompt = int((prompts != ABSENT).sum(dim=1).max())
+        max_input = longest_prompt + max_tokens - 1
+        if positions is not None:
+            max_input = min(max_input, len(positions))
+            positions = positions[:max_input].to(device_of(self._model))
+        if isinstance(encoding := getattr(self._model, "positions", None), Learned):
+            max_input = min(max_input, len(encoding.weight))
+        if longest_prompt > max_input:
+            raise InputError(
+                f"the model reads up to {max_input} tokens, and a prompt has {longest_prompt}; "
+                "give a shorter prompt"
+            )
+        decode = partial(self._decode, prompts, max_tokens, eos, max_input, prefixes_of(positions))
+        if self.uses_cache:
+            try:
+                return decode(use_cache=True)
+            except Exception:
+                if not self._has_users_encoding:
+                    raise
+                # If the cache was not the cause, the error is raised again below.
+                self.uses_cache = False
+        return decode(use_cache=False)
+
+    def generate_one(
+        self, prompt: Sequence[int], max_tokens: int, positions_of: PositionsOf, eos: int = ABSENT
+    ) -> list[int]:
+        """Return up to `max_tokens` tokens that the model writes after one prompt, including `eos`.
+
+        No cache is used, so `positions_of` may give the earlier tokens new positions at each step.
+        The caller must make sure that the model has enough positions.
+        """
+        prompts, max_input = torch.tensor([prompt]), len(prompt) + max_tokens - 1
+        outputs = self._decode(prompts, max_tokens, eos, max_input, positions_of, use_cache=False)
+        return outputs[0].tolist()
 
     @torch.no_grad()
-    def generate(
-        self, prompts: Tensor, most: int, eos: int, positions: Tensor | None = None
+    def _decode(
+        self,
+        prompts: Tensor,
+        max_tokens: int,
+        eos: int,
+        max_input: int,
+        positions_of: PositionsOf,
+        *,
+        use_cache: bool,
     ) -> Tensor:
-        """Return what follows each prompt: up to and with `eos`, but no more than `most` tokens.
-
-        A shorter prompt or output ends in ABSENT. A sequence also ends with its `positions`, if
-        there are any, or with the model's learned ones.
-        """
-        if self.uses_cache and not self._is_stock:
-            try:
-                return self._generate(prompts, most, eos, positions)
-            except Exception:  # Any fault that is not the cache's is raised again below.
-                self.uses_cache = False
-        return self._generate(prompts, most, eos, positions)
-
-    def _generate(self, prompts: Tensor, most: int, eos: int, positions: Tensor | None) -> Tensor:
+        """Run the decoding loop. The model is never given more than `max_input` tokens at once."""
         model, device = self._model, device_of(self._model)
-        starts = (prompts != ABSENT).sum(dim=1).to(device)
-        first, last = int(starts.min()), int(starts.max())
-        room = last + most - 1 if positions is None else min(last + most - 1, len(positions))
-        if isinstance(table := getattr(model, "positions", None), Learned):
-            room = min(room, len(table.weight))
-        if last > room:
-            raise InputError(f"this model reads up to {room} tokens, and not {last}")
-        sequences = nn.functional.pad(prompts[:, :last], (0, most), value=ABSENT).to(device)
-        places = (torch.arange(room) if positions is None else positions[:room]).to(device)
-        caches = model.empty_caches(places) if self.uses_cache else []
+        prompt_lengths = (prompts != ABSENT).sum(dim=1).to(device)
+        shortest, longest = int(prompt_lengths.min()), int(prompt_lengths.max())
+        sequences = nn.functional.pad(prompts[:, :longest], (0, max_tokens), value=ABSENT)
+        sequences = sequences.to(device)
+        caches: list[Cache] = []
+        if use_cache:
+            all_positions = positions_of(max_input)
+            if all_positions is None:
+                all_positions = torch.arange(max_input, device=device)
+            caches = model.empty_caches(all_positions)
         rows = torch.arange(len(prompts), device=device)
-        # All rows advance together, and one with a longer prompt reads on while the others write.
-        for end in range(first, room + 1):
-            tokens, seen = sequences[rows, :end], None if positions is None else places[:end]
-            if caches:
-                logits = model.next_logits(tokens, places[:end], caches)
+        # All unfinished rows advance together. A row that is still inside its prompt keeps the
+        # prompt's token, and ignores the model's.
+        for column in range(shortest, max_input + 1):
+            tokens = sequences[rows, :column]
+            if use_cache:
+                logits = model.next_logits(tokens, all_positions[:column], caches)
             else:
-                logits = self._plain_logits(tokens, seen)
-            is_writing, likeliest = starts[rows] <= end, logits.argmax(dim=-1)
-            sequences[rows, end] = likeliest.where(is_writing, sequences[rows, end])
-            has_ended = is_writing & (likeliest == eos) | (starts[rows] + most <= end + 1)
-            going_on = (~has_ended).nonzero()[:, 0]
-            is_last = end == room or not len(going_on)
-            if caches and not self._is_stock and (is_last or (end - first).bit_count() == 1):
-                some = slice(None, None, -(-len(rows) // CHECKED_SAMPLES))
-                if not predict_alike(logits[some], self._plain_logits(tokens[some], seen)):
-                    raise InputError("the encoding gives other logits with a cache")
-            if is_last:
+                logits = self._uncached_logits(tokens, positions_of(column))
+            is_writing, likeliest = prompt_lengths[rows] <= column, logits.argmax(dim=-1)
+            sequences[rows, column] = likeliest.where(is_writing, sequences[rows, column])
+            wrote_eos = is_writing & (likeliest == eos)
+            is_full = prompt_lengths[rows] + max_tokens <= column + 1
+            unfinished = (~(wrote_eos | is_full)).nonzero()[:, 0]
+            is_last_step = column == max_input or len(unfinished) == 0
+            is_power_of_two = (column - shortest).bit_count() == 1
+            if use_cache and self._has_users_encoding and (is_last_step or is_power_of_two):
+                self._check_cache(logits, tokens, positions_of(column))
+            if is_last_step:
                 break
-            if len(going_on) < len(rows):
-                rows = rows[going_on]
+            if len(unfinished) < len(rows):
+                rows = rows[unfinished]
                 for cache in caches:
-                    cache.keep(going_on)
-        columns = starts[:, None] + torch.arange(min(most, end + 1 - first), device=device)
-        return sequences.gather(1, columns).cpu()
+                    cache.keep(unfinished)
+        output_width = min(max_tokens, column + 1 - shortest)
+        output_columns = prompt_lengths[:, None] + torch.arange(output_width, device=device)
+        return sequences.gather(1, output_columns).cpu()
 
-    def _plain_logits(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+    def _check_cache(self, logits: Tensor, tokens: Tensor, positions: Tensor | None) -> None:
+        """Raise an InputError if a few of the samples get different logits without the cache."""
+        checked = slice(None, None, math.ceil(len(tokens) / CHECKED_SAMPLES))
+        if not predict_alike(logits[checked], self._uncached_logits(tokens[checked], positions)):
+            raise InputError(
+                "the position encoding gives different logits with the key-value cache than "
+                "without it, so decoding must not use the cache"
+            )
+
+    def _uncached_logits(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
         return scored_logits(self._model, Batch(tokens, tokens[:, -1:], positions))[:, -1]
+
+
+def prefixes_of(positions: Tensor | None) -> PositionsOf:
+    """Return a function that takes a number n, and gives the first n of `positions`.
+
+    If `positions` is None, the function gives None, which stands for 0, 1, 2, ...
+    """
+    return lambda count: None if positions is None else positions[..., :count]

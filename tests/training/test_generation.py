@@ -13,11 +13,10 @@ from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.training import causality
 from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.attention import causal_scores
-from lengen_hpc.training.decoding import decode, prefixes_of
 from lengen_hpc.training.deltanet import DeltaNet, delta_rule
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.generation import Decoder
-from lengen_hpc.training.positions import Positions, Rope
+from lengen_hpc.training.generation import Decoder, prefixes_of
+from lengen_hpc.training.positions import Learned, Positions, Rope, random_positions
 from lengen_hpc.training.streams import stream
 from models import random_model, scattered_batch
 from recipes import tiny_recipe
@@ -46,17 +45,32 @@ class ShiftsTokens(Positions):
         return stream + functional.pad(stream, (0, 0, 1, -1))
 
 
+class Cyclic(Learned):
+    def embed(self, stream, positions):
+        return stream + self.weight[positions % len(self.weight)]
+
+
+@torch.no_grad()
+def plain_decode(model, prompt, max_tokens, positions_of, eos=ABSENT):
+    """The definition of greedy decoding, with a whole forward pass for each token."""
+    written = []
+    while len(written) < max_tokens and eos not in written:
+        tokens = torch.tensor([prompt + written])
+        written.append(int(model(tokens, places=positions_of(tokens.shape[1]))[0, -1].argmax()))
+    return written
+
+
 def assert_decodes_as_one_by_one(model, places):
     """Return whether the cache was used. The prompts have 2 to 4 tokens."""
     prompts = torch.randint(10, (6, 4), generator=stream(0, "test"))
     prompts[torch.arange(4) >= 2 + torch.arange(6)[:, None] % 3] = ABSENT
-    given = [[it for it in row if it != ABSENT] for row in prompts.tolist()]
-    eos, decoder = decode(model, given[0], 3, prefixes_of(places))[-1], Decoder(model)
-    for end in (eos, ABSENT):
-        rows = decoder.generate(prompts, 12, end, places).tolist()
-        assert [[it for it in row if it != ABSENT] for row in rows] == [
-            decode(model, prompt, 12, prefixes_of(places), end) for prompt in given
-        ]
+    unpadded = [row[row != ABSENT].tolist() for row in prompts]
+    decoder, positions_of = Decoder(model), prefixes_of(places)
+    for eos in (plain_decode(model, unpadded[0], 3, positions_of)[-1], ABSENT):
+        expected = [plain_decode(model, prompt, 12, positions_of, eos) for prompt in unpadded]
+        rows = decoder.generate(prompts, 12, eos, places)
+        assert [row[row != ABSENT].tolist() for row in rows] == expected
+        assert decoder.generate_one(unpadded[0], 12, positions_of, eos) == expected[0]
     return decoder.uses_cache
 
 
@@ -91,11 +105,27 @@ def test_a_changed_transformer_decodes_without_a_cache():
     assert not assert_decodes_as_one_by_one(model, None)
 
 
+@pytest.mark.parametrize(
+    "positions_of",
+    [
+        lambda count: random_positions(count, 40, stream(0, "test")),
+        prefixes_of(torch.arange(15)[None] // 2),
+        prefixes_of(None),
+    ],
+    ids=["drawn at each step", "a row for the sample", "beyond the table"],
+)
+def test_a_single_prompt_takes_any_positions_that_the_model_can_read(positions_of):
+    model = random_model(position="learned", learned_positions=6)
+    model.positions = Cyclic(model.architecture, stream(0, "test"))
+    expected = plain_decode(model, [1, 2, 3], 12, positions_of)
+    assert Decoder(model).generate_one([1, 2, 3], 12, positions_of) == expected
+
+
 def test_an_output_ends_with_the_learned_positions():
     decoder = Decoder(random_model(position="learned", learned_positions=6))
     written = decoder.generate(torch.tensor([[1, 2, ABSENT], [1, 2, 3]]), 12, ABSENT)
     assert (written != ABSENT).sum(dim=1).tolist() == [5, 4]
-    with pytest.raises(InputError, match="reads up to 6 tokens, and not 7"):
+    with pytest.raises(InputError, match="reads up to 6 tokens, and a prompt has 7"):
         decoder.generate(torch.ones(1, 7, dtype=torch.long), 12, ABSENT)
 
 
@@ -143,7 +173,7 @@ def test_the_delta_rule_in_chunks_is_the_recurrence():
     q, k, v = torch.randn(3, 2, 2, 150, 4, generator=(rng := stream(0, "test"))).double()
     k, beta = functional.normalize(k, dim=-1), 2 * torch.rand(2, 2, 150, 1, generator=rng).double()
     state, outputs = torch.zeros(2, 2, 4, 4).double(), []
-    for q_t, k_t, v_t, b in zip(*(it[..., None].unbind(2) for it in (q, k, v, beta)), strict=True):
+    for q_t, k_t, v_t, b in zip(*(x[..., None].unbind(2) for x in (q, k, v, beta)), strict=True):
         state = state @ (torch.eye(4) - b * k_t @ k_t.mT) + b * v_t @ k_t.mT
         outputs.append((state @ q_t)[..., 0])
     torch.testing.assert_close(delta_rule(q, k, v, beta), torch.stack(outputs, dim=2))

@@ -1,4 +1,4 @@
-"""`lengen predict` for an algorithmic problem: a trained model answers the prompt that is typed."""
+"""`lengen predict` for an algorithmic problem: a trained model answers a typed prompt."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from lengen_hpc.problems.parts import Part, announcement
 from lengen_hpc.problems.sequences import ABSENT, PromptProblem
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.study import Prediction, Refused
-from lengen_hpc.training.decoding import decode
+from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
-# A model that writes no EOS is stopped after so many times the tokens that it could need.
+# A model that writes no EOS is stopped after this multiple of the tokens that it could need.
 PATIENCE = 2
 CUT_OFF = "..."
 
@@ -23,55 +23,88 @@ CUT_OFF = "..."
 def answer_with(
     model: nn.Module, params: AlgorithmicParams, parts: Sequence[Part], question: str
 ) -> Prediction:
-    """Decode greedily up to EOS, or a single token if the problem has no prompts and answers."""
+    """Return the model's answer to a typed question, together with the right answer if known.
+
+    The answer is decoded greedily up to EOS. If the problem scores tokens inside one sequence,
+    instead of an answer to a prompt, the answer is just the next token.
+    """
     part, question = _part_asked(parts, question)
-    typed = read_tokens(part.problem, question)
-    given, expected = part.given(typed), _expected(part, typed, question)
-    limit = params.max_positions if params.has_last_position else None
-    most = PATIENCE * max(params.max_positions, len(given), len(expected or ()))
-    most = most if part.has_prompts else 1
-    written = continuation(model, given, most, part.eos, limit, params.has_random_positions)
+    prompt = read_tokens(part.problem, question)
+    model_input, expected = part.model_input(prompt), _right_answer(part, prompt, question)
+    max_positions = params.max_positions if params.has_last_position else None
+    max_tokens = 1
+    if part.has_prompts:
+        max_tokens = PATIENCE * max(params.max_positions, len(model_input), len(expected or ()))
+    written = continuation(
+        model,
+        model_input,
+        max_tokens,
+        part.eos,
+        max_positions=max_positions,
+        has_random_positions=params.has_random_positions,
+    )
     words = [part.vocabulary[token] for token in written]
     if part.has_prompts:
         words = words[:-1] if written[-1] == part.eos else [*words, CUT_OFF]
     text = " ".join(words)
-    if part.is_judged and part.accepts(given, written):
+    expected_text = None if expected is None else " ".join(expected)
+    if not part.is_judged:
+        return Prediction(text, expected_text)
+    if part.accepts(model_input, written):
         return Prediction(text, text)
-    kind = Refused if part.is_judged else Prediction
-    return kind(text, None if expected is None else " ".join(expected))
+    return Refused(text, expected_text)
 
 
 def continuation(
-    model: nn.Module, given: list[int], most: int, eos: int, limit: int | None, are_random: bool
+    model: nn.Module,
+    model_input: list[int],
+    max_tokens: int,
+    eos: int,
+    *,
+    max_positions: int | None,
+    has_random_positions: bool,
 ) -> list[int]:
-    """Return the next tokens: up to EOS, `most` of them, or until `limit` positions are used."""
-    room = len(given) + most - 1
-    room = min(room, limit or room)
-    if not 0 < len(given) <= room:
-        raise InputError(f"this model reads 1 to {room} tokens, and not {len(given)}")
+    """Return the tokens that the model writes after `model_input`, by greedy decoding.
+
+    Decoding ends at `eos`, after `max_tokens` tokens, or when `max_positions` positions are used.
+    """
+    max_input = len(model_input) + max_tokens - 1
+    if max_positions:
+        max_input = min(max_input, max_positions)
+    if not 0 < len(model_input) <= max_input:
+        raise InputError(
+            f"this model reads 1 to {max_input} tokens, but the input has {len(model_input)}"
+        )
+    random_below = max_positions if has_random_positions else None
 
     def positions_of(count: int) -> Tensor | None:
-        return random_positions(count, limit if are_random else None, stream(0, "prediction"))
+        return random_positions(count, random_below, stream(0, "prediction"))
 
-    return decode(model, given, 1 + room - len(given), positions_of, eos)
+    max_tokens = 1 + max_input - len(model_input)
+    return Decoder(model).generate_one(model_input, max_tokens, positions_of, eos)
 
 
 def _part_asked(parts: Sequence[Part], question: str) -> tuple[Part, str]:
-    """Return the part that the question's first word names, or else the first, and the rest."""
-    first, *rest = question.split(maxsplit=1) or [""]
-    for part in filter(lambda part: part.name, parts):
-        is_name = first == part.name and first not in part.vocabulary
-        if is_name or first == announcement(part.name):
+    """Return the problem of a mixture that the question is for, and the question's remaining text.
+
+    A question may begin with a problem's name, as in `helper 1 0 1`. If it does not, the whole
+    question goes to the first problem.
+    """
+    first_word, *rest = question.split(maxsplit=1) or [""]
+    for part in parts:
+        is_name = first_word == part.name and first_word not in part.vocabulary
+        if part.name and (is_name or first_word == announcement(part.name)):
             return part, "".join(rest)
     return parts[0], question
 
 
-def _expected(part: Part, typed: list[int], question: str) -> list[str] | None:
+def _right_answer(part: Part, prompt: list[int], question: str) -> list[str] | None:
     if not isinstance(problem := part.problem, PromptProblem):
         return None
-    prompts, names = np.array([typed], dtype=np.int64), problem.token_names()
-    if (problem.min_length and not typed) or not problem.has_answer(prompts)[0]:
+    prompts, names = np.array([prompt], dtype=np.int64), problem.token_names()
+    if (problem.min_length and not prompt) or not problem.has_answer(prompts)[0]:
         raise InputError(
-            f'"{question.strip()}" has no answer in this problem; `lengen problems` has examples'
+            f'"{question.strip()}" has no answer in this problem; run `lengen problems` to see '
+            "an example of a valid prompt"
         )
     return [names[token] for token in problem.answers(prompts)[0].tolist() if token != ABSENT]

@@ -1,7 +1,8 @@
 """Training on a model's own answers to longer prompts (Lee et al., arXiv 2502.01612).
 
-A stage's starting model answers them once. Their true answers, and any `check`, serve only
-`label_em`.
+At the start of a stage, the model answers prompts that are longer than those with true answers.
+The stage then trains on these "self-labelled" examples. The true answers to the longer prompts are
+never trained on: they are only used to report the accuracy of the labels, as the metric `label_em`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from lengen_hpc.problems.parts import Part, given_and_answers
+from lengen_hpc.problems.parts import Part, inputs_and_answers
 from lengen_hpc.problems.sequences import ABSENT, Examples, Ints, packed, widened
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.training.generation import Decoder
@@ -19,7 +20,7 @@ from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
 NEWEST_SHARE = 1 / 2
-"""Of a batch. The rest is spread over all the shorter lengths, true ones too."""
+"""The share of a batch that has the longest length. The rest is spread evenly over the others."""
 MOST_PROMPTS = 50_000
 PROMPTS_AT_ONCE = 500
 # An answer may grow with the square of the length, as a scratchpad does. Beyond that it is cut off.
@@ -27,92 +28,118 @@ ANSWER_GROWTH = 2
 
 
 class SelfLabelled:
-    """The examples beyond the true lengths, with the answers that a model gave."""
+    """A pool of long training examples whose answers were written by the model itself."""
 
     def __init__(
         self, params: AlgorithmicParams, part: Part, model: nn.Module, purpose: str
     ) -> None:
-        """`purpose` seeds the prompts, with the task's seed."""
+        """Draw prompts and have `model` answer them. `purpose` is part of the prompts' seed."""
         self._params, self._part, self._decoder = params, part, Decoder(model)
         seed = stream(params.seed, f"self-labelled prompts of {purpose}").initial_seed()
         self._rng, self._positions_rng = np.random.default_rng(seed), stream(seed, "positions")
-        true = part.problem.lengths(params.train_lengths[0], params.longest_true_length)
-        longer = part.problem.lengths(true[-1] + 1, params.train_max_length)
-        self._lengths = np.array([*true, *longer])
+        true_lengths = part.problem.lengths(params.train_lengths[0], params.longest_true_length)
+        self._longest_true_length = true_lengths[-1]
+        longer_lengths = part.problem.lengths(true_lengths[-1] + 1, params.train_max_length)
+        self._lengths = np.array([*true_lengths, *longer_lengths])
         shares = np.full(len(self._lengths), (1 - NEWEST_SHARE) / (len(self._lengths) - 1))
         self._shares = np.append(shares[:-1], NEWEST_SHARE)
-        self._true_sizes = _answer_sizes(self._draw(true[-1], PROMPTS_AT_ONCE).targets), true[-1]
+        true_examples = self._draw(self._longest_true_length, PROMPTS_AT_ONCE)
+        self._true_answer_sizes = _answer_sizes(true_examples.targets)
         self._pools: dict[int, Examples] = {}
-        self._prompts = self._kept = self._right = 0
-        wanted = min(MOST_PROMPTS, params.max_iters * params.batch_size)
-        for length, share in zip(longer, self._shares[len(true) :], strict=True):
-            self._label(length, int(np.ceil(wanted * share)))
+        self._prompt_count = self._kept_count = self._right_count = 0
+        total = min(MOST_PROMPTS, params.max_iters * params.batch_size)
+        for length, share in zip(longer_lengths, self._shares[len(true_lengths) :], strict=True):
+            self._label(length, int(np.ceil(total * share)))
 
     def metrics(self) -> dict[str, float | None]:
-        """Return the share of the answers that are kept, and of those the right ones."""
-        right = self._right / self._kept if self._kept else None
-        return {"label_em": right, "labels_kept": self._kept / self._prompts}
+        """Return two metrics of the model's own answers.
+
+        `labels_kept` is the share that was kept for training. `label_em` is the share of the kept
+        answers that are right.
+        """
+        label_em = self._right_count / self._kept_count if self._kept_count else None
+        return {"label_em": label_em, "labels_kept": self._kept_count / self._prompt_count}
 
     def draw(self, size: int, rng: np.random.Generator) -> list[Examples]:
-        """Draw the self-labelled part of a batch of this size, which may be none of it."""
+        """Draw the self-labelled examples for a training batch of `size`, grouped by length.
+
+        The list may be empty. The caller fills the rest of the batch with true examples.
+        """
         counts = rng.multinomial(size, self._shares)
-        return [
-            Examples(*(rows[chosen] for rows in pool))
-            for length, count in zip(self._lengths.tolist(), counts, strict=True)
-            if count and (pool := self._pools.get(length))
-            for chosen in [rng.integers(len(pool.tokens), size=count)]
-        ]
+        drawn = []
+        for length, count in zip(self._lengths.tolist(), counts, strict=True):
+            if count and length in self._pools:
+                pool = self._pools[length]
+                rows = rng.integers(len(pool.tokens), size=count)
+                drawn.append(Examples(pool.tokens[rows], pool.targets[rows]))
+        return drawn
 
     def _label(self, length: int, count: int) -> None:
-        tokens, targets = examples = self._draw(length, count)
-        starts = 1 + (targets != ABSENT).argmax(axis=1)
-        prompts = np.where(np.arange(tokens.shape[1]) < starts[:, None], tokens, ABSENT)
+        """Have the model answer `count` prompts of one length, and store the plausible answers."""
+        examples = self._draw(length, count)
+        starts = 1 + (examples.targets != ABSENT).argmax(axis=1)
+        is_prompt = np.arange(examples.tokens.shape[1]) < starts[:, None]
+        prompts = np.where(is_prompt, examples.tokens, ABSENT)
         answers = self._answers(prompts[:, : starts.max()], starts, length)
         is_kept = self._is_plausible(answers)
-        pairs = zip(given_and_answers(examples), answers, strict=True)
+        pairs = zip(inputs_and_answers(examples), answers, strict=True)
         is_right = np.array(
-            [self._is_right(*true, it[it != ABSENT].tolist()) for true, it in pairs]
+            [
+                self._is_right(model_input, true_answer, answer[answer != ABSENT].tolist())
+                for (model_input, true_answer), answer in pairs
+            ]
         )
-        self._prompts += count
-        self._kept += int(is_kept.sum())
-        self._right += int(is_right[is_kept].sum())
+        self._prompt_count += count
+        self._kept_count += int(is_kept.sum())
+        self._right_count += int(is_right[is_kept].sum())
         if is_kept.any():
             sequences = packed(np.hstack([prompts, answers])[is_kept])
             is_answer = np.arange(sequences.shape[1]) >= starts[is_kept, None]
-            read = np.where(sequences[:, 1:] == ABSENT, ABSENT, sequences[:, :-1])
-            self._pools[length] = Examples(read, np.where(is_answer, sequences, ABSENT)[:, 1:])
+            tokens = np.where(sequences[:, 1:] == ABSENT, ABSENT, sequences[:, :-1])
+            self._pools[length] = Examples(tokens, np.where(is_answer, sequences, ABSENT)[:, 1:])
 
-    def _is_right(self, given: list[int], true: list[int], written: list[int]) -> bool:
-        return self._part.accepts(given, written) if self._part.is_judged else written == true
+    def _is_right(self, model_input: list[int], true_answer: list[int], answer: list[int]) -> bool:
+        if self._part.is_judged:
+            return self._part.accepts(model_input, answer)
+        return answer == true_answer
 
     def _answers(self, prompts: Ints, starts: Ints, length: int) -> Ints:
-        """Return the model's output for each prompt, with its EOS if it wrote one in time."""
-        params, (sizes, true_length) = self._params, self._true_sizes
-        most = int(np.ceil(sizes.max() * (length / true_length) ** ANSWER_GROWTH)) + 1
-        answers = np.full((len(prompts), most), ABSENT)
-        for start, rows in self._portions(starts):
-            room = min(most, params.max_positions - start + 1) if params.has_last_position else most
-            below = params.random_positions_below
-            positions = random_positions(start + room - 1, below, self._positions_rng)
-            given = torch.from_numpy(prompts[rows, :start])
-            written = self._decoder.generate(given, room, self._part.eos, positions).numpy()
+        """Return the model's output for each prompt, including the EOS unless it was cut off."""
+        params = self._params
+        growth = (length / self._longest_true_length) ** ANSWER_GROWTH
+        width = int(np.ceil(self._true_answer_sizes.max() * growth)) + 1
+        answers = np.full((len(prompts), width), ABSENT)
+        for start, rows in self._equally_long_batches(starts):
+            max_tokens = width
+            if params.has_last_position:
+                max_tokens = min(width, params.max_positions - start + 1)
+            positions = random_positions(
+                start + max_tokens - 1, params.random_positions_below, self._positions_rng
+            )
+            inputs = torch.from_numpy(prompts[rows, :start])
+            written = self._decoder.generate(inputs, max_tokens, self._part.eos, positions).numpy()
             answers[rows, : written.shape[1]] = written
         return answers
 
-    def _portions(self, starts: Ints) -> Iterator[tuple[int, Ints]]:
-        """Yield the rows of prompts with the same number of tokens, a few at a time."""
+    def _equally_long_batches(self, prompt_lengths: Ints) -> Iterator[tuple[int, Ints]]:
+        """Group prompts into batches of equal length. Yield each batch's length and row indices."""
         size = self._params.micro_batch_size or PROMPTS_AT_ONCE
-        for start in np.unique(starts).tolist():
-            rows = np.flatnonzero(starts == start)
-            yield from ((start, rows[first : first + size]) for first in range(0, len(rows), size))
+        for prompt_length in np.unique(prompt_lengths).tolist():
+            rows = np.flatnonzero(prompt_lengths == prompt_length)
+            for first in range(0, len(rows), size):
+                yield prompt_length, rows[first : first + size]
 
     def _is_plausible(self, answers: Ints) -> np.ndarray:
-        """Keep symbols that end in EOS, and only the usual size if true answers are all alike."""
+        """Return a mask of the model's answers that look valid enough to train on.
+
+        An answer must consist of the problem's symbols and end in EOS. If all true answers are
+        equally long, an answer must also have the most common length among the model's answers.
+        """
         sizes = _answer_sizes(answers)
         has_ended = (answers == self._part.eos).any(axis=1)
         symbols = np.isin(answers, self._part.symbols).sum(axis=1)
         is_kept: np.ndarray = has_ended & (symbols == sizes - 1)
-        if is_kept.any() and not np.ptp(self._true_sizes[0]):
+        if is_kept.any() and np.ptp(self._true_answer_sizes) == 0:
             is_kept &= sizes == np.bincount(sizes[is_kept]).argmax()
         return is_kept
 
@@ -120,13 +147,14 @@ class SelfLabelled:
         return self._part.draw(np.full(count, length), self._rng)
 
 
-def stacked(parts: Sequence[Examples]) -> Examples:
-    """Join batches of examples that may differ in width."""
-    if not parts[1:]:
-        return parts[0]
-    width = max(part.tokens.shape[1] for part in parts)
-    columns = zip(*parts, strict=True)
-    return Examples(*(np.vstack([widened(rows, width) for rows in each]) for each in columns))
+def stacked(batches: Sequence[Examples]) -> Examples:
+    """Join batches of examples into one batch, padding the shorter rows with ABSENT."""
+    if len(batches) == 1:
+        return batches[0]
+    width = max(batch.tokens.shape[1] for batch in batches)
+    tokens = np.vstack([widened(batch.tokens, width) for batch in batches])
+    targets = np.vstack([widened(batch.targets, width) for batch in batches])
+    return Examples(tokens, targets)
 
 
 def _answer_sizes(answers: Ints) -> Ints:

@@ -5,7 +5,7 @@ import re
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.study import Prediction
-from lengen_hpc.training.decoding import decode, prefixes_of
+from lengen_hpc.training.generation import Decoder, prefixes_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
@@ -16,8 +16,10 @@ def sort_with(model: Transformer, params: SortingParams, question: str) -> Predi
     numbers = _read_numbers(question, params)
     rng = stream(0, "prediction")
     positions = random_positions(2 * len(numbers), params.random_positions_below, rng)
-    tokens = decode(model, [*numbers, params.vocab_n], len(numbers), prefixes_of(positions))
-    written = ["SEP" if each == params.vocab_n else str(each) for each in tokens]
+    separator = params.vocab_n
+    prompt = [*numbers, separator]
+    tokens = Decoder(model).generate_one(prompt, len(numbers), prefixes_of(positions))
+    written = ["SEP" if token == separator else str(token) for token in tokens]
     return Prediction(" ".join(written), " ".join(map(str, sorted(numbers))))
 
 
@@ -28,8 +30,12 @@ def _read_numbers(question: str, params: SortingParams) -> list[int]:
             raise InputError(f'"{word}" is not a whole number from 0 to {params.vocab_n - 1}')
     numbers = list(map(int, words))
     if params.has_last_position and 2 * len(numbers) > params.max_positions:
-        most = params.max_positions // 2
-        raise InputError(f"this model has positions for {most} numbers, and not {len(numbers)}")
+        raise InputError(
+            f"this model has positions for {params.max_positions // 2} numbers, but the list has "
+            f"{len(numbers)}; give a shorter list"
+        )
     if len(set(numbers)) < len(numbers) and not params.allow_duplicates:
-        warn("This model has never seen a list that repeats a number.")
+        warn(
+            "This model has never seen a list that repeats a number, so it may sort this one badly."
+        )
     return numbers

@@ -1,0 +1,52 @@
+"""The logits from which accuracy is computed: those of greedy decoding along the right answer.
+
+In teacher forcing, the model reads the right answer instead of its own output. The first wrong
+token is then the same as in greedy decoding, but one forward pass is enough to find it.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
+from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
+from lengen_hpc.training.stock import is_stock
+
+
+class TeacherForcedLogits:
+    """Computes the logits that greedy decoding would see if it always wrote the right token.
+
+    For most models, that takes one forward pass. A model whose output depends on the length of its
+    input, as with position interpolation, is run on each prefix of the input separately.
+    An instance remembers what it has learned about the model, so use it for one fixed model only.
+    """
+
+    def __init__(self, stock_logits: LogitsOf = stock_logits) -> None:
+        self._unmodified_logits = stock_logits
+        self._is_unmodified: bool | None = None
+        self._reads_width = False
+        self._checked_widths: set[int] = set()
+
+    def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
+        if self._is_unmodified is None:
+            self._is_unmodified = is_stock(model)
+        if self._is_unmodified:
+            return self._unmodified_logits(model, batch)
+        width = batch.tokens.shape[1]
+        if not (self._reads_width or width in self._checked_widths):
+            self._checked_widths.add(width)
+            self._reads_width = reads_width(model, batch)
+        if self._reads_width:
+            return _logits_prefix_by_prefix(model, batch)
+        return scored_logits(model, batch)
+
+
+def _logits_prefix_by_prefix(model: nn.Module, batch: Batch) -> Tensor:
+    batch = batch.to(device_of(model))
+    _, columns = scored_indices(batch)
+    distinct_columns = sorted(set(columns.flatten().tolist()))
+    logits_by_column = [logits_at_end(model, batch, column) for column in distinct_columns]
+    # The logits are ordered column by column, and the targets row by row.
+    ranks = columns.flatten().argsort(stable=True).argsort()
+    return torch.cat(logits_by_column)[ranks].view(*columns.shape, -1)
