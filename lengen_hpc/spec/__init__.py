@@ -1,1 +1,1 @@
-"""From a spec's YAML to its tasks: the document, values, ranges, draws, `--set` and `--where`."""
+"""Reading a spec, the YAML file that describes a sweep, and expanding it into tasks."""

@@ -1,4 +1,9 @@
-"""Reading a spec's blocks of parameters, and the flags that give parameters values."""
+"""Reading a spec's blocks of parameters, such as `params` and `grid`, with their types.
+
+A bundle is an axis whose values are mappings, so that several parameters change together: `size:
+[{n_layers: 1, n_embd: 64}, {n_layers: 2, n_embd: 128}]`. The `KEY=VALUE` arguments of flags such as
+`--where` are read here too.
+"""
 
 import itertools
 import math
@@ -41,11 +46,11 @@ class Setting(NamedTuple):
     value: Any
     origin: Origin
     typed: Any = None
-    """For a command, the value as it was typed."""
+    """The value's original text, if the spec runs a command. The command gets that spelling."""
 
 
 class Bundle(dict[str, Setting]):
-    """One value of an axis along which several parameters move together."""
+    """One value of an axis that changes several parameters together, by parameter name."""
 
 
 @dataclass
@@ -60,36 +65,46 @@ class SpecBlock:
     def values(self) -> dict[str, list[Any]]:
         """Return the values in the JSON form in which the manifest stores them."""
         rows = self.settings.items()
-        return {key: [_stored(each.value) for each in row] for key, row in rows}
+        return {key: [_stored(setting.value) for setting in row] for key, row in rows}
 
     def bundled(self) -> list[str]:
-        """Return the keys that are no parameters, and only name bundles."""
+        """Return the names of the axes whose values are bundles, which set several parameters."""
         return [key for key, row in self.settings.items() if isinstance(row[0].value, Bundle)]
 
     def origins(self) -> dict[str, Origin]:
-        """Return where each parameter is first given a value."""
-        found: dict[str, Origin] = {}
+        """Return the file and line at which each parameter is first given a value."""
+        origins: dict[str, Origin] = {}
         for key, row in self.settings.items():
-            for each in row:
-                found = {name: it.origin for name, it in spread(key, each).items()} | found
-        return found
+            for value in row:
+                new = {name: setting.origin for name, setting in spread(key, value).items()}
+                origins = new | origins
+        return origins
+
+    def named_settings(self) -> Iterator[tuple[str, Setting]]:
+        """Yield every value in the block with its parameter's name, including those in bundles."""
+        for key, row in self.settings.items():
+            for setting in row:
+                yield from spread(key, setting).items()
 
     def leaves_unset(self, name: str) -> bool:
-        """Whether some of the bundles that could set this parameter do not."""
-        rows = ([name in each.value for each in self.settings[key]] for key in self.bundled())
-        return any(any(row) and not all(row) for row in rows)
+        """Return whether an axis of mappings sets this parameter in some of its values only."""
+        for key in self.bundled():
+            is_set = [name in bundle.value for bundle in self.settings[key]]
+            if any(is_set) and not all(is_set):
+                return True
+        return False
 
     def matches(self, params: Params) -> bool:
-        """Return whether the task has one of this block's values for every key."""
-        form = params.comparable_value
+        """Return whether, for every key of the block, the task has one of the listed values."""
+        comparable = params.comparable_value
         return all(
-            any(form(vars(params).get(key)) == form(each.value) for each in row)
+            any(comparable(vars(params).get(key)) == comparable(setting.value) for setting in row)
             for key, row in self.settings.items()
         )
 
 
 def spread(key: str, setting: Setting) -> dict[str, Setting]:
-    """Return the parameters that one value of an axis sets."""
+    """Return the parameters that one value of an axis sets: several for a bundle, else one."""
     return setting.value if isinstance(setting.value, Bundle) else {key: setting}
 
 
@@ -99,39 +114,49 @@ def dotted_entries(
     """Return a block's entries, with `optim: {lr: 1}` flattened to `optim.lr: 1`."""
     entries: dict[str, Node] = {}
     for key, child in entries_of(node, label, errors).items():
-        found = {prefix + key: child}
+        new = {prefix + key: child}
         if isinstance(child, Section) and is_group(params_class, prefix + key):
-            found = dotted_entries(child, label, params_class, errors, f"{prefix}{key}.")
-        for name in found.keys() & entries.keys():
-            errors.add(found[name].origin, f"{name} is repeated")
-        entries |= found
+            new = dotted_entries(child, label, params_class, errors, f"{prefix}{key}.")
+        for name in new.keys() & entries.keys():
+            errors.add(new[name].origin, f"{name} is repeated; keep one")
+        entries |= new
     return entries
 
 
 @dataclass
 class BlockReader:
-    """Reads blocks with the types of a study's parameters, adding any errors to `errors`."""
+    """Reads blocks of a spec, converting each value to its parameter's type.
+
+    Mistakes are added to `errors`, and are not raised.
+    """
 
     study_name: str
     params_class: type[Params]
     errors: ErrorList
-    _from_ranges: int = 0
+    _values_in_ranges: int = 0
+    """How many values the ranges read so far have in total, which is limited."""
 
-    def read(self, node: Node, label: str, *, has_bundles: bool = False) -> SpecBlock:
+    def read(
+        self, node: Node, label: str, *, has_bundles: bool = False, is_shared: bool = False
+    ) -> SpecBlock:
+        """Read a mapping from parameters to their values. `label` names it in error messages.
+
+        `is_shared` marks the spec's `params`, where a command's list is one value and not an axis.
+        """
         block = SpecBlock(node.origin)
-        known = self.params_class.model_fields
+        parameters = self.params_class.model_fields
         for key, child in dotted_entries(node, label, self.params_class, self.errors).items():
             path = f"{label}.{key}" if label else key
             if has_bundles and self.is_bundle(key, child):
                 self._read_bundles(block, key, child, path)
                 continue
-            if key not in known:
-                self.errors.add(child.origin, f"{path} {self._unknown(key)}")
-                block.unreadable.add(nearest(key, known) or key)
+            if key not in parameters:
+                self.errors.add(child.origin, f"{path} {self._unknown_key_message(key)}")
+                block.unreadable.add(nearest(key, parameters) or key)
                 continue
-            items = self._values(key, child, path, is_shared=label == "params")
+            items = self._values(key, child, path, is_shared=is_shared)
             settings = (self.setting(key, item, path) for item in items)
-            row = [each for each in settings if each.value is not UNREADABLE]
+            row = [setting for setting in settings if setting.value is not UNREADABLE]
             if row:
                 block.settings[key] = row
             if not row or len(row) < len(items):
@@ -144,14 +169,17 @@ class BlockReader:
         return Setting(value, node.origin, typed)
 
     def kind_in_range(self, key: str, span: Range) -> type | None:
-        """Return the type of a range's values, or None to leave that to the parameter's."""
+        """Return `int` or `float` as the type of a range's values.
+
+        None means that the parameter's own type decides how each value is read.
+        """
         if is_untyped(self.params_class, key):
             return int if span.is_written_whole else float
         return int if members(self.params_class.model_fields[key].annotation) == [int] else None
 
     def read_shared(self, node: Node) -> SpecBlock:
-        """Read `params`, where each key has one value."""
-        block = self.read(node, "params")
+        """Read the spec's `params`, which gives each parameter one value for all tasks."""
+        block = self.read(node, "params", is_shared=True)
         for key, row in block.settings.items():
             if len(row) > 1:
                 advice = "move it to grid" if self.can_vary(key) else "it cannot be an axis"
@@ -159,7 +187,7 @@ class BlockReader:
         return block
 
     def read_axes(self, node: Node, label: str) -> SpecBlock:
-        """Read `grid` or an entry of `include`, whose keys must be training parameters."""
+        """Read `grid` or an entry of `include`. Only parameters that affect training may vary."""
         block = self.read(node, label, has_bundles=True)
         owners: dict[str, str] = {}
         for key, row in block.settings.items():
@@ -187,27 +215,34 @@ class BlockReader:
         return dotted_entries(node, label, self.params_class, self.errors)
 
     def is_bundle(self, key: str, node: Node) -> bool:
-        """Whether this entry of the grid is a list of mappings, whose keys move together."""
-        kind = self.params_class
-        return is_list_of_mappings(node) and (key not in kind.model_fields or is_untyped(kind, key))
+        """Return whether a grid entry is a list of mappings, each setting several parameters."""
+        if not is_list_of_mappings(node):
+            return False
+        return key not in self.params_class.model_fields or is_untyped(self.params_class, key)
 
     def is_range(self, key: str, node: Node) -> bool:
-        kind = self.params_class
         return (
-            isinstance(node, Section) and key in kind.model_fields and not takes_mapping(kind, key)
+            isinstance(node, Section)
+            and key in self.params_class.model_fields
+            and not takes_mapping(self.params_class, key)
         )
 
     def can_vary(self, key: str) -> bool:
         return role_of(self.params_class, key) in (Role.TRAINING, Role.SOURCE)
 
     def _values(self, key: str, node: Node, path: str, *, is_shared: bool) -> list[Node]:
-        """Return the nodes of a parameter's values, or record why it has none."""
+        """Return one node for each of a parameter's values, with a range expanded.
+
+        If the range is invalid or the list is empty, record an error and return no nodes.
+        """
         if isinstance(node, Section) and self.is_range(key, node):
             try:
                 span = Range.read(node)
-                self._from_ranges += span.size()
-                if self._from_ranges > MAX_VALUES:
-                    raise InputError(f"takes the spec's ranges beyond {MAX_VALUES:,} values")
+                self._values_in_ranges += span.size()
+                if self._values_in_ranges > MAX_VALUES:
+                    raise InputError(
+                        f"takes the spec's ranges beyond {MAX_VALUES:,} values in total"
+                    )
                 texts = span.texts(self.kind_in_range(key, span))
             except InputError as error:
                 self.errors.add(node.origin, f"{path} {error}")
@@ -220,10 +255,13 @@ class BlockReader:
         return items
 
     def _read_bundles(self, block: SpecBlock, key: str, node: Node, path: str) -> None:
-        """A list within one of the mappings is a small grid of its own."""
+        """Add an axis to `block` whose values are mappings of several parameters.
+
+        A mapping that contains lists gives one value of the axis for each combination.
+        """
         row: list[Setting] = []
         for item in items_of(node):
-            # A dataclass's fields may be listed under its own name.
+            # In `optim: [{lr: 1}]`, `lr` means `optim.lr` if that is a parameter.
             is_nested = (
                 is_group(self.params_class, key)
                 and isinstance(item, Section)
@@ -238,19 +276,23 @@ class BlockReader:
                 row.append(Setting(Bundle(zip(entry.settings, chosen, strict=True)), item.origin))
         block.settings[key] = row
 
-    def _unknown(self, key: str) -> str:
-        known, (field_name, dot, _) = self.params_class.model_fields, key.partition(".")
-        if not (dot and field_name in component_fields(self.params_class)):
-            return f'is not a parameter of "{self.study_name}"; {suggestion(key, known)}'
-        arguments = [name for name in known if name.startswith(f"{field_name}.")]
+    def _unknown_key_message(self, key: str) -> str:
+        parameters = self.params_class.model_fields
+        component, dot, _ = key.partition(".")
+        if not (dot and component in component_fields(self.params_class)):
+            return f'is not a parameter of "{self.study_name}"; {suggestion(key, parameters)}'
+        arguments = [name for name in parameters if name.startswith(f"{component}.")]
         hint = f"; {suggestion(key, arguments)}" if arguments else ""
-        return f"is not an argument of any {field_name} in this sweep{hint}"
+        return f"is not an argument of any {component} in this sweep{hint}"
 
 
 def read_where(
     conditions: Sequence[str], study_name: str, params_class: type[Params]
 ) -> Callable[[Params], bool]:
-    """Parse `--where` conditions into a predicate. A task must match a value of each one."""
+    """Parse `--where KEY=VALUE` conditions into a function that tests a task's parameters.
+
+    A task must meet every condition. `seed=1,2` is met by either value.
+    """
     errors = ErrorList()
     reader = BlockReader(study_name, params_class, errors)
     assignments = [read_assignment("--where", text, errors) for text in conditions]
@@ -259,9 +301,10 @@ def read_where(
     keys = {key for block in blocks for key in block.settings}
 
     def is_selected(params: Params) -> bool:
-        # Another model's task holds the default of each of the transformer's settings.
-        is_moot = keys and names_component(params) and keys & params.unused()
-        return not is_moot and all(block.matches(params) for block in blocks)
+        # A task still holds default values for the parameters that its components do not use, such
+        # as `n_heads` for an LSTM. Those defaults must not match.
+        asks_for_unused = keys and names_component(params) and keys & params.unused()
+        return not asks_for_unused and all(block.matches(params) for block in blocks)
 
     return is_selected
 
@@ -277,12 +320,12 @@ def read_values(
         for name, (first, *others) in block.settings.items():
             values[name] = first.value
             if others:
-                errors.add(node.origin, "give a single value")
+                errors.add(node.origin, "give a single value, not a list")
     errors.raise_any()
     return values
 
 
 def _stored(value: Any) -> Any:
     if isinstance(value, Bundle):
-        return {name: _stored(each.value) for name, each in value.items()}
+        return {name: _stored(setting.value) for name, setting in value.items()}
     return str(value) if value in (math.inf, -math.inf) else to_jsonable_python(value)

@@ -40,15 +40,20 @@ class Condition(NamedTuple):
         return self.key in params_class.model_fields or is_group(params_class, self.key)
 
     def on_params(self, study: str, params_class: type[Params]) -> Callable[[Params], bool]:
-        """Return the condition as a test of a task's parameters."""
+        """Return a function that tests whether a task's parameters meet the condition."""
         if self.sign in ORDERINGS:
             holds = self.on_numbers()
-            return lambda it: self.key not in it.unused() and holds(vars(it).get(self.key))
+            return lambda params: (
+                self.key not in params.unused() and holds(vars(params).get(self.key))
+            )
         is_equal = read_where([f"{self.key}={self.value}"], study, params_class)
         return is_equal if self.sign == "=" else lambda params: not is_equal(params)
 
     def on_numbers(self) -> Callable[[Any], bool]:
-        """Return the condition as a test of a number. What is no number meets no condition."""
+        """Return a function that tests a number against the condition.
+
+        NaN and values that are not numbers never meet the condition.
+        """
         words = [self.value] if self.sign in ORDERINGS else self.value.split(",")
         try:
             wanted = list(map(float, words))

@@ -1,7 +1,7 @@
-"""Parsing YAML into a tree of strings with line numbers, and collecting errors that cite them.
+"""Parsing YAML into a tree of strings with line numbers, and collecting errors by line.
 
-Scalars get no type here. YAML 1.1 would guess one from the spelling, and so read `1e-4` as a
-string, `4:00:00` as 14400 and `010` as 8. `values.py` reads each as the type that its key needs.
+Scalars stay text here, because YAML 1.1 guesses types badly: it reads `1e-4` as a string, `4:00:00`
+as 14400 and `010` as 8. `values.py` later converts each scalar to the type of its key.
 """
 
 import json
@@ -18,13 +18,13 @@ MAX_ERRORS_SHOWN = 50
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
-TOO_DEEP = f"it is nested too deeply; the limit is {MAX_DEPTH} levels"
+TOO_DEEP = f"the YAML is nested too deeply; the limit is {MAX_DEPTH} levels"
 # libyaml is ten times as fast, and most builds of PyYAML include it.
 FAST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 # YAML reads `[4,096]` and `[0,001]` as two numbers, but the user meant one.
 COMMA_IN_NUMBER = re.compile(r"(?<![\w.])(?:0|[1-9]\d*),0\d+")
-# These come with text pasted from web pages, and YAML treats them as letters.
+# These characters come with text pasted from web pages, and YAML treats them as letters.
 INVISIBLE_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 FREE_TEXT = re.compile(r"""#.*|"[^"]*"|'[^']*'""")
 
@@ -44,16 +44,16 @@ class ErrorList:
     """Collects errors, so that all of them can be reported at once."""
 
     def __init__(self) -> None:
-        self._found: set[tuple[Origin, str]] = set()
+        self._errors: set[tuple[Origin, str]] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._found)
+        return bool(self._errors)
 
     def add(self, origin: Origin, message: str) -> None:
-        self._found.add((origin, message))
+        self._errors.add((origin, message))
 
     def error(self) -> InputError:
-        lines = [f"{origin}: {message}" for origin, message in sorted(self._found)]
+        lines = [f"{origin}: {message}" for origin, message in sorted(self._errors)]
         if len(lines) > MAX_ERRORS_SHOWN:
             lines[MAX_ERRORS_SHOWN:] = [f"... and {len(lines) - MAX_ERRORS_SHOWN} more"]
         return InputError("\n".join(lines))
@@ -81,6 +81,10 @@ class Section:
     origin: Origin
     entries: dict[str, "Node"]
 
+    def get(self, key: str) -> "Node":
+        """Return the value of a key, or an empty scalar if the mapping lacks the key."""
+        return self.entries.get(key, Scalar(self.origin, ""))
+
 
 Node = Scalar | Items | Section
 
@@ -94,7 +98,7 @@ def is_list_of_mappings(node: Node) -> bool:
 
 
 def items_of(node: Node) -> list[Node]:
-    """Return a list's items, treating a single value as a list of one."""
+    """Return a YAML list's items. A single value counts as a list of one, and null as empty."""
     if is_blank(node):
         return []
     return node.items if isinstance(node, Items) else [node]
@@ -112,32 +116,34 @@ def entries_of(node: Node, label: str, errors: ErrorList) -> dict[str, Node]:
 def node_of(content: object, origin: Origin) -> Node:
     """Convert a JSON-like value to a tree of nodes."""
     if isinstance(content, dict):
-        return Section(origin, {key: node_of(each, origin) for key, each in content.items()})
+        return Section(origin, {key: node_of(value, origin) for key, value in content.items()})
     if isinstance(content, list):
-        return Items(origin, [node_of(each, origin) for each in content])
+        return Items(origin, [node_of(item, origin) for item in content])
     if isinstance(content, str):
         return Scalar(origin, content, quoted=True)
     return Scalar(origin, "null" if content is None else str(content).lower())
 
 
 def yaml_text(node: Node) -> str:
-    """Return YAML that `parse` reads as this tree, with each value spelled as it is here."""
+    """Convert a tree of nodes back to YAML, keeping the spelling and quoting of each value."""
+    return str(yaml.serialize(_as_pyyaml_node(node), Dumper=yaml.BaseDumper))
 
-    def composed(each: Node) -> yaml.Node:
-        if isinstance(each, Items):
-            return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(composed, each.items)))
-        if isinstance(each, Section):
-            pairs = [(Scalar(each.origin, key), it) for key, it in each.entries.items()]
-            entries = [(composed(key), composed(value)) for key, value in pairs]
-            return yaml.MappingNode("tag:yaml.org,2002:map", entries)
-        text = "null" if is_blank(each) else each.text
-        return yaml.ScalarNode("tag:yaml.org,2002:str", text, style='"' if each.quoted else None)
 
-    return str(yaml.serialize(composed(node), Dumper=yaml.BaseDumper))
+def _as_pyyaml_node(node: Node) -> yaml.Node:
+    if isinstance(node, Items):
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(_as_pyyaml_node, node.items)))
+    if isinstance(node, Section):
+        entries = [
+            (_as_pyyaml_node(Scalar(node.origin, key)), _as_pyyaml_node(value))
+            for key, value in node.entries.items()
+        ]
+        return yaml.MappingNode("tag:yaml.org,2002:map", entries)
+    text = "null" if is_blank(node) else node.text
+    return yaml.ScalarNode("tag:yaml.org,2002:str", text, style='"' if node.quoted else None)
 
 
 def read_document(path: Path, errors: ErrorList) -> Section:
-    """Parse a YAML file. Errors go to `errors`, unless they make further parsing impossible."""
+    """Parse a YAML file. Mistakes are added to `errors`; those that stop the parser are raised."""
     text = _decode(path)
     for number, line in enumerate(text.split("\n"), start=1):
         if not INVISIBLE_SPACE.search(line):
@@ -184,7 +190,8 @@ def parse(text: str, origin: Origin, errors: ErrorList) -> Node:
     builder = _TreeBuilder(text, origin, errors)
     try:
         if exceeded := _exceeded_limit(text):
-            errors.add(builder.at(exceeded[0]), exceeded[1])
+            line, message = exceeded
+            errors.add(builder.at(line), message)
             raise errors.error()
         top = yaml.compose(text, Loader=FAST_LOADER)
         return Scalar(origin, "") if top is None else builder.build(top)
@@ -193,12 +200,16 @@ def parse(text: str, origin: Origin, errors: ErrorList) -> Node:
         errors.add(builder.at(mark.line if mark else 0), _syntax_message(error, text))
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(error.character))))
-        errors.add(builder.at(line), "a control character is not allowed; save it as UTF-8 text")
+        errors.add(builder.at(line), "a control character is not allowed; save the file as UTF-8")
     raise errors.error()
 
 
 def _exceeded_limit(text: str) -> tuple[int, str] | None:
-    """Return the line index and a message if the text is too deep or has too many values."""
+    """Check YAML text against the limits on nesting and on the number of values.
+
+    Return the zero-based line number and an error message, or None if the text is within the
+    limits.
+    """
     values = 0
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
@@ -218,7 +229,7 @@ def _exceeded_limit(text: str) -> tuple[int, str] | None:
         if len(open_nodes) > MAX_DEPTH:
             return line, TOO_DEEP
         if values > MAX_VALUES:
-            return line, f"it has over {MAX_VALUES:,} values, counting what aliases stand for"
+            return line, f"the YAML has over {MAX_VALUES:,} values, with its aliases expanded"
     return None
 
 
@@ -243,6 +254,8 @@ def _check_commas(text: str, origin: Origin, errors: ErrorList) -> None:
 
 
 class _TreeBuilder:
+    """Converts PyYAML's nodes to `Scalar`, `Items` and `Section`, and applies `<<` merges."""
+
     def __init__(self, text: str, origin: Origin, errors: ErrorList) -> None:
         self._text = text
         self._origin = origin
@@ -281,7 +294,7 @@ class _TreeBuilder:
                 self._errors.add(origin, "a key must be a single word")
             elif key.value == "<<":
                 for source in items_of(self.build(value)):
-                    merged = entries_of(source, "what `<<` merges", self._errors) | merged
+                    merged = entries_of(source, "the value of `<<`", self._errors) | merged
             elif key.value in entries:
                 first = entries[key.value].origin.line
                 self._errors.add(origin, f"{key.value} is repeated (first on line {first})")

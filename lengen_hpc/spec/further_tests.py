@@ -1,4 +1,7 @@
-"""A spec's `tests`: further test sets, each given by the parameters in which it differs."""
+"""Reading a spec's `tests`: extra test sets on which each trained model is scored.
+
+A test has a name, and lists the parameters in which it differs from the task's main test.
+"""
 
 import re
 from typing import Any
@@ -12,26 +15,31 @@ EXAMPLE = "sparse: {problem.test_p_ignore: 0.98}"
 
 
 def read_tests(node: Node, reader: BlockReader) -> dict[str, list[Setting]]:
-    """Return the setting that gives every task these tests, as `params` would have it."""
-    errors, tests = reader.errors, dict[str, dict[str, Any]]()
+    """Read a spec's `tests`, and return them as the value of one parameter that all tasks share."""
+    errors = reader.errors
     if is_blank(node):
         return {}
     if FURTHER_TESTS not in reader.params_class.model_fields:
         errors.add(
             node.origin,
-            f'tests is for studies that train our models, and not "{reader.study_name}"',
+            f'tests cannot be used with "{reader.study_name}"; it is only for studies that use '
+            "lengen_hpc's own training loop",
         )
         return {}
+    tests: dict[str, dict[str, Any]] = {}
     for name, child in entries_of(node, "tests", errors).items():
         if not (re.fullmatch(TEST_NAME, name) and isinstance(child, Section) and child.entries):
-            message = f"tests.{name} must be one word and the values that differ, as in `{EXAMPLE}`"
-            errors.add(child.origin, message)
+            errors.add(
+                child.origin,
+                f"tests.{name} must be one word and the values that differ from the main test, as "
+                f"in `{EXAMPLE}`",
+            )
             continue
         block = reader.read(child, f"tests.{name}")
         tests[name] = {key: row[0] for key, row in block.values().items()}
         for key, (first, *others) in block.settings.items():
             if others:
                 errors.add(
-                    first.origin, f"tests.{name}.{key} takes one value; name a test for each"
+                    first.origin, f"tests.{name}.{key} takes one value; add one test per value"
                 )
     return {FURTHER_TESTS: [Setting(tests, node.origin)]} if tests else {}

@@ -1,4 +1,4 @@
-"""Expanding a spec's blocks into tasks."""
+"""Expanding a spec's `params`, `grid`, `exclude` and `include` into a list of tasks."""
 
 import itertools
 import math
@@ -29,23 +29,23 @@ class Expansion:
 
     params: list[Params] = field(default_factory=list)
     parents: list[int | None] = field(default_factory=list)
-    """For each task, the index of the one that it builds on."""
+    """For each task, the index of its parent in the previous stage, or None in the first stage."""
     last_stage: list[tuple[int, dict[str, Setting]]] = field(default_factory=list)
-    """The stated values of the newest stage, each with the index of the task that they make."""
+    """The tasks of the stage added last: each one's index, and the values that the spec gave it."""
     _indices: dict[object, int] = field(default_factory=dict)
 
     def add(self, params: Params, settings: dict[str, Setting], parent: int | None = None) -> int:
-        """Add a task unless it is there already, and return its index."""
+        """Add a task unless an equal task has been added already, and return the task's index."""
         index = self._indices.setdefault((parent, params.key()), len(self.params))
         if index == len(self.params):
             self.params.append(params)
             self.parents.append(parent)
-        # Also for a known task: a value that it does not use may matter in the next stage.
+        # Duplicates are listed too: a value that this stage ignores may matter in the next stage.
         self.last_stage.append((index, settings))
         return index
 
     def chain(self, index: int | None) -> Iterator[Params]:
-        """Yield a task, and then each one that it builds on."""
+        """Yield a task's parameters, then its parent's, and so on back to the first stage."""
         while index is not None:
             yield self.params[index]
             index = self.parents[index]
@@ -53,16 +53,18 @@ class Expansion:
 
 @dataclass(frozen=True)
 class Grid:
+    """The blocks of a spec that define its tasks. `shared` is `params`, and `axes` is `grid`."""
+
     study: Study[Any]
     shared: SpecBlock
     axes: SpecBlock
     exclude: list[SpecBlock]
     include: list[SpecBlock]
     further_values: Callable[[Mapping[str, Setting]], Mapping[str, Any]] = lambda _: {}
-    """Gives a task with these settings its values from other keys, such as `command`."""
+    """Given a task's settings, returns the parameters that come from keys such as `command`."""
 
     def tasks(self, errors: ErrorList) -> Expansion:
-        """Return the tasks of stage 0, with the last axis changing fastest."""
+        """Return the grid's tasks, without later stages. The last axis changes fastest."""
         # A spec with no axes is one task, unless all its tasks come from `include`.
         blocks = [self.axes] if self.axes.settings or not self.include else []
         blocks += self.include
@@ -71,21 +73,24 @@ class Grid:
             errors.add(self.axes.origin, f"this makes {size:,} tasks; the limit is {MAX_TASKS:,}")
             return Expansion()
 
-        tasks, shared = Expansion(), {key: row[0] for key, row in self.shared.settings.items()}
-        firsts: dict[int, tuple[bool, dict[str, Setting]]] = {}
+        tasks = Expansion()
+        shared = {key: row[0] for key, row in self.shared.settings.items()}
+        # For each task of a command: whether `grid` first listed it, and with which settings.
+        first_seen: dict[int, tuple[bool, dict[str, Setting]]] = {}
         used: set[int] = set()
         strays = Strays()
         for block in blocks:
+            is_grid = block is self.axes
             for settings, params in self.combinations(block, shared, errors):
-                if block is self.axes and (matches := self._matching_excludes(params)):
+                if is_grid and (matches := self._matching_excludes(params)):
                     used |= matches
                     continue
                 params = self._checked(params, settings, block, errors)
                 strays.note(params, settings)
                 index = tasks.add(params, settings)
                 if isinstance(params, CommandParams):
-                    is_in_grid, first = firsts.setdefault(index, (block is self.axes, settings))
-                    _check_spellings(first, settings, is_in_grid == (block is self.axes), errors)
+                    was_grid, first = first_seen.setdefault(index, (is_grid, settings))
+                    _check_spellings(first, settings, was_grid == is_grid, errors)
         if not any(block.unreadable for block in (self.shared, *blocks)):
             strays.report(errors)
 
@@ -100,12 +105,16 @@ class Grid:
     def combinations(
         self, block: SpecBlock, shared: Mapping[str, Setting], errors: ErrorList
     ) -> Iterator[tuple[dict[str, Setting], Params]]:
-        """Yield the settings and parameters of each mix of the block's values, over `shared`."""
+        """Yield each combination of a block's values, as settings and as validated parameters.
+
+        `shared` has the values of the parameters that the block does not set. An invalid
+        combination is recorded in `errors` and skipped.
+        """
         for chosen in itertools.product(*block.settings.values()):
             settings = dict(shared)
             for key, setting in zip(block.settings, chosen, strict=True):
                 settings |= spread(key, setting)
-            values = {key: each.value for key, each in settings.items()}
+            values = {key: setting.value for key, setting in settings.items()}
             values |= self.further_values(settings)
             for key in foreign_arguments(self.study.params_class, values):
                 values.pop(key, None)
@@ -115,37 +124,42 @@ class Grid:
                 for detail in error.errors():
                     errors.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
                 continue
-            for (name,), message in (found := list(clashes(params))):
+            conflicts = list(clashes(params))
+            for (name,), message in conflicts:
                 errors.add(settings[name].origin if name in settings else block.origin, message)
-            if not found:
+            if not conflicts:
                 yield settings, params
 
     def warn_of_ignored(self, tasks: list[Params]) -> None:
-        """Name the settings that depart from their default, and have no effect in any task."""
+        """Warn about parameters that the spec changes from their default, but no task uses."""
         declared = self.study.params_class.model_fields
-        ignored = {
-            key
+        changed = {
+            name
             for block in (self.shared, self.axes)
-            for axis, row in block.settings.items()
-            for setting in row
-            for key, each in spread(axis, setting).items()
-            if each.value != declared[key].default
+            for name, setting in block.named_settings()
+            if setting.value != declared[name].default
         }
-        if ignored := self.without_effect(ignored, tasks):
+        if ignored := self.without_effect(changed, tasks):
             warn(f"Warning: no task of this spec is affected by {', '.join(sorted(ignored))}.")
 
     def without_effect(self, names: set[str], tasks: Sequence[Params]) -> set[str]:
-        """Return those of these parameters that none of the tasks uses."""
+        """Return the parameters among `names` that have no effect on any of the tasks."""
         for params in tasks:
-            if not (names := names & params.unused()):
+            names = names & params.unused()
+            if not names:
                 return names
         # A value may switch its own parameter off, as `stop_every: 0` does.
         defaults = {name: self.study.params_class.model_fields[name].default for name in names}
-        restored = {name: it for name, it in defaults.items() if it is not PydanticUndefined}
+        restored = {
+            name: value for name, value in defaults.items() if value is not PydanticUndefined
+        }
         return names & tasks[0].model_copy(update=restored).unused()
 
     def pinned(self, params: Params) -> tuple[Params, list[Conflict]]:
-        """Return the task with its inputs pinned, and the conflicts among its values."""
+        """Add the hashes of a task's input files to its parameters, and check the parameters.
+
+        Return the new parameters, and any conflicts among their values.
+        """
         conflicts = list(params.conflicts())
         try:
             return self.study.pin(params), conflicts
@@ -162,9 +176,10 @@ class Grid:
     def _checked(
         self, params: Params, settings: dict[str, Setting], block: SpecBlock, errors: ErrorList
     ) -> Params:
-        """Pin a task's inputs, and record an error for each conflict among its values."""
+        """Return the parameters with their input files' hashes, and record conflicts as errors."""
         params, conflicts = self.pinned(params)
         for fields, message in conflicts or self.study.start_conflicts(params, None):
+            # A conflict with a default that stands in for an invalid value is not worth reporting.
             defaulted = (self.shared.unreadable | block.unreadable) - set(settings)
             if defaulted.isdisjoint(fields):
                 origins = (settings[name].origin for name in fields if name in settings)
@@ -175,12 +190,17 @@ class Grid:
 def _check_spellings(
     first: dict[str, Setting], again: dict[str, Setting], on_one_axis: bool, errors: ErrorList
 ) -> None:
-    """Record an error if two settings of one task would reach its program differently."""
-    compared = repr if on_one_axis else as_literal
-    for name in first.keys() & again.keys() if first is not again else ():
+    """Record an error if a spec lists one task twice, with different spellings of a value.
+
+    For example, `1` and `1.0` make the same task, but a command could treat them differently.
+    """
+    if first is again:
+        return
+    spelling = repr if on_one_axis else as_literal
+    for name in first.keys() & again.keys():
         one, other = first[name].typed, again[name].typed
-        is_same = format_value(first[name].value) == format_value(again[name].value)
-        if is_same and compared(one) != compared(other):
+        is_same_value = format_value(first[name].value) == format_value(again[name].value)
+        if is_same_value and spelling(one) != spelling(other):
             errors.add(
                 again[name].origin,
                 f"{name} has both {format_value(one)} and {format_value(other)}, which would be "
@@ -189,7 +209,7 @@ def _check_spellings(
 
 
 class Strays:
-    """Finds the settings that have no effect in any of the tasks that they apply to."""
+    """Finds values in a spec that have no effect on any of the tasks that they are set for."""
 
     def __init__(self) -> None:
         self._messages: dict[tuple[str, Origin], str] = {}

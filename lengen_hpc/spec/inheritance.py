@@ -1,7 +1,6 @@
-"""`extends`: reading the files that a spec builds on, and laying each over the one before."""
+"""A spec's `extends`: reading the files that a spec builds on, and merging them."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import reduce
 from pathlib import Path
 
 from lengen_hpc.errors import InputError
@@ -17,58 +16,71 @@ from lengen_hpc.spec.document import (
 
 MAX_FILES = 20
 NEVER_INHERITED = ("name", "extends")
-# A spec that has one of each pair's keys inherits none of the other's.
-RIVALS = {"study": ("command", "resume_args", "metrics", "stop_signal"), "command": ("study",)}
+# A spec with `study` inherits no command, and a spec with `command` inherits no study.
+EXCLUDED_BY = {"study": ("command", "resume_args", "metrics", "stop_signal"), "command": ("study",)}
 
 Flatten = Callable[[Node, str], dict[str, Node]]
-"""Gives the entries of a labelled block, with nested parameters under their dotted names."""
+"""Given a block and its name, returns its entries with nested keys joined, as in `optim.lr`."""
 IsBundle = Callable[[str, Node], bool]
 
 
 def read_chain(path: Path, errors: ErrorList) -> list[Section]:
-    """Read a spec and all that it extends, and return them with the spec itself last."""
+    """Read a spec and the files that it extends. The base file comes first, and the spec last."""
     chain, seen = [read_document(path, errors)], [path.resolve()]
-    while not is_blank(node := chain[-1].entries.get("extends", Scalar(chain[-1].origin, ""))):
+    while True:
+        node = chain[-1].get("extends")
+        if is_blank(node):
+            return chain[::-1]
         if not isinstance(node, Scalar):
             raise InputError(f"{node.origin}: extends takes the path of one file")
         path = path.parent / Path(node.text).expanduser()
         if not path.is_file():
             raise InputError(f"{node.origin}: extends {node.text}, but there is no file {path}")
         if path.resolve() in seen:
-            files = " extends ".join([*(each.origin.source for each in chain), str(path)])
+            files = " extends ".join([*(document.origin.source for document in chain), str(path)])
             raise InputError(f"{node.origin}: the files form a loop: {files}")
         if len(chain) == MAX_FILES:
             raise InputError(f"{node.origin}: a spec may be made of at most {MAX_FILES} files")
         seen.append(path.resolve())
         chain.append(read_document(path, errors))
-    return chain[::-1]
 
 
 def merged(chain: Sequence[Section], flatten: Flatten, is_bundle: IsBundle) -> Section:
-    """Return one document, in which each file's keys have replaced those of the files before."""
+    """Merge a spec's files into one document. A later file overrides the earlier files."""
+    document = chain[0]
+    for child in chain[1:]:
+        document = _extended(document, child, flatten, is_bundle)
+    return document
+
+
+def _extended(base: Section, child: Section, flatten: Flatten, is_bundle: IsBundle) -> Section:
+    """Return the document that results when `child` extends `base`."""
 
     def entries(document: Section, key: str) -> dict[str, Node]:
         return flatten(document.entries[key], key) if key in document.entries else {}
 
-    def over(base: Section, own: Section) -> Section:
-        names = [*entries(own, "params"), *entries(_random(own), "params")]
-        for key, node in entries(own, "grid").items():
-            names += _bundled(node, flatten) if is_bundle(key, node) else [key]
-        # A key that stays in its block keeps its place there, and so the order of the tasks.
-        kept = without(base, names, flatten, is_bundle, keeping=entries(own, "grid")).entries
-        dropped = [*NEVER_INHERITED, *(it for key in own.entries for it in RIVALS.get(key, ()))]
-        sections = {key: it for key, it in kept.items() if key not in dropped} | own.entries
-        for key in ("params", "grid", "resources"):
-            if key in own.entries and key in kept:
-                both = flatten(kept[key], key) | entries(own, key)
-                sections[key] = Section(own.entries[key].origin, both)
-        if _random(own).entries and (inherited := _random(Section(base.origin, kept))).entries:
-            drawn = entries(inherited, "params") | entries(_random(own), "params")
-            block = inherited.entries | _random(own).entries
-            sections["random"] = Section(own.origin, block | {"params": Section(own.origin, drawn)})
-        return Section(own.origin, sections)
+    child_random, child_axes = _random(child), entries(child, "grid")
+    overridden = [*entries(child, "params"), *entries(child_random, "params")]
+    for key, node in child_axes.items():
+        overridden += _names_in_bundles(node, flatten) if is_bundle(key, node) else [key]
+    # An axis that both files have keeps its place in the base's grid, so the task order stays.
+    kept = without(base, overridden, flatten, is_bundle, keeping=child_axes).entries
 
-    return reduce(over, chain)
+    dropped = set(NEVER_INHERITED)
+    for key in child.entries:
+        dropped.update(EXCLUDED_BY.get(key, ()))
+    sections = {key: node for key, node in kept.items() if key not in dropped} | child.entries
+    for key in ("params", "grid", "resources"):
+        if key in child.entries and key in kept:
+            both = flatten(kept[key], key) | entries(child, key)
+            sections[key] = Section(child.entries[key].origin, both)
+
+    base_random = _random(Section(base.origin, kept))
+    if child_random.entries and base_random.entries:
+        drawn = entries(base_random, "params") | entries(child_random, "params")
+        block = base_random.entries | child_random.entries
+        sections["random"] = Section(child.origin, block | {"params": Section(child.origin, drawn)})
+    return Section(child.origin, sections)
 
 
 def without(
@@ -78,27 +90,30 @@ def without(
     is_bundle: IsBundle,
     keeping: Collection[str] = (),
 ) -> Section:
-    """Remove parameters from `params`, `random` and `grid`, but for the axes in `keeping`."""
+    """Return a spec with the named parameters removed from `params`, `random` and `grid`.
 
-    def rest(node: Node, label: str) -> Section:
-        return Section(
-            node.origin, {k: it for k, it in flatten(node, label).items() if k not in names}
-        )
+    The axes listed in `keeping` stay in `grid`, so that they keep their position.
+    """
+
+    def remaining(node: Node, label: str) -> Section:
+        entries = flatten(node, label).items()
+        return Section(node.origin, {key: value for key, value in entries if key not in names})
 
     sections = dict(document.entries)
     if "params" in sections:
-        sections["params"] = rest(sections["params"], "params")
+        sections["params"] = remaining(sections["params"], "params")
     if "params" in (block := _random(document)).entries:
-        drawn = rest(block.entries["params"], "random.params")
+        drawn = remaining(block.entries["params"], "random.params")
         sections["random"] = Section(block.origin, block.entries | {"params": drawn})
         if not drawn.entries and flatten(block.entries["params"], "random.params"):
             del sections["random"]
-    if axes := flatten(sections["grid"], "grid") if "grid" in sections else {}:
+    axes = flatten(sections["grid"], "grid") if "grid" in sections else {}
+    if axes:
         for key, node in list(axes.items()):
             if isinstance(node, Items) and is_bundle(key, node):
-                left = [rest(item, key) for item in node.items]
-                axes[key] = Items(node.origin, [*left])
-                if not any(each.entries for each in left) and key not in keeping:
+                bundles = [remaining(item, key) for item in node.items]
+                axes[key] = Items(node.origin, [*bundles])
+                if not any(bundle.entries for bundle in bundles) and key not in keeping:
                     del axes[key]
             elif key in names and key not in keeping:
                 del axes[key]
@@ -113,6 +128,6 @@ def _random(document: Section) -> Section:
     return node if isinstance(node, Section) else Section(document.origin, {})
 
 
-def _bundled(node: Node, flatten: Flatten) -> list[str]:
+def _names_in_bundles(node: Node, flatten: Flatten) -> list[str]:
     items = node.items if isinstance(node, Items) else []
     return [name for item in items for name in flatten(item, "grid")]

@@ -1,4 +1,4 @@
-"""`--set`: changing a spec's document as an edit of its file would."""
+"""Applying `--set KEY=VALUE` to a parsed spec, with the same effect as editing the file."""
 
 import re
 from collections.abc import Sequence
@@ -13,13 +13,14 @@ from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params, is_group
 
 SECTIONS = ("params", "grid", "resources", "search", "random", "tune")
-"""The keys under which `--set` can name a single value."""
+"""The spec's keys whose entries `--set` can change one by one, as in `resources.time=2h`."""
 WHOLE_BLOCKS = ("random", "tune", "stages", *PATH_KEYS)
-"""The keys that `--set` replaces whole, unless a parameter has their name."""
+"""The spec's keys that `--set` can replace as a whole, unless a parameter has the same name."""
 
 
 def with_overrides(document: Section, overrides: Sequence[str], reader: BlockReader) -> Section:
-    kind, errors, sections = reader.params_class, reader.errors, dict(document.entries)
+    params_class, errors = reader.params_class, reader.errors
+    sections = dict(document.entries)
 
     def entries(name: str) -> dict[str, Node]:
         return reader.flatten(sections[name], name) if name in sections else {}
@@ -29,13 +30,13 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
 
     for text in overrides:
         path, value = read_assignment("--set", text, errors)
-        section, key = _split_path(path, kind)
+        section, key = _split_path(path, params_class)
         if path == "include":
             earlier = items_of(sections[path]) if path in sections else []
             sections[path] = Items(value.origin, [*earlier, *items_of(value)])
-        elif path == "search" or (path in WHOLE_BLOCKS and path not in kind.model_fields):
+        elif path == "search" or (path in WHOLE_BLOCKS and path not in params_class.model_fields):
             sections[path] = value
-        elif "tests" in (path, section) and _has_our_tests(kind):
+        elif "tests" in (path, section) and _supports_tests(params_class):
             named = entries_of(sections["tests"], "tests", errors) if "tests" in sections else {}
             sections["tests"] = Section(value.origin, named | {key: value}) if section else value
         elif section in ("search", "random", "tune"):
@@ -43,32 +44,48 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
         elif section not in ("", *SECTIONS):
             errors.add(value.origin, f"{path} cannot be set; name a parameter or resources.KEY")
         elif section == "resources" or (
-            key in Resources.model_fields and key not in kind.model_fields
+            key in Resources.model_fields and key not in params_class.model_fields
         ):
             put("resources", key, value)
         else:
-            is_axis = reader.is_range(key, value) or reader.is_bundle(key, value)
-            is_axis = is_axis or key in entries("grid") or len(values_in(kind, key, value)) > 1
-            now = Section(document.origin, sections)
-            sections = without(now, [key], reader.flatten, reader.is_bundle, [key]).entries
+            is_axis = (
+                reader.is_range(key, value)
+                or reader.is_bundle(key, value)
+                or key in entries("grid")
+                or len(values_in(params_class, key, value)) > 1
+            )
+            current = Section(document.origin, sections)
+            sections = without(current, [key], reader.flatten, reader.is_bundle, [key]).entries
             put("grid" if is_axis else "params", key, value)
     return Section(document.origin, sections)
 
 
 def parameters_set_by(overrides: Sequence[str]) -> list[str]:
-    """Return the keys of `--set` that are parameters, if any name may be one."""
-    keys = (text.partition("=")[0].strip() for text in overrides)
-    paths = (re.sub(r"^(params|grid)\.", "", key) for key in keys if key not in PATH_KEYS)
-    others = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields}.difference(PATH_KEYS)
-    return [path for path in paths if path.partition(".")[0] not in others]
+    """Return the parameter names among the keys of `--set`, for a spec that runs a command.
+
+    A command has no fixed list of parameters, so any key counts that is not a key of the spec.
+    """
+    spec_keys = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields} - set(PATH_KEYS)
+    names = []
+    for text in overrides:
+        key = text.partition("=")[0].strip()
+        # `--set data=...` is the spec's own key, and `--set params.data=...` is a parameter.
+        name = re.sub(r"^(params|grid)\.", "", key)
+        if key not in PATH_KEYS and name.partition(".")[0] not in spec_keys:
+            names.append(name)
+    return names
 
 
-def _has_our_tests(kind: type[Params]) -> bool:
-    return FURTHER_TESTS in kind.model_fields and "tests" not in kind.model_fields
+def _supports_tests(params_class: type[Params]) -> bool:
+    """Return whether `--set tests...` means the spec's `tests`, and not a user's parameter."""
+    return FURTHER_TESTS in params_class.model_fields and "tests" not in params_class.model_fields
 
 
 def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:
-    """Split a `--set` key into its section, if any, and the rest, which may have dots too."""
+    """Split a `--set` key such as `grid.optim.lr` into the spec's section and the rest.
+
+    The section is empty if the whole key is a parameter's name.
+    """
     first, dot, rest = path.partition(".")
     is_section = first in SECTIONS and path not in params_class.model_fields
     is_parameter = is_group(params_class, first) or first in component_fields(params_class)

@@ -1,4 +1,8 @@
-"""`data`, `shared` and `omit`: what the paths of a project are to its tasks."""
+"""Reading a spec's `data`, `shared` and `omit`, which list paths in the user's project.
+
+Each task runs in its own copy of the project. `data` lists inputs, `shared` lists paths that all
+tasks may write to, and `omit` lists paths that are left out of the copy.
+"""
 
 import os
 import re
@@ -10,12 +14,11 @@ PATH_KEYS = ("data", "shared", "omit")
 
 
 def read_paths(document: Section, errors: ErrorList) -> dict[str, list[str]]:
-    """Return the paths under each of the three keys."""
+    """Return the normalized paths that a spec lists under `data`, `shared` and `omit`, by key."""
     paths: dict[str, list[str]] = {key: [] for key in PATH_KEYS}
     key_of: dict[str, str] = {}
     for key in PATH_KEYS:
-        node = document.entries.get(key)
-        for item in [] if node is None or is_blank(node) else items_of(node):
+        for item in items_of(document.get(key)):
             if not isinstance(item, Scalar) or is_blank(item) or re.search(r"[*?{,\0]", item.text):
                 message = f"{key} takes a list of plain paths, with no pattern or placeholder"
                 errors.add(item.origin, f"{message}, as in [datasets, out/best.pt]")
@@ -23,7 +26,8 @@ def read_paths(document: Section, errors: ErrorList) -> dict[str, list[str]]:
             path = os.path.normpath(Path(item.text).expanduser())
             absolute = os.path.normpath(Path.cwd() / path)
             if Path.cwd().is_relative_to(absolute):
-                errors.add(item.origin, f"{key} has {item.text}, which holds the whole project")
+                message = f"{key} has {item.text}, which holds the whole project"
+                errors.add(item.origin, f"{message}; list single files or subfolders")
             elif (other := key_of.setdefault(absolute, key)) != key:
                 errors.add(item.origin, f"{item.text} is under both {other} and {key}; keep one")
             paths[key].append(path)

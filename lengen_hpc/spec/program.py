@@ -1,4 +1,8 @@
-"""Reading a spec's `command` and the keys that go with it, and checking them against its grid."""
+"""Reading a spec's `command`, `resume_args` and `stop_signal`, and checking the command.
+
+A command is a line with placeholders, such as `python train.py --lr {lr}`. The checks make sure
+that the placeholders match the spec's parameters.
+"""
 
 import re
 import shlex
@@ -12,7 +16,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.errors import nearest, suggestion
-from lengen_hpc.spec.blocks import Setting, SpecBlock, spread
+from lengen_hpc.spec.blocks import Setting, SpecBlock
 from lengen_hpc.spec.document import (
     ErrorList,
     Items,
@@ -39,6 +43,7 @@ from lengen_hpc.sweep.command_line import (
     split,
 )
 from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.reserved_names import our_name
 
 SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|[12&]?>>?(&\d)?|<")
 QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
@@ -49,7 +54,7 @@ INTERPRETERS = ("python", "python3", "bash", "sh", "Rscript", "julia")
 
 @dataclass(frozen=True)
 class Program:
-    """What a spec says of its command."""
+    """The command that a spec runs, with its `resume_args`, `metrics` and `stop_signal`."""
 
     origin: Origin
     arguments: list[str]
@@ -57,7 +62,7 @@ class Program:
     metrics: dict[str, str | MetricRule | None]
     stop_signal: str | None
     parameters: Collection[str]
-    """The names to which the spec gives values."""
+    """The names of the parameters that the spec sets."""
 
     @cached_property
     def template(self) -> str:
@@ -65,25 +70,30 @@ class Program:
 
     @cached_property
     def names(self) -> list[str]:
-        """The parameters that have placeholders."""
-        ours = {DIR, *self.collective, *(it for it in PREVIOUS if it not in self.parameters)}
-        return [name for name in placeholders(self.template) if name not in ours]
+        """The names of the parameters that have a placeholder in the command, such as `{lr}`."""
+        built_in = {DIR, *self.collective, *set(PREVIOUS).difference(self.parameters)}
+        return [name for name in placeholders(self.template) if name not in built_in]
 
     @cached_property
     def collective(self) -> list[str]:
-        """Its placeholders that stand for all other parameters, as `{args}` does."""
-        return [n for n in placeholders(self.template) if n in PREFIXES.keys() - self.parameters]
+        """The command's placeholders that expand to all remaining parameters, such as `{args}`."""
+        available = PREFIXES.keys() - self.parameters
+        return [name for name in placeholders(self.template) if name in available]
 
     def content(self) -> dict[str, Any]:
-        """Return its keys of the spec."""
+        """Return the spec's `command`, `resume_args`, `metrics` and `stop_signal` as plain data."""
         optional = {"resume_args": self.resume_args, "metrics": to_jsonable_python(self.metrics)}
-        given = {key: value for key, value in optional.items() if value}
-        return {"command": self.arguments, **given, "stop_signal": self.stop_signal}
+        stated = {key: value for key, value in optional.items() if value}
+        return {"command": self.arguments, **stated, "stop_signal": self.stop_signal}
 
     def task_values(
         self, flags: Collection[str], settings: Mapping[str, Setting]
     ) -> dict[str, Any]:
-        """Return a task's fields of `CommandParams`. A null among `flags` has no option."""
+        """Return a task's command and the spelling of its values, as fields of `CommandParams`.
+
+        If a parameter is null, `--option {name}` is left out of the command. The exception is a
+        parameter in `flags`, whose values are options themselves: the option before it stays.
+        """
         passed = settings if self.collective else self.names
         values = {name: settings[name].typed for name in passed if name in settings}
         nulls = (name for name in values if values[name] is None and name not in flags)
@@ -101,7 +111,10 @@ class Program:
 
 
 def read_program(document: Section, parameters: Collection[str], errors: ErrorList) -> Program:
-    """Raise the errors so far if the command itself cannot be read."""
+    """Read a spec's `command` and its related keys.
+
+    If the command cannot be split into arguments, raise all the errors collected so far.
+    """
     origin, lines = document.entries["command"].origin, {}
     defaults = {"resume_args": "", "metrics": "", "stop_signal": "TERM"}
     entries = {key: Scalar(origin, text) for key, text in defaults.items()} | document.entries
@@ -117,99 +130,127 @@ def read_program(document: Section, parameters: Collection[str], errors: ErrorLi
 
 
 def flag_parameters(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> set[str]:
-    """Return the parameters whose values are options themselves, as in `amp: [--amp, null]`.
+    """Return the parameters whose values are command-line options, as in `amp: [--amp, null]`.
 
-    The option before such a parameter is not its own, and stays if it is null.
+    In `--verbose {amp}`, `--verbose` then does not belong to `amp`, and stays when `amp` is null.
+    A parameter that is always null could be of either sort, which may be recorded as an error.
     """
-    firsts: dict[str, set[str]] = defaultdict(set)
-    for key, row in (entry for block in blocks for entry in block.settings.items()):
-        for name, setting in (pair for each in row for pair in spread(key, each).items()):
+    first_words: dict[str, set[str]] = defaultdict(set)
+    for block in blocks:
+        for name, setting in block.named_settings():
             items = setting.typed if isinstance(setting.typed, list) else [setting.typed]
-            firsts[name] |= {str(item) for item in items[:1] if item is not None}
-    for name in (name for name in firsts if not firsts[name]):
-        for span in options_of(program.template, name):
-            option = split(program.template)[span[0]]
-            if len(span) > 1 and not _is_named_after(option, name):
-                errors.add(
-                    program.origin,
-                    f"{name} is only null, so it is not clear whether {option} goes with it; if "
-                    f"it does, write {option}={{{name}}}, and if not, put {{{name}}} elsewhere",
-                )
-    return {
-        name
-        for name, texts in firsts.items()
-        if any(OPTION.fullmatch(text.partition("=")[0]) and text != "-inf" for text in texts)
-    }
+            first_words[name] |= {str(item) for item in items[:1] if item is not None}
+    for name, words in first_words.items():
+        if not words:
+            _check_always_null(program, name, errors)
+    return {name for name, words in first_words.items() if any(map(_is_option, words))}
+
+
+def _is_option(word: str) -> bool:
+    return bool(OPTION.fullmatch(word.partition("=")[0])) and word != "-inf"
+
+
+def _check_always_null(program: Program, name: str, errors: ErrorList) -> None:
+    """Record an error if the option before an always-null placeholder may not belong to it."""
+    for indices in options_of(program.template, name):
+        option = split(program.template)[indices[0]]
+        if len(indices) > 1 and not _is_named_after(option, name):
+            errors.add(
+                program.origin,
+                f"{name} is only null, so it is not clear whether {option} takes it as a value; if "
+                f"it does, write {option}={{{name}}}, and if not, put {{{name}}} elsewhere",
+            )
 
 
 def _is_named_after(option: str, name: str) -> bool:
-    """Return whether the two share a word, as `--grad-clip` and `clip` do."""
-    option_words, words = (set(re.findall(r"[a-z\d]+", it.lower())) for it in (option, name))
+    """Return whether an option and a parameter share a word, as `--grad-clip` and `clip` do."""
+    option_words, words = (set(re.findall(r"[a-z\d]+", text.lower())) for text in (option, name))
     return bool(option_words & words)
 
 
 def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[str]:
-    """Return each parameter that these documents give a value."""
-    blocks: list[tuple[Node, bool]] = []
-    for entries in (document.entries for document in documents):
-        blocks += [
-            (it, True)
-            for key in ("grid", "include")
-            if key in entries
-            for it in items_of(entries[key])
-        ]
-        blocks += [(entries["params"], False)] if "params" in entries else []
-        if isinstance(block := entries.get("random"), Section) and "params" in block.entries:
-            blocks.append((block.entries["params"], True))
-    found = {name: origin for node, is_axis in blocks for name, origin in _names_in(node, is_axis)}
-    each = f"run_{EACH}" if EACH in found else EACH
-    for stages in (it.entries["stages"] for it in documents if "stages" in it.entries):
-        found = found | {k: it for k, it in _names_in_stages(stages, each) if k not in found}
-    for name in [name for name in found if not is_free(name)]:
-        kind = "is taken" if name in RESERVED else "cannot start with _"
-        errors.add(found[name], f"the name {name} {kind}; call the parameter something else")
-        raise errors.error()
-    return list(found)
+    """Return the name of every parameter that is given a value in a spec's files.
+
+    Raise an InputError if a name cannot be used for a command's parameter.
+    """
+    origins: dict[str, Origin] = {}
+    for document in documents:
+        origins.update(_names_in_first_stage(document))
+    each_key = our_name(EACH, origins)
+    for document in documents:
+        in_stages = dict(_names_in_stages(document.get("stages"), each_key))
+        for name, origin in in_stages.items():
+            origins.setdefault(name, origin)
+    for name, origin in origins.items():
+        if not is_free(name):
+            problem = "is taken by lengen_hpc" if name in RESERVED else "cannot start with _"
+            errors.add(origin, f"the name {name} {problem}; call the parameter something else")
+            raise errors.error()
+    return list(origins)
 
 
 def check_program(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> None:
-    """Record each placeholder without a value, and each swept parameter without a placeholder.
+    """Record mistakes in a spec's command, such as a placeholder that matches no parameter.
 
-    The first of the blocks is `params`.
+    `blocks` has the spec's `params` first, and then all the blocks that sweep parameters.
     """
-    used, axes = program.names, blocks[1:]
-    named = [name for it in blocks for name in (*it.origins(), *it.unreadable)]
-    unknown = [name for name in used if name not in named]
+    _check_placeholders(program, blocks, errors)
+    _check_collective_placeholders(program, errors)
+    _check_script_exists(program, errors)
+
+
+def _check_placeholders(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> None:
+    """Record placeholders that have no parameter, and swept parameters with no placeholder."""
+    parameters = [name for block in blocks for name in (*block.origins(), *block.unreadable)]
+    unknown = [name for name in program.names if name not in parameters]
     for name in unknown:
-        hint = suggestion(name, dict.fromkeys([*named, DIR, "args", "overrides", PREVIOUS[0]]))
-        errors.add(program.origin, f"command has {{{name}}}, which is no parameter; {hint}")
-    meant = {nearest(name, named) for name in unknown}
-    for block in () if program.collective else axes:
+        hint = suggestion(name, dict.fromkeys([*parameters, DIR, "args", "overrides", "previous"]))
+        errors.add(program.origin, f"command has {{{name}}}, which is not a parameter; {hint}")
+    if program.collective:
+        return
+    # A misspelled placeholder has its own error already.
+    misspelled = {nearest(name, parameters) for name in unknown}
+    for block in blocks[1:]:
         for name, origin in block.origins().items():
-            if name not in (*used, *meant):
-                message = f"{name} is swept, but the command has no {{{name}}} and no {{args}}"
-                errors.add(origin, f"{message} to make a difference")
+            if name not in program.names and name not in misspelled:
+                errors.add(
+                    origin,
+                    f"{name} is swept, but the command has no {{{name}}} and no {{args}}, so the "
+                    "program would never get its value; add one of the two",
+                )
+
+
+def _check_collective_placeholders(program: Program, errors: ErrorList) -> None:
+    """Record an error if `{args}` or `{overrides}` is not a whole argument of the command."""
     for name in program.collective:
-        if name not in map(sole_placeholder, program.arguments) or any(
-            f"{{{name}}}" in each.replace("{{", "") and not sole_placeholder(each)
-            for each in program.arguments
-        ):
-            message = f"{{{name}}} stands for several arguments, so it must be one of the command's"
-            errors.add(program.origin, f"{message}, with nothing joined to it")
-    first, script, *_ = [*program.arguments, ""]
-    is_script = first in INTERPRETERS and script.endswith(SCRIPT_SUFFIXES) and "{" not in script
-    if is_script and not Path(script).is_file():
+        is_whole_argument = name in map(sole_placeholder, program.arguments)
+        is_joined = any(
+            f"{{{name}}}" in argument.replace("{{", "") and not sole_placeholder(argument)
+            for argument in program.arguments
+        )
+        if is_joined or not is_whole_argument:
+            errors.add(
+                program.origin,
+                f"{{{name}}} stands for several arguments, so it must be a separate word in "
+                "`command`, with nothing joined to it",
+            )
+
+
+def _check_script_exists(program: Program, errors: ErrorList) -> None:
+    executable, script, *_ = [*program.arguments, ""]
+    is_script = executable in INTERPRETERS and script.endswith(SCRIPT_SUFFIXES)
+    if is_script and "{" not in script and not Path(script).is_file():
         match = nearest(script, [str(path) for path in Path(script).parent.glob("*.*")])
         hint = f"; did you mean {match}?" if match else ""
-        errors.add(program.origin, f"command runs {script}, which {Path.cwd()} does not have{hint}")
+        errors.add(program.origin, f"command runs {script}, which is not in {Path.cwd()}{hint}")
 
 
 def check_values(program: Program, tasks: Sequence[Params], errors: ErrorList) -> None:
-    """Record each placeholder that only some tasks have a value for."""
+    """Record an error for each placeholder of the command that some task has no value for."""
     for name in program.names:
         if any(name not in task.model_fields_set for task in tasks):
-            message = f"command has {{{name}}}, which some tasks give no value; add one to params"
-            errors.add(program.origin, message)
+            message = f"command has {{{name}}}, but some tasks have no value for it"
+            errors.add(program.origin, f"{message}; give it a default in params")
 
 
 def _arguments(node: Node, *, is_command: bool) -> list[str]:
@@ -223,13 +264,17 @@ def _arguments(node: Node, *, is_command: bool) -> list[str]:
             raise ValueError(f"cannot be split into arguments: {str(error).lower()}") from None
         bare = QUOTED.sub("quoted", text).split()
         if operator := next(filter(SHELL_OPERATOR.fullmatch, bare), None):
-            raise ValueError(f"has {operator}, and runs without a shell; put that in a script")
+            raise ValueError(
+                f"has {operator}, but runs without a shell; move the line into a shell script"
+            )
     else:
-        raise ValueError("must be a line, or a list of arguments; put a line with `: ` in quotes")
+        raise ValueError(
+            "must be one line or a list of arguments; if the line has `: `, put it in quotes"
+        )
     if is_command and not arguments:
         raise ValueError("is empty")
     if is_command and re.match(r"\w+=", arguments[0]):
-        raise ValueError(f"runs without a shell; write `env {arguments[0]} ...`")
+        raise ValueError(f"runs without a shell; to set a variable, write `env {arguments[0]} ...`")
     try:
         placeholders(shlex.join(arguments))
     except ValueError as error:
@@ -241,9 +286,11 @@ def _argument(node: Node) -> str:
     if isinstance(node, Scalar):
         return node.text
     # Without quotes, YAML reads `{lr}` as a mapping.
-    if isinstance(node, Section) and [*map(is_blank, node.entries.values())] == [True]:
-        return f"{{{next(iter(node.entries))}}}"
-    raise ValueError(f"has an argument that is no text, at {node.origin}; put it in quotes")
+    if isinstance(node, Section) and len(node.entries) == 1:
+        ((name, value),) = node.entries.items()
+        if is_blank(value):
+            return f"{{{name}}}"
+    raise ValueError(f"has an argument that is not text, at {node.origin}; put it in quotes")
 
 
 def _read_signal(node: Node, errors: ErrorList) -> str | None:
@@ -255,18 +302,33 @@ def _read_signal(node: Node, errors: ErrorList) -> str | None:
     return name
 
 
-def _names_in_stages(stages: Node, each: str) -> Iterator[tuple[str, Origin]]:
-    for stage in (item for item in items_of(stages) if isinstance(item, Section)):
-        entries = {key: with_placeholder(node) for key, node in stage.entries.items()}
-        yield from _names_in(entries.pop(each, Scalar(stage.origin, "")), is_axis=False)
-        yield from _names_in(Section(stage.origin, entries), is_axis=False)
+def _names_in_first_stage(document: Section) -> Iterator[tuple[str, Origin]]:
+    for key in ("grid", "include"):
+        for block in items_of(document.get(key)):
+            yield from _names_in(block, is_axis=True)
+    yield from _names_in(document.get("params"), is_axis=False)
+    if isinstance(random := document.get("random"), Section):
+        yield from _names_in(random.get("params"), is_axis=True)
+
+
+def _names_in_stages(stages: Node, each_key: str) -> Iterator[tuple[str, Origin]]:
+    for stage in items_of(stages):
+        if isinstance(stage, Section):
+            entries = {key: with_placeholder(node) for key, node in stage.entries.items()}
+            if each_key in entries:
+                yield from _names_in(entries.pop(each_key), is_axis=False)
+            yield from _names_in(Section(stage.origin, entries), is_axis=False)
 
 
 def _names_in(node: Node, is_axis: bool, prefix: str = "") -> Iterator[tuple[str, Origin]]:
-    for key, child in node.entries.items() if isinstance(node, Section) else ():
+    """Yield each parameter that a block sets, with its line. Nested keys get dotted names."""
+    if not isinstance(node, Section):
+        return
+    for key, child in node.entries.items():
         if isinstance(child, Section) and not looks_like_range(child):
             yield from _names_in(child, is_axis, f"{prefix}{key}.")
         elif is_axis and is_list_of_mappings(child):
-            yield from (it for item in items_of(child) for it in _names_in(item, is_axis, prefix))
+            for bundle in items_of(child):
+                yield from _names_in(bundle, is_axis, prefix)
         else:
             yield prefix + key, child.origin

@@ -1,4 +1,7 @@
-"""Reading a spec's `metrics`: where a command's metrics are, and which value of each counts."""
+"""Reading a spec's `metrics`, which says how to find a command's results in its output.
+
+Each metric may have a regular expression, and may take its last, lowest or highest value.
+"""
 
 import re
 from typing import cast, get_args
@@ -9,13 +12,21 @@ from lengen_hpc.sweep.command import MetricRule, Take
 
 
 def read_metrics(node: Node, errors: ErrorList) -> dict[str, str | MetricRule | None]:
-    """Return the metrics as `CommandParams.metric_patterns` has them."""
+    """Return the rule of each metric, by name.
+
+    If a metric's last value counts, its rule is only the regular expression, or None for a metric
+    that the command writes to a file.
+    """
     if isinstance(node, Items) and all(isinstance(item, Scalar) for item in node.items):
         return {item.text: None for item in node.items if isinstance(item, Scalar)}
     metrics: dict[str, str | MetricRule | None] = {}
     for name, child in entries_of(node, "metrics", errors).items():
         if name == "step":
-            errors.add(child.origin, "a metric cannot be called step; in a pattern, (?P<step>) is")
+            errors.add(
+                child.origin,
+                "a metric cannot be called step; to capture the step, put (?P<step>...) in "
+                "another metric's pattern",
+            )
         metric = _read_metric(child, f"metrics.{name}", errors)
         metrics[name] = metric.pattern if metric.take == "last" else metric
     return metrics
@@ -23,7 +34,8 @@ def read_metrics(node: Node, errors: ErrorList) -> dict[str, str | MetricRule | 
 
 def _read_metric(node: Node, label: str, errors: ErrorList) -> MetricRule:
     texts = {}
-    for key, child in (node.entries if isinstance(node, Section) else {"pattern": node}).items():
+    entries = node.entries if isinstance(node, Section) else {"pattern": node}
+    for key, child in entries.items():
         if key not in MetricRule.model_fields:
             hint = suggestion(key, MetricRule.model_fields)
             errors.add(child.origin, f"{label}.{key} is not a known key; {hint}")
@@ -47,7 +59,7 @@ def _fault_of_pattern(text: str) -> str | None:
         pattern = re.compile(text)
     except re.error as error:
         return f"is not a regular expression: {error}"
-    groups = pattern.groups - ("step" in pattern.groupindex)
+    groups = pattern.groups - 1 if "step" in pattern.groupindex else pattern.groups
     if groups > 1 and "value" not in pattern.groupindex:
-        return rf"has {groups} groups, and may have one, around the number, as in 'loss (\S+)'"
+        return rf"has {groups} groups; use only one, around the number, as in 'loss (\S+)'"
     return None

@@ -13,7 +13,7 @@ from lengen_hpc.sweep.command_line import NUMBER
 
 KEYS = ("from", "to", "step", "count", "log")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-# Of a value that no decimal is equal to, as with thirds.
+# A value with no exact decimal form, such as a third, keeps 12 digits.
 ROUNDING = Context(prec=12)
 
 
@@ -29,12 +29,18 @@ class Range:
 
     @classmethod
     def read(cls, node: Section) -> "Range":
-        """Raise an InputError whose message goes after the parameter's name."""
+        """Read a range from a YAML mapping, or raise an InputError.
+
+        The error's message has no subject: the caller puts the parameter's name before it.
+        """
         for key in node.entries.keys() - KEYS:
             raise InputError(f"has {key}, which is not a key of a range; {suggestion(key, KEYS)}")
         if not {"from", "to"} <= node.entries.keys():
             raise InputError("is a mapping, and so must be a range such as {from: 1, to: 5}")
-        texts = {key: it.text if isinstance(it, Scalar) else "" for key, it in node.entries.items()}
+        texts = {
+            key: value.text if isinstance(value, Scalar) else ""
+            for key, value in node.entries.items()
+        }
         if (is_log := FLAGS.get(texts.pop("log", "false").lower())) is None:
             raise InputError("has a log that is neither true nor false")
         numbers = {key: _number(key, text) for key, text in texts.items()}
@@ -42,8 +48,11 @@ class Range:
         step, count = numbers.get("step"), numbers.get("count")
         if step is not None and (count is not None or is_log):
             raise InputError(f"has both step and {'log' if count is None else 'count'}; keep one")
-        if count is not None and (count != count.to_integral() or count < 1 + (first != last)):
-            raise InputError("needs a count that is a whole number, of 2 or more for both ends")
+        min_count = 1 if first == last else 2
+        if count is not None and (count != count.to_integral() or count < min_count):
+            raise InputError(
+                "needs a count that is a whole number, and at least 2 to reach both ends"
+            )
         if is_log and min(first, last) <= 0:
             raise InputError("is logarithmic, so both its ends must be above 0")
         is_whole = all(set(texts[key]).isdisjoint(".eE") for key in ("from", "to"))
@@ -54,13 +63,11 @@ class Range:
         return self.step is not None or self.count is not None
 
     def size(self) -> int:
-        """Count the values, or raise an InputError if they cannot be listed."""
+        """Count the range's values. Raise an InputError if the range has no valid step or count."""
         has_fraction = any(end != end.to_integral() for end in (self.first, self.last))
         if not self.is_discrete and (self.is_log or has_fraction):
-            raise InputError("needs a count" + ("" if self.is_log else " or a step"))
-        if self.step == 0 or (
-            self.count is None and (self.last - self.first) / (self.step or 1) < 0
-        ):
+            raise InputError("needs a count" if self.is_log else "needs a count or a step")
+        if self.step == 0 or (self.count is None and (self.last - self.first) / self._step < 0):
             raise InputError(
                 f"never gets from {self.first} to {self.last} in steps of {self._step}"
             )
@@ -69,32 +76,42 @@ class Range:
             raise InputError(f"has more than {MAX_VALUES:,} values, which is the limit")
         return size
 
-    def texts(self, kind: type | None) -> list[str]:
-        """Return the values: of this kind, unless a step or a linear count gives fractions."""
+    def texts(self, number_type: type | None) -> list[str]:
+        """Return the range's values as text, formatted as `number_type`.
+
+        Values are formatted as floats instead of ints if the step or the count gives fractions. The
+        values of a logarithmic range of ints are rounded.
+        """
         if self.count is None:
-            values = [self.first + n * self._step for n in range(self.size())]
+            values = [self.first + index * self._step for index in range(self.size())]
         else:
-            between = (self._at(Decimal(n) / (self.count - 1)) for n in range(1, self.size() - 1))
+            shares = (Decimal(index) / (self.count - 1) for index in range(1, self.size() - 1))
+            between = map(self._at, shares)
             values = [self.first, *map(ROUNDING.plus, between), self.last][: self.count]
-        if kind is int and self.is_log:
-            values[1:-1] = (each.to_integral() for each in values[1:-1])
+        if number_type is int and self.is_log:
+            values[1:-1] = (value.to_integral() for value in values[1:-1])
             if (distinct := len(set(values))) < len(values) and self.first != self.last:
                 raise InputError(
                     f"has only {distinct} different whole numbers among its {len(values)} values; "
                     f"lower the count, or write {self.first}.0 if fractions are meant"
                 )
-        has_fraction = any(each != each.to_integral() for each in values)
-        return [_text(each, float if kind and has_fraction else kind) for each in values]
+        if number_type and any(value != value.to_integral() for value in values):
+            number_type = float
+        return [_text(value, number_type) for value in values]
 
-    def draw(self, share: Decimal, kind: type | None, digits: int) -> str:
-        """Return the value at this share of the way, from 0 to just below 1."""
+    def draw(self, share: Decimal, number_type: type | None, digits: int) -> str:
+        """Return the value that lies the fraction `share` of the way through the range, as text.
+
+        `share` is in [0, 1). A float is rounded to about `digits` significant digits.
+        """
         low, high = sorted([self.first, self.last])
-        if kind is int:  # Each whole number stands for all up to the next, so the last counts too.
+        if number_type is int:
+            # The value is rounded down, so the range is extended by 1 to include `high`.
             return str(math.floor(_between(low, high + 1, share, self.is_log)))
         value = _between(low, high, share, self.is_log)
         scale = min(value, high - low) if self.is_log else high - low
         rounded = round(value, digits - 1 - scale.adjusted()) if scale else value
-        return _text(min(max(rounded, low), high), kind)
+        return _text(min(max(rounded, low), high), number_type)
 
     @property
     def _step(self) -> Decimal:
@@ -102,7 +119,7 @@ class Range:
 
     def _at(self, share: Decimal) -> Decimal:
         value = _between(self.first, self.last, share, self.is_log)
-        # What is left of 0 after rounding would otherwise be kept as a tiny number.
+        # Without rounding, a value that should be 0 could come out as a tiny number.
         return value if self.is_log else round(value, 20 - (self.last - self.first).adjusted())
 
 
@@ -120,7 +137,7 @@ def _number(key: str, text: str) -> Decimal:
     return Decimal(text) if float(text) else Decimal(0)
 
 
-def _text(value: Decimal, kind: type | None) -> str:
-    if kind is float:
+def _text(value: Decimal, number_type: type | None) -> str:
+    if number_type is float:
         return repr(float(value))
     return str(int(value)) if value == value.to_integral() else str(value)

@@ -20,9 +20,10 @@ TIME_FORMS = (
 
 
 def parse_memory(text: object) -> str:
-    """Convert an amount such as `16GB` or `1.5 GiB` to sbatch's form, in whole M or G."""
+    """Convert an amount of memory such as `1.5 GiB` to sbatch's form, such as `1536M`."""
     match = re.fullmatch(rf"({NUMBER}) ?([KMGT])I?B?", str(text).upper())
-    if not match or not (megabytes := math.ceil(Decimal(match[1]) * MEGABYTES[match[2]])):
+    megabytes = math.ceil(Decimal(match[1]) * MEGABYTES[match[2]]) if match else 0
+    if not megabytes:
         raise ValueError("must be an amount above zero with its unit, such as 16G or 500M")
     return format_memory(megabytes)
 
@@ -32,12 +33,12 @@ def format_memory(megabytes: int) -> str:
 
 
 def megabytes_of(memory: str) -> int:
-    """Convert an amount that `parse_memory` has returned to megabytes."""
+    """Convert an amount of memory in sbatch's form, such as `16G`, to megabytes."""
     return int(int(memory[:-1]) * MEGABYTES[memory[-1]])
 
 
 def parse_minutes(text: object) -> int:
-    """Convert a time in one of SLURM's forms, or such as `1h30m`, to minutes, rounding up."""
+    """Convert a time such as `4:00:00`, `2-12` or `1h30m` to minutes, rounding up."""
     if match := re.fullmatch(r"(\d+):(\d\d?)", str(text)):
         raise ValueError(
             f"SLURM would read as {match[1]} minutes; "
@@ -65,13 +66,13 @@ class Resources(BaseModel):
     """None uses the site's default."""
     time: Minutes = 60
     tasks_per_gpu: int = Field(default=1, ge=1)
-    """How many tasks share a GPU. It has no effect without one."""
+    """How many tasks share a GPU. Ignored if the tasks ask for no GPU."""
 
     def changed(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
     def per_job(self) -> Self:
-        """Return the resources of a job, which cover all the tasks that share its GPU."""
+        """Return what a job asks for: the CPUs and memory of all the tasks that share its GPU."""
         tasks = self.tasks_per_gpu if self.gpus else 1
         mem = self.mem and format_memory(megabytes_of(self.mem) * tasks)
         return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)

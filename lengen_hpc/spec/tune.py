@@ -1,4 +1,4 @@
-"""A spec's `tune` block."""
+"""Reading a spec's `tune`: choosing hyperparameters by successive halving."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,17 +9,22 @@ from lengen_hpc.formatting import listed
 from lengen_hpc.spec.blocks import SpecBlock
 from lengen_hpc.spec.document import ErrorList, Node, Section, is_blank
 from lengen_hpc.spec.grid import Grid
+from lengen_hpc.spec.random_search import RANDOM_AXIS
 from lengen_hpc.spec.values import read_model
 from lengen_hpc.sweep.comparability import Measurement, differences, measurement_of
 from lengen_hpc.sweep.metrics import DIRECTIONS, split_goal
 from lengen_hpc.sweep.params import Params, is_seed
 
 RANDOM = "random"
-"""In `over`, this stands for all the parameters that the spec's `random` draws."""
+"""In `tune.over`, this word stands for all the parameters that the spec's `random` draws."""
 
 
 class Tune(BaseModel):
-    """Asks for the best values of `over`, by successive halving along the axis `budget`."""
+    """A request to find the best values of the parameters `over`, by successive halving.
+
+    Each round keeps the best 1/`factor` of the candidates, and moves on to the next larger value of
+    the axis `budget`.
+    """
 
     over: list[str] = Field(default_factory=list)
     budget: str = ""
@@ -29,80 +34,89 @@ class Tune(BaseModel):
 
     @property
     def names(self) -> list[str]:
-        """The parameters in which the tasks of one configuration differ, seeds aside."""
+        """The tuned parameters and the budget parameter."""
         return [*self.over, self.budget]
 
 
 def read_tune(node: Node, grid: Grid, tasks: Sequence[Params], errors: ErrorList) -> Tune | None:
-    """`tasks` are those of stage 0."""
+    """Read and check a spec's `tune`, or return None. `tasks` are the first stage's tasks."""
     if is_blank(node):
         return None
     tune = read_model(Tune, node, "tune", errors)
     if not tasks or not isinstance(node, Section) or grid.axes.unreadable:
         return None  # There is an error already.
     axes = {key: SpecBlock(node.origin, {key: row}) for key, row in grid.axes.settings.items()}
-    # An axis of bundles, such as the random draws, moves several parameters.
-    moved = {key: list(axis.origins()) for key, axis in axes.items()}
-    if RANDOM not in moved:  # A parameter of that name keeps its meaning.
-        drawn = [name for key in moved if key.startswith(f"{RANDOM} ") for name in moved[key]]
-        moved |= {RANDOM: drawn} if drawn else {}
-    tune.over = list(dict.fromkeys(name for it in tune.over for name in moved.get(it, [it])))
+    # An axis may set several parameters, and `over` may name such an axis to tune them all.
+    names_by_axis = {key: list(axis.origins()) for key, axis in axes.items()}
+    if names_by_axis.get(RANDOM_AXIS):
+        # A parameter called `random` keeps its meaning.
+        names_by_axis.setdefault(RANDOM, names_by_axis[RANDOM_AXIS])
+    over = [name for key in tune.over for name in names_by_axis.get(key, [key])]
+    tune.over = list(dict.fromkeys(over))
     tune.by = _with_direction(tune.by, grid, tasks[0])
-    for key, message in list(_mistakes(tune, grid, moved)) or _unlike(tune, grid, tasks):
+    mistakes = list(_mistakes(tune, grid, names_by_axis))
+    for key, message in mistakes or _incomparable(tune, grid, tasks):
         errors.add(node.entries.get(key, node).origin, message)
     return tune
 
 
-def _unlike(tune: Tune, grid: Grid, tasks: Sequence[Params]) -> Iterator[tuple[str, str]]:
-    """Yield a mistake if the candidates of a round would be tested differently."""
+def _incomparable(tune: Tune, grid: Grid, tasks: Sequence[Params]) -> Iterator[tuple[str, str]]:
+    """Yield a key of `tune` and an error message if competing candidates are tested differently."""
     metric = split_goal(tune.by)[1]
     swept = {name for block in (grid.axes, *grid.include) for name in block.origins()}
-    others = [name for name in swept if name not in tune.over]
+    untuned = [name for name in swept if name not in tune.over]
     rounds: dict[object, list[list[Measurement]]] = {}
     for params in tasks:
-        key = tuple(params.comparable_value(vars(params).get(name)) for name in others)
+        key = tuple(params.comparable_value(vars(params).get(name)) for name in untuned)
         rounds.setdefault(key, []).append([measurement_of(grid.study, params, metric)])
-    found = (differences(candidates, tune.over) for candidates in rounds.values())
-    if aspects := next(filter(None, found), None):
-        advice = "choose by another metric, or give them all the same test"
-        yield "by", f"{metric} cannot rank candidates that differ in {listed(aspects)}; {advice}"
+    for candidates in rounds.values():
+        if aspects := differences(candidates, tune.over):
+            problem = f"{metric} cannot rank candidates that differ in {listed(aspects)}"
+            yield "by", f"{problem}; choose by another metric, or give them all the same test"
+            return
 
 
 def _with_direction(goal: str, grid: Grid, example: Params) -> str:
-    """Fill in the study's metric if none is given, and the direction that it declares."""
+    """Complete `tune.by` to `min:METRIC` or `max:METRIC`, from the study's declarations.
+
+    If the study does not declare which way is better, return the metric alone.
+    """
     direction, metric = split_goal(goal or grid.study.tuning_metric(example) or "")
-    declared = {each.name: each.better for each in grid.study.declared_metrics(example)}
+    declared = {entry.name: entry.better for entry in grid.study.declared_metrics(example)}
     direction = direction or DIRECTIONS.get(declared.get(metric))
     return f"{direction}:{metric}" if direction else metric
 
 
-def _mistakes(tune: Tune, grid: Grid, moved: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
-    """Yield each mistake with the key of the block that it is about."""
-    swept = list(dict.fromkeys(name for names in moved.values() for name in names))
+def _mistakes(
+    tune: Tune, grid: Grid, names_by_axis: dict[str, list[str]]
+) -> Iterator[tuple[str, str]]:
+    """Yield each mistake in a spec's `tune`, as the key at fault and an error message."""
+    swept = list(dict.fromkeys(name for names in names_by_axis.values() for name in names))
     if not tune.over:
         yield "over", "tune needs the parameters to choose, as in `over: [lr]`"
     for name in tune.over:
         if name == RANDOM and name not in swept:
-            yield "over", "tune.over has random, and the spec has no `random` block"
+            yield "over", "tune.over has random, but the spec has no `random` block"
         elif name not in swept:
             hint = suggestion(name, swept)
             yield "over", f"tune.over has {name}, which grid and random do not sweep; {hint}"
         elif is_seed(name) or name in grid.study.replicates:
-            yield "over", f"tune.over has {name}, and the best seed would flatter the result"
+            reason = "choosing the best seed would flatter the result"
+            yield "over", f"tune.over has {name}; remove it, since {reason}"
         elif name == tune.budget:
             yield "over", f"tune.over has {name}, which is also the budget"
-    for names in dict.fromkeys(
-        tuple(axis) for axis in moved.values() if set(axis) & set(tune.over)
-    ):
-        if others := [name for name in names if name not in tune.over]:
-            yield "over", f"tune.over also needs {listed(others)}, as they change together"
+    for names in names_by_axis.values():
+        untuned = [name for name in names if name not in tune.over]
+        if untuned and len(untuned) < len(names):
+            reason = "parameters that change together must be tuned together"
+            yield "over", f"tune.over also needs {listed(untuned)}: {reason}"
 
     budgets = grid.axes.values().get(tune.budget, [])
     if not tune.budget:
         yield "budget", "tune needs the axis that sets a run's cost, as in `budget: max_iters`"
-    elif len(budgets) < 2 or not all(type(each) in (int, float) for each in budgets):
+    elif len(budgets) < 2 or not all(type(budget) in (int, float) for budget in budgets):
         advice = "give it two numbers or more in grid, as in [300, 900, 2700]"
-        yield "budget", f"tune.budget is {tune.budget}, which is no axis of numbers; {advice}"
+        yield "budget", f"tune.budget is {tune.budget}, which is not an axis of numbers; {advice}"
     elif is_seed(tune.budget):
         yield "budget", f"tune.budget is {tune.budget}, whose values have no order"
 

@@ -1,4 +1,4 @@
-"""Converting between a spec's text, the typed values of pydantic fields, and JSON."""
+"""Converting the text of a spec's values to the types of pydantic fields."""
 
 import math
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ MESSAGES = {
 
 
 class _Unreadable:
-    """The result of reading an invalid value. None will not do, since it can be a valid one."""
+    """Marks a value that could not be read. None cannot mark that, as None may be a valid value."""
 
 
 UNREADABLE = _Unreadable()
@@ -76,18 +76,27 @@ def is_untyped(model: type[BaseModel], field: str) -> bool:
 
 
 def takes_mapping(model: type[BaseModel], field: str) -> bool:
-    kinds = [] if is_untyped(model, field) else members(_field_type(model, field))
-    return any(is_mapping(each) or each is Any or is_dataclass(each) for each in kinds)
+    annotations = [] if is_untyped(model, field) else members(_field_type(model, field))
+    return any(
+        is_mapping(annotation) or annotation is Any or is_dataclass(annotation)
+        for annotation in annotations
+    )
 
 
 def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
-    """Split a node into values of `field`. A list deeper than the field's type has several."""
+    """Split a node into the separate values that it gives to the parameter `field`.
+
+    `[1, 2]` is two values for an int parameter, but one value for a list parameter.
+    """
     depth = list_depth(_field_type(model, field)) if field in model.model_fields else 0
     return node.items if isinstance(node, Items) and _depth(node) > depth else [node]
 
 
 def read_model(model: type[Model], node: Node, label: str, errors: ErrorList) -> Model:
-    """Read a model whose fields all have defaults, which replace any invalid values."""
+    """Read a YAML mapping as a pydantic model, all of whose fields must have defaults.
+
+    An invalid value is recorded in `errors`, and its field keeps the default.
+    """
     values = {}
     for key, child in entries_of(node, label or "the file", errors).items():
         path = f"{label}.{key}" if label else key
@@ -95,8 +104,8 @@ def read_model(model: type[Model], node: Node, label: str, errors: ErrorList) ->
             hint = suggestion(key, model.model_fields)
             errors.add(child.origin, f"{path} is not a known key; {hint}")
         elif get_origin(model.model_fields[key].annotation) is list:
-            (kind,) = item_types(model.model_fields[key].annotation)
-            items = [_read(kind, item, path, errors) for item in items_of(child)]
+            (annotation,) = item_types(model.model_fields[key].annotation)
+            items = [_read(annotation, item, path, errors) for item in items_of(child)]
             values[key] = [item for item in items if item is not UNREADABLE]
         elif (value := read_value(model, key, child, path, errors)) is not UNREADABLE:
             values[key] = value
@@ -109,56 +118,68 @@ def _field_type(model: type[BaseModel], name: str) -> Any:
     return Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
 
 
-def _adapter(kind: Any) -> TypeAdapter[Any]:
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
     # Keyed by identity, since `int | str` equals `str | int`, and not every type is hashable.
-    if id(kind) not in _adapters:
+    if id(annotation) not in _adapters:
         # Wrapped in a list, since a dataclass or model cannot be given a config directly.
-        _adapters[id(kind)] = kind, TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))
-    return _adapters[id(kind)][1]
+        _adapters[id(annotation)] = (
+            annotation,
+            TypeAdapter(list[annotation], config=ConfigDict(allow_inf_nan=False)),
+        )
+    return _adapters[id(annotation)][1]
 
 
 def _depth(node: Node) -> int:
     return 1 + max(map(_depth, node.items), default=0) if isinstance(node, Items) else 0
 
 
-def _read(kind: Any, node: Node, label: str, errors: ErrorList) -> Any:
-    """Read a value of this type, or return UNREADABLE."""
-    if isinstance(node, Scalar) and not list_depth(kind):
-        return _read_scalar(kind, node, label, errors)
-    if is_blank(node) and _accepts(kind, None):
+def _read(annotation: Any, node: Node, label: str, errors: ErrorList) -> Any:
+    """Read a node as the given type. If that fails, record an error and return UNREADABLE."""
+    if isinstance(node, Scalar) and not list_depth(annotation):
+        return _read_scalar(annotation, node, label, errors)
+    if is_blank(node) and _accepts(annotation, None):
         return None
-    content = _read_content(members(kind), node, label, errors)
+    content = _read_content(members(annotation), node, label, errors)
     try:
-        return content if content is UNREADABLE else _adapter(kind).validate_python([content])[0]
+        return (
+            content if content is UNREADABLE else _adapter(annotation).validate_python([content])[0]
+        )
     except ValidationError as error:
         errors.add(node.origin, f"{label} {_message(error.errors()[0], '')}")
         return UNREADABLE
 
 
-def _accepts(kind: Any, value: object) -> bool:
+def _accepts(annotation: Any, value: object) -> bool:
     try:
-        _adapter(kind).validate_python([value])
+        _adapter(annotation).validate_python([value])
     except ValidationError:
         return False
     return True
 
 
-def _read_content(kinds: list[Any], node: Node, label: str, errors: ErrorList) -> Any:
-    """Read a list or dict, with each item as its declared type, or return UNREADABLE."""
+def _read_content(annotations: list[Any], node: Node, label: str, errors: ErrorList) -> Any:
+    """Read a list or dict, converting each item to its declared type.
 
-    def read(kind: Any, child: Node, path: str) -> Any:
-        return untyped(child) if kind is Any else _read(kind, child, path, errors)
+    If any item is invalid, record an error and return UNREADABLE.
+    """
 
-    if not isinstance(node, Section) and (sequence := next(filter(is_sequence, kinds), None)):
+    def read(annotation: Any, child: Node, path: str) -> Any:
+        return untyped(child) if annotation is Any else _read(annotation, child, path, errors)
+
+    if not isinstance(node, Section) and (sequence := next(filter(is_sequence, annotations), None)):
         pairs = zip(cycle(item_types(sequence)), items_of(node))
-        items = [read(kind, item, label) for kind, item in pairs]
+        items = [read(annotation, item, label) for annotation, item in pairs]
         return UNREADABLE if UNREADABLE in items else items
-    if isinstance(node, Section) and (mapping := next(filter(is_mapping, kinds), None)):
+    if isinstance(node, Section) and (mapping := next(filter(is_mapping, annotations), None)):
         # Pydantic converts the keys, which JSON stores as text too.
-        _, kind = get_args(mapping) or (str, Any)
-        entries = {key: read(kind, each, f"{label}.{key}") for key, each in node.entries.items()}
+        _, annotation = get_args(mapping) or (str, Any)
+        entries = {
+            key: read(annotation, child, f"{label}.{key}") for key, child in node.entries.items()
+        }
         return UNREADABLE if UNREADABLE in entries.values() else entries
-    if isinstance(node, Section) and any(each is Any or is_dataclass(each) for each in kinds):
+    if isinstance(node, Section) and any(
+        annotation is Any or is_dataclass(annotation) for annotation in annotations
+    ):
         return untyped(node)
     errors.add(node.origin, f"{label} takes a single value")
     return UNREADABLE
@@ -169,7 +190,7 @@ def untyped(node: Node) -> Any:
     if isinstance(node, Items):
         return list(map(untyped, node.items))
     if isinstance(node, Section):
-        return {key: untyped(each) for key, each in node.entries.items()}
+        return {key: untyped(child) for key, child in node.entries.items()}
     if node.quoted:
         return node.text
     if NUMBER.fullmatch(node.text):
@@ -179,65 +200,64 @@ def untyped(node: Node) -> Any:
 
 
 def as_typed(node: Node) -> Any:
-    """Return a value with each scalar as its text, or as None if it is null."""
+    """Return a node's content exactly as the user typed it: scalars stay text, and null is None."""
     if isinstance(node, Items):
         return list(map(as_typed, node.items))
     if isinstance(node, Section):
-        return {key: as_typed(each) for key, each in node.entries.items()}
+        return {key: as_typed(child) for key, child in node.entries.items()}
     return None if is_blank(node) else node.text
 
 
 def _argument_value(node: Node) -> Any:
-    """Read what a command's parameter means, which is the same for `1e-3` and `0.001`."""
+    """Convert the text of a command's parameter to a value, so that `1e-3` equals `0.001`."""
     if isinstance(node, Items):
         return list(map(_argument_value, node.items))
     if isinstance(node, Section):
         return format_value(untyped(node))
     value = untyped(Scalar(node.origin, node.text))
     if isinstance(value, float) and not math.isfinite(value):
-        return node.text  # Such as the hash 1234e567.
+        return node.text  # A hash such as 1234e567 looks like a float, but overflows.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    # Quotes keep the spelling, as of "3.10".
+    # A quoted value stays text if converting it would change its spelling, as for "3.10".
     is_text = node.quoted and (value is None or format_value(value) != node.text)
     return node.text if is_text else value
 
 
-def _read_scalar(kind: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
+def _read_scalar(annotation: Any, node: Scalar, label: str, errors: ErrorList) -> Any:
     message = "has no value"
-    for candidate in chain(_candidates(node), _matching_choices(kind, node)):
+    for candidate in chain(_candidates(node), _matching_choices(annotation, node)):
         try:
-            return _adapter(kind).validate_python([candidate])[0]
+            return _adapter(annotation).validate_python([candidate])[0]
         except ValidationError as error:
             if candidate is not None:
                 message = f'is "{node.text}", which {_message(error.errors()[0], node.text)}'
-    if any(isinstance(mark, NamesComponent) for mark in get_args(kind)):
-        message += " (your own is MODULE:NAME)"
+    if any(isinstance(mark, NamesComponent) for mark in get_args(annotation)):
+        message += " (to use your own code, write MODULE:NAME)"
     errors.add(node.origin, f"{label} {message}")
     return UNREADABLE
 
 
-def _matching_choices(kind: Any, node: Scalar) -> Iterator[object]:
-    """Yield the Literal or Enum values that the text names or equals."""
+def _matching_choices(annotation: Any, node: Scalar) -> Iterator[object]:
+    """Yield the members of a Literal or Enum type that a scalar matches, by value or by name."""
     written = untyped(Scalar(node.origin, node.text))
-    for choice in choices(kind):
+    for choice in choices(annotation):
         value = choice.value if isinstance(choice, Enum) else choice
         is_equal = value == written and isinstance(value, bool) == isinstance(written, bool)
         if is_equal or (isinstance(choice, Enum) and choice.name == node.text):
             yield choice
-    # In another letter case, if only one choice is then meant.
-    spellings = [
-        (it, [it.name, it.value] if isinstance(it, Enum) else [it]) for it in choices(kind)
-    ]
-    alike = [
-        it for it, words in spellings if node.text.casefold() in (str(w).casefold() for w in words)
-    ]
-    if len(alike) == 1:
-        yield alike[0]
+    # Letter case is ignored too, as long as only one choice matches.
+    matches = []
+    for choice in choices(annotation):
+        spellings = [choice.name, choice.value] if isinstance(choice, Enum) else [choice]
+        if node.text.casefold() in (str(spelling).casefold() for spelling in spellings):
+            matches.append(choice)
+    if len(matches) == 1:
+        yield matches[0]
 
 
 def _candidates(node: Scalar) -> Iterator[object]:
-    """Yield the possible meanings of a scalar, the most likely first."""
+    """Yield the values that a scalar's text could stand for, the most likely first."""
     if is_blank(node):
         yield None
         if not node.text:

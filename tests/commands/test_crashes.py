@@ -1,4 +1,7 @@
-"""A Python that dies after giving a metric fails its task, whatever its shell script returns."""
+"""A task fails if a Python process crashes after reporting a metric.
+
+That holds even if the shell script that started the process exits with 0.
+"""
 
 import pytest
 
@@ -26,7 +29,7 @@ SCRIPTS = {
 }
 
 
-def test_only_the_death_of_one_that_gave_a_metric_counts(project):
+def test_a_crash_counts_only_in_a_process_that_reported_a_metric(project):
     project.add_programs("cat", "head")
     for name, text in PROGRAMS.items():
         project.write(name, text)

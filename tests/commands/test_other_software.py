@@ -1,4 +1,4 @@
-"""Programs that expect their values as typed, and the world as it is by hand."""
+"""Commands that run other software, such as Lightning, which must behave as if run by hand."""
 
 import importlib.util
 import json
@@ -94,8 +94,8 @@ def test_a_failed_attempts_files_are_no_result_and_only_an_edit_runs_it_again(pr
     spec = "command: python once.py {dir}\nmetrics: [x]"
     submit(spec, status=1)
     project.write("once.py", "print('x 1')")
-    for each in (spec, spec.replace("[x]", "{x: y}")):
-        submit(each, status=1)
+    for variant in (spec, spec.replace("[x]", "{x: y}")):
+        submit(variant, status=1)
         assert "exited with 0 and no x" in project.causes("mine")[0]
     assert len(runs(project)) == 2
     assert len(list(project.folder(0, "mine").glob("output/metrics.json*"))) == 2

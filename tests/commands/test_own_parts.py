@@ -44,14 +44,14 @@ def distinct(length, rng):
 
 @pytest.fixture
 def own(project):
-    """A project with the modules that the docs give."""
+    """Return a project that has the example modules from the docs."""
     for name, code in EXAMPLES.items():
-        project.write(name, code + PROBES * (name == "my_problems.py"))
+        project.write(name, code + PROBES if name == "my_problems.py" else code)
     project.preload_torch()
     return project
 
 
-def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
+def test_own_parts_survive_a_kill_and_are_scored_again_and_loaded(own):
     spec, held = own.spec("mine", "algorithmic", params=PARAMS, include=INCLUDE), own.marks / "held"
     (own.marks / "hold").touch()
     submit = own.start("submit", spec, "--workers", 1)
@@ -59,7 +59,8 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     os.kill(int(held.read_text()), signal.SIGKILL)
     own.release()
     submit.communicate()
-    assert any(each["first_step"] for number in (0, 1) for each in own.attempts(number, "mine"))
+    attempts = [*own.attempts(0, "mine"), *own.attempts(1, "mine")]
+    assert any(attempt["first_step"] for attempt in attempts)
     weights, scores = own.weights("mine"), own.table("mine", "by_length")
 
     reply = own.run("submit", spec, "--set", "test_max_length=12")
@@ -73,7 +74,7 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert set(written) <= {*map(str, range(50)), "BOS", "SEP", "PAD", "..."}
     assert len(list(own.marks.glob("exited-*"))) > 1, "a task's exit hooks must run"
 
-    # Old weights meet no new code.
+    # Weights are not loaded into code that has changed since they were trained.
     (weights_path,) = own.folder(0, "mine").glob("Final_*.pt")
     trained_with = (own.path / "my_models.py").read_text()
     own.write("my_models.py", trained_with + "SCALE = 2\n")
@@ -86,7 +87,7 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
         assert "my_models.py has changed" in own.run(*words, status=2).stderr
     own.write("my_models.py", trained_with)
 
-    # A checkpoint's word is not enough for an import, in its sweep or out of it.
+    # A module that only the checkpoint names is never imported, inside a sweep or outside.
     (path,) = own.folder(0, "mine").glob("Final_*.pt")
     own.write("other.py", "open('imported-other', 'w')")
     content = torch.load(path, weights_only=True)
@@ -105,5 +106,5 @@ def test_they_survive_a_kill_and_are_scored_again_and_loaded(own):
     assert [cell["difference"] for cell in json.loads(reply.stdout)["cells"]] == [0, 0]
 
 
-def test_the_pages_class_is_a_valid_problem(own):
+def test_the_class_in_the_docs_is_a_valid_problem(own):
     assert "->  _" in own.run("problems", "my_sequences:Lagged", "--set", "problem.lag=3").stdout

@@ -134,7 +134,7 @@ def test_a_hugging_face_trainer_resumes_across_two_time_limits(project, cluster)
     by_hand = [sys.executable, project.path / "finetune.py", "."]
     alone = subprocess.check_output(by_hand, cwd=whole, env=project.environment, text=True)
     cluster.drain()
-    endings = [each["ending"] for each in project.attempts(0, "mine")]
+    endings = [attempt["ending"] for attempt in project.attempts(0, "mine")]
     assert (endings, cluster.workers[0].restarts) == (["interrupted"] * 2 + ["done"], 2)
     assert project.column("loss") == [float(re.findall(r"'eval_loss': ([0-9.]+)", alone)[-1])]
 
@@ -150,7 +150,7 @@ def test_two_torchrun_tasks_at_once_do_not_clash_over_a_port(project):
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
 def test_after_our_signal_an_exit_with_0_is_an_interruption(project, cluster, name):
     project.site(max_attempts=1)
-    submit(project, SAVING + f"stop_signal: {name}" * (name != "SIGTERM"))
+    submit(project, SAVING if name == "SIGTERM" else f"{SAVING}stop_signal: {name}")
     for count in (1, 2):
         wait_for_starts(project, count)
         cluster.pass_time(490)
@@ -213,7 +213,8 @@ def test_cancelling_leaves_no_child_behind(project):
     wait_for_starts(project, 1)
     project.run("cancel", "mine")
     running.communicate()
-    assert [has_ended(int(it)) for it in (project.marks / "pids").read_text().split()] == [True] * 2
+    pids = (project.marks / "pids").read_text().split()
+    assert [has_ended(int(pid)) for pid in pids] == [True, True]
     assert project.states("mine") == ["cancelled"]
 
 
@@ -229,9 +230,8 @@ def test_a_local_task_that_outlives_its_time_is_named(project):
     wait_for_starts(project, 1)
     assert "perhaps hung" not in project.run("status", "mine", status=None).stdout
     path = project.folder(0, "mine") / "attempts/0001.json"
-    (task,) = (
-        it for it in psutil.Process(running.pid).children(True) if "saving.py" in str(it.cmdline())
-    )
+    children = psutil.Process(running.pid).children(True)
+    (task,) = (child for child in children if "saving.py" in str(child.cmdline()))
     task.parent().suspend()
     path.write_text(json.dumps(json.loads(path.read_text()) | {"started": "2020-01-01T00:00:00Z"}))
     named = next(line for line in running.stderr if "perhaps hung" in line)

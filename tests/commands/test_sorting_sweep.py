@@ -24,7 +24,7 @@ def small_spec(project, grid, **params):
 
 @pytest.fixture
 def submit(project, cluster):
-    """Runs a sweep to its end on the stand-in, whose jobs start with torch imported."""
+    """Return a helper that submits a sweep to the fake SLURM, and waits for it to end."""
     project.preload_torch()
     return lambda *arguments: project.run("submit", *arguments, "--wait")
 
@@ -122,7 +122,7 @@ def test_a_half_finished_sweep_keeps_its_columns_and_says_what_is_missing(projec
     assert "not finished: 3 (tasks 3-5)" in reply.stderr
     assert " torch" not in reply.stderr
     content = json.loads(reply.stdout)
-    assert [each["id"] for each in content["missing"]] == ["task_0003", "task_0004", "task_0005"]
+    assert [task["id"] for task in content["missing"]] == ["task_0003", "task_0004", "task_0005"]
     assert content["n_runs"] == 3
     assert all((project.path / name).is_file() for name in content["files"])
     cells = [(row["n_heads"], row["curriculum_iters"]) for row in project.table("small", "summary")]

@@ -64,7 +64,7 @@ def test_list_shows_every_sweep_that_can_be_read(project):
     assert '"broken" is left out' in reply.stderr
 
 
-def test_a_plain_pull_can_be_asked_without_the_studys_code_and_follows_the_source(
+def test_a_pulled_copy_can_be_analysed_without_the_studys_code_and_follows_the_source(
     project, tmp_path
 ):
     code = "def run(x: int = 0): return {'y': x, 'by_length': {'em': {20: 1.0, 40: x / 2}}}"

@@ -1,4 +1,4 @@
-"""Ordinary Python signatures, from the spec through the manifest to the call."""
+"""A function's typed arguments are read from a spec, stored, and passed to the function."""
 
 import math
 import sys
@@ -77,7 +77,7 @@ def module(tmp_path, monkeypatch):
 
 @pytest.fixture
 def calls(tmp_path, load):
-    """What the function is called with, once the tasks have been stored and read again."""
+    """Return a helper that stores a spec's tasks, runs them, and returns the calls' arguments."""
 
     def calls(function, text="", *overrides):
         loaded = load(f"study: signatures:{function}\n{text}", *overrides)
@@ -142,13 +142,14 @@ def test_dicts_lists_and_choices_are_axes(calls):
     text = """
     grid: {extra: [{a: 1, b: 2}, {b: 2, a: 1}, {a: 2}], sizes: [null, [1]], bits: [HALF, 32]}
     exclude: [{extra: {a: 2}}, {bits: 32}]"""
-    found = [(each["extra"], each["sizes"]) for each in calls("flat", text.replace("\n    ", "\n"))]
-    assert found == [({"a": 1, "b": 2}, None), ({"a": 1, "b": 2}, [1])]
+    got = [(call["extra"], call["sizes"]) for call in calls("flat", text.replace("\n    ", "\n"))]
+    assert got == [({"a": 1, "b": 2}, None), ({"a": 1, "b": 2}, [1])]
 
 
 def test_a_dataclass_that_was_stored_as_one_value_is_the_same_task(load):
     loaded = load("study: signatures:flat\nparams: {optim.lr: 2, optim.min_lr: 1}")
-    stored = {n: v for n, v in loaded.tasks[0].model_dump(mode="json").items() if "." not in n}
+    values = loaded.tasks[0].model_dump(mode="json")
+    stored = {name: value for name, value in values.items() if "." not in name}
     stored["optim"] = {"lr": 2, "min_lr": 1}
     assert read_params(loaded.study.params_class, stored, {}, {}) == (loaded.tasks[0], {})
 

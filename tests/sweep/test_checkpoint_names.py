@@ -1,3 +1,5 @@
+"""A checkpoint's file name holds its task's parameters, and can be read back."""
+
 import pytest
 
 from lengen_hpc.cluster.lookup import read_checkpoint_name
@@ -16,9 +18,8 @@ def test_every_task_of_a_full_spec_has_its_own_name_which_reads_back(stem):
         _, study, fields = read_checkpoint_name(name)
         assert (study, fields.pop("prefix"), fields.pop("step", None)) == (stem, "Final", step)
         assert fields.items() <= params.identity().items()
-        assert [each for each in tasks.values() if loaded.study.writes_checkpoint(each, name)] == [
-            params
-        ]
+        writers = [task for task in tasks.values() if loaded.study.writes_checkpoint(task, name)]
+        assert writers == [params]
 
 
 @pytest.mark.parametrize(

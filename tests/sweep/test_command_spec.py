@@ -115,7 +115,7 @@ def test_hydra_reads_what_was_typed_and_any_folder(text):
     content = {"command": "run {overrides} hydra.run.dir={dir}", "params": {"x": text}}
     arguments = load_content(content, [], "texts").tasks[0].arguments(f"/{text}")[1:]
     parsed = OverridesParser.create().parse_overrides(arguments)
-    assert [each.value() for each in parsed] == [text, f"/{text}"]
+    assert [override.value() for override in parsed] == [text, f"/{text}"]
 
 
 @pytest.mark.parametrize(
@@ -130,14 +130,17 @@ def test_hydra_reads_what_was_typed_and_any_folder(text):
         ("[1, 0.5]", "[1, .50]", False),
     ],
 )
-def test_only_another_python_literal_is_a_change(load, old, new, is_stale):
-    before, after = (load(f"command: run {{x}}\nparams: {{x: {it}}}").tasks[0] for it in (old, new))
+def test_a_new_spelling_makes_a_task_stale_only_if_it_is_another_python_literal(
+    load, old, new, is_stale
+):
+    (before,) = load(f"command: run {{x}}\nparams: {{x: {old}}}").tasks
+    (after,) = load(f"command: run {{x}}\nparams: {{x: {new}}}").tasks
     assert before.key() == after.key()
     assert bool(respelled(after, before.command_spelling)) == is_stale
-    assert bool(respelled(after, None)) == is_stale  # As a release stored it.
+    assert bool(respelled(after, None)) == is_stale  # A result with no stored spelling.
 
 
-def test_a_task_stored_without_its_spelling_gets_what_it_got(load):
+def test_a_task_stored_without_its_spelling_keeps_its_arguments(load):
     (task,) = load("command: run --a {a} b={b} {c}\nparams: {a: null, b: null, c: 2.0}").tasks
     stored = task.model_copy(update={"command_spelling": None})
     assert stored.arguments("/out") == ["run", "--a", "b=none", "2"]
@@ -171,13 +174,13 @@ def test_identity_is_the_command_and_the_values_that_it_gets(load):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("command: run {lrr}\ngrid: {lr: [1]}", "{lrr}, which is no parameter; did you mean lr?"),
+        ("command: run {lrr}\ngrid: {lr: [1]}", "which is not a parameter; did you mean lr?"),
         ("command: run {dri}", "did you mean dir?"),
         ("command: run\ngrid: {lr: [1, 2]}", "2: lr is swept"),
         ("command: run {a}\ninclude: [{a: 1}, {a: 2, b: 1}]", "b is swept"),
-        ("command: run {a} {b}\ninclude: [{a: 1}, {a: 2, b: 1}]", "some tasks give no value"),
-        ("command: run > log", "has >, and runs without a shell"),
-        ("command: cd x && run", "has &&, and runs without a shell"),
+        ("command: run {a} {b}\ninclude: [{a: 1}, {a: 2, b: 1}]", "some tasks have no value"),
+        ("command: run > log", "has >, but runs without a shell"),
+        ("command: cd x && run", "has &&, but runs without a shell"),
         ("command: A=1 run", "write `env A=1 ...`"),
         ("command: run 'a", "no closing quotation"),
         ("command: run {", "write {{ or }} for a brace"),
@@ -192,7 +195,7 @@ def test_identity_is_the_command_and_the_values_that_it_gets(load):
         ("command: run {v}\ngrid: {v: [3.1, 3.10]}", "v has both 3.1 and 3.10"),
         ("command: run {v}\ngrid: {b: [{v: 1}, {v: 1.0}]}", "v has both 1 and 1.0"),
         ("command: run {v}\ninclude: [{v: 3.1}, {v: 3.10}]", "v has both 3.1 and 3.10"),
-        ("command: run --fast {amp}\nparams: {amp: null}", "not clear whether --fast goes with"),
+        ("command: run --fast {amp}\nparams: {amp: null}", "not clear whether --fast takes it"),
         ("command: run x{args}\nparams: {a: 1}", "{args} stands for several arguments"),
         ("command: run {a}\ngrid: {a: {from: 1, to: 3, count: 5, log: true}}", "only 3 different"),
         ("command: run {a}\nrandom: {count: 2, params: {a: {from: 0, to: 1}}}", "only 0 and 1"),
@@ -208,5 +211,5 @@ def test_a_wrong_command_is_refused(refusal, tmp_path, spec, message):
 
 
 def test_a_built_in_study_says_that_it_uses_one_gpu(load):
-    with pytest.warns(LengenWarning, match="uses one GPU, and would hold 4"):
+    with pytest.warns(LengenWarning, match="uses one GPU, but resources.gpus asks for 4"):
         load("study: sorting\nresources: {gpus: 4}")

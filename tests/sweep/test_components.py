@@ -49,7 +49,7 @@ def write_module(tmp_path, monkeypatch):
 
 @pytest.fixture
 def submit(tmp_path, load):
-    """Stores a spec's tasks, as `submit` does."""
+    """Return a helper that stores a spec's tasks, as `submit` does, and reads the sweep back."""
     folder = SweepFolder(tmp_path, "spec")
 
     def submit(spec, *overrides):
@@ -76,7 +76,7 @@ def test_each_task_has_its_own_models_arguments_with_their_defaults(load):
 def test_a_dotted_key_applies_to_the_tasks_that_take_it_in_the_type_that_each_declares(load):
     small, _, large, *others = load(SPEC, "model.hidden=2,3", "model.kind=deep").tasks
     assert len(others) == 2
-    assert [repr(getattr(each, "model.hidden")) for each in (small, large)] == ["2", "2.0"]
+    assert [repr(getattr(task, "model.hidden")) for task in (small, large)] == ["2", "2.0"]
     assert getattr(large, "model.kind").name == "DEEP"
 
 
@@ -87,7 +87,7 @@ def test_a_default_that_is_written_out_is_the_same_task_whatever_else_the_sweep_
 
 def test_the_transformers_settings_make_no_more_tasks_of_another_model(load):
     tasks = load(SPEC, "position=rope,alibi", "n_layers=1,2").tasks
-    assert [each.model for each in tasks] == ["mine:small", "mine:large", *["transformer"] * 4]
+    assert [task.model for task in tasks] == ["mine:small", "mine:large", *["transformer"] * 4]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_the_transformers_settings_make_no_more_tasks_of_another_model(load):
         ("{model: mine:no_vocabulary}", "with an argument called vocab_size"),
         ("{model: mine:absent, model.hidden: 3}", "module 'mine' has no attribute 'absent'"),
         ("{model: absent:small}", "No module named 'absent'"),
-        ("{model: mine.small}", "'lstm' or 'deltanet' (your own is MODULE:NAME)"),
+        ("{model: mine.small}", "'lstm' or 'deltanet' (to use your own code, write MODULE:NAME)"),
         ("{position: mine:small}", "must be a subclass of lengen_hpc.training.positions.Positions"),
     ],
 )
@@ -122,7 +122,7 @@ def test_an_argument_is_refused_where_no_task_that_it_is_set_for_takes_it(refusa
 def test_a_setting_that_does_not_reach_the_model_is_named(load):
     with pytest.warns(LengenWarning) as caught:
         load("study: sorting\nparams: {model: mine:needy, model.sizes: [1, 2], n_embd: 32}")
-    unreached, unused = (str(each.message) for each in caught)
+    unreached, unused = (str(warning.message) for warning in caught)
     assert mentions(unreached, "n_embd", "mine:needy", "model.n_embd")
     assert mentions(unused, "no task", "n_embd")
 
@@ -133,7 +133,8 @@ def test_stored_tasks_keep_their_numbers_and_can_be_selected_by_argument(submit)
     sweep = submit(SPEC, "model=mine:large,lstm")
     assert [task.number for task in sweep.tasks] == [1, 3]
     assert submit(SPEC, "model=mine:large,lstm").version == sweep.version
-    assert [t.number for t in select_tasks(sweep, ["model.hidden=8"], among=sweep.all_tasks)] == [0]
+    selected = select_tasks(sweep, ["model.hidden=8"], among=sweep.all_tasks)
+    assert [task.number for task in selected] == [0]
 
 
 def test_a_setting_of_the_transformer_selects_no_other_model(submit):

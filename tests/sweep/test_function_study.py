@@ -1,3 +1,5 @@
+"""A plain function as a study: its parameters, its results and its default report."""
+
 import dataclasses
 import enum
 import math
@@ -126,7 +128,9 @@ def test_lists_and_enums_come_back_from_the_manifest_as_the_same_sweep(tmp_path,
 def test_the_default_summary_and_figure_average_over_seeds_alone(tmp_path, load):
     grid = "label: [a, b], depth: [10, null, 2], seed: [1, 3]"
     loaded = load(f"study: my_functions:run\ngrid: {{{grid}}}")
-    runs = made_up_runs(tmp_path, loaded, lambda p: ({"y": (p.depth or 0) + p.seed, "z": None}, {}))
+    runs = made_up_runs(
+        tmp_path, loaded, lambda params: ({"y": (params.depth or 0) + params.seed, "z": None}, {})
+    )
     lines = write_table(defaults.tables(runs)["summary"], tmp_path, "summary").read_text().split()
     assert lines[:4] == [
         "label,depth,mean_y,std_y,mean_z,std_z,n_runs,n_y,n_z",
@@ -134,7 +138,7 @@ def test_the_default_summary_and_figure_average_over_seeds_alone(tmp_path, load)
     ]
     axes = drawn(defaults.figures(runs))["summary"].axes[0]
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["2", "10", "null"]
-    assert [list(each.lines[0].get_ydata()) for each in axes.containers] == [[4, 12, 2]] * 2
+    assert [list(bars.lines[0].get_ydata()) for bars in axes.containers] == [[4, 12, 2]] * 2
 
 
 @pytest.mark.parametrize("metrics", [{"y": 1}, {}])

@@ -1,3 +1,5 @@
+"""Expanding `grid`, `exclude` and `include` into tasks, and `--set` and `--where`."""
+
 import pytest
 
 from lengen_hpc.errors import InputError

@@ -1,4 +1,4 @@
-"""`extends`."""
+"""A spec that builds on another spec with `extends`."""
 
 import pytest
 

@@ -45,7 +45,7 @@ def keys(loaded):
     ],
 )
 def test_a_range_gives_the_tasks_of_its_typed_values(load, name, span, typed):
-    ranged, listed = (load(f"{SORTING}grid: {{{name}: {each}}}") for each in (span, typed))
+    ranged, listed = (load(f"{SORTING}grid: {{{name}: {axis}}}") for axis in (span, typed))
     assert keys(ranged) == keys(listed)
     assert keys(load(SORTING, f"{name}={span}")) == keys(listed)
 

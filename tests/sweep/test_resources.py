@@ -1,3 +1,5 @@
+"""Parsing the amounts of time and memory in a spec's `resources`."""
+
 import pytest
 
 from lengen_hpc.spec.resources import parse_memory, parse_minutes

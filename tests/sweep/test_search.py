@@ -1,3 +1,5 @@
+"""The search for the smallest value that passes, and reading a spec's `search` block."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,10 +11,13 @@ SCORES = st.lists(st.floats(0, 1), min_size=1, max_size=4)
 
 
 def seeds_used(*curve, seeds=4):
-    """Each of `curve` is a score for all seeds, or a list of them."""
-    rows = (each if isinstance(each, list) else [each] * seeds for each in curve)
+    """Run a search, and return how many seeds it used at each value, and its answer.
+
+    Each item of `curve` is one value's score for all seeds, or a list with a score per seed.
+    """
+    rows = (score if isinstance(score, list) else [score] * seeds for score in curve)
     scores = search(dict(zip(LENGTHS, rows, strict=True)), 0.95).scores
-    return {k: len(each) for k, each in scores.items()}, smallest_passing(scores, 0.95)
+    return {value: len(row) for value, row in scores.items()}, smallest_passing(scores, 0.95)
 
 
 def test_low_scores_at_the_middle_and_the_largest_value_end_the_search():
@@ -57,9 +62,10 @@ def test_the_search_asks_for_the_same_runs_in_whatever_order_they_finish(rows, r
         known[value][seed] = whole[value][seed]
     ended = search(known, 0.95)
     assert ended == search(whole, 0.95)
-    assert ended.scores == {
-        v: run for v in known if (run := [s for s in known[v] if s is not None])
+    finished = {
+        value: [score for score in row if score is not None] for value, row in known.items()
     }
+    assert ended.scores == {value: row for value, row in finished.items() if row}
     assert all(
         ended.scores[value] == whole[value] for value in uncertain_values(ended.scores, 0.95)
     )

@@ -1,3 +1,5 @@
+"""Reading a spec file: the spellings that are accepted, and the error for each mistake."""
+
 import pytest
 
 from lengen_hpc import studies
@@ -158,7 +160,7 @@ def test_a_mistake_is_refused_with_its_line_and_cause(refusal, body, cause):
         (f"{HEAD}grid: &loop [*loop]", "an alias refers to itself"),
         (f"{HEAD}grid: {'[' * 2000}", "nested too deeply"),
         (f"{HEAD}grid: {'[' * 21}{']' * 21}", "nested too deeply"),
-        (f"{HEAD}a: &a [{'1, ' * 300}]\nb: [{'*a, ' * 300}]", "spec.yaml:3: it has over 50,000"),
+        (f"{HEAD}a: &a [{'1, ' * 300}]\nb: [{'*a, ' * 300}]", "spec.yaml:3: the YAML has over"),
         ("#" * 1_000_001, "larger than the limit"),
     ],
     ids=lambda value: str(value)[:30],

@@ -25,7 +25,7 @@ COMMAND = "command: python -c pass {args}\ngrid: {lr: [1, 2]}\n"
 
 @pytest.fixture
 def revise(load, tmp_path):
-    """Submit a spec, as far as its manifest, and read that again."""
+    """Return a helper that writes a spec's manifest, as `submit` does, and reads the sweep back."""
 
     def revise(text):
         folder = SweepFolder(tmp_path, "spec")
@@ -37,7 +37,7 @@ def revise(load, tmp_path):
     return revise
 
 
-def test_a_stage_has_the_stated_values_of_the_one_before_and_new_defaults(load):
+def test_a_stage_has_its_parents_stated_values_and_new_defaults(load):
     loaded = load(GRID + STAGES)
     assert loaded.parents == [None] * 4 + [0, 1, 2, 3] + [4, 4, 5, 5, 6, 6, 7, 7]
     last = loaded.tasks[-1]
@@ -53,9 +53,9 @@ def test_tasks_keep_their_numbers_as_stages_and_seeds_come_and_go(revise):
     assert [task.stored() for task in staged.tasks[:4]] == [task.stored() for task in plain.tasks]
     assert revise(GRID + STAGES).version == staged.version
     wider = revise((GRID + STAGES).replace("[1, 2]", "[1, 2, 3]"))
-    assert [it.stored() for it in wider.tasks[:16]] == [it.stored() for it in staged.tasks]
+    assert [task.stored() for task in wider.tasks[:16]] == [task.stored() for task in staged.tasks]
     assert len(wider.tasks) == 24
-    # Another stage 1 makes another stage 2, although that has the same values.
+    # A changed stage 1 gives new tasks in stage 2, although their own values are unchanged.
     other = revise(
         GRID
         + STAGES.replace("1000}", "1000, weight_decay: 0}").replace("]}", "], weight_decay: 0.01}")
@@ -67,7 +67,7 @@ def test_tasks_keep_their_numbers_as_stages_and_seeds_come_and_go(revise):
 def test_each_makes_a_stage_for_each_value_in_turn(load):
     stage = "{self_train: true, each: {train_max_length: {from: 11, to: 13}, lr: [3, 2, 1]}}"
     chain = load(f"{GRID}stages: [{stage}]", "position=none", "seed=1").tasks[1:]
-    assert [(it.train_max_length, it.lr, it.true_max_length) for it in chain] == [
+    assert [(task.train_max_length, task.lr, task.true_max_length) for task in chain] == [
         *((11, 3, 10), (12, 2, 10), (13, 1, 10))
     ]
 
@@ -138,7 +138,7 @@ def test_a_cycle_is_refused_with_its_line(refusal):
     (line,) = refusal(GRID.replace("n_embd: 8", f"init_from: {own}"))
     assert mentions(line, "spec.yaml:2:", "is no file", "use `stages`")
     (line,) = refusal(COMMAND + "params: {init: '{previous}/a.pt'}\nstages: [{lr: 3}]")
-    assert mentions(line, "spec.yaml:3:", "start from itself")
+    assert mentions(line, "spec.yaml:3:", "no earlier stage")
     assert mentions("\n".join(refusal(GRID + "stages: &again [*again]")), "spec.yaml:4")
 
 

@@ -16,7 +16,7 @@ grid: {lr: [1e-3, 2e-3], max_iters: [1, 3], seed: [1, 2], position: [none, rope]
 SCORES = st.lists(st.none() | st.floats(0, 9), min_size=2, max_size=2)
 
 
-def test_the_best_one_in_factor_goes_on_by_the_mean_over_seeds():
+def test_the_best_third_advances_by_its_mean_over_seeds():
     first = {0: [1, 9], 1: [4, 4], 2: [3, 3], 3: [7, 7]}
     rounds = halve(
         {1: first, 3: {0: None, 1: [1, 1], 2: [2, 2], 3: None}, 9: dict.fromkeys(first)}, 3
@@ -32,22 +32,21 @@ def test_the_next_best_goes_on_for_as_long_as_all_before_it_diverge():
     first = {0: [3], 1: [1], 2: [2], 3: [None]}
     assert halve({1: first, 9: {0: None, 1: [None], 2: None, 3: None}}, 4)[-1] == (9, [1, 2], False)
     assert halve({1: first, 9: {0: None, 1: [None], 2: [5], 3: None}}, 4)[-1] == (9, [2, 1], True)
-    # One that diverged at the small budget is not worth the large one.
+    # A candidate that diverged at the small budget is not worth the large one.
     assert halve({1: first, 9: {0: [None], 1: [None], 2: [None], 3: None}}, 4)[-1].is_complete
 
 
 @given(st.lists(st.lists(SCORES, min_size=3, max_size=3), min_size=1, max_size=9), st.randoms())
-def test_it_asks_for_the_same_runs_in_whatever_order_they_finish(candidates, rng):
-    whole = {budget: dict(enumerate(it[budget] for it in candidates)) for budget in range(3)}
+def test_halving_asks_for_the_same_runs_in_whatever_order_they_finish(candidates, rng):
+    whole = {budget: dict(enumerate(row[budget] for row in candidates)) for budget in range(3)}
     known = {budget: dict.fromkeys(whole[budget]) for budget in whole}
     while not (last := halve(known, 3)[-1]).is_complete:
         candidate = rng.choice(last.candidates)
         known[last.budget][candidate] = whole[last.budget][candidate]
     rounds = halve(whole, 3)
     assert halve(known, 3) == rounds
-    assert [sum(it is not None for it in known[n].values()) for n in known] == [
-        len(each.candidates) for each in rounds
-    ]
+    n_finished = [sum(scores is not None for scores in row.values()) for row in known.values()]
+    assert n_finished == [len(rung.candidates) for rung in rounds]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,7 @@ def test_it_asks_for_the_same_runs_in_whatever_order_they_finish(candidates, rng
         ),
     ],
 )
-def test_by_default_it_chooses_on_the_training_lengths(load, spec, by):
+def test_by_default_tune_chooses_on_the_training_lengths(load, spec, by):
     loaded = load(spec)
     assert loaded.spec.tune.by == by
     assert load_stored(loaded.spec, [], "spec").spec == loaded.spec
@@ -70,7 +69,7 @@ def test_by_default_it_chooses_on_the_training_lengths(load, spec, by):
     assert load(spec, "tune.factor=2").spec.tune.factor == 2
 
 
-def test_random_draws_are_tuned_as_wholes(load, refusal):
+def test_random_draws_are_tuned_together(load, refusal):
     drawn = (
         "random: {count: 4, params: {min_lr: {from: 0, to: 1e-4}, dropout: {from: 0, to: 0.5}}}\n"
     )
@@ -85,8 +84,8 @@ def test_random_draws_are_tuned_as_wholes(load, refusal):
 @pytest.mark.parametrize(
     ("block", "message"),
     [
-        ("{over: lr, budget: batch_size}", "batch_size, which is no axis"),
-        ("{over: lr, budget: position}", "position, which is no axis of numbers"),
+        ("{over: lr, budget: batch_size}", "batch_size, which is not an axis"),
+        ("{over: lr, budget: position}", "position, which is not an axis of numbers"),
         ("{over: lr, budget: seed}", "no order"),
         ("{over: lr}", "as in `budget: max_iters`"),
         ("{budget: max_iters}", "as in `over: [lr]`"),
