@@ -1,4 +1,8 @@
-"""`--out` of `plot`, `table` and `compare`, which replaces only what that command has written."""
+"""Writing the files of `plot`, `table` and `compare`, without overwriting a file of the user's.
+
+A command replaces a file only if `store.out_files` records that the same command wrote the file,
+and the file is unchanged since.
+"""
 
 from __future__ import annotations
 
@@ -8,48 +12,31 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.figures.images import IMAGE_OPTIONS, USUAL_FORMATS, write_figure
-from lengen_hpc.report.tables.export import write_table
+from lengen_hpc.report.tables.export import csv_text
 from lengen_hpc.store.files import write_text
-from lengen_hpc.store.out_files import record_out_files
+from lengen_hpc.store.out_files import is_as_written, record_out_files
 
 if TYPE_CHECKING:
     from lengen_hpc.report.figures.plots import PaperFigure
 
 PLOTS = "plots"
-STATISTICS = r"[^\n]*,(run_)?std,(run_)?n,(run_)?n_runs"
-CAPTION = r"\sby\s.+:\s(mean\s\S+\sstandard\sdeviation\sof|one\srun\sin\seach)\s"
-# Each must match a whole file, since a document may well have one of our tables in it.
-PLOT_NUMBERS = re.compile(rf"({STATISTICS}|a,b,improvement,[^\n]*)\r?\n.*", re.DOTALL)
-TABLES = re.compile(
-    rf"{STATISTICS},(run_)?best(,\w+)*\r?\n.*"
-    rf"|\\begin\{{table\}}(?=.*{CAPTION})((?!\\end\{{table\}}).)*\\end\{{table\}}\s*"
-    rf"|([^\n]+\n){{2,}}\n(?!\\)(?=.*{CAPTION})([^\n]+\n)+",
-    re.DOTALL,
-)
-VERDICTS = re.compile(
-    r"(?=.*Holm's\scorrection)"
-    r"(( [^\n]+\n)*(\| )?Rank (([^\n]+\n)+\n){5}([^\n]+\n)+"
-    r"|(\\begin\{table\}((?!\\end\{table\}).)*\\end\{table\}\s*){3})"
-    r'|\{\s*"metric":.*"pairs":.*"improvement":.*',
-    re.DOTALL,
-)
-IMAGES = re.compile(r".*Matplotlib.*", re.DOTALL)
 
 
 def write_cross_table(text: str, out: Path, root: Path) -> None:
-    _check_replaceable(out, TABLES, "table")
-    write_text(out, text)
-    record_out_files(root, [out])
+    """Write the output of `lengen table` to the file `out`."""
+    _write(text, out, root, "table")
 
 
 def write_verdict(text: str, out: Path, root: Path) -> None:
-    _check_replaceable(out, VERDICTS, "compare")
-    write_text(out, text)
-    record_out_files(root, [out])
+    """Write the output of `lengen compare --by` to the file `out`."""
+    _write(text, out, root, "compare")
 
 
 def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
-    """Write what `lengen plot` has drawn, and its numbers beside it."""
+    """Write a figure, and a CSV file of its numbers beside it. Return the paths, images first.
+
+    Without `out`, the files go to the folder `plots` under the sweep's `analysis` folder.
+    """
     from lengen_hpc.report.figures.plots import paper_style
 
     if out is None:
@@ -59,22 +46,32 @@ def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
         folder, stem, formats = out.parent, out.stem, [out.suffix[1:]]
     else:
         raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
-    _check_replaceable(numbers := folder / f"{stem}.csv", PLOT_NUMBERS, "plot")
+    csv_path, numbers = folder / f"{stem}.csv", csv_text(figure.numbers)
+    _check_replaceable(csv_path, root, "plot", numbers)
     if out:
-        # A figure of ours has its numbers beside it.
-        _check_replaceable(out, IMAGES if numbers.exists() else None, "plot")
+        _check_replaceable(out, root, "plot")
     with paper_style():
         images = write_figure(figure, folder, stem, formats)
-    files = [*images, write_table(figure.numbers, folder, stem)]
-    record_out_files(root, files if out else ())
-    return files
+    write_text(csv_path, numbers)
+    record_out_files(root, [*images, csv_path], "plot")
+    return [*images, csv_path]
 
 
-def _check_replaceable(path: Path, ours: re.Pattern[str] | None, command: str) -> None:
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
+def _write(text: str, out: Path, root: Path, command: str) -> None:
+    _check_replaceable(out, root, command, text)
+    write_text(out, text)
+    record_out_files(root, [out], command)
+
+
+def _check_replaceable(path: Path, root: Path, command: str, new_text: str = "") -> None:
+    """Raise an InputError if writing to `path` could lose something that the user made."""
+    if not path.exists():
         return
-    if not (ours and path.is_file() and ours.fullmatch(path.read_text("utf-8", "replace"))):
-        raise InputError(
-            f"this would replace {path}, which does not look as `{command}` wrote it; choose "
-            "another --out, or remove that first"
-        )
+    if path.is_file():
+        loses_nothing = path.read_bytes() in (b"", new_text.encode(errors="backslashreplace"))
+        if loses_nothing or is_as_written(root, path, command):
+            return
+    raise InputError(
+        f"this would replace {path}, which has been edited or is not on record as an output of "
+        f"`lengen {command}`; remove that file first, or choose another --out"
+    )

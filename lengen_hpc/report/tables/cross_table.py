@@ -17,7 +17,7 @@ from lengen_hpc.report.measurements import Rival, own_tests, unlike_in
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, Summary, all_cells, statistic_name, summarize
 from lengen_hpc.report.tables.decimals import format_of_means, printed
-from lengen_hpc.report.tables.export import csv_safe
+from lengen_hpc.report.tables.export import csv_text
 from lengen_hpc.report.tables.options import Bold
 from lengen_hpc.report.tables.rendering import LOWER_BOUND_NOTE, Cell, ShownTable
 from lengen_hpc.sweep.comparability import LENGTHS, describe
@@ -69,7 +69,7 @@ class CrossTable:
         )
 
     def as_csv(self) -> str:
-        return csv_safe(self.numbers).to_csv(index=False, lineterminator="\n")
+        return csv_text(self.numbers)
 
     def _caveats(self) -> Iterator[str]:
         if aspects := dict.fromkeys(chain(*self._unlike.values())):

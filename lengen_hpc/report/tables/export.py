@@ -28,6 +28,11 @@ def csv_safe(table: pd.DataFrame) -> pd.DataFrame:
     return safe.rename(columns=_as_text)
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """Return the text of the table's CSV file."""
+    return csv_safe(table).to_csv(index=False, lineterminator="\n")
+
+
 def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
     path = folder / f"{stem}.csv"
     with atomic_file(path) as file:
