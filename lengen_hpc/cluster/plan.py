@@ -159,6 +159,7 @@ class Plan:
         """Return the files that a group's jobs read, by name."""
         return encode_packs(
             Pack(
+                format=self.survey.journal.format,
                 study=self.sweep.spec.study,
                 code=group.code,
                 tasks=[self._task_to_run(number).stored() for number in pack],

@@ -17,7 +17,6 @@ from lengen_hpc.explain.mistakes import first_errors, mistake, scored_mask, sing
 from lengen_hpc.explain.remedies import Change, Offsets, offset_remedy, remedies_for
 from lengen_hpc.store.task_files import RESULT, FullResult
 from lengen_hpc.sweep.metrics import EXACT_MATCH
-from lengen_hpc.sweep.overriding import as_declared, without_clashes
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, per_test
 from lengen_hpc.sweep.study import Study
@@ -73,11 +72,10 @@ def subject_of(
             suggestion(test, filter(None, scores)) if len(scores) > 1 else "it has only the usual"
         )
         raise InputError(f"this task has not been scored on a test or part {test}; {hint}")
-    trained = as_declared(params).model_copy(update={"device": "auto"})
+    trained = cast(TrainedParams, params).model_copy(update={"device": "auto"})
     workspace = LoadingWorkspace(checkpoint)
     recipe = study.recipe(trained, workspace)
-    shared = cast(TrainedParams, without_clashes(trained))
-    first_moved, below = shared.first_offset_position, shared.max_positions
+    first_moved, below = trained.first_offset_position, trained.max_positions
     further = study.recipe_with_tests(trained, workspace).further_tests[test] if test else None
 
     def source_at(length: int) -> BatchSource:

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 from lengen_hpc.formatting import by_reason, command_line, count, task_list
 from lengen_hpc.policies.wanted import wanted
-from lengen_hpc.report.earlier_faults import earlier_faults
 from lengen_hpc.report.masking import mask_in_files
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
 from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result_file
-from lengen_hpc.sweep.params import INHERITED_LENGTHS
+from lengen_hpc.store.upgrade import faults
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 NOTES = "notes.txt"
 NOT_FINISHED, BLOCKED = "not finished", "an earlier stage has diverged"
 OTHER_SETTINGS = "scored with other evaluation settings"
-WITHOUT_INHERITED_LENGTHS = "scored as if its earlier stages' lengths were new to it"
 
 Finished = Sequence[tuple[Task, Result]]
 
@@ -100,7 +98,7 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
             missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
             dead_ends.update([task.number] if is_blocked else [])
         elif not result.is_current(task.params):
-            missing.append((task, _why_not_current(task, result)))
+            missing.append((task, faults.why_out_of_date(task, result) or OTHER_SETTINGS))
         else:
             finished.append((task, result))
             dead_ends.update([task.number] if result.diverged else [])
@@ -111,21 +109,16 @@ def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Ta
     ]
 
 
-def _why_not_current(task: Task, result: Result) -> str:
-    is_new = INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys()
-    return WITHOUT_INHERITED_LENGTHS if is_new else OTHER_SETTINGS
-
-
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
     """Return the lines of `notes.txt` that say how the runs are counted."""
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
     lines = [f"{note}: {task_list(tasks)}" for note, tasks in tasks_of.items()]
-    lines += earlier_faults(sweep, finished)
+    lines += faults.notes(sweep, finished)
     if missing:
         lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
-    if {OTHER_SETTINGS, WITHOUT_INHERITED_LENGTHS} & {reason for _, reason in missing}:
+    if {OTHER_SETTINGS, faults.WITHOUT_INHERITED_LENGTHS} & {reason for _, reason in missing}:
         verb = "score" if sweep.study.can_score_again else "run"
         lines.append(f"To {verb} those again: {command_line('submit', sweep.name)}")
     return lines

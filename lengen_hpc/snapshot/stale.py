@@ -24,9 +24,9 @@ from lengen_hpc.store.task_files import (
     read_result,
     since_last_fix,
 )
+from lengen_hpc.store.upgrade.parameters import once_ignored
 from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
-from lengen_hpc.sweep.overriding import IGNORING_VERSION, once_ignored
 
 Runs = Sequence[tuple[Task, Result]]
 
@@ -210,11 +210,7 @@ class Staleness:
         return [Change(SPELLING + name, *literals) for name, literals in found.items()]
 
     def _new_effects(self, task: Task) -> list[Change]:
-        if not (values := once_ignored(task.params)):
-            return []
-        useful = (each for each in read_attempts(self._sweep.path_of(task)) if each.was_useful)
-        if IGNORING_VERSION not in (each.packages.get("lengen_hpc") for each in useful):
-            return []
+        values = once_ignored(task.params, self._sweep.folder.path, task.folder)
         return [Change(EFFECT + name, "ignored", format_value(it)) for name, it in values.items()]
 
 

@@ -6,18 +6,18 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import Any, BinaryIO, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import printable
-from lengen_hpc.store.formats import FORMAT, check_format
+from lengen_hpc.store.formats import FIRST_FORMAT, check_format
 
 TEMPORARY = f".{'[0-9a-f]' * 32}.tmp"
 """The glob pattern of our temporary files, which a killed writer can leave behind."""
@@ -125,17 +125,46 @@ def last_lines(path: Path, count: int, most_bytes: int = TAIL_BYTES) -> list[str
 
 
 class Record(BaseModel):
-    """A JSON file with a format version."""
+    """A JSON file with a format version.
+
+    A kind of record that has changed sets `format` to `FORMAT`, and defines `from_format_1`.
+    """
 
     # Most commands use few kinds of record, and should not build the others at start-up.
     model_config = ConfigDict(defer_build=True)
 
-    format: int = FORMAT
+    format: int = FIRST_FORMAT
 
     @classmethod
     def read(cls, path: Path | str) -> Self | None:
-        """Read a record, or return None if the file does not exist."""
-        return read_record(path, cls.model_validate_json)
+        """Read a record. Return None if the file does not exist, and raise if it is damaged."""
+        content = read_if_exists(path)
+        if content is None:
+            return None
+        with suppress(ValueError):  # The slower way below says what is wrong.
+            record = cls._parse(content)
+            if "format" in record.model_fields_set and record.format == cls._own_format():
+                return record
+        return cls.from_stored(parse_stored(content, path), path)
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], path: Path | str) -> Self:
+        """Build a record from the JSON object in the file `path`, whatever its format."""
+        try:
+            if stored["format"] < cls._own_format():
+                stored = cls.from_format_1(stored, Path(path))
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            detail = error.errors()[0]
+            cause = ": ".join([*map(str, detail["loc"]), detail["msg"]])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"it does not have the structure of format {stored['format']} ({error})"
+        raise DamagedFileError(f"{path} is damaged: {cause}")
+
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
+        """Convert a JSON object of format 1 to the fields of this class, with `store.upgrade`."""
+        return stored
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"
@@ -143,43 +172,46 @@ class Record(BaseModel):
     def write(self, path: Path) -> None:
         write_bytes(path, self.encode())
 
-
-class PathRecord(Record):
-    """A record with file names, which need not be the valid UTF-8 that pydantic's JSON needs."""
+    @classmethod
+    def _parse(cls, content: bytes) -> Self:
+        return cls.model_validate_json(content)
 
     @classmethod
-    def read(cls, path: Path | str) -> Self | None:
-        try:
-            return read_record(path, lambda content: cls.model_validate(json.loads(content)))
-        except ValueError as error:
-            raise DamagedFileError(f"{path} is damaged: {error}") from None
+    def _own_format(cls) -> int:
+        version: int = cls.__pydantic_fields__["format"].default
+        return version
+
+
+class PathRecord(Record):
+    """A record that holds file names.
+
+    A file name need not be valid UTF-8, which pydantic's JSON parser requires, so this uses `json`.
+    """
 
     def encode(self) -> bytes:
         return json.dumps(self.model_dump(), default=str).encode() + b"\n"
 
+    @classmethod
+    def _parse(cls, content: bytes) -> Self:
+        return cls.model_validate(json.loads(content))
 
-R = TypeVar("R", bound=Record)
 
-
-def read_record(path: Path | str, parse: Callable[[bytes], R]) -> R | None:
-    """Parse a record's file. Return None if it is absent, and raise if it is damaged."""
+def read_if_exists(path: Path | str) -> bytes | None:
     try:
         with io.FileIO(path) as file:
-            content = file.readall()
+            return file.readall()
     except FileNotFoundError:
         return None
+
+
+def parse_stored(content: bytes, path: Path | str) -> dict[str, Any]:
+    """Parse a record's JSON object. Raise if it is damaged, or if its format is too new."""
     try:
-        record = parse(content)
-    except ValidationError as error:
-        detail = error.errors()[0]
-        if detail["type"] != "json_invalid":
-            # A record in a later format may fail to validate without being damaged.
-            top = json.loads(content)
-            check_format(path, top.get("format") if isinstance(top, dict) else None)
-        cause = ": ".join([*map(str, detail["loc"]), detail["msg"]])
-        raise DamagedFileError(f"{path} is damaged: {cause}") from None
-    check_format(path, record.format if "format" in record.model_fields_set else None)
-    return record
+        stored = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(f"{path} is damaged: Invalid JSON: {error}") from None
+    check_format(path, stored.get("format") if isinstance(stored, dict) else None)
+    return dict(stored)
 
 
 def now() -> datetime:

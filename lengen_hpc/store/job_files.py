@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.files import Record, names_in
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.manifest import StoredTask
 
 PACKS = "packs.jsonl"
@@ -33,6 +34,8 @@ MARKERS: dict[str, Marker] = {marker: marker for marker in get_args(Marker)}
 class Pack(Record):
     """The tasks and settings of one job, which later changes to the sweep do not affect."""
 
+    format: int = FORMAT
+    """The format of the attempts and results that the job writes."""
     study: str
     code: str
     tasks: list[StoredTask]

@@ -9,30 +9,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.spec.resources import Resources
-from lengen_hpc.store.files import Record, claim, now, numbers_in, read_record
+from lengen_hpc.store.files import Record, claim, now, numbers_in, parse_stored, read_if_exists
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.job_files import job_id_from_logs
+from lengen_hpc.store.upgrade import records as upgrade
 
 ENTRY = "entry.json"
-# Fields that are stored under another key, which the code in released snapshots expects.
-STORED_KEYS = {
-    "failures": "strikes",
-    "gpu_memory_halvings": "gpu_savings",
-    "pending": "owed",
-    "retry_states": "terms",
-    "submitter": "sender",
-}
-WITH_STORED_KEYS = ConfigDict(
-    alias_generator=lambda name: STORED_KEYS.get(name, name),
-    validate_by_name=True,
-    serialize_by_alias=True,
-)
 
 
 class Process(BaseModel):
@@ -45,8 +34,6 @@ class Process(BaseModel):
 class RetryState(BaseModel, frozen=True):
     """What a task's failures so far mean for its next attempt."""
 
-    model_config = WITH_STORED_KEYS
-
     failures: int = 0
     """How many attempts in a row have failed without progress."""
     mem: str | None = None
@@ -58,10 +45,16 @@ class RetryState(BaseModel, frozen=True):
 
 
 class _Entry(Record):
-    model_config = WITH_STORED_KEYS
-
+    format: int = FORMAT
     number: int = 0
     updated: datetime = Field(default_factory=now)
+
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
+        return upgrade.journal_entry(stored)
+
+    def encode(self) -> bytes:
+        return upgrade.encode_journal_entry(super().encode(), self.format)
 
 
 class Request(_Entry):
@@ -153,7 +146,12 @@ class Finisher(JobEntry):
 
 
 Entry = Request | Cancellation | Submission | Finisher
-_READER: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+ENTRY_CLASSES: dict[str, type[Entry]] = {
+    "request": Request,
+    "cancellation": Cancellation,
+    "submission": Submission,
+    "finisher": Finisher,
+}
 
 
 @dataclass
@@ -161,6 +159,11 @@ class Journal:
     folder: SweepFolder
     entries: list[Entry]
     next_number: int
+
+    @property
+    def format(self) -> int:
+        """The format of the first entry, which all later entries and their jobs' records keep."""
+        return self.entries[0].format if self.entries else FORMAT
 
     @property
     def next_path(self) -> Path:
@@ -183,7 +186,7 @@ class Journal:
 
     def append(self, entry: Entry, files: Mapping[str, bytes] | None = None) -> None:
         """Add an entry, or raise ConcurrentWriteError if another process has added one first."""
-        entry.number = self.next_number
+        entry.number, entry.format = self.next_number, self.format
         claim(self.next_path, {ENTRY: entry.encode(), **(files or {})})
         self.entries.append(entry)
         self.next_number += 1
@@ -201,13 +204,22 @@ def read_journal(folder: SweepFolder) -> Journal:
 
 def read_entry(folder: SweepFolder, number: int) -> Entry | None:
     try:
-        entry = read_record(folder.entry(number) / ENTRY, _READER.validate_json)
+        entry = _read_entry_file(folder.entry(number) / ENTRY)
     except DamagedFileError as error:
         warn(f"{error}; it is ignored, so its unfinished tasks may be submitted again")
         return None
     if isinstance(entry, JobEntry) and not entry.is_local and not entry.job_id:
         entry.job_id = job_id_from_logs(folder.entry(number))
     return entry
+
+
+def _read_entry_file(path: Path) -> Entry | None:
+    if (content := read_if_exists(path)) is None:
+        return None
+    stored = parse_stored(content, path)
+    if (entry_class := ENTRY_CLASSES.get(str(stored.get("kind")))) is None:
+        raise DamagedFileError(f"{path} is damaged: it is no known kind of entry")
+    return entry_class.from_stored(stored, path)
 
 
 class Slot(NamedTuple):

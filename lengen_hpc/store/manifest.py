@@ -1,6 +1,6 @@
 """The manifest: the spec as last submitted, and the number of every task that it ever had."""
 
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
@@ -9,7 +9,9 @@ from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.spec.spec import Spec
 from lengen_hpc.store.files import Record, claim, numbers_in, write_bytes
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.study_changes import Assumed
+from lengen_hpc.store.upgrade import records as upgrade
 
 COPY = "copy.json"
 
@@ -53,6 +55,7 @@ class StoredTask(BaseModel):
 class Header(Record):
     """A manifest without its tasks, which can be read without loading the study."""
 
+    format: int = FORMAT
     uid: str
     revision: int
     workdir: str | None = None
@@ -62,6 +65,10 @@ class Header(Record):
 
 class Manifest(Header):
     tasks: list[StoredTask]
+
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
+        return upgrade.manifest(stored)
 
 
 H = TypeVar("H", bound=Header)

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from lengen_hpc.store.files import write_bytes
-from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.formats import FIRST_FORMAT
 from lengen_hpc.sweep.json_values import json_value
 
 # Enough for a few rows with a score at each of a thousand lengths.
@@ -80,7 +80,7 @@ class MetricsLog:
         """The last step logged before the checkpoint. Further rows for it are new, not repeats."""
 
     def append(self, step: int, values: Mapping[str, Any]) -> None:
-        content = json_value({"format": FORMAT, "step": step, **values})
+        content = json_value({"format": FIRST_FORMAT, "step": step, **values})
         if not isinstance(content["step"], int | float):
             raise TypeError(f"a logged row's step must be a number, and not {content['step']!r}")
         row = _Row(json.dumps(content).encode() + b"\n", content["step"], frozenset(content), False)

@@ -6,26 +6,21 @@ default until the user states a value, and the manifest records which of the two
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import format_value
+from lengen_hpc.store.upgrade import parameters as upgrade
 from lengen_hpc.sweep.components import component_fields, users_arguments
-from lengen_hpc.sweep.overriding import (
-    as_ignored,
-    our_name,
-    overridden_additions,
-    shipped_class,
-    without_clashes,
-)
-from lengen_hpc.sweep.params import Params, Role, is_group, role_of
+from lengen_hpc.sweep.overriding import our_field_name, overridden_additions, shipped_class
+from lengen_hpc.sweep.params import Params, Role, role_of
 
 Assumed = dict[str, Literal["default", "stated"]]
 """The parameters that are newer than a task, each with the source of its value."""
-LACKED_WHEN_IGNORING = {"optimizer", "schedule", "objective"}
-"""A task that was stored without these is from when a subclass's field could be ignored."""
+
+P = TypeVar("P", bound=Params)
 
 
 class StudyChangedError(InputError):
@@ -36,13 +31,12 @@ def read_params(
     kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
 ) -> tuple[Params, Assumed]:
     """Read a stored task's parameters with the study's current class, or raise ValidationError."""
-    as_it_ran = without_clashes if stored.keys() >= LACKED_WHEN_IGNORING else as_ignored
     if not stated and _users_fields(kind).keys() <= stored.keys() <= _names(kind):
-        return as_it_ran(kind.model_validate(stored)), assumed
-    values = _dotted(kind, stored)
+        return upgrade.as_in_manifest(kind.model_validate(stored), stored), assumed
+    values = upgrade.flattened(kind, stored)
     gained = _gained(kind, values)
     given = {name: stated[name] for name in (*gained, *assumed) if name in stated}
-    params = as_it_ran(kind.model_validate(values | given))
+    params = upgrade.as_in_manifest(kind.model_validate(values | given), stored)
     unused = params.unused()
     noted: Assumed = {
         name: "stated" if name in given else "default"
@@ -52,13 +46,18 @@ def read_params(
     return params, assumed | noted
 
 
+def params_to_run(kind: type[P], stored: Mapping[str, Any]) -> P:
+    """Read the parameters that a job or a checkpoint holds, or raise ValidationError."""
+    return upgrade.without_clashes(kind.model_validate(stored))
+
+
 def explain_refusal(
     error: ValidationError, kind: type[Params], stored: dict[str, Any]
 ) -> tuple[str, str]:
     """Explain why a study rejects a stored task: return what has changed, and how to fix it."""
     details = {".".join(map(str, detail["loc"])): detail for detail in error.errors()}
     if lost := [name for name in details if details[name]["type"] == "extra_forbidden"]:
-        names, gained = ", ".join(lost), ", ".join(_gained(kind, _dotted(kind, stored)))
+        names, gained = ", ".join(lost), ", ".join(_gained(kind, upgrade.flattened(kind, stored)))
         change = f"it no longer has {names}" + (f", and has gained {gained}" if gained else "")
         return change, f"bring back {names}, even if unused"
     if required := [name for name in details if details[name]["type"] == "missing"]:
@@ -85,16 +84,5 @@ def _names(kind: type[Params]) -> frozenset[str]:
 def _users_fields(kind: type[Params]) -> dict[str, None]:
     """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
     shipped = shipped_class(kind).model_fields.keys() - overridden_additions(kind)
-    ours = {our_name(kind, name) for name in shipped}
+    ours = {our_field_name(kind, name) for name in shipped}
     return dict.fromkeys(name for name in kind.model_fields if name not in ours)
-
-
-def _dotted(kind: type[Params], stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flatten a dataclass that was stored as one value into a parameter for each field."""
-    values: dict[str, Any] = {}
-    for key, value in stored.items():
-        if isinstance(value, dict) and is_group(kind, prefix + key):
-            values |= _dotted(kind, value, f"{prefix}{key}.")
-        else:
-            values[prefix + key] = value
-    return values

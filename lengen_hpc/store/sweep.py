@@ -19,6 +19,7 @@ from lengen_hpc.formatting import format_value
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.spec.spec import LoadedSpec, Spec
 from lengen_hpc.store.folder import SweepFolder
+from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.lineage import Link, lineage
 from lengen_hpc.store.manifest import (
     Header,
@@ -33,6 +34,7 @@ from lengen_hpc.store.parent_copy import ParentCopy
 from lengen_hpc.store.secrets import Secrets
 from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
+from lengen_hpc.store.upgrade import parameters as upgrade
 from lengen_hpc.sweep.columns import Columns, class_with_columns, column_names, with_columns
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
@@ -83,6 +85,11 @@ class Version(NamedTuple):
     """Distinguishes a copy of this sweep from another sweep with the same name."""
     revision: int
     """Increases with each change of the manifest."""
+    format: int = FORMAT
+    """The manifest keeps the format in which the sweep was begun."""
+
+    def next(self) -> "Version":
+        return self._replace(revision=self.revision + 1)
 
 
 @dataclass(frozen=True)
@@ -205,7 +212,6 @@ def _with_stages(sweep: Sweep) -> Sweep:
     """Give the tasks the columns that tell stages apart, if any task has ever had a parent."""
     if not any(task.parent for task in sweep.all_tasks):
         return sweep
-    sweep = replace(sweep, all_tasks=[_inheriting(sweep, task) for task in sweep.all_tasks])
     links = [
         Link(it.params, it.stage, it.parent.number if it.parent else None, it.in_spec)
         for it in sweep.all_tasks
@@ -214,10 +220,13 @@ def _with_stages(sweep: Sweep) -> Sweep:
     return replace(sweep.with_columns(columns, rows), stage_columns=[name for name, _ in columns])
 
 
-def _inheriting(sweep: Sweep, task: Task) -> Task:
-    """Fill in what a stage inherits. A result that was scored without it is then out of date."""
-    ancestors = [earlier.params for earlier in sweep.earlier_stages(task)]
-    return replace(task, params=sweep.study.inheriting(ancestors, task.params))
+def _upgraded(tasks: list[Task], study: Study[Any], version: int) -> list[Task]:
+    parents = [task.parent.number if task.parent else None for task in tasks]
+    all_params = upgrade.with_inherited_lengths(version, study, [t.params for t in tasks], parents)
+    return [
+        task if params is task.params else replace(task, params=params)
+        for task, params in zip(tasks, all_params, strict=True)
+    ]
 
 
 def _with_study(
@@ -250,7 +259,8 @@ def _with_study(
         is_amended |= bool(assumed) and tasks[-1].stored() != task
     if unused := [key for key in stated if not any(key in task.assumed for task in tasks)]:
         warn(f"--assume changes nothing for {', '.join(unused)}: no task is older than that.")
-    version = Version(manifest.uid, manifest.revision)
+    tasks = _upgraded(tasks, study, manifest.format)
+    version = Version(manifest.uid, manifest.revision, manifest.format)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
 
 
@@ -262,7 +272,7 @@ def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
         Task(it.number, construct(**it.params), it.folder, it.in_spec, parent=it.parent)
         for it in manifest.tasks
     ]
-    version = Version(manifest.uid, manifest.revision)
+    version = Version(manifest.uid, manifest.revision, manifest.format)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir)
 
 
@@ -300,8 +310,7 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
         and _are_same(stored.all_tasks, tasks)
     ):
         return amended(replace(stored, spec=loaded.spec))
-    uid, revision = stored.version if stored else (uuid.uuid4().hex, 0)
-    version = Version(uid, revision + 1)
+    version = stored.version.next() if stored else Version(uuid.uuid4().hex, 1)
     return _with_stages(Sweep(folder, loaded.spec, loaded.study, tasks, version, workdir))
 
 
@@ -339,8 +348,8 @@ def number_tasks(
 
 def amended(sweep: Sweep) -> Sweep:
     """Return the sweep with its revision increased if it `is_amended`."""
-    uid, revision = sweep.version
-    return replace(sweep, version=Version(uid, revision + sweep.is_amended), is_amended=False)
+    version = sweep.version.next() if sweep.is_amended else sweep.version
+    return replace(sweep, version=version, is_amended=False)
 
 
 def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
@@ -368,7 +377,6 @@ def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]
 def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:
     """Write the manifest, or raise ConcurrentWriteError if another process revised it first."""
     tasks = [task.stored() for task in sweep.all_tasks]
-    uid, revision = sweep.version
-    fields = {"uid": uid, "revision": revision, "workdir": sweep.workdir, "spec": sweep.spec}
+    fields = sweep.version._asdict() | {"workdir": sweep.workdir, "spec": sweep.spec}
     manifest = Manifest.model_validate(fields | {"tasks": tasks})
     write_manifest(sweep.folder, manifest, is_revised=is_revised)

@@ -14,6 +14,8 @@ from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.formatting import printable
 from lengen_hpc.gpu.setup_faults import SetupFault
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
+from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.upgrade import records as upgrade
 from lengen_hpc.sweep.command import Spelling
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.scores import BY_LENGTH, own_scores
@@ -56,6 +58,7 @@ CHECKPOINTS_KEPT = 2
 class Result(Record):
     """The part of result.json that tables need. A task is done once that file exists."""
 
+    format: int = FORMAT
     task: str
     metrics: dict[str, float | int | None]
     diverged: bool = False
@@ -79,16 +82,20 @@ class Result(Record):
     """The name of the list of the files of `lengen_hpc` that it depends on."""
     spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
     """For a command, the values as its program got them."""
-    began: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    began: str = ""
     """When its first attempt started, which tells this run of the task from a redone one."""
     parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)
     """For a stage, the `run_id` of the result that it built on."""
     log_evaluation: dict[str, Any] | None = Field(default=None, exclude_if=lambda it: it is None)
     """The evaluation settings of its `metrics.jsonl`, if it has since been scored with others."""
 
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
+        return upgrade.result(stored)
+
     @property
     def run_id(self) -> str:
-        return self.began or "an undated run"
+        return self.began
 
     @property
     def logged_with(self) -> dict[str, Any]:
@@ -148,6 +155,7 @@ def has_no_number(result: Result | None, sweep_folder: Path, task_folder: str) -
 class Attempt(Record):
     """One run of a task in one job. It is rewritten as the task progresses."""
 
+    format: int = FORMAT
     number: int
     submission: int
     job: str
@@ -183,6 +191,10 @@ class Attempt(Record):
 
     changed_files: bool = Field(default=False, exclude=True)
     """Whether it changed files of its own. The supervisor marks that with an empty file."""
+
+    @classmethod
+    def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
+        return upgrade.attempt(stored, path)
 
     @property
     def was_useful(self) -> bool:

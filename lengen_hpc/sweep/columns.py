@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import create_model
 
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import Params, Role
 
 Columns = tuple[tuple[str, Any], ...]
@@ -37,9 +36,9 @@ def class_with_columns(kind: type[Params], columns: Columns) -> type[Params]:
 
 def with_columns(params: Params, columns: Columns, values: Mapping[str, Any]) -> Params:
     """Return the parameters with these columns. One that has no value is unused."""
-    kind = _extended(vars(type(params)).get("__declared__", type(params)), columns)
+    kind = _extended(type(params), columns)
     given = vars(params) | dict.fromkeys(name for name, _ in columns) | dict(values)
-    return without_clashes(kind.model_construct(params.model_fields_set, **given))
+    return kind.model_construct(params.model_fields_set, **given)
 
 
 _extended = cache(class_with_columns)

@@ -1,6 +1,5 @@
 """The parameters of a task that runs a command."""
 
-import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
@@ -15,9 +14,6 @@ from lengen_hpc.sweep.command_line import (
     Typed,
     as_literal,
     fill,
-    placeholders,
-    sole_placeholder,
-    split,
 )
 from lengen_hpc.sweep.params import UNTYPED, Params, Role, fields_with
 
@@ -60,8 +56,7 @@ class CommandParams(Params):
     command: str = ""
     """The arguments with their placeholders, joined as for a shell."""
     command_resume_args: Annotated[str, Role.OPERATION] = ""
-    command_spelling: Annotated[Spelling | None, Role.OPERATION] = None
-    """None for a task that was stored without its spelling."""
+    command_spelling: Annotated[Spelling, Role.OPERATION] = Spelling(values={})
     metric_patterns: Annotated[dict[str, str | MetricRule | None], Role.EVALUATION] = Field(
         default_factory=dict
     )
@@ -69,7 +64,7 @@ class CommandParams(Params):
     stop_signal: Annotated[str | None, Role.OPERATION] = "SIGTERM"
 
     def unused(self) -> set[str]:
-        used = self.command_spelling.values if self.command_spelling else placeholders(self.command)
+        used = self.command_spelling.values
         return set(fields_with(type(self), Role.TRAINING)) - {"command", *used}
 
     def key(self) -> tuple[tuple[str, Any], ...]:
@@ -84,7 +79,7 @@ class CommandParams(Params):
         self, folder: str, previous: str | None = None, *, resuming: bool = False
     ) -> list[str]:
         """`previous` is the earlier stage's `folder`."""
-        spelling = self.command_spelling or plain_spelling(self)
+        spelling = self.command_spelling
         templates = [self.command, self.command_resume_args][: 1 + resuming]
         return [
             it
@@ -103,29 +98,15 @@ RESERVED = {DIR, PREVIOUS[1], *vars(Params), *vars(CommandParams), *CommandParam
 }
 
 
-def plain_spelling(params: CommandParams) -> Spelling:
-    """Return what the program got in a task or an attempt that was stored without a spelling."""
-
-    def spelled(value: object, is_whole: bool) -> Typed:
-        if isinstance(value, list):
-            return [spelled(each, is_whole) for each in value]
-        if value is None:
-            return None if is_whole else "none"
-        return format_value(value)
-
-    joined = shlex.join(it for it in split(params.command) if not sole_placeholder(it))
-    names = [name for name in placeholders(params.command) if name in vars(params)]
-    return Spelling(
-        values={it: spelled(getattr(params, it), it not in placeholders(joined)) for it in names}
-    )
-
-
 def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tuple[str, str]]:
-    """Return the values that the program would now get as other literals: the old and the new."""
+    """Return the old and the new literal of each value that the program would now get differently.
+
+    `earlier` is None for an attempt that ended before it could start the program.
+    """
     # As dicts, which compare several times as fast.
-    if (earlier and vars(earlier)) == ((now := params.command_spelling) and vars(now)):
+    if earlier is None or vars(earlier) == vars(params.command_spelling):
         return {}
-    old, new = ((each or plain_spelling(params)).literals() for each in (earlier, now))
+    old, new = earlier.literals(), params.command_spelling.literals()
     return {name: (old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]}
 
 
@@ -148,8 +129,7 @@ def is_free(name: str) -> bool:
 def stored_names(tasks: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """Yield the parameters of stored tasks. All have `device`, which only some commands use."""
     for task in tasks:
-        spelling = task.get("command_spelling")
-        used = spelling["values"] if spelling else placeholders(task["command"])
+        used = task["command_spelling"]["values"]
         is_ours = "device" not in used and task["device"] == "auto"
         yield from (name for name in task if not (name == "device" and is_ours))
 

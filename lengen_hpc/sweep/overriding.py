@@ -1,133 +1,88 @@
-"""The fields of a user's subclass that have the name of one of our parameters, and override it.
+"""The fields of a user's parameter class that have the same name as one of our parameters.
 
-Version 0.1.0 ignored those in `Params.__added__`, so its stored tasks are read as they ran.
+Such a field overrides ours, as anywhere in Python, except for the names in `GIVING_WAY`.
 """
 
 import inspect
 from collections.abc import Iterator
-from functools import cache, partial
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any
 
-from pydantic import TypeAdapter, ValidationError, create_model
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from lengen_hpc.formatting import format_value
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.params import Conflict, Params
+from lengen_hpc.sweep.reserved_names import our_name
 
-IGNORING_VERSION = "0.1.0"
 GIVING_WAY = ("init_from", "self_train")
-"""A subclass's field with one of these names keeps its own meaning, and ours becomes `run_NAME`."""
-
-P = TypeVar("P", bound=Params)
+"""A user's field with one of these names keeps its own meaning, and ours becomes `run_NAME`."""
 
 
 @cache
-def shipped_class(kind: type[Params]) -> type[Params]:
-    """Return the class of ours that this one is, or extends."""
-    return next(base for base in kind.__mro__ if "__added__" in vars(base))
+def shipped_class(params_class: type[Params]) -> type[Params]:
+    """Return the nearest built-in parameter class that `params_class` is, or extends."""
+    return next(base for base in params_class.__mro__ if "__added__" in vars(base))
 
 
 @cache
-def overridden(kind: type[Params]) -> tuple[str, ...]:
-    """Return the parameters of our study whose values a subclass's own fields give."""
-    return tuple(name for name in _declared_again(kind) if name not in GIVING_WAY)
-
-
-def our_name(kind: type[Params], name: str) -> str:
-    """Return what one of our parameters is called in this class."""
-    return f"run_{name}" if name in GIVING_WAY and name in _declared_again(kind) else name
+def overridden(params_class: type[Params]) -> tuple[str, ...]:
+    """Return the names of our parameters that the user's class overrides."""
+    return tuple(name for name in _declared_again(params_class) if name not in GIVING_WAY)
 
 
 @cache
-def _declared_again(kind: type[Params]) -> tuple[str, ...]:
-    ours = shipped_class(kind)
-    bases = (
-        it for it in kind.__mro__ if it not in ours.__mro__ and "__components__" not in vars(it)
-    )
-    declared = {name for base in bases for name in inspect.get_annotations(base)}
-    return tuple(n for n in ours.model_fields if n in declared and n not in Params.model_fields)
+def overridden_additions(params_class: type[Params]) -> tuple[str, ...]:
+    """Return the names in `Params.__added__` that the user's class overrides."""
+    return tuple(name for name in overridden(params_class) if name in params_class.__added__)
+
+
+def our_field_name(params_class: type[Params], name: str) -> str:
+    """Return the field of `params_class` that holds our parameter `name`."""
+    return our_name(name, _declared_again(params_class)) if name in GIVING_WAY else name
 
 
 @cache
-def overridden_additions(kind: type[Params]) -> tuple[str, ...]:
-    return tuple(name for name in overridden(kind) if name in kind.__added__)
-
-
-@cache
-def neutral_values(kind: type[Params]) -> dict[str, Any]:
-    """Return the value of each added field at which a task is what it was without that field."""
-    names = (our_name(kind, it) for it in set(kind.__added__).difference(overridden(kind)))
-    return {name: kind.model_fields[name].default for name in names}
+def neutral_values(params_class: type[Params]) -> dict[str, Any]:
+    """Return the default of each field in `Params.__added__`, which the identity leaves out."""
+    added = set(params_class.__added__).difference(overridden(params_class))
+    names = (our_field_name(params_class, name) for name in added)
+    return {name: params_class.model_fields[name].default for name in names}
 
 
 def clashes(params: Params) -> Iterator[Conflict]:
-    """Yield each overriding field with a value that our parameter of its name cannot have."""
-    for name in overridden(kind := type(params)):
-        value, mark = getattr(params, name), component_fields(kind).get(name)
+    """Yield a conflict for each overriding field whose value our own parameter cannot have."""
+    params_class = type(params)
+    for name in overridden(params_class):
+        value, component = getattr(params, name), component_fields(params_class).get(name)
+        if component and component.names(value):
+            continue
         try:
-            if not (mark and mark.names(value)):
-                _adapter(kind, name).validate_json(to_json(value, fallback=repr), strict=True)
+            _our_type(params_class, name).validate_json(to_json(value, fallback=repr), strict=True)
         except ValidationError as error:
             yield Conflict(
                 (name,),
-                f"{kind.__name__}.{name} overrides the study's own {name}, which cannot be "
+                f"{params_class.__name__}.{name} overrides the study's own {name}, which cannot be "
                 f"{format_value(value)} ({error.errors()[0]['msg']}); give yours another name",
             )
 
 
-def without_clashes(params: P) -> P:
-    """Return a stored task's parameters as our code reads them: with our default for any clash."""
-    if not (added := overridden_additions(type(params))):
-        return params
-    return _ignoring(params, tuple(it.fields[0] for it in clashes(params) if it.fields[0] in added))
-
-
-def as_ignored(params: P) -> P:
-    """Return the parameters as `IGNORING_VERSION` read them. They match a spec's task as ever."""
-    return _ignoring(params, overridden_additions(type(params)), keeps_key=True)
-
-
-def once_ignored(params: Params) -> dict[str, Any]:
-    """Return the values that have an effect now, and had none in `IGNORING_VERSION`."""
-    if not (names := overridden_additions(type(params))):
-        return {}
-    params = without_clashes(as_declared(params))
-    values = {name: getattr(params, name) for name in names}
-    ours = shipped_class(type(params)).model_construct(**vars(params) | values)
-    changed = (name for name in names if values[name] != _our_default(params, name))
-    return {name: values[name] for name in changed if name not in ours.unused()}
-
-
-def _our_default(params: Params, name: str) -> Any:
-    field = shipped_class(type(params)).model_fields[name]
-    return field.get_default(call_default_factory=True, validated_data=vars(params))
+@cache
+def _declared_again(params_class: type[Params]) -> tuple[str, ...]:
+    """Return the names of our study's parameters that the user's class declares too."""
+    ours = shipped_class(params_class)
+    users_classes = (
+        base
+        for base in params_class.__mro__
+        if base not in ours.__mro__ and "__components__" not in vars(base)
+    )
+    declared = {name for base in users_classes for name in inspect.get_annotations(base)}
+    return tuple(
+        name for name in ours.model_fields if name in declared and name not in Params.model_fields
+    )
 
 
 @cache
-def _adapter(kind: type[Params], name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(shipped_class(kind).model_fields[name].rebuild_annotation())
-
-
-def _ignoring(params: P, names: tuple[str, ...], *, keeps_key: bool = False) -> P:
-    """Return a copy whose attributes of these names are our defaults. `vars` keeps the user's."""
-    if not names:
-        return params
-    return cast(P, _class_ignoring(type(params), names, keeps_key).model_construct(**vars(params)))
-
-
-def as_declared(params: Params) -> Params:
-    """Return the parameters as the user's code reads them, with each of its own values."""
-    kind: type[Params] = vars(type(params)).get("__declared__", type(params))
-    return kind.model_construct(**vars(params))
-
-
-@cache
-def _class_ignoring(kind: type[Params], names: tuple[str, ...], keeps_key: bool) -> type[Params]:
-    view: Any = create_model(kind.__name__, __base__=kind)
-    view.__declared__ = kind
-    for name in names:
-        setattr(view, name, property(partial(_our_default, name=name)))
-    if keeps_key:
-        view.key = lambda params: without_clashes(as_declared(params)).key()
-    return cast(type[Params], view)
+def _our_type(params_class: type[Params], name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(shipped_class(params_class).model_fields[name].rebuild_annotation())

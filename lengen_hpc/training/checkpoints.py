@@ -9,7 +9,7 @@ import torch
 
 from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.store.files import atomic_file
-from lengen_hpc.store.formats import FORMAT, check_format
+from lengen_hpc.store.formats import FIRST_FORMAT, check_format
 from lengen_hpc.training.architecture import Architecture, TransformerOptions
 from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
@@ -33,7 +33,7 @@ class Checkpoint:
         if is_stock(self.model):
             kind = {"architecture": asdict(self.model.architecture)}
         return {
-            "format": FORMAT,
+            "format": FIRST_FORMAT,
             **kind,
             "model": {key: value.cpu() for key, value in self.model.state_dict().items()},
             "params": self.params,

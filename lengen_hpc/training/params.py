@@ -12,7 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from lengen_hpc.formatting import consecutive
 from lengen_hpc.sweep.components import component_fields, component_of, foreign_arguments
-from lengen_hpc.sweep.overriding import GIVING_WAY, neutral_values, our_name, overridden_additions
+from lengen_hpc.sweep.overriding import (
+    GIVING_WAY,
+    neutral_values,
+    our_field_name,
+    overridden_additions,
+)
 from lengen_hpc.sweep.params import (
     FURTHER_TESTS,
     INHERITED_LENGTHS,
@@ -23,6 +28,7 @@ from lengen_hpc.sweep.params import (
     Params,
     Role,
 )
+from lengen_hpc.sweep.reserved_names import fallback_name
 from lengen_hpc.training.architecture import (
     Architecture,
     AttentionGate,
@@ -162,18 +168,19 @@ class TrainedParams(Params):
         for name in inherited.__pydantic_fields__:
             if hasattr(vars(cls).get(name), "__get__"):
                 cls.__annotations__[name] = ClassVar[Any]
-        for name in GIVING_WAY if "__added__" not in vars(cls) else ():
-            ours = inherited.__pydantic_fields__.get(
-                f"run_{name}"
-            ) or inherited.__pydantic_fields__.get(name)
+        if "__added__" in vars(cls):  # It is one of our own classes.
+            return
+        for name in GIVING_WAY:
+            fallback, declared = fallback_name(name), inherited.__pydantic_fields__
+            ours = declared.get(fallback) or declared.get(name)
             if ours and name in cls.__annotations__:
-                cls.__annotations__[f"run_{name}"] = ours.rebuild_annotation()
-                setattr(cls, f"run_{name}", ours.default)
+                cls.__annotations__[fallback] = ours.rebuild_annotation()
+                setattr(cls, fallback, ours.default)
 
     @classmethod
     def our_name(cls, name: str) -> str:
         """Return what one of our parameters is called here, where a subclass may have its name."""
-        return our_name(cls, name)
+        return our_field_name(cls, name)
 
     # The model.
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.sweep.checkpoint_names import Prefix
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import INHERITED_LENGTHS
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
 from lengen_hpc.sweep.study import Outcome, Workspace
@@ -37,11 +36,6 @@ from lengen_hpc.training.transformer import Transformer
 
 # The check makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
-# A recipe takes these as parts, so a subclass with such a method would train as if it had none.
-NO_HOOKS = (
-    *("steps", "streams", "trainer_for", "build_problem", "gradient_function"),
-    *("meets_stopping_rule", "checkpoint_metrics", "lengths_to_score"),
-)
 
 P = TypeVar("P", bound=TrainedParams)
 
@@ -90,9 +84,7 @@ class Recipe(Generic[P]):
         cuda_graphs: bool = False,
     ) -> None:
         self.params, self.workspace, self.batches = params, workspace, batches
-        # A subclass reads its own fields from `params`, even those that clash with ours.
-        self._params = without_clashes(params)
-        self.device = choose_device(params.device, tf32=self._params.precision != "fp32")
+        self.device = choose_device(params.device, tf32=self.params.precision != "fp32")
         self._scorer, self._summarize, self._validation = scorer, summarize, validation
         self._name, self._decaying, self._cuda_graphs = checkpoint_name, decaying, cuda_graphs
         self._has_built_named_model = False
@@ -102,18 +94,18 @@ class Recipe(Generic[P]):
         """Also score the model on the tests of another recipe, under this name."""
         if list(other.batches.token_names) != list(self.batches.token_names):
             raise InputError(f"the test {name} has other tokens than the model is trained on")
-        self.further_tests[name] = FurtherTest(other._params, other.batches)
+        self.further_tests[name] = FurtherTest(other.params, other.batches)
         self.further_tests |= {f"{name}.{part}": it for part, it in other.further_tests.items()}
 
     def build_model(self) -> Transformer:
         """Build the model to train or to load into. A subclass may change it."""
         self._has_built_named_model = True
-        return building.build_model(self._params, len(self.batches.token_names))
+        return building.build_model(self.params, len(self.batches.token_names))
 
     def train(self) -> Outcome:
         keep_freed_memory()
         training = self.set_up()
-        with training_in(self._params.precision, self.device):
+        with training_in(self.params.precision, self.device):
             if self.start and self._meets_stopping_rule(training.trainer.model):
                 checkpoint, outcome = self._take_no_step(training)
             else:
@@ -123,7 +115,7 @@ class Recipe(Generic[P]):
         return outcome
 
     def _take_steps(self, training: Training) -> tuple[Checkpoint, Outcome]:
-        params, batches, (trainer, rngs, backpropagate) = self._params, self.batches, training
+        params, batches, (trainer, rngs, backpropagate) = self.params, self.batches, training
         for step in resumable_steps(self.workspace, params.max_iters, trainer=trainer, **rngs):
             lengths = batches.choose_lengths(params.lengths_at(step - 1), rngs)
             loss = trainer.advance(partial(backpropagate, lengths))
@@ -148,7 +140,7 @@ class Recipe(Generic[P]):
         """Score the starting weights. Their loss is that of one batch, with no update."""
         trainer, rngs, backpropagate = training
         weights = {name: each.clone() for name, each in trainer.model.state_dict().items()}
-        loss = backpropagate(self.batches.choose_lengths(self._params.train_lengths, rngs))
+        loss = backpropagate(self.batches.choose_lengths(self.params.train_lengths, rngs))
         trainer.model.load_state_dict(weights)  # A batch norm has moved its statistics.
         outcome = self._outcome(checkpoint := self._checkpoint(trainer, loss), is_final=True)
         self.workspace.log(0, outcome.metrics | outcome.details)
@@ -157,13 +149,13 @@ class Recipe(Generic[P]):
     @cached_property
     def start(self) -> Start | None:
         """The weights that the task starts from, unless those are random."""
-        return start_of(self._params, self.workspace)
+        return start_of(self.params, self.workspace)
 
     def set_up(self) -> Training:
         """Build the parts for the first step, and refuse a model that could read its answers."""
-        params, (weights_seed, data_seed) = self._params, self._params.weights_and_data_seeds
+        params, (weights_seed, data_seed) = self.params, self.params.weights_and_data_seeds
         model = self.seeded_model().to(self.device)
-        self._refuse_ignored_parts()
+        self._refuse_ignored_model()
         causality.check_untrained(model, self.batches, params)
         # Now, so that no test fails only after the training.
         for test, batches in (FurtherTest(params, self.batches), *self.further_tests.values()):
@@ -202,9 +194,9 @@ class Recipe(Generic[P]):
         """Score the model, which is in eval mode, or None if it has diverged."""
         if is_final and model is not None and not is_stock(model):
             self._check_unsaved_state(model)
-        outcome = self._tested(model, FurtherTest(self._params, self.batches), is_final)
+        outcome = self._tested(model, FurtherTest(self.params, self.batches), is_final)
         if is_final and self._validation:
-            training = self._params.for_training()
+            training = self.params.for_training()
             as_trained = None if model is None else self.for_test(model, training)
             score = self._validation_score(as_trained, self._validation)
             outcome.metrics.update(val_em=score.exact_match, val_loss=score.loss)
@@ -221,7 +213,7 @@ class Recipe(Generic[P]):
 
     def _check_unsaved_state(self, trained: Transformer) -> None:
         """Tell of any state that training has left in the model, and that no checkpoint holds."""
-        params = self._params.for_training()
+        params = self.params.for_training()
         if not causality.behave_alike(
             trained, self.for_test(trained, params), self.batches, params
         ):
@@ -252,7 +244,7 @@ class Recipe(Generic[P]):
         It takes nothing but the weights from `trained`, so a score is the same during training as
         from the checkpoint.
         """
-        training = self._params.for_training()
+        training = self.params.for_training()
         tested = training.model_copy(update=test.model_test_arguments())
         if is_stock(trained) and not test.model_test_arguments():
             return trained
@@ -306,46 +298,38 @@ class Recipe(Generic[P]):
 
     def load_for_test(self, path: Path, test: TrainedParams | None = None) -> Transformer:
         """Load a checkpoint's model as a test scores it, by default the usual test."""
-        return self.for_test(self.load(path).model, test or self._params).eval()
+        return self.for_test(self.load(path).model, test or self.params).eval()
 
     def seeded_model(self, params: TrainedParams | None = None) -> Transformer:
         """Call `build_model` as if these were the parameters, by default those for training.
 
         The seed decides all weights, whatever draws them.
         """
-        params, own = params or self._params.for_training(), (self.params, self._params)
-        changes = {
-            name: new for name, new in vars(params).items() if vars(self._params)[name] != new
-        }
-        # A subclass's `build_model` reads them here.
-        self.params, self._params = (
-            view.model_copy(update=changes) if changes else view for view in own
-        )
+        own = self.params
+        wanted = params or own.for_training()
+        changes = {name: value for name, value in vars(wanted).items() if vars(own)[name] != value}
+        # A subclass's `build_model` takes no argument, and reads `self.params`.
+        self.params = own.model_copy(update=changes) if changes else own
         try:
-            with seeded_global_rngs(self._params.weights_and_data_seeds[0], "weights"):
+            with seeded_global_rngs(self.params.weights_and_data_seeds[0], "weights"):
                 return self.build_model()
         finally:
-            self.params, self._params = own
+            self.params = own
 
     def checkpoint_name(self, prefix: Prefix, step: int) -> str:
-        return self._name(self._params, prefix, step)
+        return self._name(self.params, prefix, step)
 
-    def _refuse_ignored_parts(self) -> None:
+    def _refuse_ignored_model(self) -> None:
         name = type(self).__name__
-        if self._params.has_other_model and not self._has_built_named_model:
+        if self.params.has_other_model and not self._has_built_named_model:
             raise InputError(
                 f"{name}.build_model ignores the `model` and `position` that the spec names; "
                 "have it start from super().build_model()"
             )
-        for method in (each for each in NO_HOOKS if callable(getattr(self, each, None))):
-            raise InputError(
-                f"{name}.{method} would never be called; name your own `optimizer`, `schedule` or "
-                "`objective` in the spec, or give the recipe other batches"
-            )
 
     def _is_last(self, model: Transformer, step: int) -> bool:
         rule = self._validation
-        if step == self._params.max_iters:
+        if step == self.params.max_iters:
             return True
         if _is_due(step, DIVERGENCE_CHECK_EVERY) and has_diverged(model):
             return True
@@ -355,7 +339,7 @@ class Recipe(Generic[P]):
         if not ((rule := self._validation) and rule.every) or has_diverged(model):
             return False
         with in_eval_mode(model):
-            as_trained = self.for_test(model, self._params.for_training())
+            as_trained = self.for_test(model, self.params.for_training())
             return self._validation_score(as_trained, rule).exact_match == 1
 
     def _validation_score(self, model: Transformer | None, rule: Validation) -> AccuracyAndLoss:
@@ -363,16 +347,16 @@ class Recipe(Generic[P]):
             return self._evaluator(model).score(rule.batches(), AccuracyAndLoss())
 
     def _evaluator(self, model: Transformer | None) -> Evaluator:
-        params = self._params
+        params = self.params
         return Evaluator(model, params.micro_batch_size, choose_scoring(params, self.device))
 
     def _checkpoint(self, trainer: Trainer[Transformer], loss: Tensor) -> Checkpoint:
-        ranges = self._params.inherited_lengths
+        ranges = self.params.inherited_lengths
         inherited = {INHERITED_LENGTHS: ranges} if ranges else {}
         return Checkpoint(
             model=trainer.model,
             # As plain values, since a Path or an Enum could not be loaded safely.
-            params=to_jsonable_python(self._params.identity() | inherited),
+            params=to_jsonable_python(self.params.identity() | inherited),
             step=trainer.step,
             loss=None if has_diverged(trainer.model) else loss.item(),
         )

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.rehearsal import Rehearsal, Settings, SpeedUp, TaskTiming
 from lengen_hpc.training.devices import in_eval_mode, keep_freed_memory
 from lengen_hpc.training.params import TrainedParams
@@ -36,7 +35,7 @@ class TrainedRehearsal(Rehearsal):
 
     def measure(self) -> TaskTiming:
         began = time.perf_counter()
-        run, params = self._run, without_clashes(self._params)
+        run, params = self._run, self._params
         longest_batch = run.typical_lengths(MOST_TIMED_STEPS)[-1]
         run.time_steps([longest_batch])  # The first step compiles loops and starts libraries.
         start_up = time.perf_counter() - began
@@ -117,7 +116,7 @@ class _Run:
 
     def __init__(self, recipe: Recipe[Any]) -> None:
         keep_freed_memory()
-        self.recipe, self.params = recipe, without_clashes(recipe.params)
+        self.recipe, self.params = recipe, recipe.params
         self.trainer, self._rngs, self._backpropagate = recipe.set_up()
         self.state = TrainingState({"trainer": self.trainer, **self._rngs})
         self.is_on_gpu = recipe.device.type == "cuda"

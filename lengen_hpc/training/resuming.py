@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from lengen_hpc.errors import LengenError, warn
-from lengen_hpc.store.formats import FORMAT, check_format
+from lengen_hpc.store.formats import FIRST_FORMAT, check_format
 from lengen_hpc.training.global_rngs import global_rng_states, restore_global_rngs
 from lengen_hpc.training.streams import stream
 
@@ -66,7 +66,12 @@ class TrainingState:
             else part.state_dict()
             for name, part in self.parts.items()
         }
-        content = {"format": FORMAT, "step": step, "parts": parts, "random": global_rng_states()}
+        content = {
+            "format": FIRST_FORMAT,
+            "step": step,
+            "parts": parts,
+            "random": global_rng_states(),
+        }
         try:
             return _encode(content)
         except UNSAVABLE:

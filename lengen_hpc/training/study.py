@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from lengen_hpc.errors import DamagedFileError, InputError, SourceError, warn
 from lengen_hpc.store.folder import INPUTS
-from lengen_hpc.store.study_changes import explain_refusal
+from lengen_hpc.store.study_changes import explain_refusal, params_to_run
 from lengen_hpc.store.task_files import COPY, RESULT, FullResult
 from lengen_hpc.sweep.columns import column_names
 from lengen_hpc.sweep.components import (
@@ -26,7 +26,6 @@ from lengen_hpc.sweep.components import (
 )
 from lengen_hpc.sweep.costs import TaskCost
 from lengen_hpc.sweep.metrics import Metric
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import (
     FURTHER_TESTS,
@@ -365,7 +364,7 @@ class TrainedStudy(Study[P]):
         changed = params.model_copy(update={name: max(length, getattr(params, name))})
         if length < 1:
             raise InputError(f"the length {length} cannot be tested: it is below 1")
-        if conflict := next(without_clashes(changed).conflicts(), None):
+        if conflict := next(changed.conflicts(), None):
             raise InputError(f"the length {length} cannot be tested: {conflict.message}")
         return changed
 
@@ -415,7 +414,7 @@ class TrainedStudy(Study[P]):
         values = {**identity, **(result.params if result else {}), **lasting, "device": "cpu"}
         kind = with_components(self.params_class, [values], imports=False)
         try:
-            return kind.model_validate(values)
+            return params_to_run(kind, values)
         except ValidationError as error:
             change, _ = explain_refusal(error, kind, values)
             raise InputError(f"{path} does not fit its study: {change}") from None

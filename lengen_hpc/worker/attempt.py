@@ -28,6 +28,7 @@ from lengen_hpc.store.secrets import (
     texts_in,
     without_secrets_of_environment,
 )
+from lengen_hpc.store.study_changes import params_to_run
 from lengen_hpc.store.task_files import (
     COPY,
     LOG,
@@ -85,7 +86,7 @@ def run_attempt(
             launcher.enter(list(map(launcher.relocate, texts_in(task.params))), is_program=False)
         study = load_study(study_name)
         study.params_class = params_class_for(study, [task.params])
-        params = study.params_class(**task.params)
+        params = params_to_run(study.params_class, task.params)
         # NFS can hide a new result from the submitter.
         if previous and previous.is_current(params):
             return None
@@ -205,6 +206,7 @@ def _make_result(
     versions = previous.code if previous else [each.code for each in useful]
     hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
     return FullResult(
+        format=last.format,
         metrics=outcome.metrics,
         details=masked_details(json_value(outcome.details)),
         diverged=outcome.diverged,

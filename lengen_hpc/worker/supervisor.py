@@ -266,6 +266,7 @@ class _Supervisor:
         if "SLURM_ARRAY_JOB_ID" in variables:
             job = f"{variables['SLURM_ARRAY_JOB_ID']}_{self._index}"
         return Attempt(
+            format=self._pack.format,
             number=next_attempt_number(folder),
             submission=self._submission,
             job=job,

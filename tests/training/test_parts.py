@@ -6,7 +6,6 @@ import torch
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import read_sweep, revise_sweep, write_sweep
-from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.sweep.loader import load_study
 from recipes import SETTINGS, run, study_and_params, tiny_recipe
 
@@ -128,14 +127,3 @@ def test_sweeping_the_betas_later_keeps_the_tasks_of_the_studys_own(load, tmp_pa
 def test_a_checkpoint_of_own_training_parts_loads_and_predicts_without_them(tmp_path):
     path = run("algorithmic", tmp_path / "t", **PARTS["own optimizer"]).path
     assert len(list(load_study("algorithmic").predict(path, ["1 0"]))) == 1
-
-
-def test_a_method_that_a_recipe_would_never_call_is_refused(tmp_path):
-    class Study(SortingStudy):
-        def recipe(self, params, workspace):
-            recipe = super().recipe(params, workspace)
-            recipe.trainer_for = lambda model: None
-            return recipe
-
-    with pytest.raises(InputError, match="trainer_for"):
-        run("sorting", tmp_path / "t", study=Study())

@@ -22,7 +22,6 @@ from lengen_hpc.studies.algorithmic.params import (
 from lengen_hpc.studies.algorithmic.processes import check_across_processes
 from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
 from lengen_hpc.sweep.metrics import Metric
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.params import Conflict, hashable
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
 from lengen_hpc.sweep.study import Prediction, Workspace
@@ -124,7 +123,7 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         # Through the recipe, which notices if the problem's vocabulary has changed.
         model = self.recipe(params, LoadingWorkspace(checkpoint)).load_for_test(checkpoint)
         parts = named_parts(params)
-        return map(partial(answer_with, model, without_clashes(params), parts), questions)
+        return map(partial(answer_with, model, params, parts), questions)
 
     def declared_metrics(self, params: AlgorithmicParams) -> Sequence[Metric]:
         # A report asks this of every run, many times.

@@ -10,7 +10,7 @@ from typing import Any
 from lengen_hpc.errors import LengenError, suggestion
 from lengen_hpc.formatting import listed
 from lengen_hpc.store.files import write_text
-from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.formats import FIRST_FORMAT
 from lengen_hpc.store.metrics_log import UNALIGNED
 from lengen_hpc.store.task_files import LOG, METRICS, PROGRAM_FOLDER
 from lengen_hpc.studies.command.curve import Curve, Point
@@ -145,7 +145,9 @@ class MetricsReader:
 
         path = self._folder / METRICS
         whole = ((int(step) if step == int(step) else step, rows[step]) for step in sorted(rows))
-        text = "".join(json.dumps(row | {"format": FORMAT, "step": n}) + "\n" for n, row in whole)
+        text = "".join(
+            json.dumps(row | {"format": FIRST_FORMAT, "step": n}) + "\n" for n, row in whole
+        )
         if is_appended:
             with path.open("a") as file:
                 file.write(text)

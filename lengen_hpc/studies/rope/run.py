@@ -12,7 +12,7 @@ import torch
 
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.files import Record, atomic_file
-from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.formats import FIRST_FORMAT
 from lengen_hpc.studies.rope import passkey
 from lengen_hpc.studies.rope.evolution import Factors, search
 from lengen_hpc.studies.rope.longppl import key_spans, key_tokens
@@ -157,7 +157,7 @@ class Evaluation:
 
     def _save(self, scaling: Scaling) -> None:
         """Save the frequencies and the amplitude, which are all that the method changes."""
-        content = {"format": FORMAT, "params": self.params.identity(), **scaling._asdict()}
+        content = {"format": FIRST_FORMAT, "params": self.params.identity(), **scaling._asdict()}
         with atomic_file(self.workspace.folder / NAMES.name(self.params)) as file:
             torch.save(content, file)
 

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.errors import warn
+from lengen_hpc.store.upgrade.parameters import without_clashes
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
-from lengen_hpc.sweep.overriding import without_clashes
 from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
 from lengen_hpc.training.study import (

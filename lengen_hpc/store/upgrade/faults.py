@@ -9,20 +9,28 @@ from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, Result, read_attempts
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.own_code import is_import_path
-from lengen_hpc.sweep.params import MODEL_PARTS
+from lengen_hpc.sweep.params import INHERITED_LENGTHS, MODEL_PARTS
+
+WITHOUT_INHERITED_LENGTHS = "scored as if its earlier stages' lengths were new to it"
 
 
 class EarlierFault(NamedTuple):
     text: str
-    """Completes "An earlier release"."""
+    """The rest of a sentence that begins with "An earlier release"."""
     where: str
-    """The condition that selects its tasks."""
+    """The `--where` condition that selects the affected tasks."""
 
 
-def earlier_faults(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> list[str]:
-    """Return a line for each fault, with the command that runs its tasks again."""
+def why_out_of_date(task: Task, result: Result) -> str | None:
+    """Return the reason why a result must be scored again, if that is a fault of its release."""
+    is_lacking = INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys()
+    return WITHOUT_INHERITED_LENGTHS if is_lacking else None
+
+
+def notes(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> list[str]:
+    """Return a line of `notes.txt` for each fault, with the command that runs its tasks again."""
     tasks_of: dict[EarlierFault, list[Task]] = {}
-    # Only later releases record which of their own files a result depends on.
+    # Only releases after 0.2.0 record which of their own files a result depends on.
     old = [(task, result) for task, result in finished if result.code and not result.own_source]
     for task, result in old:
         for fault in _faults(sweep, task, result):
@@ -65,7 +73,7 @@ def _overwritten_parents(sweep: Sweep, tasks: Sequence[Task]) -> list[Task]:
     """Return the parents with a file that was written while one of these stages ran."""
     if sweep.study.chooses_device:  # Our own studies only read a parent's weights.
         return []
-    found: dict[int, Task] = {}
+    overwritten: dict[int, Task] = {}
     for task in (task for task in tasks if task.parent):
         parent = next(sweep.earlier_stages(task))
         folder = sweep.path_of(parent) / (PROGRAM_FOLDER if sweep.spec.program else "")
@@ -74,5 +82,5 @@ def _overwritten_parents(sweep: Sweep, tasks: Sequence[Task]) -> list[Task]:
         with suppress(OSError):
             times = (path.stat().st_mtime for path in folder.rglob("*") if path.is_file())
             if any(start < time <= end for time in times for start, end in spans):
-                found[parent.number] = parent
-    return list(found.values())
+                overwritten[parent.number] = parent
+    return list(overwritten.values())
