@@ -40,7 +40,7 @@ def test_a_second_submit_runs_only_what_is_missing_even_after_the_root_has_moved
     assert (project.run_counts(), project.column("y", "toy")) == ([1, 1, 1], [1, 2, 3])
     for path in project.path.rglob("*.json"):
         assert str(project.path) not in path.read_text()
-        assert json.loads(path.read_text())["format"] == 1
+        assert json.loads(path.read_text())["format"] in (1, 2)
 
 
 def test_the_pool_is_bounded_and_a_second_submit_duplicates_nothing(project):

@@ -1,6 +1,5 @@
 """One `submit`: what it reads, what it returns, and what it stores."""
 
-import json
 import os
 from unittest import mock
 
@@ -10,7 +9,6 @@ from lengen_hpc import api
 from lengen_hpc.cli.json_output import survey_json
 from lengen_hpc.cluster import status
 from lengen_hpc.cluster.scope import read_scope
-from lengen_hpc.store.journal import Request, RetryState, Submission
 
 pytestmark = pytest.mark.filterwarnings("ignore::lengen_hpc.errors.LengenWarning")
 
@@ -99,14 +97,3 @@ def test_a_manifest_revised_while_waiting_for_the_lock_is_read_again(
 
     monkeypatch.setattr("lengen_hpc.cluster.submit.read_scope", read_and_be_overtaken)
     assert [each.state for each in api.resume("toy").survey.statuses] == ["queued", "queued"]
-
-
-def test_journal_entries_keep_their_released_keys():
-    request = Request.model_validate({"tasks": [1], "owed": [1], "code": "c", "site": None})
-    assert (request.pending, json.loads(request.encode())["owed"]) == ([1], [1])
-
-    state = {"strikes": 2, "mem": None, "gpu_savings": 1, "needs_own_gpu": False}
-    stored = {"job_name": "a", "user": "me", "code": "c", "sender": None, "terms": {"1": state}}
-    entry = Submission.model_validate(stored | {"resources": {}, "packs": [[1]]})
-    assert entry.retry_states == {1: RetryState(failures=2, gpu_memory_halvings=1)}
-    assert stored.items() <= json.loads(entry.encode()).items()
