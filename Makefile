@@ -1,7 +1,7 @@
 # The targets set up .venv first, so each works on a fresh clone. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests' install compiles nothing, since Python keeps what little of torch it comes to use.
+# The dev install skips compiling to bytecode, so let Python cache the modules that it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test-fast test test-lowest test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
@@ -16,14 +16,14 @@ test-fast: .venv/installed-dev
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal
 
-# The tests of tables and figures, with the oldest of those libraries that pyproject.toml allows.
-# The two that are left out spend their time in other programs.
+# The tests of tables and figures, with the oldest library versions that pyproject.toml allows.
+# The two tests that are left out spend their time in other programs.
 test-lowest: .venv/installed-dev .venv/lowest
 	PYTHONPATH=.venv/lowest $(BIN)/pytest -o cache_dir=.venv/lowest/cache -W ignore::DeprecationWarning \
 		tests/report tests/studies/*/test_report.py tests/studies/*/test_findings.py \
 		-k 'not in_a_browser and not has_a_secret'
 
-# On a real SLURM, as a site without accounting and as one with it.
+# The tests on a real SLURM, first without accounting and then with it.
 test-slurm: test-slurm-plain test-slurm-accounting
 
 test-slurm-plain: .venv/installed-dev
@@ -38,7 +38,7 @@ record-slurm: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python tests/support/chaos.py
 
-# With the torch that PYTHON has, which on a cluster is often a module's or a container's.
+# This uses PYTHON and not .venv, since on a cluster torch often comes from a module or a container.
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py
 

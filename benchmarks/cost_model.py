@@ -1,21 +1,22 @@
-"""Fit the cost model to this machine, and say how far the shipped one is off.
+"""Fit the cost model's prices to this machine, and report the error of the shipped prices.
 
-    python benchmarks/cost_model.py
+    python benchmarks/cost_model.py [--sizes 60] [--rounds 5]
 
-It times a training step, on one core, at 60 seeded random sizes on each path. The seconds for each
-kind of work are fitted by least relative error.
+The cost model predicts the time of a training step as a sum: the amount of each kind of work, times
+a price in seconds. This script times a step on one core, for models and batches of random sizes on
+the plain, folded and packed paths. It then fits the prices by least relative error.
 """
 
+import argparse
 import random
 import time
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
-from pathlib import Path
 from statistics import median, quantiles
 from typing import Any, cast
 
 import torch
+from harness.recipe_step import recipe_step
 from scipy.optimize import nnls
 from torch import Tensor
 
@@ -23,10 +24,9 @@ from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.training.cost import PATHS, Work
 from lengen_hpc.training.devices import keep_freed_memory
 from lengen_hpc.training.params import FasterPath, TrainedParams
-from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
+from lengen_hpc.training.study import TrainedStudy
 
-SIZES = 60
-ROUNDS = 5
+SECONDS_PER_TIMING = 0.1
 MAX_MULTIPLICATIONS = 1e10
 MODELS: dict[str, Any] = {
     "n_layers": [1, 1, 2, 3],
@@ -56,11 +56,12 @@ CHOICES: dict[FasterPath | None, tuple[str, dict[str, Any]]] = {
 
 
 def draw_sizes(path: FasterPath | None) -> Iterator[tuple[TrainedStudy[Any], TrainedParams, Work]]:
-    """Draw tasks that take this path, each with the work of one step."""
-    (name, choices), rng = CHOICES[path], random.Random(0)
-    study = cast(TrainedStudy[Any], load_study(name))
+    """Yield random tasks that train on `path`, each with its study and the work of one step."""
+    study_name, choices = CHOICES[path]
+    rng = random.Random(0)
+    study = cast(TrainedStudy[Any], load_study(study_name))
     while True:
-        values = {name: rng.choice(each) for name, each in choices.items()}
+        values = {name: rng.choice(options) for name, options in choices.items()}
         params = study.pin(study.params_class(**values, device="cpu"))
         workload, lengths = cast(Any, study.workload(params)), params.train_lengths
         shape = workload.training_batch(lengths[0], lengths[-1])
@@ -70,39 +71,53 @@ def draw_sizes(path: FasterPath | None) -> Iterator[tuple[TrainedStudy[Any], Tra
 
 
 def step_seconds(study: TrainedStudy[Any], params: TrainedParams) -> float:
-    trainer, _, backpropagate = study.recipe(params, LoadingWorkspace(Path())).set_up()
-    step = partial(trainer.advance, partial(backpropagate, params.train_lengths))
-    step()
-    started = time.perf_counter()
-    while time.perf_counter() - started < 0.1:
+    step = recipe_step(study, params)
+    step()  # The first step warms up.
+    started, steps = time.perf_counter(), 0
+    while time.perf_counter() - started < SECONDS_PER_TIMING:
         step()
-    return (time.perf_counter() - started) / (trainer.step - 1)
+        steps += 1
+    return (time.perf_counter() - started) / steps
 
 
-def fit(shares: Tensor) -> Tensor:
-    """Return the non-negative rates that bring each row's weighted sum nearest to 1."""
-    scale = shares.amax(dim=0).clamp(min=1)
-    rates = torch.from_numpy(nnls((shares / scale).numpy(), [1.0] * len(shares))[0]) / scale
-    return rates.where((shares * rates).amax(dim=0) > 1e-3, 0)
+def fit_prices(work_per_second: Tensor) -> Tensor:
+    """Return the non-negative prices that predict the measured times with least relative error.
+
+    `work_per_second` has a row for each task and a column for each kind of work. So a row times the
+    prices is the task's predicted time divided by its measured time, which should be 1.
+    """
+    scale = work_per_second.amax(dim=0).clamp(min=1)
+    scaled_prices, _ = nnls((work_per_second / scale).numpy(), [1.0] * len(work_per_second))
+    prices = torch.from_numpy(scaled_prices) / scale
+    is_significant = (work_per_second * prices).amax(dim=0) > 1e-3
+    return prices.where(is_significant, 0)
 
 
-def errors(shares: Tensor, rates: Tensor) -> str:
-    off = (shares @ rates - 1).abs().tolist()
-    return f"half within {median(off):.0%}, nine tenths within {quantiles(off, n=10)[-1]:.0%}"
+def describe_errors(work_per_second: Tensor, prices: Tensor) -> str:
+    errors = (work_per_second @ prices - 1).abs().tolist()
+    return f"half within {median(errors):.0%}, nine tenths within {quantiles(errors, n=10)[-1]:.0%}"
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, default=60, help="tasks on each path, at least 4")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
     for path in CHOICES:
-        studies, tasks, works = zip(*islice(draw_sizes(path), SIZES), strict=True)
-        rounds = [list(map(step_seconds, studies, tasks)) for _ in range(ROUNDS)]
+        studies, tasks, works = zip(*islice(draw_sizes(path), arguments.sizes), strict=True)
+        rounds = [list(map(step_seconds, studies, tasks)) for _ in range(arguments.rounds)]
         seconds = torch.tensor(rounds).median(dim=0).values
-        shares = torch.tensor(works, dtype=torch.float64) / seconds[:, None]
-        fitted, held_out = torch.split(shares, 2 * SIZES // 3)
-        print(f"{path or 'plain'}: Work({', '.join(f'{rate:.2g}' for rate in fit(shares))})")
-        print(f"  fitted to two thirds, on the rest: {errors(held_out, fit(fitted))}")
-        print(f"  shipped, on all: {errors(shares, shares.new_tensor(PATHS[path][1]))}", flush=True)
+        work_per_second = torch.tensor(works, dtype=torch.float64) / seconds[:, None]
+        prices = ", ".join(f"{price:.2g}" for price in fit_prices(work_per_second))
+        print(f"{path or 'plain'}: Work({prices})")
+
+        fitted, held_out = torch.split(work_per_second, 2 * arguments.sizes // 3)
+        errors = describe_errors(held_out, fit_prices(fitted))
+        print(f"  error on a third of the tasks, fitted to the others: {errors}")
+        errors = describe_errors(work_per_second, work_per_second.new_tensor(PATHS[path][1]))
+        print(f"  error of the shipped prices: {errors}", flush=True)
 
 
 if __name__ == "__main__":

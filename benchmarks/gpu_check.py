@@ -1,9 +1,9 @@
-"""Check every trained study and encoding on one GPU, and then time the speed-ups.
+"""Check that every study and position encoding trains on one GPU, and time the speed-ups there.
 
     python benchmarks/gpu_check.py [--device cpu] [--encodings ...] [--rows 1,no,4 ...]
 
-It prints each row of its table as that ends, and needs only torch, numpy and this checkout. The
-exit status is 1 if anything failed.
+The results are printed as a table, one row at a time. The script needs only torch, numpy and this
+checkout. The exit status is 1 if a check failed.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -19,14 +19,15 @@ from typing import NamedTuple, get_args
 
 import torch
 
-sys.path.insert(0, str(CHECKOUT := Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from device_checks import CHECKS, GPU_CHECKS, cases, suite_step  # noqa: F401 (a race calls it by name)
-from racing import Entry, race
+from harness.device_checks import CHECKS, GPU_CHECKS, Case, Check, algorithmic_step, cases
+from harness.racing import Contender, race
 from training import contenders
 
 from lengen_hpc.training.encodings import Encoding
 
+GPU_TESTS = Path(__file__).parents[1] / "tests/gpu/test_gpu.py"
 ROWS = ["1,no,4", "2,yes,16"]
 ROUNDS = 5
 
@@ -39,47 +40,54 @@ class Row(NamedTuple):
 
 
 def study_rows(device: str, encodings: Sequence[Encoding]) -> Iterator[Row]:
+    """Run each training check on each study with each encoding, and yield the table's rows."""
+    checks = CHECKS | GPU_CHECKS if device == "cuda" else CHECKS
     for study, case in cases().items():
-        tried = encodings[:1] if case.is_lstm else encodings
-        for name, check in (CHECKS | GPU_CHECKS if device == "cuda" else CHECKS).items():
-            failed = [it for it in tried if not _holds(partial(check, case, it, device))]
-            if case.is_lstm:  # It has no encoding.
-                yield Row(study, name, "FAILED" if failed else "passed", not failed)
+        for name, check in checks.items():
+            passes = partial(_passes, check, case, device=device)
+            if case.is_lstm:  # An LSTM ignores the encoding.
+                has_passed = passes(encodings[0])
+                yield Row(study, name, "passed" if has_passed else "FAILED", has_passed)
                 continue
-            result = f"{len(tried) - len(failed)} of {len(tried)} encodings"
-            result += f"; FAILED: {', '.join(failed)}" if failed else ""
-            yield Row(study, name, result, not failed)
+            failed = [encoding for encoding in encodings if not passes(encoding)]
+            result = f"{len(encodings) - len(failed)} of {len(encodings)} encodings"
+            if failed:
+                result += f"; FAILED: {', '.join(failed)}"
+            yield Row(study, name, result, has_passed=not failed)
 
 
 def test_rows(device: str) -> Iterator[Row]:
-    command = [sys.executable, str(CHECKOUT / "tests" / "gpu" / "test_gpu.py")]
-    status = subprocess.call(command, env={**os.environ, "LENGEN_TEST_DEVICE": device})
-    yield Row("sorting", "fast path and graphs", "FAILED" if status else "passed", not status)
+    """Run `tests/gpu/test_gpu.py` on the device, and yield one row of the table for it."""
+    environment = {**os.environ, "LENGEN_TEST_DEVICE": device}
+    has_passed = subprocess.call([sys.executable, GPU_TESTS], env=environment) == 0
+    yield Row("sorting", "fast path and graphs", "passed" if has_passed else "FAILED", has_passed)
 
 
 def speed_rows(device: str, rows: Sequence[str]) -> Iterator[Row]:
+    """Time each speed-up against the eager model, and yield a row of the table for each."""
     races = {f"sorting {row}": contenders(row, device) for row in rows}
     if rows:
-        ways = {"eager": False, "packed": True}
         races["algorithmic"] = {
-            name: Entry(__file__, f"suite_step({device!r}, {it})") for name, it in ways.items()
+            "eager": Contender(algorithmic_step, {"device_name": device, "is_packed": False}),
+            "packed": Contender(algorithmic_step, {"device_name": device, "is_packed": True}),
         }
-    for subject, entries in races.items():
-        eager = entries.pop("eager")
-        # In pairs, so that a way that fails, or fills the GPU, costs only its own row.
-        for name, entry in entries.items():
+    for subject, speedups in races.items():
+        eager = speedups.pop("eager")
+        # In pairs, so that a speed-up that fails, or fills the GPU, spoils only its own row.
+        for name, contender in speedups.items():
             try:
-                slow, fast = race({"eager": eager, name: entry}, ROUNDS).values()
+                baseline, timing = race({"eager": eager, name: contender}, ROUNDS).values()
             except RuntimeError:
                 yield Row(subject, name, "FAILED", has_passed=False)
                 continue
-            costs = f"{1000 * fast.seconds:.1f} ms, {fast.megabytes:.0f} MB"
-            yield Row(subject, name, f"{fast.against(slow)} eager; {costs}")
+            costs = f"{1000 * timing.seconds_per_step:.1f} ms, {timing.megabytes:.0f} MB"
+            yield Row(subject, name, f"{timing.speedup_over(baseline)} eager; {costs}")
 
 
-def _holds(check: Callable[[], bool]) -> bool:
+def _passes(check: Check, case: Case, encoding: Encoding, device: str) -> bool:
+    """Run a check and return whether it passed. An exception is printed, and counts as failure."""
     try:
-        return check()
+        return check(case, encoding, device)
     except Exception:
         traceback.print_exc()
         return False
@@ -93,7 +101,10 @@ def main() -> None:
     arguments = parser.parse_args()
     device, encodings = arguments.device, arguments.encodings or get_args(Encoding)
     if device == "cuda" and not torch.cuda.is_available():
-        raise SystemExit(f"torch {torch.__version__} in {sys.executable} sees no GPU")
+        raise SystemExit(
+            f"torch {torch.__version__} in {sys.executable} sees no GPU. "
+            "Run this script on a GPU node, or pass --device cpu."
+        )
     hardware = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     print(f"| {hardware}, torch {torch.__version__} | check | result |\n|---|---|---|", flush=True)
     all_passed = True
@@ -101,7 +112,7 @@ def main() -> None:
     for row in chain(*checks):
         print(f"| {row.subject} | {row.check} | {row.result} |", flush=True)
         all_passed &= row.has_passed
-    raise SystemExit(not all_passed)
+    raise SystemExit(0 if all_passed else 1)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,26 @@
-"""How often the report's intervals hold the truth, in simulated sweeps.
+"""Simulate sweeps, and count how often the report's intervals contain the true value.
 
-    python benchmarks/intervals.py
+    python benchmarks/intervals.py [--cells N] [--curves N]
 
-A cell's seeds are drawn in three ways. A smallest K is sought on seeded logistic curves, whose
-seeds are normal; "sure" counts the answers that were given a confidence of 0.95 or more.
+The first rows are for the intervals of a cell's mean score and of its share of passing seeds, under
+three distributions of the seeds' scores. The last row is for the smallest passing training length
+K, on random logistic curves with normal scores. There, "right if sure" is the share of right
+answers among those to which the report gives a confidence of 0.95 or more.
 """
 
+import argparse
 import random
 from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
-from search import rising
+from harness.curves import rising, true_smallest_k
 
-from lengen_hpc.policies.bisection import smallest_passing
 from lengen_hpc.report.statistics import Floats, mean_interval, share_interval
 from lengen_hpc.report.tables.thresholds import Criterion, shortest_passing
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 SEEDS = (3, 5, 10)
-CELLS = 20_000
-CURVES = 1000
 
 Draw = Callable[[np.random.Generator, tuple[int, int]], Floats]
 DRAWS: dict[str, Draw] = {
@@ -32,10 +32,11 @@ DRAWS: dict[str, Draw] = {
 }
 
 
-def cell_coverage(draw: Draw, seeds: int) -> str:
-    scores = draw(np.random.default_rng(0), (CELLS, seeds))
+def cell_coverage(draw: Draw, seeds: int, cells: int) -> str:
+    """Return how often the intervals of the mean and of the pass rate contain the true value."""
+    scores = draw(np.random.default_rng(0), (cells, seeds))
     passes = scores >= DEFAULT_THRESHOLD
-    # So many cells together give the true values closely enough.
+    # The average over all cells stands in for the true value.
     low, high = mean_interval(scores.mean(axis=1), scores.std(axis=1), seeds)
     of_mean = np.mean((low <= scores.mean()) & (scores.mean() <= high))
     low, high = share_interval(passes.sum(axis=1), seeds)
@@ -43,24 +44,31 @@ def cell_coverage(draw: Draw, seeds: int) -> str:
     return f"mean {of_mean:.1%}, share {of_share:.1%}"
 
 
-def min_k_coverage(seeds: int) -> str:
+def min_k_coverage(seeds: int, curves: int) -> str:
+    """Return how often the reported range of the smallest passing K contains the true K."""
     rng, covered, right_if_sure = random.Random(0), [], []
-    for _ in range(CURVES):
+    for _ in range(curves):
         curve = rising(rng)
-        truth = smallest_passing({k: [mean] for k, (mean, _) in curve.items()}, DEFAULT_THRESHOLD)
+        truth = true_smallest_k(curve) or np.inf
         scores = {k: [min(rng.gauss(*curve[k]), 1) for _ in range(seeds)] for k in curve}
-        found = shortest_passing(scores, Criterion("exact match", DEFAULT_THRESHOLD))
-        covered.append(found.low <= (truth or np.inf) <= found.high)
-        if found.confidence and found.confidence >= 0.95:
-            right_if_sure.append(found.length == (truth or np.inf))
+        estimate = shortest_passing(scores, Criterion("exact match", DEFAULT_THRESHOLD))
+        covered.append(estimate.low <= truth <= estimate.high)
+        if estimate.confidence and estimate.confidence >= 0.95:
+            right_if_sure.append(estimate.length == truth)
     return f"range {fmean(covered):.1%}, right if sure {fmean(right_if_sure):.1%}"
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cells", type=int, default=20_000)
+    parser.add_argument("--curves", type=int, default=1000)
+    arguments = parser.parse_args()
     print(f"| | {' | '.join(f'{seeds} seeds' for seeds in SEEDS)} |")
     for name, draw in DRAWS.items():
-        print(f"| {name} | {' | '.join(cell_coverage(draw, seeds) for seeds in SEEDS)} |")
-    print(f"| smallest K | {' | '.join(map(min_k_coverage, SEEDS))} |")
+        coverages = [cell_coverage(draw, seeds, arguments.cells) for seeds in SEEDS]
+        print(f"| {name} | {' | '.join(coverages)} |")
+    coverages = [min_k_coverage(seeds, arguments.curves) for seeds in SEEDS]
+    print(f"| smallest K | {' | '.join(coverages)} |")
 
 
 if __name__ == "__main__":

@@ -1,57 +1,28 @@
-"""Replay the search on drawn runs, beside a full grid of three seeds drawn the same way.
+"""Simulate the search for the smallest passing training length K, and compare it with a full grid.
 
-    python benchmarks/search.py [SUMMARY.CSV]
+    python benchmarks/search.py [SUMMARY.CSV] [--replays N]
 
-A run is drawn from a normal distribution with its cell's mean and std, and cut to [0, 1]. The
-cells are those of a sorting `summary.csv`, such as the published one, and of made-up curves. An
-answer is right if it is the smallest K whose true mean reaches 0.95.
+A run's score is drawn from a normal distribution and clipped to [0, 1]. The mean and the standard
+deviation for each K come from made-up curves, and from a sorting `summary.csv` if one is given. An
+answer is right if it is the smallest K whose true mean reaches 0.95. The grid has three seeds.
 """
 
 import argparse
 import csv
-import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
+
+from harness.curves import Curve, peaked, rising, true_smallest_k
 
 from lengen_hpc.policies.bisection import falls, search, smallest_passing
 from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
-LENGTHS = range(4, 17, 2)
 CONFIGURATIONS = 24
 GRID_SEEDS = 3
 SEARCH_SEEDS = (3, 6)
-
-Curve = dict[float, tuple[float, float]]
-"""A mean and a std for each K."""
-
-
-def read_curves(path: Path) -> list[Curve]:
-    curves: dict[tuple[str, ...], Curve] = {}
-    with path.open() as file:
-        for row in csv.DictReader(file):
-            length, _ = int(row.pop("train_max_k")), row.pop("n_runs")
-            cell = float(row.pop("mean_gen_em")), float(row.pop("std_gen_em"))
-            curves.setdefault(tuple(row.values()), {})[length] = cell
-    return list(curves.values())
-
-
-def rising(rng: random.Random, width: float = 1, noise: float = 0.15, top: float = 1) -> Curve:
-    """A logistic curve, which may turn before, within or beyond the lengths."""
-    middle, width = rng.uniform(0, 16), width * rng.uniform(0.5, 1.5)
-    means = {k: top / (1 + math.exp((middle - k) / width)) for k in LENGTHS}
-    return {k: (mean, noise * math.sqrt(mean * (1 - mean))) for k, mean in means.items()}
-
-
-def peaked(rng: random.Random, last: float) -> Curve:
-    """It rises early, and then falls to about `last`."""
-    peak, end = rng.uniform(6, 12), last * rng.uniform(0.8, 1.2)
-    fall = {k: (1 - end) * (max(0, k - peak) / (16 - peak)) ** 2 for k in LENGTHS}
-    means = {k: (1 - fall[k]) / (1 + math.exp(peak - 5 - k)) for k in LENGTHS}
-    return {k: (mean, 0.15 * math.sqrt(mean * (1 - mean))) for k, mean in means.items()}
-
-
 MADE_UP: dict[str, Callable[[random.Random], Curve]] = {
     "steep": rising,
     "shallow": lambda rng: rising(rng, width=3),
@@ -62,33 +33,72 @@ MADE_UP: dict[str, Callable[[random.Random], Curve]] = {
 }
 
 
-def replay(curve: Curve, rng: random.Random) -> Iterator[float]:
-    """Whether the grid is right; then of each search: right, runs, rounds, and flagged."""
-    truth = smallest_passing({k: [mean] for k, (mean, _) in curve.items()}, DEFAULT_THRESHOLD)
-    runs = {
-        k: [min(max(rng.gauss(*cell), 0), 1) for _ in range(max(SEARCH_SEEDS))]
-        for k, cell in curve.items()
+class SearchOutcome(NamedTuple):
+    is_right: bool
+    runs: int
+    rounds: int
+    is_flagged: bool
+    """Whether the search noticed that the score falls again at a larger K."""
+
+
+class Replay(NamedTuple):
+    """How the grid and the searches did on one configuration's simulated runs."""
+
+    is_grid_right: bool
+    searches: dict[int, SearchOutcome]
+    """The outcome of the search for each limit on the number of seeds."""
+
+
+def read_curves(path: Path) -> list[Curve]:
+    """Read a sorting sweep's `summary.csv`, and return a curve over K for each configuration."""
+    curves: dict[tuple[str, ...], Curve] = {}
+    with path.open() as file:
+        for row in csv.DictReader(file):
+            del row["n_runs"]
+            length = int(row.pop("train_max_k"))
+            mean_and_std = float(row.pop("mean_gen_em")), float(row.pop("std_gen_em"))
+            curves.setdefault(tuple(row.values()), {})[length] = mean_and_std
+    return list(curves.values())
+
+
+def replay(curve: Curve, rng: random.Random) -> Replay:
+    """Draw runs from a curve, and have the grid and the search find the smallest passing K."""
+    truth = true_smallest_k(curve)
+    scores = {
+        k: [min(max(rng.gauss(mean, std), 0), 1) for _ in range(max(SEARCH_SEEDS))]
+        for k, (mean, std) in curve.items()
     }
-    yield smallest_passing({k: runs[k][:GRID_SEEDS] for k in runs}, DEFAULT_THRESHOLD) == truth
+    grid_answer = smallest_passing({k: scores[k][:GRID_SEEDS] for k in scores}, DEFAULT_THRESHOLD)
+    searches = {}
     for seeds in SEARCH_SEEDS:
-        found = search({k: runs[k][:seeds] for k in runs}, DEFAULT_THRESHOLD)
-        yield smallest_passing(found.scores, DEFAULT_THRESHOLD) == truth
-        yield sum(map(len, found.scores.values()))
-        yield found.rounds
-        yield any(falls(found.scores))
-
-
-def row(name: str, sweeps: list[list[Curve]], rng: random.Random) -> str:
-    outcomes = [[list(replay(curve, rng)) for curve in curves] for curves in sweeps]
-    means = [fmean(column) for column in zip(*(o for each in outcomes for o in each), strict=True)]
-    size = fmean(map(len, sweeps))
-    cells = [name, f"{means[0]:.1%}"]
-    for index in range(1, len(means), 4):
-        rounds = fmean(max(outcome[index + 2] for outcome in each) for each in outcomes)
-        right, runs, _, flagged = means[index : index + 4]
-        cells.append(
-            f"{right:.1%}, {runs * size:.1f} runs, {rounds:.1f} rounds, {flagged:.0%} flagged"
+        searched = search({k: scores[k][:seeds] for k in scores}, DEFAULT_THRESHOLD)
+        searches[seeds] = SearchOutcome(
+            is_right=smallest_passing(searched.scores, DEFAULT_THRESHOLD) == truth,
+            runs=sum(map(len, searched.scores.values())),
+            rounds=searched.rounds,
+            is_flagged=any(falls(searched.scores)),
         )
+    return Replay(grid_answer == truth, searches)
+
+
+def describe_searches(sweeps: list[list[SearchOutcome]]) -> str:
+    """Return the searches' share of right answers, and their mean runs and rounds for a sweep."""
+    outcomes = [outcome for sweep in sweeps for outcome in sweep]
+    right = fmean(outcome.is_right for outcome in outcomes)
+    runs = sum(outcome.runs for outcome in outcomes) / len(sweeps)
+    rounds = fmean(max(outcome.rounds for outcome in sweep) for sweep in sweeps)
+    flagged = fmean(outcome.is_flagged for outcome in outcomes)
+    return f"{right:.1%}, {runs:.1f} runs, {rounds:.1f} rounds, {flagged:.0%} flagged"
+
+
+def table_row(name: str, sweeps: list[list[Curve]], rng: random.Random) -> str:
+    """Simulate the sweeps, which have a curve for each configuration, and return a Markdown row."""
+    replayed = [[replay(curve, rng) for curve in curves] for curves in sweeps]
+    grid_right = fmean(result.is_grid_right for sweep in replayed for result in sweep)
+    cells = [name, f"{grid_right:.1%}"]
+    for seeds in SEARCH_SEEDS:
+        outcomes = [[result.searches[seeds] for result in sweep] for sweep in replayed]
+        cells.append(describe_searches(outcomes))
     return f"| {' | '.join(cells)} |"
 
 
@@ -101,10 +111,10 @@ def main() -> None:
     print(f"| curves | grid | {searches} |")
     if arguments.summary:
         curves = read_curves(arguments.summary)
-        print(row(arguments.summary.name, [curves] * arguments.replays, rng), flush=True)
+        print(table_row(arguments.summary.name, [curves] * arguments.replays, rng), flush=True)
     for name, draw in MADE_UP.items():
         sweeps = [[draw(rng) for _ in range(CONFIGURATIONS)] for _ in range(arguments.replays)]
-        print(row(name, sweeps, rng), flush=True)
+        print(table_row(name, sweeps, rng), flush=True)
 
 
 if __name__ == "__main__":

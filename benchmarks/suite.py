@@ -1,27 +1,25 @@
-"""Seconds a step of the algorithmic study, beside Hugging Face's GPT-2 in the published loop.
+"""Time a training step of the algorithmic study against Hugging Face's GPT-2.
 
-    python benchmarks/suite.py [--rounds N] [--baseline COMMIT] [--rows majority,1,1,64 ...]
+    python benchmarks/suite.py [--rounds N] [--rows majority,1,1,64 ...]
 
-A step draws 64 examples of lengths 1 to 50, finds their gradient and runs the optimizer. As
-published, the baseline draws them one by one in Python and pads them to the longest. It is spared
-`Trainer`, and has the same fused AdamW as ours. `racing.py` says how they are timed.
+A step draws 64 examples of lengths 1 to 50, computes their gradient and runs the optimizer. The
+GPT-2 baseline follows the published code: it draws the examples one by one in Python, and pads them
+to the longest. It runs without Hugging Face's `Trainer`, and has the same fused AdamW as our model.
+`harness/racing.py` says how steps are timed.
 """
 
 import argparse
 import random
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from measuring import checkout_of
-from racing import Entry, print_table, race
+from harness.racing import Contender, print_table, race
 
 ROWS = ["majority,1,1,64", "sort,1,2,64", "unique_copy,2,1,64"]
-BATCH_SIZE, LONGEST, TESTED = 64, 50, 150
-IGNORED = -100
+BATCH_SIZE, LONGEST_TRAINED, LONGEST_TESTED = 64, 50, 150
+IGNORED_LABEL = -100
 
 
 def majority(length: int) -> tuple[list[int], list[int]]:
@@ -33,24 +31,25 @@ def majority(length: int) -> tuple[list[int], list[int]]:
 
 
 def unique_copy(length: int) -> tuple[list[int], list[int]]:
-    prompt = random.sample(range(TESTED), length)
+    prompt = random.sample(range(LONGEST_TESTED), length)
     return prompt, prompt
 
 
 def sort(length: int) -> tuple[list[int], list[int]]:
-    prompt = random.sample(range(TESTED), length)
+    prompt = random.sample(range(LONGEST_TESTED), length)
     return prompt, sorted(prompt)
 
 
-# Each with its number of symbols and of positions.
+# For each problem: the function that draws an example, and the numbers of symbols and positions.
 PROBLEMS = {
-    "majority": (majority, 26, TESTED + 4),
-    "unique_copy": (unique_copy, TESTED, 2 * TESTED + 3),
-    "sort": (sort, TESTED, 2 * TESTED + 3),
+    "majority": (majority, 26, LONGEST_TESTED + 4),
+    "unique_copy": (unique_copy, LONGEST_TESTED, 2 * LONGEST_TESTED + 3),
+    "sort": (sort, LONGEST_TESTED, 2 * LONGEST_TESTED + 3),
 }
 
 
-def published_step(problem: str, layers: int, heads: int, width: int) -> Callable[[], object]:
+def gpt2_step(problem: str, layers: int, heads: int, width: int) -> Callable[[], object]:
+    """Return a function that takes one training step of GPT-2, as the published code does."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
     draw, symbols, positions = PROBLEMS[problem]
@@ -62,10 +61,10 @@ def published_step(problem: str, layers: int, heads: int, width: int) -> Callabl
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
     def example() -> tuple[list[int], list[int], list[int]]:
-        prompt, answer = draw(random.randint(1, LONGEST))
+        prompt, answer = draw(random.randint(1, LONGEST_TRAINED))
         tokens = [bos, *prompt, sep, *answer, eos]
         offset = random.randint(0, positions - len(tokens))
-        labels = [IGNORED] * (len(prompt) + 2) + [*answer, eos]
+        labels = [IGNORED_LABEL] * (len(prompt) + 2) + [*answer, eos]
         return tokens, list(range(offset, offset + len(tokens))), labels
 
     def padded(rows: tuple[list[int], ...], filler: int) -> torch.Tensor:
@@ -74,11 +73,12 @@ def published_step(problem: str, layers: int, heads: int, width: int) -> Callabl
 
     def step() -> None:
         columns = zip(*(example() for _ in range(BATCH_SIZE)), strict=True)
-        tokens, places, labels = map(padded, columns, (pad, 0, IGNORED))
+        tokens, position_ids, labels = map(padded, columns, (pad, 0, IGNORED_LABEL))
         optimizer.zero_grad()
         # Without a mask, a jump in the positions would be taken for the start of another example.
         mask = torch.ones_like(tokens)
-        model(tokens, attention_mask=mask, position_ids=places, labels=labels).loss.backward()
+        outputs = model(tokens, attention_mask=mask, position_ids=position_ids, labels=labels)
+        outputs.loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
 
@@ -86,30 +86,29 @@ def published_step(problem: str, layers: int, heads: int, width: int) -> Callabl
 
 
 def our_step(
-    problem: str, layers: int, heads: int, width: int, **rest: Any
+    problem: str, layers: int, heads: int, width: int, **settings: Any
 ) -> Callable[[], object]:
-    from lengen_hpc.studies.algorithmic.study import STUDY
-    from lengen_hpc.training.study import LoadingWorkspace
+    """Return a function that takes one training step of our algorithmic study."""
+    # Imported here, so that they do not add to the memory of GPT-2's process.
+    from harness.recipe_step import recipe_step
 
-    study = STUDY()
+    from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
+
+    study = AlgorithmicStudy()
     params = study.params_class(
-        problem=problem, n_layers=layers, n_heads=heads, n_embd=width, device="cpu", **rest
+        problem=problem, n_layers=layers, n_heads=heads, n_embd=width, device="cpu", **settings
     )
-    recipe = study.recipe(study.pin(params), LoadingWorkspace(Path()))
-    trainer, _, backpropagate = recipe.set_up()
-    return partial(trainer.advance, partial(backpropagate, recipe.params.train_lengths))
+    return recipe_step(study, study.pin(params))
 
 
-def contenders(row: str, baseline: Path | None) -> dict[str, Entry]:
-    problem, sizes = row.split(",", 1)
-    cell = f"{problem!r}, {sizes}"
-    packed = Entry(__file__, f"our_step({cell})")
-    if baseline:
-        return {"baseline": packed.in_checkout(baseline), "packed": packed}
+def contenders(row: str) -> dict[str, Contender]:
+    """Return the implementations of a step to time. `row` is "PROBLEM,LAYERS,HEADS,WIDTH"."""
+    problem, layers, heads, width = row.split(",")
+    model = {"problem": problem, "layers": int(layers), "heads": int(heads), "width": int(width)}
     return {
-        "GPT-2": Entry(__file__, f"published_step({cell})"),
-        "plain": Entry(__file__, f"our_step({cell}, fast_path='off')"),
-        "packed": packed,
+        "GPT-2": Contender(gpt2_step, model),
+        "plain": Contender(our_step, model | {"fast_path": "off"}),
+        "packed": Contender(our_step, model),
     }
 
 
@@ -117,11 +116,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--rows", nargs="+", default=ROWS, metavar="PROBLEM,LAYERS,HEADS,WIDTH")
-    parser.add_argument("--baseline", metavar="COMMIT", help="compare with its packed path")
     arguments = parser.parse_args()
-    with checkout_of(arguments.baseline) as baseline:
-        races = ((row, race(contenders(row, baseline), arguments.rounds)) for row in arguments.rows)
-        print_table("problem, layers, heads, width", races)
+    races = ((row, race(contenders(row), arguments.rounds)) for row in arguments.rows)
+    print_table("problem, layers, heads, width", races)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Seconds a step of the sorting study: the fast path beside the plain model, eager and compiled.
+"""Time a training step of the sorting study: the fast path, the plain model, and torch.compile.
 
-    python benchmarks/training.py [--device cuda] [--baseline COMMIT] [--rows 1,no,4 ...]
+    python benchmarks/training.py [--device cuda] [--rounds N] [--rows 1,no,4 ...]
 
-A step draws 4,096 samples, finds their gradient and runs the optimizer. `racing.py` says how they
-are timed. Only torch is needed, and a C++ compiler for torch.compile.
+A step draws 4,096 samples, computes their gradient and runs the optimizer. `harness/racing.py` says
+how steps are timed. Only torch is needed, and a C++ compiler for torch.compile.
 """
 
 import argparse
@@ -12,8 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from measuring import checkout_of
-from racing import Entry, print_table, race
+from harness.racing import Contender, Timing, print_table, race
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -30,19 +29,22 @@ from lengen_hpc.training.transformer import Transformer
 ROWS = ["1,no,4", "1,no,16", "1,yes,4", "2,no,4", "2,yes,4", "2,yes,16"]
 VOCAB_N = 128
 BATCH_SIZE = 4096
-PUBLISHED = Schedule(lr=1e-4, min_lr=1e-6, warmup_iters=400, max_iters=40_000)
+PUBLISHED_SCHEDULE = Schedule(lr=1e-4, min_lr=1e-6, warmup_iters=400, max_iters=40_000)
 
 
 def training_step(
     row: str,
     device_name: str,
+    batch_size: int,
     *,
     compiled: bool = False,
     fast_path: bool = False,
     cuda_graphs: bool = False,
     precision: Precision = "auto",
 ) -> Callable[[], object]:
-    device, (layers, mlp, length) = choose_device(device_name), row.split(",")
+    """Return a function that takes one training step. `row` is "LAYERS,MLP,K", as in "2,yes,4"."""
+    device = choose_device(device_name)
+    layers, mlp, length = row.split(",")
     architecture = Architecture(
         vocab_size=VOCAB_N + 1, n_embd=128, n_heads=1, n_layers=int(layers), use_mlp=mlp == "yes"
     )
@@ -52,11 +54,12 @@ def training_step(
     problem, rng = Sorting(VOCAB_N), stream(0, "samples", device)
     backpropagate = backpropagator(
         model,
-        lambda lengths: problem.draw(lengths[0], BATCH_SIZE, rng),
+        lambda lengths: problem.draw(lengths[0], batch_size, rng),
         folded_gradient if fast_path else plain_gradient,
-        graph_rngs=[rng] * cuda_graphs,
+        graph_rngs=[rng] if cuda_graphs else [],
     )
-    lengths, trainer = range(int(length), int(length) + 1), Trainer(model, PUBLISHED)
+    lengths = range(int(length), int(length) + 1)
+    trainer = Trainer(model, PUBLISHED_SCHEDULE)
 
     def step() -> object:
         with training_in(precision, device):
@@ -65,27 +68,27 @@ def training_step(
     return step
 
 
-def contenders(row: str, device: str, baseline: Path | None = None) -> dict[str, Entry]:
-    """Return the ways to take a step. The others are compared with the first."""
+def contenders(row: str, device: str, batch_size: int = BATCH_SIZE) -> dict[str, Contender]:
+    """Return the implementations of a step that suit the device. "eager" is the baseline."""
 
-    def way(**settings: object) -> Entry:
-        return Entry(__file__, f"training_step({row!r}, {device!r}, **{settings})")
+    def contender(**settings: object) -> Contender:
+        shared = {"row": row, "device_name": device, "batch_size": batch_size}
+        return Contender(training_step, shared | settings)
 
-    fast, graphs = way(fast_path=True), way(fast_path=True, cuda_graphs=True)
-    entries = {"eager": way(), "compiled": way(compiled=True)}
-    if baseline:
-        entries = {"baseline": fast.in_checkout(baseline)}
+    fast = contender(fast_path=True)
+    plain = {"eager": contender(), "compiled": contender(compiled=True)}
     if device == "cuda":
-        return entries | {
-            "plain, graphs": way(cuda_graphs=True),
+        graphs = contender(fast_path=True, cuda_graphs=True)
+        return plain | {
+            "plain, graphs": contender(cuda_graphs=True),
             "fast": fast,
             "fast, graphs": graphs,
             "fast, graphs, 4 tasks": graphs._replace(processes=4),
         }
-    entries |= {"fast, no compiler": fast._replace(environment={"CC": "false"}), "fast": fast}
+    faster = {"fast, no compiler": fast._replace(environment={"CC": "false"}), "fast": fast}
     if has_bf16("cpu"):
-        entries["fast, bf16"] = way(fast_path=True, precision="bf16")
-    return entries
+        faster["fast, bf16"] = contender(fast_path=True, precision="bf16")
+    return plain | faster
 
 
 def main() -> None:
@@ -93,11 +96,16 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--rows", nargs="+", default=ROWS, metavar="LAYERS,MLP,K")
-    parser.add_argument("--baseline", metavar="COMMIT", help="compare with its fast path")
+    parser.add_argument("--batch-size", type=int, default=BATCH_SIZE)
+    parser.add_argument("--paths", nargs="+", help="time only these, such as: eager fast")
     arguments = parser.parse_args()
-    with checkout_of(arguments.baseline) as baseline:
-        ways = {row: contenders(row, arguments.device, baseline) for row in arguments.rows}
-        print_table("layers, MLP, K", ((it, race(ways[it], arguments.rounds)) for it in ways))
+
+    def race_of(row: str) -> dict[str, Timing]:
+        available = contenders(row, arguments.device, arguments.batch_size)
+        chosen = {name: available[name] for name in arguments.paths or available}
+        return race(chosen, arguments.rounds)
+
+    print_table("layers, MLP, K", ((row, race_of(row)) for row in arguments.rows))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
-"""How often `lengen compare` gives a verdict, in simulated sweeps of four problems.
+"""Simulate sweeps of four problems, and count the false and the right verdicts of `lengen compare`.
 
     python benchmarks/verdicts.py [--sweeps N] [traps] [sizes]
 
-`traps` has two methods, in designs that mislead a test of single runs. Each sweep goes through the
-code of `compare` itself. A score is the sum of normal lucks, with a standard deviation of about 1,
-and a better method is ahead by 1.5.
+The table `traps` compares two methods, in designs that would mislead a test that takes each run as
+independent. Each sweep goes through the code of `compare` itself. A score is a sum of normal noise
+terms, with a standard deviation of about 1 in all. The better method is ahead by 1.5.
 
-`sizes` has seeds that pass or fail, by the numbers of methods and seeds. Each problem has a pass
-rate from 0.1 to 0.6, and a better method's is 0.3 higher. A sweep counts if that method is called
-better than at least one other, or than all of them.
+The tables `sizes` vary the numbers of methods and of seeds, and each run passes or fails. Each
+problem has a pass rate from 0.1 to 0.6, and the better method's rate is 0.3 higher. The power is
+given twice: for beating at least one other method, and for beating all of them.
 """
 
 import argparse
@@ -43,69 +43,74 @@ SIX_SEEDS = {"seed": list(range(6))}
 
 
 class Trap(NamedTuple):
+    """A design of a sweep that would mislead a test that takes each run as independent."""
+
     spec: Mapping[str, Any]
-    """Beside the methods and the problems."""
-    lucks: Mapping[tuple[str, ...], float]
-    """The standard deviation of the luck that a method's runs share if they agree in these."""
+    """The sweep's spec, without the grid axes `method` and `problem`."""
+    noise: Mapping[tuple[str, ...], float]
+    """The standard deviation of each noise term, keyed by a tuple of columns.
+
+    Runs of one method share a term's draw if they have the same values in those columns.
+    """
     across: Sequence[str] = ("problem",)
     best_over: Sequence[str] = ()
     failing: tuple[float, float] = (0, 0)
     """The share of each method's runs that fail."""
     are_worst_failing: bool = False
     cost_of_rate: float = 0
-    """What each step from the best rate takes off the score."""
+    """How much the score falls with each step away from the best learning rate."""
 
 
-OWN_LUCK = ("seed", "problem")
+EACH_RUN = ("seed", "problem")
 RATES = {"lr": [1, 2, 3, 4]}
 TRAPS = {
-    "independent runs": Trap({"grid": SIX_SEEDS}, {OWN_LUCK: 1}),
-    "a seed is lucky in all problems": Trap({"grid": SIX_SEEDS}, {("seed",): 0.9, OWN_LUCK: 0.4}),
+    "independent runs": Trap({"grid": SIX_SEEDS}, {EACH_RUN: 1}),
+    "a seed is lucky in all problems": Trap({"grid": SIX_SEEDS}, {("seed",): 0.9, EACH_RUN: 0.4}),
     "and in three settings too": Trap(
         {"grid": SIX_SEEDS | {"decay": [0, 1, 2]}},
-        {("seed",): 0.9, (*OWN_LUCK, "decay"): 0.4},
+        {("seed",): 0.9, (*EACH_RUN, "decay"): 0.4},
         across=("problem", "decay"),
     ),
     "six children of one parent": Trap(
-        {"stages": [SIX_SEEDS]}, {("problem",): 0.4, (): 0.8, OWN_LUCK: 0.4}
+        {"stages": [SIX_SEEDS]}, {("problem",): 0.4, (): 0.8, EACH_RUN: 0.4}
     ),
     "three children of each of six parents": Trap(
         {"grid": SIX_SEEDS, "stages": [{"seed": [10, 11, 12]}]},
-        {("stage0.seed",): 0.9, ("stage0.seed", *OWN_LUCK): 0.4},
+        {("stage0.seed",): 0.9, ("stage0.seed", *EACH_RUN): 0.4},
     ),
     "one method's runs fail at random, 30 %": Trap(
-        {"grid": SIX_SEEDS}, {("seed",): 0.6, OWN_LUCK: 0.8}, failing=(0, 0.3)
+        {"grid": SIX_SEEDS}, {("seed",): 0.6, EACH_RUN: 0.8}, failing=(0, 0.3)
     ),
     "one method's worst runs fail, 30 %": Trap(
         {"grid": SIX_SEEDS},
-        {("seed",): 0.6, OWN_LUCK: 0.8},
+        {("seed",): 0.6, EACH_RUN: 0.8},
         failing=(0, 0.3),
         are_worst_failing=True,
     ),
     "the best of four rates each, by the same metric": Trap(
-        {"grid": SIX_SEEDS | RATES}, {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8}, best_over=["lr"]
+        {"grid": SIX_SEEDS | RATES}, {("seed",): 0.6, (*EACH_RUN, "lr"): 0.8}, best_over=["lr"]
     ),
     "the best of four unequal rates, and one method's runs fail, 10 %": Trap(
         {"grid": SIX_SEEDS | RATES},
-        {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8},
+        {("seed",): 0.6, (*EACH_RUN, "lr"): 0.8},
         best_over=["lr"],
         failing=(0, 0.1),
         cost_of_rate=2,
     ),
     "the best of four rates against one": Trap(
         {"grid": SIX_SEEDS | RATES, "exclude": [{"method": "b", "lr": [2, 3, 4]}]},
-        {("seed",): 0.6, (*OWN_LUCK, "lr"): 0.8},
+        {("seed",): 0.6, (*EACH_RUN, "lr"): 0.8},
         best_over=["lr"],
     ),
 }
 
 
 def run(method: str, problem: int, seed: int = 0, decay: int = 0, lr: int = 1) -> None:
-    """The simulated study. Only its parameters are used."""
+    """Declare the parameters of the simulated study. This function is never called."""
 
 
 def runs_of(trap: Trap, root: Path) -> Runs:
-    """Return the last stage of a sweep whose tasks have all finished."""
+    """Plan the trap's sweep under `root`, and return its last stage's runs with dummy results."""
     grid = {"method": ["a", "b"], "problem": list(range(PROBLEMS)), **trap.spec.get("grid", {})}
     content = {"study": f"{Path(__file__).stem}:run", **trap.spec, "grid": grid}
     sweep = revise_sweep(SweepFolder(root, "s"), None, load_content(content, [], "s"))
@@ -115,24 +120,33 @@ def runs_of(trap: Trap, root: Path) -> Runs:
 
 
 def share_of_verdicts(trap: Trap, lead: float, sweeps: int) -> float:
-    """Return the share with any verdict, or with a `lead`, with the right one."""
+    """Simulate sweeps in which method "a" is ahead by `lead`, and return the share with a verdict.
+
+    If `lead` is 0, every verdict counts. Otherwise only a verdict for "a" counts.
+    """
     with TemporaryDirectory() as root:
-        runs, rng, found = runs_of(trap, Path(root)), np.random.default_rng(0), 0
-        groups = {it: cell_numbers(runs.table, ["method", *it]).to_numpy() for it in trap.lucks}
+        runs, rng, verdicts = runs_of(trap, Path(root)), np.random.default_rng(0), 0
+        group_of_run = {
+            columns: cell_numbers(runs.table, ["method", *columns]).to_numpy()
+            for columns in trap.noise
+        }
         is_of_a = (runs.table["method"] == "a").to_numpy()
         costs = trap.cost_of_rate * runs.table["lr"].to_numpy()
         reduction = Reduction(best_over=trap.best_over, best_by="max:x")
         for _ in range(sweeps):
-            scores = sum(rng.normal(0, trap.lucks[it], len(is_of_a))[groups[it]] for it in groups)
-            chance = np.where(is_of_a, *trap.failing)
-            fails = rng.random(len(chance)) < chance
+            scores = np.zeros(len(is_of_a))
+            for columns, std in trap.noise.items():
+                scores += rng.normal(0, std, len(scores))[group_of_run[columns]]
+            failure_rate = np.where(is_of_a, *trap.failing)
+            fails = rng.random(len(scores)) < failure_rate
             if trap.are_worst_failing:
-                fails = (chance > 0) & (scores < np.quantile(scores, chance.max()))
+                fails = (failure_rate > 0) & (scores < np.quantile(scores, failure_rate.max()))
             scores = np.where(fails, np.nan, scores + lead * is_of_a - costs)
             drawn = replace(runs, table=runs.table.assign(x=scores))
             (pair,) = verdict_on(drawn, ["method"], trap.across, "max:x", reduction).pairs
-            found += pair.verdict != "unclear" and (not lead or pair.a.key == "a")
-    return found / sweeps
+            if pair.verdict != "unclear" and (lead == 0 or pair.a.key == "a"):
+                verdicts += 1
+    return verdicts / sweeps
 
 
 def print_traps(sweeps: int) -> None:
@@ -143,7 +157,10 @@ def print_traps(sweeps: int) -> None:
 
 
 def wins(passes: np.ndarray) -> list[tuple[int, int]]:
-    """Return each verdict as its winner and loser. `passes` is by method, seed and problem."""
+    """Test each pair of methods, and return (winner, loser) for the pairs that get a verdict.
+
+    `passes` says whether each run passed, in the shape (methods, seeds, problems).
+    """
     methods: list[list[Seed]] = [
         [{problem: [score] for problem, score in enumerate(seed)} for seed in method]
         for method in passes.astype(float).tolist()
@@ -157,24 +174,28 @@ def wins(passes: np.ndarray) -> list[tuple[int, int]]:
     ]
 
 
-def cell(seeds: int, methods: int, advantage: float, sweeps: int) -> str:
-    rng, found = np.random.default_rng([seeds, methods]), []
+def table_cell(seeds: int, methods: int, advantage: float, sweeps: int) -> str:
+    """Simulate sweeps in which the pass rate of method 0 is higher by `advantage`.
+
+    Return the power as text, or the rate of false verdicts if `advantage` is 0.
+    """
+    rng, wins_by_sweep = np.random.default_rng([seeds, methods]), []
     for _ in range(sweeps):
         rates = np.tile(rng.uniform(0.1, 0.6, PROBLEMS), (methods, seeds, 1))
         rates[0] += advantage
-        found.append(wins(rng.random(rates.shape) < rates))
-    if not advantage:
-        return f"{100 * np.mean(list(map(bool, found))):.1f} %"
-    beaten = np.array([sum(winner == 0 for winner, _ in verdicts) for verdicts in found])
+        wins_by_sweep.append(wins(rng.random(rates.shape) < rates))
+    if advantage == 0:
+        return f"{100 * np.mean([len(pairs) > 0 for pairs in wins_by_sweep]):.1f} %"
+    beaten = np.array([sum(winner == 0 for winner, _ in pairs) for pairs in wins_by_sweep])
     return f"{100 * (beaten > 0).mean():.0f} / {100 * (beaten == methods - 1).mean():.0f} %"
 
 
 def print_sizes(sweeps: int) -> None:
     for title, advantage in (("false verdicts", 0), ("power", ADVANTAGE)):
-        print(f"\n| {title} | {' | '.join(f'{n} methods' for n in METHODS)} |")
+        print(f"\n| {title} | {' | '.join(f'{count} methods' for count in METHODS)} |")
         print("|---" * (1 + len(METHODS)) + "|")
         for seeds in SEEDS:
-            cells = (cell(seeds, methods, advantage, sweeps) for methods in METHODS)
+            cells = (table_cell(seeds, methods, advantage, sweeps) for methods in METHODS)
             print(f"| {seeds} seeds | {' | '.join(cells)} |", flush=True)
 
 

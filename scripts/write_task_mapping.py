@@ -1,4 +1,7 @@
-"""Rewrite checkpoints/TASK_MAPPING.md, as a first `submit` of the published sweep numbers it."""
+"""Rewrite checkpoints/TASK_MAPPING.md, the table of the tasks of `sweeps/sorting.yaml`.
+
+The tasks have the numbers that they would get when that sweep is first submitted.
+"""
 
 from pathlib import Path
 

@@ -1,7 +1,8 @@
-"""Checking that a study's training works on a device. This needs only torch and numpy.
+"""Checks that each study's training works on a device. They need only torch and numpy.
 
-Parameters need pydantic, so here a namespace stands in for them, and `Run` for a recipe. The
-problems, the model, the gradient, the optimizer and the resume checkpoint are the studies' own.
+The studies' parameter classes and recipes need pydantic. So a namespace stands in for the
+parameters here, and `Run` stands in for a recipe. The problems, the model, the gradient, the
+optimizer and the resume checkpoint are the real ones.
 """
 
 import copy
@@ -36,7 +37,7 @@ from lengen_hpc.training.token_model import TokenModel
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
-STEPS, RESUMED_STEPS, POSITIONS = 60, 5, 128
+STEPS, FEW_STEPS, POSITIONS = 60, 5, 128
 GENERATORS = ("samples", "sums", "writing", "windows", "places")
 
 
@@ -50,18 +51,20 @@ class Copy(PromptProblem):
         return prompts
 
 
-def copies(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+def copy_batch(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
     problem = Copy()
     rng = np.random.default_rng(int(torch.randint(2**62, (), generator=rngs["samples"])))
     drawn = problem.draw_lengths(lengths[0], lengths[-1], size, rng)
     return Batch.of_examples(problem.draw(drawn, rng), problem.token("PAD"))
 
 
-def sorted_lists(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+def sorting_batch(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
     return Sorting(8).draw(lengths[0], size, rngs["samples"])
 
 
 class Case(NamedTuple):
+    """A small training task: how to draw its batches, and which model to train on them."""
+
     draw: Callable[[Sequence[int], int, Rngs], Batch]
     vocab_size: int
     lengths: range
@@ -73,14 +76,14 @@ class Case(NamedTuple):
 
 
 def cases() -> dict[str, Case]:
-    """Return a small task of each trained study."""
+    """Return a small training task for each built-in study that trains a model, by its label."""
     settings: dict[str, Any] = {"random_positions_below": None, "position": "none"}
     settings |= {"equal_lengths": True, "format": "reversed", "has_hints": False}
     params = cast(Any, SimpleNamespace(**settings, random_spaces=0))
     corpus = Corpus(Path(__file__).read_text())
-    algorithmic = Case(copies, len(Copy().token_names()), range(1, 9), "gpt2")
+    algorithmic = Case(copy_batch, len(Copy().token_names()), range(1, 9), "gpt2")
     return {
-        "sorting": Case(sorted_lists, 9, range(4, 5)),
+        "sorting": Case(sorting_batch, 9, range(4, 5)),
         "addition": Case(Addition(params).batch, FIRST_HINT, range(1, 4), "geglu"),
         "charlm": Case(NextCharacter(corpus, params).batch, corpus.vocab_size, range(16, 17)),
         "algorithmic": algorithmic,
@@ -90,6 +93,8 @@ def cases() -> dict[str, Case]:
 
 
 class Run:
+    """A model with its optimizer and random generators, set up to train on one device."""
+
     def __init__(self, case: Case, encoding: Encoding, device: torch.device) -> None:
         architecture = Architecture(
             vocab_size=case.vocab_size,
@@ -106,7 +111,7 @@ class Run:
         self.model = model.to(device)
         schedule = Schedule(lr=3e-3, min_lr=1e-3, warmup_iters=0, max_iters=2 * STEPS)
         self._trainer = Trainer(self.model, schedule, clip_norm=1)
-        drawn_on = device if case.draw is sorted_lists else "cpu"
+        drawn_on = device if case.draw is sorting_batch else "cpu"
         self.rngs = {name: stream(0, name, drawn_on) for name in GENERATORS}
         self.state = TrainingState({"trainer": self._trainer, **self.rngs})
         backpropagate = backpropagator(
@@ -116,58 +121,61 @@ class Run:
         )
         self._backpropagate = partial(backpropagate, case.lengths)
 
-    def losses(self, steps: int) -> Tensor:
+    def train(self, steps: int) -> Tensor:
+        """Take `steps` training steps, and return the loss of each."""
         return torch.stack([self._trainer.advance(self._backpropagate) for _ in range(steps)])
 
 
 def agrees_with_the_cpu(case: Case, encoding: Encoding, device_name: str) -> bool:
-    """Whether, in float32, the gradient is the CPU's to one part in a thousand."""
+    """Return whether the float32 gradient on the device is within 0.1 % of that on the CPU."""
     run, device = Run(case, encoding, torch.device("cpu")), choose_device(device_name, tf32=False)
-    run.losses(RESUMED_STEPS)  # A new model's zero biases would hide slips.
+    run.train(FEW_STEPS)  # The zero biases of an untrained model would hide errors.
     run.model.zero_grad()
     batch, on_device = case.draw(case.lengths, 8, run.rngs), copy.deepcopy(run.model)
     with training_in("fp32", device):
         plain_gradient(run.model, batch, None)
         case.add_gradient(on_device.to(device), batch, None)
-    expected, found = map(_gradient, (run.model, on_device))
-    return bool(torch.dist(found, expected) < 1e-3 * torch.linalg.vector_norm(expected))
+    expected, actual = _gradient(run.model), _gradient(on_device)
+    return bool(torch.dist(actual, expected) < 1e-3 * torch.linalg.vector_norm(expected))
 
 
 def trains(case: Case, encoding: Encoding, device_name: str) -> bool:
-    """Whether the loss falls by a tenth, in the device's default precision."""
-    losses = Run(case, encoding, choose_device(device_name)).losses(STEPS)
+    """Return whether a short training run in the default precision lowers the loss by a tenth."""
+    losses = Run(case, encoding, choose_device(device_name)).train(STEPS)
     return bool(losses[-10:].mean() < 0.9 * losses[0])
 
 
 def resumes(case: Case, encoding: Encoding, device_name: str) -> bool:
-    """Whether a restored run has the losses of the whole one. A GPU sums in no fixed order."""
-    whole, rest = (Run(case, encoding, choose_device(device_name)) for _ in range(2))
-    whole.losses(RESUMED_STEPS)
-    rest.state.load(whole.state.save(RESUMED_STEPS))
-    return torch.allclose(rest.losses(RESUMED_STEPS), whole.losses(RESUMED_STEPS), rtol=3e-3)
+    """Return whether a run that resumes from a checkpoint has an uninterrupted run's losses."""
+    original, resumed = (Run(case, encoding, choose_device(device_name)) for _ in range(2))
+    original.train(FEW_STEPS)
+    resumed.state.load(original.state.save(FEW_STEPS))
+    # A GPU sums in no fixed order, so the losses are only close.
+    return torch.allclose(resumed.train(FEW_STEPS), original.train(FEW_STEPS), rtol=3e-3)
 
 
 def never_waits(case: Case, encoding: Encoding, device_name: str) -> bool:
-    """Take steps while torch raises an error at any wait for the GPU."""
+    """Take a few training steps, and raise an error if one makes the host wait for the GPU."""
     run = Run(case, encoding, choose_device(device_name))
-    run.losses(1)  # Libraries may wait as they set themselves up.
+    run.train(1)  # Libraries may wait as they set themselves up.
     torch.cuda.set_sync_debug_mode("error")
     try:
-        run.losses(RESUMED_STEPS)
+        run.train(FEW_STEPS)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     return True
 
 
-def suite_step(device_name: str, is_packed: bool) -> Callable[[], object]:
-    """Return a step of the algorithmic study at its published size, for a race."""
+def algorithmic_step(device_name: str, is_packed: bool) -> Callable[[], object]:
+    """Return a function that takes one step of the algorithmic study at its published size."""
     case = cases()["algorithmic, packed" if is_packed else "algorithmic"]
     case = case._replace(lengths=range(1, 51), width=64, batch_size=64)
-    return partial(Run(case, "learned", choose_device(device_name)).losses, 1)
+    return partial(Run(case, "learned", choose_device(device_name)).train, 1)
 
 
 def _gradient(model: Transformer) -> Tensor:
-    return torch.cat([cast(Tensor, each.grad).flatten().cpu() for each in model.parameters()])
+    gradients = [cast(Tensor, parameter.grad) for parameter in model.parameters()]
+    return torch.cat([gradient.flatten().cpu() for gradient in gradients])
 
 
 Check = Callable[[Case, Encoding, str], bool]
