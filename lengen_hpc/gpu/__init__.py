@@ -1,1 +1,4 @@
-"""Finding a machine's GPUs, and saying why torch cannot use them. Only `check` imports torch."""
+"""Finding a machine's GPUs, and explaining why an installation of torch cannot use them.
+
+Only `check.py` imports torch, so the other modules are quick to import.
+"""

@@ -1,4 +1,7 @@
-"""Trying the GPU with torch. Run as a program, this prints why it cannot be used, if it cannot."""
+"""Checking that torch can compute on the GPU.
+
+`python -m lengen_hpc.gpu.check` prints the reason if the GPU is unusable, and nothing otherwise.
+"""
 
 import os
 import re
@@ -16,53 +19,66 @@ from lengen_hpc.gpu.setup_faults import (
 )
 
 CONTAINER_ADVICE = (
-    "A container must be given its GPUs: add --nv (NVIDIA) or --rocm (AMD) to Apptainer's flags in "
-    "the site profile, or --gpus to Docker's. With no container, choose nodes that have a driver."
+    "If the job runs in a container, give it the GPUs in the site profile: add --nv (NVIDIA) or "
+    "--rocm (AMD) to Apptainer's flags, or --gpus to Docker's. Otherwise, choose nodes that have a "
+    "GPU driver."
 )
 
 
 def check_gpu() -> None:
-    """Compute on the GPU. Raise GpuSetupError if the installation is at fault, else torch's own."""
+    """Run a small computation on the GPU, to check that it works.
+
+    Raise GpuSetupError if the build of torch, the driver and the GPU do not suit each other. Any
+    other error from torch is raised unchanged.
+    """
     if torch.version.cuda is None and torch.version.hip is None:
         raise GpuSetupError(
             "CPU build of torch",
             f"torch {torch.__version__} is a CPU build, and cannot use the GPU. "
-            f"{install_advice(nvidia_card())} To train on the cores, set `device: cpu`.",
+            f"{install_advice(nvidia_card())} To train on the CPU instead, set `device: cpu`.",
         )
     try:
         torch.cuda.init()  # type: ignore[no-untyped-call]
-        # Only a kernel shows whether the build has any for this card.
+        # Only running a kernel shows whether this build of torch supports the card.
         matrix = torch.ones(8, 8, device="cuda")
         (matrix @ matrix).sum().item()
     except RuntimeError as error:
-        if explained := _explain(str(error)):
-            raise explained from error
+        if setup_error := _setup_error_for(str(error)):
+            raise setup_error from error
         raise
 
 
 def check_isolation(gpus: int) -> None:
-    """Raise GpuSetupError if a container has dropped the variables that name the job's GPUs."""
-    is_cleaned = "SLURM_JOB_ID" not in os.environ and visibility.assigned_gpus() is None
-    if is_cleaned and (seen := torch.cuda.device_count()) > gpus:
+    """Raise GpuSetupError if this process could end up on another job's GPU.
+
+    That happens when a container drops SLURM's variables and CUDA_VISIBLE_DEVICES, and torch sees
+    more GPUs than the `gpus` that the job holds.
+    """
+    lacks_variables = "SLURM_JOB_ID" not in os.environ and visibility.assigned_gpus() is None
+    if lacks_variables and (visible := torch.cuda.device_count()) > gpus:
         raise GpuSetupError(
             "unusable GPU driver",
-            f"the container sees {seen} GPUs and is not told which are the job's, so it would use "
-            "another job's. Remove --cleanenv or --containall from its flags in the site profile.",
+            f"the container sees {visible} GPUs and is not told which of them belong to this job, "
+            "so it could use another job's GPU. Remove --cleanenv or --containall from the "
+            "container's flags in the site profile.",
         )
 
 
-def _explain(message: str) -> GpuSetupError | None:
+def _setup_error_for(message: str) -> GpuSetupError | None:
+    """Turn torch's error message into an error with advice. Return None for an unknown cause."""
     build, fault = f"torch {torch.__version__}", setup_fault_in(message)
     if fault == "unsupported GPU" and torch.version.hip:
         text = (
             f"{build} has no kernels for the {torch.cuda.get_device_name()}. Install the ROCm "
-            "build that AMD lists for this card, or choose other cards with the site's gpu_type."
+            "build that AMD lists for this card, or choose other cards with `gpu_type` in the site "
+            "profile."
         )
         return GpuSetupError(fault, text)
     if fault == "unsupported GPU":
         text = (
             f"{build} has no kernels for the {torch.cuda.get_device_name()}. "
-            f"{install_advice(nvidia_card())} Or choose other cards with the site's gpu_type."
+            f"{install_advice(nvidia_card())} "
+            "Or choose other cards with `gpu_type` in the site profile."
         )
         return GpuSetupError(fault, text)
     if re.search(DRIVER_TOO_OLD, message):
@@ -86,6 +102,6 @@ if __name__ == "__main__":
     try:
         check_gpu()
     except (GpuSetupError, RuntimeError) as error:
-        # A GPU that is merely busy or full is no reason to take the cores.
+        # Any output makes the caller fall back to the CPU, which a busy or full GPU should not do.
         if isinstance(error, GpuSetupError) or not torch.cuda.is_available():
             print(str(error).splitlines()[0])

@@ -1,4 +1,7 @@
-"""The ways in which an installation of torch cannot use a GPU, and the command that mends each."""
+"""Setup faults: the reasons why an installation of torch cannot use a GPU.
+
+This module recognizes a fault in torch's error message, and advises which build to install.
+"""
 
 import re
 from contextlib import suppress
@@ -8,7 +11,11 @@ from lengen_hpc.errors import LengenError
 from lengen_hpc.gpu import visibility
 
 SetupFault = Literal["CPU build of torch", "unusable GPU driver", "unsupported GPU"]
-"""The driver is unusable if it is too old or out of reach. A GPU is unsupported with no kernel."""
+"""Why torch cannot use a GPU.
+
+A driver is unusable if it is too old or cannot be reached. A GPU is unsupported if the build of
+torch has no kernels for it.
+"""
 SETUP_FAULTS: tuple[SetupFault, ...] = get_args(SetupFault)
 
 DRIVER_TOO_OLD = r"driver on your system is too old|driver version is insufficient"
@@ -29,7 +36,7 @@ WHEEL_INDEX = "https://download.pytorch.org/whl"
 
 
 class GpuSetupError(LengenError):
-    """Torch cannot compute on the GPU that a task was given. The message has the remedy."""
+    """Torch cannot compute on the GPU that a task was given. The message says what to do."""
 
     def __init__(self, fault: SetupFault, message: str) -> None:
         super().__init__(message)
@@ -39,19 +46,21 @@ class GpuSetupError(LengenError):
 class NvidiaCard(NamedTuple):
     name: str
     capability: float
-    """Its compute capability, such as 7.0 for a V100."""
+    """The CUDA compute capability, such as 7.0 for a V100."""
     driver: int
-    """The major version of its driver, such as 550."""
+    """The major version of the NVIDIA driver, such as 550."""
 
 
 def setup_fault_in(message: str) -> SetupFault | None:
-    """Return the fault that an error's message shows, if it shows one."""
-    patterns = SETUP_FAULT_PATTERNS.items()
-    return next((fault for fault, pattern in patterns if re.search(pattern, message)), None)
+    """Return the GPU setup fault that an error message from torch points to, or None."""
+    for fault, pattern in SETUP_FAULT_PATTERNS.items():
+        if re.search(pattern, message):
+            return fault
+    return None
 
 
 def has_cpu_build() -> bool:
-    """Return whether this Python's torch is labelled as a CPU build, without importing it."""
+    """Return whether the installed torch has a "+cpu" version. Torch is not imported."""
     from importlib import metadata  # `status` imports this module, and should start quickly.
 
     with suppress(metadata.PackageNotFoundError):
@@ -60,7 +69,10 @@ def has_cpu_build() -> bool:
 
 
 def nvidia_card() -> NvidiaCard | None:
-    """Describe this machine's first NVIDIA GPU. This works where torch cannot start CUDA."""
+    """Return this machine's first NVIDIA GPU, or None if `nvidia-smi` lists none.
+
+    Torch is not used, so this works even where torch cannot start CUDA.
+    """
     query = "--query-gpu=name,compute_cap,driver_version"
     output = visibility.smi_output("nvidia-smi", query, "--format=csv,noheader")
     match = re.match(r"(.+), (\d+\.\d+), (\d+)", output)
@@ -72,9 +84,9 @@ def has_only_amd_gpus() -> bool:
 
 
 def cuda_build_for(card: NvidiaCard | None) -> str | None:
-    """Return the build of torch that suits a card and its driver, or None if there is none."""
+    """Return torch's build for a card, such as "cu126", or None if the driver is too old."""
     if card is None:
-        return "cu126"  # It suits the most cards and drivers.
+        return "cu126"  # This build suits the most cards and drivers.
     if card.driver < OLDEST_DRIVER_FOR_CUDA_12:
         return None
     if card.driver >= OLDEST_DRIVER_FOR_CUDA_13 and card.capability >= TURING:
@@ -83,12 +95,13 @@ def cuda_build_for(card: NvidiaCard | None) -> str | None:
 
 
 def install_advice(card: NvidiaCard | None) -> str:
-    """Say how to get a torch that suits this machine's GPU."""
+    """Return a sentence that says how to install a build of torch for this machine's GPU."""
     build = ROCM_BUILD if card is None and has_only_amd_gpus() else cuda_build_for(card)
     if build is None:
         return (
-            f"No torch that lengen_hpc supports works with a driver before "
-            f"{OLDEST_DRIVER_FOR_CUDA_12}; ask for a newer one, or use other nodes."
+            "Every version of torch that lengen_hpc supports needs NVIDIA driver "
+            f"{OLDEST_DRIVER_FOR_CUDA_12} or later. Ask the cluster's administrators to update the "
+            "driver, or use other nodes."
         )
     command = f"pip install --force-reinstall torch --index-url {WHEEL_INDEX}/{build}"
-    return f"Install a build that suits the GPU: `{command}`."
+    return f"Install a build of torch that suits the GPU: `{command}`."

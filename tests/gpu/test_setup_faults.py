@@ -48,7 +48,7 @@ def test_each_fault_names_its_remedy(monkeypatch, imitated, fault, remedy):
 def test_the_advised_build_suits_both_the_card_and_its_driver(capability, driver, build):
     card = NvidiaCard("a card", capability, driver)
     assert cuda_build_for(card) == build
-    assert (build or "ask for a newer one") in install_advice(card)
+    assert (build or "update the driver") in install_advice(card)
 
 
 def test_a_container_that_is_not_told_its_gpu_does_not_take_another_jobs(monkeypatch):

@@ -1,4 +1,6 @@
-"""The choice between MKL and oneDNN. Each is asked for in turn, whatever the CPU."""
+"""The choice between MKL and oneDNN. The tests force each library, whatever the CPU."""
+
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -29,10 +31,13 @@ def library(request, monkeypatch):
 @pytest.mark.parametrize("bias_dimensions", [0, 1, 2])
 def test_linear_has_the_precision_of_float32(library, rows, bias_dimensions):
     rng = stream(0, "test")
-    shapes = [(rows, 64), (80, 64), (rows, 80)[-bias_dimensions:]][: 2 + bool(bias_dimensions)]
+    shapes = [(rows, 64), (80, 64)]
+    if bias_dimensions:
+        shapes.append((rows, 80)[-bias_dimensions:])
     given = [torch.randn(shape, generator=rng, requires_grad=True) for shape in shapes]
     gradient = torch.randn(rows, 80, generator=rng)
-    found, exact = products.linear(*given), functional.linear(*(it.double() for it in given))
+    found = products.linear(*given)
+    exact = functional.linear(*(tensor.double() for tensor in given))
     torch.testing.assert_close(
         (found, *torch.autograd.grad(found, given, gradient)),
         (exact.float(), *torch.autograd.grad(exact, given, gradient.double())),
@@ -61,9 +66,9 @@ def test_the_products_do_go_to_the_library_that_is_chosen(library, path, capfd):
     assert (",matmul," in capfd.readouterr().out) == (library == "oneDNN")
 
 
-def test_a_onednn_that_rounds_is_not_used(monkeypatch):
-    monkeypatch.setattr(products, "_in_onednn", lambda: torch.autocast("cpu", torch.bfloat16))
-    assert not products._onednn_keeps_float32.__wrapped__()
+def test_a_library_that_rounds_to_bf16_is_detected():
+    assert products.keeps_float32(nullcontext())
+    assert not products.keeps_float32(torch.autocast("cpu", torch.bfloat16))
 
 
 @pytest.mark.parametrize(

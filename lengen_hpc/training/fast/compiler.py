@@ -23,7 +23,7 @@ FLAGS = [
 ]
 # A multiple of STRIP in `fused.c`, on any CPU.
 WIDTH_STEP = 32
-# With fewer, a run would hardly win back the time to compile.
+# With smaller tensors, a run would hardly win back the time that compiling takes.
 FEWEST_ELEMENTS = 2**16
 
 
@@ -31,7 +31,8 @@ FEWEST_ELEMENTS = 2**16
 def library() -> ctypes.CDLL | None:
     """Compile and load `fused.c`. If that fails, warn and return None.
 
-    It takes about a second and is not kept, so a node never loads what was built for another CPU.
+    Compiling takes about a second. The library is not kept on disk, so that a node never loads one
+    that was built for another CPU.
     """
     compiler = shlex.split(os.environ.get("CC") or "cc")
     try:
@@ -42,7 +43,10 @@ def library() -> ctypes.CDLL | None:
             return _load(built)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", "").strip() or f"{compiler[0]} does not work"
-        warn(f"Warning: the fast path is slower without a C compiler that has OpenMP: {cause}")
+        warn(
+            "Warning: training is slower without a C compiler that has OpenMP. Install one, or "
+            f"name it in the environment variable CC. Compiling the fast path failed: {cause}"
+        )
         return None
 
 
@@ -51,14 +55,19 @@ def _load(path: str) -> ctypes.CDLL | None:
         return ctypes.CDLL(path)
     except OSError as error:
         warn(
-            f"Warning: the fast path is slower, as its compiled loops cannot be loaded: {error}. "
-            f"If {tempfile.gettempdir()} is mounted noexec, set TMPDIR to a folder that is not."
+            "Warning: training is slower, because the fast path's compiled C code cannot be "
+            f"loaded: {error}. If {tempfile.gettempdir()} is mounted noexec, set TMPDIR to a "
+            "folder from which programs may run."
         )
         return None
 
 
 def can_fuse(vectors: Tensor, count: int | None = None) -> bool:
-    """Whether `fused.c` should work on these vectors, or on `count` that are like them."""
+    """Return whether to process `vectors` with the compiled loops of `fused.c` instead of torch.
+
+    The tensor must be float32, on the CPU, of a suitable width, and large enough. If `count` is
+    given, the size is taken to be `count` vectors of this width.
+    """
     width = vectors.shape[-1]
     suits = vectors.is_cpu and vectors.dtype == torch.float32 and width % WIDTH_STEP == 0
     elements = vectors.numel() if count is None else count * width
@@ -66,13 +75,15 @@ def can_fuse(vectors: Tensor, count: int | None = None) -> bool:
 
 
 def call(name: str, *arguments: Tensor | int | float) -> None:
-    """Call a function of `fused.c`."""
-    getattr(library(), name)(*map(_in_c, arguments))
+    """Call the C function `name` of `fused.c`. Tensors are passed as pointers to their data."""
+    getattr(library(), name)(*map(_c_argument, arguments))
 
 
-def _in_c(argument: Tensor | int | float) -> object:
+def _c_argument(argument: Tensor | int | float) -> object:
+    if isinstance(argument, int):
+        return ctypes.c_int64(argument)
     if not isinstance(argument, Tensor):
-        return ctypes.c_int64(argument) if isinstance(argument, int) else ctypes.c_float(argument)
+        return ctypes.c_float(argument)
     is_right_type = argument.dtype in (torch.float32, torch.int64)
     if not (is_right_type and argument.is_cpu and argument.is_contiguous()):
         raise TypeError("fused.c takes only contiguous float32 and int64 tensors on the CPU")

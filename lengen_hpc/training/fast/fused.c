@@ -1,7 +1,7 @@
-/* The faster paths' passes between their large matrix products, each as one loop.
+/* The work that the folded and packed paths do between their large matrix products, as fused loops.
  *
- * The tests hold each equal to its torch version. Arrays are contiguous, and `to_x` is the gradient
- * of x. No sum's order depends on the number of threads.
+ * The tests compare each function with its torch version. Arrays are contiguous, and `to_x` is the
+ * gradient with respect to x. No sum's order depends on the number of threads.
  */
 
 #include <math.h>
@@ -69,14 +69,14 @@ INLINE void softmax_backward(float *to_shares, const float *shares, Int count, f
     for (Int i = 0; i < count; i++) to_shares[i] = (to_shares[i] - mean) * shares[i] * factor;
 }
 
-/* Start to load the sample after this one, whose rows are read in an order that no CPU foresees. */
+/* Prefetch the next sample. The CPU cannot predict the order in which its rows will be read. */
 INLINE void prefetch_next(const float *sample, Int size) {
     for (Int i = size; i < 2 * size; i += CACHE_LINE) __builtin_prefetch(sample + i);
 }
 
 /* ---- Products of the small matrices of one sample ---- */
 
-/* Rows of a matrix whose width is a multiple of STRIP: those in `chosen`, or else the first. */
+/* Rows of a matrix whose width is a multiple of STRIP: those in `chosen`, or the first ones. */
 typedef struct {
     float *data;
     Int count, width;
@@ -203,7 +203,7 @@ void attend(float *out, float *weights, float *queries, float *x, const float *m
     }
 }
 
-/* Replace the queries with their gradient. `spare` has the size of `weights`. */
+/* Replace the queries with their gradient. `spare` is scratch space of the size of `weights`. */
 void attend_backward(float *queries, float *to_x, float *spare, float *to_out, float *weights,
                      float *x, Int samples, Int n_queries, Int n_keys, Int width) {
 #pragma omp parallel for
@@ -233,7 +233,7 @@ void attend_backward(float *queries, float *to_x, float *spare, float *to_out, f
 /* ---- Causal attention on packed tokens ----
  *
  * Sample s has the queries from first_query[s] up to the next sample's, and the keys likewise. A
- * query sees the keys up to its entry in `columns`. What is written to must start at zero.
+ * query sees the keys up to its entry in `columns`. The output arrays must start at zero.
  */
 
 enum { MOST_KEYS = 512, LANES = sizeof(Vector) / sizeof(float) };

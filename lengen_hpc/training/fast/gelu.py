@@ -1,4 +1,4 @@
-"""The tanh GELU with its gradient written out, which on a CPU is faster than torch's."""
+"""The tanh approximation of GELU with a hand-written gradient. On a CPU it beats torch's."""
 
 import math
 from typing import Any, cast
@@ -14,6 +14,8 @@ CUBIC = 0.044715 * LINEAR
 
 
 class _Gelu(torch.autograd.Function):
+    """GELU of `x` in place, computed with torch operations."""
+
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         linear = x.new_full((), LINEAR)
@@ -32,6 +34,8 @@ class _Gelu(torch.autograd.Function):
 
 
 class FusedGelu(torch.autograd.Function):
+    """GELU of `x + bias` in place, computed by the compiled loops of `fused.c`."""
+
     @staticmethod
     def forward(context: Any, x: Tensor, bias: Tensor) -> Tensor:
         slope = torch.empty_like(x)
@@ -49,6 +53,7 @@ class FusedGelu(torch.autograd.Function):
 
 
 def gelu_(x: Tensor, bias: Tensor) -> Tensor:
-    """Overwrite the matrix x with the GELU of `x + bias`. It cannot be differentiated twice."""
-    fused, plain = cast(Any, FusedGelu), cast(Any, _Gelu)
-    return cast(Tensor, fused.apply(x, bias) if can_fuse(x) else plain.apply(x.add_(bias)))
+    """Overwrite the matrix `x` with GELU(x + bias), and return it. There is no double backward."""
+    if can_fuse(x):
+        return cast(Tensor, FusedGelu.apply(x, bias))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _Gelu.apply(x.add_(bias)))  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Linear maps as plain tensors, and merging those of an attention."""
+"""Linear layers held as plain tensors, and merging an attention's four projections into two."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from lengen_hpc.training.transformer import Attention
 
 
 class Affine(NamedTuple):
+    """A linear layer as a weight and a bias. The two may be computed from other weights."""
+
     weight: Tensor
     """Shape (outputs, inputs), as in `nn.Linear`."""
     bias: Tensor
     in_bf16: bool = False
-    """Whether the product is rounded to bf16, with its factors."""
+    """Whether the matrix product is computed in bf16. The bias is added in full precision."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if self.in_bf16:
@@ -22,13 +24,13 @@ class Affine(NamedTuple):
         return functional.linear(inputs, self.weight, self.bias)
 
     def product(self, inputs: Tensor) -> Tensor:
-        """The map without its bias."""
+        """Return `inputs @ weight.T`, without adding the bias."""
         if self.in_bf16:
             return (inputs.bfloat16() @ self.weight.bfloat16().T).to(inputs.dtype)
         return inputs @ self.weight.T
 
     def added_to(self, stream: Tensor, inputs: Tensor) -> Tensor:
-        """`stream + self(inputs)`, in one pass less."""
+        """Return `stream + self(inputs)`, with one pass over memory fewer than that expression."""
         if self.in_bf16:
             return self(inputs).view_as(stream).add_(stream)
         total = (stream.flatten(0, -2) + self.bias).addmm_(inputs.flatten(0, -2), self.weight.T)
@@ -36,21 +38,23 @@ class Affine(NamedTuple):
 
 
 def output_maps(attention: Attention) -> Tensor:
-    """Split the output map by head, into the shape (heads, width, head width)."""
+    """Return the weight of the attention's output projection as (heads, width, head width)."""
     return torch.unflatten(attention.output.weight, 1, (attention.n_heads, -1)).transpose(0, 1)
 
 
 def merged_maps(attention: Attention, qkv: Affine, divisor: float = 1) -> tuple[Affine, Affine]:
-    """Merge the key's map into the query's and the value's into the output's, and return those.
+    """Return a query and an output projection that make key and value projections unnecessary.
 
-    A head's score is x Q'K y, here over `divisor`, and its update a weighted mean of O V y. So with
-    the maps K'Q and O V, the input y of `qkv` is itself the key and the value of every head.
+    Let Q, K, V and O be one head's projections. The score of a query input x and a key input y is
+    (Q x) . (K y) = (K^T Q x) . y, and the head's output is a weighted mean of O V y. So with the
+    projections K^T Q and O V, the input y itself is the key and the value of every head. The query
+    projection is also divided by `divisor`.
     """
     heads = attention.n_heads
     query, key, value = qkv.weight.view(3, heads, -1, qkv.weight.shape[1])
     # The key's bias adds the same to all of a query's scores, which softmax ignores.
     query_bias, _, value_bias = qkv.bias.view(3, heads, -1, 1)
     key = key.mT / divisor
-    asking = Affine(key.bmm(query).flatten(0, 1), key.bmm(query_bias).flatten())
-    written = output_maps(attention).bmm(value).transpose(0, 1).flatten(1)
-    return asking, Affine(written, attention.output(value_bias.flatten()))
+    merged_query = Affine(key.bmm(query).flatten(0, 1), key.bmm(query_bias).flatten())
+    output_weight = output_maps(attention).bmm(value).transpose(0, 1).flatten(1)
+    return merged_query, Affine(output_weight, attention.output(value_bias.flatten()))

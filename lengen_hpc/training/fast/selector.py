@@ -1,4 +1,4 @@
-"""The one choice of how a step finds its gradient, and a scoring its logits."""
+"""Choosing the plain, the folded or the packed path for a task's training and its scoring."""
 
 from functools import partial
 
@@ -22,22 +22,30 @@ from lengen_hpc.training.transformer import Transformer
 
 
 def choose_gradient(params: TrainedParams, model: Transformer, objective: Objective) -> AddGradient:
-    """Return the faster path that the parameters ask for, if that holds for this model."""
-    stock, path = is_stock(model), params.faster_path(on_gpu=device_of(model).type != "cpu")
-    if path == "packed" and stock:
+    """Return the function that computes a training step's gradient.
+
+    A faster path is taken if the parameters select it and it supports the model. Otherwise the
+    plain path is taken, except that `fast_path: on` with a model that cannot be folded is an error.
+    """
+    unmodified = is_stock(model)
+    path = params.faster_path(on_gpu=device_of(model).type != "cpu")
+    if path == "packed" and unmodified:
         return packed_gradient
-    if path == "folded" and stock and can_fold(model):
+    if path == "folded" and unmodified and can_fold(model):
         return folded_gradient
     if path == "folded" and vars(params)["fast_path"] == "on":
         raise InputError(
-            "fast_path is on, but build_model has changed the model, and the fast path "
-            "computes only the stock transformer; set fast_path to auto or off"
+            "fast_path is on, but your build_model has changed the model. The fast path supports "
+            "only the unmodified transformer, so set fast_path to auto or off"
         )
-    logits_of = stock_logits if stock else scored_logits
+    logits_of = stock_logits if unmodified else scored_logits
     return partial(plain_gradient, objective=objective, logits_of=logits_of)
 
 
 def choose_scoring(params: TrainedParams, device: torch.device) -> LogitsOf:
-    """Return the way to a stock model's logits. On a GPU, scoring is always plain."""
+    """Return the function that computes an unmodified transformer's logits during evaluation.
+
+    The packed path is used only on a CPU.
+    """
     is_packed = device.type == "cpu" and params.faster_path(on_gpu=False) == "packed"
     return packed_logits if is_packed else stock_logits

@@ -1,4 +1,8 @@
-"""Rewriting the weights once a step, and carrying the gradients back to them."""
+"""Folded weights: tensors that are computed from the model's weights once in a training step.
+
+All chunks of the batch accumulate their gradients in the folded weights. One backward pass then
+carries the sums to the model's own weights.
+"""
 
 from typing import cast
 
@@ -13,36 +17,46 @@ from lengen_hpc.training.transformer import Transformer
 
 
 def after_norm(norm: nn.Module, weight: Tensor, bias: Tensor) -> Affine:
-    """Return the linear map that follows a norm, with the norm's gain and bias moved into it."""
+    """Return a linear layer into which the gain and bias of the LayerNorm before it are merged."""
     if not isinstance(norm, nn.LayerNorm):
         return Affine(weight, bias)
     return Affine(weight * norm.weight, functional.linear(norm.bias, weight, bias))
 
 
 class Folding:
-    """One step's rewritten weights, cut off from the real ones until `backward`."""
+    """Holds the tensors that one training step precomputes from the model's weights.
+
+    The tensors are detached, so that many chunks of the batch can backpropagate into them. Calling
+    `backward` then passes their accumulated gradients on to the model's weights.
+    """
 
     def __init__(self, model: Transformer) -> None:
         self._in_bf16 = requested() == "bf16"
         self.eps = model.norm.eps if isinstance(model.norm, nn.LayerNorm) else None
-        """None for a model without norms."""
-        self._made: list[Tensor] = []
+        """The epsilon of the model's LayerNorms, or None if the model has no LayerNorm."""
+        self._folded: list[Tensor] = []
         self._leaves: list[Tensor] = []
 
-    def keep(self, made: Tensor) -> Tensor:
-        """Return a detached copy of `made`, in which the chunks' gradients accumulate."""
-        if not made.requires_grad:
-            return made
-        self._made.append(made)
-        self._leaves.append(made.detach().contiguous().requires_grad_())
+    def keep(self, folded: Tensor) -> Tensor:
+        """Register a tensor computed from the weights, and return a detached copy to use instead.
+
+        Gradients accumulate in the copy until `backward` is called.
+        """
+        if not folded.requires_grad:
+            return folded
+        self._folded.append(folded)
+        self._leaves.append(folded.detach().contiguous().requires_grad_())
         return self._leaves[-1]
 
     def reader(self, affine: Affine) -> Affine:
-        """Keep a map that reads the residual stream."""
+        """Register a linear layer that reads the residual stream, and return a detached copy."""
         return Affine(self.keep(affine.weight), self.keep(affine.bias), self._in_bf16)
 
     def writer(self, weight: Tensor, bias: Tensor) -> Affine:
-        """Keep a map whose outputs are added to the residual stream, centred."""
+        """Register a linear layer that adds to the residual stream, and return a detached copy.
+
+        In a model with LayerNorms, the copy's outputs have zero mean.
+        """
         return self.reader(Affine(self.centred(weight.T).T, self.centred(bias)))
 
     def centred(self, vectors: Tensor) -> Tensor:
@@ -52,5 +66,6 @@ class Folding:
         return stream if self.eps is None else rms_norm(stream, self.eps)
 
     def backward(self, factor: float) -> None:
+        """Backpropagate the accumulated gradients, times `factor`, to the model's weights."""
         gradients = [factor * cast(Tensor, leaf.grad) for leaf in self._leaves]
-        torch.autograd.backward(self._made, gradients)
+        torch.autograd.backward(self._folded, gradients)

@@ -1,4 +1,7 @@
-"""Autograd functions on the loops of `fused.c`. `kernels.py` and `mixture.py` have torch's."""
+"""Autograd functions that call the compiled loops of `fused.c`.
+
+`kernels.py` and `mixture.py` compute the same functions with torch operations.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,9 +38,9 @@ class Attend(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         weights, queries, x = context.saved_tensors
-        to_x, spare = map(torch.empty_like, (x, weights))
-        given = gradient.contiguous(), weights, x
-        call("attend_backward", queries, to_x, spare, *given, *weights.shape, x.shape[-1])
+        to_x, scratch = map(torch.empty_like, (x, weights))
+        inputs = gradient.contiguous(), weights, x
+        call("attend_backward", queries, to_x, scratch, *inputs, *weights.shape, x.shape[-1])
         return queries.detach(), to_x, None
 
 
@@ -55,16 +58,21 @@ class _Mix(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         weights, table, own, keys = context.saved_tensors
         to_weights, to_table = torch.empty_like(weights), torch.zeros_like(table)
-        given = gradient.contiguous(), weights, table, own, keys
-        call("mix_backward", to_weights, to_table, *given, *context.sizes)
+        inputs = gradient.contiguous(), weights, table, own, keys
+        call("mix_backward", to_weights, to_table, *inputs, *context.sizes)
         return to_weights, to_table, None, None
 
 
 mix: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] = _Mix.apply
-"""Weighted sums of a table's rows, from the weights, the table, queries and keys."""
+"""`mix(weights, table, queries, keys)` returns a weighted sum of table rows for each query.
+
+`queries` and `keys` hold row indices. A query's first weight is for its own row, and its other
+weights are for the rows of its sample's keys.
+"""
 
 
 def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the summed cross-entropy, and its gradient, which overwrites `logits`."""
     _check_indices(answers, logits.shape[1])
     losses = logits.new_empty(len(logits))
     call("cross_entropy", logits, losses, answers, *logits.shape)
@@ -72,6 +80,9 @@ def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _check_indices(indices: Tensor, count: int) -> None:
+    """Raise IndexError unless every index is in `range(count)`. The C code checks no bounds."""
     lowest, highest = map(int, indices.aminmax())
     if lowest < 0 or highest >= count:
-        raise IndexError(f"indices from {lowest} to {highest} do not fit {count} entries")
+        raise IndexError(
+            f"token indices from {lowest} to {highest} do not fit {count} table entries"
+        )

@@ -1,4 +1,7 @@
-"""The fast path's entry point: fold the model, and pass a batch through it in chunks."""
+"""The entry point of the folded path, which `__init__.py` explains.
+
+It precomputes tables and merged layers from the weights, and passes the batch through in chunks.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -21,21 +24,31 @@ from lengen_hpc.training.fast.maps import Affine
 from lengen_hpc.training.fast.products import fastest_library
 from lengen_hpc.training.transformer import Block, Transformer
 
-# The size of a chunk's largest tensor. Less loses time in Python, and more misses the cache.
+# The size of a chunk's largest tensor. Smaller chunks lose time in Python, and larger ones do not
+# fit the CPU's cache.
 CHUNK_ELEMENTS = 2**20
 
 
 def can_fold(model: Transformer) -> bool:
-    """Whether `backpropagate`, which never calls `forward`, gives this stock model's gradient."""
-    trains_all = all(each.requires_grad and not each._backward_hooks for each in model.parameters())
+    """Return whether the folded path gives the right gradient for this unmodified transformer.
+
+    The architecture must be supported, and no weight may be frozen or have a backward hook.
+    """
+    trains_all = all(
+        parameter.requires_grad and not parameter._backward_hooks
+        for parameter in model.parameters()
+    )
     return trains_all and suits_fast_path(model.architecture)
 
 
 def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
-    """An `AddGradient` for samples of a prompt, a separator and the prompt in another order."""
+    """Add the batch's gradient to the model by the folded path, and return the loss.
+
+    Each sample must consist of a prompt, a separator, and the prompt's tokens in another order.
+    """
     keys = batch.targets.shape[1] + 1
-    is_all_tables = model.architecture.is_one_attention
-    with fastest_library() if batch.tokens.is_cpu and not is_all_tables else nullcontext():
+    has_large_products = batch.tokens.is_cpu and not model.architecture.is_one_attention
+    with fastest_library() if has_large_products else nullcontext():
         return backpropagate(
             model, batch.tokens, batch.targets, keys=keys, max_chunk=micro_batch_size
         )
@@ -44,24 +57,25 @@ def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | No
 def backpropagate(
     model: Transformer, tokens: Tensor, answers: Tensor, *, keys: int, max_chunk: int | None = None
 ) -> Tensor:
-    """Add the gradient of the mean cross-entropy to the model's, and return that loss.
+    """Add the gradient of the mean cross-entropy to the model's weights, and return the loss.
 
-    The answers go with the last positions. Every token after the first `keys` must repeat one of
-    them. No more than `max_chunk` samples are worked on at a time.
+    `answers` holds the targets of each sample's last positions. Every token after a sample's first
+    `keys` tokens must repeat one of those. At most `max_chunk` samples are processed at a time.
     """
     folding = Folding(model)
     logits_of = _fold(model, folding, scored=answers.shape[1], keys=keys)
     chunks = math.ceil(len(tokens) / (max_chunk or len(tokens)))
     if tokens.is_cpu:
         chunks = max(chunks, _chunks_that_fit_the_cache(model.architecture, tokens, answers))
-    # A model that is all tables has no use for a compiler but this, which is not worth the wait.
+    # A model with one attention and no MLP would compile only for the loss, which does not pay.
     is_fused = not model.architecture.is_one_attention and can_fuse(
         model.tokens.weight, answers.numel()
     )
-    loss_of, losses = fused.cross_entropy_ if is_fused else cross_entropy_, []
-    for some_tokens, some_answers in zip(tokens.chunk(chunks), answers.chunk(chunks), strict=True):
-        logits = logits_of(some_tokens)
-        loss, gradient = loss_of(logits, some_answers.flatten())
+    loss_of = fused.cross_entropy_ if is_fused else cross_entropy_
+    losses = []
+    for token_chunk, answer_chunk in zip(tokens.chunk(chunks), answers.chunk(chunks), strict=True):
+        logits = logits_of(token_chunk)
+        loss, gradient = loss_of(logits, answer_chunk.flatten())
         torch.autograd.backward(logits, gradient)
         losses.append(loss)
     folding.backward(1 / answers.numel())
@@ -77,7 +91,10 @@ def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answe
 def _fold(
     model: Transformer, folding: Folding, *, scored: int, keys: int
 ) -> Callable[[Tensor], Tensor]:
-    """Return a function from tokens to logits, with a row for each scored token."""
+    """Precompute the model's tables and merged layers, and return a function from tokens to logits.
+
+    The logits have a row for each of the last `scored` positions of each sample.
+    """
     embeddings = model.tokens.weight
     first, *later = cast(Iterable[Block], model.blocks)
     attention = TabledAttention(first.attention, embeddings, folding)
@@ -88,10 +105,12 @@ def _fold(
 
     vectors = folding.keep(attention.table)
     mlp = TabledMlp(first.mlp, attention.table, folding) if first.mlp else None
-    start, openings = (0 if later else -scored), None
+    start = 0 if later else -scored
+    first_position_table = None
     if mlp and later:
-        # The first position sees itself alone, so for it even the MLP is a table.
-        start, openings = 1, folding.keep(folding.centred(first(embeddings[:, None])[:, 0]))
+        # The first position attends only to itself, so the whole first block is a table there.
+        start = 1
+        first_position_table = folding.keep(folding.centred(first(embeddings[:, None])[:, 0]))
     layers = []
     for block in later:
         outputs = scored if block is later[-1] else None
@@ -105,18 +124,23 @@ def _fold(
         stream = mixture.of(vectors).view(*mixture.queries.shape, -1)
         if mlp:
             stream = mlp(mixture, stream)
-        if openings is not None:
-            stream = torch.cat([torch.embedding(openings, tokens[:, :1]), stream], dim=1)
-        for merged, folded in layers:
-            stream = merged(stream, mixture)
-            stream = folded(stream) if folded else stream
+        if first_position_table is not None:
+            first_position = torch.embedding(first_position_table, tokens[:, :1])
+            stream = torch.cat([first_position, stream], dim=1)
+        for merged_attention, folded_mlp in layers:
+            stream = merged_attention(stream, mixture)
+            if folded_mlp:
+                stream = folded_mlp(stream)
         return head(folding.normed(stream).flatten(0, 1))
 
     return logits_of
 
 
 def _widened(head: Affine) -> Affine:
-    """Add tokens of probability 0, since a product with 132 columns is faster than with 129."""
+    """Pad the output head to a multiple of four tokens. The added tokens have probability 0.
+
+    A matrix product with 132 columns is faster than one with 129.
+    """
     extra = -len(head.bias) % 4
     bias = functional.pad(head.bias, (0, extra), value=-math.inf)
     return Affine(functional.pad(head.weight, (0, 0, 0, extra)), bias)

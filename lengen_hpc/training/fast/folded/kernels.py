@@ -1,8 +1,8 @@
-"""Functions that are slow on a CPU as torch has them, with their gradients written out.
+"""RMS norm, attention and cross-entropy with hand-written gradients, for speed on a CPU.
 
-They write over tensors that they are done with, which keeps a chunk in the cache, so none can be
-differentiated twice. As in torch, a name that ends in `_` overwrites its first argument. Where it
-can, each leaves its work to the compiled loop in `fused.c`.
+The functions overwrite tensors that are no longer needed, which keeps their data in the CPU's
+cache. So they do not support double backward. As in torch, a function whose name ends in `_`
+overwrites its first argument. The norm and attention call the loops of `fused.c` where possible.
 """
 
 from collections.abc import Callable
@@ -40,9 +40,9 @@ class _RmsNorm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         y, scale = context.saved_tensors
-        spare = gradient * y
-        along = spare.sum(dim=-1, keepdim=True)
-        across = torch.addcmul(gradient, y, along, value=-1 / y.shape[-1], out=spare)
+        scratch = gradient * y
+        along = scratch.sum(dim=-1, keepdim=True)
+        across = torch.addcmul(gradient, y, along, value=-1 / y.shape[-1], out=scratch)
         return across.mul_(scale), None
 
 
@@ -76,7 +76,10 @@ class _WithTail(torch.autograd.Function):
 
 inverse_rms: Callable[[Tensor, float], Tensor] = _InverseRms.apply
 with_tail: Callable[[Tensor, int], tuple[Tensor, Tensor]] = _WithTail.apply
-"""Return x and so many of its last positions. The gradient of the former is overwritten."""
+"""`with_tail(x, count)` returns `x` and `x[:, -count:]`.
+
+The backward pass adds the slice's gradient into the gradient of `x` in place, which saves a copy.
+"""
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
@@ -84,19 +87,20 @@ def rms_norm(x: Tensor, eps: float) -> Tensor:
 
 
 def attend(queries: Tensor, x: Tensor, mask: Tensor) -> Tensor:
-    """Attention, from queries, vectors that are both keys and values, and an additive mask."""
+    """Return `softmax(queries @ x.mT + mask) @ x`: attention with `x` as both keys and values."""
     return _apply(fused.Attend if can_fuse(x) else _Attend, queries, x, mask)
 
 
 @torch.no_grad()
 def cross_entropy_(logits: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the summed loss, and its gradient, which overwrites the logits."""
+    """Return the summed cross-entropy, and its gradient, which overwrites `logits`."""
     answers = answers.unsqueeze(-1)
-    # The answer's probability may round to zero, so the loss goes by way of the likeliest token's.
-    behind = logits.amax(dim=-1, keepdim=True) - logits.gather(-1, answers)
+    # The answer's probability may round to zero. So the loss is computed as the likeliest token's
+    # loss, plus the gap between the two logits.
+    gap = logits.amax(dim=-1, keepdim=True) - logits.gather(-1, answers)
     probabilities = torch.softmax(logits, dim=-1, out=logits.detach())
-    loss = behind.sum() - probabilities.amax(dim=-1).log().sum()
-    return loss, probabilities.scatter_add_(-1, answers, torch.full_like(behind, -1))
+    loss = gap.sum() - probabilities.amax(dim=-1).log().sum()
+    return loss, probabilities.scatter_add_(-1, answers, torch.full_like(gap, -1))
 
 
 def _apply(function: Any, *arguments: Tensor | float) -> Tensor:

@@ -1,4 +1,4 @@
-"""The sublayers that come after the tables."""
+"""The folded path's MLP and attention for every transformer block after the first."""
 
 import math
 
@@ -14,7 +14,7 @@ from lengen_hpc.training.transformer import Attention, Mlp
 
 
 class FoldedMlp:
-    """An MLP with its norm's gain and bias folded into its first map."""
+    """An MLP whose first linear layer includes the gain and bias of the LayerNorm before it."""
 
     def __init__(self, mlp: Mlp, folding: Folding) -> None:
         self._normed = folding.normed
@@ -27,14 +27,18 @@ class FoldedMlp:
 
 
 class MergedAttention:
-    """Attention in which the normed stream itself is the key and the value of every head."""
+    """Attention with no key or value projection, as they are merged into the other projections.
+
+    The normalized residual stream itself is the key and the value of every head.
+    """
 
     def __init__(
         self, attention: Attention, folding: Folding, outputs: int | None, table: Tensor | None
     ) -> None:
-        """`outputs` limits the result to so many last positions.
+        """Precompute the merged projections of `attention`.
 
-        If the stream is a mixture of a `table`'s rows, so are the queries of another's.
+        If `outputs` is given, only the last `outputs` positions are computed. Pass `table` if the
+        input is a weighted sum of that table's rows: the query projection then becomes a table too.
         """
         self._normed = folding.normed
         self._outputs = outputs
@@ -53,9 +57,11 @@ class MergedAttention:
         if isinstance(self._query, TabledMap):
             queries = self._query.product(mixture.tail(outputs), tail).add_(self._query.bias)
         else:
-            normed, asking = with_tail(normed, outputs) if outputs < length else (normed, normed)
-            queries = self._query(asking)
+            query_input = normed
+            if outputs < length:
+                normed, query_input = with_tail(normed, outputs)
+            queries = self._query(query_input)
         mask = stream.new_full((length, length), -math.inf).triu(1)[-outputs:]
         mask = mask.repeat_interleave(self._heads, dim=0)
-        mixed = attend(queries.view(samples, -1, width), normed, mask)
-        return self._output.added_to(tail, mixed.view(samples, outputs, -1))
+        attended = attend(queries.view(samples, -1, width), normed, mask)
+        return self._output.added_to(tail, attended.view(samples, outputs, -1))

@@ -1,4 +1,7 @@
-"""Vectors that are weighted sums of a few rows of a table, kept as their weights."""
+"""Mixtures: vectors that are weighted sums of a few rows of a table.
+
+A mixture is stored as row indices and weights, so that it can be evaluated on several tables.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -12,32 +15,37 @@ from torch.nn import functional
 from lengen_hpc.training.fast.compiler import can_fuse
 from lengen_hpc.training.fast.folded import fused
 
-# A CPU skips the rows that a sum leaves out if it takes at most this share. A GPU never does.
+# A CPU uses a sparse product if each sum takes at most this share of the table's rows.
 SPARSE_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """The stream after the first attention: a query's own row, plus what it attends to."""
+    """The residual stream after the first attention, stored as indices and weights of table rows.
+
+    The vector at each position is the row of its own token, plus a weighted sum of the rows of the
+    tokens that it attends to.
+    """
 
     queries: Tensor
-    """Shape (samples, queries): rows that have weight 1."""
+    """The row index of each position's own token, with weight 1. Shape (samples, queries)."""
     keys: Tensor
-    """Shape (samples, heads x keys): rows that all of a sample's queries weigh."""
+    """The row indices of the tokens that are attended to. Shape (samples, heads x keys)."""
     weights: Tensor
-    """Shape (samples, queries, heads x keys)."""
+    """The attention weights. Shape (samples, queries, heads x keys)."""
 
     def of(self, table: Tensor, scale: Tensor | None = None) -> Tensor:
-        """Return the weighted sums of this table's rows, times `scale`, a row for each query."""
+        """Return each query's weighted sum of the rows of `table`, multiplied by `scale`."""
         weights = functional.pad(self.weights, (1, 0), value=1.0)
         weights = (weights if scale is None else weights * scale).flatten(0, 1)
         if can_fuse(table, len(weights)):
             return fused.mix(weights, table, self.queries, self.keys)
-        is_sparse = table.is_cpu and weights.shape[1] <= SPARSE_SHARE * len(table)
-        return (_sparse_product if is_sparse else _dense_product)(self._pattern, weights, table)
+        if table.is_cpu and weights.shape[1] <= SPARSE_SHARE * len(table):
+            return _sparse_product(self._pattern, weights, table)
+        return _dense_product(self._pattern, weights, table)
 
     def tail(self, count: int) -> "Mixture":
-        """Return the mixture of so many last queries."""
+        """Return this mixture restricted to the last `count` positions of each sample."""
         return Mixture(self.queries[:, -count:].contiguous(), self.keys, self.weights[:, -count:])
 
     @cached_property
@@ -48,12 +56,14 @@ class Mixture:
 
 @dataclass(frozen=True)
 class Pattern:
+    """A sparsity pattern: which rows of a table enter each of many weighted sums."""
+
     rows: Tensor
-    """Shape (sums, terms): the rows of a table that each sum takes."""
+    """The indices of the table rows in each sum. Shape (sums, terms)."""
 
     @cached_property
     def by_row(self) -> tuple[Tensor, Tensor]:
-        """All terms' rows in ascending order, and where each came from."""
+        """The values of `rows.flatten()` in ascending order, and their indices before sorting."""
         # The narrower the integers, the fewer passes the sort makes.
         narrow = torch.int16 if self.rows.max() < 2**15 else torch.int32
         return self.rows.flatten().to(narrow).sort(stable=True)
@@ -69,7 +79,7 @@ def _sparse_product(pattern: Pattern, weights: Tensor, table: Tensor) -> Tensor:
 
 
 class _SparseProduct(torch.autograd.Function):
-    """This is `embedding_bag`, whose own gradient takes several times as long."""
+    """Computes what `embedding_bag` does, with a backward pass that is several times as fast."""
 
     @staticmethod
     def forward(context: Any, pattern: Pattern, weights: Tensor, table: Tensor) -> Tensor:
@@ -79,13 +89,13 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
-        weights, table = (each.detach() for each in context.saved_tensors)
+        weights, table = (tensor.detach() for tensor in context.saved_tensors)
         pattern, gradient = context.pattern, gradient.contiguous()
         sums, terms = weights.shape
 
-        # A weight's gradient is one entry of gradient @ table.T, and only those are worked out.
+        # A weight's gradient is one entry of gradient @ table.T, so only those are computed.
         starts = torch.arange(0, sums * terms + 1, terms)
-        with warnings.catch_warnings(action="ignore"):  # It says that CSR tensors are in beta.
+        with warnings.catch_warnings(action="ignore"):  # Torch warns that CSR tensors are in beta.
             wanted = torch.sparse_csr_tensor(
                 starts,
                 pattern.rows.flatten(),
@@ -95,7 +105,7 @@ class _SparseProduct(torch.autograd.Function):
             )
         to_weights = torch.sparse.sampled_addmm(wanted, gradient, table.T, beta=0).values()
 
-        # A row's gradient is itself a weighted sum: of the gradients of the sums that took it.
+        # A table row's gradient is a weighted sum of the gradients of the sums that use the row.
         rows, origins = pattern.by_row
         starts = torch.searchsorted(rows, torch.arange(len(table)))
         to_table = _bags(gradient, origins // terms, weights.flatten().gather(0, origins), starts)

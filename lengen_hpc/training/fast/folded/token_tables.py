@@ -1,4 +1,8 @@
-"""The first attention, and the norm and linear map after it, as tables over the vocabulary."""
+"""The first attention, and the norm and linear layer after it, as lookup tables over tokens.
+
+Without position encodings, the first attention depends only on which tokens occur. Its output is a
+`Mixture`: a weighted sum of a few rows of a table that is computed once for each training step.
+"""
 
 import math
 
@@ -14,7 +18,7 @@ from lengen_hpc.training.transformer import Attention, Mlp
 
 
 class TabledAttention:
-    """The first attention, whose scores are looked up by pairs of tokens."""
+    """The model's first attention, with its scores precomputed for every pair of tokens."""
 
     def __init__(self, attention: Attention, embeddings: Tensor, folding: Folding) -> None:
         query, key, value = (
@@ -26,10 +30,17 @@ class TabledAttention:
         self._first_rows = len(embeddings) * torch.arange(len(scores), device=scores.device)
         written = value @ output_maps(attention).mT
         self.table = folding.centred(torch.cat([*written, embeddings + attention.output.bias]))
-        """What attending to each token writes, head by head; then each token's own vector."""
+        """The vectors from which the attention's output is summed.
+
+        For each head, there is a row for each token: what attending to the token adds to the
+        residual stream. The last rows are the tokens' embeddings, plus the output bias.
+        """
 
     def __call__(self, tokens: Tensor, start: int, keys: int) -> Mixture:
-        """Attend from index `start` on. Every token must repeat one of the first `keys`."""
+        """Return the residual stream after this attention, at the positions from `start` on.
+
+        Every token of a sample must also occur keys_with_keys the sample's first `keys` tokens.
+        """
         # Torch is slow along short rows, so the samples go last: (queries, heads, keys, samples).
         tokens = tokens.T.contiguous()
         rows = self._first_rows[:, None, None] + tokens[:keys]
@@ -43,20 +54,26 @@ class TabledAttention:
 
 
 class TabledMap:
-    """A linear map of the normed stream, where that is a mixture of a table's rows."""
+    """A norm and a linear layer, for inputs that are weighted sums of the rows of `table`.
+
+    The layer is applied to the table once, instead of to every input.
+    """
 
     def __init__(self, affine: Affine, table: Tensor, folding: Folding) -> None:
         self._eps = folding.eps
         self._mapped, self.bias = folding.keep(table @ affine.weight.T), folding.keep(affine.bias)
 
     def product(self, mixture: Mixture, stream: Tensor) -> Tensor:
-        """The map without its bias. `stream` is the mixture's vectors."""
+        """Return the linear layer's output for the normalized mixture, without adding the bias.
+
+        `stream` holds the mixture as ordinary vectors, from which the norm is computed.
+        """
         scale = None if self._eps is None else inverse_rms(stream, self._eps)
         return mixture.of(self._mapped, scale)
 
 
 class TabledMlp:
-    """The first MLP, whose hidden layer is a mixture of a table's rows."""
+    """The model's first MLP, with its hidden layer computed from a precomputed table."""
 
     def __init__(self, mlp: Mlp, table: Tensor, folding: Folding) -> None:
         hidden = after_norm(mlp.norm, mlp.hidden.weight, mlp.hidden.bias)
@@ -69,7 +86,10 @@ class TabledMlp:
 
 
 class TabledHead:
-    """The output head of a model with one attention and no MLP, straight from the mixture."""
+    """The output head of a model with one attention and no MLP.
+
+    It computes the logits from precomputed tables, and never forms the residual stream.
+    """
 
     def __init__(self, head: Affine, table: Tensor, folding: Folding) -> None:
         self._eps = folding.eps
@@ -82,15 +102,19 @@ class TabledHead:
         return mixture.of(self._logits, scale).add_(self._bias)
 
     def _mean_square(self, mixture: Mixture) -> Tensor:
-        """Compute it from |own + written|^2 = |own|^2 + 2 own.written + |written|^2."""
+        """Return the mean square of each vector of the mixture, from the table's dot products.
+
+        A vector is its token's `own` row plus what attention has `written`, and
+        |own + written|^2 = |own|^2 + 2 own.written + |written|^2.
+        """
         own, keys, weights = mixture.queries[:, :, None], mixture.keys, mixture.weights
-        across = _entries(self._products, own, keys[:, None])
-        among = _entries(self._products, keys[:, :, None], keys[:, None])
-        written = torch.baddbmm(across, weights, among, beta=2) * weights
+        own_with_keys = _entries(self._products, own, keys[:, None])
+        keys_with_keys = _entries(self._products, keys[:, :, None], keys[:, None])
+        written = torch.baddbmm(own_with_keys, weights, keys_with_keys, beta=2) * weights
         return _entries(self._products, own, own) + written.sum(dim=-1, keepdim=True)
 
 
 def _entries(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """`table[rows, columns]`, whose own gradient is slower and sums in no fixed order."""
+    """Return `table[rows, columns]`, with a faster and deterministic backward pass."""
     indices = rows * table.shape[1] + columns
     return table.flatten().gather(0, indices.flatten()).view(indices.shape)

@@ -1,11 +1,13 @@
 """The packed path: the plain transformer's loss and gradients, for samples of unequal lengths.
 
-It holds for every encoding and option, and leaves out three kinds of work.
+A token is "scored" if it has a target, and "real" if it is not padding. The packed path supports
+every model option and position encoding that does not read the tokens. It saves work in three ways.
 
-1. Padding. The real tokens of all samples are the rows of one matrix. Only attention needs them
-   sample by sample. It is a compiled loop where it can be (`attention.py`), and otherwise pads a
-   few groups of samples of like length (`packing.py`).
-2. Tokens that are not scored. In the last layer they are only keys and values, so they get no
-   query, no MLP and no logits. (`gradient.py`)
-3. With one head, the maps to keys and values, which merge into the other two. (`gradient.py`)
+1. Padding. The real tokens of all samples are packed as the rows of one matrix. Only attention
+   needs them sample by sample. Attention is a compiled loop where possible (`attention.py`).
+   Otherwise it pads a few groups of samples of similar length (`packing.py`).
+2. Tokens that are not scored. In the last layer they serve only as keys and values, so they get no
+   query, no MLP and no logits (`gradient.py`).
+3. The key and value projections of a model with one head. They are merged into the query and output
+   projections (`gradient.py`).
 """

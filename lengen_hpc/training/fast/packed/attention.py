@@ -1,4 +1,4 @@
-"""Causal attention on packed tokens with no padding, by the loops of `fused.c`."""
+"""Causal attention on samples that are concatenated without padding, computed by `fused.c`."""
 
 from typing import Any, cast
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from lengen_hpc.training.fast.compiler import call, can_fuse
 from lengen_hpc.training.fast.packed.packing import Packing
 
-# MOST_KEYS in `fused.c`.
+# The longest sample that the C code takes. This must equal MOST_KEYS in `fused.c`.
 MOST_KEYS = 512
 
 
@@ -17,8 +17,12 @@ def can_attend(keys: Tensor, real: Packing) -> bool:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Packing) -> Tensor:
-    """The tensors have the shape (tokens, heads, width). Every real token is a key."""
-    vectors = (each.contiguous() for each in (query, key, value))
+    """Compute causal attention within each sample. The tensors are (tokens, heads, width).
+
+    `query` has a row for each token in `queried`. `key` and `value` have a row for each token in
+    `real`, which is every token that is not padding.
+    """
+    vectors = (tensor.contiguous() for tensor in (query, key, value))
     layout = queried.columns, queried.firsts, real.firsts, len(real.firsts) - 1, *key.shape[1:]
     return cast(Tensor, _AttendPacked.apply(layout, *vectors))  # type: ignore[no-untyped-call]
 
@@ -26,17 +30,17 @@ def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Pa
 class _AttendPacked(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layout: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        mixed = torch.zeros_like(query)
-        call("attend_packed", mixed, query, key, value, *layout)
+        attended = torch.zeros_like(query)
+        call("attend_packed", attended, query, key, value, *layout)
         context.save_for_backward(query, key, value)
         context.layout, context.keys_are_values = layout, key is value
-        return mixed
+        return attended
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, Tensor | None]:
         query, key, value = context.saved_tensors
         to_query, to_key = torch.zeros_like(query), torch.zeros_like(key)
         to_value = to_key if context.keys_are_values else torch.zeros_like(value)
-        given = gradient.contiguous(), query, key, value
-        call("attend_packed_backward", to_query, to_key, to_value, *given, *context.layout)
+        inputs = gradient.contiguous(), query, key, value
+        call("attend_packed_backward", to_query, to_key, to_value, *inputs, *context.layout)
         return None, to_query, to_key, None if context.keys_are_values else to_value

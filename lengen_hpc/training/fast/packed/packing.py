@@ -1,4 +1,9 @@
-"""Moving some of a batch's tokens between the rows of one matrix and padded groups of samples."""
+"""Converting a selection of a batch's tokens between two layouts.
+
+In the packed layout, each token is a row of one matrix. In the padded layout, which torch's
+attention needs, the samples form a few groups, and each group is padded to its longest sample. A
+"slot" is one position in the padded layout, and holds a token or padding.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,53 +19,64 @@ from lengen_hpc.training.devices import send
 
 
 class Groups(NamedTuple):
-    """Neighbouring samples, padded to the same number of slots."""
+    """How a batch is split into groups of consecutive samples, each padded to its own length."""
 
     shapes: list[tuple[int, int]]
-    """Each group's samples and slots."""
+    """The number of samples and the padded length of each group."""
     row_of_slot: Tensor
+    """For each position of the padded groups, the row of the packed matrix that fills it."""
     slot_of_row: Tensor
+    """For each row of the packed matrix, its position in the flattened padded groups."""
 
 
 class Packing:
-    """The tokens that a mask chooses, in the order of `tokens[mask]`."""
+    """The layout of the tokens that a mask selects from a batch, as the rows of one matrix.
+
+    The rows are in the order of `tokens[mask]`.
+    """
 
     def __init__(self, mask: NDArray[np.bool_], groups: int, device: torch.device) -> None:
-        """Every sample must have a chosen token."""
+        """`mask` has the shape (samples, length), and must select a token in every sample.
+
+        `groups` is the largest number of groups into which `padded` splits the samples.
+        """
         # In numpy, whose operations on small arrays take a fraction of the time.
         self._chosen, self._counts = np.flatnonzero(mask), mask.sum(axis=1)
-        self._group_size, self._device = -(-len(mask) // groups), device
+        self._group_size, self._device = math.ceil(len(mask) / groups), device
         self.longest: int = mask.shape[1]
 
     @cached_property
     def columns(self) -> Tensor:
-        """The index of each token in its sample."""
-        return self._sent(self._chosen % self.longest)
+        """The index of each selected token within its sample."""
+        return self._on_device(self._chosen % self.longest)
 
     @cached_property
     def firsts(self) -> Tensor:
-        """The row of each sample's first token, and then the number of rows."""
-        return self._sent(np.append(0, self._counts.cumsum()))
+        """The row at which each sample starts in the packed matrix, followed by the row count."""
+        return self._on_device(np.append(0, self._counts.cumsum()))
 
     def taken_from(self, values: NDArray[Any]) -> Tensor:
         """Return `values[mask]`, on the device."""
-        return self._sent(values.take(self._chosen))
+        return self._on_device(values.take(self._chosen))
 
     def padded(self, rows: Tensor) -> list[Tensor]:
-        """Turn the shape (tokens, ...) into (samples, slots, ...) for each group.
+        """Turn packed rows of shape (tokens, ...) into a list of padded groups of samples.
 
-        Whatever uses the result must give the padding no gradient.
+        Each group has the shape (samples, padded length, ...). The backward pass drops the gradient
+        of the padding, so the loss must not depend on the padding.
         """
         shapes, row_of_slot, slot_of_row = self._groups
         if len(row_of_slot) > len(rows):
             rows = _Pad.apply(rows, row_of_slot, slot_of_row)  # type: ignore[no-untyped-call]
-        parts = rows.split_with_sizes([math.prod(it) for it in shapes]) if shapes[1:] else [rows]
-        return [torch.unflatten(it, 0, shape) for it, shape in zip(parts, shapes, strict=True)]
+        if len(shapes) == 1:
+            return [torch.unflatten(rows, 0, shapes[0])]
+        parts = rows.split_with_sizes([math.prod(shape) for shape in shapes])
+        return [torch.unflatten(part, 0, shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def packed(self, groups: Sequence[Tensor]) -> Tensor:
-        """The inverse of `padded`."""
-        flat, slot_of_row = [each.flatten(0, 1) for each in groups], self._groups.slot_of_row
-        slots = torch.cat(flat) if flat[1:] else flat[0]
+        """Drop the padding from padded groups of samples, and return one row for each token."""
+        flat, slot_of_row = [group.flatten(0, 1) for group in groups], self._groups.slot_of_row
+        slots = torch.cat(flat) if len(flat) > 1 else flat[0]
         return slots.index_select(0, slot_of_row) if len(slots) > len(slot_of_row) else slots
 
     @cached_property
@@ -75,14 +91,16 @@ class Packing:
             is_token.append(slots < counts)
             rows_before = ends[-1, 0]
         slot_of_row = np.flatnonzero(np.concatenate(is_token, axis=None))
-        return Groups(shapes, *map(self._sent, (np.concatenate(row_of_slot, None), slot_of_row)))
+        return Groups(
+            shapes, *map(self._on_device, (np.concatenate(row_of_slot, None), slot_of_row))
+        )
 
-    def _sent(self, values: NDArray[Any]) -> Tensor:
+    def _on_device(self, values: NDArray[Any]) -> Tensor:
         return send(torch.from_numpy(values), self._device)
 
 
 class _Pad(torch.autograd.Function):
-    """This is `index_select`, whose own gradient takes longer, since it adds the padding's."""
+    """Pads rows as `index_select` does, with a faster backward pass that ignores the padding."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, row_of_slot: Tensor, slot_of_row: Tensor) -> Tensor:
