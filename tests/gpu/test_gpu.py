@@ -119,8 +119,8 @@ class OnTheGpu(unittest.TestCase):
         for fast_path in (False, True):
             with self.subTest(fast_path=fast_path):
                 eager, graphed = (
-                    Run(lengths=(2, 4, 3), fast_path=fast_path, cuda_graphs=each)
-                    for each in (False, True)
+                    Run(lengths=(2, 4, 3), fast_path=fast_path, cuda_graphs=cuda_graphs)
+                    for cuda_graphs in (False, True)
                 )
                 self.assert_alike(graphed, graphed.until(9), eager, eager.until(9))
 

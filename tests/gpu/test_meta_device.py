@@ -22,12 +22,12 @@ WAITING = (aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_selec
 OPTIONS = {"qk_norm": "rmsnorm", "attention_scaling": "ssmax", "attention_gate": "head"}
 CASES = [
     *((study, {"position": position}) for study in SETTINGS for position in ENCODINGS),
-    *(("addition", {"position": it, "index_hints": False}) for it in ("abacus", "coupling")),
-    *(("algorithmic", {"position": it, "fast_path": "on"}) for it in ENCODINGS),
-    *(("addition", {"position": it, "fast_path": "on"}) for it in ("fire", "coupling")),
+    *(("addition", {"position": name, "index_hints": False}) for name in ("abacus", "coupling")),
+    *(("algorithmic", {"position": name, "fast_path": "on"}) for name in ENCODINGS),
+    *(("addition", {"position": name, "fast_path": "on"}) for name in ("fire", "coupling")),
     *((study, {"micro_batch_size": 3, "dropout": 0.1}) for study in SETTINGS),
     *((study, {"position": "own_parts:Doubled"}) for study in SETTINGS),
-    *(("sorting", {"fast_path": "on", "n_layers": 2, "use_mlp": it}) for it in (False, True)),
+    *(("sorting", {"fast_path": "on", "n_layers": 2, "use_mlp": mlp}) for mlp in (False, True)),
     ("sorting", {"fast_path": "on", "n_layers": 1, "use_mlp": False}),
     *((study, {"position": "rope", "randomize_positions": True} | OPTIONS) for study in SETTINGS),
     *((study, {"position": "learned", "random_offset": True}) for study in SETTINGS),
@@ -42,16 +42,16 @@ class LikeCuda(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs, packet = kwargs or {}, operation.overloadpacket
         # A single number on the CPU goes with any device.
-        tensors = [it for it in tree_leaves([args, kwargs]) if isinstance(it, torch.Tensor)]
-        devices = {it.device for it in tensors if it.dim() or it.is_meta}
+        tensors = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
+        devices = {tensor.device for tensor in tensors if tensor.dim() or tensor.is_meta}
         assert len(devices) < 2, f"{operation} mixes devices"
         if packet is aten._to_copy and kwargs.get("device", args[0].device) != args[0].device:
             waits = args[0].is_meta or not kwargs.get("non_blocking")
         elif packet in INDEXING:
             waits = any(
-                it.is_meta and it.dtype == torch.bool
-                for it in tree_leaves(args[1])
-                if it is not None
+                index.is_meta and index.dtype == torch.bool
+                for index in tree_leaves(args[1])
+                if index is not None
             )
         else:
             waits = packet in WAITING and META in devices

@@ -1,4 +1,4 @@
-"""The ways in which a user's `build_model` may change the stock transformer."""
+"""The ways in which a user's `build_model` may change the built-in transformer."""
 
 import torch
 from torch import nn

@@ -54,7 +54,7 @@ class Chaos:
         self.spec = self.project.spec(
             "chaos",
             UNDRAWN_SORTING,
-            params={name: it for name, it in params.items() if name not in grid},
+            params={name: value for name, value in params.items() if name not in grid},
             grid=grid,
             tune={"over": ["lr"], "budget": "max_iters", "by": "min:loss", "factor": 2},
             stages=[{"max_iters": steps}, {"train_max_k": 5, "lr": 0.001}],
@@ -202,7 +202,7 @@ class Chaos:
             own = [
                 json.loads(path.read_text()) for path in sorted(disturbed.glob("attempts/*.json"))
             ]
-            assert [each["ending"] for each in own].count("done") <= 1, disturbed
+            assert [attempt["ending"] for attempt in own].count("done") <= 1, disturbed
             attempts += own
         assert self.project.table("chaos", "summary") == self.project.table("calm", "summary")
         return {
@@ -210,7 +210,7 @@ class Chaos:
             "faults": self.faults.total(),
             "by kind": dict(self.faults),
             "attempts": len(attempts),
-            "resumed from a checkpoint": sum(each["first_step"] > 0 for each in attempts),
+            "resumed from a checkpoint": sum(attempt["first_step"] > 0 for attempt in attempts),
         }
 
 

@@ -30,7 +30,7 @@ def made_up_runs(root, loaded, outcome_of):
 def summary_metrics(exact_match, trained):
     """What the algorithmic study makes of these scores by length, if it trained up to `trained`."""
     params = AlgorithmicParams(problem="parity", train_max_length=trained)
-    scores = {length: SimpleNamespace(exact_match=it) for length, it in exact_match.items()}
+    scores = {length: SimpleNamespace(exact_match=score) for length, score in exact_match.items()}
     return binned_outcome(params, scores, False).metrics
 
 
@@ -41,8 +41,10 @@ def drawn(figures):
 
 def shaded_spans(axes):
     """Matplotlib draws these as polygons before 3.9, and as rectangles since."""
-    corners = (it.get_patch_transform().transform(it.get_path().vertices) for it in axes.patches)
-    return [(round(min(it[:, 0])), round(max(it[:, 0]))) for it in corners]
+    corners = (
+        patch.get_patch_transform().transform(patch.get_path().vertices) for patch in axes.patches
+    )
+    return [(round(min(points[:, 0])), round(max(points[:, 0]))) for points in corners]
 
 
 def texts_of(figure):

@@ -10,4 +10,4 @@ def mentions(text, *words):
 
 def tables_in(findings):
     """The rows of each finding's table, by the finding's text."""
-    return {each.text: each.table.rows for each in findings if hasattr(each, "table")}
+    return {finding.text: finding.table.rows for finding in findings if hasattr(finding, "table")}

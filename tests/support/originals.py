@@ -47,7 +47,7 @@ def newer(*flags, norm_type="layernorm", noise=0, **settings):
     content["model_config"] |= options
     content["train_config"] = {"train_k_choices": None} | content["train_config"] | options
 
-    maps = dict.fromkeys(["q_norm", "k_norm"] * ("qkn" in flags), (WIDTH // HEADS,))
+    maps = dict.fromkeys(["q_norm", "k_norm"] if "qkn" in flags else [], (WIDTH // HEADS,))
     if "gate" in flags or "gateelem" in flags:
         maps["c_gate"] = (HEADS if "gate" in flags else WIDTH, WIDTH)
     state, generator = content["model"], torch.Generator().manual_seed(noise + 1000)
@@ -55,7 +55,9 @@ def newer(*flags, norm_type="layernorm", noise=0, **settings):
         for name, shape in maps.items():
             state[f"{block}{name}.weight"] = torch.randn(shape, generator=generator)
             state[f"{block}{name}.bias"] = torch.randn(shape[:1], generator=generator)
-    rms = [".ln_"] * (norm_type == "rmsnorm") + ["_norm."] * ("qkrms" in flags)
+    rms = [".ln_"] if norm_type == "rmsnorm" else []
+    if "qkrms" in flags:
+        rms.append("_norm.")
     for key in [key for key in state if key.endswith("bias") and any(n in key for n in rms)]:
         del state[key]
     return content

@@ -66,7 +66,7 @@ class RealCluster:
 
     def array_sizes(self):
         arrays = [job.id.partition("_")[0] for job in self.workers]
-        return [arrays.count(each) for each in dict.fromkeys(arrays)]
+        return [arrays.count(array) for array in dict.fromkeys(arrays)]
 
     def submit_other(self, *flags, seconds=600):
         """Submit a job that belongs to no sweep."""

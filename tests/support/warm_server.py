@@ -84,9 +84,11 @@ def _lend_bytecode(frozen):
 
     def write_with_bytecode(snapshot, folder):
         write(snapshot, folder)
-        for each in caches:
+        for bytecode in caches:
             with suppress(OSError):
-                (folder.code(snapshot.version) / each.relative_to(package.parent)).symlink_to(each)
+                (folder.code(snapshot.version) / bytecode.relative_to(package.parent)).symlink_to(
+                    bytecode
+                )
 
     frozen.Snapshot.write = write_with_bytecode
 

@@ -18,7 +18,7 @@ class WarmProcess:
         """`streams` are the file descriptors of stdin, stdout and stderr."""
         connection = _socket.socket(_socket.AF_UNIX)
         connection.connect(address)
-        descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in streams)
+        descriptors = b"".join(stream.to_bytes(4, sys.byteorder) for stream in streams)
         connection.sendmsg([b"\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
         connection.sendall(marshal.dumps({"arguments": arguments, "cwd": cwd, "env": dict(env)}))
         self._replies = os.fdopen(connection.detach(), "rb")

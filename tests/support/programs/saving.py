@@ -19,8 +19,8 @@ def leave(number, _):
     sys.exit(0)
 
 
-for each in (signal.SIGTERM, signal.SIGUSR1):
-    signal.signal(each, leave)
+for number in (signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, leave)
 if habit == "spawns":
     sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
     child = subprocess.Popen(sleeper, start_new_session=True)

@@ -55,7 +55,9 @@ class Cluster:
         return [job for job in self.workers if not job.index]
 
     def array_sizes(self):
-        return [sum(job.array_id == each.array_id for job in self.workers) for each in self.arrays]
+        return [
+            sum(job.array_id == first.array_id for job in self.workers) for first in self.arrays
+        ]
 
     def context(self, job):
         return json.loads(context_path(self.folder, job.array_id).read_text())

@@ -26,8 +26,10 @@ def scancel(folder, arguments):
                 if flags.signal:
                     job.send(signal.Signals[f"SIG{flags.signal}"])
                     continue
-                unsplit = [each for each in queue.find(str(job.array_id)) if _never_ran(each)]
-                job.is_recorded = not ("_" in job_id and job in unsplit and unsplit[1:])
+                unsplit = [
+                    sibling for sibling in queue.find(str(job.array_id)) if _never_ran(sibling)
+                ]
+                job.is_recorded = not ("_" in job_id and job in unsplit and len(unsplit) > 1)
                 job.end_as("CANCELLED")
         time.sleep(queue.cancel_seconds)
 

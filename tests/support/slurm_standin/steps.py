@@ -35,7 +35,9 @@ def srun(folder, arguments):
         )
         step |= {"SLURM_NODEID": "0", "SLURM_STEP_ID": "0", "SLURM_NNODES": "1"}
         own = (dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID"], str(rank)) for rank in ranks)
-        copies = [_start(queue, flags.rest, environment | step | each, log) for each in own]
+        copies = [
+            _start(queue, flags.rest, environment | step | variables, log) for variables in own
+        ]
         job.step_pids = [copy.pid for copy in copies]
     sys.exit(max(map(_exit_status, copies)))
 
