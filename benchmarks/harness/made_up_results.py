@@ -22,7 +22,7 @@ TASKS_PER_LOG_FILE = 1000
 def make_up_results(root: Path) -> None:
     sweep, rng = open_sweep("sorting", root), random.Random(0)
 
-    def metrics() -> dict[str, float]:
+    def metrics() -> dict[str, float | int | None]:
         return {name: rng.random() for name in METRIC_NAMES}
 
     def details() -> dict[str, object]:

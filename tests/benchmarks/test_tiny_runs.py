@@ -54,7 +54,7 @@ TINY_RUNS = {
     ),
     "scale.py": TinyRun(
         "--seeds 2 --repeats 1 --set n_layers=1 --set use_mlp=false --set use_layernorm=true"
-        " --set train_max_k=4,6",
+        " --set regime=mix,fixed --set train_max_k=4,6",
         [
             r"8 tasks: scheduler queries by each `status`: [12]\n",
             *(rf"\| {command} \| [\d.]+ s, \d+ MB \|" for command in ("submit", "aggregate")),
