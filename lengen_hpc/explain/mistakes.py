@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from lengen_hpc.explain.explanation import Mistake
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.decoding import decode, prefixes_of
 from lengen_hpc.training.evaluation import Evaluator
-from lengen_hpc.training.generation import Decoder
+from lengen_hpc.training.generation import Decoder, prefixes_of
 
 # Where a problem scores tokens inside its sequence, these stand in what is given.
 SCORED = "_"
@@ -46,7 +45,9 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
     tokens, written = list(given), []
     for column in columns:
-        written += decode(model, tokens[: column + 1], 1, prefixes_of(sample.positions))
+        written += Decoder(model).generate_one(
+            tokens[: column + 1], 1, prefixes_of(sample.positions)
+        )
         if is_read and column + 1 < len(given):
             tokens[column + 1] = written[-1]
     shown = [names[token] for token in given]

@@ -97,7 +97,7 @@ def test_a_candidate_that_raises_is_named_with_the_line_that_ends_the_tuning(pro
         code, grid=grid, tune={"over": ["lr"], "budget": "steps", "by": "min:loss"}
     )
     said = project.run("submit", spec, status=1).stderr
-    assert "It waits for size = 2, lr = 0.5" in said
+    assert "The tuning waits for size = 2, lr = 0.5" in said
     line = next(line.strip() for line in said.splitlines() if "exclude:" in line)
     project.write(spec, (project.path / spec).read_text() + line)
     assert "ended for 2 of 2" in project.run("submit", spec).stderr

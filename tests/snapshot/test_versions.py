@@ -126,7 +126,7 @@ def test_a_tuning_or_a_search_stops_when_it_is_split(project, policy):
     project.run("submit", project.study(code, **policy), "--workers", 1, status=1)
     project.environment["SUBSET"] = "b"
     said = project.run("resume", "mine", "--workers", 1, status=1).stderr
-    assert mentions(said, "differ in $SUBSET", "lengen resume mine --keep", "lengen redo mine")
+    assert mentions(said, "differ in $SUBSET", "lengen resume mine --keep", "redo mine --all")
     done = project.states("mine").count("done")
     assert "has ended for 1 of 1" in project.run("resume", "mine", "--keep").stderr
     assert project.states("mine").count("done") > done

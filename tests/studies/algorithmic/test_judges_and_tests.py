@@ -11,8 +11,8 @@ from lengen_hpc import api, notebook
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.problems import mixture
 from lengen_hpc.problems.sequences import ABSENT
-from lengen_hpc.training.decoding import decode
 from lengen_hpc.training.evaluation import Accuracy, Evaluator
+from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.streams import stream
 from recipes import run, tiny_recipe
 
@@ -88,7 +88,7 @@ def test_em_is_the_share_of_greedy_outputs_that_the_check_accepts(tmp_path):
     model = task.study.load_model(task.path)
     (batch,) = task.study.recipe(task.params, task).batches.test_batches(4, 50)
     prompts = batch.tokens[:, 1:5].tolist()
-    written = [decode(model, [9, *it, 10], 4, lambda _: None, 11) for it in prompts]
+    written = [Decoder(model).generate_one([9, *it, 10], 4, lambda _: None, 11) for it in prompts]
     right = [it[1:] == [11] and it[0] in given for it, given in zip(written, prompts, strict=True)]
     scores = task.outcome.details["exact_match_by_length"]
     assert scores["4"] == np.mean(right) > 0.7
@@ -126,8 +126,8 @@ def test_an_output_needs_its_eos_within_the_limit_and_only_symbols(tokens, ratio
 @pytest.mark.parametrize(
     ("name", "complaint"),
     [
-        ("refusing", "its check refuses its own answer, with the prompt"),
-        ("grading", "it gave 0.5, and must give True or False"),
+        ("refusing", "check refuses its own answer, with the prompt"),
+        ("grading", "function gave 0.5, and must give True or False"),
         ("misspelt", 'in its part main, there is no problem "revers"; did you mean reverse?'),
     ],
 )

@@ -213,7 +213,7 @@ def test_predict_decodes_an_answer_and_knows_the_right_one(easy):
         ("1 2", '"2" is not a symbol of this problem: 0 1'),
         ("1 0", "has no answer"),
         ("", "has no answer"),
-        ("1" * 12, "reads 1 to 13 tokens, and not 14"),
+        ("1" * 12, "reads 1 to 13 tokens, but the input has 14"),
     ],
 )
 def test_predict_refuses_what_is_no_prompt_of_the_problem(easy, question, message):

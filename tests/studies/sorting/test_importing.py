@@ -210,7 +210,7 @@ def test_a_tree_is_scored_grows_is_scored_again_and_is_never_changed(project, tm
         ("3 -1", '"-1" is not'),
         ("2.5", '"2.5" is not'),
         ("[]", '"[]" is not'),
-        (" ".join(map(str, range(33))), "has positions for 32 numbers, and not 33"),
+        (" ".join(map(str, range(33))), "has positions for 32 numbers, but the list has 33"),
     ],
 )
 def test_a_list_that_the_model_cannot_read_is_refused(tmp_path, question, complaint):
