@@ -1,1 +1,1 @@
-"""Which of a sweep's tasks are wanted, given the results so far."""
+"""Deciding which of a sweep's tasks are needed: by a search, by a tuning, or by `--where`."""

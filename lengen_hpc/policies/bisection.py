@@ -1,5 +1,8 @@
 """Finding the smallest value of an axis whose mean score reaches a threshold, in few runs.
 
+A value passes if its mean score over seeds reaches the threshold. The search bisects the axis, and
+adds seeds where a mean is close to the threshold.
+
 This is a pure function of the scores so far. It replays the search from its start, so the order in
 which runs finish changes nothing, and there is no state to store.
 """
@@ -12,12 +15,12 @@ from typing import NamedTuple
 
 from lengen_hpc.sweep.scores import DECIMALS
 
-# The assumed std between seeds, on the arcsine scale, where it is about the same at every score.
-# At a score of 0.95, this is 0.035.
+# The assumed std between seeds. It is on the arcsine scale, where the std is about the same at
+# every score. At a score of 0.95, it corresponds to a std of 0.035.
 PRIOR_STD = 0.08
-# A mean that is so many standard errors from the threshold needs no more seeds.
+# A mean that is this many standard errors from the threshold needs no more seeds.
 DECISIVE_STANDARD_ERRORS = 1.7
-# Below this share of the threshold, scores at the middle and the largest value end the search.
+# The search gives up if the middle and the largest value score below this share of the threshold.
 HOPELESS_SHARE = 0.5
 
 Scores = Mapping[float, Sequence[float]]
@@ -25,35 +28,39 @@ Scores = Mapping[float, Sequence[float]]
 
 
 class Probe(NamedTuple):
-    """A run that the search wants."""
+    """A run that the search asks for: one seed at one value of the axis."""
 
     value: float
     seed: int
-    """Counts the runs at that value from 0."""
+    """The index of the seed among the runs at this value, from 0."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """How far the search of one configuration has come."""
+    """The state of the search for one configuration: its scores so far, and the runs it needs."""
 
     scores: Scores
     """The scores that the search has used."""
     waiting_for: list[Probe]
-    """Empty once it has ended."""
+    """The runs that must finish before the search can go on. Empty once it has ended."""
     rounds: int
 
 
 def search(offered: Mapping[float, Sequence[float | None]], threshold: float) -> Progress:
-    """Replay the search. `offered` has a score for each value and seed, or None if not yet run."""
+    """Replay the search until it ends, or until it needs a run that has not finished.
+
+    `offered` lists, for each value of the axis, the score of each seed, or None if it has not run.
+    """
     scores: dict[float, list[float]] = {}
-    seeds, rounds = {value: len(each) for value, each in offered.items()}, 0
-    while values := _next_values(scores, seeds, threshold):
+    seed_counts = {value: len(by_seed) for value, by_seed in offered.items()}
+    rounds = 0
+    while values := _next_values(scores, seed_counts, threshold):
         rounds += 1
         probes = [Probe(value, len(scores.get(value, []))) for value in values]
-        found = {probe: offered[probe.value][probe.seed] for probe in probes}
-        if None in found.values():
+        new_scores = {probe: offered[probe.value][probe.seed] for probe in probes}
+        if None in new_scores.values():
             return Progress(scores, probes, rounds)
-        for probe, score in found.items():
+        for probe, score in new_scores.items():
             scores.setdefault(probe.value, []).append(score or 0.0)
     return Progress(scores, [], rounds)
 
@@ -67,21 +74,23 @@ def smallest_passing(scores: Scores, threshold: float) -> float | None:
 
 
 def is_uncertain(scores: Sequence[float], threshold: float) -> bool:
-    """Whether more seeds might well put the mean on the other side."""
-    return abs(
-        _arcsine(fmean(scores)) - _arcsine(threshold)
-    ) < DECISIVE_STANDARD_ERRORS * _standard_error(scores)
+    """Return whether more seeds could well move the mean score across the threshold."""
+    distance = abs(_arcsine(fmean(scores)) - _arcsine(threshold))
+    return distance < DECISIVE_STANDARD_ERRORS * _standard_error(scores)
 
 
 def uncertain_values(scores: Scores, threshold: float) -> list[float]:
-    """Return the values up to the answer whose verdict more seeds might change."""
+    """Return the axis values at which more seeds might change whether the threshold is reached.
+
+    Values above the smallest passing one are left out, since they cannot change the answer.
+    """
     answer = smallest_passing(scores, threshold)
     deciding = (value for value in sorted(scores) if answer is None or value <= answer)
     return [value for value in deciding if is_uncertain(scores[value], threshold)]
 
 
 def falls(scores: Scores) -> Iterator[tuple[float, float]]:
-    """Yield each value that scores clearly worse than a smaller one, with that smaller one."""
+    """Yield each axis value that scores clearly worse than a smaller one, as `(value, smaller)`."""
     for value in sorted(scores):
         smaller = [other for other in scores if other < value]
         best = max(smaller, key=lambda other: fmean(scores[other]), default=None)
@@ -89,22 +98,26 @@ def falls(scores: Scores) -> Iterator[tuple[float, float]]:
             yield value, best
 
 
-def _next_values(scores: Scores, seeds: Mapping[float, int], threshold: float) -> list[float]:
-    """Return the values at which to run one more seed."""
-    untried = sorted(seeds.keys() - scores.keys())
+def _next_values(scores: Scores, seed_counts: Mapping[float, int], threshold: float) -> list[float]:
+    """Return the axis values at which to run one more seed. An empty list ends the search."""
+    untried = sorted(seed_counts.keys() - scores.keys())
     answer = smallest_passing(scores, threshold)
     if answer is not None:
         floor = max((value for value in scores if value < answer), default=-math.inf)
         if gap := [value for value in untried if floor < value < answer]:
             return [gap[(len(gap) - 1) // 2]]
-    elif unexplored := _values_to_explore(scores, sorted(seeds), threshold):
+    elif unexplored := _values_to_explore(scores, sorted(seed_counts), threshold):
         return unexplored
-    return [v for v in uncertain_values(scores, threshold) if len(scores[v]) < seeds[v]]
+    uncertain = uncertain_values(scores, threshold)
+    return [value for value in uncertain if len(scores[value]) < seed_counts[value]]
 
 
 def _values_to_explore(scores: Scores, values: Sequence[float], threshold: float) -> list[float]:
-    """Choose values while none has passed: the middle, the largest, then those near the best."""
-    # The largest alone will not do, since a model may fail to learn that much at all.
+    """Return the axis values to try next, while none has reached the threshold.
+
+    Try the middle value first, then the largest, then the neighbours of those that score best.
+    """
+    # Trying only the largest value is not enough, since a model may fail to learn at that value.
     for value in (values[(len(values) - 1) // 2], values[-1]):
         if value not in scores:
             return [value]
@@ -121,9 +134,8 @@ def _values_to_explore(scores: Scores, values: Sequence[float], threshold: float
 
 def _is_clearly_above(first: Sequence[float], second: Sequence[float]) -> bool:
     gap = _arcsine(fmean(first)) - _arcsine(fmean(second))
-    return gap > DECISIVE_STANDARD_ERRORS * math.hypot(
-        _standard_error(first), _standard_error(second)
-    )
+    standard_error = math.hypot(_standard_error(first), _standard_error(second))
+    return gap > DECISIVE_STANDARD_ERRORS * standard_error
 
 
 def _arcsine(score: float) -> float:
@@ -131,8 +143,11 @@ def _arcsine(score: float) -> float:
 
 
 def _standard_error(scores: Sequence[float]) -> float:
-    """Estimate it for the mean, on the arcsine scale. The prior counts as much as one seed."""
+    """Estimate the standard error of the mean score, on the arcsine scale.
+
+    PRIOR_STD counts as much as one seed, so that even a single score has an error.
+    """
     values = [_arcsine(score) for score in scores]
-    middle = fmean(values)
-    squares = PRIOR_STD**2 + sum((value - middle) ** 2 for value in values)
+    mean = fmean(values)
+    squares = PRIOR_STD**2 + sum((value - mean) ** 2 for value in values)
     return math.sqrt(squares) / len(values)

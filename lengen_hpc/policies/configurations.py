@@ -1,4 +1,8 @@
-"""Grouping the grid's tasks for a search or a tuning, each of which takes one group at a time."""
+"""Grouping a sweep's tasks into configurations. A search or a tuning runs once for each.
+
+A configuration is the tasks that differ only in their seeds and in the parameters that are searched
+or tuned. Stage 0 is the first stage, which in a sweep without stages is every task.
+"""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
@@ -6,40 +10,53 @@ from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.sweep.comparability import Measurement, differences, measurement_of
 
 Versions = Mapping[int, Hashable]
-"""The version of each finished task, by its number."""
+"""The version of the code that each finished task ran with, by task number."""
 
 
 def grid_settings(sweep: Sweep, apart_from: Collection[str]) -> list[str]:
-    """Return the settings of stage 0, without these."""
+    """Return the names of the settings that vary among first-stage tasks, except `apart_from`."""
     left_out = {*apart_from, *sweep.stage_columns, sweep.version_axis}
-    of_stages = {name for stage in sweep.spec.stages for name in stage} - {*sweep.spec.swept()}
-    return [name for name in sweep.settings() if name not in left_out and name not in of_stages]
+    only_in_stages = {name for stage in sweep.spec.stages for name in stage} - {*sweep.spec.swept()}
+    return [
+        name for name in sweep.settings() if name not in left_out and name not in only_in_stages
+    ]
 
 
 def versions_shown(sweep: Sweep, finished: Iterable[int]) -> Versions:
-    """Return the versions that a report has given these tasks."""
+    """Return the code version of each finished task, as the report's version column shows it."""
     axis = sweep.version_axis
-    return {n: getattr(sweep.all_tasks[n].params, axis) for n in finished} if axis else {}
+    if not axis:
+        return {}
+    return {number: getattr(sweep.all_tasks[number].params, axis) for number in finished}
 
 
 def tests_unlike(
     sweep: Sweep, rivals: Iterable[Task], metric: str, on_purpose: Collection[str]
 ) -> list[str]:
-    """Return the respects in which these tasks are tested differently."""
+    """Return the ways in which the tasks' tests of `metric` differ, such as in their lengths.
+
+    Differences in the parameters that `on_purpose` names are ignored.
+    """
     measured = ([measurement_of(sweep.study, task.params, metric)] for task in rivals)
     return differences(measured, on_purpose)
 
 
 def versions_unlike(tasks: Iterable[Task], versions: Versions) -> list[str]:
-    """Return [VERSION] if the finished ones of these tasks have several."""
+    """Return `[VERSION]` if the finished tasks ran with different code versions, or else `[]`."""
     finished = (task.number for task in tasks if task.number in versions)
     return differences([Measurement(version=versions[number])] for number in finished)
 
 
 def configurations(sweep: Sweep, apart_from: Collection[str]) -> list[list[Task]]:
-    """Group the tasks of stage 0 that agree in all settings but these."""
-    names, groups = grid_settings(sweep, apart_from), dict[tuple[object, ...], list[Task]]()
-    for task in (each for each in sweep.tasks if not each.parent):
+    """Group the first-stage tasks that agree in all settings except those in `apart_from`."""
+    first_stage = (task for task in sweep.tasks if not task.parent)
+    return grouped_by(first_stage, grid_settings(sweep, apart_from))
+
+
+def grouped_by(tasks: Iterable[Task], names: Collection[str]) -> list[list[Task]]:
+    """Group the tasks that have equal values of the named parameters, keeping their order."""
+    groups: dict[tuple[object, ...], list[Task]] = {}
+    for task in tasks:
         key = tuple(task.params.comparable_value(vars(task.params)[name]) for name in names)
         groups.setdefault(key, []).append(task)
     return list(groups.values())

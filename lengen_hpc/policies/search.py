@@ -1,4 +1,8 @@
-"""The state of a sweep's search for each configuration, worked out from its results."""
+"""The state of a sweep's `search`, worked out from its results.
+
+A search looks for the smallest value of one parameter, the axis, at which the mean score reaches a
+threshold. It runs separately for each configuration of the other settings.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,18 +23,18 @@ from lengen_hpc.sweep.scores import DECIMALS
 
 @dataclass(frozen=True)
 class Searched:
-    """The search of one configuration."""
+    """The tasks and the progress of the search for one configuration."""
 
     settings: dict[str, Any]
     tasks: dict[float, list[Task]]
-    """By the axis's value, in the order in which the search takes their seeds."""
+    """The tasks for each value of the axis, in the order in which the search uses their seeds."""
     progress: Progress
     lacks_metric: bool
-    """Whether a result has no such metric, so that the search cannot go on."""
+    """Whether a result lacks the search's metric, so that the search cannot go on."""
     is_split: bool
-    """Whether its runs are of several versions, so that it has stopped."""
+    """Whether the runs come from different versions of the code, which stops the search."""
     out_of_range: tuple[Task, float] | None
-    """A task of the sweep whose score is not from 0 to 1, which stops every search."""
+    """Any task of the sweep with a score outside 0 to 1, and that score. It stops all searches."""
 
     @property
     def has_stopped(self) -> bool:
@@ -38,7 +42,7 @@ class Searched:
 
     @property
     def all_tasks(self) -> list[Task]:
-        return [task for row in self.tasks.values() for task in row]
+        return [task for seeds in self.tasks.values() for task in seeds]
 
     @property
     def next_tasks(self) -> list[Task]:
@@ -51,30 +55,37 @@ class Searched:
 
 
 def searches(sweep: Sweep, results: Mapping[int, Result], versions: Versions) -> list[Searched]:
-    """Replay the spec's search, if it has one, on the current results by task number."""
-    if (block := sweep.spec.search) is None:
+    """Return the state of the search for each configuration, or `[]` if the spec has no search.
+
+    `results` has the finished tasks' results, by task number.
+    """
+    block = sweep.spec.search
+    if block is None:
         return []
     names = grid_settings(sweep, [block.axis])
     groups = configurations(sweep, [block.axis])
     finished = (task for tasks in groups for task in tasks if task.number in results)
     scores = ((task, score_of(results[task.number], block) or 0.0) for task in finished)
-    # The threshold is a share, and 3 % would pass it.
+    # The threshold is from 0 to 1, so a score in percent would pass it even at 3 %.
     outside = next((pair for pair in scores if not 0 <= round(pair[1], DECIMALS) <= 1), None)
     return [_searched(tasks, names, block, results, versions, outside) for tasks in groups]
 
 
 def score_of(result: Result, block: Search) -> float | None:
-    """Return a run's score: 0 if it diverged or left it empty, None if it has no such metric."""
+    """Return a run's value of the search's metric, or None if the result lacks that metric.
+
+    A run that diverged without the metric, or whose value is null, scores 0.
+    """
     if block.metric in result.metrics or result.diverged:
         return result.metrics.get(block.metric) or 0.0
     return None
 
 
 def out_of_range_text(searched: Sequence[Searched], block: Search) -> str | None:
-    """Say which score has stopped the searches, if one has."""
-    if not (found := next((search.out_of_range for search in searched), None)):
+    """Return a message if a score outside 0 to 1 has stopped the searches, or else None."""
+    if not searched or searched[0].out_of_range is None:
         return None
-    task, score = found
+    task, score = searched[0].out_of_range
     return (
         f"The search has no answer: its threshold of {block.threshold} is for scores from 0 to 1, "
         f"and {task.id} has {block.metric} = {score:g}. Give the metric as a share, such as 0.2 "
@@ -93,15 +104,21 @@ def _searched(
     by_value: dict[float, list[Task]] = {}
     for task in tasks:
         by_value.setdefault(vars(task.params)[block.axis], []).append(task)
-    scores = {t.number: score_of(results[t.number], block) for t in tasks if t.number in results}
-    offered = {value: [scores.get(task.number) for task in row] for value, row in by_value.items()}
+    scores = {
+        task.number: score_of(results[task.number], block)
+        for task in tasks
+        if task.number in results
+    }
+    offered = {
+        value: [scores.get(task.number) for task in seeds] for value, seeds in by_value.items()
+    }
     described = tasks[-1].params.description()
     return Searched(
         settings={name: described.get(name) for name in names},
         tasks=by_value,
         progress=search(offered, block.threshold),
         lacks_metric=None in scores.values(),
-        # The values along the axis may each have their own test lengths.
+        # Only versions are compared, since each value of the axis may have its own test lengths.
         is_split=bool(versions_unlike(tasks, versions)),
         out_of_range=out_of_range,
     )

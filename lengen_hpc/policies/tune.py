@@ -1,4 +1,8 @@
-"""The state of a sweep's tuning for each configuration, worked out from its results."""
+"""The state of a sweep's `tune` block, worked out from its results.
+
+A tuning chooses among candidates, which are combinations of values of the parameters in `over`, by
+successive halving. It runs separately for each configuration of the other settings.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +11,7 @@ from itertools import chain
 from lengen_hpc.policies.configurations import (
     Versions,
     configurations,
+    grouped_by,
     tests_unlike,
     versions_unlike,
 )
@@ -20,18 +25,22 @@ from lengen_hpc.sweep.metrics import split_goal
 
 @dataclass(frozen=True)
 class Tuned:
-    """The tuning of one configuration. Its candidates are numbered in the order of the tasks."""
+    """The tasks and rounds of the tuning for one configuration.
+
+    Candidates are numbered from 0, in the order of their tasks.
+    """
 
     tasks: dict[float, dict[int, list[Task]]]
-    """By budget and candidate: one for each seed."""
+    """The tasks by budget and then by candidate, one for each seed."""
     rounds: list[Rung]
     lacks_metric: bool
-    """Whether a result has no such metric, so that the tuning cannot go on."""
+    """Whether a result lacks the tuning's metric, so that the tuning cannot go on."""
     unlike_in: Sequence[str] = ()
-    """What its runs differ in, if they cannot be ranked and it has therefore stopped."""
+    """The differences, such as test lengths, that make runs incomparable and stop the tuning."""
 
     @property
     def is_split(self) -> bool:
+        """Whether the tuning has stopped because its runs come from different code versions."""
         return VERSION in self.unlike_in
 
     @property
@@ -40,15 +49,20 @@ class Tuned:
 
     @property
     def all_tasks(self) -> list[Task]:
-        return [
-            task for of_budget in self.tasks.values() for row in of_budget.values() for task in row
-        ]
+        candidates = (
+            seeds for by_candidate in self.tasks.values() for seeds in by_candidate.values()
+        )
+        return [task for seeds in candidates for task in seeds]
 
     @property
     def needed_tasks(self) -> list[Task]:
-        """Those of the rounds so far."""
-        rows = (self.tasks[it.budget][each] for it in self.rounds for each in it.candidates)
-        return [task for row in rows for task in row]
+        """The tasks of all rounds so far, including a round that is still running."""
+        return [
+            task
+            for rung in self.rounds
+            for candidate in rung.candidates
+            for task in self.tasks[rung.budget][candidate]
+        ]
 
     @property
     def has_ended(self) -> bool:
@@ -56,57 +70,76 @@ class Tuned:
 
     @property
     def chosen_tasks(self) -> list[Task]:
-        """Those of the best candidate at the full budget, once that is known."""
+        """The winner's tasks at the largest budget, or `[]` until the winning candidate is known."""
         budget, (best, *rivals), is_complete = self.rounds[-1]
-        is_known = is_complete or (budget == max(self.tasks) and not rivals and not self.unlike_in)
-        return self.tasks[budget][best] if is_known else []
+        is_last_left = budget == max(self.tasks) and not rivals and not self.unlike_in
+        return self.tasks[budget][best] if is_complete or is_last_left else []
 
 
 def tunings(sweep: Sweep, results: Mapping[int, Result], versions: Versions) -> list[Tuned]:
-    """Replay the spec's tuning, if it has one, on the current results by task number."""
-    if (block := sweep.spec.tune) is None:
+    """Return the state of the tuning for each configuration, or `[]` if the spec has no `tune`.
+
+    `results` has the finished tasks' results, by task number.
+    """
+    block = sweep.spec.tune
+    if block is None:
         return []
     groups = configurations(sweep, block.names)
     return [_tuned(sweep, tasks, block, results, versions) for tasks in groups]
 
 
 def tuning_score(result: Result, block: Tune) -> float | None:
-    """Return a run's value of the metric to choose by, or None if it diverged or has none."""
+    """Return a run's value of the tuning's metric, or None if it diverged or lacks the metric."""
     return None if result.diverged else result.metrics.get(split_goal(block.by)[1])
 
 
 def _tuned(
     sweep: Sweep, tasks: list[Task], block: Tune, results: Mapping[int, Result], versions: Versions
 ) -> Tuned:
+    """Replay the halving for one configuration's tasks, until runs cannot be compared."""
     direction, metric = split_goal(block.by)
-    candidates: dict[tuple[object, ...], int] = {}
-    table: dict[float, dict[int, list[Task]]] = {}
-    for task in tasks:
-        values, form = vars(task.params), task.params.comparable_value
-        candidate = candidates.setdefault(
-            tuple(form(values[n]) for n in block.over), len(candidates)
-        )
-        table.setdefault(values[block.budget], {}).setdefault(candidate, []).append(task)
-    own = {task.number: results[task.number] for task in tasks if task.number in results}
-    usable = {n: each for n, each in own.items() if each.diverged or metric in each.metrics}
+    table = _by_budget_and_candidate(tasks, block)
+    finished = {task.number: results[task.number] for task in tasks if task.number in results}
+    usable = {
+        number: result
+        for number, result in finished.items()
+        if result.diverged or metric in result.metrics
+    }
+    lacks_metric = len(usable) < len(finished)
 
     def scores(seeds: list[Task]) -> Scores | None:
         if any(task.number not in usable for task in seeds):
             return None
-        values = (tuning_score(usable[task.number], block) for task in seeds)
-        return [-each if each and direction == "max" else each for each in values]
+        values = [tuning_score(usable[task.number], block) for task in seeds]
+        if direction == "max":
+            return [None if value is None else -value for value in values]
+        return values
 
     offered = {
-        budget: {candidate: scores(seeds) for candidate, seeds in rows.items()}
-        for budget, rows in table.items()
+        budget: {candidate: scores(seeds) for candidate, seeds in by_candidate.items()}
+        for budget, by_candidate in table.items()
     }
-    rounds, lacks_metric = halve(offered, block.factor), len(usable) < len(own)
-    so_far: list[Task] = []
-    for number, (budget, ranked, _) in enumerate(rounds):
+    rounds = halve(offered, block.factor)
+    tasks_so_far: list[Task] = []
+    for index, (budget, ranked, _) in enumerate(rounds):
         rivals = [table[budget][candidate] for candidate in ranked]
-        so_far += chain(*rivals)
-        unlike = tests_unlike(sweep, (seeds[0] for seeds in rivals), metric, block.over)
-        if unlike := unlike or versions_unlike(so_far, versions):
+        tasks_so_far += chain(*rivals)
+        differing = tests_unlike(sweep, (seeds[0] for seeds in rivals), metric, block.over)
+        differing = differing or versions_unlike(tasks_so_far, versions)
+        if differing:
             unranked = Rung(budget, sorted(ranked), is_complete=False)
-            return Tuned(table, [*rounds[:number], unranked], lacks_metric, unlike)
+            return Tuned(table, [*rounds[:index], unranked], lacks_metric, differing)
     return Tuned(table, rounds, lacks_metric)
+
+
+def _by_budget_and_candidate(tasks: list[Task], block: Tune) -> dict[float, dict[int, list[Task]]]:
+    candidate_of = {
+        task.number: candidate
+        for candidate, group in enumerate(grouped_by(tasks, block.over))
+        for task in group
+    }
+    table: dict[float, dict[int, list[Task]]] = {}
+    for task in tasks:
+        by_candidate = table.setdefault(vars(task.params)[block.budget], {})
+        by_candidate.setdefault(candidate_of[task.number], []).append(task)
+    return table

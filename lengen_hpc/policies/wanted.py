@@ -1,4 +1,7 @@
-"""Which tasks a search or a tuning has asked for so far, with the stages that follow those."""
+"""Which tasks a sweep's search or tuning needs so far, including the stages built on them.
+
+The manifest holds the whole grid. A task that is not needed, or not yet, is called spare.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,18 +16,19 @@ from lengen_hpc.store.task_files import Result
 
 @dataclass(frozen=True)
 class Wanted:
+    """The state of a sweep's searches or tunings, and the tasks that they do not need."""
+
     searches: list[Searched] = field(default_factory=list)
     tunings: list[Tuned] = field(default_factory=list)
     spare: frozenset[int] = frozenset()
     """The numbers of the tasks that are not needed, or not yet."""
     split_by: Sequence[str] = ()
-    """What the versions differ in, if a search or a tuning has stopped since it has several."""
+    """What differs between code versions, if several versions have stopped a search or tuning."""
 
     @property
     def lacks_metric(self) -> bool:
-        return any(it.lacks_metric for it in self.searches) or any(
-            it.lacks_metric for it in self.tunings
-        )
+        in_search = any(search.lacks_metric for search in self.searches)
+        return in_search or any(tuning.lacks_metric for tuning in self.tunings)
 
     @property
     def is_stuck(self) -> bool:
@@ -36,16 +40,20 @@ class Wanted:
         )
 
     def later_rounds(self, sweep: Sweep, covered: set[int]) -> set[int]:
-        """Return the spare tasks that may yet be needed, wherever one of `covered` has a say."""
-        groups = [each.all_tasks for each in self.searches] + [it.all_tasks for it in self.tunings]
+        """Return the numbers of the spare tasks that a later round may need.
+
+        Only configurations that have a task in `covered`, a set of task numbers, are considered.
+        """
+        groups = [search.all_tasks for search in self.searches]
+        groups += [tuning.all_tasks for tuning in self.tunings]
         begun = (tasks for tasks in groups if any(task.number in covered for task in tasks))
         return with_later_stages(sweep, (task for tasks in begun for task in tasks)) & self.spare
 
 
 def wanted(sweep: Sweep, results: Mapping[int, Result], choices: Sequence[Choice] = ()) -> Wanted:
-    """Replay the spec's search or tuning on the current results, by task number.
+    """Work out which tasks the spec's search or tuning needs, given the results by task number.
 
-    Where those are of several versions, it asks for nothing more.
+    A configuration whose results come from different code versions gets no further tasks.
     """
     if not (sweep.spec.search or sweep.spec.tune):
         return Wanted()
@@ -53,25 +61,25 @@ def wanted(sweep: Sweep, results: Mapping[int, Result], choices: Sequence[Choice
     numbers, differing = Staleness(sweep, choices=choices).versions(runs)
     versions = {task.number: number for (task, _), number in zip(runs, numbers, strict=True)}
     searched, tuned = searches(sweep, results, versions), tunings(sweep, results, versions)
-    is_split = any(each.is_split for each in searched) or any(each.is_split for each in tuned)
+    is_split = any(search.is_split for search in searched) or any(
+        tuning.is_split for tuning in tuned
+    )
     if searched:
         finished = (task for task, _ in runs if not task.parent)
-        asked = [*finished, *(task for each in searched for task in each.next_tasks)]
-        needed = with_later_stages(sweep, asked)
+        upcoming = (task for search in searched for task in search.next_tasks)
+        needed = with_later_stages(sweep, [*finished, *upcoming])
     else:
-        needed = {task.number for each in tuned for task in each.needed_tasks}
-        needed |= with_later_stages(sweep, (task for each in tuned for task in each.chosen_tasks))
-    return Wanted(searched, tuned, _others(sweep, needed), differing if is_split else [])
+        needed = {task.number for tuning in tuned for task in tuning.needed_tasks}
+        chosen = (task for tuning in tuned for task in tuning.chosen_tasks)
+        needed |= with_later_stages(sweep, chosen)
+    spare = frozenset(task.number for task in sweep.tasks) - needed
+    return Wanted(searched, tuned, spare, differing if is_split else [])
 
 
 def with_later_stages(sweep: Sweep, tasks: Iterable[Task]) -> set[int]:
-    """Return the numbers of these tasks, and of all that build on them."""
+    """Return the numbers of the tasks, and of all later stages that build on them."""
     numbers = {task.number for task in tasks}
     for task in sweep.tasks:
         if task.parent and task.parent.number in numbers:
             numbers.add(task.number)
     return numbers
-
-
-def _others(sweep: Sweep, numbers: set[int]) -> frozenset[int]:
-    return frozenset(task.number for task in sweep.tasks) - numbers

@@ -10,36 +10,37 @@ from lengen_hpc.store.task_files import METRICS, read_result
 
 
 def select_tasks(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
-    """Return the `matching` tasks, or raise an InputError if there are none."""
+    """Return the tasks that meet every `--where` condition. Raise InputError if none does."""
     if not (selected := matching(sweep, where, among)):
         raise InputError(f'no task of "{sweep.name}" has {" and ".join(where)}')
     return selected
 
 
 def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
-    """Return the tasks that meet every condition, from `among` or else the spec's."""
+    """Return the tasks that meet every condition. Choose from `among`, or else the spec's tasks."""
     tasks = among or sweep.tasks
-    study, kind, selected = sweep.spec.study, sweep.study.params_class, list(tasks)
+    study, params_class, selected = sweep.spec.study, sweep.study.params_class, list(tasks)
     metrics: dict[int, Mapping[str, float | None]] = {}
     for condition in map(Condition.read, where):
-        if condition.is_on_parameter(kind):
-            matches = condition.on_params(study, kind)
+        if condition.is_on_parameter(params_class):
+            matches = condition.on_params(study, params_class)
             selected = [task for task in selected if matches(task.params)]
             continue
         metrics = metrics or {task.number: current_metrics(sweep, task) for task in tasks}
-        names = dict.fromkeys(name for each in metrics.values() for name in each)
-        if (key := condition.key) not in names:
+        names = dict.fromkeys(name for by_name in metrics.values() for name in by_name)
+        key = condition.key
+        if key not in names:
             raise InputError(
                 f'--where {condition}: {key} is not a parameter of "{study}", nor a metric that a '
-                f"task has so far; {suggestion(key, [*names, *kind.model_fields])}"
+                f"task has so far; {suggestion(key, [*names, *params_class.model_fields])}"
             )
-        holds = condition.on_numbers()
-        selected = [task for task in selected if holds(metrics[task.number].get(key))]
+        is_met = condition.on_numbers()
+        selected = [task for task in selected if is_met(metrics[task.number].get(key))]
     return selected
 
 
 def current_metrics(sweep: Sweep, task: Task) -> Mapping[str, float | None]:
-    """Return the metrics of a task's result, or until it has one, the latest that it has logged."""
+    """Return a task's final metrics, or the latest logged ones if it has no result yet."""
     if result := read_result(sweep.folder.path, task.folder):
         return result.metrics
     return latest_numbers(sweep.path_of(task) / METRICS)
