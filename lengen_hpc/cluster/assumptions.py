@@ -1,6 +1,7 @@
-"""What `submit` does about tasks that are older than one of their study's parameters.
+"""What `submit` does about tasks that were created before their study gained a parameter.
 
-Such a task has no stored value for the parameter, so it is assumed to have had the default.
+The manifest has no value of the new parameter for those tasks, so they are assumed to have had its
+default. `submit --assume NAME=VALUE` states the true value.
 """
 
 from dataclasses import replace
@@ -13,30 +14,34 @@ from lengen_hpc.store.task_files import saved_states
 from lengen_hpc.sweep.params import Role, role_of
 
 
-def drop_needless_assumptions(found: Survey, next_revision: int) -> Survey:
-    """Clear the assumptions of tasks that have not started, since they run with today's values.
+def drop_needless_assumptions(full_survey: Survey, next_revision: int) -> Survey:
+    """Unmark the assumed defaults of tasks that have not started, since those will really use them.
 
-    `found` must cover all tasks. If any task changes, the sweep becomes `next_revision`.
+    `full_survey` must cover all tasks. If any task changes, the sweep's revision becomes
+    `next_revision`.
     """
-    sweep = found.sweep
+    sweep = full_survey.sweep
     cleared = {
-        each.task.number: replace(each, task=replace(each.task, assumed={}))
-        for each in found.statuses
-        if each.task.assumed and not _has_started(sweep, each)
+        status.task.number: replace(status, task=replace(status.task, assumed={}))
+        for status in full_survey.statuses
+        if status.task.assumed and not _has_started(sweep, status)
     }
     if not cleared:
-        return found
-    statuses = [cleared.get(each.task.number, each) for each in found.statuses]
+        return full_survey
+    statuses = [cleared.get(status.task.number, status) for status in full_survey.statuses]
     revised = replace(
         sweep,
-        all_tasks=[each.task for each in statuses],
+        all_tasks=[status.task for status in statuses],
         version=sweep.version._replace(revision=next_revision),
     )
-    return replace(found, sweep=revised, statuses=statuses)
+    return replace(full_survey, sweep=revised, statuses=statuses)
 
 
 def check_assumptions(sweep: Sweep) -> None:
-    """Warn of each assumed default, and raise InputError if the spec sweeps such a parameter."""
+    """Warn about each new parameter that older tasks are assumed to have had at its default.
+
+    Raise InputError instead if the spec sweeps the parameter.
+    """
     errors = []
     for (name, value), tasks in assumed_defaults(sweep.all_tasks).items():
         fact = f"{name} is new: the study had no such parameter for {task_list(tasks)}."
@@ -44,7 +49,7 @@ def check_assumptions(sweep: Sweep) -> None:
         if name in sweep.spec.swept():
             errors.append(
                 f"{fact} The spec sweeps it, so use {flag} to give the value that matches the old "
-                f"code. That need not be its default, {value}."
+                f"code. That value may differ from the default, {value}."
             )
         elif role_of(sweep.study.params_class, name) is Role.EVALUATION:
             warn(f"{fact} They are assumed to have been scored with its default, {value}.")

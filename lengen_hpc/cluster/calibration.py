@@ -1,42 +1,45 @@
-"""Fitting a study's predictions to what its tasks have measured. These are pure functions."""
+"""Fitting a study's predicted run times and checkpoint sizes to those of tasks that have run."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from lengen_hpc.sweep.costs import TaskCost
 
-# Of a task that has not timed its steps, at most this much is taken for start-up.
-MOST_START_UP_SECONDS = 10
+# If a task has not timed its steps, at most this much of its time is counted as start-up.
+MAX_START_UP_SECONDS = 10
 
 
 class Timing(NamedTuple):
-    """What one task has measured, beside what its study had predicted."""
+    """One task's measured run time, together with the study's prediction for that task."""
 
     predicted: TaskCost
     steps: int | None
     step_seconds: float | None
     seconds: float | None
-    """The whole task, or None if it has not finished."""
+    """The measured time of the whole task, or None if it has not finished."""
 
     @property
     def predicted_training(self) -> float:
-        """The predicted time of the steps that it has run."""
+        """The predicted time, in seconds, of the training steps that the task has run so far."""
         planned, training = self.predicted.steps, self.predicted.training_seconds
         return training * self.steps / planned if self.steps and planned else training
 
     @property
     def training(self) -> float:
-        """The measured time of those steps."""
+        """The measured time, in seconds, of the training steps that the task has run so far.
+
+        If the task has not timed its steps, this is estimated from its total time.
+        """
         if self.steps and self.step_seconds:
             return min(self.steps * self.step_seconds, self.seconds or float("inf"))
         predicted = self.predicted.fixed_seconds + self.predicted_training
         seconds = self.seconds or 0
-        start_up = min(max(seconds - predicted, 0), MOST_START_UP_SECONDS)
+        start_up = min(max(seconds - predicted, 0), MAX_START_UP_SECONDS)
         return (seconds - start_up) * self.predicted_training / predicted if predicted else 0
 
 
 class Calibration(NamedTuple):
-    """A task's fixed cost, and the factors by which its predicted steps and scoring are off."""
+    """Corrections to predicted run times: a start-up time, and factors for training and scoring."""
 
     start_up_seconds: float = 0
     training_factor: float = 1
@@ -51,7 +54,7 @@ class Calibration(NamedTuple):
             return cls(0, factor, factor)
         fixed = sum((timing.seconds or 0) - timing.training for timing in finished)
         predicted_fixed = sum(timing.predicted.fixed_seconds for timing in finished)
-        # Scoring is taken to be as slow as training, as far as the measured rest has room for that.
+        # Scoring gets the factor of training, unless that exceeds the time left after training.
         scoring_factor = min(factor, fixed / predicted_fixed) if predicted_fixed else factor
         start_up = (fixed - scoring_factor * predicted_fixed) / len(finished)
         return cls(start_up, factor, scoring_factor)
@@ -65,6 +68,9 @@ class Calibration(NamedTuple):
 
 
 def checkpoint_factor(sizes: Sequence[tuple[TaskCost, int]]) -> float:
-    """Return the real size of checkpoints over the predicted, given the bytes that tasks left."""
+    """Return the ratio of measured to predicted checkpoint size.
+
+    `sizes` has each finished task's predicted cost, and the bytes that it left on disk.
+    """
     measured = sum(size - cost.log_bytes for cost, size in sizes)
     return max(measured, 0) / sum(cost.checkpoint_bytes for cost, _ in sizes)

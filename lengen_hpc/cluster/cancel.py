@@ -14,12 +14,14 @@ from lengen_hpc.store.journal import Cancellation
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import COPY
 
-# A worker looks for a cancel every 15 seconds, and then gives its task 30.
+# A worker looks for a cancel every 15 seconds, and then gives its task 30 seconds to stop.
 SECONDS_TO_STOP = 120
 
 
 @dataclass(frozen=True)
 class Cancelled:
+    """What a `cancel` has stopped."""
+
     sweep: Sweep
     tasks: list[Task]
     """The tasks that were queued, running or held back."""
@@ -29,39 +31,40 @@ class Cancelled:
 
 def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
     """Record the cancellation, so that nothing retries the tasks, and then cancel their jobs."""
-    found, stopped = _record_cancellation(sweep, tasks)
-    if found.scheduler_error:
+    current, stopped = _record_cancellation(sweep, tasks)
+    if current.scheduler_error:
         raise LengenError(
-            f"{found.scheduler_error}.\n"
+            f"{current.scheduler_error}.\n"
             "The tasks are marked as cancelled, and their workers will stop them. "
             "Run `cancel` again later to remove their jobs from the queue."
         )
     chosen = {task.number for task in tasks}
-    others = [each for each in found.statuses if each.task.number not in chosen]
-    finisher, cancelled = found.finisher, []
-    is_needed = any(each.is_alive or (each.request and each.action) for each in others)
+    others = [status for status in current.statuses if status.task.number not in chosen]
+    finisher, cancelled = current.finisher, []
+    is_needed = any(status.is_alive or (status.request and status.action) for status in others)
     if finisher and finisher.job and finisher.job.id and finisher.is_alive and not is_needed:
-        # Cancel it first, or the end of the arrays might start it.
+        # Cancel the finishing job first, or the end of the arrays might start it.
         commands.cancel([finisher.job.id], finisher.entry.cluster)
         cancelled.append(finisher.job.id)
-    for cluster, job_ids in _jobs_to_cancel(found, others).items():
+    for cluster, job_ids in _jobs_to_cancel(current, others).items():
         commands.cancel(job_ids, cluster)
         cancelled += job_ids
     return Cancelled(sweep, stopped, cancelled)
 
 
 def stop_tasks(sweep: Sweep, tasks: Sequence[Task]) -> None:
-    """Cancel those of the tasks that are queued or running, and wait until none writes any more."""
-    found = survey(sweep, tasks)
-    if alive := [each.task for each in found.statuses if each.is_alive]:
+    """Cancel any of the tasks that are queued or running, and wait until none writes files."""
+    current = survey(sweep, tasks)
+    if alive := [status.task for status in current.statuses if status.is_alive]:
         cancel_tasks(sweep, alive)
     deadline, pause = time.monotonic() + SECONDS_TO_STOP, 0.2
-    while busy := [each.task for each in found.statuses if _may_write(sweep, each)]:
-        if found.scheduler_error or time.monotonic() > deadline:
-            cause = found.scheduler_error or f"{task_list(busy)} did not stop in time"
-            raise LengenError(f"{cause}, so nothing was set aside; run the command again")
-        time.sleep(pause := min(5, pause * 1.5))
-        found = survey(sweep, busy)
+    while busy := [status.task for status in current.statuses if _may_write(sweep, status)]:
+        if current.scheduler_error or time.monotonic() > deadline:
+            cause = current.scheduler_error or f"{task_list(busy)} did not stop in time"
+            raise LengenError(f"{cause}, so no result was set aside; run the command again")
+        pause = min(5, pause * 1.5)
+        time.sleep(pause)
+        current = survey(sweep, busy)
 
 
 def _may_write(sweep: Sweep, status: TaskStatus) -> bool:
@@ -74,31 +77,42 @@ def _may_write(sweep: Sweep, status: TaskStatus) -> bool:
 
 
 def _record_cancellation(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
-    """Append the cancellation to the journal. Return the survey and the tasks that it stops."""
+    """Append the cancellation to the journal.
+
+    Return the status of the whole sweep before the cancellation, and the tasks that were queued,
+    running or held back.
+    """
     while True:
-        found = survey(sweep, sweep.all_tasks)
-        unfinished = [each for each in found.subset(tasks).statuses if not each.is_scored]
-        stopped = [each.task for each in unfinished if each.is_alive or each.is_held_back]
+        current = survey(sweep, sweep.all_tasks)
+        unfinished = [status for status in current.subset(tasks).statuses if not status.is_scored]
+        stopped = [status.task for status in unfinished if status.is_alive or status.is_held_back]
         entry = Cancellation(
-            tasks=[each.task.number for each in unfinished],
+            tasks=[status.task.number for status in unfinished],
             stopped=[task.number for task in stopped],
         )
         with suppress(ConcurrentWriteError):
-            found.journal.append(entry)
-            return found, stopped
+            current.journal.append(entry)
+            return current, stopped
 
 
-def _jobs_to_cancel(found: Survey, others: list[TaskStatus]) -> dict[str | None, list[str]]:
-    """Return job IDs by cluster. A job with other tasks is kept, and skips the cancelled ones."""
-    kept = {(s.slot.submission.number, s.slot.pack) for s in others if s.slot and s.is_alive}
+def _jobs_to_cancel(current: Survey, others: list[TaskStatus]) -> dict[str | None, list[str]]:
+    """Return the IDs of the jobs to cancel, by cluster. `others` are the tasks not cancelled.
+
+    A job that still has one of `others` to run is kept. Its worker skips the cancelled tasks.
+    """
+    packs_to_keep = {
+        (status.slot.submission.number, status.slot.pack)
+        for status in others
+        if status.slot and status.is_alive
+    }
     job_ids: dict[str | None, list[str]] = {}
-    for entry, count in found.live_arrays():
+    for entry, live_jobs in current.live_arrays():
         to_cancel = [
             job.id
-            for index, job in enumerate(found.jobs.by_entry[entry.number])
-            if job.id and job.is_alive and (entry.number, index) not in kept
+            for index, job in enumerate(current.jobs.by_entry[entry.number])
+            if job.id and job.is_alive and (entry.number, index) not in packs_to_keep
         ]
-        job_ids.setdefault(entry.cluster, []).extend(
-            [entry.job_id] if entry.job_id and len(to_cancel) == count else to_cancel
-        )
+        if entry.job_id and len(to_cancel) == live_jobs:
+            to_cancel = [entry.job_id]  # One ID cancels the whole array.
+        job_ids.setdefault(entry.cluster, []).extend(to_cancel)
     return job_ids

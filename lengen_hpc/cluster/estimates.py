@@ -27,21 +27,22 @@ class Hardware:
     """The hardware that a task runs on. Run times are compared only on equal hardware."""
 
     place: str
+    """`local`, or `SLURM` with the partition and the type of GPU."""
     cores: int
     gpus: int
     tasks_per_gpu: int
 
     def __str__(self) -> str:
-        given = count(self.gpus, "GPU") if self.gpus else count(self.cores, "core")
+        devices = count(self.gpus, "GPU") if self.gpus else count(self.cores, "core")
         shared = f" for {self.tasks_per_gpu} tasks" if self.tasks_per_gpu > 1 else ""
-        return f"{self.place}, {given}{shared}"
+        return f"{self.place}, {devices}{shared}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """The cost of the tasks that a plan submits.
+    """The estimated time and disk space of the tasks that a `submit` would run.
 
-    A figure is None if the study has no model of one of the tasks, and none like it was measured.
+    A number is None if the study cannot predict it for some task, and no similar task has run.
     """
 
     hours: float | None
@@ -49,22 +50,22 @@ class Estimate:
     longest_task_seconds: float | None
     disk_bytes: int | None
     measured_tasks: int
-    """How many tasks that have run on the same hardware the hours are based on."""
+    """How many tasks have run on the same hardware, and so calibrate the hours."""
     guessed_tasks: int
-    """How many of the tasks to run have no finished seed on that hardware."""
+    """How many of the tasks to run have no other seed that has finished on the same hardware."""
 
 
 class TaskSeconds(NamedTuple):
     seconds: float
     basis: Literal["measured", "guess", "unknown"]
-    """It is measured if tasks that differ from this one only in their seeds have finished."""
+    """`measured` if a task that differs only in its seeds has finished."""
 
 
 class CostModel:
     """A study's predictions of time and disk space, calibrated by the tasks that have run."""
 
     def __init__(self, study: Study[Any], hardware: Hardware, statuses: Iterable[TaskStatus]):
-        """`statuses` are those of the whole sweep, which have the measurements."""
+        """Collect the measured times and sizes from `statuses`, which cover the whole sweep."""
         self._study = study
         self._hardware = hardware
         self._timings: list[tuple[Task, Timing]] = []
@@ -75,7 +76,7 @@ class CostModel:
     def seconds(self, status: TaskStatus) -> TaskSeconds:
         """Estimate the time of the whole task, or of scoring it again if it has a result.
 
-        If that is unknown, it is long enough for the task to get a job of its own.
+        If nothing is known, return a time so long that the task gets a job of its own.
         """
         task, cost = status.task, self._cost(status.task)
         if self._seed_means and not status.result:
@@ -98,8 +99,8 @@ class CostModel:
 
     def estimate(self, statuses: Sequence[TaskStatus]) -> Estimate:
         times, hardware = [self.seconds_left(status) for status in statuses], self._hardware
-        seconds = [time.seconds for time in times]
-        knows_seconds = all(time.basis != "unknown" for time in times)
+        seconds = [task_time.seconds for task_time in times]
+        knows_seconds = all(task_time.basis != "unknown" for task_time in times)
         units_per_task = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
         sizes = [self._bytes(status.task) for status in statuses if not status.result]
         return Estimate(
@@ -108,13 +109,13 @@ class CostModel:
             longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
             disk_bytes=None if None in sizes else round(sum(filter(None, sizes))),
             measured_tasks=len(self._timings),
-            guessed_tasks=sum(time.basis != "measured" for time in times),
+            guessed_tasks=sum(task_time.basis != "measured" for task_time in times),
         )
 
     def _add_measurements(self, status: TaskStatus) -> None:
         task, result, attempt = status.task, status.result, status.attempt
         if result and result.diverged:
-            return  # It has stopped early, and scored nothing.
+            return  # A diverged run stops early and scores nothing, so its time would mislead.
         if result and result.disk_bytes:
             self._sizes.append((task, result.disk_bytes))
         run = result or attempt
@@ -159,7 +160,7 @@ class CostModel:
         return {group: fit(members) for group, members in groups.items()}
 
     def _closest(self, fits: dict[Hashable, Fit], task: Task) -> Fit | None:
-        """Return the fit to the measured tasks that are most like this one, if any is."""
+        """Return the fit of the most specific cost group that has `task` and was measured."""
         groups = self._study.cost_groups(task.params) if fits else ()
         return next((fits[group] for group in groups if group in fits), None)
 
@@ -174,21 +175,22 @@ class CostModel:
         on_gpu = self._hardware.gpus > 0 and task.params.device != "cpu"
         cost = self._study.task_cost(task.params, on_gpu=on_gpu)
         # Assume no gain from sharing a GPU or from more cores, until one is measured.
-        if (sharing := self._hardware.tasks_per_gpu) == 1:
+        sharing = self._hardware.tasks_per_gpu
+        if sharing == 1:
             return cost
         return cost._replace(
             seconds=cost.seconds * sharing, scoring_seconds=cost.scoring_seconds * sharing
         )
 
     def _configuration(self, task: Task) -> Hashable:
-        """Return what a task has in common with its other seeds."""
+        """Return a key that is equal for tasks that differ only in their seeds."""
         values = task.params.description()
         shared = {name: value for name, value in values.items() if not is_seed(name)}
         return hashable(shared), self._cost(task).seconds
 
 
 def fraction_done(status: TaskStatus) -> float:
-    """Return the fraction of its steps that a task has run, or 1 if it will run no more."""
+    """Return the fraction of its steps that a task has run, or 1 if it is not going to run more."""
     if not (status.is_alive or status.is_held_back):
         return 1.0
     attempt = status.attempt
@@ -204,22 +206,29 @@ def task_seconds_left(status: TaskStatus) -> float | None:
 
 
 def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | None:
-    """Estimate the time left if as many tasks keep running as now, ignoring queueing time."""
-    running = [each for each in statuses if each.state == "running"]
-    on_gpu = any(each.attempt and each.attempt.device not in (None, "cpu") for each in running)
+    """Estimate the seconds until the tasks finish, if as many keep running at once as now.
+
+    Time in the queue is ignored. Return None if no running task has reported its speed.
+    """
+    running = [status for status in statuses if status.state == "running"]
+    on_gpu = any(
+        status.attempt and status.attempt.device not in (None, "cpu") for status in running
+    )
 
     def cost_of(status: TaskStatus) -> float:
         cost = study.task_cost(status.task.params, on_gpu=on_gpu)
         return cost.scoring_seconds if status.result else cost.seconds
 
+    # Each speed is in predicted seconds of work per real second.
     speeds = [
-        cost_of(each) * each.attempt.steps_per_second / each.attempt.steps
-        for each in running
-        if each.attempt and each.attempt.steps_per_second
+        cost_of(status) * status.attempt.steps_per_second / status.attempt.steps
+        for status in running
+        if status.attempt and status.attempt.steps_per_second
     ]
     if not any(speeds):
         return None
-    unfinished = (each for each in statuses if each.is_alive or each.is_held_back)
-    work = sum(cost_of(each) * (1 - fraction_done(each)) for each in unfinished)
-    longest = max(task_seconds_left(each) or 0.0 for each in running)
-    return max(longest, work / (sum(speeds) / len(speeds) * len(running)))
+    unfinished = (status for status in statuses if status.is_alive or status.is_held_back)
+    work = sum(cost_of(status) * (1 - fraction_done(status)) for status in unfinished)
+    longest = max(task_seconds_left(status) or 0.0 for status in running)
+    mean_speed = sum(speeds) / len(speeds)
+    return max(longest, work / (mean_speed * len(running)))

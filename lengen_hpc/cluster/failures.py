@@ -10,92 +10,119 @@ from lengen_hpc.store.job_files import Marker
 from lengen_hpc.store.journal import Slot
 from lengen_hpc.store.task_files import Attempt, Fault, max_saved_step
 
-Cause = (
-    Fault
-    | Literal["node failure", "preempted", "timed out", "its result.json is damaged"]
-    | Literal["the job crashed", "the job ended with no result", "the job vanished"]
-    | Literal["its job could not use the GPU", "the time warning killed the job's wrapper"]
-)
+JobFault = Literal[
+    "node failure",
+    "preempted",
+    "timed out",
+    "damaged result",
+    "crashed",
+    "no result",
+    "vanished",
+    "unusable GPU in job",
+    "wrapper killed",
+]
+"""The kinds of failure that are diagnosed from outside, since the worker could not record them."""
+Cause = Fault | JobFault
+"""The kind of a failure. Code decides by this value, and users see `str(failure)`."""
 
+# A cause that is not listed here is shown as it is.
+DESCRIPTIONS: dict[Cause, str] = {
+    "damaged result": "its result.json is damaged",
+    "crashed": "the job crashed",
+    "no result": "the job ended with no result",
+    "vanished": "the job vanished",
+    "unusable GPU in job": "its job could not use the GPU",
+    "wrapper killed": "the time warning killed the job's wrapper",
+}
 WRAPPER_ADVICE = (
     "The site profile's `python` or `container` must start Python with `exec`, or pass SIGUSR2 and "
     "SIGTERM on to it."
 )
-INTERRUPTIONS: tuple[Cause, ...] = (
-    "timed out",
-    "preempted",
-    "node failure",
-    "the time warning killed the job's wrapper",
-)
+INTERRUPTIONS: tuple[Cause, ...] = ("timed out", "preempted", "node failure", "wrapper killed")
 # These exit markers take precedence over the job's state, since the worker knew the cause.
 CAUSE_OF_EXIT_MARKER: dict[Marker | None, Cause] = {
     "out-of-time": "timed out",
     "disk-full": "disk full",
     "broken-gpu": "broken GPU",
-    "unusable-gpu": "its job could not use the GPU",
+    "unusable-gpu": "unusable GPU in job",
 }
 CAUSE_OF_STATE: dict[str, Cause] = {
     "BOOT_FAIL": "node failure",
-    "COMPLETED": "the job ended with no result",
+    "COMPLETED": "no result",
     "DEADLINE": "timed out",
-    "FAILED": "the job crashed",
+    "FAILED": "crashed",
     "NODE_FAIL": "node failure",
     "OUT_OF_MEMORY": "out of memory",
     "PREEMPTED": "preempted",
     "TIMEOUT": "timed out",
 }
-# For a job that the scheduler has forgotten. With any other marker it may have been cancelled.
+# For a job that SLURM has forgotten. With any other exit marker, it may have been cancelled.
 CAUSE_OF_LAST_MARKER: dict[Marker | None, Cause] = {
-    "running": "the job crashed",
-    "finished": "the job ended with no result",
+    "running": "crashed",
+    "finished": "no result",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
+    """Why a task's last submission left no result, with the facts that a retry depends on."""
+
     cause: Cause
     error: str | None = None
+    """The error message that the worker recorded, if any."""
     error_key: str | None = None
+    """Equal for exceptions with the same type and traceback."""
     node: str | None = None
     mem: str | None = None
     """The memory that the job had, if known."""
     shared_its_gpu: bool = False
     made_progress: bool = False
+    """Whether the task saved work beyond that of its earlier submissions."""
     never_began: bool = False
-    """Whether its job ended while still running an earlier task of the pack."""
+    """Whether the job ended while it was still running an earlier task."""
 
     @property
     def is_job_level(self) -> bool:
-        """Whether the job failed and not the task's code, so that the job's log has the cause."""
+        """Whether the job failed, and not the task's code. The job's log then has the details."""
         return not self.error
 
     def __str__(self) -> str:
         if self.cause in ("exception", "changed input", *SETUP_FAULTS) and self.error:
             return self.error
-        return f"killed ({self.error})" if self.cause == "killed" else self.cause
+        if self.cause == "killed":
+            return f"killed ({self.error})"
+        return DESCRIPTIONS.get(self.cause, self.cause)
 
 
 def diagnose(
     slot: Slot, job: Job, attempts: Sequence[Attempt], *, is_damaged: bool
 ) -> Failure | None:
-    """Return why a task failed, given all its attempts. None if it is alive or was cancelled."""
-    own = [each for each in attempts if each.submission == slot.submission.number]
-    earlier = [each for each in attempts if each.submission < slot.submission.number]
-    last = own[-1] if own else None
-    cause = _cause(job, last.fault if last else None, is_damaged=is_damaged and bool(own))
+    """Return why a task has failed, or None if it is queued, running or cancelled.
+
+    `attempts` are all of the task's attempts. `is_damaged` says whether its result.json exists and
+    cannot be read.
+    """
+    current = [attempt for attempt in attempts if attempt.submission == slot.submission.number]
+    earlier = [attempt for attempt in attempts if attempt.submission < slot.submission.number]
+    last = current[-1] if current else None
+    cause = _cause(job, last.fault if last else None, is_damaged=is_damaged and bool(current))
     if cause is None:
         return None
-    # A task that crashes may well write a log first, so only these causes count its files.
-    has_own_saves = cause in INTERRUPTIONS and bool(last and last.changed_files)
+    # A task that crashes may well write a log first, so written files count as progress only
+    # after an interruption.
+    has_saved_files = cause in INTERRUPTIONS and bool(last and last.changed_files)
+    node = job.node
+    if last and (last.fault or not node):
+        node = last.host
     return Failure(
         cause=cause,
         error=last.error if last else None,
         error_key=last.error_key if last else None,
-        node=last.host if last and last.fault else job.node or (last.host if last else None),
+        node=node,
         mem=job.mem or slot.submission.resources.per_job().mem,
         shared_its_gpu=slot.submission.resources.tasks_per_gpu > 1,
-        made_progress=max_saved_step(own) > max_saved_step(earlier) or has_own_saves,
-        never_began=not own and not slot.is_first and job.marker not in (None, "finished"),
+        made_progress=max_saved_step(current) > max_saved_step(earlier) or has_saved_files,
+        never_began=not current and not slot.is_first and job.marker not in (None, "finished"),
     )
 
 
@@ -107,15 +134,15 @@ def _cause(job: Job, fault: Fault | None, *, is_damaged: bool) -> Cause | None:
     if job.is_alive:
         return None
     if is_damaged:
-        return "its result.json is damaged"
+        return "damaged result"
     if job.state == "CANCELLED":
         return None
     if job.wrapper_died:
-        return "the time warning killed the job's wrapper"
+        return "wrapper killed"
     if (job.state, job.marker) == (VANISHED, "out-of-time"):
-        return "the job vanished"  # It may have been requeued, and then cancelled.
+        return "vanished"  # It may have been requeued, and then cancelled.
     return (
         CAUSE_OF_EXIT_MARKER.get(job.marker)
         or CAUSE_OF_STATE.get(job.state)
-        or CAUSE_OF_LAST_MARKER.get(job.marker, "the job vanished")
+        or CAUSE_OF_LAST_MARKER.get(job.marker, "vanished")
     )

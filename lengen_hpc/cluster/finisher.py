@@ -1,4 +1,8 @@
-"""The finishing job: it submits retries and held-back tasks, and in the end aggregates."""
+"""The finishing job: a SLURM job that starts once a sweep's other jobs have ended.
+
+It submits retries, and the tasks that a submit limit or an earlier stage has held back. If nothing
+is left to submit, it makes the sweep's tables and figures.
+"""
 
 import re
 import time
@@ -8,7 +12,7 @@ from functools import partial
 from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.cluster.scope import SubmitOptions, read_scope
 from lengen_hpc.cluster.site import Profile, Site
-from lengen_hpc.cluster.slurm.commands import SchedulerError, check_output
+from lengen_hpc.cluster.slurm.commands import SchedulerError, SchedulerTimeoutError, check_output
 from lengen_hpc.cluster.slurm.preflight import Preflight
 from lengen_hpc.cluster.slurm.scripts import finishing_script
 from lengen_hpc.cluster.submit import Observer, submit_round
@@ -21,8 +25,8 @@ from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import Finisher, Submission, read_entry, read_journal
 from lengen_hpc.store.sweep import read_sweep
 
-# These are retried, so that a busy or restarting controller does not stop the sweep.
-TRANSIENT_ERRORS = re.compile(r"timed out|no answer|Unable to contact|temporarily", re.IGNORECASE)
+# What SLURM prints while its controller is busy or restarting, which should not stop the sweep.
+TRANSIENT_REPLIES = re.compile(r"timed out|Unable to contact|temporarily", re.IGNORECASE)
 RETRY_DELAYS_SECONDS = (0, 2, 15, 60, 300)
 
 
@@ -35,9 +39,11 @@ def finish(folder: SweepFolder, number: int, job_id: str) -> int:
     """Run the finishing job of journal entry `number`, and return its exit status."""
     entry = read_entry(folder, number)
     if not isinstance(entry, Finisher):
-        raise LengenError(f"{folder.entry(number)} does not hold a finishing job")
+        raise LengenError(
+            f"the journal entry {folder.entry(number)} is not that of a finishing job"
+        )
     with submitted_project(folder, entry.code, folder.entry(number)) as workdir:
-        read_sweep(folder, workdir=workdir)  # Its modules may read files as they are imported.
+        read_sweep(folder, workdir=workdir)  # The study may read files as it is imported.
         return _finish(folder, entry, job_id)
 
 
@@ -52,14 +58,13 @@ def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
     sweep = open_sweep(folder.name, folder.root)
     if sweep.spec.is_rehearsal:
         import_libraries()
-        Verdict(problem=problem or _refusal_of_sbatch(folder, entry, site)).write(
-            folder.entry(number) / VERDICT
-        )
+        problem = problem or _refusal_of_sbatch(folder, entry, site)
+        Verdict(problem=problem).write(folder.entry(number) / VERDICT)
         return 0
     analysis = analyse(sweep)
     print(f"{len(analysis.finished)} runs are in the tables, and {len(analysis.missing)} missing.")
     if site.mail:
-        # Only now is this known to be the last finishing job, which is the one that mails.
+        # Only the sweep's last finishing job sends mail, and only now is this one known to be last.
         with suppress(SchedulerError):
             update = ["update", f"JobId={job_id}", "MailType=END,FAIL"]
             check_output("scontrol", *update, cluster=entry.cluster)
@@ -68,7 +73,7 @@ def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
 
 
 def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | None:
-    """Submit retries and held-back tasks. Return the error that prevented it, if any."""
+    """Submit retries and held-back tasks. Return the error message if that fails, or else None."""
     profile = Profile(site, None)
     options = SubmitOptions(folder=folder, mode="continue", profile=profile, on_slurm=True)
     problem = None
@@ -81,7 +86,7 @@ def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | Non
         except LengenError as error:
             problem = str(error)
             print(problem)
-            if not TRANSIENT_ERRORS.search(problem):
+            if not (isinstance(error, SchedulerTimeoutError) or TRANSIENT_REPLIES.search(problem)):
                 break
         else:
             return None
@@ -89,8 +94,8 @@ def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | Non
 
 
 def _refusal_of_sbatch(folder: SweepFolder, entry: Finisher, site: Site) -> str | None:
-    """Return what keeps this job from submitting another, without submitting one."""
-    make = partial(
+    """Test whether sbatch accepts a job from inside this job. Return its refusal, or None."""
+    make_script = partial(
         finishing_script,
         folder=folder.entry(entry.number),
         code=folder.code(entry.code),
@@ -99,7 +104,7 @@ def _refusal_of_sbatch(folder: SweepFolder, entry: Finisher, site: Site) -> str 
         is_delayed=False,
     )
     try:
-        Preflight(site).check(make)
+        Preflight(site).check(make_script)
     except LengenError as error:
         return str(error)
     return None
@@ -107,5 +112,5 @@ def _refusal_of_sbatch(folder: SweepFolder, entry: Finisher, site: Site) -> str 
 
 def _has_successor(folder: SweepFolder, number: int) -> bool:
     """Return whether a later finishing job has been submitted."""
-    entries = read_journal(folder).entries
-    return any(isinstance(e, Finisher) and e.number > number and e.job_id for e in entries)
+    finishers = (entry for entry in read_journal(folder).entries if isinstance(entry, Finisher))
+    return any(entry.number > number and entry.job_id for entry in finishers)

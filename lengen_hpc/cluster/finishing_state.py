@@ -1,18 +1,15 @@
-"""What `status` says of a sweep's finishing job."""
+"""What `status` reports about a sweep's finishing job, which submits retries and makes tables."""
 
 from typing import Literal, NamedTuple
 
 from lengen_hpc.cluster.jobs import VANISHED
 from lengen_hpc.cluster.status import FinishingJob, Survey
 from lengen_hpc.store.job_files import job_log
-from lengen_hpc.store.journal import (
-    Cancellation,
-    Request,
-)
+from lengen_hpc.store.journal import Cancellation, Request
 
 
 class FinishingState(NamedTuple):
-    """What `status` reports about the finishing job."""
+    """The finishing job's ID and state, and the sentence that `status` prints about it."""
 
     job: str | None
     state: Literal["queued", "running", "done", "blocked", "died", "absent"]
@@ -29,14 +26,14 @@ def finishing_state(survey: Survey) -> FinishingState | None:
         return state
     request = survey.journal.last_slurm_request
     is_expected = request and request.site and request.site["finishing_job"]
-    if is_expected and any(each.is_alive for each in survey.statuses) and survey.live_arrays():
+    if is_expected and any(status.is_alive for status in survey.statuses) and survey.live_arrays():
         text = "No finishing job is queued. Unless `--wait` is running, `resume` submits one."
         return FinishingState(None, "absent", text)
     return None
 
 
 def _finishing_job_state(finisher: FinishingJob, survey: Survey) -> FinishingState | None:
-    """Return None if the job has ended and the user has submitted or cancelled since."""
+    """Describe a finishing job. Return None if it has ended and a submit or cancel has followed."""
     entry, job, verdict = finisher
     name = f"The finishing job {entry.job_id}" if entry.job_id else "The finishing job"
     if job and job.state == "RUNNING":
@@ -47,9 +44,11 @@ def _finishing_job_state(finisher: FinishingJob, survey: Survey) -> FinishingSta
     if job and job.is_alive:
         reason = f" ({job.reason})" if job.reason else ""
         return FinishingState(entry.job_id, "queued", f"{name} is queued{reason}.")
-    later = [each for each in survey.journal.entries if each.number > entry.number]
+    later_entries = [other for other in survey.journal.entries if other.number > entry.number]
+    if any(isinstance(other, Request) for other in later_entries):
+        return None
     was_stopped = job is not None and job.state in ("CANCELLED", VANISHED)
-    if any(isinstance(e, Request) or (was_stopped and isinstance(e, Cancellation)) for e in later):
+    if was_stopped and any(isinstance(other, Cancellation) for other in later_entries):
         return None
     if verdict and verdict.problem:
         text = f"{name} could not submit the remaining tasks; run `resume`:\n{verdict.problem}"

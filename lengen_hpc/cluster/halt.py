@@ -1,6 +1,8 @@
-"""Halting a sweep whose tasks cannot use their GPUs, so that not every queued job finds that out.
+"""Halting a sweep whose tasks cannot use their GPUs, so that its queued jobs do not fail in turn.
 
-The batch script of a job that has met such a fault runs this, outside the container.
+When torch cannot use a job's GPU, the job's batch script runs this module, outside any container. A
+final halt cancels the waiting tasks. Any other halt holds them back, and the finishing job submits
+them again for other nodes. Each such try is a round.
 """
 
 from contextlib import suppress
@@ -16,21 +18,24 @@ from lengen_hpc.store.files import ConcurrentWriteError, now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.journal import Cancellation, Halt
 
-# A driver is mostly the same on all nodes, so other nodes are tried only once.
-ROUNDS_FOR_A_DRIVER = 2
-# A program that reports no steps is taken to work once it has run for this long.
+# Most clusters have the same driver on all nodes, so other nodes are tried only once.
+MAX_ROUNDS_FOR_A_BAD_DRIVER = 2
+# A program that reports no steps is assumed to work once it has run for this long.
 TIME_TO_START_A_GPU = timedelta(minutes=1)
 
 
 def halt_if_hopeless(folder: SweepFolder, submission: int) -> int:
-    """Cancel the queued jobs if they would fail as one of this submission's has."""
+    """Cancel the sweep's queued jobs if they are bound to fail on their GPUs too. Return 0.
+
+    `submission` is the journal entry number of the job that could not use its GPU.
+    """
     sweep = open_sweep(folder.name, folder.root, study="unused")
     while True:
-        found = survey(sweep, sweep.all_tasks)
-        if (halt := _halt_for(found, submission)) is None:
+        current = survey(sweep, sweep.all_tasks)
+        if (halt := _halt_for(current, submission)) is None:
             return 0
         unfinished = [
-            status for status in found.statuses if status.request and not status.is_scored
+            status for status in current.statuses if status.request and not status.is_scored
         ]
         waiting = list(filter(_is_waiting, unfinished))
         entry = Cancellation(
@@ -39,29 +44,31 @@ def halt_if_hopeless(folder: SweepFolder, submission: int) -> int:
             halt=halt,
         )
         with suppress(ConcurrentWriteError):
-            found.journal.append(entry)
+            current.journal.append(entry)
             break
     print(f"No task so far could use its GPU, so {count(len(waiting), 'task')} will not start.")
     # A job that has started ends by itself, since its worker skips these tasks.
-    for array, _ in found.live_arrays():
-        jobs = found.jobs.by_entry[array.number]
-        commands.cancel(
-            [job.id for job in jobs if job.id and job.state == "PENDING"], array.cluster
-        )
+    for array, _ in current.live_arrays():
+        jobs = current.jobs.by_entry[array.number]
+        pending = [job.id for job in jobs if job.id and job.state == "PENDING"]
+        commands.cancel(pending, array.cluster)
     return 0
 
 
-def _halt_for(found: Survey, submission: int) -> Halt | None:
-    """Judge by the tasks that have been submitted since the user's last command."""
-    request = found.journal.last_request
-    if request is None or request.site is None or found.scheduler_error:
+def _halt_for(current: Survey, submission: int) -> Halt | None:
+    """Return the halt to record, or None if the queued jobs may still work.
+
+    Only the tasks submitted since the user's last `submit`, `resume` or `redo` count as evidence.
+    """
+    request = current.journal.last_request
+    if request is None or request.site is None or current.scheduler_error:
         return None
-    earlier = [number for number, _ in found.journal.halts if number > request.number]
-    if submission < max([request.number, *earlier]):
+    earlier_halts = [number for number, _ in current.journal.halts if number > request.number]
+    if submission < max([request.number, *earlier_halts]):
         return None  # Another job has halted this round already, or the user has resubmitted.
     submitted = [
         status
-        for status in found.statuses
+        for status in current.statuses
         if status.slot and status.slot.submission.number > request.number
     ]
     failures = [
@@ -77,14 +84,16 @@ def _halt_for(found: Survey, submission: int) -> Halt | None:
         return Halt(cause=str(failure), is_final=True)
     running = (status.job for status in submitted if status.job and status.job.state == "RUNNING")
     if any(job.node not in nodes for job in running):
-        return None  # That node may have another driver or card. If not, its job asks again.
-    round_number = 1 + max(len(earlier), *(status.retry_state.failures for status in submitted))
-    most_rounds = Site.model_validate(request.site).max_attempts
+        return None  # That node may have another driver or GPU. If not, its job ends up here too.
+    round_number = 1 + max(
+        len(earlier_halts), *(status.retry_state.failures for status in submitted)
+    )
+    max_rounds = Site.model_validate(request.site).max_attempts
     if failure.cause == "unusable GPU driver":
-        most_rounds = min(most_rounds, ROUNDS_FOR_A_DRIVER)
+        max_rounds = min(max_rounds, MAX_ROUNDS_FOR_A_BAD_DRIVER)
     elif len(nodes) == 1 and round_number == 1:
-        return None  # Clusters often mix their cards, and the retry avoids this node.
-    return Halt(cause=str(failure), is_final=round_number >= most_rounds)
+        return None  # A cluster often has several GPU models, and the retry avoids this node.
+    return Halt(cause=str(failure), is_final=round_number >= max_rounds)
 
 
 def _is_waiting(status: TaskStatus) -> bool:
@@ -93,7 +102,7 @@ def _is_waiting(status: TaskStatus) -> bool:
 
 
 def _has_worked(status: TaskStatus) -> bool:
-    """Return whether a task has got past the start of its GPU."""
+    """Return whether a task has shown that its GPU works, by finishing or by running on it."""
     if status.state == "running" and status.attempt:
         return status.attempt.step > 0 or now() - status.attempt.started > TIME_TO_START_A_GPU
     return status.state == "done"

@@ -1,4 +1,8 @@
-"""The state of the jobs that journal entries stand for, from one squeue and one sacct call."""
+"""The state of the jobs that a sweep's journal records, from one squeue and one sacct call.
+
+A journal entry records an array, a single job or a local run. Its submitter is the process that
+wrote the entry and starts its jobs. A job is alive while it is queued or running.
+"""
 
 import socket
 from collections.abc import Sequence
@@ -22,21 +26,22 @@ VANISHED = "VANISHED"
 UNKNOWN = "UNKNOWN"
 LOG_TAIL_LINES = 20
 
-# A process on another host counts as alive for as long as it keeps rewriting its entry.
+# A process on another host counts as alive while it keeps rewriting its journal entry.
 HEARTBEAT = timedelta(seconds=30)
 HEARTBEAT_TIMEOUT = 10 * HEARTBEAT
 
 
 class Job(NamedTuple):
     id: str | None
-    """None until it has been submitted or started."""
+    """None until the job has been submitted or started."""
     state: str
     reason: str | None = None
     node: str | None = None
     mem: str | None = None
     marker: Marker | None = None
+    """The worker's own record of whether it is running, or why it has ended."""
     wrapper_died: bool = False
-    """Whether the time warning killed the program that srun had started around the worker."""
+    """Whether the signal before the time limit killed a wrapper, such as a container's command."""
 
     @property
     def is_alive(self) -> bool:
@@ -50,64 +55,66 @@ class Job(NamedTuple):
 @dataclass
 class Jobs:
     by_entry: dict[int, list[Job]] = field(default_factory=dict)
-    """Each entry's jobs, in the order of its packs. Entries that sbatch refused are absent."""
+    """The jobs by journal entry number, in the order of the packs. Refused entries are absent."""
     adopted: list[JobEntry] = field(default_factory=list)
     """Entries whose submitter died before storing the job ID, and whose job was found by name."""
     scheduler_error: str | None = None
-    """Why the scheduler could not be asked. Its jobs then count as alive."""
+    """Why SLURM could not be asked. All submitted jobs then count as queued or running."""
 
 
-def find_jobs(folder: SweepFolder, batches: Sequence[JobEntry]) -> Jobs:
-    """Look up the jobs of these entries, with at most two calls to each cluster."""
+def find_jobs(folder: SweepFolder, entries: Sequence[JobEntry]) -> Jobs:
+    """Look up the jobs of these journal entries, with at most two calls to each cluster."""
     jobs = Jobs()
-    on_slurm = [batch for batch in batches if not batch.is_local]
+    on_slurm = [entry for entry in entries if not entry.is_local]
     # Check before squeue: if a submitter is dead by now, squeue shows all that it submitted.
-    being_submitted = {b.number for b in on_slurm if not b.job_id and is_alive(b.submitter, b)}
-    clusters = {batch.cluster for batch in on_slurm}
+    being_submitted = {
+        entry.number for entry in on_slurm if not entry.job_id and is_alive(entry.submitter, entry)
+    }
+    clusters = {entry.cluster for entry in on_slurm}
     rows: queue.Rows = {}
     try:
         for cluster in clusters:
-            rows |= queue.queued(sorted({batch.user for batch in on_slurm}), cluster)
+            rows |= queue.queued(sorted({entry.user for entry in on_slurm}), cluster)
     except SchedulerError as error:
         jobs.scheduler_error = f"{error}; the submitted jobs are assumed to be alive"
 
-    for batch in on_slurm:
-        if not batch.job_id and (job_id := _accepted_id(rows.get(batch.job_name, {}))):
-            batch.job_id = job_id
-            if batch.number not in being_submitted:
-                jobs.adopted.append(batch)
+    for entry in on_slurm:
+        if not entry.job_id and (job_id := _accepted_id(rows.get(entry.job_name, {}))):
+            entry.job_id = job_id
+            if entry.number not in being_submitted:
+                jobs.adopted.append(entry)
     if not jobs.scheduler_error:
         for cluster in clusters:
-            on_cluster = [batch for batch in on_slurm if batch.cluster == cluster]
+            on_cluster = [entry for entry in on_slurm if entry.cluster == cluster]
             _add_accounting(rows, on_cluster, cluster)
 
-    for batch in batches:
-        ids = _ids(batch)
-        if isinstance(batch, Submission) and batch.is_local:
-            states = [_local_row(batch, index) for index in range(len(batch.packs))]
+    for entry in entries:
+        ids, path = _ids(entry), folder.entry(entry.number)
+        if isinstance(entry, Submission) and entry.is_local:
+            states = [_local_row(entry, index) for index in range(len(entry.packs))]
         elif jobs.scheduler_error:
-            states = [queue.Row(UNKNOWN)] * len(ids)
-        elif batch.job_id:
-            named = rows.get(batch.job_name, {})
-            states = [named.get(job_id or "", queue.Row(VANISHED)) for job_id in ids]
-        elif batch.number in being_submitted:
-            states = [queue.Row("PENDING")] * len(ids)
+            states = [queue.Row(UNKNOWN) for _ in ids]
+        elif entry.job_id:
+            rows_by_id = rows.get(entry.job_name, {})
+            states = [rows_by_id.get(job_id or "", queue.Row(VANISHED)) for job_id in ids]
+        elif entry.number in being_submitted:
+            states = [queue.Row("PENDING") for _ in ids]
         else:
             continue
-        markers = read_markers(folder.entry(batch.number))
-        found = [
+        markers = read_markers(path)
+        entry_jobs = [
             Job(job_id, *row, markers.get(index))
             for index, (job_id, row) in enumerate(zip(ids, states, strict=True))
         ]
-        if batch.job_name in rows:
-            found = [_cancelled_if_never_started(job, folder.entry(batch.number)) for job in found]
-        jobs.by_entry[batch.number] = found
+        if entry.job_name in rows:
+            entry_jobs = [_cancelled_if_never_started(job, path) for job in entry_jobs]
+        jobs.by_entry[entry.number] = entry_jobs
     return jobs
 
 
-def pending_jobs(batch: JobEntry) -> list[Job]:
-    """Return the jobs of an entry that sbatch has just accepted."""
-    return [Job(job_id, "PENDING") for job_id in _ids(batch)]
+def pending_jobs(entry: JobEntry) -> list[Job]:
+    """Return the jobs of a journal entry that sbatch has just accepted, all as PENDING."""
+    return [Job(job_id, "PENDING") for job_id in _ids(entry)]
 
 
 def with_logged_state(job: Job, entry_path: Path) -> Job:
@@ -125,12 +132,15 @@ def with_logged_state(job: Job, entry_path: Path) -> Job:
     return job._replace(state=state) if state else job
 
 
-def is_alive(process: Process | None, batch: JobEntry) -> bool:
-    """Return whether a batch's submitter, or one of its local jobs, is still running."""
-    if process is None or batch.submitter is None:
+def is_alive(process: Process | None, entry: JobEntry) -> bool:
+    """Return whether a process that a journal entry records is still running.
+
+    A process on another host counts as running if the entry was rewritten in the last few minutes.
+    """
+    if process is None or entry.submitter is None:
         return False
     if process.host != socket.gethostname():
-        return now() - batch.updated < HEARTBEAT_TIMEOUT
+        return now() - entry.updated < HEARTBEAT_TIMEOUT
     try:
         is_same = abs(process_record(process.pid).created - process.created) < 1
         return is_same and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
@@ -148,35 +158,43 @@ def user_name() -> str:
     return psutil.Process().username()
 
 
-def _ids(batch: JobEntry) -> list[str | None]:
-    if isinstance(batch, Submission):
-        return [batch.job_of(index) for index in range(len(batch.packs))]
-    return [batch.job_id]
+def _ids(entry: JobEntry) -> list[str | None]:
+    if isinstance(entry, Submission):
+        return [entry.job_of(index) for index in range(len(entry.packs))]
+    return [entry.job_id]
 
 
 def _accepted_id(rows: dict[str, queue.Row]) -> str | None:
-    """Return the ID that jobs of one name share, skipping refused ones (FAILED, on no node)."""
+    """Return the ID of the job or array in `rows`, which are the squeue rows of one job name.
+
+    A job that SLURM refused is skipped. It shows as FAILED, with no node.
+    """
     accepted = (job_id for job_id, row in rows.items() if row.state != "FAILED" or row.node)
     return next((job_id.partition("_")[0] for job_id in accepted), None)
 
 
-def _add_accounting(rows: queue.Rows, batches: Sequence[JobEntry], cluster: str | None) -> None:
-    """Update the rows of ended jobs from sacct. It can lag, so only squeue says what is alive."""
+def _add_accounting(rows: queue.Rows, entries: Sequence[JobEntry], cluster: str | None) -> None:
+    """Update the rows of ended jobs from sacct. sacct can lag, so squeue decides what has ended."""
 
-    def has_ended(batch: JobEntry, job_id: str | None) -> bool:
-        row = rows.get(batch.job_name, {}).get(job_id or "")
+    def has_ended(entry: JobEntry, job_id: str | None) -> bool:
+        row = rows.get(entry.job_name, {}).get(job_id or "")
         return row is None or row.state in queue.ENDED
 
-    ended = [b for b in batches if b.job_id and any(has_ended(b, each) for each in _ids(b))]
+    submitted = (entry for entry in entries if entry.job_id)
+    ended = [
+        entry for entry in submitted if any(has_ended(entry, job_id) for job_id in _ids(entry))
+    ]
     if not ended:
         return
     # Accounting may be off. Then only the cause of the job's end is lost.
     with suppress(SchedulerError):
-        accounted = queue.accounted(sorted({b.job_id for b in ended if b.job_id}), cluster)
-        for batch in ended:
-            for job_id, row in accounted.get(batch.job_name, {}).items():
-                if has_ended(batch, job_id) and row.state in queue.ENDED:
-                    rows.setdefault(batch.job_name, {})[job_id] = row
+        accounted = queue.accounted(
+            sorted({entry.job_id for entry in ended if entry.job_id}), cluster
+        )
+        for entry in ended:
+            for job_id, row in accounted.get(entry.job_name, {}).items():
+                if has_ended(entry, job_id) and row.state in queue.ENDED:
+                    rows.setdefault(entry.job_name, {})[job_id] = row
 
 
 def _local_row(submission: Submission, index: int) -> queue.Row:
@@ -188,7 +206,10 @@ def _local_row(submission: Submission, index: int) -> queue.Row:
 
 
 def _cancelled_if_never_started(job: Job, entry_path: Path) -> Job:
-    """Recognize an element that was cancelled while its array was pending: SLURM drops those."""
+    """Return the job as CANCELLED if SLURM does not know it and it left no log or exit marker.
+
+    SLURM keeps no record of an array element that was cancelled while the array was pending.
+    """
     if job.state == VANISHED and not job.marker and not job_log(entry_path, str(job.id)).exists():
         return job._replace(state="CANCELLED")
     return job

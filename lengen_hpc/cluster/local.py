@@ -40,11 +40,12 @@ NO_TIME_LIMIT = 10 * 365 * 24 * 60
 
 @dataclass(frozen=True)
 class Pool:
-    """The local workers. Each is its value of CUDA_VISIBLE_DEVICES, which is empty on a core."""
+    """The workers that run tasks on this machine."""
 
     gpus: list[str]
+    """Each worker's value of CUDA_VISIBLE_DEVICES, which is empty for a worker on the CPU."""
     why_no_gpu: str | None = None
-    """Why it has cores, if the spec asks for a GPU or the machine has one."""
+    """Why the workers use the CPU, although the spec asks for a GPU or the machine has one."""
 
     @property
     def gpus_per_task(self) -> int:
@@ -65,27 +66,34 @@ def require_posix(purpose: str) -> None:
 
 
 def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
-    """Return `tasks_per_gpu` workers for each task's worth of GPUs, or with none, one per core."""
-    on_cpu = sweep.spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
+    """Choose how many workers run on this machine, and which GPUs each of them gets.
+
+    Unless `workers` is given, each GPU (or group of GPUs that one task needs) gets the spec's
+    `tasks_per_gpu` workers. Without a usable GPU, each core gets one. If `may_share` is false, no
+    two workers have the same GPU.
+    """
+    spec = sweep.spec
+    on_cpu = spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
     gpus = [] if on_cpu else visible_gpus()
-    cores = [""] * (workers or core_count())
+    cpu_workers = ["" for _ in range(workers or core_count())]
     if not gpus:
-        is_asked_for = sweep.spec.resources.gpus and not on_cpu
-        return Pool(cores, "This machine has no GPU." if is_asked_for else None)
+        asks_for_gpu = spec.resources.gpus and not on_cpu
+        return Pool(cpu_workers, "This machine has no GPU." if asks_for_gpu else None)
     if sweep.study.chooses_device and (obstacle := _why_torch_cannot_use_gpu()):
         if gpus_of_slurm_job():
             raise LengenError(f"This SLURM job holds a GPU, but {obstacle}")
-        return Pool(cores, f"This machine has a GPU, but {obstacle}")
-    # A built-in study would leave all but one idle.
-    spec = sweep.spec
-    wanted = (spec.resources.gpus or 1) if spec.program or not is_built_in(spec.study) else 1
+        return Pool(cpu_workers, f"This machine has a GPU, but {obstacle}")
+    # A built-in study would leave all GPUs except one idle.
+    can_use_several = spec.program or not is_built_in(spec.study)
+    wanted = (spec.resources.gpus or 1) if can_use_several else 1
     if wanted > len(gpus):
-        warn(f"Warning: a task asks for {wanted} GPUs, and gets all that there are: {len(gpus)}.")
+        warn(f"Warning: a task asks for {wanted} GPUs, but this machine has only {len(gpus)}.")
     size = min(wanted, len(gpus))
-    gpus = [",".join(gpus[first : first + size]) for first in range(0, len(gpus) - size + 1, size)]
-    workers = workers or len(gpus) * sweep.spec.resources.tasks_per_gpu
-    shared = [gpus[index % len(gpus)] for index in range(workers)]
-    return Pool(shared if may_share else shared[: len(gpus)])
+    starts = range(0, len(gpus) - size + 1, size)
+    groups = [",".join(gpus[start : start + size]) for start in starts]
+    workers = workers or len(groups) * spec.resources.tasks_per_gpu
+    assigned = [groups[index % len(groups)] for index in range(workers)]
+    return Pool(assigned if may_share else assigned[: len(groups)])
 
 
 def core_count() -> int:
@@ -96,16 +104,21 @@ def core_count() -> int:
 
 @cache
 def _why_torch_cannot_use_gpu() -> str:
-    """Ask a Python of its own, since this process must not import torch."""
+    """Return why torch cannot use this machine's GPU, or an empty string if it can.
+
+    A subprocess finds that out, since this process must not import torch.
+    """
     command = [sys.executable, "-m", "lengen_hpc.gpu.check"]
-    # From there, it is this very package that is found.
-    return subprocess.run(
-        command, cwd=PACKAGE.parent, capture_output=True, text=True
-    ).stdout.strip()
+    # In this directory, Python finds the copy of the package that is running now.
+    reply = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+    return reply.stdout.strip()
 
 
 def run(journal: Journal, submission: Submission, pool: Pool, report: Callable[[], object]) -> None:
-    """Run a recorded submission to its end. No worker outlives this call, even on an error."""
+    """Run all jobs of a local submission in the pool, and call `report` about once a second.
+
+    No worker outlives this call, even after an error.
+    """
     require_posix("running tasks")
     running: dict[int, Job[None]] = {}
     next_report = 0.0

@@ -32,22 +32,26 @@ class DecodedName(NamedTuple):
 
 
 def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
-    """Return the tasks that an identifier stands for, or raise InputError if there are none."""
+    """Return the tasks that `identifier` names, or raise InputError if there are none.
+
+    It may be task numbers such as `3,5-7`, a job ID, a path in a task's folder, or the name of a
+    checkpoint.
+    """
     count = len(sweep.all_tasks)
     if re.fullmatch(f"{RANGE}(, ?{RANGE})*", identifier):
         spans = [(int(first), int(last or first)) for first, last in re.findall(RANGE, identifier)]
         if all(first <= last < count for first, last in spans):
             return [task for first, last in spans for task in sweep.all_tasks[first : last + 1]]
-        found = _tasks_in_job(sweep, identifier)
+        tasks = _tasks_in_job(sweep, identifier)
         missing = f"no task or job {identifier}; its tasks are 0 to {count - 1}"
     elif JOB_ID.fullmatch(identifier):
-        found, missing = _tasks_in_job(sweep, identifier), f"no job {identifier}"
+        tasks, missing = _tasks_in_job(sweep, identifier), f"no job {identifier}"
     else:
         path = Path(identifier)
-        found = _tasks_at_path(sweep, path) or _tasks_with_checkpoint(sweep, path.name)
+        tasks = _tasks_at_path(sweep, path) or _tasks_with_checkpoint(sweep, path.name)
         missing = f"no task with the number, job ID, folder or checkpoint name {identifier}"
-    if found:
-        return found
+    if tasks:
+        return tasks
     if log_of_job(sweep.folder, identifier):
         raise InputError(f'{identifier} is a finishing job of "{sweep.name}"; `logs` shows its log')
     raise InputError(f'"{sweep.name}" has {missing}')
@@ -76,7 +80,7 @@ def numbers_in_job(folder: SweepFolder, job_id: str) -> list[int]:
 
 
 def log_of_job(folder: SweepFolder, job_id: str) -> Path | None:
-    """Return the log of the sweep's job with this ID, which may be a finishing job."""
+    """Return the path of a job's log, or None if the sweep has no job with this ID."""
     job_id = _array_element_id(folder, job_id)
     for entry in reversed(read_journal(folder).entries):
         if isinstance(entry, Submission):
@@ -94,14 +98,14 @@ def task_log(sweep: Sweep, task: Task) -> Path:
 
 
 def last_job_log(sweep: Sweep, status: TaskStatus) -> Path | None:
-    """Return the log of the task's last job, with the output of SLURM, setup and worker."""
+    """Return the log of the task's last job, which has the output of SLURM and of the worker."""
     if status.slot and status.job_id:
         return job_log(sweep.folder.entry(status.slot.submission.number), status.job_id)
     return None
 
 
 def most_relevant_log(sweep: Sweep, status: TaskStatus) -> Path | None:
-    """Return the task's log, or the job's if the task has none or the job itself failed."""
+    """Return the task's own log, or its job's log if the task has none or the job itself failed."""
     paths = [task_log(sweep, status.task), last_job_log(sweep, status)]
     if status.failure and status.failure.is_job_level:
         paths.reverse()
@@ -109,7 +113,7 @@ def most_relevant_log(sweep: Sweep, status: TaskStatus) -> Path | None:
 
 
 def follow_log(path: Path, sweep: Sweep, tasks: list[Task]) -> Iterator[str]:
-    """Yield a log's text as it grows, until none of these tasks is alive or held back."""
+    """Yield a log's text as it grows, until none of `tasks` is running or waiting to run."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     offset = 0
     next_check, pause = 0.0, READ_EVERY_SECONDS
@@ -122,13 +126,15 @@ def follow_log(path: Path, sweep: Sweep, tasks: list[Task]) -> Iterator[str]:
         # Reopen it each time, because NFS checks for changes only on open.
         with suppress(FileNotFoundError), path.open("rb") as file:
             file.seek(offset)
-            offset += len(chunk := file.read())
+            chunk = file.read()
+            offset += len(chunk)
             yield decoder.decode(chunk)
-        time.sleep(READ_EVERY_SECONDS if is_active else 0)
+        if is_active:
+            time.sleep(READ_EVERY_SECONDS)
 
 
 def _array_element_id(folder: SweepFolder, job_id: str) -> str:
-    """Convert an element's raw ID to the form `8812_7`. The array's own ID stays as it is."""
+    """Convert an array element's raw job ID to the form `8812_7`. Return other IDs unchanged."""
     for entry in reversed(read_journal(folder).entries if job_id.isdecimal() else []):
         if isinstance(entry, Submission) and entry.job_id != job_id:
             index = pack_of_raw_id(folder.entry(entry.number), job_id)
@@ -142,12 +148,15 @@ def _tasks_in_job(sweep: Sweep, job_id: str) -> list[Task]:
 
 
 def _tasks_at_path(sweep: Sweep, path: Path) -> list[Task]:
-    """Find the task that `path` is in. It may also be relative to the root or the sweep."""
+    """Return the task whose folder contains `path`, in a list that is empty if there is none.
+
+    `path` may be relative to the current directory, the root or the sweep's folder.
+    """
     by_folder = {sweep.path_of(task).resolve(): task for task in sweep.all_tasks}
     for base in (Path(), sweep.folder.root, sweep.folder.path):
         full = (base / path).resolve()
-        if found := [by_folder[each] for each in (full, *full.parents) if each in by_folder]:
-            return found
+        if tasks := [by_folder[folder] for folder in (full, *full.parents) if folder in by_folder]:
+            return tasks
     return []
 
 
@@ -162,6 +171,8 @@ def _tasks_with_checkpoint(sweep: Sweep, name: str) -> list[Task]:
 
 
 def _is_active(sweep: Sweep, tasks: list[Task]) -> bool:
-    found = survey(sweep, tasks)
-    needs_finisher = not tasks or any(each.is_held_back for each in found.statuses)
-    return any(each.is_alive for each in found.statuses) or (needs_finisher and found.has_finisher)
+    current = survey(sweep, tasks)
+    needs_finisher = not tasks or any(status.is_held_back for status in current.statuses)
+    return any(status.is_alive for status in current.statuses) or (
+        needs_finisher and current.has_finisher
+    )

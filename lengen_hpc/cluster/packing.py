@@ -1,4 +1,7 @@
-"""Sharing tasks among jobs by their estimated seconds. These are pure functions."""
+"""Dividing tasks among jobs by their estimated run times. These are pure functions.
+
+A pack is the list of tasks that one job runs. Tasks are given by number, and costs in seconds.
+"""
 
 import heapq
 import math
@@ -6,72 +9,82 @@ from collections.abc import Callable, Mapping, Sequence
 
 # Starting a local worker takes seconds, so its pack should take minutes.
 LOCAL_PACK_SECONDS = 300
-SHARE_OF_A_ROUND, FEW_TASKS_A_WORKER = 4 / 5, 3
+# Each round of `shrinking_packs` takes this share of the remaining tasks, until few are left.
+SHARE_PER_ROUND = 4 / 5
+FEW_TASKS_PER_WORKER = 3
 
 
 def chains(
     parents: Mapping[int, int | None], seconds_behind: Callable[[int, int], float], limit: float
 ) -> dict[int, list[int]]:
-    """Return each task that can start now, with itself and the short stages that run after it.
+    """Group tasks into chains: a task that can start now, and the short stages that follow it.
 
-    `parents` has the task that each must wait for, if any. `seconds_behind` gives the time of a
-    task in the job of another, and a chain's later stages get `limit` seconds in all.
+    A chain runs in one job. Return the chains by their first task, the head. A stage that fits into
+    no chain is left out, for a later job.
+
+    `parents` gives the task that each task must wait for, or None. `seconds_behind(task, head)` is
+    the time that a task would take in the job of `head`. The stages after a head may take `limit`
+    seconds in total.
     """
-    found: dict[int, list[int]] = {}
+    by_head: dict[int, list[int]] = {}
     heads: dict[int, int] = {}
     seconds: dict[int, float] = {}
     for number, parent in parents.items():
         if parent is None:
-            found[number], heads[number], seconds[number] = [number], number, 0
+            by_head[number], heads[number], seconds[number] = [number], number, 0
         elif (head := heads.get(parent)) is not None:
             total = seconds[head] + seconds_behind(number, head)
             if total <= limit:
-                found[head].append(number)
+                by_head[head].append(number)
                 heads[number], seconds[head] = head, total
-    return found
+    return by_head
 
 
 def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int]]:
-    """Pack tasks for a local pool, in a multiple of `workers` packs so that all end together."""
+    """Pack tasks for a local pool, with equally many packs per worker so that all end together."""
     rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
     return _balanced(costs, rounds * workers)
 
 
 def shrinking_packs(numbers: Sequence[int], workers: int) -> list[list[int]]:
-    """Pack tasks of unknown cost for a local pool, in ever smaller packs.
+    """Pack tasks of unknown cost for a local pool, in packs that get smaller towards the end.
 
-    Each round shares most of what is left, so that few workers need to start, and the small packs
-    at the end even out their times. Neighbours, which tend to cost alike, go to different workers.
+    The first packs are large, so that few worker processes need to start. The small packs at the
+    end let all workers finish at about the same time. Neighbouring tasks tend to cost the same, so
+    they go to different workers.
     """
-    packs, left = [], list(numbers)
-    while len(left) > FEW_TASKS_A_WORKER * workers:
-        taken = int(SHARE_OF_A_ROUND * len(left)) // workers * workers
-        # Rotated, or one worker would get all of one seed, or of whatever changes fastest.
-        owners = [(index + index // workers) % workers for index in range(taken)]
-        packs += [
-            [n for n, it in zip(left, owners, strict=False) if it == w] for w in range(workers)
-        ]
-        left = left[taken:]
-    return packs + [[number] for number in left]
+    packs: list[list[int]] = []
+    remaining = list(numbers)
+    while len(remaining) > FEW_TASKS_PER_WORKER * workers:
+        taken = int(SHARE_PER_ROUND * len(remaining)) // workers * workers
+        this_round: list[list[int]] = [[] for _ in range(workers)]
+        for index, number in enumerate(remaining[:taken]):
+            # Rotate, or one worker would get every task of one seed, or of the innermost axis.
+            this_round[(index + index // workers) % workers].append(number)
+        packs += this_round
+        remaining = remaining[taken:]
+    return packs + [[number] for number in remaining]
 
 
 def packs_of_length(
     costs: Mapping[int, float], seconds: float, at_once: int = 1
 ) -> list[list[int]]:
-    """Pack tasks into SLURM jobs, and return the longest job first.
+    """Divide tasks into packs, one for each SLURM job, and return the longest pack first.
 
-    Short tasks share jobs of about `seconds`. A long task gets its own job, or, if several tasks
-    run `at_once`, shares one with those closest to it in cost.
+    Short tasks share jobs of about `seconds`. A long task gets a job of its own. If a job runs
+    several tasks `at_once`, long tasks of similar cost share one.
     """
     short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
-    long = sorted((number for number in costs if number not in short), key=lambda n: -costs[n])
+    long = sorted(
+        (number for number in costs if number not in short), key=lambda number: -costs[number]
+    )
     packs = [long[start : start + at_once] for start in range(0, len(long), at_once)]
     if short:
         packs += _balanced(short, max(1, math.ceil(sum(short.values()) / (seconds * at_once))))
 
     def length(pack: list[int]) -> float:
-        own = [costs[number] for number in pack]
-        return max(*own, sum(own) / at_once)
+        task_seconds = [costs[number] for number in pack]
+        return max(*task_seconds, sum(task_seconds) / at_once)
 
     return sorted(packs, key=length, reverse=True)
 
@@ -84,4 +97,5 @@ def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
         load, size, index = loads[0]
         packs[index].append(number)
         heapq.heapreplace(loads, (load + costs[number], size + 1, index))
-    return [packs[index] for _, _, index in sorted(loads, key=lambda each: (-each[0], each[2]))]
+    costliest_first = sorted((-load, index) for load, _, index in loads)
+    return [packs[index] for _, index in costliest_first]

@@ -1,4 +1,4 @@
-"""Resolving what a user calls a sweep, a spec's path or a sweep's name, to the sweep itself."""
+"""Finding the sweep that a user refers to, by the path of its spec or by its name."""
 
 from collections.abc import Sequence
 from contextlib import chdir, suppress
@@ -32,9 +32,10 @@ from lengen_hpc.store.sweep import (
 def open_sweep(
     reference: str | Path, root: Path, *, submitted: bool = False, study: StudyUse = "required"
 ) -> Sweep:
-    """Return the sweep as last submitted.
+    """Return the sweep as it was last submitted. `reference` is its name or its spec's path.
 
-    If it was never submitted, raise an error if `submitted` is set, or else build it from its spec.
+    A spec that was never submitted gives a new sweep in memory, or an InputError if `submitted` is
+    true.
     """
     path = Path(reference)
     if path.is_file():
@@ -54,9 +55,10 @@ def open_sweep(
 
 
 def open_for_report(reference: str | Path, root: Path, study: StudyUse = "required") -> Sweep:
-    """Return a submitted sweep. Given its spec's file, it has the labels that are there now."""
+    """Return a submitted sweep. If `reference` is a spec file, use that file's current labels."""
     sweep = open_sweep(reference, root, submitted=True, study=study)
-    if not (path := Path(reference)).is_file():
+    path = Path(reference)
+    if not path.is_file():
         return sweep
     return replace(sweep, spec=sweep.spec.model_copy(update={"labels": labels_in(path)}))
 
@@ -68,16 +70,17 @@ def open_spec(
     name: str | None,
     workdir: Path | None = None,
 ) -> tuple[LoadedSpec, Path]:
-    """Load a spec from its file or by its sweep's name, and choose the working directory.
+    """Load a spec from its file or by its sweep's name, and return it with the working directory.
 
-    That directory is `workdir`, else the one of the sweep's first `submit`, else the current one.
+    The working directory is `workdir` if given, or else that of the sweep's first `submit`, or else
+    the current directory.
     """
     path = Path(reference)
     is_name = not path.is_file() and str(reference) in sweep_names(root)
-    own_name = str(reference) if is_name else name
+    folder_name = str(reference) if is_name else name
     with suppress(InputError):  # Loading the spec reports this error, with all the others.
-        own_name = sweep_name(path) if own_name is None else own_name
-    folder = SweepFolder(root, own_name or "")
+        folder_name = sweep_name(path) if folder_name is None else folder_name
+    folder = SweepFolder(root, folder_name or "")
     header = None if name_error(folder.name) else read_header(folder)
     workdir = workdir or choose_workdir(folder, header)
     path = path if workdir == Path.cwd() else path.absolute()
@@ -88,14 +91,18 @@ def open_spec(
                 return load_stored(header.spec, overrides, name), workdir
             loaded = load_spec(path, overrides, name)
         except InputError as error:
-            raise _with_study_change(error, folder) if header else error from None
+            explained = _with_study_change(error, folder) if header else error
+            raise explained from None
     if header:
         check_same_study(folder, header.spec, loaded.spec)
     return loaded, workdir
 
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
-    """Return the directory to submit from, and warn if it is not the one the user may expect."""
+    """Return the directory of the sweep's first `submit`, or the current one if there is none.
+
+    If the sweep runs the user's own code, warn when that code now comes from an unexpected place.
+    """
     first = first_workdir(folder, header)
     workdir = usable_workdir(first)
     if header and first and header.spec.names_own_code:
@@ -115,7 +122,7 @@ def is_sweep(reference: str, root: Path) -> bool:
 
 
 def sweep_of(identifier: str, root: Path) -> Sweep:
-    """Return the sweep that contains a path, or else the only sweep under the root."""
+    """Return the sweep whose folder contains the path `identifier`, or else the only sweep."""
     for path in (Path(identifier), root / identifier):
         for parent in path.absolute().parents if path.exists() else ():
             folder = SweepFolder(parent.parent.parent.resolve(), parent.name)
@@ -124,12 +131,12 @@ def sweep_of(identifier: str, root: Path) -> Sweep:
     names = sweep_names(root)
     if len(names) == 1:
         return open_sweep(names[0], root, study="optional")
-    have = f"the sweeps {', '.join(names)}" if names else "no sweep"
-    raise InputError(f"say which sweep {identifier or 'it'} is in: {root} has {have}")
+    contents = f"the sweeps {', '.join(names)}" if names else "no sweep"
+    raise InputError(f"say which sweep {identifier or 'the task'} is in: {root} has {contents}")
 
 
 def _with_study_change(error: InputError, folder: SweepFolder) -> InputError:
-    """Extend a spec's errors with the change to its study that may have caused them."""
+    """Return the spec's error, with a note if the study has changed since the last submit."""
     with suppress(InputError):
         try:
             read_sweep(folder, workdir=Path.cwd())

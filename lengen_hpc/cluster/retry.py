@@ -19,7 +19,7 @@ NEVER_RETRIED: tuple[Cause, ...] = (
     "exception",
     "changed input",
     "disk full",
-    "the job vanished",
+    "vanished",
     "CPU build of torch",
 )
 NODE_FAULTS: tuple[Cause, ...] = (
@@ -29,29 +29,34 @@ NODE_FAULTS: tuple[Cause, ...] = (
     "unsupported GPU",
 )
 FAULTS_OF_SHARING: tuple[Cause, ...] = ("out of memory", "out of GPU memory", "busy GPU")
-# Used for a job that had the site's default memory, if accounting does not say how much that was.
+# Assumed for a job that had the site's default memory, if sacct does not report the amount.
 ASSUMED_MEMORY = "4G"
 
 
 def retry_after(
     failure: Failure, previous: RetryState, site: Site, *, can_reduce_gpu_memory: bool
 ) -> RetryState | None:
-    """Return the state for the next attempt, or None if a retry cannot help."""
+    """Return the retry state, such as more memory, for the attempt that follows a failure.
+
+    Return None if trying again cannot help.
+    """
     if failure.cause in NEVER_RETRIED:
         return None
     if failure.never_began:
         return previous
     changes: dict[str, Any] = {"failures": 0 if failure.made_progress else previous.failures + 1}
     if failure.shared_its_gpu and failure.cause in FAULTS_OF_SHARING:
-        # Another task may have been in its way, so first give this one all that the job had.
+        # Another task may have caused this, so first give the task all the job's resources.
         changes["needs_own_gpu"] = True
         changes["mem"] = failure.mem if failure.cause == "out of memory" else previous.mem
     elif failure.cause == "out of memory":
-        had = megabytes_of(failure.mem or ASSUMED_MEMORY)
-        more = min(2 * had, megabytes_of(site.max_mem)) if site.max_mem else 2 * had
-        if more <= had:
+        old_megabytes = megabytes_of(failure.mem or ASSUMED_MEMORY)
+        new_megabytes = 2 * old_megabytes
+        if site.max_mem:
+            new_megabytes = min(new_megabytes, megabytes_of(site.max_mem))
+        if new_megabytes <= old_megabytes:
             return None
-        changes["mem"] = format_memory(more)
+        changes["mem"] = format_memory(new_megabytes)
     elif failure.cause == "out of GPU memory":
         if not can_reduce_gpu_memory:
             return None
@@ -60,20 +65,23 @@ def retry_after(
 
 
 def manual_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState:
-    """Return the state for a task that the user submits, with its count of failures reset."""
+    """Return the retry state for a task that the user submits. Its count of failures is reset."""
     state = _after_last_failure(status, site, study) or status.retry_state
     return state.model_copy(update={"failures": 0}) if state.failures else state
 
 
 def automatic_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState | None:
-    """Return the state for a task that a finishing job or `--wait` submits, or None to skip it."""
+    """Return the retry state for a task that a finishing job or `--wait` submits.
+
+    Return None if the task must not be submitted without a command from the user.
+    """
     request, slot, failure = status.request, status.slot, status.failure
     if request is None or status.action is None:
         return None
     if status.is_held_back:
         return manual_retry(status, site, study)
     if slot and request.number > slot.submission.number:
-        # The request came while the job was alive, so the job missed its code and settings.
+        # The request came while the job was alive, so the job lacks its code and settings.
         has_new_code = request.code != slot.submission.code
         may_be_fixed = failure and failure.cause == "exception" and has_new_code
         if status.state == "done" or may_be_fixed:
@@ -86,7 +94,7 @@ def automatic_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryS
 
 
 def retry_params(state: RetryState, task: Task, study: Study[Any]) -> Params:
-    """Return the task's parameters, changed to use as little GPU memory as `state` asks for."""
+    """Return the task's parameters, with its GPU memory halved as often as `state` says."""
     params = task.params
     for _ in range(state.gpu_memory_halvings):
         params = study.with_less_gpu_memory(params) or params
@@ -94,7 +102,7 @@ def retry_params(state: RetryState, task: Task, study: Study[Any]) -> Params:
 
 
 def bad_node(failure: Failure | None) -> str | None:
-    """Return the node that caused a failure, if a node did."""
+    """Return the name of the node if the failure was the node's fault, or else None."""
     return failure.node if failure and failure.cause in NODE_FAULTS else None
 
 

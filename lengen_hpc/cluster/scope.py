@@ -1,4 +1,7 @@
-"""What a submit covers: the command's options, the sweep as they revise it, and its tasks."""
+"""What one `submit`, `resume` or `redo` applies to.
+
+Its scope is the sweep, as the command's options revise it, and the tasks that they select.
+"""
 
 import re
 from collections.abc import Sequence
@@ -39,7 +42,7 @@ class SubmitOptions:
     workers: int | None = None
 
     def continued(self) -> Self:
-        """Return the options for the rounds that follow once the request has been recorded."""
+        """Return the options for later rounds, which submit retries and change nothing else."""
         return replace(self, mode="continue", loaded=None, assume=(), snapshot=None)
 
 
@@ -73,7 +76,7 @@ def read_scope(options: SubmitOptions) -> Scope:
     elif stored:
         sweep = amended(stored)
     else:
-        raise LengenError(f"{options.folder.manifest} is gone")
+        raise LengenError(f"the sweep's manifest, {options.folder.manifest}, no longer exists")
     select = matching if options.mode == "continue" else select_tasks
     tasks = select(sweep, options.where)
     if options.numbers is not None:
@@ -89,14 +92,17 @@ def read_scope(options: SubmitOptions) -> Scope:
 
 
 def with_metrics_applied(options: SubmitOptions, params_class: type[Params]) -> SubmitOptions:
-    """Replace conditions on metrics with the tasks that meet them now, before they change."""
+    """If `--where` tests a metric, replace its conditions with the tasks that match now.
+
+    Metrics change as tasks run, so the conditions would select other tasks later.
+    """
     if all(Condition.read(text).is_on_parameter(params_class) for text in options.where):
         return options
     return replace(options, where=(), numbers=[task.number for task in read_scope(options).tasks])
 
 
 def _with_unfinished_parents(sweep: Sweep, tasks: list[Task]) -> list[Task]:
-    """Add the earlier stages without which these tasks could not start."""
+    """Return the tasks, together with any unfinished earlier stages that they build on."""
     numbers = {task.number for task in tasks}
     for task in reversed(sweep.tasks):
         parent = task.parent if task.number in numbers else None
@@ -107,9 +113,9 @@ def _with_unfinished_parents(sweep: Sweep, tasks: list[Task]) -> list[Task]:
 
 def _check_root(options: SubmitOptions) -> None:
     # SLURM and submitit both expand patterns in log paths, and no escape works for both.
-    rewritten = r"[%\\\n\r]" if options.on_slurm else r"%[jtaA]"
-    if match := re.search(rewritten, str(options.folder.root)):
+    special = r"[%\\\n\r]" if options.on_slurm else r"%[jtaA]"
+    if match := re.search(special, str(options.folder.root)):
         raise InputError(
-            f"the root {options.folder.root} has {match[0]!r} in its path, which would be "
-            "rewritten in the paths of job logs; choose another --root"
+            f"the root {options.folder.root} has {match[0]!r} in its path, which has a special "
+            "meaning in the paths of job logs; choose another --root"
         )

@@ -16,7 +16,7 @@ from lengen_hpc.spec.values import read_model
 from lengen_hpc.store.journal import Request
 
 DEFAULT_PROFILE = "generic"
-# Overriding any of these would lose track of the jobs, or run a task twice.
+# If a profile set any of these, we would lose track of the jobs, or run a task twice.
 RESERVED_FLAGS = (
     *("array", "error", "dependency", "job-name", "nodes", "ntasks", "ntasks-per-node"),
     *("open-mode", "output", "parsable", "quiet", "signal", "test-only", "wait"),
@@ -26,10 +26,10 @@ MEMORY_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu")
 CLUSTER_FLAGS = ("clusters", "cluster")
 # In sbatch's order of precedence.
 CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
-# With these, srun starts a task in a container: Pyxis's, SLURM's own, and the Container Engine's.
+# These flags of Pyxis, SLURM and the Container Engine make srun start a task in a container.
 CONTAINER_FLAGS = ("container-image", "container-name", "container", "environment")
 DEFAULT_WARNING_SECONDS = 120
-# One task job, the running finishing job, and the next finishing job.
+# The queue needs room for one task job, the running finishing job, and the next finishing job.
 MIN_SUBMIT_LIMIT = 3
 
 Flags = dict[str, str | int | bool]
@@ -65,7 +65,8 @@ def _sbatch_flag(text: str) -> str:
 
 Line = Annotated[str, AfterValidator(_one_line)]
 SbatchFlag = Annotated[Line, AfterValidator(_sbatch_flag)]
-# Profiles are stored in the journal, and code in older snapshots rejects unknown keys.
+# Profiles are stored in the journal. A queued job's snapshot may be older than this code, and would
+# reject a key that it does not know.
 OMITTED_IF_UNSET = Field(exclude_if=lambda value: value is None)
 
 
@@ -113,7 +114,7 @@ class Site(BaseModel):
 
     @property
     def is_contained(self) -> bool:
-        """Whether tasks run in a container, be it started by a wrapper or by SLURM."""
+        """Whether tasks run in a container, which a wrapper command or SLURM starts."""
         flags = parse_flags([*self.srun_args, *self.sbatch_args])
         return bool(self.container) or any(flag in flags for flag in CONTAINER_FLAGS)
 
@@ -141,11 +142,12 @@ class Site(BaseModel):
                 "lower it, or raise resources.time"
             )
         names = {self.cluster, _cluster_in(self.finishing_sbatch_args) or self.cluster}
-        if len(names) > 1 or any(name and ("," in name or name == "all") for name in names):
+        means_several = any(name and ("," in name or name == "all") for name in names)
+        if len(names) > 1 or means_several:
             raise InputError(
                 f"--clusters is {' and '.join(sorted(name or 'unset' for name in names))}, but a "
                 "sweep's jobs wait for each other, which SLURM does only within one cluster; "
-                "name one, in the site profile's sbatch_args"
+                "name a single cluster in the site profile's sbatch_args"
             )
 
 
@@ -156,7 +158,11 @@ class Profile(NamedTuple):
 
 
 def load_profile(root: Path, choice: str | Path | None, last: Request | None = None) -> Profile:
-    """Load the profile `choice`, else `LENGEN_SITE`, else the last used, else the generic one."""
+    """Load the site profile that `choice` names.
+
+    Without a choice, use the variable LENGEN_SITE, or else the profile of the `last` request, or
+    else `slurm/generic.yaml`.
+    """
     if choice := choice or os.environ.get("LENGEN_SITE"):
         named = root / "slurm" / f"{choice}.yaml"
         path = Path(choice) if Path(choice).is_file() else named
@@ -167,8 +173,10 @@ def load_profile(root: Path, choice: str | Path | None, last: Request | None = N
         if not path.is_file():
             warn(f"{path} is gone, so its settings are taken from the last submit")
             return Profile(Site.model_validate(last.site), last.profile)
-    elif not (path := root / "slurm" / f"{DEFAULT_PROFILE}.yaml").is_file():
-        return Profile(Site(), None)
+    else:
+        path = root / "slurm" / f"{DEFAULT_PROFILE}.yaml"
+        if not path.is_file():
+            return Profile(Site(), None)
     errors = ErrorList()
     site = read_model(Site, read_document(path, errors), "", errors)
     errors.raise_any()

@@ -1,4 +1,9 @@
-"""The status of a sweep's tasks, worked out from their files, the journal and the scheduler."""
+"""The status of a sweep's tasks, worked out from their files, the journal and the scheduler.
+
+A survey is the status of several tasks at one moment. A task is alive while it is queued or
+running. A pack is the list of tasks that one job runs. The finishing job is the SLURM job that runs
+after the others, to submit retries and make the tables.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +28,7 @@ from lengen_hpc.store.journal import (
     replay,
 )
 from lengen_hpc.store.provenance import Choice
+from lengen_hpc.store.stages import blocked_stages
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result_file
 
@@ -36,24 +42,26 @@ class TaskStatus:
     state: State
     result: Result | None = None
     is_scored: bool = False
-    """Whether it has a result for the current evaluation settings."""
+    """Whether the task has a result that was scored with the current evaluation settings."""
     slot: Slot | None = None
-    """Where it was last submitted."""
+    """The submission, and the pack within it, in which the task was last submitted."""
     job: Job | None = None
-    """The job of that slot. None if the task is done, since the scheduler is not asked then."""
+    """The task's last job. None if the task is done, since the scheduler is not asked then."""
     attempt: Attempt | None = None
-    """Its last attempt in that job."""
+    """The task's latest attempt in its last job."""
     failure: Failure | None = None
     request: Request | None = None
-    """The last request that covers it, unless it was cancelled since."""
+    """The last `submit`, `resume` or `redo` that covered the task, unless a cancel followed."""
     is_held_back: bool = False
-    """Whether it was requested, but has not been submitted yet."""
+    """Whether the user has requested the task, and it has not been submitted yet."""
     is_spare: bool = False
-    """Whether it is new, and the sweep's search or tuning has not needed it so far."""
+    """Whether the task has not run, and the sweep's search or tuning does not need it so far."""
     waits_for: "TaskStatus | None" = None
-    """The task of an earlier stage that has nothing to build on yet, or has diverged."""
+    """The earlier stage that this task cannot build on, since it is unfinished or has diverged."""
+    is_blocked: bool = False
+    """Whether the task can never run, because an earlier stage has diverged."""
     stale: Sequence[str] = ()
-    """The files that have changed since it ran. `stale.with_stale` fills this in."""
+    """The files that have changed since the task ran. `stale.with_stale` fills this in."""
 
     @property
     def is_alive(self) -> bool:
@@ -65,6 +73,7 @@ class TaskStatus:
 
     @property
     def cause(self) -> str | None:
+        """The description of the task's failure for users, or None if it has not failed."""
         return str(self.failure) if self.failure else None
 
     @property
@@ -73,15 +82,14 @@ class TaskStatus:
 
     @property
     def retry_state(self) -> RetryState:
-        """The state that it was last submitted with."""
+        """The count of failures, and the extra resources, of the task's last submission."""
         states = self.slot.submission.retry_states if self.slot else {}
         return states.get(self.task.number, RetryState())
 
     @property
     def action(self) -> Literal["train", "score"] | None:
-        """What `submit` would run it for, or None if `submit` would leave it alone."""
-        is_blocked = self.waits_for and self.waits_for.has_diverged
-        if self.is_alive or self.is_scored or self.is_spare or is_blocked:
+        """What `submit` would do: train the task, only score it again, or nothing (None)."""
+        if self.is_alive or self.is_scored or self.is_spare or self.is_blocked:
             return None
         return "score" if self.result else "train"
 
@@ -89,7 +97,7 @@ class TaskStatus:
 class FinishingJob(NamedTuple):
     entry: Finisher
     job: Job | None
-    """None once it has written its verdict, since the scheduler is not asked then."""
+    """None once the job has written verdict.json, since the scheduler is not asked then."""
     verdict: Verdict | None
 
     @property
@@ -104,13 +112,13 @@ class Survey:
     sweep: Sweep
     statuses: list[TaskStatus]
     journal: Journal
-    """As it was read. Appending to it fails if another process has appended since."""
+    """The journal as it was read. Appending fails if another process has appended since."""
     jobs: Jobs
     finisher: FinishingJob | None
     """The most recent finishing job."""
     wanted: Wanted = field(default_factory=Wanted)
     doubts: Sequence[str] = ()
-    """Sentences on what could not be checked for changes. `stale.with_stale` fills this in."""
+    """Messages that name what could not be checked for changes. `stale.with_stale` sets them."""
 
     @property
     def scheduler_error(self) -> str | None:
@@ -123,7 +131,7 @@ class Survey:
     @property
     def blocked_warning(self) -> str | None:
         """A message for the user, if SLURM has accepted jobs that it will never start."""
-        jobs = (each.job for each in self.statuses if each.job and each.is_alive)
+        jobs = (status.job for status in self.statuses if status.job and status.is_alive)
         if reasons := sorted({str(job.reason) for job in jobs if job.never_starts}):
             return (
                 f"SLURM will never start jobs that are pending for {', '.join(reasons)}. "
@@ -136,7 +144,7 @@ class Survey:
         return replace(self, statuses=[by_number[task.number] for task in tasks])
 
     def live_arrays(self) -> list[tuple[Submission, int]]:
-        """Return each SLURM submission that has live jobs, with their number, oldest first."""
+        """Return each SLURM submission with queued or running jobs, and how many, oldest first."""
         counts = (
             (entry, sum(job.is_alive for job in self.jobs.by_entry.get(entry.number, [])))
             for entry in self.journal.entries
@@ -145,67 +153,86 @@ class Survey:
         return [(entry, count) for entry, count in counts if count]
 
 
-class _ResultFile(NamedTuple):
-    """What was found in a task's result.json."""
+class _ResultState(NamedTuple):
+    """A task's result, whether its evaluation settings are current, and whether it is damaged."""
 
     result: Result | None
     is_scored: bool = False
     is_damaged: bool = False
 
     def is_final_for(self, submission: int) -> bool:
-        """Return whether a job of this submission would leave the result as it is."""
+        """Return whether the jobs of submission number `submission` have nothing left to do here.
+
+        That is so if the result is current, or comes from that submission or a later one.
+        """
         return self.is_scored or (self.result is not None and self.result.submission >= submission)
 
 
 def survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
-    """Read the status of these tasks, asking the scheduler only about the unfinished ones."""
+    """Read the status of the tasks. The scheduler is asked only about unfinished tasks."""
     if not _has_policies(sweep):
         return _read_survey(sweep, tasks)
     return with_policies(_read_survey(sweep, sweep.all_tasks)).subset(tasks)
 
 
-def with_policies(whole: Survey, choices: Sequence[Choice] = ()) -> Survey:
-    """Mark the spare tasks and the waiting stages, in a survey of all of a sweep's tasks.
+def with_policies(full_survey: Survey, choices: Sequence[Choice] = ()) -> Survey:
+    """Mark the tasks that a search or tuning does not need, and the stages that have to wait.
 
-    `choices` are those that are about to be recorded.
+    `full_survey` must cover all of the sweep's tasks. `choices` are the uses of `--keep` or
+    `--redo` that the running command is about to record.
     """
-    if not _has_policies(whole.sweep):
-        return whole
-    scored = (each for each in whole.statuses if each.is_scored)
-    results = {each.task.number: each.result for each in scored if each.result}
-    asked = wanted(whole.sweep, results, choices)
+    if not _has_policies(full_survey.sweep):
+        return full_survey
+    scored = (status for status in full_survey.statuses if status.is_scored)
+    results = {status.task.number: status.result for status in scored if status.result}
+    needs = wanted(full_survey.sweep, results, choices)
+    still_to_run = (
+        status.task
+        for status in full_survey.statuses
+        if not (status.result or status.is_alive or status.task.number in needs.spare)
+    )
+    diverged = (status.task.number for status in full_survey.statuses if status.has_diverged)
+    blocked = blocked_stages(still_to_run, diverged)
+
     statuses: list[TaskStatus] = []
-    for status in whole.statuses:
-        parent = statuses[status.task.parent.number] if status.task.parent else None
-        statuses.append(_placed(status, parent, is_spare=status.task.number in asked.spare))
-    return replace(whole, statuses=statuses, wanted=asked)
+    for status in full_survey.statuses:
+        task = status.task
+        if status.result or status.is_alive:
+            statuses.append(status)
+        elif task.number in needs.spare:
+            statuses.append(TaskStatus(task, "new", request=status.request, is_spare=True))
+        else:
+            parent = statuses[task.parent.number] if task.parent else None
+            statuses.append(_with_parent(status, parent, is_blocked=task.number in blocked))
+    return replace(full_survey, statuses=statuses, wanted=needs)
 
 
 def _has_policies(sweep: Sweep) -> bool:
-    """Whether a task's status depends on other tasks."""
+    """Return whether the sweep has a search, a tuning or stages, which link its tasks' statuses."""
     return bool(sweep.spec.search or sweep.spec.tune or sweep.stage_columns)
 
 
-def _placed(status: TaskStatus, parent: TaskStatus | None, *, is_spare: bool) -> TaskStatus:
-    if status.result or status.is_alive:
-        return status
-    if is_spare:
-        return TaskStatus(status.task, "new", request=status.request, is_spare=True)
+def _with_parent(status: TaskStatus, parent: TaskStatus | None, *, is_blocked: bool) -> TaskStatus:
+    """Return the status of a task that has yet to run, updated for the stage before it, if any."""
     waits_for = None
     if parent and (parent.is_alive or parent.has_diverged or not parent.result):
         waits_for = parent.waits_for or parent
-    if parent and _was_passed_over(status, parent):
+    if parent and _was_skipped(status, parent):
         status = TaskStatus(status.task, "new", request=status.request)
-    is_held_back = status.is_held_back or (status.state == "new" and status.request is not None)
-    if waits_for and waits_for.has_diverged:
-        is_held_back = False
-    return replace(status, is_spare=False, is_held_back=is_held_back, waits_for=waits_for)
+    is_requested = status.is_held_back or (status.state == "new" and status.request is not None)
+    return replace(
+        status,
+        is_spare=False,
+        is_held_back=is_requested and not is_blocked,
+        waits_for=waits_for,
+        is_blocked=is_blocked,
+    )
 
 
-def _was_passed_over(status: TaskStatus, parent: TaskStatus) -> bool:
-    """Whether a stage's job ended without it, for a reason that is not its own."""
-    # A job that vanished may have been cancelled, which nothing may undo.
-    if status.attempt or not status.failure or status.failure.cause == "the job vanished":
+def _was_skipped(status: TaskStatus, parent: TaskStatus) -> bool:
+    """Return whether a stage's job ended without starting it, through no fault of the stage."""
+    # A job that vanished may have been cancelled, and a retry must never undo a cancel.
+    if status.attempt or not status.failure or status.failure.cause == "vanished":
         return False
     slot = cast(Slot, status.slot)
     was_behind_parent = parent.task.number in slot.submission.packs[slot.pack]
@@ -214,13 +241,14 @@ def _was_passed_over(status: TaskStatus, parent: TaskStatus) -> bool:
 
 def _read_survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
     journal = read_journal(sweep.folder)
-    found = {task.number: _read_result_file(sweep, task) for task in tasks}
-    unfinished: list[JobEntry] = [
-        entry
-        for entry in journal.entries
-        if isinstance(entry, Submission)
-        and any(n in found and not found[n].is_final_for(entry.number) for n in entry.tasks)
-    ]
+    results = {task.number: _read_result_state(sweep, task) for task in tasks}
+
+    def has_unfinished_task(submission: Submission) -> bool:
+        surveyed = (results[number] for number in submission.tasks if number in results)
+        return any(not result.is_final_for(submission.number) for result in surveyed)
+
+    submissions = (entry for entry in journal.entries if isinstance(entry, Submission))
+    unfinished = list(filter(has_unfinished_task, submissions))
     finishers = _last_finishers(journal)
     open_finishers = [entry for entry in finishers if not _read_verdict(journal, entry)]
     jobs = find_jobs(sweep.folder, [*unfinished, *open_finishers])
@@ -231,18 +259,19 @@ def _read_survey(sweep: Sweep, tasks: Sequence[Task]) -> Survey:
         for entry in journal.entries
         if not isinstance(entry, Submission) or entry.job_of(0) or entry.number in jobs.by_entry
     )
-    statuses = [_status(sweep, task, found[task.number], history, jobs) for task in tasks]
+    statuses = [_status(sweep, task, results[task.number], history, jobs) for task in tasks]
     return Survey(sweep, statuses, journal, jobs, _finishing_job(journal, finishers, jobs))
 
 
-def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
-    """Update a survey for the entries that this process has just appended, reading nothing."""
+def with_new_entries(earlier: Survey, entries: Sequence[Entry]) -> Survey:
+    """Update a survey for journal entries that this process has appended, without reading files."""
     accepted = [entry for entry in entries if not isinstance(entry, JobEntry) or entry.job_id]
     new_jobs = {
         entry.number: pending_jobs(entry) for entry in accepted if isinstance(entry, JobEntry)
     }
     history = replay(accepted)
-    redone = {number for each in accepted if isinstance(each, Request) for number in each.redone}
+    requests = (entry for entry in accepted if isinstance(entry, Request))
+    redone = {number for request in requests for number in request.redone}
 
     def updated(status: TaskStatus) -> TaskStatus:
         task, number = status.task, status.task.number
@@ -251,75 +280,85 @@ def with_new_entries(found: Survey, entries: Sequence[Entry]) -> Survey:
             job = new_jobs[slot.submission.number][slot.pack]
             return TaskStatus(task, "queued", status.result, slot=slot, job=job, request=request)
         if number in redone and not status.is_spare:
-            waits_for = status.waits_for
-            return TaskStatus(task, "new", request=request, is_held_back=True, waits_for=waits_for)
+            return TaskStatus(
+                task,
+                "new",
+                request=request,
+                is_held_back=True,
+                waits_for=status.waits_for,
+                is_blocked=status.is_blocked,
+            )
         if number in history.requests:
             is_held_back = status.is_held_back or number in history.pending
             return replace(status, request=request, is_held_back=is_held_back)
         return status
 
-    finisher = found.finisher
+    finisher = earlier.finisher
     for entry in accepted:
         if isinstance(entry, Finisher):
             finisher = FinishingJob(entry, new_jobs[entry.number][0], None)
     return replace(
-        found,
-        statuses=[updated(status) for status in found.statuses],
-        jobs=replace(found.jobs, by_entry=found.jobs.by_entry | new_jobs),
+        earlier,
+        statuses=[updated(status) for status in earlier.statuses],
+        jobs=replace(earlier.jobs, by_entry=earlier.jobs.by_entry | new_jobs),
         finisher=finisher,
     )
 
 
-def _read_result_file(sweep: Sweep, task: Task) -> _ResultFile:
+def _read_result_state(sweep: Sweep, task: Task) -> _ResultState:
     result, damage = read_result_file(sweep.folder.path, task.folder)
     is_scored = result is not None and result.is_current(task.params)
-    return _ResultFile(result, is_scored, is_damaged=damage is not None)
+    return _ResultState(result, is_scored, is_damaged=damage is not None)
 
 
 def _status(
-    sweep: Sweep, task: Task, found: _ResultFile, history: History, jobs: Jobs
+    sweep: Sweep, task: Task, stored: _ResultState, history: History, jobs: Jobs
 ) -> TaskStatus:
     slot, request = history.slots.get(task.number), history.requests.get(task.number)
     submission = slot.submission.number if slot else 0
     job = attempt = failure = None
-    if slot and not found.is_final_for(submission):
+    if slot and not stored.is_final_for(submission):
         job = jobs.by_entry[submission][slot.pack]
         if not job.is_alive:
             job = with_logged_state(job, sweep.folder.entry(submission))
             # The job may have written its result and ended since the first read.
-            found = _read_result_file(sweep, task)
+            stored = _read_result_state(sweep, task)
 
     state: State
-    if found.is_final_for(submission):
+    if stored.is_final_for(submission):
         state, job = "done", None
     else:
         is_stopped = task.number in history.stopped
         if slot and job and (job.marker or not job.is_alive):
             attempts = read_attempts(sweep.path_of(task))
-            attempt = next((a for a in reversed(attempts) if a.submission == submission), None)
+            in_job = [attempt for attempt in attempts if attempt.submission == submission]
+            attempt = in_job[-1] if in_job else None
             if not is_stopped:
-                failure = diagnose(slot, job, attempts, is_damaged=found.is_damaged)
+                failure = diagnose(slot, job, attempts, is_damaged=stored.is_damaged)
         state = task_state(job, attempt, failure, is_stopped=is_stopped)
-    if found.is_damaged and not (failure and failure.cause == "its result.json is damaged"):
+    if stored.is_damaged and not (failure and failure.cause == "damaged result"):
         warn(f"{sweep.path_of(task) / RESULT} is damaged, so its task counts as unfinished")
     return TaskStatus(
         task,
         state,
-        result=found.result,
-        is_scored=found.is_scored,
+        result=stored.result,
+        is_scored=stored.is_scored,
         slot=slot,
         job=job,
         attempt=attempt,
         failure=failure,
         request=request,
-        is_held_back=task.number in history.pending and not found.is_scored,
+        is_held_back=task.number in history.pending and not stored.is_scored,
     )
 
 
 def task_state(
     job: Job | None, attempt: Attempt | None, failure: Failure | None, *, is_stopped: bool
 ) -> State:
-    """Return the state of a task that has no result from its last submission."""
+    """Return the state of a task whose last submission has produced no result.
+
+    `is_stopped` says whether the journal records a cancel of the task.
+    """
     if is_stopped:
         return "cancelled"
     if job is None:
@@ -334,7 +373,7 @@ def task_state(
 
 
 def _last_finishers(journal: Journal) -> list[Finisher]:
-    """Return the finishing jobs, newest first, back to the last one that has a job ID."""
+    """Return the newest finishing job that has a job ID, and any later ones, newest first."""
     finishers = []
     for entry in reversed(journal.entries):
         if isinstance(entry, Finisher):
@@ -353,7 +392,7 @@ def _read_verdict(journal: Journal, entry: Finisher) -> Verdict | None:
 
 def _finishing_job(journal: Journal, finishers: list[Finisher], jobs: Jobs) -> FinishingJob | None:
     for entry in finishers:
-        # Read after the job's state: the job may have written it and ended in between.
+        # Read the verdict after the job's state: the job may have written it and ended since.
         if verdict := _read_verdict(journal, entry):
             return FinishingJob(entry, None, verdict)
         if entry.number in jobs.by_entry:

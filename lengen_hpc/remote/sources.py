@@ -31,11 +31,14 @@ IDLE_SECONDS = 60
 
 
 class Ssh:
-    """A shared ssh connection. It opens with the first command, and closes with this object."""
+    """One ssh connection that all commands to a host share, so that the user logs in only once.
+
+    It opens with the first command, and closes when this object is garbage-collected.
+    """
 
     def __init__(self, host: str) -> None:
         if shutil.which("ssh") is None:
-            raise LengenError(f"ssh is not on the PATH, and {host} needs it")
+            raise LengenError(f"ssh is not on the PATH, and is needed to pull from {host}")
         self.options: list[str] = []
         # Windows' ssh cannot share a connection.
         if IS_POSIX and _lacks_control_path(host):
@@ -50,24 +53,32 @@ class Ssh:
 
 
 class Listing(NamedTuple):
-    """What a source has, by paths from its root."""
+    """The files that a source has, and its folders that other users cannot read.
+
+    All paths are relative to the source's root.
+    """
 
     files: list[PurePosixPath]
     private_folders: list[PurePosixPath]
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Listing":
-        """Sort names into the two kinds. That of a private folder ends with a slash."""
+        """Split names into files and private folders, which end with a slash. Skip unsafe paths."""
         listing = cls([], [])
         for name in filter(None, names):
-            if not (path := PurePosixPath(name)).is_absolute() and ".." not in path.parts:
-                (listing.private_folders if name.endswith("/") else listing.files).append(path)
+            path = PurePosixPath(name)
+            if path.is_absolute() or ".." in path.parts:
+                continue
+            if name.endswith("/"):
+                listing.private_folders.append(path)
+            else:
+                listing.files.append(path)
         return listing
 
 
 @dataclass(frozen=True)
 class Source:
-    """A root folder, which is on this machine if `host` is None."""
+    """The root folder to pull from. It is on this machine if `host` is None."""
 
     host: str | None
     root: PurePosixPath
@@ -76,10 +87,11 @@ class Source:
         return f"{self.host}:{self.root}" if self.host else str(self.root)
 
     def files(self, sweep: str | None) -> Listing:
-        """List one sweep or all sweeps. A link to a file counts as that file."""
+        """List the files of one sweep, or of all if `sweep` is None. Links to files count too."""
         tops = [f"{top}/{sweep}" if sweep else top for top in (CHECKPOINTS, ANALYSIS)]
         if self.host is None:
-            if not (root := Path(self.root)).is_dir():
+            root = Path(self.root)
+            if not root.is_dir():
                 raise InputError(f"{root} is not a folder")
             return Listing.of(name for top in tops for name in _names_under(root, top))
         find = (
@@ -95,7 +107,10 @@ class Source:
         return Listing.of(map(os.fsdecode, reply.stdout.partition(START)[2].split(b"\0")))
 
     def fetch(self, paths: Sequence[PurePosixPath], into: Path, like: Path) -> None:
-        """Copy files into an empty folder. rsync hard-links those that `like` already has."""
+        """Copy the files at `paths` into the empty folder `into`.
+
+        rsync makes hard links to any unchanged files in the folder `like`, instead of copying them.
+        """
         if self.host is None:
             for path in paths:
                 (into / path).parent.mkdir(parents=True, exist_ok=True)
@@ -105,12 +120,12 @@ class Source:
             raise LengenError(f"the copy from {self} was interrupted, so nothing here was changed")
 
     def _with_rsync(self, paths: Sequence[PurePosixPath], into: Path, like: Path) -> bool:
-        """Copy with rsync, and return whether that worked. Either end may lack it."""
+        """Copy with rsync, and return whether that worked. Either machine may lack rsync."""
         # On Windows, rsync would take a drive letter for a host.
         if not IS_POSIX or shutil.which("rsync") is None:
             return False
         flags = ["--times", "--copy-links", "--from0", "--files-from=-", f"--link-dest={like}"]
-        # rsync releases quote remote paths differently, so change directory in the remote shell.
+        # Versions of rsync quote remote paths differently, so the remote shell runs `cd`.
         flags.append(f"--rsync-path={self._cd_command()} && rsync")
         if options := self._connection.options:
             flags.append(f"--rsh={shlex.join(['ssh', *options])}")
@@ -138,8 +153,8 @@ class Source:
 
     def _ssh(self, script: str) -> list[str]:
         # Run it with sh, since the login shell may be csh or fish.
-        whole = f"{self._cd_command()} || exit 2; {script}"
-        return ["ssh", *self._connection.options, str(self.host), shlex.join(["sh", "-c", whole])]
+        in_root = f"{self._cd_command()} || exit 2; {script}"
+        return ["ssh", *self._connection.options, str(self.host), shlex.join(["sh", "-c", in_root])]
 
     def _cd_command(self) -> str:
         """Return the command that changes from the remote home folder to the root."""
@@ -148,10 +163,14 @@ class Source:
 
 
 def read_source(text: str) -> tuple[Source, str | None]:
-    """Parse `HOST:PATH` or a folder. Also return the sweep's name if the path is a sweep's."""
+    """Parse `HOST:PATH` or a local path. Return the source, and a sweep's name or None.
+
+    There is a name if the path is a sweep's own folder, such as `checkpoints/NAME`.
+    """
     host, path = None, PurePosixPath(Path(text).expanduser().absolute().as_posix())
     is_local = Path(text).drive or Path(text).exists()
-    if (match := re.fullmatch(r"([^/:]+):(.*)", text, re.DOTALL)) and not is_local:
+    match = re.fullmatch(r"([^/:]+):(.*)", text, re.DOTALL)
+    if match and not is_local:
         host, path = match[1], PurePosixPath(match[2])
         if not re.fullmatch(r"\w[\w.@+-]*", host):
             raise InputError(f"{host!r} is not a host; write HOST:PATH or USER@HOST:PATH")
@@ -161,14 +180,17 @@ def read_source(text: str) -> tuple[Source, str | None]:
 
 
 def _names_under(root: Path, top: str) -> Iterator[str]:
+    """Yield the path of each file under `root / top`, and of each private folder with a slash."""
     for parent, folders, files in os.walk(root / top):
         folder = Path(parent)
         if COPY in folders and folder.name.startswith("task_"):
             folders.remove(COPY)
         name = folder.relative_to(root).as_posix()
         with suppress(FileNotFoundError):
-            yield from [] if folder.stat().st_mode & 0o005 == 0o005 else [f"{name}/"]
-        yield from (f"{name}/{each}" for each in files if (folder / each).is_file())
+            is_public = folder.stat().st_mode & 0o005 == 0o005
+            if not is_public:
+                yield f"{name}/"
+        yield from (f"{name}/{file}" for file in files if (folder / file).is_file())
 
 
 def _listing(paths: Sequence[PurePosixPath]) -> bytes:
@@ -184,7 +206,7 @@ def _unpack(stream: IO[bytes], expected: set[PurePosixPath], into: Path) -> bool
     with suppress(tarfile.TarError), tarfile.open(fileobj=stream, mode="r|") as archive:
         for member in archive:
             path = PurePosixPath(member.name)
-            # tar sends a file once, however many of these paths lead to it.
+            # tar sends a file's content once, and any further path to it as a hard link.
             first = PurePosixPath(member.linkname) if member.islnk() else None
             if path not in expected or not (member.isfile() or first in arrived):
                 continue

@@ -63,11 +63,11 @@ KILLED = attempt(ending="failed", fault="killed", error="signal 9")
         ("FAILED", "finished", KILLED, ("failed", "killed")),
         ("OUT_OF_MEMORY", "finished", KILLED, ("failed", "out of memory")),
         ("OUT_OF_MEMORY", "finished", RAISED, ("failed", "exception")),
-        ("COMPLETED", "finished", None, ("failed", "the job ended with no result")),
-        ("VANISHED", "running", BEGUN, ("failed", "the job crashed")),
-        ("VANISHED", "stopped", STOPPED, ("failed", "the job vanished")),
-        ("VANISHED", "out-of-time", STOPPED, ("failed", "the job vanished")),
-        ("VANISHED", None, None, ("failed", "the job vanished")),
+        ("COMPLETED", "finished", None, ("failed", "no result")),
+        ("VANISHED", "running", BEGUN, ("failed", "crashed")),
+        ("VANISHED", "stopped", STOPPED, ("failed", "vanished")),
+        ("VANISHED", "out-of-time", STOPPED, ("failed", "vanished")),
+        ("VANISHED", None, None, ("failed", "vanished")),
     ],
 )
 def test_a_state_follows_from_the_attempt_and_then_the_job(state, marker, last, expected):
@@ -94,7 +94,7 @@ def test_only_a_task_that_waited_behind_another_counts_as_never_begun():
     [
         (Failure(cause="exception"), None),
         (Failure(cause="disk full"), None),
-        (Failure(cause="the job vanished"), None),
+        (Failure(cause="vanished"), None),
         (Failure(cause="preempted"), RetryState(failures=2)),
         (Failure(cause="timed out", made_progress=True), RetryState()),
         (Failure(cause="out of memory", mem="1500M"), RetryState(failures=2, mem="3000M")),

@@ -1,1 +1,1 @@
-"""`lengen doctor`: checking a cluster from the login node, and rehearsing a sweep on it."""
+"""`lengen doctor`: checking a cluster from the login node, and trying out one task on it."""

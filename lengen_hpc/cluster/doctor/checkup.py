@@ -22,7 +22,11 @@ def run_checks(
     timeout: float,
     on_finding: Callable[[Check], None],
 ) -> Checkup:
-    """Check the site, and rehearse. A job may wait `timeout` seconds, and 0 submits none."""
+    """Check the cluster from the login node, and then run a one-task trial sweep on it.
+
+    Each finding goes to `on_finding` at once. A job may wait in the queue for `timeout` seconds.
+    With a `timeout` of 0, no job is submitted.
+    """
     require_posix("`doctor`")
     resources = loaded.spec.resources.per_job() if loaded else RESOURCES_WITHOUT_A_SPEC
     info, preflight = site_checks.read_cluster_info(site), Preflight(site)

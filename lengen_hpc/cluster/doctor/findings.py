@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 
 class Check(NamedTuple):
+    """One finding of `doctor`, which is printed as one line."""
+
     level: Literal["ok", "note", "FAIL"]
     """A `note` is worth knowing, but does not keep sweeps from finishing."""
     topic: str
@@ -13,6 +15,8 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkup:
+    """All findings of one run of `doctor`, with its suggestions for the profile and the spec."""
+
     findings: list[Check]
     profile: str
     """A draft of the site profile, as YAML."""

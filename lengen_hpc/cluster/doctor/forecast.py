@@ -1,4 +1,4 @@
-"""Choosing the task to rehearse, and what its measurements say of the whole sweep."""
+"""Choosing the task that `doctor` tries out, and predicting the whole sweep's cost from it."""
 
 import math
 from collections.abc import Iterator
@@ -18,24 +18,23 @@ from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.rehearsal import SpeedUp, TaskTiming
 
-# The margins on what a few seconds have measured.
+# Safety factors, since the measurements come from only a few seconds of training.
 TIME_MARGIN, MEMORY_MARGIN = 2, 1.5
 SHORTEST_MINUTES, MINUTES_STEP = 10, 5
-# A smaller gain may be noise.
-LEAST_GAIN = 1.1
+# A smaller speed-up may be noise.
+MIN_SPEED_UP = 1.1
 
 
 def costliest_task(loaded: LoadedSpec) -> Params:
-    """Return the longest task that can start from no earlier stage's weights."""
+    """Return the parameters of the longest task that can run without an earlier stage's weights."""
     study, on_gpu = loaded.study, bool(loaded.spec.resources.gpus)
 
     def seconds(params: Params) -> float:
         return study.task_cost(params, on_gpu=on_gpu and params.device != "cpu").seconds
 
-    # Among equals the last, since a grid tends to list its sizes in ascending order.
-    tasks = sorted(
-        zip(loaded.tasks, loaded.parents, strict=True), key=lambda task: seconds(task[0])
-    )
+    # Of equally long tasks take the last, since a grid tends to list its sizes in ascending order.
+    with_parents = zip(loaded.tasks, loaded.parents, strict=True)
+    tasks = sorted(with_parents, key=lambda pair: seconds(pair[0]))
     return next(
         params
         for params, parent in reversed(tasks)
@@ -45,6 +44,8 @@ def costliest_task(loaded: LoadedSpec) -> Params:
 
 @dataclass(frozen=True)
 class Forecast:
+    """The speed, memory and hours of a whole sweep, predicted from the one rehearsed task."""
+
     loaded: LoadedSpec
     site: Site
     rehearsed: Params
@@ -67,15 +68,19 @@ class Forecast:
         estimate = self._estimate
         hours = f"about {rounded(estimate.hours or 0)} {estimate.unit}-hours"
         longest = f"the longest takes {duration(self._longest)}"
-        text = f"{hours} for {count(len(self._known), 'task')}; {longest}"
+        text = f"{hours} for {count(len(self._predictable), 'task')}; {longest}"
         if self.loaded.spec.search or self.loaded.spec.tune:
-            text += f". The {'search' if self.loaded.spec.search else 'tuning'} needs only some"
-        if unknown := len(self.loaded.tasks) - len(self._known):
-            text += f". Unknown for {unknown} more, with another model; choose it with --set"
+            policy = "search" if self.loaded.spec.search else "tuning"
+            text += f". The {policy} needs only some of these tasks"
+        if unknown := len(self.loaded.tasks) - len(self._predictable):
+            text += (
+                f". Unknown for {unknown} more, with another model; "
+                "to measure one of those, choose its model with --set"
+            )
         yield Check("note" if unknown else "ok", "hours", text)
 
     def spec_lines(self, report: RehearsalReport) -> str:
-        """Return the resources that fit, and the fastest settings that agree with the default."""
+        """Return YAML for the spec: enough memory and time, and the fastest equivalent settings."""
         resources = self.loaded.spec.resources
         warning = self.site.warning_for(resources)
         needed = max(SHORTEST_MINUTES, (TIME_MARGIN * self._longest + warning) / 60)
@@ -83,7 +88,9 @@ class Forecast:
         if resources.time >= SHORTEST_MINUTES:
             # A longer task requeues itself, and the partition may allow no more.
             minutes = min(minutes, resources.time)
-        winners = [each for each in report.speed_ups if (each.speed or 0) >= LEAST_GAIN]
+        winners = [
+            speed_up for speed_up in report.speed_ups if (speed_up.speed or 0) >= MIN_SPEED_UP
+        ]
         best = max(winners, key=lambda speed_up: speed_up.speed or 0, default=None)
         peak = max(report.peak_bytes, report.peak_bytes_with_speed_ups if best else 0)
         gigabytes = math.ceil(MEMORY_MARGIN * peak / 2**30)
@@ -91,7 +98,8 @@ class Forecast:
             "mem": format_memory(1024 * gigabytes),
             "time": f'"{duration(60 * minutes)}"',
         }
-        lines = [f"resources: {{{', '.join(f'{key}: {value}' for key, value in fitting.items())}}}"]
+        pairs = ", ".join(f"{key}: {value}" for key, value in fitting.items())
+        lines = [f"resources: {{{pairs}}}"]
         if best:
             lines += ["params:", *(f"  {line}" for line in _settings(best))]
         return "".join(f"{line}\n" for line in lines)
@@ -104,7 +112,7 @@ class Forecast:
         hardware = Hardware(
             place="SLURM", cores=resources.cpus, gpus=resources.gpus or 0, tasks_per_gpu=sharing
         )
-        # It had the GPU to itself, and sharing is taken to gain nothing.
+        # The rehearsed task had the GPU to itself. Assume that sharing a GPU gains nothing.
         result = Result(
             task="",
             metrics={},
@@ -119,14 +127,14 @@ class Forecast:
         return CostModel(self.loaded.study, hardware, [finished])
 
     @cached_property
-    def _known(self) -> list[TaskStatus]:
-        """The sweep's tasks whose time the rehearsal says something of."""
+    def _predictable(self) -> list[TaskStatus]:
+        """The sweep's tasks whose run time can be estimated from the rehearsed task."""
         statuses = (TaskStatus(Task(0, params, ""), "new") for params in self.loaded.tasks)
         return [status for status in statuses if self._costs.seconds(status).basis != "unknown"]
 
     @cached_property
     def _estimate(self) -> Estimate:
-        return self._costs.estimate(self._known)
+        return self._costs.estimate(self._predictable)
 
     @property
     def _longest(self) -> float:

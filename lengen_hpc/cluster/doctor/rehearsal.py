@@ -1,4 +1,9 @@
-"""Rehearsing a sweep: a task starts, is warned, saves and resumes; a finishing job follows."""
+"""The rehearsal: `doctor` submits one real task, to test everything that a sweep relies on.
+
+The task starts, gets the time warning (the signal that SLURM sends before the time limit), saves a
+checkpoint, and resumes from it. Then the finishing job runs, which in a real sweep submits retries
+and makes the tables.
+"""
 
 import math
 import time
@@ -33,25 +38,27 @@ LOG_LINES = 3
 ADVICE: dict[Cause, str] = {
     "out of memory": "Raise resources.mem.",
     "out of GPU memory": "Lower micro_batch_size, or choose a larger GPU.",
-    "timed out": "One step and one scoring do not fit into the rehearsal's job.",
+    "timed out": "One training step and one evaluation exceed the time limit of the rehearsal.",
 }
 
 
-class _Ended(Exception):  # noqa: N818  (it need not be an error)
-    """The rehearsal cannot go on, for the reason that its check gives."""
+class _RehearsalEnded(Exception):  # noqa: N818  (it need not be an error)
+    """Raised when the rehearsal cannot go on. `check` is the finding that says why."""
 
     def __init__(self, check: Check) -> None:
         self.check = check
 
 
 class SweepRehearsal:
+    """Submits one task in a temporary sweep, follows it to its end, and reports each step."""
+
     def __init__(self, root: Path, site: Site, loaded: LoadedSpec | None, timeout: float) -> None:
         """`timeout` is the longest time that one job may wait in the queue."""
         self._root, self._site, self._loaded, self._timeout = root, site, loaded, timeout
         self._params = costliest_task(loaded) if loaded else None
         self._forecast: Forecast | None = None
         self._scratch: ScratchSweep
-        self._seen: Observation
+        self._latest: Observation
         """The latest observation."""
 
     def run(self, report: Callable[[Iterable[Check]], None]) -> None:
@@ -61,7 +68,7 @@ class SweepRehearsal:
         ):
             try:
                 report(self._checks(_hold(lock)))
-            except _Ended as ending:
+            except _RehearsalEnded as ending:
                 report([ending.check])
             except InputError:
                 raise
@@ -70,10 +77,10 @@ class SweepRehearsal:
 
     @property
     def spec_lines(self) -> str:
-        """What to change in the spec, if the task has been measured."""
-        if self._forecast is None or self._seen.report is None:
+        """The YAML lines that are suggested for the spec, or "" if the task was not measured."""
+        if self._forecast is None or self._latest.report is None:
             return ""
-        return self._forecast.spec_lines(self._seen.report)
+        return self._forecast.spec_lines(self._latest.report)
 
     def _checks(self, lock_error: str | None) -> Iterator[Check]:
         job_id = self._scratch.submit(self._loaded, self._params, self._site)
@@ -94,7 +101,7 @@ class SweepRehearsal:
         return printable(f", with {' '.join(named)}") if named else ""
 
     def _check_node(self, lock_error: str | None) -> Iterator[Check]:
-        report, host = self._seen.report, self._seen.attempts[-1].host
+        report, host = self._latest.report, self._latest.attempts[-1].host
         assert report
         text = f"{host} has Python {report.python}"
         if report.torch:
@@ -113,18 +120,21 @@ class SweepRehearsal:
             yield Check("FAIL", "device", text)
 
     def _check_measurements(self) -> Iterator[Check]:
-        report = self._seen.report
+        report = self._latest.report
         if report and report.timing and self._loaded and self._params:
             yield Check("ok", "device", report.device)
             self._forecast = Forecast(self._loaded, self._site, self._params, report, report.timing)
             yield from self._forecast.checks()
 
     def _check_warning(self) -> Check:
-        """Have SLURM send now what it would send before the time limit, and by the same route."""
-        index, status = len(self._seen.attempts) - 1, self._seen.status
+        """Test that the task saves on the signal that SLURM sends before the time limit.
+
+        scancel sends the signal now, so that it takes the same route as the real one.
+        """
+        index, status = len(self._latest.attempts) - 1, self._latest.status
         assert status.slot
         submission, job_id = status.slot.submission, str(status.job_id)
-        if not self._seen.attempts[index].ending:  # A short job may have had its real warning.
+        if not self._latest.attempts[index].ending:  # A short job may have been warned already.
             check_output("scancel", "--signal=USR2", job_id, cluster=submission.cluster)
 
         def has_stopped(seen: Observation) -> bool:
@@ -137,17 +147,17 @@ class SweepRehearsal:
         self._wait(has_stopped, seconds)
         entry = self._scratch.folder.entry(submission.number)
         log = last_lines(job_log(entry, job_id), LOG_TAIL_LINES)
-        attempt = self._seen.attempts[index]
+        attempt = self._latest.attempts[index]
         if WRAPPER_DIED in log:
             fault = "the time warning (the signal SIGUSR2) killed the wrapper around Python"
-        elif attempt.ending is None and self._seen.status.is_alive:
+        elif attempt.ending is None and self._latest.status.is_alive:
             fault = f"the time warning (the signal SIGUSR2) did not reach Python in {seconds:g} s"
         elif attempt.ending != "interrupted" or not attempt.saved_step:
-            raise _Ended(self._failure("time warning"))
+            raise _RehearsalEnded(self._failure("time warning"))
         else:
             return Check("ok", "time warning", "the task got it, and saved")
         text = f"{fault}, so tasks would not save before their time limit. {WRAPPER_ADVICE}"
-        raise _Ended(Check("FAIL", "time warning", text))
+        raise _RehearsalEnded(Check("FAIL", "time warning", text))
 
     def _check_resume(self) -> Iterator[Check]:
         def has_ended(seen: Observation) -> bool:
@@ -155,11 +165,11 @@ class SweepRehearsal:
             return is_stranded or _has_resumed(seen)
 
         self._wait_for_task("resume", has_ended)
-        if not _has_resumed(self._seen):
+        if not _has_resumed(self._latest):
             text = "the job did not requeue itself, and no finishing job has submitted it again"
             yield Check("note", "resume", f"{text}; a task longer than one job needs `resume`")
             return
-        first, *_, last = self._seen.attempts
+        first, *_, last = self._latest.attempts
         if first.submission == last.submission:
             yield Check("ok", "resume", "the job requeued itself, and went on from the save")
         else:
@@ -170,11 +180,11 @@ class SweepRehearsal:
     def _check_speed_ups(self) -> Iterator[Check]:
         try:
             self._wait_for_task("speed-up", lambda seen: seen.status.state == "done")
-        except _Ended as ending:
-            # The sweep needs none of them, so it is no failure if a trial kills the task.
+        except _RehearsalEnded as ending:
+            # The sweep needs no speed-up, so it is no failure if trying one kills the task.
             yield Check("note", "speed-up", f"the trials did not end: {ending.check.text}")
-        if self._seen.report:
-            yield from map(speed_up_check, self._seen.report.speed_ups)
+        if self._latest.report:
+            yield from map(speed_up_check, self._latest.report.speed_ups)
 
     def _check_finishing_job(self) -> Iterator[Check]:
         def job_of(seen: Observation) -> Job | None:
@@ -188,13 +198,13 @@ class SweepRehearsal:
         if not self._wait(has_left_queue, self._timeout):
             yield Check("note", "finishing", "the finishing job was still PENDING; raise --timeout")
             return
-        if (job := job_of(self._seen)) and job.never_starts:
+        if (job := job_of(self._latest)) and job.never_starts:
             yield Check("FAIL", "finishing", f"SLURM will never start the job ({job.reason})")
             return
         self._wait(lambda seen: not seen.survey.has_finisher)
-        if (job := job_of(self._seen)) and job.state == "COMPLETED":
+        if (job := job_of(self._latest)) and job.state == "COMPLETED":
             self._wait(lambda seen: job_of(seen) is None, SECONDS_TO_SEE_A_FILE)
-        finisher = self._seen.survey.finisher
+        finisher = self._latest.survey.finisher
         assert finisher
         if finisher.verdict is None:
             entry = self._scratch.folder.entry(finisher.entry.number)
@@ -212,16 +222,19 @@ class SweepRehearsal:
             yield Check("ok", "sbatch in jobs", "allowed")
 
     def _wait(self, is_over: Callable[[Observation], bool], seconds: float = math.inf) -> bool:
-        """Observe until `is_over` holds. With no `seconds`, a job's time limit ends the wait."""
+        """Poll the sweep until `is_over` holds or `seconds` pass, and return whether it holds.
+
+        Without `seconds`, only a job's time limit ends the wait.
+        """
 
         def observe() -> bool:
-            self._seen = self._scratch.observe()
-            return is_over(self._seen)
+            self._latest = self._scratch.observe()
+            return is_over(self._latest)
 
         return wait_for(observe, seconds)
 
     def _wait_for_task(self, topic: str, is_reached: Callable[[Observation], bool]) -> None:
-        """Wait for the task to reach a point. End the rehearsal if it fails, or waits too long."""
+        """Wait until `is_reached` holds. End the rehearsal if the task fails or queues too long."""
         last_running = time.monotonic()
 
         def is_over(seen: Observation) -> bool:
@@ -234,23 +247,26 @@ class SweepRehearsal:
             if is_reached(seen) or job is None or not job.is_alive:
                 return True
             if warning := seen.survey.blocked_warning:
-                raise _Ended(Check("FAIL", topic, warning))
+                raise _RehearsalEnded(Check("FAIL", topic, warning))
             if job.state == "RUNNING":
                 last_running = time.monotonic()
             elif time.monotonic() > last_running + self._timeout:
                 state = f"{job.state} ({job.reason})" if job.reason else job.state
-                raise _Ended(Check("note", topic, f"the job was still {state}; raise --timeout"))
+                raise _RehearsalEnded(
+                    Check("note", topic, f"the job was still {state}; raise --timeout")
+                )
             return False
 
         self._wait(is_over)
-        if self._seen.status.cause == "the job ended with no result":
+        failure = self._latest.status.failure
+        if failure and failure.cause == "no result":
             self._wait(is_reached, min(self._timeout, SECONDS_TO_SEE_A_FILE))
-        if not is_reached(self._seen):
-            raise _Ended(self._failure(topic))
+        if not is_reached(self._latest):
+            raise _RehearsalEnded(self._failure(topic))
 
     def _failure(self, topic: str) -> Check:
-        """Describe how the task has failed, with its log's last lines: the log is not kept."""
-        status, sweep = self._seen.status, self._seen.survey.sweep
+        """Return a finding on why the task failed. It quotes the log, which is not kept."""
+        status, sweep = self._latest.status, self._latest.survey.sweep
         failure = status.failure
         if failure is None:
             return Check("FAIL", topic, f"the rehearsal's job was {status.state}")
@@ -271,13 +287,13 @@ def _has_resumed(seen: Observation) -> bool:
 
 
 def _awaits_retry(seen: Observation) -> bool:
-    """Return whether the task has saved at the warning, and its job has ended with no requeue."""
+    """Return whether the task saved before its time limit, but its job was not requeued."""
     failure = seen.status.failure
     return failure is not None and failure.cause == "timed out" and failure.made_progress
 
 
 def _hold(lock: TextIO) -> str | None:
-    """Lock a file until it is closed, or return why that fails."""
+    """Lock a file until it is closed. Return why locking failed, or None if it worked."""
     import fcntl  # Windows lacks it.
 
     try:

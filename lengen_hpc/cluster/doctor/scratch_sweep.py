@@ -1,4 +1,4 @@
-"""The sweep of one task in which `doctor` rehearses: submitting, watching and removing it."""
+"""The temporary sweep of one task that `doctor` runs: submitting, watching and removing it."""
 
 import secrets
 import shutil
@@ -29,7 +29,7 @@ from lengen_hpc.sweep.params import Params
 
 EMPTY_STUDY = "lengen_hpc.worker.rehearsal:do_nothing"
 # Short, so that SLURM can fit the job into a gap.
-MOST_MINUTES = 15
+MAX_MINUTES = 15
 FIRST_POLL_SECONDS, MAX_POLL_SECONDS = 0.2, 5
 # SLURM's default time between SIGTERM and SIGKILL, and a margin.
 SECONDS_FOR_JOBS_TO_END = 45
@@ -39,7 +39,7 @@ SECONDS_TO_SEE_A_CANCEL = 20
 
 @dataclass(frozen=True)
 class Observation:
-    """The scratch sweep at one moment."""
+    """The state of `doctor`'s temporary sweep, and of its one task, at one moment."""
 
     survey: Survey
     attempts: list[Attempt]
@@ -56,9 +56,9 @@ class ScratchSweep:
         self._sweep: Sweep | None = None
 
     def submit(self, loaded: LoadedSpec | None, params: Params | None, site: Site) -> str:
-        """Submit one task of a spec as `submit` would, or with no spec a task that does nothing.
+        """Submit the spec's task with `params` as `submit` would, and return its job's ID.
 
-        Return its job's ID.
+        Without a spec, submit a task that does nothing.
         """
         if loaded is None or params is None:
             loaded = load_content({"study": EMPTY_STUDY}, ["resources.time=5"], self.folder.name)
@@ -66,10 +66,10 @@ class ScratchSweep:
         else:
             snapshot = take_snapshot(loaded.spec, self.folder)
         resources = loaded.spec.resources
-        short = resources.changed(time=min(resources.time, MOST_MINUTES))
+        short = resources.changed(time=min(resources.time, MAX_MINUTES))
         one_task: dict[str, object] = {"search": None, "tune": None, "stages": []}
         spec = loaded.spec.model_copy(update=one_task | {"resources": short, "is_rehearsal": True})
-        # A failure is reported rather than retried, and the warning suits the shorter job.
+        # Report a failure instead of retrying, and let the time warning suit the shorter job.
         site = site.model_copy(update={"max_attempts": 1, "warning_seconds": None, "mail": None})
         options = SubmitOptions(
             folder=self.folder,
@@ -89,13 +89,13 @@ class ScratchSweep:
 
     def observe(self) -> Observation:
         assert self._sweep
-        found = survey(self._sweep, self._sweep.all_tasks)
+        current = survey(self._sweep, self._sweep.all_tasks)
         task_folder = self._sweep.path_of(self._sweep.all_tasks[0])
         report = RehearsalReport.read(task_folder / REPORT)
-        return Observation(found, read_attempts(task_folder), report)
+        return Observation(current, read_attempts(task_folder), report)
 
     def remove(self) -> None:
-        """Cancel its jobs, wait until none can write any more, and delete it."""
+        """Cancel the sweep's jobs, wait until none can write files, and delete its folder."""
         try:
             if sweep := self._sweep or read_sweep(self.folder, "unused"):
                 cancel_tasks(sweep, sweep.all_tasks)
@@ -106,7 +106,9 @@ class ScratchSweep:
         shutil.rmtree(self.folder.path, ignore_errors=True)
 
     def _has_no_job(self) -> bool:
-        entries = [each for each in read_journal(self.folder).entries if isinstance(each, JobEntry)]
+        entries = [
+            entry for entry in read_journal(self.folder).entries if isinstance(entry, JobEntry)
+        ]
         rows = queue.queued([user_name()], entries[0].cluster) if entries else {}
         states = (row.state for entry in entries for row in rows.get(entry.job_name, {}).values())
         return all(state in queue.ENDED for state in states)
@@ -114,7 +116,10 @@ class ScratchSweep:
 
 @contextmanager
 def scratch_sweep(root: Path) -> Iterator[ScratchSweep]:
-    """Yield an empty sweep beside the user's own, so that it needs the same mounts as they do."""
+    """Yield an empty temporary sweep under `root`, and remove it afterwards.
+
+    It lies beside the user's sweeps, so that its jobs need the same file systems.
+    """
     scratch = ScratchSweep(SweepFolder(root, f"doctor-{secrets.token_hex(3)}"))
     new_folders = [folder for folder in scratch.folder.path.parents if not folder.exists()]
     scratch.folder.path.mkdir(parents=True)
@@ -133,10 +138,11 @@ def _has_stopped(sweep: Sweep) -> bool:
 
 
 def wait_for(is_over: Callable[[], bool], seconds: float) -> bool:
-    """Poll ever more slowly, and return whether `is_over` came true within the time."""
+    """Poll `is_over` at growing intervals, and return whether it became true within `seconds`."""
     deadline, pause = time.monotonic() + seconds, FIRST_POLL_SECONDS
     while not is_over():
         if time.monotonic() >= deadline:
             return False
-        time.sleep(pause := min(MAX_POLL_SECONDS, pause * 1.15))
+        pause = min(MAX_POLL_SECONDS, pause * 1.15)
+        time.sleep(pause)
     return True

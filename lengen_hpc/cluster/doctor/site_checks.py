@@ -1,4 +1,4 @@
-"""Checking a cluster from the login node, and drafting its profile."""
+"""The checks of `doctor` that need no job, and its draft of a site profile for the cluster."""
 
 import re
 import shutil
@@ -60,10 +60,12 @@ def read_cluster_info(site: Site) -> ClusterInfo:
 def _submit_limit(site: Site) -> int | None:
     """Return the submit limit of the user's QOS, or else that of the user's association."""
     show = partial(check_output, "sacctmgr", "--noheader", "--parsable2", "show")
-    filters = [f"user={user_name()}", *([f"cluster={site.cluster}"] if site.cluster else [])]
+    filters = [f"user={user_name()}"]
+    if site.cluster:
+        filters.append(f"cluster={site.cluster}")
     output = show("associations", *filters, "format=Account,DefaultQOS,MaxSubmitJobs")
-    rows = [row for line in output.splitlines() if len(row := line.split("|")) == 3]
-    rows = [row for row in rows if site.account in (None, row[0])]
+    rows = [line.split("|") for line in output.splitlines()]
+    rows = [row for row in rows if len(row) == 3 and site.account in (None, row[0])]
     names = [site.qos] if site.qos else sorted({qos or "normal" for _, qos, _ in rows})
     of_qos = show("qos", f"names={','.join(names)}", "format=MaxSubmitJobsPerUser") if names else ""
     stated = of_qos.strip() or " ".join(limit for _, _, limit in rows)
@@ -85,26 +87,29 @@ def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Chec
         return Check("note", "partition", "not checked, since sinfo did not answer")
     chosen = limits.partitions_of(site.partition, info.partitions)
     if not chosen:
-        hint = suggestion(site.partition or "", dict.fromkeys(p.name for p in info.partitions))
+        hint = suggestion(
+            site.partition or "", dict.fromkeys(partition.name for partition in info.partitions)
+        )
         return Check("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
     largest = chosen[-1]
     text = f"{largest.name} allows {largest.max_time} and {format_memory(largest.megabytes)}"
     problems = {
-        "it is not up": not any(each.is_up for each in chosen),
-        "resources.time exceeds that": all(each.minutes < resources.time for each in chosen),
+        "it is not up": not any(partition.is_up for partition in chosen),
+        "resources.time exceeds that": all(
+            partition.minutes < resources.time for partition in chosen
+        ),
         "resources.mem exceeds that": megabytes_of(resources.mem or "1M") > largest.megabytes,
-        "it has no GPUs": resources.gpus and not any(each.has_gpus for each in chosen),
+        "it has no GPUs": resources.gpus and not any(partition.has_gpus for partition in chosen),
     }
-    if found := [fault for fault, applies in problems.items() if applies]:
-        return Check("FAIL", "partition", f"{text}, and {' and '.join(found)}")
+    if faults := [fault for fault, applies in problems.items() if applies]:
+        return Check("FAIL", "partition", f"{text}, and {' and '.join(faults)}")
     return Check("ok", "partition", text)
 
 
 def check_limits(site: Site, info: ClusterInfo) -> Check:
     size, limit = limits.max_array_size(info.settings), info.max_submit_jobs
-    text = f"arrays of up to {size}; " + (
-        f"{limit} jobs queued" if limit else "no submit limit seen"
-    )
+    limit_text = f"{limit} jobs queued" if limit else "no submit limit seen"
+    text = f"arrays of up to {size}; {limit_text}"
     if limit and limit < MIN_SUBMIT_LIMIT:
         return Check("note", "limits", f"{text}, too few for a finishing job; use --wait")
     if limit and site.max_submit_jobs and site.max_submit_jobs > limit:
@@ -132,10 +137,10 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
         makers["finishing job"] = partial(
             finishing_script, folder=folder, code=folder, name="doctor", after=[], is_delayed=False
         )
-    for topic, make in makers.items():
+    for topic, make_script in makers.items():
         try:
             preflight.site.check(resources)
-            trial = preflight.check(make)
+            trial = preflight.check(make_script)
         except LengenError as error:
             yield Check("FAIL", topic, " ".join(str(error).splitlines()))
         else:
@@ -148,14 +153,17 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
 def draft_profile(site: Site, resources: Resources, info: ClusterInfo) -> str:
     """Return the current profile as YAML, with unset keys filled in from the cluster."""
     draft = site.model_dump(exclude_defaults=True)
-    usable = sorted((p for p in info.partitions if p.is_up), key=lambda each: not each.is_default)
-    fitting = [each.name for each in usable if each.has_gpus or not resources.gpus]
+    usable = sorted(
+        (partition for partition in info.partitions if partition.is_up),
+        key=lambda partition: not partition.is_default,
+    )
+    fitting = [partition.name for partition in usable if partition.has_gpus or not resources.gpus]
     if fitting and not (site.partition and limits.partitions_of(site.partition, usable)):
         draft["partition"] = fitting[0]
     if chosen := limits.partitions_of(draft.get("partition"), info.partitions):
         draft.setdefault("max_mem", format_memory(chosen[-1].megabytes))
-        without_gpus = [each.name for each in usable if not each.has_gpus]
-        if without_gpus and any(each.has_gpus for each in chosen):
+        without_gpus = [partition.name for partition in usable if not partition.has_gpus]
+        if without_gpus and any(partition.has_gpus for partition in chosen):
             draft.setdefault("finishing_partition", without_gpus[0])
     if info.settings:
         draft.setdefault("max_array_size", limits.max_array_size(info.settings))

@@ -1,4 +1,4 @@
-"""Running SLURM's commands, with a timeout and without the user's output settings."""
+"""Running SLURM's commands with a timeout, ignoring the variables that change their output."""
 
 import os
 import shutil
@@ -17,13 +17,18 @@ class SchedulerError(LengenError):
     """A SLURM command failed or timed out. This says nothing about the state of any job."""
 
 
+class SchedulerTimeoutError(SchedulerError):
+    """A SLURM command gave no answer in time."""
+
+
 def is_available() -> bool:
     return shutil.which("sbatch") is not None
 
 
 def check_output(program: str, *arguments: str, cluster: str | None = None) -> str:
     """Run a SLURM command and return its output, or raise SchedulerError."""
-    command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
+    cluster_flags = [f"--clusters={cluster}"] if cluster else []
+    command = [program, *cluster_flags, *arguments]
     environment = {
         key: value for key, value in os.environ.items() if not key.startswith(IGNORED_PREFIXES)
     }
@@ -46,13 +51,13 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Co
             timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise SchedulerError(f"{command[0]} gave no answer in {seconds} s") from None
+        raise SchedulerTimeoutError(f"{command[0]} gave no answer in {seconds} s") from None
     except OSError as error:
         raise SchedulerError(f"{command[0]} cannot be run here: {error.strerror}") from None
 
 
 def cancel(job_ids: Sequence[str], cluster: str | None) -> None:
-    """Cancel jobs. SLURM reuses IDs, so pass only those just seen under our own job names."""
+    """Cancel jobs. SLURM reuses IDs, so pass only IDs that were just seen under our job names."""
     for start in range(0, len(job_ids), IDS_AT_ONCE):
         check_output("scancel", *job_ids[start : start + IDS_AT_ONCE], cluster=cluster)
 

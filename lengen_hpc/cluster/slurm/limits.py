@@ -17,12 +17,15 @@ class Partition(NamedTuple):
     is_up: bool
     max_time: str
     megabytes: int
-    """The memory of its nodes."""
+    """The memory of one of the partition's nodes."""
     has_gpus: bool
 
     @property
     def minutes(self) -> float:
-        """The time limit. sinfo prints half an hour as `30:00`, and no limit as `infinite`."""
+        """The time limit in minutes.
+
+        sinfo prints half an hour as `30:00`, and no limit as `infinite`.
+        """
         limit = self.max_time
         try:
             return parse_minutes(f"0:{limit}" if limit.count(":") == 1 else limit)
@@ -31,13 +34,13 @@ class Partition(NamedTuple):
 
 
 def with_limits(site: Site) -> Site:
-    """Return the site with its array size and memory cap completed from the cluster's limits."""
+    """Return the site profile with `max_array_size` and `max_mem` set from the cluster's limits."""
     sizes, max_mem = [site.max_array_size], site.max_mem
     with suppress(SchedulerError):
         sizes.append(max_array_size(configuration(site.cluster)))
     with suppress(SchedulerError):
         if max_mem is None and (chosen := partitions_of(site.partition, partitions(site.cluster))):
-            max_mem = format_memory(max(each.megabytes for each in chosen))
+            max_mem = format_memory(max(partition.megabytes for partition in chosen))
     size = min(filter(None, sizes), default=None)
     return site.model_copy(update={"max_array_size": size, "max_mem": max_mem})
 
@@ -49,7 +52,7 @@ def configuration(cluster: str | None) -> dict[str, str]:
 
 
 def max_array_size(settings: dict[str, str]) -> int:
-    """Return the most jobs in one array. Where arrays are forbidden this is 1, for plain jobs."""
+    """Return the largest allowed number of jobs in an array, or 1 if arrays are forbidden."""
     sizes = re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""))
     sizes += re.findall(r"\d+", settings.get("MaxArraySize", ""))
     return max(1, min(map(int, sizes), default=DEFAULT_MAX_ARRAY_SIZE))
@@ -58,18 +61,17 @@ def max_array_size(settings: dict[str, str]) -> int:
 def memory_settings(cluster: str | None) -> dict[str, dict[str, int]]:
     """Return each partition's memory limit and default in MB, under keys like MaxMemPerCPU."""
     general = {key: int(text) for key, text in configuration(cluster).items() if text.isdecimal()}
-    settings = {}
-    for block in check_output("scontrol", "show", "partition", cluster=cluster).split(
-        "PartitionName="
-    )[1:]:
-        own = {key: int(text) for key, text in re.findall(r"(\w+)=(\d+)\b", block)}
-        found: dict[str, int] = {}
+    output = check_output("scontrol", "show", "partition", cluster=cluster)
+    by_partition = {}
+    for block in output.split("PartitionName=")[1:]:
+        specific = {key: int(text) for key, text in re.findall(r"(\w+)=(\d+)\b", block)}
+        settings: dict[str, int] = {}
         # A partition's per-CPU or per-node setting replaces both of the cluster's.
         for keys in (("MaxMemPerCPU", "MaxMemPerNode"), ("DefMemPerCPU", "DefMemPerNode")):
-            source = own if own.keys() & keys else general
-            found |= {key: source[key] for key in keys if key in source}
-        settings[block.split()[0]] = found
-    return settings
+            source = specific if specific.keys() & keys else general
+            settings |= {key: source[key] for key in keys if key in source}
+        by_partition[block.split()[0]] = settings
+    return by_partition
 
 
 def partitions(cluster: str | None) -> list[Partition]:
@@ -77,13 +79,15 @@ def partitions(cluster: str | None) -> list[Partition]:
     flags = ["--noheader", "--all", "--exact", "--format=%P|%a|%l|%m|%G"]
     output = check_output("sinfo", *flags, cluster=cluster)
     rows = re.findall(r"^([^|\n*]+)(\*?)\|(\w+)\|([^|]+)\|(\d+)\+?\|(.*)$", output, re.MULTILINE)
-    found = [
+    listed = [
         Partition(name, bool(star), state == "up", time, int(megabytes), "gpu" in gres)
         for name, star, state, time, megabytes, gres in rows
     ]
-    return sorted(found, key=lambda each: each.megabytes)
+    return sorted(listed, key=lambda partition: partition.megabytes)
 
 
 def partitions_of(names: str | None, among: list[Partition]) -> list[Partition]:
-    """Return the partitions that a `--partition` value names, or for None the default one."""
-    return [each for each in among if (each.name in names.split(",") if names else each.is_default)]
+    """Return the partitions that a `--partition` value names, or the default one if it is None."""
+    if not names:
+        return [partition for partition in among if partition.is_default]
+    return [partition for partition in among if partition.name in names.split(",")]

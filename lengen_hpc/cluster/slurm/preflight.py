@@ -21,19 +21,21 @@ ScriptMaker = Callable[[Site], Script]
 
 
 class TestedScript(NamedTuple):
-    """The outcome of `sbatch --test-only` for a script that may be submitted."""
+    """A batch script that passed `sbatch --test-only`, with what sbatch said about it."""
 
     script: Script
     partition: str | None = None
     """The partition that the job would go to, if sbatch named one."""
     no_node_available: bool = False
-    """Whether no available node fits. A drained one might, which only a real submit shows."""
+    """Whether no node that is up fits the job. A drained node might, so it may still queue."""
 
 
 class Preflight:
+    """Makes batch scripts that suit the cluster's memory rules, and tests them before a submit."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
-        """Gains a `mem_flag` if the profile has none and sbatch turns out to refuse `--mem`."""
+        """The site profile. `check` sets its `mem_flag` if sbatch turns out to refuse `--mem`."""
 
     @cached_property
     def partitions(self) -> list[limits.Partition]:
@@ -41,22 +43,25 @@ class Preflight:
             return limits.partitions(self.site.cluster)
         return []
 
-    def script(self, make: ScriptMaker) -> Script:
-        """Make the script, with as many cores as its partition requires for its memory."""
-        script = make(self.site)
+    def script(self, make_script: ScriptMaker) -> Script:
+        """Make the script, asking for more cores if the partition limits the memory per core."""
+        script = make_script(self.site)
         if self.site.max_mem_per_cpu or not script.asks_for_memory:
             return script
         # Without a memory flag, each core comes with the default amount.
         key = "DefMemPerCPU" if self.site.mem_flag == "none" else "MaxMemPerCPU"
         chosen = limits.partitions_of(script.partition, self.partitions)
-        stated = (self._memory_settings.get(each.name, {}).get(key) for each in chosen)
-        if not (megabytes := min(filter(None, stated), default=None)):
+        stated = (self._memory_settings.get(partition.name, {}).get(key) for partition in chosen)
+        megabytes = min(filter(None, stated), default=None)
+        if not megabytes:
             return script
-        return make(self.site.model_copy(update={"max_mem_per_cpu": format_memory(megabytes)}))
+        return make_script(
+            self.site.model_copy(update={"max_mem_per_cpu": format_memory(megabytes)})
+        )
 
-    def check(self, make: ScriptMaker) -> TestedScript:
+    def check(self, make_script: ScriptMaker) -> TestedScript:
         """Test the script, and raise RefusalError if sbatch is certain to refuse it."""
-        script = self.script(make)
+        script = self.script(make_script)
         try:
             return TestedScript(script, sbatch.check(script))
         except RefusalError as refusal:
@@ -65,7 +70,7 @@ class Preflight:
             if flag := self._other_mem_flag(script, refusal):
                 self.site = self.site.model_copy(update={"mem_flag": flag})
                 warn(f"sbatch refuses --mem here; set `mem_flag: {flag}` in the site profile")
-                return self.check(make)
+                return self.check(make_script)
             if refusal.no_node_available:
                 return TestedScript(script, no_node_available=True)
             raise
@@ -79,12 +84,12 @@ class Preflight:
     def _exceeds_every_node(self, script: Script) -> bool:
         # With no partition named, the site may route the job to any.
         named = limits.partitions_of(script.partition, self.partitions) if script.partition else []
-        largest = max((each.megabytes for each in named or self.partitions), default=0)
+        largest = max((partition.megabytes for partition in named or self.partitions), default=0)
         # Nodes have 1 MB where the site does not schedule memory.
         return 1 < largest < script.megabytes
 
     def _other_mem_flag(self, script: Script, refusal: RefusalError) -> str | None:
-        """Return the `mem_flag` to use instead, if sbatch refuses `--mem` whatever its value."""
+        """If sbatch refuses `--mem` whatever its value, return the `mem_flag` to use instead."""
         if self.site.mem_flag or "mem" not in script.flags:
             return None
         others = {flag: value for flag, value in script.flags.items() if flag not in MEMORY_FLAGS}

@@ -13,7 +13,7 @@ ENDED = frozenset(
     | {"NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 )
 
-# By default sbatch accepts a job that is pending for one of these reasons, and it never starts.
+# A job that is pending for one of these reasons never starts, though sbatch has accepted it.
 PERMANENT_REASONS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied"
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
@@ -22,8 +22,8 @@ PERMANENT_REASONS = re.compile(
     r"|.*requeued.held|Reservation.+(was.deleted|is.invalid)|.*permitted.to.use.this.partition.*"
     r"|Job's.(QOS|account).not.known.*"
 )
-# The state that each log message implies. After a preemption or a node failure it is unknown, since
-# the job may have been requeued and then cancelled.
+# The state that each log message implies. After a preemption or a node failure the state is
+# unknown, since the job may have been requeued and then cancelled.
 LOGGED_STATES = {
     "OUT_OF_MEMORY": r"error: (Exceeded job memory limit|Detected \d+ oom.kill event)",
     "TIMEOUT": r"error: \*\*\* JOB .* DUE TO TIME LIMIT",
@@ -36,17 +36,17 @@ class Row(NamedTuple):
 
     state: str
     reason: str | None = None
-    """Why it is pending."""
+    """Why the job is pending."""
     node: str | None = None
     mem: str | None = None
 
 
 Rows = dict[str, dict[str, Row]]
-"""Rows by job name and then ID. SLURM reuses IDs, so an ID alone may be another job's."""
+"""Rows by job name, and then by job ID. SLURM reuses IDs, so an ID alone is ambiguous."""
 
 
 def queued(users: Iterable[str], cluster: str | None = None) -> Rows:
-    """Return the users' jobs that are alive or ended in the last few minutes."""
+    """Return the users' jobs that are queued, running, or have ended in the last few minutes."""
     # Ask by user, because squeue fails when given the ID of a job that it has forgotten.
     flags = ["--noheader", "--all", "--array", "--states=all", f"--user={','.join(users)}"]
     return parse_squeue(check_output("squeue", *flags, "--format=%i|%T|%r|%N|%j", cluster=cluster))
@@ -127,7 +127,10 @@ def _node(text: str) -> str | None:
 
 
 def _memory(text: str) -> str | None:
-    """Parse ReqMem. Older releases append `n` (per node) or `c` (per core, which gives None)."""
+    """Parse sacct's ReqMem as the memory per node, or return None if it is per core.
+
+    Older versions of SLURM append `n` for an amount per node, and `c` for one per core.
+    """
     try:
         return parse_memory(text.removesuffix("n"))
     except ValueError:

@@ -39,9 +39,10 @@ class RefusalError(LengenError):
 
     @property
     def is_submit_limit(self) -> bool:
-        """Whether too many jobs are queued.
+        """Whether sbatch refused because the user has too many jobs queued.
 
-        The policy message also covers size and time limits, so a named limit takes precedence.
+        SLURM's general message about policy also covers limits on size and time. So if the reply
+        names a limit, that name decides.
         """
         if named := re.search(r"error: (?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
             return "Submit" in named[0]
@@ -49,7 +50,10 @@ class RefusalError(LengenError):
 
     @property
     def no_node_available(self) -> bool:
-        """Whether no node fits. `--test-only` ignores drained nodes, so the job may yet queue."""
+        """Whether sbatch found no node that fits the job.
+
+        `--test-only` ignores drained nodes, so a real submit may still be accepted.
+        """
         return bool(NO_NODE.search(self.reply))
 
 
@@ -100,12 +104,16 @@ def partition_in(reply: str) -> str | None:
 
 
 def job_id_in(reply: str) -> str:
-    """Parse sbatch's reply. submitit takes the first "job N", which may be in a site's notice."""
-    if found := re.findall(r"Submitted batch job (\d+)", reply):
-        return str(found[-1])
+    """Return the job ID in sbatch's reply.
+
+    submitit's own parser takes the first "job N", which may be part of a notice from the site.
+    """
+    if job_ids := re.findall(r"Submitted batch job (\d+)", reply):
+        return str(job_ids[-1])
     # A site's wrapper may use other words.
-    if len(found := re.findall(r"job (\d+)", reply)) == 1:
-        return str(found[0])
+    job_ids = re.findall(r"job (\d+)", reply)
+    if len(job_ids) == 1:
+        return str(job_ids[0])
     raise LengenError(f"sbatch printed no job ID; `status` will find the job by name:\n{reply}")
 
 
@@ -129,9 +137,14 @@ def _parameters(script: Script) -> dict[str, Any]:
 
 @contextmanager
 def _environment_for(script: Script) -> Iterator[None]:
-    """Hide the variables that would override the script, or leak from a job that we run in."""
+    """Temporarily remove the environment variables that sbatch must not see.
+
+    Some would override the script's flags. Others describe the SLURM job that this process runs in.
+    """
     names = {key for key in os.environ if key.startswith("SLURM_")}.difference(CONNECTION_VARIABLES)
-    names.update(script.hidden, SET_FOR_EACH_JOB if "SLURM_JOB_ID" in os.environ else ())
+    names.update(script.hidden)
+    if "SLURM_JOB_ID" in os.environ:
+        names.update(SET_FOR_EACH_JOB)
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         yield

@@ -69,6 +69,7 @@ class Script:
     size: int = 1
     """The number of jobs. More than one makes an array."""
     throttle: int | None = None
+    """How many of an array's jobs may run at once."""
     setup: list[str]
     srun_args: list[str] | None = None
     """None runs the command without srun."""
@@ -96,7 +97,10 @@ def task_script(
     after: Sequence[str] = (),
     avoid: Sequence[str] = (),
 ) -> Script:
-    """Return the script for `size` jobs that run tasks, once the jobs in `after` have ended."""
+    """Return the batch script for `size` jobs that run tasks.
+
+    They start once the jobs in `after` have ended, and never on the nodes in `avoid`.
+    """
     flags = _flags(
         site,
         site.sbatch_args,
@@ -107,8 +111,8 @@ def task_script(
     )
     flags |= memory_flags(site, resources, flags)
     if resources.gpus:
-        kind = "gpu" if site.gpu_flag == "gres" else None
-        request = ":".join(filter(None, (kind, site.gpu_type, str(resources.gpus))))
+        gres_name = "gpu" if site.gpu_flag == "gres" else None
+        request = ":".join(filter(None, (gres_name, site.gpu_type, str(resources.gpus))))
         flags.setdefault(site.gpu_flag, request)
     flags |= _requeue(flags)
     if avoid:
@@ -159,7 +163,7 @@ def finishing_script(
         begin=RETRY_DELAY if is_delayed else None,
     )
     mem = None if flags.keys() & MEMORY_FLAGS else site.finishing_mem
-    # A site that needs --mem-per-cpu for task jobs needs it for this job too.
+    # A site that needs --mem-per-cpu for task jobs needs it for the finishing job too.
     if mem and (per_cpu := parse_flags(site.sbatch_args).get("mem-per-cpu")):
         flags["mem-per-cpu"] = per_cpu
     flags |= memory_flags(site, Resources(mem=mem), flags)
@@ -175,8 +179,10 @@ def finishing_script(
         "SBATCH_CONSTRAINT",
         "SBATCH_EXCLUSIVE",
     ]
-    hidden += ["SBATCH_QOS"] if site.finishing_partition else []
-    # Export them for the jobs that it submits: some are hidden here, and --export=NONE drops all.
+    if site.finishing_partition:
+        hidden.append("SBATCH_QOS")
+    # The finishing job submits task jobs, which need the user's settings for sbatch. The script
+    # exports those, since some are hidden from this job, and --export=NONE would drop them all.
     exports = [
         shlex.join(["export", f"{key}={value}"])
         for key, value in os.environ.items()
@@ -200,29 +206,33 @@ def launch(python: Sequence[str], code: Path, role: str, folder: Path) -> str:
     return shlex.join([*python, "-u", str(code), role, str(folder)])
 
 
-def memory_flags(site: Site, resources: Resources, given: Flags) -> Flags:
-    """Return the CPU and memory flags for at least these resources.
+def memory_flags(site: Site, resources: Resources, profile_flags: Flags) -> Flags:
+    """Return sbatch's CPU and memory flags for a job that needs at least `resources`.
 
-    The profile's own flags, `given`, are never lowered. Where memory per core is capped, more
-    memory takes more cores.
+    An amount of memory in `profile_flags` is never lowered. If the site limits the memory per core,
+    the job asks for enough cores to get its memory.
     """
-    flag = next((name for name in MEMORY_FLAGS if name in given), site.mem_flag or "mem")
-    own = _megabytes(str(given[flag])) if flag in given else 0
-    if own is None:
+    flag = next((name for name in MEMORY_FLAGS if name in profile_flags), site.mem_flag or "mem")
+    profile_megabytes = _megabytes(str(profile_flags[flag])) if flag in profile_flags else 0
+    if profile_megabytes is None:
         return {"cpus-per-task": resources.cpus}
     units = {"mem-per-cpu": resources.cpus, "mem-per-gpu": resources.gpus or 1}
-    total = max(megabytes_of(resources.mem or "0M"), own * units.get(flag, 1))
+    total = max(megabytes_of(resources.mem or "0M"), profile_megabytes * units.get(flag, 1))
 
-    caps = [megabytes_of(site.max_mem_per_cpu or "0M"), own if flag == "mem-per-cpu" else 0]
+    caps = [
+        megabytes_of(site.max_mem_per_cpu or "0M"),
+        profile_megabytes if flag == "mem-per-cpu" else 0,
+    ]
     per_cpu = min(filter(None, caps), default=math.inf)
-    units["mem-per-cpu"] = cpus = max(resources.cpus, math.ceil(total / per_cpu))
+    cpus = max(resources.cpus, math.ceil(total / per_cpu))
+    units["mem-per-cpu"] = cpus
     if not total or flag == "none":
         return {"cpus-per-task": cpus}
     return {"cpus-per-task": cpus, flag: format_memory(math.ceil(total / units.get(flag, 1)))}
 
 
 def _megabytes(amount: str) -> int | None:
-    """Parse an amount as sbatch does. Return None for 0 (a whole node) or an invalid one."""
+    """Parse an amount of memory as sbatch does. Return None for 0 (a whole node) or if invalid."""
     try:
         return megabytes_of(parse_memory(f"{amount}M" if amount.isdecimal() else amount))
     except ValueError:
@@ -230,10 +240,10 @@ def _megabytes(amount: str) -> int | None:
 
 
 def _flags(site: Site, arguments: Sequence[str], **settings: str | None) -> Flags:
-    own = {
+    from_arguments = {
         flag: value for flag, value in parse_flags(arguments).items() if flag not in CLUSTER_FLAGS
     }
-    flags = {**settings, **own, "clusters": site.cluster}
+    flags = {**settings, **from_arguments, "clusters": site.cluster}
     return {flag: value for flag, value in flags.items() if value}
 
 
