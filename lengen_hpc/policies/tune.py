@@ -70,7 +70,7 @@ class Tuned:
 
     @property
     def chosen_tasks(self) -> list[Task]:
-        """The winner's tasks at the largest budget, or `[]` until the winning candidate is known."""
+        """The winning candidate's tasks at the largest budget. Empty until the winner is known."""
         budget, (best, *rivals), is_complete = self.rounds[-1]
         is_last_left = budget == max(self.tasks) and not rivals and not self.unlike_in
         return self.tasks[budget][best] if is_complete or is_last_left else []

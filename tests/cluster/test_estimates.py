@@ -84,7 +84,7 @@ def test_without_a_cost_model_the_estimate_comes_only_from_finished_tasks():
     elsewhere = CostModel(study, CORE, [finished(1, 9, replace(CORE, cores=2))])
     unknown = elsewhere.estimate(tasks)
     assert (unknown.hours, unknown.longest_task_seconds, unknown.disk_bytes) == (None,) * 3
-    costs = {number: elsewhere.seconds_left(it).seconds for number, it in enumerate(tasks)}
+    costs = {number: elsewhere.seconds_left(task).seconds for number, task in enumerate(tasks)}
     assert packs_of_length(costs, 600) == [[0], [1]]
     assert elsewhere.estimate([]).hours == 0
 

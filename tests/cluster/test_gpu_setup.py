@@ -1,4 +1,4 @@
-"""A job whose GPU torch cannot use fails at once, and the queued jobs do not all follow it."""
+"""If torch cannot use a job's GPU, the job fails at once, and queued jobs do not all fail too."""
 
 import pytest
 import torch
@@ -49,7 +49,9 @@ def test_a_cpu_build_fails_one_job_and_cancels_the_others(project, cluster, subm
     assert (nodes_used(cluster), project.weights("toy")) == (["node1"], [])
     assert sorted(project.states()) == ["cancelled"] * (TASKS - 1) + ["failed"]
     (cause,) = filter(None, project.causes())
-    assert all(it in cause for it in ("CPU build", "pip install", "whl/cu126", "`device: cpu`"))
+    assert all(
+        words in cause for words in ("CPU build", "pip install", "whl/cu126", "`device: cpu`")
+    )
     assert "no task so far could use its GPU: 7" in project.run("status", "toy", status=None).stdout
 
 
@@ -100,7 +102,9 @@ def test_cards_that_all_lack_a_kernel_end_the_sweep_after_a_few_more_jobs(projec
     fake_smi(project, "nvidia-smi", "Tesla V100, 7.0, 580.65.06\\n")
     submit(FAKE, fault="no kernel", site={"max_attempts": 3})
     assert nodes_used(cluster) == ["node1"] * TASKS + ["node2", "node3"]
-    assert all("Tesla V100" in it and "whl/cu126" in it for it in filter(None, project.causes()))
+    assert all(
+        "Tesla V100" in cause and "whl/cu126" in cause for cause in filter(None, project.causes())
+    )
     assert "done" not in project.states()
 
 

@@ -71,7 +71,7 @@ def test_on_sigterm_with_no_warning_a_task_saves_and_is_continued(project, clust
     cluster.end("8812", state)
     project.wait_for_runs(2)
     assert_finished_from(project, cluster, [0, 2])
-    assert [each["ending"] for each in project.attempts(0)] == ["interrupted", "done"]
+    assert [attempt["ending"] for attempt in project.attempts(0)] == ["interrupted", "done"]
 
 
 def test_a_time_out_that_slurm_has_forgotten_is_read_from_the_jobs_log(project, cluster):

@@ -97,11 +97,13 @@ def test_a_log_gives_only_the_states_after_which_no_job_is_requeued(recording):
 
 def test_the_sites_limits_are_read(recording):
     facts = site_checks.read_cluster_info(Site())
-    assert [(each.name, each.is_default, each.minutes) for each in facts.partitions] == [
+    assert [
+        (partition.name, partition.is_default, partition.minutes) for partition in facts.partitions
+    ] == [
         ("normal", True, 2880),
         ("urgent", False, 30),
     ]
-    assert all(each.has_gpus and each.is_up for each in facts.partitions)
+    assert all(partition.has_gpus and partition.is_up for partition in facts.partitions)
     assert facts.max_submit_jobs == 40, "the QOS overrules the association's 4"
     assert limits.with_limits(Site()) == Site(max_array_size=5, max_mem="8G")
 

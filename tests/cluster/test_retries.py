@@ -40,7 +40,9 @@ def test_memory_stops_at_the_sites_cap(project, cluster):
 def test_a_task_out_of_gpu_memory_gets_smaller_micro_batches(project, cluster):
     project.run("submit", project.spec(params={"fault": "gpu hungry"}))
     cluster.drain()
-    assert [each["fault"] for each in project.attempts(0)] == ["out of GPU memory"] * 2 + [None]
+    assert [attempt["fault"] for attempt in project.attempts(0)] == ["out of GPU memory"] * 2 + [
+        None
+    ]
     assert (
         json.loads((project.folder(0) / "result.json").read_text())["details"]["micro_batch"] == 2
     )
@@ -52,7 +54,7 @@ def test_a_broken_gpu_moves_its_whole_pack_to_another_node(project, cluster):
     project.run("submit", spec)
     cluster.drain()
     assert {job.options["exclude"] for job in cluster.workers[1:]} == {"node3,node1"}
-    hosts = [[each["host"] for each in project.attempts(number)] for number in range(3)]
+    hosts = [[attempt["host"] for attempt in project.attempts(number)] for number in range(3)]
     assert hosts == [["node1", "node2"], ["node2"], ["node2"]]
     assert project.states() == ["done"] * 3
 
@@ -86,7 +88,7 @@ def test_attempts_are_bounded_and_recorded_and_resume_grants_more(project, clust
     assert "Failed 2 times in a row" in project.run("status", "toy", status=1).stdout
     project.run("resume", "toy", "--wait", status=1)
     (task,) = project.tasks("decode", "toy", 0)
-    assert [each["job"] for each in task["attempts"]] == [job.id for job in cluster.workers]
+    assert [attempt["job"] for attempt in task["attempts"]] == [job.id for job in cluster.workers]
     assert len(task["attempts"]) == 4
     for attempt in task["attempts"]:
         assert (attempt["host"], attempt["device"], attempt["fault"]) == ("node1", "cpu", "killed")

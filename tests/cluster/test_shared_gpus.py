@@ -36,7 +36,7 @@ def test_a_job_has_one_gpu_and_the_cores_and_memory_of_its_tasks(project, cluste
     project.release()
     cluster.drain()
     assert requests(cluster) == [("gpu:1", "6", "3G")]
-    assert [each["OMP_NUM_THREADS"] for each in details(project)] == ["2"] * 5
+    assert [variables["OMP_NUM_THREADS"] for variables in details(project)] == ["2"] * 5
     assert project.run_counts() == [1] * 5
 
 
@@ -100,7 +100,7 @@ def test_all_tasks_on_a_gpu_save_and_resume(project, cluster, cause):
 def test_a_task_out_of_memory_first_gets_the_whole_jobs_memory_to_itself(project, cluster):
     spec = project.spec(grid={"fault": ["none", "hungry"]}, resources=SHARED)
     project.run("submit", spec, "--wait")
-    assert [each[1:] for each in requests(cluster)] == [
+    assert [request[1:] for request in requests(cluster)] == [
         ("4", "2G"),
         *[("2", f"{n}G") for n in (2, 4, 8)],
     ]
@@ -113,8 +113,8 @@ def test_local_workers_share_each_gpu_until_a_task_needs_its_own(project):
     stderr = project.run("submit", spec).stderr
     assert stderr.count("On this machine's GPUs: 4 workers") == 1
     assert "a GPU to itself: 3 (tasks 5-7)\nOn this machine's GPUs: 2 workers" in stderr
-    assert {each["CUDA_VISIBLE_DEVICES"] for each in details(project)} == {"0", "1"}
-    hardware = [each["hardware"] for each in project.attempts(5)]
+    assert {variables["CUDA_VISIBLE_DEVICES"] for variables in details(project)} == {"0", "1"}
+    hardware = [attempt["hardware"] for attempt in project.attempts(5)]
     assert hardware == ["local, 1 GPU for 2 tasks"] + ["local, 1 GPU"] * 3
 
 

@@ -163,7 +163,7 @@ def test_a_sweep_is_not_spread_over_clusters(settings):
         Site(**settings).check(Resources())
 
 
-def test_a_stored_profile_has_no_key_that_the_first_release_refuses_unless_it_is_set():
+def test_a_stored_profile_omits_unset_keys_that_a_queued_jobs_code_may_refuse():
     assert not {"mem_flag", "max_mem_per_cpu"} & Site().model_dump().keys()
     site = Site(mem_flag="none", max_mem_per_cpu="4G")
     assert Site.model_validate(json.loads(json.dumps(site.model_dump()))) == site

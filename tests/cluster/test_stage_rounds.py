@@ -53,7 +53,7 @@ def test_stages_added_to_a_finished_sweep_repeat_nothing_and_share_a_job(project
     assert project.column("total") == [1, 2, 11, 12, 111, 211, 112, 212]
     # Stage 1 has the same x for both parents.
     assert [row["n_runs"] for row in project.table("mine", "summary")] == ["1"] * 8
-    assert [it["parent"] for it in project.tasks("status", "mine", "--where", "stage=1")] == [
+    assert [task["parent"] for task in project.tasks("status", "mine", "--where", "stage=1")] == [
         *("task_0000", "task_0001")
     ]
     before = project.files()
@@ -88,7 +88,7 @@ def test_a_stage_behind_a_parent_that_fails_in_their_job_is_no_failure(project):
     (project.marks / "fail-10").touch()
     project.run("submit", project.study(ADDS_UP, params={"x": 1}, stages=STAGES), status=1)
     tasks = project.tasks("status", "mine")
-    assert [(it["state"], it["waits_for"]) for it in tasks] == [
+    assert [(task["state"], task["waits_for"]) for task in tasks] == [
         *(("done", None), ("failed", None), ("new", "task_0001"), ("new", "task_0001"))
     ]
     (project.marks / "fail-10").unlink()
@@ -99,7 +99,7 @@ def test_a_stage_behind_a_parent_that_fails_in_their_job_is_no_failure(project):
 @slow
 def test_a_stage_is_stale_once_an_earlier_one_is_run_again(project):
     spec = project.study(ADDS_UP, grid={"x": [1, 2]}, stages=[{"x": 10}, {"x": 100}])
-    # A stage brings the unfinished ones before it.
+    # Selecting a stage also selects the unfinished stages before it.
     project.run("submit", spec, "--where", "stage=2")
     project.run("redo", "mine", "--where", "stage=0")
     assert project.stale() == [[], [], *[["the earlier stage"]] * 4]

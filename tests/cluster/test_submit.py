@@ -38,9 +38,9 @@ def test_a_sweep_goes_from_submit_to_tables_with_every_process_started_cold(proj
 
 def test_a_submit_reads_each_result_and_the_queue_once(project, cluster, in_process, monkeypatch):
     api.submit(project.spec(grid={"x": [1, 2]}))
-    folders, read_result = [], status.read_result
+    folders, read = [], status.read_result_file
     monkeypatch.setattr(
-        status, "read_result", lambda *path: folders.append(path[-1]) or read_result(*path)
+        status, "read_result_file", lambda *path: folders.append(path[-1]) or read(*path)
     )
     cluster.take_calls()
     api.submit(project.spec(grid={"x": [1, 2, 3]}))
@@ -80,7 +80,7 @@ def test_a_redo_that_is_held_back_returns_what_status_then_finds(project, cluste
     cluster.drain()
     cluster.set(slots=0, max_submit_jobs=3)
     survey = api.redo("toy").survey
-    assert [each.state for each in survey.statuses] == ["queued", "queued", "new"]
+    assert [task.state for task in survey.statuses] == ["queued", "queued", "new"]
     assert comparable(survey) == comparable(api.status("toy"))
 
 
@@ -96,4 +96,4 @@ def test_a_manifest_revised_while_waiting_for_the_lock_is_read_again(
         return scope
 
     monkeypatch.setattr("lengen_hpc.cluster.submit.read_scope", read_and_be_overtaken)
-    assert [each.state for each in api.resume("toy").survey.statuses] == ["queued", "queued"]
+    assert [task.state for task in api.resume("toy").survey.statuses] == ["queued", "queued"]

@@ -56,9 +56,8 @@ def test_three_stages_finish_unattended_with_the_weights_of_a_local_run(
 
 def test_a_tuned_sweep_finishes_unattended(project, slurm):
     grid = {"lr": [1e-5, 1e-4, 1e-2], "max_iters": [10, 30], "seed": [1, 2]}
-    params = {name: it for name, it in TINY_SORTING.items() if name not in grid} | {
-        "train_max_k": 3
-    }
+    params = {name: value for name, value in TINY_SORTING.items() if name not in grid}
+    params["train_max_k"] = 3
     tune = {"over": ["lr"], "budget": "max_iters", "by": "min:loss"}
     sections = {"params": params, "grid": grid, "tune": tune, "resources": {"cpus": 1}}
     project.run("submit", project.spec("small", UNDRAWN_SORTING, **sections))

@@ -59,7 +59,7 @@ def test_a_preempted_task_saves_and_resumes(project, slurm, local_weights, mode)
     start_slowly(project)
     slurm.preempt_all()
     assert finish(project, slurm) == local_weights
-    assert [each["ending"] for each in project.attempts(0)] == ["interrupted", "done"]
+    assert [attempt["ending"] for attempt in project.attempts(0)] == ["interrupted", "done"]
     assert slurm.array_sizes() == {"REQUEUE": [2], "CANCEL": [2, 2]}[mode]
 
 
