@@ -1,1 +1,1 @@
-"""`lengen explain`: measuring where a trained model fails, and trying remedies on it."""
+"""`lengen explain`: finding the lengths at which a trained model fails, and testing remedies."""

@@ -1,4 +1,8 @@
-"""What `lengen explain` has measured of one model. It is plain data, which a page then shows."""
+"""The measurements that `lengen explain` makes on one model, as plain data.
+
+The samples of the examined length are split in two. The *picking* samples choose each remedy's
+best setting. The *fresh* samples then test that setting, so that the choice cannot bias the test.
+"""
 
 from __future__ import annotations
 
@@ -12,23 +16,23 @@ if TYPE_CHECKING:
 
 
 class Mistake(NamedTuple):
-    """A sample that the model gets wrong, as words."""
+    """A sample that the model gets wrong, with each token given by its name."""
 
     given: list[str]
     expected: list[str]
     written: list[str]
-    """What it writes greedily: as many tokens as are expected, or up to EOS if it is judged."""
+    """The model's greedy output. It is as long as `expected`, or ends at EOS if it is judged."""
 
 
 class Attended(NamedTuple):
     """One head's attention at one length."""
 
     weights: NDArray[np.float32]
-    """Of one sample, in the shape (queries, keys)."""
+    """The attention weights on one sample, in the shape (queries, keys)."""
     entropy: float
-    """In nats, as the mean over samples and their scored tokens."""
+    """The entropy of the weights in nats, averaged over samples and their scored tokens."""
     uniform_entropy: float
-    """What that would be if it weighed alike all the keys that it can see."""
+    """The entropy that the head would have with equal weights on all the keys that it can see."""
 
 
 class Head(NamedTuple):
@@ -39,17 +43,19 @@ class Head(NamedTuple):
 
 
 class Remedy(NamedTuple):
-    """A change that needs no training, at the setting that did best on the picking samples."""
+    """The results of a change to the model that needs no training, such as a sharper softmax."""
 
     name: str
     setting: str
+    """The setting that scored best on the picking samples."""
     picking_scores: dict[str, float]
     """The exact match of each setting that was tried."""
     score: float
     """The exact match on the fresh samples."""
     mended: int
+    """How many fresh samples the remedy turned from wrong to right."""
     broken: int
-    """Of those, how many went from wrong to right, and from right to wrong."""
+    """How many fresh samples the remedy turned from right to wrong."""
     trained_score: float
     """The exact match at the training length."""
 
@@ -57,22 +63,25 @@ class Remedy(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     scores: dict[int, float]
-    """The exact match by length: the task's own, and at longer ones if none of those fails."""
+    """The task's exact match by length. If no length fails, longer lengths are added."""
     trained_lengths: Sequence[range]
     trained_length: int
     length: int
     """The length that is examined."""
     samples: int
-    """How many fresh samples there are. About as many others pick the remedies."""
+    """The number of fresh samples. There are about as many picking samples."""
     picking_score: float
+    """The unchanged model's exact match on the picking samples."""
     score: float
+    """The unchanged model's exact match on the fresh samples."""
     trained_score: float
-    """The unchanged model's exact match, on the samples that `Remedy` has these for."""
+    """The unchanged model's exact match at the training length."""
     answer_tokens: int
+    """The number of tokens in the longest answer at the examined length."""
     trained_answer_tokens: int
-    """The longest answers among the samples of the two lengths."""
+    """The number of tokens in the longest answer at the training length."""
     is_judged: bool
-    """Whether other answers than the given one can be right, so that an error only departs."""
+    """Whether a sample can have several right answers, and not only the reference answer."""
     first_errors: Sequence[int]
     """For each wrong fresh sample, the first wrong token of its answer, counted from 1."""
     mistakes: Sequence[Mistake]

@@ -22,45 +22,54 @@ from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 WIDTH_INCHES, MAP_INCHES = 4.8, 2.1
 
 
-def score_figure(found: Explanation) -> PaperFigure:
-    points = pd.DataFrame({"length": list(found.scores), "value": list(found.scores.values())})
-    only = {"panel": "", "series": ""}
+def score_figure(explanation: Explanation) -> PaperFigure:
+    points = pd.DataFrame(
+        {"length": list(explanation.scores), "value": list(explanation.scores.values())}
+    )
+    single_curve = {"panel": "", "series": ""}
     figure = curve_figure(
-        points.assign(**only, run=0),
+        points.assign(**single_curve, run=0),
         XAxis("Length"),
         "Exact match",
         series_styles([""]),
         is_score=True,
         threshold=DEFAULT_THRESHOLD,
-        trained=pd.DataFrame([{**only, "lengths": tuple(found.trained_lengths)}]),
+        trained=pd.DataFrame([{**single_curve, "lengths": tuple(explanation.trained_lengths)}]),
     )
-    figure.axes[0].plot(found.length, found.score, "x", color=PALETTE[3], markersize=8, mew=2)
-    caption = f"Exact match by length. The cross is the fresh samples of length {found.length}."
+    figure.axes[0].plot(
+        explanation.length, explanation.score, "x", color=PALETTE[3], markersize=8, mew=2
+    )
+    caption = (
+        "Exact match by length. The cross marks the score on fresh samples of length "
+        f"{explanation.length}."
+    )
     return captioned(figure, caption)
 
 
-def error_figure(found: Explanation) -> PaperFigure:
+def error_figure(explanation: Explanation) -> PaperFigure:
     figure = PaperFigure(figsize=(WIDTH_INCHES, 2.6), layout="constrained")
-    axes, last = figure.add_subplot(), found.answer_tokens
-    axes.hist(found.first_errors, np.arange(0.5, last + 1).tolist(), color=PALETTE[0], lw=0)
+    axes, last = figure.add_subplot(), explanation.answer_tokens
+    axes.hist(explanation.first_errors, np.arange(0.5, last + 1).tolist(), color=PALETTE[0], lw=0)
     axes.set(xlabel="Token of the answer", ylabel="Samples")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
-    if found.trained_answer_tokens < last:
-        label = f"End of the answers at length {found.trained_length}"
-        add_legend(figure, [axes.axvline(found.trained_answer_tokens + 0.5, label=label, **GUIDE)])
-    return captioned(figure, f"Where the first wrong token falls, at length {found.length}.")
+    if explanation.trained_answer_tokens < last:
+        label = f"End of the answers at length {explanation.trained_length}"
+        add_legend(
+            figure, [axes.axvline(explanation.trained_answer_tokens + 0.5, label=label, **GUIDE)]
+        )
+    return captioned(figure, f"Where the first wrong token falls, at length {explanation.length}.")
 
 
-def attention_figure(found: Explanation, heads: Sequence[Head]) -> PaperFigure:
-    """Draw the heads of one layer: a row for each, with a map at each of the two lengths."""
+def attention_figure(explanation: Explanation, heads: Sequence[Head]) -> PaperFigure:
+    """Draw one layer's attention maps: one row per head, at the trained and the examined length."""
     figure = PaperFigure(
         figsize=(WIDTH_INCHES, MAP_INCHES * len(heads) + 0.6), layout="constrained"
     )
-    lengths = found.trained_length, found.length
+    lengths = explanation.trained_length, explanation.length
     for row, head in zip(figure.subplots(len(heads), 2, squeeze=False), heads, strict=True):
         for axes, length, attended in zip(row, lengths, (head.trained, head.examined), strict=True):
-            # A root, since at a long length even a large share of attention is a small weight.
+            # Colours follow the square root, since weights are small at long lengths.
             image = axes.imshow(
                 attended.weights, norm=PowerNorm(0.5, 0, 1), interpolation="nearest"
             )
@@ -73,10 +82,10 @@ def attention_figure(found: Explanation, heads: Sequence[Head]) -> PaperFigure:
     figure.colorbar(
         image, ax=figure.axes, location="top", shrink=0.6, aspect=30, ticks=[0, 0.1, 0.5, 1]
     )
-    which = "the first wrong one" if found.mistakes else "one"
+    sample = "the first wrong sample" if explanation.mistakes else "a sample"
     caption = (
-        f"Layer {heads[0].layer}: each head's weights on a sample of the training length, and on "
-        f"{which} of length {found.length}, as it reads the right answer. Beside each is the mean "
-        "entropy at the scored tokens of several samples."
+        f"Layer {heads[0].layer}: each head's attention weights on a sample of the training "
+        f"length, and on {sample} of length {explanation.length}. The model is fed the right "
+        "answer. Each title gives the mean entropy at the scored tokens of several samples."
     )
     return captioned(figure, caption)

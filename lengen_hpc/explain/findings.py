@@ -1,4 +1,7 @@
-"""What an `Explanation` shows, in words. A cause is named only if a change of it was tested."""
+"""The sentences in which `lengen explain` states its findings.
+
+A finding claims a cause of failure only if a remedy for that cause was tested, and helped.
+"""
 
 from collections.abc import Iterator
 from statistics import median_low
@@ -13,96 +16,127 @@ SIGNIFICANCE = 0.05
 HELPS, HURTS, UNCLEAR = "helps", "hurts", "no clear change"
 
 
-def explanation_findings(found: Explanation) -> list[str]:
-    return [*_lengths(found), _errors(found), *_attention(found), *_remedies(found)]
+def explanation_findings(explanation: Explanation) -> list[str]:
+    return [
+        *_lengths(explanation),
+        _errors(explanation),
+        *_attention(explanation),
+        *_remedies(explanation),
+    ]
 
 
-def reach_of(found: Explanation) -> Reach:
-    return reach((n, round(it, DECIMALS) >= DEFAULT_THRESHOLD) for n, it in found.scores.items())
+def reach_of(explanation: Explanation) -> Reach:
+    return reach(
+        (length, round(score, DECIMALS) >= DEFAULT_THRESHOLD)
+        for length, score in explanation.scores.items()
+    )
 
 
 def verdict(remedy: Remedy, tried: int) -> str:
-    """Judge by McNemar's exact test on the fresh samples, corrected for the remedies tried."""
+    """Return whether a remedy helps, hurts, or makes no clear change.
+
+    This is McNemar's exact test, with a Bonferroni correction for the number of remedies `tried`.
+    """
     changed = remedy.mended + remedy.broken
     if not changed or stats.binomtest(remedy.mended, changed).pvalue >= SIGNIFICANCE / tried:
         return UNCLEAR
     return HELPS if remedy.mended > remedy.broken else HURTS
 
 
-def picked(found: Explanation) -> Remedy | None:
-    """Return the remedy that did best on the picking samples, if any did better than none."""
-    best = max(found.remedies, key=lambda it: it.picking_scores[it.setting], default=None)
-    return best if best and best.picking_scores[best.setting] > found.picking_score else None
+def picked(explanation: Explanation) -> Remedy | None:
+    """Return the remedy with the best picking score, or None if none beat the unchanged model."""
+    best = max(explanation.remedies, key=_picking_score, default=None)
+    return best if best and _picking_score(best) > explanation.picking_score else None
 
 
-def _lengths(found: Explanation) -> Iterator[str]:
-    fails_at, trained = reach_of(found).fails_at, f"Trained up to length {found.trained_length}"
-    passing = f"{DEFAULT_THRESHOLD} exact match"
+def _picking_score(remedy: Remedy) -> float:
+    return remedy.picking_scores[remedy.setting]
+
+
+def _lengths(explanation: Explanation) -> Iterator[str]:
+    scores, fails_at = explanation.scores, reach_of(explanation).fails_at
+    trained = f"The model was trained up to length {explanation.trained_length}."
     if fails_at is None:
-        yield f"{trained}, it keeps {passing} at every length scored, up to {max(found.scores)}."
-        return
-    yield f"{trained}, it first falls below {passing} at {fails_at}: {found.scores[fails_at]:.2f}."
-    if found.trained_score < DEFAULT_THRESHOLD:
         yield (
-            f"It scores only {found.trained_score:.2f} at its longest training length, so its "
-            "errors are not all a matter of length."
+            f"{trained} Its exact match is at least {DEFAULT_THRESHOLD} at every length scored, "
+            f"up to {max(scores)}."
+        )
+        return
+    yield (
+        f"{trained} Its exact match first falls below {DEFAULT_THRESHOLD} at length {fails_at}, "
+        f"where it is {scores[fails_at]:.2f}."
+    )
+    if explanation.trained_score < DEFAULT_THRESHOLD:
+        yield (
+            f"The model scores only {explanation.trained_score:.2f} at its longest training "
+            "length, so length is not the only cause of its errors."
         )
 
 
-def _errors(found: Explanation) -> str:
-    errors, samples = found.first_errors, count(found.samples, "fresh sample")
+def _errors(explanation: Explanation) -> str:
+    errors, samples = explanation.first_errors, count(explanation.samples, "fresh sample")
     if not errors:
-        return f"At length {found.length}, it gets all of {samples} right."
-    first = "departure from the given answer" if found.is_judged else "error"
+        return f"At length {explanation.length}, the model gets all {samples} right."
+    error = "departure from the reference answer" if explanation.is_judged else "error"
     text = (
-        f"At length {found.length}, it gets {len(errors)} of {samples} wrong. The median first "
-        f"{first} is at token {median_low(errors)} of an answer of up to {found.answer_tokens}."
+        f"At length {explanation.length}, the model gets {len(errors)} of {samples} wrong. The "
+        f"median first {error} is at token {median_low(errors)}, in answers of up to "
+        f"{explanation.answer_tokens} tokens."
     )
-    if found.answer_tokens > found.trained_answer_tokens:
-        later = sum(at > found.trained_answer_tokens for at in errors) / len(errors)
+    trained_tokens = explanation.trained_answer_tokens
+    if explanation.answer_tokens > trained_tokens:
+        later_share = sum(position > trained_tokens for position in errors) / len(errors)
         text += (
-            f" {later:.0%} of first errors come after token {found.trained_answer_tokens}, where "
-            "the answers of its training length end."
+            f" {later_share:.0%} of first errors come after token {trained_tokens}, where the "
+            "answers of the training length end."
         )
     return text
 
 
-def _attention(found: Explanation) -> Iterator[str]:
-    if not found.heads:
+def _attention(explanation: Explanation) -> Iterator[str]:
+    if not explanation.heads:
         yield (
-            "It has no attention that goes through torch's scaled_dot_product_attention, so there "
-            "is none to show, and no remedy to try."
+            "The model does not call torch's scaled_dot_product_attention, so its attention "
+            "cannot be shown, and no remedy can be tried."
         )
-    elif found.length != found.trained_length:
-        head = max(found.heads, key=lambda it: abs(it.examined.entropy - it.trained.entropy))
+    elif explanation.length != explanation.trained_length:
+        head = max(
+            explanation.heads, key=lambda head: abs(head.examined.entropy - head.trained.entropy)
+        )
         before, after = head.trained, head.examined
         yield (
             f"The entropy of attention changes most in layer {head.layer}, head {head.head}: from "
-            f"{before.entropy:.2f} to {after.entropy:.2f} nats, where even attention would go from "
-            f"{before.uniform_entropy:.2f} to {after.uniform_entropy:.2f}. "
-            "That alone shows no cause."
+            f"{before.entropy:.2f} to {after.entropy:.2f} nats. Uniform attention would go from "
+            f"{before.uniform_entropy:.2f} to {after.uniform_entropy:.2f}. A change of entropy "
+            "alone does not show why the model fails."
         )
 
 
-def _remedies(found: Explanation) -> Iterator[str]:
-    if not found.remedies:
-        yield from ["No remedy applies to this kind of attention."] * bool(found.heads)
+def _remedies(explanation: Explanation) -> Iterator[str]:
+    remedies, score = explanation.remedies, explanation.score
+    if not remedies:
+        if explanation.heads:
+            yield "No remedy applies to this kind of attention."
         return
-    best = picked(found)
+    best = picked(explanation)
     if best is None:
-        yield "No remedy did better than none on the picking samples, so no cause is shown."
+        yield "No remedy beat the unchanged model on the picking samples, so no cause is shown."
     else:
-        outcome = {
+        conclusion = {
             HELPS: "So it helps",
             HURTS: "So it hurts, and no cause is shown",
             UNCLEAR: "That may be chance, so no cause is shown",
-        }[verdict(best, len(found.remedies))]
+        }[verdict(best, len(remedies))]
         yield (
             f"The remedy picked is {best.name} ({best.setting}). On the fresh samples, exact match "
-            f"goes from {found.score:.3f} to {best.score:.3f}, and at the training length from "
-            f"{found.trained_score:.3f} to {best.trained_score:.3f}. {outcome}."
+            f"goes from {score:.3f} to {best.score:.3f}, and at the training length from "
+            f"{explanation.trained_score:.3f} to {best.trained_score:.3f}. {conclusion}."
         )
-    for other in found.remedies:
-        if other is not best and (said := verdict(other, len(found.remedies))) != UNCLEAR:
-            name = other.name[0].upper() + other.name[1:]
-            yield f"{name} ({other.setting}) {said}: {found.score:.3f} to {other.score:.3f}."
+    for remedy in remedies:
+        effect = verdict(remedy, len(remedies))
+        if remedy is not best and effect != UNCLEAR:
+            name = remedy.name[0].upper() + remedy.name[1:]
+            yield (
+                f"{name} ({remedy.setting}) {effect}: exact match goes from {score:.3f} to "
+                f"{remedy.score:.3f}."
+            )

@@ -1,6 +1,6 @@
-"""Watching and changing a model's attention from outside, whoever wrote the model.
+"""Context managers that record or change a model's attention, with no change to its code.
 
-Both work on any call of torch's `scaled_dot_product_attention`.
+They intercept each call of torch's `scaled_dot_product_attention`, so a user's model works too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,13 +25,13 @@ class _Interceptor(TorchFunctionMode):
         self,
         function: Any,
         types: object,
-        given: Sequence[Any] = (),
-        named: Mapping[str, Any] | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         if function not in ARGUMENTS:
-            return function(*given, **named or {})
+            return function(*args, **kwargs or {})
         return self.attend(
-            function, dict(zip(ARGUMENTS[function], given, strict=False), **named or {})
+            function, dict(zip(ARGUMENTS[function], args, strict=False), **kwargs or {})
         )
 
     def attend(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
@@ -39,7 +39,7 @@ class _Interceptor(TorchFunctionMode):
 
 
 class AttentionRecorder(_Interceptor):
-    """Collects the weights of each attention, in the shape (samples, heads, queries, keys)."""
+    """Records the weights of each attention call, in the shape (samples, heads, queries, keys)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,18 +57,22 @@ class AttentionRecorder(_Interceptor):
 
 
 class ScaledScores(_Interceptor):
-    """Multiplies each query's scores, any bias included, by a function of how many keys it sees."""
+    """Multiplies each query's attention scores by a factor, and any additive bias too.
+
+    The factor is a function of the number of keys that the query can see.
+    """
 
     def __init__(self, factor_of: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self._factor_of = factor_of
 
     def attend(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
-        scaled, mask = "query" if "query" in arguments else "scores", arguments.get("attn_mask")
+        scaled = "query" if "query" in arguments else "scores"
+        mask = arguments.get("attn_mask")
         queries, keys = arguments[scaled].shape[-2], arguments["value"].shape[-2]
         # With a cache, the queries are the last tokens.
-        seen = torch.arange(1, 1 + queries) + max(0, keys - queries)
-        factor = self._factor_of(seen)[:, None].to(arguments[scaled])
+        visible_keys = torch.arange(1, 1 + queries) + max(0, keys - queries)
+        factor = self._factor_of(visible_keys)[:, None].to(arguments[scaled])
         arguments[scaled] = arguments[scaled] * factor
         if mask is not None and mask.is_floating_point():
             arguments["attn_mask"] = mask * factor

@@ -10,12 +10,12 @@ from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.evaluation import Evaluator
 from lengen_hpc.training.generation import Decoder, prefixes_of
 
-# Where a problem scores tokens inside its sequence, these stand in what is given.
+# Shown in a sample's input in place of each token that the model has to write.
 SCORED = "_"
 
 
 def scored_mask(batch: Batch) -> Tensor:
-    """Return which tokens have a scored target, in the shape of `batch.tokens`."""
+    """Return a mask, shaped as `batch.tokens`, that is True where the prediction is scored."""
     if batch.is_scored is not None:
         return batch.is_scored
     width = batch.tokens.shape[1]
@@ -34,25 +34,28 @@ def single_samples(batches: Sequence[Batch]) -> Iterator[Batch]:
 
 
 def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
-    """Decode one sample greedily."""
+    """Decode one sample greedily, and return its input, its right answer and the model's output."""
     columns = scored_mask(sample)[0].nonzero()[:, 0].tolist()
     expected, given = sample.scored(sample.targets).flatten().tolist(), sample.tokens[0].tolist()
     if judge := sample.judge:
         output = Decoder(model).generate(sample.prompts(), judge.most, judge.eos, judge.positions)
         parts = given[: columns[0] + 1], expected, output[0].tolist()
-        return Mistake(*([names[token] for token in each] for each in parts))
-    # In most problems the model reads what it has written, but in some, what follows is given.
-    is_read = all(given[at + 1] == it for at, it in zip(columns[:-1], expected, strict=False))
+        return Mistake(*([names[token] for token in part] for part in parts))
+    # In most problems the model's output is its next input. In the others, every input is given.
+    is_fed_back = all(
+        given[column + 1] == target for column, target in zip(columns[:-1], expected, strict=False)
+    )
     tokens, written = list(given), []
     for column in columns:
         written += Decoder(model).generate_one(
             tokens[: column + 1], 1, prefixes_of(sample.positions)
         )
-        if is_read and column + 1 < len(given):
+        if is_fed_back and column + 1 < len(given):
             tokens[column + 1] = written[-1]
     shown = [names[token] for token in given]
-    for column in columns[:-1] if is_read else ():
-        shown[column + 1] = SCORED
+    if is_fed_back:
+        for column in columns[:-1]:
+            shown[column + 1] = SCORED
     while shown[-1] == SCORED and len(shown) > columns[0] + 1:
         shown.pop()
-    return Mistake(shown, *([names[token] for token in each] for each in (expected, written)))
+    return Mistake(shown, [names[token] for token in expected], [names[token] for token in written])

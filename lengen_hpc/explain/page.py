@@ -1,4 +1,4 @@
-"""The page and the JSON of `lengen explain`."""
+"""The HTML page and the JSON output of `lengen explain`."""
 
 import io
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from lengen_hpc.store.sweep import Sweep, Task
 
 @dataclass(frozen=True)
 class Explained:
-    """What `explain` has found and written."""
+    """The result of `explain` for one task: the measurements, the findings and the page's path."""
 
     sweep: Sweep
     task: Task
@@ -28,48 +28,65 @@ class Explained:
     page: Path
 
     def as_json(self) -> dict[str, Any]:
-        found, best = self.explanation, picked(self.explanation)
-        plain = ("trained_length", "length", "samples", "picking_score", "score", "trained_score")
+        explanation, best = self.explanation, picked(self.explanation)
+        copied_fields = (
+            "trained_length",
+            "length",
+            "samples",
+            "picking_score",
+            "score",
+            "trained_score",
+        )
         return {
             "sweep": self.sweep.name,
             "task": self.task.id,
             "page": self.sweep.folder.relative(self.page),
             "findings": self.findings,
-            "scores": found.scores,
-            "fails_at": reach_of(found).fails_at,
-            **{name: getattr(found, name) for name in plain},
-            "first_errors": found.first_errors,
-            "mistakes": [each._asdict() for each in found.mistakes],
-            "heads": list(map(_head_json, found.heads)),
+            "scores": explanation.scores,
+            "fails_at": reach_of(explanation).fails_at,
+            **{name: getattr(explanation, name) for name in copied_fields},
+            "first_errors": explanation.first_errors,
+            "mistakes": [mistake._asdict() for mistake in explanation.mistakes],
+            "heads": list(map(_head_json, explanation.heads)),
             "remedies": [
-                each._asdict() | {"verdict": verdict(each, len(found.remedies))}
-                for each in found.remedies
+                remedy._asdict() | {"verdict": verdict(remedy, len(explanation.remedies))}
+                for remedy in explanation.remedies
             ],
             "picked": best.name if best else None,
         }
 
 
-def write_explanation(sweep: Sweep, task: Task, found: Explanation, test: str | None) -> Explained:
-    page = sweep.folder.analysis / f"explain_{task.id}{f'_{test}' if test else ''}.html"
-    flags = ["--length", str(found.length), *(["--test", test] if test else [])]
-    explained = Explained(sweep, task, found, explanation_findings(found), page)
-    layers = groupby(found.heads, key=lambda head: head.layer)
+def write_explanation(
+    sweep: Sweep, task: Task, explanation: Explanation, test: str | None
+) -> Explained:
+    stem = f"explain_{task.id}"
+    flags = ["--length", str(explanation.length)]
+    settings = [settings_text(task, sweep.varying())]
+    if test:
+        stem += f"_{test}"
+        flags += ["--test", test]
+        settings.append(f"tested on {test}")
+    page = sweep.folder.analysis / f"{stem}.html"
+    explained = Explained(sweep, task, explanation, explanation_findings(explanation), page)
+    layers = groupby(explanation.heads, key=lambda head: head.layer)
     with paper_style():
         images = {
-            "scores": _image(figures.score_figure(found), "scores by length"),
-            "errors": found.first_errors and _image(figures.error_figure(found), "first errors"),
+            "scores": _image(figures.score_figure(explanation), "scores by length"),
+            "errors": explanation.first_errors
+            and _image(figures.error_figure(explanation), "first errors"),
             "layers": [
-                _image(figures.attention_figure(found, list(heads)), f"attention of layer {layer}")
+                _image(
+                    figures.attention_figure(explanation, list(heads)),
+                    f"attention of layer {layer}",
+                )
                 for layer, heads in layers
             ],
         }
     text = render(
         Path(__file__).with_name("explanation.html.jinja"),
-        found=found,
+        explanation=explanation,
         summary=explained.as_json(),
-        settings=", ".join(
-            filter(None, [settings_text(task, sweep.varying()), test and f"tested on {test}"])
-        ),
+        settings=", ".join(filter(None, settings)),
         images=images,
         command=command_line("explain", sweep.name, [task.id, *flags]),
     )
@@ -83,5 +100,6 @@ def _head_json(head: Head) -> dict[str, float]:
 
 
 def _image(figure: PaperFigure, name: str) -> Image:
-    figure.savefig(buffer := io.BytesIO(), format="png")
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
     return Image.of(figure, name, buffer.getvalue())

@@ -1,4 +1,7 @@
-"""The remedies that need no training. Each setting is a context in which the model is changed."""
+"""Remedies: changes to a trained model that may help at long lengths, and need no training.
+
+Each setting of a remedy is a context manager, inside which the model is changed.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,47 +22,55 @@ Change = Callable[[], AbstractContextManager[Any]]
 
 
 class Offsets(NamedTuple):
-    """How training moved its samples' positions."""
+    """The limits of the random offsets that training added to each sample's positions."""
 
     first_moved: int
+    """The first position that got an offset."""
     below: int
-    """No position was this high."""
+    """Every position stayed below this number."""
 
 
 def remedies_for(
     model: nn.Module, trained_tokens: int, tokens: int, *, has_softmax: bool
 ) -> dict[str, dict[str, Change]]:
-    """Return each remedy that applies with its settings, the mildest first."""
-    found: dict[str, dict[str, Change]] = {}
+    """Return the remedies that apply to the model, each with its settings from mild to strong."""
+    remedies: dict[str, dict[str, Change]] = {}
     stretch = tokens / trained_tokens
     if has_softmax:
-        found["a sharper softmax"] = {
-            f"scores times {it}": partial(ScaledScores, partial(_constant, it)) for it in SHARPER
+        remedies["a sharper softmax"] = {
+            f"scores times {factor}": partial(ScaledScores, partial(_constant, factor))
+            for factor in SHARPER
         }
-    if has_softmax and stretch > 1 < trained_tokens:
+    if has_softmax and stretch > 1 and trained_tokens > 1:
         setting = f"scores times ln(keys) / ln({trained_tokens}), if above 1"
-        found["log-n scaling"] = {setting: partial(ScaledScores, partial(_log_n, trained_tokens))}
+        remedies["log-n scaling"] = {
+            setting: partial(ScaledScores, partial(_log_n, trained_tokens))
+        }
     if isinstance(rope := getattr(model, "positions", None), Rope):
         if stretch > 1:
-            found["position interpolation"] = {
-                f"positions over {it:.3g}": partial(_interpolated, rope, it)
-                for it in (math.sqrt(stretch), stretch)
+            remedies["position interpolation"] = {
+                f"positions over {factor:.3g}": partial(_interpolated, rope, factor)
+                for factor in (math.sqrt(stretch), stretch)
             }
-        found["a larger RoPE base"] = {
-            f"base times {it}": partial(_with_base, rope, it * rope.base) for it in LARGER_BASES
+        remedies["a larger RoPE base"] = {
+            f"base times {factor}": partial(_with_base, rope, factor * rope.base)
+            for factor in LARGER_BASES
         }
-    return found
+    return remedies
 
 
 def offset_remedy(
     encoding: Positions, offsets: Offsets, highest: int
 ) -> dict[str, dict[str, Change]]:
-    """Return "another offset", if the samples' `highest` position leaves room for one."""
+    """Return the remedy that adds an offset to the positions, or `{}` if no offset fits.
+
+    The samples' `highest` position, plus the offset, must stay within the trained positions.
+    """
     room = offsets.below - 1 - highest
     settings: dict[str, Change] = {
-        f"positions plus {it}": partial(_shifted, encoding, offsets.first_moved, it)
-        for it in sorted({1, 2, room // 2, room})
-        if 1 <= it <= room
+        f"positions plus {offset}": partial(_shifted, encoding, offsets.first_moved, offset)
+        for offset in sorted({1, 2, room // 2, room})
+        if 1 <= offset <= room
     }
     return {"another offset": settings} if settings else {}
 
@@ -85,7 +96,11 @@ def _interpolated(rope: Rope, factor: float) -> Iterator[None]:
 @contextmanager
 def _shifted(encoding: Positions, first_moved: int, offset: int) -> Iterator[None]:
     embed = encoding.embed
-    vars(encoding)["embed"] = lambda stream, at: embed(stream, at + offset * (at >= first_moved))
+
+    def embed_shifted(hidden: Tensor, positions: Tensor) -> Tensor:
+        return embed(hidden, positions + offset * (positions >= first_moved))
+
+    vars(encoding)["embed"] = embed_shifted
     try:
         yield
     finally:

@@ -1,1 +1,1 @@
-"""The built-in studies: in each package here, `study.py` names its `Study` subclass `STUDY`."""
+"""The built-in studies: one package each, whose `study.py` sets `STUDY` to a `Study` subclass."""

@@ -1,4 +1,7 @@
-"""Texts that tasks read. Each is identified by its hash, under which a sweep keeps a copy."""
+"""Text corpora that tasks read.
+
+A text is identified by its SHA-256 hash. The sweep stores a copy as `inputs/HASH.txt`.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -34,12 +37,13 @@ Sha256 = Annotated[str, AfterValidator(_as_sha256)]
 
 @dataclass(frozen=True)
 class Text:
-    """A file, a folder of files, a URL or a known name. The object reads it at most once."""
+    """A corpus from a file, a folder, a URL or a name in `KNOWN_TEXTS`. It is read at most once."""
 
     field: str
-    """The parameter that gives the source; `FIELD_sha256` gives the hash."""
+    """The name of the parameter that gives the source, such as `corpus`."""
     source: str
     given_sha256: str | None
+    """The value of the matching hash parameter, such as `corpus_sha256`."""
 
     @property
     def url(self) -> str | None:
@@ -49,11 +53,11 @@ class Text:
 
     @cached_property
     def sha256(self) -> str:
-        """The text's hash, found without the network."""
+        """The text's hash. A URL is never downloaded for this, so its hash must be given."""
         if not self.url:
             return _digest(self._content)
-        _, known = KNOWN_TEXTS.get(self.source, (None, None))
-        if sha256 := self.given_sha256 or known:
+        _, known_sha256 = KNOWN_TEXTS.get(self.source, (None, None))
+        if sha256 := self.given_sha256 or known_sha256:
             return sha256
         raise self.refusal(f"is a URL, so it needs {self.field}_sha256, the hash of its content")
 
@@ -63,7 +67,7 @@ class Text:
         return self._text if copy is None else copy
 
     def files_to_store(self, inputs: Path) -> dict[str, bytes]:
-        """Return the copy to add to the sweep's inputs, by file name, unless it is there."""
+        """Return `{file name: content}` for the sweep's copy, or `{}` if `inputs` has the copy."""
         if self.given_sha256 and _read_copy(inputs, self.given_sha256) is not None:
             return {}
         return {f"{self.sha256}.txt": self._content}
@@ -78,9 +82,11 @@ class Text:
     @cached_property
     def _content(self) -> bytes:
         content = self._checked(self._download(self.url)) if self.url else self._from_disk()
-        wanted = self.sha256 if self.url else self.given_sha256
-        if wanted and _digest(content) != wanted:
-            raise self.refusal(f"has the SHA-256 hash {_digest(content)}, and not {wanted}")
+        expected = self.sha256 if self.url else self.given_sha256
+        if expected and _digest(content) != expected:
+            raise self.refusal(
+                f"has the SHA-256 hash {_digest(content)}, but {self.field}_sha256 is {expected}"
+            )
         return content
 
     def _from_disk(self) -> bytes:
@@ -89,10 +95,10 @@ class Text:
             if self.source and path.is_file():
                 return Copied.of(self._checked(path.read_bytes()), path)
             if not (self.source and path.is_dir()):
-                raise self.refusal(f"is no file or folder; it was looked for at {path}")
-            files = sorted(each for each in path.glob("[!.]*.txt") if each.is_file())
+                raise self.refusal(f"is not a file or a folder; looked for {path}")
+            files = sorted(file for file in path.glob("[!.]*.txt") if file.is_file())
             parts = [
-                self._checked(each.read_bytes(), f"holds {each.name}, which ") for each in files
+                self._checked(file.read_bytes(), f"holds {file.name}, which ") for file in files
             ]
         except (OSError, RuntimeError) as error:
             raise self.refusal(f"cannot be read: {error}") from None
@@ -118,7 +124,9 @@ class Text:
             text = content.decode()
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
-            raise self.refusal(f"{subject}is not UTF-8 text, from line {line}") from None
+            raise self.refusal(
+                f"{subject}is not UTF-8 text: line {line} has an invalid byte"
+            ) from None
         if SEPARATOR in text:
             raise self.refusal(f"{subject}is not UTF-8 text: it has NUL bytes, as UTF-16 does")
         if not text.strip():
@@ -130,7 +138,9 @@ def read_stored_text(inputs: Path, sha256: str | None) -> str:
     """Return the sweep's copy of a text, for a running task."""
     text = _read_copy(inputs, sha256) if sha256 else None
     if text is None:
-        raise DamagedFileError(f"{inputs}/{sha256}.txt is missing or damaged; resume fetches it")
+        raise DamagedFileError(
+            f"{inputs}/{sha256}.txt is missing or damaged; run `resume` to restore it"
+        )
     return text
 
 

@@ -1,1 +1,1 @@
-"""Decimal addition, after Zhou et al., arXiv 2402.09371."""
+"""The decimal addition study, which follows Zhou et al., arXiv 2402.09371."""

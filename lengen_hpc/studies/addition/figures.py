@@ -1,4 +1,8 @@
-"""The addition study's own figures. `table` is the runs, with each one's title in `panel`."""
+"""The heat maps of the addition study.
+
+Each function takes a `table` with a row for each run, and the title of the run's panel in the
+column `panel`.
+"""
 
 import pandas as pd
 
@@ -8,7 +12,7 @@ from lengen_hpc.report.runs import Runs
 
 
 def seed_maps(table: pd.DataFrame, labels: Labels) -> PaperFigure:
-    """Draw the reach of each pair of seeds."""
+    """Draw a heat map of the reach, the longest length solved, by init seed and data seed."""
     figure, panels = panel_figure(
         table, labels.title("data_seed"), labels.title("init_seed"), "finished runs"
     )
@@ -39,6 +43,7 @@ def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> PaperFig
         maps.append((axes, mean))
     draw_heat_maps(figure, maps, "Share wrong, mean over seeds", 1)
     caption = (
-        "How often each digit of the sum is wrong at each length, given the right ones before it."
+        "How often each digit of the sum is wrong at each length, when the model is given the "
+        "right digits before it."
     )
     return captioned(figure, caption)

@@ -6,8 +6,9 @@
     abacus               $675+16=736$
     coupling             $576+061=7360$
 
-To write a whole batch at once, every sample is laid out in the same slots, and then keeps the
-slots that it fills. A digit's column is its significance: 0 for units, 1 for tens.
+A whole batch is written at once. Every sample gets the same row of *slots*, one for each token that
+it might have, and its empty slots are then removed. A digit's *column* is its significance: 0 for
+units, 1 for tens.
 """
 
 from __future__ import annotations
@@ -44,13 +45,17 @@ class Sums(NamedTuple):
     digits: Tensor
     """Shape (samples, 3, columns): two operands, then their sum. The last column is for a carry."""
     lengths: Tensor
-    """Shape (samples, 3): each number's digits, without leading zeros."""
+    """Shape (samples, 3): how many digits each number has, without leading zeros."""
 
 
 class Addition(BatchSource):
-    """Each sum draws its own length. A batch's groups are its digits' columns."""
+    """Draws batches of addition problems, each problem with a length of its own.
 
-    rng_names = ("sums", "writing")  # Two, so that a data seed gives the same sums in every format.
+    `Batch.groups` holds each target digit's column, so that errors can be counted by column.
+    """
+
+    # Writing has its own generator, so that a data seed gives the same sums in every format.
+    rng_names = ("sums", "writing")
 
     def __init__(self, params: AdditionParams) -> None:
         self.params = params
@@ -75,7 +80,10 @@ class Addition(BatchSource):
 
 
 def draw_sums(count: int, lengths: Sequence[int], rng: Generator, *, equal: bool) -> Sums:
-    """Draw sums whose operands' lengths are uniform in `lengths`; if `equal`, the two share one."""
+    """Draw `count` addition problems, with each operand's length uniform over `lengths`.
+
+    With `equal`, both operands of a problem have one length.
+    """
     shape = (count, 1 if equal else 2, 1)
     length = torch.randint(lengths[0], lengths[-1] + 1, shape, generator=rng)
     columns = torch.arange(lengths[-1])
@@ -107,7 +115,7 @@ class Writer:
     """Only training has random spaces, and random offsets for Abacus and coupling."""
 
     def write(self, sums: Sums) -> Batch:
-        """Return a batch that scores all after `=` but the blanks. Short samples end in blanks."""
+        """Return the sums as a batch, padded with blanks. Only the answer's tokens are scored."""
         count = len(sums.digits)
         width = sums.lengths[:, :2].amax(dim=1, keepdim=True)
         first, second, total = self._numbers(sums, width)
@@ -127,13 +135,13 @@ class Writer:
         )
 
     def _numbers(self, sums: Sums, width: Tensor) -> Iterator[Tensor]:
-        """Yield the slots of the two operands and of their sum."""
+        """Yield the token slots of the first operand, the second operand, and their sum."""
         params = self.params
         lengths = sums.lengths if params.position == "abacus" else sums.lengths.maximum(width)
         if params.position == "coupling":
             lengths[:, 2:] = width + 1
-        own_format = {"abacus": (True, True, True), "coupling": (False, False, True)}
-        are_reversed = own_format.get(params.position, (params.format == "reversed",) * 3)
+        fixed_formats = {"abacus": (True, True, True), "coupling": (False, False, True)}
+        are_reversed = fixed_formats.get(params.position, (params.format == "reversed",) * 3)
         columns = torch.arange(sums.digits.shape[-1]).expand_as(sums.digits[:, 0])
         hints = self._hints(columns, width) if params.has_hints else None
         for number, is_reversed in enumerate(are_reversed):
@@ -144,7 +152,7 @@ class Writer:
             yield (slots if is_reversed else slots.flip(2)).flatten(2)
 
     def _hints(self, columns: Tensor, width: Tensor) -> Tensor:
-        """Draw consecutive hint symbols for the columns, ascending in the order of writing."""
+        """Draw an index hint for each digit: consecutive symbols, rising from left to right."""
         first = FIRST_HINT + self._random_below(self.params.hint_symbols - width)
         return first + (columns if self.params.format == "reversed" else width - columns)
 
@@ -155,7 +163,8 @@ class Writer:
         return torch.stack([slots, _slots(BLANK, NO_COLUMN, is_spaced)], dim=-1).flatten(2)
 
     def _positions(self, tokens: Tensor, columns: Tensor, width: Tensor) -> Tensor:
-        params, is_digit, length = self.params, columns != NO_COLUMN, tokens.shape[1]
+        params, length = self.params, tokens.shape[1]
+        is_digit = columns != NO_COLUMN
         if params.position == "abacus":
             # One offset a batch, small enough to leave room for the longest sum's carry.
             offsets = torch.tensor(params.max_positions - params.train_max_digits - 1)
@@ -167,7 +176,10 @@ class Writer:
         return torch.arange(length) if positions is None else positions
 
     def _offset(self, limits: Tensor) -> Tensor:
-        """Draw offsets below these limits, with `end_offsets` more of the lowest and highest."""
+        """Draw a position offset below each limit. Outside training, every offset is 0.
+
+        A share `end_offsets` of the draws is given to the lowest and the highest offset.
+        """
         if not self.in_training:
             return torch.zeros_like(limits)
         share = self.params.end_offsets
@@ -189,7 +201,7 @@ def _sign(token: int, count: int) -> Tensor:
 
 
 def _filled(slots: Tensor) -> Tensor:
-    """Move the filled slots to the start of each row, and pad the rows with blanks."""
+    """Remove the empty token slots from each row, and pad the rows at the end with blanks."""
     is_filled = slots[IS_FILLED].bool()
     lengths = is_filled.sum(dim=1, keepdim=True)
     is_taken = torch.arange(int(lengths.max())) < lengths

@@ -1,4 +1,4 @@
-"""The addition study's report: reach, and how much of its variance each of the seeds explains."""
+"""The addition study's report: the longest length solved, and how it varies with each seed."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class AdditionReport(LengthReport):
         return {"summary": summary, "variance": self._variance()}
 
     def by_length_table(self) -> pd.DataFrame:
-        """Add this study's own names for the length and the value."""
+        """Return the scores by length, with the extra columns `digits` and `exact_match`."""
         table, scores = super().by_length_table(), self.runs.by_length
         column = 1 + len(self.parameters) + len(self.seeds)
         table.insert(column, "digits", scores["length"])
@@ -48,13 +48,14 @@ class AdditionReport(LengthReport):
         shares = zip(rows["share_init"], rows["share_data_order"], names, strict=True)
         if cases := [[name, f"{init:.0%}", f"{data:.0%}"] for init, data, name in shares]:
             yield tabulated(
-                "Each of the two seeds explains a share of the variance in reach.",
+                "The seed of the initial weights and the seed of the data order each explain a "
+                "share of the variance in reach.",
                 ["Configuration", "Initial weights", "Data order"],
                 cases,
             )
 
     def figure_axes(self) -> Groups:
-        # Its own figures have a panel for each configuration.
+        # The heat maps have a panel for each configuration.
         return [*super().figure_axes(), (self.runs.distinguishing, MAX_PANELS)]
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
@@ -79,13 +80,14 @@ class AdditionReport(LengthReport):
 
 
 def variance_shares(grid: pd.DataFrame) -> dict[str, float | None]:
-    """Split the variance of a table of init seeds by data seeds, as a two-way ANOVA does.
+    """Return the shares of variance due to the init seed, the data seed and their interaction.
 
-    With one run a cell, what neither seed explains alone cannot be split any further.
+    This is a two-way ANOVA of `grid`, which has a row for each init seed and a column for each data
+    seed. With one run in each cell, the interaction cannot be told apart from noise.
     """
     values = grid.to_numpy(dtype=float)
     variance = float(values.var())
-    # A missing run makes it NaN, and would pass one seed's effect to the other.
+    # A missing run makes the variance NaN. Leaving that run out would confound the two seeds.
     if min(grid.shape) < 2 or not variance > 1e-12:
         return dict.fromkeys(SHARES)
     init, data_order = (float(values.mean(axis=axis).var()) / variance for axis in (1, 0))

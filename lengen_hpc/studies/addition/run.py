@@ -1,4 +1,4 @@
-"""One addition task: its batches and its metrics."""
+"""The training recipe of the addition study, and the metrics that it reports."""
 
 from collections.abc import Mapping
 
@@ -19,8 +19,9 @@ class AdditionRecipe(Recipe[AdditionParams]):
 def _outcome(params: AdditionParams, scores: Mapping[int, Accuracy], is_final: bool) -> Outcome:
     outcome = exact_match_outcome(params, scores, is_final)
     if is_final:
-        # Without the column of the top carry, which not every sum has.
+        # The digit of the final carry is left out, since not every sum has one.
         outcome.details["digit_errors_by_length"] = {
-            str(n): list(map(scores[n].error_rate, range(n))) for n in scores
+            str(length): [score.error_rate(column) for column in range(length)]
+            for length, score in scores.items()
         }
     return outcome

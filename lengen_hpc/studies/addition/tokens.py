@@ -1,3 +1,3 @@
-"""The tokens after the ten digits. The index hints come last."""
+"""The addition study's token numbers. Tokens 0 to 9 are the digits, and index hints come last."""
 
 PLUS, EQUALS, EDGE, BLANK, FIRST_HINT = range(10, 15)

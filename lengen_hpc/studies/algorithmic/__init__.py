@@ -1,1 +1,1 @@
-"""Any algorithmic problem, with the recipe of Huang et al., arXiv 2410.02140."""
+"""The study that trains on any algorithmic problem, as Huang et al. do (arXiv 2410.02140)."""

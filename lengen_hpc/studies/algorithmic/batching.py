@@ -1,4 +1,8 @@
-"""From a problem's examples to batches, with their positions and their judge."""
+"""Turning a problem's examples into batches.
+
+A batch may get randomized positions. If a problem has several right answers, its batches also get
+a `Judge`, which decides whether a generated output is right.
+"""
 
 import math
 from collections.abc import Iterator
@@ -24,13 +28,13 @@ class Batching:
 
     seed: int
     max_positions: int | None
-    """None if the model has no last position."""
+    """The number of positions that the model has, or None if it has no limit."""
     are_random: bool
     """Whether positions are randomized."""
     max_output_ratio: float
 
     def rngs(self, purpose: str) -> dict[str, Generator]:
-        return {it: stream(self.seed, f"{it} of {purpose}") for it in self.RNG_NAMES}
+        return {name: stream(self.seed, f"{name} of {purpose}") for name in self.RNG_NAMES}
 
     def batch(self, part: Part, examples: Examples, rng: Generator) -> Batch:
         return self._with_positions(part, Batch.of_examples(examples, part.padding), rng)
@@ -39,35 +43,39 @@ class Batching:
         rngs = self.rngs(f"test at {length}")
         for size in batch_sizes(samples):
             examples = part.draw(np.full(size, length), numpy_rng(rngs["examples"]))
-            whole = Batch.of_examples(examples, part.padding)
-            # Drawn in the same portions in any case, so that all encodings get the same examples.
-            for batch in whole.split(SAMPLES_PER_POSITION_DRAW if self.are_random else None):
-                yield self.judged(part, self._with_positions(part, batch, rngs["positions"]), whole)
+            unsplit = Batch.of_examples(examples, part.padding)
+            # Split only after drawing, so that all position encodings get the same examples.
+            for batch in unsplit.split(SAMPLES_PER_POSITION_DRAW if self.are_random else None):
+                positioned = self._with_positions(part, batch, rngs["positions"])
+                yield self.judged(part, positioned, unsplit)
 
-    def judged(self, part: Part, batch: Batch, whole: Batch) -> Batch:
-        """Give the batch its part's judge, if any. The answers in `whole` limit the outputs."""
+    def judged(self, part: Part, batch: Batch, unsplit: Batch) -> Batch:
+        """Return the batch with a `Judge` attached, if its problem has several right answers.
+
+        `unsplit` is the batch that `batch` was cut from. Its longest answer limits output length.
+        """
         if not part.is_judged:
             return batch
-        longest = int(cast(Tensor, whole.is_scored).sum(dim=1).max())
+        longest = int(cast(Tensor, unsplit.is_scored).sum(dim=1).max())
         if (positions := batch.positions) is not None:
-            left = torch.arange(int(positions[-1]) + 1, cast(int, self.max_positions))
-            positions = torch.cat([positions, left])
-        most = math.ceil(self.max_output_ratio * longest)
-        return replace(batch, judge=Judge(part.accepts, part.eos, most, positions))
+            remaining = torch.arange(int(positions[-1]) + 1, cast(int, self.max_positions))
+            positions = torch.cat([positions, remaining])
+        max_tokens = math.ceil(self.max_output_ratio * longest)
+        return replace(batch, judge=Judge(part.accepts, part.eos, max_tokens, positions))
 
     def _with_positions(self, part: Part, batch: Batch, rng: Generator) -> Batch:
         width, limit = batch.tokens.shape[1], self.max_positions
         if limit and width > limit:
             raise InputError(
                 f"{part.source} gave a sequence of {width + 1} tokens, more than any that was "
-                f"drawn at submit; max_positions is {limit}, and must be raised"
+                f"drawn when the sweep was submitted; max_positions is {limit}, and must be raised"
             )
         below = limit if self.are_random else None
         return replace(batch, positions=random_positions(width, below, rng))
 
 
 def numpy_rng(rng: Generator) -> np.random.Generator:
-    """Seed a numpy generator from one of torch's, whose state a resume checkpoint has."""
+    """Return a numpy generator seeded from a torch generator, which checkpoints can save."""
     return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))
 
 

@@ -1,4 +1,4 @@
-"""The batches of an algorithmic problem, as the training loop and the evaluator take them."""
+"""The source of training, validation and test batches for an algorithmic problem."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -17,18 +17,22 @@ from lengen_hpc.training.recipe import FurtherTest
 
 
 class Algorithmic(BatchSource):
-    """Each example draws its own length, and in a mixture its part. Tests are of the first part."""
+    """Draws batches of an algorithmic problem, or of a mixture of several problems (its parts).
+
+    Each training example draws its own length and part. Test batches come from the first part.
+    """
 
     rng_names = Batching.RNG_NAMES
     final_tokens = 1  # EOS is a target, and never an input.
 
     def __init__(self, params: AlgorithmicParams) -> None:
-        self.params, self.trained = params, named_parts(params, for_training=True)
+        self.params = params
+        self.trained = named_parts(params, for_training=True)
         self.tested, *self._other_tested = named_parts(params)
         self.token_names = self.tested.vocabulary
         self.self_labelled: SelfLabelled | None = None
-        """With `self_train`, the recipe sets this once it has the starting model."""
-        self._own_lengths = [params.for_part(it).train_lengths for it in self.trained]
+        """The examples that the model labelled itself. The recipe sets this for `self_train`."""
+        self._part_lengths = [params.for_part(part).train_lengths for part in self.trained]
         self._batching = Batching(
             seed=params.seed,
             max_positions=params.max_positions if params.has_last_position else None,
@@ -38,7 +42,8 @@ class Algorithmic(BatchSource):
 
     def other_parts(self) -> Iterator[tuple[str, FurtherTest]]:
         for part in self._other_tested:
-            (source := copy.copy(self)).tested = part
+            source = copy.copy(self)
+            source.tested = part
             yield part.name, FurtherTest(self.params.for_part(part), source)
 
     def existing(self, lengths: Sequence[int]) -> range:
@@ -53,27 +58,30 @@ class Algorithmic(BatchSource):
         return self._batching.test_batches(self.tested, length, samples)
 
     def validation(self) -> Iterator[Batch]:
-        """Yield samples with true answers: drawn as in training, and the same at every call."""
+        """Yield validation batches, the same on every call. They are never self-labelled."""
         params, rngs = self.params, self._batching.rngs("validation")
-        for size in batch_sizes(params.stop_samples if params.stops_early else VALIDATION_SAMPLES):
+        samples = params.stop_samples if params.stops_early else VALIDATION_SAMPLES
+        for size in batch_sizes(samples):
             for part, examples in self._draw(params.train_lengths, size, rngs["examples"], None):
                 batch = self._batching.batch(part, examples, rngs["positions"])
                 yield self._batching.judged(part, batch, batch)
 
     def _draw(
-        self, lengths: Sequence[int], size: int, seeds: Generator, longer: SelfLabelled | None
+        self, lengths: Sequence[int], size: int, seeds: Generator, labelled: SelfLabelled | None
     ) -> Iterator[tuple[Part, Examples]]:
         rng, weights = numpy_rng(seeds), np.array([part.weight for part in self.trained])
         # With a single part, this draws nothing.
         counts = rng.multinomial(size, weights / weights.sum()).tolist()
-        for examples in longer.draw(counts[0], rng) if longer else ():
-            counts[0] -= len(examples.tokens)
-            yield self.trained[0], examples
-        # A curriculum has come equally far in every part.
-        final = self._own_lengths[0]
-        progress = (len(lengths) - 1) / (len(final) - 1) if final[1:] else 1
-        for part, own, count in zip(self.trained, self._own_lengths, counts, strict=True):
+        if labelled:
+            for examples in labelled.draw(counts[0], rng):
+                counts[0] -= len(examples.tokens)
+                yield self.trained[0], examples
+        # A curriculum covers the same share of each part's lengths as of the first part's.
+        first_lengths = self._part_lengths[0]
+        progress = (len(lengths) - 1) / (len(first_lengths) - 1) if len(first_lengths) > 1 else 1
+        for part, allowed, count in zip(self.trained, self._part_lengths, counts, strict=True):
             if count:
-                shortest = part.problem.lengths(own[0], own[-1])[0]
-                longest = max(shortest, own[round(progress * (len(own) - 1))])
-                yield part, part.draw(part.problem.draw_lengths(own[0], longest, count, rng), rng)
+                shortest = part.problem.lengths(allowed[0], allowed[-1])[0]
+                longest = max(shortest, allowed[round(progress * (len(allowed) - 1))])
+                drawn_lengths = part.problem.draw_lengths(allowed[0], longest, count, rng)
+                yield part, part.draw(drawn_lengths, rng)

@@ -1,4 +1,7 @@
-"""Checking that a user's problem is the same in every process, as resuming and scoring need."""
+"""Checking that a user's problem draws the same examples in every Python process.
+
+A task is resumed and scored in new processes, which must see the problem that it trained on.
+"""
 
 import hashlib
 import json
@@ -19,7 +22,7 @@ from lengen_hpc.problems.checks import TRIAL_SAMPLES
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.components import with_components
 
-START = f"""
+FINGERPRINT_SCRIPT = f"""
 import json, sys
 sys.path[:], tasks = json.load(sys.stdin)
 from {__name__} import fingerprint
@@ -29,17 +32,17 @@ print(*map(fingerprint, tasks), file=out)
 
 
 def check_across_processes(tasks: Sequence[Mapping[str, Any]]) -> None:
-    """Draw each task's problem in two new Pythons, and raise a SourceError if they disagree."""
+    """Draw each task's examples in two new processes, and raise a SourceError if they differ."""
     with ThreadPoolExecutor() as pool:
-        found = list(pool.map(partial(_fingerprints, tasks), ("1", "2")))
-    for task, one, other in zip(tasks, *found, strict=True):
-        if one != other:
+        by_process = list(pool.map(partial(_fingerprints, tasks), ("1", "2")))
+    for task, first, second in zip(tasks, *by_process, strict=True):
+        if first != second:
             raise SourceError(
                 "problem",
                 task["problem"],
-                "differs from process to process, so a resumed or loaded model would meet another "
-                "problem than it has learned. Seed whatever its module draws when it is imported, "
-                "and sort any set of strings",
+                "differs from process to process, so a resumed or loaded model would get "
+                "other examples than it was trained on. Seed any random numbers that the "
+                "problem's module draws on import, and sort any set of strings before using it",
             )
 
 
@@ -49,20 +52,21 @@ def fingerprint(values: Mapping[str, Any]) -> str:
     digest = hashlib.sha256()
     for for_training in (True, False):
         for part in named_parts(params, for_training=for_training):
-            own = params.for_part(part)
-            wanted = own.train_lengths if for_training else own.scored_lengths
+            part_params = params.for_part(part)
+            wanted = part_params.train_lengths if for_training else part_params.scored_lengths
             lengths = part.problem.lengths(wanted[0], wanted[-1])
             drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
             examples = part.draw(drawn, np.random.default_rng(0))
-            digest.update(repr([part.vocabulary, *(it.tolist() for it in examples)]).encode())
+            arrays = [array.tolist() for array in examples]
+            digest.update(repr([part.vocabulary, *arrays]).encode())
     return digest.hexdigest()
 
 
 def _fingerprints(tasks: Sequence[Mapping[str, Any]], hash_seed: str) -> list[str]:
     reply = subprocess.run(
-        [sys.executable, "-B", "-P", "-c", START],
+        [sys.executable, "-B", "-P", "-c", FINGERPRINT_SCRIPT],
         input=json.dumps([list(map(str, sys.path)), tasks]),
-        # Jobs inherit the user's own seed of the hash, if there is one.
+        # A PYTHONHASHSEED that the user has set wins, since jobs inherit it too.
         env={"PYTHONHASHSEED": hash_seed} | os.environ,
         capture_output=True,
         errors="replace",

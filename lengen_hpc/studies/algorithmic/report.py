@@ -1,4 +1,4 @@
-"""The algorithmic study's report: a panel for each problem, and the published means."""
+"""The algorithmic study's report: accuracy by length for each problem, and means over seeds."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class AlgorithmicReport(LengthReport):
         if self._is_perfect.any() and not self._is_perfect.all():
             yield Finding(
                 f"{self._is_perfect.sum()} of {len(self.table)} runs ended with every validation "
-                "sample right. perfect_runs.csv has the means of those alone, as Huang et al. "
-                "report them; every other table, and each figure, has all the runs."
+                "sample right. perfect_runs.csv averages only those runs, as Huang et al. do. "
+                "Every other table, and each figure, includes all the runs."
             )
         yield from self._self_training()
 
@@ -45,14 +45,20 @@ class AlgorithmicReport(LengthReport):
         if "labels_kept" not in self.table:
             return
         runs = self.table.dropna(subset="labels_kept")
-        true = listed(f"{n:g}" for n in sorted(set(self.trained_lengths[runs.index])))
-        right = runs["label_em"].astype(float).dropna()
-        shares = f"{right.median():.2%} right in the median run, and {right.min():.2%} in the worst"
+        true_lengths = sorted(set(self.trained_lengths[runs.index]))
+        longest_true = listed(f"{length:g}" for length in true_lengths)
+        accuracy = runs["label_em"].astype(float).dropna()
+        if len(accuracy):
+            quality = (
+                f"{accuracy.median():.2%} right in the median run, and {accuracy.min():.2%} in the "
+                "worst (label_em)"
+            )
+        else:
+            quality = "none was fit to train on"
         yield Finding(
-            f"In {count(len(runs), 'run')}, only the lengths up to {true} had true answers, and "
-            "only those count as trained on. Longer ones, up to "
-            f"{runs['train_max_length'].max():g}, had the model's own answers: "
-            + (f"{shares} (label_em)." if len(right) else "none was fit to train on.")
+            f"In {count(len(runs), 'run')}, only the lengths up to {longest_true} had true "
+            "answers, and only those lengths count as trained on. Longer ones, up to "
+            f"{runs['train_max_length'].max():g}, had the model's own answers: {quality}."
         )
 
     @cached_property
@@ -62,9 +68,9 @@ class AlgorithmicReport(LengthReport):
     def _summary(self, runs: pd.DataFrame) -> pd.DataFrame:
         multiples = range(1, 1 + int(self.points["length"].max()))
         bins = [name for name in map(bin_name, multiples) if name in self.runs.metrics]
-        further = [it for it in self.runs.metrics if it.rpartition(".")[0] in self.runs.tests]
+        further = [name for name in self.runs.metrics if name.rpartition(".")[0] in self.runs.tests]
         summary = over_seeds(
             runs, self.cell, "gen_em", *bins, "reach", "steps", *further, ddof=self.ddof
         )
-        # The counts that follow are all alike, since a run that diverges scores 0.
+        # Each metric's own count equals `n_runs`, since a run that diverges still scores 0.
         return summary.loc[:, :"n_runs"].round(DECIMALS)

@@ -1,4 +1,4 @@
-"""One algorithmic task: its batches, when it stops, and its metrics."""
+"""The training recipe of the algorithmic study, with early stopping and self-training."""
 
 import json
 from collections.abc import Mapping
@@ -22,21 +22,22 @@ from lengen_hpc.training.transfer import Start
 from lengen_hpc.training.transformer import Transformer
 
 LABEL_SCORES = "self_labels.json"
-"""Kept in a file, so that scoring a task again needs no earlier stage."""
+"""The file of the self-labelling metrics. With it, scoring again needs no earlier stage."""
 
 
 class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
     def __init__(self, params: AlgorithmicParams, workspace: Workspace) -> None:
         batches = Algorithmic(params)
+        stop_every = params.stop_every if params.stops_early else 0
         super().__init__(
             params,
             workspace,
             batches,
             summarize=binned_outcome,
-            validation=Validation(params.stop_every * params.stops_early, batches.validation),
+            validation=Validation(stop_every, batches.validation),
             further_tests=dict(batches.other_parts()),
             checkpoint_name=NAMES.name,
-            decaying=(*DECAYING, Learned),  # As in GPT-2, whose table is an embedding.
+            decaying=(*DECAYING, Learned),  # GPT-2 decays its learned positions too.
         )
 
     def set_up(self) -> Training:
@@ -59,7 +60,10 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
 def binned_outcome(
     params: AlgorithmicParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
-    """Give the mean exact match for each multiple of the training length, and the reach."""
+    """Return a task's metrics: `gen_em`, `reach`, and the mean exact match in each bin of lengths.
+
+    The bins end at 1, 2, 3, ... times the training length.
+    """
     usual = exact_match_outcome(params, scores, is_final).metrics
     metrics = {
         bin_name(multiple): fmean(scores[length].exact_match for length in lengths)

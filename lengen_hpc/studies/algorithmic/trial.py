@@ -1,4 +1,8 @@
-"""Trying a task's problem as its spec is read, and filling in what follows from the problem."""
+"""A trial of a task's problem, made when the spec is read.
+
+The trial draws a few examples, so that a faulty problem fails before any job is submitted. It also
+finds the problem's shortest length, and how many positions the model needs.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +13,7 @@ from lengen_hpc.problems.checks import check_growth
 from lengen_hpc.problems.parts import Part
 from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
 
-# What the trial depends on, beside the problem's arguments.
+# The parameters that a trial depends on. A problem's arguments are dotted names under `problem`.
 DECIDING = (
     *("problem", "regime", "train_min_length", "train_max_length", "test_max_length"),
     *("self_train", "true_max_length", "inherited_lengths"),
@@ -17,7 +21,7 @@ DECIDING = (
 
 
 class PositionsNeeded(NamedTuple):
-    """How many positions the lengths up to each of two parameters need, and the default."""
+    """The positions needed for training and for testing, and the default of `max_positions`."""
 
     train_max_length: int
     test_max_length: int
@@ -25,15 +29,15 @@ class PositionsNeeded(NamedTuple):
 
 
 class ProblemTrial:
-    """What one problem has shown at one set of lengths. Creating it raises for any fault."""
+    """Draws a few examples of a task's problem, and notes their sizes. A faulty problem raises."""
 
     def __init__(self, params: AlgorithmicParams) -> None:
         trained, tested = named_parts(params, for_training=True), named_parts(params)
         first = trained[0]
-        true = _lengths(first, params.train_lengths, "train_max_length")
-        self.shortest, self.has_prompts = true[0], first.has_prompts
-        self.has_longer = bool(first.problem.lengths(true[-1] + 1, params.train_max_length))
-        """Whether the problem has a training length beyond those with true answers."""
+        true_lengths = _lengths(first, params.train_lengths, "train_max_length")
+        self.shortest, self.has_prompts = true_lengths[0], first.has_prompts
+        self.has_longer = bool(first.problem.lengths(true_lengths[-1] + 1, params.train_max_length))
+        """Whether some training length has no true answers, and so is left for self-training."""
         self.vocabulary, self.part_names = first.vocabulary, [part.name for part in trained]
         params = params.model_copy(update={"train_min_length": self.shortest})
         needs = [_try_part(params, *pair) for pair in zip(trained, tested, strict=True)]
@@ -59,34 +63,42 @@ def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> Positions
 
 
 def _lengths(part: Part, wanted: Sequence[int], field: str) -> range:
-    """Return those of the wanted lengths that the problem has. `field` sets the longest."""
-    problem, complaint = part.problem, None
+    """Return the `wanted` lengths at which the problem exists, or raise a SourceError.
+
+    `field` names the parameter that sets the longest wanted length, for the error message.
+    """
+    problem = part.problem
     first, last = wanted[0], wanted[-1]
-    if not (lengths := problem.lengths(first, last)):
+    lengths = problem.lengths(first, last)
+    if not lengths:
         complaint = f"has no length from {first} to {last}; it has {problem.describe_lengths()}"
     elif problem.max_length is not None and lengths[-1] > problem.max_length:
-        complaint = f"has lengths up to {problem.max_length}, and {field} is {last}; lower it"
-    if complaint:
-        raise SourceError("problem", part.source, complaint)
-    return lengths
+        complaint = f"has lengths up to {problem.max_length}, and {field} is {last}; lower {field}"
+    else:
+        return lengths
+    raise SourceError("problem", part.source, complaint)
 
 
 def with_lengths_and_positions(params: AlgorithmicParams, trial: ProblemTrial) -> AlgorithmicParams:
-    """Return the parameters as they are stored, or raise a SourceError if positions are lacking."""
+    """Return the parameters with `train_min_length` and `max_positions` filled in by the trial.
+
+    Raise a SourceError if `max_positions` is too small for the task's lengths.
+    """
     limit = params.max_positions or trial.positions.default
-    # A measured size may be a little larger at a shorter length, which the default still covers.
+    # Sizes are measured on random examples, so a shorter length can seem to need a few more
+    # positions. The default is therefore never refused for a length that it was made to cover.
     covered = 0 if params.max_positions else TEST_FACTOR * params.train_max_length
     is_limited = {
         "train_max_length": params.has_last_position or params.has_random_offsets,
         "test_max_length": params.has_last_position,
     }
-    for field in filter(is_limited.get, is_limited):
+    for field, has_limit in is_limited.items():
         needed, length = getattr(trial.positions, field), getattr(params, field)
-        if needed > limit and length > covered:
+        if has_limit and needed > limit and length > covered:
             raise SourceError(
                 "problem",
                 params.problem,
                 f"needs {needed} positions for {field} ({length}), and max_positions is {limit}. "
-                "Raising that trains the model again",
+                "Raise max_positions; a finished task is then trained again",
             )
     return params.model_copy(update={"train_min_length": trial.shortest, "max_positions": limit})

@@ -1,4 +1,7 @@
-"""The character model's conclusions and its `report.md`, both computed from its summary."""
+"""The findings and the `report.md` of the character language model study.
+
+*Degradation* is the rise in perplexity from the training length to a test length, in percent.
+"""
 
 from collections.abc import Iterator
 
@@ -15,17 +18,20 @@ SHOWN_PARAMETERS = [
     *("corpus", "corpus_sha256", "position", "train_length", "test_lengths", "n_layers", "n_heads"),
     *("n_embd", "max_iters", "batch_size", "lr", "weight_decay", "seed", "eval_samples"),
 ]
-# An encoding is compared with the learned positions that agree with it in all but these.
+# An encoding is compared with those runs of learned positions that differ only in these parameters.
 ENCODING = [
     *("position", "randomize_positions", "random_offset", "max_positions"),
     *("fire_threshold", "rope_base", "hard_alibi_heads"),
 ]
 TRAINED = "longest_trained"
-"""The column of the longest length that a run, or one that it builds on, has trained on."""
+"""The column with each run's longest training length, earlier stages included."""
 
 
 def max_degradation(runs: Runs) -> float:
-    """Return the rise in percent that no longer extrapolates. `--threshold` gives it as a ratio."""
+    """Return the rise in perplexity, in percent, from which a model fails to extrapolate.
+
+    `--threshold` gives this limit as a ratio: 1.5 means 50 %.
+    """
     return round(100 * (criterion_of(runs).threshold - 1), 10)
 
 
@@ -36,7 +42,8 @@ def conclusions(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> list[str]
 
 def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
     named, tested = _named_summary(runs, summary, cell)
-    advantages = _advantages(tested, [name for name in cell if name.split(".")[0] not in ENCODING])
+    shared = [name for name in cell if name.split(".")[0] not in ENCODING]
+    advantages = _advantages(tested, shared)
     return document(
         "Length generalization of a character language model",
         f"{len(runs.table)} of {count(runs.tasks, 'run')}. Figures are means over seeds, ± their "
@@ -55,17 +62,17 @@ def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
 def _named_summary(
     runs: Runs, summary: pd.DataFrame, cell: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the summary with a `name` column, and its rows at the test lengths.
+    """Return two tables: the summary with a `name` column added, and its rows at test lengths.
 
-    Each of those also has the numbers at its training length, in columns that end in `_own`.
+    The second table also has the scores at the training length, in columns that end in `_own`.
     """
     # Only the transformer has an encoding, so any other model goes by its own name.
-    heads = summary["position"].astype(object)
+    methods = summary["position"].astype(object)
     others = [name for name in runs.distinguishing if name != "position"]
-    if heads.isna().any():
-        heads = heads.fillna(summary["model"] if "model" in summary else runs.table["model"][0])
+    if methods.isna().any():
+        methods = methods.fillna(summary["model"] if "model" in summary else runs.table["model"][0])
         others = [name for name in others if name != "model"]
-    names = (runs.labels.value("position", each) for each in heads)
+    names = (runs.labels.value("position", method) for method in methods)
     pairs = zip(names, runs.labels.rows(summary, others, ""), strict=True)
     summary = summary.assign(name=[f"{name} ({rest})" if rest else name for name, rest in pairs])
     is_own = summary["length"] == summary[TRAINED]
@@ -75,12 +82,15 @@ def _named_summary(
 def _mean_and_std(rows: pd.DataFrame, column: str, form: str, suffix: str = "") -> list[str]:
     means, stds = rows[f"mean_{column}{suffix}"], sample_std(rows, column + suffix)
     counts = partial_counts(rows, column + suffix)
-    return [
-        number(mean, form)
-        + (f" ± {std:{form.lstrip('+')}}" if std > 0 else "")
-        + (f" ({partial})" if partial else "")
-        for mean, std, partial in zip(means, stds, counts, strict=True)
-    ]
+    cells = []
+    for mean, std, partial in zip(means, stds, counts, strict=True):
+        text = number(mean, form)
+        if std > 0:
+            text += f" ± {std:{form.lstrip('+')}}"
+        if partial:
+            text += f" ({partial})"
+        cells.append(text)
+    return cells
 
 
 def _results(tested: pd.DataFrame) -> str:
@@ -93,7 +103,7 @@ def _results(tested: pd.DataFrame) -> str:
             "Degradation, %": _mean_and_std(tested, "degradation", "+.1f"),
             "Status": tested["status"].fillna(""),
         },
-        "No length but the training length was tested.",
+        "Only the training length was tested.",
     )
 
 
@@ -118,21 +128,24 @@ def _advantages(tested: pd.DataFrame, shared: list[str]) -> pd.DataFrame:
 
 
 def _advantage_table(pairs: pd.DataFrame) -> str:
-    points = pairs["mean_degradation_learned"] - pairs["mean_degradation"]
+    gains = pairs["mean_degradation_learned"] - pairs["mean_degradation"]
     return table(
         {
             "Encoding": pairs["name"],
             "Against": pairs["name_learned"],
             "Length": pairs["length"],
-            "Less degradation, in percentage points": [number(each, "+.1f") for each in points],
+            "Less degradation, in percentage points": [number(gain, "+.1f") for gain in gains],
         },
-        "No runs differ in learned positions alone.",
+        "No run has a counterpart with learned positions and otherwise equal settings.",
     )
 
 
 def _against_bigram(runs: Runs) -> Iterator[str]:
-    bigram, beats = runs.table["bigram_ppl"], runs.table["ppl"] < runs.table["bigram_ppl"]
-    baseline = "an add-one bigram" + (f" ({bigram.iloc[0]:.2f})" if bigram.nunique() == 1 else "")
+    bigram = runs.table["bigram_ppl"]
+    beats = runs.table["ppl"] < bigram
+    baseline = "an add-one bigram"
+    if bigram.nunique() == 1:
+        baseline += f" ({bigram.iloc[0]:.2f})"
     share = f"{beats.sum()} of {count(len(beats), 'run')}"
     warning = "" if beats.all() else " The others have learned too little to say much about length."
     yield f"At the training length, {share} have a lower perplexity than {baseline}.{warning}"

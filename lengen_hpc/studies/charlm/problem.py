@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # `make gpu-check` runs without pydantic.
 
 
 class Corpus:
-    """A text as tokens, one for each distinct character, split for training and validation."""
+    """A text with one token for each character, split into a training and a validation part."""
 
     def __init__(self, text: str) -> None:
         code_points = torch.frombuffer(bytearray(text, "utf-32"), dtype=torch.int32)[1:]  # No BOM.
@@ -54,7 +54,7 @@ class Corpus:
 
 
 class NextCharacter(BatchSource):
-    """Each batch has one window length, and every character in it is scored."""
+    """Draws batches of text windows, all of one length. Every next character is scored."""
 
     rng_names = ("windows", "places", "lengths")  # "places" draws the positions.
 
@@ -84,7 +84,8 @@ class NextCharacter(BatchSource):
 
 def _occurrences(values: Tensor, among: Tensor) -> Tensor:
     """Count how often each value occurs in `among`."""
-    # By sorting, since a table of all pairs is too large for a text in Chinese.
+    # Sorting is used, since a table of all character pairs is too large for a text in Chinese.
     ordered = among.sort().values
-    before, through = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
-    return (through - before).double()
+    start = torch.searchsorted(ordered, values)
+    end = torch.searchsorted(ordered, values, right=True)
+    return (end - start).double()

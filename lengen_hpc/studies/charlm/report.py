@@ -26,7 +26,11 @@ class CharlmReport(LengthReport):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Adds `ppl_ratio`: the ratio at the longest test length, if that is beyond training."""
+        """The table of runs, with the column `ppl_ratio` added.
+
+        The ratio is perplexity at the longest test length over perplexity at the training length.
+        It is empty for a run that was not tested beyond its training length.
+        """
         longer = self._ratios[self._ratios["length"] > self._ratios[TRAINED]]
         longest = longer.sort_values("length").drop_duplicates("run", keep="last")
         return self.runs.table.assign(ppl_ratio=longest.set_index("run")["ratio"])
@@ -63,29 +67,34 @@ class CharlmReport(LengthReport):
 
         panels = self.labels(not_following(self.table, self.runs.settings, self.series_by), "")
         runs = pd.DataFrame({"panel": panels, "series": self.labels(self.series_by, "")})
+        seen_ranges = self.trained_lengths.map(lambda longest: (range(1, longest + 1),))
         figure = curve_figure(
             self._losses().join(runs, on="run"),
             XAxis("Characters read"),
             "Loss, in nats",
             series_styles(runs["series"]),
-            trained=runs.assign(lengths=self.trained_lengths.map(lambda n: (range(1, n + 1),))),
+            trained=runs.assign(lengths=seen_ranges),
         )
         caption = (
-            "The loss on the next character, after each number of characters of the longest test "
+            "The loss on the next character, by the number of characters read, in the longest test "
             "windows. Lines are means over seeds, and bands one standard deviation."
         )
         return captioned(figure, caption)
 
     @cached_property
     def _ratios(self) -> pd.DataFrame:
-        """`points`, with each perplexity's `ratio` to the run's at its training length."""
+        """Each run's perplexity by length, and its `ratio` to that run's training-length value."""
         trained = self.runs.table[["ppl"]].astype(float).assign(**{TRAINED: self.trained_lengths})
         points = self.points.join(trained, on="run")
         points["ratio"] = points["value"] / points.pop("ppl")
         return points
 
     def _summary(self) -> pd.DataFrame:
-        """Return a row for each configuration and length. Degradation is in percent, run by run."""
+        """Return the means over seeds, with a row for each configuration and length.
+
+        Degradation is the rise in perplexity over the training length, in percent. It is computed
+        for each run, and then averaged.
+        """
         points = self._ratios.join(self.table[self.cell], on="run")
         points["ppl"], points["loss"] = points["value"], np.log(points["value"])
         points["degradation"] = 100 * (points["ratio"] - 1)
@@ -97,18 +106,18 @@ class CharlmReport(LengthReport):
         status = extrapolates.map({True: EXTRAPOLATES, False: FAILS})
         status = status.where(summary["length"] > summary[TRAINED])
         # A mean of the remaining runs would make a configuration that diverges look too good.
-        is_whole = summary["n_degradation"] == summary["n_runs"]
+        has_all_runs = summary["n_degradation"] == summary["n_runs"]
         summary.insert(
-            list(summary).index("n_runs") + 1, "status", status.where(is_whole, DIVERGED)
+            list(summary).index("n_runs") + 1, "status", status.where(has_all_runs, DIVERGED)
         )
         return summary
 
     def _losses(self) -> pd.DataFrame:
-        """Return each run's loss after each number of characters, in its longest windows."""
+        """Return each run's loss at each position of its longest test windows."""
         rows = [
             (run, length, loss)
             for run, details in enumerate(self.runs.details)
-            # A run that diverged has none, and still counts among the runs of its curve.
+            # A run that diverged has no losses. One NaN keeps it in the count of runs.
             for length, loss in enumerate(details["loss_by_position"] or [np.nan], start=1)
         ]
         return pd.DataFrame(rows, columns=["run", "length", "value"])

@@ -1,4 +1,4 @@
-"""One task of the character model: its batches and its metrics."""
+"""The training recipe of the character language model, and the metrics that it reports."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -30,7 +30,7 @@ def _outcome(
 ) -> Outcome:
     metrics = {
         "ppl": scores[params.longest_seen].ppl,
-        **{f"ppl_at_{n}": scores[n].ppl for n in sorted(params.test_lengths)},
+        **{f"ppl_at_{length}": scores[length].ppl for length in sorted(params.test_lengths)},
         "bigram_ppl": corpus.bigram_perplexity,
     }
     details: dict[str, object] = {**by_length(scores, "ppl")}

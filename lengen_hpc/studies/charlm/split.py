@@ -1,4 +1,7 @@
-"""Where a corpus is split. This needs no library, since both `submit` and the task ask."""
+"""The split of a corpus into training and validation text.
+
+This module imports no torch, so that `submit` can check a corpus's length quickly.
+"""
 
 
 def training_characters(total: int) -> int:

@@ -1,1 +1,1 @@
-"""Any program as a study: what runs a spec's `command`."""
+"""The study that runs a spec's `command`: any program that prints or writes its metrics."""

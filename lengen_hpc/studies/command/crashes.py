@@ -1,17 +1,20 @@
-"""Noticing that a Python has died after it gave a metric, though its shell script exited with 0."""
+"""Detecting a crash that a shell script hides by exiting with 0.
+
+If a Python process reports a metric and then dies, that metric is not a final result. Such a crash
+is found in the records of the hook that runs in each Python of a task, or else in the task's log.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lengen_hpc.snapshot.inventory import LOG as READS
+from lengen_hpc.snapshot.inventory import LOG as HOOK_LOG
 from lengen_hpc.snapshot.log import Crash, Logged, read_log
 from lengen_hpc.store.task_files import COPY, LOG, PROGRAM_FOLDER
 from lengen_hpc.studies.command.metric_files import find_files
-from lengen_hpc.studies.command.transcript import COLOUR
+from lengen_hpc.studies.command.transcript import COLOUR, HIDDEN_CRASH
 from lengen_hpc.worker.faults import ProgramError
 
-ENDING = "exited with 0, though its Python had died"
 TAIL_BYTES = 2**20
 TRACEBACK = "Traceback (most recent call last):"
 EXCEPTION = re.compile(r"(?:\[\w+\]: ?)?(?:\w+\.)*(\w*(?:Error|Exception|Interrupt)\b(?::.*)?)")
@@ -25,39 +28,51 @@ SIGNAL = re.compile(
 def hidden_crash(
     folder: Path, start: int, has_metric: Callable[[str], bool]
 ) -> ProgramError | None:
-    """Return the error of a run whose output begins at the byte `start` of the task's log."""
-    records = read_log(folder / COPY / READS)
-    pythons = [record.detail[1] for record in records if record.kind == "python"]
+    """Return an error if a Python process died after it reported a metric, and otherwise None.
+
+    `folder` is the task's folder, and this run's output begins at byte `start` of the task's log.
+    """
+    records = read_log(folder / COPY / HOOK_LOG)
+    python_starts = [record.detail[1] for record in records if record.kind == "python"]
     for record in records:
-        if record.kind == "crash" and _has_given_metric(folder, record, pythons, has_metric):
-            return ProgramError(
-                f"the program {ENDING}", record.text.partition("\n")[0], was_killed=False
-            )
+        if record.kind == "crash" and _reported_metric(folder, record, python_starts, has_metric):
+            cause = record.text.partition("\n")[0]
+            return ProgramError(f"the program {HIDDEN_CRASH}", cause, was_killed=False)
     tail = _lines(folder, max(start, (folder / LOG).stat().st_size - TAIL_BYTES), None)
-    return _told_by_output(tail, has_metric, is_recorded=bool(pythons))
+    return _crash_in_output(tail, has_metric, has_hook=bool(python_starts))
 
 
-def _has_given_metric(
-    folder: Path, record: Logged, starts: Sequence[int], has_metric: Callable[[str], bool]
+def _reported_metric(
+    folder: Path, record: Logged, python_starts: Sequence[int], has_metric: Callable[[str], bool]
 ) -> bool:
+    """Return whether the crashed process had printed a metric, or written to a metric file.
+
+    `python_starts` holds the size of the task's log when each Python process started.
+    """
     crash = Crash(*record.detail)
-    next_start = min((size for size in starts if size > crash.last_size), default=None)
+    next_start = min((size for size in python_starts if size > crash.last_size), default=None)
     end = crash.last_size if crash.prints_to_log else next_start
     times = (time for time, _ in find_files(folder / PROGRAM_FOLDER).values())
     has_written = any(crash.first_ns <= time <= crash.last_ns for time in times)
     return has_written or any(map(has_metric, _lines(folder, crash.first_size, end)))
 
 
-def _told_by_output(
-    lines: Sequence[str], has_metric: Callable[[str], bool], *, is_recorded: bool
+def _crash_in_output(
+    lines: Sequence[str], has_metric: Callable[[str], bool], *, has_hook: bool
 ) -> ProgramError | None:
-    """Look after the last metric for a signal, or the traceback of a Python with no recorder."""
-    last = next((n for n in reversed(range(len(lines))) if has_metric(lines[n])), len(lines))
+    """Return an error if a fatal signal or a traceback follows the last line with a metric.
+
+    Tracebacks count only without `has_hook`, since our hook in each Python records real crashes.
+    """
+    newest_first = reversed(range(len(lines)))
+    last_metric = next((index for index in newest_first if has_metric(lines[index])), len(lines))
     has_traceback = False
-    for line in lines[last + 1 :]:
-        has_traceback |= line == TRACEBACK and not is_recorded
-        if match := SIGNAL.fullmatch(line) or (has_traceback and EXCEPTION.fullmatch(line)):
-            return ProgramError(f"the program {ENDING}", match[1], was_killed=match.re is SIGNAL)
+    for line in lines[last_metric + 1 :]:
+        has_traceback |= line == TRACEBACK and not has_hook
+        if match := SIGNAL.fullmatch(line):
+            return ProgramError(f"the program {HIDDEN_CRASH}", match[1], was_killed=True)
+        if has_traceback and (match := EXCEPTION.fullmatch(line)):
+            return ProgramError(f"the program {HIDDEN_CRASH}", match[1], was_killed=False)
     return None
 
 

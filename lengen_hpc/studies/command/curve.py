@@ -1,4 +1,4 @@
-"""One metric's values over a program's runs, where a resumed run replaces what it repeats."""
+"""One metric's values by step, joined from all the runs of a program that was resumed."""
 
 import math
 from collections.abc import Collection
@@ -14,28 +14,35 @@ class Point(NamedTuple):
     step: float
     value: Value
     source: int
-    """The number of the run that printed it, or of the log that has it."""
+    """The number of the run that printed the value, or of the log file that holds the value."""
 
 
 class Curve:
-    """A new source's first step replaces only that step, since it may be a baseline from before it
-    resumed. Its second replaces all earlier points from there on.
+    """One metric's points, in which a resumed run replaces the steps that it repeats.
+
+    The first point of a new run replaces only the old point of that step, since a program may
+    evaluate once before it loads its checkpoint. The second point replaces all old points from
+    its step on.
     """
 
     def __init__(self) -> None:
         self.points: list[Point] = []
         self.has_steps = True
-        """False if a point had no step, and was counted from 1 instead."""
+        """False if the program gave no step for a point, so that points are numbered from 1."""
         self.is_rewritten = False
-        """Whether a point has replaced or preceded another since this was last reset."""
+        """Whether a point was replaced, or came out of order. The curve's writer resets this."""
         self.spoiled_by: Unreadable | None = None
-        """An unreadable value that makes the others uncertain too, as a decimal comma does."""
+        """An unreadable value that makes all values uncertain, such as one with a decimal comma."""
         self._earlier = 0
-        """How many of the points are from before the latest source."""
+        """How many of the points come from earlier runs or log files than the current one."""
         self._first_steps: list[float] = []
 
     def add(self, point: Point, *, is_counted: bool = False, may_restart: bool = False) -> None:
-        """With `may_restart`, a step that goes back begins a new source within the same log."""
+        """Append a point, and drop the points of earlier runs that it replaces.
+
+        `is_counted` means that the point's step is only its position in the output. With
+        `may_restart`, a step that goes backwards starts a new run within one log file.
+        """
         if self.points:
             last = self.points[-1]
             self.is_rewritten |= point.step <= last.step
@@ -51,21 +58,33 @@ class Curve:
         self.points.append(point)
 
     def finish(self) -> None:
-        """Drop what earlier sources have beyond the end of the last."""
+        """Drop the points of earlier runs that lie at or beyond the last run's final step."""
         if self.points and self.has_steps:
             self._drop_earlier(self.points[-1].step, math.inf)
 
     def result(self, take: Take, failed: Collection[int] = ()) -> Value:
-        """Return the value that counts. With no steps to replace them, `failed` sources do not."""
+        """Return the curve's last, lowest or highest value, as `take` says.
+
+        If the curve has no steps, the values of the `failed` runs are left out.
+        """
         if self.spoiled_by or take == "last":
             return self.spoiled_by or self.points[-1].value
-        values = [it.value for it in self.points if self.has_steps or it.source not in failed]
-        unread = (it for it in values if isinstance(it, Unreadable) and not it.is_missing)
-        finite = [it for it in values if not isinstance(it, Unreadable) and math.isfinite(it)]
-        return next(unread, (min if take == "min" else max)(finite) if finite else values[-1])
+        values = [
+            point.value for point in self.points if self.has_steps or point.source not in failed
+        ]
+        finite = []
+        for value in values:
+            if isinstance(value, Unreadable):
+                if not value.is_missing:
+                    return value
+            elif math.isfinite(value):
+                finite.append(value)
+        if not finite:
+            return values[-1]
+        return min(finite) if take == "min" else max(finite)
 
     def _drop_earlier(self, first: float, last: float) -> None:
-        kept = [it for it in self.points[: self._earlier] if not first <= it.step <= last]
+        kept = [point for point in self.points[: self._earlier] if not first <= point.step <= last]
         if len(kept) < self._earlier:
             self.points[: self._earlier] = kept
             self._earlier, self.is_rewritten = len(kept), True

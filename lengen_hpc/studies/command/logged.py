@@ -1,4 +1,4 @@
-"""The metrics in a program's files: each key's curve, and its result."""
+"""The curves and final values of the metrics that a user's program writes to files."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from lengen_hpc.studies.command.curve import Curve, Point
 from lengen_hpc.studies.command.metric_files import (
     FINAL_METRICS,
     LOGS,
-    Log,
+    LogFile,
     Row,
     find_files,
     flattened,
@@ -23,7 +23,7 @@ from lengen_hpc.sweep.command import MetricRule
 class LoggedMetrics:
     def __init__(self, folder: Path, metrics: Mapping[str, MetricRule]) -> None:
         self._folder, self._metrics = folder, metrics
-        self._logs: dict[Path, Log] = {}
+        self._logs: dict[Path, LogFile] = {}
         self._rows = 0
         self.curves: dict[str, Curve] = defaultdict(Curve)
         self._latest: Row = {}
@@ -34,13 +34,13 @@ class LoggedMetrics:
     def read(self, *, is_complete: bool = False) -> None:
         for path in find_files(self._folder):
             if path.name in LOGS and path not in self._logs:
-                self._logs[path] = Log(path, self._name(path))
+                self._logs[path] = LogFile(path, self._name(path))
         for source, log in enumerate(self._logs.values(), start=1):
             for row in log.new_rows(is_complete=is_complete):
                 self._add(row, source, log)
 
     def results(self) -> Row:
-        """Return each key's value: from `metrics.json`, or else from the logs."""
+        """Return each metric's final value: from `metrics.json`, or else from the log files."""
         for log in self._logs.values():
             if log.error:
                 raise log.error
@@ -58,10 +58,10 @@ class LoggedMetrics:
         return values | final
 
     def _final_values(self) -> Row:
-        paths = (it for it in find_files(self._folder) if it.name == FINAL_METRICS)
+        paths = (path for path in find_files(self._folder) if path.name == FINAL_METRICS)
         values: Row = {}
-        # The one at the top comes last, since those in subfolders may be of checkpoints.
-        for path in sorted(paths, key=lambda it: it.parent == self._folder):
+        # The top folder's file wins, since files in subfolders may describe checkpoints.
+        for path in sorted(paths, key=lambda path: path.parent == self._folder):
             content = read_final(path, self._name(path))
             values |= content
             for name, value in flattened(content):
@@ -70,31 +70,34 @@ class LoggedMetrics:
                     values[name] = number
         return values
 
-    def _add(self, row: Row, source: int, log: Log) -> None:
+    def _add(self, row: Row, source: int, log: LogFile) -> None:
         self._rows += 1
-        step = self._number(row.get("step"), is_expected=True)
-        at = step if isinstance(step, int | float) and math.isfinite(step) else None
-        if at is not None:
+        logged_step = self._number(row.get("step"), is_expected=True)
+        if isinstance(logged_step, int | float) and math.isfinite(logged_step):
+            step, has_step = logged_step, True
             del row["step"]
-        for name, given in row.items():
-            self._latest[name] = given
+        else:
+            step, has_step = self._rows, False
+        for name, cell in row.items():
+            self._latest[name] = cell
             is_expected = name in self.curves or name in self._metrics
-            value = self._number(given, is_expected=is_expected or log.is_csv)
+            value = self._number(cell, is_expected=is_expected or log.is_csv)
             if isinstance(value, Unreadable) or (value is None and is_expected):
-                cause = value or Unreadable("no number", "", is_missing=given is None)
+                cause = value or Unreadable("no number", "", is_missing=cell is None)
                 value = cause._replace(
-                    text=f"{log.name}: {name} = {json.dumps(given, ensure_ascii=False)}",
+                    text=f"{log.name}: {name} = {json.dumps(cell, ensure_ascii=False)}",
                     is_fatal=name in self._metrics and not cause.is_missing,
                 )
             if value is not None:
-                point = Point(self._rows if at is None else at, value, source)
-                self.curves[name].add(point, is_counted=at is None, may_restart=True)
+                point = Point(step, value, source)
+                self.curves[name].add(point, is_counted=not has_step, may_restart=True)
 
     @staticmethod
-    def _number(given: object, *, is_expected: bool) -> float | Unreadable | None:
-        if isinstance(given, int | float):
-            return given
-        return read_cell(given) if isinstance(given, str) and is_expected else None
+    def _number(cell: object, *, is_expected: bool) -> float | Unreadable | None:
+        """Return the cell's number, or None. Text is parsed only where a number `is_expected`."""
+        if isinstance(cell, int | float):
+            return cell
+        return read_cell(cell) if isinstance(cell, str) and is_expected else None
 
     def _name(self, path: Path) -> str:
         return f"{{dir}}/{path.relative_to(self._folder)}"

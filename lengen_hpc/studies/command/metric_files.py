@@ -1,4 +1,8 @@
-"""The files of metrics that a program writes under `{dir}`: finding, following and parsing them."""
+"""Finding and parsing the metric files that a user's program writes in its output folder.
+
+That folder is `{dir}` in the spec's command. `metrics.json` holds final values. `metrics.jsonl`
+and `metrics.csv` are log files, which grow by a row at a time.
+"""
 
 import csv
 import json
@@ -18,31 +22,40 @@ LOGS = ("metrics.jsonl", "metrics.csv")
 MAX_QUOTED = 200
 UNCLOSED = "has a quotation mark that is never closed"
 LIKE_A_NUMBER = re.compile(r"[-+.]*\d[-+.\de]*")
-# A string, which stays as it is, or a number that is not finite, as an f-string writes it.
+# Python prints `nan` and `inf`, which `json` cannot read. Strings are matched only to skip them.
 NOT_JSON = re.compile(r'"(?:\\.|[^"\\])*"|(?P<nan>-?\bnan\b)|(?P<inf>\binf\b)')
 
 Row = dict[str, Any]
 States = dict[Path, tuple[int, int]]
-"""The time and the size of each file of metrics, oldest first."""
+"""The modification time and the size of each metric file, oldest file first."""
 
 
 def find_files(folder: Path) -> States:
-    found = {}
+    states: States = {}
+
+    def age_order(path: Path) -> tuple[int, int, Path]:
+        return states[path][0], len(str(path)), path
+
     for parent, _, names in os.walk(folder):
         for name in {FINAL_METRICS, *LOGS}.intersection(names):
             with suppress(FileNotFoundError):  # The program may just have removed it.
-                status = (path := Path(parent, name)).stat()
-                found[path] = status.st_mtime_ns, status.st_size
-    return dict(sorted(found.items(), key=lambda it: (it[1][0], len(str(it[0])), it[0])))
+                path = Path(parent, name)
+                status = path.stat()
+                states[path] = status.st_mtime_ns, status.st_size
+    return {path: states[path] for path in sorted(states, key=age_order)}
 
 
 def end_last_row(path: Path) -> str:
-    """Keep a log's unfinished row from being joined to the next run's first. Return what is cut."""
+    """Make a log file end with a line break, so that a resumed program can append rows.
+
+    An incomplete last row is removed. Return the removed text, or "" if nothing was removed.
+    """
     content = path.read_bytes()
-    if not (end := content[content.rfind(b"\n") + 1 :]) or path.is_symlink():
+    end = content[content.rfind(b"\n") + 1 :]
+    if not end or path.is_symlink():
         return ""
     with path.open("r+b") as file:
-        # Only JSON shows whether a row is whole.
+        # Only JSON shows whether a row is complete.
         if path.suffix == ".jsonl" and end.rstrip().endswith(b"}"):
             with suppress(ValueError):
                 parse_json(_decoded(end))
@@ -53,29 +66,33 @@ def end_last_row(path: Path) -> str:
 
 
 def parse_json(text: str) -> Any:
-    def spelled(match: re.Match[str]) -> str:
-        return "NaN" if match["nan"] else "Infinity" if match["inf"] else match[0]
+    """Parse JSON that may also hold `nan` and `inf`, as Python prints them."""
+
+    def json_spelling(match: re.Match[str]) -> str:
+        if match["nan"]:
+            return "NaN"
+        return "Infinity" if match["inf"] else match[0]
 
     try:
         return json.loads(text)
     except ValueError:
-        return json.loads(NOT_JSON.sub(spelled, text))
+        return json.loads(NOT_JSON.sub(json_spelling, text))
 
 
 def read_final(path: Path, name: str) -> Row:
-    """Read a `metrics.json`. `name` is what a message calls it."""
+    """Read a `metrics.json` file. Error messages call the file `name`."""
     content = path.read_bytes()
     try:
         values = parse_json(content.decode(json.detect_encoding(content)))
     except ValueError as error:
         raise LengenError(f"{name} is not JSON: {error}") from None
     if not isinstance(values, dict):
-        raise LengenError(f'{name} must be an object, as in {{"loss": 0.1}}')
+        raise LengenError(f'{name} must hold a JSON object, as in {{"loss": 0.1}}')
     return values
 
 
 def flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the values under keys such as `eval.acc`."""
+    """Yield the keys and values of a nested dict, with dotted keys such as `eval.acc`."""
     for key, value in row.items():
         if isinstance(value, dict) and prefix + key != BY_LENGTH:
             yield from flattened(value, f"{prefix}{key}.")
@@ -87,20 +104,20 @@ def quoted(line: str) -> str:
     return f'"{printable(line.strip())[:MAX_QUOTED]}"'
 
 
-class Log:
-    """A `metrics.jsonl` or `metrics.csv`, read from where the last call ended."""
+class LogFile:
+    """A `metrics.jsonl` or `metrics.csv` file, which is read row by row as it grows."""
 
     def __init__(self, path: Path, name: str) -> None:
         self._path, self.name = path, name
         self.is_csv = path.suffix == ".csv"
         self.error: LengenError | None = None
-        """What is wrong with its first bad row."""
+        """The error for the first row that could not be parsed."""
         self._offset = self._lines = 0
         self._first_row = self._last_row = b""
         self._header: list[str] = []
 
     def is_rewritten(self) -> bool:
-        """Return whether the rows read so far are no longer there."""
+        """Return whether the file was deleted or overwritten since its rows were read."""
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             first = file.read(len(self._first_row))
             file.seek(self._offset - len(self._last_row))
@@ -108,15 +125,19 @@ class Log:
         return True
 
     def new_rows(self, *, is_complete: bool = False) -> Iterator[Row]:
-        """Yield the rows. The last may be cut off, and needs no line end if `is_complete`."""
+        """Yield the rows that were added since the last call.
+
+        A last row that may still be growing is left for the next call. `is_complete` says that
+        the program has ended, so that a CSV file's last row needs no line break.
+        """
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
             raw = b""
             for line in file:
                 raw += line
                 is_ended = raw.endswith(b"\n")
-                is_open = self.is_csv and raw.count(b'"') % 2
-                if is_open and is_ended and len(raw) < csv.field_size_limit():
+                is_in_quotes = self.is_csv and raw.count(b'"') % 2
+                if is_in_quotes and is_ended and len(raw) < csv.field_size_limit():
                     continue  # A quoted cell goes on in the next line.
                 if not is_ended and self.is_csv and not is_complete:
                     return
@@ -128,7 +149,8 @@ class Log:
                     row = self._refuse(raw, error)
                 self._offset += len(raw)
                 self._lines += raw.count(b"\n")
-                self._first_row, self._last_row, raw = self._first_row or raw, raw, b""
+                self._first_row = self._first_row or raw
+                self._last_row, raw = raw, b""
                 if row:
                     yield row
             if is_complete and raw.endswith(b"\n"):
@@ -144,7 +166,7 @@ class Log:
         if "\0" in text:
             raise ValueError("is not UTF-8 text")
         if "\r" in text.strip() and "\n" not in text:
-            raise ValueError("has a carriage return where a line feed should end it")
+            raise ValueError("ends with a carriage return (\\r), and must end with \\n")
         if not text.strip():
             return {}
         if self.is_csv:
@@ -152,7 +174,7 @@ class Log:
                 raise ValueError(UNCLOSED)
             return self._of_cells([cell.strip() for cell in next(csv.reader([text]))])
         if not isinstance(row := parse_json(text), dict):
-            raise ValueError('is not an object, as in {"step": 1, "loss": 0.1}')
+            raise ValueError('must be a JSON object, as in {"step": 1, "loss": 0.1}')
         return dict(flattened(row))
 
     def _of_cells(self, cells: list[str]) -> Row:
@@ -160,8 +182,9 @@ class Log:
         is_header = "step" in cells and not any(map(LIKE_A_NUMBER.fullmatch, cells))
         if self._header and cells != self._header and not is_header:
             if len(cells) != len(self._header):
-                raise ValueError(f"has {len(cells)} cells, under a header of {len(self._header)}")
-            return {name: it for name, it in zip(self._header, cells, strict=True) if name and it}
+                raise ValueError(f"has {len(cells)} cells, but the header has {len(self._header)}")
+            named_cells = zip(self._header, cells, strict=True)
+            return {name: cell for name, cell in named_cells if name and cell}
         names = list(filter(None, cells))
         if len(set(names)) < len(names):
             raise ValueError("names a column twice")

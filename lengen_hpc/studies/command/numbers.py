@@ -1,4 +1,4 @@
-"""Reading a number as programs print it, or saying that it cannot be read for sure."""
+"""Parsing the numbers that programs print, and rejecting ambiguous ones such as `0,53`."""
 
 import re
 from contextlib import suppress
@@ -17,43 +17,44 @@ ANY_VALUE = (
     rf"(?:\s*[A-Za-z][\w.]*\({OPENING}{SIGN}?{UNSIGNED}(?:[^()]|\([^()]*\))*\)"
     rf"|{OPENING}(?>{SIGN}?{UNSIGNED}(?:,\d+)?)[\])]*|\s*{NO_VALUE})"
 )
-"""A regular expression for any value whole, with what is wrapped around it."""
+"""A regular expression for a printed value with its wrapper, such as `tensor(0.25)`."""
 
 NUMBER = re.compile(rf"(?:(?<![\w.]){SIGN})?(?!(?<=[A-Za-z]){NOT_FINITE}){UNSIGNED}")
 WRAPPER = re.compile(OPENING)
 STAND_ALONE = re.compile(rf"{OPENING}{SIGN}?{UNSIGNED}\.?%?(?:(?<!\d),.*|,\s*\w+=.*)?[\s\])'\"]*")
 DECIMAL_COMMA = re.compile(rf"{SIGN}?(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+),\d")
-# After a number, these would make it another: 1.2.3, 93/100, 1:30, 1.5k, 0x1f, 2 x 10^3.
+# Text after a number that changes its meaning: 1.2.3, 93/100, 1:30, 1.5k, 0x1f, 2 x 10^3.
 CONTINUATION = re.compile(
     r"[./:]\d|[kKMGBT](?![A-Za-z])|[xD][-+]?\d|\s?[x*\N{MULTIPLICATION SIGN}]\s?10\s?[\^*]"
 )
 
 
 class Unreadable(NamedTuple):
-    """Stands where a number was expected."""
+    """Printed text that should have been a number, and the reason why it cannot be read as one."""
 
     reason: str
     text: str
-    """The line that has it."""
+    """The line of output in which the number was expected."""
     is_missing: bool = False
     """Whether the program says that it has no value, as with `None`."""
     is_fatal: bool = False
-    """Whether it puts its metric's other values in doubt too, as a decimal comma does."""
+    """Whether the metric's other values become uncertain too, as after a decimal comma."""
 
 
 def read_number(line: str, start: int, end: int, within: slice) -> float | Unreadable | None:
-    """Read the number at `line[start:end]`, with any part of it that lies outside, but `within`.
+    """Read the number that a pattern has matched at `line[start:end]`.
 
-    Return None if there are only words.
+    The match may have missed a sign, digits or an exponent, so the number may extend beyond the
+    match, as far as the slice `within` allows. Return None if the match has only words.
     """
     opening = WRAPPER.match(line, start)
-    at = opening.end() if opening else start
-    first = at if re.match(SIGN, line[at : at + 1]) else within.start
+    position = opening.end() if opening else start
+    first = position if re.match(SIGN, line[position : position + 1]) else within.start
     # Cut, so that a sign at the start is not taken for the hyphen of a word before it.
-    text, at = line[first : within.stop], at - first
-    number = next((each for each in NUMBER.finditer(text) if each.end() > at), None)
-    if number is None or number.start() > at:
-        if re.match(NO_VALUE, text[at:]):
+    text, position = line[first : within.stop], position - first
+    number = next((match for match in NUMBER.finditer(text) if match.end() > position), None)
+    if number is None or number.start() > position:
+        if re.match(NO_VALUE, text[position:]):
             return Unreadable("no number", line, is_missing=True)
         return Unreadable("no number", line) if re.search(r"\d", line[start:end]) else None
 
@@ -66,13 +67,13 @@ def read_number(line: str, start: int, end: int, within: slice) -> float | Unrea
     if is_bracketed and not re.match(r"\.?\s*[\])]", rest):
         return Unreadable("more than one number in its brackets", line)
     if CONTINUATION.match(rest):
-        return Unreadable("more than a plain number", line)
+        return Unreadable("a suffix after its number, as in 1.5k or 93/100", line)
     plain = re.sub(THOUSANDS_MARK, "", number[0]).replace("\N{MINUS SIGN}", "-")
     return float(plain)
 
 
 def read_cell(text: str) -> float | Unreadable | None:
-    """Read a text that should be one number. Return None if it is something else."""
+    """Read a CSV cell or JSON string as one number. Return None if the text is not numeric."""
     with suppress(ValueError):
         return float(text)
     if re.fullmatch(NO_VALUE, text.strip()):

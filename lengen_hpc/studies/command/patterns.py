@@ -1,4 +1,8 @@
-"""Finding a metric in a line of output. The pattern says where its number is, and we read it."""
+"""Finding a metric's value in a line of a program's output, with the user's regular expression.
+
+The user's pattern only locates the number. The whole number is then parsed, so that `([\\d.]+)`
+does not lose the sign or the exponent of `-1.5e-05`.
+"""
 
 import math
 import re
@@ -7,7 +11,7 @@ from contextlib import suppress
 
 from lengen_hpc.studies.command.numbers import ANY_VALUE, WHOLE, Unreadable, read_number
 
-# The escapes, the sets and the parentheses of a regular expression.
+# Matches an escape, a character class or a parenthesis in a regular expression.
 TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?:\?P<\w+>|\?)?|\)", re.DOTALL)
 BETWEEN_NAME_AND_VALUE = r"""(?:[\s:=>|'"]|-+>|-\s)*"""
 WILDCARD = re.compile(r"(?:\.|\\D|\[\^[^\]]*\])[*+]")
@@ -16,8 +20,10 @@ WILDCARD = re.compile(r"(?:\.|\\D|\[\^[^\]]*\])[*+]")
 class MetricPattern:
     def __init__(self, source: str) -> None:
         typed = re.compile(source)
-        if typed.groups == ("step" in typed.groupindex):
-            typed = re.compile(source := _with_group(source))
+        step_groups = 1 if "step" in typed.groupindex else 0
+        if typed.groups == step_groups:
+            source = _with_value_group(source)
+            typed = re.compile(source)
         self._typed, self._step = typed, typed.groupindex.get("step")
         self._value = typed.groupindex.get("value", 2 if self._step == 1 else 1)
 
@@ -28,21 +34,22 @@ class MetricPattern:
         self._follows_comma = before.endswith(",")
         self._precedes_comma = bool(re.match(r",(\\[dSw]|[(\[])", after))
         self._has_own_suffix = bool(re.match(r"[\w/:]|\\[./]", after))
-        # After `.*`, a plain whole number is likelier a count on the way to the value.
+        # After `.*`, an integer is more likely a count before the value than the value itself.
         guard = r"(?!\W*[\d,]+(?![\d,.eE]))" if WILDCARD.search(before) else ""
         contents = {self._value: rf"(?<![\d.,]){guard}{ANY_VALUE}"}
         if self._follows_comma:
             contents[self._value] = ANY_VALUE
         if self._step:
             contents[self._step] = rf"\s*{WHOLE}"
-        self._widened = _with_contents(source, {spans[n]: it for n, it in contents.items()})
-        """Also matches where the typed group has not foreseen a sign, `nan` or the like."""
+        replacements = {spans[group]: content for group, content in contents.items()}
+        self._widened = _with_contents(source, replacements)
+        """The user's pattern, changed to accept any value: also one with a sign, or `nan`."""
 
     def values(self, line: str) -> Iterator[tuple[float | None, float | Unreadable]]:
-        """Yield each match's step, if the pattern has one, and its value."""
+        """Yield each match's step and value. The step is None if the pattern has no step group."""
         position = 0
-        while position < len(line) and (found := self._search(line, position)):
-            match, value = found
+        while position < len(line) and (hit := self._search(line, position)):
+            match, value = hit
             position = max(match.end(), position + 1)
             if value is not None:
                 yield self._step_of(match), value
@@ -50,17 +57,18 @@ class MetricPattern:
     def _search(
         self, line: str, position: int
     ) -> tuple[re.Match[str], float | Unreadable | None] | None:
-        typed, widened = (each.search(line, position) for each in (self._typed, self._widened))
+        typed = self._typed.search(line, position)
+        widened = self._widened.search(line, position)
         if not (first := typed or widened):
             return None
         value = self._value_of(first)
         if not (typed and widened) or widened.start(self._value) > typed.start(self._value):
             return first, value
         is_same = widened.span(self._value) == typed.span(self._value)
-        other = value if is_same else self._value_of(widened)
-        # With `loss.*?([\d.]+)`, the number after `loss nan` is that of something else.
-        if value is None or (isinstance(other, float) and not math.isfinite(other)):
-            return widened, other
+        widened_value = value if is_same else self._value_of(widened)
+        # With `loss.*?([\d.]+)`, the number after `loss nan` belongs to another metric.
+        if value is None or (isinstance(widened_value, float) and not math.isfinite(widened_value)):
+            return widened, widened_value
         return typed, value
 
     def _value_of(self, match: re.Match[str]) -> float | Unreadable | None:
@@ -82,24 +90,27 @@ class MetricPattern:
         return step if isinstance(step, float) and math.isfinite(step) else None
 
 
-def _with_group(text: str) -> str:
-    """Return a pattern for the number after this text, which may itself be a pattern."""
+def _with_value_group(text: str) -> str:
+    """Return a pattern that captures the number after `text`, which is literal or a pattern."""
     flags = match[0] if (match := re.match(r"\(\?[a-z]+\)", text)) else ""
     text = text.removeprefix(flags).strip()
-    whole_word = (r"(?<!\w)" * text[0].isalnum(), r"(?!\w)" * text[-1].isalnum())
-    name = f"(?:{re.escape(text)}|{text})".join(whole_word)
+    word_start = r"(?<!\w)" if text[0].isalnum() else ""
+    word_end = r"(?!\w)" if text[-1].isalnum() else ""
+    name = f"{word_start}(?:{re.escape(text)}|{text}){word_end}"
     return f"{flags}{name}{BETWEEN_NAME_AND_VALUE}(?P<value>{ANY_VALUE})"
 
 
 def _group_spans(source: str) -> dict[int, tuple[int, int]]:
-    """Return where the content of each capturing group is in a pattern, by the group's number."""
+    """Return the start and end of each capturing group's text in a pattern, by group number."""
     spans: dict[int, tuple[int, int]] = {}
     opened: list[tuple[int, int]] = []
     groups = 0
     for token in TOKEN.finditer(source):
-        if token[0].startswith("("):
-            groups += (is_capturing := token[0] != "(?")
-            opened.append((groups * is_capturing, token.end()))
+        if token[0] == "(?":  # A group that does not capture gets the number 0.
+            opened.append((0, token.end()))
+        elif token[0].startswith("("):
+            groups += 1
+            opened.append((groups, token.end()))
         elif token[0] == ")" and opened:
             number, start = opened.pop()
             spans[number] = start, token.start()
@@ -107,7 +118,10 @@ def _group_spans(source: str) -> dict[int, tuple[int, int]]:
 
 
 def _with_contents(source: str, contents: dict[tuple[int, int], str]) -> re.Pattern[str]:
-    """Return the pattern with these spans replaced, unless that would renumber its groups."""
+    """Compile a pattern after replacing spans of its text with new `contents`.
+
+    Return the unchanged pattern if the new one is invalid, or has another number of groups.
+    """
     typed, changed = re.compile(source), source
     for (start, end), content in sorted(contents.items(), reverse=True):
         changed = changed[:start] + content + changed[end:]

@@ -1,4 +1,4 @@
-"""A running program with all the processes that it starts: signalling them, and leaving none."""
+"""Starting a user's program, passing signals to it, and killing every process that it leaves."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 class ProgramProcess:
-    """Creating the object starts the program, which writes to this process's output."""
+    """A user's program, which starts when this object is made, and shares our standard output."""
 
     def __init__(
         self,
@@ -42,27 +42,27 @@ class ProgramProcess:
             stderr=subprocess.STDOUT,
             preexec_fn=prepare,
         )
-        # Joining this returns at once when the program ends, where `wait` with a timeout polls.
+        # Joining a thread returns as soon as the program ends, whereas `wait(timeout)` polls.
         self._waiter = threading.Thread(target=self._first.wait, daemon=True)
         self._waiter.start()
         self._signalled: set[psutil.Process] = set()
 
     def status(self, timeout: float) -> int | None:
-        """Wait for the first process, and return its status, or None if it still runs."""
+        """Wait up to `timeout` seconds, and return the exit status, or None if the program runs."""
         self._waiter.join(timeout)
         return self._first.returncode
 
-    def pass_on(self, number: signal.Signals | None) -> bool:
-        """Signal each process that has no living parent but us, once. Return whether any lives.
+    def pass_on(self, number: signal.Signals) -> bool:
+        """Send a signal once to each direct child process, and return whether any child is alive.
 
-        Their children are theirs to stop, since a script may need its data loaders while it saves.
-        If a shell dies of the signal, the script that it ran is signalled in the next call.
+        Grandchildren get no signal, since a script may need its data loaders while it saves. If a
+        shell dies of the signal, its script becomes our child, and is signalled in the next call.
         """
         living = _living(psutil.Process().children())
-        for process in living - self._signalled if number else ():
+        for process in living - self._signalled:
             with suppress(psutil.Error):
-                process.send_signal(number or 0)
-        self._signalled |= living if number else set()
+                process.send_signal(number)
+        self._signalled |= living
         return bool(living)
 
     def kill(self) -> None:
@@ -74,7 +74,7 @@ class ProgramProcess:
 
 
 def _has_children() -> bool:
-    """Ask the kernel, since psutil reads every process of the machine to find out."""
+    """Return whether this process may have children. This is far faster than asking psutil."""
     try:
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

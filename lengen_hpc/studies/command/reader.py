@@ -1,4 +1,4 @@
-"""A program's metrics: from patterns in its output, or from the files that it has written."""
+"""Collecting a program's metrics from its printed output and from the files that it writes."""
 
 import json
 import math
@@ -23,28 +23,31 @@ from lengen_hpc.sweep.command import CommandParams, metrics_of
 from lengen_hpc.sweep.function_study import outcome_of
 from lengen_hpc.sweep.study import Outcome
 
-# An update runs on the program's core.
+# Updating the metrics takes CPU time away from the program.
 MAX_SHARE_OF_TIME = 0.02
 
 
 class MetricsReader:
-    """Follows the output and the files, and keeps the task's `metrics.jsonl` up to date."""
+    """Reads a program's output and metric files, and keeps the task's `metrics.jsonl` current."""
 
     def __init__(self, params: CommandParams, folder: Path) -> None:
         self.transcript = Transcript(folder / LOG)
         self._folder, self._metrics = folder, metrics_of(params)
-        named = self._metrics.items()
-        self._patterns = {name: MetricPattern(it.pattern) for name, it in named if it.pattern}
+        self._patterns = {
+            name: MetricPattern(rule.pattern)
+            for name, rule in self._metrics.items()
+            if rule.pattern
+        }
         self.reads_files = len(self._patterns) < len(self._metrics) or not self._metrics
         self._printed: dict[str, Curve] = defaultdict(Curve)
         self._logged = LoggedMetrics(folder / PROGRAM_FOLDER, self._metrics)
         self._written: dict[Curve, int] = {}
-        """How many points of each curve the task's `metrics.jsonl` has."""
+        """How many points of each curve are already in the task's `metrics.jsonl`."""
         self._unaligned: list[str] = []
         self._next_update = 0.0
 
     def update_if_due(self) -> None:
-        """Update, unless that would take more than a small share of the program's time."""
+        """Read new metrics, but so rarely that reading takes only a small share of the time."""
         if (started := time.monotonic()) >= self._next_update:
             self.update()
             self._next_update = started + (time.monotonic() - started) / MAX_SHARE_OF_TIME
@@ -61,14 +64,14 @@ class MetricsReader:
         return any(list(pattern.values(line)) for pattern in self._patterns.values())
 
     def outcome(self) -> Outcome:
-        """Return the metrics of a program that has succeeded, or raise if any is in doubt."""
+        """Return a finished program's metrics. Raise if a metric is missing or unreadable."""
         self._read_output()
-        # From the start, since only now is it certain which log is the newest.
+        # Read the files again from the start, since only now is it certain which log is the newest.
         self._logged = LoggedMetrics(self._folder / PROGRAM_FOLDER, self._metrics)
         if self.reads_files:
             self._logged.read(is_complete=True)
-        for each in self._curves().values():
-            each.finish()
+        for logged_curve in self._curves().values():
+            logged_curve.finish()
         self._written = {}
         self._write_curves()
 
@@ -83,47 +86,49 @@ class MetricsReader:
         for name, value in values.items():
             if isinstance(value, Unreadable):
                 raise LengenError(
-                    f"the program exited with 0, but its {name} has {value.reason}, in "
-                    f"{quoted(value.text)}"
+                    f"the program exited with 0, but its metric {name} cannot be read: the value "
+                    f"has {value.reason}, in {quoted(value.text)}"
                 )
         outcome = outcome_of(values)
         if missing := [name for name in self._metrics if name not in outcome.metrics]:
             reasons = (self._why_missing(name, list(outcome.metrics)) for name in missing)
             raise LengenError(
-                f"the program exited with 0 and no {listed(missing)}: {'; '.join(reasons)}"
+                f"the program exited with 0 and no {listed(missing)} was reported: "
+                + "; ".join(reasons)
             )
-        # A run that ends in nan has diverged, even if it is its best value that counts.
-        taken = (it for name, it in self._curves().items() if name in self._metrics)
-        ends = (curve.points[-1].value for curve in taken)
-        outcome.diverged |= any(isinstance(it, float) and not math.isfinite(it) for it in ends)
+        # A run that ends in nan has diverged, even if the result is the curve's best value.
+        declared = (curve for name, curve in self._curves().items() if name in self._metrics)
+        ends = (curve.points[-1].value for curve in declared)
+        outcome.diverged |= any(isinstance(end, float) and not math.isfinite(end) for end in ends)
         return outcome
 
-    def _why_missing(self, name: str, found: list[str]) -> str:
+    def _why_missing(self, name: str, reported: list[str]) -> str:
         if pattern := self._metrics[name].pattern:
-            return f"no line of its last run's output matches '{pattern}' with a number"
-        hint = f", {suggestion(name, found)}" if found else ""
-        return f"no metrics.json, .jsonl or .csv under {{dir}} has a number as {name}{hint}"
+            return f"no line that the last run printed matches the pattern '{pattern}'"
+        hint = f", {suggestion(name, reported)}" if reported else ""
+        return f"no metrics.json, .jsonl or .csv file in {{dir}} gives a number for {name}{hint}"
 
     def _read_output(self) -> None:
         for line in self.transcript.new_lines():
             for name, pattern in self._patterns.items():
                 for step, value in pattern.values(line):
                     curve = self._printed[name]
-                    at = len(curve.points) + 1 if step is None else step
-                    curve.add(Point(at, value, self.transcript.runs), is_counted=step is None)
+                    position = len(curve.points) + 1 if step is None else step
+                    curve.add(Point(position, value, self.transcript.runs), is_counted=step is None)
 
     def _curves(self) -> dict[str, Curve]:
         logged = self._logged.curves.items()
-        return {name: it for name, it in logged if name not in self._patterns} | self._printed
+        from_files = {name: curve for name, curve in logged if name not in self._patterns}
+        return from_files | self._printed
 
     def _is_unaligned(self, name: str, curve: Curve) -> bool:
-        """Return whether a resumed run may have repeated points, with no step to tell which."""
+        """Return whether the curve has no steps and was resumed, so that points may be repeated."""
         has_several_sources = curve.points[0].source != curve.points[-1].source
         is_continued = name not in self._patterns and self.transcript.has_continued_a_log
         return not curve.has_steps and (has_several_sources or is_continued)
 
     def _write_curves(self) -> None:
-        """Append the new points, or write the file anew if any of its points has been replaced."""
+        """Append new points to the task's `metrics.jsonl`, or rewrite it if old points changed."""
         curves = self._curves()
         unaligned = [name for name, curve in curves.items() if self._is_unaligned(name, curve)]
         is_appended = (
@@ -134,7 +139,8 @@ class MetricsReader:
         )
         rows: dict[float, dict[str, Any]] = defaultdict(dict)
         for name, curve in curves.items():
-            for step, value, _ in curve.points[self._written.get(curve, 0) if is_appended else 0 :]:
+            first_new = self._written.get(curve, 0) if is_appended else 0
+            for step, value, _ in curve.points[first_new:]:
                 if not isinstance(value, Unreadable):
                     rows[step][name] = value
             curve.is_rewritten = False
@@ -144,10 +150,12 @@ class MetricsReader:
         self._unaligned = unaligned
 
         path = self._folder / METRICS
-        whole = ((int(step) if step == int(step) else step, rows[step]) for step in sorted(rows))
-        text = "".join(
-            json.dumps(row | {"format": FIRST_FORMAT, "step": n}) + "\n" for n, row in whole
-        )
+        lines = []
+        for step in sorted(rows):
+            plain_step = int(step) if step == int(step) else step
+            row = rows[step] | {"format": FIRST_FORMAT, "step": plain_step}
+            lines.append(json.dumps(row) + "\n")
+        text = "".join(lines)
         if is_appended:
             with path.open("a") as file:
                 file.write(text)

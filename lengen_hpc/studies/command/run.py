@@ -1,4 +1,4 @@
-"""One attempt at a task that runs a command."""
+"""Running a task's command once: starting the program, stopping it, and reading its result."""
 
 import math
 import os
@@ -15,11 +15,18 @@ from lengen_hpc.snapshot.launch import Launcher
 from lengen_hpc.snapshot.task_copy import TaskCopy
 from lengen_hpc.store.files import has_files, last_lines, rename_with_time
 from lengen_hpc.store.task_files import LOG, PROGRAM_FOLDER, read_attempts
-from lengen_hpc.studies.command.crashes import ENDING, EXCEPTION, hidden_crash
+from lengen_hpc.studies.command.crashes import EXCEPTION, hidden_crash
 from lengen_hpc.studies.command.metric_files import LOGS, States, end_last_row, find_files
 from lengen_hpc.studies.command.process import ProgramProcess
 from lengen_hpc.studies.command.reader import MetricsReader
-from lengen_hpc.studies.command.transcript import CONTINUES, ENDS, STARTS
+from lengen_hpc.studies.command.transcript import (
+    CONTINUES,
+    ENDS,
+    EXITED,
+    HIDDEN_CRASH,
+    STARTS,
+    TOLD_TO_STOP,
+)
 from lengen_hpc.sweep.command import NO_PREVIOUS, CommandParams, respelled
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.worker.attempt import adopt_changes_to_previous, say
@@ -32,15 +39,16 @@ PYTHON_NAMES = ("python", "python3")
 DEFAULT_VARIABLES = {
     "PYTHONUNBUFFERED": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
-    # Or Hydra's last line would be a hint about this variable, and not the error.
+    # Otherwise Hydra's last line would be a hint about this variable, and not the error.
     "HYDRA_FULL_ERROR": "1",
-    # torchrun would kill its workers 30 s after the stop signal. We or SLURM do, when it is time.
+    # torchrun would kill its workers 30 s after the stop signal. That is left to us and SLURM.
     "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(24 * 3600),
 }
 POLL_SECONDS = 0.05
-# After a cancel or SIGTERM. This process must still be there to kill what the program leaves.
+# How long a program may take to stop after a cancel or SIGTERM. The limit is shorter than our own
+# grace period, since this process must live to kill the processes that the program leaves.
 SECONDS_TO_STOP = GRACE_SECONDS - 5
-# A launcher's summary of its workers' errors can be long, and comes after them.
+# How much of the log is searched for an error. torchrun prints a long summary after the error.
 ERROR_LINES, ERROR_BYTES = 200, 2**15
 # What a shell exits with when its command was killed by signal n is 128 + n.
 SHELL_SIGKILL = 128 + 9
@@ -50,11 +58,13 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
     metrics = MetricsReader(params, workspace.folder)
     metrics.update()
     if (copy := workspace.copy) is None:
-        raise LengenError("its snapshot has lost the description of the project; run `resume`")
+        raise LengenError("the task's code snapshot has lost its project.json; run `resume`")
     if metrics.transcript.has_succeeded and not _is_edited(params, workspace.folder, copy):
-        return metrics.outcome()  # Only the metrics were lacking, and a pattern may be new.
+        # The program has already succeeded, and a corrected pattern may now find its metrics.
+        return metrics.outcome()
 
-    (folder := workspace.folder / PROGRAM_FOLDER).mkdir(exist_ok=True)
+    folder = workspace.folder / PROGRAM_FOLDER
+    folder.mkdir(exist_ok=True)
     is_resuming = copy.has_own_files or has_files(folder)
     if metrics.reads_files:
         _prepare_logs(folder)
@@ -73,31 +83,37 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
         status, is_interrupted = _wait(program, params, workspace, metrics)
     finally:
         program.kill()
-    last = last_lines(workspace.folder / LOG, ERROR_LINES, ERROR_BYTES)
+    log_tail = last_lines(workspace.folder / LOG, ERROR_LINES, ERROR_BYTES)
     has_succeeded = not (is_interrupted or status)
     if has_succeeded and (crash := hidden_crash(workspace.folder, start, metrics.has_metric)):
-        say(f"\n{ENDS}{ENDING}")
+        say(f"\n{ENDS}{HIDDEN_CRASH}")
         metrics.update()
         raise crash
-    if has_succeeded:  # Now, since the metrics may be among them.
+    if has_succeeded:  # Before the metrics are read, since a metric file may have changed.
         adopt_changes_to_previous(workspace)
     if earlier and has_succeeded:
         _set_aside_leftovers(folder, earlier, follows_failure=follows_failure)
     ending = _ending(status)
-    say(f"\n{ENDS}{'was told to stop, and ' * is_interrupted}{ending}")
+    say(f"\n{ENDS}{TOLD_TO_STOP if is_interrupted else ''}{ending}")
     if not has_succeeded:
         metrics.update()
-        raise Interrupted if is_interrupted else _error(status, ending, last)
+        raise Interrupted if is_interrupted else _error(status, ending, log_tail)
     return metrics.outcome()
 
 
 def _check_parent(params: CommandParams, parent: Path) -> None:
-    """Refuse a stage whose program would find no files, start afresh, and say nothing."""
+    """Raise if a later stage's program would get no files from the stage before it.
+
+    The program would otherwise train from scratch, and nobody would notice.
+    """
     if not params.takes_previous:
         raise LengenError(NO_PREVIOUS)
-    if not (given := parent / PROGRAM_FOLDER).is_dir():
-        raise LengenError(f"{given} is not here; `pull --checkpoints` brings it")
-    if not has_files(given):
+    output = parent / PROGRAM_FOLDER
+    if not output.is_dir():
+        raise LengenError(
+            f"the earlier stage's output, {output}, is not here; fetch it with `pull --checkpoints`"
+        )
+    if not has_files(output):
         raise LengenError(
             f"{{previous}} is empty: the earlier stage, {parent.name}, saved nothing in its "
             "{dir}. Have the program save there, and submit with --redo"
@@ -105,36 +121,39 @@ def _check_parent(params: CommandParams, parent: Path) -> None:
 
 
 def _is_edited(params: CommandParams, folder: Path, copy: TaskCopy) -> bool:
-    """Return whether the last attempt had other code, data or arguments than this one."""
-    before = read_attempts(folder)[-2:-1]
-    return copy.has_other_inputs or any(respelled(params, each.spelling) for each in before)
+    """Return whether the code, data or arguments have changed since the previous attempt."""
+    attempts = read_attempts(folder)
+    if copy.has_other_inputs:
+        return True
+    return len(attempts) > 1 and bool(respelled(params, attempts[-2].spelling))
 
 
 def _prepare_logs(folder: Path) -> None:
-    """Let the next run append to the earlier runs' logs."""
+    """Remove an incomplete last row from each metric log, so that the program can append to it."""
     logs = [path for path in find_files(folder) if path.name in LOGS]
     for path in logs:
         if cut := end_last_row(path):
-            say(f"== {path.name} ended within a row, which is removed: {printable(cut)}")
+            say(f"== removed the incomplete last row of {path.name}: {printable(cut)}")
     if logs:
         say(CONTINUES)
 
 
 def _set_aside_leftovers(folder: Path, earlier: States, *, follows_failure: bool) -> None:
-    """Rename the files that would give an earlier run's numbers as the result of the last."""
+    """Rename the metric files that only an earlier run wrote, so that they are not read."""
     present = find_files(folder)
     untouched = [path for path in present if present[path] == earlier.get(path)]
     has_logged = any(path.name in LOGS for path in present.keys() - untouched)
     for path in untouched:
         if path.name not in LOGS or (follows_failure and not has_logged):
             rename_with_time(path)
-            say(f"\n== {path.relative_to(folder)} is from an earlier run, and is renamed")
+            say(f"\n== {path.relative_to(folder)} is left from an earlier run, so it was renamed")
 
 
-def _start(params: CommandParams, given: list[str], launcher: Launcher) -> ProgramProcess:
-    if not given:
-        raise LengenError("the command is empty, once its values are filled in")
-    first, *rest = relocated = list(map(launcher.relocate, given))
+def _start(params: CommandParams, command: list[str], launcher: Launcher) -> ProgramProcess:
+    if not command:
+        raise LengenError("the spec's command is empty after this task's values are filled in")
+    relocated = list(map(launcher.relocate, command))
+    first, *rest = relocated
     launcher.enter(relocated, is_program=True)
     arguments = with_own_port([sys.executable if first in PYTHON_NAMES else first, *rest])
     say(STARTS + printable(shlex.join(arguments)))
@@ -142,15 +161,17 @@ def _start(params: CommandParams, given: list[str], launcher: Launcher) -> Progr
         return ProgramProcess(arguments, _environment(), _stop_signal(params))
     except OSError as error:
         say(f"{ENDS}did not start")
-        hint = "" if "/" in given[0] else "; it must be on the job's PATH, or start with ./"
-        raise LengenError(f"cannot run {given[0]}: {error.strerror}{hint}") from None
+        hint = "" if "/" in command[0] else "; it must be on the job's PATH, or start with ./"
+        raise LengenError(f"cannot run {command[0]}: {error.strerror}{hint}") from None
 
 
 def _environment() -> dict[str, str]:
     environment = DEFAULT_VARIABLES | os.environ
     # So that torchrun, and `python` in a shell script, are those of the job's environment.
-    programs, path = str(Path(sys.executable).parent), os.get_exec_path()
-    return environment | {"PATH": os.pathsep.join(path if programs in path else [programs, *path])}
+    python_folder, path = str(Path(sys.executable).parent), os.get_exec_path()
+    if python_folder not in path:
+        path = [python_folder, *path]
+    return environment | {"PATH": os.pathsep.join(path)}
 
 
 def _stop_signal(params: CommandParams) -> signal.Signals | None:
@@ -160,11 +181,11 @@ def _stop_signal(params: CommandParams) -> signal.Signals | None:
 def _wait(
     program: ProgramProcess, params: CommandParams, workspace: TaskWorkspace, metrics: MetricsReader
 ) -> tuple[int, bool]:
-    """Return the program's exit status, and whether it was told to stop."""
+    """Wait for the program to end. Return its exit status, and whether it was told to stop."""
     stop_signal, is_told, kill_at = _stop_signal(params), False, math.inf
     while True:
         status = program.status(POLL_SECONDS)
-        # SLURM signals the whole job, so the program may have ended of that before we pass it on.
+        # SLURM signals the whole job, so the program may end before we pass the signal on.
         if workspace.must_stop:
             is_told, kill_at = True, min(kill_at, time.monotonic() + SECONDS_TO_STOP)
         elif workspace.is_near_time_limit and stop_signal:
@@ -182,17 +203,17 @@ def _wait(
 
 def _ending(status: int) -> str:
     if status >= 0:
-        return f"exited with {status}"
+        return f"{EXITED}{status}"
     return f"got signal {-status}, {signal.strsignal(-status)}"
 
 
 def _error(status: int, ending: str, lines: list[str]) -> ProgramError:
-    """Describe a failure by the program's exception, or else by its last line."""
-    start = max((n for n, line in enumerate(lines) if line.startswith(STARTS)), default=-1)
+    """Return the error for a failed program. It quotes the last exception, or the last line."""
+    start = max((index for index, line in enumerate(lines) if line.startswith(STARTS)), default=-1)
     lines = lines[start + 1 :]
     raised = [match[1] for line in lines if (match := EXCEPTION.fullmatch(line.strip()))]
     # torchrun's own error only says that a worker has failed.
-    raised = [each for each in raised if not each.startswith("ChildFailedError")]
+    raised = [error for error in raised if not error.startswith("ChildFailedError")]
     cause = next(reversed(raised or lines), "")
     was_killed = status < 0 or status == SHELL_SIGKILL
     return ProgramError(f"the program {ending}", "" if was_killed else cause, was_killed=was_killed)

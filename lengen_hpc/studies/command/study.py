@@ -1,4 +1,4 @@
-"""A command's side of the study interface."""
+"""The `Study` that runs a spec's `command`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class CommandStudy(Study[CommandParams]):
                 yield Metric(name, name, "lower" if rule.take == "min" else "higher")
 
     def test_settings(self, params: CommandParams, metric: str) -> Mapping[str, object]:
-        # Not the pattern, since two programs may print the same thing in other words.
+        # The pattern is left out, since two programs may print one metric in different words.
         rule = metrics_of(params).get(metric)
         return {f"metrics.{metric}.take": rule.take} if rule else {}
 

@@ -1,4 +1,8 @@
-"""The program's output in the task's log, between the lines with which we mark each run of it."""
+"""Splitting a task's log into the output of each run of the user's program.
+
+Marker lines stand before and after each run. They are a stored format, and not free wording:
+`evaluate` reads the logs of finished tasks again, so the markers below must never change.
+"""
 
 import io
 import re
@@ -7,8 +11,11 @@ from pathlib import Path
 
 STARTS, ENDS = "== running ", "== the program "
 CONTINUES = "== it finds the log of an earlier run"
-SUCCEEDED = f"{ENDS}exited with 0"
-# Of a run that was killed with its job, the next attempt's first line marks the end.
+# What may follow ENDS.
+EXITED, TOLD_TO_STOP = "exited with ", "was told to stop, and "
+HIDDEN_CRASH = f"{EXITED}0, though its Python had died"
+SUCCEEDED = f"{ENDS}{EXITED}0"
+# A run that was killed with its job has no end marker, so the next attempt's first line ends it.
 ENDS_A_RUN = re.compile(rf"{ENDS}|.*== attempt \d+, job ")
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -21,13 +28,16 @@ class Transcript:
         self.runs = 0
         """How often the program has been started, in the lines read so far."""
         self.has_succeeded = False
-        """Whether the last of those runs ended by itself, with the status 0."""
+        """Whether the latest run exited with status 0, and had not been told to stop."""
         self.ended_runs: set[int] = set()
-        """The numbers of those that ended by themselves. A run after one of them is a fix."""
+        """The numbers of the runs that exited by themselves, and were not stopped or killed."""
         self.has_continued_a_log = False
 
     def new_lines(self) -> Iterator[str]:
-        """Yield the program's whole lines since the last call. A progress bar's \\r ends one."""
+        """Yield the complete lines that the program has printed since the last call.
+
+        The carriage return of a progress bar also ends a line.
+        """
         with self._log.open("rb") as file:
             file.seek(self._offset)
             for raw in io.TextIOWrapper(file, "utf-8", "surrogateescape", newline=""):
@@ -40,7 +50,7 @@ class Transcript:
                     self.runs += 1
                 elif self._is_running and ENDS_A_RUN.match(line):
                     self._is_running, self.has_succeeded = False, line == SUCCEEDED
-                    if line.startswith(f"{ENDS}exited"):
+                    if line.startswith(ENDS + EXITED):
                         self.ended_runs.add(self.runs)
                 elif self._is_running:
                     yield COLOUR.sub("", line)

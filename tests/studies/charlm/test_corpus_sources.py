@@ -35,12 +35,12 @@ def spec(corpus, more=""):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (None, "is no file or folder"),
+        (None, "is not a file or a folder"),
         (b"", "is empty"),
         (b" \n", "is empty"),
         (b"a" * 1280, "is too short: it has 1,280"),
         ("é".encode() * 1280, "is too short: it has 1,280 characters"),
-        (b"fine\ncaf\xe9" * 999, "is not UTF-8 text, from line 2"),
+        (b"fine\ncaf\xe9" * 999, "is not UTF-8 text: line 2"),
         ("text".encode("utf-16-le") * 999, "is not UTF-8 text: it has NUL bytes"),
     ],
     ids=["missing", "empty", "blank", "short", "short in characters", "Latin-1", "UTF-16"],
@@ -82,7 +82,7 @@ def test_a_url_is_fetched_once_and_again_if_its_copy_is_damaged(tmp_path, load, 
 
     assert prepare() == {f"{HASH}.txt": VERSE.encode()}
     (tmp_path / f"{HASH}.txt").write_text(VERSE[1:])
-    with pytest.raises(DamagedFileError, match="resume fetches it"):
+    with pytest.raises(DamagedFileError, match="run `resume` to restore it"):
         read_stored_text(tmp_path, HASH)
     assert prepare() == {f"{HASH}.txt": VERSE.encode()}
     (tmp_path / f"{HASH}.txt").write_text(VERSE)
@@ -95,7 +95,11 @@ def test_a_url_is_fetched_once_and_again_if_its_copy_is_damaged(tmp_path, load, 
     [
         ("verse.txt", "", "is a URL, so it needs corpus_sha256"),
         ("verse.txt", "corpus_sha256: abc", "is not a SHA-256 hash"),
-        ("verse.txt", f"corpus_sha256: {'a' * 64}", f"has the SHA-256 hash {HASH}, and not aaa"),
+        (
+            "verse.txt",
+            f"corpus_sha256: {'a' * 64}",
+            f"has the SHA-256 hash {HASH}, but corpus_sha256 is a",
+        ),
         ("gone.txt", f"corpus_sha256: {HASH}", "cannot be fetched from .*404.* --set corpus=PATH"),
         ("verse.txt", f"corpus_sha256: {HASH}\n  train_length: 999", "is too short"),
     ],

@@ -79,7 +79,7 @@ def test_a_mean_that_lacks_a_diverged_run_says_so_in_the_table_report_and_figure
 
 def test_a_lone_run_that_diverged_still_gets_its_report_and_figures(results):
     study, runs = results("study: charlm\nparams: {seed: 1}", learned=(None,))
-    assert "No runs differ in learned positions alone." in study.report(runs)
+    assert "No run has a counterpart with learned positions" in study.report(runs)
     figure = drawn(study.figures(runs))["fig1_loss_by_position"]
     assert "This sweep has no scores by length." in texts_of(figure)
 

@@ -96,7 +96,7 @@ def test_a_program_that_starts_its_file_again_leaves_no_rows_of_the_earlier_run(
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("{", "is not JSON"), ("[1]", "must be an object"), ('{"los": 1}', "did you mean los?")],
+    [("{", "is not JSON"), ("[1]", "must hold a JSON object"), ('{"los": 1}', "did you mean los?")],
 )
 def test_a_wrong_file_is_named(read, text, message):
     with pytest.raises(LengenError, match=message):
@@ -241,8 +241,8 @@ def test_nested_keys_and_the_nan_of_an_f_string(read):
         ("jsonl", '{"loss": 1}\n{"loss": 2\n{"loss": 3}\n', 'line 2 of .* is not JSON .*"loss": 2'),
         ("jsonl", "{\"loss\": 1}\n{'loss': 2}\n", "line 2 of {dir}/metrics.jsonl is not JSON"),
         ("jsonl", '{"loss": 1}\n{"loss": "bad"}\n', 'no number, in .*loss = "bad"'),
-        ("jsonl", '{"loss": 1}\r{"loss": 2}\r', "has a carriage return"),
-        ("csv", "step,loss\n1,0.5\n2,0,4\n", 'has 3 cells, under a header of 2: "2,0,4"'),
+        ("jsonl", '{"loss": 1}\r{"loss": 2}\r', "ends with a carriage return"),
+        ("csv", "step,loss\n1,0.5\n2,0,4\n", 'has 3 cells, but the header has 2: "2,0,4"'),
         ("csv", 'step,loss\n1,"0,5"\n', "a comma that may be a decimal point"),
         ("csv", "step;loss\n1;0.5\n", "must have commas"),
         ("csv", "step,loss\n1,#DIV/0!\n2,0.5\n", "no number, in .*#DIV/0!"),

@@ -50,7 +50,7 @@ def refused(tmp_path, tiny):
         ("params: {revision: main}", "needs revision"),
         ("params: {evaluator: some/model}", "needs evaluator_revision"),
         ("params: {model: ./nowhere}", "is not a folder"),
-        ("params: {documents: gone.txt}", 'documents "gone.txt" is no file or folder'),
+        ("params: {documents: gone.txt}", 'documents "gone.txt" is not a file or a folder'),
     ],
 )
 def test_a_parameter_that_is_invalid_or_not_the_methods_own_is_refused(refusal, lines, complaint):
