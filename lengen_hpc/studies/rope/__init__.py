@@ -1,1 +1,1 @@
-"""RoPE scaling: how far a pretrained model reads beyond its context, with no training."""
+"""The RoPE scaling study: how well a pretrained model reads beyond its context length."""

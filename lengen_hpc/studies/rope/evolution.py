@@ -1,6 +1,7 @@
-"""LongRoPE's evolutionary search (Ding et al., arXiv 2402.13753), within a budget.
+"""LongRoPE's evolutionary search for RoPE scaling factors (Ding et al., arXiv 2402.13753).
 
-A candidate is one factor for each frequency. Factors never descend, and lie in [1, highest].
+A candidate has one factor for each rotary frequency. Its factors are sorted in ascending order,
+and lie between 1 and `highest`.
 """
 
 import math
@@ -26,14 +27,18 @@ def search(
     budget: int,
     seed: int,
 ) -> dict[Factors, float]:
-    """Return each candidate's loss, in the order tried: the starts, then children of the best."""
-    rng, losses = random.Random(seed), dict[Factors, float]()
+    """Try up to `budget` candidates, and return each candidate's loss, in the order tried.
+
+    The `starts` are tried first. Each later candidate is bred from the best candidates so far.
+    """
+    rng = random.Random(seed)
+    losses: dict[Factors, float] = {}
     for draw in range(budget * MAX_DRAWS_PER_CANDIDATE):
         if len(losses) == budget:
             break
         parents = sorted(losses, key=losses.__getitem__)[:PARENTS]
         raw = starts[draw] if draw < len(starts) else _child(parents, rng)
-        factors = tuple(sorted(round(min(max(each, 1), highest), DECIMALS) for each in raw))
+        factors = tuple(sorted(round(min(max(factor, 1), highest), DECIMALS) for factor in raw))
         if factors not in losses:
             loss = loss_of(factors)
             losses[factors] = math.inf if math.isnan(loss) else loss
@@ -41,11 +46,14 @@ def search(
 
 
 def _child(parents: Sequence[Factors], rng: random.Random) -> Iterable[float]:
-    """Cross or mutate parents. They come best first, each half as likely as the one before."""
+    """Breed a candidate, by crossing two parents or by mutating one.
+
+    `parents` is sorted best first. Each parent is half as likely to be chosen as the one before.
+    """
     first, second = rng.choices(parents, [0.5**rank for rank in range(len(parents))], k=2)
     if rng.random() < CROSSOVER_SHARE:
         return [rng.choice(pair) for pair in zip(first, second, strict=True)]
     return [
-        each * rng.lognormvariate(0, MUTATION_STD) if rng.random() < MUTATED_SHARE else each
-        for each in first
+        factor * rng.lognormvariate(0, MUTATION_STD) if rng.random() < MUTATED_SHARE else factor
+        for factor in first
     ]

@@ -1,4 +1,4 @@
-"""The RoPE study's conclusions and its `report.md`, both computed from its tables."""
+"""The findings and the `report.md` of the RoPE scaling study."""
 
 from collections.abc import Iterator
 
@@ -36,12 +36,14 @@ RUN_COLUMNS = ["method", "settings", "context", "ppl", "longppl", "key_tokens", 
 
 
 def conclusions(runs: Runs) -> list[str]:
-    ranked = _ranked(results := scores(runs))
+    results = scores(runs)
+    ranked = _ranked(results)
     return [*_methods(results), *_growth(ranked), *_cautions(results)]
 
 
 def markdown(runs: Runs) -> str:
-    ranked = _ranked(results := scores(runs))
+    results = scores(runs)
+    ranked = _ranked(results)
     best_by_context = ranked.drop_duplicates("context").sort_values("context")
     return document(
         "RoPE scaling of a pretrained model",
@@ -67,20 +69,18 @@ def _ranked(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _table(rows: pd.DataFrame) -> str:
-    return table(
-        {
-            HEADINGS.get(name, name.replace("_", " ").capitalize()): [
-                number(value, ".2f" if rows[name].dtype.kind == "f" else "") for value in rows[name]
-            ]
-            for name in rows.columns
-        }
-    )
+    columns = {}
+    for name in rows.columns:
+        heading = HEADINGS.get(name, name.replace("_", " ").capitalize())
+        form = ".2f" if rows[name].dtype.kind == "f" else ""
+        columns[heading] = [number(value, form) for value in rows[name]]
+    return table(columns)
 
 
 def _totals(runs: Runs, results: pd.DataFrame) -> Iterator[str]:
     yield f"{len(results)} of {count(runs.tasks, 'run')} finished."
     if broken := int(results["ppl"].isna().sum()):
-        yield f"{count(broken, 'run')} gave no finite perplexity, and are left out of its means."
+        yield f"{count(broken, 'run')} gave no finite perplexity, and are left out of the means."
     configurations = count(len(set(name_of(results))), "configuration")
     methods, contexts = results["method"].nunique(), results["context"].nunique()
     yield f"{configurations} of {count(methods, 'method')}, at {count(contexts, 'context')}."
@@ -92,8 +92,9 @@ def _best(ranked: pd.DataFrame) -> Iterator[str]:
 
 
 def _methods(results: pd.DataFrame) -> Iterator[str]:
-    """Rank the methods by their best run at each context at which all of them have one."""
-    if (ranked := _ranked(results)).empty:
+    """Yield findings that rank the methods, at the context lengths where every method has a run."""
+    ranked = _ranked(results)
+    if ranked.empty:
         return
     best = best_of_each(ranked).pivot(index="context", columns="method", values="ppl").dropna()
     if best.empty:
@@ -105,7 +106,9 @@ def _methods(results: pd.DataFrame) -> Iterator[str]:
         f"The best method is {means.index[0]}: at its best settings for each of the contexts "
         f"{contexts}, its mean perplexity is {means.iloc[0]:.2f}."
     )
-    unscaled = f", against {longest['none']:.2f} unscaled" if "none" in longest[1:] else ""
+    unscaled = ""
+    if "none" in longest.index and longest.index[0] != "none":
+        unscaled = f", against {longest['none']:.2f} unscaled"
     yield f"At {best.index[-1]}, {longest.index[0]} is best, with {longest.iloc[0]:.2f}{unscaled}."
     by_method = grouped(results[results["context"].isin(best.index)], ["method"])
     # A method that diverges could look consistent in its remaining runs.
@@ -139,17 +142,20 @@ def _cautions(results: pd.DataFrame) -> Iterator[str]:
         yield "The sweep has no unscaled run (method none) to compare with."
     for run in unscaled[unscaled["passkey"] < 0.5].itertuples():
         yield (
-            f"Unscaled and at {run.context} tokens, the model finds {run.passkey:.0%} of the "
-            "passkeys, so that test says little about the methods."
+            f"Even unscaled and at {run.context} tokens, the model finds {run.passkey:.0%} of the "
+            "passkeys, so the passkey test says little about the methods."
         )
     keys = results["key_tokens"].dropna()
     is_shown = results.loc[keys.index, "longppl"].notna()
     if withheld := int(keys[~is_shown].between(1, MIN_KEY_TOKENS - 1).sum()):
         yield (
             f"LongPPL is withheld for {count(withheld, 'run')} with fewer than {MIN_KEY_TOKENS} "
-            "key tokens; raise passages. The CSV files have it."
+            "key tokens; raise passages to get more. The CSV files still have the values."
         )
-    if (fewest := min(keys[is_shown], default=FEW_KEYS)) < FEW_KEYS:
-        yield f"LongPPL rests on as few as {count(fewest, 'key token')}; raise passages."
+    fewest = min(keys[is_shown], default=FEW_KEYS)
+    if fewest < FEW_KEYS:
+        yield (
+            f"LongPPL rests on as few as {count(fewest, 'key token')}; raise passages to get more."
+        )
     if keyless := int(keys.eq(0).sum()):
         yield f"LongPPL is undefined in {count(keyless, 'run')}, whose text has no key token."

@@ -1,4 +1,8 @@
-"""LongPPL (Fang et al., arXiv 2410.23771): perplexity on the tokens that need a long context."""
+"""LongPPL (Fang et al., arXiv 2410.23771): perplexity on the tokens that need a long context.
+
+A second model, the *evaluator*, picks these *key tokens*. Its tokenizer may differ from the tested
+model's, so key tokens are passed on as spans of characters.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -16,13 +20,13 @@ LogProbabilities = Callable[[Sequence[int], int], Tensor]
 def key_spans(
     passage: Passage, log_probabilities: LogProbabilities, short_context: int, stride: int
 ) -> list[Span]:
-    """Return the spans of the tokens that the evaluator predicts well only with a long context."""
+    """Return the character spans of the tokens that are predicted well only from a long context."""
     tokens, spans = passage.tokens, []
     if len(tokens) <= short_context:
         return []
-    whole = log_probabilities(tokens, short_context)
+    from_long_context = log_probabilities(tokens, short_context)
     starts = range(short_context, len(tokens), stride)
-    for start, long in zip(starts, torch.split(whole, stride), strict=True):
+    for start, long in zip(starts, torch.split(from_long_context, stride), strict=True):
         is_likely = long > MIN_LOG_PROBABILITY
         short = log_probabilities(tokens[start - short_context : start + stride], short_context)
         is_key = is_likely & (long - short > MIN_GAIN)
@@ -31,7 +35,7 @@ def key_spans(
 
 
 def key_tokens(passage: Passage, spans: Sequence[Span]) -> list[int]:
-    """Return the indices of a tested model's tokens that lie wholly within key characters."""
+    """Return the indices of the passage's tokens that lie entirely within the character `spans`."""
     characters = {index for start, end in spans for index in range(start, end)}
     return [
         index

@@ -1,4 +1,4 @@
-"""The passages of the documents that a task reads."""
+"""Cutting documents into the passages on which a RoPE task measures perplexity."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Passage(NamedTuple):
     text: str
     tokens: list[int]
     spans: list[Span]
-    """Each token's characters in the text."""
+    """The start and end of each token, as character offsets in `text`."""
 
 
 def tokenized(text: str, tokenizer: Tokenizer, limit: int | None = None) -> Passage:
@@ -25,7 +25,10 @@ def tokenized(text: str, tokenizer: Tokenizer, limit: int | None = None) -> Pass
 
 
 def split_documents(documents: str, passages: int) -> list[str]:
-    """Cut each document into equal parts. A passage is the start of a part, at any context."""
+    """Cut each document into `passages` equal parts, and return all the parts.
+
+    A task scores the first tokens of each part, so passages start alike at every context length.
+    """
     return [
         text[len(text) * part // passages : len(text) * (part + 1) // passages]
         for text in documents.split(SEPARATOR)
@@ -36,14 +39,17 @@ def split_documents(documents: str, passages: int) -> list[str]:
 def first_tokens(text: str, tokenizer: Tokenizer, count: int) -> Passage:
     """Return a text's first `count` tokens, or all it has, without tokenizing the whole of it."""
     characters = 8 * count
-    while len((passage := tokenized(text[:characters], tokenizer, count + 1)).tokens) <= count:
+    while True:
+        # One token more than is needed, since the cut may have split the last token.
+        passage = tokenized(text[:characters], tokenizer, count + 1)
+        if len(passage.tokens) > count:
+            return tokenized(text[:characters], tokenizer, count)
         if characters >= len(text):
             return passage
         characters *= 2
-    return tokenized(text[:characters], tokenizer, count)
 
 
 def search_passage(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> Passage:
-    """Return the text after the first passage, so that LongRoPE is not tuned on scored text."""
+    """Return the text for LongRoPE's search. It follows the first passage, and so is not scored."""
     scored = first_tokens(texts[0], tokenizer, context)
     return first_tokens(texts[0][len(scored.text) :], tokenizer, context)

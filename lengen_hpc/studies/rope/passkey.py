@@ -23,7 +23,7 @@ class PasskeyTrial(NamedTuple):
 
 
 def trials(count: int, seed: int) -> list[PasskeyTrial]:
-    """Return trials at evenly spaced depths, the same for every method and context."""
+    """Return `count` passkey trials: random keys, hidden at evenly spaced depths in the filler."""
     rng = random.Random(seed)
     return [
         PasskeyTrial(rng.randint(1, HIGHEST_KEY), (index + 0.5) / count) for index in range(count)
@@ -31,7 +31,7 @@ def trials(count: int, seed: int) -> list[PasskeyTrial]:
 
 
 def prompt(trial: PasskeyTrial, tokenizer: Tokenizer, context: int) -> list[int]:
-    """Return a trial's tokens, with as much filler as leaves room for the answer."""
+    """Return the tokens of a trial's prompt, padded so that prompt and answer fill the context."""
 
     def with_filler(count: int) -> list[int]:
         before = round(count * trial.depth)

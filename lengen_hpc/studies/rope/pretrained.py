@@ -1,4 +1,4 @@
-"""A pretrained language model: its log probabilities, and what it writes."""
+"""A pretrained Hugging Face model, wrapped to score text, generate text and rescale its RoPE."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from lengen_hpc.studies.rope.weights import Weights
 
 # The logits of a whole long input would take gigabytes.
 LOGITS_AT_ONCE = 512
-REPEATED = "repeated_heads"
+ATTENTION_NAME = "repeated_heads"
 
 
 def _repeat_shared_heads(network: Any) -> None:
@@ -33,14 +33,16 @@ def _repeat_shared_heads(network: Any) -> None:
     def attention(module: Any, query: Tensor, *keys_and_more: Any, **options: Any) -> Any:
         key, value, *more = keys_and_more
         groups = query.shape[1] // key.shape[1]
-        repeated = (each.repeat_interleave(groups, dim=1) for each in (key, value))
+        repeated = (tensor.repeat_interleave(groups, dim=1) for tensor in (key, value))
         return sdpa_attention_forward(module, query, *repeated, *more, **options)
 
-    grouped = [it for it in network.modules() if getattr(it, "num_key_value_groups", 1) > 1]
+    grouped = [
+        module for module in network.modules() if getattr(module, "num_key_value_groups", 1) > 1
+    ]
     if grouped:
-        AttentionInterface.register(REPEATED, attention)
-        AttentionMaskInterface.register(REPEATED, sdpa_mask)
-        network.set_attn_implementation(REPEATED)
+        AttentionInterface.register(ATTENTION_NAME, attention)
+        AttentionMaskInterface.register(ATTENTION_NAME, sdpa_mask)
+        network.set_attn_implementation(ATTENTION_NAME)
     for module in grouped:
         module.num_key_value_groups = 1
 
@@ -58,16 +60,17 @@ class Pretrained:
         )
         if dtype == "float32":
             _repeat_shared_heads(network)
-        # In place of the model's own, which may sample or penalize repeats.
+        # This replaces the model's own settings, which may sample or penalize repeats.
         network.generation_config = GenerationConfig(do_sample=False)
         self.network = network.to(device).eval()
         self.tokenizer = weights.tokenizer
         self.device = device
 
     def scale(self, scaling: Scaling) -> None:
-        """Set the rotary embedding's frequencies, since a loaded model ignores its config.
+        """Set the frequencies and the amplitude of the model's rotary embedding.
 
-        The embedding keeps its default type, which has no state from earlier inputs.
+        They are set directly, since a loaded model ignores changes to its config. The embedding
+        keeps its default `rope_type`, which carries no state from one input to the next.
         """
         rotary = self.network.base_model.rotary_emb
         rotary.inv_freq = scaling.frequencies.to(self.device)
@@ -79,12 +82,11 @@ class Pretrained:
         ids = torch.tensor(tokens, device=self.device)
         states = self.network.base_model(ids[None], use_cache=False).last_hidden_state[0]
         head = self.network.get_output_embeddings()
-        chunks = (
-            torch.split(each, LOGITS_AT_ONCE) for each in (states[start - 1 : -1], ids[start:])
-        )
+        state_chunks = torch.split(states[start - 1 : -1], LOGITS_AT_ONCE)
+        target_chunks = torch.split(ids[start:], LOGITS_AT_ONCE)
         losses = [
-            functional.cross_entropy(head(state).float(), wanted, reduction="none")
-            for state, wanted in zip(*chunks, strict=True)
+            functional.cross_entropy(head(state).float(), targets, reduction="none")
+            for state, targets in zip(state_chunks, target_chunks, strict=True)
         ]
         return -torch.cat(losses).double().cpu()
 

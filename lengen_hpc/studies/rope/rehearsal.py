@@ -1,4 +1,4 @@
-"""Rehearsing a RoPE task: loading its model, and one pass over a whole context."""
+"""Timing a RoPE task for `lengen doctor`: loading the model, and one full-length forward pass."""
 
 import time
 
@@ -19,7 +19,7 @@ class RopeRehearsal(Rehearsal):
         task = Evaluation(params, self._workspace)
         model = Pretrained(task.weights, params.dtype, task.device)
         tokens = first_tokens(task.texts[0], model.tokenizer, params.context).tokens
-        model.log_probabilities(tokens[:2])  # The first pass starts libraries.
+        model.log_probabilities(tokens[:2])  # A warm-up, which is not timed as a pass.
         loaded = time.perf_counter()
         model.log_probabilities(tokens)
         seconds = time.perf_counter() - loaded

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 TITLES = {"ppl": "All tokens", "longppl": "Key tokens (LongPPL)"}
 DEPTH_BANDS = 5
 BEST_RUNS = (
-    "Each method is shown by its run with the lowest perplexity at that context, which flatters "
-    "one with more settings to choose from."
+    "Each method is shown by its run with the lowest perplexity at each context. That favours a "
+    "method with more settings to choose from."
 )
 
 
@@ -68,8 +68,8 @@ class RopeReport(LengthReport):
         points = points.assign(panel=points["metric"].map(TITLES), run=0)
         points["series"] = self.runs.labels.rows(points.assign(method=points["series"]), ["method"])
         styles = series_styles(points["series"])
-        x = XAxis(self.axis.label, is_log=True)
-        figure = curve_figure(points, x, "Perplexity", styles, share_y=False, log_y=True)
+        x_axis = XAxis(self.axis.label, is_log=True)
+        figure = curve_figure(points, x_axis, "Perplexity", styles, share_y=False, log_y=True)
         figure.is_answer = True
         similar = Chart(x="length", y=["ppl"]).command(self.runs)
         return captioned(figure, f"Perplexity against the context. {BEST_RUNS}", similar)

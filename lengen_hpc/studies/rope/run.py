@@ -1,4 +1,4 @@
-"""One RoPE task: scale the model, and measure it at one context."""
+"""Running one RoPE task: scaling the model's RoPE, and scoring it at one context length."""
 
 import hashlib
 import json
@@ -38,8 +38,8 @@ SEARCH_STARTS = ("yarn", "ntk", "linear")
 T = TypeVar("T")
 
 
-class Steps:
-    """A task's measurements in order. After an interruption, the saved ones are not repeated."""
+class SavedSteps:
+    """Saves each measurement of a task in turn, so that a resumed task does not repeat any."""
 
     def __init__(self, workspace: Workspace, count: int) -> None:
         self._workspace, self._count = workspace, count
@@ -47,7 +47,10 @@ class Steps:
         self._taken = 0
 
     def take(self, measure: Callable[..., T], *arguments: Any) -> T:
-        """Return the next measurement, saved or new. `measure` must return JSON values."""
+        """Return `measure(*arguments)`, or the result that an earlier attempt saved for this step.
+
+        Steps must be taken in the same order in every attempt, and results must be JSON values.
+        """
         self._taken += 1
         if self._taken > len(self._results):
             self._results.append(measure(*arguments))
@@ -57,13 +60,13 @@ class Steps:
 
 
 class KeySpans(Record):
-    """A passage's key tokens. They depend on no method, so tasks share them through a file."""
+    """The character spans of a passage's LongPPL key tokens, in a file that all tasks share."""
 
     spans: list[Span]
 
 
 class Evaluation:
-    """Runs one task."""
+    """Runs one RoPE task: measures perplexity, LongPPL and passkey retrieval."""
 
     def __init__(self, params: RopeParams, workspace: Workspace) -> None:
         self.params, self.workspace = params, workspace
@@ -73,25 +76,30 @@ class Evaluation:
             read_stored_text(workspace.inputs, params.documents_sha256), params.passages
         )
         self.searches = params.searches(self.weights.config["max_position_embeddings"])
-        passes = len(self.texts) * (1 + bool(params.evaluator)) + params.passkey_trials
-        self.passes = passes + self.searches * params.search_budget
-        self.steps = Steps(workspace, self.passes)
+        self.passes = len(self.texts) + params.passkey_trials
+        if params.evaluator:
+            self.passes += len(self.texts)
+        if self.searches:
+            self.passes += params.search_budget
+        self.steps = SavedSteps(workspace, self.passes)
 
     def run(self) -> Outcome:
         params = self.params
         passages = [
             first_tokens(text, self.weights.tokenizer, params.context) for text in self.texts
         ]
-        # First, so that the two models are never in memory together.
+        # The evaluator runs first, so that the two models are never in memory together.
         spans = self._key_spans(passages)
         model = Pretrained(self.weights, params.dtype, self.device)
         tried = self._search(model) if self.searches else {}
         best = min(tried, key=tried.__getitem__, default=None)
-        model.scale(scaling := scaling_for(model.network.config, params, best))
+        scaling = scaling_for(model.network.config, params, best)
+        model.scale(scaling)
         self._save(scaling)
 
         sums = [
-            self.steps.take(_losses, model, *each) for each in zip(passages, spans, strict=True)
+            self.steps.take(_losses, model, passage, passage_spans)
+            for passage, passage_spans in zip(passages, spans, strict=True)
         ]
         loss, tokens, key_loss, keys = map(sum, zip(*sums, strict=True))
         trials = passkey.trials(params.passkey_trials, params.seed)
@@ -99,11 +107,11 @@ class Evaluation:
         metrics = {
             "ppl": perplexity(loss / tokens),
             "longppl": perplexity(key_loss / keys) if keys else None,
-            "passkey": fmean(each["correct"] for each in answers) if answers else None,
+            "passkey": fmean(answer["correct"] for answer in answers) if answers else None,
             "key_tokens": keys if params.evaluator else None,
             "candidates": len(tried) if params.method == "longrope" else None,
         }
-        candidates = [{"factors": each, "ppl": perplexity(tried[each])} for each in tried]
+        candidates = [{"factors": factors, "ppl": perplexity(tried[factors])} for factors in tried]
         details = {"passkey": answers, "search": candidates}
         return Outcome(metrics=metrics, details=details, diverged=metrics["ppl"] is None)
 
@@ -127,8 +135,8 @@ class Evaluation:
                 if kept := KeySpans.read(path):
                     return kept.spans
             passage = tokenized(text, weights.tokenizer, weights.config["max_position_embeddings"])
-            judge = evaluator().log_probabilities
-            spans = key_spans(passage, judge, params.short_context, params.short_stride)
+            log_probabilities = evaluator().log_probabilities
+            spans = key_spans(passage, log_probabilities, params.short_context, params.short_stride)
             KeySpans(spans=spans).write(path)
             return spans
 
@@ -156,14 +164,14 @@ class Evaluation:
         return trial._asdict() | {"answer": answer, "correct": passkey.is_correct(trial, answer)}
 
     def _save(self, scaling: Scaling) -> None:
-        """Save the frequencies and the amplitude, which are all that the method changes."""
+        """Save the scaled RoPE frequencies and amplitude as the task's checkpoint."""
         content = {"format": FIRST_FORMAT, "params": self.params.identity(), **scaling._asdict()}
         with atomic_file(self.workspace.folder / NAMES.name(self.params)) as file:
             torch.save(content, file)
 
 
 def _losses(model: Pretrained, passage: Passage, spans: list[Span]) -> list[float]:
-    """Return the summed loss and the count of all predicted tokens, then of the key tokens."""
+    """Return `[total loss, number of tokens, total loss of key tokens, number of key tokens]`."""
     losses = -model.log_probabilities(passage.tokens)
     keys = [index - 1 for index in key_tokens(passage, spans)]
     return [float(losses.sum()), len(losses), float(losses[keys].sum()), len(keys)]

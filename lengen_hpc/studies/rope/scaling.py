@@ -1,4 +1,4 @@
-"""Each method's rotary frequencies, as computed by transformers."""
+"""The rotary frequencies of each RoPE scaling method, computed by the transformers library."""
 
 import copy
 from collections.abc import Sequence
@@ -21,13 +21,16 @@ class Scaling(NamedTuple):
 def scaling_for(
     config: PreTrainedConfig, params: RopeParams, long_factors: Sequence[float] | None = None
 ) -> Scaling:
-    """Compute the scaling at `params.context`. Without `long_factors`, LongRoPE takes YaRN's."""
+    """Return the RoPE frequencies and amplitude that `params.method` gives at `params.context`.
+
+    `long_factors` are LongRoPE's divisors of the frequencies. They default to those of YaRN.
+    """
     unscaled = _computed(config, "linear", factor=1.0)
     planes, method = len(unscaled.frequencies), params.method
     if method == "none":
         return unscaled
     if method == "ntk":
-        # transformers has no name for this one: it is the unscaled rule on a larger base.
+        # transformers has no NTK method, which is just unscaled RoPE with a larger base.
         base = _rope(config)["rope_theta"] * params.factor ** (planes / (planes - 1))
         return _computed(config, "linear", factor=1.0, rope_theta=base)
     settings = {name: getattr(params, name) for name in OWN_PARAMETERS[method]}
@@ -38,10 +41,13 @@ def scaling_for(
 
 
 def frequency_divisors(config: PreTrainedConfig, params: RopeParams, method: str) -> list[float]:
-    """Return what another method divides each frequency by, at this factor and its defaults."""
+    """Return the number by which `method` divides each RoPE frequency.
+
+    The method is given `params.factor`, and the defaults of its other settings.
+    """
     unscaled, scaled = (
-        scaling_for(config, RopeParams.model_validate({"method": each, "factor": params.factor}))
-        for each in ("none", method)
+        scaling_for(config, RopeParams.model_validate({"method": name, "factor": params.factor}))
+        for name in ("none", method)
     )
     return torch.div(unscaled.frequencies, scaled.frequencies).tolist()
 
@@ -50,8 +56,10 @@ def _rope(config: PreTrainedConfig) -> dict[str, Any]:
     return dict(config.rope_parameters or {})
 
 
-def _computed(config: PreTrainedConfig, kind: str, length: int = 0, **settings: Any) -> Scaling:
+def _computed(
+    config: PreTrainedConfig, rope_type: str, length: int = 0, **settings: Any
+) -> Scaling:
     changed, native = copy.deepcopy(config), config.max_position_embeddings
-    given = {"rope_type": kind, "original_max_position_embeddings": native, **settings}
-    changed.rope_parameters = _rope(config) | given
-    return Scaling(*ROPE_INIT_FUNCTIONS[kind](changed, seq_len=length))
+    overrides = {"rope_type": rope_type, "original_max_position_embeddings": native, **settings}
+    changed.rope_parameters = _rope(config) | overrides
+    return Scaling(*ROPE_INIT_FUNCTIONS[rope_type](changed, seq_len=length))

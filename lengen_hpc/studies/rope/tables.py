@@ -1,4 +1,4 @@
-"""The RoPE study's tables. Lower perplexity is better, and ranks configurations."""
+"""The RoPE study's tables, in which configurations are ranked by perplexity."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ METRICS = ["ppl", "longppl", "passkey"]
 
 
 def scores(runs: Runs) -> pd.DataFrame:
-    """Return a row a run, indexed like `runs.table`, with the method's settings as one text."""
+    """Return each run's scores, indexed like `runs.table`, with its settings in one text column."""
     table = runs.table.astype(dict.fromkeys(METRICS, float))
     others = [
         name for name in runs.varying if name not in ("method", "context", *METHOD_PARAMETERS)
@@ -30,10 +30,13 @@ def name_of(rows: pd.DataFrame) -> list[str]:
 
 
 def grouped(table: pd.DataFrame, cell: Sequence[str], ddof: int = SAMPLE) -> pd.DataFrame:
-    """Return each cell's statistics, its best configuration, and how many runs are in each mean."""
+    """Group the runs by the columns in `cell`, and return a row of statistics for each group.
+
+    A row also names the group's best configuration, and counts the runs in each mean.
+    """
     ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
     ranked = ranked.sort_values("ppl", kind="stable")
-    # A run with no perplexity is not the best, even of a cell that has no other.
+    # A run with no perplexity is not the best, even in a group that has no other run.
     ranked.loc[ranked["ppl"].isna(), ["name", "at"]] = None
     statistics = by_cell(ranked, cell).agg(
         n_runs=("ppl", "size"),
@@ -64,16 +67,15 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
     for index, first in enumerate(METRICS):
         for second in METRICS[index + 1 :]:
             both = table[[first, second]].dropna()
-            pearson, spearman = (
-                each.corr(min_periods=3).iloc[0, 1] for each in (both, both.rank())
-            )
+            pearson = both.corr(min_periods=3).iloc[0, 1]
+            spearman = both.rank().corr(min_periods=3).iloc[0, 1]
             rows.append((first, second, pearson, spearman, len(both)))
     columns = ["first", "second", "pearson", "spearman", "n_runs"]
     return pd.DataFrame(rows, columns=columns).round(DECIMALS)
 
 
 def passkey_trials(runs: Runs) -> pd.DataFrame:
-    """Return a row a trial, indexed by its run."""
+    """Return a table with one row for each passkey trial, indexed by the trial's run."""
     rows = [
         (run, trial["depth"], trial["correct"])
         for run, details in enumerate(runs.details)

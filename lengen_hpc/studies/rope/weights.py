@@ -1,4 +1,7 @@
-"""Finding and fetching a pretrained model's files. The login node runs this, so it has no torch."""
+"""Finding and downloading a pretrained model's files.
+
+This module runs on the login node, so it does not import torch.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from lengen_hpc.studies.rope.params import is_commit
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-# No pickles and no code.
+# The files that are downloaded and hashed. Pickles and code are never used.
 PATTERNS = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
 KNOWN_REVISIONS = {
     "EleutherAI/pythia-70m": "a39f36b100fe8a5377810d56c3f4789b9c53ac42",
@@ -26,7 +29,10 @@ REVISION_FIELDS = {"model": "revision", "evaluator": "evaluator_revision"}
 
 @dataclass(frozen=True)
 class Weights:
-    """A model's files: on the Hugging Face Hub, or in a folder written from `/`, `.` or `~`."""
+    """A pretrained model's files, on the Hugging Face Hub or in a local folder.
+
+    A `source` that starts with `/`, `.` or `~` is a folder. Any other is a name on the Hub.
+    """
 
     field: str
     source: str
@@ -38,20 +44,20 @@ class Weights:
 
     @cached_property
     def revision(self) -> str:
-        """The commit, or a folder's hash, found without the network."""
+        """The model's commit on the Hub, or the hash of its local folder. No network is used."""
         if self.is_folder:
             return self._hash_of_folder()
         revision = self.given_revision or KNOWN_REVISIONS.get(self.source)
         if revision is None or not is_commit(revision):
             raise self.refusal(
-                f"needs {REVISION_FIELDS[self.field]}: the 40 digits of a commit, since a branch "
-                "can move (if it is a folder, start its path with ./)"
+                f"needs {REVISION_FIELDS[self.field]}: a full commit hash of 40 digits, since a "
+                "branch can move. To use a local folder, start its path with ./"
             )
         return revision
 
     @cached_property
     def path(self) -> Path:
-        """Where the files are, once they have been fetched."""
+        """The local folder that holds the model's files. A Hub model must be fetched first."""
         return self._folder if self.is_folder else self._snapshot(local_files_only=True)
 
     def fetch(self) -> None:
@@ -75,7 +81,7 @@ class Weights:
         path = self.path / "tokenizer.json"
         try:
             tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # It raises nothing more exact.
+        except Exception as error:  # The library raises plain `Exception`.
             raise self.refusal(f"has a damaged tokenizer.json: {error}") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -90,7 +96,7 @@ class Weights:
 
     def _hash_of_folder(self) -> str:
         if not self._folder.is_dir():
-            raise self.refusal(f"is not a folder; it was looked for at {self._folder}")
+            raise self.refusal(f"is not a folder; looked for {self._folder}")
         self._check_files(self._folder)
         digest = hashlib.sha256()
         for path in sorted(path for pattern in PATTERNS for path in self._folder.glob(pattern)):
@@ -109,13 +115,13 @@ class Weights:
         from huggingface_hub import snapshot_download
 
         try:
-            found = snapshot_download(
+            folder = snapshot_download(
                 self.source,
                 revision=self.revision,
                 allow_patterns=PATTERNS,
                 local_files_only=local_files_only,
             )
-        except Exception as error:  # Its own errors, and those of its HTTP library.
+        except Exception as error:  # Both the Hub's client and its HTTP library raise errors.
             cause = str(error).strip().partition("\n")[0]
             if local_files_only:
                 raise self.refusal(f"is not in the cache under HF_HOME: {cause}") from None
@@ -123,12 +129,16 @@ class Weights:
                 f"cannot be fetched at {self.revision}: {cause}\nDownload it elsewhere, copy it "
                 f"here, and add --set {self.field}=./FOLDER"
             ) from None
-        return Path(found)
+        return Path(folder)
 
     def _check_files(self, folder: Path) -> None:
-        index, wanted = folder / "model.safetensors.index.json", ["model.safetensors"]
+        index = folder / "model.safetensors.index.json"
+        shards = ["model.safetensors"]
         if index.is_file():
-            wanted = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        for name in ["config.json", "tokenizer.json", *wanted]:
+            shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        for name in ["config.json", "tokenizer.json", *shards]:
             if not (folder / name).is_file():
-                raise self.refusal(f"has no {name}; only safetensors and tokenizer.json are read")
+                raise self.refusal(
+                    f"has no {name}; a model needs config.json, tokenizer.json and "
+                    "safetensors weights"
+                )

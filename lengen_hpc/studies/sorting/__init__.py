@@ -1,1 +1,1 @@
-"""Sorting: train on short lists of numbers, and score on longer ones."""
+"""The sorting study: train on short lists of numbers, and score on longer ones."""

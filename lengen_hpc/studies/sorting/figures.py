@@ -1,4 +1,7 @@
-"""The five published figures. A panel is one model, and a point a mean over seeds."""
+"""The five figures of the original sorting study, which this package reproduces.
+
+Each panel shows one model architecture. K is the length of the list to sort.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,7 +12,6 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.text import Text
 
 from lengen_hpc.formatting import count
 from lengen_hpc.report.figures.chart import Chart
@@ -28,73 +30,79 @@ from lengen_hpc.report.statistics import std_bar
 
 COLOURS = dict(zip(("fixed", "mix", "curriculum"), PALETTE, strict=False))
 MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}
-LABELS = {"fixed": "Fixed K", "mix": "Mix", "curriculum": "Curriculum"}
-LENGTH_LABEL = "Longest training length K"
-TRAINED_LABEL = "Exact match at the training lengths"
-CURVES = (
+REGIME_LABELS = {"fixed": "Fixed K", "mix": "Mix", "curriculum": "Curriculum"}
+CURVES_CAPTION = (
     "Exact match at the test lengths against the longest training length, {}. Points are means "
     "over seeds, and bars one standard deviation."
 )
-# Each figure's caption, and the condition that gives `lengen plot` its runs.
-CAPTIONS = [
-    (CURVES.format("for each regime, with LayerNorm"), "use_layernorm=true"),
-    (CURVES.format("with and without LayerNorm, trained on several lengths"), "regime!=fixed"),
-    (CURVES.format("with and without LayerNorm, trained on one length"), "regime=fixed"),
-    (
+# Each figure's caption, and the `--where` with which `lengen plot` draws a similar figure.
+CAPTIONS = {
+    "fig1_main_result": (
+        CURVES_CAPTION.format("for each regime, with LayerNorm"),
+        "use_layernorm=true",
+    ),
+    "fig2_layernorm_dynamic": (
+        CURVES_CAPTION.format("with and without LayerNorm, trained on several lengths"),
+        "regime!=fixed",
+    ),
+    "fig3_layernorm_fixed": (
+        CURVES_CAPTION.format("with and without LayerNorm, trained on one length"),
+        "regime=fixed",
+    ),
+    "fig4_in_dist_vs_ood": (
         "Each run's exact match at the test lengths against that at its training lengths. At the "
         "bottom right are runs that learned to sort and do not generalize.",
         None,
     ),
-    ("What LayerNorm adds to the mean exact match at the test lengths, all else equal.", None),
-]
+    "fig5_layernorm_effect_size": (
+        "What LayerNorm adds to the mean exact match at the test lengths, all else equal.",
+        None,
+    ),
+}
 
 
 def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[str, PaperFigure]]:
-    """Yield each figure with its file stem. The swept parameters in `extras` split the panels."""
+    """Yield the file stem and the figure for each of the five figures.
+
+    There is a panel for each architecture, and for each value of the parameters in `extras`.
+    """
     keys = ["n_layers", "use_mlp", *extras]
-    runs, threshold = finished.table.sort_values(keys), finished.threshold
+    runs, labels = finished.table.sort_values(keys), finished.labels
     models = runs[keys].drop_duplicates()
-    settings = finished.labels.rows(models, extras, "")
+    settings = labels.rows(models, extras, "")
     models["panel"] = list(map(_title, models["n_layers"], models["use_mlp"], settings))
     runs = runs.merge(models, on=keys, how="left")
-    curves = partial(_curves, threshold=threshold)
+    curves = partial(_curves, labels=labels, threshold=finished.threshold)
     # Other models have no LayerNorm to switch off, so they are drawn in the main style.
     is_transformer = runs["use_layernorm"].notna()
     runs["use_layernorm"] = ~runs["use_layernorm"].isin([False])
     transformers = runs[is_transformer]
     is_fixed = transformers["regime"] == "fixed"
     by_norm = partial(curves, by_norm=True)
-    kind = "runs" if is_transformer.all() else "transformers"
+    noun = "runs" if is_transformer.all() else "transformers"
 
     figures = {
         "fig1_main_result": curves(runs[runs["use_layernorm"]], "runs with LayerNorm"),
-        "fig2_layernorm_dynamic": by_norm(transformers[~is_fixed], f"{kind} of mix or curriculum"),
-        "fig3_layernorm_fixed": by_norm(transformers[is_fixed], f"{kind} at a fixed K"),
-        "fig4_in_dist_vs_ood": _in_against_out(runs, by_norm=not transformers.empty),
-        "fig5_layernorm_effect_size": _layernorm_effect(transformers),
+        "fig2_layernorm_dynamic": by_norm(transformers[~is_fixed], f"{noun} of mix or curriculum"),
+        "fig3_layernorm_fixed": by_norm(transformers[is_fixed], f"{noun} at a fixed K"),
+        "fig4_in_dist_vs_ood": _in_against_out(runs, labels, by_norm=not transformers.empty),
+        "fig5_layernorm_effect_size": _layernorm_effect(transformers, labels),
     }
     # With one training length, the figure by length says more.
     figures["fig1_main_result"].is_answer = "train_max_k" in finished.distinguishing
-    for (stem, figure), (caption, where) in zip(figures.items(), CAPTIONS, strict=True):
+    for stem, figure in figures.items():
+        caption, where = CAPTIONS[stem]
         chart = Chart(x="train_max_k", y=["gen_em"])
         similar = chart.command(finished, where) if where else None
-        _relabel(figure, finished.labels, _test_label(runs))
         yield stem, captioned(figure, caption, similar)
 
 
-def _relabel(figure: PaperFigure, labels: Labels, test_label: str) -> None:
-    """Put the user's labels in place of the published words."""
-    keys = {LENGTH_LABEL: "train_max_k", test_label: "gen_em", TRAINED_LABEL: "in_dist_em"}
-    own = {text: labels.own[key] for text, key in keys.items() if key in labels.own}
-    own |= {text: it for key, text in LABELS.items() if (it := labels.value("regime", key)) != key}
-    for text in figure.findobj(Text) if own else ():
-        text.set_text(own.get(text.get_text(), text.get_text()))
-
-
 def _curves(
-    runs: pd.DataFrame, wanted: str, *, threshold: float, by_norm: bool = False
+    runs: pd.DataFrame, wanted: str, *, labels: Labels, threshold: float, by_norm: bool = False
 ) -> PaperFigure:
-    figure, panels = panel_figure(runs, LENGTH_LABEL, _test_label(runs), f"finished {wanted}")
+    figure, panels = panel_figure(
+        runs, _length_label(labels), _test_label(runs, labels), f"finished {wanted}"
+    )
     for axes, panel in panels:
         for style, line in _series(panel):
             sns.lineplot(
@@ -112,12 +120,13 @@ def _curves(
         axes.set_ylim(SCORE_LIMITS)
         _mark_lengths(axes, runs)
     guide = Line2D([], [], label=str(threshold), **GUIDE)
-    add_legend(figure, [*_legend(runs, by_norm=by_norm), guide])
+    add_legend(figure, [*_legend(runs, labels, by_norm=by_norm), guide])
     return figure
 
 
-def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> PaperFigure:
-    figure, panels = panel_figure(runs, TRAINED_LABEL, _test_label(runs), "finished runs")
+def _in_against_out(runs: pd.DataFrame, labels: Labels, *, by_norm: bool) -> PaperFigure:
+    x_label = labels.own.get("in_dist_em", "Exact match at the training lengths")
+    figure, panels = panel_figure(runs, x_label, _test_label(runs, labels), "finished runs")
     for axes, panel in panels:
         for style, points in _series(panel):
             sns.scatterplot(
@@ -133,11 +142,11 @@ def _in_against_out(runs: pd.DataFrame, *, by_norm: bool) -> PaperFigure:
             )
         axes.axline((0, 0), slope=1, **GUIDE)
         axes.set(xlim=SCORE_LIMITS, ylim=SCORE_LIMITS)
-    add_legend(figure, _legend(runs, by_norm=by_norm, linestyle="none"))
+    add_legend(figure, _legend(runs, labels, by_norm=by_norm, linestyle="none"))
     return figure
 
 
-def _layernorm_effect(runs: pd.DataFrame) -> PaperFigure:
+def _layernorm_effect(runs: pd.DataFrame, labels: Labels) -> PaperFigure:
     cell = ["panel", "regime", "train_max_k"]
     with_norm, without = (
         runs[runs["use_layernorm"] == used].groupby(cell, sort=False)["gen_em"].mean().reset_index()
@@ -148,7 +157,7 @@ def _layernorm_effect(runs: pd.DataFrame) -> PaperFigure:
 
     y_label = "Exact match, LayerNorm on \N{MINUS SIGN} off"
     figure, panels = panel_figure(
-        effects, LENGTH_LABEL, y_label, "runs that differ in LayerNorm alone"
+        effects, _length_label(labels), y_label, "runs that differ in LayerNorm alone"
     )
     regimes = _regimes(effects)
     for axes, panel in panels:
@@ -167,7 +176,10 @@ def _layernorm_effect(runs: pd.DataFrame) -> PaperFigure:
         )
         axes.axhline(0, color="0.2", linewidth=0.8)
         axes.set_ylim(min(0, effects["effect"].min()) + SCORE_LIMITS[0], SCORE_LIMITS[1])
-    add_legend(figure, [Patch(color=COLOURS[regime], label=LABELS[regime]) for regime in regimes])
+    patches = [
+        Patch(color=COLOURS[regime], label=_regime_label(regime, labels)) for regime in regimes
+    ]
+    add_legend(figure, patches)
     return figure
 
 
@@ -189,12 +201,15 @@ def _style(colour: object, marker: str, use_layernorm: bool) -> dict[str, Any]:
     }
 
 
-def _legend(runs: pd.DataFrame, *, by_norm: bool, **changes: Any) -> list[Line2D]:
-    styles = {LABELS[r]: _style(COLOURS[r], MARKERS[r], True) for r in _regimes(runs)}
+def _legend(runs: pd.DataFrame, labels: Labels, *, by_norm: bool, **changes: Any) -> list[Line2D]:
+    entries = [
+        (_regime_label(regime, labels), _style(COLOURS[regime], MARKERS[regime], True))
+        for regime in _regimes(runs)
+    ]
     if by_norm:
-        styles["LayerNorm"] = _style("0.2", "o", True)
-        styles["No LayerNorm"] = _style("0.2", "o", False)
-    return [Line2D([], [], label=label, **(style | changes)) for label, style in styles.items()]
+        entries.append(("LayerNorm", _style("0.2", "o", True)))
+        entries.append(("No LayerNorm", _style("0.2", "o", False)))
+    return [Line2D([], [], label=label, **(style | changes)) for label, style in entries]
 
 
 def _regimes(rows: pd.DataFrame) -> list[str]:
@@ -206,9 +221,18 @@ def _mark_lengths(axes: Axes, runs: pd.DataFrame) -> None:
     axes.set_xticks(lengths[:: 1 + len(lengths) // 12])
 
 
-def _test_label(runs: pd.DataFrame) -> str:
+def _regime_label(regime: str, labels: Labels) -> str:
+    label = labels.value("regime", regime)
+    return REGIME_LABELS[regime] if label == regime else label
+
+
+def _length_label(labels: Labels) -> str:
+    return labels.own.get("train_max_k", "Longest training length K")
+
+
+def _test_label(runs: pd.DataFrame, labels: Labels) -> str:
     shortest, longest = runs["test_min_k"].min(), runs["test_max_k"].max()
-    return f"Exact match at K = {shortest}\N{EN DASH}{longest}"
+    return labels.own.get("gen_em", f"Exact match at K = {shortest}\N{EN DASH}{longest}")
 
 
 def _title(n_layers: Any, use_mlp: Any, settings: str) -> str:

@@ -1,4 +1,7 @@
-"""The published names of checkpoints and folders, which people's scripts parse."""
+"""The names of the sorting study's checkpoint files and folders.
+
+They are those of the original sorting script, and must not change, since users' scripts parse them.
+"""
 
 import re
 from dataclasses import asdict, dataclass, replace
@@ -31,15 +34,15 @@ PATTERN = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointName:
-    """The fields in a checkpoint's name; those that it lacks are None.
+    """The values in a sorting checkpoint's file name. A value that the name omits is None.
 
-    It has no seed, so each task needs its own folder.
+    The name does not include the seed, so each task needs its own folder.
     """
 
     prefix: Prefix
     vocab_n: int
     model: Literal["lstm", "custom"] | None = None
-    """For any model but the transformer, this replaces the fields up to `attention_gate`."""
+    """None for a transformer. Other models have this in place of `n_embd` to `attention_gate`."""
     n_embd: int | None = None
     n_heads: int | None = None
     n_layers: int | None = None
@@ -47,11 +50,11 @@ class CheckpointName:
     use_mlp: bool | None = None
     use_layernorm: bool | None = None
     norm_type: Norm | Literal["none"] | None = None
-    """Only the long form of the name has this and the next two."""
+    """Only the long form of the name has `norm_type`, `qk_norm` and `attention_gate`."""
     qk_norm: QkNorm | None = None
     attention_gate: AttentionGate | None = None
     length_mode: Literal["mix", "curriculum"]
-    """A fixed K is a mix of one length."""
+    """The regime `fixed` is written as `mix`, with equal `train_min_k` and `train_max_k`."""
     train_k_choices: tuple[int, ...] | None = None
     train_min_k: int
     train_max_k: int
@@ -78,7 +81,10 @@ class CheckpointName:
         ).normalized()
 
     def normalized(self) -> Self:
-        """Return the name that we give to the same run: the short form, if that says it all."""
+        """Return the canonical form of this name, so that two names of one run compare equal.
+
+        The canonical name is the short form, unless the run has an option that needs the long form.
+        """
         name = self
         if choices := name.train_k_choices:
             name = replace(
@@ -93,14 +99,16 @@ class CheckpointName:
         return name
 
     def fields(self) -> dict[str, Any]:
-        """Return the values that the name has."""
+        """Return the name's values by field, without the fields that are None."""
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     def __str__(self) -> str:
-        choices = "-".join(map(str, self.train_k_choices or ()))
+        choices = ""
+        if self.train_k_choices:
+            choices = "_trainChoices" + "-".join(map(str, self.train_k_choices))
         return (
             f"{self.prefix}_N{self.vocab_n}_{self._model_part()}"
-            f"_len{self.length_mode}{choices and f'_trainChoices{choices}'}"
+            f"_len{self.length_mode}{choices}"
             f"_trainK{self.train_min_k}to{self.train_max_k}"
             f"_testK{self.test_min_k}to{self.test_max_k}"
             f"_nodup{self.distinct:d}_iters{self.step}.pt"
@@ -127,14 +135,14 @@ def parse_checkpoint_name(name: str) -> CheckpointName | None:
         return None
     values: dict[str, Any] = match.groupdict()
     for key, flags in (("qk_norm", QK_NORM_FLAGS), ("attention_gate", GATE_FLAGS)):
-        values[key] = next((kind for kind in flags if flags[kind] == values[key]), None)
+        values[key] = next((option for option in flags if flags[option] == values[key]), None)
     if choices := values["train_k_choices"]:
         values["train_k_choices"] = choices.split("-")
     return _READER.validate_python(values)
 
 
 def group_folder(params: SortingParams) -> PurePosixPath:
-    """Return the published folder for runs of this norm, regime and training length."""
+    """Return the folder that holds a task's folder, such as `with_layernorm/dynamic/len_gen_k8`."""
     is_fixed = params.regime == "fixed"
     single = "_single" if is_fixed else ""
     if not params.trains_transformer:
@@ -153,9 +161,9 @@ def _model_fields(params: SortingParams) -> dict[str, Any]:
         return {"model": _other_model(params)}
     options = {"qk_norm": params.qk_norm, "attention_gate": params.attention_gate}
     is_long = set(options.values()) != {"none"} or params.train_k_choices
-    # GeGLU's own RMSNorm is no option, so it does not make the name long by itself.
-    usual = "rmsnorm" if is_long and params.block == "geglu" else "layernorm"
-    norm_type = params.norm_type or usual
+    # The GeGLU block has RMSNorm by default, which alone does not call for the long form.
+    default_norm = "rmsnorm" if is_long and params.block == "geglu" else "layernorm"
+    norm_type = params.norm_type or default_norm
     return {
         "n_embd": params.n_embd,
         "n_heads": params.n_heads,

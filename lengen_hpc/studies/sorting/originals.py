@@ -1,4 +1,4 @@
-"""Reading the checkpoints of the original sorting script. They are never written."""
+"""Loading and importing checkpoints of the original script, which the sorting study reproduces."""
 
 import hashlib
 import io
@@ -18,7 +18,7 @@ from lengen_hpc.sweep.study import Adopted, Workspace
 from lengen_hpc.training.checkpoints import Checkpoint, read_content
 from lengen_hpc.training.transformer import Transformer
 
-# From the original's names to ours: the parts of a state key, and then the settings.
+# The original script's names for the parts of a state dict's keys, and ours.
 STATE_KEYS = {
     "_orig_mod.": "",
     "transformer.wte": "tokens",
@@ -35,6 +35,7 @@ STATE_KEYS = {
     "fc_1": "hidden",
     "fc_2": "output",
 }
+# The original script's names for its settings, and the names of our parameters.
 SETTINGS = {
     **{name: name for name in ("train_min_k", "train_max_k", "seed", "max_iters", "min_lr")},
     **{name: name for name in ("warmup_iters", "weight_decay", "allow_duplicates")},
@@ -52,12 +53,13 @@ def load_original(path: Path) -> Checkpoint | None:
 
 
 def import_original(path: Path) -> Adopted:
-    """Convert a final checkpoint into a task's parameters and an input file of our format."""
+    """Return a task's parameters and its converted weights, from an original final checkpoint."""
     content = read_content(path)
     checkpoint = _converted(content, path)
     if checkpoint.step < checkpoint.params["max_iters"]:
         raise InputError(
-            f"{path} was saved during training, at step {checkpoint.step}, and is not final"
+            f"{path} was saved during training, at step {checkpoint.step}, and is not final; "
+            "only final checkpoints can be imported"
         )
     digest = hashlib.sha256()
     for weights in checkpoint.model.state_dict().values():
@@ -65,15 +67,16 @@ def import_original(path: Path) -> Adopted:
     params = checkpoint.params | {"imported": digest.hexdigest()}
     if any(content[config].get("use_xavier_init") for config in ("model_config", "train_config")):
         params["use_xavier_init"] = True
-    torch.save(checkpoint.content() | {"params": params}, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.save(checkpoint.content() | {"params": params}, buffer)
     return Adopted(params, {f"{params['imported']}.pt": buffer.getvalue()})
 
 
 def copy_imported_checkpoint(params: SortingParams, workspace: Workspace) -> None:
-    """Give the task the final checkpoint that training would have left."""
+    """Copy the imported weights into the task's folder, as the task's final checkpoint."""
     source = workspace.inputs / f"{params.imported}.pt"
     if not source.exists():
-        raise FileNotFoundError(f"{source} is gone; `lengen import` brings it back")
+        raise FileNotFoundError(f"{source} is missing; run `lengen import` again to restore it")
     name = CheckpointName.of(params, "Final", params.max_iters)
     write_copy(workspace.folder / str(name), Copied.of(source.read_bytes(), source))
 
@@ -82,10 +85,10 @@ def _converted(content: Mapping[str, Any], path: Path) -> Checkpoint:
     try:
         state = {_our_key(key): value.float() for key, value in content["model"].items()}
         params = _params(content, state, path.name)
-        if not torch.allclose(
-            state.pop("lm_head.weight", tokens := state["tokens.weight"]), tokens, 0, 0, True
-        ):
-            raise ValueError("its output head is not its token embedding")
+        embedding = state["tokens.weight"]
+        head = state.pop("lm_head.weight", embedding)
+        if not torch.allclose(head, embedding, rtol=0, atol=0, equal_nan=True):
+            raise ValueError("its output head is not tied to its token embedding")
         if params.position == "none":
             state.pop("positions.weight", None)
         model = Transformer(params.architecture)
@@ -95,7 +98,9 @@ def _converted(content: Mapping[str, Any], path: Path) -> Checkpoint:
         cause = (
             f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         )
-        raise DamagedFileError(f"{path} is not in the original's format: {cause}") from None
+        raise DamagedFileError(
+            f"{path} is not in the format of the original sorting script: {cause}"
+        ) from None
     return Checkpoint(model=model, params=params.identity(), step=step, loss=None)
 
 
@@ -104,7 +109,10 @@ def _our_key(key: str) -> str:
 
 
 def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) -> SortingParams:
-    """Work out the parameters. The weights override the stored settings, and those the name."""
+    """Return the parameters of a checkpoint of the original script.
+
+    The weights' shapes are trusted most, then the settings in the file, and then the file's name.
+    """
     model, training = content["model_config"], content["train_config"]
     named = parse_checkpoint_name(name)
     values: dict[str, Any] = {"allow_duplicates": not named.distinct} if named else {}
@@ -119,7 +127,7 @@ def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) 
     if not model["without_pos"]:
         values |= {"position": "learned", "max_positions": len(state["positions.weight"])}
     if choices := sorted(set(training.get("train_k_choices") or ())):
-        # The original's own limits only have to enclose the choices.
+        # The original script's limits may be wider than its choices.
         values |= {"train_min_k": choices[0], "train_max_k": choices[-1]}
     if values["train_min_k"] == values["train_max_k"]:
         values["regime"] = "fixed"
@@ -135,9 +143,9 @@ def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) 
 
 
 def _options(state: Mapping[str, Tensor], n_heads: int) -> dict[str, str]:
-    """Return the transformer's options that these weights show."""
+    """Infer `qk_norm`, `norm_type` and `attention_gate` from the weights in a state dict."""
     options = {"qk_norm": _norm_kind(state, "blocks.0.attention.q_norm")}
-    # LayerNorm is left unsaid, so that the task is the same as that of a file with no norm_type.
+    # LayerNorm is the default. Stating it would give the task another identity.
     if _norm_kind(state, "norm") == "rmsnorm":
         options["norm_type"] = "rmsnorm"
     if (gate := state.get("blocks.0.attention.gate.weight")) is not None:

@@ -11,7 +11,7 @@ from lengen_hpc.training.batches import Batch
 @dataclass(frozen=True)
 class Sorting:
     vocab_n: int
-    """The numbers are below this, which is also the separator's token."""
+    """The numbers to sort are 0 to `vocab_n - 1`. The token `vocab_n` is the separator."""
     allow_duplicates: bool = False
 
     @property
@@ -19,7 +19,7 @@ class Sorting:
         return [*map(str, range(self.vocab_n)), "SEP"]
 
     def draw(self, length: int, size: int, rng: Generator) -> Batch:
-        """Draw on the generator's device, without waiting for it."""
+        """Draw `size` lists of `length` numbers on the generator's device, with no GPU sync."""
         numbers = self._numbers(length, size, rng).T.contiguous()
         answers = numbers.sort().values
         separator = numbers.new_full((size, 1), self.vocab_n)
@@ -30,7 +30,7 @@ class Sorting:
         numbers = torch.empty(length, size, dtype=torch.long, device=rng.device)
         if self.allow_duplicates:
             return numbers.random_(self.vocab_n, generator=rng)
-        # A Lehmer code: each number is an index into those that the earlier ones have left.
+        # A Lehmer code: each draw is an index into the numbers that are not yet taken.
         for index in reversed(range(length)):
             numbers[index].random_(self.vocab_n - index, generator=rng)
             later = numbers[index + 1 :]

@@ -1,4 +1,8 @@
-"""The sorting study's report. Two of its tables have the published columns and formats."""
+"""The sorting study's report.
+
+`summary.csv` and `min_k_thresholds.csv` keep the columns and number formats that the original
+sorting study published.
+"""
 
 from __future__ import annotations
 
@@ -55,10 +59,12 @@ class SortingReport(LengthReport):
         return {"summary": printed}
 
     def own_findings(self) -> Iterator[Finding]:
-        tasks = (task for task, _ in self.runs.finished)
-        if overlapping := [
-            t for t in tasks if cast(SortingParams, t.params).tests_on_trained_lengths
-        ]:
+        overlapping = [
+            task
+            for task, _ in self.runs.finished
+            if cast(SortingParams, task.params).tests_on_trained_lengths
+        ]
+        if overlapping:
             yield Finding(
                 f"The test lengths overlap the training lengths in {task_list(overlapping)}, so "
                 "their exact match overstates generalization."
@@ -77,25 +83,25 @@ class SortingReport(LengthReport):
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        """Rounded, so that the thresholds agree with the means as they are printed."""
+        """The mean and std of `gen_em` over seeds, rounded so that thresholds match the CSV."""
         summary = over_seeds(self.table, self.cell, "gen_em", ddof=self.ddof)
         rounded = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
         return rounded[[*self.cell, *STATISTICS]]
 
     @property
     def _unpublished_settings(self) -> list[str]:
-        """Swept parameters that the published columns lack, and that must not be averaged over."""
+        """The swept parameters outside `PUBLISHED_CELL`. Each gets a column of its own."""
         names = dict.fromkeys([*self._model_column, *self.runs.settings])
         return [name for name in names if name not in (*PUBLISHED_CELL, "regime")]
 
     @property
     def _model_column(self) -> list[str]:
-        """`model`, swept or not, if some run is no transformer and so has no `n_layers`."""
+        """`["model"]` if any run is not a transformer, and otherwise an empty list."""
         return ["model"] if self.runs.table["n_layers"].isna().any() else []
 
 
 def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """Return the published table of the smallest K that passes, from the published summary."""
+    """Return each configuration's shortest training length with `mean_gen_em >= threshold`."""
     groups = [name for name in summary.columns if name not in ("train_max_k", *STATISTICS)]
     passing = summary["train_max_k"].astype("Int64").where(summary["mean_gen_em"] >= threshold)
     smallest = by_cell(summary.assign(passing=passing), groups)["passing"].min()
@@ -103,7 +109,7 @@ def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
     return _with_flags_as(table, "bool", "boolean")
 
 
-def _with_flags_as(table: pd.DataFrame, kind: str, nullable_kind: str) -> pd.DataFrame:
-    """Convert the published flags, which are empty for any model but the transformer."""
+def _with_flags_as(table: pd.DataFrame, dtype: str, nullable_dtype: str) -> pd.DataFrame:
+    """Cast `use_mlp` and `use_layernorm` to `dtype`, or to `nullable_dtype` if a cell is empty."""
     has_empty_cells = table[FLAGS].isna().to_numpy().any()
-    return table.astype(dict.fromkeys(FLAGS, nullable_kind if has_empty_cells else kind))
+    return table.astype(dict.fromkeys(FLAGS, nullable_dtype if has_empty_cells else dtype))

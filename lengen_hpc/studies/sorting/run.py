@@ -1,4 +1,4 @@
-"""One sorting task: its batches, its metrics and its checkpoints' names."""
+"""The training recipe of the sorting study, and the metrics that it reports."""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -32,6 +32,6 @@ class SortingRecipe(Recipe[SortingParams]):
 def _outcome(params: SortingParams, scores: Mapping[int, Accuracy], is_final: bool) -> Outcome:
     metrics: dict[str, float | None] = {}
     for label, lengths in (("gen", params.test_lengths), ("in_dist", params.seen_lengths)):
-        metrics[f"{label}_em"] = fmean(scores[k].exact_match for k in lengths)
-        metrics[f"{label}_token_acc"] = fmean(scores[k].token_accuracy for k in lengths)
+        metrics[f"{label}_em"] = fmean(scores[length].exact_match for length in lengths)
+        metrics[f"{label}_token_acc"] = fmean(scores[length].token_accuracy for length in lengths)
     return Outcome(metrics=metrics, details=by_length(scores, "exact_match", "token_accuracy"))

@@ -34,7 +34,7 @@ def write(sums, in_training=False, **settings):
 
 
 def whole(batch):
-    """With the last token, which is only a target."""
+    """Return the batch's tokens with the last target appended."""
     return torch.cat([batch.tokens[:, :1], batch.targets], dim=1)
 
 
@@ -56,8 +56,8 @@ def test_sums_are_right_and_their_operands_have_every_length(equal):
     for digits, lengths in zip(*sums, strict=True):
         first, second, total = map(value, digits)
         assert first + second == total
-        assert lengths.tolist() == [len(str(each)) for each in (first, second, total)]
-    pairs = {tuple(each) for each in sums.lengths[:, :2].tolist()}
+        assert lengths.tolist() == [len(str(number)) for number in (first, second, total)]
+    pairs = {tuple(pair) for pair in sums.lengths[:, :2].tolist()}
     assert len(pairs) == (6 if equal else 36)
     assert value(sums_of((999, 1)).digits[0, 2]) == 1000
 
@@ -115,7 +115,7 @@ def test_in_training_abacus_draws_the_published_offsets_one_a_batch():
 def test_end_offsets_adds_to_the_lowest_and_the_highest_offset_alike(share, expected):
     settings = {"position": "coupling", "max_positions": 10, "end_offsets": share}
     sums, settings["test_max_digits"] = sums_of(*[(653, 49)] * 4000), 6
-    starts = write(sums, True, **settings).positions[:, 4]  # That of the plus sign.
+    starts = write(sums, True, **settings).positions[:, 4]  # The position of the plus sign.
     assert (starts.bincount() / 4000).tolist() == pytest.approx([0, *expected], abs=0.02)
     assert (write(sums, False, **settings).positions[:, 4] == 1).all()
 
@@ -129,7 +129,7 @@ def test_hints_are_any_stretch_of_the_alphabet():
 def test_random_spaces_come_at_their_rate_in_training_alone_and_are_not_scored():
     sums, settings = random_sums(), PLAIN | {"random_spaces": 0.25}
     spaced, plain = write(sums, True, **settings), write(sums, False, **settings)
-    texts, plain_texts = ([spelled(row) for row in whole(each)] for each in (spaced, plain))
+    texts, plain_texts = ([spelled(row) for row in whole(batch)] for batch in (spaced, plain))
     assert [text.replace("_", "") for text in texts] == plain_texts
     gaps = sum(len(text) - 1 for text in plain_texts)
     assert "".join(texts).count("_") / gaps == pytest.approx(0.25, abs=0.02)

@@ -44,7 +44,7 @@ def test_the_init_seed_decides_the_weights_alone_and_the_data_seed_the_sums_alon
     def start(**seeds):
         params = AdditionParams(**TINY_ADDITION | seeds)
         recipe = AdditionStudy().recipe(params, Workspace(tmp_path))
-        draws = [torch.rand(3, generator=each) for each in recipe.set_up().rngs.values()]
+        draws = [torch.rand(3, generator=rng) for rng in recipe.set_up().rngs.values()]
         return recipe.build_model().tokens.weight, torch.cat(draws)
 
     def is_same(**seeds):

@@ -88,20 +88,27 @@ def test_em_is_the_share_of_greedy_outputs_that_the_check_accepts(tmp_path):
     model = task.study.load_model(task.path)
     (batch,) = task.study.recipe(task.params, task).batches.test_batches(4, 50)
     prompts = batch.tokens[:, 1:5].tolist()
-    written = [Decoder(model).generate_one([9, *it, 10], 4, lambda _: None, 11) for it in prompts]
-    right = [it[1:] == [11] and it[0] in given for it, given in zip(written, prompts, strict=True)]
+    written = [
+        Decoder(model).generate_one([9, *prompt, 10], 4, lambda _: None, 11) for prompt in prompts
+    ]
+    right = [
+        output[1:] == [11] and output[0] in given
+        for output, given in zip(written, prompts, strict=True)
+    ]
     scores = task.outcome.details["exact_match_by_length"]
     assert scores["4"] == np.mean(right) > 0.7
-    assert np.mean(batch.tokens[:, -1].numpy() == [it[0] for it in written]) < 0.6
+    assert np.mean(batch.tokens[:, -1].numpy() == [output[0] for output in written]) < 0.6
     assert Evaluator(model, 7).score([batch], Accuracy()).exact_match == scores["4"]
     assert (Evaluator(model).first_errors(batch) == 0).tolist() == right
-    assert notebook.generate(model, "judged:any_element", prompts) == [it[:-1] for it in written]
-    answers = task.study.predict(task.path, [" ".join(map(str, it)) for it in prompts])
-    assert [each.is_right for each in answers] == right
+    assert notebook.generate(model, "judged:any_element", prompts) == [
+        output[:-1] for output in written
+    ]
+    answers = task.study.predict(task.path, [" ".join(map(str, prompt)) for prompt in prompts])
+    assert [answer.is_right for answer in answers] == right
 
 
 class Writes(torch.nn.Module):
-    """After a prompt of two bits it writes these tokens, and then zeros."""
+    """A model that answers a prompt of two bits with the given tokens, and then with zeros."""
 
     def __init__(self, *tokens):
         super().__init__()
@@ -167,8 +174,8 @@ def test_each_part_is_announced_and_has_its_own_weight_and_lengths(allowed, leng
     batch = source.batch(allowed, 2000, dict.fromkeys(source.rng_names, stream(0, "test")))
     seen, counts = {}, Counter()
     for tokens, targets, mask in zip(batch.tokens, batch.targets, batch.is_scored, strict=True):
-        part, *words = [names[it] for it in tokens.tolist() if names[it] != "PAD"]
-        answer = [names[it] for it in targets[mask].tolist()]
+        part, *words = [names[token] for token in tokens.tolist() if names[token] != "PAD"]
+        answer = [names[token] for token in targets[mask].tolist()]
         if part != "<memory>":
             words = words[1 : words.index("SEP")]
             assert answer == [*(words if part == "<helper>" else words[::-1]), "EOS"]
@@ -191,10 +198,14 @@ def test_a_mixture_with_a_test_resumes_and_scores_each_part_at_its_own_lengths(t
     assert "helper.em_3x" not in metrics
     assert (details["helper.train_lengths"], details["dense.train_lengths"]) == ([1, 5], [1, 3])
     scores = list(whole.study.scores_by_length(whole.params, metrics, details))
-    assert [it[::3] for it in scores if it.metric == "dense.memory.em"] == [(4, 6), (6, 6), (8, 6)]
+    assert [score[::3] for score in scores if score.metric == "dense.memory.em"] == [
+        (4, 6),
+        (6, 6),
+        (8, 6),
+    ]
     (answer,) = whole.study.predict(whole.path, ["main 0 1 1"])
     assert answer.expected == "1 1 0"
-    assert [it.name for it in api.problems("judged:both")][1] == "judged:both (helper)"
+    assert [problem.name for problem in api.problems("judged:both")][1] == "judged:both (helper)"
 
 
 @pytest.mark.parametrize(
@@ -213,11 +224,11 @@ def test_a_further_test_gives_the_scores_of_the_usual_one_at_its_values(
     study, trained, test, tmp_path
 ):
     usual, changed, both = (
-        run(study, tmp_path / str(n), **trained | it)
-        for n, it in enumerate([{}, test, {"further_tests": {"other": test}}])
+        run(study, tmp_path / str(index), **trained | changes)
+        for index, changes in enumerate([{}, test, {"further_tests": {"other": test}}])
     )
     assert usual.params.key() == both.params.key()
-    weights = (torch.load(it.path, weights_only=True)["model"] for it in (usual, both))
+    weights = (torch.load(task.path, weights_only=True)["model"] for task in (usual, both))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     details = both.outcome.details
     assert usual.outcome.metrics.items() <= both.outcome.metrics.items()
@@ -235,8 +246,8 @@ def test_a_task_skips_the_test_of_another_problem_and_set_adds_one(load):
     tests: {sparse: {problem.p_ignore: 9.8e-1}}
     """
     loaded = load(spec, "tests.short={test_max_length: 60}")
-    tests = [dict(each.of_further_tests()) for each in loaded.tasks]
-    assert [list(each) for each in tests] == [["sparse", "short"], ["short"]] * 2
+    tests = [dict(task.of_further_tests()) for task in loaded.tasks]
+    assert [list(task_tests) for task_tests in tests] == [["sparse", "short"], ["short"]] * 2
     assert vars(tests[0]["sparse"])["problem.p_ignore"] == 0.98
     assert loaded.spec.content()["tests"]["short"] == {"test_max_length": 60}
 

@@ -13,7 +13,7 @@ from project import TINY_ALGORITHMIC
 from workspaces import TrainedTask, Workspace
 
 STUDY = AlgorithmicStudy()
-# It gets every sample right within 60 steps.
+# With these parameters, a model gets every sample right within 60 steps.
 EASY = {"problem": "binary_majority", "max_iters": 200, "stop_every": 20, "batch_size": 32}
 
 
@@ -34,8 +34,8 @@ def easy(tmp_path_factory):
 def test_the_defaults_are_the_published_recipe(load):
     problems = "[binary_majority, interleaved_majority, sort, parity, binary_addition]"
     tasks = load(f"study: algorithmic\ngrid: {{problem: {problems}}}").tasks
-    assert [each.max_positions for each in tasks] == [154, 156, 303, 154, 300]
-    assert [each.train_min_length for each in tasks] == [1, 3, 1, 0, 4]
+    assert [task.max_positions for task in tasks] == [154, 156, 303, 154, 300]
+    assert [task.train_min_length for task in tasks] == [1, 3, 1, 0, 4]
     recipe = {"train_max_length": 50, "max_iters": 30_000, "batch_size": 64, "lr": 0.001}
     recipe |= {"weight_decay": 0.01, "clip_norm": 1, "warmup_iters": 0, "min_lr": 0}
     recipe |= {"stop_every": 3000, "stop_samples": 2000, "position": "learned", "regime": "mix"}
@@ -106,7 +106,7 @@ def test_training_uses_every_position_but_the_last_and_tests_start_at_the_first(
     model.register_forward_pre_hook(note, with_kwargs=True)
     recipe.build_model = lambda: model
     recipe.train()
-    # The last is that of EOS, which is only predicted.
+    # The last position is that of EOS, which is only predicted.
     assert seen == {True: set(range(recipe.params.max_positions - 1)), False: {None}}
 
 
@@ -183,7 +183,7 @@ def test_the_regime_decides_the_lengths_of_a_batchs_examples(tmp_path, regime, f
     recipe = STUDY.recipe(STUDY.pin(params_of(regime=regime, batch_size=32)), Workspace(tmp_path))
     problem, rngs = recipe.batches, recipe.batches.rngs(0, "cpu")
     batches = (problem.batch(recipe.params.lengths_at(step), 32, rngs) for step in (0, 19))
-    assert [set((each.lengths() // 2 - 1).tolist()) for each in batches] == [first, last]
+    assert [set((batch.lengths() // 2 - 1).tolist()) for batch in batches] == [first, last]
 
 
 def test_the_metrics_are_means_over_multiples_of_the_training_length():

@@ -11,7 +11,7 @@ SPEC = "study: charlm\ngrid: {position: [learned, rope, alibi], seed: [1, 2]}"
 
 @pytest.fixture
 def results(tmp_path, load):
-    """From each encoding's perplexity at 128 for the two seeds. It is 10 at 64."""
+    """Make runs from each encoding's two perplexities at length 128. At 64, all score 10."""
 
     def results(spec=SPEC, bigram=12.0, **at_128):
         def outcome_of(params):

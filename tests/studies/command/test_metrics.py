@@ -27,16 +27,16 @@ def read(tmp_path):
         A list gives several files of one name, oldest first.
         """
         stopped = f"\n{ENDS}was told to stop, and exited with 0\n"
-        runs = stopped.join(f"{STARTS}train --loss 99\n{each}" for each in outputs or [""])
+        runs = stopped.join(f"{STARTS}train --loss 99\n{output}" for output in outputs or [""])
         (tmp_path / "log.txt").write_bytes(
             f"{runs}\n{SUCCEEDED}\n".encode(errors="surrogateescape")
         )
         (tmp_path / "output").mkdir(exist_ok=True)
         for suffix, text in files.items():
-            for number, each in enumerate([text] if isinstance(text, str) else text):
-                path = tmp_path / "output" / ("" if each is text else f"v{9 - number}")
+            for number, content in enumerate([text] if isinstance(text, str) else text):
+                path = tmp_path / "output" / ("" if content is text else f"v{9 - number}")
                 path.mkdir(exist_ok=True)
-                (path / f"metrics.{suffix}").write_text(each, newline="")
+                (path / f"metrics.{suffix}").write_text(content, newline="")
                 os.utime(path / f"metrics.{suffix}", (number, number))
         outcome = MetricsReader(CommandParams(metric_patterns=patterns), tmp_path).outcome()
         path = tmp_path / "metrics.jsonl"

@@ -4,7 +4,7 @@ import pytest
 
 from project import VERSE
 
-# Before the library reads it: no test may reach the Hub.
+# No test may reach the Hub. This must be set before huggingface_hub is imported.
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 

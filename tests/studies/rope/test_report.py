@@ -23,7 +23,7 @@ def outcome_of(params):
     ppl = float(PERPLEXITY[params.method, params.factor][params.context > 2048])
     trials = [{"depth": 0.25, "correct": ppl < 24}, {"depth": 0.75, "correct": ppl < 40}]
     metrics = {"ppl": ppl, "longppl": 2 * ppl, "key_tokens": 9, "candidates": None}
-    return metrics | {"passkey": sum(each["correct"] for each in trials) / 2}, {"passkey": trials}
+    return metrics | {"passkey": sum(trial["correct"] for trial in trials) / 2}, {"passkey": trials}
 
 
 @pytest.fixture

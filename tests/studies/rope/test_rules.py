@@ -53,8 +53,11 @@ def test_the_search_keeps_to_its_bounds_and_budget_and_closes_in():
     starts = [[1, 1, 2, 3, 4, 4], [4] * 6]
     tried = search(distance, starts, highest=5, budget=200, seed=0)
     assert len(tried) == 200
-    assert [list(each) for each in tried][:2] == starts
-    assert all(list(each) == sorted(each) and 1 <= each[0] <= each[-1] <= 5 for each in tried)
+    assert [list(factors) for factors in tried][:2] == starts
+    assert all(
+        list(factors) == sorted(factors) and 1 <= factors[0] <= factors[-1] <= 5
+        for factors in tried
+    )
     assert min(tried.values()) < distance(starts[0]) / 5
     assert tried == search(distance, starts, highest=5, budget=200, seed=0)
 

@@ -34,7 +34,7 @@ def rebased(stretch, k, r):
     return (BASE * stretch ** (r / (r - 2))) ** (-2 * k / r)
 
 
-# By plane k, with its unscaled frequency w, of r rotated dimensions, at a length n.
+# k is the plane, w its unscaled frequency, r the number of rotated dimensions, and n the length.
 FORMULAS = {
     "none": (lambda k, w, r, n: w, 1),
     "linear": (lambda k, w, r, n: w / S, 1),
@@ -55,7 +55,7 @@ class Run(FinishedTask):
 
 
 def library_perplexity(folder, context, **rope):
-    """Of a model that transformers has scaled by itself, and by its own loss."""
+    """Return the perplexity by transformers' own RoPE scaling and its own loss."""
     from tokenizers import Tokenizer
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -111,10 +111,10 @@ def test_longrope_searches_within_its_budget_and_keeps_the_best(tmp_path, tiny):
 
     run = Run(tmp_path / "run", tiny | {"method": "longrope", "search_budget": 12})
     tried = run.outcome.details["search"]
-    best = min(tried, key=lambda each: each["ppl"])
+    best = min(tried, key=lambda candidate: candidate["ppl"])
     assert run.outcome.metrics["candidates"] == len(tried) == 12
     assert best["ppl"] < tried[0]["ppl"]
-    # It is scored on other text than it was chosen on.
+    # The best candidate is scored on other text than it was chosen on.
     assert run.outcome.metrics["ppl"] != pytest.approx(best["ppl"])
 
     kept = torch.load(run.folder / "Final_rope_mlongrope_s4_search12_ctx256.pt", weights_only=True)

@@ -73,24 +73,24 @@ def test_the_findings_come_from_the_numbers(runs_of):
         "1 configuration whose passing is uncertain. Begin with mix, longest training length = 4.",
     ]:
         assert expected in text
-    rows = [row for it in tables_in(runs.sweep.study.findings(runs)).values() for row in it]
+    rows = [row for table in tables_in(runs.sweep.study.findings(runs)).values() for row in table]
     assert ["fixed", "0.200", "1.000", "0.600"] in rows
     assert ["fixed", "6", "8"] in rows
 
 
 def pasted(command, root):
-    """The tasks that a command would send."""
+    """Return the tasks that a command would submit."""
     lengen, verb, name, *flags = shlex.split(command.replace("\\\n", ""))
     assert (lengen, verb, set(flags[::2])) == ("lengen", "submit", {"--set"})
     plan = api.submit(name, root=root, overrides=flags[1::2], dry_run=True, local=True).plan
     assert plan.dropped == []
-    tasks = (each.task.params for each in plan.to_submit.values())
-    return [(each.regime, each.train_max_k, each.seed) for each in tasks]
+    tasks = (item.task.params for item in plan.to_submit.values())
+    return [(task.regime, task.train_max_k, task.seed) for task in tasks]
 
 
 def test_the_command_to_paste_adds_seeds_to_the_uncertain_cells_alone(tmp_path, runs_of):
     runs = runs_of(SPEC)
-    (command,) = filter(None, (each.command for each in runs.sweep.study.findings(runs)))
+    (command,) = filter(None, (finding.command for finding in runs.sweep.study.findings(runs)))
     assert pasted(command, tmp_path) == [("mix", 4, seed) for seed in (4, 5, 6)]
 
 

@@ -16,7 +16,9 @@ ARCHITECTURES = [
     for layers, mlp, norm in itertools.product([1, 2, 3], [False, True], [False, True])
 ]
 every_architecture = pytest.mark.parametrize(
-    "architecture", ARCHITECTURES, ids=lambda each: "L{}-mlp{:d}-ln{:d}".format(*each.values())
+    "architecture",
+    ARCHITECTURES,
+    ids=lambda options: "L{}-mlp{:d}-ln{:d}".format(*options.values()),
 )
 
 
@@ -78,7 +80,7 @@ def test_micro_batches_give_the_whole_batchs_loss_and_gradient(size):
 
 
 class Waits(TorchDispatchMode):
-    """Collects the operations for whose answer the host would wait on a GPU."""
+    """Collects the operations that would make the CPU wait for a GPU."""
 
     def __init__(self):
         super().__init__()

@@ -149,7 +149,7 @@ def overwrite(change):
         (overwrite(lambda _: b""), "it is damaged"),
         (overwrite(lambda _: b"hello"), "it is damaged"),
         (spoil(lambda c: c.update(extra=ValueError)), "cannot be read"),
-        (spoil(lambda c: c.pop("iters_done")), "is not in the original's format"),
+        (spoil(lambda c: c.pop("iters_done")), "is not in the format of the original"),
         (spoil(lambda c: c["model"].pop("transformer.h.0.ln_1.bias")), "Missing key"),
         (spoil(lambda c: c["model"].update({"lm_head.weight": torch.ones(41, 8)})), "output head"),
         (spoil(lambda c: c["model_config"].update(n_heads=3)), "must divide"),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -12,7 +14,7 @@ SMALLEST = "study: sorting\nparams: {n_layers: 1, use_mlp: no, regime: fixed, tr
 
 @pytest.fixture
 def runs_of(tmp_path, load):
-    """The runs of the smallest model with these changes; each row also has its `gen_em`."""
+    """Return finished runs of the smallest model. A row gives changed parameters and `gen_em`."""
 
     def runs_of(*rows):
         scores = [row.pop("gen_em") for row in rows]
@@ -101,6 +103,15 @@ def test_the_figures_draw_the_means_stds_and_differences_of_the_runs(runs_of):
     assert list(dashed.get_ydata()) == [0.1]
     assert sum(len(points.get_offsets()) for points in scatter.axes[0].collections) == 3
     assert effect.axes[0].patches[0].get_height() == pytest.approx(0.5)
+
+
+@pytest.mark.slow
+def test_the_figures_show_the_users_labels(runs_of):
+    labels = {"train_max_k": "Items", "gen_em": "Sorted", "fixed": "One length"}
+    runs = replace(runs_of({"gen_em": 0.5}), asked_labels=labels)
+    main, *_ = figures_of(runs)
+    texts = {text.get_text() for text in main.findobj(lambda part: hasattr(part, "get_text"))}
+    assert texts >= set(labels.values())
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ def test_a_run_with_randomized_positions_uses_them_and_resumes_exactly(tmp_path,
     batches = [problem.batch([3], 4, problem.rngs(0, "cpu")) for problem in problems]
     assert torch.equal(batches[0].tokens, batches[1].tokens)
     assert not torch.equal(
-        *(scored_logits(whole.model, list(each.split(2))[1]) for each in batches)
+        *(scored_logits(whole.model, list(batch.split(2))[1]) for batch in batches)
     )
 
 
@@ -107,7 +107,7 @@ def test_a_run_with_choices_trains_and_is_scored_at_those_lengths_alone(tmp_path
     lengths = {"train_k_choices": [2, 5], "train_max_k": 5, "test_min_k": 6, "test_max_k": 6}
     run = Run(tmp_path, max_iters=20, eval_every=1, eval_samples=9, fast_path=fast_path, **lengths)
     assert {row["train_k"] for row in run.rows} == {2, 5}
-    scores = {int(k): it for k, it in run.outcome.details["token_accuracy_by_length"].items()}
+    scores = {int(k): score for k, score in run.outcome.details["token_accuracy_by_length"].items()}
     assert set(scores) == {2, 5, 6}
     assert run.outcome.metrics["in_dist_token_acc"] == pytest.approx((scores[2] + scores[5]) / 2)
 
@@ -199,7 +199,10 @@ def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_pa
 )
 def test_the_fast_path_is_chosen_where_it_holds_and_pays(changes, on_cpu, on_gpu):
     params = SortingParams(**changes)
-    assert [bool(params.faster_path(on_gpu=each)) for each in (False, True)] == [on_cpu, on_gpu]
+    assert [bool(params.faster_path(on_gpu=has_gpu)) for has_gpu in (False, True)] == [
+        on_cpu,
+        on_gpu,
+    ]
 
 
 def test_a_run_is_the_same_task_on_either_path_and_may_change_over(tmp_path):

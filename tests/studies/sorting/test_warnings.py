@@ -1,4 +1,4 @@
-"""What a sorting spec may say that would mislead, if nothing were said of it."""
+"""The warnings for sorting specs whose results could mislead."""
 
 import warnings
 
@@ -30,7 +30,9 @@ def passing(params):
 def test_a_spec_that_tests_on_trained_lengths_gets_a_warning(load, params, overlaps):
     with warnings.catch_warnings(record=True, action="always") as caught:
         load(f"{STUDY}params: {{{params}}}")
-    assert ["trained on" in str(each.message) for each in caught] == [True] * overlaps
+    assert ["trained on" in str(warning.message) for warning in caught] == (
+        [True] if overlaps else []
+    )
 
 
 def test_a_dry_run_warns_once_of_each_thing_and_still_plans(project):
@@ -49,7 +51,7 @@ def test_the_notes_and_findings_name_the_runs_that_were_tested_on_trained_length
     (note,) = notes_on(runs.sweep, runs.finished, [])
     assert note.startswith("gen_em includes lengths that were trained on")
     assert note.endswith("tasks 1-2")
-    findings = " ".join(each.text for each in loaded.study.findings(runs))
+    findings = " ".join(finding.text for finding in loaded.study.findings(runs))
     assert "overlap the training lengths in tasks 1-2" in findings
 
 
