@@ -170,7 +170,7 @@ def explain(
     test: str | None = None,
     root: str | Path | None = None,
 ) -> Explained:
-    """Find where a task's model fails, try remedies, and write a page that shows both."""
+    """Find where a trained model fails, try remedies that need no training, and write a report."""
     from lengen_hpc.explain.diagnosis import diagnose, subject_of
     from lengen_hpc.explain.page import write_explanation
 

@@ -185,7 +185,7 @@ def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -
 
 def load_stored(spec: Spec, overrides: Sequence[str], name: str) -> LoadedSpec:
     """Load the spec that a sweep's manifest has stored, with any new `--set` overrides."""
-    if not spec.typed:
+    if not spec.typed:  # Only a command's spec can have this text, and not every stored one does.
         return load_content(spec.content(), overrides, name)
     origin, errors = Origin(f'the sweep "{name}"'), ErrorList()
     entries = entries_of(parse(spec.typed, origin, errors), "its spec", errors)

@@ -29,7 +29,7 @@ class Tune(BaseModel):
     over: list[str] = Field(default_factory=list)
     budget: str = ""
     by: str = ""
-    """`min:METRIC` or `max:METRIC`."""
+    """The metric that ranks the candidates, as `min:METRIC` or `max:METRIC`."""
     factor: int = Field(default=3, ge=2)
 
     @property
