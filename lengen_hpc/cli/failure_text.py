@@ -29,8 +29,8 @@ ADVICE: dict[Cause, str] = {
         "Install a torch that suits the driver, or give the container its GPUs; then run `resume`."
     ),
     "unsupported GPU": "Install a torch that suits the card, or set gpu_type; then run `resume`.",
-    "the time warning killed the job's wrapper": f"{WRAPPER_ADVICE} Then run `resume`.",
-    "the job vanished": "The job may have been cancelled, so it is not retried. Run `resume`.",
+    "wrapper killed": f"{WRAPPER_ADVICE} Then run `resume`.",
+    "vanished": "The job may have been cancelled, so it is not retried. Run `resume`.",
 }
 
 

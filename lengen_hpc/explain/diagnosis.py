@@ -27,7 +27,7 @@ from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
 from lengen_hpc.training.transformer import Transformer
 
 BATCH_SIZE, MISTAKES, SAMPLES_FOR_ENTROPY, SAMPLES_A_PROBE = 50, 4, 32, 100
-# If no tested length fails, each further one is this much longer, up to so many times the longest.
+# If no tested length fails, lengths grow by GROWTH, up to FURTHEST times the longest tested one.
 GROWTH, FURTHEST = 1.25, 4
 # By default, the first length that scores no more than this is examined.
 CLEAR_FAILURE = 0.5
@@ -35,11 +35,11 @@ CLEAR_FAILURE = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """A trained model, and what its study knows of it."""
+    """The trained model to explain, with its test data and its scores by length."""
 
     model: nn.Module
     source_at: Callable[[int], BatchSource]
-    """The source that has test samples of a length. It raises an InputError if none can."""
+    """Returns a source of test samples of a length, or raises an InputError if there is none."""
     token_names: Sequence[str]
     trained_lengths: Sequence[range]
     scores: Mapping[int, float]
@@ -47,9 +47,11 @@ class Subject:
 
     def batches(self, length: int, samples: int) -> list[Batch]:
         drawn = self.source_at(length).test_batches(length, samples)
-        # `split` would sort those with a mask by length, and they come in small batches anyway.
-        parts = ([it] if it.is_scored is not None else it.split(BATCH_SIZE) for it in drawn)
-        return [part for each in parts for part in each]
+        batches: list[Batch] = []
+        for batch in drawn:
+            # `split` would sort a masked batch by length, and such batches are small anyway.
+            batches += batch.split(BATCH_SIZE) if batch.is_scored is None else [batch]
+        return batches
 
 
 def subject_of(
@@ -59,9 +61,9 @@ def subject_of(
     if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
         raise InputError(f"this task has {'diverged' if result else 'not finished'}")
     by_metric: dict[str, dict[int, float]] = {}
-    for each in study.scores_by_length(params, result.metrics, result.details):
-        by_metric.setdefault(each.metric, {})[each.length] = each.value or 0
-    scores = {name[:-1]: it for name, it in per_test(by_metric, EXACT_MATCH.name)}
+    for score in study.scores_by_length(params, result.metrics, result.details):
+        by_metric.setdefault(score.metric, {})[score.length] = score.value or 0
+    scores = {prefix[:-1]: by_length for prefix, by_length in per_test(by_metric, EXACT_MATCH.name)}
     if not ("" in scores and isinstance(study, TrainedStudy)):
         raise InputError(
             "explain is for trained studies with an exact match: sorting, addition, algorithmic, "
@@ -69,7 +71,9 @@ def subject_of(
         )
     if test and not (test in scores and result.is_current(params)):
         hint = (
-            suggestion(test, filter(None, scores)) if len(scores) > 1 else "it has only the usual"
+            suggestion(test, filter(None, scores))
+            if len(scores) > 1
+            else "it has only the main test"
         )
         raise InputError(f"this task has not been scored on a test or part {test}; {hint}")
     trained = cast(TrainedParams, params).model_copy(update={"device": "auto"})
@@ -104,7 +108,8 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
     if length is None:
         scores |= _probe_further(subject)
         length = _length_to_examine(scores, trained_length)
-    # The first samples gave the task's own scores, which chose the length, so they only pick.
+    # The first half gave the task's own scores, which chose this length. So that half only picks
+    # each remedy's setting, and the second half measures it.
     both = subject.batches(length, 2 * samples)
     picking, fresh = both[: len(both) // 2], both[len(both) // 2 :]
     trained = subject.batches(trained_length, samples)
@@ -116,7 +121,7 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
     some = list(islice(single_samples(trained), SAMPLES_FOR_ENTROPY))
     at_training, _ = _attention(model, some[0], some)
 
-    sizes = (max(batch.tokens.shape[1] for batch in each) for each in (trained, fresh))
+    sizes = (max(batch.tokens.shape[1] for batch in batches) for batches in (trained, fresh))
     remedies = remedies_for(model, next(sizes), next(sizes), has_softmax=has_softmax)
     if subject.offsets:
         highest = max(map(_highest_position, [*both, *trained]))
@@ -145,20 +150,21 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
 
 def _probe_further(subject: Subject) -> dict[int, float]:
     """If no length that the task was scored at fails, score longer ones until one clearly does."""
-    found: dict[int, float] = {}
+    scores: dict[int, float] = {}
     if min(subject.scores.values()) < DEFAULT_THRESHOLD:
-        return found
-    longest = length = max(subject.scores)
-    while (length := length + 1) <= FURTHEST * longest and min(
-        [1, *found.values()]
-    ) > CLEAR_FAILURE:
-        if length >= GROWTH * max([longest, *found]):
-            try:
-                batches = subject.batches(length, SAMPLES_A_PROBE)
-            except InputError:  # The problem, or the model, has no such length.
-                continue
-            found[length] = _exact_match(first_errors(subject.model, batches))
-    return found
+        return scores
+    longest = max(subject.scores)
+    for length in range(longest + 1, FURTHEST * longest + 1):
+        if length < GROWTH * max([longest, *scores]):
+            continue
+        try:
+            batches = subject.batches(length, SAMPLES_A_PROBE)
+        except InputError:  # The problem, or the model, has no such length.
+            continue
+        scores[length] = _exact_match(first_errors(subject.model, batches))
+        if scores[length] <= CLEAR_FAILURE:
+            break
+    return scores
 
 
 def _length_to_examine(scores: Mapping[int, float], trained_length: int) -> int:
@@ -193,7 +199,9 @@ def _weights(model: nn.Module, sample: Batch) -> tuple[dict[tuple[int, int], Ten
         scored_logits(model, sample)
     tokens = sample.tokens.shape[1]
     layers = (
-        it[0] for it in recorder.weights if it.shape[0] == 1 and it.shape[2:] == (tokens,) * 2
+        weights[0]
+        for weights in recorder.weights
+        if weights.shape[0] == 1 and weights.shape[2:] == (tokens, tokens)
     )
     maps = {
         (layer, head): weights.float().cpu()

@@ -222,7 +222,8 @@ def _with_stages(sweep: Sweep) -> Sweep:
 
 def _upgraded(tasks: list[Task], study: Study[Any], version: int) -> list[Task]:
     parents = [task.parent.number if task.parent else None for task in tasks]
-    all_params = upgrade.with_inherited_lengths(version, study, [t.params for t in tasks], parents)
+    stored = [task.params for task in tasks]
+    all_params = upgrade.with_inherited_lengths(version, study, stored, parents)
     return [
         task if params is task.params else replace(task, params=params)
         for task, params in zip(tasks, all_params, strict=True)

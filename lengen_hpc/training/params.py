@@ -1,4 +1,4 @@
-"""The parameters that every trained study has. Each study gives them its recipe's defaults."""
+"""The parameters that every trained study has. Each study sets its own defaults."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -67,7 +67,7 @@ TRANSFORMER_FIELDS = {
     *("n_layers", "n_embd", "n_heads", "block", "mlp_ratio", *OPTIONS),
     *("position", "randomize_positions", "random_offset", "max_positions", "fire_threshold"),
 }
-# These and their arguments leave the model alone.
+# These parameters, and their dotted arguments, do not change the model's structure.
 TRAINING_FIELDS = {
     *("max_iters", "batch_size", "regime", "curriculum_iters", "objective", "optimizer"),
     *("schedule", "lr", "min_lr", "warmup_iters", "weight_decay", "clip_norm", "precision"),
@@ -75,14 +75,14 @@ TRAINING_FIELDS = {
 }
 # An offset changes nothing for an encoding that sees only distances.
 ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
-# These see only the order of the tokens, which random positions keep.
+# These encodings see only the order of the tokens, which randomized positions do not change.
 ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking", *RESCORING_ENCODINGS)
-# These end at `min_lr`.
+# These schedules end at `min_lr`.
 DECAYING_SCHEDULES = ("cosine", "linear", "wsd")
 
 
 class FieldNames(NamedTuple):
-    """What a study calls the parameters that it declares itself, beside `max_positions`."""
+    """The names that a study gives to its length and seed parameters, such as `train_max_k`."""
 
     shortest: str = "train_min_length"
     longest: str = "train_max_length"
@@ -92,13 +92,13 @@ class FieldNames(NamedTuple):
 
 
 def lr_over(divisor: int) -> Callable[[dict[str, Any]], float]:
-    """Return a default factory for `min_lr`, which gives `lr` over this divisor."""
-    # In floats 1e-4 / 100 is not 1e-6, and writing the default out would make another task.
+    """Return a default factory for `min_lr`, which gives `lr / divisor`."""
+    # In floats, 1e-4 / 100 is not 1e-6, so a spec that stated the default would be another task.
     return lambda values: float(Decimal(repr(values["lr"])) / divisor)
 
 
 class TrainedParams(Params):
-    """The model, its training and its scoring."""
+    """The parameters of a task's model, training and scoring."""
 
     __added__: ClassVar[tuple[str, ...]] = (
         *("model", *OPTIONS, "random_offset", "precision"),
@@ -106,9 +106,9 @@ class TrainedParams(Params):
     )
     field_names: ClassVar[FieldNames] = FieldNames()
     sample_fields: ClassVar[tuple[str, ...]] = ()
-    """The training parameters that decide only the samples, so that a test may change them."""
+    """The training parameters that affect only the data, so that a test may change them."""
     vocabulary_fields: ClassVar[tuple[str, ...]] = ()
-    """Those that decide the samples and the model's tokens too."""
+    """The training parameters that affect both the data and the model's vocabulary."""
 
     model: Annotated[Literal["transformer", "lstm", "deltanet"], NAMES_MODEL] = "transformer"
     n_layers: Count = 2
@@ -153,11 +153,11 @@ class TrainedParams(Params):
     eval_samples: Annotated[Count, Role.EVALUATION] = 100
     eval_every: Annotated[Natural, Role.EVALUATION] = 250
     further_tests: Annotated[dict[str, dict[str, Any]] | None, Role.EVALUATION] = None
-    """The spec's `tests`: for each, the values in which it differs from the usual test."""
+    """The spec's `tests`: for each test, the values in which it differs from the main test."""
     inherited_lengths: Annotated[tuple[tuple[Natural, Natural], ...] | None, Role.EVALUATION] = (
         Field(default=None, exclude_if=lambda ranges: ranges is None)
     )
-    """The first and last of each range of longer lengths that the starting weights trained on."""
+    """The longer lengths that the starting weights were trained on, as (first, last) ranges."""
     keep_every: Annotated[Natural | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
 
@@ -179,7 +179,7 @@ class TrainedParams(Params):
 
     @classmethod
     def our_name(cls, name: str) -> str:
-        """Return what one of our parameters is called here, where a subclass may have its name."""
+        """Return `name`, or `run_NAME` if a user's subclass has its own field of that name."""
         return our_field_name(cls, name)
 
     # The model.
@@ -220,7 +220,7 @@ class TrainedParams(Params):
             options=TransformerOptions(**options),
         )
 
-    # Its positions.
+    # Positions.
 
     @property
     def has_random_positions(self) -> bool:
@@ -244,7 +244,7 @@ class TrainedParams(Params):
 
     @property
     def first_offset_position(self) -> int | None:
-        """The lowest position that training's offsets move, or None if it draws none."""
+        """The lowest position that a random offset shifts, or None if training uses no offsets."""
         return 0 if self.has_random_offsets else None
 
     @property
@@ -252,7 +252,7 @@ class TrainedParams(Params):
         """Whether `max_positions` limits the length of a sequence."""
         return (self.encoding == "learned" and self.trains_transformer) or self.has_random_positions
 
-    # Its training.
+    # Training.
 
     @property
     def starting_checkpoint(self) -> str | None:
@@ -268,9 +268,10 @@ class TrainedParams(Params):
         return self.model_copy(update={self.field_names.weights_seed: seed})
 
     def as_earlier(self, identity: Mapping[str, Any]) -> Self:
-        """Return these parameters with the model's settings and seed of an earlier run.
+        """Return a copy with the model settings and the seed from an earlier run's `identity`.
 
-        Another encoding or problem is not built, so its arguments stay as they are here.
+        The copy builds the model that the earlier run started from. If that run named another
+        encoding or problem, the copy keeps this task's, with its arguments.
         """
         kind = type(self)
         stored = neutral_values(kind) | dict(identity)
@@ -300,13 +301,13 @@ class TrainedParams(Params):
 
     @property
     def train_range(self) -> range:
-        """What figures shade. The lengths between listed ones are not trained on."""
+        """The training lengths that figures shade. Of a list of lengths, only the longest is."""
         lengths = self.train_lengths
         return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
 
     @property
     def seen_lengths(self) -> Sequence[int]:
-        """The lengths with true answers: its own, and longer ones of the runs that it builds on."""
+        """The lengths that the weights were trained on, by this task or by its earlier stages."""
         if not self.inherited_lengths:
             return self.train_lengths
         inherited = (n for first, last in self.inherited_lengths for n in range(first, last + 1))
@@ -314,7 +315,7 @@ class TrainedParams(Params):
 
     @property
     def longest_seen(self) -> int:
-        """Only the lengths beyond this count as generalization."""
+        """The longest length trained on, in any stage. Longer ones count as generalization."""
         return max([self.length_limits[1], *(last for _, last in self.inherited_lengths or ())])
 
     def has_seen(self, length: int) -> bool:
@@ -324,9 +325,9 @@ class TrainedParams(Params):
         return is_inherited or length <= self.length_limits[1]
 
     def after(self, earlier: Iterable["TrainedParams"]) -> Self:
-        """Return the parameters with the longer lengths of these runs, unless some are stated.
+        """Return a copy whose `inherited_lengths` are the longer training lengths of `earlier`.
 
-        The nearest run comes first.
+        `earlier` starts with the most recent run. A value that the spec states is kept.
         """
         longest, longer = self.length_limits[1], set[int]()
         for run in earlier:
@@ -341,7 +342,7 @@ class TrainedParams(Params):
         return self.model_copy(update={INHERITED_LENGTHS: ends})
 
     def lengths_at(self, step: int) -> Sequence[int]:
-        """Return the lengths that the regime allows after so many steps."""
+        """Return the training lengths that the regime allows after `step` steps."""
         lengths = self.train_lengths
         if self.regime != "curriculum" or step >= self.curriculum_iters:
             return lengths
@@ -353,16 +354,16 @@ class TrainedParams(Params):
         return not (self.has_other_model or NAMES_OBJECTIVE.names(self.objective))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        """Return the path that a step takes if the model is the stock one, unless that is plain."""
+        """Return the path that a step takes with an unmodified model, or None for the plain one."""
         return None
 
     def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
-        """`faster_path` for a study whose batches have a mask, given its `fast_path`."""
+        """Return "packed" if the `fast_path` setting and the model allow padding to be skipped."""
         is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
         can_pack = self.has_stock_gradient and self.position not in RESCORING_ENCODINGS
         return "packed" if is_wanted and can_pack else None
 
-    # Its scoring.
+    # Scoring.
 
     @property
     def scored_lengths(self) -> Sequence[int]:
@@ -382,7 +383,7 @@ class TrainedParams(Params):
 
     @property
     def samples_during_training(self) -> int:
-        """The samples at each length in every scoring but the final one."""
+        """The number of samples at each length in the scorings before the final one."""
         return self.eval_samples
 
     @property
@@ -396,7 +397,10 @@ class TrainedParams(Params):
         return 1 + (self.max_iters // self.keep_every if self.keep_every else 0)
 
     def of_further_tests(self) -> Iterator[tuple[str, Self]]:
-        """Yield the parameters of each further test that sets no argument which it lacks."""
+        """Yield the name and the parameters of each of the spec's `tests` that applies.
+
+        A test does not apply if it sets an argument that this task's components do not take.
+        """
         kind, own = type(self), vars(self) | {FURTHER_TESTS: None}
         for name, changes in (self.further_tests or {}).items():
             foreign = foreign_arguments(kind, own | changes)
@@ -405,16 +409,18 @@ class TrainedParams(Params):
                 # Another problem starts from its own defaults.
                 replaced = tuple(f"{key}." for key in changes if changes[key] != own.get(key))
                 kept = {
-                    k: it for k, it in own.items() if not (k in foreign or k.startswith(replaced))
+                    key: value
+                    for key, value in own.items()
+                    if not (key in foreign or key.startswith(replaced))
                 }
                 yield name, kind.model_validate(kept | changes)
 
     def model_test_arguments(self) -> dict[str, Any]:
-        """Return the arguments of its model and encoding that are for tests alone."""
+        """Return the model's and the encoding's arguments that are marked `Role.EVALUATION`."""
         return {name: getattr(self, name) for name in self._model_test_defaults()}
 
     def for_training(self) -> Self:
-        """Return the parameters with those arguments at their defaults."""
+        """Return a copy in which the model's test-only arguments have their defaults."""
         defaults = self._model_test_defaults()
         return self.model_copy(update=defaults) if defaults else self
 
@@ -436,7 +442,7 @@ class TrainedParams(Params):
         return values
 
     def identity(self) -> dict[str, Any]:
-        # So that a task has the identity that it had before its study gained these fields.
+        # Leaving out these defaults keeps a stored task's identity when its study gains a field.
         values = super().identity()
         for name, neutral in neutral_values(type(self)).items():
             if name in values and values[name] == neutral:
@@ -460,13 +466,15 @@ class TrainedParams(Params):
         return unused.difference(overridden_additions(type(self)))
 
     def unused_of(self, **is_unused: bool) -> set[str]:
-        """Return the names that are marked as unused, but for any that a subclass may read."""
+        """Return the names whose argument is true, except those that a user's class overrides."""
         own = overridden_additions(type(self))
         return {name for name, unused in is_unused.items() if unused and name not in own}
 
     def conflicts(self) -> Iterator[Conflict]:
         unused = self.unused()
-        return (each for each in self._shared_conflicts() if each.fields[0] not in unused)
+        return (
+            conflict for conflict in self._shared_conflicts() if conflict.fields[0] not in unused
+        )
 
     def room_for(self, name: str, length: int, positions: int, *also: str) -> Iterator[Conflict]:
         """Yield a conflict if the length in the field `name` needs too many positions."""

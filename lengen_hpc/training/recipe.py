@@ -1,4 +1,4 @@
-"""One task of a trained study: its parts, and the one loop that trains, scores and saves."""
+"""`Recipe`: the training loop that all trained studies share, with its scoring and saving."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -41,15 +41,15 @@ P = TypeVar("P", bound=TrainedParams)
 
 
 class Validation(NamedTuple):
-    """Samples of the training lengths. Training ends once the model gets them all right."""
+    """An early-stopping rule: training ends once the model gets all these samples right."""
 
     every: int
-    """The steps between two trials, or 0 to score them only at the end."""
+    """The number of steps between two checks, or 0 to score the samples only at the end."""
     batches: Callable[[], Iterable[Batch]]
 
 
 class FurtherTest(NamedTuple):
-    """Samples that are scored beside the usual ones, with the parameters that describe them."""
+    """An extra test set, such as one of the spec's `tests`, with the parameters that define it."""
 
     params: Any
     batches: BatchSource
@@ -67,7 +67,7 @@ def plain_name(params: TrainedParams, prefix: Prefix, step: int) -> str:
 
 
 class Recipe(Generic[P]):
-    """Runs one task. Its parameters name the model, optimizer, schedule and objective."""
+    """Trains and scores one task, with the model and the optimizer that its parameters name."""
 
     def __init__(
         self,
@@ -91,11 +91,12 @@ class Recipe(Generic[P]):
         self.further_tests = dict(further_tests or {})
 
     def add_test(self, name: str, other: "Recipe[P]") -> None:
-        """Also score the model on the tests of another recipe, under this name."""
+        """Add another recipe's test sets to those on which this model is scored, under `name`."""
         if list(other.batches.token_names) != list(self.batches.token_names):
-            raise InputError(f"the test {name} has other tokens than the model is trained on")
+            raise InputError(f"the test {name} uses a different vocabulary from the training")
         self.further_tests[name] = FurtherTest(other.params, other.batches)
-        self.further_tests |= {f"{name}.{part}": it for part, it in other.further_tests.items()}
+        for part, test in other.further_tests.items():
+            self.further_tests[f"{name}.{part}"] = test
 
     def build_model(self) -> Transformer:
         """Build the model to train or to load into. A subclass may change it."""
@@ -137,27 +138,27 @@ class Recipe(Generic[P]):
         return checkpoint, outcome
 
     def _take_no_step(self, training: Training) -> tuple[Checkpoint, Outcome]:
-        """Score the starting weights. Their loss is that of one batch, with no update."""
+        """Score the starting weights without training them. The reported loss is one batch's."""
         trainer, rngs, backpropagate = training
-        weights = {name: each.clone() for name, each in trainer.model.state_dict().items()}
+        weights = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
         loss = backpropagate(self.batches.choose_lengths(self.params.train_lengths, rngs))
-        trainer.model.load_state_dict(weights)  # A batch norm has moved its statistics.
+        trainer.model.load_state_dict(weights)  # The pass has updated any batch norm.
         outcome = self._outcome(checkpoint := self._checkpoint(trainer, loss), is_final=True)
         self.workspace.log(0, outcome.metrics | outcome.details)
         return checkpoint, outcome
 
     @cached_property
     def start(self) -> Start | None:
-        """The weights that the task starts from, unless those are random."""
+        """The checkpoint that the task starts from, or None if it starts from random weights."""
         return start_of(self.params, self.workspace)
 
     def set_up(self) -> Training:
-        """Build the parts for the first step, and refuse a model that could read its answers."""
+        """Build the model, optimizer and generators, and refuse a model that is not causal."""
         params, (weights_seed, data_seed) = self.params, self.params.weights_and_data_seeds
         model = self.seeded_model().to(self.device)
         self._refuse_ignored_model()
         causality.check_untrained(model, self.batches, params)
-        # Now, so that no test fails only after the training.
+        # Check the tests' models now, so that none is refused only after the training.
         for test, batches in (FurtherTest(params, self.batches), *self.further_tests.values()):
             if test.model_test_arguments() != params.for_training().model_test_arguments():
                 causality.check_untrained(self.for_test(model, test), batches, test)
@@ -179,7 +180,7 @@ class Recipe(Generic[P]):
             rng = stream(data_seed, f"offsets at step {trainer.step}")
             return with_random_offsets(batch, params.max_positions - self.batches.final_tokens, rng)
 
-        # A graph repeats whatever it has drawn, but from `rngs`.
+        # A CUDA graph replays the same random numbers, except those from the generators in `rngs`.
         can_replay = params.has_stock_gradient and not (params.dropout or params.has_random_offsets)
         backpropagate = backpropagator(
             model,
@@ -191,7 +192,7 @@ class Recipe(Generic[P]):
         return Training(trainer, rngs, backpropagate)
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
-        """Score the model, which is in eval mode, or None if it has diverged."""
+        """Score the model on every test. `model` is in eval mode, or None if it has diverged."""
         if is_final and model is not None and not is_stock(model):
             self._check_unsaved_state(model)
         outcome = self._tested(model, FurtherTest(self.params, self.batches), is_final)
@@ -207,12 +208,12 @@ class Recipe(Generic[P]):
                     test.params.train_range[0],
                     test.params.longest_seen,
                 ]
-            outcome.metrics |= {f"{name}.{key}": it for key, it in further.metrics.items()}
-            outcome.details |= {f"{name}.{key}": it for key, it in further.details.items()}
+            outcome.metrics |= {f"{name}.{key}": value for key, value in further.metrics.items()}
+            outcome.details |= {f"{name}.{key}": value for key, value in further.details.items()}
         return outcome
 
     def _check_unsaved_state(self, trained: Transformer) -> None:
-        """Tell of any state that training has left in the model, and that no checkpoint holds."""
+        """Warn if training has changed attributes of the model that its `state_dict` lacks."""
         params = self.params.for_training()
         if not causality.behave_alike(
             trained, self.for_test(trained, params), self.batches, params
@@ -220,14 +221,14 @@ class Recipe(Generic[P]):
             causality.check_trained(trained, self.batches, params)
             warn(
                 "Warning: training has changed attributes of the model that are not in its "
-                "state_dict. It is scored without them, as it would be loaded; to keep one, "
-                "register it as a buffer."
+                "state_dict. The model is scored without those changes, since a checkpoint would "
+                "not have them. To keep an attribute, register it as a buffer."
             )
 
     def _tested(self, model: Transformer | None, test: FurtherTest, is_final: bool) -> Outcome:
         params, batches = test
         model = None if model is None else self.for_test(model, params)
-        # Again, since a leak may show only with trained weights.
+        # Check causality again, since a leak may show only with trained weights.
         if is_final and model is not None:
             is_usual = batches is self.batches
             check = causality.check_trained if is_usual else causality.check_every_length
@@ -239,10 +240,10 @@ class Recipe(Generic[P]):
         )
 
     def for_test(self, trained: Transformer, test: TrainedParams) -> Transformer:
-        """Return a model in eval mode, with a test's arguments.
+        """Return a model in eval mode, built with the test's arguments and the trained weights.
 
-        It takes nothing but the weights from `trained`, so a score is the same during training as
-        from the checkpoint.
+        Only the weights are taken from `trained`, so a score during training equals the score of
+        the saved checkpoint.
         """
         training = self.params.for_training()
         tested = training.model_copy(update=test.model_test_arguments())
@@ -255,16 +256,16 @@ class Recipe(Generic[P]):
         except RuntimeError as error:
             cause = " ".join(str(error).split())
             raise InputError(
-                f"the model that is built for tests does not fit its weights: {cause}"
+                f"the trained weights do not fit the model that is built for the test: {cause}"
             ) from None
         return model.to(self.device).eval()
 
     def score_lengths(
         self, model: Transformer | None, batches: BatchSource, lengths: Sequence[int], samples: int
     ) -> dict[int, Scorer]:
-        """Score the model, which is in eval mode, on so many samples of each length.
+        """Score a model in eval mode at each of `lengths`, on `samples` samples each.
 
-        Every length starts from the model as it is given, and from the same random state.
+        The model's attributes and the random state are reset before each length.
         """
         state = None if model is None or is_stock(model) else ModelState(model)
         evaluator, scores = self._evaluator(model), {}
@@ -297,13 +298,13 @@ class Recipe(Generic[P]):
         return load_checkpoint(path, self.device, lambda _: self.seeded_model())
 
     def load_for_test(self, path: Path, test: TrainedParams | None = None) -> Transformer:
-        """Load a checkpoint's model as a test scores it, by default the usual test."""
+        """Load a checkpoint into the model that `test` scores, by default the main test."""
         return self.for_test(self.load(path).model, test or self.params).eval()
 
     def seeded_model(self, params: TrainedParams | None = None) -> Transformer:
-        """Call `build_model` as if these were the parameters, by default those for training.
+        """Call `build_model` with `params`, by default the training parameters.
 
-        The seed decides all weights, whatever draws them.
+        The global generators are seeded first, so the task's seed decides all initial weights.
         """
         own = self.params
         wanted = params or own.for_training()
@@ -375,7 +376,7 @@ class Recipe(Generic[P]):
     def _save_final(self, checkpoint: Checkpoint) -> None:
         path = self._path("Final", checkpoint.step)
         save_checkpoint(path, checkpoint)
-        # An attempt that died before its result may have left one under other test lengths.
+        # An attempt that died before its result may have left a final checkpoint of another name.
         for other in set(path.parent.glob("Final_*.pt")) - {path}:
             other.unlink()
 

@@ -19,7 +19,7 @@ from lengen_hpc.worker.faults import describe_error
 
 SECONDS_TO_TIME = 3.0
 FEWEST_TIMED_STEPS, MOST_TIMED_STEPS, COMPARED_STEPS = 3, 32, 4
-# How far a speed-up's loss and gradient may be from the default's, as a share of those.
+# The relative error that a speed-up may cause in the loss and the gradient.
 TOLERANCE_IN_FLOAT32, TOLERANCE_IN_BF16_OR_TF32 = 1e-3, 5e-2
 
 # The plain path takes several times the memory of a faster one, so it is tried in micro-batches.
@@ -75,7 +75,7 @@ class TrainedRehearsal(Rehearsal):
         is_exact = not run.is_on_gpu and run.params.precision != "bf16"
         tolerance = TOLERANCE_IN_FLOAT32 if is_exact else TOLERANCE_IN_BF16_OR_TF32
         default = run.trial()
-        del run  # So that the others have the memory that a task has.
+        del run  # Frees its memory, so that each trial has as much as a real task.
         return [self._try(settings, default, tolerance) for settings in candidates]
 
     def _try(self, settings: Settings, default: "_Trial", tolerance: float) -> SpeedUp:
@@ -103,16 +103,16 @@ class TrainedRehearsal(Rehearsal):
 
 
 class _Trial(NamedTuple):
-    """A few batches at the starting weights. The same seed gives every trial the same batches."""
+    """The losses and gradient of a few batches, the same in every trial, before any update."""
 
     losses: Tensor
     gradient: Tensor
-    """Their sum over all weights, as one vector."""
+    """The gradient of all weights, summed over the batches, as one vector."""
     step_seconds: float
 
 
 class _Run:
-    """A recipe that is set up, and takes steps of any lengths."""
+    """A recipe that is ready to train, so that single steps of chosen lengths can be timed."""
 
     def __init__(self, recipe: Recipe[Any]) -> None:
         keep_freed_memory()
@@ -122,7 +122,7 @@ class _Run:
         self.is_on_gpu = recipe.device.type == "cuda"
 
     def typical_lengths(self, count: int) -> list[Lengths]:
-        """Return the lengths of `count` batches that stand for the whole training, ascending."""
+        """Return the lengths of `count` batches that are typical of the training, ascending."""
         draws = 16 * count
         steps = (self.params.max_iters * index // draws for index in range(draws))
         choose = partial(self.recipe.batches.choose_lengths, rngs=self._rngs)
@@ -169,7 +169,7 @@ class _Run:
 
 
 def _speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[Settings]:
-    """Yield each other way that this task can take a step, and then both together."""
+    """Yield the settings to try for speed: the other `fast_path`, CUDA graphs, and both."""
     values, path = vars(params), params.faster_path(on_gpu=on_gpu)
     other_path: Settings = {"fast_path": "off" if path else "on"}
     if path and (params.micro_batch_size or params.batch_size) > MOST_SAMPLES_ON_PLAIN_PATH:

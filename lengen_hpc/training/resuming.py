@@ -41,10 +41,10 @@ class Stateful(Protocol):
 def resumable_steps(
     workspace: Workspace, count: int, /, **parts: Stateful | torch.Generator
 ) -> Iterator[int]:
-    """Yield the steps from 1 to `count`, without those that an earlier attempt has saved.
+    """Yield the steps from 1 to `count`, skipping those that an earlier attempt has saved.
 
-    Between steps, the parts are saved when that is due, and so are the global random generators of
-    torch, numpy and Python. They are all restored before the first step.
+    The `parts` and the global random generators of torch, numpy and Python are saved periodically
+    between steps. After an interruption, they are restored before the first step is yielded.
     """
     state = TrainingState(parts)
     finished = state.load(saved) if (saved := workspace.restore()) else 0
@@ -55,7 +55,7 @@ def resumable_steps(
 
 @dataclass(frozen=True)
 class TrainingState:
-    """Saves these parts and the global random generators as bytes, and restores them."""
+    """Saves and restores models, optimizers and generators, with the global random state."""
 
     parts: Mapping[str, Stateful | torch.Generator]
 
@@ -109,9 +109,10 @@ def _encode(content: object) -> bytes:
 
 
 def _decode(saved: bytes, device: str) -> Any:
-    # The context would afterwards disallow what the task itself has allowed.
+    # On exit, `safe_globals` removes its entries, even those that the task itself had allowed.
     allowed = torch.serialization.get_safe_globals()
-    with torch.serialization.safe_globals([each for each in NUMPY_GLOBALS if each not in allowed]):
+    needed = [value for value in NUMPY_GLOBALS if value not in allowed]
+    with torch.serialization.safe_globals(needed):
         return torch.load(io.BytesIO(saved), map_location=device, weights_only=True)
 
 
@@ -122,6 +123,6 @@ def _refuse_if_unsavable(name: str, state: object) -> None:
         culprit = re.search(r"GLOBAL (\S+)|but got <class '(.+?)'", str(error))
         cause = f"it holds a {culprit[1] or culprit[2]}" if culprit else str(error).splitlines()[0]
         raise LengenError(
-            f"{name} cannot be saved so that it loads again: {cause}. Have its state_dict give "
-            "only tensors, numbers, text, and lists, tuples and dicts of these."
+            f"{name} cannot be saved in a form that loads safely: {cause}. Its state_dict must "
+            "hold only tensors, numbers, text, and lists, tuples and dicts of these."
         ) from None

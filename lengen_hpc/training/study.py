@@ -1,4 +1,4 @@
-"""The study interface for any study that trains a model with a `Recipe`."""
+"""`TrainedStudy`: the base class of every study that trains a model with a `Recipe`."""
 
 from __future__ import annotations
 
@@ -64,13 +64,13 @@ NO_EFFECT_ON_A_STEP = {
     *("max_iters", "warmup_iters", "curriculum_iters", "lr", "min_lr", "weight_decay"),
     *("init_from", "init_sha256", "keep_every", "save_every_seconds"),
 }
-# Tasks that agree in these run the same code, at other sizes.
+# Tasks that agree in these parameters run the same code, though perhaps at different sizes.
 CHOOSING_THE_CODE = (
     *("position", "problem", "objective", "optimizer"),
     *("precision", "device", "fast_path", "cuda_graphs"),
 )
 
-# These decide how often, how precisely or what else is scored.
+# These settings change how often or how precisely a task is scored, or add other tests.
 NO_EFFECT_ON_WHAT_IS_MEASURED = (
     *("eval_samples", "curve_samples", "eval_every"),
     *(FURTHER_TESTS, INHERITED_LENGTHS),
@@ -81,7 +81,7 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def keeps_the_model(recipe: Method) -> Method:
-    """Mark a `recipe` that builds the model as named, so that a checkpoint can load without it."""
+    """Mark a study's `recipe` as not changing the model, so that loading need not call it."""
     vars(recipe)["keeps_the_model"] = True
     return recipe
 
@@ -124,24 +124,27 @@ class TrainedStudy(Study[P]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if (kind := vars(cls).get("params_class")) is None:
+        params_class = vars(cls).get("params_class")
+        if params_class is None:
             return
-        if not issubclass(kind, TrainedParams):
+        if not issubclass(params_class, TrainedParams):
             raise InputError(
-                f"{kind.__name__} must extend {TrainedParams.__module__}.TrainedParams"
+                f"{params_class.__name__} must extend {TrainedParams.__module__}.TrainedParams"
             )
-        needed = dict.fromkeys([*kind.field_names, "max_positions"])
-        if lacking := [
-            it for it in needed if it not in kind.model_fields and not hasattr(kind, it)
-        ]:
-            raise InputError(f"{kind.__name__} needs the fields {', '.join(lacking)}")
-        cls.length_axis = replace(cls.length_axis, train_length=kind.field_names.longest)
+        lacking = [
+            name
+            for name in dict.fromkeys([*params_class.field_names, "max_positions"])
+            if name not in params_class.model_fields and not hasattr(params_class, name)
+        ]
+        if lacking:
+            raise InputError(f"{params_class.__name__} needs the fields {', '.join(lacking)}")
+        cls.length_axis = replace(cls.length_axis, train_length=params_class.field_names.longest)
 
     @abstractmethod
     def recipe(self, params: P, workspace: Workspace) -> Recipe[P]: ...
 
     def workload(self, params: P) -> Workload | None:
-        """Describe a task's work. Without this, there is no estimate until a task has finished."""
+        """Return the task's batch shapes for the cost model, or None to wait for a measurement."""
         return None
 
     # Submitting.
@@ -149,11 +152,14 @@ class TrainedStudy(Study[P]):
     def pin(self, params: P) -> P:
         if component := component_of(params, "model"):
             passed = component.keywords(params)
-            for name, default in ((each.name, each.default) for each in component.arguments):
+            for argument in component.arguments:
+                name = argument.name
                 is_set = name in params.model_fields_set
-                if is_set and passed[name] == default != getattr(params, name):
-                    own = f"whose own is model.{name}"
-                    warn(f"Warning: {name} does not reach {component.name}, {own}.")
+                if is_set and passed[name] == argument.default != getattr(params, name):
+                    warn(
+                        f"Warning: {name} does not reach {component.name}. "
+                        f"To set that model's argument, write model.{name}."
+                    )
         if source := params.starting_checkpoint:
             params = params.model_copy(update={"init_sha256": checkpoint_hash(source)})
             return params.after(trained_with(params))
@@ -178,7 +184,7 @@ class TrainedStudy(Study[P]):
     def _default_positions(self, params: P) -> int:
         try:
             return self.pin(params).max_positions
-        except SourceError:  # They may be too few. The next call of `pin` reports any other cause.
+        except SourceError:  # Too few positions. The next `pin` reports any other cause.
             return 0
 
     def inheriting(self, ancestors: Sequence[P], params: P) -> P:
@@ -187,13 +193,13 @@ class TrainedStudy(Study[P]):
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         if previous and params.starting_checkpoint:
             name = params.our_name("init_from")
-            return [Conflict((name,), f"it starts from the stage before, and so takes no {name}")]
+            return [Conflict((name,), f"a stage starts from its parent, so it takes no {name}")]
         if complaints := list(self._complaints_of_tests(params)):
-            return [Conflict((FURTHER_TESTS,), each) for each in complaints]
+            return [Conflict((FURTHER_TESTS,), complaint) for complaint in complaints]
         return self._fit.conflicts(params, previous) if previous or params.init_sha256 else ()
 
     def why_not_tested(self, params: P, name: str, test: P) -> str | None:
-        """Say what keeps the task's model from being scored on one of its further tests."""
+        """Return why the task's model cannot be scored on this extra test, or None if it can."""
         try:
             self.pin(test)
         except SourceError as error:
@@ -225,9 +231,9 @@ class TrainedStudy(Study[P]):
             for name in component_fields(type(params)).keys() - params.unused():
                 if component := component_of(params, name):
                     component.load()
-        sources = {it.init_sha256: it.starting_checkpoint for it in tasks if it.init_sha256}
+        sources = {task.init_sha256: task.starting_checkpoint for task in tasks if task.init_sha256}
         copies = (files_to_store(str(source), sha256, inputs) for sha256, source in sources.items())
-        return {name: content for each in copies for name, content in each.items()}
+        return {name: content for files in copies for name, content in files.items()}
 
     def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
         # The cost model knows only the transformer.
@@ -248,7 +254,7 @@ class TrainedStudy(Study[P]):
         return self._costs[key]
 
     def _task_cost(self, params: P, on_gpu: bool) -> TaskCost:
-        """Where nothing is known of a task, say how it ranks: as our transformer's would."""
+        """Estimate a task. An unknown model gets the transformer's cost, only to rank its tasks."""
         cost, work = super().task_cost(params, on_gpu=on_gpu), self.workload(params)
         if not cost.knows_seconds and work:
             seconds = partial(task_seconds, params, work, on_gpu=on_gpu)
@@ -277,7 +283,9 @@ class TrainedStudy(Study[P]):
         }
         # Our cost model covers every size of the transformer. Another model's arguments may mean
         # anything, so each of their values makes a model of its own.
-        same_model = {name: it for name, it in same_step.items() if name.split(".")[0] == "model"}
+        same_model = {
+            name: value for name, value in same_step.items() if name.split(".")[0] == "model"
+        }
         same_code = same_model | {name: values.get(name) for name in CHOOSING_THE_CODE}
         return hashable(same_step), hashable(same_code), hashable(same_model)
 
@@ -335,7 +343,7 @@ class TrainedStudy(Study[P]):
         return params.model_copy(update=changes) if changes else params
 
     def test_settings(self, params: P, metric: str) -> dict[str, object]:
-        # A model's argument for tests is a part of the method, and the lengths are declared.
+        # A model's test-only argument is part of the method, and each metric declares its lengths.
         left_out = {*NO_EFFECT_ON_WHAT_IS_MEASURED, params.field_names.longest_test}
         left_out |= params.unused()
         return {
@@ -355,7 +363,8 @@ class TrainedStudy(Study[P]):
             for test, scores in per_test(details, key):
                 changes = (params.further_tests or {}).get(test.partition(".")[0], {})
                 samples = changes.get("eval_samples", params.eval_samples)
-                yield from (Score(int(n), test + metric, it, samples) for n, it in scores.items())
+                for length, value in scores.items():
+                    yield Score(int(length), test + metric, value, samples)
         yield from super().scores_by_length(params, metrics, details)
 
     def tested_at(self, params: P, length: int) -> P:
@@ -382,7 +391,7 @@ class TrainedStudy(Study[P]):
         return users_module(model.eval())
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
-        """Load a checkpoint on the CPU, into the model that the usual test scores."""
+        """Load a checkpoint on the CPU, into the model that the main test scores."""
         from lengen_hpc.training.checkpoints import load_checkpoint
 
         recipe: Recipe[P] | None = None
@@ -398,7 +407,7 @@ class TrainedStudy(Study[P]):
         return replace(loaded, model=recipe.for_test(loaded.model, recipe.params))
 
     def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
-        """Return the parameters of a checkpoint, given those that it stores, for the CPU."""
+        """Return the full parameters for loading a checkpoint on the CPU, from its `identity`."""
         marks = component_fields(self.params_class)
         for name in (name for name in marks if not marks[name].only_trains):
             named = identity.get(name)
@@ -410,17 +419,17 @@ class TrainedStudy(Study[P]):
         # The model may depend on evaluation settings too, which only the result has.
         result = FullResult.read(path.with_name(RESULT))
         # A path into the task's copy of the project is of no use once the task has ended.
-        lasting = {name: it for name, it in identity.items() if f"/{COPY}/" not in str(it)}
+        lasting = {name: value for name, value in identity.items() if f"/{COPY}/" not in str(value)}
         values = {**identity, **(result.params if result else {}), **lasting, "device": "cpu"}
-        kind = with_components(self.params_class, [values], imports=False)
+        params_class = with_components(self.params_class, [values], imports=False)
         try:
-            return params_to_run(kind, values)
+            return params_to_run(params_class, values)
         except ValidationError as error:
-            change, _ = explain_refusal(error, kind, values)
+            change, _ = explain_refusal(error, params_class, values)
             raise InputError(f"{path} does not fit its study: {change}") from None
 
     def _recipe_of(self, path: Path, identity: dict[str, Any]) -> Recipe[P] | None:
-        """Return None if the checkpoint's own record of its architecture says all."""
+        """Return the recipe that builds a checkpoint's model, or None for a plain transformer."""
         model, position = identity.get("model"), identity.get("position")
         is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
         if hasattr(self.recipe, "keeps_the_model") and not is_other:
@@ -449,7 +458,7 @@ class TrainedStudy(Study[P]):
 
 
 class LoadingWorkspace:
-    """The folders around a checkpoint, for a recipe that builds its model and trains nothing."""
+    """A workspace that saves and logs nothing, for a recipe that only loads a checkpoint."""
 
     stage, previous = 0, None
 

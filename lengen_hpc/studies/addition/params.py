@@ -1,6 +1,5 @@
 """The addition study's parameters. The defaults are the paper's recipe."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
 
@@ -92,15 +91,17 @@ class AdditionParams(TrainedParams):
 
     @property
     def architecture(self) -> Architecture:
-        return self.architecture_for(FIRST_HINT + self.hint_symbols * self.has_hints)
+        return self.architecture_for(FIRST_HINT + (self.hint_symbols if self.has_hints else 0))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
-        """Return the most tokens that the model reads of a sum: three numbers, `$`, `+`, `=`."""
-        written = (3 * digits + 1) * (1 + self.has_hints) + 3
-        return written * (1 + math.ceil(self.random_spaces * in_training))
+        """Return the most tokens in a sum with `digits` digits: three numbers, `$`, `+` and `=`."""
+        tokens_a_digit = 2 if self.has_hints else 1
+        written = (3 * digits + 1) * tokens_a_digit + 3
+        may_have_spaces = in_training and self.random_spaces > 0
+        return 2 * written if may_have_spaces else written
 
     def unused(self) -> set[str]:
         unused = super().unused()

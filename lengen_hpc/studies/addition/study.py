@@ -1,4 +1,4 @@
-"""The addition study's side of the study interface."""
+"""The addition study: transformers trained on short sums, and tested on longer ones."""
 
 from __future__ import annotations
 

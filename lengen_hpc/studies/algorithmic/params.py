@@ -23,7 +23,7 @@ from lengen_hpc.training.params import (
 )
 from lengen_hpc.training.parts import names_optimizer
 
-# The default test length, and the length that the default positions cover, over the training one.
+# By default, the tests and the position table go up to this multiple of the training length.
 TEST_FACTOR = 3
 TEST_BATCH_SIZE = 50
 MAX_OUTPUT_RATIO = 2.0
@@ -48,7 +48,7 @@ class AlgorithmicParams(TrainedParams):
     train_max_length: Count = 50
     self_train: bool = False
     true_max_length: Count | None = None
-    """With `self_train`, the longest length with true answers. A stage takes it from the last."""
+    """With `self_train`, the longest length with true answers. A stage inherits its parent's."""
 
     position: PositionName = "learned"
     random_offset: bool = True
@@ -73,7 +73,7 @@ class AlgorithmicParams(TrainedParams):
     curve_samples: Annotated[Count, Role.EVALUATION] = 16
     eval_every: Annotated[Natural, Role.EVALUATION] = 1000
     max_output_ratio: Annotated[float, Field(ge=1), Role.EVALUATION] = MAX_OUTPUT_RATIO
-    """A judged output may have so many times the tokens of the longest given answer."""
+    """The most tokens that a judged output may have, as a multiple of the longest answer's."""
     fast_path: FastPathSetting = "auto"
 
     @property
@@ -82,7 +82,7 @@ class AlgorithmicParams(TrainedParams):
 
     @property
     def stops_early(self) -> bool:
-        # A model that starts out right at the true lengths, and agrees with itself, would stop.
+        # A self-trained model would stop at once, since it agrees with its own labels.
         return bool(self.stop_every and self.stop_samples) and not self.is_self_trained
 
     @property
@@ -95,11 +95,11 @@ class AlgorithmicParams(TrainedParams):
 
     @property
     def length_limits(self) -> tuple[int, int]:
-        """Of the lengths with true answers, by which all scores are divided up."""
+        """The shortest and longest training length with true answers, and not the model's own."""
         return self.train_min_length, self.longest_true_length
 
     def for_part(self, part: Part) -> Self:
-        """Return the parameters with the lengths of this part of the problem."""
+        """Return a copy with the training and test lengths of one part of a mixture."""
         if part.is_first:
             return self
         longest, last = part.train_max_length or self.longest_true_length, part.problem.max_length
@@ -113,7 +113,7 @@ class AlgorithmicParams(TrainedParams):
         return self.model_copy(update=lengths)
 
     def bins(self, lengths: Iterable[int]) -> dict[int, list[int]]:
-        """Group lengths by the least multiple of the longest training length that covers them.
+        """Group lengths into bins: up to 1 times the longest training length, up to 2 times, ...
 
         A length in a gap between the stages' training lengths is in no group.
         """
@@ -134,7 +134,7 @@ class AlgorithmicParams(TrainedParams):
 
 
 def bin_name(multiple: int) -> str:
-    """Name the exact match at the lengths that this multiple is the least to cover."""
+    """Return the name of a bin's metric: `em_2x` covers 1 to 2 times the training length."""
     return f"em_{multiple}x"
 
 

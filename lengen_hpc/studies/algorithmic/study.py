@@ -1,4 +1,4 @@
-"""The algorithmic study's side of the study interface."""
+"""The algorithmic study: small models trained on problems such as copying, parity or recall."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
-# Estimates do not run the user's code, and take a problem of theirs to be like this one.
+# Estimates do not run the user's code, so they assume that a user's problem is like this one.
 TYPICAL_PROBLEM = "repeat_copy"
 TYPICAL_LENGTH = 48
 BYTES_A_SCORE = 15
@@ -72,7 +72,7 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     def inheriting(
         self, ancestors: Sequence[AlgorithmicParams], params: AlgorithmicParams
     ) -> AlgorithmicParams:
-        # A stored task has this already.
+        # A stored task already has its `true_max_length`, which is part of its identity.
         if ancestors and params.is_self_trained and not params.true_max_length:
             params = params.model_copy(update={"true_max_length": ancestors[0].longest_true_length})
         return super().inheriting(ancestors, params)
@@ -93,16 +93,20 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         if name in self._trial(params).part_names:
             return f"a part of {params.problem} has that name too"
         if self._trial(test).vocabulary != self._trial(params).vocabulary:
-            return f"it has other symbols than the model learns from {params.problem}"
+            return (
+                f"its vocabulary differs from that of {params.problem}, on which the model trains"
+            )
         return None
 
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
         # `resume` reads no spec, and the problem's code may have changed.
         tasks = list(tasks)
-        tested = (it for task in tasks for it in (task, *dict(task.of_further_tests()).values()))
+        tested: list[AlgorithmicParams] = []
+        for task in tasks:
+            tested += [task, *dict(task.of_further_tests()).values()]
         trials = {self._trial(params): params for params in tested}
         if own := [params for params in trials.values() if params.problem not in PROBLEMS]:
-            check_across_processes([_deciding(it.model_dump(mode="json")) for it in own])
+            check_across_processes([_deciding(task.model_dump(mode="json")) for task in own])
         return super().prepare(tasks, inputs)
 
     @keeps_the_model
@@ -166,7 +170,7 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         return tested.model_copy(update=lengths)
 
     def tuning_metric(self, params: AlgorithmicParams) -> str:
-        return "val_loss"  # An exact match of 0 or 1 for all would rank nothing.
+        return "val_loss"  # Exact match is often 0 or 1 for all candidates, and cannot rank them.
 
     def tested_at(self, params: AlgorithmicParams, length: int) -> AlgorithmicParams:
         if not (problem := named_parts(params)[0].problem).lengths(length, length):
@@ -224,13 +228,14 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
 
 def _deciding(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: it for name, it in values.items() if name.partition(".")[0] in DECIDING}
+    """Return the values that decide which examples a problem draws."""
+    return {name: value for name, value in values.items() if name.partition(".")[0] in DECIDING}
 
 
 class _Sizes(NamedTuple):
     symbols: int
     tokens: float
-    """The tokens of an example, over its length."""
+    """The number of tokens in an example, divided by its length."""
     scored: float
 
 

@@ -1,4 +1,4 @@
-"""The character model's side of the study interface."""
+"""The character study: language models trained on short windows, and tested on longer ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
     from lengen_hpc.training.recipe import Recipe
 
-# Estimates do not read the corpus, and the alphabet is a small part of them.
+# Estimates do not read the corpus, and the size of its alphabet hardly affects them.
 TYPICAL_ALPHABET = 65
 BYTES_A_ROW = 250
 
@@ -109,8 +109,8 @@ def _check_length(text: Text, characters: int, params: CharlmParams) -> None:
     validation, longest = characters - training_characters(characters), params.scored_lengths[-1]
     if validation <= longest:
         raise text.refusal(
-            f"is too short: it has {characters:,} characters, and needs {10 * longest + 1:,}, so "
-            f"that its last tenth, which is for validation, is longer than a window of {longest}"
+            f"is too short: it has {characters:,} characters, and needs {10 * longest + 1:,}. "
+            f"Its last tenth is for validation, and must be longer than a window of {longest}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The RoPE study's parameters. Nothing is trained, so every one of them makes another task."""
+"""The RoPE study's parameters. Nothing is trained, so each one is part of a task's identity."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ OWN_PARAMETERS: dict[Method, tuple[str, ...]] = {
 METHOD_PARAMETERS = list(dict.fromkeys(name for own in OWN_PARAMETERS.values() for name in own))
 # The passkey's instruction, key and question have to fit, with some filler.
 SHORTEST_CONTEXT = 128
-# With fewer, LongPPL is left out of reports.
+# With fewer key tokens, LongPPL is left out of reports.
 MIN_KEY_TOKENS = 30
 
 
@@ -57,7 +57,7 @@ class RopeParams(Params):
     short_stride: Count = 1024
 
     def searches(self, native_context: int) -> bool:
-        """Whether the task runs LongRoPE's search, which is only beyond the native context."""
+        """Whether the task runs LongRoPE's search, which it does only beyond the native context."""
         has_budget = self.method == "longrope" and self.search_budget > 0
         return has_budget and self.context > native_context
 

@@ -1,4 +1,4 @@
-"""The RoPE study's side of the study interface."""
+"""The RoPE study: a pretrained model's long-context scores under each way of scaling RoPE."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from lengen_hpc.sweep.study import Outcome, Study, Workspace
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
 
-# Estimates do not read the model: on a core they take pythia-70m, and on a GPU a guess at a
-# model of a billion weights. Each pair is seconds for a token, and for a pair of tokens.
+# The seconds for a token, and for a pair of tokens, by whether a GPU is used. Estimates do not read
+# the model: they assume pythia-70m on a core, and guess at a billion weights on a GPU.
 SECONDS = {False: (1e-3, 1e-7), True: (4e-5, 2e-9)}
 SECONDS_TO_LOAD = 5
 RECORD_BYTES = 5000
@@ -54,16 +54,16 @@ class RopeStudy(Study[RopeParams]):
 
     def prepare(self, tasks: Iterable[RopeParams], inputs: Path) -> dict[str, bytes]:
         # The checks do not depend on a method's numbers, and hundreds of tasks differ in no more.
-        kinds = {_requirements(params): params for params in tasks}.values()
-        if kinds:
+        distinct = {_requirements(params): params for params in tasks}.values()
+        if distinct:
             requirements.check_installed()
-        contents = {text: text.read(inputs) for text in set(map(self._documents, kinds))}
+        contents = {text: text.read(inputs) for text in set(map(self._documents, distinct))}
         for weights in {
-            find(params) for params in kinds for find in (self._model, self._evaluator)
+            find(params) for params in distinct for find in (self._model, self._evaluator)
         }:
             if weights:
                 weights.fetch()
-        for params in kinds:
+        for params in distinct:
             model, documents = self._model(params), self._documents(params)
             requirements.check_model(model)
             requirements.check_documents(documents, contents[documents], model, params)
@@ -131,7 +131,7 @@ class RopeStudy(Study[RopeParams]):
 
 
 def _requirements(params: RopeParams) -> tuple[object, ...]:
-    """Return the parameters that decide whether a task's documents and models will do."""
+    """Return the values on which the checks of a task's documents and models depend."""
     sources = (params.documents_sha256, params.revision, params.evaluator_revision)
     names = (params.model, params.evaluator)
     sizes = (params.context, params.passages, params.short_context)

@@ -48,7 +48,7 @@ class SortingParams(TrainedParams):
     train_min_k: Count = 2
     train_max_k: Count = 16
     train_k_choices: tuple[Count, ...] | None = None
-    """The only lengths that a mix draws, in ascending order. The last is `train_max_k`."""
+    """The only lengths that the regime `mix` draws, ascending. The last is `train_max_k`."""
     vocab_n: int = Field(default=128, ge=2)
     allow_duplicates: bool = False
 
@@ -56,7 +56,7 @@ class SortingParams(TrainedParams):
 
     seed: Natural = 1337
     imported: Sha256 | None = None
-    """The hash of the weights, if `lengen import` made the task. It is scored, not trained."""
+    """The hash of the weights, if `lengen import` made the task, which is then only scored."""
     use_xavier_init: bool = False
     """Whether the original script started an imported run from Xavier's initialization."""
     max_iters: Count = 40_000
@@ -96,7 +96,7 @@ class SortingParams(TrainedParams):
 
     @property
     def finally_scored_lengths(self) -> list[int]:
-        """With the lengths between training and testing, or evenly spaced ones if they are many."""
+        """The scored lengths, plus up to 64 evenly spaced ones between training and testing."""
         gap = range(self.longest_seen + 1, self.test_min_k)
         return sorted({*self.scored_lengths, *gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]})
 
@@ -120,12 +120,12 @@ class SortingParams(TrainedParams):
         if self.fast_path == "off" or not self.suits_fast_path:
             return None
         if self.precision == "bf16" and self.architecture.is_one_attention:
-            return None  # It rounds only products of matrices, and this model's are all tables.
+            return None  # That path turns this model's matrix products into tables, with no bf16.
         is_wanted = self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
         return "folded" if is_wanted else None
 
     def _fast_path_pays(self) -> bool:
-        """Whether it is faster on a CPU, which takes a large batch and few heads for the width."""
+        """Whether the fast path is faster on a CPU: it needs a large batch and few heads."""
         length = (self.train_lengths[0] + self.train_max_k) / 2
         elements = self.batch_size * length * self.n_embd
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)

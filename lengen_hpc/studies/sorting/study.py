@@ -1,4 +1,4 @@
-"""The sorting study's side of the study interface."""
+"""The sorting study: transformers trained to sort short lists, and tested on longer ones."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class SortingStudy(TrainedStudy[SortingParams]):
 
     def test_settings(self, params: SortingParams, metric: str) -> dict[str, object]:
         settings = super().test_settings(params, metric)
-        del settings["test_min_k"]  # The metrics' lengths tell of it.
+        del settings["test_min_k"]  # Each metric already declares its lengths.
         return settings
 
     def folder(self, params: SortingParams) -> PurePosixPath:
