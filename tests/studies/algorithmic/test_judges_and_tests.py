@@ -257,8 +257,8 @@ def test_a_task_skips_the_test_of_another_problem_and_set_adds_one(load):
     [
         ("sort", "{a: {n_embd: 8}}", "tests.a.n_embd is not about the test's samples"),
         ("sort", "{a: {problem.vocab: 8}}", "did you mean problem.vocab_size?"),
-        ("sort", "{a: {problem.vocab_size: 99}}", "tests.a: it has other symbols"),
-        ("sort", "{a: {problem: parity}}", "tests.a: it has other symbols"),
+        ("sort", "{a: {problem.vocab_size: 99}}", "tests.a: its vocabulary differs"),
+        ("sort", "{a: {problem: parity}}", "tests.a: its vocabulary differs"),
         ("sort", "{a: {test_max_length: 20}}", "needs 43 positions"),
         ("sort", "{a: {eval_samples: [1, 2]}}", "takes one value"),
         ("sort", "{a.b: {eval_samples: 1}}", "must be one word"),
