@@ -1,4 +1,4 @@
-"""Setting results aside for `redo`, and finding the files that `clean` may remove."""
+"""Moving results out of the way for `redo`, and finding the files that `clean` may remove."""
 
 import shutil
 import stat
@@ -18,13 +18,20 @@ from lengen_hpc.store.task_files import ATTEMPTS, COPY, RESULT, read_attempts, s
 
 # A newer file may belong to a process that is still running.
 STALE_AFTER_SECONDS = 3600
-KILLED_COPY = "copy of the project; what the task wrote moves to files/"
+ABANDONED_COPY = "copy of the project; what the task wrote moves to files/"
 
 
 class Leftover(NamedTuple):
+    """A file or folder that `clean` may remove. `kind` describes it for the user."""
+
     path: Path
     kind: str
     byte_count: int
+
+    @property
+    def is_project_copy(self) -> bool:
+        """Whether this is a killed task's copy of the project, which may hold its outputs."""
+        return self.path.name == COPY
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,9 @@ class Clutter:
     leftovers: list[Leftover]
 
     def remove(self) -> None:
-        for path, kind, _ in self.leftovers:
-            if kind == KILLED_COPY:
+        for leftover in self.leftovers:
+            path = leftover.path
+            if leftover.is_project_copy:
                 put_away(self.sweep.folder, path.parent)
             elif path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
@@ -45,39 +53,43 @@ class Clutter:
 
 
 def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
-    """Move the tasks' folders, each atomically, into a new folder, and return that folder."""
+    """Move the tasks' folders into a new folder under `set_aside/`, and return that folder.
+
+    Each move is atomic.
+    """
     target = sweep.folder.new_set_aside()
     target.mkdir(parents=True)
     for task in tasks:
-        put_away(sweep.folder, folder := sweep.path_of(task))
+        folder = sweep.path_of(task)
+        put_away(sweep.folder, folder)
         folder.rename(target / task.id)
     return target
 
 
 def find_clutter(sweep: Sweep) -> Clutter:
-    found = survey(sweep, sweep.all_tasks)
-    kinds = dict(_task_leftovers(found)) | dict(_sweep_leftovers(found))
+    current = survey(sweep, sweep.all_tasks)
+    kinds = dict(_task_leftovers(current)) | dict(_sweep_leftovers(current))
     outermost = (path for path in kinds if not any(parent in kinds for parent in path.parents))
     return Clutter(sweep, [Leftover(path, kinds[path], _size(path)) for path in sorted(outermost)])
 
 
-def _task_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
-    for status in found.statuses:
-        folder = found.sweep.path_of(status.task)
+def _task_leftovers(current: Survey) -> Iterator[tuple[Path, str]]:
+    for status in current.statuses:
+        folder = current.sweep.path_of(status.task)
         if status.is_alive or (status.job and status.job.is_alive):
             continue
-        halves = (*folder.glob(TEMPORARY), *(folder / ATTEMPTS).glob(TEMPORARY))
-        yield from ((path, "half-written") for path in halves)
+        half_written = (*folder.glob(TEMPORARY), *(folder / ATTEMPTS).glob(TEMPORARY))
+        yield from ((path, "half-written") for path in half_written)
         if (folder / COPY).exists():
-            yield folder / COPY, KILLED_COPY
+            yield folder / COPY, ABANDONED_COPY
         if status.result:
             yield from ((path, "damaged, since replaced") for path in folder.glob(f"{RESULT}.dam*"))
         if status.result or not status.task.in_spec:
             yield from ((path, "resume checkpoint") for _, path in saved_states(folder))
 
 
-def _sweep_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
-    folder, needed = found.sweep.folder, _code_in_use(found)
+def _sweep_leftovers(current: Survey) -> Iterator[tuple[Path, str]]:
+    folder, needed = current.sweep.folder, _code_in_use(current)
     yield from ((path, "set aside by redo") for path in folder.set_aside.glob("*"))
     for path in folder.snapshots.glob("[!.]*"):
         if path.name not in needed and _is_old(path) and not has_outputs(path):
@@ -87,19 +99,19 @@ def _sweep_leftovers(found: Survey) -> Iterator[tuple[Path, str]]:
             yield path, "half-written"
 
 
-def _code_in_use(found: Survey) -> set[str]:
-    """Return the snapshots that made a result or checkpoint, or that a job may still run."""
-    versions = {found.journal.last_request.code} if found.journal.last_request else set()
-    if found.finisher:
-        versions.add(found.finisher.entry.code)
-    versions.update(entry.code for entry, _ in found.live_arrays())
-    for status in found.statuses:
+def _code_in_use(current: Survey) -> set[str]:
+    """Return the code versions that made a result or checkpoint, or that a job may still run."""
+    versions = {current.journal.last_request.code} if current.journal.last_request else set()
+    if current.finisher:
+        versions.add(current.finisher.entry.code)
+    versions.update(entry.code for entry, _ in current.live_arrays())
+    for status in current.statuses:
         if status.result:
             versions.update(status.result.code)
         else:
-            attempts = read_attempts(found.sweep.path_of(status.task))
-            versions.update(each.code for each in attempts if each.was_useful)
-        # A retry may go on under the code that the task began with.
+            attempts = read_attempts(current.sweep.path_of(status.task))
+            versions.update(attempt.code for attempt in attempts if attempt.was_useful)
+        # A retry may continue with the code that the task began with.
         if status.slot and (status.is_alive or (status.request and not status.is_scored)):
             versions.add(status.slot.submission.code)
     return versions
@@ -112,5 +124,5 @@ def _is_old(path: Path) -> bool:
 
 
 def _size(path: Path) -> int:
-    found = (each.lstat() for each in (path, *path.rglob("*")))
-    return sum(status.st_size for status in found if not stat.S_ISDIR(status.st_mode))
+    stats = (inner.lstat() for inner in (path, *path.rglob("*")))
+    return sum(info.st_size for info in stats if not stat.S_ISDIR(info.st_mode))

@@ -1,4 +1,8 @@
-"""Planning a submit: which tasks to run, and how to pack them into jobs. This writes nothing."""
+"""Planning a submit: which tasks to run, and how to pack them into jobs. This writes nothing.
+
+A pack is the list of tasks that one job runs. A chain is a task together with the short later
+stages that follow it in the same job.
+"""
 
 import math
 import os
@@ -34,10 +38,10 @@ from lengen_hpc.store.journal import RetryState, Submission
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT
 
-# Not forever, since nodes get repaired.
+# A faulty node is not avoided forever, since nodes get repaired.
 AVOID_NODE_FOR = timedelta(days=1)
 # A guess can be wrong a hundredfold, and one long job would then leave the other nodes idle.
-MOST_GUESSED_TASKS_IN_A_JOB = 20
+MAX_GUESSED_TASKS_PER_JOB = 20
 
 
 class Group(NamedTuple):
@@ -46,27 +50,30 @@ class Group(NamedTuple):
     resources: Resources
     packs: list[list[int]]
     code: str = ""
-    """The version of their snapshot."""
+    """The version of the code snapshot that the jobs run."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """What one round of `submit` is going to do: which tasks run, in which jobs, at what cost."""
+
     survey: Survey
     """The status of the tasks that the command selects."""
     all_statuses: list[TaskStatus]
-    """Those of the whole sweep, whose measurements calibrate the estimates."""
+    """The status of every task in the sweep. Their measured times calibrate the estimates."""
     retry_states: dict[int, RetryState]
-    """Has an entry for each task to run, by number: now, or once its earlier stage has ended."""
+    """The retry state of each task to run, by number, including stages that have to wait."""
     code: str
-    """The version of the newest snapshot."""
+    """The version of the newest code snapshot."""
     earlier_code: Mapping[int, str] = field(default_factory=dict)
-    """That of each task which must go on under the code that it began with, by number."""
+    """The code version of each task that must continue with the code it began with, by number."""
     decision: Decision
+    """What is done about tasks whose code has changed since they ran."""
     site: Site
     pool: Pool | None
     """The local workers, or None if the jobs go to SLURM."""
     dropped: list[Task]
-    """The finished tasks that this change of the spec removes from the tables."""
+    """The finished tasks that the revised spec no longer has, and that so leave the tables."""
 
     @property
     def sweep(self) -> Sweep:
@@ -81,7 +88,7 @@ class Plan:
     @cached_property
     def later_stages(self) -> list[TaskStatus]:
         """The tasks that a later round submits, once their earlier stages have ended."""
-        return [each for number, each in self._to_run.items() if number not in self.to_submit]
+        return [status for number, status in self._to_run.items() if number not in self.to_submit]
 
     @cached_property
     def costs(self) -> CostModel:
@@ -93,28 +100,10 @@ class Plan:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """The arrays to submit, by rising memory: sbatch is less likely to refuse a small job."""
+        """The jobs to start: one group for a local run, or one for each SLURM array."""
         if self.pool and self.to_submit:
-            # A local run has one snapshot, so the tasks of any other wait for the next round.
-            code, workers = self._code_for(next(iter(self.to_submit))), len(self.pool.gpus)
-            numbers = [number for number in self._chains if self._code_for(number) == code]
-            if self.estimate.hours is None:
-                packs = shrinking_packs(numbers, workers)
-            else:
-                packs = packs_for_workers(self._seconds(numbers), workers)
-            return [Group(self._resources, self._with_stages(packs), code)]
-        needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
-        alike: dict[tuple[Resources, str], list[int]] = {}
-        for number in self._chains:
-            key = needs[self.retry_states[number]], self._code_for(number)
-            alike.setdefault(key, []).append(number)
-
-        size, groups = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE, []
-        for resources, code in sorted(alike, key=lambda each: _megabytes(each[0].per_job().mem)):
-            packs = self._packs(alike[resources, code], resources.tasks_per_gpu)
-            arrays = (packs[start : start + size] for start in range(0, len(packs), size))
-            groups += [self._group(resources, each, code) for each in arrays]
-        return groups
+            return [self._local_group(self.pool)]
+        return self._arrays()
 
     @cached_property
     def nodes_to_avoid(self) -> list[str]:
@@ -129,7 +118,7 @@ class Plan:
         return sorted(nodes)
 
     def submission(self, group: Group) -> Submission:
-        """Return the journal entry for a group."""
+        """Return the journal entry that records a group's jobs."""
         numbers = [number for pack in group.packs for number in pack]
         states, default = self.retry_states, RetryState()
         return Submission(
@@ -137,13 +126,15 @@ class Plan:
             is_local=self.pool is not None,
             resources=group.resources,
             packs=group.packs,
-            retry_states={n: states[n] for n in numbers if states[n] != default},
+            retry_states={
+                number: states[number] for number in numbers if states[number] != default
+            },
             is_array=not self.pool and len(group.packs) > 1,
             bad_nodes=[] if self.pool else self._bad_nodes(numbers),
         )
 
     def batch_fields(self, suffix: str = "", *, code: str = "") -> dict[str, Any]:
-        """Return the fields that the entries of arrays and finishing jobs have in common."""
+        """Return the journal fields that arrays and finishing jobs share, with a new job name."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
         # SLURM reuses IDs, so the name must be unique to identify the job.
         name = f"{label}{suffix}-{secrets.token_hex(3)}"
@@ -157,6 +148,7 @@ class Plan:
 
     def job_files(self, group: Group) -> dict[str, bytes]:
         """Return the files that a group's jobs read, by name."""
+        max_requeues = self.site.max_requeues if self.sweep.study.saves_own_files else 0
         return encode_packs(
             Pack(
                 format=self.survey.journal.format,
@@ -169,24 +161,51 @@ class Plan:
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
                 hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
                 preload=self.sweep.study.preloaded_modules,
-                max_requeues=self.site.max_requeues * self.sweep.study.saves_own_files,
+                max_requeues=max_requeues,
                 is_rehearsal=self.sweep.spec.is_rehearsal,
             )
             for pack in group.packs
         )
 
+    def _local_group(self, pool: Pool) -> Group:
+        # A local run has one code snapshot, so tasks that need another wait for the next round.
+        code, workers = self._code_for(next(iter(self.to_submit))), len(pool.gpus)
+        numbers = [number for number in self._chains if self._code_for(number) == code]
+        if self.estimate.hours is None:
+            packs = shrinking_packs(numbers, workers)
+        else:
+            packs = packs_for_workers(self._seconds(numbers), workers)
+        return Group(self._resources, self._with_stages(packs), code)
+
+    def _arrays(self) -> list[Group]:
+        """Return the SLURM arrays by rising memory, as sbatch less often refuses a small job."""
+        needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
+        alike: dict[tuple[Resources, str], list[int]] = {}
+        for number in self._chains:
+            key = needs[self.retry_states[number]], self._code_for(number)
+            alike.setdefault(key, []).append(number)
+
+        size, groups = self.site.max_array_size or DEFAULT_MAX_ARRAY_SIZE, []
+        for resources, code in sorted(alike, key=lambda key: _megabytes(key[0].per_job().mem)):
+            packs = self._packs(alike[resources, code], resources.tasks_per_gpu)
+            for start in range(0, len(packs), size):
+                groups.append(self._group(resources, packs[start : start + size], code))
+        return groups
+
     @cached_property
     def _to_run(self) -> dict[int, TaskStatus]:
-        statuses = (each for each in self.survey.statuses if each.task.number in self.retry_states)
-        return {each.task.number: each for each in statuses}
+        statuses = (
+            status for status in self.survey.statuses if status.task.number in self.retry_states
+        )
+        return {status.task.number: status for status in statuses}
 
     @cached_property
     def _chains(self) -> dict[int, list[int]]:
-        """Each task that can start now, with itself and the stages that follow it in its job."""
+        """For each task that can start now: the task, and the later stages that run in its job."""
 
         def awaited(status: TaskStatus) -> int | None:
             parent = None if status.result else status.task.parent
-            # Scoring a parent again may rename its weights.
+            # Also wait for a parent that is scored again, which may rename its weights.
             is_awaited = parent and (status.waits_for or parent.number in self._to_run)
             return parent.number if parent and is_awaited else None
 
@@ -201,7 +220,7 @@ class Plan:
 
     @property
     def _pack_seconds(self) -> float:
-        """For about how long short tasks share a job."""
+        """The target length, in seconds, of a job that several short tasks share."""
         if self.pool:
             return LOCAL_PACK_SECONDS
         return min(self.site.pack_seconds, self.sweep.spec.resources.time * 60 / 2)
@@ -210,13 +229,13 @@ class Plan:
         return [[number for head in pack for number in self._chains[head]] for pack in packs]
 
     def _group(self, resources: Resources, packs: list[list[int]], code: str) -> Group:
-        """Make a group whose jobs ask for cores and memory only for the chains that they have."""
+        """Make a group whose jobs ask for resources for no more parallel tasks than they have."""
         at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
         return Group(resources.changed(tasks_per_gpu=at_once), self._with_stages(packs), code)
 
     @cached_property
     def _resources(self) -> Resources:
-        """The spec's resources, with the `tasks_per_gpu` that applies where the tasks run."""
+        """The spec's resources, with the GPU settings adjusted to where the tasks really run."""
         resources = self.sweep.spec.resources
         if self.pool:
             return resources.changed(
@@ -235,7 +254,7 @@ class Plan:
         )
 
     def _hardware(self, resources: Resources, tasks: int | None = None) -> Hardware:
-        """Describe what each task gets. A job may have too few `tasks` to fill its GPU."""
+        """Return the hardware of one task. A job with few `tasks` shares its GPU among fewer."""
         cluster = " ".join(filter(None, ["SLURM", self.site.partition, self.site.gpu_type]))
         return Hardware(
             place="local" if self.pool else cluster,
@@ -246,21 +265,27 @@ class Plan:
 
     def _packs(self, numbers: list[int], at_once: int) -> list[list[int]]:
         # A task that has failed runs alone, so that no other task can cause its next failure.
-        alone = [[n] for n in numbers if self.retry_states[n].failures]
-        others = self._seconds([n for n in numbers if not self.retry_states[n].failures])
+        alone = [[number] for number in numbers if self.retry_states[number].failures]
+        others = self._seconds(
+            [number for number in numbers if not self.retry_states[number].failures]
+        )
         return packs_of_length(others, self._pack_seconds, at_once) + alone
 
     def _seconds(self, numbers: list[int]) -> dict[int, float]:
-        """Estimate the time of the chain that each of these tasks begins."""
+        """Estimate the seconds of each task together with the stages that follow it in its job."""
         return {head: sum(map(self._packing_seconds, self._chains[head])) for head in numbers}
 
     def _packing_seconds(self, number: int) -> float:
-        """Return a task's estimate. A guess is raised so that only a few such tasks share a job."""
+        """Return the seconds by which a task is packed into a job.
+
+        An estimate that rests on no measurement is raised, so that only a few such tasks share a
+        job.
+        """
         seconds, basis = self.costs.seconds_left(self._to_run[number])
         if basis == "measured" or self.pool:
             return seconds
         job_seconds = self._pack_seconds * self._resources.tasks_per_gpu
-        return max(seconds, job_seconds / MOST_GUESSED_TASKS_IN_A_JOB)
+        return max(seconds, job_seconds / MAX_GUESSED_TASKS_PER_JOB)
 
     def _bad_nodes(self, numbers: list[int]) -> list[str]:
         nodes = set()
@@ -272,7 +297,10 @@ class Plan:
 
     @cached_property
     def _last_final_halt(self) -> int:
-        """The number of that entry, or 0. It has shown that no node was to blame until then."""
+        """The journal number of the last time a GPU fault cancelled the whole sweep, or 0.
+
+        That fault was the installation's, so nodes that failed before it are not avoided.
+        """
         halts = self.survey.journal.halts
         return max((number for number, halt in halts if halt.is_final), default=0)
 
@@ -283,29 +311,35 @@ class Plan:
 
 def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
     """Survey the sweep, and decide which of the selected tasks to submit."""
-    # All tasks, since the finishing job and the cap on running jobs cover the whole sweep.
-    whole = survey(scope.sweep, scope.sweep.all_tasks)
+    # Survey all tasks, since the finishing job and `max_running` apply to the whole sweep.
+    full_survey = survey(scope.sweep, scope.sweep.all_tasks)
     if options.mode != "continue":
-        whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
-        check_assumptions(whole.sweep)
+        full_survey = drop_needless_assumptions(
+            full_survey, next_revision=scope.stored_revision + 1
+        )
+        check_assumptions(full_survey.sweep)
     decision = Decision()
     if options.mode in ("submit", "resume"):
-        whole, decision = decide(options, whole, scope.tasks)
-        whole, decision = with_retests(whole, decision, scope.tasks)
-        whole = drop_needless_assumptions(whole, next_revision=scope.stored_revision + 1)
-    sweep, selected = whole.sweep, whole.subset(scope.tasks)
+        full_survey, decision = decide(options, full_survey, scope.tasks)
+        full_survey, decision = with_retests(full_survey, decision, scope.tasks)
+        full_survey = drop_needless_assumptions(
+            full_survey, next_revision=scope.stored_revision + 1
+        )
+    sweep, selected = full_survey.sweep, full_survey.subset(scope.tasks)
     retry_states = {
         status.task.number: state
         for status in selected.statuses
         if (state := _state_to_submit_with(options, sweep, status, decision))
     }
     may_share = not any(state.needs_own_gpu for state in retry_states.values())
-    last = whole.journal.last_request
-    code = options.snapshot.version if options.snapshot else last.code if last else ""
-    retried = [each for each in selected.statuses if each.task.number in retry_states]
+    last_request = full_survey.journal.last_request
+    code = last_request.code if last_request else ""
+    if options.snapshot:
+        code = options.snapshot.version
+    retried = [status for status in selected.statuses if status.task.number in retry_states]
     return Plan(
         survey=selected,
-        all_statuses=whole.statuses,
+        all_statuses=full_survey.statuses,
         retry_states=retry_states,
         code=code,
         earlier_code=code_begun_with(sweep, retried, code) if options.mode == "continue" else {},
@@ -323,13 +357,13 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
 def _state_to_submit_with(
     options: SubmitOptions, sweep: Sweep, status: TaskStatus, decision: Decision
 ) -> RetryState | None:
-    """Return None for a task that this command does not submit."""
+    """Return the retry state to submit a task with, or None if this command leaves it alone."""
     if status.action is None:
         return None
     if options.mode == "redo" or status.task.number in decision.redone:
         return RetryState()
     if status.action == "score" and not sweep.study.can_score_again:
-        return None  # It would run over its own files. `submit` sets those aside first.
+        return None  # A new run would overwrite its files. `submit` sets those aside first.
     is_resumed = options.mode == "resume" and status.state in ("failed", "cancelled")
     retry = manual_retry if options.mode == "submit" or is_resumed else automatic_retry
     return retry(status, options.profile.site, sweep.study)

@@ -1,4 +1,8 @@
-"""What `submit` and `resume` do about stale tasks: refuse, run them again, or keep them."""
+"""What `submit` and `resume` do about stale tasks: refuse, run them again, or keep them.
+
+A task is stale if code or data that it used has changed since it ran. The user decides with
+`--redo` or `--keep`, and that choice is recorded with the sweep.
+"""
 
 import importlib
 import inspect
@@ -29,90 +33,104 @@ from lengen_hpc.store.task_files import read_attempts
 from lengen_hpc.sweep.own_code import is_import_path, load_own
 
 Changes = dict[int, list[Change]]
-"""What makes each stale task stale, by its number."""
+"""The changes that make each stale task stale, by task number."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What a command is going to do about the edits since tasks ran."""
+    """What a command is going to do about tasks whose code or data has changed since they ran."""
 
     choices: Sequence[Choice] = ()
     redone: Mapping[int, Task] = field(default_factory=dict)
-    """The tasks that start again, by number."""
+    """The tasks that start again from the beginning, by number."""
     project: Tree | None = None
+    """The user's project as it is now, from which the kept files are stored."""
     retested: Sequence[Task] = ()
-    """Those of them that start again since their study cannot score without training."""
+    """The tasks that are redone only because their study cannot score again without training."""
 
 
-def with_stale(found: Survey) -> Survey:
-    """Return the survey with each task's `stale` filled in."""
-    staleness = Staleness(found.sweep)
-    marked = _marked(found, _changes(staleness, found.statuses))
+def with_stale(current: Survey) -> Survey:
+    """Return the survey with the changed files of each stale task, and what was not checked."""
+    staleness = Staleness(current.sweep)
+    marked = _marked(current, _changes(staleness, current.statuses))
     staleness.remember()
     return replace(marked, doubts=staleness.doubts())
 
 
-def decide(options: SubmitOptions, whole: Survey, tasks: Sequence[Task]) -> tuple[Survey, Decision]:
-    """Apply `--redo`, `--keep` and `--assume` to the stale ones of `tasks`, or raise InputError.
+def decide(
+    options: SubmitOptions, full_survey: Survey, tasks: Sequence[Task]
+) -> tuple[Survey, Decision]:
+    """Decide what `--redo`, `--keep` and `--assume` do to the stale tasks among `tasks`.
 
-    Return the survey as it is once that is done. This writes nothing.
+    Return the sweep's status as it will be afterwards, and the decision. Raise InputError if
+    tasks are stale and no flag says what to do. This writes nothing.
     """
-    sweep, layout = whole.sweep, options.snapshot and options.snapshot.layout
+    sweep, layout = full_survey.sweep, options.snapshot and options.snapshot.layout
     staleness = Staleness(sweep, Path.cwd(), layout.modules if layout else {})
-    everyone = [each for each in whole.statuses if each.task.in_spec]
-    changes = _changes(staleness, everyone if whole.journal.entries else [])
+    in_spec = [status for status in full_survey.statuses if status.task.in_spec]
+    changes = _changes(staleness, in_spec if full_survey.journal.entries else [])
     if not (changes or options.on_stale == "keep"):
-        return whole, Decision()
-    selected, choices, redone = whole.subset(tasks).statuses, [], {}
+        return full_survey, Decision()
+
+    selected, choices, redone = full_survey.subset(tasks).statuses, [], {}
     if options.assume and options.on_stale != "redo":
+        # `--assume` explains the edit that added the parameter, so that edit is kept.
         files = {staleness.tree.name(path) for path in _files_with_new_parameters(sweep, options)}
-        assumed = {n: [it for it in each if it.name in files] for n, each in changes.items()}
-        choices += _choice("keep", assumed, everyone)
-        changes = {n: [it for it in each if it.name not in files] for n, each in changes.items()}
-    stale = [each for each in selected if changes.get(each.task.number)]
+        explained, changes = _split_by_file(changes, files)
+        choices += _choice("keep", explained, in_spec)
+    stale = [status for status in selected if changes.get(status.task.number)]
     if stale and options.on_stale == "refuse":
         raise InputError(_refusal(sweep, staleness, selected, changes))
-    settled = {each.task.number: changes.pop(each.task.number) for each in stale}
+
+    settled = {status.task.number: changes.pop(status.task.number) for status in stale}
     if options.on_stale == "keep":
-        for number, unlike in _between_versions(staleness, selected).items():
-            settled[number] = [*settled.get(number, ()), *unlike]
+        for number, differences in _between_versions(staleness, selected).items():
+            settled[number] = [*settled.get(number, ()), *differences]
         choices += _choice("keep", settled, selected)
     elif stale:
         choices += _choice("redo", settled, stale)
         edits = [change for change in choices[-1].changes if change.name != EARLIER_STAGE]
         waiting = _queued_with_old_files(sweep, selected, edits)
-        redone = {each.task.number: each.task for each in (*stale, *waiting)}
-    if left := [each.task for each in everyone if changes.get(each.task.number)]:
-        warn(f"Outside --where, and still stale: {task_list(left)}")
+        redone = {status.task.number: status.task for status in (*stale, *waiting)}
+    if still_stale := [status.task for status in in_spec if changes.get(status.task.number)]:
+        warn(f"Outside --where, and still stale: {task_list(still_stale)}")
     decision = Decision(choices, redone, staleness.tree)
-    return _as_new(_marked(whole, changes), decision), decision
+    return _as_new(_marked(full_survey, changes), decision), decision
 
 
 def with_retests(
-    whole: Survey, decision: Decision, tasks: Sequence[Task]
+    full_survey: Survey, decision: Decision, tasks: Sequence[Task]
 ) -> tuple[Survey, Decision]:
-    """Also start again the tasks that only a new run can score with their new test settings."""
-    if whole.sweep.study.can_score_again:
-        return whole, decision
-    retested = [status.task for status in whole.subset(tasks).statuses if status.action == "score"]
+    """Add to the redone tasks those with new test settings, if their study cannot score again."""
+    if full_survey.sweep.study.can_score_again:
+        return full_survey, decision
+    retested = [
+        status.task for status in full_survey.subset(tasks).statuses if status.action == "score"
+    ]
     redone = {**decision.redone, **{task.number: task for task in retested}}
     decision = replace(decision, redone=redone, retested=retested)
-    return _as_new(whole, decision) if retested else whole, decision
+    if retested:
+        full_survey = _as_new(full_survey, decision)
+    return full_survey, decision
 
 
-def _as_new(whole: Survey, decision: Decision) -> Survey:
+def _as_new(full_survey: Survey, decision: Decision) -> Survey:
+    """Return the survey with each task that is going to be redone shown as new."""
     statuses = [
         TaskStatus(status.task, "new") if status.task.number in decision.redone else status
-        for status in whole.statuses
+        for status in full_survey.statuses
     ]
-    return with_policies(replace(whole, statuses=statuses), decision.choices)
+    return with_policies(replace(full_survey, statuses=statuses), decision.choices)
 
 
 def carry_out(decision: Decision, sweep: Sweep) -> None:
-    """Record the choices, and set aside what is redone. Its jobs must have been stopped."""
+    """Record the `--keep` or `--redo`, and set aside the folders of the tasks that start again.
+
+    The jobs of those tasks must have been stopped.
+    """
     for choice in decision.choices:
         if choice.action == "keep" and decision.project:
-            # Later edits are compared with the kept version too.
+            # Store the kept version, since later edits are compared with it too.
             kept = {change.name: change.new for change in choice.changes}
             store_sources(sweep.folder, decision.project, kept)
         record_choice(sweep.folder, choice)
@@ -121,11 +139,17 @@ def carry_out(decision: Decision, sweep: Sweep) -> None:
 
 
 def code_begun_with(sweep: Sweep, statuses: Sequence[TaskStatus], newest: str) -> dict[int, str]:
-    """Return the snapshot of each of these tasks that would be stale under the newest one."""
-    older = [each for each in statuses if each.slot and each.slot.submission.code != newest]
-    snapshot = sweep.folder.code(newest)
+    """Return, by task number, the code version of each task that `newest` would make stale.
+
+    An automatic retry of such a task runs the code that the task was last submitted with.
+    """
+    code_of = {
+        status.task.number: status.slot.submission.code for status in statuses if status.slot
+    }
+    older = [status for status in statuses if code_of.get(status.task.number, newest) != newest]
     if not older:
         return {}
+    snapshot = sweep.folder.code(newest)
     staleness = Staleness(sweep)
     if layout := Layout.read(snapshot / LAYOUT):
         staleness.tree = submitted_tree(sweep.folder, snapshot, layout)
@@ -133,47 +157,60 @@ def code_begun_with(sweep: Sweep, statuses: Sequence[TaskStatus], newest: str) -
         return {}
     else:
         staleness.tree = Tree.empty(staleness.workdir, snapshot / PACKAGE.name)
-    stale = _changes(staleness, older)
-    return {
-        s.task.number: s.slot.submission.code for s in older if s.slot and s.task.number in stale
-    }
+    return {number: code_of[number] for number in _changes(staleness, older)}
 
 
 def _changes(staleness: Staleness, statuses: Iterable[TaskStatus]) -> Changes:
-    started = (each for each in statuses if each.slot or each.result)
-    found = ((each.task.number, staleness.changes(each.task, each.result)) for each in started)
-    return {number: changes for number, changes in found if changes}
+    started = (status for status in statuses if status.slot or status.result)
+    return {
+        status.task.number: changes
+        for status in started
+        if (changes := staleness.changes(status.task, status.result))
+    }
+
+
+def _split_by_file(changes: Changes, files: set[str]) -> tuple[Changes, Changes]:
+    """Return each task's changes to the named files, and then its other changes."""
+    inside: Changes = {}
+    outside: Changes = {}
+    for number, of_task in changes.items():
+        inside[number] = [change for change in of_task if change.name in files]
+        outside[number] = [change for change in of_task if change.name not in files]
+    return inside, outside
 
 
 def _between_versions(staleness: Staleness, statuses: Sequence[TaskStatus]) -> Changes:
-    """Return what sets the finished tasks of each earlier version apart from the later ones."""
-    runs = [(each.task, each.result) for each in statuses if each.result]
-    numbers, differences = staleness.differences(runs)
+    """Return, for each finished task of an earlier code version, how the versions differ."""
+    runs = [(status.task, status.result) for status in statuses if status.result]
+    versions, differences = staleness.differences(runs)
     distinct = list(dict.fromkeys(differences))
-    return {task.number: distinct for (task, _), n in zip(runs, numbers, strict=True) if n}
+    with_versions = zip(runs, versions, strict=True)
+    return {task.number: distinct for (task, _), version in with_versions if version}
 
 
-def _marked(found: Survey, changes: Changes) -> Survey:
+def _marked(current: Survey, changes: Changes) -> Survey:
+    """Return the survey with the names of the changed files in each stale task's status."""
     if not changes:
-        return found
-    distinct = {id(each): each for each in changes.values()}
-    files = {key: changed_files(each) for key, each in distinct.items()}
-    statuses = [
-        replace(each, stale=files[id(own)]) if (own := changes.get(each.task.number)) else each
-        for each in found.statuses
-    ]
-    return replace(found, statuses=statuses)
+        return current
+    # Many tasks share one list of changes, so each list is converted only once.
+    distinct = {id(of_task): of_task for of_task in changes.values()}
+    files = {key: changed_files(of_task) for key, of_task in distinct.items()}
+    statuses = []
+    for status in current.statuses:
+        of_task = changes.get(status.task.number)
+        statuses.append(replace(status, stale=files[id(of_task)]) if of_task else status)
+    return replace(current, statuses=statuses)
 
 
 def _choice(
     action: Literal["keep", "redo"], changes: Changes, covered: Iterable[TaskStatus]
 ) -> list[Choice]:
-    """Return the record of a choice, unless it settles nothing."""
-    distinct = list(dict.fromkeys(change for each in changes.values() for change in each))
+    """Return the record of a `--keep` or `--redo` in a list, which is empty if nothing changed."""
+    distinct = list(dict.fromkeys(change for of_task in changes.values() for change in of_task))
     choice = Choice(
         action=action,
         stale=[number for number in changes if changes[number]],
-        tasks=[each.task.number for each in covered],
+        tasks=[status.task.number for status in covered],
         changes=distinct,
         files=changed_files(distinct),
     )
@@ -181,43 +218,57 @@ def _choice(
 
 
 def _files_with_new_parameters(sweep: Sweep, options: SubmitOptions) -> set[Path]:
-    """Return the file of the study, or of the component, that each `--assume` is about."""
+    """Return the user's source files that define the parameters which `--assume` names."""
     paths = set()
-    for field_name in (text.partition("=")[0].strip().partition(".")[0] for text in options.assume):
-        named = {getattr(task.params, field_name, None) for task in sweep.tasks if task.assumed}
-        for name in list(filter(is_import_path, named)) or [sweep.spec.study]:
-            if is_import_path(name):
-                target = load_own("study", str(name), inspect.unwrap)
-                module = inspect.getmodule(target) or inspect.getmodule(type(target))
-                own = importlib.import_module(str(name).partition(":")[0])
-                paths |= {
-                    Path(it.__file__).absolute() for it in (module, own) if it and it.__file__
-                }
+    for argument in options.assume:
+        # In `model.width=8`, the parameter belongs to the component that `model` names.
+        field_name = argument.partition("=")[0].strip().partition(".")[0]
+        values = {getattr(task.params, field_name, None) for task in sweep.tasks if task.assumed}
+        components = list(filter(is_import_path, values))
+        for import_path in components or [sweep.spec.study]:
+            if is_import_path(import_path):
+                paths |= _source_files(str(import_path))
     return paths
+
+
+def _source_files(import_path: str) -> set[Path]:
+    """Return the file of the module in `module:name`, and the file that defines the object."""
+    target = load_own("study", import_path, inspect.unwrap)
+    defining = inspect.getmodule(target) or inspect.getmodule(type(target))
+    named = importlib.import_module(import_path.partition(":")[0])
+    modules = (defining, named)
+    return {Path(module.__file__).absolute() for module in modules if module and module.__file__}
 
 
 def _queued_with_old_files(
     sweep: Sweep, statuses: Sequence[TaskStatus], changes: Sequence[Change]
 ) -> list[TaskStatus]:
-    """Return the waiting tasks whose snapshot lacks these edits, and that would end up stale."""
-    queued = [(each, each.slot.submission.code) for each in statuses if each.slot and each.is_alive]
+    """Return the queued tasks whose code snapshot lacks the changes, and so would be stale."""
+    queued = [
+        (status, status.slot.submission.code)
+        for status in statuses
+        if status.slot and status.is_alive
+    ]
 
     def is_old(version: str) -> bool:
         layout = Layout.read(sweep.folder.code(version) / LAYOUT)
-        frozen = [it for it in changes if not layout or it.name in layout.entries]
-        return any(not layout or layout.entries[it.name].fingerprint != it.new for it in frozen)
+        if not layout:
+            return bool(changes)
+        frozen = (change for change in changes if change.name in layout.entries)
+        return any(layout.entries[change.name].fingerprint != change.new for change in frozen)
 
     old = {version for _, version in queued}
-    if not any(each.name.startswith((SPELLING, EFFECT, OWN_SOURCE)) for each in changes):
+    if not any(change.name.startswith((SPELLING, EFFECT, OWN_SOURCE)) for change in changes):
         old = set(filter(is_old, old))
-    return [each for each, version in queued if version in old and not each.attempt]
+    return [status for status, version in queued if version in old and not status.attempt]
 
 
 def _refusal(
     sweep: Sweep, staleness: Staleness, selected: Sequence[TaskStatus], changes: Changes
 ) -> str:
-    stale = [each for each in selected if changes.get(each.task.number)]
-    distinct = sorted({change for each in stale for change in changes[each.task.number]})
+    """Return the error message that lists what has changed, and offers `--redo` and `--keep`."""
+    stale = [status for status in selected if changes.get(status.task.number)]
+    distinct = sorted({change for status in stale for change in changes[status.task.number]})
     files = changed_files(distinct)
     explanations = {
         SPELLING: "  {}: the program got {}, and would now get {}",
@@ -233,25 +284,24 @@ def _refusal(
     edits = [
         line for change in latest for line in first_lines(sweep.folder, staleness.tree, change)
     ]
-    unlike = (
-        change for found in _between_versions(staleness, selected).values() for change in found
-    )
-    others = [name for name in changed_files(set(unlike)) if name not in files]
-    joins = (
-        f"\n           It also joins the runs that differ in {first_few(others)}." if others else ""
-    )
     names = listed(files) if len(files) <= MAX_NAMED else first_few(files)
-    return (
-        f"{names} {'have' if files[1:] else 'has'} changed since {count(len(stale), 'task')} ran "
-        f"({_hours(sweep, stale)}).\n"
-        + "".join(f"{line}\n" for line in (*edits, *values[:MAX_NAMED]))
-        + "  --redo   runs them again, and sets their results aside\n"
-        f"  --keep   keeps them: the change affects no result{joins}"
-    )
+    verb = "have" if len(files) > 1 else "has"
+    lines = [
+        f"{names} {verb} changed since {count(len(stale), 'task')} ran ({_hours(sweep, stale)}).",
+        *edits,
+        *values[:MAX_NAMED],
+        "  --redo   runs them again, and sets their results aside",
+        "  --keep   keeps them: the change affects no result",
+    ]
+    by_task = _between_versions(staleness, selected)
+    differences = {change for of_task in by_task.values() for change in of_task}
+    if others := [name for name in changed_files(differences) if name not in files]:
+        lines.append(f"           It also joins the runs that differ in {first_few(others)}.")
+    return "\n".join(lines)
 
 
 def _hours(sweep: Sweep, statuses: Sequence[TaskStatus]) -> str:
-    """Say what these tasks have cost, in hours of the GPUs that they had, or else of cores."""
+    """Describe the time that the tasks have used, as in `12 GPU-hours` or `3.5 core-hours`."""
     hours = {"GPU": 0.0, "core": 0.0}
     for status in statuses:
         for run in [status.result] if status.result else read_attempts(sweep.path_of(status.task)):

@@ -1,4 +1,8 @@
-"""Submitting a sweep: plan, record the request, start the jobs, and optionally wait for them."""
+"""Submitting a sweep: plan, record the request, start the jobs, and optionally wait for them.
+
+One round reads the sweep's status and submits what is missing. Later rounds, run by `--wait` or by
+the finishing job, submit retries and the tasks that had to be held back.
+"""
 
 import time
 from collections.abc import Iterator
@@ -35,7 +39,7 @@ SECONDS_OF_A_SHORT_RUN = 20
 
 
 class Observer:
-    """Callbacks for the progress of a submit. These defaults do nothing."""
+    """Callbacks that report the progress of a submit. The methods of this base class do nothing."""
 
     def planned(self, plan: Plan) -> None:
         """Called before submitting: once for the command, and then for each round of retries."""
@@ -51,15 +55,18 @@ class Observer:
 
 
 class Round(NamedTuple):
-    """A plan that has been submitted."""
+    """One round of submitting: its plan, and the journal entries that it has added."""
 
     plan: Plan
     entries: list[Entry]
-    """What was appended to the journal after the plan's survey."""
+    """The entries that were appended to the journal after the plan was made."""
 
 
 def submit_tasks(options: SubmitOptions, observer: Observer, *, wait: bool) -> tuple[Plan, Survey]:
-    """Submit the missing tasks, and return the first plan and the tasks' status on return."""
+    """Submit the missing tasks, and with `wait` retry them until none is left to run.
+
+    Return the plan of the first round, and the tasks' latest status.
+    """
     # Taking the lock creates the sweep's folder, so bad input must be found before that.
     scope = read_scope(options)
     _prepare_inputs(scope)
@@ -86,9 +93,10 @@ def submit_round(
     with_finisher: bool,
     own_entry: int | None = None,
 ) -> Round:
-    """Survey the sweep once and submit what is missing. Start over if another process writes first.
+    """Read the sweep's status once, and submit the tasks that are missing.
 
-    `own_entry` is the journal entry of the finishing job that calls this, if one does.
+    If another process writes to the journal first, start over. When a finishing job calls this,
+    `own_entry` is the number of that job's journal entry.
     """
     with options.folder.lock("submit"):
         if scope.is_outdated():
@@ -101,7 +109,8 @@ def submit_round(
                 if options.mode != "continue":
                     _record_request(options, scope, plan)
                     observer.planned(plan)
-                    # Record it only once, or two submitters could make each other restart forever.
+                    # Record the request only once, or two submitters could restart each other
+                    # forever.
                     options = options.continued()
                 elif plan.to_submit:
                     observer.planned(plan)
@@ -119,7 +128,7 @@ def submit_round(
 
 
 def _prepare_inputs(scope: Scope) -> None:
-    """Have the study fetch what its unfinished tasks need, and store that with the sweep."""
+    """Let the study fetch the inputs of unfinished tasks, such as texts, and store them."""
     sweep = scope.sweep
     # A generator, so that no result is read for a study without inputs.
     unfinished = (task.params for task in scope.tasks if not _is_finished(sweep, task))
@@ -128,12 +137,12 @@ def _prepare_inputs(scope: Scope) -> None:
 
 
 def _warn_of_cpu_build(options: SubmitOptions, scope: Scope) -> None:
-    """Say now what the first job would say only after its wait in the queue."""
+    """Warn if the jobs ask for GPUs but would run a CPU build of torch, before they queue."""
     sweep, site = scope.sweep, options.profile.site
-    is_asked = options.on_slurm and sweep.spec.resources.gpus and sweep.study.chooses_device
-    has_this_torch = not (site.python or site.setup or site.is_contained)
-    needs_gpu = is_asked and any(task.params.device != "cpu" for task in scope.tasks)
-    if needs_gpu and has_this_torch and has_cpu_build():
+    asks_for_gpu = options.on_slurm and sweep.spec.resources.gpus and sweep.study.chooses_device
+    uses_this_torch = not (site.python or site.setup or site.is_contained)
+    needs_gpu = asks_for_gpu and any(task.params.device != "cpu" for task in scope.tasks)
+    if needs_gpu and uses_this_torch and has_cpu_build():
         warn(
             "Warning: the jobs ask for GPUs, and this Python's torch is a CPU build, so they will "
             f"fail. {install_advice(None)} To train on the cores, set `device: cpu`."
@@ -163,12 +172,15 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     ]
     later = plan.survey.wanted.later_rounds(plan.sweep, set(covered))
     spare = [
-        it.task.number for it in plan.survey.statuses if it.is_spare and it.task.number in later
+        status.task.number
+        for status in plan.survey.statuses
+        if status.is_spare and status.task.number in later
     ]
+    redone = (options.numbers or ()) if options.mode == "redo" else plan.decision.redone
     request = Request(
         tasks=[*covered, *spare],
         pending=[*plan.retry_states, *spare],
-        redone=list(options.numbers or () if options.mode == "redo" else plan.decision.redone),
+        redone=list(redone),
         code=plan.code,
         site=plan.site.model_dump() if options.on_slurm else None,
         profile=options.profile.path,
@@ -176,10 +188,13 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     plan.survey.journal.append(request)
 
 
-def _repair_snapshots_in_use(found: Survey, current: Snapshot) -> None:
-    """Repair the earlier snapshots that queued or running jobs have, or say what they have lost."""
-    folder = found.sweep.folder
-    for version in sorted({entry.code for entry, _ in found.live_arrays()} - {current.version}):
+def _repair_snapshots_in_use(before: Survey, current: Snapshot) -> None:
+    """Restore files that are missing from the code snapshots of queued or running jobs.
+
+    Warn about any file that cannot be restored.
+    """
+    folder = before.sweep.folder
+    for version in sorted({entry.code for entry, _ in before.live_arrays()} - {current.version}):
         if lost := repair(folder, version, current):
             warn(
                 f"The snapshot {folder.relative(folder.code(version))} has lost files, as by a "
@@ -189,22 +204,22 @@ def _repair_snapshots_in_use(found: Survey, current: Snapshot) -> None:
             )
 
 
-def _tasks_in_live_jobs(found: Survey) -> Iterator[int]:
-    for number, slot in replay(found.journal.entries).slots.items():
-        jobs = found.jobs.by_entry.get(slot.submission.number)
+def _tasks_in_live_jobs(current: Survey) -> Iterator[int]:
+    for number, slot in replay(current.journal.entries).slots.items():
+        jobs = current.jobs.by_entry.get(slot.submission.number)
         if jobs and jobs[slot.pack].is_alive:
             yield number
 
 
-def _record_recovered_jobs(found: Survey) -> None:
+def _record_recovered_jobs(current: Survey) -> None:
     """Store the job IDs that a killed submitter did not get to write."""
-    for entry in found.jobs.adopted:
+    for entry in current.jobs.adopted:
         entry.submitter = None
-        found.journal.rewrite(entry)
+        current.journal.rewrite(entry)
 
 
 def _record_local_run(plan: Plan) -> None:
-    """Claim the tasks for a local run, which starts only after the lock is released."""
+    """Record a local run in the journal. The run starts only after the lock is released."""
     for group in plan.groups:
         plan.survey.journal.append(plan.submission(group), plan.job_files(group))
 
@@ -216,14 +231,14 @@ def _wait_and_retry(options: SubmitOptions, latest: Round, observer: Observer) -
     while True:
         scope = read_scope(options)
         plan = make_plan(options, scope)
-        found = plan.survey
-        observer.progressed(found)
+        current = plan.survey
+        observer.progressed(current)
         # On a machine without SLURM, a job on the cluster would count as alive forever.
-        if _is_complete(plan) or (found.scheduler_error and not is_available()):
-            return found
-        if problem := found.scheduler_error or found.blocked_warning:
+        if _is_complete(plan) or (current.scheduler_error and not is_available()):
+            return current
+        if problem := current.scheduler_error or current.blocked_warning:
             warn(problem)
-        if not _has_live_job(found):
+        if not _has_live_job(current):
             latest = submit_round(options, scope, observer, with_finisher=False)
             if _run_locally(latest, observer):
                 continue
@@ -236,23 +251,25 @@ def _is_complete(plan: Plan) -> bool:
     return not plan.to_submit and not _has_live_job(plan.survey)
 
 
-def _has_live_job(found: Survey) -> bool:
-    return any(status.job and status.job.is_alive for status in found.statuses)
+def _has_live_job(current: Survey) -> bool:
+    return any(status.job and status.job.is_alive for status in current.statuses)
 
 
 def _run_locally(latest: Round, observer: Observer) -> bool:
-    """Run the round's local submission to its end. Return False if it has none."""
+    """Run the round's tasks on this machine until they end. Return False if none is local."""
     plan = latest.plan
-    submission = next((each for each in latest.entries if isinstance(each, Submission)), None)
+    submission = next((entry for entry in latest.entries if isinstance(entry, Submission)), None)
     if plan.pool is None or submission is None:
         return False
     tasks = [status.task for status in plan.survey.statuses]
     started = time.monotonic()
 
     def report() -> None:
-        observer.progressed(found := survey(plan.sweep, tasks))
-        # The report's libraries take memory, and no worker starts during their import, so wait.
-        is_past_half = 2 * sum(each.state == "done" for each in found.statuses) > len(tasks)
+        current = survey(plan.sweep, tasks)
+        observer.progressed(current)
+        # Importing the report's libraries now saves time at the end. But they take memory, and no
+        # worker starts during the import, so it is done only late in a long run.
+        is_past_half = 2 * sum(status.state == "done" for status in current.statuses) > len(tasks)
         if is_past_half and time.monotonic() > started + SECONDS_OF_A_SHORT_RUN:
             import_libraries()
 

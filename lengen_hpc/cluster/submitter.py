@@ -1,4 +1,8 @@
-"""Submitting a plan to SLURM within the site's limits: its arrays, then the finishing job."""
+"""Submitting a plan to SLURM within the site's limits: its arrays, then the finishing job.
+
+The finishing job runs after the arrays, to submit retries and make the tables. The submit limit is
+the number of jobs that the site lets a user have in the queue.
+"""
 
 import os
 from bisect import bisect_left
@@ -20,7 +24,7 @@ class SlurmSubmitter:
     """Submits one plan, recording each array and finishing job in the journal."""
 
     def __init__(self, plan: Plan, *, with_finisher: bool, own_entry: int | None = None) -> None:
-        """`own_entry` is the journal entry of the finishing job that runs this, if one does."""
+        """When a finishing job submits, `own_entry` is the number of that job's journal entry."""
         self._plan = plan
         self._site = plan.site
         self._preflight = Preflight(plan.site)
@@ -37,8 +41,8 @@ class SlurmSubmitter:
         groups = self._plan.groups
         if not groups:
             return None
-        make = self._script_maker(self._plan.submission(groups[0]))
-        return sbatch.render(self._preflight.script(make))
+        make_script = self._script_maker(self._plan.submission(groups[0]))
+        return sbatch.render(self._preflight.script(make_script))
 
     def submit(self, on_submitted: Callable[[Submission], None]) -> int:
         """Submit the plan, and return how many tasks the submit limit has held back."""
@@ -56,34 +60,44 @@ class SlurmSubmitter:
         if self._limit_error and self._is_stuck():
             raise self._limit_error
         self._ensure_finisher()
-        return len(self._plan.to_submit) - sum(len(each.tasks) for each in self._submitted)
+        return len(self._plan.to_submit) - sum(
+            len(submission.tasks) for submission in self._submitted
+        )
 
     def _submit_arrays(self, on_submitted: Callable[[Submission], None]) -> None:
         """Submit the plan's groups in order, until the submit limit is reached."""
-        reserved, limit = int(self._with_finisher), self._site.max_submit_jobs
+        reserved = 1 if self._with_finisher else 0  # A place in the queue for the finishing job.
+        limit = self._site.max_submit_jobs
         room = limit - reserved - self._count_alive() if limit and self._plan.to_submit else None
         for group in self._plan.groups:
             size = len(group.packs)
             if room is not None and room < size:
-                self._limit_error = LengenError(f"max_submit_jobs ({limit}) leaves no room")
+                self._limit_error = LengenError(
+                    f"max_submit_jobs ({limit}) leaves no room for another job"
+                )
                 size = room
             if size > 0 and not self._fits(group, size):
                 # Find the largest size that fits, by bisection.
                 sizes = range(1, size)
-                size = bisect_left(sizes, True, key=lambda n: not self._fits(group, n)) - reserved
+                largest = bisect_left(sizes, True, key=lambda jobs: not self._fits(group, jobs))
+                size = largest - reserved
             if submission := self._submit_largest(group, size):
                 self._submitted.append(submission)
                 self._live.append((submission, len(submission.packs)))
                 on_submitted(submission)
             if self._limit_error:
                 return
-            room = None if room is None else room - size
+            if room is not None:
+                room -= size
 
     def _fits(self, group: Group, size: int) -> bool:
-        """Return whether the submit limit allows `size` more jobs. Raise any other refusal."""
-        make = self._script_maker(self._plan.submission(_first_jobs(group, size)))
+        """Return whether the submit limit allows `size` more jobs. Raise on any other refusal."""
+        make_script = self._script_maker(self._plan.submission(_first_jobs(group, size)))
         try:
-            if not self._test_script(make, "resources.time").no_node_available or not self._avoid:
+            if (
+                not self._test_script(make_script, "resources.time").no_node_available
+                or not self._avoid
+            ):
                 return True
         except RefusalError as refusal:
             if refusal.is_submit_limit:
@@ -97,14 +111,18 @@ class SlurmSubmitter:
         warn(f"{', '.join(avoided)} had failures, but cannot be avoided: no other node fits")
         return fits
 
-    def _test_script(self, make: ScriptMaker, time_key: str) -> TestedScript:
-        """Test a script, and check its time limit: sbatch accepts jobs too long to ever start."""
-        trial = self._preflight.check(make)
+    def _test_script(self, make_script: ScriptMaker, time_key: str) -> TestedScript:
+        """Test a script with sbatch, and raise if its time limit exceeds the partition's.
+
+        sbatch would accept such a job, which then never starts. `time_key` names the setting in the
+        error message.
+        """
+        trial = self._preflight.check(make_script)
         script = trial.script
         # The site may route a job to another partition than the one it asks for.
         names = f"{trial.partition},{script.partition}"
         chosen = limits.partitions_of(names, self._preflight.partitions)
-        longest = max(chosen, key=lambda each: each.minutes, default=None)
+        longest = max(chosen, key=lambda partition: partition.minutes, default=None)
         has_qos = "qos" in script.flags or "SBATCH_QOS" in os.environ
         if longest and longest.minutes < script.minutes and not has_qos:
             raise LengenError(
@@ -117,7 +135,8 @@ class SlurmSubmitter:
     def _submit_largest(self, group: Group, size: int) -> Submission | None:
         """Submit `size` jobs of a group, or fewer if other jobs have since filled the queue."""
         while size > 0:
-            submission = self._plan.submission(part := _first_jobs(group, size))
+            part = _first_jobs(group, size)
+            submission = self._plan.submission(part)
             script = self._preflight.script(self._script_maker(submission))
             try:
                 self._submit_entry(submission, script, self._plan.job_files(part))
@@ -132,7 +151,10 @@ class SlurmSubmitter:
     def _submit_entry(
         self, entry: Submission | Finisher, script: Script, files: dict[str, bytes]
     ) -> None:
-        """Record an entry before calling sbatch, so that its job can be found if we are killed."""
+        """Append an entry to the journal, submit its script, and store the job's ID.
+
+        The entry is written first, so that the job can be found by name if this process is killed.
+        """
         entry.cluster = self._site.cluster
         self._journal.append(entry, files)
         try:
@@ -154,28 +176,38 @@ class SlurmSubmitter:
         )
 
     def _dependencies(self, size: int) -> list[str]:
-        """Return the arrays that a new one must wait for, as SLURM caps each array separately."""
+        """Return the IDs of the arrays that a new array of `size` jobs must wait for.
+
+        SLURM limits running jobs only per array, so waiting keeps the sweep within `max_running`.
+        """
         cap = self._site.max_running
         if cap is None:
             return []
         running, older = min(size, cap), self._live_on_cluster()
-        while older and (running := running + older[-1][1]) <= cap:
+        while older:
+            _, live_jobs = older[-1]
+            running += live_jobs
+            if running > cap:
+                break
             older.pop()
         return [entry.job_id for entry, _ in older if entry.job_id]
 
     def _live_on_cluster(self) -> list[tuple[Submission, int]]:
-        """Return the live arrays on the site's cluster. A job cannot depend on any others."""
-        return [each for each in self._live if each[0].cluster == self._site.cluster]
+        """Return the unfinished arrays on the site's cluster. A job cannot wait for any others."""
+        cluster = self._site.cluster
+        return [(entry, count) for entry, count in self._live if entry.cluster == cluster]
 
     def _count_alive(self) -> int:
         return queue.count_alive(user_name(), self._site.cluster)
 
     def _is_stuck(self) -> bool:
-        """Return whether the limit admits no job, and no other job could end to make room."""
+        """Return whether the submit limit admits no job, and no job could end to make room."""
         return bool(self._limit_error) and not self._live and not self._has_other_jobs()
 
     def _has_other_jobs(self, besides: int = 0) -> bool:
-        return self._count_alive() > besides + (self._own_entry is not None)
+        """Return whether the user has more than `besides` jobs, apart from the one we run in."""
+        this_job = 0 if self._own_entry is None else 1
+        return self._count_alive() > besides + this_job
 
     def _ensure_finisher(self) -> None:
         """While work remains, keep exactly one finishing job queued behind all live arrays."""
@@ -185,7 +217,7 @@ class SlurmSubmitter:
         if old and old.job and old.is_alive and old.entry.number != self._own_entry:
             if old.job.state != "RUNNING" and self._is_up_to_date(old.entry):
                 return
-            # If it cannot be cancelled, it finds the newer one when it starts, and exits.
+            # If the old job cannot be cancelled, it finds the new one when it starts, and exits.
             if old.job.id and not self._plan.survey.scheduler_error:
                 commands.cancel([old.job.id], old.entry.cluster)
         try:
@@ -218,19 +250,22 @@ class SlurmSubmitter:
             site=self._site.model_dump(),
             after=list(after),
         )
-        make = partial(
+        make_script = partial(
             finishing_script,
             folder=self._journal.next_path,
             code=self._plan.sweep.folder.code(entry.code),
             name=entry.job_name,
             after=list(after.values()),
-            # Otherwise it might start at once, find nothing changed, and resubmit itself in a loop.
+            # Without a delay, it might start at once, find no change, and resubmit itself forever.
             is_delayed=not after or self._plan.survey.scheduler_error is not None,
         )
-        self._submit_entry(entry, self._test_script(make, "finishing_time").script, {})
+        self._submit_entry(entry, self._test_script(make_script, "finishing_time").script, {})
 
     def _cancel_last_job(self) -> bool:
-        """Cancel one of our jobs to make room for the finishing job, if that can help."""
+        """Cancel the last submitted job to make room for the finishing job, if that can help.
+
+        Return whether a job was cancelled.
+        """
         # If ours is the only job, the limit is too low for a finishing job to be of use.
         if not self._submitted or not self._has_other_jobs(besides=1):
             return False

@@ -1,7 +1,7 @@
-"""Pulling a sweep: copying its results, and making its tables from them on this machine.
+"""`pull`: copying a sweep's results to this machine, and making its tables from them here.
 
-The tables are therefore up to date, and the source needs no Python. Everything is assembled in a
-temporary folder first, and each file is then renamed into place.
+The tables are therefore up to date, and the source needs no Python. The sweep is first staged in a
+temporary folder, and each file is then renamed into place.
 """
 
 import re
@@ -38,6 +38,8 @@ from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_N
 
 @dataclass(frozen=True)
 class Pulled:
+    """A pulled sweep's folder, the files that arrived, and the notes from making its tables."""
+
     folder: SweepFolder
     analysis_files: list[Path]
     task_files: list[Path]
@@ -51,11 +53,7 @@ def pull_sweeps(
     listing, private = source.files(sweep)
     names = sorted({path.parts[1] for path in listing if path.parts[2:] == (MANIFEST,)})
     if not names:
-        known = (
-            {p.parts[1] for p in source.files(None).files if p.name == MANIFEST} if sweep else set()
-        )
-        hint = suggestion(str(sweep), known) if known else "give a root, or a sweep's folder in one"
-        raise InputError(f"{source} has no sweep{f' {sweep}' if sweep else ''}; {hint}")
+        raise _no_such_sweep(source, sweep)
     for name in names:
         if SweepFolder(root, name).journal.exists():
             raise InputError(
@@ -67,7 +65,7 @@ def pull_sweeps(
     try:
         wanted = [path for name in names for path in _files_to_fetch(listing, name, checkpoints)]
         source.fetch(wanted, staging, like=root)
-        _close(staging, private)
+        _make_private(staging, private)
         folders = [(SweepFolder(staging, name), SweepFolder(root, name)) for name in names]
         for staged, local in folders:
             _check_same_sweep(staged, local, checkpoints)
@@ -76,43 +74,58 @@ def pull_sweeps(
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def _no_such_sweep(source: Source, sweep: str | None) -> InputError:
+    hint = "give the folder that holds checkpoints/, or a sweep's folder in checkpoints/"
+    if not sweep:
+        return InputError(f"{source} has no sweep; {hint}")
+    if names := {path.parts[1] for path in source.files(None).files if path.name == MANIFEST}:
+        hint = suggestion(sweep, names)
+    return InputError(f"{source} has no sweep {sweep}; {hint}")
+
+
 def _files_to_fetch(
     listing: list[PurePosixPath], name: str, checkpoints: bool
 ) -> list[PurePosixPath]:
-    """Select from the source's files, whose paths are `checkpoints/NAME/...` or `analysis/...`."""
-    own = [path for path in listing if path.parts[1:2] == (name,) and not path.match(TEMPORARY)]
-    wanted = [path for path in own if path.parts[0] == ANALYSIS]
-    parts: dict[str, list[PurePosixPath]] = defaultdict(list)
-    for path in own:
-        if path.parts[0] == CHECKPOINTS and len(path.parts) > 2:
-            parts[path.parts[2] if len(path.parts) > 3 else ""].append(path)
-    wanted += [path for path in parts.pop("", []) if not path.name.startswith(".")]
-    wanted += [*parts.pop(DEPENDENCIES, []), *parts.pop(CHOICES, [])]
-    wanted += sorted(path for path in parts.pop(REVISIONS, []) if path.parts[3].isdecimal())[-1:]
-    wanted += files_to_judge_by(parts.pop(SNAPSHOTS, []))
-    parts.pop(SET_ASIDE, None)
-    in_tasks = [
-        pair for paths in parts.values() for path in paths if (pair := _split_at_task(path))
+    """Choose which of the source's files to copy for the sweep `name`.
+
+    With `checkpoints`, that includes the weights and other outputs of finished tasks. The paths in
+    `listing` have the form `checkpoints/NAME/...` or `analysis/NAME/...`.
+    """
+    of_sweep = [
+        path for path in listing if path.parts[1:2] == (name,) and not path.match(TEMPORARY)
     ]
+    wanted = [path for path in of_sweep if path.parts[0] == ANALYSIS]
+    by_folder: dict[str, list[PurePosixPath]] = defaultdict(list)
+    for path in of_sweep:
+        if path.parts[0] == CHECKPOINTS and len(path.parts) > 2:
+            by_folder[path.parts[2] if len(path.parts) > 3 else ""].append(path)
+    wanted += [path for path in by_folder.pop("", []) if not path.name.startswith(".")]
+    wanted += [*by_folder.pop(DEPENDENCIES, []), *by_folder.pop(CHOICES, [])]
+    wanted += sorted(path for path in by_folder.pop(REVISIONS, []) if path.parts[3].isdecimal())[
+        -1:
+    ]
+    wanted += files_to_judge_by(by_folder.pop(SNAPSHOTS, []))
+    by_folder.pop(SET_ASIDE, None)
+    remaining = (path for paths in by_folder.values() for path in paths)
+    in_tasks = [pair for pair in map(_split_at_task, remaining) if pair]
     finished = {folder for folder, inner in in_tasks if inner == RESULT}
     for folder, inner in in_tasks:
         is_record = inner in (RESULT, METRICS) or inner.startswith(f"{ATTEMPTS}/")
         # Skip the other files of unfinished tasks, which may be removed during the copy.
-        if is_record or (
-            checkpoints and folder in finished and not re.fullmatch(RESUME_NAME, inner)
-        ):
+        is_output = checkpoints and folder in finished and not re.fullmatch(RESUME_NAME, inner)
+        if is_record or is_output:
             wanted.append(PurePosixPath(folder, inner))
     return wanted
 
 
 def _split_at_task(path: PurePosixPath) -> tuple[str, str] | None:
-    """Return the task's folder that a file is in, and its path from there."""
+    """Split a file's path into its task's folder and the rest. Return None outside of tasks."""
     match = re.fullmatch(r"([^/]+/[^/]+/(?:[^/]+/)*?task_\d+)/(.+)", str(path), re.DOTALL)
     return (match[1], match[2]) if match else None
 
 
-def _close(staging: Path, private: list[PurePosixPath]) -> None:
-    """Make private the folders that are so at the source, and the copies of the user's code."""
+def _make_private(staging: Path, private: list[PurePosixPath]) -> None:
+    """Close to other users the folders that are private at the source, and the code snapshots."""
     folders = [staging / path for path in private if len(path.parts) > 2]
     for folder in (*folders, *staging.glob(f"{CHECKPOINTS}/*/{SNAPSHOTS}")):
         with suppress(FileNotFoundError):
@@ -125,7 +138,11 @@ def _is_another_sweep(staged: SweepFolder, local: SweepFolder) -> bool:
 
 
 def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> None:
-    """Only a copy without its tasks' own files gives way to another sweep of its name."""
+    """Raise InputError if pulling would replace a different sweep that has the same name.
+
+    Replacing it is allowed if neither the earlier pull nor this one includes the tasks' own files,
+    such as weights and logs.
+    """
     if _is_another_sweep(staged, local) and (checkpoints or any(local.path.rglob(LOG))):
         raise InputError(
             f"{local.path} holds another sweep of that name, or a later copy; choose another --root"
@@ -133,9 +150,10 @@ def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool
 
 
 def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pulled:
-    """Make a staged sweep's tables, and move its files into place."""
+    """Make the tables of a sweep in the temporary folder, and move its files into `local`."""
     analysis_files, notes = _make_tables(staged)
-    if not checkpoints:  # Git may ignore some of them, since they hold keys.
+    if not checkpoints:
+        # Keep no copy of the user's files. Some may hold keys, and so be ignored by Git.
         shutil.rmtree(staged.snapshots, ignore_errors=True)
         for path in staged.dependencies.glob(f"*{SOURCE_SUFFIX}"):
             path.unlink()
@@ -159,26 +177,29 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
         return target
 
     local.create()
-    analysis_files, task_files = (list(map(move, each)) for each in (analysis_files, task_files))
+    analysis_files = list(map(move, analysis_files))
+    task_files = list(map(move, task_files))
     return Pulled(local, analysis_files, task_files if checkpoints else [], notes)
 
 
 def _outdated(staged: SweepFolder, local: SweepFolder) -> list[Path]:
-    """Return what an earlier pull has left that the source no longer has, as after a `redo`."""
+    """Return the paths from an earlier pull that the source has replaced since, as by `redo`."""
     if _is_another_sweep(staged, local):
         return [path for path in local.path.iterdir() if path.name != SET_ASIDE]
 
     def training(folder: Path) -> object:
+        """Return a value that differs between two trainings of one task, or None if unfinished."""
         result = read_result(folder)
         return result and (result.seconds, result.code[:1])  # Scoring again changes neither.
 
     manifest = read_manifest(local, Manifest)
     folders = [task.folder for task in manifest.tasks] if manifest else []
-    return [
-        local.path / folder
-        for folder in folders
-        if (here := training(local.path / folder)) and here != training(staged.path / folder)
-    ]
+    outdated = []
+    for folder in folders:
+        pulled_before = training(local.path / folder)
+        if pulled_before and pulled_before != training(staged.path / folder):
+            outdated.append(local.path / folder)
+    return outdated
 
 
 def _set_aside(local: SweepFolder, paths: list[Path]) -> None:
@@ -189,7 +210,7 @@ def _set_aside(local: SweepFolder, paths: list[Path]) -> None:
 
 
 def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
-    """Aggregate a staged sweep, and return the analysis files and the notes."""
+    """Make the tables and figures of a fetched sweep, and return their paths and any notes."""
     try:
         sweep = read_sweep(staged, workdir=Path.cwd())  # Never import pulled code.
     except InputError as error:
@@ -202,11 +223,10 @@ def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
 
 
 def _record_versions(sweep: Sweep | None) -> None:
-    """Sort the runs into versions now, while the sources that tell them apart are here."""
+    """Record which version of the user's code each run used, before the sources are removed."""
     if sweep and sweep.spec.names_own_code:
         finished, _ = read_results(sweep)
         numbers, differing = Staleness(sweep).versions(finished)
         by_task = {task.number: number for (task, _), number in zip(finished, numbers, strict=True)}
-        PulledVersions(numbers=by_task, differing=differing).write(
-            sweep.folder.path / PULLED_VERSIONS
-        )
+        versions = PulledVersions(numbers=by_task, differing=differing)
+        versions.write(sweep.folder.path / PULLED_VERSIONS)
