@@ -1,4 +1,4 @@
-"""Problems: what a model is trained on and scored on, as sequences of tokens."""
+"""Algorithmic problems, such as sorting or parity, and the means to write your own."""
 
 from lengen_hpc.problems.functions import problem
 from lengen_hpc.problems.mixtures import mixture

@@ -7,14 +7,14 @@ from lengen_hpc.problems.sequences import ABSENT, Bools, Ints, within
 
 
 def uniform(symbols: int, lengths: Ints, rng: Generator) -> Ints:
-    """Draw rows of independent symbols."""
+    """Draw a row of uniform random integers below `symbols` for each length, padded with ABSENT."""
     is_filled = within(lengths)
     return np.where(is_filled, rng.integers(symbols, size=is_filled.shape), ABSENT)
 
 
 def distinct(symbols: int, lengths: Ints, rng: Generator) -> Ints:
-    """Draw rows in which no symbol occurs twice."""
-    # A Lehmer code: each is an index into the symbols that the earlier ones have left.
+    """Draw a row of distinct integers below `symbols` for each length, padded with ABSENT."""
+    # A Lehmer code: each entry is an index into the symbols that earlier entries have not taken.
     rows = rng.integers(symbols - np.arange(lengths.max()), size=(len(lengths), lengths.max()))
     for column in reversed(range(rows.shape[1])):
         later = rows[:, column + 1 :]
@@ -23,7 +23,10 @@ def distinct(symbols: int, lengths: Ints, rng: Generator) -> Ints:
 
 
 def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
-    """Draw rows of bits whose number of ones is uniform, and not mostly about half."""
+    """Draw a row of bits for each length, in which every number of ones is equally likely.
+
+    With independent bits, nearly every long row would be about half ones.
+    """
     is_filled, ones = within(lengths), rng.integers(lengths + 1)
     order = np.where(is_filled, rng.random(is_filled.shape), np.inf).argsort(axis=1)
     return np.where(is_filled, order < ones[:, None], ABSENT)
@@ -41,6 +44,9 @@ def total(rows: Ints) -> Ints:
 
 
 def latest(values: Ints, is_set: Bools) -> Ints:
-    """Return in each column the last value that was set up to there, or else the row's first."""
-    columns = np.maximum.accumulate(is_set * np.arange(values.shape[1]), axis=1)
+    """Forward-fill each row: replace each value by the most recent one where `is_set` is true.
+
+    Before the first true entry of `is_set`, the row's first value is used.
+    """
+    columns = np.maximum.accumulate(np.where(is_set, np.arange(values.shape[1]), 0), axis=1)
     return np.take_along_axis(values, columns, axis=1)

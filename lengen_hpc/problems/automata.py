@@ -1,6 +1,7 @@
-"""Problems that a finite automaton or one with a stack solves.
+"""Problems that a finite automaton or a pushdown automaton can solve. n is an example's length.
 
-All but modular addition, the scratchpad and flip-flop are from Delétang et al., arXiv 2207.02098.
+They are from Delétang et al., arXiv 2207.02098, except for modular addition, the parity scratchpad
+and flip-flop.
 """
 
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass
 class ModularAddition(PromptProblem):
-    """The sum of n numbers, modulo `modulus`."""
+    """Add n numbers, modulo `modulus`."""
 
     modulus: Annotated[int, Field(ge=2)] = 5
 
@@ -42,7 +43,7 @@ class ModularAddition(PromptProblem):
 
 
 class ParityScratchpad(PromptProblem):
-    """After each of n bits, the parity so far. Only the last is judged."""
+    """Write the running parity of n bits. An output is right if its final parity is right."""
 
     vocab_size = 2
 
@@ -57,7 +58,7 @@ class ParityScratchpad(PromptProblem):
 
 
 class CycleNavigation(PromptProblem):
-    """Where n moves end, on a cycle of five states."""
+    """Give the final state after n moves (left, stay or right) on a cycle of five states."""
 
     vocab_size, symbols = 8, ("left", "stay", "right", *"01234")
 
@@ -73,7 +74,7 @@ class CycleNavigation(PromptProblem):
 
 
 class EvenPairs(PromptProblem):
-    """The number of unequal neighbours among n bits, modulo 2."""
+    """Count the pairs 01 and 10 in a string of n bits, modulo 2."""
 
     vocab_size = 2
 
@@ -85,7 +86,7 @@ class EvenPairs(PromptProblem):
 
 
 class Reverse(PromptProblem):
-    """n bits, the last first."""
+    """Reverse a string of n bits."""
 
     vocab_size = 2
 
@@ -97,7 +98,10 @@ class Reverse(PromptProblem):
 
 
 class StackManipulation(PromptProblem):
-    """A stack of bits, top first, after some actions. The prompt gives it bottom first."""
+    """Apply pushes and pops to a stack of bits, and write the resulting stack from top to bottom.
+
+    The prompt lists the initial stack from bottom to top, and then the actions.
+    """
 
     vocab_size, symbols = 5, ("0", "1", "PUSH0", "PUSH1", "POP")
 
@@ -126,7 +130,10 @@ class StackManipulation(PromptProblem):
 
 @dataclass
 class FlipFlop(SequenceProblem):
-    """After each read, the bit of the latest write (Liu et al., arXiv 2306.00946)."""
+    """At each read, recall the bit that was last written (Liu et al., arXiv 2306.00946).
+
+    A sequence alternates instructions (write, read or ignore) and bits.
+    """
 
     p_ignore: Probability = 0.8
     test_p_ignore: Annotated[Probability | None, Role.EVALUATION] = None
@@ -135,10 +142,11 @@ class FlipFlop(SequenceProblem):
     WRITE, READ, IGNORE = 2, 3, 4
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
-        p = self.p_ignore if self.test_p_ignore is None else self.test_p_ignore
+        p_ignore = self.p_ignore if self.test_p_ignore is None else self.test_p_ignore
         bits, rows = uniform(2, lengths // 2, rng), np.arange(len(lengths))
-        kinds, shares = [self.WRITE, self.READ, self.IGNORE], [(1 - p) / 2, (1 - p) / 2, p]
-        actions = np.where(bits == ABSENT, ABSENT, rng.choice(kinds, bits.shape, p=shares))
+        choices = [self.WRITE, self.READ, self.IGNORE]
+        shares = [(1 - p_ignore) / 2, (1 - p_ignore) / 2, p_ignore]
+        actions = np.where(bits == ABSENT, ABSENT, rng.choice(choices, bits.shape, p=shares))
         actions[:, 0], actions[rows, lengths // 2 - 1] = self.WRITE, self.READ
         is_read = actions == self.READ
         bits = np.where(is_read, latest(bits, actions == self.WRITE), bits)

@@ -1,4 +1,8 @@
-"""The built-in problems by name, and making the problem that a spec names, part by part."""
+"""The table of built-in problems, and the construction of the problem that a spec names.
+
+A spec may also name a user's problem, or a mixture of problems. The result is always a list of
+`Part` objects: one for each problem of a mixture, or else just one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -38,89 +42,116 @@ ProblemName: Any = Literal[*PROBLEMS]
 
 
 def named_parts(params: Params, *, for_training: bool = False) -> list[Part]:
-    """Make the problem that `params.problem` names. Training ignores its evaluation settings."""
+    """Construct the problem that `params.problem` names, with one `Part` per problem of a mixture.
+
+    With `for_training`, the problem's arguments that are only for tests keep their defaults.
+    """
     component = cast(Component, component_of(params, "problem"))
     arguments = component.keywords(params, for_training=for_training)
     return parts_of(component.load(), component.name, arguments)
 
 
-def parts_of(source: Any, called: str, arguments: Mapping[str, Any]) -> list[Part]:
-    """Return a mixture's parts, or any other problem as the only one."""
-    if not isinstance(source, ProblemMixture):
-        made = _made(source, called, arguments)
-        return [Part(problem=made, source=called, vocabulary=made.token_names())]
+def parts_of(definition: Any, label: str, arguments: Mapping[str, Any]) -> list[Part]:
+    """Construct a `Part` for each problem of a mixture, or a single `Part` for any other problem.
+
+    `definition` is a built-in name, a function, a class or a mixture. `label` is for messages.
+    """
+    if not isinstance(definition, ProblemMixture):
+        problem = _construct(definition, label, arguments)
+        return [Part(problem=problem, source=label, vocabulary=problem.token_names())]
     problems = {
-        name: _made(part, f"{called} ({name})", _within(name, arguments))
-        for name, part in source.parts.items()
+        name: _construct(part, f"{label} ({name})", _arguments_of_part(name, arguments))
+        for name, part in definition.parts.items()
     }
-    symbols = (name for it in problems.values() for name in it.token_names()[: it.vocab_size])
-    vocabulary = [*dict.fromkeys(symbols), *map(announcement, problems), *SPECIAL_TOKENS]
-    if repeated := [name for name in map(announcement, problems) if vocabulary.count(name) > 1]:
-        raise SourceError("problem", called, f"has the symbol {repeated[0]}, which names a part")
+    symbols = []
+    for problem in problems.values():
+        symbols += problem.token_names()[: problem.vocab_size]
+    announcements = [announcement(name) for name in problems]
+    for token_name in announcements:
+        if token_name in symbols:
+            raise SourceError(
+                "problem",
+                label,
+                f"has the symbol {token_name}, which is also the token that names a part of the "
+                "mixture; rename the symbol or the part",
+            )
+    vocabulary = [*dict.fromkeys(symbols), *announcements, *SPECIAL_TOKENS]
     return [
         Part(
-            problem=made,
-            source=f"{called} ({name})",
+            problem=problem,
+            source=f"{label} ({name})",
             vocabulary=vocabulary,
             name=name,
             is_first=index == 0,
-            weight=source.weights.get(name, 1),
-            train_max_length=source.train_max_lengths.get(name),
+            weight=definition.weights.get(name, 1),
+            train_max_length=definition.train_max_lengths.get(name),
         )
-        for index, (name, made) in enumerate(problems.items())
+        for index, (name, problem) in enumerate(problems.items())
     ]
 
 
-def _within(part: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    pairs = ((key.partition("."), value) for key, value in arguments.items())
-    return {name: value for (owner, _, name), value in pairs if owner == part}
+def _arguments_of_part(part: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    prefix = f"{part}."
+    return {
+        key.removeprefix(prefix): value
+        for key, value in arguments.items()
+        if key.startswith(prefix)
+    }
 
 
-def _made(source: Any, called: str, arguments: Mapping[str, Any]) -> SequenceProblem:
-    with blaming(called):
-        problem = source = _built_in(source)
-        if isinstance(source, type):
-            problem = source(**arguments)
-        elif not isinstance(source, SequenceProblem):
-            problem = FunctionProblem.of(source, arguments)
+def _construct(definition: Any, label: str, arguments: Mapping[str, Any]) -> SequenceProblem:
+    with blaming(label):
+        problem = definition = _resolve_name(definition)
+        if isinstance(definition, type):
+            problem = definition(**arguments)
+        elif not isinstance(definition, SequenceProblem):
+            problem = FunctionProblem.of(definition, arguments)
         check_attributes(problem)
     return cast(SequenceProblem, problem)
 
 
-def _built_in(source: Any) -> Any:
-    """Return the class that a name stands for, and anything else as it is."""
-    if isinstance(source, str) and source not in PROBLEMS:
-        raise InputError(f'there is no problem "{source}"; {suggestion(source, PROBLEMS)}')
-    return PROBLEMS[source] if isinstance(source, str) else source
+def _resolve_name(definition: Any) -> Any:
+    """Return the built-in problem class for a name. Anything but a string is returned unchanged."""
+    if not isinstance(definition, str):
+        return definition
+    if definition not in PROBLEMS:
+        raise InputError(f'there is no problem "{definition}"; {suggestion(definition, PROBLEMS)}')
+    return PROBLEMS[definition]
 
 
-def problem_arguments(source: Any) -> list[Argument]:
-    """Return the arguments that a spec may set, or raise an InputError if this is no problem."""
-    if not isinstance(source, ProblemMixture):
-        return _own_arguments(source)
+def problem_arguments(definition: Any) -> list[Argument]:
+    """Return the arguments of a problem or a mixture that a spec may set.
+
+    Raise an InputError if `definition` does not define a problem.
+    """
+    if not isinstance(definition, ProblemMixture):
+        return _single_problem_arguments(definition)
     arguments = []
-    for name, part in source.parts.items():
+    for name, part in definition.parts.items():
         try:
-            own = _own_arguments(part)
+            of_part = _single_problem_arguments(part)
         except InputError as error:
-            raise InputError(f"in its part {name}, {error}") from None
-        arguments += [replace(each, name=f"{name}.{each.name}") for each in own]
+            raise InputError(f"in the mixture's part {name}, {error}") from None
+        arguments += [replace(argument, name=f"{name}.{argument.name}") for argument in of_part]
     return arguments
 
 
-def _own_arguments(source: Any) -> list[Argument]:
-    if isinstance(source := _built_in(source), SequenceProblem):
+def _single_problem_arguments(definition: Any) -> list[Argument]:
+    definition = _resolve_name(definition)
+    if isinstance(definition, SequenceProblem):
         return []
-    if isinstance(source, type) and issubclass(source, SequenceProblem):
-        return list(arguments_of(source))
-    if not hasattr(source, SETTINGS):
+    if isinstance(definition, type) and issubclass(definition, SequenceProblem):
+        return list(arguments_of(definition))
+    if not hasattr(definition, SETTINGS):
         raise InputError(
-            "it must be a function under `@problem(vocab_size=...)`, or a subclass of "
-            "SequenceProblem; both come from lengen_hpc.problems"
+            "a problem must be a function under `@problem(vocab_size=...)`, or a subclass of "
+            "SequenceProblem; import either from lengen_hpc.problems"
         )
-    arguments = list(arguments_of(source))
+    arguments = list(arguments_of(definition))
     if len(arguments) < 2:
-        raise InputError("it must take a length and a random generator: (length, rng)")
+        raise InputError(
+            "a problem's function must take a length and a random generator: (length, rng)"
+        )
     return arguments[2:]
 
 

@@ -1,4 +1,4 @@
-"""Drawing from a problem with checks, so that a mistake in it is an error and not a wrong score."""
+"""Checks of a problem and its examples, so that a bug gives an error, not a wrong score."""
 
 import random
 import sys
@@ -26,7 +26,10 @@ TRIAL_SAMPLES = 64
 
 @contextmanager
 def blaming(name: str, when: str = "") -> Iterator[None]:
-    """Turn any error of the problem's code into a SourceError, which names the line."""
+    """Run a problem's code in the `with` block, and turn any exception into a SourceError.
+
+    The message names the problem, and the line of the user's code that raised the exception.
+    """
     try:
         with redirect_stdout(sys.stderr):  # A command's stdout holds only data.
             yield
@@ -37,61 +40,68 @@ def blaming(name: str, when: str = "") -> Iterator[None]:
 
 
 def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> None:
-    """Draw at each of these lengths, and at all at once. Raise a SourceError for a fault."""
+    """Draw trial batches, and raise a SourceError if one is invalid or cannot be reproduced.
+
+    There is one batch for each of `lengths`, and one that has all the lengths together.
+    """
     lengths = sorted(set(lengths))
-    for some in [*([length] for length in lengths), lengths]:
-        with blaming(name, f" at length {' and '.join(map(str, some))}"):
-            before = _global_randomness()
+    for batch_lengths in [*([length] for length in lengths), lengths]:
+        with blaming(name, f" at length {' and '.join(map(str, batch_lengths))}"):
+            before, repeated = _global_randomness(), np.resize(batch_lengths, TRIAL_SAMPLES)
             first, second = (
-                checked_draw(problem, np.resize(some, TRIAL_SAMPLES), np.random.default_rng(0))
-                for _ in range(2)
+                checked_draw(problem, repeated, np.random.default_rng(0)) for _ in range(2)
             )
             if _global_randomness() != before or not all(map(np.array_equal, first, second)):
                 raise InputError(
-                    "it has randomness or state that does not come from `rng`, so its runs could "
-                    "be neither repeated nor resumed. Draw only from `rng`"
+                    "the problem has randomness or state that does not come from `rng`, so its "
+                    "runs could be neither repeated nor resumed. Draw only from `rng`"
                 )
 
 
 def check_growth(
     name: str, trained: tuple[SequenceProblem, int], tested: tuple[SequenceProblem, int]
 ) -> None:
-    """Raise a SourceError if the longest tests have no more tokens than the longest in training."""
+    """Raise a SourceError unless the longest test examples have more tokens than the training ones.
+
+    `trained` and `tested` each hold a problem and its longest length.
+    """
     with blaming(name):
-        examples = (
+        batches = (
             checked_draw(problem, np.full(TRIAL_SAMPLES, length), np.random.default_rng(0))
             for problem, length in (trained, tested)
         )
-        short, long = ((each.tokens != ABSENT).sum(axis=1) for each in examples)
+        short, long = ((batch.tokens != ABSENT).sum(axis=1) for batch in batches)
     if long.max() <= short.max() and long.sum() <= short.sum():
         raise SourceError(
             "problem",
             name,
             f"has at most {long.max() + 1} tokens at length {tested[1]}, and {short.max() + 1} at "
-            f"the training length {trained[1]}, so its tests would say nothing of longer inputs. "
-            "Have its examples grow with the length, or lower train_max_length",
+            f"the training length {trained[1]}, so its tests would not measure length "
+            "generalization. Make its examples grow with the length, or lower train_max_length",
         )
 
 
 def check_attributes(problem: SequenceProblem) -> None:
-    """Raise an InputError if the problem's sizes or symbols make no sense."""
-    sizes = {"vocab_size": 1, "min_length": 0, "step": 1}
+    """Raise an InputError if the problem's vocabulary, lengths or `check` method are invalid."""
+    minimums = {"vocab_size": 1, "min_length": 0, "step": 1}
     if problem.max_length is not None:
-        sizes["max_length"] = problem.min_length
-    for name, least in sizes.items():
+        minimums["max_length"] = problem.min_length
+    for name, least in minimums.items():
         value = getattr(problem, name, None)
         if not isinstance(value, Integral) or int(value) < least:
-            raise InputError(f"its {name} is {value!r}, and must be an integer of at least {least}")
+            raise InputError(
+                f"the problem's {name} is {value!r}, and must be an integer of at least {least}"
+            )
     if callable(getattr(problem, "check", None)) and not isinstance(problem, AnswerProblem):
         raise InputError(
-            "its method check would judge outputs, and it has no prompts to answer; extend "
-            "PromptProblem, or give the method another name"
+            "the problem has a method called check, which is for judging answers to prompts, but "
+            "it has no prompts to answer; extend PromptProblem, or rename the method"
         )
     names, size = problem.token_names(), problem.vocab_size + len(SPECIAL_TOKENS)
     if len(set(names)) != size or len(" ".join(names).split()) != size:
         raise InputError(
-            f"its symbols must be {problem.vocab_size} different words, without spaces, and none "
-            f"of them {', '.join(SPECIAL_TOKENS)}"
+            f"the problem's symbols must be {problem.vocab_size} different words without spaces, "
+            f"and must not include {', '.join(SPECIAL_TOKENS)}"
         )
 
 
@@ -100,24 +110,32 @@ def checked_draw(problem: SequenceProblem, lengths: Ints, rng: Generator) -> Exa
     tokens, targets = map(np.asarray, problem.draw(lengths.copy(), rng))
     if tokens.ndim != 2 or tokens.shape != targets.shape or len(tokens) != len(lengths):
         raise InputError(
-            f"its tokens have the shape {tokens.shape} and its targets {targets.shape}; both must "
-            f"have the same, with a row for each of the {len(lengths)} lengths"
+            f"the problem's tokens have the shape {tokens.shape} and its targets {targets.shape}; "
+            f"both must have the same shape, with a row for each of the {len(lengths)} examples"
         )
     highest = problem.token("EOS")
     for role, rows in (("tokens", tokens), ("targets", targets)):
         if rows.dtype.kind != "i":
             raise InputError(
-                f"its {role} are of the type {rows.dtype}, and must be signed integers"
+                f"the problem's {role} are of the type {rows.dtype}, and must be signed integers"
             )
-        if len(strays := rows[(rows < ABSENT) | (rows > highest)]):
+        out_of_range = rows[(rows < ABSENT) | (rows > highest)]
+        if len(out_of_range):
             raise InputError(
-                f"its {role} have {strays[0]}, which is above EOS ({highest}) or below 0"
+                f"the problem's {role} include {out_of_range[0]}, but must be from 0 to {highest} "
+                "(which is EOS), or ABSENT"
             )
     is_absent, is_scored = tokens == ABSENT, targets != ABSENT
     if (is_absent[:, :-1] > is_absent[:, 1:]).any() or (is_absent & is_scored).any():
-        raise InputError("a row of its tokens has ABSENT before another token, or under a target")
+        raise InputError(
+            "a row of the problem's tokens has ABSENT before another token, or where there is a "
+            "target; use ABSENT only to pad the end of a row, and pad the targets there too"
+        )
     if not is_scored.any(axis=1).all():
-        raise InputError("an example has no target, and so would always count as right")
+        raise InputError(
+            "an example has no target, and so would always count as right; give every example at "
+            "least one target that is not ABSENT"
+        )
     return Examples(tokens.astype(np.int64), targets.astype(np.int64))
 
 
@@ -134,9 +152,9 @@ def _cause(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error)
     libraries = (Path(__file__).parents[1], Path(np.__file__).parent)
-    places = [
-        f" ({path.name}, line {frame.lineno})"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if (path := Path(frame.filename)).is_file() and not any(map(path.is_relative_to, libraries))
-    ]
-    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
+    location = ""  # The innermost line of the user's own code.
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        if path.is_file() and not any(map(path.is_relative_to, libraries)):
+            location = f" ({path.name}, line {frame.lineno})"
+    return f"{type(error).__name__}: {error}{location}"

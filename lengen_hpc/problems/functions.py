@@ -1,4 +1,4 @@
-"""A problem as a plain function, from a length and a generator to a prompt and its answer."""
+"""The `@problem` decorator, which makes a problem of a function that draws one example."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -28,14 +28,21 @@ def problem(
 ) -> Callable[[F], F]:
     """Mark `function(length, rng)`, which returns a prompt and an answer, as a problem.
 
-    Both are sequences of integers below `vocab_size`; the answer may be empty. The function's
-    further typed arguments are parameters. `SequenceProblem` describes the other arguments here.
-    With `check(prompt, output)`, every output that it accepts is right, and not only the answer.
+    The prompt and the answer are sequences of integers below `vocab_size`, and may be empty. If the
+    function has further arguments with type annotations, a spec can set them as `problem.NAME`.
+
+    `min_length`, `step` and `max_length` say which lengths exist. `symbols` names each integer.
+    If several outputs are right, give a `check(prompt, output)` that returns whether one is.
     """
     if callable(vocab_size):
-        raise InputError("write `@problem(vocab_size=N)`, with the number of its symbols")
+        raise InputError(
+            "the decorator @problem needs arguments; write `@problem(vocab_size=N)`, where N is "
+            "the number of symbols"
+        )
     if not (check is None or callable(check)):
-        raise InputError(f"check is {check!r:.40}, and must be a function of (prompt, output)")
+        raise InputError(
+            f"@problem got check={check!r:.40}, but check must be a function of (prompt, output)"
+        )
     lengths = {"min_length": min_length, "step": step, "max_length": max_length}
 
     def mark(function: F) -> F:
@@ -48,7 +55,7 @@ def problem(
 
 @dataclass(kw_only=True)
 class FunctionProblem(AnswerProblem):
-    """Calls a function once for each example."""
+    """A problem that calls a function decorated with `@problem` once for each example."""
 
     function: partial[Any]
     vocab_size: int
@@ -60,25 +67,33 @@ class FunctionProblem(AnswerProblem):
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "FunctionProblem":
-        """Fill in a marked function's arguments, and in its `check` those that this names too."""
-        made = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
-        if made.check:
-            named = list(inspect.signature(made.check).parameters)[2:]
-            made.check = partial(made.check, **{n: arguments[n] for n in named if n in arguments})
-        return made
+        """Make a problem of a function decorated with `@problem`, with `arguments` bound to it.
+
+        The problem's `check` function also gets each of the `arguments` that its signature lists.
+        """
+        instance = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
+        if instance.check:
+            names = list(inspect.signature(instance.check).parameters)[2:]
+            for_check = {name: arguments[name] for name in names if name in arguments}
+            instance.check = partial(instance.check, **for_check)
+        return instance
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
-        prompts, answers = zip(*(self._pair(n, rng) for n in lengths.tolist()), strict=True)
+        pairs = [self._pair(length, rng) for length in lengths.tolist()]
+        prompts, answers = zip(*pairs, strict=True)
         return self.lay_out(self._stacked(prompts, "prompt"), self._stacked(answers, "answer"))
 
     def _pair(self, length: int, rng: Generator) -> tuple[Ints, Ints]:
         returned = self.function(length, rng)
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
-            raise InputError(f"it returned {returned!r:.60}, and must return (prompt, answer)")
+            raise InputError(
+                f"the problem returned {returned!r:.60}, and must return (prompt, answer)"
+            )
         return _tokens(returned[0], "prompt"), _tokens(returned[1], "answer")
 
     def _stacked(self, rows: Sequence[Ints], role: str) -> Ints:
-        self.check_symbols(role, tokens := np.concatenate(rows))  # Here -1 is not ABSENT.
+        tokens = np.concatenate(rows)
+        self.check_symbols(role, tokens)  # Before padding, so that a -1 is not taken for ABSENT.
         is_filled = within(np.array(list(map(len, rows))))
         stacked = np.full(is_filled.shape, ABSENT)
         stacked[is_filled] = tokens
@@ -88,10 +103,10 @@ class FunctionProblem(AnswerProblem):
 def _tokens(values: Any, role: str) -> Ints:
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iub":
-        raise InputError(f"its {role} is {values!r:.60}, and must hold integers")
+        raise InputError(f"the problem's {role} is {values!r:.60}, and must hold integers")
     if array.ndim != 1:
+        hint = "; write one token as [token]" if array.ndim == 0 else ""
         raise InputError(
-            f"its {role} has the shape {array.shape}, and must have one dimension"
-            + ("; write one token as [token]" if array.ndim == 0 else "")
+            f"the problem's {role} has the shape {array.shape}, and must have one dimension{hint}"
         )
     return array.astype(np.int64)  # A copy, since the function may use its array again.

@@ -1,4 +1,4 @@
-"""The problems of Huang et al., arXiv 2410.02140."""
+"""The algorithmic problems of Huang et al., arXiv 2410.02140. n is an example's length."""
 
 from dataclasses import dataclass
 from string import ascii_lowercase
@@ -12,7 +12,7 @@ from lengen_hpc.sweep.params import Count
 
 
 class Majority(PromptProblem):
-    """The commonest of n letters."""
+    """Find the most frequent letter in a string of n letters."""
 
     vocab_size, symbols = 26, tuple(ascii_lowercase)
 
@@ -28,7 +28,7 @@ class Majority(PromptProblem):
 
 
 class BinaryMajority(Majority):
-    """The commoner bit among n."""
+    """Find the more frequent bit in a string of n bits."""
 
     vocab_size, symbols = 2, tuple("01")
 
@@ -37,10 +37,10 @@ class BinaryMajority(Majority):
 
 
 class InterleavedMajority(PromptProblem):
-    """The commoner bit of each of three interleaved sequences."""
+    """Find the more frequent bit in each of three interleaved bit strings."""
 
     vocab_size, min_length, step = 2, 3, 3
-    one = BinaryMajority()
+    majority = BinaryMajority()
 
     def draw_lengths(self, shortest: int, longest: int, count: int, rng: Generator) -> Ints:
         lengths = self.lengths(shortest, longest)
@@ -48,21 +48,21 @@ class InterleavedMajority(PromptProblem):
         return np.clip((drawn + 1) // 3 * 3, lengths[0], lengths[-1])
 
     def prompts(self, lengths: Ints, rng: Generator) -> Ints:
-        parts = [self.one.prompts(lengths // 3, rng) for _ in range(3)]
+        parts = [self.majority.prompts(lengths // 3, rng) for _ in range(3)]
         return np.stack(parts, axis=-1).reshape(len(lengths), -1)
 
     def has_answer(self, prompts: Ints) -> Bools:
-        is_whole = (prompts != ABSENT).sum(axis=1) % 3 == 0
-        first, second, third = (self.one.has_answer(prompts[:, i::3]) for i in range(3))
-        return np.asarray(is_whole & first & second & third)
+        is_multiple_of_3 = (prompts != ABSENT).sum(axis=1) % 3 == 0
+        first, second, third = (self.majority.has_answer(prompts[:, i::3]) for i in range(3))
+        return np.asarray(is_multiple_of_3 & first & second & third)
 
     def answers(self, prompts: Ints) -> Ints:
-        return np.hstack([self.one.answers(prompts[:, i::3]) for i in range(3)])
+        return np.hstack([self.majority.answers(prompts[:, i::3]) for i in range(3)])
 
 
 @dataclass
 class UniqueCopy(PromptProblem):
-    """n distinct numbers, written again."""
+    """Copy a list of n distinct numbers."""
 
     vocab_size: Count = 150
 
@@ -80,14 +80,14 @@ class UniqueCopy(PromptProblem):
 
 
 class Sort(UniqueCopy):
-    """n distinct numbers, in ascending order."""
+    """Sort a list of n distinct numbers in ascending order."""
 
     def answers(self, prompts: Ints) -> Ints:
         return np.sort(prompts)
 
 
 class RepeatCopy(PromptProblem):
-    """n letters, each a or b, written again."""
+    """Copy a string of n letters, each of which is a or b."""
 
     vocab_size, symbols = 2, tuple("ab")
 
@@ -99,7 +99,7 @@ class RepeatCopy(PromptProblem):
 
 
 class Parity(PromptProblem):
-    """Whether n bits have an even or an odd number of ones."""
+    """Say whether a string of n bits has an even or an odd number of ones."""
 
     vocab_size, symbols, min_length = 4, tuple("01eo"), 0
 
@@ -114,7 +114,7 @@ class Parity(PromptProblem):
 
 
 class BinaryAddition(PromptProblem):
-    """The sum of two binary numbers, highest bit first. n counts + and = too."""
+    """Add two binary numbers, written with the highest bit first. The length counts + and = too."""
 
     vocab_size, symbols, min_length, has_separator = 4, tuple("01+="), 4, False
     PLUS, EQUALS = 2, 3
@@ -135,8 +135,8 @@ class BinaryAddition(PromptProblem):
 
     def answers(self, prompts: Ints) -> Ints:
         plus, equals = self._signs(prompts)
-        ones = _bits(prompts, 0 * plus, plus) + _bits(prompts, plus + 1, equals)
-        # A column with one 1 passes on the carry that it gets, and any other decides its own.
+        ones = _bits(prompts, np.zeros_like(plus), plus) + _bits(prompts, plus + 1, equals)
+        # A column with exactly one 1 passes its incoming carry on. Only two 1s start a carry.
         carries = latest(ones // 2, ones != 1)
         bits = ((ones + np.roll(carries, 1, axis=1)) % 2)[:, ::-1]
         is_leading_zero = bits.cumsum(axis=1) == 0
@@ -151,6 +151,6 @@ class BinaryAddition(PromptProblem):
 
 
 def _bits(rows: Ints, start: Ints, stop: Ints) -> Ints:
-    """Return the bits from `start` to `stop` of each row, the lowest first, and then zeros."""
+    """Return the bits in columns `start` up to `stop` of each row, reversed and zero-padded."""
     columns = stop[:, None] - 1 - np.arange(rows.shape[1])
     return np.where(columns >= start[:, None], np.take_along_axis(rows, columns, axis=1), 0)

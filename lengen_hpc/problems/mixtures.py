@@ -13,7 +13,7 @@ from lengen_hpc.sweep.scores import TEST_NAME
 
 @dataclass(frozen=True, eq=False)
 class ProblemMixture:
-    """Several problems, each announced by a token of its own."""
+    """Several problems that are trained together. Each example starts with its problem's name."""
 
     parts: Mapping[str, Any]
     weights: Mapping[str, float]
@@ -26,28 +26,38 @@ def mixture(
     weights: Mapping[str, float] | None = None,
     train_max_lengths: Mapping[str, int] | None = None,
 ) -> ProblemMixture:
-    """Make one problem of several: built-in ones by name, or your functions and classes.
+    """Combine several problems, so that one model is trained on all of them.
 
-    A part's share of the training examples follows its weight, which is 1 by default. Any part but
-    the first may have a longest training length of its own.
+    `parts` maps a name of your choice to a built-in problem's name, or to your function or class.
+    A part's share of the training examples is proportional to its weight, which is 1 by default.
+    `train_max_lengths` can set the longest training length of each part except the first.
     """
     if not (isinstance(parts, Mapping) and parts):
-        raise InputError('a mixture takes its parts by name, as in {"main": "reverse", ...}')
+        raise InputError(
+            'a mixture takes a dict of its parts by name, as in {"main": "reverse", ...}'
+        )
     weights, lengths = dict(weights or {}), dict(train_max_lengths or {})
     for name in parts:
         if not re.fullmatch(TEST_NAME, str(name)) or not isinstance(name, str):
-            raise InputError(f"a part's name must be one word of letters, digits or _: {name!r}")
-    for argument, given, kind in (
+            raise InputError(
+                f"a mixture's part is called {name!r}, but must be one word of letters, digits or _"
+            )
+    for argument, values, number_type in (
         ("weights", weights, Real),
         ("train_max_lengths", lengths, Integral),
     ):
-        for name, value in given.items():
+        for name, value in values.items():
             if name not in parts:
                 hint = suggestion(str(name), parts)
-                raise InputError(f"{argument} has {name!r}, which is no part; {hint}")
-            if not (isinstance(value, kind) and 0 < float(value) < math.inf):
-                number = "number" if kind is Real else "whole number"
+                raise InputError(
+                    f"{argument} has {name!r}, which is not a part of the mixture; {hint}"
+                )
+            if not (isinstance(value, number_type) and 0 < float(value) < math.inf):
+                number = "number" if number_type is Real else "whole number"
                 raise InputError(f"{argument} has {value!r} for {name}; give a {number} above 0")
     if (first := next(iter(parts))) in lengths:
-        raise InputError(f"{first} is the first part, so the spec's train_max_length is its own")
+        raise InputError(
+            f"{first} is the first part of the mixture, so it trains up to the spec's "
+            "train_max_length; remove it from train_max_lengths"
+        )
     return ProblemMixture(dict(parts), weights, lengths)

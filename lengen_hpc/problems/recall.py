@@ -1,4 +1,4 @@
-"""Problems of looking a token up: in the sequence, or in the order of the numbers."""
+"""Two lookup problems: recalling the value of a key, and counting from one number to another."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -22,7 +22,10 @@ from lengen_hpc.sweep.params import Count
 
 @dataclass
 class MultiQueryAssociativeRecall(SequenceProblem):
-    """At each repeated key, the value that first followed it (Arora et al., arXiv 2312.04927)."""
+    """Recall the value that was paired with each queried key (Arora et al., arXiv 2312.04927).
+
+    A sequence starts with key-value pairs. Each key then appears again among random tokens.
+    """
 
     pairs: Count = 4
     vocab_size: Annotated[int, Field(ge=6)] = 8192
@@ -46,7 +49,10 @@ class MultiQueryAssociativeRecall(SequenceProblem):
         return Examples(tokens, targets)
 
     def _slots(self, available: Ints, rng: Generator) -> Ints:
-        """Draw a slot for each key, without replacement, by the Gumbel trick."""
+        """Draw the place at which each key is queried, out of `available` places in each example.
+
+        Places are drawn without replacement, by the Gumbel trick. Earlier places are likelier.
+        """
         exists = within(available)
         log_weights = self.SLOT_EXPONENT * np.log1p(np.arange(exists.shape[1]))
         scores = np.where(exists, log_weights + rng.gumbel(size=exists.shape), -np.inf)
@@ -55,7 +61,7 @@ class MultiQueryAssociativeRecall(SequenceProblem):
 
 @dataclass
 class Counting(PromptProblem):
-    """The n numbers from a to b (Zhou et al., arXiv 2310.16028)."""
+    """Given two numbers, count from the first to the second (Zhou et al., arXiv 2310.16028)."""
 
     vocab_size: Count = 155
 

@@ -1,6 +1,6 @@
 """The base classes of algorithmic problems. They draw examples with numpy, and need no torch.
 
-An array has a row for each example. Rows differ in length, so ABSENT fills the rest of each.
+Every array has one row per example. Examples differ in length, so rows are padded with ABSENT.
 """
 
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ ABSENT = -1
 SPECIAL_TOKENS = ("BOS", "SEP", "EOS", "PAD")
 """The tokens that follow a problem's own symbols in a model's vocabulary."""
 SAMPLES_TO_MEASURE = 256
-# An invalid prompt is drawn again many times at once, since few of some lengths may be valid.
+# An invalid prompt is redrawn as many candidates at once, since valid ones may be rare.
 CANDIDATES, MAX_REDRAWS = 16, 200
 
 
@@ -30,16 +30,19 @@ class Examples(NamedTuple):
     tokens: Ints
     """What the model reads. A shorter row ends in ABSENT."""
     targets: Ints
-    """What it should predict after reading each token, or ABSENT where that is not scored."""
+    """What the model should predict after reading each token, or ABSENT if that is not scored."""
 
 
 class SequenceProblem(ABC):
-    """A problem that may score any tokens of its sequences."""
+    """The base class of all problems. A subclass sets `vocab_size` and implements `draw`.
+
+    `draw` returns token sequences with their targets, and may put a target after any token.
+    """
 
     vocab_size: int
-    """Its symbols are the tokens from 0 up to this one, which is BOS."""
+    """The number of symbols, which are the tokens from 0 on. BOS, SEP, EOS and PAD follow them."""
     symbols: Sequence[str] | None = None
-    """A name for each symbol, without spaces. By default, that is its number."""
+    """A name for each symbol, without spaces. By default, a symbol's name is its number."""
     min_length: int = 1
     step: int = 1
     """The lengths that exist are `min_length`, `min_length + step`, and so on."""
@@ -47,34 +50,35 @@ class SequenceProblem(ABC):
 
     @abstractmethod
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
-        """Draw one example for each of these lengths, with no randomness but that of `rng`."""
+        """Draw one example for each entry of `lengths`. All randomness must come from `rng`."""
 
     def lengths(self, shortest: int, longest: int) -> range:
-        """Return the lengths that exist between these two, which both count."""
+        """Return the problem's valid lengths from `shortest` to `longest`, inclusive."""
         skipped = max(0, -((self.min_length - shortest) // self.step))
         return range(self.min_length + skipped * self.step, longest + 1, self.step)
 
     def describe_lengths(self) -> str:
-        first = ", ".join(str(self.min_length + n * self.step) for n in range(3))
+        first = ", ".join(str(self.min_length + index * self.step) for index in range(3))
         last = self.lengths(0, self.max_length)[-1:] if self.max_length else ()
         return ", ".join([first, "...", *map(str, last)])
 
     def draw_lengths(self, shortest: int, longest: int, count: int, rng: Generator) -> Ints:
-        """Draw the lengths of a training batch."""
+        """Draw a valid length from `shortest` to `longest` for each of `count` examples."""
         lengths = self.lengths(shortest, longest)
         return lengths.start + lengths.step * rng.integers(len(lengths), size=count)
 
     def max_tokens(self, length: int) -> int:
-        """Return the most tokens that a sequence of this length has, with its last target.
+        """Return the maximum number of tokens in an example of `length`, counting the last target.
 
-        By default this is measured on a sample. If the sizes in that vary, it adds their range.
+        By default, this is estimated by drawing examples: it is the largest size among them, plus
+        the difference between the largest and the smallest as a safety margin.
         """
         examples = self.draw(np.full(SAMPLES_TO_MEASURE, length), np.random.default_rng(0))
         sizes = 1 + (examples.tokens != ABSENT).sum(axis=1)
         return int(sizes.max() + np.ptp(sizes))
 
     def token(self, name: str) -> int:
-        """Return the token of a symbol, or of BOS, SEP, EOS or PAD."""
+        """Return the token number for a symbol's name, or for "BOS", "SEP", "EOS" or "PAD"."""
         if name in SPECIAL_TOKENS:
             return self.vocab_size + SPECIAL_TOKENS.index(name)
         return self.token_names().index(name)
@@ -86,48 +90,60 @@ class SequenceProblem(ABC):
 class AnswerProblem(SequenceProblem):
     """A problem whose sequences are `BOS prompt SEP answer EOS`. The answer and EOS are scored.
 
-    If it has a method `check(prompt, output)`, every output that this accepts is right.
+    A subclass may define `check(prompt, output)`, which then decides whether an output is right.
     """
 
     has_separator: bool = True
 
     def check_symbols(self, role: str, tokens: Ints) -> None:
-        """Raise an InputError for a token that is no symbol: it could pass for BOS, SEP or EOS."""
-        if len(strays := tokens[(tokens < 0) | (tokens >= self.vocab_size)]):
+        """Raise an InputError unless all the tokens are from 0 to `vocab_size - 1`.
+
+        A larger token would be taken for BOS, SEP or EOS. `role` is "prompt" or "answer".
+        """
+        out_of_range = tokens[(tokens < 0) | (tokens >= self.vocab_size)]
+        if len(out_of_range):
             raise InputError(
-                f"its {role} has the token {strays[0]}, and with vocab_size={self.vocab_size} "
-                f"the tokens are 0 to {self.vocab_size - 1}"
+                f"the problem's {role} has the token {out_of_range[0]}, but with "
+                f"vocab_size={self.vocab_size} the tokens must be 0 to {self.vocab_size - 1}"
             )
 
     def lay_out(self, prompts: Ints, answers: Ints) -> Examples:
-        """Join each prompt and its answer. Both may have ABSENT anywhere, which is left out."""
+        """Build the examples `BOS prompt SEP answer EOS`, with the answer and EOS as targets.
+
+        ABSENT entries are dropped, wherever they are in a prompt or an answer.
+        """
         count = len(prompts)
         for role, rows in (("prompt", prompts), ("answer", answers)):
             if np.ndim(rows) != 2 or len(rows) != count:
-                shape = np.shape(rows)
-                raise InputError(f"its {role}s have the shape {shape}, and need a row an example")
+                raise InputError(
+                    f"the problem's {role}s have the shape {np.shape(rows)}, but must be a 2D "
+                    "array with one row for each example"
+                )
             self.check_symbols(role, rows[rows != ABSENT])
         bos, sep, eos = (np.full((count, 1), self.token(name)) for name in ("BOS", "SEP", "EOS"))
-        given = np.hstack([bos, prompts, sep] if self.has_separator else [bos, prompts])
-        sequences = packed(np.hstack([given, answers, eos]))
-        is_answer = np.arange(sequences.shape[1]) >= (given != ABSENT).sum(axis=1, keepdims=True)
+        inputs = np.hstack([bos, prompts, sep] if self.has_separator else [bos, prompts])
+        sequences = packed(np.hstack([inputs, answers, eos]))
+        is_answer = np.arange(sequences.shape[1]) >= (inputs != ABSENT).sum(axis=1, keepdims=True)
         tokens = np.where(sequences[:, 1:] == ABSENT, ABSENT, sequences[:, :-1])
         return Examples(tokens, np.where(is_answer, sequences, ABSENT)[:, 1:])
 
 
 class PromptProblem(AnswerProblem):
-    """A problem that draws a batch of prompts at once, and works out their answers from them."""
+    """A problem defined by two methods: `prompts` draws a batch, and `answers` solves it."""
 
     @abstractmethod
     def prompts(self, lengths: Ints, rng: Generator) -> Ints:
-        """Draw one prompt for each of these lengths. A shorter row ends in ABSENT."""
+        """Draw one prompt for each entry of `lengths`. Pad the shorter rows with ABSENT."""
 
     @abstractmethod
     def answers(self, prompts: Ints) -> Ints:
-        """Return the answer to each prompt. ABSENT may be anywhere in a row, and is left out."""
+        """Return the answer to each prompt, one per row. Any ABSENT in a row is later dropped."""
 
     def has_answer(self, prompts: Ints) -> Bools:
-        """Return which prompts are valid. `draw` replaces the rest, and `predict` refuses them."""
+        """Return a mask of the prompts that have a well-defined answer, such as those with no tie.
+
+        `draw` redraws the other prompts, and `lengen predict` refuses them.
+        """
         return np.ones(len(prompts), dtype=bool)
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
@@ -137,15 +153,20 @@ class PromptProblem(AnswerProblem):
             if is_valid.all():
                 return self.lay_out(prompts, self.answers(prompts))
             rows = np.flatnonzero(~is_valid).repeat(CANDIDATES)
-            again = self.prompts(lengths[rows], rng)
-            is_kept, width = self.has_answer(again), max(prompts.shape[1], again.shape[1])
+            candidates = self.prompts(lengths[rows], rng)
+            is_kept = self.has_answer(candidates)
+            width = max(prompts.shape[1], candidates.shape[1])
             prompts = widened(prompts, width)
-            prompts[rows[is_kept]], is_valid[rows[is_kept]] = widened(again[is_kept], width), True
-        raise InputError(f"has_answer refused {MAX_REDRAWS * CANDIDATES} prompts in a row")
+            prompts[rows[is_kept]] = widened(candidates[is_kept], width)
+            is_valid[rows[is_kept]] = True
+        raise InputError(
+            f"the problem's has_answer refused {MAX_REDRAWS * CANDIDATES} prompts in a row; make "
+            "its method `prompts` draw valid prompts more often"
+        )
 
 
 def packed(rows: Ints) -> Ints:
-    """Move the tokens of each row to its start, and cut off the columns that are then empty."""
+    """Left-align the tokens of each row by dropping ABSENT, and pad only to the longest row."""
     is_present = rows != ABSENT
     is_filled = within(is_present.sum(axis=1))
     moved = np.full(is_filled.shape, ABSENT, dtype=rows.dtype)
@@ -158,5 +179,5 @@ def widened(rows: Ints, width: int) -> Ints:
 
 
 def within(lengths: Ints) -> Bools:
-    """Return a mask with a row for each length, in which that many first entries are true."""
+    """Return a mask whose row i is true in its first `lengths[i]` columns."""
     return np.arange(lengths.max()) < lengths[:, None]

@@ -1,4 +1,5 @@
-"""What the trained studies share: the models, the one loop of `recipe.py`, and its parts.
+"""Models, position encodings, the training loop and scoring, shared by the studies that train.
 
-A spec is read without torch, so `study`, `params`, `parts`, `cost` and what they import need none.
+The loop is in `recipe.py`. Reading a spec must not import torch, so `study`, `params`, `parts` and
+`cost`, and the modules that they import, do not import torch at the top level.
 """

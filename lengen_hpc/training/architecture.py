@@ -1,4 +1,4 @@
-"""The shape of a transformer, as its checkpoint records it."""
+"""The sizes and options that define a transformer. A checkpoint stores them with the weights."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,17 +17,17 @@ Precision = Literal["auto", "fp32", "bf16"]
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerOptions:
-    """Departures from the plain transformer. Each is a parameter of the same name."""
+    """Optional features of the transformer. A spec sets each by a parameter of the same name."""
 
     rope_base: float = FREQUENCY_BASE
     hard_alibi_heads: int | None = None
     """How many heads Hard-ALiBi limits to the nearest keys. None stands for half of them."""
     norm_type: Norm | None = None
-    """The kind of every norm of the residual stream. None stands for the block's own."""
+    """The norm that is applied to the residual stream. None uses the block style's default."""
     qk_norm: QkNorm = "none"
     attention_scaling: AttentionScaling = "none"
     log_n_from: int | None = None
-    """If set, log-n scaling leaves the queries up to this position as they are."""
+    """If set, log-n scaling only scales the queries after this position."""
     attention_gate: AttentionGate = "none"
     dropout: float = 0
 
@@ -44,46 +44,57 @@ class Architecture:
     use_mlp: bool = True
     use_layernorm: bool = True
     block: BlockStyle = "gelu"
-    """GELU with LayerNorm before each sublayer, or GeGLU with RMSNorm before and after.
+    """`gelu` has LayerNorm before each sublayer. `geglu` has RMSNorm before and after each.
 
-    `gpt2` is `gelu` with the MLP's output map initialized as small as the attention's.
+    `gpt2` is like `gelu`, but also scales down the initial weights of the MLP's output layer.
     """
     mlp_ratio: int = 3
     position: Encoding = "none"
     learned_positions: int = 0
     """The number of position embeddings, if `position` is `learned`."""
     fire_threshold: int = PUBLISHED_FIRE_THRESHOLD
-    """Where FIRE's learned threshold starts. Before that position, it does not interpolate."""
+    """The initial value of FIRE's learned threshold: the position from which FIRE interpolates."""
     options: TransformerOptions = NO_OPTIONS
 
     @property
     def embedding_std(self) -> float:
-        """The initial std of embeddings. GeGLU's updates have norm 1, which would swamp 0.02."""
+        """The standard deviation with which embeddings are initialized.
+
+        A GeGLU block adds normalized outputs of size 1, which would swamp embeddings of size 0.02.
+        """
         return 1.0 if self.block == "geglu" else INIT_STD
 
     @property
     def mlp_width(self) -> int:
-        return self.mlp_ratio * self.n_embd * self.use_mlp
+        return self.mlp_ratio * self.n_embd if self.use_mlp else 0
 
     @property
     def is_one_attention(self) -> bool:
-        """Whether nothing but one attention lies between the embedding and the head."""
+        """Whether the model has a single attention layer and no MLP."""
         return self.n_layers == 1 and not self.use_mlp
 
     @property
     def block_weights(self) -> int:
-        """The number of weights in one block's matrices."""
+        """The number of entries in the weight matrices of one transformer block."""
         mlp_maps = 3 if self.block == "geglu" else 2
         return (4 * self.n_embd + mlp_maps * self.mlp_width) * self.n_embd
 
     @property
+    def sublayers(self) -> int:
+        """The number of attention layers and MLPs in the whole model."""
+        return 2 * self.n_layers if self.use_mlp else self.n_layers
+
+    @property
     def weights(self) -> int:
         tables = (self.vocab_size + self.learned_positions) * self.n_embd
-        norms = self.n_layers * (1 + self.use_mlp) + 1 if self.use_layernorm else 0
+        norms = self.sublayers + 1 if self.use_layernorm else 0
         return self.n_layers * self.block_weights + tables + norms * self.n_embd
 
 
 def suits_fast_path(architecture: Architecture) -> bool:
-    """Whether the fast path can compute this transformer: it has no positions and no options."""
+    """Return whether the folded gradient in `fast/folded/` supports this architecture.
+
+    It needs GELU blocks, no position encoding, and none of the `TransformerOptions`.
+    """
     is_plain = architecture.block != "geglu" and architecture.options == NO_OPTIONS
     return is_plain and architecture.position == "none"

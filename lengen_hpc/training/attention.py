@@ -10,15 +10,17 @@ from torch.nn import functional
 from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import Architecture
 
-# In tokens x tokens x width. Up to this, calling oneDNN costs more than its faster products save.
+# Queries x keys x head width. Up to this size, oneDNN's overhead outweighs its faster products.
 SMALL_HEAD = 2**16
 
 
 class LogScaling(nn.Module):
-    """Multiplies a query that sees n keys by ln n, so that softmax stays as sharp when n grows.
+    """Multiplies each query by ln n, where n is the number of keys that the query attends to.
+
+    This keeps the softmax from flattening as sequences grow.
 
     SSMax (arXiv 2501.19399) also learns a factor for each head. Qwen (arXiv 2309.16609) divides by
-    the logarithm of the training length, and scales only beyond that.
+    the logarithm of the training length, and scales only the queries beyond that length.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -27,9 +29,9 @@ class LogScaling(nn.Module):
         if architecture.options.attention_scaling == "ssmax":
             self.start, self.factor = None, nn.Parameter(torch.ones(architecture.n_heads, 1, 1))
 
-    def forward(self, query: Tensor, keys: Tensor) -> Tensor:
-        """`keys` is how many each query sees."""
-        scale = keys.log()[:, None]
+    def forward(self, query: Tensor, key_counts: Tensor) -> Tensor:
+        """Return the scaled queries. `key_counts` has the number of keys that each query sees."""
+        scale = key_counts.log()[:, None]
         if self.start:
             scale = (scale / math.log(self.start)).clamp(min=1)
         if self.factor is not None:
@@ -38,26 +40,29 @@ class LogScaling(nn.Module):
 
 
 class Cache:
-    """What one layer has had of the earlier tokens, while a model writes."""
+    """The key-value cache of one attention layer, for decoding one token at a time."""
 
-    def __init__(self, bias: Tensor | None, room: int) -> None:
-        """`bias` is the layer's, for the `room` tokens that there can be in all."""
+    def __init__(self, bias: Tensor | None, max_length: int) -> None:
+        """`bias` is the layer's attention bias, if any, for a sequence of `max_length` tokens."""
         self.length = 0
-        self.bias = None if bias is None else bias.expand(*bias.shape[:-2], room, room)
+        self.bias = None if bias is None else bias.expand(*bias.shape[:-2], max_length, max_length)
         self._stored: list[Tensor] = []
 
-    def extended(self, *further: Tensor) -> list[Tensor]:
-        """Add further tokens to each tensor, along its last dimension but one, and return all."""
-        start, self.length = self.length, self.length + further[0].shape[-2]
-        if not start or self.length > self._stored[0].shape[-2]:
-            # Doubling, since most outputs end long before their limit.
-            earlier = self._stored or [each[..., :0, :] for each in further]
+    def extended(self, *additions: Tensor) -> list[Tensor]:
+        """Append the new tokens' tensors, such as keys and values, and return those of all tokens.
+
+        In each tensor, the tokens lie along the second-to-last dimension.
+        """
+        start, self.length = self.length, self.length + additions[0].shape[-2]
+        if start == 0 or self.length > self._stored[0].shape[-2]:
+            # The storage grows by doubling, since most outputs end long before their limit.
+            earlier = self._stored or [addition[..., :0, :] for addition in additions]
             self._stored = [
-                functional.pad(each, (0, 0, 0, 2 * self.length - each.shape[-2]))
-                for each in earlier
+                functional.pad(stored, (0, 0, 0, 2 * self.length - stored.shape[-2]))
+                for stored in earlier
             ]
-        for stored, each in zip(self._stored, further, strict=True):
-            stored[..., start : self.length, :] = each
+        for stored, addition in zip(self._stored, additions, strict=True):
+            stored[..., start : self.length, :] = addition
         return [stored[..., : self.length, :] for stored in self._stored]
 
     def keep(self, samples: Tensor) -> None:
@@ -65,14 +70,14 @@ class Cache:
 
 
 def by_head(features: Tensor, heads: int) -> Tensor:
-    """Split the features of each token, in the shape (samples, tokens, features), among heads."""
+    """Reshape (samples, tokens, features) to (samples, heads, tokens, features per head)."""
     return torch.unflatten(features, -1, (heads, -1)).transpose(1, 2)
 
 
 def softmax_attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float
 ) -> Tensor:
-    # CUDA's fused attention needs the keys of a mask to lie next to each other.
+    # CUDA's fused attention needs a mask that is contiguous along the keys.
     mask = None if bias is None else _causal(bias, query, key).to(query.dtype).contiguous()
     mixed = functional.scaled_dot_product_attention(
         query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
@@ -92,7 +97,10 @@ def _run_without_onednn(backward: Node) -> None:
 
 
 def causal_scores(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
-    """Return the scores before the softmax. There may be queries for only the last keys."""
+    """Return the attention scores before the softmax, with the bias and the causal mask added.
+
+    If there are fewer queries than keys, the queries belong to the last tokens.
+    """
     mask = _causal(torch.zeros((), device=key.device) if bias is None else bias, query, key)
     return (query / math.sqrt(query.shape[-1])) @ key.mT + mask
 
@@ -100,12 +108,16 @@ def causal_scores(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
 def _causal(bias: Tensor, query: Tensor, key: Tensor) -> Tensor:
     """Return the bias with -inf at the keys that come after each query."""
     if bias.dtype == torch.bool:
-        raise InputError("a bias is added to the scores, so give 0 and -inf, and not booleans")
+        raise InputError(
+            "the position encoding's bias is added to the attention scores, so it must hold "
+            "numbers, not booleans; use 0 to allow a key and -inf to mask it"
+        )
     queries, keys = query.shape[-2], key.shape[-2]
     return bias + torch.full((queries, keys), -math.inf, device=key.device).triu(1 + keys - queries)
 
 
-# These two are wrapped so that `lengen explain` can watch them, as it does torch's attention.
+# The next two functions are wrapped so that `lengen explain` can intercept their calls, as it
+# intercepts those of torch's own attention.
 
 
 @torch.overrides.wrap_torch_function(lambda scores, value, dropout: (scores, value))
@@ -115,9 +127,10 @@ def attention_by_scores(scores: Tensor, value: Tensor, dropout: float) -> Tensor
 
 @torch.overrides.wrap_torch_function(lambda query, key, value, dropout: (query, key, value))
 def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-    """Tan et al., arXiv 2410.17980.
+    """Stick-breaking attention (Tan et al., arXiv 2410.17980), which replaces the softmax.
 
-    From the nearest earlier key back, each takes the sigmoid of its score from what is left of 1.
+    A query has a total weight of 1 to give out. Going back from the nearest earlier key, each key
+    takes the share sigmoid(score) of the weight that is left.
     """
     scores = query @ key.mT / math.sqrt(query.shape[-1])
     earlier = key.shape[-2] - query.shape[-2] - 1  # The diagonal below a query's own key.

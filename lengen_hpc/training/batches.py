@@ -1,4 +1,4 @@
-"""Batches, and the source of them that a recipe trains and scores on."""
+"""`Batch` holds tokens and their targets. A `BatchSource` draws batches for training and tests."""
 
 from __future__ import annotations
 
@@ -20,26 +20,26 @@ from lengen_hpc.training.streams import stream
 if TYPE_CHECKING:  # `make gpu-check` runs without pydantic.
     from lengen_hpc.training.params import TrainedParams
 
-# Randomized positions are drawn once a batch, so such test batches are small: no single draw
-# should decide a score.
+# Randomized positions are drawn once per batch. Test batches that have them are small, so that no
+# single draw decides a score.
 SAMPLES_PER_POSITION_DRAW = 10
 NO_GROUP = -1
 TEST_BATCH_SIZE = 500
 
 Rngs = Mapping[str, Generator]
-"""A run's random generators by name, which are saved and restored with it."""
+"""A run's random generators by name. Their states are saved, so that the run can resume."""
 
 
 class Judge(NamedTuple):
-    """Decides which outputs are right, where the targets are only one of several answers."""
+    """Decides whether a decoded output is right, for a problem that has several right answers."""
 
     accepts: Callable[[list[int], list[int]], bool]
-    """Takes the tokens that the model was given, and those that it wrote."""
+    """Takes the model's input and its output, and returns whether the output is right."""
     eos: int
     most: int
-    """The most tokens of an output, with its EOS."""
+    """The maximum number of tokens in an output, counting its EOS."""
     positions: Tensor | None = None
-    """The batch's random positions, and those that are left after them."""
+    """With randomized positions: the batch's positions, followed by all the higher ones."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,19 @@ class Batch:
     tokens: Tensor
     """Shape (samples, length)."""
     targets: Tensor
-    """Shape (samples, n): the token that follows each of the last n in `tokens`."""
+    """Shape (samples, n): the right next token at each of the last n columns of `tokens`."""
     positions: Tensor | None = None
     """Shape (length) or (samples, length). None stands for 0, 1, 2, ..."""
     is_scored: Tensor | None = None
-    """Which targets count, if not all do. With this mask, every token has a target."""
+    """A mask of the targets that count; None counts all. With a mask, `targets` has the shape of
+    `tokens`."""
     groups: Tensor | None = None
     """A number from 0, or NO_GROUP, for each target. The evaluator counts errors by group."""
     judge: Judge | None = None
 
     @classmethod
     def of_examples(cls, examples: Examples, padding: int) -> Batch:
-        """Return a problem's examples, with the token `padding` where they have none."""
+        """Convert a problem's examples to a batch, replacing ABSENT by the token `padding`."""
         tokens, targets = (np.where(rows == ABSENT, padding, rows) for rows in examples)
         is_scored = torch.from_numpy(examples.targets != ABSENT)
         return cls(torch.from_numpy(tokens), torch.from_numpy(targets), is_scored=is_scored)
@@ -75,11 +76,14 @@ class Batch:
         return values.flatten(0, 1).index_select(0, self.scored_rows(values.device))
 
     def scored_rows(self, device: torch.device) -> Tensor:
-        """Return where the mask is true, in row-major order. Only a mask on a GPU has it wait."""
+        """Return the indices of the scored targets in the flattened `is_scored`, on `device`.
+
+        If `is_scored` is on a GPU, this call waits for the GPU.
+        """
         return send(cast(Tensor, self.is_scored).flatten().nonzero()[:, 0], device)
 
     def prompts(self) -> Tensor:
-        """Return each sample's tokens before its first target, and then ABSENT. It needs a mask."""
+        """Return `tokens` with ABSENT in place of each answer. The batch must have `is_scored`."""
         is_scored = cast(Tensor, self.is_scored)
         return self.tokens.masked_fill(is_scored.cumsum(dim=1) > is_scored.long(), ABSENT)
 
@@ -93,7 +97,8 @@ class Batch:
     def split(self, size: int | None) -> Iterator[Batch]:
         """Yield micro-batches of at most `size` samples; None sets no limit.
 
-        Samples with a mask are grouped by length, and the padding that a group shares is cut off.
+        If the batch has `is_scored`, the samples are first sorted by length, and each micro-batch
+        is cut off after its longest sample.
         """
         size = size or len(self)
         if self.is_scored is None:
@@ -105,56 +110,63 @@ class Batch:
             yield self.select(order[start : start + size], int(ends[: start + size][-1]))
 
     def to(self, device: torch.device | str) -> Batch:
-        return self._mapped(lambda each: send(each, torch.device(device)))
+        return self._mapped(lambda tensor: send(tensor, torch.device(device)))
 
     def select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
-        """Return some of the samples, with no more than `end` tokens."""
-        return self._mapped(lambda each: each[:end] if each.dim() == 1 else each[rows, :end])
+        """Return a batch of the samples in `rows`, each cut off after `end` tokens."""
+
+        def selected(tensor: Tensor) -> Tensor:
+            is_shared_by_samples = tensor.dim() == 1
+            return tensor[:end] if is_shared_by_samples else tensor[rows, :end]
+
+        return self._mapped(selected)
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> Batch:
-        tensors = ((name, it) for name, it in vars(self).items() if isinstance(it, Tensor))
-        changed: dict[str, Any] = {name: change(each) for name, each in tensors}
+        changed: dict[str, Any] = {
+            name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
         return replace(self, **changed)
 
 
 class BatchSource(ABC):
-    """Draws batches by length. It knows nothing of models, folders or plots."""
+    """The data of a study: draws training batches and test batches of given sequence lengths."""
 
     token_names: Sequence[str]
     """The vocabulary."""
     rng_names: Sequence[str]
-    """A name seeds its generator, and so cannot change."""
+    """The random generators' names. A name is part of the seed, so renaming changes results."""
     final_tokens = 0
-    """How many targets at a sample's end the model never reads, but `max_positions` counts."""
+    """The number of tokens at a sample's end, such as EOS, that are predicted but never read.
+    They still count towards `max_positions`."""
 
     def rngs(self, seed: int, device: torch.device) -> Rngs:
         """Return every generator that training draws from. By default, they are on the CPU."""
         return {name: stream(seed, name) for name in self.rng_names}
 
     def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
-        """Return the lengths for the next training batch. By default, a batch mixes them all."""
+        """Return the lengths that the next training batch may have: by default, all `allowed`."""
         return allowed
 
     @abstractmethod
     def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
-        """Draw a training batch of `size` samples of these lengths."""
+        """Draw a training batch of `size` samples, whose lengths are among `lengths`."""
 
     @abstractmethod
     def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
-        """Yield the test samples of one length, which are the same at every call."""
+        """Yield the test samples of one length in batches. Every call yields the same samples."""
 
     def existing(self, lengths: Sequence[int]) -> Sequence[int]:
-        """Return those of these lengths that have samples."""
+        """Filter `lengths` down to the lengths at which the problem has samples."""
         return lengths
 
     def facts(self, lengths: Sequence[int]) -> dict[str, int]:
-        """Return what `metrics.jsonl` says of a batch of these lengths."""
+        """Return extra fields to log in `metrics.jsonl` for a training batch of `lengths`."""
         return {}
 
 
 @dataclass
 class SameLengthBatches(BatchSource):
-    """The batches of a function `draw(length, size, rng)`, each of one length."""
+    """Draws batches with `draw(length, size, rng)`. All samples of a batch have one length."""
 
     params: TrainedParams
     draw: Callable[[int, int, Generator], Batch]
@@ -192,7 +204,7 @@ class SameLengthBatches(BatchSource):
         if self.params.has_last_position and batch.tokens.shape[1] > self.params.max_positions:
             raise InputError(
                 f"a sample of length {length} has {batch.tokens.shape[1]} tokens, and "
-                f"max_positions is {self.params.max_positions}; raise that"
+                f"max_positions is {self.params.max_positions}; raise max_positions"
             )
         positions = random_positions(batch.tokens.shape[1], self.params.random_positions_below, rng)
         return batch if positions is None else replace(batch, positions=positions)
@@ -200,19 +212,18 @@ class SameLengthBatches(BatchSource):
 
 def _check_shapes(batch: Batch, size: int) -> None:
     if not isinstance(batch, Batch):
-        raise InputError(f"draw returned {type(batch).__name__}, and not a Batch")
+        raise InputError(f"the function draw returned {type(batch).__name__}, and not a Batch")
     tokens, targets = list(batch.tokens.shape), list(batch.targets.shape)
-    if (
-        not (len(tokens) == len(targets) == 2 and tokens[0] == targets[0] == size)
-        or targets > tokens
-    ):
+    has_row_per_sample = len(tokens) == len(targets) == 2 and tokens[0] == targets[0] == size
+    if not has_row_per_sample or targets[1] > tokens[1]:
         raise InputError(
-            f"draw gave tokens of shape {tokens} and targets of {targets}; they must be "
-            f"[{size}, length], and [{size}, n] for the tokens that follow the last n"
+            f"the function draw gave tokens of shape {tokens} and targets of shape {targets}. "
+            f"Tokens must have the shape [{size}, length]. Targets must have the shape "
+            f"[{size}, n], and hold the next token for each of the last n tokens"
         )
 
 
 def one_of(lengths: Sequence[int], rng: Generator) -> range:
-    """Draw one of these lengths uniformly, and return it as a range."""
+    """Draw one of `lengths` uniformly, and return a range that holds only that length."""
     length = lengths[int(torch.randint(len(lengths), (), generator=rng))]
     return range(length, length + 1)

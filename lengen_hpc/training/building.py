@@ -1,4 +1,4 @@
-"""Building the model, the trainer and the objective that a task's parameters name."""
+"""Building the model, the trainer and the loss function from a task's parameters."""
 
 from typing import cast
 
@@ -20,7 +20,10 @@ from lengen_hpc.training.transformer import Transformer
 
 
 def build_model(params: TrainedParams, vocab_size: int) -> Transformer:
-    """Build the task's model. The seed decides its weights, whichever generator they come from."""
+    """Build the untrained model that the parameters describe.
+
+    The task's seed decides the weights, even if a user's code draws them from a global generator.
+    """
     architecture, seed = params.architecture_for(vocab_size), params.weights_and_data_seeds[0]
     generator = stream(seed, "weights")
     if builder := component_of(params, "model"):
@@ -29,19 +32,18 @@ def build_model(params: TrainedParams, vocab_size: int) -> Transformer:
             module = build(vocab_size=vocab_size)
             wrapped = TokenModel(module, builder.name, vocab_size)
             if any(map(nn.parameter.is_lazy, wrapped.parameters())):
-                wrapped(torch.zeros(2, 2, dtype=torch.long))  # That gives the weights their shapes.
+                # Lazy modules create their weights in the first forward pass.
+                wrapped(torch.zeros(2, 2, dtype=torch.long))
         return cast(Transformer, wrapped)
     model = Transformer(architecture, generator)
     if encoding := component_of(params, "position"):
-        kind, arguments = encoding.load(), encoding.keywords(params)
-        offered = zip(
-            ENCODING_ARGUMENTS, (architecture, generator, params.max_positions), strict=True
-        )
-        wanted = {each.name for each in arguments_of(kind)}
+        encoding_class, from_spec = encoding.load(), encoding.keywords(params)
+        values = (architecture, generator, params.max_positions)
+        offered = dict(zip(ENCODING_ARGUMENTS, values, strict=True))
+        accepted = {argument.name for argument in arguments_of(encoding_class)}
+        supplied = {name: value for name, value in offered.items() if name in accepted}
         with seeded_global_rngs(seed, "positions"):
-            model.positions = kind(
-                **{name: it for name, it in offered if name in wanted}, **arguments
-            )
+            model.positions = encoding_class(**supplied, **from_spec)
     return model
 
 
@@ -73,7 +75,7 @@ def build_objective(params: TrainedParams, model: nn.Module) -> Objective:
         if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad):
             raise InputError(
                 f"the objective {component.name} gave {loss!r:.60}; it must give the mean loss, "
-                "as a tensor of no dimension that has a gradient"
+                "as a scalar tensor that requires a gradient"
             )
         return loss
 

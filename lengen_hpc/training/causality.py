@@ -1,7 +1,8 @@
-"""Checking that a model cannot read its answers: one that can would score 1.0 at every length.
+"""Checks that a user's model is causal, so that it cannot read the answer that it must predict.
 
-Scores are teacher-forced, so the answers are in the model's input. The test is to change the tokens
-after a scored position, and see whether the logits up to there change too.
+Scoring uses teacher forcing, so the answer is part of the model's input. A model that could look
+ahead would score 1.0 at every length. The main check changes the tokens after some column, called
+the cut, and verifies that the logits up to the cut stay the same.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,40 +27,51 @@ from lengen_hpc.training.tf32 import without_tf32
 
 SAMPLES = 8
 MAX_CUTS = 24
-# Fewer, since every length is checked at every evaluation.
+# `reads_width` uses fewer samples and cuts, since it runs for every length at every evaluation.
 SAMPLES_FOR_WIDTH, CUTS_FOR_WIDTH = 4, 3
 NOISE_STD = 0.1
-# Changes in a log-probability that rounding cannot explain. Another shape rounds differently.
+# The largest change in a log-probability that is put down to rounding. Inputs of different shapes
+# round differently, and so get a larger tolerance.
 TOLERANCE, TOLERANCE_ACROSS_SHAPES = 1e-3, 5e-2
 # Below this a token is as good as masked, and its logit may be too large to compare.
 LEAST_LOG_PROBABILITY = -30
 
 
 def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
-    """Raise an InputError if training could teach this model to read its answers."""
-    if not is_stock(model):
-        with in_eval_mode(model), _noisy_weights(model):
-            _check_memory(model, batches, params)
-            check_trained(model, batches, params)
-        if getattr(getattr(model, "positions", None), "rescores", False) is True:
-            with without_trace(model):
-                _check_gradient(model, _batch(batches, params, _trained(batches, params)))
+    """Before training, raise an InputError if the model could learn to read its answers.
+
+    Also refuse a model whose scores depend on earlier inputs, or whose encoding breaks gradients.
+    """
+    if is_stock(model):
+        return
+    with in_eval_mode(model), _noisy_weights(model):
+        _check_memory(model, batches, params)
+        check_trained(model, batches, params)
+    encoding = getattr(model, "positions", None)
+    if getattr(encoding, "rescores", False) is True:
+        with without_trace(model):
+            _check_gradient(model, _longest_training_batch(batches, params))
 
 
 def _check_memory(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
-    """Raise an InputError if a long input changes later scores, in a way that we cannot undo."""
-    lengths = _trained(batches, params), batches.existing(params.scored_lengths)[-1]
-    short, long = (_batch(batches, params, length).to(device_of(model)) for length in lengths)
-    found = []
+    """Raise an InputError if running a long input changes the model's later predictions.
+
+    The model's attributes are restored after each pass, so this finds state kept outside them.
+    """
+    device = device_of(model)
+    short = _longest_training_batch(batches, params).to(device)
+    long = _batch(batches, params, batches.existing(params.scored_lengths)[-1]).to(device)
+    predictions = []
     for batch in (short, long, short):
         with without_trace(model):
-            found.append(_predictions(model, batch))
-    if _differ(found[0], found[2], TOLERANCE):
-        named = [str(getattr(params, name)) for name in MODEL_PARTS if name not in params.unused()]
+            predictions.append(_predictions(model, batch))
+    before, _, after = predictions
+    if _differ(before, after, TOLERANCE):
+        names = [str(getattr(params, name)) for name in MODEL_PARTS if name not in params.unused()]
         raise InputError(
-            f"the model ({', '.join(named)}) remembers earlier inputs outside its own attributes, "
-            "as in a global or a class's variable, or draws from a generator that no seed decides. "
-            "A length's score would depend on what was run before. Keep that state in `self`"
+            f"the model ({', '.join(names)}) remembers earlier inputs outside its own attributes, "
+            "such as in a global or class variable, or it draws from an unseeded random generator. "
+            "Its score at one length would depend on what was run before. Keep that state in `self`"
         )
 
 
@@ -67,44 +79,57 @@ def behave_alike(
     model: nn.Module, other: nn.Module, batches: BatchSource, params: TrainedParams
 ) -> bool:
     """Return whether two models in eval mode predict the same at the longest training length."""
-    batch = _batch(batches, params, _trained(batches, params)).to(device_of(model))
+    batch = _longest_training_batch(batches, params).to(device_of(model))
     with without_trace(model):
         return not _differ(_predictions(model, batch), _predictions(other, batch), TOLERANCE)
 
 
 def _check_gradient(model: nn.Module, batch: Batch) -> None:
-    """Raise an InputError if `rescore` would make the run diverge, and so score 0."""
-    weights = [each for each in model.parameters() if each.requires_grad]
+    """Raise an InputError if the position encoding's `rescore` gives NaN or infinite gradients."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     with in_eval_mode(model), seeded_global_rngs(0, "causality"):
         total = scored_logits(model, batch).logsumexp(dim=-1).sum()
-    gradients = torch.autograd.grad(total, weights, materialize_grads=True)
-    if not all(each.isfinite().all() for each in gradients):
+    gradients = torch.autograd.grad(total, parameters, materialize_grads=True)
+    if not all(gradient.isfinite().all() for gradient in gradients):
         raise InputError(
-            "rescore gives gradients that are not finite. The scores are -inf at later keys, so "
-            "add to them; to multiply, write scores.nan_to_num(neginf=0) * factor, and then "
-            ".masked_fill(scores.isneginf(), -torch.inf)"
+            "the position encoding's rescore method gives gradients that are not finite. Masked "
+            "attention scores are -inf, and multiplying those gives NaN gradients. Add to the "
+            "scores instead, or write "
+            "(scores.nan_to_num(neginf=0) * factor).masked_fill(scores.isneginf(), -torch.inf)"
         )
 
 
-def _trained(batches: BatchSource, params: TrainedParams) -> int:
-    return max(n for n in batches.existing(params.scored_lengths) if n in params.train_lengths)
-
-
 def check_trained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
+    """Raise an InputError if the model, with its present weights, can see later tokens."""
     check_every_length(model, batches, params)
-    # Only where training could exploit it, which leaves room for scaling beyond that length.
+    # Only at a training length, where the model could learn to exploit the length of its input.
+    # Beyond that, a model may use the length, as position interpolation does.
     if params.has_other_model:
         with without_trace(model):
-            check_blind_to_length(model, _batch(batches, params, _trained(batches, params)))
+            check_blind_to_length(model, _longest_training_batch(batches, params))
 
 
 def check_every_length(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
-    """Check at the shortest length, and at the longest in training and in tests."""
-    if not is_stock(model):
-        lengths = batches.existing(params.scored_lengths)
-        for length in dict.fromkeys([_trained(batches, params), lengths[0], lengths[-1]]):
-            with without_trace(model):
-                check_causal(model, _batch(batches, params, length))
+    """Raise an InputError if the model is not causal at one of three lengths.
+
+    These are the longest training length, and the shortest and the longest scored length.
+    """
+    if is_stock(model):
+        return
+    lengths = batches.existing(params.scored_lengths)
+    longest_trained = _longest_training_length(batches, params)
+    for length in dict.fromkeys([longest_trained, lengths[0], lengths[-1]]):
+        with without_trace(model):
+            check_causal(model, _batch(batches, params, length))
+
+
+def _longest_training_length(batches: BatchSource, params: TrainedParams) -> int:
+    lengths = batches.existing(params.scored_lengths)
+    return max(length for length in lengths if length in params.train_lengths)
+
+
+def _longest_training_batch(batches: BatchSource, params: TrainedParams) -> Batch:
+    return _batch(batches, params, _longest_training_length(batches, params))
 
 
 def _batch(batches: BatchSource, params: TrainedParams, length: int) -> Batch:
@@ -114,27 +139,30 @@ def _batch(batches: BatchSource, params: TrainedParams, length: int) -> Batch:
 def check_causal(model: nn.Module, batch: Batch) -> None:
     """Raise an InputError if a scored prediction depends on a later token, or on another sample."""
     batch = batch.to(device_of(model))
-    (rows, columns), others = scored_indices(batch), _other_tokens(batch)
-    every_row, every_column = (torch.arange(n).to(rows) for n in batch.tokens.shape)
-    usual = _predictions(model, batch)
+    rows, columns = scored_indices(batch)
+    other_tokens = _other_tokens(batch)
+    every_row, every_column = (torch.arange(size).to(rows) for size in batch.tokens.shape)
+    original = _predictions(model, batch)
 
-    def moves(is_replaced: Tensor, is_watched: Tensor) -> bool:
-        changed = replace(batch, tokens=torch.where(is_replaced, others, batch.tokens))
-        return _differ(_predictions(model, changed)[is_watched], usual[is_watched], TOLERANCE)
+    def predictions_change(is_replaced: Tensor, is_watched: Tensor) -> bool:
+        changed = replace(batch, tokens=torch.where(is_replaced, other_tokens, batch.tokens))
+        return _differ(_predictions(model, changed)[is_watched], original[is_watched], TOLERANCE)
 
     for cut in _cuts(columns):
-        if moves(every_column > cut, columns <= cut):
+        if predictions_change(every_column > cut, columns <= cut):
             raise InputError(
                 f"the model can see later tokens: its logits up to index {cut} changed when only "
-                "the tokens after that did. It could read its answers, so no score would mean "
-                "anything. Give its attention a causal mask, and pad convolutions on the left"
+                "the tokens after that index were changed. It could read its answers, so its "
+                "scores would mean nothing. Give its attention a causal mask, and pad "
+                "convolutions on the left"
             )
-    # A sample in the middle, since a causal model would mix in only the earlier ones.
+    # Watch a middle sample: a causal model with swapped axes only sees the samples before it.
     middle = len(batch) // 2
-    if moves(every_row[:, None] != middle, rows == middle):
+    if predictions_change(every_row[:, None] != middle, rows == middle):
         raise InputError(
-            "the model mixes the samples of a batch: the logits of one changed when only the "
-            "others did. Tokens have the shape [samples, length]; is batch_first=True missing?"
+            "the model mixes the samples of a batch: one sample's logits changed when only the "
+            "other samples were changed. Tokens have the shape [samples, length]; is "
+            "batch_first=True missing?"
         )
 
 
@@ -144,22 +172,26 @@ def check_blind_to_length(model: nn.Module, batch: Batch) -> None:
     # A model that is random even in eval mode would draw other numbers for another shape.
     if _differ(_predictions(model, batch, seed=1), _predictions(model, batch), TOLERANCE):
         return
-    for cut in _cuts_that_matter(model, batch, MAX_CUTS, TOLERANCE_ACROSS_SHAPES):
+    cut = _first_cut_that_matters(model, batch, MAX_CUTS, TOLERANCE_ACROSS_SHAPES)
+    if cut is not None:
         raise InputError(
             f"the model can see how many tokens follow: its logits at index {cut} changed when "
-            "those were cut off. That tells it where its answer ends. Have it use each "
-            "token's own index, and not the length of its input"
+            "the later tokens were cut off. That tells the model where its answer ends. Make it "
+            "use each token's own index instead of the length of its input"
         )
 
 
 def reads_width(model: nn.Module, batch: Batch) -> bool:
-    """Return whether a scored prediction may depend on how many tokens follow it."""
+    """Return whether the model's predictions depend on the total number of tokens in its input."""
     batch = batch.select(slice(SAMPLES_FOR_WIDTH)).to(device_of(model))
-    return any(True for _ in _cuts_that_matter(model, batch, CUTS_FOR_WIDTH, TOLERANCE))
+    return _first_cut_that_matters(model, batch, CUTS_FOR_WIDTH, TOLERANCE) is not None
 
 
 def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
-    """Return the logits of the samples that are scored at this index, given no token after it."""
+    """Return the logits at column `cut`, computed from an input that ends at that column.
+
+    The result has one row for each sample that has a scored target in that column.
+    """
     rows, columns = scored_indices(batch)
     tokens = batch.tokens[:, : cut + 1]
     is_last = torch.zeros_like(tokens, dtype=torch.bool)
@@ -173,25 +205,36 @@ def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
 
 @contextmanager
 def _noisy_weights(model: nn.Module) -> Iterator[None]:
-    """Add noise to the trained weights for this block, since one that starts at 0 hides a leak."""
-    rng, parameters = stream(0, "noise"), [it for it in model.parameters() if it.requires_grad]
-    originals = [each.detach().clone() for each in parameters]
-    for each in parameters:
-        each.detach().add_(NOISE_STD * torch.randn(each.shape, generator=rng).to(each))
+    """Add noise to the trainable weights inside the `with` block, and restore them afterwards.
+
+    A weight that is initialized to 0 could otherwise hide a path from later tokens to earlier ones.
+    """
+    rng = stream(0, "noise")
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    originals = [weights.detach().clone() for weights in trainable]
+    for weights in trainable:
+        weights.detach().add_(NOISE_STD * torch.randn(weights.shape, generator=rng).to(weights))
     try:
         yield
     finally:
-        for each, original in zip(parameters, originals, strict=True):
-            each.detach().copy_(original)
+        for weights, original in zip(trainable, originals, strict=True):
+            weights.detach().copy_(original)
 
 
-def _cuts_that_matter(model: nn.Module, batch: Batch, most: int, tolerance: float) -> Iterator[int]:
-    """Yield some of the indices whose predictions change when the later tokens are cut off."""
-    (_, columns), usual = scored_indices(batch), _predictions(model, batch)
-    for cut in _cuts(columns, most):
-        alone = _predictions(model, batch, partial(logits_at_end, cut=cut))
-        if _differ(alone, usual[columns == cut], tolerance):
-            yield cut
+def _first_cut_that_matters(
+    model: nn.Module, batch: Batch, max_cuts: int, tolerance: float
+) -> int | None:
+    """Return a column whose predictions change when the later tokens are removed, or None.
+
+    At most `max_cuts` of the scored columns are tried, from left to right.
+    """
+    _, columns = scored_indices(batch)
+    original = _predictions(model, batch)
+    for cut in _cuts(columns, max_cuts):
+        truncated = _predictions(model, batch, partial(logits_at_end, cut=cut))
+        if _differ(truncated, original[columns == cut], tolerance):
+            return cut
+    return None
 
 
 @torch.no_grad()
@@ -201,7 +244,10 @@ def _predictions(
     logits_of: Callable[[nn.Module, Batch], Tensor] = scored_logits,
     seed: int = 0,
 ) -> Tensor:
-    """Return the log-probabilities at the scored positions. The seed is for a random model."""
+    """Return the model's log-probabilities at the scored positions.
+
+    `seed` seeds the global generators, in case the model draws random numbers even in eval mode.
+    """
     # TF32 rounds by more than the tolerance, and an FFT spreads that over all the tokens.
     with seeded_global_rngs(seed, "causality"), without_tf32():
         return _log_probabilities(logits_of(model, batch))
@@ -212,7 +258,7 @@ def _log_probabilities(logits: Tensor) -> Tensor:
 
 
 def predict_alike(logits: Tensor, others: Tensor) -> bool:
-    """Return whether these logits differ by no more than rounding explains."""
+    """Return whether two tensors of logits give the same probabilities, up to rounding error."""
     return not _differ(_log_probabilities(logits), _log_probabilities(others), TOLERANCE)
 
 
@@ -222,23 +268,23 @@ def _differ(first: Tensor, second: Tensor, tolerance: float) -> bool:
 
 def scored_indices(batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the row and the column in `tokens` of each scored position."""
-    ranges = [torch.arange(n, device=batch.tokens.device) for n in batch.tokens.shape]
-    rows, columns = (
-        it[:, -batch.targets.shape[1] :] for it in torch.meshgrid(ranges, indexing="ij")
-    )
-    return batch.scored(rows), batch.scored(columns)
+    ranges = [torch.arange(size, device=batch.tokens.device) for size in batch.tokens.shape]
+    rows, columns = torch.meshgrid(ranges, indexing="ij")
+    with_targets = slice(-batch.targets.shape[1], None)
+    return batch.scored(rows[:, with_targets]), batch.scored(columns[:, with_targets])
 
 
-def _cuts(columns: Tensor, most: int = MAX_CUTS) -> list[int]:
-    """Choose some of the scored columns, from the first on."""
+def _cuts(columns: Tensor, max_cuts: int = MAX_CUTS) -> list[int]:
+    """Return at most `max_cuts` evenly spaced values of `columns`, starting with the smallest."""
     cuts = sorted(set(columns.flatten().tolist()))
-    return cuts[:: 1 + len(cuts) // most]
+    return cuts[:: 1 + len(cuts) // max_cuts]
 
 
 def _other_tokens(batch: Batch) -> Tensor:
-    """Return a different token for each one, from those that the batch has as answers.
+    """Return a replacement for each token of the batch, which differs from the original token.
 
-    Others will not do, since a model may rightly attend both ways up to a separator.
+    Replacements come from the batch's answers, so that no separator is added: a model is allowed
+    to attend in both directions up to a separator.
     """
     answers = batch.scored(batch.targets).flatten().sort().values
     if answers[0] == answers[-1]:

@@ -1,4 +1,7 @@
-"""Checkpoints. They hold only tensors and plain values, so that loading one runs no code."""
+"""Saving and loading trained models.
+
+A checkpoint holds only tensors and plain values, so that loading one runs no code.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -15,7 +18,8 @@ from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
 
 LFS_POINTER = b"version https://git-lfs"
-# A checkpoint has this key, in place of an architecture, if its model is not the stock one.
+# A checkpoint has this key instead of "architecture", unless its model is the unmodified
+# transformer.
 CUSTOM_MODEL = "custom_model"
 
 
@@ -23,18 +27,18 @@ CUSTOM_MODEL = "custom_model"
 class Checkpoint:
     model: Transformer
     params: dict[str, Any]
-    """The parameters that decided the weights."""
+    """The parameters that the model was trained with."""
     step: int
     loss: float | None
     """The last batch's loss; None if the run diverged, or was imported."""
 
     def content(self) -> dict[str, Any]:
-        kind: dict[str, Any] = {CUSTOM_MODEL: True}
+        model_description: dict[str, Any] = {CUSTOM_MODEL: True}
         if is_stock(self.model):
-            kind = {"architecture": asdict(self.model.architecture)}
+            model_description = {"architecture": asdict(self.model.architecture)}
         return {
             "format": FIRST_FORMAT,
-            **kind,
+            **model_description,
             "model": {key: value.cpu() for key, value in self.model.state_dict().items()},
             "params": self.params,
             "step": self.step,
@@ -55,10 +59,12 @@ def read_content(path: Path) -> dict[str, Any]:
         try:
             content = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # Bytes that are no checkpoint can raise nearly anything.
-            cause = "it is damaged, or holds more than tensors and plain values"
-            raise DamagedFileError(f"{path} cannot be read: {cause}") from error
+            raise DamagedFileError(
+                f"{path} cannot be read: it is damaged, or holds objects other than tensors and "
+                "plain values"
+            ) from error
     if not isinstance(content, dict):
-        raise DamagedFileError(f"{path} holds no checkpoint")
+        raise DamagedFileError(f"{path} is not a checkpoint: it does not hold a dictionary")
     return content
 
 
@@ -67,9 +73,9 @@ def load_checkpoint(
     device: torch.device | str = "cpu",
     build_model: Callable[[dict[str, Any]], Transformer | None] | None = None,
 ) -> Checkpoint:
-    """Load the weights into the model that `build_model` makes from the stored parameters.
+    """Load a checkpoint, into the model that `build_model` makes from the stored parameters.
 
-    Without a model from it, only a checkpoint of the stock transformer can be loaded.
+    If `build_model` is None or returns None, only the unmodified transformer can be loaded.
     """
     content = read_content(path)
     check_format(path, content.get("format"))
@@ -77,14 +83,15 @@ def load_checkpoint(
     if model is None or is_stock(model):
         if content.get(CUSTOM_MODEL):
             raise InputError(
-                f"{path} holds a model that its study's build_model changed, and would load as "
-                "the stock transformer here; load it from its sweep, with the code that trained it"
+                f"{path} holds a model that its study's build_model changed, but only the "
+                "unmodified transformer can be built here; load it from its sweep, with the code "
+                "that trained it"
             )
         stored = _architecture(**content["architecture"])
         if model and (size := model.architecture.vocab_size) != stored.vocab_size:
             raise InputError(
                 f"{path} was trained on {stored.vocab_size} tokens, and its problem now has "
-                f"{size}; restore its vocab_size, or `redo` the task"
+                f"{size}; restore the problem's vocab_size, or train the task again with `redo`"
             )
         model = Transformer(stored)
     try:

@@ -1,4 +1,9 @@
-"""Estimating a task's time: the work in its passes, times the measured seconds for each kind."""
+"""Estimates of how long a task takes to train and to score its model.
+
+A step's work is counted in several kinds, such as multiplications. Each count is multiplied by a
+measured time per unit. There is one count for each way to compute the gradient: the plain path
+through `forward`, and the faster paths "packed" and "folded" in `fast/`.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -15,7 +20,10 @@ BYTES_PER_WEIGHT = 4
 
 
 class Work(NamedTuple):
-    """An amount of each kind of work, or the seconds for one unit of each."""
+    """The work in a training step, with a count for each kind of operation.
+
+    The class also serves as a price list, whose fields are the seconds per unit of each kind.
+    """
 
     steps: float
     sublayers: float
@@ -29,7 +37,7 @@ class Work(NamedTuple):
     """Elements of the tensors that are read and written whole."""
 
 
-# `benchmarks/cost_model.py` fits these three.
+# Seconds per unit of work on a CPU, as fitted by `benchmarks/cost_model.py`.
 PLAIN_SECONDS = Work(0.00068, 0.0002, 7.9e-11, 0, 1.3e-08, 4.4e-09)
 FAST_SECONDS = Work(0.0021, 0.0019, 2.9e-11, 2.2e-10, 1.2e-08, 2e-09)
 PACKED_SECONDS = Work(0.0033, 0.0012, 2.2e-11, 0, 0, 8.8e-09)
@@ -45,21 +53,21 @@ SECONDS_TO_START_A_GPU = 3
 class BatchShape(NamedTuple):
     samples: int
     tokens: float
-    """The tokens that the model reads of each sample."""
+    """The number of input tokens in a sample."""
     scored: float
-    """How many of those have a target."""
+    """The number of tokens in a sample that have a target."""
 
 
 class Workload(NamedTuple):
-    """What a study says of one task's work."""
+    """A study's description of one task's model and batches, for estimating time and disk use."""
 
     architecture: Architecture
     training_batch: Callable[[int, float], BatchShape]
     """The shape of a typical batch, given the shortest and the longest length that is allowed."""
     test_batches: Callable[[int], Iterable[tuple[float, BatchShape]]]
-    """The batches that score so many samples at every length: how many of each shape."""
+    """Takes the number of test samples per length, and gives (number of batches, shape) pairs."""
     log_bytes: int
-    """The size of its metrics log and result."""
+    """The combined size of the task's metrics log and result file."""
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -72,18 +80,20 @@ def task_seconds(params: TrainedParams, work: Workload, *, training: bool, on_gp
     scoring_path = path if path == "packed" and not on_gpu else None
 
     def scoring_seconds(samples: int) -> float:
-        batches = work.test_batches(samples)
-        steps = sum(n * step_seconds(model, shape, on_gpu, scoring_path) for n, shape in batches)
-        return steps * SCORING_SHARE_OF_A_STEP * (1 + len(params.further_tests or ()))
+        as_training = sum(
+            count * step_seconds(model, shape, on_gpu, scoring_path)
+            for count, shape in work.test_batches(samples)
+        )
+        return as_training * SCORING_SHARE_OF_A_STEP * (1 + len(params.further_tests or ()))
 
     seconds = SECONDS_TO_BUILD_AND_SAVE + scoring_seconds(params.eval_samples)
     if on_gpu:
         seconds += SECONDS_TO_START_A_GPU
     if not training:
         return seconds
-    # The middle of each third of the training stands for a curriculum.
+    # A curriculum is approximated by its lengths in the middle of each third of the training.
     thirds = [params.lengths_at(params.max_iters * sixth // 6) for sixth in (1, 3, 5)]
-    batch = work.training_batch(thirds[0][0], fmean(each[-1] for each in thirds))
+    batch = work.training_batch(thirds[0][0], fmean(lengths[-1] for lengths in thirds))
     step = step_seconds(model, batch, on_gpu, path)
     curves = (params.evaluations - 1) * scoring_seconds(params.samples_during_training)
     return seconds + params.max_iters * step + curves
@@ -102,14 +112,14 @@ def step_seconds(
 
 
 def plain_work(model: Architecture, batch: BatchShape) -> Work:
-    """Count the work of one step of the plain transformer."""
+    """Count the operations in one training step that goes through the model's `forward`."""
     width, layers = model.n_embd, model.n_layers
     positions = batch.samples * batch.tokens
     logits = batch.samples * batch.scored * model.vocab_size
     elements = layers * positions * (4 * width + 2 * model.mlp_width) + logits
     return Work(
         steps=1,
-        sublayers=layers * (1 + model.use_mlp),
+        sublayers=model.sublayers,
         multiplications=layers * positions * model.block_weights + logits * width,
         attention_multiplications=layers * positions * batch.tokens * width,
         pairs=layers * positions * model.n_heads * batch.tokens,
@@ -118,41 +128,51 @@ def plain_work(model: Architecture, batch: BatchShape) -> Work:
 
 
 def packed_work(model: Architecture, batch: BatchShape) -> Work:
-    """Count the work of one step on the packed path, whose last layer skips unscored tokens."""
-    whole, width = plain_work(model, batch), model.n_embd
+    """Count the operations in one training step with the packed gradient of `fast/packed/`.
+
+    It saves work because its last layer skips the tokens that have no target.
+    """
+    plain, width = plain_work(model, batch), model.n_embd
     skipped = batch.samples * (batch.tokens - batch.scored)
     queries = 1 - (1 - batch.scored / batch.tokens) / model.n_layers
-    return whole._replace(
-        multiplications=whole.multiplications - skipped * (model.block_weights - 2 * width**2),
-        attention_multiplications=whole.attention_multiplications * queries,
-        pairs=whole.pairs * queries,
-        elements=whole.elements - skipped * 2 * (width + model.mlp_width),
+    return plain._replace(
+        multiplications=plain.multiplications - skipped * (model.block_weights - 2 * width**2),
+        attention_multiplications=plain.attention_multiplications * queries,
+        pairs=plain.pairs * queries,
+        elements=plain.elements - skipped * 2 * (width + model.mlp_width),
     )
 
 
 def fast_work(model: Architecture, batch: BatchShape) -> Work:
-    """Count the work of one step on the fast path, where the second half of a sample is scored."""
+    """Count the operations in one training step with the folded gradient of `fast/folded/`.
+
+    The count assumes that the second half of each sample is scored, as in sorting.
+    """
     vocab_size, width, heads, layers = model.vocab_size, model.n_embd, model.n_heads, model.n_layers
-    has_mlp, length = model.use_mlp, batch.scored
+    length = batch.scored
     scored = batch.samples * length
     # Positions in the first layer, and in all later ones together.
     first, later = (2 * scored, (2 * layers - 3) * scored) if layers > 1 else (scored, 0)
-    is_all_tables = model.is_one_attention
-    table_width = vocab_size if is_all_tables else width + model.mlp_width
+    # With a single attention layer, the tables of tokens give the logits directly.
+    if model.is_one_attention:
+        table_width, table_passes, head_work = vocab_size, 2, 0.0
+    else:
+        table_width, table_passes = width + model.mlp_width, 1
+        head_work = scored * vocab_size * width
     table_rows = (heads + 1) * vocab_size
     keys = heads * (length + 1)
     return Work(
         steps=1,
-        sublayers=layers * (1 + has_mlp),
+        sublayers=model.sublayers,
         multiplications=(
-            table_rows * width * (table_width + 2 * width + (1 + is_all_tables) * vocab_size)
-            + layers * (1 + has_mlp) * width**3
+            table_rows * width * (table_width + 2 * width + table_passes * vocab_size)
+            + model.sublayers * width**3
             + first * model.mlp_width * width
             + later * 2 * (heads * width + model.mlp_width) * width
-            + (0 if is_all_tables else scored * vocab_size * width)
+            + head_work
         ),
         attention_multiplications=first * keys * table_width + later * heads * 2 * length * width,
-        pairs=first * keys * (1 + is_all_tables) + later * heads * 2 * length,
+        pairs=first * keys * table_passes + later * heads * 2 * length,
         elements=first * table_width + later * (4 * width + model.mlp_width) + scored * vocab_size,
     )
 

@@ -1,19 +1,19 @@
-"""Replaying a step's draws, forward pass and backward pass as a CUDA graph."""
+"""Running a training step's batch sampling, forward pass and backward pass as a CUDA graph."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-# Before a graph is recorded, libraries must set themselves up and gradients get their tensors.
+# Before a graph is recorded, libraries must be initialized and gradient tensors allocated.
 WARM_UP_CALLS = 3
 
 
 class CudaGraphs:
     """Runs `backpropagate(lengths)` as a CUDA graph, recorded once for each range of lengths.
 
-    That function must draw only from `rngs`, and never wait for the GPU. The model's gradients
-    must be zero at each call, and be zeroed in place.
+    `backpropagate` must draw random numbers only from `rngs`, and must never wait for the GPU.
+    The caller must zero the model's gradients in place before each call.
     """
 
     def __init__(
@@ -26,7 +26,7 @@ class CudaGraphs:
         self._model = model
         self._rngs = rngs
         self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        # One graph runs at a time and leaves only its loss behind, so they can share their memory.
+        # The graphs can share memory, since only one runs at a time and only its loss is kept.
         self._pool = torch.cuda.graph_pool_handle()
         self._recorded: dict[Sequence[int], tuple[torch.cuda.CUDAGraph, Tensor]] = {}
 
@@ -47,9 +47,10 @@ class CudaGraphs:
                 self._backpropagate(lengths)
         torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
-        # Later releases register a generator on its first use, and warn of this call.
-        for rng in self._rngs if torch.__version__ < "2.14.dev0" else ():
-            graph.register_generator_state(rng)
+        # From torch 2.14 on, a generator is registered on first use, and this call gives a warning.
+        if torch.__version__ < "2.14.dev0":
+            for rng in self._rngs:
+                graph.register_generator_state(rng)
         with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
             loss = self._backpropagate(lengths)
         for rng, state in zip(self._rngs, states, strict=True):

@@ -13,13 +13,14 @@ MLP_RATIO = 4
 
 
 def delta_rule(query: Tensor, key: Tensor, value: Tensor, beta: Tensor) -> Tensor:
-    """Return S q after each token, which changes the state S to S (I - beta k k') + beta v k'.
+    """Run DeltaNet's recurrence over a sequence, and return the output of each token.
 
-    So a token adds u k', where u = beta (v - S k). Within a chunk, each u follows from the earlier
-    ones by a triangular system, which takes the place of a loop over the tokens.
+    A token with query q, key k and value v updates the state matrix S to S + u k^T, where
+    u = beta (v - S k). Its output is S q. The tokens are processed in chunks: solving one
+    triangular system gives all the u of a chunk, instead of a loop over its tokens.
     """
     state, outputs = key.new_zeros(*key.shape[:2], key.shape[3], value.shape[3]), []
-    chunks = (torch.split(each, CHUNK, dim=2) for each in (query, key, value, beta))
+    chunks = (torch.split(tensor, CHUNK, dim=2) for tensor in (query, key, value, beta))
     for q, k, v, b in zip(*chunks, strict=True):
         u = torch.linalg.solve_triangular(
             (b * k) @ k.mT, b * (v - k @ state), upper=False, unitriangular=True
@@ -50,11 +51,11 @@ class DeltaBlock(nn.Module):
         normed = self.norm(stream)
         padded = functional.pad(self.qkv(normed), (0, 0, CONVOLUTION_WIDTH - 1, 0))
         features = functional.silu(self.convolution(padded.mT).mT).to(stream.dtype)
-        query, key, value = (by_head(each, self.heads) for each in features.chunk(3, dim=-1))
+        query, key, value = (by_head(part, self.heads) for part in features.chunk(3, dim=-1))
         gate = by_head(self.beta(normed), self.heads).to(stream.dtype)
         # In bf16, an eigenvalue near -1 would drift over a long sequence.
         with without_autocast(stream.device):
-            query, key = (functional.normalize(each, dim=-1) for each in (query, key))
+            query, key = functional.normalize(query, dim=-1), functional.normalize(key, dim=-1)
             mixed = self.head_norm(
                 delta_rule(query, key, value, self.highest_beta * gate.sigmoid())
             )
@@ -64,7 +65,7 @@ class DeltaBlock(nn.Module):
 
 
 class DeltaNet(nn.Sequential):
-    """Pre-norm blocks between a token embedding and a linear head."""
+    """A DeltaNet language model: a token embedding, pre-norm DeltaNet blocks and a linear head."""
 
     def __init__(
         self, vocab_size: int, width: int, layers: int, heads: int, negative_eigenvalues: bool

@@ -1,6 +1,7 @@
-"""Telling the saved tensors that follow from a model's settings from those that it has learned.
+"""Finding the tensors of a model that are computed from its settings, rather than learned.
 
-A rotary encoding's rates are an example. Loaded as they were saved, they would overrule a new base.
+For example, a rotary encoding computes its frequencies from its base. If a later run sets another
+base, loading the saved frequencies would silently undo that setting, so they must be rebuilt.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,15 +23,18 @@ Build = Callable[[Any], nn.Module]
 def with_new_settings(
     saved: State, old: TrainedParams, new: TrainedParams, build: Build
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """Return the saved tensors for a model with new settings, and the names of those built anew.
+    """Adapt weights that were saved with the parameters `old` to a model built with `new`.
 
-    Raise an InputError if a tensor follows from a changed setting, and has been trained too.
+    A buffer that is computed from a changed parameter is replaced by its new value. Return the
+    adapted state dict, and the names of the replaced buffers. Raise an InputError if a tensor is
+    computed from a changed parameter, but training has also changed it.
     """
     new = new.with_weights_seed(old.weights_and_data_seeds[0])
-    if not (changed := [name for name, value in vars(new).items() if vars(old).get(name) != value]):
+    changed = [name for name, value in vars(new).items() if vars(old).get(name) != value]
+    if not changed:
         return dict(saved), []
     before, after = (build(params).state_dict(keep_vars=True) for params in (old, new))
-    following = [
+    derived = [
         name
         for name in before
         if name in after and name in saved
@@ -38,12 +42,14 @@ def with_new_settings(
     ]
     rebuilt = [
         name
-        for name in following
+        for name in derived
         if not before[name].requires_grad and are_close(saved[name], before[name])
     ]
-    trained = [n for n in following if n not in rebuilt and before[n].shape == after[n].shape]
+    trained = [
+        name for name in derived if name not in rebuilt and before[name].shape == after[name].shape
+    ]
     if trained:
-        # Weights that start at random are what training replaces, whatever their distribution.
+        # A setting may change how a weight is randomly initialized. Loading such a weight is fine.
         reseeded = build(old.with_weights_seed(1 + old.weights_and_data_seeds[0])).state_dict()
         trained = [
             name
@@ -52,17 +58,20 @@ def with_new_settings(
         ]
     if trained:
         raise InputError(
-            f"{first_few(trained)} follows from {listed(changed)}, and is also trained or updated, "
-            "so its saved value would overrule the new setting; keep the earlier setting, or "
-            "apply it in the forward pass"
+            f"the tensor {first_few(trained)} follows from {listed(changed)}, and is also trained "
+            "or updated, so loading its saved value would undo the new setting; keep the earlier "
+            "setting, or apply the setting in the model's forward pass"
         )
     return dict(saved) | {name: after[name].detach() for name in rebuilt}, rebuilt
 
 
 def unsaved_draws(model: nn.Module, reseeded: nn.Module) -> list[str]:
-    """Return the tensors that no checkpoint holds, and that another seed draws differently."""
+    """Return the names of a model's random tensors that are missing from its state dict.
 
-    def tensors(built: nn.Module) -> dict[str, Tensor]:
+    A tensor counts as random if it differs in `reseeded`, the same model built from another seed.
+    """
+
+    def tensors_of(built: nn.Module) -> dict[str, Tensor]:
         return {
             f"{path}.{name}".lstrip("."): value
             for path, module in users_module(built).named_modules()
@@ -70,29 +79,32 @@ def unsaved_draws(model: nn.Module, reseeded: nn.Module) -> list[str]:
             if isinstance(value, Tensor)
         }
 
-    own, other, saved = tensors(model), tensors(reseeded), model.state_dict()
-    return [name for name in own if name not in saved and not are_close(own[name], other[name])]
+    tensors, others, saved = tensors_of(model), tensors_of(reseeded), model.state_dict()
+    return [
+        name for name in tensors if name not in saved and not are_close(tensors[name], others[name])
+    ]
 
 
 def constant_buffers(params: TrainedParams, build: Build) -> dict[str, Tensor]:
-    """Return the untrained tensors that neither the seed nor a training step changes."""
+    """Return the model's saved buffers that depend neither on the seed nor on training, by name."""
     model = build(params)
     state = model.state_dict(keep_vars=True)
-    if not (fixed := {name: it.clone() for name, it in state.items() if not it.requires_grad}):
+    buffers = {name: tensor.clone() for name, tensor in state.items() if not tensor.requires_grad}
+    if not buffers:
         return {}
     with torch.no_grad(), seeded_global_rngs(0, "constant buffers"):
         model.train()(torch.tensor([[0, 1, 1], [1, 0, 1]]))
     reseeded = build(params.with_weights_seed(1 + params.weights_and_data_seeds[0]))
-    others = model.state_dict(), reseeded.state_dict()
+    other_states = model.state_dict(), reseeded.state_dict()
     return {
         name: tensor
-        for name, tensor in fixed.items()
-        if all(are_close(tensor, other[name]) for other in others)
+        for name, tensor in buffers.items()
+        if all(are_close(tensor, other[name]) for other in other_states)
     }
 
 
 def are_close(first: Tensor, second: Tensor) -> bool:
-    """Return whether two tensors differ by no more than another CPU's rounding explains."""
+    """Return whether two tensors are equal, up to the rounding differences between CPUs."""
     if first.shape != second.shape:
         return False
     one, other = (tensor.detach().cpu() for tensor in (first, second))

@@ -1,4 +1,4 @@
-"""Choosing the device and setting it up, and a model's device and mode."""
+"""Choosing and configuring the CPU or GPU, moving tensors to it, and switching to eval mode."""
 
 import ctypes
 import os
@@ -21,17 +21,22 @@ CPU_INFO = Path("/proc/cpuinfo")
 
 
 def choose_device(choice: str, *, tf32: bool = True) -> torch.device:
-    """Return the device and set it up. `tf32` lets a GPU round the inputs of float32 products."""
+    """Return the device for `choice`, which is "auto", "cpu" or "cuda", and configure torch for it.
+
+    `tf32` allows a GPU to use TF32 for float32 matrix products.
+    """
     if choice == "cpu":
         return torch.device("cpu")
     if gpus := required_gpus():
-        # Never the CPU, on which the task would crawl along while its job holds the GPU.
+        # Never fall back to the CPU, where the task would crawl while its job holds the GPU.
         check_gpu()
         check_isolation(gpus)
     elif not torch.cuda.is_available():
         if choice == "auto":
             return torch.device("cpu")
-        raise RuntimeError("device is cuda, but torch sees no GPU; does the spec ask for gpus?")
+        raise RuntimeError(
+            "device is cuda, but torch sees no GPU; set `gpus` in the spec, or use device: auto"
+        )
     set_tf32(is_allowed=tf32)
     # cuDNN's attention can give NaN gradients when it has a mask (PyTorch's issue 196678), and it
     # builds a plan for each shape, of which the packed path has hundreds.
@@ -44,7 +49,7 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Return the tensor on this device. The host does not wait for a copy to a GPU."""
+    """Return the tensor on `device`. A copy from the CPU to a GPU does not block."""
     if not tensor.is_cpu or device.type == "cpu":
         return tensor.to(device)
     # A copy from memory that is not pinned may wait, whatever `non_blocking` says.
@@ -54,14 +59,15 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 @cache
 def cpu_features() -> frozenset[str]:
-    """Return the words by which Linux describes the CPU, such as its vendor and instructions."""
+    """Return the set of words in /proc/cpuinfo, which include the CPU's vendor and flags."""
     return frozenset(CPU_INFO.read_text().split() if CPU_INFO.exists() else ())
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors, where it would return them and fault in new pages.
+    """Tell glibc's malloc to keep freed memory, instead of returning it to the operating system.
 
-    This is for training, whose steps repeat their sizes. It raises the peak by about a fifth.
+    Training allocates the same sizes at every step, so this saves page faults. It raises peak
+    memory by about a fifth.
     """
     is_users_choice = any(name.startswith("MALLOC_") for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_users_choice:
@@ -71,7 +77,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def in_eval_mode(model: nn.Module) -> Iterator[None]:
-    """Switch to eval mode, and afterwards give each module back the mode that it had."""
+    """Put the model in eval mode inside the `with` block, then restore each module's own mode."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     yield

@@ -1,7 +1,7 @@
 """Torch's optimizers, without the wrappers that keep `torch.compile` out of their methods.
 
-A step is never compiled here, and the wrappers import the compiler, which takes as long as
-importing torch and adds a third to a task's memory.
+We never compile a training step, so the wrappers are not needed. They import torch's compiler,
+which takes as long as importing torch itself, and adds a third to a task's memory.
 """
 
 import inspect
@@ -15,8 +15,8 @@ WRAPPED_METHODS = ("add_param_group", "zero_grad", "state_dict", "load_state_dic
 
 
 @cache
-def eager(kind: type[Optimizer]) -> Callable[..., Optimizer]:
-    """Return a subclass that computes the same."""
-    methods = {name: inspect.unwrap(getattr(kind, name)) for name in WRAPPED_METHODS}
-    step = torch.no_grad()(inspect.unwrap(kind.step))
-    return type(kind.__name__, (kind,), {**methods, "step": step})
+def eager(optimizer_class: type[Optimizer]) -> Callable[..., Optimizer]:
+    """Return a subclass of the optimizer that works the same, but never imports the compiler."""
+    methods = {name: inspect.unwrap(getattr(optimizer_class, name)) for name in WRAPPED_METHODS}
+    step = torch.no_grad()(inspect.unwrap(optimizer_class.step))
+    return type(optimizer_class.__name__, (optimizer_class,), {**methods, "step": step})

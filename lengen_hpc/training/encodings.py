@@ -1,4 +1,7 @@
-"""The position encodings by name. This needs no torch, so that a study's parameters can use it."""
+"""The names of the built-in position encodings, and their default constants.
+
+They are kept apart from `positions.py`, so that a spec can be checked without importing torch.
+"""
 
 from typing import Literal
 
@@ -18,7 +21,7 @@ Encoding = Literal[
 ]
 
 RESCORING_ENCODINGS = ("forgetting", "cope")
-"""These read the tokens, and not their positions."""
+"""The encodings that change attention scores by the tokens' content, not by their positions."""
 PUBLISHED_FIRE_THRESHOLD = 512
 FREQUENCY_BASE = 10_000
 """The base of sinusoidal positions, and by default of RoPE."""

@@ -1,4 +1,7 @@
-"""Checking at `submit` the weights that a task starts from: their shapes, and their lengths."""
+"""Checks, run by `submit`, that the weights which a task starts from will fit its model.
+
+Starting weights come from an earlier stage of the sweep, or from the file that `init_from` names.
+"""
 
 from __future__ import annotations
 
@@ -17,38 +20,43 @@ from lengen_hpc.training.params import TRAINING_FIELDS, TrainedParams
 if TYPE_CHECKING:
     from torch import nn
 
-# Other weights mean nothing once one of these has changed, whether or not their shapes agree.
+# Starting weights are useless once one of these has changed, even if their shapes still agree.
 MODEL_FIELDS = ("model", "n_layers", "n_embd", "n_heads", "mlp_ratio", "corpus_sha256")
 
 
 class FitCheck:
-    """Builds the two models only where their parameters leave a doubt, since that needs torch."""
+    """Finds the reasons why a task's starting weights cannot be loaded into its model.
+
+    It compares parameters first, and builds models only if it must, since that imports torch.
+    """
 
     def __init__(self, build_model: Callable[[Any], nn.Module | None]) -> None:
-        """`build_model` gives None for a model that needs inputs which are not stored yet."""
+        """`build_model` makes a model from parameters, or None if an input is not stored yet."""
         self._build_model = build_model
-        self._known: dict[object, list[Conflict]] = {}
+        self._cache: dict[object, list[Conflict]] = {}
 
     def conflicts(self, params: TrainedParams, previous: TrainedParams | None) -> list[Conflict]:
-        shape = _shape_of(params)
-        key = hashable([shape, _shape_of(previous) if previous else params.init_sha256])
-        if key not in self._known:
-            found = self._of_stage(params, previous) if previous else self._of_file(params)
-            self._known[key] = list(found)
-        return self._known[key]
+        source = _shape_params(previous) if previous else params.init_sha256
+        key = hashable([_shape_params(params), source])
+        if key not in self._cache:
+            conflicts = self._with_stage(params, previous) if previous else self._with_file(params)
+            self._cache[key] = list(conflicts)
+        return self._cache[key]
 
-    def _of_stage(self, params: TrainedParams, previous: TrainedParams) -> Iterator[Conflict]:
-        before, after = _shape_of(previous), _shape_of(params)
+    def _with_stage(self, params: TrainedParams, previous: TrainedParams) -> Iterator[Conflict]:
+        before, after = _shape_params(previous), _shape_params(params)
         changed = tuple(name for name in before | after if before.get(name) != after.get(name))
-        if found := list(_other_model(vars(previous), params)):
-            yield from (Conflict((name.removesuffix("_sha256"),), text) for name, text in found)
+        if mismatches := list(_model_mismatches(vars(previous), params)):
+            for name, message in mismatches:
+                yield Conflict((name.removesuffix("_sha256"),), message)
         elif changed and (model := self._build_model(previous)):
             from lengen_hpc.training.transfer import StartingWeights
 
             weights = StartingWeights(model.state_dict(), to_jsonable_python(previous.identity()))
-            yield from (Conflict(changed, text) for text in self._misfits(params, weights))
+            for message in self._loading_errors(params, weights):
+                yield Conflict(changed, message)
 
-    def _of_file(self, params: TrainedParams) -> Iterator[Conflict]:
+    def _with_file(self, params: TrainedParams) -> Iterator[Conflict]:
         from lengen_hpc.training.transfer import StartingWeights
 
         fields, source = (params.our_name("init_from"),), str(params.starting_checkpoint)
@@ -57,11 +65,11 @@ class FitCheck:
         except LengenError as error:
             yield Conflict(fields, str(error))
             return
-        texts = [text for _, text in _other_model(weights.params, params)]
-        for text in texts or self._misfits(params, weights):
-            yield Conflict(fields, f"{source}: {text}")
+        messages = [message for _, message in _model_mismatches(weights.params, params)]
+        for message in messages or self._loading_errors(params, weights):
+            yield Conflict(fields, f"{source}: {message}")
 
-    def _misfits(self, params: TrainedParams, weights: Any) -> Iterator[str]:
+    def _loading_errors(self, params: TrainedParams, weights: Any) -> Iterator[str]:
         from lengen_hpc.training.transfer import load_weights
 
         try:
@@ -72,10 +80,14 @@ class FitCheck:
 
 
 def trained_with(params: TrainedParams) -> list[TrainedParams]:
-    """Return the run that `init_from` is of, or none if its file does not tell its lengths."""
+    """Return the parameters that the `init_from` checkpoint was trained with, as a list of one.
+
+    The list is empty if the checkpoint does not record its training lengths.
+    """
     stored = _stored_params(str(params.starting_checkpoint), params.init_sha256)
-    kind = type(params)
-    return [kind.model_construct(**stored)] if kind.field_names.longest in stored else []
+    if params.field_names.longest not in stored:
+        return []
+    return [type(params).model_construct(**stored)]
 
 
 @lru_cache
@@ -88,8 +100,8 @@ def _stored_params(source: str, sha256: str | None) -> Mapping[str, Any]:
         return {}
 
 
-def _shape_of(params: TrainedParams) -> dict[str, Any]:
-    """Return the values that may decide which weights the model has."""
+def _shape_params(params: TrainedParams) -> dict[str, Any]:
+    """Return the parameters that may affect the names or shapes of the model's weights."""
     lengths = params.field_names.shortest, params.field_names.longest
     values = params.identity()
     return {
@@ -99,12 +111,23 @@ def _shape_of(params: TrainedParams) -> dict[str, Any]:
     }
 
 
-def _other_model(before: Mapping[str, Any], params: TrainedParams) -> Iterator[tuple[str, str]]:
-    """Yield each parameter that makes this another model, with a message."""
+def _model_mismatches(
+    before: Mapping[str, Any], params: TrainedParams
+) -> Iterator[tuple[str, str]]:
+    """Yield a name and an error message for each of MODEL_FIELDS that has changed.
+
+    `before` holds the parameters of the starting weights, and `params` those of the new task.
+    """
     after, unused = vars(params), params.unused()
     for name in MODEL_FIELDS:
-        if name in before and name not in unused and before[name] != after.get(name, before[name]):
-            old, new = format_value(before[name]), format_value(after[name])
-            change = "another corpus" if name == "corpus_sha256" else f"{name} = {old}"
-            wanted = "this one's alphabet" if name == "corpus_sha256" else f"{name} = {new}"
-            yield name, f"the weights to start from are for {change}, and cannot fit {wanted}"
+        if name not in before or name not in after or name in unused or before[name] == after[name]:
+            continue
+        if name == "corpus_sha256":
+            old, new = "another corpus", "this corpus's alphabet"
+        else:
+            old, new = (f"{name} = {format_value(values[name])}" for values in (before, after))
+        message = (
+            f"the weights to start from are for {old}, and cannot fit {new}; keep the earlier "
+            "value, or start from other weights"
+        )
+        yield name, message

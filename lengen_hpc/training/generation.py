@@ -107,9 +107,8 @@ class Decoder:
         sequences = sequences.to(device)
         caches: list[Cache] = []
         if use_cache:
-            all_positions = positions_of(max_input)
-            if all_positions is None:
-                all_positions = torch.arange(max_input, device=device)
+            explicit = positions_of(max_input)
+            all_positions = torch.arange(max_input, device=device) if explicit is None else explicit
             caches = model.empty_caches(all_positions)
         rows = torch.arange(len(prompts), device=device)
         # All unfinished rows advance together. A row that is still inside its prompt keeps the

@@ -1,4 +1,7 @@
-"""The global random generators of torch, numpy and Python, which dropout and users' code use."""
+"""Seeding, saving and restoring the global random generators of torch, numpy and Python.
+
+Dropout and users' code draw from these generators.
+"""
 
 import random
 from collections.abc import Iterator, Mapping
@@ -15,8 +18,8 @@ def global_rng_states() -> dict[str, Any]:
     states: dict[str, Any] = {"python": random.getstate(), "torch": torch.get_rng_state()}
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         states["cuda"] = torch.cuda.get_rng_state()
-    kind, keys, *rest = np.random.get_state()
-    states["numpy"] = (kind, np.asarray(keys).tolist(), *rest)
+    algorithm, keys, *rest = np.random.get_state()
+    states["numpy"] = (algorithm, np.asarray(keys).tolist(), *rest)
     return states
 
 
@@ -40,7 +43,7 @@ def seed_global_rngs(seed: int, purpose: str) -> None:
 
 @contextmanager
 def seeded_global_rngs(seed: int, purpose: str) -> Iterator[None]:
-    """Seed the generators for this block, and afterwards put them back as they were."""
+    """Seed the global generators inside the `with` block, then restore their earlier states."""
     states = global_rng_states()
     seed_global_rngs(seed, purpose)
     try:

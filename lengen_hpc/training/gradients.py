@@ -1,4 +1,4 @@
-"""A training step's gradient: the forward pass, the loss and micro-batches."""
+"""Computing the logits, the loss and the gradient of a batch, one micro-batch at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -15,12 +15,10 @@ from lengen_hpc.training.precision import autocast
 from lengen_hpc.training.transformer import Transformer
 
 AddGradient = Callable[[Transformer, Batch, int | None], Tensor]
-"""Adds the gradient of a batch's mean loss to the model's, and returns that loss.
-
-Its last argument is the micro-batch size.
-"""
+"""Takes a model, a batch and a micro-batch size. Adds the gradient of the batch's mean loss to the
+model's gradients, and returns that loss."""
 Objective = Callable[[Tensor, Tensor], Tensor]
-"""The mean loss of logits in the shape (scored, vocabulary), given their targets."""
+"""Takes logits of shape (scored tokens, vocabulary) and their targets; returns the mean loss."""
 LogitsOf = Callable[[Any, Batch], Tensor]
 
 
@@ -32,9 +30,10 @@ def backpropagator(
     *,
     graph_rngs: Iterable[torch.Generator] = (),
 ) -> Callable[[Sequence[int]], Tensor]:
-    """Return a function that draws a batch of given lengths, adds its gradient and gives its loss.
+    """Return a function that draws a training batch, backpropagates it, and returns its loss.
 
-    It is a CUDA graph if any of `graph_rngs`, from which `draw` draws, is on a GPU.
+    The function takes the lengths that the batch may have. `graph_rngs` are the generators that
+    `draw` uses. If any of them is on a GPU, the function runs as a CUDA graph.
     """
 
     def backpropagate(lengths: Sequence[int]) -> Tensor:
@@ -45,16 +44,17 @@ def backpropagator(
 
 
 def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
-    """Return the teacher-forced logits for `batch.scored(batch.targets)`, through `forward`."""
+    """Run the model's `forward` on a batch, and return the logits for the scored targets only."""
     tokens, positions = _inputs(batch, device_of(model))
-    # A user's model need not take `start` if its problem scores every token.
     start = batch.tokens.shape[1] - batch.targets.shape[1]
-    options = {"start": start} if start else {}
-    return batch.scored(model(tokens, places=positions, **options))
+    return batch.scored(model(tokens, start=start, places=positions))
 
 
 def stock_logits(model: Transformer, batch: Batch) -> Tensor:
-    """`scored_logits` for the stock transformer, whose last MLP can skip the other tokens."""
+    """Return the logits for a batch's scored targets, from the unmodified transformer.
+
+    This is faster than calling `forward`, because the last MLP skips the unscored tokens.
+    """
     if batch.is_scored is None:
         return scored_logits(model, batch)
     device = device_of(model)
@@ -63,7 +63,10 @@ def stock_logits(model: Transformer, batch: Batch) -> Tensor:
 
 
 def _inputs(batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """Send what the model reads. The mask stays, since the host would wait to read it."""
+    """Return the batch's tokens and positions on `device`.
+
+    The mask `is_scored` is not moved, since reading it back from a GPU would make the CPU wait.
+    """
     positions = None if batch.positions is None else send(batch.positions, device)
     return send(batch.tokens, device), positions
 
@@ -75,9 +78,12 @@ def plain_gradient(
     objective: Objective = functional.cross_entropy,
     logits_of: LogitsOf = scored_logits,
 ) -> Tensor:
-    """An `AddGradient` for any model. Each micro-batch weighs as much as it has targets."""
+    """Add the gradient of a batch's mean loss to the model's gradients, and return that loss.
+
+    This works for any model. Each micro-batch is weighted by its number of scored targets.
+    """
     device, losses = device_of(model), []
-    parts = [(it, it.scored(it.targets).flatten()) for it in batch.split(micro_batch_size)]
+    parts = [(part, part.scored(part.targets).flatten()) for part in batch.split(micro_batch_size)]
     scored_tokens = sum(len(targets) for _, targets in parts)
     for part, targets in parts:
         with autocast(device):

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 
 class Lstm(nn.Module):
-    """Reads one-hot tokens from a zero state. A ReLU and a linear head give the logits."""
+    """An LSTM over one-hot tokens, followed by a ReLU and a linear layer that gives the logits."""
 
     def __init__(self, vocab_size: int, hidden: int, layers: int) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""Undoing what forward passes leave in a model, such as a cache or the longest length seen."""
+"""Undoing the changes that forward passes make to a model's attributes.
+
+A user's model may keep a cache, or the longest length that it has seen. Without a reset, its score
+at one length would depend on the lengths that were scored before.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -14,16 +18,16 @@ Container = dict[Any, Any] | list[Any] | set[Any] | deque[Any]
 
 
 class ModelState:
-    """A model's attributes, buffers and weights as they are now. They are put back in place."""
+    """A snapshot of a model's attributes, buffers and weights. `restore` resets the model to it."""
 
     def __init__(self, model: nn.Module) -> None:
         self._containers: list[tuple[Container, Any]] = []
         self._tensors: list[tuple[Tensor, Tensor]] = []
         self._generators: list[tuple[torch.Generator, Tensor]] = []
-        # A helper object from the model's own files is a part of it. A logger is not.
-        self._own_modules = {type(module).__module__ for module in model.modules()} | {"types"}
+        # An object whose class is defined beside the model counts as its state. A logger does not.
+        self._source_modules = {type(module).__module__ for module in model.modules()} | {"types"}
         self._seen: set[int] = set()
-        self._note(model)
+        self._record(model)
 
     def restore(self) -> None:
         for container, content in self._containers:
@@ -44,7 +48,7 @@ class ModelState:
         for generator, state in self._generators:
             generator.set_state(state)
 
-    def _note(self, value: object) -> None:
+    def _record(self, value: object) -> None:
         if id(value) in self._seen:
             return
         self._seen.add(id(value))
@@ -57,14 +61,14 @@ class ModelState:
             if not isinstance(value, tuple):
                 self._containers.append((value, value.copy()))
             for item in value.values() if isinstance(value, dict) else value:
-                self._note(item)
-        elif type(value).__module__ in self._own_modules and hasattr(value, "__dict__"):
-            self._note(vars(value))
+                self._record(item)
+        elif type(value).__module__ in self._source_modules and hasattr(value, "__dict__"):
+            self._record(vars(value))
 
 
 @contextmanager
 def without_trace(model: nn.Module) -> Iterator[None]:
-    """Leave the model after this block as it was before."""
+    """Undo, after the `with` block, any changes to the model's attributes, buffers and weights."""
     state = None if is_stock(model) else ModelState(model)
     yield
     if state:

@@ -10,15 +10,18 @@ from lengen_hpc.training.batches import Batch
 
 
 def with_random_offsets(batch: Batch, below: int, rng: torch.Generator) -> Batch:
-    """Number each sample's tokens from an offset of its own, such that they all stay `below`."""
+    """Return the batch with positions that start at a random offset, drawn for each sample.
+
+    All positions are less than `below`.
+    """
     width = batch.tokens.shape[1]
-    # Without a mask, the lengths are known without waiting for a GPU.
-    lengths = (
-        np.full(len(batch), width) if batch.is_scored is None else batch.lengths().cpu().numpy()
-    )
+    if batch.is_scored is None:
+        lengths = np.full(len(batch), width)  # Unlike `batch.lengths()`, this needs no GPU.
+    else:
+        lengths = batch.lengths().cpu().numpy()
     if (longest := lengths.max()) > below:
         raise InputError(
-            f"a sample of {longest} tokens has no room for an offset; raise max_positions"
+            f"a sample of {longest} tokens has no room for a random offset; raise max_positions"
         )
     shares = torch.rand(len(batch), generator=rng).numpy()
     offsets = (shares * (below - lengths + 1).astype(np.float32)).astype(np.int64)

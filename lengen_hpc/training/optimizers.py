@@ -1,6 +1,8 @@
-"""The built-in optimizers and schedules. Their arguments after those that we supply are parameters.
+"""The built-in optimizers and learning rate schedules.
 
-A schedule takes the progress from the end of the warm-up, from 0 to 1, and gives the rate's share.
+An optimizer is called with `groups` and `lr`. A schedule is called with `progress`, which goes from
+0 at the end of the warm-up to 1 at the end of training, and returns a factor for the learning rate.
+A spec can set any further argument, as in `optimizer.eps` or `schedule.decay`.
 """
 
 from __future__ import annotations
@@ -55,5 +57,5 @@ def constant(progress: float) -> float:
 
 
 def wsd(progress: float, decay: Annotated[float, Field(gt=0, le=1)] = 0.2) -> float:
-    """Warm-up, stable, decay: constant, and linear for the last `decay`."""
+    """Warm-up, stable, decay: stay at 1, then fall linearly to 0 over the last fraction `decay`."""
     return min(1, (1 - progress) / decay)

@@ -1,4 +1,4 @@
-"""From a model's scores at each length to the metrics and details of its result."""
+"""Summarizing a model's scores at each length as the metrics and details of a task's result."""
 
 from collections.abc import Callable, Mapping
 from statistics import fmean
@@ -13,17 +13,24 @@ P = TypeVar("P", bound=TrainedParams)
 S = TypeVar("S", bound=Scorer)
 
 Summarize = Callable[[P, Mapping[int, S], bool], Outcome]
-"""Takes the parameters, each length's scorer, and whether this is the final scoring."""
+"""Makes an outcome from the parameters, the scores by length, and whether training has ended."""
 
 
 def exact_match_outcome(
     params: TrainedParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
-    """Give the reach, and the mean exact match beyond the training lengths and at them."""
+    """Summarize the exact match at each length as three metrics.
+
+    `in_dist_em` is the mean over the training lengths, and `gen_em` the mean over the longer ones.
+    `reach` is the length up to which exact match stays at or above the default threshold.
+    """
+    exact_match = {length: score.exact_match for length, score in scores.items()}
     longest = params.longest_seen
-    trained = [scores[n].exact_match for n in scores if params.has_seen(n)]
-    longer = [scores[n].exact_match for n in scores if n > longest]
-    passes = ((n, round(scores[n].exact_match, DECIMALS) >= DEFAULT_THRESHOLD) for n in scores)
+    trained = [em for length, em in exact_match.items() if params.has_seen(length)]
+    longer = [em for length, em in exact_match.items() if length > longest]
+    passes = (
+        (length, round(em, DECIMALS) >= DEFAULT_THRESHOLD) for length, em in exact_match.items()
+    )
     metrics = {
         "reach": reach(passes).length,
         "gen_em": fmean(longer) if longer else None,
@@ -33,7 +40,10 @@ def exact_match_outcome(
 
 
 def by_length(scores: Mapping[int, Scorer], *names: str) -> dict[str, dict[str, object]]:
-    """Return these attributes of the scores as a result stores them, under `NAME_by_length`."""
+    """Collect the named attributes of the scores, in the form in which a result stores them.
+
+    The name "exact_match" gives `{"exact_match_by_length": {"1": 1.0, "2": 0.98, ...}}`.
+    """
     return {
         f"{name}_by_length": {str(length): getattr(scores[length], name) for length in scores}
         for name in names

@@ -1,4 +1,8 @@
-"""The parts of a training run that a spec names: ours by a word, or the user's as `module:name`."""
+"""How a spec chooses the model, position encoding, optimizer, schedule and objective.
+
+A spec gives a built-in name, such as `lstm`, or a user's `module:name`. The arguments of the chosen
+function or class become parameters, such as `model.hidden`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +17,7 @@ from lengen_hpc.training.optimizers import adamw, constant, cosine, linear, sgd,
 if TYPE_CHECKING:
     from torch import nn
 
-# The arguments that we supply to a user's model and encoding. The others are parameters.
+# The arguments that we supply to a user's model and encoding. A spec sets the others.
 VOCAB_SIZE = "vocab_size"
 ENCODING_ARGUMENTS = ("architecture", "generator", "max_positions")
 
@@ -38,26 +42,34 @@ def deltanet(
 
 def _model_arguments(build: Any) -> list[Argument]:
     arguments = list(arguments_of(build)) if callable(build) else []
-    if VOCAB_SIZE not in (each.name for each in arguments):
-        raise InputError(f"it must be a function or class with an argument called {VOCAB_SIZE}")
-    return [each for each in arguments if each.name != VOCAB_SIZE]
+    if VOCAB_SIZE not in (argument.name for argument in arguments):
+        raise InputError(
+            f"a model must be a function or class with an argument called {VOCAB_SIZE}"
+        )
+    return [argument for argument in arguments if argument.name != VOCAB_SIZE]
 
 
 def _encoding_arguments(encoding: Any) -> list[Argument]:
     from lengen_hpc.training.positions import Positions
 
     if not (isinstance(encoding, type) and issubclass(encoding, Positions)):
-        raise InputError(f"it must be a subclass of {Positions.__module__}.Positions")
-    return [each for each in arguments_of(encoding) if each.name not in ENCODING_ARGUMENTS]
+        raise InputError(f"an encoding must be a subclass of {Positions.__module__}.Positions")
+    return [
+        argument for argument in arguments_of(encoding) if argument.name not in ENCODING_ARGUMENTS
+    ]
 
 
-def _arguments_after(*supplied: str) -> Callable[[Any], list[Argument]]:
-    """Return an `arguments_of` for a function that gets these values first, by position."""
+def _arguments_after(role: str, *supplied: str) -> Callable[[Any], list[Argument]]:
+    """Return a function that lists the arguments which a spec may set for a user's function.
+
+    Those are all except the first few, which we pass ourselves and which `supplied` names.
+    `role`, such as "an optimizer", is for the error message.
+    """
 
     def parameters(function: Any) -> list[Argument]:
         arguments = list(arguments_of(function)) if callable(function) else []
         if len(arguments) < len(supplied):
-            raise InputError(f"it must be a function of ({', '.join(supplied)}, ...)")
+            raise InputError(f"{role} must be a function of ({', '.join(supplied)}, ...)")
         return arguments[len(supplied) :]
 
     return parameters
@@ -65,7 +77,7 @@ def _arguments_after(*supplied: str) -> Callable[[Any], list[Argument]]:
 
 def names_optimizer(**adamw_defaults: Any) -> NamesComponent:
     built_in = {"adamw": partial(adamw, **adamw_defaults), "sgd": sgd}
-    arguments = _arguments_after("groups", "lr")
+    arguments = _arguments_after("an optimizer", "groups", "lr")
     return NamesComponent(arguments, built_in, usual="adamw", only_trains=True)
 
 
@@ -73,5 +85,9 @@ SCHEDULES = {"cosine": cosine, "linear": linear, "constant": constant, "wsd": ws
 
 NAMES_MODEL = NamesComponent(_model_arguments, {"lstm": lstm, "deltanet": deltanet})
 NAMES_ENCODING = NamesComponent(_encoding_arguments)
-NAMES_SCHEDULE = NamesComponent(_arguments_after("progress"), SCHEDULES, only_trains=True)
-NAMES_OBJECTIVE = NamesComponent(_arguments_after("logits", "targets", "model"), only_trains=True)
+NAMES_SCHEDULE = NamesComponent(
+    _arguments_after("a schedule", "progress"), SCHEDULES, only_trains=True
+)
+NAMES_OBJECTIVE = NamesComponent(
+    _arguments_after("an objective", "logits", "targets", "model"), only_trains=True
+)

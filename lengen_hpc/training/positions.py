@@ -1,7 +1,8 @@
 """Position encodings. Each acts on the embeddings, on queries and keys, or on the scores.
 
-`positions` ascend: they are 0, 1, 2, ... unless they are randomized. Only `embed` may also get a
-row of positions for each sample, as with random offsets. `stream` is the residual stream.
+The argument `positions` has one ascending position per token: 0, 1, 2, ..., unless positions are
+randomized. Only `embed` may instead get a separate row of positions for each sample, as with random
+offsets. The argument `stream` is the residual stream.
 """
 
 import math
@@ -16,7 +17,10 @@ from lengen_hpc.training.encodings import FREQUENCY_BASE, Encoding
 
 
 class Positions(nn.Module):
-    """No encoding, so that only the causal mask shows order. Every encoding extends this."""
+    """The base class of position encodings. A subclass overrides any of the four methods.
+
+    Used by itself, it encodes nothing, so that only the causal mask shows the order of tokens.
+    """
 
     def __init__(
         self, architecture: Architecture | None = None, generator: torch.Generator | None = None
@@ -36,16 +40,17 @@ class Positions(nn.Module):
         return None
 
     def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
-        """Return the scores that go into the softmax. Those given are -inf at later keys.
+        """Return the attention scores that go into the softmax, in the same shape as `scores`.
 
-        They have the shape (samples, heads, queries, keys), and the layer's normalized `inputs`
-        (samples, keys, n_embd). While a model writes, the queries are only the last tokens.
+        `scores` has the shape (samples, heads, queries, keys), and is -inf at masked keys. `inputs`
+        is the layer's normalized input, of shape (samples, keys, n_embd). When decoding with a
+        key-value cache, there are queries only for the newest tokens.
         """
         return scores
 
     @property
     def rescores(self) -> bool:
-        """Whether attention has to compute the scores, which torch's own never stores."""
+        """Whether a subclass overrides `rescore`, which rules out torch's fused attention."""
         return type(self).rescore is not Positions.rescore
 
 
@@ -57,19 +62,19 @@ class Learned(Positions):
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
         if positions.dim() == 1 and len(positions) > len(self.weight):
-            limit = len(self.weight)
             raise InputError(
-                f"{len(positions)} tokens need more than the {limit} learned positions"
+                f"{len(positions)} tokens need more than the {len(self.weight)} learned positions "
+                "that the model has; give a shorter input, or train with a larger max_positions"
             )
         return stream + functional.embedding(positions, self.weight)
 
 
 class Sinusoidal(Positions):
-    """Vaswani et al., arXiv 1706.03762."""
+    """Adds fixed sine and cosine waves to the embeddings (Vaswani et al., arXiv 1706.03762)."""
 
     def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
         super().__init__(architecture, generator)
-        # As large as a new token embedding, which larger waves would swamp.
+        # The waves are as large as an initial token embedding, which larger waves would swamp.
         self.amplitude = architecture.embedding_std * math.sqrt(2)
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
@@ -79,7 +84,10 @@ class Sinusoidal(Positions):
 
 
 class Rope(Positions):
-    """Su et al., arXiv 2104.09864. Dimension i of a head is paired with i + width / 2."""
+    """Rotary position embedding (Su et al., arXiv 2104.09864).
+
+    Dimension i of a head is rotated together with dimension i + width / 2.
+    """
 
     def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
         super().__init__(architecture, generator)
@@ -92,7 +100,7 @@ class Rope(Positions):
 
 
 class Alibi(Positions):
-    """Press et al., arXiv 2108.12409."""
+    """ALiBi: lowers attention scores linearly with distance (Press et al., arXiv 2108.12409)."""
 
     slopes: Tensor
 
@@ -110,7 +118,10 @@ class Alibi(Positions):
 
 
 class HardAlibi(Positions):
-    """Jelassi et al., arXiv 2402.01032. Of the first heads, head h sees only the last h keys."""
+    """Hard-ALiBi (Jelassi et al., arXiv 2402.01032): head number h sees only the last h tokens.
+
+    That applies to the first `hard_alibi_heads` heads, by default half. The rest see all tokens.
+    """
 
     windows: Tensor
 
@@ -127,7 +138,7 @@ class HardAlibi(Positions):
 
 
 class T5Buckets(Positions):
-    """Raffel et al., arXiv 1910.10683."""
+    """T5's learned attention bias per bucket of distances (Raffel et al., arXiv 1910.10683)."""
 
     BUCKETS, EXACT, FAR = 32, 16, 128
 
@@ -143,7 +154,7 @@ class T5Buckets(Positions):
 
 
 class KerpleLog(Positions):
-    """Chi et al., arXiv 2205.09921."""
+    """KERPLE: a learned attention bias, logarithmic in distance (Chi et al., arXiv 2205.09921)."""
 
     MINIMUM = 0.01
 
@@ -155,13 +166,16 @@ class KerpleLog(Positions):
     def bias(self, positions: Tensor, layer: int) -> Tensor:
         # Reflected at the bound, since a clamped value would get no gradient.
         height, rate = (
-            self.MINIMUM + (each - self.MINIMUM).abs() for each in (self.height, self.rate)
+            self.MINIMUM + (value - self.MINIMUM).abs() for value in (self.height, self.rate)
         )
         return -height * torch.log1p(rate * _distances(positions))
 
 
 class Fire(Positions):
-    """Li et al., arXiv 2310.04418. Unlike the other biases, each layer has its own."""
+    """FIRE (Li et al., arXiv 2310.04418): a small MLP maps distance to an attention bias.
+
+    Each layer has its own MLP.
+    """
 
     HIDDEN, INITIAL_RATE, EPS = 32, 0.1, 1e-6
 
@@ -188,7 +202,10 @@ class Fire(Positions):
 
 
 class Forgetting(Positions):
-    """Lin et al., arXiv 2503.02130. Each token decides how much of what came before it is kept."""
+    """Forgetting attention (Lin et al., arXiv 2503.02130).
+
+    Each token computes a forget gate, which lowers the attention to all the tokens before it.
+    """
 
     def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
         super().__init__(architecture, generator)
@@ -203,7 +220,11 @@ class Forgetting(Positions):
 
 
 class Cope(Positions):
-    """Golovneva et al., arXiv 2405.18719. A distance counts only the keys that the query picks."""
+    """Contextual position encoding, CoPE (Golovneva et al., arXiv 2405.18719).
+
+    The distance from a query to a key counts each token between them by the sigmoid of that
+    token's attention score. So a query can count only the tokens that it finds relevant.
+    """
 
     DISTANCES = 64
 
@@ -215,7 +236,7 @@ class Cope(Positions):
     def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
         distances = scores.sigmoid().flip(-1).cumsum(-1).flip(-1).clamp(max=self.DISTANCES - 1)
         at_whole_distances = functional.linear(queries, self.weight[layer])
-        # The NaN of a run that has diverged is no index.
+        # A run that has diverged has NaN here, which cannot be used as an index.
         below = distances.detach().nan_to_num().long().clamp(max=self.DISTANCES - 2)
         ends = at_whole_distances.gather(-1, below), at_whole_distances[..., 1:].gather(-1, below)
         return scores + torch.lerp(*ends, distances - below)
@@ -238,9 +259,9 @@ ENCODINGS: dict[Encoding, type[Positions]] = {
 
 
 def random_positions(count: int, below: int | None, rng: torch.Generator) -> Tensor | None:
-    """Draw distinct positions in ascending order (Ruoss et al., arXiv 2305.16843).
+    """Draw `count` distinct positions less than `below`, sorted (Ruoss et al., arXiv 2305.16843).
 
-    With no limit `below`, positions are not randomized: this draws nothing, and returns None.
+    If `below` is None, positions are not randomized: nothing is drawn, and None is returned.
     """
     if below is None:
         return None
@@ -253,7 +274,10 @@ def _distances(positions: Tensor) -> Tensor:
 
 
 def _angles(positions: Tensor, width: int, base: float) -> Tensor:
-    """Return position times frequency, in float32: bf16 cannot tell position 257 from 256."""
+    """Return the angle, position times frequency, for each position and pair of dimensions.
+
+    The angles are float32, since bf16 cannot tell position 257 from 256.
+    """
     exponents = torch.arange(0, width, 2, device=positions.device) / width
     return positions[..., None] * torch.pow(base, -exponents)
 

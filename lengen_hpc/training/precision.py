@@ -1,4 +1,7 @@
-"""The precision of a training step's products. Weights, the optimizer and scoring stay float32."""
+"""Whether a training step runs its matrix products in bf16 or in float32.
+
+The weights, the optimizer and scoring always use float32.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,13 +18,13 @@ from lengen_hpc.training.devices import cpu_features
 BF16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
-# Ambient like torch's autocast, so that every path of the gradient finds it.
+# A context variable, like torch's autocast, so that no gradient function needs it as an argument.
 _requested: ContextVar[Precision] = ContextVar("precision", default="auto")
 
 
 @contextmanager
 def training_in(precision: Precision, device: torch.device) -> Iterator[None]:
-    """Have `autocast` and `uses_bf16` follow this precision."""
+    """Set the precision that training steps use inside the `with` block."""
     if precision == "bf16" and not has_bf16(device.type):
         warn(
             f"Warning: this {'GPU' if device.type == 'cuda' else 'CPU'} only emulates bf16, so "
@@ -35,7 +38,7 @@ def training_in(precision: Precision, device: torch.device) -> Iterator[None]:
 
 
 def uses_bf16(device: torch.device) -> bool:
-    """Whether a step computes in bf16. With `auto`, it does on a GPU that has it."""
+    """Return whether training steps use bf16. Precision `auto` uses it on GPUs that support it."""
     if requested() == "auto":
         return device.type == "cuda" and has_bf16("cuda")
     return requested() == "bf16"
@@ -46,12 +49,10 @@ def requested() -> Precision:
 
 
 def autocast(device: torch.device) -> AbstractContextManager[object]:
-    """Return the context for a training step's forward pass and loss."""
-    return (
-        torch.autocast(_autocast_type(device), torch.bfloat16)
-        if uses_bf16(device)
-        else nullcontext()
-    )
+    """Return a context for the forward pass and the loss: bf16 autocast, if training uses bf16."""
+    if uses_bf16(device):
+        return torch.autocast(_autocast_type(device), torch.bfloat16)
+    return nullcontext()
 
 
 def without_autocast(device: torch.device) -> torch.autocast:
@@ -60,7 +61,7 @@ def without_autocast(device: torch.device) -> torch.autocast:
 
 @cache
 def has_bf16(device_type: str) -> bool:
-    """Whether the hardware multiplies in bf16, and does not emulate that."""
+    """Return whether the hardware supports bf16 natively, rather than by emulation."""
     if device_type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return not BF16_INSTRUCTIONS.isdisjoint(cpu_features())

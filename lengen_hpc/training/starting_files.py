@@ -1,4 +1,8 @@
-"""The checkpoints that `init_from` names. Each counts by its content, which its sweep keeps."""
+"""The checkpoint files that a spec's `init_from` names as starting weights.
+
+Each file is identified by the hash of its content. `submit` copies it into the sweep's inputs, and
+tasks read that copy.
+"""
 
 import hashlib
 from functools import lru_cache
@@ -11,14 +15,17 @@ FIELD = "init_from"
 
 
 def checkpoint_hash(source: str) -> str:
-    """Return the hash of a checkpoint, or raise a SourceError."""
+    """Return the SHA-256 of a checkpoint file. Raise a SourceError if the file is missing."""
     path = _existing(source)
-    found = path.stat()
-    return _hash(path.resolve(), found.st_mtime_ns, found.st_size)
+    stat = path.stat()
+    return _hash(path.resolve(), stat.st_mtime_ns, stat.st_size)
 
 
 def files_to_store(source: str, sha256: str, inputs: Path) -> dict[str, bytes]:
-    """Return the copy to add to the sweep's inputs, by file name, unless it is there."""
+    """Return `{file name: content}` for copying a checkpoint into the sweep's `inputs` folder.
+
+    Return an empty dict if an intact copy is already there.
+    """
     if _is_intact(copy := inputs / f"{sha256}.pt"):
         return {}
     original = _existing(source)
@@ -28,7 +35,7 @@ def files_to_store(source: str, sha256: str, inputs: Path) -> dict[str, bytes]:
 
 
 def stored_checkpoint(inputs: Path, sha256: str) -> Path:
-    """Return the sweep's copy, for a running task."""
+    """Return the path of the sweep's copy of a starting checkpoint, after checking its hash."""
     if not _is_intact(copy := inputs / f"{sha256}.pt"):
         raise DamagedFileError(f"{copy} is missing or damaged; `resume` copies it again")
     return copy
@@ -36,8 +43,12 @@ def stored_checkpoint(inputs: Path, sha256: str) -> Path:
 
 def _existing(source: str) -> Path:
     if not (path := Path(source).expanduser()).is_file():
-        hint = "to start from a task of this very sweep, use `stages`"
-        raise SourceError(FIELD, source, f"is no file; give a .pt file, or {hint}")
+        raise SourceError(
+            FIELD,
+            source,
+            "is not a file; give the path of a .pt file. To start from another task of the same "
+            "sweep, use `stages` instead",
+        )
     return path
 
 

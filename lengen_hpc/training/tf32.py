@@ -1,7 +1,8 @@
-"""Allowing and forbidding TF32, through both of torch's interfaces for that.
+"""Turning TF32 on and off, through both of the interfaces that torch has for it.
 
-The older has `set_float32_matmul_precision` and `allow_tf32`, and the newer an `fp32_precision` for
-each operation. The older getters raise whenever the two disagree, and a user's code may use either.
+Torch's older interface is `set_float32_matmul_precision` and `allow_tf32`. Its newer one is an
+`fp32_precision` for each operation. A user's code may use either, and the older getters raise an
+error whenever the two disagree, so we always set both.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A model with its optimizer and its schedule, which takes one step at a time."""
+"""`Trainer` takes optimizer steps for a model, at the learning rates that a `Schedule` gives."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.training.optimizers import Groups, adamw, cosine
 
 DECAYING = (nn.Linear, nn.Embedding)
-"""The kinds of module whose weights decay, unless a recipe names others."""
+"""The module classes whose `weight` gets weight decay by default."""
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A linear warm-up to `lr`, and then `shape`, at whose share of 0 the rate is `min_lr`."""
+    """A learning rate schedule: a linear warm-up to `lr`, and then a decay that follows `shape`.
+
+    `shape` takes the progress after the warm-up, from 0 to 1. It returns 1 for a rate of `lr`,
+    0 for a rate of `min_lr`, or a value in between.
+    """
 
     lr: float
     min_lr: float
@@ -28,7 +32,7 @@ class Schedule:
     shape: Callable[[float], float] = cosine
 
     def rate(self, step: int) -> float:
-        """Return the learning rate of the step that follows `step` finished ones."""
+        """Return the learning rate for a step. Steps are counted from 0."""
         if step < self.warmup_iters:
             return self.lr * (step + 1) / (self.warmup_iters + 1)
         progress = (step - self.warmup_iters) / (self.max_iters - self.warmup_iters)
@@ -36,7 +40,7 @@ class Schedule:
         if not (hasattr(share, "__float__") and 0 <= share < torch.inf):
             raise InputError(
                 f"the schedule gave {share!r} at a progress of {progress:g}; it must give the "
-                "share of lr, as a number from 0"
+                "factor for the learning rate, as a finite number of at least 0"
             )
         return self.min_lr + (self.lr - self.min_lr) * float(share)
 
@@ -52,34 +56,38 @@ class Trainer(Generic[Model]):
         optimizer: Callable[[Groups, float], Optimizer] = adamw,
         decaying: tuple[type[nn.Module], ...] = DECAYING,
     ) -> None:
-        """Only the `weight` of each module of the kinds in `decaying` decays."""
+        """Set up the optimizer. Only the `weight` of modules in the `decaying` classes decays."""
         self.model, self.schedule, self.clip_norm = model, schedule, clip_norm
-        maps = {each.weight for each in model.modules() if isinstance(each, decaying)}
-        # By `parameters`, which gives a weight once even if two modules share it.
+        decayed = {module.weight for module in model.modules() if isinstance(module, decaying)}
+        # `parameters` lists a weight only once, even if two modules share it.
+        with_decay = [weights for weights in model.parameters() if weights in decayed]
+        without_decay = [weights for weights in model.parameters() if weights not in decayed]
         groups = [
-            {
-                "params": [it for it in model.parameters() if it in maps],
-                "weight_decay": weight_decay,
-            },
-            {"params": [it for it in model.parameters() if it not in maps], "weight_decay": 0},
+            {"params": with_decay, "weight_decay": weight_decay},
+            {"params": without_decay, "weight_decay": 0},
         ]
         self.optimizer = optimizer(groups, schedule.lr)
         if not isinstance(self.optimizer, Optimizer):
-            kind = type(self.optimizer).__name__
-            raise InputError(f"the optimizer's function returned {kind}, and not a torch optimizer")
+            raise InputError(
+                f"the optimizer's function returned {type(self.optimizer).__name__}, and not a "
+                "torch optimizer"
+            )
         # An optimizer may give its groups different rates, and leave some weights out.
         self._rate_factors = [group["lr"] / schedule.lr for group in self.optimizer.param_groups]
         trained = {weights for group in self.optimizer.param_groups for weights in group["params"]}
-        self._weights = [each for each in model.parameters() if each in trained]
+        self._weights = [weights for weights in model.parameters() if weights in trained]
         self.step = 0
         """How many steps are finished."""
 
     def advance(self, backpropagate: Callable[[], Tensor]) -> Tensor:
-        """Take one step. `backpropagate` adds to the model's gradients, and returns the loss."""
+        """Take one optimizer step, and return its loss.
+
+        `backpropagate` must run the forward and the backward pass, and return the loss.
+        """
         rate = self.schedule.rate(self.step)
         for group, factor in zip(self.optimizer.param_groups, self._rate_factors, strict=True):
             group["lr"] = rate * factor
-        # A CUDA graph writes to the same tensors at every step.
+        # Zeroed in place, since a CUDA graph writes to the same tensors at every step.
         self.optimizer.zero_grad(set_to_none=False)
         loss = backpropagate()
         if self.clip_norm:
@@ -93,17 +101,18 @@ class Trainer(Generic[Model]):
             "step": self.step,
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
-            "has_gradient": [each.grad is not None for each in self._weights],
+            "has_gradient": [weights.grad is not None for weights in self._weights],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
-        # A weight that has had a gradient keeps a zero one, and so moves in a step that skips it.
-        # A save that does not list those is of AdamW, which has a state for each.
+        # Once a weight has had a gradient, it keeps a zero gradient, so the optimizer updates it
+        # even in steps that do not use it. A save without "has_gradient" comes from AdamW, which
+        # has a state for exactly those weights.
         listed: Iterable[bool] = state.get("has_gradient") or (
-            each in self.optimizer.state for each in self._weights
+            weights in self.optimizer.state for weights in self._weights
         )
         for weights, has_gradient in zip(self._weights, listed, strict=True):
             if has_gradient and weights.grad is None:
@@ -111,5 +120,5 @@ class Trainer(Generic[Model]):
 
 
 def has_diverged(model: nn.Module) -> bool:
-    """Return whether any weight is NaN or infinite, as it is after any such loss."""
+    """Return whether any weight is NaN or infinite, which a NaN or infinite loss also leads to."""
     return not all(weights.isfinite().all() for weights in model.parameters())

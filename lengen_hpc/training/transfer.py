@@ -1,4 +1,7 @@
-"""Starting a model from the weights of another run: an earlier stage's, or those of `init_from`."""
+"""Loading the weights of an earlier run into a new model, to continue training from them.
+
+The weights come from an earlier stage of the sweep, or from the file that `init_from` names.
+"""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -29,30 +32,33 @@ ENCODING, TABLE = "positions.", "positions.weight"
 class StartingWeights(NamedTuple):
     state: Mapping[str, Tensor]
     params: Mapping[str, Any]
-    """Those that decided them, as far as that is known."""
+    """The parameters that the weights were trained with. Empty if the file does not record them."""
 
     @classmethod
     def read(cls, path: Path) -> "StartingWeights":
-        """Read a checkpoint of ours, or a bare `state_dict`."""
+        """Read weights from one of our checkpoints, or from a file that holds only a state dict."""
         content = read_content(path)
         state, params = content.get("model", content), content.get("params")
         if not (isinstance(state, dict) and all(map(torch.is_tensor, state.values()))):
             raise DamagedFileError(f"{path} holds neither a checkpoint nor a state_dict")
-        if not all(each.isfinite().all() for each in state.values()):
-            raise DamagedFileError(f"{path} holds weights that have diverged")
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise DamagedFileError(
+                f"{path} holds weights that have diverged: some are NaN or infinite"
+            )
         return cls(state, params if isinstance(params, dict) else {})
 
 
 class Start(NamedTuple):
-    """Where a task's first weights are."""
+    """The checkpoint that a task starts from, instead of from random weights."""
 
     path: Path
     name: str
-    """Differs along a chain, so that each run draws other samples than the one before."""
+    """A label that is mixed into the task's seeds, so that the task does not draw the same
+    training samples as the run that it continues."""
 
 
 def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
-    """Return None for a task that starts from random weights."""
+    """Return the checkpoint that the task starts from, or None if it starts from random weights."""
     # We only read, and so need no copy. A caller's own workspace need not know of stages.
     previous: Path | None = getattr(workspace, "parent_folder", None)
     previous = previous or getattr(workspace, "previous", None)
@@ -62,7 +68,7 @@ def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     if (path := next(previous.glob("Final_*.pt"), None)) is None:
         raise InputError(
             f"the earlier stage, {previous.name}, has no final checkpoint here; "
-            "`pull --checkpoints` brings it, and `redo` trains it again"
+            "fetch the checkpoint with `pull --checkpoints`, or train that stage again with `redo`"
         )
     return Start(path, f"stage {workspace.stage}")
 
@@ -73,89 +79,105 @@ def load_weights(
     weights: StartingWeights,
     build: Build,
 ) -> list[str]:
-    """Load them into a new model, or raise an InputError that names those that do not fit.
+    """Load starting weights into a new model, or raise an InputError that says which do not fit.
 
-    Return a sentence for each part that is not taken as it was saved. `build` makes the untrained
-    model of any parameters.
+    Return a note for the user about each part that was not loaded as it was saved, such as a new
+    position encoding. `build` makes an untrained model from parameters.
     """
-    own, given, notes = model.state_dict(), dict(weights.state), []
-    earlier, afresh = dict(weights.params), {}
-    if is_new_encoding := earlier.get("position", params.position) != params.position:
-        dropped = [name for name in given if name.startswith(ENCODING)]
-        given = {name: given[name] for name in given if name not in dropped}
-        afresh = {name: own[name] for name in own if name.startswith(ENCODING)}
+    initial, state, notes = model.state_dict(), dict(weights.state), []
+    earlier_params, new_encoding = dict(weights.params), {}
+    is_new_encoding = earlier_params.get("position", params.position) != params.position
+    if is_new_encoding:
+        dropped = [name for name in state if name.startswith(ENCODING)]
+        state = {name: state[name] for name in state if name not in dropped}
+        new_encoding = {name: initial[name] for name in initial if name.startswith(ENCODING)}
         without = f", without {first_few(dropped)}" if dropped else ""
-        notes.append(f"The position encoding is another, and starts afresh{without}.")
-    elif isinstance(getattr(model, "positions", None), Learned) and TABLE in given:
-        table, rows = own[TABLE], given[TABLE]
-        if table.shape[1:] == rows.shape[1:] and len(rows) < len(table):
-            given[TABLE] = torch.cat([rows.to(table), table[len(rows) :]])
-            # Or the rows that are added would look like a change of every weight drawn later.
-            earlier["max_positions"] = params.max_positions
+        notes.append(f"The position encoding has changed, and starts afresh{without}.")
+    elif isinstance(getattr(model, "positions", None), Learned) and TABLE in state:
+        table, saved_rows = initial[TABLE], state[TABLE]
+        if table.shape[1:] == saved_rows.shape[1:] and len(saved_rows) < len(table):
+            state[TABLE] = torch.cat([saved_rows.to(table), table[len(saved_rows) :]])
+            # The added rows shift the random numbers of all weights that are drawn after them.
+            # Those weights must not be taken to depend on `max_positions`.
+            earlier_params["max_positions"] = params.max_positions
 
-    if earlier:
-        before = params.as_earlier(earlier)
-        _check_unsaved_draws(
-            params, before.weights_and_data_seeds[0], build, ENCODING if is_new_encoding else None
-        )
-        given, rebuilt = with_new_settings(given, before, params, build)
+    if earlier_params:
+        before = params.as_earlier(earlier_params)
+        ignored_prefix = ENCODING if is_new_encoding else None
+        _check_unsaved_draws(params, before.weights_and_data_seeds[0], build, ignored_prefix)
+        state, rebuilt = with_new_settings(state, before, params, build)
         if rebuilt:
-            notes.append(f"Built anew for the changed settings: {first_few(rebuilt)}.")
+            notes.append(f"Recomputed these buffers for the new settings: {first_few(rebuilt)}.")
     else:
-        notes += _complete_bare_state(given, constant_buffers(params, build))
-    given |= afresh
+        notes += _complete_bare_state(state, constant_buffers(params, build))
+    state |= new_encoding
     misfits = [
-        f"{name} ({_shape(given.get(name))} there, {_shape(own.get(name))} here)"
-        for name in dict.fromkeys([*own, *given])
-        if _shape(given.get(name)) != _shape(own.get(name))
+        f"{name} (saved: {_shape(state.get(name))}, model: {_shape(initial.get(name))})"
+        for name in dict.fromkeys([*initial, *state])
+        if _shape(state.get(name)) != _shape(initial.get(name))
     ]
     if misfits:
         raise InputError(f"the weights to start from do not fit the model: {first_few(misfits)}")
-    if untied := list(_tied_but_different(model, given)):
+    if untied := list(_tied_but_different(model, state)):
         raise InputError(
-            f"the model ties {first_few(untied)}, which differ in the weights to start from, so "
-            "all but one would be lost; tie them in the earlier run too"
+            f"the model ties {first_few(untied)}, but they differ in the weights to start from, "
+            "so only one of them could be loaded; tie them in the earlier run too"
         )
-    model.load_state_dict(given)
+    model.load_state_dict(state)
     return notes
 
 
 def _check_unsaved_draws(
-    params: TrainedParams, earlier_seed: int, build: Build, new_part: str | None
+    params: TrainedParams, earlier_seed: int, build: Build, ignored_prefix: str | None
 ) -> None:
-    """Refuse another seed if the weights were trained with a random tensor that they lack."""
+    """Raise an InputError if the seed has changed, and the model has an unsaved random tensor.
+
+    The new seed would redraw that tensor, although the saved weights were trained to work with it.
+    """
     if earlier_seed == params.weights_and_data_seeds[0]:
         return
-    drawn = unsaved_draws(build(params), build(params.with_weights_seed(earlier_seed)))
-    if lost := [name for name in drawn if not (new_part and name.startswith(new_part))]:
+    lost = unsaved_draws(build(params), build(params.with_weights_seed(earlier_seed)))
+    if ignored_prefix:
+        lost = [name for name in lost if not name.startswith(ignored_prefix)]
+    if lost:
         raise InputError(
-            f"{first_few(lost)} is drawn from the seed and is not saved, so another seed would "
-            "replace what the weights were trained with; register it as a buffer, or keep the seed"
+            f"the model's tensor {first_few(lost)} is drawn from the seed and is not saved in "
+            "checkpoints. With a new seed, it would differ from the tensor that the starting "
+            "weights were trained with. Register it as a buffer, or keep the seed"
         )
 
 
-def _complete_bare_state(given: dict[str, Tensor], constants: State) -> list[str]:
-    """A bare `state_dict` does not tell its settings, but its constant buffers may betray them."""
-    saved = [name for name in constants if name in given]
-    if others := [name for name in saved if not are_close(given[name], constants[name])]:
+def _complete_bare_state(state: dict[str, Tensor], constants: State) -> list[str]:
+    """Add the model's constant buffers to a state dict that lacks them, and return a note of that.
+
+    Raise an InputError if the state dict has different values for those buffers, since it must
+    then have been trained with other settings.
+    """
+    saved = [name for name in constants if name in state]
+    if different := [name for name in saved if not are_close(state[name], constants[name])]:
         raise InputError(
-            f"its {first_few(others)} would overrule what the model's settings give; set the "
-            "values that it was trained with, or remove those buffers from the file"
+            f"the saved buffer {first_few(different)} would overrule the value that the model "
+            "computes from its settings; use the settings that the weights were trained with, or "
+            "remove that buffer from the file"
         )
-    lacking = [name for name in constants if name not in given]
-    given |= {name: constants[name] for name in lacking}
-    return [f"Built anew, since the file has none: {first_few(lacking)}."] if lacking else []
+    missing = [name for name in constants if name not in state]
+    if not missing:
+        return []
+    state |= {name: constants[name] for name in missing}
+    return [f"Recomputed these buffers, which the checkpoint lacks: {first_few(missing)}."]
 
 
-def _tied_but_different(model: nn.Module, given: State) -> Iterator[str]:
-    """Yield each group of names that are one tensor in the model, and several in `given`."""
+def _tied_but_different(model: nn.Module, state: State) -> Iterator[str]:
+    """Yield the names of each group of tied weights whose values differ in the saved `state`."""
     names_of: dict[int, list[str]] = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
         names_of.setdefault(tensor.data_ptr() or id(tensor), []).append(name)
     for first, *others in names_of.values():
-        if any(not torch.equal(given[first], given[name]) for name in others):
+        if any(not torch.equal(state[first], state[name]) for name in others):
             yield listed([first, *others])
 
 
 def _shape(weights: Tensor | None) -> str:
-    return "absent" if weights is None else " x ".join(map(str, weights.shape)) or "a number"
+    if weights is None:
+        return "absent"
+    return " x ".join(map(str, weights.shape)) or "a scalar"

@@ -1,4 +1,7 @@
-"""The decoder-only transformer, written plainly: with `attention.py`, the model's definition."""
+"""The decoder-only transformer. Its attention functions are in `attention.py`.
+
+This plain code defines the model. The faster paths in `fast/` are tested against it.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,13 +28,13 @@ from lengen_hpc.training.precision import without_autocast
 
 
 class Geometry(NamedTuple):
-    """A position encoding's part in one attention layer."""
+    """What one attention layer gets from the position encoding, and the layer's key-value cache."""
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
     rescore: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
     cache: Cache | None = None
-    """Has the tokens before those that the layer gets."""
+    """While decoding: the keys and values of the tokens before the layer's input."""
 
 
 NO_POSITIONS = Geometry()
@@ -86,7 +89,7 @@ class Attention(nn.Module):
         if options.attention_scaling != "none":
             keys_seen = torch.arange(1, key.shape[2] + 1, device=key.device)
             query = self.scaling(query, keys_seen[-query.shape[2] :])
-        dropout = options.dropout * self.training
+        dropout = options.dropout if self.training else 0.0
         if self._is_stick_breaking:
             mixed = stick_breaking_attention(query, key, value, dropout)
         elif geometry.rescore or query.shape != key.shape:  # For one query, fusing is slower.
@@ -137,10 +140,11 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Pre-norm blocks between a token embedding and an output head that is tied to it."""
+    """A decoder-only transformer with pre-norm blocks. Its output head is its token embedding."""
 
     random_positions_below: int | None = None
-    """`load` sets this for a model that was trained on randomized positions."""
+    """If the model was trained on randomized positions, the limit that they were drawn below.
+    `lengen_hpc.load` sets it."""
 
     def __init__(
         self, architecture: Architecture, generator: torch.Generator | None = None
@@ -174,15 +178,22 @@ class Transformer(nn.Module):
         return self._logits(self._through_blocks(tokens, places)[:, start:])
 
     def logits_at(self, tokens: Tensor, only: Tensor, places: Tensor | None = None) -> Tensor:
-        """Return the logits at these indices of `tokens.flatten()`. The last MLP skips the rest."""
+        """Return the next-token logits for the tokens `tokens.flatten()[only]`.
+
+        The last MLP and the head skip all other tokens, which saves time.
+        """
         return self._logits(self._through_blocks(tokens, places, only))
 
     def empty_caches(self, places: Tensor) -> list[Cache]:
-        """Return each layer's cache, for sequences that grow to have all these positions."""
-        return [Cache(self._bias_at(places, it), len(places)) for it in range(len(self.blocks))]
+        """Return an empty key-value cache for each layer, to decode at the positions `places`."""
+        layers = range(len(self.blocks))
+        return [Cache(self._bias_at(places, layer), len(places)) for layer in layers]
 
     def next_logits(self, tokens: Tensor, places: Tensor, caches: Sequence[Cache]) -> Tensor:
-        """Return the last token's logits. Each layer's cache is empty, or has all other tokens."""
+        """Return the logits for the token after `tokens`, and extend each layer's key-value cache.
+
+        The caches must be empty, or hold all of `tokens` except the last.
+        """
         return self._logits(self._through_blocks(tokens, places, caches=caches)[:, -1])
 
     def _through_blocks(
@@ -192,20 +203,21 @@ class Transformer(nn.Module):
         only: Tensor | None = None,
         caches: Sequence[Cache] = (),
     ) -> Tensor:
-        counted = torch.arange(tokens.shape[1], device=tokens.device)
+        indices = torch.arange(tokens.shape[1], device=tokens.device)
         if positions is None:
-            positions = counted
-        new = slice(caches[0].length if caches else 0, len(counted))
+            positions = indices
+        new = slice(caches[0].length if caches else 0, len(indices))
         stream = self.positions.embed(self.tokens(tokens[:, new]), positions[..., new])
         stream = functional.dropout(stream, self.architecture.options.dropout, self.training)
-        # A rotation or a bias is the same for all samples, so it ignores their own positions.
-        shared = positions if positions.dim() == 1 else counted
+        # Rotations and biases are shared by all samples, so they ignore per-sample positions.
+        shared = positions if positions.dim() == 1 else indices
 
         def rotate(vectors: Tensor) -> Tensor:
             return self.positions.rotate(vectors, shared[new])
 
         for layer, block in enumerate(self.blocks):
-            if cache := caches[layer] if caches else None:
+            cache = caches[layer] if caches else None
+            if cache:
                 bias = None if cache.bias is None else cache.bias[..., new, : new.stop]
             else:
                 bias = self._bias_at(shared, layer)
@@ -222,13 +234,16 @@ class Transformer(nn.Module):
     def _rescored(self, layer: int, scores: Tensor, queries: Tensor, inputs: Tensor) -> Tensor:
         # A sum along the keys needs more digits than bf16 has.
         with without_autocast(scores.device):
-            exact = self.tokens.weight.dtype
+            dtype = self.tokens.weight.dtype
             rescored = self.positions.rescore(
-                scores.to(exact), queries.to(exact), inputs.to(exact), layer
+                scores.to(dtype), queries.to(dtype), inputs.to(dtype), layer
             )
         if getattr(rescored, "shape", None) != scores.shape:
-            found = list(rescored.shape) if isinstance(rescored, Tensor) else repr(rescored)
-            raise InputError(f"rescore gave {found} for scores of the shape {list(scores.shape)}")
+            actual = list(rescored.shape) if isinstance(rescored, Tensor) else repr(rescored)
+            raise InputError(
+                f"the position encoding's rescore gave {actual} for scores of the shape "
+                f"{list(scores.shape)}; it must return a tensor of that same shape"
+            )
         return rescored
 
     def _logits(

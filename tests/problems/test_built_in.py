@@ -25,20 +25,20 @@ def named(problem, rows):
 
 
 def draw(problem, lengths):
-    """Return each example as the names that are read, and the scored names by their index."""
+    """Return each example as its token names, and a dict from column to target name."""
     examples = checked_draw(problem, np.array(lengths), np.random.default_rng(0))
     tokens, targets = (named(problem, rows.tolist()) for rows in examples)
     return [(list(read.values()), scored) for read, scored in zip(tokens, targets, strict=True)]
 
 
 def mixed(problem, longest=150):
-    """Return a batch of every length, mostly short ones: those have the corner cases."""
+    """Return lengths for one batch: mostly short ones, which have the corner cases."""
     lengths = problem.lengths(0, longest)
     return np.random.default_rng(0).permutation([*lengths, *list(lengths[:8]) * 30]).tolist()
 
 
 def prompts(name, lengths, **arguments):
-    """Return what is given before the first scored token, without BOS and SEP."""
+    """Return each example's tokens before its answer, without BOS and SEP."""
     return [
         tuple(symbol for symbol in read[1 : min(scored) + 1] if symbol != "SEP")
         for read, scored in draw(PROBLEMS[name](**arguments), lengths)

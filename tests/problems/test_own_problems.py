@@ -1,4 +1,4 @@
-"""A user's problem is tried as its spec is read."""
+"""Reading a spec tries the user's problem, and reports each mistake in it as one message."""
 
 import sys
 import textwrap
@@ -18,7 +18,7 @@ import numpy as np
 from lengen_hpc.problems import ABSENT, Examples, PromptProblem, SequenceProblem, problem
 OWN_RNG = np.random.default_rng(0)
 """
-SPEC = "study: algorithmic\nparams: {problem: mine:it, train_max_length: 4}"
+SPEC = "study: algorithmic\nparams: {problem: mine:custom, train_max_length: 4}"
 
 
 @pytest.fixture
@@ -30,12 +30,12 @@ def write(tmp_path, monkeypatch):
 
 
 def function(returned, settings="vocab_size=5", arguments=""):
-    return f"@problem({settings})\ndef it(n, rng{arguments}):\n    return {returned}\n"
+    return f"@problem({settings})\ndef custom(n, rng{arguments}):\n    return {returned}\n"
 
 
 def sequence_class(returned):
     return f"""
-    class it(SequenceProblem):
+    class custom(SequenceProblem):
         vocab_size = 5
         def draw(self, lengths, rng):
             rows = np.where(np.arange(lengths.max()) < lengths[:, None], 1, ABSENT)
@@ -56,10 +56,10 @@ def test_a_prompt_and_its_answer_are_laid_out_with_only_the_answer_and_eos_score
     ("code", "message"),
     [
         (function("[5], [0]"), "prompt has the token 5"),
-        (function("[0], [n]"), "at length 12: its answer has the token 12"),
-        (function("[0], [-1]"), "its answer has the token -1"),
+        (function("[0], [n]"), "at length 12: the problem's answer has the token 12"),
+        (function("[0], [-1]"), "answer has the token -1"),
         (function("[0], 1"), "answer has the shape ()"),
-        (function("np.zeros((n, 2), int), [0]"), "its prompt has the shape (1, 2)"),
+        (function("np.zeros((n, 2), int), [0]"), "prompt has the shape (1, 2)"),
         (function("rng.random(n), [0]"), "must hold integers"),
         (function("'ab', [0]"), "prompt is 'ab'"),
         (function("rng.integers(5, size=2)"), "must return (prompt, answer)"),
@@ -71,18 +71,18 @@ def test_a_prompt_and_its_answer_are_laid_out_with_only_the_answer_and_eos_score
         (function("[int(random.random() < 1e-9)], [0]"), "does not come from `rng`"),
         (function("np.random.default_rng().integers(5, size=n), [0]"), "does not come from `rng`"),
         (function("OWN_RNG.integers(5, size=n), [0]"), "does not come from `rng`"),
-        (function("[0], [0]", "vocab_size=0"), "its vocab_size is 0"),
+        (function("[0], [0]", "vocab_size=0"), "problem's vocab_size is 0"),
         (function("[0], [0]", "vocab_size=2, symbols='aa'"), "must be 2 different words"),
         (function("[0], [0]", "vocab_size=2, min_length=6, step=2"), "has no length from 0 to 4"),
         (function("[0], [0]", "vocab_size=2, max_length=9"), "up to 9, and test_max_length is 12"),
-        (function("[0], [0]", "vocab_size=2, max_length=7.5"), "its max_length is 7.5"),
+        (function("[0], [0]", "vocab_size=2, max_length=7.5"), "problem's max_length is 7.5"),
         (function("rng.permutation(4)[:n], [0]"), "8 tokens at length 12"),
-        ("def it(n, rng): ...", "must be a function under `@problem(vocab_size=...)`"),
-        ("@problem\ndef it(n, rng): ...", "write `@problem(vocab_size=N)`"),
+        ("def custom(n, rng): ...", "must be a function under `@problem(vocab_size=...)`"),
+        ("@problem\ndef custom(n, rng): ...", "write `@problem(vocab_size=N)`"),
         (sequence_class("rows, rows[:, 1:]"), "both must have the same"),
         (sequence_class("rows, 0 * rows + ABSENT"), "an example has no target"),
         (sequence_class("rows, 0 * rows"), "tokens has ABSENT"),
-        (sequence_class("rows, np.where(rows > 0, 9, rows)"), "its targets have 9"),
+        (sequence_class("rows, np.where(rows > 0, 9, rows)"), "targets include 9"),
     ],
 )
 def test_a_mistake_is_one_message_for_all_the_tasks(write, refusal, code, message):
@@ -94,7 +94,7 @@ def test_a_mistake_is_one_message_for_all_the_tasks(write, refusal, code, messag
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "code", ["np.random.permutation(8)", "[int(it) for it in set('01234567')]", "range(8)"]
+    "code", ["np.random.permutation(8)", "[int(digit) for digit in set('01234567')]", "range(8)"]
 )
 def test_a_problem_must_be_the_same_in_every_process(write, load, tmp_path, monkeypatch, code):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
@@ -113,7 +113,7 @@ def test_a_rare_mistake_is_caught_in_the_job_and_not_trained_on(write, load):
         Algorithmic(load(SPEC).tasks[0]),
         dict.fromkeys(["examples", "positions"], stream(0, "")),
     )
-    with pytest.raises(InputError, match="its prompt has the token 5"):
+    with pytest.raises(InputError, match="prompt has the token 5"):
         problem.batch(range(1, 5), 64, rngs)
 
 
@@ -137,15 +137,15 @@ def test_a_functions_typed_arguments_are_parameters(write, load):
     write(function("[0] * n, [token]", arguments=", token: int = 1"))
     tasks = load(SPEC, "problem.token=2,3").tasks
     drawn = [
-        named_parts(each)[0].problem.draw(np.array([1]), np.random.default_rng(0)) for each in tasks
+        named_parts(task)[0].problem.draw(np.array([1]), np.random.default_rng(0)) for task in tasks
     ]
-    assert [each.tokens[0, -1] for each in drawn] == [2, 3]
+    assert [examples.tokens[0, -1] for examples in drawn] == [2, 3]
 
 
 def test_problems_describes_every_built_in_one_and_the_users_own(write):
-    assert [each.name for each in api.problems()] == list(PROBLEMS)
+    assert [description.name for description in api.problems()] == list(PROBLEMS)
     write(function("[0] * n, [token]", "vocab_size=2, symbols='ab'", ", token: int = 0"))
-    (own,) = api.problems("mine:it", length=3, overrides=["problem.token=1"])
+    (own,) = api.problems("mine:custom", length=3, overrides=["problem.token=1"])
     assert (own.prompt, own.answer, own.parameters) == ("a a a", "b", {"problem.token": 1})
     with pytest.raises(InputError, match="did you mean parity"):
         api.problems("partiy")

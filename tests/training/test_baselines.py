@@ -30,7 +30,7 @@ def softmax_of(score):
 
     def weights(head, i, scores):
         exps = [math.exp(score(head, i, j, z)) for j, z in enumerate(scores, start=1)]
-        return [each / sum(exps) for each in exps]
+        return [value / sum(exps) for value in exps]
 
     return weights
 
@@ -47,7 +47,7 @@ def assert_attention_is(model, weights=SOFTMAX, norm=lambda name, vector: vector
     for head in range(HEADS):
         for i in range(LENGTH):
             products = [norm("q", q[i, head]) @ norm("k", k[j, head]) for j in range(i + 1)]
-            scores = [float(each) / math.sqrt(WIDTH) for each in products]
+            scores = [float(product) / math.sqrt(WIDTH) for product in products]
             for j, weight in enumerate(weights(head, i + 1, scores)):
                 mixed[i, head] += weight * v[j, head]
     geometry = Geometry(bias=model.positions.bias(torch.arange(LENGTH), 0))
@@ -94,7 +94,7 @@ def test_hard_alibi_lets_head_h_of_the_first_ones_see_h_keys(given, limited):
 def test_stick_breaking_gives_each_key_its_share_of_what_the_nearer_ones_leave():
     def weights(head, i, scores):
         shares = [1 / (1 + math.exp(-z)) for z in scores[:-1]]
-        return [b * math.prod(1 - each for each in shares[j + 1 :]) for j, b in enumerate(shares)]
+        return [b * math.prod(1 - share for share in shares[j + 1 :]) for j, b in enumerate(shares)]
 
     assert_attention_is(model_with("stick_breaking"), weights)
 
@@ -104,7 +104,7 @@ def test_stick_breaking_has_finite_gradients_at_extreme_scores():
     with torch.no_grad():
         model.blocks[0].attention.qkv.weight *= 100
     model(TOKENS).sum().backward()
-    assert all(each.grad.isfinite().all() for each in model.parameters())
+    assert all(weights.grad.isfinite().all() for weights in model.parameters())
 
 
 def test_a_bias_may_be_of_integers_or_broadcast_over_the_queries_but_not_of_booleans():

@@ -56,7 +56,7 @@ def test_the_model_that_was_trained_is_scored_again_and_loaded(tmp_path, base, c
     assert study.score(task.params, task) == task.outcome
     assert torch.equal(study.built[-1].eval()(TOKENS), trained)
     assert torch.equal(study.load_model(task.final)(TOKENS), trained)
-    with pytest.raises(InputError, match="would load as the stock transformer"):
+    with pytest.raises(InputError, match="only the unmodified transformer can be built"):
         base().load_model(task.final)
 
 
@@ -70,7 +70,7 @@ def test_no_shortcut_skips_a_change(change):
     assert losses == [nn.functional.cross_entropy(model(TOKENS)[only], TOKENS[only])] * 2
 
 
-def test_a_patched_class_or_a_changed_buffer_is_not_stock(monkeypatch):
+def test_a_patched_class_or_a_changed_buffer_is_a_modification(monkeypatch):
     model = random_model(position="alibi")
     assert is_stock(model)
     model.positions.slopes *= 2
@@ -81,10 +81,10 @@ def test_a_patched_class_or_a_changed_buffer_is_not_stock(monkeypatch):
 
 def test_the_fast_path_is_for_the_gelu_block_without_positions():
     shapes = [{}, {"mlp_ratio": 2}, {"block": "geglu"}, {"position": "rope"}]
-    assert [can_fold(random_model(**each)) for each in shapes] == [True, True, False, False]
+    assert [can_fold(random_model(**shape)) for shape in shapes] == [True, True, False, False]
 
 
-def test_frozen_weights_are_stock_and_train_on_the_plain_path():
+def test_frozen_weights_are_no_modification_and_train_on_the_plain_path():
     model = random_model()
     model.tokens.requires_grad_(False)
     assert (is_stock(model), can_fold(model)) == (True, False)
@@ -99,7 +99,7 @@ def test_a_changed_model_trains_on_the_plain_path_and_refuses_the_fast_one(tmp_p
         train(study, tmp_path / "on", FAST | {"fast_path": "on"})
 
 
-def test_a_recipe_that_only_starts_from_other_weights_keeps_the_stock_checkpoint(tmp_path):
+def test_a_recipe_that_only_starts_from_other_weights_keeps_the_usual_checkpoint(tmp_path):
     def start_from_ones(model):
         nn.init.ones_(model.norm.bias)
         return model

@@ -25,7 +25,7 @@ def counts_up_to(highest):
     """A model that gives the successor of a token below `highest` a probability of one half."""
     model = torch.nn.Embedding(9, 10)
     model.weight.data = math.log(9) * torch.eye(10)[1:] * (torch.arange(9) < highest)[:, None]
-    model.forward = lambda tokens, places: model.weight[tokens]
+    model.forward = lambda tokens, start, places: model.weight[tokens]
     return model
 
 
@@ -33,13 +33,13 @@ def counts_up_to(highest):
 def test_accuracy_counts_whole_samples_and_single_tokens_at_each_length(micro_batch_size):
     evaluator = Evaluator(counts_up_to(5), micro_batch_size)
     scores = {n: evaluator.score(successors(n, 4), Accuracy()) for n in (2, 4)}
-    found = {n: (each.exact_match, each.token_accuracy) for n, each in scores.items()}
+    found = {n: (score.exact_match, score.token_accuracy) for n, score in scores.items()}
     assert found == {2: (1, 1), 4: (2 / 4, 13 / 16)}
 
 
 def test_perplexity_is_that_of_the_mean_loss_over_positions():
     score = Evaluator(counts_up_to(2)).score(successors(4, 1), Perplexity())
-    assert score.loss_by_position == pytest.approx([math.log(each) for each in (2, 2, 10, 10)])
+    assert score.loss_by_position == pytest.approx([math.log(odds) for odds in (2, 2, 10, 10)])
     assert score.ppl == pytest.approx(20**0.5)
 
 

@@ -29,7 +29,7 @@ TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9]])
 
 
 class Blurring(nn.Module):
-    """It sorts by one attention, whose share for the right number thins out with more keys."""
+    """A model that sorts with one attention, whose weight on the right key falls with length."""
 
     def __init__(self):
         super().__init__()
@@ -89,7 +89,7 @@ def test_remedies_are_picked_and_tested_on_different_samples(monkeypatch):
     scored, errors_of = [], diagnosis.first_errors
 
     def noting(model, batches):
-        scored.append(frozenset(tuple(row.tolist()) for it in batches for row in it.tokens))
+        scored.append(frozenset(tuple(row.tolist()) for batch in batches for row in batch.tokens))
         return errors_of(model, batches)
 
     monkeypatch.setattr(diagnosis, "first_errors", noting)
@@ -165,7 +165,7 @@ def test_another_offset_moves_the_positions_that_training_moved(first_moved, exp
 
 def test_the_first_error_counts_only_scored_tokens():
     class Echo(nn.Linear):
-        def forward(self, tokens, places=None):
+        def forward(self, tokens, start=0, places=None):
             return functional.one_hot(tokens, 10).float()
 
     targets = torch.tensor([[0, 1, 0, 1, 0, 9], [0, 1, 0, 1, 5, 0]])
@@ -199,7 +199,7 @@ def test_every_study_and_model_gets_the_parts_that_apply(tmp_path, name, changes
     found = explain(tmp_path / "task", name, **changes)
     assert (len(found.remedies), bool(found.heads)) == (remedies, "model" not in changes)
     assert found.length > found.trained_length
-    assert all(each.expected != each.written for each in found.mistakes)
+    assert all(mistake.expected != mistake.written for mistake in found.mistakes)
     assert len(found.first_errors) == round((1 - found.score) * found.samples) > 0
 
 
@@ -228,4 +228,4 @@ def test_the_command_writes_a_page_and_json(project):
     assert (found["length"], found["page"]) == (5, "analysis/tiny/explain_task_0000.html")
     page = (project.path / found["page"]).read_text()
     assert page.count("<img") == 4
-    assert all(each in page for each in ("Wrong outputs", "a sharper softmax", "uniform attention"))
+    assert all(words in page for words in ("Wrong outputs", "a sharper softmax", "uniform attention"))

@@ -49,7 +49,7 @@ def test_they_give_the_plain_loss_and_every_gradient(n_layers, use_mlp, use_laye
     for length in (1, 4, 7):
         model, batch = model_and_batch(length, n_heads=n_heads, **shape)
         fast = loss_and_gradients(folded_gradient, model, batch, 4)
-        fast = {name: each.double() for name, each in fast.items()}
+        fast = {name: gradient.double() for name, gradient in fast.items()}
         exact = loss_and_gradients(plain_gradient, model.double(), batch)
         torch.testing.assert_close(fast, exact, rtol=1e-4, atol=3e-6)
 
@@ -89,7 +89,7 @@ def test_the_gelu_holds_far_from_zero():
     x = torch.tensor([-1e4, -90, -12, -3, 0, 1e-20, 3, 1e4]).repeat(1, 4).requires_grad_()
     ours = gelu.FusedGelu.apply(x.clone(), torch.zeros(32))
     theirs = torch.nn.functional.gelu(x, approximate="tanh")
-    slopes = [torch.autograd.grad(each.sum(), x)[0] for each in (ours, theirs)]
+    slopes = [torch.autograd.grad(output.sum(), x)[0] for output in (ours, theirs)]
     torch.testing.assert_close((ours, slopes[0]), (theirs, slopes[1]))
 
 

@@ -83,7 +83,7 @@ def test_they_agree_on_the_smallest_batches(samples, longest):
 
 @pytest.mark.parametrize("n_heads", [1, 2])
 def test_dropout_falls_in_the_same_places(monkeypatch, n_heads):
-    """The two draw other masks, so here it scales instead, which shows wherever it is left out."""
+    """The paths draw different masks, so dropout is replaced by scaling, which is comparable."""
     attend = torch.nn.functional.scaled_dot_product_attention
 
     def scaled(query, key, value, attn_mask=None, dropout_p=0, **rest):
@@ -117,7 +117,7 @@ def test_it_multiplies_less_than_half_as_much_and_with_one_head_less_again():
         ({"position": "own_parts:Decay"}, "cpu", False),
     ],
 )
-def test_the_suite_takes_it_on_a_cpu_for_the_stock_model(tmp_path, changes, device, expected):
+def test_the_suite_takes_it_on_a_cpu_for_the_unmodified_model(tmp_path, changes, device, expected):
     recipe = tiny_recipe("algorithmic", tmp_path / "task", **changes)
     chosen = choose_gradient(recipe.params, recipe.build_model().to(device), None)
     assert (chosen is packed_gradient) == expected

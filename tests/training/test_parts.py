@@ -29,7 +29,7 @@ def test_a_part_changes_the_run_which_resumes_bit_for_bit(tmp_path, name, part):
     resumed = run(name, tmp_path / "rest", whole.states[1], **settings)
     assert whole.path.read_bytes() == resumed.path.read_bytes()
     plain = run(name, tmp_path / "plain", max_iters=4, eval_every=0, eval_samples=1)
-    weights = [it.study.load_model(it.path).tokens.weight for it in (whole, plain)]
+    weights = [task.study.load_model(task.path).tokens.weight for task in (whole, plain)]
     assert not torch.equal(*weights)
 
 
@@ -112,14 +112,16 @@ def test_min_lr_is_warned_of_if_the_schedule_ignores_it(load):
 
 @pytest.mark.parametrize(("name", "beta"), [("sorting", 0.95), ("algorithmic", 0.999)])
 def test_sweeping_the_betas_later_keeps_the_tasks_of_the_studys_own(load, tmp_path, name, beta):
-    spec = SPEC.replace("sorting", name) + "  problem: [parity]\n" * (name == "algorithmic")
+    spec = SPEC.replace("sorting", name)
+    if name == "algorithmic":
+        spec += "  problem: [parity]\n"
     folder = SweepFolder(tmp_path, "spec")
     write_sweep(first := revise_sweep(folder, None, load(spec)), is_revised=True)
     loaded = load(spec, f"optimizer.betas=[[0.9, 0.5], [0.9, {beta}]]", "optimizer=adamw,sgd")
     write_sweep(revise_sweep(folder, read_sweep(folder), loaded), is_revised=True)
     tasks = read_sweep(folder).tasks
     assert tasks[0].params.identity() == first.tasks[0].params.identity()
-    assert [(it.params.description().get("optimizer.betas"), it.assumed) for it in tasks] == [
+    assert [(task.params.description().get("optimizer.betas"), task.assumed) for task in tasks] == [
         *(((0.9, beta), {}), ((0.9, 0.5), {}), (None, {}))
     ]
 

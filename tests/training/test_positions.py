@@ -145,12 +145,14 @@ def test_all_that_an_encoding_learns_gets_a_gradient(position):
     model(TOKENS).square().sum().backward()
     gradients = [weights.grad for weights in model.positions.parameters()]
     assert gradients
-    assert all(each.isfinite().all() and each.any() for each in gradients)
+    assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
 
 
 @pytest.mark.parametrize("position", ENCODINGS)
 def test_the_seed_decides_an_encodings_weights_and_the_encoding_no_others(position):
-    first, again, plain = (model_with(each, noise=0) for each in (position, position, "none"))
+    first, again, plain = (
+        model_with(encoding, noise=0) for encoding in (position, position, "none")
+    )
     torch.testing.assert_close(first.state_dict(), again.state_dict(), rtol=0, atol=0)
     assert all(
         torch.equal(first.state_dict()[key], plain.state_dict()[key]) for key in plain.state_dict()

@@ -56,7 +56,7 @@ def test_a_cpu_trains_in_bf16_only_if_asked(study, changes, asked, tmp_path, nat
         recipe.evaluate(trainer.model.eval(), is_final=False)
     assert (torch.bfloat16 in training.types) == (asked == "bf16")
     assert torch.bfloat16 not in scoring.types
-    assert {each.dtype for each in trainer.model.parameters()} == {torch.float32}
+    assert {weights.dtype for weights in trainer.model.parameters()} == {torch.float32}
 
 
 def test_the_loop_trains_in_the_precision_that_is_asked_for(tmp_path, native):
@@ -69,7 +69,7 @@ def test_the_loop_trains_in_the_precision_that_is_asked_for(tmp_path, native):
 def test_a_gradient_in_bf16_is_near_the_exact_one(add_gradient, native):
     def gradient():
         found = loss_and_gradients(add_gradient, random_model(n_embd=32, noise=0.05), batch)
-        return torch.cat([each.flatten() for each in found.values()][1:])
+        return torch.cat([gradient.flatten() for gradient in found.values()][1:])
 
     batch = Sorting(9).draw(4, 32, stream(0, "test"))
     exact = gradient()
@@ -84,7 +84,7 @@ def test_only_a_large_head_has_onednn_for_its_gradient_in_bf16(tokens, uses_oned
     mixed.grad_fn.register_prehook(lambda _: seen.append(torch.backends.mkldnn.enabled))
     by_torch = functional.scaled_dot_product_attention(*vectors, is_causal=True)
     torch.testing.assert_close(
-        *(torch.autograd.grad(each.square().sum(), vectors) for each in (mixed, by_torch))
+        *(torch.autograd.grad(output.square().sum(), vectors) for output in (mixed, by_torch))
     )
     assert seen == [uses_onednn]
     assert torch.backends.mkldnn.enabled
@@ -131,7 +131,9 @@ def test_a_cpu_that_only_emulates_bf16_is_warned_of(
     monkeypatch.setattr(precision, "cpu_features", devices.cpu_features.__wrapped__)
     monkeypatch.setattr(precision, "has_bf16", precision.has_bf16.__wrapped__)
     with training_in("auto", CPU), training_in("bf16", CPU):
-        assert ["only emulates bf16" in str(each.message) for each in recwarn] == [True] * warnings
+        assert ["only emulates bf16" in str(warning.message) for warning in recwarn] == [
+            True
+        ] * warnings
 
 
 def test_a_learned_bias_is_worked_out_in_float32():

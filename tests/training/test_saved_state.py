@@ -1,4 +1,4 @@
-"""Loading weights overrules nothing, and a score depends only on the weights and the test."""
+"""Loaded weights never undo a setting, and a score depends only on the weights and the test."""
 
 import pytest
 import torch
@@ -29,7 +29,7 @@ def test_a_buffer_follows_a_new_setting_and_a_random_one_stays(tmp_path, capsys)
     first = run("algorithmic", tmp_path / "first", **ROTARY)
     state = start(tmp_path / "t", previous=first.folder, **ROTARY, seed=5, **{"position.base": 2})
     assert torch.equal(state["positions.rates"], Rotary(base=2).rates)
-    assert "anew for the changed settings: positions.rates." in capsys.readouterr().out
+    assert "buffers for the new settings: positions.rates." in capsys.readouterr().out
     torch.testing.assert_close(
         state | {"positions.rates": 0}, saved(first) | {"positions.rates": 0}
     )
@@ -64,7 +64,7 @@ def test_a_bare_state_dict_keeps_its_statistics_and_overrules_no_constant(tmp_pa
     torch.save(state, path := tmp_path / "bare.pt")
     torch.testing.assert_close(start(tmp_path / "t", **NORMED, init_from=str(path)), state)
     torch.save(state | {"scale": torch.tensor(3.0)}, path := tmp_path / "other.pt")
-    with pytest.raises(InputError, match="its scale would overrule"):
+    with pytest.raises(InputError, match="buffer scale would overrule"):
         start(tmp_path / "t", **NORMED, init_from=str(path))
 
 

@@ -1,4 +1,4 @@
-"""No one draw of randomized positions decides a length's score."""
+"""No single draw of randomized positions decides a length's score."""
 
 import pytest
 import torch
@@ -18,7 +18,7 @@ SETTINGS = {
 
 
 def last_scoring_passes(base, folder, **changes):
-    """The tokens and positions of the last five, which end with the longest length."""
+    """Return the tokens and positions of the last five batches that are scored."""
     passes = []
 
     def note(model, given, named):

@@ -35,12 +35,13 @@ def sorter(tmp_path_factory):
 def test_a_stage_starts_from_the_final_weights_on_fresh_samples_and_resumes(tmp_path, name):
     first = run(name, tmp_path / "first")
     fresh, staged = (
-        tiny_recipe(name, tmp_path / "new", previous=it).set_up() for it in (None, first.folder)
+        tiny_recipe(name, tmp_path / "new", previous=folder).set_up()
+        for folder in (None, first.folder)
     )
     torch.testing.assert_close(staged.trainer.model.state_dict(), weights(first), rtol=0, atol=0)
     assert not staged.trainer.optimizer.state
     assert all(
-        it.initial_seed() != fresh.rngs[key].initial_seed() for key, it in staged.rngs.items()
+        rng.initial_seed() != fresh.rngs[key].initial_seed() for key, rng in staged.rngs.items()
     )
     whole = run(name, tmp_path / "whole", previous=first.folder)
     resumed = run(name, tmp_path / "rest", whole.states[15], previous=first.folder)
@@ -112,7 +113,7 @@ def test_no_true_answer_beyond_the_true_lengths_reaches_self_training(
     answers = Sort.answers
 
     def spoiled(problem, prompts):
-        """Longer than three, an answer is the prompt's first number alone."""
+        """Give a wrong answer to a prompt of more than three numbers: only its first number."""
         is_long = (prompts != ABSENT).sum(axis=1, keepdims=True) > 3
         first = np.where(np.arange(prompts.shape[1]) == 0, prompts, ABSENT)
         return np.where(is_long, first, answers(problem, prompts))
@@ -122,7 +123,7 @@ def test_no_true_answer_beyond_the_true_lengths_reaches_self_training(
     misled = run("algorithmic", tmp_path / "misled", previous=sorter.folder, **SELF_TRAINED)
     torch.testing.assert_close(weights(misled), weights(honest), rtol=0, atol=0)
     declared = honest.study.declared_metrics(honest.params)
-    chosen_by = [each.name for each in declared if each.on_training_lengths]
+    chosen_by = [metric.name for metric in declared if metric.on_training_lengths]
     assert chosen_by == ["em_1x", "val_em", "val_loss", "loss"]
     ours, theirs = honest.outcome.metrics, misled.outcome.metrics
     assert all(ours[name] == theirs[name] for name in (*chosen_by, "steps", "labels_kept"))

@@ -1,4 +1,4 @@
-"""TF32 is turned off and on again, in whichever of torch's words a user has set it."""
+"""TF32 is turned off and on again, through whichever of torch's interfaces a user has set it."""
 
 import subprocess
 import sys

@@ -68,7 +68,7 @@ def test_each_step_takes_its_scheduled_rate_and_decays_no_weight():
 
 def test_matrices_decay_and_biases_do_not():
     model = torch.nn.Linear(1, 1).double()
-    before = [each.item() for each in model.parameters()]
+    before = [weights.item() for weights in model.parameters()]
     trainer = Trainer(model, Schedule(lr=0.1, min_lr=0.1, warmup_iters=0, max_iters=9), 0.5)
     trainer.advance((0 * model(torch.ones(1).double())).sum().backward)
     assert [model.weight.item(), model.bias.item()] == pytest.approx([0.95 * before[0], before[1]])
