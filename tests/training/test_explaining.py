@@ -228,4 +228,6 @@ def test_the_command_writes_a_page_and_json(project):
     assert (found["length"], found["page"]) == (5, "analysis/tiny/explain_task_0000.html")
     page = (project.path / found["page"]).read_text()
     assert page.count("<img") == 4
-    assert all(words in page for words in ("Wrong outputs", "a sharper softmax", "uniform attention"))
+    assert all(
+        words in page for words in ("Wrong outputs", "a sharper softmax", "uniform attention")
+    )
