@@ -24,7 +24,7 @@ class Cancelled:
 
     sweep: Sweep
     tasks: list[Task]
-    """The tasks that were queued, running or held back."""
+    """The cancelled tasks, which were queued, running or waiting to be submitted."""
     jobs: list[str]
     """The IDs passed to scancel, starting with the finishing job."""
 

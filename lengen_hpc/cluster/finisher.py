@@ -51,7 +51,7 @@ def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
     site, number = Site.model_validate(entry.site), entry.number
     problem = _submit_remaining(folder, number, site)
     if _has_successor(folder, number):
-        print("A later finishing job takes over.")
+        print("A later finishing job takes over, so this one has nothing to do.")
         Verdict().write(folder.entry(number) / VERDICT)
         return 0
 

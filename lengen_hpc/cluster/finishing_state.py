@@ -27,7 +27,10 @@ def finishing_state(survey: Survey) -> FinishingState | None:
     request = survey.journal.last_slurm_request
     is_expected = request and request.site and request.site["finishing_job"]
     if is_expected and any(status.is_alive for status in survey.statuses) and survey.live_arrays():
-        text = "No finishing job is queued. Unless `--wait` is running, `resume` submits one."
+        text = (
+            "No finishing job is queued to retry failed tasks and make the tables. "
+            "Unless `submit --wait` is still running, run `resume` to submit one."
+        )
         return FinishingState(None, "absent", text)
     return None
 

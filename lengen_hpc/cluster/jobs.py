@@ -57,7 +57,7 @@ class Jobs:
     by_entry: dict[int, list[Job]] = field(default_factory=dict)
     """The jobs by journal entry number, in the order of the packs. Refused entries are absent."""
     adopted: list[JobEntry] = field(default_factory=list)
-    """Entries whose submitter died before storing the job ID, and whose job was found by name."""
+    """The journal entries whose job was found by name, as its ID was never stored."""
     scheduler_error: str | None = None
     """Why SLURM could not be asked. All submitted jobs then count as queued or running."""
 
@@ -76,7 +76,9 @@ def find_jobs(folder: SweepFolder, entries: Sequence[JobEntry]) -> Jobs:
         for cluster in clusters:
             rows |= queue.queued(sorted({entry.user for entry in on_slurm}), cluster)
     except SchedulerError as error:
-        jobs.scheduler_error = f"{error}; the submitted jobs are assumed to be alive"
+        jobs.scheduler_error = (
+            f"{error}; the submitted jobs are assumed to be still queued or running"
+        )
 
     for entry in on_slurm:
         if not entry.job_id and (job_id := _accepted_id(rows.get(entry.job_name, {}))):

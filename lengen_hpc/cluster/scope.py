@@ -26,7 +26,7 @@ from lengen_hpc.sweep.params import Params
 class SubmitOptions:
     folder: SweepFolder
     mode: Literal["submit", "resume", "redo", "continue"]
-    """`continue` submits only what earlier commands asked for, as a finishing job does."""
+    """The command. `continue` is a later round, which submits only what was requested before."""
     loaded: LoadedSpec | None = None
     """The new spec. None keeps the stored one."""
     assume: Sequence[str] = ()

@@ -171,7 +171,7 @@ def load_profile(root: Path, choice: str | Path | None, last: Request | None = N
     elif last and last.profile:
         path = root / last.profile
         if not path.is_file():
-            warn(f"{path} is gone, so its settings are taken from the last submit")
+            warn(f"The site profile {path} is gone, so its settings are taken from the last submit")
             return Profile(Site.model_validate(last.site), last.profile)
     else:
         path = root / "slurm" / f"{DEFAULT_PROFILE}.yaml"

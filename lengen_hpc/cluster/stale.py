@@ -93,7 +93,7 @@ def decide(
         waiting = _queued_with_old_files(sweep, selected, edits)
         redone = {status.task.number: status.task for status in (*stale, *waiting)}
     if still_stale := [status.task for status in in_spec if changes.get(status.task.number)]:
-        warn(f"Outside --where, and still stale: {task_list(still_stale)}")
+        warn(f"Left stale, since --where does not select them: {task_list(still_stale)}")
     decision = Decision(choices, redone, staleness.tree)
     return _as_new(_marked(full_survey, changes), decision), decision
 

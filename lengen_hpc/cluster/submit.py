@@ -145,7 +145,7 @@ def _warn_of_cpu_build(options: SubmitOptions, scope: Scope) -> None:
     if needs_gpu and uses_this_torch and has_cpu_build():
         warn(
             "Warning: the jobs ask for GPUs, and this Python's torch is a CPU build, so they will "
-            f"fail. {install_advice(None)} To train on the cores, set `device: cpu`."
+            f"fail. {install_advice(None)} To train on the CPU, set `device: cpu`."
         )
 
 
@@ -197,10 +197,10 @@ def _repair_snapshots_in_use(before: Survey, current: Snapshot) -> None:
     for version in sorted({entry.code for entry, _ in before.live_arrays()} - {current.version}):
         if lost := repair(folder, version, current):
             warn(
-                f"The snapshot {folder.relative(folder.code(version))} has lost files, as by a "
-                f"purge of scratch space, and their content is no longer known: {first_few(lost)}\n"
-                "Jobs that were submitted with it may fail. `cancel` and then `resume` runs their "
-                "tasks with the present code."
+                f"The snapshot {folder.relative(folder.code(version))} has lost files, perhaps in "
+                f"a purge of scratch space, and they cannot be restored: {first_few(lost)}\n"
+                "Jobs that were submitted with it may fail. To run their tasks with the current "
+                "code, use `cancel` and then `resume`."
             )
 
 

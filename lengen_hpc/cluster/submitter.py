@@ -108,7 +108,10 @@ class SlurmSubmitter:
         # The excluded nodes may be the reason, so try again without excluding them.
         avoided, self._avoid = self._avoid, []
         fits = self._fits(group, size)
-        warn(f"{', '.join(avoided)} had failures, but cannot be avoided: no other node fits")
+        warn(
+            f"Tasks have failed on {', '.join(avoided)}, but those nodes cannot be avoided, "
+            "since no other node fits the jobs"
+        )
         return fits
 
     def _test_script(self, make_script: ScriptMaker, time_key: str) -> TestedScript:
@@ -230,9 +233,9 @@ class SlurmSubmitter:
         except RefusalError as refusal:
             raise LengenError(
                 f"sbatch refused the finishing job:\n{refusal.reply}\n"
-                "The other jobs keep running. If it needs another partition, set "
-                "finishing_partition in the site profile. Without it, run `resume` to retry and "
-                "aggregate."
+                "The other jobs keep running. If the finishing job needs another partition, set "
+                "finishing_partition in the site profile. With no finishing job, run `resume` "
+                "later to retry failed tasks and make the tables."
             ) from None
 
     def _is_up_to_date(self, entry: Finisher) -> bool:

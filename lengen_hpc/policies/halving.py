@@ -14,7 +14,7 @@ Scores = Sequence[float | None]
 
 
 class Rung(NamedTuple):
-    """One round of the halving."""
+    """One round of successive halving: a budget, and the candidates that run at it."""
 
     budget: float
     candidates: list[int]

@@ -145,7 +145,8 @@ def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool
     """
     if _is_another_sweep(staged, local) and (checkpoints or any(local.path.rglob(LOG))):
         raise InputError(
-            f"{local.path} holds another sweep of that name, or a later copy; choose another --root"
+            f"{local.path} holds another sweep of that name, or a newer copy than the source has; "
+            "choose another --root"
         )
 
 

@@ -111,8 +111,8 @@ class SweepRehearsal:
             text += f", which cannot import torch: {report.torch_error}"
             yield Check("FAIL" if is_needed else "note", "node", text)
         if lock_error or not report.sees_lock:
-            fault = lock_error or f"{host} does not see this node's locks"
-            yield Check("note", "locks", f"{fault}; submitting is safe without them")
+            fault = lock_error or f"{host} does not see the file locks of this login node"
+            yield Check("note", "locks", f"{fault}; submitting is safe without file locks")
         else:
             yield Check("ok", "locks", f"{host} sees this node's locks")
         if report.gpu_error:
@@ -174,7 +174,7 @@ class SweepRehearsal:
             yield Check("ok", "resume", "the job requeued itself, and went on from the save")
         else:
             text = "the job did not requeue itself, so the finishing job submitted its task again"
-            yield Check("note", "resume", f"{text}, which went on from the save")
+            yield Check("note", "resume", f"{text}; the task resumed from its checkpoint")
         yield from self._check_speed_ups()
 
     def _check_speed_ups(self) -> Iterator[Check]:
@@ -182,13 +182,17 @@ class SweepRehearsal:
             self._wait_for_task("speed-up", lambda seen: seen.status.state == "done")
         except _RehearsalEnded as ending:
             # The sweep needs no speed-up, so it is no failure if trying one kills the task.
-            yield Check("note", "speed-up", f"the trials did not end: {ending.check.text}")
+            yield Check(
+                "note",
+                "speed-up",
+                f"the trials of faster settings did not end: {ending.check.text}",
+            )
         if self._latest.report:
             yield from map(speed_up_check, self._latest.report.speed_ups)
 
     def _check_finishing_job(self) -> Iterator[Check]:
         def job_of(seen: Observation) -> Job | None:
-            """Return the finishing job, until it has written its verdict."""
+            """Return the finishing job, or None once it has recorded its outcome."""
             return seen.survey.finisher.job if seen.survey.finisher else None
 
         def has_left_queue(seen: Observation) -> bool:
@@ -210,7 +214,8 @@ class SweepRehearsal:
             entry = self._scratch.folder.entry(finisher.entry.number)
             log = " / ".join(last_lines(job_log(entry, str(finisher.entry.job_id)), LOG_LINES))
             advice = (
-                "It runs outside any container; the profile's finishing_python sets its Python."
+                "The finishing job runs outside any container; to choose its Python, set "
+                "finishing_python in the site profile."
             )
             yield Check("FAIL", "finishing", f"the job died: {log or 'it left no log'}. {advice}")
             return
@@ -278,7 +283,7 @@ class SweepRehearsal:
             return Check("FAIL", topic, str(failure))
         log = most_relevant_log(sweep, status)
         lines = " / ".join(last_lines(log, LOG_LINES) if log else [])
-        cause = lines or "it left no log, so the nodes may not see the root"
+        cause = lines or "it left no log, so the nodes may not see the root folder"
         return Check("FAIL", topic, f"{failure}: {cause}")
 
 

@@ -90,7 +90,8 @@ def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Chec
         hint = suggestion(
             site.partition or "", dict.fromkeys(partition.name for partition in info.partitions)
         )
-        return Check("FAIL", "partition", f"there is no {site.partition or 'default'}; {hint}")
+        missing = f"partition {site.partition}" if site.partition else "default partition"
+        return Check("FAIL", "partition", f"there is no {missing}; {hint}")
     largest = chosen[-1]
     text = f"{largest.name} allows {largest.max_time} and {format_memory(largest.megabytes)}"
     problems = {
@@ -113,7 +114,7 @@ def check_limits(site: Site, info: ClusterInfo) -> Check:
     if limit and limit < MIN_SUBMIT_LIMIT:
         return Check("note", "limits", f"{text}, too few for a finishing job; use --wait")
     if limit and site.max_submit_jobs and site.max_submit_jobs > limit:
-        return Check("note", "limits", f"{text}, which is less than max_submit_jobs")
+        return Check("note", "limits", f"{text}, less than the profile's max_submit_jobs")
     return Check("ok", "limits", text)
 
 
@@ -121,7 +122,9 @@ def check_accounting(site: Site) -> Check:
     try:
         queue.accounted(["1"], site.cluster)
     except SchedulerError as error:
-        loss = "some causes of failure are lost once squeue has forgotten a job"
+        loss = (
+            "without sacct, the cause of a failure may be unknown once squeue has dropped the job"
+        )
         return Check("note", "accounting", f"{error}; {loss}")
     return Check("ok", "accounting", "sacct works")
 
@@ -145,7 +148,7 @@ def check_requests(preflight: Preflight, resources: Resources, folder: Path) -> 
             yield Check("FAIL", topic, " ".join(str(error).splitlines()))
         else:
             if trial.no_node_available:
-                yield Check("note", topic, "no available node fits it; some may be drained")
+                yield Check("note", topic, "no available node fits the job; some may be drained")
             else:
                 yield Check("ok", topic, "sbatch --test-only accepts it")
 

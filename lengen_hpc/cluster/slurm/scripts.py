@@ -72,7 +72,7 @@ class Script:
     """How many of an array's jobs may run at once."""
     setup: list[str]
     srun_args: list[str] | None = None
-    """None runs the command without srun."""
+    """The arguments for srun, or None to run the command without srun."""
     teardown: list[str] = field(default_factory=list)
     hidden: list[str]
     """The environment variables to hide from sbatch."""
