@@ -10,55 +10,56 @@ from types import ModuleType, NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 
-def members(kind: Any) -> list[Any]:
+def members(annotation: Any) -> list[Any]:
     """Return the members of a union, or the type itself, without None and `Annotated`."""
-    if get_origin(kind) is Annotated:
-        return members(get_args(kind)[0])
-    if get_origin(kind) in (Union, UnionType):
-        return [member for each in get_args(kind) for member in members(each)]
-    return [] if kind is NoneType else [kind]
+    if get_origin(annotation) is Annotated:
+        return members(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [member for option in get_args(annotation) for member in members(option)]
+    return [] if annotation is NoneType else [annotation]
 
 
-def is_sequence(kind: Any) -> bool:
-    return (get_origin(kind) or kind) in (list, tuple, Sequence)
+def is_sequence(annotation: Any) -> bool:
+    return (get_origin(annotation) or annotation) in (list, tuple, Sequence)
 
 
-def is_mapping(kind: Any) -> bool:
-    return (get_origin(kind) or kind) in (dict, Mapping)
+def is_mapping(annotation: Any) -> bool:
+    return (get_origin(annotation) or annotation) in (dict, Mapping)
 
 
 def item_types(sequence: Any) -> list[Any]:
     """Return a list's item type, or the type of each position of a fixed-length tuple."""
-    return [each for each in get_args(sequence) if each is not ...] or [Any]
+    return [item for item in get_args(sequence) if item is not ...] or [Any]
 
 
-def list_depth(kind: Any) -> int:
-    """Return how many levels of lists every value of this type has."""
+def list_depth(annotation: Any) -> int:
+    """Return the least nesting of lists in a value of this type: 2 for `list[list[int]]`."""
     depths = (
-        1 + min(map(list_depth, item_types(each))) if is_sequence(each) else 0
-        for each in members(kind)
+        1 + min(map(list_depth, item_types(member))) if is_sequence(member) else 0
+        for member in members(annotation)
     )
     return min(depths, default=0)
 
 
-def choices(kind: Any) -> list[Any]:
+def choices(annotation: Any) -> list[Any]:
     """Return the values of the type's Literals and Enums."""
-    found: list[Any] = []
-    for each in members(kind):
-        if get_origin(each) is Literal:
-            found += get_args(each)
-        elif isinstance(each, type) and issubclass(each, Enum):
-            found += each
-    return found
+    values: list[Any] = []
+    for member in members(annotation):
+        if get_origin(member) is Literal:
+            values += get_args(member)
+        elif isinstance(member, type) and issubclass(member, Enum):
+            values += member
+    return values
 
 
 def resolve(annotation: Any, module_name: str) -> Any:
     """Evaluate an annotation in its module, including names imported under `TYPE_CHECKING`."""
     module = sys.modules[module_name]
-    holder, names = SimpleNamespace(__annotations__={"it": annotation}), dict(vars(module))
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    names = dict(vars(module))
     while True:
         try:
-            kind = get_type_hints(holder, names, {}, include_extras=True)["it"]
+            resolved = get_type_hints(holder, names, {}, include_extras=True)["value"]
         except NameError as error:
             if not error.name or error.name in names:
                 raise
@@ -66,7 +67,7 @@ def resolve(annotation: Any, module_name: str) -> Any:
             if error.name not in names:
                 raise
         else:
-            return kind.type if isinstance(kind, InitVar) else kind
+            return resolved.type if isinstance(resolved, InitVar) else resolved
 
 
 def _run_type_checking_statements(module: ModuleType, name: str, names: dict[str, Any]) -> None:

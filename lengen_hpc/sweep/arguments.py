@@ -1,4 +1,8 @@
-"""Turning the typed arguments of a function or class into parameters, and back into a call."""
+"""Turning the typed arguments of a function or class into parameters, and back into a call.
+
+An argument whose type is a dataclass or a pydantic model is called a group. Each field of a group
+becomes a parameter with a dotted name, such as `optim.lr`.
+"""
 
 import copy
 import dataclasses
@@ -29,38 +33,42 @@ class Argument:
     """An argument of a function, or a field of a dataclass or pydantic model."""
 
     name: str
-    kind: Any
-    """Its type, or EMPTY if it has none, or the error raised while resolving it."""
+    annotation: Any
+    """The argument's type, or EMPTY if it has none, or the error from resolving the type."""
     default: Any
 
     @property
     def is_group(self) -> bool:
-        """Whether it is a dataclass or pydantic model, whose fields are parameters too."""
-        is_class = isinstance(self.kind, type)
+        """Whether the argument is a dataclass or pydantic model, whose fields become parameters."""
+        is_class = isinstance(self.annotation, type)
         return is_class and (
-            dataclasses.is_dataclass(self.kind) or issubclass(self.kind, BaseModel)
+            dataclasses.is_dataclass(self.annotation) or issubclass(self.annotation, BaseModel)
         )
 
     def parts(self) -> list["Argument"]:
-        """Return a group's fields, with their defaults taken from the group's default value."""
+        """Return the fields of an argument that is a dataclass or pydantic model.
+
+        If the argument has a default instance, the fields take their defaults from that instance.
+        """
         declared = list(arguments_of(self.constructor))
-        if not isinstance(self.default, self.kind):
+        if not isinstance(self.default, self.annotation):
             return declared
         # Prefer the declared defaults, since the instance holds values derived by `__post_init__`.
         with suppress(TypeError, ValueError):
             if self.default == self.constructor():
                 return declared
         return [
-            dataclasses.replace(each, default=getattr(self.default, each.name, each.default))
-            for each in declared
+            dataclasses.replace(part, default=getattr(self.default, part.name, part.default))
+            for part in declared
         ]
 
     @property
     def constructor(self) -> Any:
-        return type(self.default) if isinstance(self.default, self.kind) else self.kind
+        return type(self.default) if isinstance(self.default, self.annotation) else self.annotation
 
 
 def arguments_of(receiver: Callable[..., object]) -> Iterator[Argument]:
+    """Yield the arguments of a function or class, with their types resolved."""
     if isinstance(receiver, type) and issubclass(receiver, BaseModel):
         for name, field in receiver.model_fields.items():
             default = EMPTY if field.is_required() else field.get_default(call_default_factory=True)
@@ -69,17 +77,20 @@ def arguments_of(receiver: Callable[..., object]) -> Iterator[Argument]:
     fields = getattr(receiver, "__dataclass_fields__", {})
     for name, argument in inspect.signature(receiver).parameters.items():
         if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
-            raise InputError(f"its argument {name} must be one that can be passed by keyword")
-        kind, default = argument.annotation, argument.default
+            raise InputError(
+                f"its argument {name} cannot be passed by keyword; "
+                "make it an ordinary named argument"
+            )
+        annotation, default = argument.annotation, argument.default
         if name in fields:
-            kind, factory = fields[name].type, fields[name].default_factory
+            annotation, factory = fields[name].type, fields[name].default_factory
             default = default if factory is dataclasses.MISSING else factory()
-        if kind is not EMPTY:
+        if annotation is not EMPTY:
             try:
-                kind = resolve(kind, _module_of(receiver, name))
+                annotation = resolve(annotation, _module_of(receiver, name))
             except Exception as error:  # Only an error if the argument must be a parameter.
-                kind = error
-        yield Argument(name, kind, default)
+                annotation = error
+        yield Argument(name, annotation, default)
 
 
 def _module_of(receiver: Any, name: str) -> str:
@@ -96,54 +107,63 @@ def parameter_fields(arguments: list[Argument], prefix: str = "") -> Iterator[tu
         name = prefix + argument.name
         if argument.is_group:
             yield from parameter_fields(argument.parts(), f"{name}.")
-        elif field := _field(name, argument.kind, argument.default):
+        elif field := _field(name, argument.annotation, argument.default):
             yield name, field
 
 
-def _field(name: str, kind: Any, default: Any) -> tuple[Any, Any] | None:
-    """Return a field's type and default, or None if a spec cannot set it, as with a callable."""
-    if kind is EMPTY:
-        likely = type(default) if isinstance(default, int | float | str) else int
-        example = f"{name.rpartition('.')[2]}: {likely.__name__}"
+def _field(name: str, annotation: Any, default: Any) -> tuple[Any, Any] | None:
+    """Return the type and default of the pydantic field for an argument.
+
+    Returns None for an argument that a YAML spec cannot set, such as a callable.
+    """
+    if annotation is EMPTY:
+        likely_type = type(default) if isinstance(default, int | float | str) else int
+        example = f"{name.rpartition('.')[2]}: {likely_type.__name__}"
         raise InputError(f"its argument {name} needs a type, as in `{example}`")
-    if isinstance(kind, Exception):
+    if isinstance(annotation, Exception):
         if default is EMPTY:
-            raise InputError(f"the type of its argument {name} cannot be found: {kind}")
+            raise InputError(
+                f"the type annotation of its argument {name} cannot be resolved: {annotation}"
+            )
         if not isinstance(default, int | float | str):
             return None
-        kind = type(default)
+        annotation = type(default)
     if isinstance(default, FieldInfo):
-        return kind, default
+        return annotation, default
     if _is_infinite(default):
-        kind = Annotated[kind, *MAY_BE_INFINITE]
+        annotation = Annotated[annotation, *MAY_BE_INFINITE]
     if default is None:
-        kind = _or_none(kind)
+        annotation = _or_none(annotation)
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         adapter.json_schema()
     except Exception:
         if default is EMPTY:
-            message = f"its argument {name} needs a default, since a spec cannot hold a {kind}"
-            raise InputError(message) from None
+            raise InputError(
+                f"its argument {name} needs a default, since a spec cannot give a value of the "
+                f"type {annotation}"
+            ) from None
         return None
     if default is EMPTY:
-        return kind, ...
+        return annotation, ...
     try:
         value = adapter.validate_python(default)
     except ValidationError as error:
         reason = error.errors()[0]["msg"]
-        raise InputError(f"the default of {name}, {default!r}, is refused: {reason}") from None
+        raise InputError(
+            f"the default of {name}, {default!r}, does not fit the argument's type: {reason}"
+        ) from None
     with suppress(ValueError):
         as_stored = adapter.validate_python(adapter.dump_python(value, mode="json"))
         if hashable(as_stored) == hashable(value):
-            return kind, as_stored
+            return annotation, as_stored
     return None
 
 
-def _or_none(kind: Any) -> Any:
+def _or_none(annotation: Any) -> Any:
     """Make a type optional, keeping `Annotated` on the outside, where pydantic looks for it."""
-    metadata = getattr(kind, "__metadata__", ())
-    return Annotated[kind.__origin__ | None, *metadata] if metadata else kind | None
+    metadata = getattr(annotation, "__metadata__", ())
+    return Annotated[annotation.__origin__ | None, *metadata] if metadata else annotation | None
 
 
 def _is_infinite(value: object) -> bool:
@@ -156,10 +176,10 @@ def keywords(arguments: list[Argument], values: Mapping[str, Any], prefix: str =
     for argument in arguments:
         name = prefix + argument.name
         if argument.is_group:
-            own = keywords(argument.parts(), values, f"{name}.")
-            passed[argument.name] = argument.constructor(**own)
+            group_keywords = keywords(argument.parts(), values, f"{name}.")
+            passed[argument.name] = argument.constructor(**group_keywords)
         elif name in values:
-            # Copy it, so that the function cannot change the task's stored parameters.
+            # Copy the value, so that the function cannot change the task's stored parameters.
             passed[argument.name] = copy.deepcopy(values[name])
         else:
             passed[argument.name] = argument.default

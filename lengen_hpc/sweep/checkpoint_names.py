@@ -1,4 +1,4 @@
-"""Checkpoint names that spell out a task's main parameters, and can be read back."""
+"""Writing a task's main parameters into a checkpoint's file name, and parsing such a name."""
 
 import re
 from collections.abc import Mapping
@@ -18,12 +18,15 @@ MAX_COMPONENT_LENGTH = 48
 
 @dataclass(frozen=True)
 class NameGrammar:
-    """Writes and reads names like `Final_charlm_L4_posrope_iters300.pt`, without unused values."""
+    """Writes and parses checkpoint names such as `Final_charlm_L4_posrope_iters300.pt`.
+
+    A parameter that has no effect on a task is left out of the task's names.
+    """
 
     study: str
     params_class: type[Params]
     tags: Mapping[str, str]
-    """For each parameter in the name, the text before its value."""
+    """The text that precedes each parameter's value in a name, such as `L` in `L4`."""
 
     def name(self, params: Params, prefix: Prefix = "Final", step: int | None = None) -> str:
         identity = params.identity()
@@ -40,8 +43,8 @@ class NameGrammar:
         match = self._pattern.fullmatch(name)
         if match is None:
             return None
-        kinds: dict[str, Any] = {"prefix": str, "step": int}
-        kinds |= {key: self.params_class.model_fields[key].annotation for key in self.tags}
+        types: dict[str, Any] = {"prefix": str, "step": int}
+        types |= {key: self.params_class.model_fields[key].annotation for key in self.tags}
         texts = {key: text for key, text in match.groupdict().items() if text}
         values = {}
         try:
@@ -49,13 +52,16 @@ class NameGrammar:
                 if key in component_fields(self.params_class):
                     values[key] = text.replace("-", "_").replace("+", ":")
                 else:
-                    values[key] = TypeAdapter(kinds[key]).validate_python(text)
+                    values[key] = TypeAdapter(types[key]).validate_python(text)
             return values
         except ValidationError:
             return None
 
     def is_written_by(self, params: Params, name: str, last_step: int | None = None) -> bool:
-        """Whether a task that runs to `last_step` gives this name, finally or earlier."""
+        """Return whether a task that trains to `last_step` writes a checkpoint called `name`.
+
+        Both the final checkpoint and the intermediate ones count.
+        """
         match = self._pattern.fullmatch(name)
         if match and match["prefix"] == "Checkpoint" and match["step"] and last_step:
             step = int(match["step"])

@@ -1,4 +1,4 @@
-"""The parameters of a task that runs a command."""
+"""The parameters of a task that runs a user's program, as given by a spec's `command` key."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,39 +8,38 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, Field, create_model
 
 from lengen_hpc.formatting import format_value
-from lengen_hpc.sweep.command_line import (
-    DIR,
-    PREVIOUS,
-    Typed,
-    as_literal,
-    fill,
-)
+from lengen_hpc.sweep.command_line import DIR, Typed, as_literal, fill
 from lengen_hpc.sweep.params import UNTYPED, Params, Role, fields_with
+from lengen_hpc.sweep.reserved_names import fallback_name
 
 COMMAND_STUDY = "command"
 """The study of a spec that has `command` in place of `study`."""
 
 NO_PREVIOUS = (
-    "it would get nothing from the stage before; have the program save in {dir}, and give it "
-    "{previous} to start from, in the command or as one of this stage's values"
+    "this stage would get nothing from the stage before. Have the program save its files in "
+    "{dir}, and pass it {previous} to load them from, in the command or in one of this stage's "
+    "values"
 )
 
 Take = Literal["last", "min", "max"]
 
 
 class MetricRule(BaseModel, frozen=True):
-    """Where a metric's values are, and which of them is the result."""
+    """How to find a metric in a program's output, and whether to take its last, min or max."""
 
     pattern: str | None = None
-    """None for a metric that the program writes to a file."""
+    """A regular expression, or None for a metric that the program writes to a file."""
     take: Take = "last"
 
 
 class Spelling(BaseModel, frozen=True):
-    """A task's values as its program gets them. The parameters hold what those values mean."""
+    """A task's values as the user typed them, which is the text that the program receives.
+
+    For example, the spelling of `lr` may be `1e-3`, while the task's parameter holds 0.001.
+    """
 
     values: dict[str, Typed]
-    without: list[str] = Field(default_factory=list, exclude_if=lambda it: not it)
+    without: list[str] = Field(default_factory=list, exclude_if=lambda names: not names)
     """The parameters that are null, and whose options are therefore left out."""
 
     def literals(self) -> dict[str, str]:
@@ -49,18 +48,18 @@ class Spelling(BaseModel, frozen=True):
 
 
 class CommandParams(Params):
-    """A sweep extends this with a field for each parameter that its spec names."""
+    """The parameters that every command has. Each sweep's subclass adds those in its spec."""
 
     __added__: ClassVar[tuple[str, ...]] = ()
 
     command: str = ""
-    """The arguments with their placeholders, joined as for a shell."""
+    """The command line, with its placeholders still unfilled, quoted as for a shell."""
     command_resume_args: Annotated[str, Role.OPERATION] = ""
     command_spelling: Annotated[Spelling, Role.OPERATION] = Spelling(values={})
     metric_patterns: Annotated[dict[str, str | MetricRule | None], Role.EVALUATION] = Field(
         default_factory=dict
     )
-    """A metric that takes its last value is stored as its pattern alone."""
+    """The rule for each metric. A plain pattern means that the metric's last value is taken."""
     stop_signal: Annotated[str | None, Role.OPERATION] = "SIGTERM"
 
     def unused(self) -> set[str]:
@@ -68,8 +67,8 @@ class CommandParams(Params):
         return set(fields_with(type(self), Role.TRAINING)) - {"command", *used}
 
     def key(self) -> tuple[tuple[str, Any], ...]:
-        # In no order, since a sweep's class changes with its spec.
-        return tuple(sorted((name, format_value(it)) for name, it in self.identity().items()))
+        # Sorted, since the order of a sweep's fields changes with its spec.
+        return tuple(sorted((name, format_value(value)) for name, value in self.identity().items()))
 
     @staticmethod
     def comparable_value(value: object) -> str:
@@ -78,32 +77,42 @@ class CommandParams(Params):
     def arguments(
         self, folder: str, previous: str | None = None, *, resuming: bool = False
     ) -> list[str]:
-        """`previous` is the earlier stage's `folder`."""
+        """Return the program's arguments, with all placeholders filled in.
+
+        `folder` replaces `{dir}`, and `previous`, the earlier stage's folder, replaces
+        `{previous}`. If `resuming`, the resume arguments are appended.
+        """
         spelling = self.command_spelling
-        templates = [self.command, self.command_resume_args][: 1 + resuming]
+        templates = [self.command, self.command_resume_args] if resuming else [self.command]
         return [
-            it
-            for each in templates
-            for it in fill(each, spelling.values, folder, spelling.without, previous)
+            argument
+            for template in templates
+            for argument in fill(template, spelling.values, folder, spelling.without, previous)
         ]
 
     @property
     def takes_previous(self) -> bool:
-        """Whether its arguments have the earlier stage's folder, if it has an earlier stage."""
+        """Whether the program's arguments would include the folder of an earlier stage."""
         return self.arguments("", "one folder") != self.arguments("", "another")
 
 
-RESERVED = {DIR, PREVIOUS[1], *vars(Params), *vars(CommandParams), *CommandParams.model_fields} - {
-    "device"
-}
+RESERVED = {
+    DIR,
+    fallback_name("previous"),
+    *vars(Params),
+    *vars(CommandParams),
+    *CommandParams.model_fields,
+} - {"device"}
+"""The names that a spec cannot give to a command's parameter."""
 
 
 def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tuple[str, str]]:
-    """Return the old and the new literal of each value that the program would now get differently.
+    """Return the old and new text of each value that the program would now receive differently.
 
+    For example, a change from `1` to `1.0` counts, and one from `1e-3` to `0.001` does not.
     `earlier` is None for an attempt that ended before it could start the program.
     """
-    # As dicts, which compare several times as fast.
+    # Dicts compare several times as fast as pydantic models.
     if earlier is None or vars(earlier) == vars(params.command_spelling):
         return {}
     old, new = earlier.literals(), params.command_spelling.literals()
@@ -111,27 +120,31 @@ def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tupl
 
 
 def metrics_of(params: CommandParams) -> dict[str, MetricRule]:
-    stored = params.metric_patterns.items()
     return {
-        name: it if isinstance(it, MetricRule) else MetricRule(pattern=it) for name, it in stored
+        name: rule if isinstance(rule, MetricRule) else MetricRule(pattern=rule)
+        for name, rule in params.metric_patterns.items()
     }
 
 
 def command_params(names: Iterable[str]) -> type[CommandParams]:
-    """Return the class with these parameters, but for any that no parameter can be called."""
+    """Return a subclass of `CommandParams` with a field for each name, except reserved names."""
     return _class_with(tuple(dict.fromkeys(filter(is_free, names))))
 
 
 def is_free(name: str) -> bool:
+    """Return whether a spec may give this name to a parameter of its command."""
     return name not in RESERVED and not name.startswith("_")
 
 
 def stored_names(tasks: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """Yield the parameters of stored tasks. All have `device`, which only some commands use."""
+    """Yield the names of the parameters of a command's stored tasks.
+
+    Every task stores a `device`, but that name is yielded only if the spec has set it.
+    """
     for task in tasks:
         used = task["command_spelling"]["values"]
-        is_ours = "device" not in used and task["device"] == "auto"
-        yield from (name for name in task if not (name == "device" and is_ours))
+        sets_device = "device" in used or task["device"] != "auto"
+        yield from (name for name in task if name != "device" or sets_device)
 
 
 @cache

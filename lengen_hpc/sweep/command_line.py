@@ -1,4 +1,7 @@
-"""A command's arguments with their placeholders, and filling in a task's values as typed."""
+"""Filling a task's values into a command template, such as `python train.py --lr {lr}`.
+
+The values are passed as the user typed them in the spec, and not as parsed numbers.
+"""
 
 import ast
 import re
@@ -10,20 +13,29 @@ from functools import cache
 from typing import Any
 
 from lengen_hpc.formatting import format_value
+from lengen_hpc.sweep.reserved_names import fallback_name
 
 DIR = "dir"
-"""The placeholder for the program's own folder."""
-PREVIOUS = ("previous", "run_previous")
-"""The placeholders for the earlier stage's `{dir}`. The first gives way to a parameter."""
-# The placeholders for all the values that have none of their own, with what precedes each name.
-PREFIXES = {"args": "--", "overrides": "", "run_args": "--", "run_overrides": ""}
+"""The placeholder for the folder in which the program should save its files."""
+PREVIOUS = ("previous", fallback_name("previous"))
+"""The placeholders for the earlier stage's `{dir}`. A user's parameter may take the first name."""
+PREFIXES = {
+    "args": "--",
+    "overrides": "",
+    fallback_name("args"): "--",
+    fallback_name("overrides"): "",
+}
+"""The placeholders that stand for all remaining values, each with the prefix of a value's name.
+
+`{args}` gives `--lr=0.1`, and `{overrides}` gives `lr=0.1`, as Hydra expects.
+"""
 NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 # What Hydra's grammar takes without quotes, or as a list, a mapping, a quotation or a reference.
 PLAIN_FOR_HYDRA = re.compile(r"""[\w /:+.$%*@?|\\-]*|[\[{'"].*|.*\$\{.*""", re.ASCII | re.DOTALL)
 
 Typed = str | list[Any] | dict[str, Any] | None
-"""A value as its text, or as a list or mapping of texts. None is a null."""
+"""A value as typed in the spec: a string, a list or mapping of such values, or None for null."""
 
 
 def fill(
@@ -33,37 +45,56 @@ def fill(
     without: Collection[str] = (),
     previous: str | None = None,
 ) -> list[str]:
-    """Return the arguments. As a whole argument, a list gives several, and null gives none.
+    """Return a command's arguments, with the template's placeholders replaced by `values`.
 
-    The options whose values are the parameters `without` are left out. So are the arguments that
-    need the earlier stage's folder, with their options, if there is no `previous`.
+    Where a placeholder is a whole argument, a list becomes several arguments, and null becomes
+    none. The options of the parameters in `without` are left out. If there is no `previous`
+    folder, so are the arguments that use `{previous}`, with their options.
     """
-    folders = {DIR: folder} | {name: previous or "" for name in PREVIOUS if name not in values}
-    ours = [name for name in PREVIOUS if name in folders]
+    previous_names = [name for name in PREVIOUS if name not in values]
+    folders = {DIR: folder} | dict.fromkeys(previous_names, previous or "")
     if previous:
-        values = {name: _replaced(value, ours, previous) for name, value in values.items()}
+        values = {
+            name: _replaced(value, previous_names, previous) for name, value in values.items()
+        }
     named, arguments = placeholders(template), split(template)
-    rest = {name: value for name, value in values.items() if name not in named}
-    collective = {name: PREFIXES[name] for name in named if name in PREFIXES and name not in values}
-    is_hydra = "" in collective.values() or any(it.startswith("hydra.") for it in arguments)
-    values, filled = {**values, **folders}, []
-    left_out = {n for name in without for each in options_of(template, name) for n in each}
-    left_out |= set() if previous else set(_arguments_with(arguments, ours))
-    for argument in (each for n, each in enumerate(arguments) if n not in left_out):
-        if (name := sole_placeholder(argument)) in collective:
-            filled += _assignments(rest, collective[name])
+    remaining = {name: value for name, value in values.items() if name not in named}
+    prefixes = {name: PREFIXES[name] for name in named if name in PREFIXES and name not in values}
+    is_hydra = "" in prefixes.values() or any(word.startswith("hydra.") for word in arguments)
+    values = {**values, **folders}
+
+    left_out: set[int] = set()
+    for name in without:
+        left_out.update(*options_of(template, name))
+    if not previous:
+        left_out.update(_arguments_with(arguments, previous_names))
+
+    filled = []
+    for index, argument in enumerate(arguments):
+        if index in left_out:
+            continue
+        name = sole_placeholder(argument)
+        if name in prefixes:
+            filled += _assignments(remaining, prefixes[name])
         elif name:
-            items = value if isinstance(value := values[name], list) else [value]
+            value = values[name]
+            items = value if isinstance(value, list) else [value]
             filled += [format_value(item) for item in items if item is not None]
         else:
-            texts = (
-                text + (format_value(values[it]) if it else "") for text, it in _parts(argument)
-            )
-            key, equals, given = "".join(texts).partition("=")
-            # The user has not typed the folder's path, and so could not quote it.
-            has_folder = any(it in folders for _, it in _parts(argument))
-            needs_quotes = is_hydra and has_folder and not key.startswith("-")
-            filled.append(key + equals + (_for_hydra(given) if needs_quotes else given))
+            # The user has not typed a folder's path, and so could not quote it for Hydra.
+            has_folder = any(placeholder in folders for _, placeholder in _parts(argument))
+            filled.append(_fill_argument(argument, values, quote_for_hydra=is_hydra and has_folder))
+    return filled
+
+
+def _fill_argument(argument: str, values: Mapping[str, Typed], *, quote_for_hydra: bool) -> str:
+    """Fill in an argument that combines text and placeholders, such as `out={dir}/model.pt`."""
+    filled = "".join(
+        text + (format_value(values[name]) if name else "") for text, name in _parts(argument)
+    )
+    if quote_for_hydra and not filled.startswith("-"):
+        key, equals, value = filled.partition("=")
+        return key + equals + _for_hydra(value)
     return filled
 
 
@@ -74,64 +105,72 @@ def split(template: str) -> tuple[str, ...]:
 
 @cache
 def placeholders(template: str) -> tuple[str, ...]:
-    """Return the names in braces, or raise a ValueError that says what is wrong with a brace."""
-    found = (name for argument in split(template) for _, name in _parts(argument) if name)
-    return tuple(dict.fromkeys(found))
+    """Return the names of a template's placeholders. Raise ValueError if a brace is malformed."""
+    names = (name for argument in split(template) for _, name in _parts(argument) if name)
+    return tuple(dict.fromkeys(names))
 
 
 def sole_placeholder(argument: str) -> str:
-    """Return the name in an argument that is only a placeholder, or else an empty text."""
-    (text, name), *more = [*_parts(argument)] or [("", None)]
-    return name if name and not text and not more else ""
+    """Return `name` if the whole argument is `{name}`, and otherwise an empty string."""
+    parts = list(_parts(argument))
+    if len(parts) != 1:
+        return ""
+    text, name = parts[0]
+    return name if name and not text else ""
 
 
 @cache
 def options_of(template: str, name: str) -> Sequence[range]:
-    """Return the indices of the arguments in each `--option {name}` and `--option={name}`."""
-    found, arguments = [], split(template)
+    """Find each `--option {name}` or `--option={name}` in a template, as a range of arguments."""
+    spans, arguments = [], split(template)
     for index, argument in enumerate(arguments):
         option, _, value = argument.partition("=")
         if value == f"{{{name}}}" and OPTION.fullmatch(option):
-            found.append(range(index, index + 1))
+            spans.append(range(index, index + 1))
         elif argument == f"{{{name}}}" and index and OPTION.fullmatch(arguments[index - 1]):
-            found.append(range(index - 1, index + 1))
-    return found
+            spans.append(range(index - 1, index + 1))
+    return spans
 
 
 def as_literal(value: Typed) -> str:
-    """Return one text for all spellings of a Python literal, such as `1e-3` and `0.001`."""
+    """Return a value as normalized text, so that `1e-3` and `0.001` give the same string."""
     if isinstance(value, list):
         return format_value(list(map(as_literal, value)))
     if isinstance(value, dict):
-        return format_value({key: as_literal(each) for key, each in value.items()})
-    with suppress(SyntaxError):  # As for 007, which is no literal.
+        return format_value({key: as_literal(item) for key, item in value.items()})
+    with suppress(SyntaxError):  # For example, 007 is not a Python literal.
         if value and NUMBER.fullmatch(value):
             return repr(ast.literal_eval(value))
     return format_value(value)
 
 
 def _replaced(value: Typed, names: Sequence[str], text: str) -> Typed:
-    """Return the value with this text for each of these placeholders."""
+    """Return `value` with each of the placeholders in `names` replaced by `text`, at any depth."""
     if isinstance(value, list):
-        return [_replaced(each, names, text) for each in value]
+        return [_replaced(item, names, text) for item in value]
     if isinstance(value, dict):
-        return {key: _replaced(each, names, text) for key, each in value.items()}
+        return {key: _replaced(item, names, text) for key, item in value.items()}
     return value and re.sub("|".join(rf"\{{{name}\}}" for name in names), lambda _: text, value)
 
 
 def _arguments_with(arguments: Sequence[str], names: Collection[str]) -> Iterator[int]:
-    """Yield the index of each argument with one of these placeholders, and of its option."""
+    """Yield the index of each argument that has one of the placeholders in `names`.
+
+    If the argument is the value of an option, as in `--init {previous}`, yield the option's too.
+    """
     for index, argument in enumerate(arguments):
         if any(name in names for _, name in _parts(argument)):
             yield index
-            is_value = index and "=" not in argument and OPTION.fullmatch(arguments[index - 1])
-            yield from [index - 1] * bool(is_value)
+            if index > 0 and "=" not in argument and OPTION.fullmatch(arguments[index - 1]):
+                yield index - 1
 
 
 def _assignments(values: Mapping[str, Typed], prefix: str) -> list[str]:
     if prefix:
         return [
-            f"{prefix}{name}={format_value(it)}" for name, it in values.items() if it is not None
+            f"{prefix}{name}={format_value(value)}"
+            for name, value in values.items()
+            if value is not None
         ]
     return [f"{name}={_for_hydra(format_value(value))}" for name, value in values.items()]
 
@@ -141,11 +180,11 @@ def _for_hydra(text: str) -> str:
 
 
 def _parts(argument: str) -> Iterator[tuple[str, str | None]]:
-    """Yield each stretch of plain text with the placeholder that follows it, if any."""
+    """Split an argument into pairs of literal text and the next placeholder's name, or None."""
     try:
         parsed = list(string.Formatter().parse(argument))
     except ValueError:
-        raise ValueError(f"{argument} has a brace without its partner") from None
+        raise ValueError(f"{argument} has an unmatched brace") from None
     for text, name, form, conversion in parsed:
         if name == "" or form or conversion:
             raise ValueError(f"{argument} has braces with something other than a name in them")

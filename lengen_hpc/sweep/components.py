@@ -1,11 +1,11 @@
-"""Components: code that a parameter's value names, such as `model: my_module:build`.
+"""Components: the functions or classes that a spec picks by name, as in `model: my_module:build`.
 
 A component's typed arguments are parameters too, such as `model.hidden`. Which ones exist depends
-on the spec, so each sweep gets a subclass of its study's parameters. That class accepts only the
-components that the sweep names, and so a stored file cannot make it import another.
+on the spec, so each sweep gets a subclass of its study's parameters. The subclass accepts only the
+components that the sweep names, so a stored file cannot cause any other code to be imported.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial, reduce
 from operator import or_
@@ -30,47 +30,59 @@ P = TypeVar("P", bound=Params)
 
 @dataclass(frozen=True, eq=False)
 class NamesComponent:
-    """Marks a `Literal` field that also takes `module:name`: `Annotated[Literal[...], mark]`."""
+    """Marks a parameter whose value selects a function or class: built in, or `module:name`.
+
+    A field is marked as in `model: Annotated[Literal["lstm"], NamesComponent(...)]`.
+    """
 
     arguments_of: Callable[[Any], list[Argument]]
-    """Returns the arguments that a spec may set, or raises InputError for an unfit object."""
+    """Returns the arguments that a spec may set, or raises InputError for an unusable component."""
     built_in: Mapping[str, Any] = field(default_factory=dict)
-    """The function or class behind each of the field's own values, if it has one."""
+    """The function or class behind each built-in value of the field that has one."""
     usual: str | None = None
-    """A value that tasks had before it had arguments. Those count only once a spec sets one."""
+    """A built-in value whose arguments are left out of a task's identity at their defaults.
+
+    The arguments become parameters only in a sweep whose spec sets one of them.
+    """
     only_trains: bool = False
-    """Whether the model and its problem are the same whichever component this is."""
+    """Whether the choice affects only training, as an optimizer does, and not the model or data."""
 
     def names(self, value: object) -> bool:
-        """Whether this value stands for a function or class."""
+        """Return whether a parameter's value selects a function or class, built in or imported."""
         return isinstance(value, str) and (value in self.built_in or is_import_path(value))
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """One value of a field that names components."""
+    """A function or class that a parameter's value selects, with the arguments that it takes.
+
+    For `model: my_module:build`, `field` is `model` and `name` is `my_module:build`.
+    """
 
     field: str
     name: str
     parameters: type[BaseModel]
-    """A model with a field for each of its dotted parameters."""
+    """A pydantic model with a field for each argument, such as `model.hidden`."""
     target: Any = None
     arguments: Sequence[Argument] = ()
     error: str | None = None
-    """Why it is not imported. Its parameters then have the types of their stored values."""
+    """Why the code was not imported. The parameters then have the types of their stored values."""
 
     def load(self) -> Any:
-        """Return its function or class, or raise an InputError."""
+        """Return the component's function or class, or raise InputError if it was not imported."""
         if self.error:
             raise InputError(self.error)
         return self.target
 
     def bound(self, params: Params, *, for_training: bool = False) -> Callable[..., Any]:
-        """Return its function or class, with a task's arguments filled in."""
+        """Return the component's function or class as a partial, with a task's arguments bound."""
         return partial(self.load(), **self.keywords(params, for_training=for_training))
 
     def keywords(self, params: Params, *, for_training: bool = False) -> dict[str, Any]:
-        """Return a task's arguments for it. In training, evaluation settings have their default."""
+        """Return the keyword arguments with which a task calls this component.
+
+        With `for_training`, arguments that are marked as evaluation-only keep their defaults.
+        """
         values = {
             name: getattr(params, name, declared.default)
             for name, declared in self.parameters.model_fields.items()
@@ -80,7 +92,10 @@ class Component:
 
 
 class _WithComponents(Params):
-    """Has the arguments of all the sweep's components. Those that a task lacks are None."""
+    """Parameters with a field for each argument of every component that a sweep uses.
+
+    In a task that does not use a component, that component's arguments are None.
+    """
 
     __components__: ClassVar[dict[tuple[str, str], Component]]
     __arguments__: ClassVar[frozenset[str]]
@@ -92,8 +107,8 @@ class _WithComponents(Params):
         values = dict(values)
         for component in _chosen(cls, values):
             prefix = f"{component.field}."
-            given = {name: values[name] for name in values if name.startswith(prefix)}
-            values |= dict(component.parameters(**given))
+            arguments = {name: values[name] for name in values if name.startswith(prefix)}
+            values |= dict(component.parameters(**arguments))
         return values
 
     @model_serializer(mode="wrap")
@@ -111,24 +126,33 @@ class _WithComponents(Params):
         for component in _chosen(type(self), vars(self)):
             if component.name == marks[component.field].usual:
                 defaults = dict(component.parameters())
-                values = {k: it for k, it in values.items() if (k, it) not in defaults.items()}
+                values = {
+                    name: value
+                    for name, value in values.items()
+                    if (name, value) not in defaults.items()
+                }
         return values
 
 
 @cache
-def component_fields(kind: type[Params]) -> dict[str, NamesComponent]:
-    """Return the fields that name components, each with its mark."""
+def component_fields(params_class: type[Params]) -> dict[str, NamesComponent]:
+    """Return the `NamesComponent` mark of each field that selects a component, by field name."""
     return {
-        name: mark for name, (_, mark) in _marked_fields(kind).items() if name in kind.model_fields
+        name: mark
+        for name, (_, mark) in _marked_fields(params_class).items()
+        if name in params_class.model_fields
     }
 
 
 @cache
-def _marked_fields(kind: type[Params]) -> dict[str, tuple[FieldInfo, NamesComponent]]:
-    """A field that overrides a marked one names components as that one does."""
+def _marked_fields(params_class: type[Params]) -> dict[str, tuple[FieldInfo, NamesComponent]]:
+    """Return each field that has a `NamesComponent` mark in the class or one of its bases.
+
+    The bases are searched so that a subclass that overrides a marked field keeps the mark.
+    """
     return {
         name: (declared, mark)
-        for base in reversed(kind.__mro__)
+        for base in reversed(params_class.__mro__)
         if issubclass(base, Params)
         for name, declared in base.model_fields.items()
         for mark in declared.metadata
@@ -137,78 +161,96 @@ def _marked_fields(kind: type[Params]) -> dict[str, tuple[FieldInfo, NamesCompon
 
 
 def with_components(
-    kind: type[P], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
+    params_class: type[P], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
 ) -> type[P]:
-    """Extend a parameters class with the components that these tasks' values name.
+    """Return a subclass of `params_class` with the arguments of the components that `tasks` use.
 
-    Without `imports`, the user's code is left alone. A component that is not imported, or fails
-    to be, raises only when it is loaded, so that its results stay readable.
+    If `imports` is False, the user's code is not imported. A component whose import is skipped or
+    fails raises an error only when it is needed, so that finished results stay readable.
     """
-    marks = component_fields(kind)
-    defaults = {name: kind.model_fields[name].default for name in marks}
-    named: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
-    # A further test may name a problem of its own.
-    tested = (it for task in tasks for it in (task, *(task.get(FURTHER_TESTS) or {}).values()))
-    for values in tested if marks else ():
+    marks = component_fields(params_class)
+    defaults = {name: params_class.model_fields[name].default for name in marks}
+    tasks_by_choice: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    for values in _with_further_tests(tasks) if marks else ():
         for name, mark in marks.items():
             value = values.get(name, defaults[name])
             if mark.names(value) and (value != mark.usual or _sets_argument(values, name)):
-                named.setdefault((name, value), []).append(values)
-    components = components_of(kind)
-    for key in named.keys() - components.keys():
-        found = _component(marks[key[0]], *key, named[key], imports=imports)
-        if found.parameters.model_fields or is_import_path(found.name):
-            components[key] = found
-    base = getattr(kind, "__study_class__", kind)
+                tasks_by_choice.setdefault((name, value), []).append(values)
+    components = components_of(params_class)
+    for choice in tasks_by_choice.keys() - components.keys():
+        name, value = choice
+        component = _component(marks[name], name, value, tasks_by_choice[choice], imports=imports)
+        if component.parameters.model_fields or is_import_path(component.name):
+            components[choice] = component
+    base = getattr(params_class, "__study_class__", params_class)
     ordered = tuple(components[key] for key in sorted(components))
-    return cast(type[P], _params_class(base, ordered)) if components else kind
+    return cast(type[P], _params_class(base, ordered)) if components else params_class
 
 
-def components_of(kind: type[Params]) -> dict[tuple[str, str], Component]:
-    """Return the components that `with_components` has added, by field and name."""
-    return dict(getattr(kind, "__components__", {}))
+def _with_further_tests(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """Yield each task's values, and the values of its extra tests, which may name components."""
+    for task in tasks:
+        yield task
+        yield from (task.get(FURTHER_TESTS) or {}).values()
+
+
+def components_of(params_class: type[Params]) -> dict[tuple[str, str], Component]:
+    """Return the components that a parameter class knows, keyed by field name and value."""
+    return dict(getattr(params_class, "__components__", {}))
 
 
 def component_of(params: Params, field_name: str) -> Component | None:
-    """Return the component that a task's field names, if it names one."""
-    kind = type(params)
-    (_, mark), name = _marked_fields(kind)[field_name], getattr(params, field_name)
+    """Return the component that a task selects in the field `field_name`, or None."""
+    params_class = type(params)
+    _, mark = _marked_fields(params_class)[field_name]
+    name = getattr(params, field_name)
     if not mark.names(name):
         return None
     if name in mark.built_in:
         return _imported(mark, field_name, name, mark.built_in[name])
-    return components_of(kind).get((field_name, name))
+    return components_of(params_class).get((field_name, name))
 
 
 def names_component(params: Params) -> bool:
-    """Whether the task's problem, model or encoding is a component."""
+    """Return whether a task selects a component for anything that outlasts training.
+
+    A problem, a model or a position encoding counts. An optimizer or a schedule does not.
+    """
     marks = component_fields(type(params)).items()
     return any(component_of(params, name) for name, mark in marks if not mark.only_trains)
 
 
-def foreign_arguments(kind: type[Params], values: Mapping[str, Any]) -> frozenset[str]:
-    """Return the dotted parameters that belong only to components that a task does not name."""
-    if not issubclass(kind, _WithComponents):
+def foreign_arguments(params_class: type[Params], values: Mapping[str, Any]) -> frozenset[str]:
+    """Return the parameters that do not apply to a task, since they belong to other components.
+
+    An example is `model.hidden`, if the task's own model takes no argument `hidden`.
+    """
+    if not issubclass(params_class, _WithComponents):
         return frozenset()
-    own = (component.parameters.model_fields for component in _chosen(kind, values))
-    return kind.__arguments__.difference(*own)
+    used = (component.parameters.model_fields for component in _chosen(params_class, values))
+    return params_class.__arguments__.difference(*used)
 
 
-def users_arguments(kind: type[Params], values: Mapping[str, Any]) -> set[str]:
-    """Return the dotted parameters of those of a task's components that the user has written."""
-    chosen = _chosen(kind, values) if issubclass(kind, _WithComponents) else ()
-    return {name for it in chosen if is_import_path(it.name) for name in it.parameters.model_fields}
+def users_arguments(params_class: type[Params], values: Mapping[str, Any]) -> set[str]:
+    """Return the parameters, like `model.hidden`, that go to a task's user-written components."""
+    chosen = _chosen(params_class, values) if issubclass(params_class, _WithComponents) else ()
+    return {
+        name
+        for component in chosen
+        if is_import_path(component.name)
+        for name in component.parameters.model_fields
+    }
 
 
 def _sets_argument(values: Mapping[str, Any], field_name: str) -> bool:
     return f"\n{field_name}." in "\n".join(["", *values])  # Quicker than a test of each key.
 
 
-def _chosen(kind: type[_WithComponents], values: Mapping[str, Any]) -> list[Component]:
+def _chosen(params_class: type[_WithComponents], values: Mapping[str, Any]) -> list[Component]:
     return [
         component
-        for (name, value), component in kind.__components__.items()
-        if values.get(name, kind.model_fields[name].default) == value
+        for (name, value), component in params_class.__components__.items()
+        if values.get(name, params_class.model_fields[name].default) == value
     ]
 
 
@@ -222,10 +264,10 @@ def _component(
 ) -> Component:
     if name in mark.built_in:
         return _imported(mark, field_name, name, mark.built_in[name])
-    error = f'the {field_name} "{name}" is not imported here'
+    error = f'the {field_name} "{name}" cannot be used, since this command does not import it'
     if imports:
         try:
-            return load_own(field_name, name, lambda it: _imported(mark, field_name, name, it))
+            return load_own(field_name, name, partial(_imported, mark, field_name, name))
         except InputError as failure:
             error = str(failure)
     prefix = f"{field_name}."
@@ -235,7 +277,7 @@ def _component(
     return _not_imported(field_name, name, tuple(stored), error)
 
 
-# These three are cached, since only tasks of one class compare equal.
+# The next three functions are cached, since parameters compare equal only within one class.
 
 
 @cache
@@ -245,7 +287,9 @@ def _imported(mark: NamesComponent, field_name: str, name: str, target: Any) -> 
     parameters = create_model("Arguments", __config__=Params.model_config, **fields)
     for argument, declared in parameters.model_fields.items():
         if Role.EVALUATION in declared.metadata and declared.is_required():
-            raise InputError(f"{argument} is for tests alone, so it needs a default for training")
+            raise InputError(
+                f"{argument} is marked as evaluation-only, so it needs a default to use in training"
+            )
     return Component(field_name, name, parameters, target, arguments)
 
 
@@ -260,26 +304,33 @@ def _not_imported(
 
 @cache
 def _params_class(base: type[Params], components: tuple[Component, ...]) -> type[Params]:
-    declared = [pair for each in components for pair in each.parameters.model_fields.items()]
-    types = [(name, each.rebuild_annotation()) for name, each in declared]
-    for_training = {name for name, each in declared if Role.EVALUATION not in each.metadata}
+    declared = [
+        pair for component in components for pair in component.parameters.model_fields.items()
+    ]
+    types = [(name, info.rebuild_annotation()) for name, info in declared]
+    for_training = {name for name, info in declared if Role.EVALUATION not in info.metadata}
     fields: dict[str, Any] = {}
     for name, _ in declared:
         role = Role.TRAINING if name in for_training else Role.EVALUATION
         fields[name] = Annotated[_either(types, name), role], None
     arguments = frozenset(fields)
     for name, (marked, _) in _marked_fields(base).items():
-        if own := tuple(
-            each.name for each in components if each.field == name and ":" in each.name
-        ):
-            choices: Any = Literal[marked.annotation, *own]
+        import_paths = [
+            component.name
+            for component in components
+            if component.field == name and ":" in component.name
+        ]
+        if import_paths:
+            choices: Any = Literal[marked.annotation, *import_paths]
             fields[name] = Annotated[choices, *marked.metadata], base.model_fields[name].default
-    kind: Any = create_model(base.__name__, __base__=(_WithComponents, base), **fields)
-    kind.__components__ = {(each.field, each.name): each for each in components}
-    kind.__arguments__, kind.__study_class__ = arguments, base
-    return cast(type[Params], kind)
+    extended: Any = create_model(base.__name__, __base__=(_WithComponents, base), **fields)
+    extended.__components__ = {
+        (component.field, component.name): component for component in components
+    }
+    extended.__arguments__, extended.__study_class__ = arguments, base
+    return cast(type[Params], extended)
 
 
 def _either(types: Iterable[tuple[str, Any]], name: str) -> Any:
-    """Return the union of None and of the types that are listed for this name."""
-    return reduce(or_, [kind for key, kind in types if key == name]) | None
+    """Return the union of None and all the types that are paired with `name` in `types`."""
+    return reduce(or_, [annotation for key, annotation in types if key == name]) | None

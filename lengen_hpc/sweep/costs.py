@@ -1,28 +1,31 @@
-"""What a study predicts of a task's time and disk space. Measurements then calibrate it."""
+"""A study's estimate of a task's time and disk space, before finished tasks calibrate it."""
 
 from typing import NamedTuple
 
-# What a task of unknown length counts as, so that it gets a job of its own.
+# The duration assumed for a task with no estimate. It is long, so that the task gets its own job.
 UNKNOWN_SECONDS = 3600.0
 
 
 class TaskCost(NamedTuple):
     seconds: float
-    """The whole task, on one core or GPU."""
+    """The time for the whole task, on one core or GPU."""
     scoring_seconds: float
-    """Scoring its finished weights."""
+    """The time to score the task's final weights."""
     knows_seconds: bool
-    """If not, those two only rank the study's tasks, until one has been measured."""
+    """If False, the two times only rank the study's tasks, until one task has been measured."""
     steps: int | None = None
-    """The steps that `seconds` is for. A task may stop sooner."""
+    """The number of training steps that `seconds` assumes. A task may stop sooner."""
     checkpoint_bytes: int = 1
     log_bytes: int = 0
     knows_bytes: bool = False
-    """If not, `checkpoint_bytes` only ranks the tasks."""
+    """If False, `checkpoint_bytes` only ranks the tasks."""
 
     @property
     def fixed_seconds(self) -> float:
-        """The part that does not grow with the steps, if the study tells the two apart."""
+        """The time that does not grow with the number of steps, which is that of scoring.
+
+        This is 0 if the study has no separate, smaller estimate for scoring.
+        """
         return self.scoring_seconds if self.scoring_seconds < self.seconds else 0
 
     @property

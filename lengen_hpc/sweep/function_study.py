@@ -18,7 +18,10 @@ WORKSPACE = "workspace"
 
 
 class FunctionStudy(Study[Params]):
-    """Calls a function with the parameters, either as keywords or as one dataclass or Params."""
+    """A study that runs a task by calling the user's function.
+
+    The function takes the parameters as keyword arguments, or as one dataclass or `Params` object.
+    """
 
     saves_own_files = True
 
@@ -31,60 +34,79 @@ class FunctionStudy(Study[Params]):
         passed = keywords(arguments, _values(params, arguments))
         if config:
             passed = {config.name: params if _is_params(config) else config.constructor(**passed)}
-        if any(each.name == WORKSPACE for each in arguments_of(self._function)):
+        if any(argument.name == WORKSPACE for argument in arguments_of(self._function)):
             passed[WORKSPACE] = workspace
         return outcome_of(self._function(**passed))
 
 
 @cache
 def _signature(function: Callable[..., object]) -> tuple[Argument | None, list[Argument]]:
-    """Return the function's single config argument, if it has one, and the parameter arguments."""
-    arguments = [each for each in arguments_of(function) if each.name != WORKSPACE]
+    """Return a function's config argument or None, and the arguments that become parameters.
+
+    A config argument is a dataclass or pydantic model that is the only argument besides
+    `workspace`. The parameters are then its fields.
+    """
+    arguments = [argument for argument in arguments_of(function) if argument.name != WORKSPACE]
     if len(arguments) == 1 and (config := arguments[0]).is_group:
         return config, [] if _is_params(config) else config.parts()
     return None, arguments
 
 
 def _is_params(config: Argument) -> bool:
-    return issubclass(config.kind, Params)
+    return issubclass(config.annotation, Params)
 
 
 @cache
 def _params_class(function: Callable[..., object]) -> type[Params]:
-    """Build a function's Params class. Cached, since only tasks of one class compare equal."""
+    """Build the `Params` class whose fields are a function's arguments.
+
+    The result is cached, since parameters compare equal only within one class.
+    """
     config, arguments = _signature(function)
     if config and _is_params(config):
-        own_class: type[Params] = config.kind
-        return own_class
+        params_class: type[Params] = config.annotation
+        return params_class
     # Arguments such as `device` are fields of Params already.
-    fields = dict(parameter_fields([a for a in arguments if a.name not in Params.model_fields]))
+    new_arguments = [argument for argument in arguments if argument.name not in Params.model_fields]
+    fields = dict(parameter_fields(new_arguments))
     for name in fields:
         if name.startswith("_") or name in vars(Params):
-            raise InputError(f"a parameter cannot be called {name}; rename it")
+            raise InputError(f"a parameter cannot be called {name}, which is reserved; rename it")
     # Pydantic warns if a parameter shadows a method such as `copy` or `json`, which is harmless.
     with warnings.catch_warnings(action="ignore"):
         return create_model("FunctionParams", __base__=Params, **fields)
 
 
 def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:
-    """Return the values to pass. An unset `device` or the like keeps the function's default."""
-    own = {each.name for each in arguments if each.default is not EMPTY}
-    ours = {name: field.default for name, field in Params.model_fields.items() if name in own}
+    """Return the parameter values to pass to the user's function.
+
+    A parameter that every task has, such as `device`, is left out while it has our default, if the
+    function has a default of its own.
+    """
+    with_default = {argument.name for argument in arguments if argument.default is not EMPTY}
+    ours = {
+        name: field.default for name, field in Params.model_fields.items() if name in with_default
+    }
     return {name: value for name, value in params if name not in ours or value != ours[name]}
 
 
 def outcome_of(returned: object) -> Outcome:
-    """Convert a returned dict. Non-numbers become details, since raising would lose the run."""
+    """Convert the dict that a user's function returned into an `Outcome`.
+
+    Numbers become metrics. Other values go into `details`, since an error would lose the run.
+    """
     if isinstance(returned, Outcome):
         return returned
     if not isinstance(returned, Mapping):
-        kind = type(returned).__name__
-        raise TypeError(f'the study returned {kind}; it must return a dict, as in {{"loss": 0.1}}')
+        raise TypeError(
+            f"the study returned {type(returned).__name__}; "
+            'it must return a dict, as in {"loss": 0.1}'
+        )
     outcome = Outcome(metrics={})
-    for key, given in returned.items():
+    for key, raw in returned.items():
         name = json_value(str(key))
         # Tensors, arrays and numpy scalars have `tolist`.
-        value = given.tolist() if hasattr(given, "tolist") else given
+        value = raw.tolist() if hasattr(raw, "tolist") else raw
         if value is None or type(value) is int:
             outcome.metrics[name] = value
         elif isinstance(value, SupportsFloat):

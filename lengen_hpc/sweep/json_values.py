@@ -1,4 +1,4 @@
-"""Making whatever a task returns or logs fit for JSON."""
+"""Converting the values that a task returns or logs into JSON-serializable ones."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,13 +7,16 @@ from pydantic_core import to_jsonable_python
 
 
 def json_value(value: Any) -> Any:
-    """Make a value fit for JSON: tensors become numbers or lists, unknown objects their `repr`."""
+    """Return a JSON-serializable form of a value.
+
+    Tensors and arrays become numbers or lists. An object of an unknown type becomes its `repr`.
+    """
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):
-        return {str(json_value(key)): json_value(each) for key, each in value.items()}
+        return {str(json_value(key)): json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(json_value, value))
     if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):

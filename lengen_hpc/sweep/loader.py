@@ -23,7 +23,7 @@ BUILT_IN_PACKAGE = "lengen_hpc.studies"
 
 
 def built_in_studies() -> list[str]:
-    """Return the names of the packages under `lengen_hpc.studies` that `study` may name."""
+    """Return the names of the built-in studies, which are packages in `lengen_hpc.studies`."""
     package = importlib.import_module(BUILT_IN_PACKAGE)
     names = (module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg)
     return [name for name in names if name != COMMAND_STUDY]
@@ -35,7 +35,7 @@ def is_built_in(name: str) -> bool:
 
 @cache
 def runs_program(study: str) -> bool:
-    """Return the study's attribute of this name, without importing any of the user's code."""
+    """Return whether the named study's tasks run an external program. No user code is imported."""
     return is_built_in(study) and load_study(study).runs_program
 
 
@@ -49,7 +49,9 @@ def load_study(name: str) -> Study[Any]:
     if is_built_in(name):
         if name not in (*built_in_studies(), COMMAND_STUDY):
             hint = suggestion(name, built_in_studies())
-            raise InputError(f'there is no study "{name}"; {hint} (your own is MODULE:NAME)')
+            raise InputError(
+                f'there is no study "{name}"; {hint} (name your own study as MODULE:NAME)'
+            )
         return _as_study(importlib.import_module(f"{BUILT_IN_PACKAGE}.{name}.study").STUDY)
     return load_own("study", name, _as_study)
 
@@ -57,47 +59,54 @@ def load_study(name: str) -> Study[Any]:
 def params_class_for(
     study: Study[Any], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
 ) -> type[Params]:
-    """Return the study's class of parameters, extended with those that these stored tasks have."""
+    """Return the class that can hold the parameters of these stored tasks.
+
+    It is the study's class, extended with a command's parameters or with components' arguments.
+    """
     if study.runs_program:
         return command_params(stored_names(tasks))
-    kind: type[Params] = with_components(study.params_class, tasks, imports=imports)
-    return kind
+    params_class: type[Params] = with_components(study.params_class, tasks, imports=imports)
+    return params_class
 
 
-def _as_study(found: object) -> Study[Any]:
-    if isinstance(found, type) and issubclass(found, Study):
-        if not hasattr(study := found(), "params_class"):
-            raise InputError("it has no params_class")
+def _as_study(definition: object) -> Study[Any]:
+    if isinstance(definition, type) and issubclass(definition, Study):
+        study = definition()
+        if not hasattr(study, "params_class"):
+            raise InputError("it has no params_class; set that attribute to a subclass of Params")
         return study
-    if callable(found) and not isinstance(found, type):
-        return FunctionStudy(found)
+    if callable(definition) and not isinstance(definition, type):
+        return FunctionStudy(definition)
     raise InputError(f"it is neither a function nor a subclass of {Study.__module__}.Study")
 
 
 class StoredStudy(Study[Params]):
-    """Replaces a study that is not loaded, with parameters typed by their stored values."""
+    """Stands in for a study whose code is not imported, so that its sweep can still be read.
+
+    The types of the parameters are inferred from their stored values. No task can be run.
+    """
 
     def __init__(self, tasks: Sequence[Mapping[str, Any]], evaluation: Collection[str]) -> None:
-        """`evaluation` names the parameters that affect only the scores."""
-        kinds: dict[str, dict[type, None]] = {}
+        """Build the parameter class from stored tasks. `evaluation` lists the test settings."""
+        types: dict[str, dict[type, None]] = {}
         for params in tasks:
             for name, value in params.items():
-                kinds.setdefault(name, {})[type(value)] = None
+                types.setdefault(name, {})[type(value)] = None
         fields: dict[str, Any] = {}
-        for name in kinds:
+        for name in types:
             if name not in Params.model_fields:
                 role = Role.EVALUATION if name in evaluation else Role.TRAINING
-                fields[name] = Annotated[reduce(or_, kinds[name]), role], None
+                fields[name] = Annotated[reduce(or_, types[name]), role], None
         with warnings.catch_warnings(action="ignore"):  # A parameter may shadow a method.
             self.params_class = create_model("StoredParams", __base__=Params, **fields)
 
     def run(self, params: Params, workspace: Workspace) -> Outcome:
-        raise InputError("the study is not loaded")
+        raise InputError("the study's code was not imported, so its tasks cannot run")
 
     def scores_by_length(
         self, params: Params, metrics: Mapping[str, float | None], details: Mapping[str, Any]
     ) -> Iterable[Score]:
-        # The study may extend one of ours.
+        # The user's study may extend a built-in one, whose scores have these keys.
         ours = {
             test + name: scores
             for key, name in METRICS_BY_LENGTH.items()

@@ -1,6 +1,6 @@
 """The fields of a user's parameter class that have the same name as one of our parameters.
 
-Such a field overrides ours, as anywhere in Python, except for the names in `GIVING_WAY`.
+The user's field overrides ours, as in any Python subclass. The exceptions are in `GIVING_WAY`.
 """
 
 import inspect
@@ -28,31 +28,37 @@ def shipped_class(params_class: type[Params]) -> type[Params]:
 
 @cache
 def overridden(params_class: type[Params]) -> tuple[str, ...]:
-    """Return the names of our parameters that the user's class overrides."""
+    """Return the names of the built-in parameters that a user's subclass overrides."""
     return tuple(name for name in _declared_again(params_class) if name not in GIVING_WAY)
 
 
 @cache
 def overridden_additions(params_class: type[Params]) -> tuple[str, ...]:
-    """Return the names in `Params.__added__` that the user's class overrides."""
+    """Return the built-in parameters that a user's subclass overrides, among those in `__added__`.
+
+    `__added__` lists the parameters that are left out of a task's identity at their defaults.
+    """
     return tuple(name for name in overridden(params_class) if name in params_class.__added__)
 
 
 def our_field_name(params_class: type[Params], name: str) -> str:
-    """Return the field of `params_class` that holds our parameter `name`."""
+    """Return the name of the field that holds the built-in parameter `name`.
+
+    That is `run_NAME` if a user's subclass has taken the name for a parameter of its own.
+    """
     return our_name(name, _declared_again(params_class)) if name in GIVING_WAY else name
 
 
 @cache
 def neutral_values(params_class: type[Params]) -> dict[str, Any]:
-    """Return the default of each field in `Params.__added__`, which the identity leaves out."""
+    """Return the default of each field that is left out of a task's identity at its default."""
     added = set(params_class.__added__).difference(overridden(params_class))
     names = (our_field_name(params_class, name) for name in added)
     return {name: params_class.model_fields[name].default for name in names}
 
 
 def clashes(params: Params) -> Iterator[Conflict]:
-    """Yield a conflict for each overriding field whose value our own parameter cannot have."""
+    """Yield a conflict wherever a user's field overrides a built-in one with an invalid value."""
     params_class = type(params)
     for name in overridden(params_class):
         value, component = getattr(params, name), component_fields(params_class).get(name)
@@ -70,7 +76,7 @@ def clashes(params: Params) -> Iterator[Conflict]:
 
 @cache
 def _declared_again(params_class: type[Params]) -> tuple[str, ...]:
-    """Return the names of our study's parameters that the user's class declares too."""
+    """Return the names of the built-in study's parameters that a user's subclass redeclares."""
     ours = shipped_class(params_class)
     users_classes = (
         base

@@ -29,13 +29,18 @@ def top_module(name: str) -> str:
 
 
 def locations_of(spec: ModuleSpec | None) -> list[str]:
-    """Return the folders of a package that has been found, or the file of a module."""
-    found = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    return [each for each in found if each]
+    """Return where an import spec points: a package's folders, or a module's file."""
+    if spec is None:
+        return []
+    locations = spec.submodule_search_locations or [spec.origin or ""]
+    return [location for location in locations if location]
 
 
 def load_own(kind: str, name: str, convert: Callable[[Any], T]) -> T:
-    """Import `module:attribute` and convert it. If either fails, raise an InputError."""
+    """Import the object that `name` gives as `module:attribute`, and return `convert` of it.
+
+    Any failure is raised as an InputError, in which `kind` says what the object is, as in "model".
+    """
     module, _, attribute = name.partition(":")
     try:
         return convert(getattr(_import_as_script(module), attribute))
@@ -55,11 +60,11 @@ class _WatchedArguments(list[str]):
 
 def _import_as_script(name: str) -> ModuleType:
     """Import a module as if it were run from the current folder, with no arguments."""
-    folder, own_arguments = str(Path.cwd()), sys.argv
+    folder, original_argv = str(Path.cwd()), sys.argv
     sys.path.insert(0, folder)
     sys.argv = arguments = _WatchedArguments([name])
     problem = f"{name} parses the command line (sys.argv) when it is imported"
-    advice = 'Move that under `if __name__ == "__main__":`.'
+    advice = 'Move the parsing under `if __name__ == "__main__":`.'
     try:
         with redirect_stdout(sys.stderr):  # A command's stdout holds only data.
             module = importlib.import_module(name)
@@ -68,7 +73,7 @@ def _import_as_script(name: str) -> ModuleType:
             raise InputError(f"{problem}, and fails with no arguments. {advice}") from error
         raise
     finally:
-        sys.argv = own_arguments
+        sys.argv = original_argv
         # Move the folder last, so that the user's files cannot shadow libraries that we import.
         if folder in sys.path:
             sys.path.remove(folder)
@@ -84,6 +89,6 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, InputError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    frame = next((each for each in reversed(frames) if each.name == "<module>"), None)
+    frame = next((frame for frame in reversed(frames) if frame.name == "<module>"), None)
     place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
     return f"{type(error).__name__}: {error}{place}"

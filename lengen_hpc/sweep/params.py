@@ -1,4 +1,8 @@
-"""The base of every study's parameters, and what makes two tasks the same task."""
+"""`Params`, the base class of every study's parameters, and the identity of a task.
+
+A task's identity is the values of the parameters that decide its trained weights. Two tasks with
+the same identity are the same task, which is run only once.
+"""
 
 from collections.abc import Iterator
 from dataclasses import is_dataclass
@@ -13,42 +17,52 @@ Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 FURTHER_TESTS = "further_tests"
-"""The field in which a trained study's task has the spec's `tests`."""
+"""The field that holds the spec's `tests`, in a study that trains a model."""
 MODEL_PARTS = ("model", "position")
-"""Its parameters whose arguments, such as `model.hidden`, go to the model."""
+"""The parameters whose arguments, such as `model.hidden`, are used to build the model."""
 INHERITED_LENGTHS = "inherited_lengths"
-"""The field in which it has the longer lengths that its starting weights were trained on."""
+"""The field that holds the longer lengths on which a task's starting weights were trained."""
 
 
 class Role(Enum):
-    """What a parameter decides. Mark a field with `Annotated[int, Role.EVALUATION]`."""
+    """What a parameter affects, and so what must be redone when its value changes.
+
+    Give a field its role as in `Annotated[int, Role.EVALUATION]`.
+    """
 
     TRAINING = "training"
-    """The weights, and so the task's identity. This is the role of an unmarked field."""
+    """Affects the weights, and so the task's identity. This is the role of an unmarked field."""
     SOURCE = "source"
-    """Where an input is. It can be an axis, but the identity holds the hash from `Study.pin`."""
+    """Locates an input. It may be swept, but the identity holds the hash from `Study.pin`."""
     EVALUATION = "evaluation"
-    """The scores alone: a change scores the finished weights again."""
+    """Affects only the scores. After a change, the finished weights are scored again."""
     OPERATION = "operation"
-    """Neither: a change leaves finished tasks as they are."""
+    """Affects neither weights nor scores. A change leaves finished tasks as they are."""
 
 
 class Conflict(NamedTuple):
-    """Values that are each valid and cannot go together; `fields` has the likeliest cause first."""
+    """An invalid combination of parameter values, with a message for the user.
+
+    `fields` names the parameters involved, starting with the one most likely to be wrong.
+    """
 
     fields: tuple[str, ...]
     message: str
 
 
 class Params(BaseModel):
-    """One task's resolved parameters.
+    """One task's parameters, with all defaults filled in.
 
-    A field added in a later release needs a default that keeps the old behaviour: stored tasks
-    take it when they are read, and so keep their identity.
+    A stored task that lacks a field takes the field's default when it is read. So give a new field
+    a default that changes no behaviour, and stored tasks will keep their identity.
     """
 
     __added__: ClassVar[tuple[str, ...]] = ()
-    """Each class that we ship, and no other, declares the fields that it gained in that way."""
+    """The fields that are left out of a task's identity while they have their defaults.
+
+    List a new field here, so that adding it does not renumber stored tasks. Every built-in class
+    declares this attribute, and a user's class does not.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -56,7 +70,7 @@ class Params(BaseModel):
     save_every_seconds: Annotated[float, Role.OPERATION] = Field(default=300, ge=0)
 
     def unused(self) -> set[str]:
-        """Return the fields that have no effect, given the others."""
+        """Return the names of the fields that have no effect, given this task's other values."""
         return set()
 
     def conflicts(self) -> Iterator[Conflict]:
@@ -64,34 +78,40 @@ class Params(BaseModel):
         return iter(())
 
     def stray(self) -> Iterator[Conflict]:
-        """Yield the unused fields that a spec may set only if another of its tasks uses them."""
+        """Yield a conflict for each field that this task ignores, and that may be set by mistake.
+
+        A spec that sets such a field is refused, unless another of its tasks uses the field.
+        """
         return iter(())
 
     def at_most(self, low: str, high: str, *also: str) -> Iterator[Conflict]:
-        """Yield a conflict if the field `low` is above the field `high`."""
+        """Yield a conflict if the value of the field `low` exceeds that of the field `high`."""
         if getattr(self, low) > getattr(self, high):
             message = f"{low} ({getattr(self, low)}) is above {high} ({getattr(self, high)})"
             yield Conflict((low, high, *also), message)
 
     def identity(self) -> dict[str, Any]:
-        """Return the values that decide the weights."""
+        """Return the values that decide the trained weights, and so identify the task."""
         return self._used(Role.TRAINING)
 
     def description(self) -> dict[str, Any]:
-        """Return what tables and listings show: the values in use, and where the inputs are."""
+        """Return the values that tables show for a task: its training parameters and input paths.
+
+        Parameters that have no effect on the task are left out.
+        """
         return self._used(Role.TRAINING, Role.SOURCE)
 
     def key(self) -> tuple[tuple[str, Any], ...]:
-        """Return the identity as a dictionary key."""
+        """Return the values that identify the task, in a hashable form."""
         return tuple((name, hashable(value)) for name, value in self.identity().items())
 
     @staticmethod
     def comparable_value(value: object) -> object:
-        """Return a hashable form of a value, which is equal for those that make the same task."""
+        """Return a hashable form of a value. Two values with equal forms give the same task."""
         return hashable(value)
 
     def evaluation(self) -> dict[str, Any]:
-        """Return the evaluation settings, as a result stores them."""
+        """Return the parameters that affect only scoring, as the JSON values in result.json."""
         names = fields_with(type(self), Role.EVALUATION)
         return dict(to_jsonable_python({name: getattr(self, name) for name in names}))
 
@@ -109,7 +129,7 @@ def hashable(value: object) -> object:
     if isinstance(value, list | tuple):
         return tuple(map(hashable, value))
     if isinstance(value, dict):
-        return frozenset((key, hashable(each)) for key, each in value.items())
+        return frozenset((key, hashable(item)) for key, item in value.items())
     if isinstance(value, BaseModel) or is_dataclass(value):
         return hashable(to_jsonable_python(value))
     return frozenset(value) if isinstance(value, set) else value
@@ -120,9 +140,9 @@ def is_seed(name: str) -> bool:
 
 
 def is_group(params_class: type[Params], name: str) -> bool:
-    """Whether this is the first part of dotted parameters, as `optim` is of `optim.lr`."""
-    known = params_class.model_fields
-    return name not in known and any(each.startswith(f"{name}.") for each in known)
+    """Return whether `name` is only a prefix of dotted parameters, like `optim` in `optim.lr`."""
+    fields = params_class.model_fields
+    return name not in fields and any(field.startswith(f"{name}.") for field in fields)
 
 
 def role_of(params_class: type[Params], name: str) -> Role:
@@ -136,4 +156,4 @@ def fields_with(params_class: type[Params], *roles: Role) -> tuple[str, ...]:
 
 
 UNTYPED = object()
-"""Marks a field that takes whatever is written, as in `Annotated[Any, UNTYPED]`."""
+"""Marks a field that accepts a value of any type, as in `Annotated[Any, UNTYPED]`."""

@@ -1,4 +1,4 @@
-"""The short trial of a task that `lengen doctor` runs in a real job."""
+"""Rehearsals: the short trial runs of a task with which `lengen doctor` tests a real job."""
 
 from pydantic import BaseModel
 
@@ -7,42 +7,45 @@ Settings = dict[str, str | bool | int]
 
 
 class TaskTiming(BaseModel):
-    """What a rehearsal has measured, and what follows for the whole task."""
+    """The times measured in a short trial run, and the whole task's time extrapolated from them."""
 
     step_seconds: float
     longest_length: int
     longest_scoring_seconds: float
-    """The time to score that length once."""
+    """The time to score `longest_length` once."""
     steps: int
     training_seconds: float
-    """All those steps, with the scoring between them."""
+    """The estimated time of all `steps` steps, including the scoring between them."""
     fixed_seconds: float
-    """The start, and the final scoring."""
+    """The estimated time of start-up and the final scoring."""
 
 
 class SpeedUp(BaseModel):
-    """The trial of parameters that should change only a task's speed."""
+    """The outcome of trying settings that should make a task faster without changing its result."""
 
     settings: Settings
     speed: float | None = None
-    """How many times as fast its step is as the default's, or None if it is of no use."""
+    """The speed of a step relative to the default settings, or None if these cannot be used."""
     objection: str | None = None
-    """Why it is of no use: its error, or how its result differs from the default's."""
+    """Why the settings cannot be used: an error, or a result that differs from the default's."""
 
 
 class Rehearsal:
-    """This base is for a task that cannot be cut short, such as a command. It computes nothing."""
+    """A short trial run of a task, which `lengen doctor` uses to test timing, saving and resuming.
+
+    This base class computes nothing. It serves tasks that cannot be cut short, such as commands.
+    """
 
     def measure(self) -> TaskTiming | None:
-        """Run the task for a few seconds."""
+        """Run the task for a few seconds and return its timing, or None if it cannot be timed."""
         return None
 
     def save(self) -> bytes:
-        """Return the state that `measure` has left, as the task would save it."""
+        """Return the training state after `measure`, serialized as a real checkpoint would be."""
         return b"rehearsal"
 
     def resume(self, saved: bytes) -> None:
-        """In a new process, go on from that state for a step."""
+        """Load a state from `save` and train for one more step. This runs in a new process."""
 
     def try_speed_ups(self) -> list[SpeedUp]:
         return []

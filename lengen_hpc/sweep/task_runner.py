@@ -1,4 +1,7 @@
-"""The half of a study that runs its tasks: all that the scheduler and the workers call."""
+"""`TaskRunner`, the methods through which the scheduler and the workers run a study's tasks.
+
+A study is one kind of experiment, and a task is one run of it with given parameters.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +20,7 @@ P = TypeVar("P", bound=Params)
 
 
 class Outcome(BaseModel):
-    """What a study reports of one finished task."""
+    """The metrics and other results that a study returns for one finished task."""
 
     metrics: dict[str, float | int | None]
     """Each metric becomes a column of `runs.csv`."""
@@ -27,11 +30,11 @@ class Outcome(BaseModel):
 
 
 class Adopted(NamedTuple):
-    """A run that another program has trained, as `lengen import` adds it to a sweep."""
+    """The parameters and files of a run trained by another program, for `lengen import`."""
 
     params: dict[str, Any]
     inputs: dict[str, bytes]
-    """The files that its task needs in the sweep's `inputs/` folder, by name."""
+    """The files that the run's task needs in the sweep's `inputs/` folder, by name."""
 
 
 class Prediction(NamedTuple):
@@ -47,7 +50,10 @@ class Prediction(NamedTuple):
 
 
 class Refused(Prediction):
-    """An answer that the problem's `check` rejects. It is wrong even if no right one is known."""
+    """A model's answer that the problem's `check` function rejects.
+
+    The answer counts as wrong even if no right answer is known.
+    """
 
     @property
     def is_right(self) -> bool:
@@ -59,15 +65,15 @@ class Workspace(Protocol):
 
     @property
     def folder(self) -> Path:
-        """The task's own folder, which exists."""
+        """The task's own folder, which has already been created."""
 
     @property
     def inputs(self) -> Path:
-        """The sweep's folder for the files from `Study.prepare`, and for work that tasks share."""
+        """The folder that all tasks of a sweep share. It holds the files from `Study.prepare`."""
 
     @property
     def stage(self) -> int:
-        """The task's stage, which is 0 for the grid itself."""
+        """The number of earlier stages that this task builds on, which is 0 for a plain task."""
 
     @property
     def previous(self) -> Path | None:
@@ -77,14 +83,14 @@ class Workspace(Protocol):
         """Return the state that an earlier attempt saved, if any. Call it before the first step."""
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
-        """Report that a step has ended. This is cheap, and raises when the worker has to stop.
+        """Report that a step has ended. The call is cheap, and raises when the task must stop.
 
         The bytes that `state` returns are saved periodically, and before stopping. Without
         `state`, an interrupted task starts again from the beginning.
         """
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
-        """Add a row to `metrics.jsonl`. It replaces what an earlier attempt logged for the step."""
+        """Add a row to `metrics.jsonl`, replacing any that an earlier attempt logged for `step`."""
 
 
 class TaskRunner(ABC, Generic[P]):
@@ -99,7 +105,7 @@ class TaskRunner(ABC, Generic[P]):
     Importing them must neither start a thread nor use CUDA.
     """
     saves_own_files: ClassVar[bool] = False
-    """Whether a task that hit its time limit has made progress if it changed its own files."""
+    """Whether a change to a task's files counts as progress, when the task hits its time limit."""
     runs_program: ClassVar[bool] = False
     """Whether a task is another program, which gets its values as text and keeps its own output."""
     chooses_device: ClassVar[bool] = False
@@ -117,7 +123,7 @@ class TaskRunner(ABC, Generic[P]):
 
     @property
     def can_score_again(self) -> bool:
-        """Whether `score` works without training. If not, a new test setting needs a new run."""
+        """Whether the study can score a finished task again without training it again."""
         return type(self).score is not TaskRunner.score
 
     def rehearsal(self, params: P, workspace: Workspace) -> Rehearsal:
@@ -131,40 +137,45 @@ class TaskRunner(ABC, Generic[P]):
     # Before a task is submitted
 
     def pin(self, params: P) -> P:
-        """Return the parameters with their inputs' hashes filled in, or raise a SourceError.
+        """Return the parameters with the hashes of their input files added, or raise SourceError.
 
         This is called as a spec is read, for a dry run too, so it must not use the network.
         """
         return params
 
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
-        """Fetch and check what these unfinished tasks need, since compute nodes may be offline.
+        """Fetch and check the tasks' input data before submitting, since nodes may be offline.
 
         Returns the files to add to the folder `inputs`, by name, or raises an InputError.
         """
         return {}
 
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
-        """Yield the reasons why a task cannot start. `previous` has its parent's parameters."""
+        """Yield the reasons why a task cannot start.
+
+        `previous` holds the parameters of the stage that the task builds on, or is None.
+        """
         return ()
 
     # Stages
 
     def first_stage_only(self) -> Collection[str]:
-        """Return the parameters that a stage does not inherit from its parent."""
+        """Return the parameters that a later stage does not inherit from the stage before it."""
         return ()
 
     def inheriting(self, ancestors: Sequence[P], params: P) -> P:
-        """Return a stage's parameters with the values that follow from all its earlier stages.
+        """Return a stage's parameters, with any values derived from all its earlier stages added.
 
-        `ancestors` starts with the parent. This must not change the task's identity.
+        `ancestors` holds the earlier stages' parameters, nearest first. The added values must not
+        change the task's identity.
         """
         return params
 
     def following(self, previous: P, params: P) -> P:
-        """Return a stage's parameters with the values that follow from its parent's, `previous`.
+        """Return a stage's parameters, with any values derived from the stage before it added.
 
-        This is called after `inheriting`, and before `pin`.
+        `previous` holds that stage's parameters. This is called after `inheriting`, and before
+        `pin`.
         """
         return params
 
@@ -183,7 +194,7 @@ class TaskRunner(ABC, Generic[P]):
         return 0
 
     def task_cost(self, params: P, *, on_gpu: bool) -> TaskCost:
-        """Return the estimates of `cost` and `disk_bytes` together, with placeholders for None."""
+        """Return a task's estimated time and disk space, with default values where unknown."""
         seconds = self.cost(params, training=True, on_gpu=on_gpu)
         scoring = self.cost(params, training=False, on_gpu=on_gpu)
         size = self.disk_bytes(params)
@@ -196,16 +207,16 @@ class TaskRunner(ABC, Generic[P]):
         )
 
     def cost_groups(self, params: P) -> Sequence[Hashable]:
-        """Return keys for the groups that this task belongs to, from the narrowest to the widest.
+        """Return keys for the groups of similar tasks that this task is in, narrowest first.
 
-        Its estimate is calibrated on the finished tasks of the first group that has any.
+        The task's time estimate is calibrated on the first group that has finished tasks.
         """
         return ["every task"]
 
     # Checkpoints
 
     def folder(self, params: P) -> PurePosixPath:
-        """Return the parent of the task's folder, relative to the sweep's folder."""
+        """Return the directory that holds the task's folder, relative to the sweep's folder."""
         return PurePosixPath()
 
     def writes_checkpoint(self, params: P, name: str) -> bool:
@@ -213,7 +224,7 @@ class TaskRunner(ABC, Generic[P]):
         return self.names is not None and self.names.is_written_by(params, name)
 
     def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
-        """Return the values in a checkpoint's file name, or None if it is not this study's."""
+        """Parse the parameters in a checkpoint's file name. Return None if it does not match."""
         return self.names.read(name) if self.names else None
 
     def load_model(self, checkpoint: Path) -> Any:
