@@ -26,7 +26,10 @@ TAIL_BYTES = 4000
 
 
 class ConcurrentWriteError(Exception):
-    """Another process has claimed the folder first. Read the current state, and try again."""
+    """Another process has created the same numbered folder first.
+
+    The caller should read the current state again, and retry.
+    """
 
 
 def temporary_sibling(path: Path) -> Path:
@@ -72,10 +75,10 @@ def claim(path: Path, files: Mapping[str, bytes]) -> None:
 
 @contextmanager
 def claiming(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which then becomes `path`, unless that raises ConcurrentWriteError.
+    """Yield a temporary folder to fill, and rename it to `path` when the block ends.
 
-    Renaming onto a non-empty folder fails atomically, even on file systems where `flock` does
-    nothing.
+    Raises ConcurrentWriteError if another process has created `path` first. Renaming onto a
+    non-empty folder fails atomically, even on file systems where `flock` does nothing.
     """
     draft = temporary_sibling(path)
     try:
@@ -91,9 +94,9 @@ def claiming(path: Path) -> Iterator[Path]:
 
 
 def names_in(folder: Path) -> list[str]:
-    """List a folder, which counts as empty if it does not exist."""
+    """Return the names in a folder, or an empty list if the folder does not exist."""
     try:
-        return os.listdir(folder)  # noqa: PTH208  (a Path for each name is most of the cost)
+        return os.listdir(folder)  # noqa: PTH208  (building a Path for each name is slow)
     except FileNotFoundError:
         return []
 
@@ -104,7 +107,7 @@ def has_files(folder: Path) -> bool:
 
 
 def rename_with_time(path: Path) -> None:
-    """Rename a file or folder, if there is one, by adding the time to its name."""
+    """Move a file or folder aside, if it exists, by appending a timestamp to its name."""
     if os.path.lexists(path):
         path.rename(path.with_name(f"{path.name}.{now():%Y-%m-%dT%H-%M-%S.%f}"))
 
@@ -116,7 +119,7 @@ def numbers_in(folder: Path) -> list[int]:
 
 
 def last_lines(path: Path, count: int, most_bytes: int = TAIL_BYTES) -> list[str]:
-    """Return the last non-blank lines of a log, safe to print."""
+    """Return the last `count` non-blank lines of a log, made safe to print on a terminal."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
         lines = file.read().decode(errors="replace").splitlines()
@@ -127,7 +130,8 @@ def last_lines(path: Path, count: int, most_bytes: int = TAIL_BYTES) -> list[str
 class Record(BaseModel):
     """A JSON file with a format version.
 
-    A kind of record that has changed sets `format` to `FORMAT`, and defines `from_format_1`.
+    A subclass whose fields differ between formats sets `format` to `FORMAT`, and defines
+    `from_format_1`.
     """
 
     # Most commands use few kinds of record, and should not build the others at start-up.
@@ -141,7 +145,7 @@ class Record(BaseModel):
         content = read_if_exists(path)
         if content is None:
             return None
-        with suppress(ValueError):  # The slower way below says what is wrong.
+        with suppress(ValueError):  # The slower path below reports what is wrong.
             record = cls._parse(content)
             if "format" in record.model_fields_set and record.format == cls._own_format():
                 return record
@@ -158,7 +162,7 @@ class Record(BaseModel):
             detail = error.errors()[0]
             cause = ": ".join([*map(str, detail["loc"]), detail["msg"]])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"it does not have the structure of format {stored['format']} ({error})"
+            cause = f"its contents do not match file format {stored['format']} ({error})"
         raise DamagedFileError(f"{path} is damaged: {cause}")
 
     @classmethod
@@ -185,7 +189,8 @@ class Record(BaseModel):
 class PathRecord(Record):
     """A record that holds file names.
 
-    A file name need not be valid UTF-8, which pydantic's JSON parser requires, so this uses `json`.
+    A file name need not be valid UTF-8, which pydantic's JSON parser requires. So this class uses
+    the standard `json` module.
     """
 
     def encode(self) -> bytes:

@@ -1,4 +1,4 @@
-"""The layout of a sweep's folder, and the lock that submitters take turns with."""
+"""The paths inside a sweep's folder, and the lock that keeps two commands from overlapping."""
 
 import os
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ SNAPSHOTS = "code"
 DEPENDENCIES = "dependencies"
 CHOICES = "choices"
 LAYOUT = "project.json"
-"""In a snapshot, the description of the user's project."""
+"""The file in a code snapshot that describes the user's project."""
 CONTENTS = ".contents.json"
-"""In a snapshot, the list of its files."""
+"""The file in a code snapshot that lists the snapshot's files."""
 OUT_FILES = ".outputs"
-"""In CHECKPOINTS, the list of the files that `--out` has written."""
+"""The file in `checkpoints/` that lists the files that `--out` has written."""
 LOCK_TIMEOUT_SECONDS = 10
 
 
@@ -32,7 +32,7 @@ def find_root(root: str | Path | None) -> Path:
     """Return `root`, else `LENGEN_ROOT`, else the current folder, as an absolute path."""
     path = Path(root or os.environ.get("LENGEN_ROOT") or ".").expanduser().resolve()
     if path.exists() and not path.is_dir():
-        raise InputError(f"the root {path} is a file, not a folder")
+        raise InputError(f"the root {path} is a file, not a folder; check --root or LENGEN_ROOT")
     return path
 
 
@@ -87,7 +87,7 @@ class SweepFolder:
 
     @property
     def written(self) -> Path:
-        """The list of the files outside their copies that tasks have written."""
+        """The file that lists what tasks have written outside their copies of the project."""
         return self.path / ".written"
 
     @property
@@ -99,7 +99,7 @@ class SweepFolder:
         return self.root / ANALYSIS / self.name
 
     def new_set_aside(self) -> Path:
-        """Return a folder that does not exist yet, for files that are replaced and not removed."""
+        """Return a new timestamped path under `set_aside/`, in which to keep replaced files."""
         return self.set_aside / now().strftime("%Y-%m-%dT%H-%M-%S.%f")
 
     def exists(self) -> bool:
@@ -117,15 +117,18 @@ class SweepFolder:
         return path.relative_to(self.root).as_posix()
 
     def create(self) -> None:
-        """Make the folder, which git must ignore: code, logs and parameters can hold secrets."""
+        """Create the sweep's folder with a `.gitignore`, since its files may contain secrets."""
         self.path.mkdir(parents=True, exist_ok=True)
         if not (path := self.path / ".gitignore").exists():
-            with suppress(PermissionError):  # It may be a colleague's.
+            with suppress(PermissionError):  # The folder may belong to a colleague.
                 write_text(path, "*\n")
 
     @contextmanager
     def lock(self, purpose: str) -> Iterator[None]:
-        """Hold a lock that only avoids wasted work. If it cannot be taken, warn and continue."""
+        """Hold the sweep's file lock for `purpose`. If the lock is unavailable, warn and continue.
+
+        The lock only avoids wasted work, and correctness does not depend on it.
+        """
         import filelock
 
         self.create()
@@ -135,9 +138,9 @@ class SweepFolder:
                 stack.enter_context(filelock.FileLock(path, timeout=LOCK_TIMEOUT_SECONDS))
             except filelock.Timeout:
                 warn(
-                    f"{path} is still held after {LOCK_TIMEOUT_SECONDS} s, so continuing without "
-                    f"it, which is safe; if no other {purpose} is running, remove that file"
+                    f"{path} is still held after {LOCK_TIMEOUT_SECONDS} s. Continuing without this "
+                    f"lock, which is safe. If no other {purpose} is running, remove the file."
                 )
             except (OSError, NotImplementedError) as error:
-                warn(f"{path} cannot be locked ({error}), so continuing without it, which is safe")
+                warn(f"{path} cannot be locked ({error}). It is safe to continue without the lock.")
             yield

@@ -1,6 +1,7 @@
-"""The versions of the stored formats. This needs no pydantic, so resuming works with torch alone.
+"""The version numbers of the stored file formats, and the check that a file can be read.
 
-A file's `format` is the version in which its kind of file last changed.
+Every stored file has a `format` field: the version in which that kind of file last changed.
+This module does not import pydantic, so that resuming a training loop needs only torch.
 """
 
 from pathlib import Path
@@ -10,7 +11,7 @@ from lengen_hpc.errors import DamagedFileError, LengenError
 FIRST_FORMAT = 1
 """The format of the kinds of file that have never changed, such as checkpoints and logs."""
 FORMAT = 2
-"""The newest format. `store.upgrade` converts the files that have changed since the first."""
+"""The newest format. `store.upgrade` converts files of a lower format as they are read."""
 
 
 def check_format(path: Path | str, version: object) -> None:
@@ -19,6 +20,6 @@ def check_format(path: Path | str, version: object) -> None:
         raise DamagedFileError(f"{path} is damaged: it has no format version")
     if version > FORMAT:
         raise LengenError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}; "
+            f"{path} has format {version}, but only formats up to {FORMAT} can be read; "
             "upgrade lengen_hpc"
         )

@@ -1,4 +1,8 @@
-"""The files beside a journal entry: each job's tasks, exit marker and log."""
+"""The files in a submission's folder: each job's pack, exit marker and log.
+
+A pack is the list of tasks that one job runs. An exit marker is an empty file whose name says why
+the job ended. The folder is that of the submission's entry in the journal.
+"""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +23,7 @@ REQUEUE_STATUS = 75
 UNUSABLE_GPU_STATUS = 76
 """The exit status that makes the batch script ask whether the sweep's queued jobs should halt."""
 WRAPPER_DIED = "The time warning killed the program that srun started."
-"""The batch script logs this line, since only it sees how srun has ended."""
+"""A line that the batch script logs, since only the script sees how srun has ended."""
 
 Marker = Literal[
     "running", "finished", "stopped", "out-of-time", "disk-full", "broken-gpu", "unusable-gpu"
@@ -44,23 +48,26 @@ class Pack(Record):
     gpus: int = 0
     """How many GPUs the job has asked for."""
     at_once: int = 1
-    """How many of its tasks run concurrently."""
+    """How many of the job's tasks run concurrently."""
     hardware: str | None = None
     preload: tuple[str, ...] = ()
     """Modules to import once, before a process is forked for each task."""
     max_requeues: int = 0
-    """In how many of a task's attempts a change to its own files counts as progress."""
+    """The number of attempts in which a change to a task's own files counts as progress."""
     is_rehearsal: bool = False
 
 
 class Verdict(Record):
-    """The file that a finishing job writes when it ends, with any error that it met."""
+    """The outcome of a finishing job, which runs after the others to retry tasks or make tables.
+
+    `problem` describes the error that the job met, if any.
+    """
 
     problem: str | None = None
 
 
 def encode_packs(packs: Iterable[Pack]) -> dict[str, bytes]:
-    """Return the file that holds these packs, one per line, by its name."""
+    """Return `{file name: content}` for packs.jsonl, in which each line lists one job's tasks."""
     return {PACKS: "".join(f"{pack.model_dump_json()}\n" for pack in packs).encode()}
 
 
@@ -74,7 +81,7 @@ def read_pack(entry_path: Path, index: int) -> Pack:
 
 
 def write_marker(entry_path: Path, index: int, marker: Marker) -> None:
-    """Set a job's marker, by renaming the previous one if there is any."""
+    """Record a job's state in the name of an empty file, renaming the previous state's file."""
     path = entry_path / f"pack-{index}.{marker}"
     for old in MARKERS:
         with suppress(FileNotFoundError):
@@ -84,7 +91,7 @@ def write_marker(entry_path: Path, index: int, marker: Marker) -> None:
 
 
 def read_markers(entry_path: Path) -> dict[int, Marker]:
-    """Return the marker of each job whose worker has started, by the index of its pack."""
+    """Return the recorded state of each job that has started, by its index in the submission."""
     matches = (re.fullmatch(r"pack-(\d+)\.(.+)", name) for name in names_in(entry_path))
     return {int(match[1]): MARKERS[match[2]] for match in matches if match and match[2] in MARKERS}
 
@@ -105,6 +112,6 @@ def job_log(entry_path: Path, job_id: str) -> Path:
 
 
 def job_id_from_logs(entry_path: Path) -> str | None:
-    """Recover an entry's job ID from its log files, if any of its jobs has started."""
+    """Recover a submission's job ID from the names of its logs, if any of its jobs has started."""
     logs = (name for name in names_in(entry_path) if name.endswith("_0_log.out"))
     return next((name.partition("_")[0] for name in logs), None)

@@ -1,8 +1,8 @@
 """The journal: a numbered entry for every request, cancellation and submitted job of a sweep.
 
 A process reads the journal, decides what to do, and atomically claims the next number. If another
-process has claimed it first, the decision is out of date and it starts over. So no task is
-submitted twice, even without a working lock.
+process has claimed it first, the decision is out of date, and the process starts over. So no task
+is submitted twice, even without a working lock.
 """
 
 from collections.abc import Iterable, Mapping
@@ -28,20 +28,20 @@ class Process(BaseModel):
     host: str
     pid: int
     created: float
-    """Its start time, which distinguishes it from a later process with the same PID."""
+    """The start time, which distinguishes the process from a later process with the same PID."""
 
 
 class RetryState(BaseModel, frozen=True):
-    """What a task's failures so far mean for its next attempt."""
+    """A task's count of failures, and the changes to its resources for the next attempt."""
 
     failures: int = 0
     """How many attempts in a row have failed without progress."""
     mem: str | None = None
-    """The memory to ask for, once that of the spec has proved too little."""
+    """The memory to ask for, once the spec's amount has proved too little."""
     gpu_memory_halvings: int = 0
     """How many times to apply `Study.with_less_gpu_memory`."""
     needs_own_gpu: bool = False
-    """Whether it has run out of memory while sharing a GPU."""
+    """Whether the task has run out of memory while sharing a GPU."""
 
 
 class _Entry(Record):
@@ -58,11 +58,11 @@ class _Entry(Record):
 
 
 class Request(_Entry):
-    """A `submit`, `resume` or `redo` by the user."""
+    """A journal entry that records the user's `submit`, `resume` or `redo`."""
 
     kind: Literal["request"] = "request"
     tasks: list[int]
-    """The unfinished tasks that it covers. From now on they may be retried automatically."""
+    """The unfinished tasks that the request covers. They may now be retried automatically."""
     pending: list[int]
     """The tasks to submit, now or as soon as the site's limits allow."""
     redone: list[int] = Field(default_factory=list)
@@ -75,32 +75,36 @@ class Request(_Entry):
 
 
 class Halt(BaseModel):
-    """Why a job has cancelled the queued ones: every task so far could not use its GPU."""
+    """The reason why a job cancelled the sweep's queued jobs: no task so far could use its GPU."""
 
     cause: str
     is_final: bool
-    """If not, the stopped tasks are held back, to be submitted again for other nodes."""
+    """If False, the stopped tasks will be submitted again, to run on other nodes."""
 
 
 class Cancellation(_Entry):
     kind: Literal["cancellation"] = "cancellation"
     tasks: list[int]
-    """The unfinished tasks that it covers. They are no longer retried automatically."""
+    """The unfinished tasks that were cancelled. They are no longer retried automatically."""
     stopped: list[int]
-    """Those of them that were queued, running or held back."""
+    """The cancelled tasks that were queued, running or waiting to be submitted."""
     halt: Halt | None = Field(default=None, exclude_if=lambda halt: halt is None)
-    """Set if a job has cancelled them, and not the user."""
+    """Set if the tasks were cancelled by a job, and not by the user."""
 
 
 class JobEntry(_Entry):
-    """An entry that becomes jobs. It is written first, so they can always be found by name."""
+    """A journal entry that records the submission of jobs.
+
+    The entry is written before the jobs are submitted, so that they can be found by `job_name`
+    even if the submitting process dies.
+    """
 
     is_local: bool = False
     job_name: str
     user: str
     code: str
     submitter: Process | None
-    """The process that is still starting its jobs. No other may rewrite the entry meanwhile."""
+    """The process that is still starting the jobs. No other may rewrite the entry meanwhile."""
     job_id: str | None = None
     """The ID that sbatch returned."""
     cluster: str | None = None
@@ -108,7 +112,7 @@ class JobEntry(_Entry):
 
 
 class Submission(JobEntry):
-    """One job array, one plain job, or one local run."""
+    """A journal entry for tasks that were submitted as a job array, a single job or a local run."""
 
     kind: Literal["submission"] = "submission"
     resources: Resources
@@ -116,10 +120,10 @@ class Submission(JobEntry):
     packs: list[list[int]]
     """The task numbers of each job."""
     retry_states: dict[int, RetryState] = Field(default_factory=dict)
-    """By task number, for the tasks whose state is not the default."""
+    """The retry state of each task whose state is not the default, by task number."""
     is_array: bool = False
     bad_nodes: list[str] = Field(default_factory=list)
-    """The nodes on which its tasks have met a hardware fault before."""
+    """The nodes on which these tasks have met a hardware fault before."""
     processes: list[Process] = Field(default_factory=list)
     """The jobs that a local run has started so far, in the order of `packs`."""
     interrupted: bool = False
@@ -130,19 +134,19 @@ class Submission(JobEntry):
         return [number for pack in self.packs for number in pack]
 
     def job_of(self, index: int) -> str | None:
-        """Return the ID of a pack's job, or None if it has none yet."""
+        """Return the ID of the submission's job number `index`, or None if it has no ID yet."""
         if self.is_local:
             return str(self.processes[index].pid) if index < len(self.processes) else None
         return f"{self.job_id}_{index}" if self.job_id and self.is_array else self.job_id
 
 
 class Finisher(JobEntry):
-    """A finishing job."""
+    """A journal entry for a job that runs after the others, to retry tasks or make the tables."""
 
     kind: Literal["finisher"] = "finisher"
     site: dict[str, Any]
     after: list[int]
-    """The entry numbers of the submissions that it waits for."""
+    """The entry numbers of the submissions that the job waits for."""
 
 
 Entry = Request | Cancellation | Submission | Finisher
@@ -162,7 +166,10 @@ class Journal:
 
     @property
     def format(self) -> int:
-        """The format of the first entry, which all later entries and their jobs' records keep."""
+        """The file format of the first entry, or the newest format if the journal is empty.
+
+        All later entries, and the records that their jobs write, use the same format.
+        """
         return self.entries[0].format if self.entries else FORMAT
 
     @property
@@ -171,16 +178,16 @@ class Journal:
 
     @property
     def last_request(self) -> Request | None:
-        return next((each for each in reversed(self.entries) if isinstance(each, Request)), None)
+        return next((entry for entry in reversed(self.entries) if isinstance(entry, Request)), None)
 
     @property
     def last_slurm_request(self) -> Request | None:
-        requests = (each for each in reversed(self.entries) if isinstance(each, Request))
+        requests = (entry for entry in reversed(self.entries) if isinstance(entry, Request))
         return next((request for request in requests if request.site is not None), None)
 
     @property
     def halts(self) -> list[tuple[int, Halt]]:
-        """Each halt with the number of its entry, oldest first."""
+        """Each cancellation caused by an unusable GPU, with its entry number, oldest first."""
         cancellations = (entry for entry in self.entries if isinstance(entry, Cancellation))
         return [(entry.number, entry.halt) for entry in cancellations if entry.halt]
 
@@ -206,7 +213,7 @@ def read_entry(folder: SweepFolder, number: int) -> Entry | None:
     try:
         entry = _read_entry_file(folder.entry(number) / ENTRY)
     except DamagedFileError as error:
-        warn(f"{error}; it is ignored, so its unfinished tasks may be submitted again")
+        warn(f"{error}. This journal entry is ignored, so its unfinished tasks may be resubmitted.")
         return None
     if isinstance(entry, JobEntry) and not entry.is_local and not entry.job_id:
         entry.job_id = job_id_from_logs(folder.entry(number))
@@ -218,12 +225,12 @@ def _read_entry_file(path: Path) -> Entry | None:
         return None
     stored = parse_stored(content, path)
     if (entry_class := ENTRY_CLASSES.get(str(stored.get("kind")))) is None:
-        raise DamagedFileError(f"{path} is damaged: it is no known kind of entry")
+        raise DamagedFileError(f'{path} is damaged: its "kind" is not a kind of journal entry')
     return entry_class.from_stored(stored, path)
 
 
 class Slot(NamedTuple):
-    """A task's place in a submission: the index of its pack, and whether it runs first there."""
+    """Where a task was submitted: the submission, its job's index, and whether it runs first."""
 
     submission: Submission
     pack: int
@@ -235,9 +242,9 @@ class History:
     """What the journal says about each task, by task number."""
 
     slots: dict[int, Slot] = field(default_factory=dict)
-    """Where it was last submitted."""
+    """Where each task was last submitted."""
     requests: dict[int, Request] = field(default_factory=dict)
-    """The last request that covers it, unless it was cancelled since."""
+    """The last request that covers each task, unless the task was cancelled since."""
     pending: set[int] = field(default_factory=set)
     """The tasks that were requested, and have not been submitted since."""
     stopped: set[int] = field(default_factory=set)
@@ -245,7 +252,7 @@ class History:
 
 
 def replay(entries: Iterable[Entry]) -> History:
-    """Apply the entries in order, and return the resulting history."""
+    """Go through journal entries in order, to find each task's last request and submission."""
     history = History()
     for entry in entries:
         if isinstance(entry, Request):
@@ -273,7 +280,7 @@ def replay(entries: Iterable[Entry]) -> History:
 
 
 def revoked_tasks(entry: Entry) -> set[int]:
-    """Return the tasks that earlier jobs must no longer run, once this entry exists."""
+    """Return the tasks that this entry cancels or resubmits, which earlier jobs must not run."""
     if isinstance(entry, Submission):
         return set(entry.tasks)
     if isinstance(entry, Cancellation):

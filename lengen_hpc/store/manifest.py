@@ -1,4 +1,4 @@
-"""The manifest: the spec as last submitted, and the number of every task that it ever had."""
+"""A sweep's manifest.json: the spec as last submitted, and every task that the sweep ever had."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self, TypeVar
@@ -22,7 +22,7 @@ def task_id(number: int) -> str:
 
 def _stays_inside(folder: str) -> str:
     if folder.startswith("/") or (".." in folder and ".." in PurePosixPath(folder).parts):
-        raise ValueError("it leaves the sweep's folder")
+        raise ValueError("the path leaves the sweep's folder")
     return folder
 
 
@@ -30,7 +30,7 @@ TaskFolder = Annotated[str, AfterValidator(_stays_inside)]
 
 
 class Parent(BaseModel, frozen=True):
-    """The task that a stage builds on. It always has a lower number."""
+    """The earlier task whose output a later stage starts from. Its number is always lower."""
 
     number: int
     folder: TaskFolder
@@ -43,12 +43,14 @@ class StoredTask(BaseModel):
     folder: TaskFolder
     in_spec: bool
     assumed: Assumed = Field(default_factory=dict, exclude_if=lambda assumed: not assumed)
-    parent: Parent | None = Field(default=None, exclude_if=lambda it: it is None)
+    parent: Parent | None = Field(default=None, exclude_if=lambda parent: parent is None)
 
     @model_validator(mode="after")
     def _follows_its_parent(self) -> Self:
         if self.parent and not 0 <= self.parent.number < self.number:
-            raise ValueError(f"{task_id(self.number)} builds on a task that does not precede it")
+            raise ValueError(
+                f"{task_id(self.number)} must have a higher number than its parent task"
+            )
         return self
 
 
@@ -78,11 +80,14 @@ def read_header(folder: SweepFolder) -> Header | None:
     return read_manifest(folder, Header)
 
 
-def read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
-    """Read the newest revision, from its copy if manifest.json is outdated, damaged or missing."""
+def read_manifest(folder: SweepFolder, record_class: type[H]) -> H | None:
+    """Read a sweep's manifest, or return None if the sweep has none.
+
+    If manifest.json is outdated, damaged or missing, its newest copy in `revisions/` is read.
+    """
     damage = None
     try:
-        manifest = kind.read(folder.manifest)
+        manifest = record_class.read(folder.manifest)
     except DamagedFileError as error:
         manifest, damage = None, str(error)
     newest = newest_revision(folder)
@@ -92,20 +97,25 @@ def read_manifest(folder: SweepFolder, kind: type[H]) -> H | None:
         damage = f"{folder.manifest} is missing"
     copy = folder.revisions / f"{newest:04d}" / COPY
     try:
-        manifest = kind.read(copy)
+        manifest = record_class.read(copy)
     except DamagedFileError as error:
         manifest, damage = None, f"{damage}\n{error}" if damage else str(error)
     if damage and not manifest:
         # Renumbering the tasks would assign old folders and results to other parameters.
-        raise DamagedFileError(f"{damage}\nRestore it from a backup, or use another name.")
-    # Every reader of the header also reads the whole manifest, so warn only then.
-    if damage and kind is Manifest:
-        warn(f"{damage}; using its copy {copy}, from which the next submit or resume restores it")
+        raise DamagedFileError(
+            f"{damage}\nRestore the manifest from a backup, or give the sweep another name."
+        )
+    # Every reader of the header also reads the whole manifest, so warn only for the latter.
+    if damage and record_class is Manifest:
+        warn(f"{damage}. Using the copy {copy}. The next submit or resume will restore the file.")
     return manifest
 
 
 def write_manifest(folder: SweepFolder, manifest: Manifest, *, is_revised: bool) -> None:
-    """Write the manifest. If it `is_revised`, first claim its revision number with a copy."""
+    """Write manifest.json. If `is_revised`, first save a copy under the new revision's number.
+
+    Raises ConcurrentWriteError if another process has already saved that revision.
+    """
     content = manifest.encode()
     if is_revised:
         claim(folder.revisions / f"{manifest.revision:04d}", {COPY: content})

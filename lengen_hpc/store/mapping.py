@@ -1,4 +1,4 @@
-"""TASK_MAPPING.md, the manifest as a table."""
+"""TASK_MAPPING.md, a Markdown table of each task's ID, parameters and folder."""
 
 from lengen_hpc.formatting import format_value, markdown_table, markdown_text
 from lengen_hpc.store.sweep import Sweep, Task
@@ -16,11 +16,11 @@ def render_mapping(sweep: Sweep) -> str:
     ]
     if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
         described = [task.params.description() for task in sweep.all_tasks]
-        form = sweep.study.params_class.comparable_value
+        comparable = sweep.study.params_class.comparable_value
         differing = [
             key
             for key in sweep.study.params_class.model_fields
-            if len({form(values.get(key)) for values in described}) > 1
+            if len({comparable(values.get(key)) for values in described}) > 1
         ]
         lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
     return "\n".join(lines) + "\n"

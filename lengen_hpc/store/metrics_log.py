@@ -1,4 +1,7 @@
-"""A task's `metrics.jsonl`, in which a step that is run again replaces its earlier rows."""
+"""Reading and writing a task's `metrics.jsonl`, the log of its metrics during training.
+
+When a task resumes and repeats a step, the new rows replace that step's earlier rows.
+"""
 
 import json
 import os
@@ -18,11 +21,14 @@ from lengen_hpc.sweep.json_values import json_value
 # Enough for a few rows with a score at each of a thousand lengths.
 TAIL_BYTES = 2**16
 UNALIGNED = "unaligned_curves"
-"""In a command's first row: the metrics that a resumed run may have repeated, with no step."""
+"""The key, in the first row of a command's log, that lists metrics with unreliable steps.
+
+The program printed these metrics without a step, so a resumed run may have repeated some values.
+"""
 
 
 def logged_numbers(path: Path) -> Iterator[dict[str, float]]:
-    """Yield the numbers of each row, with its `step`."""
+    """Yield the numeric values in each row of a metrics log, including the row's `step`."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         yield from _numbers_of(file)
 
@@ -34,7 +40,7 @@ def unaligned_metrics(path: Path) -> list[str]:
 
 
 def latest_numbers(path: Path) -> dict[str, float]:
-    """Return the last value of each number that the end of the log has."""
+    """Return the latest value of each numeric metric, reading only the end of the log."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
         return {key: row[key] for row in _numbers_of(file) for key in row if key != "step"}
@@ -45,10 +51,14 @@ def _numbers_of(lines: Iterable[bytes]) -> Iterator[dict[str, float]]:
     for line in lines:
         try:
             row = from_json(line)
-        except ValueError:  # A kill, or the start of the tail, has cut it.
+        except ValueError:  # The line was cut off, by a kill or by reading only the log's end.
             continue
         if isinstance(row, dict) and type(row.get("step")) in (int, float):
-            yield {k: v for k, v in row.items() if type(v) in (int, float) and k != "format"}
+            yield {
+                name: value
+                for name, value in row.items()
+                if type(value) in (int, float) and name != "format"
+            }
 
 
 @dataclass(frozen=True)
@@ -57,19 +67,20 @@ class _Row:
     step: float
     names: frozenset[str]
     is_earlier: bool
-    """Whether an earlier attempt logged it."""
+    """Whether an earlier attempt logged the row."""
 
     def is_of_series(self, names: frozenset[str]) -> bool:
-        """Return whether rows with these names are the same series, give or take extra names."""
+        """Return whether this row's metric names are a subset or a superset of `names`."""
         return self.names <= names or names <= self.names
 
 
 class MetricsLog:
-    """Appends one attempt's rows to the file, replacing those that it repeats.
+    """Appends rows to a task's metrics.jsonl, replacing earlier rows for steps that are repeated.
 
-    A task may resume from our checkpoint, from its own, or start over, and only the steps that it
-    logs show which. Its first step replaces only that step's earlier rows, since many tasks log a
-    baseline before they resume. Its second step replaces all earlier rows from there on.
+    A restarted task may resume from our checkpoint, resume from its own, or start over. Only the
+    steps that it logs show which. The first logged step replaces only the earlier rows for that
+    step, since many tasks log a baseline before they resume. The second logged step replaces all
+    earlier rows from that step on.
     """
 
     def __init__(self, path: Path) -> None:
@@ -82,8 +93,9 @@ class MetricsLog:
     def append(self, step: int, values: Mapping[str, Any]) -> None:
         content = json_value({"format": FIRST_FORMAT, "step": step, **values})
         if not isinstance(content["step"], int | float):
-            raise TypeError(f"a logged row's step must be a number, and not {content['step']!r}")
-        row = _Row(json.dumps(content).encode() + b"\n", content["step"], frozenset(content), False)
+            raise TypeError(f"a logged row's step must be a number, not {content['step']!r}")
+        line = json.dumps(content).encode() + b"\n"
+        row = _Row(line, content["step"], frozenset(content), is_earlier=False)
         if not (self._rows and self._replace_with(row)):
             with self._path.open("ab") as file:
                 file.write(row.line)
@@ -110,13 +122,15 @@ class MetricsLog:
             with suppress(ValueError, KeyError, TypeError):
                 content = json.loads(line)
                 if line.endswith(b"\n"):
-                    rows.append(_Row(line, float(content["step"]), frozenset(content), True))
+                    rows.append(
+                        _Row(line, float(content["step"]), frozenset(content), is_earlier=True)
+                    )
         if len(rows) < len(lines):  # A kill has truncated a line.
             self._write(rows)
         return rows
 
     def _replace_with(self, new: _Row) -> bool:
-        """Write a row in place of those that it repeats. Return False if it repeats none."""
+        """Replace the earlier attempts' rows that `new` repeats. Return False if there are none."""
         steps = self._steps.setdefault(new.names, set())
         may_repeat = len(steps) < 2 and new.step not in steps and new.step != self._saved_up_to
         if may_repeat:

@@ -1,7 +1,9 @@
-"""A stage's own copy of its parent's folder, so that nothing it does can change the parent.
+"""The copy of a parent task's folder that a later stage gets, so that it cannot alter the parent.
 
-The copy is whole during an attempt. Between attempts it holds only what the stage has changed. Once
-the stage is done, those files are its own, and a link to the parent stands in the copy's place.
+A stage is a task that starts from the output of another task, its parent. While the stage runs, the
+copy is complete. Between attempts, it holds only the files that the stage has changed. When the
+stage is done, those files move to the stage's own folder, and a link to the parent replaces the
+copy.
 """
 
 import filecmp
@@ -14,7 +16,8 @@ from pathlib import Path
 from lengen_hpc.store.files import TEMPORARY, rename_with_time, temporary_sibling
 from lengen_hpc.store.task_files import COPY, PREVIOUS, RECORDS
 
-# A small file may be rewritten within one tick of a file system's clock.
+# Files up to this size are compared by content. A small file may be rewritten within one tick of
+# the file system's clock, so its time proves nothing.
 MOST_BYTES_COMPARED = 2**20
 
 
@@ -23,14 +26,14 @@ class ParentCopy:
     sweep: Path
     parent: Path
     own: Path
-    """The folders of the sweep and of the two tasks."""
+    """The stage's folder. `sweep` and `parent` are the folders of the sweep and the parent task."""
 
     @property
     def path(self) -> Path:
         return self.own / PREVIOUS / self.parent.name
 
     def fill(self) -> Path:
-        """Copy each file that the stage has no version of, and return the copy's path."""
+        """Copy the parent task's files, keeping any already in the copy. Return the copy's path."""
         if self.path.is_symlink():
             self.path.unlink()
         self.path.mkdir(parents=True, exist_ok=True)
@@ -38,16 +41,19 @@ class ParentCopy:
         return self.path
 
     def changed_files(self) -> list[Path]:
-        """Return the files that the stage has written into the copy, relative to it."""
+        """Return the relative paths of the copy's files that differ from the parent task's."""
         return [name for name in self._files() if not self._is_unchanged(name)]
 
     def prune(self) -> None:
-        """Remove the files that are still as the parent has them."""
+        """Remove from the copy the files that are identical to the parent task's."""
         for name in filter(self._is_unchanged, list(self._files())):
             (self.path / name).unlink()
 
     def adopt_changes(self) -> list[Path]:
-        """Move the changed files to the same place in the stage's own folder, and return them."""
+        """Move the copy's changed files into the task's own folder, and return their names.
+
+        The copy is then replaced by a link to the parent task's folder.
+        """
         changed, moved = self.changed_files(), {}
         for name in changed:
             target = self.own / name
@@ -58,18 +64,23 @@ class ParentCopy:
             target.parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).rename(target)
             moved[os.path.realpath(self.path / name)] = target
-        for link in filter(Path.is_symlink, _walk(self.own)) if moved else ():
-            if new := moved.get(os.path.realpath(link)):
-                link.unlink()
-                link.symlink_to(os.path.relpath(new, link.parent))
+        if moved:
+            self._redirect_links(moved)
         if self.path.is_dir() and not self.path.is_symlink():
             shutil.rmtree(self.path)
             # What the stage has saved may hold paths into the copy.
             self.path.symlink_to(os.path.relpath(self.parent, self.path.parent))
         return changed
 
-    def _copy(self, source: Path, target: Path, above: tuple[Path, ...] = ()) -> None:
-        sweep, above = self.sweep.resolve(), (*above, source.resolve())
+    def _redirect_links(self, moved: dict[str, Path]) -> None:
+        """Point the task's symlinks at the new paths of moved files, given by their old paths."""
+        for link in filter(Path.is_symlink, _walk(self.own)):
+            if target := moved.get(os.path.realpath(link)):
+                link.unlink()
+                link.symlink_to(os.path.relpath(target, link.parent))
+
+    def _copy(self, source: Path, target: Path, ancestors: tuple[Path, ...] = ()) -> None:
+        sweep, ancestors = self.sweep.resolve(), (*ancestors, source.resolve())
         for path in source.iterdir():
             copy = target / path.name
             if path.name in (COPY, PREVIOUS) or (os.path.lexists(copy) and not copy.is_dir()):
@@ -79,11 +90,12 @@ class ParentCopy:
             if path.is_symlink() and not real.is_relative_to(sweep):
                 if not os.path.lexists(copy):
                     copy.symlink_to(real)
-            elif real.is_dir() and real not in above:
+            elif real.is_dir() and real not in ancestors:
                 copy.mkdir(exist_ok=True)
-                self._copy(path, copy, above)
+                self._copy(path, copy, ancestors)
             elif real.is_file():
-                shutil.copy2(real, draft := temporary_sibling(copy))
+                draft = temporary_sibling(copy)
+                shutil.copy2(real, draft)
                 draft.rename(copy)
 
     def _files(self) -> Iterator[Path]:
@@ -100,13 +112,13 @@ class ParentCopy:
 
 
 def files_of(copy: Path) -> Iterator[Path]:
-    """Yield the files and links in a copy, or nothing if a link stands in its place."""
+    """Yield the files and links in the folder `copy`, or nothing if `copy` is itself a symlink."""
     paths = () if copy.is_symlink() else _walk(copy)
     return (path for path in paths if not path.match(TEMPORARY))
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """Yield the files and links in a folder, without those of the task's copies."""
+    """Yield the files and links under a folder, skipping `.copy` and `.previous` folders."""
     for parent, folders, files in os.walk(top):
         folders[:] = [name for name in folders if name not in (COPY, PREVIOUS)]
         links = (name for name in folders if Path(parent, name).is_symlink())

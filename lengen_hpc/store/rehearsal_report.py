@@ -1,4 +1,4 @@
-"""The file through which a rehearsing task tells `doctor` what it has found so far."""
+"""The file in which the trial job of `lengen doctor` reports what it has measured so far."""
 
 from pydantic import Field
 
@@ -6,21 +6,21 @@ from lengen_hpc.store.files import Record
 from lengen_hpc.sweep.rehearsal import SpeedUp, TaskTiming
 
 REPORT = "rehearsal.json"
-"""In the task's folder."""
+"""The report's name, in the task's folder."""
 HELD_LOCK = "held.lock"
-"""In the sweep's folder. `doctor` holds it on the login node."""
+"""A lock file in the sweep's folder. `doctor` holds the lock, to test whether a job sees it."""
 
 
 class RehearsalReport(Record):
     is_measured: bool = False
-    """From then on, the task waits for the time warning."""
+    """Whether the measurements are done. The task then waits for SLURM's time warning."""
     has_resumed: bool = False
     python: str
     torch: str | None = None
     torch_error: str | None = None
     """Why torch cannot be imported."""
     gpu_error: str | None = None
-    """Why torch cannot use the job's GPU, if the task is one that may do without torch."""
+    """Why torch cannot use the job's GPU, for a task that might not need torch."""
     sees_lock: bool
     device: str = ""
     timing: TaskTiming | None = None

@@ -19,8 +19,10 @@ from lengen_hpc.store.files import Record
 from lengen_hpc.store.folder import SweepFolder
 
 MASK = "***"
-SHORTEST, SHORTEST_PASSWORD = 8, 4
-"""A shorter value is no secret. A shorter password is masked only where it is named."""
+MIN_SECRET_LENGTH = 8
+"""A shorter value is not taken for a key or token."""
+MIN_PASSWORD_LENGTH = 4
+"""A shorter password is masked only where it appears together with its name."""
 PASSWORD_NAME = re.compile(
     r".*(password|passwd|passphrase).*|.+_pwd|(.*_)?(db|user|admin|root|ssh|ftp|smtp|proxy)_pass"
 )
@@ -29,13 +31,13 @@ SECRET_WORD = re.compile(
 )
 KEY_WORDS = {"key", "keys", "token", "tokens", "pat", "pass"}
 SERVICE_WORD = re.compile(r"api\w*|access\w*|private\w*|hf|hub|wandb|github|openai|license")
-# In this field, most tokens are a model's and many keys a dictionary's.
+# In machine learning, `token` and `key` are harmless after these words, as in `eos_token`.
 HARMLESS_WORDS = {
     *("bos", "eos", "eot", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop", "special"),
     *("sort", "group", "metric", "text", "label", "input", "output", "target", "data", "cache"),
     *("query", "rng", "prng", "first", "last", "next", "per", "max", "min", "forward", "second"),
 }
-NO_SECRET = re.compile(r"[-+\d.,e\s]+|<.*>|\[.*\]")
+HARMLESS_VALUE = re.compile(r"[-+\d.,e\s]+|<.*>|\[.*\]")
 """Numbers, and the special tokens of a model."""
 WORD = re.compile(r"[A-Za-z]{,15}|[A-Za-z\d]{,5}")
 VALUE = r"""(?P<value>"[^"]*"|'[^']*'|[^\s&;,'"]+)"""
@@ -55,24 +57,29 @@ FROM_ENVIRONMENT = "secrets.json"
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Return whether a value is a secret, by what it is called."""
+    """Return whether a value looks like a password, key or token, judging mainly by its name."""
     words = _words(name)
     if PASSWORD_NAME.fullmatch("_".join(words)):
         is_switch = value.lower() in ("", "true", "false")
         return not (is_switch or ("/" in value and _is_path(value)))
-    telling = [
+    secret_words = [
         word
         for before, word in pairwise(["", *words])
         if SECRET_WORD.fullmatch(word) or (word in KEY_WORDS and before not in HARMLESS_WORDS)
     ]
-    if not telling or len(value) < SHORTEST or NO_SECRET.fullmatch(value) or _is_path(value):
+    if not secret_words or not is_distinctive(value) or _is_path(value):
         return False
-    is_last = telling[-1] == words[-1]
-    is_plain = is_last and (len(words) == 1 or telling[-1] not in KEY_WORDS)
-    is_plain = is_plain or len(telling) > 1 or any(map(SERVICE_WORD.fullmatch, words))
-    # Such as `token_mixer: flash_attention_2` and `pause_token: thinking`.
-    is_words = all(map(WORD.fullmatch, re.split(r"[\W_]+", value)))
-    return is_plain or not is_words or (is_last and len(value) >= 2 * SHORTEST)
+    ends_in_secret_word = secret_words[-1] == words[-1]
+    is_clear_from_name = (
+        (ends_in_secret_word and (len(words) == 1 or words[-1] not in KEY_WORDS))
+        or len(secret_words) > 1
+        or any(map(SERVICE_WORD.fullmatch, words))
+    )
+    if is_clear_from_name:
+        return True
+    # A value of ordinary words is harmless, as in `token_mixer: flash_attention_2`.
+    is_ordinary_words = all(map(WORD.fullmatch, re.split(r"[\W_]+", value)))
+    return not is_ordinary_words or (ends_in_secret_word and len(value) >= 2 * MIN_SECRET_LENGTH)
 
 
 def is_secret_variable(name: str, value: str) -> bool:
@@ -80,10 +87,12 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 
 def secrets_of_environment() -> list[str]:
-    """Return those that are long enough to be told from other text, the longest first."""
-    found = {s for name, value in os.environ.items() for s in _secrets_in_variable(name, value)}
-    long = (secret for secret in found if len(secret) >= SHORTEST_PASSWORD)
-    return sorted(long, key=len, reverse=True)
+    """Return the secrets in environment variables, longest first. Very short ones are left out."""
+    secrets = {
+        secret for name, value in os.environ.items() for secret in _secrets_in_variable(name, value)
+    }
+    long_enough = (secret for secret in secrets if len(secret) >= MIN_PASSWORD_LENGTH)
+    return sorted(long_enough, key=len, reverse=True)
 
 
 def without_secrets_of_environment(text: str) -> str:
@@ -93,8 +102,9 @@ def without_secrets_of_environment(text: str) -> str:
 
 
 def masked_details(details: Any) -> Any:
-    """Return a result's details without the environment's secrets."""
-    if not (secrets := list(filter(is_distinctive, secrets_of_environment()))):
+    """Return a result's `details`, with the secrets from environment variables masked."""
+    secrets = list(filter(is_distinctive, secrets_of_environment()))
+    if not secrets:
         return details
     masked = text = json.dumps(details)
     for secret in secrets:
@@ -103,54 +113,67 @@ def masked_details(details: Any) -> Any:
 
 
 def mask_in_log(path: Path) -> None:
-    """Overwrite the environment's secrets where a program has printed them. Nothing else moves."""
-    if not (secrets := [os.fsencode(s) for s in secrets_of_environment() if is_distinctive(s)]):
+    """Overwrite with asterisks the secrets from environment variables that a log file contains.
+
+    The file is changed in place, and keeps its length.
+    """
+    secrets = [os.fsencode(secret) for secret in secrets_of_environment() if is_distinctive(secret)]
+    if not secrets:
         return
     with suppress(OSError, ValueError), path.open("r+b") as file:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as log:
-            found = [m for secret in secrets for m in re.finditer(re.escape(secret), log)]
-            spans = [match.span() for match in found]
-            found.clear()
+            spans = [
+                match.span() for secret in secrets for match in re.finditer(re.escape(secret), log)
+            ]
         for start, end in spans:
             os.pwrite(file.fileno(), b"*" * (end - start), start)
 
 
 def is_distinctive(secret: str) -> bool:
-    """Return whether a secret can be replaced in any text, with no risk to a number or a word."""
-    return len(secret) >= SHORTEST and not NO_SECRET.fullmatch(secret)
+    """Return whether a secret is long and unusual enough to be masked wherever it appears."""
+    return len(secret) >= MIN_SECRET_LENGTH and not HARMLESS_VALUE.fullmatch(secret)
 
 
 class _FromEnvironment(Record):
-    """The secrets of the environment that a spec's values hold, as after `--set t=$TOKEN`."""
+    """Hashes of the environment's secrets that appear in a spec, as after `--set t=$TOKEN`."""
 
     lengths: dict[str, int]
-    """By hash."""
+    """The length of each secret, by the secret's hash."""
 
 
 def note_secrets_in_spec(folder: SweepFolder, spec: Spec) -> None:
-    """Let a report recognize these secrets also where the environment is another."""
+    """Store the hashes of the environment's secrets that appear in a spec.
+
+    A report can then mask these secrets even on a machine with other environment variables.
+    """
     texts = texts_of_spec(spec)
-    held = (s for s in secrets_of_environment() if any(s in text for text in texts))
-    if lengths := {_hash(secret): len(secret) for secret in held}:
+    lengths = {
+        _hash(secret): len(secret)
+        for secret in secrets_of_environment()
+        if any(secret in text for text in texts)
+    }
+    if lengths:
         _FromEnvironment(lengths=_noted(folder) | lengths).write(folder.path / FROM_ENVIRONMENT)
 
 
 def noted_secrets(folder: SweepFolder, texts: Iterable[str]) -> Iterator[str]:
-    """Yield the secrets in these texts that `note_secrets_in_spec` has noted."""
+    """Yield the substrings of `texts` that match a secret's hash stored in the sweep's folder."""
     lengths = _noted(folder)
-    for text in texts if lengths else ():
+    if not lengths:
+        return
+    for text in texts:
         for length in set(lengths.values()):
             parts = (text[start : start + length] for start in range(len(text) - length + 1))
             yield from (part for part in parts if _hash(part) in lengths)
 
 
 def texts_of_spec(spec: Spec) -> list[str]:
-    """Return each text among a spec's values and in its command, once."""
+    """Return the distinct strings in a spec's parameter values and in its command."""
     return list(dict.fromkeys(texts_in([spec.values(), spec.program])))
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """Yield each text in a stored value, at any depth."""
+    """Yield each string in a value, searching nested lists, tuples and dicts."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | tuple | dict):
@@ -159,16 +182,17 @@ def texts_in(value: object) -> Iterator[str]:
 
 
 class Secrets:
-    """Masks values. Different secrets get different masks, so that their runs stay apart.
+    """Replaces the secrets in parameters, commands and text by masks such as `***` and `***1`.
 
-    A secret that it has met is masked wherever it comes again, under any name.
+    Different secrets get different masks, so that runs that differ in a secret stay distinct. Once
+    a secret has been seen, it is masked wherever it appears again, under any name.
     """
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._known = sorted(filter(is_distinctive, set(known)), key=len, reverse=True)
         self._masks: dict[str, str] = {}
         self._names: dict[str, set[str]] = {}
-        """What a command calls each parameter that it has a placeholder for."""
+        """The options that each parameter is passed to, such as `--token` in `--token {t}`."""
 
     @property
     def has_any(self) -> bool:
@@ -178,13 +202,13 @@ class Secrets:
         """Return a parameter's value, with each secret in it masked."""
         names = (name, *self._names.get(name, ()))
         if isinstance(value, dict):
-            return {key: self.in_parameter(str(key), each) for key, each in value.items()}
+            return {key: self.in_parameter(str(key), item) for key, item in value.items()}
         if type(value) in (list, tuple):
-            masked = [self.in_parameter(name, each) for each in value]
-            is_arguments = all(isinstance(each, str) for each in value)
+            masked = [self.in_parameter(name, item) for item in value]
+            is_arguments = all(isinstance(item, str) for item in value)
             return type(value)(self.in_arguments(masked) if is_arguments else masked)
         if type(value) is int or isinstance(value, str):
-            if any(self._is_secret(each, str(value)) for each in names):
+            if any(self._is_secret(alias, str(value)) for alias in names):
                 return self._mask(str(value))
             return self.in_text(value) if isinstance(value, str) else value
         return value
@@ -206,30 +230,39 @@ class Secrets:
             previous = argument
 
     def in_text(self, text: str) -> str:
-        """Mask what a text calls a secret, what has the form of one, and those that are known."""
+        """Return a text with its secrets masked.
+
+        A secret is a value with a telling name (`password=...`), a value in a well-known format
+        (`hf_...`), or a secret that has been seen before.
+        """
         named = (
             match
             for match in SETTING.finditer(text)
             if self._is_secret(match["flag"] or match["name"], match["value"].strip("'\""))
         )
         matches = (*named, *KNOWN_FORMS.finditer(text))
+        spans = {match.span("value" if match["value"] else 0) for match in matches}
+        # Replace from the end, so that the earlier spans stay valid. Overlapping ones are skipped.
         limit = len(text)
-        for start, end in sorted({m.span("value" if m["value"] else 0) for m in matches})[::-1]:
-            if end <= limit and not _is_elsewhere(secret := text[start:end].strip("'\"")):
-                text, limit = text[:start] + self._mask(secret) + text[end:], start
+        for start, end in sorted(spans, reverse=True):
+            secret = text[start:end].strip("'\"")
+            if end <= limit and not _is_elsewhere(secret):
+                text = text[:start] + self._mask(secret) + text[end:]
+                limit = start
         return self.wherever_known(text)
 
     def in_error(self, text: str) -> str:
-        """Like `in_text`, and with the short passwords too."""
+        """Mask the secrets in an error message, including short passwords that were seen before."""
         text = self.in_text(text)
         for secret in sorted(self._masks, key=len, reverse=True):
-            if len(secret) >= SHORTEST_PASSWORD:
+            if len(secret) >= MIN_PASSWORD_LENGTH:
                 text = text.replace(secret, self._masks[secret])
         return text
 
     def wherever_known(self, text: str) -> str:
-        met = sorted(filter(is_distinctive, self._masks), key=len, reverse=True)
-        for secret in (*met, *self._known):
+        """Mask only the secrets that were given to the constructor, or have been seen since."""
+        seen = sorted(filter(is_distinctive, self._masks), key=len, reverse=True)
+        for secret in (*seen, *self._known):
             if secret in text:
                 text = text.replace(secret, self._mask(secret))
         return text
@@ -257,7 +290,7 @@ def _is_path(value: str) -> bool:
 
 
 def _is_elsewhere(value: str) -> bool:
-    """Return whether a value only says where the secret is, or is masked already."""
+    """Return whether a value is masked already, or is only a reference like `$TOKEN` or `{key}`."""
     return not PLACEHOLDER.sub("", value) or value.startswith(("$", MASK))
 
 

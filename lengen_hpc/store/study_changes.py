@@ -1,7 +1,8 @@
 """Reading stored tasks after their study's parameters have changed.
 
-A task that ran before a parameter existed has no value for it. It is assumed to have had the
-default until the user states a value, and the manifest records which of the two applies.
+A task that ran before a parameter existed has no value for it. We assume that the task had the
+parameter's default, unless the user states a value with `--assume`. The manifest records whether
+each such value was assumed or stated.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from lengen_hpc.sweep.overriding import our_field_name, overridden_additions, sh
 from lengen_hpc.sweep.params import Params, Role, role_of
 
 Assumed = dict[str, Literal["default", "stated"]]
-"""The parameters that are newer than a task, each with the source of its value."""
+"""The parameters that a study gained after a task was stored, and where each value came from."""
 
 P = TypeVar("P", bound=Params)
 
@@ -28,37 +29,43 @@ class StudyChangedError(InputError):
 
 
 def read_params(
-    kind: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
+    params_class: type[Params], stored: dict[str, Any], assumed: Assumed, stated: Mapping[str, Any]
 ) -> tuple[Params, Assumed]:
-    """Read a stored task's parameters with the study's current class, or raise ValidationError."""
-    if not stated and _users_fields(kind).keys() <= stored.keys() <= _names(kind):
-        return upgrade.as_in_manifest(kind.model_validate(stored), stored), assumed
-    values = upgrade.flattened(kind, stored)
-    gained = _gained(kind, values)
-    given = {name: stated[name] for name in (*gained, *assumed) if name in stated}
-    params = upgrade.as_in_manifest(kind.model_validate(values | given), stored)
+    """Read a stored task's parameters with the study's current class, or raise ValidationError.
+
+    A parameter that the task lacks takes its value from `stated`, or else its default. The second
+    return value is `assumed`, extended with those parameters.
+    """
+    if not stated and _users_fields(params_class).keys() <= stored.keys() <= _names(params_class):
+        return upgrade.as_in_manifest(params_class.model_validate(stored), stored), assumed
+    values = upgrade.flattened(params_class, stored)
+    gained = _gained(params_class, values)
+    applied = {name: stated[name] for name in (*gained, *assumed) if name in stated}
+    params = upgrade.as_in_manifest(params_class.model_validate(values | applied), stored)
     unused = params.unused()
     noted: Assumed = {
-        name: "stated" if name in given else "default"
-        for name in (*gained, *given)
-        if name not in unused and role_of(kind, name) is not Role.OPERATION
+        name: "stated" if name in applied else "default"
+        for name in (*gained, *applied)
+        if name not in unused and role_of(params_class, name) is not Role.OPERATION
     }
     return params, assumed | noted
 
 
-def params_to_run(kind: type[P], stored: Mapping[str, Any]) -> P:
+def params_to_run(params_class: type[P], stored: Mapping[str, Any]) -> P:
     """Read the parameters that a job or a checkpoint holds, or raise ValidationError."""
-    return upgrade.without_clashes(kind.model_validate(stored))
+    return upgrade.without_clashes(params_class.model_validate(stored))
 
 
 def explain_refusal(
-    error: ValidationError, kind: type[Params], stored: dict[str, Any]
+    error: ValidationError, params_class: type[Params], stored: dict[str, Any]
 ) -> tuple[str, str]:
     """Explain why a study rejects a stored task: return what has changed, and how to fix it."""
     details = {".".join(map(str, detail["loc"])): detail for detail in error.errors()}
     if lost := [name for name in details if details[name]["type"] == "extra_forbidden"]:
-        names, gained = ", ".join(lost), ", ".join(_gained(kind, upgrade.flattened(kind, stored)))
-        change = f"it no longer has {names}" + (f", and has gained {gained}" if gained else "")
+        names = ", ".join(lost)
+        change = f"it no longer has {names}"
+        if gained := _gained(params_class, upgrade.flattened(params_class, stored)):
+            change += f", and has gained {', '.join(gained)}"
         return change, f"bring back {names}, even if unused"
     if required := [name for name in details if details[name]["type"] == "missing"]:
         flags = " ".join(f"--assume {name}=VALUE" for name in required)
@@ -69,20 +76,28 @@ def explain_refusal(
     return f"it refuses {value} ({detail['msg']})", f"have it accept {value} again"
 
 
-def _gained(kind: type[Params], values: Mapping[str, Any]) -> list[str]:
-    lacking = [name for name in _users_fields(kind) if name not in values]
-    dotted, own = tuple(f"{it}." for it in component_fields(kind)), users_arguments(kind, values)
-    return [name for name in lacking if name in own or not name.startswith(dotted)]
+def _gained(params_class: type[Params], values: Mapping[str, Any]) -> list[str]:
+    """Return the user-defined parameters that apply to a stored task but are missing from it."""
+    missing = [name for name in _users_fields(params_class) if name not in values]
+    component_prefixes = tuple(f"{field}." for field in component_fields(params_class))
+    arguments = users_arguments(params_class, values)
+    return [
+        name for name in missing if name in arguments or not name.startswith(component_prefixes)
+    ]
 
 
 @cache
-def _names(kind: type[Params]) -> frozenset[str]:
-    return frozenset(kind.model_fields)
+def _names(params_class: type[Params]) -> frozenset[str]:
+    return frozenset(params_class.model_fields)
 
 
 @cache
-def _users_fields(kind: type[Params]) -> dict[str, None]:
-    """Return the fields that the user declared. The defaults of ours keep the old behaviour."""
-    shipped = shipped_class(kind).model_fields.keys() - overridden_additions(kind)
-    ours = {our_field_name(kind, name) for name in shipped}
-    return dict.fromkeys(name for name in kind.model_fields if name not in ours)
+def _users_fields(params_class: type[Params]) -> dict[str, None]:
+    """Return the fields that the user has declared, as the keys of a dict.
+
+    Only these fields can need an assumed value. A task that lacks a built-in field is known to
+    have run as that field's default does.
+    """
+    shipped = shipped_class(params_class).model_fields.keys() - overridden_additions(params_class)
+    ours = {our_field_name(params_class, name) for name in shipped}
+    return dict.fromkeys(name for name in params_class.model_fields if name not in ours)

@@ -1,4 +1,7 @@
-"""The files in a task's folder: its result, its attempts and its resume checkpoints."""
+"""The files in a task's folder: its result, its attempts and its resume checkpoints.
+
+An attempt is one run of a task in one job. A task that is interrupted or retried has several.
+"""
 
 import re
 import zlib
@@ -25,17 +28,17 @@ METRICS = "metrics.jsonl"
 LOG = "log.txt"
 ATTEMPTS = "attempts"
 RECORDS = (ATTEMPTS, LOG, METRICS, RESULT)
-"""What we write into every task's folder."""
+"""The files and folders that we write into every task's folder."""
 PROGRAM_FOLDER = "output"
-"""A command's `{dir}`."""
+"""The folder that a command's program gets as `{dir}`."""
 COPY = ".copy"
-"""The task's copy of the project, during an attempt. Hidden, so that `**` patterns pass it by."""
+"""The task's copy of the project, during an attempt. It is hidden so that `**` globs skip it."""
 PREVIOUS = ".previous"
-"""Holds a stage's copy of its parent's folder."""
+"""The folder that holds a stage's copy of its parent's folder."""
 FILES = "files"
-"""What the task has written into that copy."""
+"""The folder that collects the files that the task has written into its copy of the project."""
 CHANGED_FILES = ".changed-files"
-NO_NUMBER = "Returned no number, so no table has a score (result.json has the rest, as `details`)"
+NO_NUMBER = "Returned no number, so the tables have no score (see `details` in result.json)"
 
 Fault = Literal[
     "exception",
@@ -55,6 +58,10 @@ RESUME_NAME = r"resume_(\d{7,})_[0-9a-f]{8}\.pt"
 CHECKPOINTS_KEPT = 2
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class Result(Record):
     """The part of result.json that tables need. A task is done once that file exists."""
 
@@ -63,31 +70,31 @@ class Result(Record):
     metrics: dict[str, float | int | None]
     diverged: bool = False
     evaluation: dict[str, Any]
-    """The evaluation settings that it was scored with."""
+    """The evaluation settings that the task was scored with."""
     submission: int
     seconds: float
-    """The total time of the attempts that produced it. Scoring again does not change this."""
-    steps: int | None = Field(default=None, exclude_if=lambda it: it is None)
-    step_seconds: float | None = Field(default=None, exclude_if=lambda it: it is None)
-    """The mean time of its steps, with any scoring between them, if it has reported steps."""
+    """The total time of the attempts that produced the result. Rescoring does not change this."""
+    steps: int | None = Field(default=None, exclude_if=_is_none)
+    step_seconds: float | None = Field(default=None, exclude_if=_is_none)
+    """The mean time of a step, including any scoring between steps, if the task reported steps."""
     hardware: str | None = None
-    """The hardware of those attempts, if all had the same."""
+    """The hardware of the attempts that produced the result, if all had the same."""
     disk_bytes: int | None = None
     """The size of the task's folder at the end, without resume checkpoints."""
     code: list[str] = Field(default_factory=list)
-    """The snapshot versions that trained or scored it, oldest first."""
-    dependencies: str | None = Field(default=None, exclude_if=lambda it: it is None)
-    """The name of the list of the user's files that it depends on."""
-    own_source: str | None = Field(default=None, exclude_if=lambda it: it is None)
-    """The name of the list of the files of `lengen_hpc` that it depends on."""
-    spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
-    """For a command, the values as its program got them."""
+    """The snapshot versions that trained or scored the task, oldest first."""
+    dependencies: str | None = Field(default=None, exclude_if=_is_none)
+    """The name of the stored list of the user's files that the result depends on."""
+    own_source: str | None = Field(default=None, exclude_if=_is_none)
+    """The name of the stored list of the `lengen_hpc` files that the result depends on."""
+    spelling: Spelling | None = Field(default=None, exclude_if=_is_none)
+    """For a command, the parameter values as the text that the program received."""
     began: str = ""
-    """When its first attempt started, which tells this run of the task from a redone one."""
-    parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)
-    """For a stage, the `run_id` of the result that it built on."""
-    log_evaluation: dict[str, Any] | None = Field(default=None, exclude_if=lambda it: it is None)
-    """The evaluation settings of its `metrics.jsonl`, if it has since been scored with others."""
+    """When the first attempt started. This distinguishes the run from a later redo of the task."""
+    parent_run: str | None = Field(default=None, exclude_if=_is_none)
+    """For a stage, the `run_id` of the parent's result that the stage built on."""
+    log_evaluation: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)
+    """The evaluation settings of `metrics.jsonl`, if the task was later rescored with others."""
 
     @classmethod
     def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -99,33 +106,35 @@ class Result(Record):
 
     @property
     def logged_with(self) -> dict[str, Any]:
-        """The evaluation settings of the curves in its `metrics.jsonl`."""
+        """The evaluation settings under which the task's `metrics.jsonl` was logged."""
         return self.log_evaluation or self.evaluation
 
     def is_current(self, params: Params) -> bool:
-        """Return whether it was scored with the task's current evaluation settings."""
+        """Return whether this result was scored with the task's current evaluation settings."""
         wanted = params.evaluation()
         if wanted == self.evaluation:
             return True
-        # A setting that the result lacks was added later, with a default that keeps the old
-        # behaviour.
-        defaults = type(params).model_fields
-        return all(self.evaluation.get(key, defaults[key].default) == wanted[key] for key in wanted)
+        # If the study has gained a setting since, the result counts as scored with its default.
+        fields = type(params).model_fields
+        return all(self.evaluation.get(key, fields[key].default) == wanted[key] for key in wanted)
 
 
 class FullResult(Result):
-    """The whole of result.json."""
+    """All of a task's result.json, including the parameters and details that tables do not need."""
 
     params: dict[str, Any]
     details: dict[str, Any]
 
 
 class ResultFile(NamedTuple):
-    """What a task's result.json holds. A task whose file is damaged counts as unfinished."""
+    """The outcome of reading a task's result.json: the result, or why the file is unreadable.
+
+    A task whose file is damaged counts as unfinished.
+    """
 
     result: Result | None
     damage: str | None = None
-    """A message that names the file and its fault, if it exists and cannot be read."""
+    """An error message that names the file, if the file exists but cannot be read."""
 
 
 def read_result_file(*folder: Path | str) -> ResultFile:
@@ -142,18 +151,18 @@ def read_result(*folder: Path | str) -> Result | None:
 
 
 def has_no_number(result: Result | None, sweep_folder: Path, task_folder: str) -> bool:
-    """Return whether a finished task has neither a metric nor a score by length."""
+    """Return whether a finished task reported no numeric metric and no score at any length."""
     if not result or result.diverged or set(result.metrics.values()) - {None}:
         return False
     with suppress(DamagedFileError, ValueError):
-        if whole := FullResult.read(sweep_folder / task_folder / RESULT):
-            scores = own_scores(whole.details.get(BY_LENGTH, {}))
+        if full_result := FullResult.read(sweep_folder / task_folder / RESULT):
+            scores = own_scores(full_result.details.get(BY_LENGTH, {}))
             return all(score.value is None for score in scores)
     return True
 
 
 class Attempt(Record):
-    """One run of a task in one job. It is rewritten as the task progresses."""
+    """The record of one run of a task in one job. The file is rewritten as the task progresses."""
 
     format: int = FORMAT
     number: int
@@ -164,33 +173,33 @@ class Attempt(Record):
     code: str
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: str | None = None
-    """The hardware that it ran on, as in `Result.hardware`."""
+    """The hardware that the attempt ran on, as in `Result.hardware`."""
     device: str | None = None
-    own_source: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    own_source: str | None = Field(default=None, exclude_if=_is_none)
     """As in `Result.own_source`."""
-    spelling: Spelling | None = Field(default=None, exclude_if=lambda it: it is None)
+    spelling: Spelling | None = Field(default=None, exclude_if=_is_none)
     """As in `Result.spelling`."""
-    parent_run: str | None = Field(default=None, exclude_if=lambda it: it is None)
+    parent_run: str | None = Field(default=None, exclude_if=_is_none)
     """As in `Result.parent_run`."""
     started: datetime = Field(default_factory=now)
     updated: datetime = Field(default_factory=now)
 
     first_step: int = 0
-    """The step of the checkpoint that it resumed from."""
+    """The step of the checkpoint that the attempt resumed from."""
     saved_step: int = 0
     step: int = 0
     steps: int = 0
     steps_per_second: float | None = None
 
     ending: Literal["done", "interrupted", "failed"] | None = None
-    """None while it runs, or if its whole job was killed."""
+    """None while the attempt runs, or if its whole job was killed."""
     fault: Fault | None = None
     error: Annotated[str, AfterValidator(printable)] | None = None
     error_key: str | None = None
-    """Equal for exceptions with the same type and traceback."""
+    """A hash that is equal for exceptions with the same type and traceback."""
 
     changed_files: bool = Field(default=False, exclude=True)
-    """Whether it changed files of its own. The supervisor marks that with an empty file."""
+    """Whether the task changed its own files. The supervisor records this with an empty file."""
 
     @classmethod
     def from_format_1(cls, stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -198,7 +207,7 @@ class Attempt(Record):
 
     @property
     def was_useful(self) -> bool:
-        """Whether any of its work was kept."""
+        """Whether the attempt left lasting work: a newer checkpoint, changed files or a result."""
         return self.saved_step > self.first_step or self.changed_files or self.ending == "done"
 
     @property
@@ -211,19 +220,27 @@ class Attempt(Record):
 
 
 def max_saved_step(attempts: Iterable[Attempt]) -> int:
-    """Return the furthest step that any attempt saved. Only passing it counts as progress."""
+    """Return the highest step at which any of the attempts saved a checkpoint, or 0."""
     return max((attempt.saved_step for attempt in attempts), default=0)
 
 
 def since_last_fix(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Return the attempts after the last exception whose work may count."""
-    start = max((n + 1 for n, it in enumerate(attempts) if it.fault == "exception"), default=0)
-    return [each for each in attempts[start:] if each.was_useful or each is attempts[-1]]
+    """Return the attempts that came after the last one that raised an exception.
+
+    Attempts that left no lasting work are skipped, except for the newest attempt.
+    """
+    start = 0
+    for index, attempt in enumerate(attempts):
+        if attempt.fault == "exception":
+            start = index + 1
+    return [
+        attempt for attempt in attempts[start:] if attempt.was_useful or attempt is attempts[-1]
+    ]
 
 
 def first_that_counts(attempts: Sequence[Attempt]) -> Attempt:
-    """Return the attempt with which the task's present work began."""
-    return next((each for each in attempts if each.was_useful), attempts[-1])
+    """Return the first attempt that left lasting work, such as a checkpoint, or else the last."""
+    return next((attempt for attempt in attempts if attempt.was_useful), attempts[-1])
 
 
 def next_attempt_number(task_folder: Path) -> int:
@@ -231,7 +248,7 @@ def next_attempt_number(task_folder: Path) -> int:
 
 
 def read_attempts(task_folder: Path) -> list[Attempt]:
-    """Read a task's attempts, oldest first. Damaged ones are skipped: no result needs them."""
+    """Read the records of a task's attempts, oldest first. Damaged records are skipped."""
     attempts, folder = [], task_folder / ATTEMPTS
     for number in numbers_in(folder):
         with suppress(DamagedFileError):
@@ -255,8 +272,8 @@ class SavedState(NamedTuple):
 def saved_states(task_folder: Path) -> list[tuple[int, Path]]:
     """Return the step and path of each resume checkpoint, newest first."""
     matches = (re.fullmatch(RESUME_NAME, name) for name in names_in(task_folder))
-    found = [(int(match[1]), task_folder / match[0]) for match in matches if match]
-    return sorted(found, reverse=True)
+    states = [(int(match[1]), task_folder / match[0]) for match in matches if match]
+    return sorted(states, reverse=True)
 
 
 def save_state(task_folder: Path, state: SavedState) -> None:
@@ -265,12 +282,12 @@ def save_state(task_folder: Path, state: SavedState) -> None:
 
 
 def load_state(task_folder: Path) -> SavedState | None:
-    """Load the newest intact resume checkpoint, deleting any damaged ones before it."""
+    """Load the newest intact resume checkpoint, and delete any newer ones that are damaged."""
     for step, path in saved_states(task_folder):
         state = SavedState(step, path.read_bytes())
         if path.name == _name(state):
             return state
-        warn(f"{path} is damaged; using the previous checkpoint, or starting over")
+        warn(f"{path} is damaged. Resuming from the previous checkpoint, or else from the start.")
         path.unlink()
     return None
 
@@ -281,17 +298,16 @@ def remove_states(task_folder: Path, keep: int = 0) -> None:
 
 
 def disk_bytes(task_folder: Path) -> int | None:
-    """Return the size of a task's folder, without its resume checkpoints and its copies."""
-    passing = {
+    """Return the size of a task's folder, without resume checkpoints and temporary copies."""
+    temporary = {
         task_folder / COPY,
         task_folder / PREVIOUS,
         *(path for _, path in saved_states(task_folder)),
     }
-    # The task's subprocesses may still be moving files, which must not cost the result.
+    # The task's subprocesses may still be moving files, and that error must not lose the result.
     with suppress(OSError):
-        paths = (
-            it for top in set(task_folder.iterdir()) - passing for it in (top, *top.rglob("*"))
-        )
+        lasting = set(task_folder.iterdir()) - temporary
+        paths = (path for top in lasting for path in (top, *top.rglob("*")))
         return sum(path.stat().st_size for path in paths if path.is_file())
     return None
 

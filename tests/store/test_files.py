@@ -55,7 +55,7 @@ def test_a_damaged_resume_checkpoint_is_reported_and_the_previous_one_is_used(tm
         assert load_state(tmp_path) == (1, b"older")
 
 
-def test_an_evaluation_setting_added_by_a_later_release_keeps_results_current():
+def test_a_new_evaluation_setting_at_its_default_keeps_results_current():
     result = Result(task="task_0000", evaluation={}, metrics={}, submission=1, seconds=1)
     assert result.is_current(ToyParams())
     assert not result.is_current(ToyParams(scale=2))

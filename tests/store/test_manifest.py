@@ -61,7 +61,7 @@ def test_a_change_that_does_not_affect_the_weights_keeps_the_task(store, body):
     assert [task.number for task in store(HEAD + body).all_tasks] == [0]
 
 
-def test_a_parameter_added_by_a_later_release_keeps_stored_tasks(store, folder):
+def test_a_new_built_in_parameter_keeps_stored_tasks(store, folder):
     store(HEAD)
     manifest = json.loads(folder.manifest.read_text())
     del manifest["tasks"][0]["params"]["allow_duplicates"]

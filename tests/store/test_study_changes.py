@@ -99,7 +99,7 @@ def test_a_queued_task_counts_as_older_than_a_new_parameter(project, cluster):
     assert (task["params"]["n"], task["assumed"]) == (3, {"n": "stated"})
 
 
-def test_fields_that_a_release_adds_are_never_assumed():
+def test_built_in_fields_are_never_assumed():
     class Mine(SortingParams):
         decay: float = 0.1
         verbose: Annotated[bool, Role.OPERATION] = False
