@@ -1,9 +1,7 @@
 """Running one attempt at a task, and recording its result or classifying its error."""
 
-import faulthandler
 import os
 import platform
-import sys
 import traceback
 from contextlib import suppress
 from functools import cache
@@ -19,15 +17,10 @@ from lengen_hpc.gpu.visibility import assigned_gpus, required_gpus
 from lengen_hpc.snapshot.fingerprints import FolderCache
 from lengen_hpc.snapshot.own_source import record_imported
 from lengen_hpc.snapshot.task_copy import TaskCopy, make_copy, put_away
-from lengen_hpc.store.files import now
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Pack
-from lengen_hpc.store.manifest import StoredTask, task_id
-from lengen_hpc.store.secrets import (
-    masked_details,
-    texts_in,
-    without_secrets_of_environment,
-)
+from lengen_hpc.store.manifest import StoredTask
+from lengen_hpc.store.secrets import texts_in, without_secrets_of_environment
 from lengen_hpc.store.study_changes import params_to_run
 from lengen_hpc.store.task_files import (
     COPY,
@@ -35,25 +28,22 @@ from lengen_hpc.store.task_files import (
     METRICS,
     RESULT,
     Attempt,
-    FullResult,
     Result,
     disk_bytes,
-    first_that_counts,
     read_attempts,
     read_result_file,
     remove_states,
-    since_last_fix,
 )
 from lengen_hpc.sweep.command import CommandParams
-from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code, runs_program
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.study import Outcome, Study
 from lengen_hpc.worker.faults import ProgramError, describe_error, error_key, fault_of
 from lengen_hpc.worker.rehearsal import rehearse
+from lengen_hpc.worker.results import make_result
+from lengen_hpc.worker.task_log import redirect_output, say
 from lengen_hpc.worker.workspace import Controls, Interrupted, TaskWorkspace
 
-STDOUT = 1
 RECORDED_PACKAGES = ("torch", "numpy", "pydantic", "submitit")
 
 
@@ -65,49 +55,60 @@ def run_attempt(
     controls: Controls,
     data: FolderCache,
 ) -> Attempt | None:
-    """Run a task in this process. Return the ended attempt, or None if the task was done."""
-    folder, seconds = sweep.path / task.folder, task.params["save_every_seconds"]
-    stage = (task.parent.stage + 1, sweep.path / task.parent.folder) if task.parent else ()
-    workspace = TaskWorkspace(folder, sweep, attempt, controls, seconds, *stage)
+    """Run a task in this process, and return the record of the attempt with its ending filled in.
+
+    Returns None if the task turns out to be done already.
+    """
+    folder = sweep.path / task.folder
+    workspace = TaskWorkspace(
+        folder,
+        sweep,
+        attempt,
+        controls,
+        task.params["save_every_seconds"],
+        stage=task.parent.stage + 1 if task.parent else 0,
+        previous=sweep.path / task.parent.folder if task.parent else None,
+    )
     pid, gpus = os.getpid(), assigned_gpus()
-    study_name = pack.study
-    is_command = runs_program(study_name)
+    is_command = runs_program(pack.study)
     try:
-        _redirect_output(folder / LOG)
-        put_away(sweep, folder)  # That of an attempt whose job was killed.
+        redirect_output(folder / LOG)
+        put_away(sweep, folder)  # An attempt whose job was killed may have left its outputs.
         previous = _previous_result(folder, attempt)
         if previous and previous.submission >= attempt.submission:
             return None  # A requeued job finds its own results.
-        # Scoring a command again only reads its output.
-        if runs_own_code(study_name, task.params) and not (is_command and previous):
-            workspace.copy = make_copy(sweep, study_name, task, attempt, previous, data)
+        # Scoring a command again only reads its output, and so needs no copy of the project.
+        if runs_own_code(pack.study, task.params) and not (is_command and previous):
+            workspace.copy = make_copy(sweep, pack.study, task, attempt, previous, data)
         if workspace.copy and not is_command:
             launcher = workspace.copy.launcher
             launcher.enter(list(map(launcher.relocate, texts_in(task.params))), is_program=False)
-        study = load_study(study_name)
+        study = load_study(pack.study)
         study.params_class = params_class_for(study, [task.params])
         params = params_to_run(study.params_class, task.params)
         # NFS can hide a new result from the submitter.
         if previous and previous.is_current(params):
             return None
+
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
         attempt.packages = package_versions()
         attempt.spelling = params.command_spelling if isinstance(params, CommandParams) else None
         workspace.report()
-        given = params if is_command else _with_paths_in_copy(params, workspace.copy)
+        relocated = params if is_command else _with_paths_in_copy(params, workspace.copy)
         logged_at = _modified(folder / METRICS) if previous else None
         if pack.is_rehearsal:
-            outcome = rehearse(study, given, workspace, sweep)
+            outcome = rehearse(study, relocated, workspace, sweep)
         else:
-            outcome = _run_or_score(study, given, workspace, previous, earlier)
+            outcome = _run_or_score(study, relocated, workspace, previous, earlier)
+
         adopt_changes_to_previous(workspace)
         attempt.own_source = record_imported(sweep)
-        result = _make_result(task, params, outcome, previous, [*earlier, attempt])
-        keeps_log = logged_at and logged_at == _modified(folder / METRICS)
-        if previous and keeps_log and previous.logged_with != result.evaluation:
+        result = make_result(task, params, outcome, previous, [*earlier, attempt])
+        is_log_unchanged = logged_at and logged_at == _modified(folder / METRICS)
+        if previous and is_log_unchanged and previous.logged_with != result.evaluation:
             result.log_evaluation = previous.logged_with
-        if workspace.copy:  # The supervisor completes and publishes it, with the copy put away.
+        if workspace.copy:  # The supervisor completes and publishes it, as it collects outputs.
             result.write(folder / COPY / RESULT)
         else:
             result.disk_bytes = disk_bytes(folder)
@@ -119,12 +120,7 @@ def run_attempt(
     except BaseException as error:
         if os.getpid() != pid:
             raise  # This is a process that the task has forked, and it is exiting.
-        # A program's own traceback is above, and ours would only push it out of `status`.
-        is_told = LengenError if is_command else (ChangedInputError, GpuSetupError)
-        is_ours = not isinstance(error, is_told)
-        if not isinstance(error, ProgramError):
-            text = traceback.format_exc().rstrip() if is_ours else f"== {error}"
-            say(without_secrets_of_environment(text))
+        _log_error(error, is_command=is_command)
         has_gpu = bool(gpus or required_gpus()) and gpus == assigned_gpus()
         fault = fault_of(error, has_gpu=has_gpu)
         # SIGTERM also kills the task's subprocesses, which can cause any exception here.
@@ -143,11 +139,23 @@ def run_attempt(
     return attempt
 
 
+def _log_error(error: BaseException, *, is_command: bool) -> None:
+    """Print the exception being handled: its traceback, or only its message if that suffices."""
+    if isinstance(error, ProgramError):
+        return  # The program has printed its own traceback, which ours would push out of `status`.
+    self_explaining = LengenError if is_command else (ChangedInputError, GpuSetupError)
+    text = f"== {error}" if isinstance(error, self_explaining) else traceback.format_exc().rstrip()
+    say(without_secrets_of_environment(text))
+
+
 def adopt_changes_to_previous(workspace: TaskWorkspace) -> None:
-    """Keep what a stage that is done has written into its parent's copy, as files of its own."""
+    """Move into a task's folder the files that it wrote into its copy of the earlier stage."""
     if workspace.parent_copy and (changed := workspace.parent_copy.adopt_changes()):
         names = printable(first_few(map(str, changed)))
-        say(f"\n== Written into the copy of the earlier stage, and moved to this task: {names}")
+        say(
+            "\n== Files that this task wrote into its copy of the earlier stage's folder "
+            f"have been moved to its own folder: {names}"
+        )
 
 
 def _modified(path: Path) -> int | None:
@@ -155,16 +163,23 @@ def _modified(path: Path) -> int | None:
 
 
 def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
-    """Return the parameters with each absolute path into the project leading into the copy."""
+    """Return the parameters, with absolute paths into the project redirected to the task's copy."""
 
     def moved(value: Any) -> Any:
         if copy and (type(value) is str or isinstance(value, Path)):
             return type(value)(copy.launcher.relocate(str(value)))
         if type(value) in (list, tuple):
             return type(value)(map(moved, value))
-        return {key: moved(it) for key, it in value.items()} if type(value) is dict else value
+        if type(value) is dict:
+            return {key: moved(item) for key, item in value.items()}
+        return value
 
-    return params.model_copy(update={n: new for n, it in params if (new := moved(it)) != it})
+    changed = {}
+    for name, value in params:
+        new_value = moved(value)
+        if new_value != value:
+            changed[name] = new_value
+    return params.model_copy(update=changed)
 
 
 def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
@@ -173,7 +188,7 @@ def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
     if damage:
         kept = folder / f"{RESULT}.damaged-{attempt.number:04d}"
         (folder / RESULT).replace(kept)
-        say(f"{damage}; it is kept as {kept.name}")
+        say(f"{damage}. The file has been renamed to {kept.name}.")
     return result
 
 
@@ -186,55 +201,11 @@ def _run_or_score(
 ) -> Outcome:
     if previous:
         return study.score(params, workspace)
-    if any(each.ending == "done" for each in earlier):
+    if any(attempt.ending == "done" for attempt in earlier):
         # If only the result was lost, the final weights can be scored without training.
         with suppress(FileNotFoundError, DamagedFileError):
             return study.score(params, workspace)
     return study.run(params, workspace)
-
-
-def _make_result(
-    task: StoredTask,
-    params: Params,
-    outcome: Outcome,
-    previous: Result | None,
-    attempts: list[Attempt],
-) -> FullResult:
-    *earlier, last = attempts
-    useful = [each for each in earlier if each.was_useful]
-    seconds = sum(each.seconds for each in useful) + (now() - last.started).total_seconds()
-    versions = previous.code if previous else [each.code for each in useful]
-    hardware = {previous.hardware} if previous else {each.hardware for each in [*useful, last]}
-    return FullResult(
-        format=last.format,
-        metrics=outcome.metrics,
-        details=masked_details(json_value(outcome.details)),
-        diverged=outcome.diverged,
-        task=task_id(task.number),
-        params=params.model_dump(mode="json"),
-        evaluation=params.evaluation(),
-        submission=last.submission,
-        seconds=previous.seconds if previous else round(seconds, 3),
-        steps=previous.steps if previous else last.step or None,
-        step_seconds=previous.step_seconds if previous else _step_seconds([*useful, last]),
-        hardware=hardware.pop() if len(hardware) == 1 else None,
-        code=list(dict.fromkeys([*versions, last.code])),
-        dependencies=previous.dependencies if previous else None,
-        own_source=(previous and previous.own_source) or last.own_source,
-        spelling=(previous or since_last_fix(attempts)[0]).spelling,
-        began=previous.began if previous else attempts[0].started.isoformat(),
-        parent_run=(previous or first_that_counts(attempts)).parent_run,
-    )
-
-
-def _step_seconds(attempts: list[Attempt]) -> float | None:
-    """Return the mean time of a step over the attempts that have measured one."""
-    steps, seconds = 0, 0.0
-    for attempt in attempts:
-        if attempt.steps_per_second:
-            steps += attempt.step - attempt.first_step
-            seconds += (attempt.step - attempt.first_step) / attempt.steps_per_second
-    return seconds / steps if steps > 0 else None
 
 
 @cache
@@ -244,19 +215,3 @@ def package_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
-
-
-def _redirect_output(path: Path) -> None:
-    """Append all output to a file, including that of C code and the traceback of a crash."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as log:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(log.fileno(), stream.fileno())
-    faulthandler.enable()
-
-
-def say(text: str) -> None:
-    """Print a line, ignoring errors so that a worker can still report a full disk."""
-    # A task may have replaced or closed sys.stdout, and its text need not be valid Unicode.
-    with suppress(OSError):
-        os.write(STDOUT, f"{text}\n".encode(errors="backslashreplace"))

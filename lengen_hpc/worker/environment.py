@@ -1,4 +1,4 @@
-"""The environment of a user's code: as by hand on a machine with the job's cores and GPUs."""
+"""Setting environment variables so that a user's code runs in a job as it would from a shell."""
 
 import os
 import re
@@ -7,17 +7,17 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-# With these, Lightning, MPI and others take a process for one of several that srun has started.
-# An array's index is that of a pack of tasks, and not the user's.
-OF_A_JOB_STEP = re.compile(
+# These variables make Lightning, MPI and others treat a process as one of several srun ranks.
+# The array index would mislead too: it numbers our jobs, and not the user's runs.
+JOB_STEP_VARIABLE = re.compile(
     r"SLURM_(NTASKS|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASKS?_|STEP(?!_GPUS)|SRUN_|LAUNCH_|ARRAY_"
     r"|CPU_BIND|MPI_TYPE|PMI)|PMIX?_|SLURMSTEPD_"
 )
 
 
 def leave_job_step() -> None:
-    """Remove the variables of srun's step. Those of the job, such as its ID, stay."""
-    for name in list(filter(OF_A_JOB_STEP.match, os.environ)):
+    """Unset the variables that srun sets for a job step. The job's own, such as its ID, stay."""
+    for name in list(filter(JOB_STEP_VARIABLE.match, os.environ)):
         del os.environ[name]
 
 
@@ -29,9 +29,13 @@ def choose_port() -> None:
 
 
 def with_own_port(arguments: list[str]) -> list[str]:
-    """Pass that port to `accelerate launch`, which reads it from no variable."""
-    is_chosen = any(re.match("--main.process.port", each) for each in arguments)
-    if (port := os.environ.get("MASTER_PORT")) and not is_chosen:
+    """Return a command's arguments, with `MASTER_PORT` added as a flag of `accelerate launch`.
+
+    Accelerate ignores the variable. Other commands, and one that has a port, are left unchanged.
+    """
+    has_port = any(re.match("--main.process.port", argument) for argument in arguments)
+    port = os.environ.get("MASTER_PORT")
+    if port and not has_port:
         for index, (program, word) in enumerate(pairwise(arguments), start=2):
             if (Path(program).name, word) == ("accelerate", "launch"):
                 return [*arguments[:index], f"--main_process_port={port}", *arguments[index:]]

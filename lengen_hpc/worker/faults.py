@@ -1,4 +1,4 @@
-"""Describing a task's error, and telling a fault of the machine from a bug."""
+"""Describing a task's exception, and distinguishing hardware or resource faults from bugs."""
 
 import errno
 import hashlib
@@ -23,7 +23,7 @@ FAULT_PATTERNS: dict[Fault, str] = {
         r"|_DEVICE_ALLOCATION_FAILED"
     ),
     "disk full": r"^OSError: \[Errno (28|122)\]",
-    # Another process has it, as in exclusive mode. The node is healthy.
+    # Another process holds the GPU, as in exclusive mode. The node is healthy.
     "busy GPU": r"busy or unavailable",
     "broken GPU": (
         r"uncorrectable (ECC|NVLink) error|(CUDA|ROCm)-capable device|(CUDA|HIP) unknown error"
@@ -32,12 +32,12 @@ FAULT_PATTERNS: dict[Fault, str] = {
         r"|No (CUDA|HIP) GPUs are available"
     ),
 }
-# What a healthy node says to a task that was given no GPU.
+# A healthy node gives these errors to a task that has no GPU assigned.
 FINDS_NO_GPU = r"No (CUDA|HIP) GPUs are available|no (CUDA|ROCm)-capable device is detected"
 
 
 class ProgramError(LengenError):
-    """A command has failed. `cause` is its exception, or else its last line of output."""
+    """A user's program has failed. `cause` is its exception, or else its last line of output."""
 
     def __init__(self, ending: str, cause: str, *, was_killed: bool) -> None:
         super().__init__(f"{ending}: {cause}" if cause else ending)
@@ -54,9 +54,9 @@ def describe_error(error: BaseException) -> str:
 
 
 def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
-    """Classify an exception as a fault of the machine, or else as `exception`.
+    """Classify an exception as a fault such as "disk full", or as "exception" for a plain bug.
 
-    `has_gpu` says that the job was given a GPU, and that the task has not chosen another.
+    `has_gpu` is True if the job was given a GPU, and the task has not switched to another one.
     """
     if isinstance(error, ChangedInputError):
         return "changed input"
@@ -81,7 +81,7 @@ def fault_of(error: BaseException, *, has_gpu: bool = True) -> Fault:
 
 def error_key(error: BaseException) -> str:
     """Hash an exception's type and traceback, so that tasks with the same bug can be grouped."""
-    if isinstance(error, ProgramError):  # Its numbers differ from task to task.
+    if isinstance(error, ProgramError):  # The message's numbers differ from task to task.
         return hashlib.sha256(re.sub(r"\d+", "", str(error)).encode()).hexdigest()[:8]
     frames = traceback.extract_tb(error.__traceback__)
     calls = [(Path(frame.filename).name, frame.lineno) for frame in frames]

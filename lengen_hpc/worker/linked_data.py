@@ -1,7 +1,10 @@
-"""A job's looks at its tasks' linked data, which on a shared file system cost a call for each file.
+"""Checking that a task's linked data did not change while the task ran.
 
-A result is published only after a look, taken since the task ended, has found the data unchanged.
-Short tasks share such a look, so a change fails all that have run since the last one.
+Linked data is the project's large files and data folders, which a task gets as links, not copies. A
+result is published only after a scan, made since the task ended, has found the data unchanged.
+
+On a shared file system, a scan costs one call for each file. So with many files, short tasks share
+one scan, and a change then fails all the tasks that have run since the previous scan.
 """
 
 import time
@@ -16,37 +19,45 @@ from lengen_hpc.store.job_files import Pack
 from lengen_hpc.worker.task_process import TaskProcess
 
 MAX_CHEAP_FILES = 1000
-"""Data of no more files than this is looked at for each task."""
+"""Data with at most this many files is scanned anew for each task."""
 MAX_HELD_SECONDS, MAX_HELD_TASKS = 60, 20
+"""For how long, and for how many tasks, results may wait for a shared scan."""
 
 
 class LinkedData:
+    """A job's cached scan of its tasks' input data, and the rules for when to scan again."""
+
     def __init__(self, sweep: SweepFolder, pack: Pack) -> None:
         self._sweep, self._cache = sweep, FolderCache()
         self._layout: Layout | None = None
         with suppress(OSError, LengenError):  # Each task will meet the error again, and report it.
             self._layout = Layout.read(sweep.code(pack.code) / LAYOUT)
-        self._is_costly = False
+        self._is_large = False
         self._has_task_ended = False
-        """Whether one has since the last look."""
+        """Whether a task has ended since the last scan."""
 
     def for_next_task(self) -> FolderCache:
         if not self._is_recent:
             self.renew()
         if self._layout:
             look_at_data(self._sweep, self._layout, self._cache)
-        self._is_costly |= self._cache.file_count > MAX_CHEAP_FILES
+        self._is_large |= self._cache.file_count > MAX_CHEAP_FILES
         return self._cache
 
     def is_unchanged_so_far(self, ended: TaskProcess) -> bool:
-        """Check an ended task's data now if that is cheap, or else as its copy is put away."""
-        if self._is_costly:
+        """Return whether a task's input data is unchanged, now that the task has ended.
+
+        For data with many files, this returns True, and the check is made when the task's outputs
+        are collected.
+        """
+        if self._is_large:
             self._has_task_ended = True
             return True
         self.renew()
         return ended.has_kept_its_links()
 
     def may_wait(self, held_tasks: int) -> bool:
+        """Return whether `held_tasks` results may stay unpublished, to share a later scan."""
         return self._has_task_ended and self._is_recent and held_tasks < MAX_HELD_TASKS
 
     def prepare_to_publish(self) -> None:
@@ -54,11 +65,12 @@ class LinkedData:
             self.renew()
 
     def renew(self) -> None:
-        # Putting a copy away also looks into the outside folders that the task has named.
-        self._is_costly |= self._cache.file_count > MAX_CHEAP_FILES
+        """Discard the cached scan, so that the next check reads the file system again."""
+        # The count may have grown: collecting outputs scans the outside folders that a task used.
+        self._is_large |= self._cache.file_count > MAX_CHEAP_FILES
         self._has_task_ended = False
         self._cache.clear()
 
     @property
     def _is_recent(self) -> bool:
-        return self._is_costly and time.monotonic() < self._cache.cleared_at + MAX_HELD_SECONDS
+        return self._is_large and time.monotonic() < self._cache.cleared_at + MAX_HELD_SECONDS

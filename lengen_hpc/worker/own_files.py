@@ -1,4 +1,7 @@
-"""Noticing that a task has changed files of its own, the only sign of progress that some give."""
+"""Detecting that a task has written or changed files in its folder.
+
+For a task that saves its own checkpoints and reports no steps, this is the only sign of progress.
+"""
 
 import os
 import time
@@ -13,7 +16,7 @@ OUR_PREFIXES = (".", "resume_", f"{RESULT}.")
 
 
 class FileWatch:
-    """Creating the object notes the state of the files, before the attempt starts."""
+    """Detects whether an attempt changes its task's files. Create it before the attempt starts."""
 
     def __init__(self, folder: Path, attempt: int) -> None:
         self._folder, self._attempt = folder, attempt
@@ -21,32 +24,38 @@ class FileWatch:
         self.has_seen_change = False
 
     def check(self) -> None:
-        if not self.has_seen_change and (
-            _states(self._folder) - self._before or self._has_changed_parents_copy()
-        ):
+        """Look for changed files, and record the first change on disk."""
+        if self.has_seen_change:
+            return
+        if _states(self._folder) - self._before or self._has_changed_parents_copy():
             self.has_seen_change = True
             with suppress(OSError):
                 mark_changed_files(self._folder, self._attempt)
 
     def _has_changed_parents_copy(self) -> bool:
-        """A file that was only copied has the parent's time, from before this attempt."""
+        """Return whether this attempt has written into its copy of the earlier stage's folder."""
+        # A file that was only copied keeps its modification time, from before this attempt.
         paths = (path for copy in self._folder.glob(f"{PREVIOUS}/*") for path in files_of(copy))
-        with suppress(OSError):  # The task may just have removed one.
-            return any(not p.is_symlink() and p.stat().st_mtime_ns > self._began for p in paths)
+        with suppress(OSError):  # The task may just have removed a file.
+            return any(
+                not path.is_symlink() and path.stat().st_mtime_ns > self._began for path in paths
+            )
         return False
 
 
 def _states(folder: Path) -> set[tuple[str, int, int]]:
-    """Return the path, size and time of each file that is not ours."""
-    states = {(path, it.st_size, it.st_mtime_ns) for path, it in files_written(folder)}
+    """Return the path, size and modification time of each file that the task's code wrote."""
+    states = {(path, stat.st_size, stat.st_mtime_ns) for path, stat in files_written(folder)}
     for parent, folders, files in os.walk(folder):
         if parent == str(folder):
             for names in (folders, files):
                 names[:] = [
-                    it for it in names if it not in RECORDS and not it.startswith(OUR_PREFIXES)
+                    name
+                    for name in names
+                    if name not in RECORDS and not name.startswith(OUR_PREFIXES)
                 ]
         for name in files:
             with suppress(OSError):  # The task may just have removed it.
-                found = Path(parent, name).lstat()
-                states.add((f"{parent}/{name}", found.st_size, found.st_mtime_ns))
+                stat = Path(parent, name).lstat()
+                states.add((f"{parent}/{name}", stat.st_size, stat.st_mtime_ns))
     return states

@@ -1,6 +1,7 @@
-"""What a task does in `doctor`'s scratch sweep, in place of its study's `run`.
+"""The trial run that `lengen doctor` submits as a job, in place of a study's real training.
 
-Its first attempt measures, and waits for the time warning. Its second resumes, and tries speed-ups.
+The first attempt measures speed and memory, waits for SLURM's time warning, and saves. The second
+attempt resumes from that checkpoint, and tries settings that may make the task faster.
 """
 
 import importlib
@@ -55,7 +56,7 @@ def rehearse(
 
 
 def do_nothing() -> None:
-    """The study of a rehearsal with no spec."""
+    """Serve as the study for `lengen doctor` when the user gives no spec."""
 
 
 def _inspect_node(sweep: SweepFolder) -> RehearsalReport:
@@ -80,14 +81,14 @@ def _gpu_error() -> str | None:
 
 
 def _peak_bytes() -> int:
-    """Return the most memory that this task has had, with its supervisor's, as SLURM adds them."""
+    """Return this process's peak memory plus its parent's memory, since SLURM counts both."""
     import resource  # Windows lacks it.
 
     import psutil  # Other tasks should not pay for this import.
 
-    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    task_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     supervisor = psutil.Process().parent()
-    return own + (supervisor.memory_info().rss if supervisor else 0)
+    return task_bytes + (supervisor.memory_info().rss if supervisor else 0)
 
 
 def _peak_gpu_bytes() -> int | None:

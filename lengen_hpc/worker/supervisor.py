@@ -1,4 +1,7 @@
-"""The main process of a job, which starts, watches and stops the tasks of its pack."""
+"""The main process of a job, which starts, watches and stops a process for each of its tasks.
+
+The list of tasks that one job runs is called its pack.
+"""
 
 import os
 import signal
@@ -35,9 +38,9 @@ from lengen_hpc.store.task_files import (
     read_attempts,
     read_result,
 )
-from lengen_hpc.worker.attempt import say
 from lengen_hpc.worker.linked_data import LinkedData
 from lengen_hpc.worker.own_files import FileWatch
+from lengen_hpc.worker.task_log import say
 from lengen_hpc.worker.task_process import TaskProcess, preload
 
 POLL_SECONDS = 0.005
@@ -56,10 +59,10 @@ EXIT_PRIORITY: tuple[Marker, ...] = (
 
 
 def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> int:
-    """Run one pack, and return the job's exit status."""
+    """Run the tasks of job number `index` in a submission, and return the job's exit status."""
     pack = read_pack(folder.entry(submission), index)
     if not pack.is_local and os.environ.get("SLURM_PROCID", "0") != "0":
-        return 0  # srun has started more than one copy.
+        return 0  # srun has started several workers, and only the first runs the tasks.
     # Torch reads these when it is first imported.
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", THREADS_VARIABLE):
         os.environ[name] = str(pack.threads)
@@ -77,7 +80,7 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
 
 
 def _install_flag(number: signal.Signals) -> Flag:
-    """Return a flag that the signal sets from now on.
+    """Install a handler for a signal, and return the flag that the handler sets.
 
     This cannot use `set_flag_on`: a forked task would leave that block as it exits, and lose its
     own signal handlers.
@@ -134,13 +137,13 @@ class _Supervisor:
         waiting = deque(self._pack.tasks)
         succeeded: list[TaskProcess] = []
         while True:
-            has_room = waiting and len(self._running) < self._pack.at_once
+            has_room = bool(waiting) and len(self._running) < self._pack.at_once
             task = self._first_ready(waiting, succeeded) if has_room else None
             if task and self._may_start_task():
                 waiting.remove(task)
                 self._start(task)
             elif succeeded and not self._may_hold(succeeded):
-                # Only now, so that the next task does not wait for their files.
+                # Publish after starting the next task, so that it need not wait for these files.
                 self._data.prepare_to_publish()
                 while succeeded:
                     self._record_ending(succeeded.pop(0))
@@ -154,17 +157,21 @@ class _Supervisor:
                     self._data.renew()
                     self._record_ending(process)
             else:
-                return next((m for m in EXIT_PRIORITY if m in self._exit_reasons), "finished")
+                reasons = (marker for marker in EXIT_PRIORITY if marker in self._exit_reasons)
+                return next(reasons, "finished")
 
     def _may_hold(self, succeeded: Sequence[TaskProcess]) -> bool:
-        """Return whether these tasks' results may wait, to share a look at the data with others."""
+        """Return whether to delay publishing the results of the `succeeded` tasks.
+
+        A delay lets several tasks share one check that their input data is unchanged.
+        """
         is_going_on = bool(self._running) and not (self._stop.received or self._exit_reasons)
         return is_going_on and self._data.may_wait(len(succeeded))
 
     def _first_ready(
         self, waiting: Sequence[StoredTask], succeeded: Sequence[TaskProcess]
     ) -> StoredTask | None:
-        """Return the first task that builds on none which this job has yet to finish."""
+        """Return the first waiting task that does not depend on an unfinished task of this job."""
         unfinished = {process.task.number for process in (*self._running, *succeeded)}
         for task in waiting:
             if not (task.parent and task.parent.number in unfinished):
@@ -188,31 +195,34 @@ class _Supervisor:
             return
         earlier = read_attempts(folder)
         # After a requeue, do not repeat a task that has already failed in this job.
-        if any(each.submission == self._submission and each.fault for each in earlier):
+        if any(past.submission == self._submission and past.fault for past in earlier):
             self._has_failed = True
             return
         parent = self._parent_result(task)
         if task.parent and not parent and not (folder / RESULT).exists():
-            say(f"{task_id(task.number)}: skipped, since its earlier stage has nothing to build on")
+            say(f"{task_id(task.number)}: skipped, since its earlier stage has no usable result")
             return
         say(f"{task_id(task.number)}: started")
         self._saved_steps[task.number] = max_saved_step(earlier)
         attempt = self._new_attempt(folder)
         attempt.parent_run = parent.run_id if parent else None
-        if sum(each.changed_files for each in earlier) < self._pack.max_requeues:
+        if sum(past.changed_files for past in earlier) < self._pack.max_requeues:
             self._watches[task.number] = FileWatch(folder, attempt.number)
-        seconds, data = self._report_seconds, self._data.for_next_task()
-        self._running.append(TaskProcess(self._folder, self._pack, task, attempt, seconds, data))
+        data = self._data.for_next_task()
+        self._running.append(
+            TaskProcess(self._folder, self._pack, task, attempt, self._report_seconds, data)
+        )
 
     def _parent_result(self, task: StoredTask) -> Result | None:
-        """Return the result that a stage can build on, if there is one."""
+        """Return the result of a task's earlier stage, or None if it is missing or diverged."""
         result = read_result(self._folder.path, task.parent.folder) if task.parent else None
         return None if result and result.diverged else result
 
     def _wait_for_any(self, succeeded: Sequence[TaskProcess]) -> TaskProcess | None:
-        """Wait for a task's process to end, or until the results of these tasks are due.
+        """Wait for a running task's process to end, and return that process.
 
-        Meanwhile stop any task that should no longer run.
+        Returns None early if the results of the `succeeded` tasks must be published now. While
+        waiting, this stops any task that should no longer run.
         """
         while not succeeded or self._may_hold(succeeded):
             self._check_files()
@@ -228,7 +238,10 @@ class _Supervisor:
         return None
 
     def _check_files(self) -> None:
-        """Look now and then, since the job may be killed before its tasks have ended."""
+        """Check at intervals whether the running tasks have changed their files.
+
+        The check cannot wait until a task ends, since the whole job may be killed first.
+        """
         pause = STOPPING_CHECK_SECONDS if self._stop.received else self._report_seconds
         if time.monotonic() >= self._last_file_check + pause:
             self._last_file_check = time.monotonic()
@@ -236,19 +249,20 @@ class _Supervisor:
                 watch.check()
 
     def _record_ending(self, process: TaskProcess) -> None:
-        process.put_copy_away()
+        process.collect_outputs()
         number, attempt = process.task.number, process.attempt
-        say(f"{task_id(number)}: {attempt.fault or attempt.ending if attempt else 'already done'}")
         watch = self._watches.pop(number, None)
         if attempt is None:
+            say(f"{task_id(number)}: already done")
             return
+        say(f"{task_id(number)}: {attempt.fault or attempt.ending}")
         if watch and attempt.ending != "done":
             watch.check()
             self._has_progressed |= watch.has_seen_change
         self._has_failed |= attempt.ending == "failed"
         self._has_progressed |= attempt.ending != "interrupted"
         self._has_progressed |= attempt.saved_step > self._saved_steps[number]
-        # These three would also fail the remaining tasks, so leave those for another job.
+        # The first three faults would also fail the remaining tasks, so leave those to another job.
         if attempt.fault in SETUP_FAULTS and not self._pack.is_local:
             self._exit_reasons.add("unusable-gpu")
         elif attempt.fault == "broken GPU":
@@ -283,7 +297,7 @@ class _Supervisor:
             return False
         if time.monotonic() >= self._next_journal_check:
             self._next_journal_check = time.monotonic() + self._report_seconds
-            # A file system error, or an entry from a later release, must not stop the work.
+            # A file system error, or an entry in a newer format, must not stop the work.
             with suppress(OSError, LengenError):
                 self._read_new_entries()
         return task.number not in self._revoked

@@ -39,7 +39,7 @@ EXIT_SECONDS = 300
 
 
 def preload(sweep: SweepFolder, pack: Pack) -> None:
-    """Import and prepare, once, what all the tasks that are forked from this process need."""
+    """Do the slow imports and set-up once, so that tasks forked from this process share them."""
     modules, snapshot = list(pack.preload), sweep.code(pack.code)
     if layout := Layout.read(snapshot / LAYOUT):
         # Each task imports the user's modules from its own copy.
@@ -47,8 +47,8 @@ def preload(sweep: SweepFolder, pack: Pack) -> None:
         sys.path[1:1] = [str(snapshot / name) for name in layout.installed]
         for record in (Inventory, OwnFiles):
             record.model_rebuild()
-    # A forked process cannot use CUDA once its parent has touched it, as imports other than torch
-    # may.
+    # A forked process cannot use CUDA once its parent has initialized CUDA. Importing torch does
+    # not do that, but other imports may.
     if may_reach_gpu():
         modules = [name for name in modules if name == "torch"]
     for name in modules:
@@ -63,7 +63,7 @@ def preload(sweep: SweepFolder, pack: Pack) -> None:
 
 
 class TaskProcess:
-    """The process of one attempt at a task. Creating the object starts it."""
+    """The forked process that runs one attempt at a task. The constructor starts the process."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class TaskProcess:
         report_seconds: float,
         data: FolderCache,
     ) -> None:
-        """`data` is the job's look at the linked data, which the caller renews."""
+        """Fork the process. `data` is the job's cached scan of the task's input data."""
         self.task = task
         self._data = data
         self.attempt: Attempt | None = attempt
@@ -90,15 +90,16 @@ class TaskProcess:
         if pack.study == COMMAND_STUDY:
             command_params(stored_names([task.params]))  # Cached, and so built once for the job.
         with signals_blocked(signal.SIGTERM):
-            if not (pid := os.fork()):
+            pid = os.fork()
+            if pid == 0:
                 install_signal_handlers(self._controls.stop)
-        if not pid:
+        if pid == 0:
             self._run(pack, attempt, writer)
         writer.close()
         self._pid = pid
 
     def stop(self) -> None:
-        """Tell the task to save and end. It is killed if it takes too long."""
+        """Tell the task to save and exit. The process is killed if it takes too long."""
         if not self._was_told_to_stop:
             self._was_told_to_stop = True
             self._controls.stop.set()
@@ -118,12 +119,12 @@ class TaskProcess:
             return False
         self._pipe.close()
         if self.attempt and not self._has_reported:
-            if self._is_local:  # What it has started. On SLURM, that ends with the job.
+            if self._is_local:  # Kill the task's subprocesses. On SLURM, they end with the job.
                 with suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)
             self.attempt = self._record_crash(self.attempt, os.waitstatus_to_exitcode(status))
         elif time.monotonic() > self._kill_at:
-            self._log("== killed, since its threads or exit hooks did not end")
+            self._log("== killed, since the task's threads or exit hooks did not end in time")
         return True
 
     @property
@@ -131,19 +132,25 @@ class TaskProcess:
         return self.attempt is not None and self.attempt.ending == "done"
 
     def has_kept_its_links(self) -> bool:
-        """Return whether the ended process's linked data is as it was at the start."""
+        """Return whether the input data that the task got as links has stayed unchanged."""
         with suppress(OSError, LengenError):
             return has_kept_its_links(self._sweep, self._folder, self._number, self._data)
         return False
 
-    def put_copy_away(self) -> None:
-        """Call this once the process has ended: threads and exit hooks may write until then."""
+    def collect_outputs(self) -> None:
+        """Move the task's files and result out of its copy of the project, and mask its log.
+
+        Call this only after the process has ended: threads and exit hooks may write until then.
+        """
         mask_in_log(self._folder / LOG)
         try:
             failed = put_away(self._sweep, self._folder, self._number, self._data)
             self.attempt = failed or self.attempt
         except (OSError, LengenError) as error:
-            self._log(f"== its files stay in {COPY} until the next attempt or `clean`: {error}")
+            self._log(
+                f"== could not collect the task's files: {error}. "
+                f"They stay in {COPY} until the next attempt or `clean`."
+            )
 
     def _run(self, pack: Pack, attempt: Attempt, pipe: Connection) -> NoReturn:
         if pack.is_local:
@@ -175,18 +182,20 @@ class TaskProcess:
 
     def _record_crash(self, started: Attempt, code: int) -> Attempt:
         """Record the end of a process that died without reporting how its attempt went."""
-        recorded = (each for each in read_attempts(self._folder) if each.number == started.number)
-        attempt = next(recorded, started)
+        recorded = {attempt.number: attempt for attempt in read_attempts(self._folder)}
+        attempt = recorded.get(started.number, started)
         if attempt.ending:
             return attempt
         attempt.ending = "interrupted"
         if not self._was_told_to_stop:
             attempt.ending, attempt.fault = "failed", "killed"
-            by_signal = code < 0 and f"signal {-code}, {signal.strsignal(-code)}"
-            attempt.error = by_signal or f"exit {code}"
+            if code < 0:
+                attempt.error = f"signal {-code}, {signal.strsignal(-code)}"
+            else:
+                attempt.error = f"exit {code}"
         with suppress(OSError):
             attempt.save(self._folder)
-        self._log(f"== killed ({attempt.error or 'it did not stop when told to'})")
+        self._log(f"== killed ({attempt.error or 'the task did not stop when told to'})")
         return attempt
 
     def _log(self, line: str) -> None:

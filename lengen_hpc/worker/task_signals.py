@@ -23,7 +23,7 @@ PR_SET_PDEATHSIG = 1
 
 
 class SharedFlag:
-    """A boolean that a process shares with those that it forks."""
+    """A boolean in shared memory, which a process and its forked children all see."""
 
     def __init__(self) -> None:
         self._byte = mmap.mmap(-1, 1)
@@ -49,7 +49,10 @@ def install_signal_handlers(stop: SharedFlag) -> None:
 
 
 def detach_from_terminal() -> None:
-    """Start a new session, so that Ctrl-C misses a local task without it blocking any signal."""
+    """Move a local task into a new session, so that Ctrl-C in the terminal does not reach it.
+
+    The task then has no need to block SIGINT and SIGHUP, so they are unblocked.
+    """
     os.setsid()
     die_with_parent()  # The task must still die when the command's process group is killed.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGHUP})
@@ -80,7 +83,10 @@ def _reset_in_forks(handler: Callable[..., None]) -> None:
 
 
 def _shield_data_loaders() -> None:
-    """Keep DataLoader workers alive through SIGTERM, since their death raises in mid-step."""
+    """Make DataLoader workers survive the SIGTERM that SLURM sends to the whole job.
+
+    A worker's death would raise an error in the middle of a step, before the task can save.
+    """
     start = BaseProcess.start
 
     def shielding_start(process: Any) -> None:
@@ -94,7 +100,7 @@ def _shield_data_loaders() -> None:
         else:
             return start(process)
         if method != "fork":
-            resource_tracker.ensure_running()  # Starting it would unblock the signal.
+            resource_tracker.ensure_running()  # Starting the tracker later would unblock SIGTERM.
         # A spawned worker's first threads need the mask too, and so does the fork server, whose
         # death would look like that of every worker.
         with signals_blocked(signal.SIGTERM):
@@ -105,7 +111,10 @@ def _shield_data_loaders() -> None:
 
 
 class _UnblocksSigterm:
-    """Unblocks SIGTERM in the process that unpickles it, which has the fork server's mask."""
+    """An object that unblocks SIGTERM when it is unpickled.
+
+    A child of multiprocessing's fork server needs this, since it inherits a blocked SIGTERM.
+    """
 
     def __reduce__(self) -> tuple[object, ...]:
         return signal.pthread_sigmask, (signal.SIG_UNBLOCK, {signal.SIGTERM})

@@ -30,7 +30,7 @@ from lengen_hpc.worker.task_signals import SharedFlag
 
 
 class Interrupted(BaseException):
-    """Stops a task. It is not an Exception, so that a study's `except Exception` misses it."""
+    """Raised to stop a task. As a BaseException, it is not caught by `except Exception`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,10 @@ class Controls:
 
 
 class TaskWorkspace:
-    """Implements `sweep.study.Workspace`, which documents its methods."""
+    """A running task's access to its folders, checkpoints and metrics log.
+
+    The methods that a study calls are documented in the `Workspace` protocol.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class TaskWorkspace:
     ) -> None:
         self.stage = stage
         self.parent_folder = previous
-        """The parent's real folder, which only our own code may see, and only to read it."""
+        """The parent task's real folder. Only our own code may use this path, and only to read."""
         self.parent_copy = ParentCopy(sweep.path, previous, folder) if previous else None
         self.folder = folder
         self.inputs = sweep.inputs
@@ -87,7 +90,10 @@ class TaskWorkspace:
         return bool(self._controls.time_warning)
 
     def receive_time_warning(self) -> None:
-        """Take SLURM's warning directly, to know of it as soon as a program that it stops does."""
+        """Handle SLURM's time-limit signal in this process, without waiting for the supervisor.
+
+        The signal may also end the user's program, and the task must know why by then.
+        """
         signal.signal(TIME_WARNING, lambda *_: self._controls.time_warning.set())
 
     def restore(self) -> bytes | None:
@@ -96,13 +102,14 @@ class TaskWorkspace:
             return None
         print(f"Resuming from step {state.step}", flush=True)
         self._attempt.first_step = self._attempt.saved_step = self._attempt.step = state.step
-        steps = max((each.steps for each in read_attempts(self.folder)), default=0)
+        steps = max((attempt.steps for attempt in read_attempts(self.folder)), default=0)
         self._metrics.rewind_to(state.step, steps or sys.maxsize)
         return state.content
 
     def progress(self, step: int, steps: int, state: Callable[[], bytes] | None = None) -> None:
         attempt, clock = self._attempt, time.monotonic()
-        attempt.step, attempt.steps = step, steps = int(step), int(steps)
+        step, steps = int(step), int(steps)
+        attempt.step, attempt.steps = step, steps
         # After the last step, stopping would throw a finished run away.
         if step >= steps:
             return
@@ -124,7 +131,9 @@ class TaskWorkspace:
         self._metrics.append(step, row)
 
     def report_if_due(self) -> bool:
-        if is_due := (clock := time.monotonic()) >= self._next_report:
+        clock = time.monotonic()
+        is_due = clock >= self._next_report
+        if is_due:
             self.report()
             self._next_report = clock + self._controls.seconds_between_reports
         return is_due
@@ -138,15 +147,15 @@ class TaskWorkspace:
     def _measure_speed(self, clock: float, step: int) -> None:
         """Measure steps per second from the first reported step, to leave out start-up."""
         self._first_progress = self._first_progress or (clock, step)
-        since, first = self._first_progress
-        if step > first and clock > since:
-            self._attempt.steps_per_second = (step - first) / (clock - since)
+        first_clock, first_step = self._first_progress
+        if step > first_step and clock > first_clock:
+            self._attempt.steps_per_second = (step - first_step) / (clock - first_clock)
 
 
 def device_in_use() -> str:
     torch = sys.modules.get("torch")
     if torch is None and assigned_gpus():
-        return "gpu"  # Which it is, only the task's own program knows.
+        return "gpu"  # Without torch, the GPU's name is unknown.
     with suppress(RuntimeError):
         if torch and torch.cuda.is_initialized():
             return str(torch.cuda.get_device_name())
