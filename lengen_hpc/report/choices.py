@@ -1,4 +1,8 @@
-"""Saying which values `--best-over` or a tuning has chosen, and where a better one may lie."""
+"""The sentences that say which values `--best-over` or `tune` has chosen.
+
+In each function, `over` has the parameters whose values were chosen, and a choice was made for
+each combination of the parameters `shown`.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,24 +13,22 @@ from lengen_hpc.report.columns import is_numeric
 from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.statistics import by_cell
 
-# Of two values, each is at an edge.
+# With only two values, either one is at an edge, so a remark would say nothing.
 FEWEST_FOR_AN_EDGE = 3
 
 
 def choices_text(
     chosen: pd.DataFrame, shown: Sequence[str], over: Sequence[str], labels: Labels
 ) -> str:
-    """List the commonest choice, and the cells that have another."""
+    """Name the most common choice and the exceptions, as in `lr = 1, but lr = 2 for depth = 4`."""
     cells = by_cell(chosen, shown).head(1)
     values = pd.Series(labels.rows(cells, over, "none"), cells.index)
     usual = values.value_counts().index[0]
-
-    def exceptions() -> Iterator[str]:
-        for value, rows in cells[values != usual].groupby(values, sort=False):
-            yield f"{value} for {first_few(labels.rows(rows, shown))}"
-
-    others = "; and ".join(exceptions())
-    return f": {usual}" + (f", but {others}" if others else "")
+    exceptions = [
+        f"{value} for {first_few(labels.rows(rows, shown))}"
+        for value, rows in cells[values != usual].groupby(values, sort=False)
+    ]
+    return f"{usual}, but {'; and '.join(exceptions)}" if exceptions else str(usual)
 
 
 def edge_remarks(
@@ -36,13 +38,15 @@ def edge_remarks(
     over: Sequence[str],
     labels: Labels,
 ) -> Iterator[str]:
-    """Yield a sentence for each choice that is the lowest or the highest of its cell's values."""
+    """Yield a warning for each chosen value that is the lowest or highest of those tried."""
     cells = by_cell(chosen, shown).head(1)
-    # Together, so that a cell has the same name in both.
+    # Labelled together, so that a cell has the same name in both tables.
     texts = labels.rows(pd.concat([cells, candidates]), shown)
-    cell_names, of_candidates = texts[: len(cells)], pd.Series(texts[len(cells) :])
-    for name in (each for each in over if is_numeric(candidates[each])):
-        tried = candidates[name].reset_index(drop=True).groupby(of_candidates)
+    cell_names, cell_of_candidate = texts[: len(cells)], pd.Series(texts[len(cells) :])
+    for name in over:
+        if not is_numeric(candidates[name]):
+            continue
+        tried = candidates[name].reset_index(drop=True).groupby(cell_of_candidate)
         ranges = tried.agg(["min", "max", "nunique"]).to_dict("index")
         at_edge: dict[tuple[str, float], list[str]] = {}
         for cell, value in zip(cell_names, cells[name].tolist(), strict=True):

@@ -46,12 +46,14 @@ def not_following(
     kept = list(dict.fromkeys(given))
     # Those with empty cells go last, since a label cannot show an empty value.
     for name in sorted(names, key=lambda name: bool(table[name].isna().any())):
-        if name not in kept and mixes(table, [*kept, name]) > mixes(table, kept):
+        if name not in kept and count_combinations(table, [*kept, name]) > count_combinations(
+            table, kept
+        ):
             kept.append(name)
     return [name for name in names if name in kept and name not in given]
 
 
-def mixes(table: pd.DataFrame, names: Sequence[str]) -> int:
+def count_combinations(table: pd.DataFrame, names: Sequence[str]) -> int:
     """Count the distinct combinations of these columns' values."""
     return len(table[list(names)].drop_duplicates()) if names else 1
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lengen_hpc.formatting import count, first_few
 from lengen_hpc.report.length_report import LengthReport
-from lengen_hpc.report.measurements import is_lower_bound
+from lengen_hpc.report.lower_bounds import LowerBounds, capped_reaches
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import (
     by_cell,
@@ -20,7 +20,7 @@ from lengen_hpc.report.statistics import (
     plus_minus,
     sample_std,
 )
-from lengen_hpc.report.tables.rendering import AT_LEAST
+from lengen_hpc.report.tables.rendering import with_bound_mark
 from lengen_hpc.sweep.study import Finding
 
 if TYPE_CHECKING:
@@ -45,36 +45,47 @@ def findings(runs: Runs) -> Iterator[Finding]:
     summary = summarize(runs)
     names = pd.Series(runs.labels.rows(summary, runs.distinguishing))
     for metric in runs.metrics[:MAX_PANELS]:
-        mean, stds = f"mean_{metric}", sample_std(summary, metric)
-        partial, ranked = partial_counts(summary, metric), summary[mean].dropna().sort_values()
-        described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
-        cells = by_cell(runs.table.assign(_open=is_lower_bound(runs, metric)), runs.settings)
-        signs = [f"{AT_LEAST} " if found else "" for found in cells["_open"].any()]
-        texts = [
-            f"{signs[row]}{ranked[row]:.4g}{plus_minus(stds[row], '.2g')} ({described[row]})"
-            for row in ranked.index
-        ]
-        if len(texts) > 1:
-            yield Finding(
-                f"The mean of {runs.labels.name(metric)} goes from {texts[0]} to {texts[-1]}."
-            )
-        elif texts:
-            yield Finding(f"The mean of {runs.labels.name(metric)} is {texts[0]}.")
-        if (partial != "").any():
-            yield Finding(
-                f"Runs that diverged or gave no {metric} are left out of its mean, which may "
-                f"make it look better than it is ({first_few(described[partial != ''])})."
-            )
-        if texts and (is_empty := summary[mean].isna()).any():
-            yield Finding(f"No run gave a value of {metric} for {first_few(names[is_empty])}.")
+        yield from _range_of_means(runs, summary, names, metric)
     counts = summary[["n_runs", *(count_column(summary, metric) for metric in runs.metrics)]]
     if (fewest := int(counts[counts > 0].min().min())) < ENOUGH_SEEDS:
-        yield Finding(
-            "± is the sample standard deviation over seeds. "
-            * (int(counts.max().max()) > 1)
-            + f"Some configurations have only {count(fewest, 'seed')}, so a small difference may "
+        text = (
+            f"Some configurations have only {count(fewest, 'seed')}, so a small difference may "
             "be noise; see intervals.csv."
         )
+        if counts.max().max() > 1:
+            text = f"± is the sample standard deviation over seeds. {text}"
+        yield Finding(text)
+
+
+def _range_of_means(
+    runs: Runs, summary: pd.DataFrame, names: pd.Series[str], metric: str
+) -> Iterator[Finding]:
+    """Yield the lowest and highest mean of a metric, and warnings about runs that have no value.
+
+    `summary` has a row for each configuration, and `names` has each row's label.
+    """
+    means, stds = summary[f"mean_{metric}"], sample_std(summary, metric)
+    partial = partial_counts(summary, metric)
+    described = names.where(partial == "", names + ", " + partial if runs.settings else partial)
+    bounds = LowerBounds(capped_reaches(runs, metric), by_cell(runs.table, runs.settings).ngroup())
+    ranked = means.dropna().sort_values()
+    texts = [
+        with_bound_mark(f"{mean:.4g}", bounds.marks_mean(row))
+        + f"{plus_minus(stds.loc[row], '.2g')} ({described.loc[row]})"
+        for row, mean in zip(ranked.index, ranked, strict=True)
+    ]
+    label = runs.labels.name(metric)
+    if len(texts) > 1:
+        yield Finding(f"The mean of {label} goes from {texts[0]} to {texts[-1]}.")
+    elif texts:
+        yield Finding(f"The mean of {label} is {texts[0]}.")
+    if (partial != "").any():
+        yield Finding(
+            f"Runs that diverged or gave no {metric} are left out of its mean, which may "
+            f"make it look better than it is ({first_few(described[partial != ''])})."
+        )
+    if texts and means.isna().any():
+        yield Finding(f"No run gave a value of {metric} for {first_few(names[means.isna()])}.")
 
 
 def figures(runs: Runs) -> Iterator[tuple[str, Figure]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic_core import to_jsonable_python
 
 from lengen_hpc.formatting import listed
-from lengen_hpc.report.columns import cell_numbers, is_numeric, mixes
+from lengen_hpc.report.columns import cell_numbers, count_combinations, is_numeric
 from lengen_hpc.report.filtering import matching
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.conditions import Condition
@@ -34,9 +34,14 @@ def default_hue(runs: Runs, table: pd.DataFrame, names: Sequence[str]) -> list[s
         ([name for name in names if name == train_length], MAX_SERIES),
         # However many: a chain is one picture, and a report thins it out.
         ([name for name in rivals if name in (STAGE, f"run_{STAGE}")][-1:], len(table)),
-        *(([name], MAX_SERIES) for name in sorted(rivals, key=lambda n: -mixes(table, [n]))),
+        *(
+            ([name], MAX_SERIES)
+            for name in sorted(rivals, key=lambda n: -count_combinations(table, [n]))
+        ),
     ]
-    return next((hue for hue, most in choices if hue and mixes(table, hue) <= most), [])
+    return next(
+        (hue for hue, most in choices if hue and count_combinations(table, hue) <= most), []
+    )
 
 
 def setting_across(table: pd.DataFrame, names: Sequence[str]) -> str | None:
@@ -80,7 +85,7 @@ def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Gro
 def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
     """Fix or thin the least important parameter of a group that has too many mixes, if any has."""
     for names, most in groups:
-        crowded = names if mixes(runs.table, names) > most else []
+        crowded = names if count_combinations(runs.table, names) > most else []
         for name in sorted(crowded, key=ranked.index, reverse=True):
             values = _values(runs, name)
             # From the end, since the last stage or the longest length matters most.

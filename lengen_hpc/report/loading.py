@@ -1,4 +1,4 @@
-"""Reading the runs that a plot or a table needs, and no more of them than it needs."""
+"""Reading and filtering the runs that `plot`, `table` or `compare --by` is asked about."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,16 +9,19 @@ from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.filtering import filtered
 from lengen_hpc.report.fixed_settings import fixed_differently
 from lengen_hpc.report.labels import asked_labels
-from lengen_hpc.report.runs import UNFINISHED, Runs, collect_runs, parameter_table
+from lengen_hpc.report.run_table import parameter_table
+from lengen_hpc.report.runs import SWEEP, Runs, collect_runs
 from lengen_hpc.report.shown import Shown, as_shown
+from lengen_hpc.report.single_run import UNFINISHED
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.reach import add_reach
-from lengen_hpc.report.tuned import chosen_runs, names_tuned
+from lengen_hpc.report.tuned import asks_about_tuning, chosen_runs
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, Result, read_result
 from lengen_hpc.sweep.metrics import split_goal
+from lengen_hpc.sweep.reserved_names import our_name
 
 
 def load_runs(
@@ -27,26 +30,34 @@ def load_runs(
     named: Sequence[str],
     labels: Mapping[str, str] | Sequence[str] = (),
 ) -> Runs:
-    """`named` has the columns and metrics that the user has asked for, beside those of `where`."""
+    """Return the runs of these sweeps that meet the `--where` conditions, joined into one table.
+
+    `named` has the parameters and metrics that the user's other flags name. It decides how much is
+    read: unfinished runs count only if it has the step.
+    """
     named = [*named, *(Condition.read(text).key for text in where)]
-    read, parts, remarks = [], [], []
+    loaded = []
     for sweep in {sweep.name: sweep for sweep in sweeps}.values():
-        step = "run_step" if "step" in sweep.study.params_class.model_fields else "step"
-        shown, unfinished = _runs_of(sweep, with_unfinished=step in named)
-        read.append((collect_runs(shown.sweep, shown.finished, shown.missing), shown, unfinished))
-    asked = _asked_labels([runs for runs, *_ in read], named, labels) if labels else {}
-    for runs, shown, unfinished in read:
-        sweep, withheld, runs = runs.sweep, runs.withheld, replace(runs, asked_labels=asked)
+        step = our_name("step", sweep.study.params_class.model_fields)
+        shown, unfinished = _read_sweep(sweep, with_unfinished=step in named)
+        loaded.append((collect_runs(shown.sweep, shown.finished, shown.missing), shown, unfinished))
+    asked = _asked_labels([runs for runs, _, _ in loaded], named, labels) if labels else {}
+    has_several = len(sweeps) > 1
+    parts, remarks = [], []
+    for runs, shown, unfinished in loaded:
+        sweep, withheld = runs.sweep, runs.withheld
+        runs = replace(runs, asked_labels=asked)
         if not runs.metrics or any(name.endswith("reach") for name in named):
-            add_reach(runs)  # It reads every result again.
-        runs = runs.reportable if names_tuned(sweep, named) else chosen_runs(runs.reportable)
+            add_reach(runs)  # Only if needed, since this reads every result again.
+        runs = runs.reportable if asks_about_tuning(sweep, named) else chosen_runs(runs.reportable)
         parts.append(runs)
-        name = sweep.name if sweeps[1:] else "The sweep"
-        remarks += [
-            f"{sweep.name}: {it}" if sweeps[1:] else it for it in (*shown.remarks(), *runs.remarks)
-        ]
+        name, prefix = (sweep.name, f"{sweep.name}: ") if has_several else ("The sweep", "")
+        remarks += [prefix + remark for remark in (*shown.remarks(), *runs.remarks)]
         if unfinished:
-            remarks.append(f"{name} has {count(unfinished, 'unfinished run')}, counted so far.")
+            remarks.append(
+                f"{name} has {count(unfinished, 'unfinished run')}, counted up to the last logged "
+                "step."
+            )
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in withheld.items() if metric in named]
@@ -57,45 +68,48 @@ def load_runs(
 
 
 def _asked_labels(
-    parts: Sequence[Runs], named: Sequence[str], given: Mapping[str, str] | Sequence[str]
+    parts: Sequence[Runs], named: Sequence[str], labels: Mapping[str, str] | Sequence[str]
 ) -> dict[str, str]:
-    names = [split_goal(name)[1] for name in named] + ["sweep", "loss"]
+    """Parse the `--label` flags, checking each key against the names and values of these runs."""
+    names = [split_goal(name)[1] for name in named] + [SWEEP, "loss"]
+    tables = []
     for runs in parts:
         names += [runs.sweep.name, runs.length, runs.step, *runs.metrics, *runs.length_metrics]
-        names += [*runs.labels.defaults, *(it for test in runs.tests for it in test.split("."))]
-    tables = [parameter_table(it.sweep, it.sweep.tasks, it.sweep.swept()) for it in parts]
-    return asked_labels(given, tables, names)
+        names += [*runs.labels.defaults, *(word for test in runs.tests for word in test.split("."))]
+        tables.append(parameter_table(runs.sweep, runs.sweep.tasks, runs.sweep.swept()))
+    return asked_labels(labels, tables, names)
 
 
-def _runs_of(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
-    """Return the runs, and how many are unfinished. Those have their latest logged metrics."""
+def _read_sweep(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
+    """Return a sweep's results, and the number of unfinished runs that are included among them."""
     finished, missing = read_results(sweep)
-    logged: dict[int, Result] = {}
-    begun = {task.number for task, _ in finished}
-    for task, _ in missing if with_unfinished else ():
-        latest = latest_numbers(sweep.path_of(task) / METRICS)
-        # A stage that has not begun still ends the curve of its chain.
-        if latest or (task.parent and task.parent.number in begun):
-            logged[task.number] = _stand_in(sweep, task, latest)
-            begun.add(task.number)
-    finished += [(task, logged[task.number]) for task, _ in missing if task.number in logged]
+    placeholders: dict[int, Result] = {}
+    if with_unfinished:
+        begun = {task.number for task, _ in finished}
+        for task, _ in missing:
+            latest = latest_numbers(sweep.path_of(task) / METRICS)
+            # A stage that has not begun still carries the curve of its earlier stages.
+            if latest or (task.parent and task.parent.number in begun):
+                placeholders[task.number] = _placeholder(sweep, task, latest)
+                finished.append((task, placeholders[task.number]))
+                begun.add(task.number)
     if not finished:
-        hint = "" if with_unfinished else "; `plot --x step` draws those that are running"
+        hint = "" if with_unfinished else "; `plot --x step` draws the runs that are in progress"
         raise InputError(f'"{sweep.name}" has no finished run{hint}')
     finished.sort(key=lambda pair: pair[0].number)
-    missing = [each for each in missing if each[0].number not in logged]
-    return as_shown(sweep, finished, missing), len(logged)
+    missing = [(task, reason) for task, reason in missing if task.number not in placeholders]
+    return as_shown(sweep, finished, missing), len(placeholders)
 
 
-def _stand_in(sweep: Sweep, task: Task, latest: Mapping[str, float]) -> Result:
-    """Return a result for an unfinished task. It may only be waiting to be scored again."""
+def _placeholder(sweep: Sweep, task: Task, latest: Mapping[str, float]) -> Result:
+    """Return a placeholder result for an unfinished task, with its latest logged metrics."""
+    # A task that only waits to be scored again has a result, which says how its log was made.
     earlier = read_result(sweep.path_of(task))
-    logged_with = earlier.logged_with if earlier else None
     return Result(
         task=task.id,
         metrics={**latest},
         evaluation=task.params.evaluation(),
-        log_evaluation=logged_with,
+        log_evaluation=earlier.logged_with if earlier else None,
         submission=UNFINISHED,
         seconds=0,
     )

@@ -17,7 +17,8 @@ from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import write_table, write_typeset
 from lengen_hpc.report.tables.readable import readable_tables
 from lengen_hpc.report.tuned import tune_table
-from lengen_hpc.report.verdicts.compared import Compared, leading_verdict
+from lengen_hpc.report.verdicts.compared import Compared
+from lengen_hpc.report.verdicts.leading import leading_verdict
 from lengen_hpc.store.files import write_text
 from lengen_hpc.sweep.scores import BY_LENGTH
 from lengen_hpc.sweep.study import Finding

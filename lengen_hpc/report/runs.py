@@ -1,39 +1,40 @@
-"""The finished runs, from which all tables and figures come."""
+"""`Runs`: the finished runs of one or several sweeps, from which all tables and figures are made.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+A setting is a swept parameter other than a seed. A configuration is one combination of the
+settings' values. A further test is an extra evaluation, whose metrics are named `TEST.METRIC`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import chain, compress
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.formatting import consecutive
-from lengen_hpc.report.columns import NULL, not_following, table_of
-from lengen_hpc.report.labels import ONLY_CONFIGURATION, Labels
-from lengen_hpc.spec.conditions import Condition
-from lengen_hpc.spec.labels import normal_key
-from lengen_hpc.store.metrics_log import logged_numbers
-from lengen_hpc.store.sweep import Sweep, Task
-from lengen_hpc.store.task_files import (
-    ATTEMPTS,
-    METRICS,
-    RESULT,
-    FullResult,
-    Result,
-    read_attempts,
-    read_result,
+from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.declarations import (
+    declared_labels,
+    metric_on_training_lengths,
+    metrics_by_name,
+    passing_threshold,
 )
+from lengen_hpc.report.labels import ONLY_CONFIGURATION, Labels
+from lengen_hpc.report.logs import LogReader
+from lengen_hpc.report.run_table import run_table
+from lengen_hpc.report.single_run import Run, Selection
+from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.store.stages import blocked_stages
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.store.task_files import ATTEMPTS, Result
 from lengen_hpc.sweep.comparability import declared_metric
-from lengen_hpc.sweep.metrics import EXACT_MATCH, REACH, LengthAxis, Metric
-from lengen_hpc.sweep.params import FURTHER_TESTS, Params, Role, fields_with, is_seed
-from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, TRAIN_LENGTHS
+from lengen_hpc.sweep.metrics import LengthAxis, Metric
+from lengen_hpc.sweep.params import FURTHER_TESTS, is_seed
+from lengen_hpc.sweep.reserved_names import our_name
 
 SWEEP = "sweep"
-UNFINISHED = 0
-"""The `submission` of a stand-in for a result, which has what its task has logged so far."""
+"""The column that holds the name of each run's sweep, once sweeps are joined."""
 SCORE_COLUMNS = [
     ("run", int),
     ("length", int),
@@ -42,56 +43,17 @@ SCORE_COLUMNS = [
     ("samples", int),
 ]
 
-Mishap = Literal["diverged", "failed"]
-
-
-class Selection(NamedTuple):
-    """How `--best-over` or a tuning has chosen a run's setting."""
-
-    metric: str
-    candidates: int
-
-
-class Run(NamedTuple):
-    sweep: Sweep
-    task: Task
-    result: Result | None
-    """None for a task that was tried, and has none."""
-
-    @property
-    def is_finished(self) -> bool:
-        return self.result is not None and self.result.submission != UNFINISHED
-
-    @property
-    def folder(self) -> Path:
-        return self.sweep.path_of(self.task)
-
-    @property
-    def key(self) -> tuple[str, int]:
-        return self.sweep.name, self.task.number
-
-    @property
-    def chain(self) -> list[Task]:
-        """Its task, and then each one that it builds on."""
-        return [self.task, *self.sweep.earlier_stages(self.task)]
-
-    @property
-    def mishap(self) -> Mishap | None:
-        """Whether it, or a stage before it, has diverged or has ended in an error."""
-        if self.result:
-            return "diverged" if self.result.diverged else None
-        return next(filter(None, map(_mishap, map(self.sweep.path_of, self.chain))), None)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Runs:
     """The runs of one or several sweeps. Run i is row i of `table`, and item i of each list."""
 
     table: pd.DataFrame
-    """`runs.csv`: a row a run. A parameter is empty in the runs on which it has no effect."""
+    """The table of `runs.csv`. A parameter is empty in the runs on which it has no effect."""
     parameters: list[str]
+    """The columns of `table` that hold parameters."""
     metrics: list[str]
-    """The columns of `table` of those two kinds."""
+    """The columns of `table` that hold metrics."""
     rows: Sequence[Run]
     sweeps: Sequence[Sweep]
     missing: Sequence[tuple[Task, str]]
@@ -99,28 +61,29 @@ class Runs:
     asked_threshold: float | None = None
     """`--threshold`, if it was given."""
     asked_labels: Mapping[str, str] = field(default_factory=dict)
-    """Those of `--label`."""
+    """The labels given with `--label`."""
     sweep_column: str | None = None
     """The parameter that holds each run's sweep, once sweeps are joined."""
     where: Sequence[Condition] = ()
+    """The conditions by which runs or scores have been filtered."""
     left_out: int = 0
-    """The conditions by which runs or scores have been left out, and how many runs were."""
+    """How many runs have been filtered out."""
     remarks: Sequence[str] = ()
     """What a caption must say about how the runs were selected."""
     known_scores: Callable[[], pd.DataFrame] | None = None
-    """Gives `by_length` without reading the results again."""
+    """A function that returns `by_length` without reading the result files again."""
     before_tuning: "Runs | None" = None
-    """For a tuned sweep, its runs with those of the values that were not chosen."""
+    """For a tuned sweep, all its runs, including those at the values that were not chosen."""
     choices: Mapping[tuple[str, int], Sequence[Selection]] = field(default_factory=dict)
-    """The choices that each run has won, by its `key`."""
+    """By `Run.key`, each selection by `--best-over` or `tune` in which the run was chosen."""
     are_chains: bool = False
-    """Whether a run's log begins with those of its earlier stages."""
+    """Whether each run's log begins with the logs of its earlier stages."""
 
     # The runs.
 
     @property
     def sweep(self) -> Sweep:
-        """The first sweep. A study's own tables and figures get no other."""
+        """The first sweep, which is the only one when a study makes its own tables and figures."""
         return self.sweeps[0]
 
     @cached_property
@@ -129,26 +92,25 @@ class Runs:
 
     @property
     def tasks(self) -> int:
-        """How many runs there would be with none missing."""
+        """The number of tasks, finished or missing."""
         return len(self.finished) + len(self.missing)
 
     @cached_property
     def lost(self) -> list[Task]:
-        """The missing tasks that were tried, or whose earlier stage was, in vain.
+        """The missing tasks that were started, or whose earlier stage diverged or did not finish.
 
-        A mean without them may look too good.
+        A mean without these tasks may look too good, unlike one without tasks that never started.
         """
-        failed = {task.number for task, result in self.finished if result.diverged}
-        lost = []
-        for task, _ in self.missing:
-            is_blocked = task.parent and task.parent.number in failed
-            if is_blocked or (self.sweep.path_of(task) / ATTEMPTS).exists():
-                failed.add(task.number)
-                lost.append(task)
-        return lost
+        missing = [task for task, _ in self.missing]
+        started = {
+            task.number for task in missing if (self.sweep.path_of(task) / ATTEMPTS).exists()
+        }
+        diverged = {task.number for task, result in self.finished if result.diverged}
+        lost = started | blocked_stages(missing, started | diverged)
+        return [task for task in missing if task.number in lost]
 
     def take(self, is_kept: Sequence[bool]) -> Self:
-        """Return some of the runs, numbered anew."""
+        """Return the runs for which `is_kept` is true, numbered from 0 again."""
         mask, rows = np.array(is_kept, dtype=bool), list(compress(self.rows, is_kept))
 
         def scores() -> pd.DataFrame:
@@ -165,20 +127,20 @@ class Runs:
             known_scores=scores,
         )
 
-    def with_choices(self, won: Sequence[Selection | None]) -> Self:
-        """Return the runs with a further choice that each has won."""
+    def with_choices(self, selections: Sequence[Selection | None]) -> Self:
+        """Return a copy that records how `--best-over` or `tune` chose each run, unless None."""
         choices = dict(self.choices)
-        for run, choice in zip(self.rows, won, strict=True):
-            if choice:
-                choices[run.key] = [*choices.get(run.key, ()), choice]
+        for run, selection in zip(self.rows, selections, strict=True):
+            if selection:
+                choices[run.key] = [*choices.get(run.key, ()), selection]
         return replace(self, choices=choices)
 
     def as_chains(self) -> Self:
-        """Return the last stage of each chain, whose log then goes back to the first."""
-        parents = {(it.sweep.name, it.task.parent.number) for it in self.rows if it.task.parent}
+        """Keep only the runs that no later stage builds on. Their logs then include all stages."""
+        parents = {(sweep.name, task.parent.number) for sweep, task, _ in self.rows if task.parent}
         if not parents:
             return self
-        last = self.take([(it.sweep.name, it.task.number) not in parents for it in self.rows])
+        last = self.take([run.key not in parents for run in self.rows])
         return replace(last, left_out=self.left_out, are_chains=True)
 
     # Their parameters.
@@ -195,36 +157,44 @@ class Runs:
 
     @cached_property
     def distinguishing(self) -> list[str]:
-        """The settings without those that follow from earlier ones, for short labels."""
+        """The varying parameters that a label needs: no seed, and none that others determine."""
         return not_following(self.table, self.settings)
 
     @cached_property
     def stage_columns(self) -> list[str]:
-        """The parameter that holds the stage, of each sweep that has stages."""
+        """For each sweep that has stages, the column that holds a run's stage number."""
         return [name for sweep in self.sweeps for name in sweep.stage_columns[:1]]
 
     @cached_property
     def seeds(self) -> list[str]:
+        """The parameters that are seeds, or that a study declares as `replicates`."""
         replicates = {name for sweep in self.sweeps for name in sweep.study.replicates}
         return [name for name in self.parameters if is_seed(name) or name in replicates]
 
     @cached_property
     def differing(self) -> list[str]:
-        """The swept parameters of any sweep, but for seeds, in which these very runs differ."""
+        """The swept parameters, except seeds, that still have several values after filtering."""
         swept = [self.sweep_column, *(name for sweep in self.sweeps for name in sweep.swept())]
-        names = (n for n in dict.fromkeys(swept) if n in self.parameters and n not in self.seeds)
-        return [name for name in names if self.table[name].nunique(dropna=False) > 1]
+        return [
+            name
+            for name in dict.fromkeys(swept)
+            if name in self.parameters
+            and name not in self.seeds
+            and self.table[name].nunique(dropna=False) > 1
+        ]
 
     def our_name(self, column: str) -> str:
-        """Return the name of one of our columns, which gives way to a parameter's."""
-        return f"run_{column}" if column in self.parameters else column
+        """Return `column`, or `run_COLUMN` if one of the runs' parameters has that name."""
+        return our_name(column, self.parameters)
 
     @property
     def length(self) -> str:
+        """The name by which flags and tables refer to the test length."""
         return self.our_name("length")
 
     @property
     def step(self) -> str:
+        """The name by which flags and tables refer to the training step."""
         return self.our_name("step")
 
     # What their studies declare.
@@ -243,51 +213,34 @@ class Runs:
         """The parameters that name a benchmark."""
         return [name for sweep in self.sweeps for name in sweep.study.problem_parameters]
 
+    @cached_property
+    def trained_metric(self) -> str | None:
+        """The metric that scores a run on its training lengths, if all sweeps name the same."""
+        return metric_on_training_lengths(self.rows)
+
+    @property
+    def threshold(self) -> float:
+        """The score that counts as generalizing."""
+        return self.asked_threshold or passing_threshold(self.sweep)
+
     def metric(self, name: str) -> Metric:
-        """Return what is declared of a metric, which may be no more than its name."""
-        test, _, usual = name.rpartition(".")
-        of_usual = self._declared.get(usual) if test in self.tests else None
-        declared = self._declared.get(name) or of_usual or Metric(name, name)
-        return declared._replace(name=name, label=self.labels.name(name))
+        """Return a metric's declaration, with its label. An undeclared metric has only a name."""
+        test, _, plain_name = name.rpartition(".")
+        declared = self._declared.get(name)
+        if not declared and test in self.tests:
+            declared = self._declared.get(plain_name)
+        return (declared or Metric(name, name))._replace(name=name, label=self.labels.name(name))
 
     @cached_property
     def labels(self) -> Labels:
-        own = {
-            normal_key(k): it for each in self.sweeps[::-1] for k, it in each.spec.labels.items()
-        }
-        declared = (it for it in self._declared.values() if it.name not in self.parameters)
-        defaults = {it.name: it.label for it in declared if it.label != it.name or it is REACH}
-        for sweep in self.sweeps:
-            defaults |= sweep.study.parameter_labels
-        labelled_by_value = [
-            name
-            for study in (sweep.study for sweep in self.sweeps)
-            for name in (
-                *study.method_parameters,
-                *study.problem_parameters,
-                *study.self_explaining_parameters,
-            )
-            if name in defaults
-        ]
-        own |= self.asked_labels
-        return Labels(own, defaults, self.tests, self._label_with_lengths, labelled_by_value)
-
-    def _label_with_lengths(self, metric: str) -> str | None:
-        """Return the label that names a metric's lengths, if all its runs have the same."""
-        if metric not in self._labels_with_lengths:
-            usual = self._declared.get(metric.rpartition(".")[2] if self.tests else metric)
-            found = set()
-            if usual and usual.label_with_lengths and metric not in self.parameters:
-                for run, details in zip(self.rows, self.details_for(metric), strict=True):
-                    declared = declared_metric(run.sweep.study, run.task.params, metric, details)[1]
-                    found.add(declared.label_with_lengths)
-            found.discard("")
-            self._labels_with_lengths[metric] = found.pop() if len(found) == 1 else None
-        return self._labels_with_lengths[metric]
-
-    @cached_property
-    def _labels_with_lengths(self) -> dict[str, str | None]:
-        return {}
+        """The labels from `--label`, the specs and the studies, in that order of priority."""
+        declared = declared_labels(self.sweeps, self._declared, self.parameters)
+        return replace(
+            declared,
+            own={**declared.own, **self.asked_labels},
+            tests=self.tests,
+            with_lengths=cache(self._label_with_lengths),
+        )
 
     @cached_property
     def parameter_headings(self) -> set[str]:
@@ -296,71 +249,76 @@ class Runs:
 
     @cached_property
     def tests(self) -> list[str]:
-        """The names of the further tests and of a mixture's other parts."""
-        has_tests = any(FURTHER_TESTS in it.study.params_class.model_fields for it in self.sweeps)
-        dotted = dict.fromkeys(name.rpartition(".")[0] for name in self.metrics if has_tests)
-        return [name for name in dotted if name]
+        """The prefixes of the metrics named `TEST.METRIC`: extra tests, or a mixture's problems."""
+        if not any(FURTHER_TESTS in sweep.study.params_class.model_fields for sweep in self.sweeps):
+            return []
+        prefixes = dict.fromkeys(name.rpartition(".")[0] for name in self.metrics)
+        return [prefix for prefix in prefixes if prefix]
 
     def of_each_test(self, metric: str) -> list[str]:
-        """Return a metric's name in the usual test, and in each further one."""
+        """Return `metric`, followed by `TEST.metric` for each extra test."""
         return [metric, *(f"{test}.{metric}" for test in self.tests)]
 
     @cached_property
     def main_metrics(self) -> list[str]:
-        """For each test, its score beyond the training lengths, or at them if it has no other."""
-        known = [name for name in self.metrics if self.table[name].notna().any()]
-        choices = zip(
-            *map(self.of_each_test, [self.axis.score, self.trained_metric or ""]), strict=True
-        )
-        return [name for each in choices for name in [it for it in each if it in known][:1]]
+        """One metric for each test: its score on unseen lengths, or else on training lengths."""
+        with_values = {name for name in self.metrics if self.table[name].notna().any()}
+        on_unseen = self.of_each_test(self.axis.score)
+        on_trained = self.of_each_test(self.trained_metric or "")
+        preferred = [
+            unseen if unseen in with_values else trained
+            for unseen, trained in zip(on_unseen, on_trained, strict=True)
+        ]
+        return [name for name in preferred if name in with_values]
 
     def train_lengths(self, metric: str) -> list[tuple[range, ...]]:
-        """Return the lengths that each run's chain has trained on. A mixture's part has its own."""
-        test, found = metric.rpartition(".")[0], []
-        for run, details in zip(self.rows, self.details_for(metric), strict=True):
-            study = run.sweep.study
-            ranges = {lengths for task in run.chain for lengths in study.seen_ranges(task.params)}
-            ends = details.get(f"{test}.{TRAIN_LENGTHS}")
-            if ends and ends[1] != study.longest_trained(run.task.params):
-                ranges = {range(ends[0], ends[1] + 1)}
-            found.append(_merged(frozenset(ranges)))
-        return found
+        """Return the lengths that each run trained on, for the problem that `metric` scores."""
+        test = metric.rpartition(".")[0]
+        pairs = zip(self.rows, self.details_for(metric), strict=True)
+        return [run.train_lengths(test, details) for run, details in pairs]
 
     @cached_property
-    def trained_metric(self) -> str | None:
-        """The metric that sums up a run at its training lengths, if all sweeps have the same."""
-        examples = {sweep.name: (sweep.study, task) for sweep, task, _ in self.rows}.values()
-        declared = (study.declared_metrics(task.params) for study, task in examples)
-        names = {next((m.name for m in it if m.on_training_lengths), None) for it in declared}
-        return names.pop() if len(names) == 1 else None
+    def _declared(self) -> dict[str, Metric]:
+        return metrics_by_name(self.rows, self.sweeps)
 
-    @property
-    def threshold(self) -> float:
-        """The score that counts as generalizing."""
-        return self.asked_threshold or _threshold(self.sweep)
+    def _label_with_lengths(self, metric: str) -> str | None:
+        """Return a label such as `exact match at 5 to 24`, if every run has the same lengths."""
+        declared = self._declared.get(metric.rpartition(".")[2] if self.tests else metric)
+        if not (declared and declared.label_with_lengths) or metric in self.parameters:
+            return None
+        texts = set()
+        for run, details in zip(self.rows, self.details_for(metric), strict=True):
+            _, of_run = declared_metric(run.sweep.study, run.task.params, metric, details)
+            texts.add(of_run.label_with_lengths)
+        texts.discard("")
+        return texts.pop() if len(texts) == 1 else None
 
     # Their scores.
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
         """The `details` of each run's outcome."""
-        return list(self._read_details())
+        return [run.read_details() for run in self.rows]
 
     def details_for(self, metric: str) -> Sequence[Mapping[str, Any]]:
-        """Return `details` if the metric is of a further test or part. Reading them is slow."""
-        return self.details if metric.rpartition(".")[0] in self.tests else [{}] * len(self.rows)
+        """Return each run's `details` for a metric named `TEST.METRIC`, and else empty dicts.
+
+        Only such a metric needs the details, and reading them is slow.
+        """
+        return self.details if metric.rpartition(".")[0] in self.tests else [{} for _ in self.rows]
 
     @cached_property
     def by_length(self) -> pd.DataFrame:
         """A row for each run, length and metric: `run`, `length`, `metric`, `value`, `samples`."""
         if self.known_scores:
             return self.known_scores()
-        results = enumerate(zip(self.rows, self._read_details(), strict=True))
         rows = (
-            (run, *score)
-            for run, ((sweep, task, result), details) in results
-            if result
-            for score in sweep.study.scores_by_length(task.params, result.metrics, details)
+            (number, *score)
+            for number, run in enumerate(self.rows)
+            if run.result
+            for score in run.sweep.study.scores_by_length(
+                run.task.params, run.result.metrics, run.read_details()
+            )
         )
         # Through an array, since a large sweep has millions of rows.
         return pd.DataFrame(np.fromiter(rows, SCORE_COLUMNS)).astype({"metric": "category"})
@@ -371,38 +329,36 @@ class Runs:
         return list(self.by_length["metric"].unique())
 
     def log(self, run: int) -> pd.DataFrame:
-        """Return the numbers in one run's `metrics.jsonl` by step. A stage's steps count on."""
-        sweep, task, _ = self.rows[run]
-        logs, steps = [], 0.0
-        for stage in [*reversed(list(sweep.earlier_stages(task))), task]:
-            log = self._read_log(sweep.path_of(stage))
-            logs.append(log.set_axis(log.index + steps) if steps else log)
-            steps += max(log.index, default=0)
-        if not (self.are_chains and logs[1:]):
-            return logs[-1]
-        # A stage that took no step has logged at its parent's last.
-        return pd.concat(logs).groupby("step").last()
+        """Return the numbers in one run's `metrics.jsonl`, indexed by step.
+
+        The steps of a later stage continue from the last step of the stage before it.
+        """
+        return self._log_reader.log_of(self.rows[run], with_earlier_stages=self.are_chains)
 
     @cached_property
     def logs(self) -> list[pd.DataFrame]:
         return list(map(self.log, range(len(self.rows))))
 
     @cached_property
+    def _log_reader(self) -> LogReader:
+        return LogReader()
+
+    @cached_property
     def withheld(self) -> dict[str, str]:
-        """The metrics that reports must not show of some runs, each with the reason."""
-        return {name: reason for each in self._withheld for name, reason in each.items()}
+        """The metrics that the study hides from reports for some runs, each with the reason."""
+        return {name: reason for of_run in self._withheld for name, reason in of_run.items()}
 
     @cached_property
     def reportable(self) -> Self:
-        """These runs, without the values that only the CSV files may show."""
+        """The runs with the values removed that their study allows only in the CSV files."""
         if not self.withheld:
             return self
-        rows = [
-            Run(self.sweep, task, it.model_copy(update={"metrics": it.metrics | dict.fromkeys(n)}))
-            for (task, it), n in zip(self.finished, self._withheld, strict=True)
-        ]
+        rows = []
+        for (task, result), withheld in zip(self.finished, self._withheld, strict=True):
+            metrics = result.metrics | dict.fromkeys(withheld)
+            rows.append(Run(self.sweep, task, result.model_copy(update={"metrics": metrics})))
         masked = {
-            name: self.table[name].mask(np.array([name in each for each in self._withheld]))
+            name: self.table[name].mask(np.array([name in of_run for of_run in self._withheld]))
             for name in self.withheld
         }
         return replace(self, table=self.table.assign(**masked), rows=rows)
@@ -411,27 +367,6 @@ class Runs:
     def _withheld(self) -> list[Mapping[str, str]]:
         return [self.sweep.study.withheld_metrics(result.metrics) for _, result in self.finished]
 
-    @cached_property
-    def _declared(self) -> dict[str, Metric]:
-        own = (it for run in self.rows for it in run.sweep.study.declared_metrics(run.task.params))
-        tuned_by = (Metric.of_goal(it.spec.tune.by) for it in self.sweeps if it.spec.tune)
-        declared: dict[str, Metric] = {}
-        for metric in chain(tuned_by, [EXACT_MATCH, REACH], own):
-            # A run that has no such length must not hide that the others name theirs.
-            if metric.lengths or not declared.get(metric.name, metric).lengths:
-                declared[metric.name] = metric
-        return declared
-
-    @cached_property
-    def _read_log(self) -> Callable[[Path], pd.DataFrame]:
-        """Reads a task's log once, however many stages follow it."""
-        return cache(_read_log)
-
-    def _read_details(self) -> Iterator[dict[str, Any]]:
-        for run in self.rows:
-            result = FullResult.read(run.folder / RESULT)
-            yield result.details if result else {}
-
 
 def collect_runs(
     sweep: Sweep,
@@ -439,59 +374,17 @@ def collect_runs(
     missing: Sequence[tuple[Task, str]] = (),
     threshold: float | None = None,
 ) -> Runs:
-    """Tabulate finished tasks. If names clash, a parameter keeps its name, and then a metric."""
-    params = parameter_table(sweep, [task for task, _ in finished], sweep.swept())
-    metrics = table_of([result.metrics for _, result in finished])
-    metrics = metrics.rename(columns={name: f"metric_{name}" for name in params.columns})
-    parent = sweep.folder.relative(sweep.folder.path)
-    facts = table_of([_facts(parent, task, result) for task, result in finished])
-    facts = facts.drop(columns=["code"] if sweep.version_axis else [])
-    facts = facts.rename(columns={n: f"run_{n}" for n in (*params.columns, *metrics.columns)})
+    """Return the `Runs` of one sweep, from its finished tasks and their results."""
+    table, parameters, metrics = run_table(sweep, finished)
     return Runs(
-        table=pd.concat([facts.iloc[:, :1], params, metrics, facts.iloc[:, 1:]], axis="columns"),
-        metrics=list(metrics.columns),
-        rows=[Run(sweep, *each) for each in finished],
+        table=table,
+        parameters=parameters,
+        metrics=metrics,
+        rows=[Run(sweep, task, result) for task, result in finished],
         sweeps=[sweep],
         missing=missing,
         asked_threshold=threshold,
-        parameters=list(params.columns),
     )
-
-
-def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]) -> pd.DataFrame:
-    """Return a row for each task. In the columns that are `compared`, a null is not left empty."""
-    params_class: type[Params] = sweep.study.params_class
-    empty = dict.fromkeys(fields_with(params_class, Role.TRAINING, Role.SOURCE))
-    described = [task.params.description() for task in tasks]
-    for values in described:
-        values |= {name: NULL for name in compared if values.get(name, NULL) is None}
-    rows = zip(tasks, described, strict=True)
-    return table_of([empty | values | task.params.evaluation() for task, values in rows])
-
-
-@cache
-def _merged(ranges: frozenset[range]) -> tuple[range, ...]:
-    return tuple(consecutive(chain(*ranges)))
-
-
-def _mishap(folder: Path) -> Mishap | None:
-    if result := read_result(folder):
-        return "diverged" if result.diverged else None
-    attempts = read_attempts(folder)
-    return "failed" if attempts and attempts[-1].ending == "failed" else None
-
-
-def _read_log(folder: Path) -> pd.DataFrame:
-    rows = list(logged_numbers(folder / METRICS))
-    return pd.DataFrame(rows or {"step": []}, dtype=float).set_index("step")
-
-
-def _threshold(sweep: Sweep) -> float:
-    """Return the search's threshold if that is for the study's main metric, else the default."""
-    search = sweep.spec.search
-    if search and search.metric == sweep.study.search_defaults.get("metric", search.metric):
-        return search.threshold
-    return DEFAULT_THRESHOLD
 
 
 def labels(
@@ -499,13 +392,3 @@ def labels(
 ) -> list[str]:
     """Return a label for each row, such as `position = rope, lr = 0.001`."""
     return Labels().rows(table, names, if_none)
-
-
-def _facts(sweep_folder: str, task: Task, result: Result) -> dict[str, object]:
-    return {
-        "task": task.id,
-        "diverged": result.diverged,
-        "seconds": result.seconds,
-        "code": " ".join(result.code),
-        "dir": f"{sweep_folder}/{task.folder}",
-    }

@@ -1,14 +1,15 @@
-"""Statistics over seeds.
+"""Means, standard deviations and confidence intervals over seeds.
+
+A cell is the runs of one configuration, which differ only in their seeds. A summary is a table
+with one row for each cell, as `over_seeds` returns.
 
 A CSV file's `std_` column has the population standard deviation, as in the papers' files. Whatever
 is shown to a reader has the sample standard deviation.
-
-A cell is the runs of one configuration, which differ only in their seeds.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 if TYPE_CHECKING:
-    from pandas.core.groupby import DataFrameGroupBy
+    from pandas.core.groupby import DataFrameGroupBy, SeriesGroupBy
 
 LEVEL = 0.95
 TAIL = (1 - LEVEL) / 2
@@ -33,31 +34,50 @@ def by_cell(runs: pd.DataFrame, cell: Sequence[str]) -> "DataFrameGroupBy[Any, A
     return runs.groupby(list(cell), dropna=False) if cell else runs.groupby(lambda _: 0)
 
 
+class Moments(NamedTuple):
+    """The statistics of some runs' values: a number each, or a Series each for grouped values."""
+
+    mean: Any
+    std: Any
+    n: Any
+    """The number of runs that have a value."""
+    n_runs: Any
+    """The number of runs, with a value or without."""
+
+
+def moments(values: "pd.Series[Any] | SeriesGroupBy[Any, Any]", ddof: int = SAMPLE) -> Moments:
+    """Return the mean and standard deviation of runs' values, leaving out the missing ones."""
+    n_runs = len(values) if isinstance(values, pd.Series) else values.size()
+    return Moments(values.mean(), values.std(ddof=ddof), values.count(), n_runs)
+
+
 def over_seeds(
     runs: pd.DataFrame, cell: Sequence[str], *metrics: str, ddof: int = POPULATION
 ) -> pd.DataFrame:
-    """Return a row a cell: `mean_METRIC` and `std_METRIC`, `n_runs`, and each `n_METRIC`.
+    """Average the metrics over the runs that agree in the columns `cell`.
 
-    A run with no value for a metric counts in `n_runs`, and not in that metric's columns.
+    Return a row for each group, with `mean_METRIC`, `std_METRIC`, `n_runs` and `n_METRIC`. A run
+    with no value for a metric counts in `n_runs`, and not in that metric's columns.
     """
     groups, columns = by_cell(runs, cell), {}
+    by_metric = {metric: moments(groups[metric], ddof) for metric in metrics}
     for metric in metrics:
-        columns[f"mean_{metric}"] = groups[metric].mean()
-        columns[f"std_{metric}"] = groups[metric].std(ddof=ddof)
+        columns[f"mean_{metric}"] = by_metric[metric].mean
+        columns[f"std_{metric}"] = by_metric[metric].std
     columns["n_runs"] = groups.size()
     for metric in metrics:
         is_taken = f"n_{metric}" in (*columns, *cell)
-        columns[f"n_metric_{metric}" if is_taken else f"n_{metric}"] = groups[metric].count()
+        columns[f"n_metric_{metric}" if is_taken else f"n_{metric}"] = by_metric[metric].n
     return pd.DataFrame(columns).reset_index(drop=not cell)
 
 
 def count_column(summary: pd.DataFrame, metric: str) -> str:
-    """Return the column that says how many runs are in the metric's mean."""
-    return next(n for n in (f"n_metric_{metric}", f"n_{metric}", "n_runs") if n in summary)
+    """Return the name of the column that says how many runs are in the metric's mean."""
+    return next(name for name in (f"n_metric_{metric}", f"n_{metric}", "n_runs") if name in summary)
 
 
 def partial_counts(summary: pd.DataFrame, metric: str) -> "pd.Series[str]":
-    """Return a text such as `2 of 3 runs` where a mean lacks runs, and elsewhere an empty one."""
+    """Return for each row a text such as `2 of 3 runs` if its mean lacks runs, and else ""."""
     counts, totals = summary[count_column(summary, metric)], summary["n_runs"]
     pairs = zip(counts, totals, strict=True)
     texts = [f"{count} of {total} runs" if 0 < count < total else "" for count, total in pairs]
@@ -65,26 +85,27 @@ def partial_counts(summary: pd.DataFrame, metric: str) -> "pd.Series[str]":
 
 
 def sample_std(summary: pd.DataFrame, metric: str) -> "pd.Series[float]":
-    """Return each cell's sample standard deviation, which is NaN for a single run."""
+    """Convert each row's population standard deviation to the sample's. One run gives NaN."""
     counts = summary[count_column(summary, metric)].astype(float)
     return summary[f"std_{metric}"].astype(float) * (counts / (counts - 1).where(counts > 1)) ** 0.5
 
 
 def plus_minus(std: float, form: str) -> str:
-    """Return what follows a mean, such as ` ± 0.02`, or nothing if it has no spread."""
+    """Format a standard deviation to follow a mean, as in ` ± 0.02`. NaN gives an empty text."""
     return "" if math.isnan(std) else f" ± {std:{form}}"
 
 
 def std_bar(values: Iterable[float]) -> tuple[float, float]:
-    """Return the mean less and plus one standard deviation, for seaborn's `errorbar`."""
-    series = pd.Series(list(values))
-    return series.mean() - series.std(), series.mean() + series.std()
+    """Return the mean minus and plus one standard deviation, for seaborn's `errorbar`."""
+    mean, std, _, _ = moments(pd.Series(list(values)))
+    return mean - std, mean + std
 
 
 def mean_interval(means: ArrayLike, stds: ArrayLike, counts: ArrayLike) -> tuple[Floats, Floats]:
-    """Return Student's interval of each mean, or NaN where there is only one seed.
+    """Return the two ends of each mean's 95 % t-interval, or NaN where there is only one seed.
 
-    It holds the true mean 95 % of the time if the seeds' scores are normal, and less often if not.
+    `stds` are population standard deviations. If the seeds' scores are not normally distributed,
+    the interval covers the true mean less often than 95 % of the time.
     """
     freedom = np.where(np.greater(counts, 1), np.subtract(counts, 1), np.nan)
     margin = stats.t.isf(TAIL, freedom) * np.divide(stds, np.sqrt(freedom))
@@ -99,7 +120,10 @@ def share_interval(passing: ArrayLike, counts: ArrayLike) -> tuple[Floats, Float
 
 
 def mean_intervals(runs: pd.DataFrame, cell: Sequence[str], *metrics: str) -> pd.DataFrame:
-    """Return a row a cell: `n_runs`, and each metric's `mean_`, `low_`, `high_` and count."""
+    """Return each metric's mean and 95 % interval, over the runs that agree in the columns `cell`.
+
+    The columns are `n_runs`, `mean_METRIC`, `low_METRIC`, `high_METRIC` and `n_METRIC`.
+    """
     summary = over_seeds(runs, cell, *metrics)
     columns = {name: summary[name] for name in (*cell, "n_runs")}
     for metric in metrics:
@@ -111,10 +135,10 @@ def mean_intervals(runs: pd.DataFrame, cell: Sequence[str], *metrics: str) -> pd
 
 
 def resampled_means(scores: Sequence[float]) -> Floats:
-    """Bootstrap the mean over seeds, and widen the result to match Student's interval.
+    """Bootstrap the mean over seeds, and widen the result to match the t-interval.
 
     With three seeds, a plain bootstrap would be nearly three times too narrow. The scores seed the
-    resampling, so that cells are independent, and none changes when another gets more runs.
+    resampling, so one configuration's result does not change when another gets more runs.
     """
     values, count = np.sort(scores).astype(float), len(scores)
     if not values[0] < values[-1]:

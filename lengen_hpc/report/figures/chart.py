@@ -18,7 +18,7 @@ from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_r
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.labels import Labels
 from lengen_hpc.report.layout import default_hue, setting_across
-from lengen_hpc.report.measurements import each_own, unlike_in
+from lengen_hpc.report.measurements import describe_rivals, measurement_differences
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction, Summary, all_cells, summarize
 from lengen_hpc.report.tables.thresholds import criterion_of
@@ -108,14 +108,14 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
 def _unlike_remark(summary: Summary, chart: Chart) -> str | None:
     """Say how each line or point was measured, if they differ in that."""
     runs, rivals = summary.runs, summary.rivals()
-    if not (aspects := unlike_in(runs, rivals, list(summary.points.columns))):
+    if not (aspects := measurement_differences(runs, rivals, list(summary.points.columns))):
         return None
     if chart.x == runs.axis.test_length and aspects == [LENGTHS]:
         return None  # The x axis says that already.
     cells = summary.cells()[summary.shown].assign(_own=[describe(it, aspects) for it in rivals])
     telling = (name for name in summary.shown if not not_following(cells, ["_own"], [name]))
     names = list(islice(telling, 1)) or [name for name in summary.shown if name in runs.table]
-    described = each_own(zip(runs.labels.rows(cells, names), rivals, strict=True), aspects)
+    described = describe_rivals(zip(runs.labels.rows(cells, names), rivals, strict=True), aspects)
     return f"The scores differ in {listed(aspects)} ({described})."
 
 

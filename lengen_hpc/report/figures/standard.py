@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.report.columns import mixes, not_following
+from lengen_hpc.report.columns import count_combinations, not_following
 from lengen_hpc.report.figures.chart import Chart, draw_chart
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
@@ -71,6 +71,6 @@ def _setting_across(runs: Runs) -> str | None:
     """Choose the setting for the x axis. If the others are too many, it is one that matters."""
     names = runs.distinguishing
     usual = setting_across(runs.table, names)
-    if mixes(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:
+    if count_combinations(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:
         return usual
     return setting_across(runs.table, by_importance(runs.table, names, runs.metrics)[:2])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
-from lengen_hpc.report.columns import mixes, not_following
+from lengen_hpc.report.columns import count_combinations, not_following
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.cross_table import cross_table
@@ -27,13 +27,16 @@ def answer_table(runs: Runs) -> Answer | None:
     known = [name for name in whole.metrics if table[name].notna().any()]
     metrics = whole.main_metrics or known[: 1 if names[1:] else MAX_METRICS]
     narrow = [
-        n for n in names if mixes(table, [n]) <= MAX_COLUMNS and names[1:] and not metrics[1:]
+        n
+        for n in names
+        if count_combinations(table, [n]) <= MAX_COLUMNS and names[1:] and not metrics[1:]
     ]
     cols = sorted(
-        narrow, key=lambda name: (name not in runs.method_parameters, -mixes(table, [name]))
+        narrow,
+        key=lambda name: (name not in runs.method_parameters, -count_combinations(table, [name])),
     )[:1]
     rows = [name for name in names if name not in cols]
-    if mixes(table, rows) > MAX_ROWS:
+    if count_combinations(table, rows) > MAX_ROWS:
         return None
     try:
         made = cross_table(whole, rows, cols, metrics, Reduction())

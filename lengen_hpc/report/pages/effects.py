@@ -6,9 +6,13 @@ from functools import reduce
 import pandas as pd
 
 from lengen_hpc.formatting import command_line, decimal, listed
-from lengen_hpc.report.columns import cell_numbers, mixes, not_following
+from lengen_hpc.report.columns import cell_numbers, count_combinations, not_following
 from lengen_hpc.report.layout import by_importance
-from lengen_hpc.report.measurements import measurements, own_tests, unlike_in
+from lengen_hpc.report.measurements import (
+    measurement_differences,
+    measurements,
+    parameters_with_own_test,
+)
 from lengen_hpc.report.pages.tabulated import tabulated
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.report.tables.by_length import LengthTables
@@ -55,7 +59,9 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
         f"{decimal(ranked.iloc[at], 3)} ({labels.setting(name, values[ranked.index[at]])})"
         for at in (0, -1)
     )
-    varying = [it for it in report.runs.settings if it != name and mixes(runs, [it]) > 1]
+    varying = [
+        it for it in report.runs.settings if it != name and count_combinations(runs, [it]) > 1
+    ]
     tied = [other for other in varying if not not_following(runs, [other], [name])]
     subject = labels.name(name) + (f" (and with it {labels.names(tied)})" if tied else "")
     change = f"{'up to ' * bool(others)}{decimal(spreads.max(), 3)}, from {worst} to {best}"
@@ -90,7 +96,7 @@ def _unlike_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> lis
     """Return for each row of settings what keeps the parameter's values from being compared."""
     runs, scores = report.runs, report.scores.dropna(subset=[name, report.axis.score])
     measured = pd.Series(measurements(runs, report.axis.score), dtype=object)[scores.index]
-    if name in own_tests(runs) or measured.nunique() < 2:
+    if name in parameters_with_own_test(runs) or measured.nunique() < 2:
         return [[] for _ in cases.index]
     found = []
     for _, case in cases.astype(object).iterrows() if len(cases.columns) else [(0, pd.Series())]:
@@ -99,7 +105,9 @@ def _unlike_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> lis
         for other, value in case.dropna().items():
             is_in_case &= scores[other].isna() | (scores[other] == value)
         rivals = measured[is_in_case].groupby(cell_numbers(scores, [name])[is_in_case])
-        found.append(unlike_in(runs, (frozenset(rival) for _, rival in rivals), [name]))
+        found.append(
+            measurement_differences(runs, (frozenset(rival) for _, rival in rivals), [name])
+        )
     return found
 
 

@@ -1,4 +1,4 @@
-"""The table and findings of a sweep's search: its answers, and how far to trust them."""
+"""The table and findings of a sweep's `search`, which bisects for the least passing value."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -9,7 +9,7 @@ from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
 from lengen_hpc.policies.configurations import grid_settings, versions_shown
 from lengen_hpc.policies.search import Searched, out_of_range_text, score_of, searches
-from lengen_hpc.report.advice import Advice, command_for_seeds, more_seeds
+from lengen_hpc.report.advice import Advice, command_for_more_seeds
 from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.search import Search
@@ -26,11 +26,13 @@ def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
 
 
 def _replayed(runs: Runs, block: Search) -> tuple[list[Searched], pd.DataFrame]:
-    """Return each configuration's search, and a table with a row for each."""
+    """Replay the search on the stored results. Return its state by configuration, and a table."""
     results = {task.number: result for task, result in runs.finished}
-    scores = {n: score for n in results if (score := score_of(results[n], block)) is not None}
+    all_scores = {number: score_of(result, block) for number, result in results.items()}
+    scores = {number: score for number, score in all_scores.items() if score is not None}
     searched = searches(runs.sweep, results, versions_shown(runs.sweep, results))
-    return searched, table_of([each.settings | _row(each, block, scores) for each in searched])
+    rows = [search.settings | _row(search, block, scores) for search in searched]
+    return searched, table_of(rows)
 
 
 def search_findings(runs: Runs) -> Iterator[Finding]:
@@ -48,9 +50,9 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     yield Finding(
         f"The search has run {len(runs.finished)} of {len(runs.sweep.tasks)} tasks, for "
         f"{count(len(table), 'threshold')}: {states}. Each is the smallest {block.axis} whose mean "
-        f"{block.metric} reaches {block.threshold}. It assumes that the score rises up to one "
-        "peak. It gives up after low scores at the middle and the largest value, and does not look "
-        "above one that passes."
+        f"{block.metric} reaches {block.threshold}. The search assumes that the score rises "
+        "up to one peak. It gives up after low scores at the middle and the largest value, and "
+        "does not try values above one that passes."
     )
     empty = [
         task
@@ -67,35 +69,44 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
         yield Finding(f"The score falls again, so a larger value may fail, for {first_few(cases)}.")
     uncertain = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
     if not uncertain.empty:
+        has_seeds = "seed" in runs.sweep.spec.grid
         yield Advice(
             "Add seeds, which the search runs only where needed. All seeds are used, and the "
             f"answer is still uncertain, for {first_few(uncertain['name'])}.",
-            command_for_seeds(
-                runs, [*runs.sweep.spec.grid.get("seed", []), *more_seeds(runs.sweep)]
-            ),
+            command_for_more_seeds(runs.sweep, "seed") if has_seeds else None,
         )
 
 
 def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[str, object]:
-    """Summarize one configuration from all its runs, also those that the search did not ask for."""
-    rows = {value: [t.number for t in tasks] for value, tasks in searched.tasks.items()}
-    known = {value: [scores[n] for n in row if n in scores] for value, row in rows.items()}
-    known = {value: each for value, each in known.items() if each}
-    runs, known = sum(map(len, known.values())), {} if searched.has_stopped else known
-    answer = smallest_passing(known, block.threshold)
-    ending = FOUND if answer is not None else GAVE_UP if len(known) < len(rows) else NONE_PASSES
-    state = ending if searched.has_ended else SEARCHING
+    """Return one configuration's row of `search.csv`. `scores` has each task's score by number.
+
+    All finished runs count, even those that the search did not ask for.
+    """
+    by_value = {}
+    for value, tasks in searched.tasks.items():
+        if of_value := [scores[task.number] for task in tasks if task.number in scores]:
+            by_value[value] = of_value
+    runs = sum(map(len, by_value.values()))
+    if searched.has_stopped:
+        by_value = {}
+    answer = smallest_passing(by_value, block.threshold)
     if searched.has_stopped:
         state = SPLIT if searched.is_split else OUT_OF_RANGE
+    elif not searched.has_ended:
+        state = SEARCHING
+    elif answer is not None:
+        state = FOUND
+    else:
+        state = GAVE_UP if len(by_value) < len(searched.tasks) else NONE_PASSES
     drops = [
-        f"{decimal(fmean(known[value]), 3)} at {value} "
-        f"after {decimal(fmean(known[smaller]), 3)} at {smaller}"
-        for value, smaller in falls(known)
+        f"{decimal(fmean(by_value[value]), 3)} at {value} "
+        f"after {decimal(fmean(by_value[smaller]), 3)} at {smaller}"
+        for value, smaller in falls(by_value)
     ]
     return {
         f"min_{block.axis}": answer,
         "search": state,
         "runs": runs,
-        "in_doubt": " ".join(map(str, uncertain_values(known, block.threshold))) or None,
+        "in_doubt": " ".join(map(str, uncertain_values(by_value, block.threshold))) or None,
         "contradiction": "; ".join(drops) or None,
     }

@@ -14,7 +14,7 @@ from scipy import stats
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.formatting import count, first_few, listed
 from lengen_hpc.report.fixed_settings import fixed_differently
-from lengen_hpc.report.measurements import each_own, measurements
+from lengen_hpc.report.measurements import describe_rivals, measurements
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.seeds import Seeds, origins, repeated
 from lengen_hpc.report.statistics import count_column, over_seeds
@@ -128,7 +128,7 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     if is_unlike.any():
         example = int(is_unlike.argmax())
         pair, aspects = rivals[example], unlike[example]
-        own = each_own(zip((a.name, b.name), pair, strict=True), aspects)
+        own = describe_rivals(zip((a.name, b.name), pair, strict=True), aspects)
         cells = count(int(is_unlike.sum()), "cell")
         remarks.append(f"Not judged, since the runs differ in {listed(aspects)} ({own}): {cells}.")
     if fixed := "; ".join(fixed_differently((side.runs for side in (a, b) if side.runs), keys)):

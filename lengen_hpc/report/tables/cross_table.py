@@ -1,4 +1,4 @@
-"""`lengen table`: a metric's mean over seeds, for rows by columns of parameters."""
+"""`lengen table`: a metric's mean over seeds, with some parameters as rows and some as columns."""
 
 from __future__ import annotations
 
@@ -13,22 +13,25 @@ import pandas as pd
 from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.columns import cell_numbers
 from lengen_hpc.report.goals import Goal
-from lengen_hpc.report.measurements import Rival, own_tests, unlike_in
+from lengen_hpc.report.measurements import Rival, measurement_differences, parameters_with_own_test
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.report.summary import Reduction, Summary, all_cells, statistic_name, summarize
-from lengen_hpc.report.tables.decimals import format_of_means, printed
+from lengen_hpc.report.statistics import Moments
+from lengen_hpc.report.summary import Reduction, Summary, all_cells, summarize
+from lengen_hpc.report.tables.decimals import format_of_means
 from lengen_hpc.report.tables.export import csv_text
+from lengen_hpc.report.tables.means import Mean, are_best, pivot
 from lengen_hpc.report.tables.options import Bold
 from lengen_hpc.report.tables.rendering import LOWER_BOUND_NOTE, Cell, ShownTable
 from lengen_hpc.sweep.comparability import LENGTHS, describe
-
-ROUNDING_ERROR = 1e-12
+from lengen_hpc.sweep.reserved_names import our_name
 
 
 @dataclass(frozen=True)
 class CrossTable:
+    """A table of means, whose rows and columns are the values of the parameters given for each."""
+
     summaries: Sequence[Summary]
-    """One for each metric. Several have a column each, within each mix of `cols`."""
+    """The values of each metric. Several metrics get a column each, for each value of `cols`."""
     rows: Sequence[str]
     cols: Sequence[str]
     goals: Sequence[Goal]
@@ -37,21 +40,25 @@ class CrossTable:
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
-        """A row a cell: its parameters, `mean`, `std`, `n`, `n_runs` and whether it is `best`.
+        """The table in long form: each cell's parameters, `mean`, `std`, `n`, `n_runs` and `best`.
 
-        `at_least` and `measured` follow, if any cell needs them.
+        The columns `at_least` and `measured` follow, if any cell needs them.
         """
-        further: dict[str, Any] = {"at_least": self._are_lower_bounds, "measured": self._measured}
-        columns = {"best": self._is_best()} | {n: further[n] for n in further if any(further[n])}
-        return self._cells.assign(**{self._name(name): columns[name] for name in columns})
+        columns: dict[str, Any] = {self._name("best"): are_best(self._means)}
+        if any(self._are_lower_bounds):
+            columns[self._name("at_least")] = self._are_lower_bounds
+        if any(self._measured):
+            columns[self._name("measured")] = self._measured
+        return self._cells.assign(**columns)
 
     @property
     def metrics(self) -> list[str]:
-        return [each.metric for each in self.summaries]
+        return [summary.metric for summary in self.summaries]
 
     def shown(self) -> ShownTable:
+        """Return the table for a reader, with labels, rounded numbers and a caption."""
         labels = self._runs.labels
-        remarks = (it for each in self.summaries for it in (*each.runs.remarks, *each.remarks))
+        remarks = chain(*((*summary.runs.remarks, *summary.remarks) for summary in self.summaries))
         hints = (
             f"To mark the best, write min:{name} or max:{name}."
             for name, sign in self.goals
@@ -63,7 +70,7 @@ class CrossTable:
             keys=len(self.rows),
             spanner=", ".join(map(labels.title, self.cols)),
             caption=self._caption(),
-            best=self._best(),
+            best=self._meaning_of_bold(),
             remarks=[*hints, *self._caveats(), *dict.fromkeys(remarks)],
             math=labels.math,
         )
@@ -71,62 +78,59 @@ class CrossTable:
     def as_csv(self) -> str:
         return csv_text(self.numbers)
 
+    # The words.
+
     def _caveats(self) -> Iterator[str]:
-        if aspects := dict.fromkeys(chain(*self._unlike.values())):
+        if aspects := dict.fromkeys(chain(*self._obstacles.values())):
             yield f"Cells that differ in {listed(aspects)} are not ranked."
         if any(self._are_lower_bounds):
             yield LOWER_BOUND_NOTE
 
     def _headings(self) -> list[str]:
-        labels, across = self._runs.labels, self._across
-        if not across:
+        labels, names = self._runs.labels, self._column_keys
+        if not names:
             return [labels.title(self.metrics[0])]
-        columns = self._cells[across].set_axis(self._col).sort_index().drop_duplicates()
+        columns = self._cells[names].set_axis(self._column).sort_index().drop_duplicates()
         return [
             ", ".join(
-                labels.value(name, it) if name in self.cols else labels.title(it)
-                for name, it in zip(across, column, strict=True)
+                labels.value(name, value) if name in self.cols else labels.title(value)
+                for name, value in zip(names, column, strict=True)
             )
             for column in columns.to_numpy(dtype=object)
         ]
 
     def _body(self) -> list[list[str | Cell]]:
-        """Return each row's parameters, and then its cells. One with no run is empty."""
-        names = map(self._name, ("mean", "std", "n", "n_runs", "best"))
-        keys = self._cells[list(self.rows)].to_numpy(dtype=object)
-        numbers = self.numbers[list(names)].itertuples(index=False)
-        body: dict[int, list[str | Cell]] = {}
-        marks = zip(self._are_lower_bounds, self._measured, strict=True)
-        for row, col, key, metric, (mean, std, n, runs, is_best), mark in zip(
-            self._row, self._col, keys, self._metric, numbers, marks, strict=True
-        ):
-            if row not in body:
-                body[row] = [
-                    *map(self._runs.labels.value, self.rows, key),
-                    *[""] * (1 + self._col.max()),
-                ]
-            std = 0.0 if std < abs(mean) * ROUNDING_ERROR else std
-            mean, std = (self._printed(each, metric) for each in (mean, std))
-            size = f"{n}" if n == runs else f"{n} of {runs}"
-            body[row][len(key) + col] = Cell(mean, std, size, is_best, *mark)
-        return [body[row] for row in sorted(body)]
+        """Return the table's rows: the values of the row's parameters, and then its means."""
+        first_cells = self._row.drop_duplicates().sort_values().index
+        keys = self._cells.loc[first_cells, list(self.rows)].to_numpy(dtype=object)
+        means = pivot(self._means, len(keys), 1 + self._column.max())
+        return [
+            [*map(self._runs.labels.value, self.rows, key), *row]
+            for key, row in zip(keys, means, strict=True)
+        ]
 
     def _caption(self) -> str:
         labels, sizes = self._runs.labels, set(self._cells[self._name("n")])
+        subject = "Scores" if len(self.metrics) > 1 else labels.title(self.metrics[0])
         by = labels.names(self.rows)
-        by += f" (rows) and {labels.names(self.cols)} (columns)" if self.cols else ""
-        is_single = max(sizes) == 1
+        if self.cols:
+            by += f" (rows) and {labels.names(self.cols)} (columns)"
+        if max(sizes) == 1:
+            return f"{subject} by {by}: one run in each cell."
         runs = count(sizes.pop(), "run") if len(sizes) == 1 else "n runs"
-        what = "one run in each cell" if is_single else f"mean ± standard deviation of {runs}"
-        subject = "Scores" if self.metrics[1:] else labels.title(self.metrics[0])
-        return f"{subject} by {by}: {what}."
+        return f"{subject} by {by}: mean ± standard deviation of {runs}."
 
-    def _best(self) -> str:
+    def _meaning_of_bold(self) -> str:
+        """Return what a bold cell is, such as `highest of each row`, or "" if no cell is bold."""
         if not self.numbers[self._name("best")].any():
             return ""
-        best, *others = {each.superlative for each in self.goals if each.sign}
-        within = {"row": " of each row", "col": " of each column" * bool(self._across)}
-        return ("best" if others else best) + within[self._compared]
+        superlatives = {goal.superlative for goal in self.goals if goal.sign}
+        best = superlatives.pop() if len(superlatives) == 1 else "best"
+        if self._ranks_within_rows:
+            return f"{best} of each row"
+        return f"{best} of each column" if self._column_keys else best
+
+    # The cells. Each list or Series below has one item for each row of `_cells`.
 
     @property
     def _runs(self) -> Runs:
@@ -137,28 +141,46 @@ class CrossTable:
         return all_cells(self.summaries)
 
     @cached_property
+    def _means(self) -> list[Mean]:
+        numbers = self._cells[list(map(self._name, Moments._fields))].itertuples(index=False)
+        rows, columns = self._row.tolist(), self._column.tolist()
+        metrics, signs, contests = self._metric.tolist(), dict(self.goals), self._contest.tolist()
+        return [
+            Mean(
+                row=rows[cell],
+                column=columns[cell],
+                moments=Moments(*moments),
+                form=self._formats[metrics[cell]],
+                sign=None if self.bold == "none" else signs[metrics[cell]],
+                contest=None if contests[cell] in self._obstacles else contests[cell],
+                is_lower_bound=self._are_lower_bounds[cell],
+                measured=self._measured[cell],
+            )
+            for cell, moments in enumerate(numbers)
+        ]
+
+    @cached_property
     def _metric(self) -> pd.Series[str]:
-        has_several = bool(self.summaries[1:])
-        return (
-            self._cells[self._name("metric")]
-            if has_several
-            else pd.Series(self.metrics[0], self._cells.index)
-        )
+        if len(self.summaries) > 1:
+            return self._cells[self._name("metric")]
+        return pd.Series(self.metrics[0], self._cells.index)
 
     @property
-    def _across(self) -> list[str]:
-        return [*self.cols, *[self._name("metric")] * bool(self.summaries[1:])]
+    def _column_keys(self) -> list[str]:
+        """The parameters whose values make the columns, and `metric` if there are several."""
+        return [*self.cols, self._name("metric")] if len(self.summaries) > 1 else [*self.cols]
 
     @cached_property
     def _row(self) -> pd.Series[int]:
         return cell_numbers(self._cells, self.rows)
 
     @cached_property
-    def _col(self) -> pd.Series[int]:
-        return cell_numbers(self._cells, self._across)
+    def _column(self) -> pd.Series[int]:
+        return cell_numbers(self._cells, self._column_keys)
 
     @cached_property
     def _formats(self) -> dict[str, str]:
+        """The number format of each metric."""
         if self.digits is not None:
             return dict.fromkeys(self.metrics, f".{self.digits}f")
         means = self._cells[self._name("mean")]
@@ -167,80 +189,69 @@ class CrossTable:
             for metric, sign in self.goals
         }
 
-    def _printed(self, number: float, metric: str) -> str:
-        return printed(number, self._formats[metric])
-
-    @cached_property
-    def _rivals(self) -> list[list[Rival]]:
-        """For each metric, the measurements in each of its cells."""
-        return [summary.rivals() for summary in self.summaries]
-
     @cached_property
     def _are_lower_bounds(self) -> list[bool]:
-        return [is_open for summary in self.summaries for is_open in summary.are_lower_bounds()]
+        return list(chain(*(summary.are_lower_bounds() for summary in self.summaries)))
+
+    # The ranking. A contest is a row or a column of cells, of which the best is marked.
+
+    @property
+    def _ranks_within_rows(self) -> bool:
+        """Whether the best cell of each row is marked, and not the best of each column."""
+        if self.bold in ("row", "col"):
+            return self.bold == "row"
+        runs, axis = self._runs, self._runs.axis
+        # If the columns are problems or lengths, then the rows are the methods that compete.
+        benchmarks = {*runs.problem_parameters, runs.length, axis.train_length, axis.test_length}
+        return bool(self.cols) and benchmarks.isdisjoint(self.cols)
 
     @cached_property
     def _contest(self) -> pd.Series[int]:
-        """A number for each cell, which it shares with the cells that it competes with."""
-        # Different metrics compete only if the user says so.
-        in_row = [self._row, self._metric] if self.cols or self.bold == "auto" else [self._row]
-        return self._row.groupby(in_row if self._compared == "row" else [self._col]).ngroup()
+        """A number for each cell. The cells with the same number compete to be marked as best."""
+        if not self._ranks_within_rows:
+            keys: list[pd.Series[Any]] = [self._column]
+        elif self.cols:
+            keys = [self._row, self._metric]
+        else:  # Different metrics compete only if the user asks for that with `--bold row`.
+            keys = [self._row]
+        return self._row.groupby(keys).ngroup()
 
     @cached_property
-    def _unlike(self) -> dict[Hashable, list[str]]:
-        """What the cells differ in, for each contest whose cells cannot be ranked."""
-        named = list(self.summaries[0].points.columns)
-        problems = cell_numbers(self._cells, [n for n in own_tests(self._runs) if n in named])
-        found: dict[Hashable, list[str]] = {}
+    def _rivals(self) -> list[list[Rival]]:
+        """For each metric, how the runs in each of its cells were measured."""
+        return [summary.rivals() for summary in self.summaries]
+
+    @cached_property
+    def _obstacles(self) -> dict[Hashable, list[str]]:
+        """The differences in measurement that keep a row or column from having a best cell."""
+        shown = list(self.summaries[0].points.columns)
+        tested_apart = [name for name in parameters_with_own_test(self._runs) if name in shown]
+        problems = cell_numbers(self._cells, tested_apart)
         groups = self._contest.groupby([self._contest, self._metric, problems])
         rivals = list(chain(*self._rivals))
+        obstacles: dict[Hashable, list[str]] = {}
         for cells in groups.indices.values():
-            if aspects := unlike_in(self._runs, (rivals[cell] for cell in cells), named):
-                found.setdefault(self._contest[cells[0]], []).extend(aspects)
-        return found
+            competing = (rivals[cell] for cell in cells)
+            if aspects := measurement_differences(self._runs, competing, shown):
+                obstacles.setdefault(self._contest[cells[0]], []).extend(aspects)
+        return obstacles
 
     @cached_property
     def _measured(self) -> list[str]:
-        """Each cell's lengths and test settings, if the metric's other cells have others."""
-        named, texts = list(self.summaries[0].points.columns), []
-        blocking = [aspect for aspects in self._unlike.values() for aspect in aspects]
+        """Each cell's tested lengths and settings as text, where those differ between the cells."""
+        shown = list(self.summaries[0].points.columns)
+        worth_saying = set(chain(*self._obstacles.values())) | {LENGTHS}
+        if self._runs.axis.test_length in shown:  # The headings say the lengths already.
+            worth_saying.remove(LENGTHS)
+        texts = []
         for rivals in self._rivals:
-            differing = unlike_in(self._runs, rivals, named)
-            # A column for each length says that already.
-            says_lengths = self._runs.axis.test_length in named
-            shown = [n for n in differing if (not says_lengths if n == LENGTHS else n in blocking)]
-            texts += [describe(rival, shown) for rival in rivals]
+            differing = measurement_differences(self._runs, rivals, shown)
+            aspects = [aspect for aspect in differing if aspect in worth_saying]
+            texts += [describe(rival, aspects) for rival in rivals]
         return texts
 
-    @property
-    def _compared(self) -> str:
-        if self.bold in ("row", "col"):
-            return self.bold
-        runs = self._runs
-        # With columns of these, it is the rows that compete.
-        benchmarks = {
-            *runs.problem_parameters,
-            runs.length,
-            runs.axis.train_length,
-            runs.axis.test_length,
-        }
-        return "row" if self.cols and benchmarks.isdisjoint(self.cols) else "col"
-
-    def _is_best(self) -> pd.Series[bool]:
-        """Compare the means as they are printed. One that lacks a run does not compete."""
-        means, n, runs = (self._cells[self._name(each)] for each in ("mean", "n", "n_runs"))
-        if self.bold == "none":
-            return pd.Series(False, means.index)
-        rounded = means.combine(
-            self._metric, lambda mean, metric: float(self._printed(mean, metric) or mean)
-        )
-        scores = rounded.astype(float) * self._metric.map(dict(self.goals)).astype(float)
-        scores = scores.where((n == runs) & ~self._contest.isin(self._unlike))
-        groups = scores.groupby(self._contest)
-        return (scores == groups.transform("max")) & (groups.transform("size") > 1)
-
-    def _name(self, statistic: str) -> str:
-        return statistic_name(statistic, self.summaries[0].points)
+    def _name(self, column: str) -> str:
+        return our_name(column, self.summaries[0].points)
 
 
 def cross_table(
@@ -253,9 +264,16 @@ def cross_table(
     bold: Bold = "auto",
     digits: int | None = None,
 ) -> CrossTable:
-    """Each value is a metric, with `min:` or `max:` before it if the study does not know which."""
+    """Average the metrics in `values` over seeds, for each combination of `rows` and `cols`.
+
+    Write `min:METRIC` or `max:METRIC` if the study does not declare which way is better. With no
+    `values`, the table has the study's main metric.
+    """
     asked = {goal.metric: goal for goal in (Goal.read(value, runs) for value in values)}
     names: Sequence[str | None] = list(asked) or [None]
     summaries = [summarize(runs, name, [*rows, *cols], reduction) for name in names]
-    goals = [Goal.of(it.metric, runs, asked.get(it.metric), reduction.best_by) for it in summaries]
+    goals = [
+        Goal.of(summary.metric, runs, asked.get(summary.metric), reduction.best_by)
+        for summary in summaries
+    ]
     return CrossTable(summaries, rows, cols, goals, bold, digits)

@@ -5,39 +5,49 @@ from dataclasses import replace
 import pandas as pd
 
 from lengen_hpc.formatting import format_value
-from lengen_hpc.report.runs import Run, Runs, parameter_table
+from lengen_hpc.report.run_table import parameter_table
+from lengen_hpc.report.runs import SWEEP, Runs
+from lengen_hpc.report.single_run import Run
 from lengen_hpc.report.tables.by_length import length_tables
+from lengen_hpc.sweep.reserved_names import our_name
 
 
 def joined(*parts: Runs, with_lost: bool = False) -> Runs:
-    """Return runs whose table has only `sweep`, the parameters and the metrics, derived ones too.
+    """Join the runs of some sweeps into one table of parameters and metrics, with a column `sweep`.
 
-    `with_lost` adds the runs that were tried and have no result, with no metrics.
+    `with_lost` adds a row with empty metrics for each task that was started and has no result.
     """
     parameters = [*dict.fromkeys(name for runs in parts for name in runs.parameters)]
-    sweep_column = "run_sweep" if "sweep" in parameters else "sweep"
+    sweep_column = our_name(SWEEP, parameters)
+    has_several = len(parts) > 1
     tables, first_rows = [], []
     rows: list[Run] = []
     for runs in parts:
         metrics = length_tables(runs).table.filter([*runs.metrics, runs.axis.score])
-        # Another sweep may have a parameter of that name.
+        # Another sweep may have a parameter with a metric's name.
         metrics = metrics.rename(columns={name: f"metric_{name}" for name in parameters})
-        own = [*runs.rows, *(Run(runs.sweep, task, None) for task in runs.lost * with_lost)]
-        named = runs.table[runs.parameters]
-        if parts[1:] or len(own) > len(named):
-            compared = parameters if parts[1:] else runs.sweep.swept()
-            named = parameter_table(runs.sweep, [each.task for each in own], compared)
-        named = named.assign(**{sweep_column: runs.sweep.name})
-        tables.append(pd.concat([named, metrics.astype(float)], axis="columns"))
+        lost = [Run(runs.sweep, task, None) for task in runs.lost] if with_lost else []
+        params = runs.table[runs.parameters]
+        if has_several or lost:
+            compared = parameters if has_several else runs.sweep.swept()
+            params = parameter_table(
+                runs.sweep, [run.task for run in (*runs.rows, *lost)], compared
+            )
+        params = params.assign(**{sweep_column: runs.sweep.name})
+        tables.append(pd.concat([params, metrics.astype(float)], axis="columns"))
         first_rows.append(len(rows))
-        rows += own
+        rows += [*runs.rows, *lost]
     table = pd.concat(tables, ignore_index=True)
-    for name in parameters if parts[1:] else ():
-        table[name] = _joined_column([each.get(name) for each in tables], table[name])
+    if has_several:
+        for name in parameters:
+            table[name] = _with_common_type(table[name], [part.get(name) for part in tables])
 
     def scores() -> pd.DataFrame:
-        pairs = zip((runs.by_length for runs in parts), first_rows, strict=True)
-        return pd.concat([it.assign(run=it["run"] + n) for it, n in pairs], ignore_index=True)
+        renumbered = [
+            runs.by_length.assign(run=runs.by_length["run"] + first_row)
+            for runs, first_row in zip(parts, first_rows, strict=True)
+        ]
+        return pd.concat(renumbered, ignore_index=True)
 
     parameters.insert(0, sweep_column)
     return replace(
@@ -49,14 +59,17 @@ def joined(*parts: Runs, with_lost: bool = False) -> Runs:
         metrics=[name for name in table.columns if name not in parameters],
         sweep_column=sweep_column,
         known_scores=scores,
-        choices={key: won for runs in parts for key, won in runs.choices.items()},
+        choices={key: selections for runs in parts for key, selections in runs.choices.items()},
     )
 
 
-def _joined_column(parts: list["pd.Series | None"], whole: pd.Series) -> pd.Series:
-    """Keep whole numbers whole beside empty cells, and make a mix of text and numbers sortable."""
+def _with_common_type(column: pd.Series, parts: list["pd.Series | None"]) -> pd.Series:
+    """Give a column that was concatenated from `parts` a type that suits all of the parts.
+
+    Integers stay integers beside empty cells. Text beside numbers makes all text, so that it sorts.
+    """
     kinds = {part.dtype.kind for part in parts if part is not None and part.notna().any()}
     if kinds == {"i"}:
-        return whole.astype("Int64")
+        return column.astype("Int64")
     is_mixed = len(kinds) > 1 and not kinds <= {"i", "f"}
-    return whole.map(format_value, na_action="ignore") if is_mixed else whole
+    return column.map(format_value, na_action="ignore") if is_mixed else column

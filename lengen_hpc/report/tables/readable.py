@@ -1,24 +1,24 @@
-"""A report's tables as a reader gets them, on the page and in `tables/`. The CSV files differ."""
+"""Converting a report's CSV tables to the form that `report.html` and `tables/` show a reader."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from lengen_hpc.report.measurements import is_lower_bound
+from lengen_hpc.report.lower_bounds import LowerBounds, capped_reaches
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import SAMPLE, over_seeds
 from lengen_hpc.report.tables.by_length import length_tables
 from lengen_hpc.report.tables.export import MAX_TYPESET_ROWS, cells_of
-from lengen_hpc.report.tables.rendering import AT_LEAST
+from lengen_hpc.report.tables.rendering import with_bound_mark
 from lengen_hpc.sweep.metrics import REACH
 
-# The statistics that are one run's own reach, or lie between two.
-ORDER_STATISTICS = ("", "best_", "median_", "worst_")
+# The prefixes of the columns that hold one run's own reach, or a value between two runs' reaches.
+QUANTILE_PREFIXES = ("", "best_", "median_", "worst_")
 
 
 def readable_tables(runs: Runs, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Return the tables with sample standard deviations, marked reaches and the user's labels."""
+    """Return the tables with sample standard deviations, ≥ on lower bounds, and labels."""
     readable = {}
     for stem, table in _with_sample_stds(runs, tables).items():
         # The table of runs keeps the names that flags and specs take.
@@ -30,54 +30,58 @@ def readable_tables(runs: Runs, tables: Mapping[str, pd.DataFrame]) -> dict[str,
 
 
 def _with_sample_stds(runs: Runs, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Work our tables out again, since a rounded number would not convert exactly."""
+    """Return the tables with the sample standard deviation in place of the population's."""
+    # Computed again from the runs, since a rounded number would not convert exactly.
     if runs.sweep.study.report_class():
-        ours = length_tables(runs, SAMPLE).own_tables()
+        recomputed = length_tables(runs, SAMPLE).own_tables()
     else:
-        ours = {"summary": over_seeds(runs.table, runs.settings, *runs.metrics, ddof=SAMPLE)}
-    found = dict(tables)
-    for stem in found.keys() & ours.keys():
-        stds = [name for name in ours[stem].columns if name.startswith("std_")]
+        recomputed = {"summary": over_seeds(runs.table, runs.settings, *runs.metrics, ddof=SAMPLE)}
+    converted = dict(tables)
+    for stem in tables.keys() & recomputed.keys():
+        stds = [name for name in recomputed[stem].columns if name.startswith("std_")]
         stds = [name for name in stds if name not in runs.parameters]
-        # A study may have put a table of its own under that name.
-        if found[stem].drop(columns=stds, errors="ignore").equals(ours[stem].drop(columns=stds)):
-            found[stem] = ours[stem]
-    return found
+        # A study may have put a different table under the same name.
+        without_stds = tables[stem].drop(columns=stds, errors="ignore")
+        if without_stds.equals(recomputed[stem].drop(columns=stds)):
+            converted[stem] = recomputed[stem]
+    return converted
 
 
 def _with_lower_bounds(runs: Runs, table: pd.DataFrame) -> pd.DataFrame:
-    """Mark each reach that equals the longest test, and each statistic that may rise with one."""
-    keys = [name for name in table.columns if name in (*runs.parameters, runs.our_name("task"))]
+    """Put ≥ before each reach, or statistic of reaches, that testing longer inputs could raise."""
     if len(table) > MAX_TYPESET_ROWS:
         return table
+    keys = [name for name in table.columns if name in (*runs.parameters, runs.our_name("task"))]
 
-    def keys_of(rows: pd.DataFrame) -> list[tuple[object, ...]]:
+    def groups_of(rows: pd.DataFrame) -> list[tuple[object, ...]]:
         return list(map(tuple, rows[keys].to_numpy(dtype=object, na_value="")))
 
     marked = table.copy()
     for metric in runs.of_each_test(runs.our_name(REACH.name)):
-        columns = {kind: kind + metric for kind in (*ORDER_STATISTICS, "mean_")}
-        if table.columns.intersection(list(columns.values())).empty:
+        prefixes = [prefix for prefix in (*QUANTILE_PREFIXES, "mean_") if prefix + metric in table]
+        if not prefixes:
             continue
         scores = runs.table
         if metric not in scores and "." not in metric and not runs.by_length.empty:
             scores = scores.assign(**{metric: length_tables(runs).scores[REACH.name]})
         if metric not in scores:
             continue
-        is_open = is_lower_bound(replace(runs, table=scores), metric)
-        least: dict[tuple[object, ...], float] = {}
-        for key, reach in zip(keys_of(scores[is_open]), scores[metric][is_open], strict=True):
-            least[key] = min(reach, least.get(key, reach))
-        bounds = pd.Series([least.get(key) for key in keys_of(table)], table.index, float)
-        for kind, name in columns.items():
-            if name in table:
-                is_marked = bounds.notna() if kind == "mean_" else table[name] >= bounds
-                _mark(marked, [name, "ratio"] if "fails_at" in table else [name], is_marked)
+        capped = capped_reaches(replace(runs, table=scores), metric).dropna()
+        bounds, groups = LowerBounds(capped, groups_of(scores.loc[capped.index])), groups_of(table)
+        for prefix in prefixes:
+            name = prefix + metric
+            if prefix == "mean_":
+                marks = list(map(bounds.marks_mean, groups))
+            else:
+                marks = list(map(bounds.marks_quantile, groups, table[name].astype(float)))
+            # In reach.csv, `ratio` is the reach over the training length.
+            _mark(marked, [name, "ratio"] if "fails_at" in table else [name], marks)
     return marked
 
 
-def _mark(table: pd.DataFrame, names: list[str], is_marked: "pd.Series[bool]") -> None:
-    if (is_marked := is_marked.fillna(False).astype(bool)).any():
+def _mark(table: pd.DataFrame, names: list[str], marks: Sequence[bool]) -> None:
+    """Turn the named columns into text in place, with ≥ in the rows where `marks` is true."""
+    if any(marks):
         for name in table.columns.intersection(names):
-            texts = pd.Series([text for (text,) in cells_of(table[[name]])], table.index)
-            table[name] = texts.mask(is_marked, f"{AT_LEAST} " + texts)
+            texts = [text for (text,) in cells_of(table[[name]])]
+            table[name] = list(map(with_bound_mark, texts, marks))

@@ -1,6 +1,7 @@
 """Whether one method beats another over several problems (Agarwal et al., arXiv 2108.13264).
 
-The test moves whole seeds between the two methods, since a seed's luck may hold in every problem.
+The statistic is the probability of improvement: that a run of the first method beats a run of the
+second. The permutation test swaps whole seeds, since a seed's luck may hold on every problem.
 """
 
 import math
@@ -17,25 +18,25 @@ from lengen_hpc.report.statistics import Floats
 SIGNIFICANCE = 0.05
 MAX_SEEDS = 100
 FEWEST_SEEDS = 4
-# Ten seeds of each method can be dealt in 184,756 ways.
-MOST_EXACT_DEALS = 200_000
-RANDOM_DEALS = 40_000
+# Ten seeds of each method can be assigned to the methods in 184,756 ways.
+MOST_EXACT_PERMUTATIONS = 200_000
+RANDOM_PERMUTATIONS = 40_000
 TIE = 1e-9
 
 Seed = Mapping[Hashable, Sequence[float]]
-"""The scores of a seed's runs, by problem. Higher is better; -inf has diverged, and NaN failed."""
+"""A seed's scores by problem. Higher is better. A diverged run has -inf, and a failed one NaN."""
 
 
 class PermutationTest(NamedTuple):
-    """One method against another."""
+    """The result of testing whether one method beats another."""
 
     by_problem: dict[Hashable, float]
     """The probability that a run of the first beats one of the second, with a tie as a half."""
     p: float
     least_p: float
-    """What the clearest result would give with these seeds."""
+    """The smallest p-value that any scores could give with this many seeds."""
     seeds: int
-    """Those of the method that has fewer."""
+    """The number of seeds of the method that has fewer."""
     is_exact: bool
 
     @property
@@ -46,10 +47,10 @@ class PermutationTest(NamedTuple):
 def permutation_test(
     a: Sequence[Seed], b: Sequence[Seed], *, failed_last: bool = False
 ) -> PermutationTest:
-    """Test the mean improvement on the problems that both have scores for.
+    """Test whether the seeds of method `a` beat those of `b`, on the problems that both have run.
 
-    Failed runs are left out, unless they rank last. The test is two-sided as in scipy: twice the
-    smaller tail.
+    Failed runs are left out, or with `failed_last` count as the worst. The test is two-sided as in
+    scipy: p is twice the smaller tail.
     """
     seeds, is_of_a = [*a, *b], np.arange(len(a) + len(b)) < len(a)
     leads, by_problem = np.zeros(len(seeds)), {}
@@ -59,9 +60,9 @@ def permutation_test(
         has_run = np.array([len(runs) > 0 for runs in scores])
         if pairs := (has_run & is_of_a).sum() * (has_run & ~is_of_a).sum():
             # Within a method the leads cancel, so their sum over `a` is its lead over `b`.
-            own = _leads(scores) / pairs
-            by_problem[problem] = round(float(1 + own[is_of_a].sum()) / 2, 12)
-            leads, is_scored = leads + own, is_scored | has_run
+            on_problem = _leads(scores) / pairs
+            by_problem[problem] = round(float(1 + on_problem[is_of_a].sum()) / 2, 12)
+            leads, is_scored = leads + on_problem, is_scored | has_run
     if not by_problem:
         return PermutationTest({}, 1, 1, 0, is_exact=True)
 
@@ -73,12 +74,12 @@ def permutation_test(
     sizes = tuple((len(group), int(is_of_a[group].sum())) for group in movable)
     ways = math.prod(math.comb(*size) for size in sizes)
     order = np.array([index for group in movable for index in group], dtype=int)
-    dealt, observed = _deals(sizes) @ leads[order], leads[order] @ is_of_a[order]
-    lower, upper = (dealt <= observed + TIE).mean(), (dealt >= observed - TIE).mean()
+    permuted, observed = _assignments(sizes) @ leads[order], leads[order] @ is_of_a[order]
+    lower, upper = (permuted <= observed + TIE).mean(), (permuted >= observed - TIE).mean()
     tail = upper if leads[is_of_a].sum() > 0 else lower
     fewest = min(is_of_a[order].sum(), (~is_of_a[order]).sum())
-    p, least_p = min(1, 2 * float(tail)), min(1, 2 / len(dealt))
-    return PermutationTest(by_problem, p, least_p, int(fewest), ways <= MOST_EXACT_DEALS)
+    p, least_p = min(1, 2 * float(tail)), min(1, 2 / len(permuted))
+    return PermutationTest(by_problem, p, least_p, int(fewest), ways <= MOST_EXACT_PERMUTATIONS)
 
 
 def _ranked(scores: Sequence[float], failed_last: bool) -> list[float]:
@@ -88,9 +89,9 @@ def _ranked(scores: Sequence[float], failed_last: bool) -> list[float]:
 
 
 def _leads(scores: Sequence[Sequence[float]]) -> Floats:
-    """Return for each seed how many others it beats, less how many beat it.
+    """Return for each seed the number of seeds that it beats, minus the number that beat it.
 
-    A seed with several runs has the mean of theirs, so that it counts as much as any other.
+    A seed with several runs gets the mean over those runs, so that every seed has equal weight.
     """
     sizes = np.array([len(runs) for runs in scores])
     seed_of_run = np.repeat(np.arange(len(scores)), sizes)
@@ -100,36 +101,40 @@ def _leads(scores: Sequence[Sequence[float]]) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _deals(sizes: tuple[tuple[int, int], ...]) -> Floats:
-    """Return a row for each way to deal the seeds, with a 1 for those that go to the first method.
+def _assignments(sizes: tuple[tuple[int, int], ...]) -> Floats:
+    """Return a 0/1 row for each way to split the seeds between two methods. 1 is the first method.
 
-    `sizes` has each group's seeds, and how many of them the first method gets. If the ways are too
-    many, the rows are the true one and a seeded sample.
+    Seeds move only within their group. `sizes` has each group's number of seeds, and how many go to
+    the first method. With too many ways, the rows are the observed split and a seeded sample.
     """
-    if math.prod(math.comb(*size) for size in sizes) > MOST_EXACT_DEALS:
+    if math.prod(math.comb(*size) for size in sizes) > MOST_EXACT_PERMUTATIONS:
         rng = np.random.default_rng(0)
-        groups = [np.tile(np.arange(total) < own, (RANDOM_DEALS, 1)) for total, own in sizes]
+        groups = [
+            np.tile(np.arange(total) < first, (RANDOM_PERMUTATIONS, 1)) for total, first in sizes
+        ]
         for group in groups:
             rng.permuted(group[1:], axis=1, out=group[1:])
         return np.hstack(groups).astype(float)
-    deals = np.zeros((1, 0))
-    for total, own in sizes:
-        chosen = np.array(list(combinations(range(total), own)))
+    assignments = np.zeros((1, 0))
+    for total, first in sizes:
+        chosen = np.array(list(combinations(range(total), first)))
         rows = np.zeros((len(chosen), total))
         np.put_along_axis(rows, chosen, 1, axis=1)
-        deals = np.hstack([np.repeat(deals, len(rows), axis=0), np.tile(rows, (len(deals), 1))])
-    return deals
+        assignments = np.hstack(
+            [np.repeat(assignments, len(rows), axis=0), np.tile(rows, (len(assignments), 1))]
+        )
+    return assignments
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Correct for the number of tests, so that the level holds for all of them together."""
+    """Return the p-values after the Holm-Bonferroni correction for multiple tests."""
     order = np.argsort(p_values, kind="stable")
     scaled = np.array(p_values, dtype=float)[order] * np.arange(len(order), 0, -1)
     return list(map(float, np.maximum.accumulate(scaled).clip(max=1)[order.argsort()]))
 
 
 class Evidence(NamedTuple):
-    """One method against another, with the failed runs left out and with them last."""
+    """Two tests of a pair of methods: with the failed runs left out, and with them ranked last."""
 
     left_out: PermutationTest
     last: PermutationTest
@@ -142,7 +147,7 @@ class Evidence(NamedTuple):
         return cls(left_out, permutation_test(a, b, failed_last=True) if has_failures else left_out)
 
     def reversed(self) -> "Evidence":
-        """Return it as the second method sees it."""
+        """Return the same tests with the two methods swapped."""
         left_out, last = (
             test._replace(by_problem={key: 1 - share for key, share in test.by_problem.items()})
             for test in self
@@ -151,7 +156,7 @@ class Evidence(NamedTuple):
 
     @property
     def p_values(self) -> tuple[float, float]:
-        """Those of the two tests. If they favour different methods, that is no evidence."""
+        """The p-values without and with failed runs. Both are 1 if the two disagree on who wins."""
         do_agree = (self.left_out.improvement - 1 / 2) * (self.last.improvement - 1 / 2) > 0
         return (self.left_out.p, self.last.p) if do_agree else (1, 1)
 
@@ -161,11 +166,12 @@ class Evidence(NamedTuple):
 
 
 def corrected_p_values(pairs: Sequence[Evidence]) -> list[float]:
-    """Return each pair's larger p, after Holm's correction of each kind of test."""
-    left_out, last = (holm([pair.p_values[kind] for pair in pairs]) for kind in (0, 1))
+    """Return each pair's Holm-corrected p-value: the larger of with and without failed runs."""
+    left_out = holm([pair.p_values[0] for pair in pairs])
+    last = holm([pair.p_values[1] for pair in pairs])
     return list(map(max, left_out, last))
 
 
 def seeds_needed(pairs: int) -> int:
-    """Return the fewest seeds with which a verdict is possible."""
+    """Return the fewest seeds a method needs for a significant result, among so many pairs."""
     return next(n for n in count(FEWEST_SEEDS) if pairs * 2 / math.comb(2 * n, n) < SIGNIFICANCE)

@@ -1,0 +1,117 @@
+"""`--best-over`: keeping only the runs at the best value of a parameter, such as a learning rate.
+
+The choice is made apart for each cell, which is one combination of the shown parameters. A
+candidate is one of the values that a cell chooses between, with all its seeds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from lengen_hpc.errors import InputError, suggestion
+from lengen_hpc.formatting import count, listed
+from lengen_hpc.report.choices import choices_text, edge_remarks
+from lengen_hpc.report.columns import cell_numbers
+from lengen_hpc.report.goals import Goal
+from lengen_hpc.report.measurements import describe_rivals, measurement_differences, measurements
+from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.single_run import Selection
+
+# Means that agree in so many digits are tied, since the order of a sum is no reason to choose.
+TIE_DIGITS = 10
+
+
+def choose_best(
+    runs: Runs,
+    shown: Sequence[str],
+    over: Sequence[str],
+    best_by: str | None,
+    *,
+    forgives_failures: bool,
+) -> tuple[Runs, list[str]]:
+    """For each combination of `shown`, keep the runs at the values of `over` with the best mean.
+
+    Return those runs, and sentences that say what was chosen. A value ranks last if one of its runs
+    diverged or failed. With `forgives_failures`, a failed run is only left out of the mean.
+    """
+    goal, table = _goal(runs, best_by), runs.table
+    if table[goal.metric].isna().all():
+        raise InputError(f"none of these runs has a value of {goal.metric} to choose by")
+    cell, candidate = cell_numbers(table, shown), cell_numbers(table, [*shown, *over], sort=True)
+    scores = (table[goal.metric] * (goal.sign or 1)).groupby(candidate)
+    is_finished = pd.Series([run.is_finished for run in runs.rows], table.index)
+    has_value = table[goal.metric].notna() & is_finished
+    _check_comparable(runs, goal.metric, over, cell[has_value], candidate[has_value])
+    has_diverged = pd.Series([run.mishap == "diverged" for run in runs.rows], table.index)
+    # A mean without its diverged or failed runs would look too good.
+    if forgives_failures:
+        is_complete = has_value.groupby(candidate).any() & ~has_diverged.groupby(candidate).any()
+    else:
+        is_complete = has_value.groupby(candidate).all()
+    ranking = pd.DataFrame(
+        {
+            "cell": cell.groupby(candidate).first(),
+            "is_complete": is_complete,
+            "score": scores.mean().map(lambda mean: float(f"{mean:.{TIE_DIGITS}g}")),
+        }
+    )
+    best = ranking.sort_values(["is_complete", "score"], ascending=False, kind="stable")
+    best = best.drop_duplicates("cell")
+    tried = candidate.where(has_value | has_diverged).groupby(cell).transform("nunique").tolist()
+    chosen = runs.with_choices([Selection(goal.metric, number) for number in tried])
+    chosen = chosen.take(candidate.isin(best.index).tolist())
+
+    labels, metric = runs.labels, runs.labels.name(goal.metric)
+    opening = f"For each {labels.names(shown)}, the" if shown else "The"
+    remarks = [
+        f"{opening} {labels.names(over)} is chosen by the {goal.superlative} mean "
+        f"{metric}: {choices_text(chosen.table, shown, over, labels)}."
+    ]
+    remarks += edge_remarks(chosen.table, table, shown, over, labels)
+    if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
+        remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
+    if not is_complete.all():
+        if forgives_failures:
+            remarks.append("A value with a diverged run, or with only failed ones, ranks last.")
+        else:
+            remarks.append(f"A value with runs that lack {metric} ranks last.")
+    return chosen, remarks
+
+
+def _check_comparable(
+    runs: Runs, metric: str, over: Sequence[str], cell: pd.Series[int], candidate: pd.Series[int]
+) -> None:
+    """Raise an InputError if the values to choose between were not all tested in the same way."""
+    measured = measurements(runs, metric)
+    for _, candidates in candidate.groupby(cell):
+        groups = [list(rows.index) for _, rows in candidates.groupby(candidates)]
+        rivals = [frozenset(measured[run] for run in group) for group in groups]
+        if aspects := measurement_differences(runs, rivals, over):
+            names = runs.labels.rows(runs.table.loc[[group[0] for group in groups]], over)
+            details = describe_rivals(zip(names, rivals, strict=True), aspects)
+            raise InputError(
+                f"{metric} cannot choose the best {listed(over)}, since the values differ in "
+                f"{listed(aspects)} ({details}); name another metric with --best-by, or keep one "
+                "value with --where"
+            )
+
+
+def _goal(runs: Runs, best_by: str | None) -> Goal:
+    """Return the metric to choose by: `--best-by`, or else the score at the training lengths."""
+    if not (text := best_by or runs.trained_metric):
+        raise InputError(
+            "--best-over needs --best-by min:METRIC or max:METRIC, since these runs have no "
+            f"default metric to choose by; their metrics are {', '.join(runs.metrics)}"
+        )
+    metric, sign = goal = Goal.read(text, runs)
+    if metric not in runs.metrics:
+        hint = suggestion(metric, runs.metrics)
+        raise InputError(f"these runs have no metric {metric} to choose by; {hint}")
+    if sign is None:
+        raise InputError(
+            f"say whether a lower or a higher {metric} is better: --best-by min:{metric}, or "
+            f"max:{metric}"
+        )
+    return goal
