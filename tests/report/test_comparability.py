@@ -90,7 +90,7 @@ def test_seeds_that_agree_count_once_unless_they_are_at_a_bound(make, scores, ex
     make(lambda params: ({"x": scores[params.method == "b"]}, {}), grid=METHODS | {"seed": SEEDS})
     found, compared = verdict()
     assert found == expected
-    assert found == "better" or "Have the seed reach the code of a and b" in compared.advice.text
+    assert found == "better" or "code of a and b use its seed" in compared.advice.text
 
 
 def test_seeds_that_differ_only_by_length_are_not_copies(make):

@@ -54,7 +54,7 @@ def test_a_failed_seed_counts_against_its_value(make):
     assert cells == [[2, 2, True], [1, 2, False], [0, 2, False]]
     by_length = api.table("s", rows="lr", cols="length", value="em")
     assert by_length[["n", "n_runs", "best"]].to_numpy().tolist() == cells[:2]
-    assert answer_table(runs).table.rows[1][1][:4] == ("0.500", "", "1 of 2", False)
+    assert answer_table(runs).table.rows[1][1].text("{}*") == "0.500 (n=1 of 2)"
 
 
 def test_seeds_that_log_at_other_steps_have_one_mean_curve(make):
@@ -77,7 +77,7 @@ def test_a_resumed_curve_without_steps_is_left_out_and_the_caption_says_so(make)
     )
     figure = api.plot("s", x="step")
     assert figure.numbers[["mean", "n", "n_runs"]].to_numpy().tolist() == [[0.5, 2, 3]]
-    assert "In 1 resumed run" in figure.caption
+    assert "leaves out 1 resumed run" in figure.caption
 
 
 def test_a_curve_of_an_old_test_says_so(make):
