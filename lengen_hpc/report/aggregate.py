@@ -1,4 +1,4 @@
-"""A sweep's `analysis/` folder, made from whatever has finished."""
+"""`lengen aggregate`: writing a sweep's `analysis/` folder from the tasks that have finished."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lengen_hpc.policies.wanted import wanted
 from lengen_hpc.report.masking import mask_in_files
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.store.files import write_text
+from lengen_hpc.store.stages import blocked_stages
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
 from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result_file
 from lengen_hpc.store.upgrade import faults
@@ -30,7 +31,7 @@ Finished = Sequence[tuple[Task, Result]]
 
 @dataclass(frozen=True)
 class Analysis:
-    """What `aggregate` has written."""
+    """The outcome of aggregating a sweep: the files written, their tables, and what to print."""
 
     sweep: Sweep
     finished: list[tuple[Task, Result]]
@@ -40,17 +41,18 @@ class Analysis:
     """The tables by file stem."""
     files: list[Path]
     notes: list[str]
-    """What a reader of the tables should know, as lines."""
+    """The lines of `notes.txt`: warnings about missing, diverged and stale runs."""
     findings: Sequence[Finding] = ()
     main_table: Sequence[str] = ()
+    """The lines of the report's main table, for the terminal."""
     brief_findings: Sequence[str] = ()
-    """These two are the lines that a command prints of the report."""
+    """The lines of the report's first few findings and its next step, for the terminal."""
     event_files: Sequence[Path] = ()
-    """What `--tensorboard` has written."""
+    """The files that `--tensorboard` has written."""
 
 
 def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
-    """Write the tables and figures. With no finished run, nothing is written or removed."""
+    """Write a sweep's tables, figures and report. With no finished run, no file changes."""
     with sweep.folder.lock("aggregate"):
         finished, missing = read_results(sweep)
         shown = as_shown(sweep, finished, missing)
@@ -76,41 +78,55 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         files.append(sweep.folder.analysis / NOTES)
         write_text(files[-1], "\n".join([heading, *notes, ""]))
         mask_in_files(shown.sweep.secrets, files)
-    printed = main_table(overview.answer), list(brief_findings(runs, overview))
-    return Analysis(sweep, finished, missing, tables, files, notes, overview.findings, *printed)
+    return Analysis(
+        sweep,
+        finished,
+        missing,
+        tables,
+        files,
+        notes,
+        findings=overview.findings,
+        main_table=main_table(overview.answer),
+        brief_findings=list(brief_findings(runs, overview)),
+    )
 
 
 def import_libraries() -> None:
-    """Do the slow imports of `analyse` now, for a caller that is waiting anyway."""
+    """Import pandas and seaborn ahead of `analyse`, for a caller that has to wait anyway."""
     for name in ("lengen_hpc.report.outputs", "seaborn"):
         importlib.import_module(name)
 
 
 def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Task, str]]]:
-    """Return the finished and the missing tasks. A spare one is neither."""
-    finished, missing, dead_ends = [], [], set[int]()
+    """Return a sweep's finished tasks with their results, and its missing tasks with the reasons.
+
+    A task that the sweep's search or tuning does not need is not listed as missing.
+    """
+    finished, not_finished, unusable = [], [], {}
     for task in sweep.tasks:
         result, damage = read_result_file(sweep.path_of(task))
         if damage:
-            missing.append((task, f"damaged {RESULT}"))
+            unusable[task.number] = f"damaged {RESULT}"
         elif result is None:
-            is_blocked = task.parent and task.parent.number in dead_ends
-            missing.append((task, BLOCKED if is_blocked else NOT_FINISHED))
-            dead_ends.update([task.number] if is_blocked else [])
+            not_finished.append(task)
         elif not result.is_current(task.params):
-            missing.append((task, faults.why_out_of_date(task, result) or OTHER_SETTINGS))
+            unusable[task.number] = faults.why_out_of_date(task, result) or OTHER_SETTINGS
         else:
             finished.append((task, result))
-            dead_ends.update([task.number] if result.diverged else [])
+    diverged = (task.number for task, result in finished if result.diverged)
+    blocked = blocked_stages(not_finished, diverged)
     spare = wanted(sweep, {task.number: result for task, result in finished}).spare
-    unneeded = (NOT_FINISHED, BLOCKED)
-    return finished, [
-        (it, why) for it, why in missing if not (it.number in spare and why in unneeded)
-    ]
+    reasons = unusable | {
+        task.number: BLOCKED if task.number in blocked else NOT_FINISHED
+        for task in not_finished
+        if task.number not in spare
+    }
+    missing = [(task, reasons[task.number]) for task in sweep.tasks if task.number in reasons]
+    return finished, missing
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:
-    """Return the lines of `notes.txt` that say how the runs are counted."""
+    """Return the lines of `notes.txt` about runs that are missing, diverged or suspect."""
     tasks_of: dict[str, list[Task]] = {}
     for task, note in (*_how_counted(sweep, finished), *_caveats(sweep, finished)):
         tasks_of.setdefault(note, []).append(task)
@@ -125,7 +141,7 @@ def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str
 
 
 def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
-    """Yield a note for each run that diverged, or lacks a metric that another of its seeds has."""
+    """Yield a note for each run that diverged, or lacks a metric that it has with another seed."""
     settings = sweep.settings()
     configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
     for task, result in finished:
@@ -133,15 +149,21 @@ def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]
         key = tuple(task.params.comparable_value(values.get(name)) for name in settings)
         configurations.setdefault(key, []).append((task, result))
     for seeds in configurations.values():
-        given = {n: None for _, each in seeds for n in each.metrics if each.metrics[n] is not None}
+        reported = dict.fromkeys(
+            name
+            for _, result in seeds
+            for name, value in result.metrics.items()
+            if value is not None
+        )
         for task, result in seeds:
             if result.diverged:
-                yield task, _diverged({**given, **result.metrics})
-            elif lacking := [name for name in given if result.metrics.get(name) is None]:
+                yield task, _divergence_note(reported | result.metrics)
+            elif lacking := [name for name in reported if result.metrics.get(name) is None]:
                 yield task, f"Gave no value, and left out of the mean of {', '.join(lacking)}"
 
 
-def _diverged(metrics: dict[str, float | None]) -> str:
+def _divergence_note(metrics: dict[str, float | None]) -> str:
+    """Say how a diverged run with these metrics counts in each metric's mean."""
     ways = {
         "counted as 0 in": [name for name, value in metrics.items() if value == 0],
         "counted in": [name for name, value in metrics.items() if value],

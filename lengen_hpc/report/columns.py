@@ -1,4 +1,4 @@
-"""The columns of a table of runs: building them, and counting the mixes of their values."""
+"""Building the columns of a table of runs, and grouping its rows by their values."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -13,7 +13,7 @@ NO_EFFECT = "n/a"
 
 
 class _Null(str):
-    """A parameter's cell where it is null, since an empty one means that it has no effect."""
+    """The text `null` for a parameter that is None. An empty cell means that it has no effect."""
 
     # It sorts after any other value.
     def __lt__(self, other: object) -> bool:
@@ -29,7 +29,10 @@ NULL = _Null("null")
 def cell_numbers(
     table: pd.DataFrame, names: Sequence[str], *, sort: bool = False
 ) -> "pd.Series[int]":
-    """Number the mixes of these columns' values: numbers ascend, and text goes as it comes."""
+    """Return a group number for each row. Rows that agree in the columns `names` share a number.
+
+    Groups are ordered by ascending numeric values. Text is in order of appearance, unless `sort`.
+    """
     codes = {
         name: pd.factorize(column, sort=sort or _has_order(column), use_na_sentinel=False)[0]
         for name, column in table[list(names)].items()
@@ -42,13 +45,16 @@ def cell_numbers(
 def not_following(
     table: pd.DataFrame, names: Sequence[str], given: Sequence[str] = ()
 ) -> list[str]:
-    """Return those of the columns `names` that follow neither from `given` nor from each other."""
+    """Return the columns among `names` that are needed to tell rows apart, beside those `given`.
+
+    A column is dropped if the `given` columns and the ones kept before it determine its values.
+    """
     kept = list(dict.fromkeys(given))
-    # Those with empty cells go last, since a label cannot show an empty value.
+    # Columns with empty cells go last, since a label cannot show an empty value.
     for name in sorted(names, key=lambda name: bool(table[name].isna().any())):
-        if name not in kept and count_combinations(table, [*kept, name]) > count_combinations(
-            table, kept
-        ):
+        if name in kept:
+            continue
+        if count_combinations(table, [*kept, name]) > count_combinations(table, kept):
             kept.append(name)
     return [name for name in names if name in kept and name not in given]
 
@@ -63,8 +69,10 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def value_text(value: Any) -> str:
-    """Format a parameter's cell, which is empty where it has no effect."""
-    return NO_EFFECT if pd.isna(value) else format_value(getattr(value, "item", lambda: value)())
+    """Format a parameter's value from a table. An empty cell, meaning no effect, gives `n/a`."""
+    if pd.isna(value):
+        return NO_EFFECT
+    return format_value(value.item() if hasattr(value, "item") else value)
 
 
 def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
@@ -75,23 +83,23 @@ def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
 
 
 def _has_order(column: pd.Series) -> bool:
-    """Whether it holds numbers, with or without nulls."""
+    """Return whether the column holds only numbers, apart from any `null`."""
     if column.dtype != object:
         return is_numeric(column)
     return set(map(type, column.dropna().unique())) - {int, float} == {_Null}
 
 
 def _column(values: list[Any]) -> "pd.Series[Any]":
-    kinds = set(map(type, values))
+    types = set(map(type, values))
     # pandas would take false for 0.
-    has_clash = bool in kinds and not kinds.isdisjoint({int, float})
-    if has_clash or any(issubclass(kind, list | tuple | dict | Enum | Path) for kind in kinds):
+    has_clash = bool in types and not types.isdisjoint({int, float})
+    if has_clash or any(issubclass(cls, list | tuple | dict | Enum | Path) for cls in types):
         return pd.Series([None if value is None else format_value(value) for value in values])
-    if _Null in kinds:
+    if _Null in types:
         return pd.Series(values, dtype=object)
-    if kinds == {type(None)}:
+    if types == {type(None)}:
         return pd.Series(values, dtype=float)
     # With an empty cell among them, pandas would turn whole numbers into floats.
-    if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
+    if types == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
         return pd.Series(values, dtype="Int64")
     return pd.Series(values)

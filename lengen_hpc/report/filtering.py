@@ -1,4 +1,7 @@
-"""Applying `--where` to finished runs. A condition on the length or the step selects scores."""
+"""Applying `--where` to finished runs.
+
+A condition on the length or the step keeps every run here, and `points.py` applies it to scores.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,11 +13,14 @@ from lengen_hpc.spec.conditions import ORDERINGS, Condition
 
 
 def filtered(runs: Runs, where: Iterable[str]) -> Runs:
-    """Return the runs that meet every condition, with a remark on each, or raise if none does."""
+    """Return the runs that meet all `--where` conditions, or raise an InputError if none does.
+
+    Each condition adds a remark for the caption.
+    """
     for condition in map(Condition.read, where):
         kept, remark = matching(runs, condition), f"Only {condition}."
         if not kept.rows:
-            raise InputError(f"no run is left by --where {condition}; {_hint(runs, condition)}")
+            raise InputError(f"--where {condition} matches no run; {_hint(runs, condition)}")
         if condition.key in runs.metrics:
             of_all = count(len(runs.rows), "run")
             remark = f"Only the {len(kept.rows)} of {of_all} with {condition} count."
@@ -23,6 +29,7 @@ def filtered(runs: Runs, where: Iterable[str]) -> Runs:
 
 
 def matching(runs: Runs, condition: Condition) -> Runs:
+    """Return the runs that meet one condition, which may be none."""
     return replace(runs.take(_meets(runs, condition)), where=[*runs.where, condition])
 
 
@@ -41,18 +48,19 @@ def _meets(runs: Runs, condition: Condition) -> list[bool]:
         if condition.is_on_parameter(sweep.study.params_class)
     }
     if not tests:
-        known = [*runs.metrics, *runs.parameters, runs.length, runs.step, "reach"]
+        valid = [*runs.metrics, *runs.parameters, runs.length, runs.step, "reach"]
         raise InputError(
             f"--where {condition}: {key} is neither a parameter nor a metric of these runs; "
-            f"{suggestion(key, dict.fromkeys(known))}"
+            f"{suggestion(key, dict.fromkeys(valid))}"
         )
     return [sweep.name in tests and tests[sweep.name](task.params) for sweep, task, _ in runs.rows]
 
 
 def _hint(runs: Runs, condition: Condition) -> str:
+    """Say which values the runs do have, for a condition that matches no run."""
     key = condition.key
     if (values := runs.table.reindex(columns=[key])[key].dropna()).empty:
-        return f"none has a value of {key}"
+        return f"no run has a value of {key}"
     if key in runs.metrics:
         return f"{key} goes from {values.min():.4g} to {values.max():.4g}"
     return f"the values of {key} are {first_few(map(format_value, values.unique().tolist()))}"

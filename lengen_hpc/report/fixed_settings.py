@@ -1,4 +1,4 @@
-"""The parameters that several sweeps each hold fixed, at different values."""
+"""Finding the parameters that are constant within each sweep, but differ between the sweeps."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -8,12 +8,17 @@ from lengen_hpc.sweep.params import Params
 
 
 def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Iterator[str]:
-    """Yield a text for each that is not `shown`, as in `steps (base: 100, ours: 900)`."""
+    """Describe each parameter that the sweeps fix at different values, except those `shown`.
+
+    A description looks like `steps (base: 100, ours: 900)`.
+    """
     by_sweep: dict[str, list[Params]] = {}
     for run in (run for runs in parts for run in runs.rows):
         by_sweep.setdefault(run.sweep.name, []).append(run.task.params)
+    if len(by_sweep) < 2:
+        return
     fixed: dict[str, dict[str, str]] = {}
-    for sweep, tasks in by_sweep.items() if len(by_sweep) > 1 else ():
+    for sweep, tasks in by_sweep.items():
         for name, value in _fixed_values(tasks).items():
             fixed.setdefault(name, {})[sweep] = format_value(value)
     for name, values in fixed.items():
@@ -22,7 +27,7 @@ def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Ite
 
 
 def _fixed_values(tasks: Iterable[Params]) -> dict[str, object]:
-    """Return the values that are the same in all the tasks on which they have an effect."""
+    """Return the parameters that have one value in all the tasks on which they have an effect."""
     values: dict[str, object] = {}
     varying = set()
     for params in tasks:

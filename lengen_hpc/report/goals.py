@@ -9,21 +9,27 @@ SIGNS: dict[str | None, int] = {"max": 1, "min": -1}
 
 
 class Goal(NamedTuple):
+    """A metric, and whether its higher or its lower values are better."""
+
     metric: str
     sign: int | None
     """1 if more is better, -1 if less is, and None if that is not known."""
 
     @classmethod
     def read(cls, text: str, runs: Runs) -> "Goal":
-        """Read `METRIC`, `min:METRIC` or `max:METRIC`."""
+        """Parse `min:METRIC` or `max:METRIC`. A plain `METRIC` gets its study's direction."""
         direction, metric = split_goal(text)
         return cls(metric, SIGNS.get(direction or DIRECTIONS.get(runs.metric(metric).better)))
 
     @classmethod
     def of(cls, metric: str, runs: Runs, asked: "Goal | None", best_by: str | None) -> "Goal":
-        """Return a metric's goal. If nothing else gives its direction, `--best-by` may."""
-        goal, chosen_by = asked or cls.read(metric, runs), cls.read(best_by or metric, runs)
-        return chosen_by if goal == (chosen_by.metric, None) else goal
+        """Return a metric's direction: as the user `asked`, or as declared, or from `--best-by`."""
+        goal = asked or cls.read(metric, runs)
+        if goal.sign is None and best_by:
+            chosen_by = cls.read(best_by, runs)
+            if chosen_by.metric == goal.metric:
+                return chosen_by
+        return goal
 
     @property
     def superlative(self) -> str:

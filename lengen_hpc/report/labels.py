@@ -31,23 +31,26 @@ STATISTICS = {
 
 @dataclass(frozen=True)
 class Labels:
-    """With none given, everything goes by the name that a spec has for it."""
+    """The display names of parameters, values and metrics. By default they are as in a spec."""
 
     own: Mapping[str, str] = field(default_factory=dict)
-    """The user's, by `normal_key`: a name, a value, or `name=value`."""
+    """The user's labels, by the `normal_key` of a name, a value, or `name=value`."""
     defaults: Mapping[str, str] = field(default_factory=dict)
-    """The study's, for its parameters and metrics."""
+    """The study's labels for its parameters and metrics."""
     tests: Collection[str] = ()
+    """The names of the extra tests, whose metrics are named `TEST.METRIC`."""
     with_lengths: Callable[[str], str | None] = lambda _: None
-    """Gives a default label for a metric that names its lengths, if there is one."""
+    """A function that returns a metric's label with its lengths, or None if it has none."""
     unnamed: Collection[str] = ()
-    """Further parameters whose values go without the parameter's name."""
+    """The parameters whose values a legend shows without the parameter's name."""
 
     def name(self, key: str) -> str:
-        """Return a parameter's or a metric's label, as it stands within a sentence."""
-        test, _, usual = key.rpartition(".")
+        """Return a parameter's or a metric's label, spelled as within a sentence."""
+        test, _, metric = key.rpartition(".")
         if key not in self.own and test in self.tests:
-            label = self.own.get(usual) or self.with_lengths(key) or self.defaults.get(usual, usual)
+            label = (
+                self.own.get(metric) or self.with_lengths(key) or self.defaults.get(metric, metric)
+            )
             return f"{label} ({', '.join(map(self.name, test.split('.')))})"
         return self.own.get(key) or self.with_lengths(key) or self.defaults.get(key, key)
 
@@ -55,20 +58,22 @@ class Labels:
         return listed(map(self.name, keys))
 
     def title(self, key: str) -> str:
-        """Return it for an axis or a heading. The user's own spelling stays as it is."""
-        usual = key.rpartition(".")[2] if key.rpartition(".")[0] in self.tests else key
+        """Return a label for an axis or a heading. Only a study's own label gets a capital."""
+        test, _, metric = key.rpartition(".")
+        plain_key = metric if test in self.tests else key
         label = self.name(key)
-        is_ours = usual in self.defaults and self.own.keys().isdisjoint((key, usual))
-        return label[:1].upper() + label[1:] if is_ours else label
+        is_default = plain_key in self.defaults and self.own.keys().isdisjoint((key, plain_key))
+        return label[:1].upper() + label[1:] if is_default else label
 
     def value(self, name: str, value: Any) -> str:
-        return self._own_value(name, value) or value_text(value)
+        """Return the user's label for a parameter's value, or else the value as text."""
+        return self._users_label(name, value) or value_text(value)
 
     def setting(self, name: str, value: Any) -> str:
-        """Describe a parameter's value so that it needs no heading, as in a legend."""
+        """Describe a parameter's value for a legend, as in `depth = 4` or `without QK-norm`."""
         text, label = value_text(value), self.name(name)
-        if own := self._own_value(name, value):
-            return own
+        if users_label := self._users_label(name, value):
+            return users_label
         if name in self.unnamed:
             return text
         if name in self.defaults and text in ("true", "false", "none"):
@@ -78,57 +83,62 @@ class Labels:
     def rows(
         self, table: pd.DataFrame, names: Sequence[str], if_none: str = ONLY_CONFIGURATION
     ) -> list[str]:
-        """Describe each row by these columns. Rows that differ never get the same text."""
-        cells = table[list(names)].to_numpy(dtype=object)
-        texts, plain = (
-            [
-                ", ".join(
-                    each.setting(*it) for it in zip(names, row, strict=True) if pd.notna(it[1])
-                )
-                or if_none
-                for row in cells
-            ]
-            for each in (self, Labels())
-        )
-        meanings = pd.Series(plain, texts, object).groupby(level=0).nunique()
+        """Describe each row by the columns `names`. Rows that differ never get the same text."""
+        rows = table[list(names)].to_numpy(dtype=object)
+
+        def described(labels: Labels, row: Iterable[Any]) -> str:
+            pairs = zip(names, row, strict=True)
+            settings = (labels.setting(name, value) for name, value in pairs if pd.notna(value))
+            return ", ".join(settings) or if_none
+
+        no_labels = Labels()
+        texts = [described(self, row) for row in rows]
+        plain_texts = [described(no_labels, row) for row in rows]
+        meanings = pd.Series(plain_texts, texts, object).groupby(level=0).nunique()
         return [
-            f"{text} ({own})" if meanings[text] > 1 else text
-            for text, own in zip(texts, plain, strict=True)
+            f"{text} ({plain})" if meanings[text] > 1 else text
+            for text, plain in zip(texts, plain_texts, strict=True)
         ]
 
     def table(self, table: pd.DataFrame, parameters: Collection[str]) -> pd.DataFrame:
-        """Return one of a report's tables for reading, and not for a program."""
+        """Return a copy of a table with labels as its headings and as the parameters' values."""
         shown = table.copy(deep=False)
-        for name in table.columns.intersection(list(parameters)) if self.own else ():
-            labelled = {it: self._own_value(name, it) for it in table[name].dropna().unique()}
-            if any(labelled.values()):
-                shown[name] = (
-                    table[name].astype(object).map(lambda it, to=labelled: to.get(it) or it)
-                )
+        if self.own:
+            for name in table.columns.intersection(list(parameters)):
+                shown[name] = self._labelled_column(name, table[name])
         return shown.rename(columns=self._heading)
 
     @cached_property
     def math(self) -> frozenset[str]:
-        """The formulas in the user's labels, with their `$` signs. Any other text stays text."""
-        found = (formula for label in self.own.values() for formula in MATH.findall(label))
-        return frozenset(filter(_is_math, found))
+        """The valid `$...$` formulas in the user's labels, which are typeset as math."""
+        formulas = (formula for label in self.own.values() for formula in MATH.findall(label))
+        return frozenset(filter(_is_math, formulas))
 
-    def _own_value(self, name: str, value: Any) -> str | None:
+    def _users_label(self, name: str, value: Any) -> str | None:
         if not self.own or pd.isna(value):
             return None
         text = value_text(value)
         return self.own.get(normal_key(f"{name}={text}")) or self.own.get(normal_key(text))
 
+    def _labelled_column(self, name: str, column: pd.Series) -> pd.Series:
+        labels = {value: self._users_label(name, value) for value in column.dropna().unique()}
+        if not any(labels.values()):
+            return column
+        return column.astype(object).map(lambda value: labels.get(value) or value)
+
     def _heading(self, column: object) -> str:
-        statistic, _, of = (column := str(column)).partition("_")
-        if self.name(column) == column and statistic in STATISTICS and self.name(of) != of:
-            return STATISTICS[statistic].format(self.name(of))
-        return self.name(column)
+        """Return a column's label. That of `mean_gen_em` is made from the label of `gen_em`."""
+        name = str(column)
+        statistic, _, metric = name.partition("_")
+        if self.name(name) == name and statistic in STATISTICS and self.name(metric) != metric:
+            return STATISTICS[statistic].format(self.name(metric))
+        return self.name(name)
 
 
 @cache
 def _is_math(formula: str) -> bool:
-    """Only what matplotlib can draw counts, so that a label cannot run other LaTeX."""
+    """Return whether matplotlib can draw a `$...$` formula, and warn if it cannot."""
+    # No other formula reaches a LaTeX file, so that a label cannot run arbitrary LaTeX.
     from matplotlib.mathtext import MathTextParser
 
     try:
@@ -142,21 +152,27 @@ def _is_math(formula: str) -> bool:
 
 
 def asked_labels(
-    given: Mapping[str, str] | Sequence[str], tables: Sequence[pd.DataFrame], names: Iterable[str]
+    asked: Mapping[str, str] | Sequence[str], tables: Sequence[pd.DataFrame], names: Iterable[str]
 ) -> dict[str, str]:
-    """Read `--label KEY=TEXT`. A key is one of `names`, or of the tables' columns or values."""
+    """Parse the flags `--label KEY=TEXT`, or check a dict of labels. Return the labels by key.
+
+    A key must be one of `names`, or a column, a value or a `column=value` of the tables.
+    """
     columns = [(str(name), column) for table in tables for name, column in table.items()]
-    values = [(name, value_text(it)) for name, each in columns for it in each.dropna().unique()]
-    keys = [*names, *dict(columns), *(it for _, it in values), *map("=".join, values)]
-    known = dict.fromkeys(map(normal_key, keys))
+    values = [
+        (name, value_text(value)) for name, column in columns for value in column.dropna().unique()
+    ]
+    keys = [*names, *dict(columns), *(text for _, text in values), *map("=".join, values)]
+    valid = dict.fromkeys(map(normal_key, keys))
     labels = {}
-    for each in given:
-        pairs = [(each, given[each])] if isinstance(given, Mapping) else _splits(each)
-        if not pairs:
-            raise InputError(f"--label {each} must look like KEY=TEXT")
-        key, text = next((it for it in pairs if normal_key(str(it[0])) in known), pairs[-1])
-        if (key := normal_key(str(key))) not in known:
-            match = nearest(key, known)
+    for entry in asked:
+        readings = [(str(entry), asked[entry])] if isinstance(asked, Mapping) else _splits(entry)
+        if not readings:
+            raise InputError(f"--label {entry} must look like KEY=TEXT")
+        readings = [(normal_key(key), text) for key, text in readings]
+        key, text = next(((key, text) for key, text in readings if key in valid), readings[-1])
+        if key not in valid:
+            match = nearest(key, valid)
             hint = f"; did you mean {match}?" if match else ""
             raise InputError(f"--label: {key} is no parameter, value or metric of these runs{hint}")
         if complaint := label_error(text):
@@ -166,5 +182,5 @@ def asked_labels(
 
 
 def _splits(text: str) -> list[tuple[str, str]]:
-    """Return each way to read it as KEY=TEXT, the longest key first."""
-    return [(text[: it.start()], text[it.end() :]) for it in re.finditer("=", text)][::-1]
+    """Return each way to split a text into KEY and TEXT at an `=`, the longest key first."""
+    return [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text)][::-1]

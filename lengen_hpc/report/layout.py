@@ -1,4 +1,4 @@
-"""Choosing which of a sweep's parameters a figure shows, and how, when it has no room for all."""
+"""Choosing a figure's colours, panels and x axis, and which runs to omit if not all fit."""
 
 import json
 import math
@@ -15,29 +15,30 @@ from lengen_hpc.report.filtering import matching
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.lineage import STAGE
+from lengen_hpc.sweep.reserved_names import fallback_name
 
 MAX_PANELS, MAX_SERIES = 24, 16
 FEW_SERIES = 8
+PLAIN_WORD = re.compile(r"\w[\w.:/-]*")
 
 Groups = Sequence[tuple[Sequence[str], int]]
-"""Lists of parameters, each with the most mixes of their values that a figure has room for."""
+"""Lists of parameters, each with how many combinations of their values a figure has room for."""
 
 
 def default_hue(runs: Runs, table: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """Choose those of these parameters that get colours. The others get panels."""
+    """Choose which of the parameters `names` get colours in a figure. The others get panels."""
     train_length = runs.axis.train_length
     benchmarks = {*runs.problem_parameters, train_length}
-    rivals = [name for name in names if name.split(".")[0] not in benchmarks]
+    compared = [name for name in names if name.split(".")[0] not in benchmarks]
+    most_values_first = sorted(compared, key=lambda name: -count_combinations(table, [name]))
+    # In order of preference, each with the most colours that it may take.
     choices = [
-        (rivals, FEW_SERIES),
-        ([name for name in rivals if name in runs.method_parameters], MAX_SERIES),
+        (compared, FEW_SERIES),
+        ([name for name in compared if name in runs.method_parameters], MAX_SERIES),
         ([name for name in names if name == train_length], MAX_SERIES),
-        # However many: a chain is one picture, and a report thins it out.
-        ([name for name in rivals if name in (STAGE, f"run_{STAGE}")][-1:], len(table)),
-        *(
-            ([name], MAX_SERIES)
-            for name in sorted(rivals, key=lambda n: -count_combinations(table, [n]))
-        ),
+        # The stages belong in one panel however many they are. A report leaves some out.
+        ([name for name in compared if name in (STAGE, fallback_name(STAGE))][-1:], len(table)),
+        *(([name], MAX_SERIES) for name in most_values_first),
     ]
     return next(
         (hue for hue, most in choices if hue and count_combinations(table, hue) <= most), []
@@ -57,19 +58,20 @@ def by_importance(table: pd.DataFrame, names: Sequence[str], metrics: Sequence[s
     def explained(name: str) -> float:
         groups = values.groupby(cell_numbers(table, [name]))
         share = groups.transform("mean").var(ddof=0) / values.var(ddof=0)
-        # Less what any parameter with so many values would explain by chance.
+        # Subtract what any parameter with so many values would explain by chance.
         return float(share.fillna(0).mean()) - (groups.ngroups - 1) / len(table)
 
     return sorted(names, key=explained, reverse=True)
 
 
 def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Groups]) -> Runs:
-    """Return as many of the runs as a figure can show, with a remark on those left out.
+    """Return as many of the runs as a figure can show, with a remark that says which are shown.
 
-    The parameters that matter least are fixed, so that nothing is averaged.
+    The parameters that affect `metrics` least are fixed at one value, so that nothing is averaged.
+    `groups_of` says how many panels and colours the figure has room for.
     """
     shown, ranked = runs, by_importance(runs.table, runs.settings, metrics)
-    while fewer := _fewer(shown, groups_of(shown), ranked):
+    while fewer := _fewer_runs(shown, groups_of(shown), ranked):
         shown = fewer
     if shown is runs:
         return runs
@@ -77,37 +79,44 @@ def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Gro
     free = [name for name in ranked if name not in fixed]
     most_important = f", over the axes that matter most ({listed(free)})" if free else ""
     share = f"{len(shown.rows)} of {len(shown.rows) + shown.left_out} runs"
-    those = f"those with {listed(map(str, shown.where))}"
-    remark = f"To stay readable, it shows {share}{most_important}: {those}."
+    conditions = listed(map(str, shown.where))
+    remark = f"To stay readable, it shows {share}{most_important}: those with {conditions}."
     return replace(shown, remarks=[*runs.remarks, remark])
 
 
-def _fewer(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
-    """Fix or thin the least important parameter of a group that has too many mixes, if any has."""
+def _fewer_runs(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
+    """Drop values of the least important parameter that overfills a figure's panels or colours.
+
+    `ranked` has the parameters, the most important first. Return None if no run can be dropped.
+    """
     for names, most in groups:
-        crowded = names if count_combinations(runs.table, names) > most else []
-        for name in sorted(crowded, key=ranked.index, reverse=True):
+        if count_combinations(runs.table, names) <= most:
+            continue
+        for name in sorted(names, key=ranked.index, reverse=True):
             values = _values(runs, name)
-            # From the end, since the last stage or the longest length matters most.
-            kept = values[:1] if names[1:] else values[:: -math.ceil(len(values) / most)][::-1]
-            fewer = matching(runs, Condition(name, "=", _written(kept)))
+            if len(names) > 1:
+                kept = values[:1]
+            else:  # Thin out from the end, since the last stage or the longest length matters most.
+                stride = math.ceil(len(values) / most)
+                kept = values[::-stride][::-1]
+            fewer = matching(runs, Condition(name, "=", _as_where_text(kept)))
             if 0 < len(fewer.table) < len(runs.table):
                 return fewer
     return None
 
 
 def _values(runs: Runs, name: str) -> list[object]:
-    """Return the parameter's values, in the order of the tasks."""
+    """Return the parameter's distinct values, in the order of the tasks."""
     described = (task.params.description() for task, _ in runs.finished)
-    values = to_jsonable_python([each[name] for each in described if name in each])
+    values = to_jsonable_python([params[name] for params in described if name in params])
     return list({json.dumps(value): value for value in values}.values())
 
 
-def _written(values: Sequence[object]) -> str:
-    """Write values as `--where` reads them."""
+def _as_where_text(values: Sequence[object]) -> str:
+    """Format a list of values as the right-hand side of `--where KEY=...`."""
     texts = [
-        each if isinstance(each, str) and re.fullmatch(r"\w[\w.:/-]*", each) else json.dumps(each)
-        for each in values
+        value if isinstance(value, str) and PLAIN_WORD.fullmatch(value) else json.dumps(value)
+        for value in values
     ]
     is_plain = not any(text[0] in '"[{' for text in texts)
     return ",".join(texts) if is_plain or len(texts) == 1 else json.dumps(values)

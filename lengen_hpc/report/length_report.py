@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class LengthReport(LengthTables):
-    """Adds findings and figures to the tables."""
+    """The tables, findings and figures of a sweep whose runs are scored at several lengths."""
 
     def own_findings(self) -> Iterable[Finding]:
-        """Return what the study adds to the findings that every report by length has."""
+        """Return the study's extra findings, which follow the standard ones. By default, none."""
         return ()
 
     def markdown(self) -> str | None:
@@ -35,11 +35,11 @@ class LengthReport(LengthTables):
 
     @cached_property
     def series_by(self) -> list[str]:
-        """The parameters that get colours in the figure by length."""
+        """The parameters that get colours in the figure of the score against the length."""
         return default_hue(self.runs, self.table, self.runs.distinguishing)
 
     def figure_axes(self) -> Groups:
-        """Return the parameters that get panels, and those that get colours."""
+        """Return the parameters that get panels and those that get colours, each with a limit."""
         panels = not_following(self.table, self.runs.settings, self.series_by)
         return [
             (panels, max(1, MAX_PANELS // (1 + len(self.runs.tests)))),
@@ -55,17 +55,19 @@ class LengthReport(LengthTables):
         return length_figure(self.runs, self.series_by)
 
     def training_figure(self, *metrics: str) -> Figure:
-        """Draw these logged numbers, by default the scores at the training and the test lengths."""
+        """Draw logged metrics by step: by default, the scores at the training and test lengths."""
         from lengen_hpc.report.figures.standard import training_figure
 
-        return training_figure(self.runs, metrics or self._scores_returned[::-1])
+        return training_figure(self.runs, metrics or self._main_scores[::-1])
 
     def readable(self) -> LengthReport:
         """Return this report, or one of fewer runs if all would take too many panels or colours."""
-        ranked_by = self._scores_returned[:1] or self.runs.metrics
-        return self._of(narrowed(self.runs, ranked_by, lambda it: self._of(it).figure_axes()))
+        ranked_by = self._main_scores[:1] or self.runs.metrics
+        shown = narrowed(self.runs, ranked_by, lambda runs: self._report_of(runs).figure_axes())
+        return self._report_of(shown)
 
     def readable_figures(self) -> Iterator[tuple[str, Figure]]:
+        """Yield the figures with their file stems, drawn from only as many runs as fit."""
         from lengen_hpc.report.figures.plots import PaperFigure
 
         report = self.readable()
@@ -75,9 +77,10 @@ class LengthReport(LengthTables):
             yield stem, figure
 
     @property
-    def _scores_returned(self) -> list[str]:
+    def _main_scores(self) -> list[str]:
+        """The metrics for the unseen and for the training lengths, if the runs report them."""
         names = self.axis.score, self.runs.trained_metric
         return [name for name in names if name and name in self.runs.metrics]
 
-    def _of(self, runs: Runs) -> LengthReport:
+    def _report_of(self, runs: Runs) -> LengthReport:
         return self if runs is self.runs else type(self)(runs)

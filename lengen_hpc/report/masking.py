@@ -1,4 +1,4 @@
-"""Keeping secrets out of what is under `analysis/`, since that gets shared."""
+"""Masking secrets, such as API tokens, in the files under `analysis/`, which get shared."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,10 +16,10 @@ TEXT_SUFFIXES = (".csv", ".html", ".md", ".svg", ".tex", ".txt")
 
 
 def masked(sweep: Sweep) -> Sweep:
-    """Return the sweep with each secret of its spec and its parameters masked."""
+    """Return a copy of the sweep in which the secrets in its spec and parameters are masked."""
     texts = texts_of_spec(sweep.spec)
     secrets = Secrets([*secrets_of_environment(), *noted_secrets(sweep.folder, texts)])
-    # Our own parameters are never called so, and hold one only within a URL or a path.
+    # No built-in parameter is named like a secret, so one can hide only within a URL or a path.
     if not sweep.spec.names_own_code and all(secrets.in_text(text) == text for text in texts):
         return replace(sweep, secrets=secrets)
     # The first pass may meet a secret's name only after its value.
@@ -28,8 +28,10 @@ def masked(sweep: Sweep) -> Sweep:
 
 
 def mask_in_files(secrets: Secrets, paths: Iterable[Path]) -> None:
-    """Mask what has reached these files in some other way, as through a study's own report."""
-    for path in paths if secrets.has_any else ():
+    """Mask any known secret that is left in these text files, as from a study's own report."""
+    if not secrets.has_any:
+        return
+    for path in paths:
         if path.suffix in TEXT_SUFFIXES:
             text = path.read_bytes().decode(errors="surrogateescape")
             if (new := secrets.wherever_known(text)) != text:
@@ -39,20 +41,22 @@ def mask_in_files(secrets: Secrets, paths: Iterable[Path]) -> None:
 def _masked_once(sweep: Sweep, secrets: Secrets) -> Sweep:
     in_command, in_text = cache(secrets.in_command), cache(secrets.in_parameter)
 
-    def of_value(name: str, value: Any) -> Any:
+    def masked_value(name: str, value: Any) -> Any:
         if name == "command" and sweep.spec.program:
             return in_command(value)
         return in_text(name, value) if type(value) is str else secrets.in_parameter(name, value)
 
-    def of_task(task: Task) -> Task:
-        values = {name: of_value(name, value) for name, value in vars(task.params).items()}
+    def masked_task(task: Task) -> Task:
+        values = {name: masked_value(name, value) for name, value in vars(task.params).items()}
         if values == vars(task.params):
             return task
         return replace(task, params=task.params.model_copy(update=values))
 
-    for task in sweep.all_tasks if sweep.spec.program else ():
-        in_command(vars(task.params)["command"])  # It gives names to the other parameters.
-    tasks = list(map(of_task, sweep.all_tasks))
+    if sweep.spec.program:
+        # The commands come first, since a flag such as `--token {key}` shows that `key` is secret.
+        for task in sweep.all_tasks:
+            in_command(vars(task.params)["command"])
+    tasks = list(map(masked_task, sweep.all_tasks))
     blocks = secrets.in_parameter("", sweep.spec.model_dump(include=BLOCKS))
     spec: Spec = sweep.spec.model_copy(update=blocks)
     spec.labels = {secrets.in_error(key): label for key, label in spec.labels.items()}

@@ -28,19 +28,20 @@ MARKDOWN_REPORT = "report.md"
 
 
 def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
-    own = runs.sweep.study.tables(runs)
-    tables = {**search_tables(runs), **(defaults.tables(runs) if own is None else own)}
+    """Return all the tables that become CSV files, by file stem."""
+    of_study = runs.sweep.study.tables(runs)
+    tables = {**search_tables(runs), **(defaults.tables(runs) if of_study is None else of_study)}
     if BY_LENGTH not in tables and not runs.by_length.empty:
         tables[BY_LENGTH] = length_tables(runs).by_length_table()
-    if whole := runs.before_tuning:
-        return tables | {"tune": tune_table(whole), "runs": whole.table}
+    if all_runs := runs.before_tuning:
+        return tables | {"tune": tune_table(all_runs), "runs": all_runs.table}
     return tables | {"runs": runs.table}
 
 
 def write_outputs(
     runs: Runs, overview: Overview, notes: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[Path]]:
-    """Write every output. Return the tables by file stem, and the paths of all the files."""
+    """Write the tables, figures and reports. Return the tables by stem, and all the paths."""
     folder, shown, labels = runs.sweep.folder.analysis, runs.reportable, runs.labels
     reported = tables_of(shown)
     tables = reported if shown is runs else tables_of(runs)
@@ -61,22 +62,27 @@ def write_outputs(
 
 
 def overview_of(runs: Runs) -> Overview:
+    """Return the opening of a sweep's report: its verdict, its main table and its findings."""
     runs = runs.reportable
-    own, verdict = runs.sweep.study.findings(runs), leading_verdict(runs)
-    findings = [
-        *([Headline(verdict.summary, verdict.command), verdict.advice] if verdict else ()),
-        *map(Finding, runs.remarks),
-        *search_findings(runs),
-        *(defaults.findings(runs) if own is None else own),
-    ]
-    return Overview(verdict, answer_table(runs), list(filter(None, findings)))
+    of_study, verdict = runs.sweep.study.findings(runs), leading_verdict(runs)
+    findings: list[Finding] = []
+    if verdict:
+        findings.append(Headline(verdict.summary, verdict.command))
+        if verdict.advice:
+            findings.append(verdict.advice)
+    findings += map(Finding, runs.remarks)
+    findings += search_findings(runs)
+    findings += defaults.findings(runs) if of_study is None else filter(None, of_study)
+    return Overview(verdict, answer_table(runs), findings)
 
 
 def _write_figures(
     runs: Runs, verdict: Compared | None, folder: Path
 ) -> tuple[list[Image], list[Path]]:
-    own = runs.sweep.study.figures(runs)
-    figures = defaults.figures(runs) if own is None else own
+    """Write each figure as PNG and PDF. Return the images for `report.html`, and the paths."""
+    figures = runs.sweep.study.figures(runs)
+    if figures is None:
+        figures = defaults.figures(runs)
     if not figures:
         return [], []
     from lengen_hpc.report.figures.plots import PaperFigure, paper_style, typeset_math
@@ -88,7 +94,7 @@ def _write_figures(
             if figure is not of_verdict:
                 typeset_math(figure, runs.labels.math)
             if isinstance(figure, PaperFigure) and not figure.axes:
-                # It has nothing to show, and an earlier one of its name would be out of date.
+                # The figure is empty, and the files from an earlier aggregation are out of date.
                 for suffix in USUAL_FORMATS:
                     (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
                 continue

@@ -1,4 +1,8 @@
-"""Which runs are independent of each other: the seeds that a test may count."""
+"""Deciding which runs are independent samples for a statistical test.
+
+Runs that began from the same initial weights are not independent. A run's origin is the seed or
+the checkpoint that decided those weights.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,11 @@ from lengen_hpc.sweep.params import Params, hashable, is_seed
 BOUNDS = (0, 1, 100)
 
 Seeds = dict[Hashable, dict[Hashable, list[int]]]
-"""The rows of each seed's runs, by problem."""
+"""The row numbers of runs, by seed and then by problem."""
 
 
 def origin_parameter(sweep: Sweep, params: Params) -> str | None:
-    """Return the parameter whose values make the runs of stage 0 independent, if it has any."""
+    """Return the seed or checkpoint parameter that decides a task's initial weights, or None."""
     if declared := sweep.study.origin_parameter(params):
         return declared
     used = params.description()
@@ -29,44 +33,48 @@ def origin_parameter(sweep: Sweep, params: Params) -> str | None:
 
 
 def starts_from_file(sweep: Sweep, params: Params) -> bool:
-    """Return whether a checkpoint decides a task's first weights, so that no seed does."""
+    """Return whether a checkpoint decides a task's initial weights, and no seed does."""
     declared = sweep.study.origin_parameter(params)
     return declared is not None and not is_seed(declared)
 
 
 def origins(runs: Runs) -> list[Hashable]:
-    """Return the seed or the checkpoint that each run's chain began with."""
-    found = []
+    """Return for each run the seed or the checkpoint from which its first stage began."""
+    values = []
     for run in runs.rows:
         first = run.chain[-1].params
         name = origin_parameter(run.sweep, first)
-        found.append(hashable(getattr(first, name)) if name else None)
-    return found
+        values.append(hashable(getattr(first, name)) if name else None)
+    return values
 
 
 def repeated(runs: Runs, seeds: Seeds) -> list[Hashable]:
-    """Return those of a method's seeds that agree with an earlier one in every metric."""
+    """Return the seeds whose runs gave exactly the numbers of an earlier seed's runs.
+
+    That suggests code that ignores its seed. Agreeing only in values of 0, 1 or 100 does not count.
+    """
     numbers = runs.table[runs.metrics].to_numpy(dtype=float, na_value=-1e300)
-    alike: dict[Hashable, list[Hashable]] = {}
+    by_metrics: dict[Hashable, list[Hashable]] = {}
     for seed, by_problem in seeds.items():
-        scores = ((key, numbers[list(rows)].tobytes()) for key, rows in by_problem.items())
-        alike.setdefault(frozenset(scores), []).append(seed)
+        metrics = ((problem, numbers[list(rows)].tobytes()) for problem, rows in by_problem.items())
+        by_metrics.setdefault(frozenset(metrics), []).append(seed)
     copies: list[Hashable] = []
-    for group in (group for group in alike.values() if len(group) > 1):
+    for group in by_metrics.values():
+        if len(group) == 1:
+            continue
         seen = set()
         for seed in group:
-            rows = [row for rows in seeds[seed].values() for row in rows]
-            scores_of_seed = _all_scores(runs, rows)
-            if scores_of_seed in seen and not set(scores_of_seed) <= set(BOUNDS):
+            scores = _all_scores(runs, [row for rows in seeds[seed].values() for row in rows])
+            if scores in seen and not set(scores) <= set(BOUNDS):
                 copies.append(seed)
-            seen.add(scores_of_seed)
+            seen.add(scores)
     return copies
 
 
 def _all_scores(runs: Runs, rows: Sequence[int]) -> tuple[float, ...]:
-    """Return the numbers that these runs have stored, also by length, unless they diverged."""
+    """Return all the metrics and scores by length of these runs, except those that diverged."""
     results = {row: runs.rows[row].result for row in rows}
-    sound = {row: result for row, result in results.items() if result and not result.diverged}
-    by_length: pd.Series[float] = runs.by_length["value"][runs.by_length["run"].isin(sound)]
-    metrics = [value for result in sound.values() for value in result.metrics.values()]
+    usable = {row: result for row, result in results.items() if result and not result.diverged}
+    by_length: pd.Series[float] = runs.by_length["value"][runs.by_length["run"].isin(usable)]
+    metrics = [value for result in usable.values() for value in result.metrics.values()]
     return (*(value for value in metrics if value is not None), *by_length.dropna().tolist())

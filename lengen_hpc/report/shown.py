@@ -10,25 +10,28 @@ from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
 from lengen_hpc.sweep.params import Params
+from lengen_hpc.sweep.reserved_names import our_name
 
 CODE = "code"
-"""The parameter that tells versions apart, or `run_code` if the user has taken that name."""
+"""The name of the parameter that a report adds, to tell versions of the code apart."""
 
 
 @dataclass(frozen=True)
 class Shown:
+    """A sweep and its results, with secrets masked, and with what has changed since they ran."""
+
     sweep: Sweep
     finished: list[tuple[Task, Result]]
     missing: list[tuple[Task, str]]
     stale: list[tuple[Task, list[str]]]
     """The finished tasks that are stale, each with the files that have changed."""
     differing: list[str]
-    """The files, libraries and variables in which the versions differ, if there are several."""
-    doubts: list[str]
-    """Sentences on what could not be checked for changes."""
+    """The files, libraries and variables in which the results' versions of the code differ."""
+    unchecked: list[str]
+    """Sentences that say which inputs could not be checked for changes."""
 
     def remarks(self) -> list[str]:
-        """Return the sentences that any number from these runs needs beside it."""
+        """Return warnings for a caption, about stale results and differing versions of the code."""
         files = sorted({name for _, names in self.stale for name in names})
         remarks = []
         if self.stale:
@@ -36,19 +39,22 @@ class Shown:
             remarks.append(f"Stale after a change of {first_few(files)}: {runs}.")
         if self.differing:
             remarks.append(f"The versions of the code differ in {first_few(self.differing)}.")
-        return [*remarks, *self.doubts]
+        return [*remarks, *self.unchecked]
 
     def notes(self) -> list[str]:
-        lines = [*stale_lines(self.stale), *self.doubts]
+        """Return the lines of `notes.txt` that list the stale tasks and each version's tasks."""
+        lines = [*stale_lines(self.stale), *self.unchecked]
         if name := self.sweep.version_axis:
             lines.append(
                 f"The results come from versions that differ in {first_few(self.differing)}. Until "
                 f"`submit --keep` declares them alike, they are shown apart, by `{name}`:"
             )
-            newest = getattr(max(self.finished, key=lambda run: run[1].submission)[0].params, name)
+            newest_task, _ = max(self.finished, key=lambda pair: pair[1].submission)
+            newest = getattr(newest_task.params, name)
             versions = ((task, getattr(task.params, name)) for task, _ in self.finished)
             lines += by_reason(
-                (task, it + ", the latest" * (it == newest)) for task, it in versions
+                (task, f"{version}, the latest" if version == newest else version)
+                for task, version in versions
             )
         return lines
 
@@ -56,9 +62,13 @@ class Shown:
 def as_shown(
     sweep: Sweep, finished: Sequence[tuple[Task, Result]], missing: Sequence[tuple[Task, str]]
 ) -> Shown:
+    """Prepare results for a report: find stale ones, tell code versions apart, and mask secrets."""
     staleness = Staleness(sweep)
-    stale = [(task, changes) for task, it in finished if (changes := staleness.changes(task, it))]
-    files = {key: changed_files(it) for key, it in {id(it): it for _, it in stale}.items()}
+    all_changes = [(task, staleness.changes(task, result)) for task, result in finished]
+    stale = [(task, changes) for task, changes in all_changes if changes]
+    # Many tasks share one list of changes, so its files are named only once.
+    distinct = {id(changes): changes for _, changes in stale}
+    files = {key: changed_files(changes) for key, changes in distinct.items()}
     staleness.remember()
     numbers, differing = staleness.versions(finished)
     if any(numbers):
@@ -77,21 +87,20 @@ def as_shown(
 def _with_versions(
     sweep: Sweep, finished: Sequence[tuple[Task, Result]], numbers: Sequence[int]
 ) -> Sweep:
-    """Give each task one more parameter, its version, named after that version's last snapshot."""
-    kind: type[Params] = sweep.study.params_class
-    taken = {*kind.model_fields, *(name for _, result in finished for name in result.metrics)}
-    name = f"run_{CODE}" if CODE in taken else CODE
+    """Return the sweep with one more parameter, `code`, which names each task's code version.
+
+    `numbers` has each finished task's version. A version is named after its latest snapshot.
+    """
+    params_class: type[Params] = sweep.study.params_class
+    metrics = {name for _, result in finished for name in result.metrics}
+    name = our_name(CODE, {*params_class.model_fields, *metrics})
+    results = [(number, result) for number, (_, result) in zip(numbers, finished, strict=True)]
     labels: dict[int, str] = {}
-    for number, (_, result) in sorted(zip(numbers, finished, strict=True), key=_oldest_first):
+    for number, result in sorted(results, key=lambda pair: pair[1].submission):
         labels[number] = "+".join(result.code) or "unfinished"
     # Data that is not frozen can differ under one snapshot.
-    is_unique = len(set(labels.values())) == len(labels)
-    labels = {n: it if is_unique else f"{it}-{len(labels) - n}" for n, it in labels.items()}
-    versions = {task.number: labels[n] for n, (task, _) in zip(numbers, finished, strict=True)}
-
-    rows = [{name: versions.get(task.number, labels[0])} for task in sweep.all_tasks]
+    if len(set(labels.values())) < len(labels):
+        labels = {number: f"{label}-{len(labels) - number}" for number, label in labels.items()}
+    of_task = {task.number: number for number, (task, _) in zip(numbers, finished, strict=True)}
+    rows = [{name: labels[of_task.get(task.number, 0)]} for task in sweep.all_tasks]
     return replace(sweep.with_columns(((name, str),), rows), version_axis=name)
-
-
-def _oldest_first(run: tuple[int, tuple[Task, Result]]) -> int:
-    return run[1][1].submission

@@ -21,11 +21,13 @@ def require_tensorboard() -> None:
     try:
         __import__("tensorboard")
     except ImportError:
-        raise InputError("--tensorboard needs that package: pip install tensorboard") from None
+        raise InputError(
+            "--tensorboard needs the package tensorboard: pip install tensorboard"
+        ) from None
 
 
 def write_event_files(sweep: Sweep) -> list[Path]:
-    """Write a folder for each task that has logged something, finished or not."""
+    """Write an event file for each task that has logged anything, and return the files' paths."""
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -47,7 +49,7 @@ def write_event_files(sweep: Sweep) -> list[Path]:
 
 
 def _run_name(sweep: Sweep, task: Task) -> str:
-    """Name the task by what is swept, so that TensorBoard's filter finds it."""
+    """Name a task by its id and its swept parameters, so that TensorBoard can filter by them."""
     values = task.params.description()
     pairs = (f"{name}={format_value(values[name])}" for name in sweep.varying() if name in values)
     return re.sub(r"[^\w=,.+-]", "_", ",".join([task.id, *pairs]), flags=re.ASCII)[:MAX_NAME]

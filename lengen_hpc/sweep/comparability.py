@@ -1,6 +1,8 @@
-"""The one decision of whether runs' values of a metric may be ranked against each other.
+"""Deciding whether runs were tested alike, so that their values of a metric may be ranked.
 
-Tables, plots, verdicts, `--best-over`, `tune` and `search` all ask `differences`.
+Tables, plots, verdicts, `--best-over`, `tune` and `search` all call `differences`. A rival is a
+group of runs to be ranked, such as a method. An aspect is something in which their tests may
+differ: the lengths, the version of the code, or a parameter.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -11,7 +13,7 @@ from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params
 from lengen_hpc.sweep.study import Study
 
-# What runs may differ in, beside parameters. No parameter's name has a space.
+# The aspects that are not parameters. No parameter's name has a space, so none can clash.
 LENGTHS, VERSION = "the lengths that are scored", "the version of the code"
 
 Settings = tuple[tuple[str, str], ...]
@@ -19,7 +21,7 @@ Settings = tuple[tuple[str, str], ...]
 
 
 class Measurement(NamedTuple):
-    """What a run's value of a metric is a measurement of."""
+    """How a run's value of a metric was measured: its lengths, settings and code version."""
 
     lengths: tuple[int, ...] = ()
     test: Settings = ()
@@ -28,10 +30,10 @@ class Measurement(NamedTuple):
     """The parameters that choose the problem, which the user may compare on purpose."""
     version: Hashable = None
     deciding: range | None = None
-    """For a reach, the lengths up to the first that fails. No other length can change it."""
+    """For a reach, the lengths below the first that fails. No other length affects the reach."""
 
     def text(self, aspect: str) -> str | None:
-        """Describe it in one of the respects that `differences` returns."""
+        """Describe one aspect of the measurement, as in `at 5 to 24`, or None if it has none."""
         if aspect == LENGTHS:
             return f"at {lengths_text(self.lengths)}" if self.lengths else None
         if aspect == VERSION:
@@ -43,7 +45,10 @@ class Measurement(NamedTuple):
 def measurement_of(
     study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
 ) -> Measurement:
-    """Return all but the version. Only a metric of a mixture's part needs a result's `details`."""
+    """Return the lengths and settings with which a task measures a metric.
+
+    The code version is left unset. Only the metrics of a mixture's problems need `details`.
+    """
     tested, declared = declared_metric(study, params, metric, details)
     lengths = declared.lengths
     if name := study.length_axis.test_length:
@@ -58,21 +63,24 @@ def measurement_of(
 def declared_metric(
     study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
 ) -> tuple[Params, Metric]:
-    """Return the parameters of the test that a metric is from, and what is declared of it there."""
+    """Return the parameters with which a task measures a metric, and the metric's declaration.
+
+    For a metric named `TEST.METRIC`, the parameters include that test's own settings.
+    """
     if "." in metric and FURTHER_TESTS in type(params).model_fields:
         test, _, metric = metric.rpartition(".")
         params = study.params_of_test(params, test, details or {})
-    found = (declared for declared in study.declared_metrics(params) if declared.name == metric)
-    return params, next(found, Metric(metric, metric))
+    matches = (declared for declared in study.declared_metrics(params) if declared.name == metric)
+    return params, next(matches, Metric(metric, metric))
 
 
 def differences(
     rivals: Iterable[Collection[Measurement]], on_purpose: Collection[str] = ()
 ) -> list[str]:
-    """Return the respects in which rivals were measured differently. With none, they compare.
+    """Return what differs in how some groups of runs were tested. If nothing, they can be ranked.
 
-    A rival is a method, a candidate or a cell, with the measurements of its runs. `on_purpose` has
-    what the user has asked to compare, which may be a problem's parameter or the VERSION.
+    Each of `rivals` has the measurements of one group, such as a method. `on_purpose` names the
+    differences that the user wants to compare, which may be a problem's parameters or VERSION.
     """
     distinct = {frozenset(rival) for rival in rivals if rival}
     if len(distinct) < 2:
@@ -104,10 +112,13 @@ def differences(
 
 
 def describe(rival: Iterable[Measurement], aspects: Iterable[str]) -> str:
-    """Say how a rival was measured in these respects, as in `at 5 to 24`."""
+    """Say how a group of runs was measured, in the given aspects only, as in `at 5 to 24`."""
     runs = sorted(set(rival), key=lambda run: (run.lengths, run.test, run.problem))
-    texts = (dict.fromkeys(filter(None, (run.text(aspect) for run in runs))) for aspect in aspects)
-    return ", ".join(listed(text) for text in texts if text)
+    parts = []
+    for aspect in aspects:
+        if texts := dict.fromkeys(filter(None, (run.text(aspect) for run in runs))):
+            parts.append(listed(texts))
+    return ", ".join(parts)
 
 
 def _as_text(settings: Mapping[str, object]) -> Settings:

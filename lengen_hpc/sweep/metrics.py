@@ -10,21 +10,22 @@ DIRECTIONS: dict[str | None, str] = {"higher": "max", "lower": "min"}
 
 
 class Metric(NamedTuple):
-    """A number that runs return, log, or have at each length."""
+    """The declaration of a number that runs return, log, or have at each length."""
 
     name: str
     label: str
-    """Its name on an axis or in a sentence."""
+    """The metric's name on an axis or in a sentence."""
     better: Literal["higher", "lower"] | None = None
     on_training_lengths: bool = False
-    """`--best-over` chooses by the first such metric, since test lengths would flatter a result."""
+    """Whether the metric is measured only on the training lengths. `--best-over` chooses by the
+    first such metric, since choosing by the test lengths would flatter a result."""
     lengths: Sequence[int] = ()
-    """The ascending lengths that it is measured at. Runs are compared only if those agree."""
+    """The lengths that the metric is measured at, ascending. Only runs that agree are ranked."""
     label_with_lengths: str = ""
-    """Replaces `label` where all runs have these lengths."""
+    """A label that names the lengths. It replaces `label` if all runs have the same lengths."""
 
     def at(self, lengths: Sequence[int], quantity: str = "exact match") -> "Metric":
-        """Return the metric as the mean of a quantity over these lengths."""
+        """Return a copy measured at these lengths, labelled like `exact match at 5 to 9`."""
         label = f"{quantity} at {lengths_text(lengths)}" if lengths else ""
         return self._replace(lengths=lengths, label_with_lengths=label)
 
@@ -36,7 +37,7 @@ class Metric(NamedTuple):
 
 
 def split_goal(text: str) -> tuple[str | None, str]:
-    """Split `min:METRIC` or `max:METRIC`. Any other text is a metric, with no direction."""
+    """Split `min:METRIC` or `max:METRIC` at the colon. Any other text gives `(None, text)`."""
     direction, colon, metric = text.partition(":")
     return (direction, metric) if colon and direction in DIRECTIONS.values() else (None, text)
 
@@ -53,9 +54,9 @@ class LengthAxis:
     metric: str = EXACT_MATCH.name
     """The metric by length that is drawn, and that decides the reach."""
     score: str = "gen_em"
-    """The metric that sums up a run beyond its training lengths."""
+    """The metric that scores a run on the lengths beyond its training lengths."""
     max_ratio: float | None = None
-    """If set, a length passes while `metric` is under so many times that at the training length."""
+    """If set, a length passes if `metric` is under this multiple of its training-length value."""
     train_length: str | None = None
     """The parameter that holds the longest training length, if the study trains."""
     test_length: str | None = None

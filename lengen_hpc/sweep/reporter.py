@@ -1,4 +1,4 @@
-"""The half of a study that reports on its runs: all that tables, figures and verdicts call."""
+"""`Reporter`: the part of a study that tables, figures and verdicts call."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ P = TypeVar("P", bound=Params)
 
 
 class Finding(NamedTuple):
-    """A sentence or two that follow from a sweep's numbers."""
+    """A conclusion from a sweep's results, in a sentence or two, for its report."""
 
     text: str
     command: str | None = None
-    """What to type to act on it."""
+    """A shell command that follows up on the finding, such as one that adds seeds."""
 
 
 class FinishedRuns(Protocol):
-    """What a study's tables and figures are made from. `report.runs.Runs` documents it."""
+    """The finished runs that a study's tables and figures are made from; see `report.runs.Runs`."""
 
     @property
     def table(self) -> DataFrame: ...
@@ -56,7 +56,7 @@ class FinishedRuns(Protocol):
 
 
 class Report(Protocol):
-    """The tables, findings and figures of some runs, which share most of their work."""
+    """An object that makes the tables, findings and figures of some runs from shared data."""
 
     @property
     def runs(self) -> FinishedRuns: ...
@@ -95,7 +95,7 @@ class Reporter(Generic[P]):
     parameter_labels: ClassVar[Mapping[str, str]] = {}
     """What tables and figures call the parameters, spelled as within a sentence."""
     search_defaults: ClassVar[Mapping[str, str]] = {}
-    """The default `axis` and `metric` of a search."""
+    """The `axis` and `metric` that a spec's `search` block gets if it names none."""
     length_axis: LengthAxis = LengthAxis()
 
     _last_report: Report | None = None
@@ -105,26 +105,29 @@ class Reporter(Generic[P]):
         return ()
 
     def train_lengths(self, params: P) -> range | None:
-        """Return the lengths that the task itself trains on, if it has any."""
+        """Return the lengths that a task trains on, not counting earlier stages, or None."""
         return None
 
     def seen_ranges(self, params: P) -> list[range]:
-        """Return those, and then any longer ones that its starting weights were trained on."""
+        """Return a task's training lengths, then any longer ones that its initial weights saw."""
         return [lengths] if (lengths := self.train_lengths(params)) else []
 
     def longest_trained(self, params: P) -> int | None:
         return max((lengths[-1] for lengths in self.seen_ranges(params)), default=None)
 
     def origin_parameter(self, params: P) -> str | None:
-        """Return the parameter that decides a run's first weights, if the study knows of one."""
+        """Return the seed or checkpoint parameter that decides a run's initial weights, or None."""
         return None
 
     def params_of_test(self, params: P, test: str, details: Mapping[str, Any]) -> P:
-        """Return the parameters that describe a further test, or a mixture's part."""
+        """Return a task's parameters as they apply to the metrics named `test.METRIC`.
+
+        `test` names an extra test from the spec's `tests`, or one problem of a mixture.
+        """
         return params
 
     def test_settings(self, params: P, metric: str) -> Mapping[str, object]:
-        """Return the evaluation settings that change what a metric measures, beside its lengths."""
+        """Return the evaluation settings, except lengths, that change what a metric measures."""
         return params.evaluation()
 
     def problem_settings(self, params: P) -> Mapping[str, object]:
@@ -134,9 +137,9 @@ class Reporter(Generic[P]):
     def scores_by_length(
         self, params: P, metrics: Mapping[str, float | None], details: Mapping[str, Any]
     ) -> Iterable[Score]:
-        """Return a finished task's scores at each length, from its `Outcome`'s two parts.
+        """Return a finished task's scores at each length, given its metrics and its details.
 
-        By default those are in the details, as `{"by_length": {"em": {20: 1.0, 40: 0.3}}}`.
+        By default the scores are in the details, as `{"by_length": {"em": {20: 1.0, 40: 0.3}}}`.
         """
         try:
             return list(own_scores(details.get(BY_LENGTH, {})))
@@ -148,21 +151,20 @@ class Reporter(Generic[P]):
             return ()
 
     def declared_metrics(self, params: P) -> Iterable[Metric]:
-        """Return what tables and figures should know of this task's metrics."""
+        """Return each of a task's metrics with its label, its direction and its lengths."""
         return ()
 
     def tuning_metric(self, params: P) -> str | None:
-        """Return what `tune` chooses by if the spec does not say: nothing of the test lengths."""
-        return next(
-            (it.name for it in self.declared_metrics(params) if it.on_training_lengths), None
-        )
+        """Return the default metric for `tune`: the first one measured on the training lengths."""
+        declared = self.declared_metrics(params)
+        return next((metric.name for metric in declared if metric.on_training_lengths), None)
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
         """Return the metrics of a run that only the CSV files may show, each with a reason."""
         return {}
 
     def report_class(self) -> Callable[[Any], Report] | None:
-        """Import and return the class that makes all of the following, if the study has one."""
+        """Return the class that makes the study's tables, figures and findings, or None."""
         return None
 
     def tables(self, runs: FinishedRuns) -> dict[str, DataFrame] | None:
@@ -186,6 +188,6 @@ class Reporter(Generic[P]):
 
     def _report_of(self, runs: FinishedRuns) -> Report | None:
         if self._last_report is None or self._last_report.runs is not runs:
-            make = self.report_class()
-            self._last_report = make(runs) if make else None
+            report_class = self.report_class()
+            self._last_report = report_class(runs) if report_class else None
         return self._last_report

@@ -1,4 +1,4 @@
-"""A run's scores by length, and the length that they reach."""
+"""A run's scores by length, and its reach: the longest length up to which the scores pass."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,9 +10,9 @@ DECIMALS = 4
 BY_LENGTH = "by_length"
 """The key of a result's details under which any study may have `{metric: {length: score}}`."""
 TEST_NAME = r"[^\W\d]\w*"
-"""The name of a further test or of a mixture's part, which goes before its metrics with a dot."""
+"""The pattern of TEST in a metric named `TEST.METRIC`: an extra test, or a mixture's problem."""
 TRAIN_LENGTHS = "train_lengths"
-"""After such a name, the key of a result's details that has its first and last training length."""
+"""In a result's details, `TEST.train_lengths` has that problem's least and greatest length."""
 # The keys under which the trained studies have one metric each, and its name in `by_length.csv`.
 METRICS_BY_LENGTH = {
     "exact_match_by_length": "em",
@@ -29,18 +29,23 @@ class Score(NamedTuple):
     value: float | None
     """None if the run diverged and the metric has no worst value."""
     samples: int
-    """0 if it is not known."""
+    """The number of test samples behind the score, or 0 if that is not known."""
 
 
 class Reach(NamedTuple):
+    """How far a run generalizes: the last length that passes, and the first that fails."""
+
     length: int
     """The longest length up to which every scored length passes; 0 if the shortest fails."""
     fails_at: int | None
-    """The next scored length. None if all pass, in which case the true reach may be longer."""
+    """The shortest length that fails. None if all pass, so that the true reach may be longer."""
 
 
 def per_test(values: Mapping[str, Any], name: str) -> Iterator[tuple[str, Any]]:
-    """Yield the value of this name, with "", and that of each `TEST.name`, with `TEST.`."""
+    """Yield (prefix, value) for each key that is `name` or ends in `.name`.
+
+    For `em`, the values `{"em": 1, "long.em": 0}` give `("", 1)` and `("long.", 0)`.
+    """
     for key, value in values.items():
         if key.rpartition(".")[2] == name:
             yield key.removesuffix(name), value
@@ -55,11 +60,14 @@ def reach(passes_by_length: Iterable[tuple[int, bool]]) -> Reach:
     return Reach(longest, None)
 
 
-def own_scores(given: Any) -> Iterator[Score]:
-    """Yield the scores of `{metric: {length: score}}`, or raise a ValueError that says why not."""
-    if not isinstance(given, Mapping):
-        raise ValueError(f"it is {given!r:.40}")
-    for metric, scores in given.items():
+def own_scores(by_metric: Any) -> Iterator[Score]:
+    """Yield the scores in a dict `{metric: {length: score}}`. Raise ValueError if it is malformed.
+
+    The error's text is a clause about the dict, such as "its em has the length 'a'".
+    """
+    if not isinstance(by_metric, Mapping):
+        raise ValueError(f"it is {by_metric!r:.40}")
+    for metric, scores in by_metric.items():
         if not isinstance(scores, Mapping):
             raise ValueError(f"its {metric} is {scores!r:.40}")
         for length, value in scores.items():

@@ -150,6 +150,19 @@ def test_a_diverged_seed_is_a_loss_and_a_failed_or_running_one_is_not(
     assert (found["ranking"][0]["n_runs"], found["ranking"][0]["share_passing"]) == (n_runs, share)
 
 
+def test_a_damaged_result_is_left_out_of_a_further_tests_table(tmp_path):
+    def with_helper(params):
+        metrics, details = outcome(params)
+        return metrics | {"helper.gen_em": 0.5}, details
+
+    grid = {"problem": ["sort"], "position": ["none"], "seed": [0, 1]}
+    folder = make(tmp_path, outcome_of=with_helper, grid=grid).rows[0].folder
+    Attempt(number=1, submission=1, job="1", host="h", code="c", ending="done").save(folder)
+    (folder / RESULT).write_text("{")
+    cells = api.table("s", rows="position", value="helper.gen_em", root=tmp_path)
+    assert cells[["n", "n_runs"]].to_numpy().tolist() == [[1, 2]]
+
+
 def test_only_seeds_are_pooled_and_the_report_chooses_the_rate(tmp_path):
     runs = make(tmp_path, grid=GRID | {"lr": [0.01, 0.001], "seed": [0, 1]})
     for asked, complaint in [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -32,11 +32,11 @@ LOG_SPAN = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Chart:
-    """What to draw, in seaborn's words. What is left empty gets the obvious choice."""
+    """What to plot, with fields named as in seaborn. A field that is left empty gets a default."""
 
     x: str | None = None
     y: Sequence[str] = ()
-    """Several metrics get panels of their own."""
+    """The metrics. If there are several, each gets its own panels."""
     hue: Sequence[str] = ()
     col: Sequence[str] = ()
     row: Sequence[str] = ()
@@ -44,82 +44,92 @@ class Chart:
     log_y: bool = False
 
     def command(self, runs: Runs, *where: str) -> str:
-        """Return the command that draws it from these runs, but for any reduction."""
-        flags = {name: ",".join(getattr(self, name)) for name in ("y", "hue", "col", "row")}
-        given = [
-            ("x", self.x),
-            *flags.items(),
-            *(("where", str(it)) for it in (*runs.where, *where)),
-        ]
-        words = [word for name, it in given if it for word in (f"--{name}", it)]
+        """Return the `lengen plot` command for this chart, without --best-over and --mean-over."""
+        words = ["--x", self.x] if self.x else []
+        for flag in ("y", "hue", "col", "row"):
+            if names := getattr(self, flag):
+                words += [f"--{flag}", ",".join(names)]
+        for condition in (*runs.where, *where):
+            words += ["--where", str(condition)]
         return command_line("plot", runs.sweep.name, words)
 
 
 def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
-    """Draw joined runs, within `plots.paper_style`. The figure has its caption and its numbers."""
-    x = chart.x or _obvious_x(runs, chart)
+    """Draw a chart of some runs, and return the figure with its `caption` and `numbers` set.
+
+    `runs` must come from `joined`. Call this within `plots.paper_style`.
+    """
+    x = chart.x or _default_x(runs, chart)
     named = {*chart.row, *chart.col, *chart.hue, *chart.reduction.names}
     if x == runs.step and named.isdisjoint(runs.stage_columns):
         runs = runs.as_chains()
     if not (chart.hue or chart.col or chart.row):
-        chart = _with_obvious_panels(runs, chart, x)
+        chart = _with_default_panels(runs, chart, x)
     shown = [*chart.row, *chart.col, *chart.hue, x]
     asked: Sequence[str | None] = chart.y or [None]
     summaries = [summarize(runs, y, shown, chart.reduction) for y in asked]
-    chart, runs = replace(chart, x=x, y=[each.metric for each in summaries]), summaries[0].runs
+    chart, runs = (
+        replace(chart, x=x, y=[summary.metric for summary in summaries]),
+        summaries[0].runs,
+    )
     names = list(map(runs.labels.title, chart.y))
     if len(set(names)) < len(names):  # A panel is known by its title.
         names = [f"{name} ({y})" for name, y in zip(names, chart.y, strict=True)]
 
     lines = _lines(runs, chart, names)
-    of_metrics = [lines[y].loc[it.points.index] for y, it in zip(chart.y, summaries, strict=True)]
-    axis, places = _x_axis(runs, x, pd.concat([each.points[x] for each in summaries]))
-    values = pd.concat([each.values for each in summaries])
-    points = pd.concat(of_metrics).assign(length=places.to_numpy(), value=values.to_numpy())
+    of_metrics = [lines[summary.metric].loc[summary.points.index] for summary in summaries]
+    axis, positions = _x_axis(runs, x, pd.concat([summary.points[x] for summary in summaries]))
+    values = pd.concat([summary.values for summary in summaries])
+    points = pd.concat(of_metrics).assign(length=positions.to_numpy(), value=values.to_numpy())
     points = points.reset_index(drop=True)
     trained = _trained_lengths(runs, lines) if x == runs.length else None
 
-    rises = all(runs.metric(y).better == "higher" for y in chart.y)
-    is_score, criterion = rises and values.dropna().between(0, 1).all(), criterion_of(runs)
-    usual = {y.rpartition(".")[2] if runs.tests else y for y in chart.y}
-    is_judged = usual <= {runs.axis.metric, runs.axis.score} and not criterion.is_ratio
+    higher_is_better = all(runs.metric(y).better == "higher" for y in chart.y)
+    is_score = higher_is_better and values.dropna().between(0, 1).all()
+    criterion = criterion_of(runs)
+    plain_names = {y.rpartition(".")[2] if runs.tests else y for y in chart.y}
+    has_threshold = plain_names <= {runs.axis.metric, runs.axis.score} and not criterion.is_ratio
     figure = curve_figure(
         points.sort_values("panel", kind="stable"),
         axis,
-        "" if names[1:] else names[0],
+        names[0] if len(names) == 1 else "",
         _styles(runs.table, chart.hue, points["series"]),
         is_score=is_score and not chart.log_y,
-        threshold=criterion.threshold if is_score and is_judged else None,
+        threshold=criterion.threshold if is_score and has_threshold else None,
         trained=trained,
         places=_grid(runs.table, chart, lines),
-        share_y=is_score or not names[1:],
+        share_y=is_score or len(names) == 1,
         log_y=chart.log_y,
     )
     sentences = _description(runs.labels, chart, names, axis, points)
-    sentences += ["The training lengths are shaded."] * (trained is not None and not trained.empty)
-    unlike = (_unlike_remark(summary, chart) for summary in summaries)
-    remarks = chain(filter(None, unlike), runs.remarks, *(each.remarks for each in summaries))
+    if trained is not None and not trained.empty:
+        sentences.append("The training lengths are shaded.")
+    warnings = filter(None, (_measurement_remark(summary, chart) for summary in summaries))
+    remarks = chain(warnings, runs.remarks, *(summary.remarks for summary in summaries))
     figure.remarks = list(dict.fromkeys(remarks))
     figure.caption = " ".join([*sentences, *figure.remarks])
     figure.numbers, figure.stem = all_cells(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
     return figure
 
 
-def _unlike_remark(summary: Summary, chart: Chart) -> str | None:
-    """Say how each line or point was measured, if they differ in that."""
+def _measurement_remark(summary: Summary, chart: Chart) -> str | None:
+    """Return a warning if the chart's lines or points were not all tested in the same way."""
     runs, rivals = summary.runs, summary.rivals()
     if not (aspects := measurement_differences(runs, rivals, list(summary.points.columns))):
         return None
     if chart.x == runs.axis.test_length and aspects == [LENGTHS]:
         return None  # The x axis says that already.
-    cells = summary.cells()[summary.shown].assign(_own=[describe(it, aspects) for it in rivals])
-    telling = (name for name in summary.shown if not not_following(cells, ["_own"], [name]))
-    names = list(islice(telling, 1)) or [name for name in summary.shown if name in runs.table]
+    texts = [describe(rival, aspects) for rival in rivals]
+    cells = summary.cells()[summary.shown].assign(_measured=texts)
+    # Name the points by one parameter, if that alone determines how they were measured.
+    deciding = [name for name in summary.shown if not not_following(cells, ["_measured"], [name])]
+    names = deciding[:1] or [name for name in summary.shown if name in runs.table]
     described = describe_rivals(zip(runs.labels.rows(cells, names), rivals, strict=True), aspects)
     return f"The scores differ in {listed(aspects)} ({described})."
 
 
-def _obvious_x(runs: Runs, chart: Chart) -> str:
+def _default_x(runs: Runs, chart: Chart) -> str:
+    """Choose the x axis: the length if possible, or else a parameter that no flag has taken."""
     taken = [*chart.hue, *chart.col, *chart.row, *chart.reduction.names]
     is_by_length = all(y not in runs.metrics or y in runs.length_metrics for y in chart.y)
     if runs.length not in taken and is_by_length and runs.length_metrics:
@@ -129,45 +139,51 @@ def _obvious_x(runs: Runs, chart: Chart) -> str:
     return setting_across(runs.table, free) or next(iter(seeds), runs.parameters[0])
 
 
-def _with_obvious_panels(runs: Runs, chart: Chart, x: str) -> Chart:
-    """Show every parameter that is not accounted for."""
-    given = [x, *chart.reduction.names, *[runs.axis.test_length] * (x == runs.length)]
-    names = not_following(runs.table, runs.differing, [n for n in given if n and n in runs.table])
+def _with_default_panels(runs: Runs, chart: Chart, x: str) -> Chart:
+    """Give a colour or a panel to every varying parameter that the chart does not use yet."""
+    used = [x, *chart.reduction.names]
+    if x == runs.length and runs.axis.test_length:
+        used.append(runs.axis.test_length)
+    names = not_following(runs.table, runs.differing, [name for name in used if name in runs.table])
     hue = default_hue(runs, runs.table, names)
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
 
 
 def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """For each metric, return each run's `panel`, `series`, and faint line as `run`."""
+    """Return, by metric, a table that assigns each run to a `panel` and a coloured `series`.
+
+    Its column `run` numbers the faint lines of single seeds. `names` has the metrics' titles.
+    """
     panels, series = _titles(runs, [*chart.row, *chart.col]), _titles(runs, chart.hue)
     # A faint line joins the points of one seed, which along a parameter are several runs.
-    apart = [
-        n for n in (*runs.seeds, *chart.reduction.mean_over) if n in runs.table and n != chart.x
-    ]
+    averaged = (*runs.seeds, *chart.reduction.mean_over)
+    apart = [name for name in averaged if name in runs.table and name != chart.x]
     lines = pd.DataFrame({"series": series, "run": cell_numbers(runs.table, apart)})
 
     def title(name: str, panel: str) -> str:
-        return f"{name}\n{panel}".strip() if names[1:] else panel
+        return f"{name}\n{panel}".strip() if len(names) > 1 else panel
 
     order = dict.fromkeys(title(name, panel) for name in names for panel in panels.cat.categories)
     _check_size(list(order), list(series.cat.categories))
-    kind = pd.CategoricalDtype(list(order), ordered=True)
+    dtype = pd.CategoricalDtype(list(order), ordered=True)
     return {
-        y: lines.assign(panel=panels.astype(object).map(partial(title, name)).astype(kind))
+        y: lines.assign(panel=panels.astype(object).map(partial(title, name)).astype(dtype))
         for y, name in zip(chart.y, names, strict=True)
     }
 
 
 def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Return the lines of the runs that have training lengths, with their ranges as `lengths`."""
+    """Return the `panel`, `series` and training `lengths` of each run that has trained."""
     rows = pd.concat([lines[y].assign(lengths=pd.Series(runs.train_lengths(y))) for y in lines])
     return rows[rows["lengths"].map(bool)]
 
 
 def _titles(runs: Runs, names: Sequence[str]) -> pd.Series:
-    """Return each run's label, as a category in the order of the values."""
+    """Label each run by the parameters `names`, as a categorical in the order of their values."""
     if unknown := [name for name in names if name not in runs.table]:
-        raise InputError(f"{unknown[0]} can only go along x; fix it with --where, or use `table`")
+        raise InputError(
+            f"{unknown[0]} can only be a plot's x axis; keep one value with --where, or use `table`"
+        )
     cells, labels = cell_numbers(runs.table, names), runs.labels
     first = cells.drop_duplicates().sort_values()
     if_none = f"{labels.names(names)} = {NO_EFFECT}" if names else ""
@@ -180,30 +196,31 @@ def _check_size(panels: Sequence[str], series: Sequence[str]) -> None:
     for titles, most, what in ((panels, MAX_PANELS, "panel"), (series, MAX_SERIES, "colour")):
         if len(titles) > most:
             raise InputError(
-                f"this would take {count(len(titles), what)}, from {titles[0]} on, and at most "
-                f"{most} can be read; leave some out with --where, --best-over or --mean-over"
+                f"this plot would need {count(len(titles), what)} (the first is {titles[0]}), and "
+                f"at most {most} are readable; leave some out with --where, --best-over or "
+                "--mean-over"
             )
 
 
 def _x_axis(runs: Runs, x: str, values: pd.Series) -> tuple[XAxis, pd.Series]:
-    """Return the axis, and each value's place on it."""
+    """Return how to draw the x axis for `x`, and each value's position on that axis."""
     labels = runs.labels
     if x == runs.length:
         # Where the studies disagree, the plainest axis suits them all.
         axis, *others = {sweep.study.length_axis for sweep in runs.sweeps}
         axis = LengthAxis() if others else axis
-        return XAxis(
-            labels.own.get(x, axis.label), is_log=axis.is_log, has_gaps=axis.has_gaps
-        ), values
+        label = labels.own.get(x, axis.label)
+        return XAxis(label, is_log=axis.is_log, has_gaps=axis.has_gaps), values
     if x == runs.step:
         return XAxis(labels.own.get(x, "Step"), is_step=True), values
     values = values.reset_index(drop=True)
     if is_numeric(values) and values.notna().all() and x not in runs.seeds:
         is_log = values.min() > 0 and values.max() >= LOG_SPAN * values.min()
         return XAxis(labels.title(x), is_log=bool(is_log), is_parameter=True), values.astype(float)
-    places = cell_numbers(values.to_frame(), [x])
-    names = values.set_axis(places)[~places.duplicated().to_numpy()].sort_index()
-    return XAxis(labels.title(x), categories=[labels.value(x, it) for it in names.tolist()]), places
+    positions = cell_numbers(values.to_frame(), [x])
+    distinct = values.set_axis(positions)[~positions.duplicated().to_numpy()].sort_index()
+    categories = [labels.value(x, value) for value in distinct.tolist()]
+    return XAxis(labels.title(x), categories=categories), positions
 
 
 def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[str, dict[str, Any]]:
@@ -215,23 +232,25 @@ def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[s
 def _grid(
     runs: pd.DataFrame, chart: Chart, lines: Mapping[str, pd.DataFrame]
 ) -> dict[str, tuple[int, int]] | None:
-    """Return each panel's row and column, or None to let them wrap. Metrics go below each other."""
-    if not (chart.row or (chart.col and chart.y[1:])):
+    """Return each panel's row and column, with the metrics stacked. None lets the panels wrap."""
+    if not (chart.row or (chart.col and len(chart.y) > 1)):
         return None
     rows, columns = cell_numbers(runs, chart.row), cell_numbers(runs, chart.col)
     height = rows.nunique()
     return {
         panel: (index * height + row, column)
-        for index, each in enumerate(lines.values())
-        for panel, row, column in zip(each["panel"], rows, columns, strict=True)
+        for index, of_metric in enumerate(lines.values())
+        for panel, row, column in zip(of_metric["panel"], rows, columns, strict=True)
     }
 
 
 def _description(
     labels: Labels, chart: Chart, metrics: Sequence[str], axis: XAxis, points: pd.DataFrame
 ) -> list[str]:
+    """Return the caption's first sentences: what is plotted, and what the lines and bands mean."""
     colours = f", by {labels.names(chart.hue)}" if chart.hue else ""
-    panels = f", for each {labels.names(names)}" if (names := [*chart.row, *chart.col]) else ""
+    panel_names = [*chart.row, *chart.col]
+    panels = f", for each {labels.names(panel_names)}" if panel_names else ""
     sizes = points.groupby(["panel", "series", "length"], observed=True)["value"].count()
     fewest, most = max(1, sizes.min()), sizes.max()
     runs = count(most, "run") if fewest == most else f"{fewest} to {most} runs"
@@ -241,8 +260,8 @@ def _description(
     how = f"{mean} are means of {runs}, and {spread} one sample standard deviation."
     if shows_single_runs(points):
         how += f" Faint {single} are single seeds."
-    is_single, subject = most == 1, "Each metric" if metrics[1:] else metrics[0]
+    subject = "Each metric" if len(metrics) > 1 else metrics[0]
     return [
         f"{subject} against {labels.name(str(chart.x))}{colours}{panels}.",
-        "Each point is one run." if is_single else how,
+        "Each point is one run." if most == 1 else how,
     ]

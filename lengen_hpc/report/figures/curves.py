@@ -1,6 +1,7 @@
 """Drawing means over seeds, with their spread and the single seeds, along any x axis.
 
-`points` has the columns `panel`, `series`, `run`, `length` (the place along x) and `value`.
+A table of points has the columns `panel`, `series`, `run`, `length` (the x position) and `value`.
+A series is one coloured line of a panel.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,26 +22,30 @@ from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.plots import GUIDE, SCORE_LIMITS, TRAINED, PaperFigure
 from lengen_hpc.report.statistics import SAMPLE, over_seeds, partial_counts
 
-# With more than these in a panel, a line for each run would hide the means.
+# With more runs than this in a panel, a line for each run would hide the means.
 FEW_RUNS = 100
 MARKERS_PER_LINE = 8
 MOST_MARKED_POINTS = 50
 MOST_COUNTS_PER_LINE = 3
 # The share of a category's width over which its series are spread.
 DODGE = 0.6
+# The share of a panel's height that the bars of the training lengths take together.
+BARS_HEIGHT = 0.04
 
 Styles = Mapping[str, Mapping[str, Any]]
 
 
 class XAxis(NamedTuple):
+    """How to draw a figure's x axis."""
+
     label: str
     is_log: bool = False
     has_gaps: bool = False
     """Whether a line is broken at the whole numbers that have no point."""
     is_parameter: bool = False
-    """Whether it has a tick at each of its values, if they are few."""
+    """Whether the axis is a swept parameter, with a tick at each value if there are few."""
     categories: Sequence[str] = ()
-    """The names of the places 0, 1, 2, ..., which no line joins."""
+    """For a categorical axis, the names of the positions 0, 1, 2, ..., which no line joins."""
     is_step: bool = False
 
 
@@ -57,9 +62,10 @@ def curve_figure(
     share_y: bool = True,
     log_y: bool = False,
 ) -> PaperFigure:
-    """Draw a panel for each title, and in it each series.
+    """Draw each series' mean and standard deviation along x, with one subplot for each `panel`.
 
-    A score goes from 0 to 1. `trained` has a `panel`, `series` and ranges of `lengths` for each.
+    `is_score` fixes the y axis at 0 to 1. `trained` has the training lengths to shade, in the
+    columns `panel`, `series` and `lengths`. `places` has each panel's row and column.
     """
     rows = points if points["value"].notna().any() else points.head(0)
     figure, panels = plots.panel_figure(
@@ -97,6 +103,7 @@ def curve_figure(
 
 
 def shows_single_runs(points: pd.DataFrame) -> bool:
+    """Return whether every panel has few enough runs to draw a faint line for each."""
     lines = points[["panel", "series", "run"]].drop_duplicates()
     return bool((lines["panel"].value_counts() <= FEW_RUNS).all())
 
@@ -113,7 +120,7 @@ def _draw_line(
     every = 1 if len(cells) <= MOST_MARKED_POINTS else len(cells) // MARKERS_PER_LINE
     axes.plot(mean, markevery=every, **style)
     axes.fill_between(lengths, mean - std, mean + std, color=style["color"], alpha=0.15, lw=0)
-    # A band needs two neighbours, so a place whose neighbours have no spread gets a bar.
+    # A band needs two neighbours, so a point whose neighbours have no band gets a bar.
     alone = std.notna() & std.shift(1).isna() & std.shift(-1).isna()
     if alone.any():
         ends = (mean - std)[alone].to_numpy(), (mean + std)[alone].to_numpy()
@@ -131,25 +138,28 @@ def _draw_points(
     axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float, shows_runs: bool
 ) -> None:
     cells = _means(axes, line, style, shift)
-    places, means, stds = cells["length"] + shift, cells["mean_value"], cells["std_value"]
-    axes.errorbar(places, means, stds, linestyle="none", capsize=2, **style)
+    xs, means, stds = cells["length"] + shift, cells["mean_value"], cells["std_value"]
+    axes.errorbar(xs, means, stds, linestyle="none", capsize=2, **style)
     if shows_runs:
         axes.scatter(line["length"] + shift, line["value"], s=6, color=style["color"], alpha=0.4)
 
 
 def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float) -> pd.DataFrame:
-    """Return the mean at each place, and write in the panel where one lacks some of the runs."""
+    """Return a series' mean at each x, and annotate means that lack runs with `2 of 3 runs`."""
     cells = over_seeds(line, ["length"], "value", ddof=SAMPLE)
     counts = partial_counts(cells.assign(n_runs=cells["n_runs"].max()), "value")
     # Once for each stretch of points that lack the same number of runs.
     shown = cells[(counts != counts.shift()) & (counts != "")].head(MOST_COUNTS_PER_LINE)
-    places, means = shown["length"] + shift, shown["mean_value"]
-    plots.label_points(axes, places, means, counts[shown.index], style["color"])
+    xs, means = shown["length"] + shift, shown["mean_value"]
+    plots.label_points(axes, xs, means, counts[shown.index], style["color"])
     return cells
 
 
 def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
-    """Shade the lengths that all were trained on, or else each series' own, which also get bars."""
+    """Shade the lengths that all the runs of a panel were trained on.
+
+    If the series were trained on different lengths, each also gets a bar in its colour.
+    """
     if runs.empty:
         return
     distinct = [set(chain(*ranges)) for ranges in runs["lengths"].unique()]
@@ -159,7 +169,7 @@ def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
     if len(distinct) > 1:
         bars = runs.drop_duplicates(["series", "lengths"]).sort_values("series")
         for rank, (label, ranges) in enumerate(zip(bars["series"], bars["lengths"], strict=True)):
-            low, high = (0.04 * each / len(bars) for each in (rank, rank + 1))
+            low, high = BARS_HEIGHT * rank / len(bars), BARS_HEIGHT * (rank + 1) / len(bars)
             colour = {"color": styles[label]["color"], "linewidth": 0}
             for ends in ((lengths[0] - 0.4, lengths[-1] + 0.4) for lengths in ranges):
                 axes.axvspan(*ends, low, high, **colour)
@@ -167,16 +177,16 @@ def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
                     axes.axvspan(*ends, alpha=0.12, zorder=0, **colour)
 
 
-def _mark_x(axes: Axes, x: XAxis, places: pd.Series) -> None:
+def _mark_x(axes: Axes, x: XAxis, positions: pd.Series) -> None:
     if x.categories:
         plots.mark_categories(axes, x.categories)
     elif x.is_log:
-        plots.mark_powers(axes, places)
+        plots.mark_powers(axes, positions)
     elif x.is_step:
         plots.mark_steps(axes)
-    elif x.is_parameter and places.nunique() <= plots.MOST_NUMBERED_TICKS:
-        ticks = sorted(set(places))
+    elif x.is_parameter and positions.nunique() <= plots.MOST_NUMBERED_TICKS:
+        ticks = sorted(set(positions))
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     else:
-        is_whole = bool((places % 1 == 0).all())
+        is_whole = bool((positions % 1 == 0).all())
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 4, 5, 10], integer=is_whole))

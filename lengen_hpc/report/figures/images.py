@@ -24,6 +24,7 @@ USUAL_FORMATS = ("png", "pdf")
 def write_figure(
     figure: Figure, folder: Path, stem: str, formats: Sequence[str] = USUAL_FORMATS
 ) -> list[Path]:
+    """Save a figure as `folder/stem.FORMAT` in each format, and return the paths."""
     paths = [folder / f"{stem}.{suffix}" for suffix in formats]
     # Laying out takes much of the time, and `savefig` would repeat it for each format.
     if engine := figure.get_layout_engine():

@@ -59,31 +59,32 @@ def paper_style() -> Iterator[None]:
 
 
 class PaperFigure(Figure):
-    """A figure that keeps the report's style wherever it is saved, and knows what it shows."""
+    """A matplotlib figure with a caption, which keeps the report's style wherever it is saved."""
 
     caption = ""
     remarks: Sequence[str] = ()
     """The caption's sentences on which runs were selected, chosen or averaged."""
     command: str | None = None
-    """The `lengen plot` that draws it, if one does."""
+    """The `lengen plot` command that draws this figure, if there is one."""
     similar: str | None = None
-    """Or else one that draws much the same."""
+    """A `lengen plot` command that draws a similar figure, if none draws exactly this one."""
     is_answer = False
-    """Whether the report leads with it."""
+    """Whether this is the main figure, which `report.html` shows first."""
     numbers: pd.DataFrame
     """For `lengen plot`: the means that are drawn."""
     folder: Path
     stem: str
-    """With `folder`, where `lengen plot` writes it by default."""
+    """By default, `lengen plot` writes the figure to `folder/plots/stem.pdf` and `.png`."""
 
-    def savefig(self, *given: Any, **options: Any) -> None:
+    def savefig(self, *args: Any, **options: Any) -> None:
         options.setdefault("bbox_inches", "tight")
         with paper_style():
-            super().savefig(*given, **options)
+            super().savefig(*args, **options)
 
     def _repr_png_(self) -> bytes:
-        """Show it in a notebook, which otherwise needs pyplot."""
-        self.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+        """Return the figure as a PNG, so that a notebook can display it without pyplot."""
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=130)
         return buffer.getvalue()
 
 
@@ -93,7 +94,9 @@ def captioned(figure: PaperFigure, caption: str, similar: str | None = None) -> 
 
 
 def typeset_math(figure: Figure, math: Collection[str]) -> None:
-    """Have these formulas drawn as math, wherever a finished figure has them."""
+    """Render the given `$...$` formulas as math, wherever they occur in a finished figure."""
+    if not math:
+        return
 
     def typeset(text: Text) -> str:
         if not text.get_parse_math() and any(formula in text.get_text() for formula in math):
@@ -102,11 +105,11 @@ def typeset_math(figure: Figure, math: Collection[str]) -> None:
             text.set_parse_math(True)
         return text.get_text()
 
-    for axis in figure.findobj(Axis) if math else ():
+    for axis in figure.findobj(Axis):
         # A tick takes its text from its axis at each drawing.
         if isinstance(axis.get_major_locator(), FixedLocator) and axis.get_ticklabels():
             axis.set_ticklabels(list(map(typeset, axis.get_ticklabels())))
-    for text in figure.findobj(Text) if math else ():
+    for text in figure.findobj(Text):
         typeset(text)
 
 
@@ -125,10 +128,10 @@ def panel_figure(
     share_y: bool = True,
     places: Mapping[str, tuple[int, int]] | None = None,
 ) -> tuple[PaperFigure, list[tuple[Axes, pd.DataFrame]]]:
-    """Make a figure with a panel for each title in the column `panel`, and give each its rows.
+    """Make a figure with a subplot for each title in the column `panel` of `rows`.
 
-    `places` has each title's row and column; without it, the panels wrap. With no rows, the figure
-    has no panel, and only says that the sweep has none of what is `wanted`.
+    Return the figure, and each subplot with its rows. `places` has each title's row and column;
+    without it, the panels wrap. With no rows, the figure only says "This sweep has no {wanted}".
     """
     if rows.empty:
         figure = PaperFigure(figsize=(SINGLE_PANEL_INCHES[0], 1))
@@ -137,8 +140,10 @@ def panel_figure(
 
     groups = list(rows.groupby("panel", sort=False, observed=True))
     columns = 1 if len(groups) == 1 else 2 * math.ceil(math.sqrt(len(groups)) / 3)
-    places = places or {str(title): divmod(n, columns) for n, (title, _) in enumerate(groups)}
-    lines, columns = (1 + max(each) for each in zip(*places.values(), strict=True))
+    places = places or {
+        str(title): divmod(index, columns) for index, (title, _) in enumerate(groups)
+    }
+    lines, columns = (1 + max(indices) for indices in zip(*places.values(), strict=True))
     width, height = SINGLE_PANEL_INCHES if len(groups) == 1 else PANEL_INCHES
     figure = PaperFigure(figsize=(width * columns, height * lines + 0.5), layout="constrained")
     panels: list[tuple[Axes, pd.DataFrame]] = []
@@ -201,7 +206,7 @@ def ordered_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 def add_series_legend(
     figure: Figure, styles: Mapping[str, Mapping[str, Any]], *guides: Artist
 ) -> None:
-    """Add a legend of the series, if there are several, and of these other artists."""
+    """Add a legend with an entry for each series, if there are several, and for each guide."""
     lines = [Line2D([], [], label=label, **styles[label]) for label in styles]
     add_legend(figure, [*lines, *guides] if len(lines) > 1 else guides)
 
@@ -209,7 +214,7 @@ def add_series_legend(
 def label_points(
     axes: Axes, xs: Iterable[float], ys: Iterable[float], texts: Iterable[str], colour: Any
 ) -> None:
-    """Write each text that is not empty above its point."""
+    """Write each text above its point (x, y), skipping the empty texts."""
     for x, y, text in zip(xs, ys, texts, strict=True):
         if text:
             offset: dict[str, Any] = {"xytext": (0, 4), "textcoords": "offset points"}
@@ -219,23 +224,24 @@ def label_points(
 def mark_powers(axes: Axes, values: Iterable[float]) -> None:
     """Make the x axis logarithmic, with ticks at these values, or at some of them."""
     first, *others = ordered = sorted(set(values))
-    # Random draws may lie too close together for their labels.
+    # The values of a random search may lie too close together for their labels.
     least_ratio, ticks = (ordered[-1] / first) ** (1 / MOST_LOG_TICKS), [first]
     for value in others:
-        ticks += [value] * (value > least_ratio * ticks[-1])
+        if value > least_ratio * ticks[-1]:
+            ticks.append(value)
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks, [f"{tick:.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
     axes.set_xticks([], minor=True)
 
 
 def mark_steps(axes: Axes) -> None:
-    """Number x in whole training steps, with 15k for 15,000: in full, they run together."""
+    """Put ticks at whole training steps on the x axis, with 15k for 15,000 to save room."""
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def mark_categories(axes: Axes, names: Sequence[str]) -> None:
-    """Name the places 0, 1, 2, ... along x, or as many of them as can be read."""
+    """Label the x positions 0, 1, 2, ... with these names, skipping some if they are too many."""
     every = math.ceil(len(names) / MOST_NAMED_TICKS)
     most = MOST_TICK_CHARACTERS
     ticks = [
@@ -248,7 +254,8 @@ def mark_categories(axes: Axes, names: Sequence[str]) -> None:
 
 
 def log_scale_y(axes: Axes) -> None:
-    """Make the y axis logarithmic, with plain numbers: the report's style shows math as text."""
+    """Make the y axis logarithmic, with plain numbers as its tick labels."""
+    # The default labels are mathtext, which the report's style would show as source text.
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter(LogFormatter())
     axes.yaxis.set_minor_formatter(LogFormatter())
@@ -257,7 +264,7 @@ def log_scale_y(axes: Axes) -> None:
 def draw_heat_maps(
     figure: Figure, maps: Sequence[tuple[Axes, pd.DataFrame]], label: str, highest: float
 ) -> None:
-    """Draw each table in its panel, all with the same rows, columns and colour scale from 0."""
+    """Draw each table as a heat map in its panel, with a shared colour scale, 0 to `highest`."""
     rows = sorted({row for _, table in maps for row in table.index})
     columns = sorted({column for _, table in maps for column in table.columns})
     is_small = max(len(rows), len(columns)) <= MAX_CELLS_WITH_NUMBERS

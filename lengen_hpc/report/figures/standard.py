@@ -8,12 +8,15 @@ from lengen_hpc.report.figures.chart import Chart, draw_chart
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
 from lengen_hpc.report.points import is_aligned
-from lengen_hpc.report.runs import Runs
+from lengen_hpc.report.runs import SWEEP, Runs
 from lengen_hpc.report.tables.joined import joined
 
 
 def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
-    """Draw the study's metric: a line for each mix of `hue`, and a panel for each of the rest."""
+    """Draw the study's main metric against the length, coloured by the parameters `hue`.
+
+    Each combination of the other swept parameters gets a panel.
+    """
     scores = runs.by_length
     names = scores["metric"][scores["value"].notna()].unique().tolist()
     y = [name for name in runs.of_each_test(runs.axis.metric) if name in names] or names[:1]
@@ -24,20 +27,24 @@ def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
 
 
 def summary_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
-    """Draw a panel a metric, with one setting along x and a line for each mix of the others."""
+    """Draw each metric in its own panel, against one swept parameter.
+
+    Each combination of the other swept parameters gets a line.
+    """
 
     def colours(runs: Runs) -> Groups:
-        across = [name for name in [_setting_across(runs)] if name]
-        return [(not_following(runs.table, runs.settings, across), MAX_SERIES)]
+        x = _setting_across(runs)
+        return [(not_following(runs.table, runs.settings, [x] if x else []), MAX_SERIES)]
 
     shown = narrowed(runs, metrics, colours)
-    ((hue, _),), y = colours(shown), [name for name in metrics if shown.table[name].notna().any()]
-    x = _setting_across(shown) or runs.our_name("sweep")
+    hue, _ = colours(shown)[0]
+    y = [name for name in metrics if shown.table[name].notna().any()]
+    x = _setting_across(shown) or runs.our_name(SWEEP)
     return _drawn(shown, Chart(x=x, y=y, hue=hue), "of the metrics")
 
 
 def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
-    """Draw a panel for each of these logged numbers, with a line for each configuration."""
+    """Draw each logged metric against the training step, with a line for each configuration."""
     ranked_by = [name for name in metrics if name in runs.metrics] or runs.metrics
 
     def colours(runs: Runs) -> Groups:
@@ -47,7 +54,7 @@ def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
 
     def has_curve(name: str) -> bool:
         logs = zip(shown.rows, shown.logs, strict=True)
-        return any(name in log and log[name].count() and is_aligned(it, name) for it, log in logs)
+        return any(name in log and log[name].count() and is_aligned(run, name) for run, log in logs)
 
     hue = not_following(shown.table, shown.differing)
     chart = Chart(x=runs.step, y=list(filter(has_curve, metrics)), hue=hue)
@@ -55,12 +62,12 @@ def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
 
 
 def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
-    """Draw a chart with its command, or return an empty figure if it has nothing to show."""
+    """Draw a chart and note the command for it. Return an empty figure if it cannot be drawn."""
     if not chart.y:
         return PaperFigure()
     try:
         figure = draw_chart(runs if runs.sweep_column else joined(runs), chart)
-    except InputError as error:  # That must not cost the rest of the report.
+    except InputError as error:  # The rest of the report should still be written.
         warn(f"The figure {subject} is left out: {error}")
         return PaperFigure()
     figure.command = chart.command(runs)
@@ -68,7 +75,10 @@ def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
 
 
 def _setting_across(runs: Runs) -> str | None:
-    """Choose the setting for the x axis. If the others are too many, it is one that matters."""
+    """Choose the parameter for the x axis of the summary figure.
+
+    If the other parameters would need too many colours, choose among the two most important.
+    """
     names = runs.distinguishing
     usual = setting_across(runs.table, names)
     if count_combinations(runs.table, [name for name in names if name != usual]) <= MAX_SERIES:

@@ -1,4 +1,4 @@
-"""A sweep's main table: its score, by the axes that were swept."""
+"""A sweep's main table: its mean score for each combination of the swept parameters."""
 
 from typing import NamedTuple
 
@@ -15,33 +15,38 @@ MAX_ROWS, MAX_COLUMNS, MAX_METRICS = 32, 8, 4
 
 
 class Answer(NamedTuple):
+    """A sweep's main table, and the `lengen table` command that prints it."""
+
     table: ShownTable
     command: str
 
 
 def answer_table(runs: Runs) -> Answer | None:
-    """Return None if there is no score, or the table is too large to take in."""
-    whole = joined(runs, with_lost=True)
-    names = not_following(table := whole.table, runs.settings) or [str(whole.sweep_column)]
+    """Return a sweep's main table, or None if there is no score or the table would be too long."""
+    all_runs = joined(runs, with_lost=True)
+    table = all_runs.table
+    names = not_following(table, runs.settings) or [str(all_runs.sweep_column)]
     # Where a study names no main score, its first few metrics stand for it.
-    known = [name for name in whole.metrics if table[name].notna().any()]
-    metrics = whole.main_metrics or known[: 1 if names[1:] else MAX_METRICS]
-    narrow = [
-        n
-        for n in names
-        if count_combinations(table, [n]) <= MAX_COLUMNS and names[1:] and not metrics[1:]
-    ]
-    cols = sorted(
-        narrow,
-        key=lambda name: (name not in runs.method_parameters, -count_combinations(table, [name])),
-    )[:1]
+    with_values = [name for name in all_runs.metrics if table[name].notna().any()]
+    most_metrics = 1 if len(names) > 1 else MAX_METRICS
+    metrics = all_runs.main_metrics or with_values[:most_metrics]
+    cols = []
+    if len(names) > 1 and len(metrics) <= 1:
+        sizes = {name: count_combinations(table, [name]) for name in names}
+        narrow = [name for name in names if sizes[name] <= MAX_COLUMNS]
+        # The columns are the methods if possible, and otherwise the parameter with most values.
+        cols = sorted(narrow, key=lambda name: (name not in runs.method_parameters, -sizes[name]))[
+            :1
+        ]
     rows = [name for name in names if name not in cols]
     if count_combinations(table, rows) > MAX_ROWS:
         return None
     try:
-        made = cross_table(whole, rows, cols, metrics, Reduction())
+        means = cross_table(all_runs, rows, cols, metrics, Reduction())
     except InputError:
         return None
-    flags = ["--rows", ",".join(rows), *(["--cols", *cols] if cols else [])]
-    flags += ["--value", ",".join(made.metrics)]
-    return Answer(made.shown(), command_line("table", runs.sweep.name, flags))
+    flags = ["--rows", ",".join(rows)]
+    if cols:
+        flags += ["--cols", *cols]
+    flags += ["--value", ",".join(means.metrics)]
+    return Answer(means.shown(), command_line("table", runs.sweep.name, flags))

@@ -1,4 +1,7 @@
-"""The findings that answer a sweep's question: how the score depends on each swept parameter."""
+"""The findings that say how much each swept parameter changes the score.
+
+A parameter's values are compared within each case: one combination of the other swept parameters.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -23,15 +26,15 @@ MOST_VALUES, MOST_CASES = 8, 4
 
 
 def effect_findings(report: LengthTables) -> Iterator[Finding]:
-    """Yield a finding for each parameter, first those that matter most."""
+    """Yield a finding on each swept parameter's effect on the score, the strongest first."""
     names = [name for name in report.runs.distinguishing if name != report.axis.test_length]
     for name in by_importance(report.scores, names, [report.axis.score]):
         yield from _effect(report, name)
 
 
 def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
-    """Compare a parameter's values where all else is equal, for each mix of the others apart."""
-    runs, score = report.scores.dropna(subset=name), report.axis.score
+    """Compare the scores at a parameter's values, while all other parameters are held equal."""
+    runs, score, labels = report.scores.dropna(subset=name), report.axis.score, report.runs.labels
     others = not_following(runs, report.runs.settings, [name])
     cells = over_seeds(runs, [name, *others], score)
     # A mean that lacks its diverged runs would look too good.
@@ -40,86 +43,100 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     if len(values) < 2:
         return
     cases = _side_by_side([cells[cells[name] == value] for value in values], others, score)
+    # A row for each case, and a column for each of `values`.
     means = cases[list(range(len(values)))].astype(float)
     means = means[means.count(axis="columns") > 1]
     if means.empty:
         return
-    unlike = _unlike_by_case(report, name, cases.loc[means.index, others])
-    if aspects := next(filter(None, unlike), None) if all(unlike) else None:
+    differences = _differences_by_case(report, name, cases.loc[means.index, others])
+    if all(differences):
         yield Finding(
-            f"The values of the {report.runs.labels.name(name)} are not compared, since they "
-            f"differ in {listed(aspects)}."
+            f"The values of the {labels.name(name)} are not compared, since they differ in "
+            f"{listed(differences[0])}."
         )
-    if (means := means.loc[[not aspects for aspects in unlike]]).empty:
         return
-    spreads = means.max(axis="columns") - means.min(axis="columns")
-    means, labels = means.loc[spreads.nlargest(MOST_CASES).index], report.runs.labels
+    means = means.loc[[not aspects for aspects in differences]]
+    ranges = means.max(axis="columns") - means.min(axis="columns")
+    means = means.loc[ranges.nlargest(MOST_CASES).index]
     ranked = means.iloc[0].dropna().sort_values(ascending=report.criterion.is_ratio, kind="stable")
     best, worst = (
-        f"{decimal(ranked.iloc[at], 3)} ({labels.setting(name, values[ranked.index[at]])})"
-        for at in (0, -1)
+        f"{decimal(ranked.iloc[end], 3)} ({labels.setting(name, values[ranked.index[end]])})"
+        for end in (0, -1)
     )
-    varying = [
-        it for it in report.runs.settings if it != name and count_combinations(runs, [it]) > 1
-    ]
-    tied = [other for other in varying if not not_following(runs, [other], [name])]
-    subject = labels.name(name) + (f" (and with it {labels.names(tied)})" if tied else "")
-    change = f"{'up to ' * bool(others)}{decimal(spreads.max(), 3)}, from {worst} to {best}"
-    text = f"Changing the {subject} moves the {labels.name(score)} by {change}."
-    if not spreads.max():
-        text = f"Changing the {subject} leaves the {labels.name(score)} as it is."
+    opening = f"Changing the {_subject(report, runs, name)}"
+    if ranges.max():
+        amount = f"up to {decimal(ranges.max(), 3)}" if others else decimal(ranges.max(), 3)
+        text = f"{opening} moves the {labels.name(score)} by {amount}, from {worst} to {best}."
+    else:
+        text = f"{opening} leaves the {labels.name(score)} as it is."
     if len(values) == 2 and not others:
         yield Finding(text)
         return
 
-    command = None
+    command, columns = None, list(range(len(values)))
     if len(cases) > MOST_CASES or len(values) > MOST_VALUES:
         text += " The table has the largest differences."
         flags = ["--rows", ",".join(others), "--cols"] if others else ["--rows"]
         command = command_line("table", report.runs.sweep.name, [*flags, name, "--value", score])
-    ends = {*ranked.index[: MOST_VALUES - 1], ranked.index[-1]}
-    shown = [it for it in range(len(values)) if it in ends or len(values) <= MOST_VALUES]
-    names = labels.rows(cases.loc[means.index], others)
+    if len(values) > MOST_VALUES:  # Show the best few, and the worst.
+        columns = sorted({*ranked.index[: MOST_VALUES - 1], ranked.index[-1]})
+    case_names = labels.rows(cases.loc[means.index], others)
     yield tabulated(
         text,
-        ["Setting", *(labels.value(name, values[it]) for it in shown)],
+        ["Setting", *(labels.value(name, values[column]) for column in columns)],
         [
             [case, *(printed(mean, ".3f") for mean in row)]
-            for case, row in zip(names, means[shown].to_numpy(), strict=True)
+            for case, row in zip(case_names, means[columns].to_numpy(), strict=True)
         ],
         spanner=labels.title(name),
         command=command,
     )
 
 
-def _unlike_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> list[list[str]]:
-    """Return for each row of settings what keeps the parameter's values from being compared."""
+def _subject(report: LengthTables, runs: pd.DataFrame, name: str) -> str:
+    """Return a parameter's label, followed by those of the parameters that change along with it."""
+    tied = [
+        other
+        for other in report.runs.settings
+        if other != name
+        and count_combinations(runs, [other]) > 1
+        and not not_following(runs, [other], [name])
+    ]
+    labels = report.runs.labels
+    return f"{labels.name(name)} (and with it {labels.names(tied)})" if tied else labels.name(name)
+
+
+def _differences_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> list[list[str]]:
+    """Return the differences in test settings between the values of the parameter `name`.
+
+    There is one list for each row of `cases`, which holds values of the other parameters.
+    """
     runs, scores = report.runs, report.scores.dropna(subset=[name, report.axis.score])
     measured = pd.Series(measurements(runs, report.axis.score), dtype=object)[scores.index]
     if name in parameters_with_own_test(runs) or measured.nunique() < 2:
         return [[] for _ in cases.index]
-    found = []
-    for _, case in cases.astype(object).iterrows() if len(cases.columns) else [(0, pd.Series())]:
+    differences = []
+    for _, case in cases.astype(object).iterrows():
         # A parameter that has no effect on a run matches any value.
         is_in_case = pd.Series(True, scores.index)
         for other, value in case.dropna().items():
             is_in_case &= scores[other].isna() | (scores[other] == value)
         rivals = measured[is_in_case].groupby(cell_numbers(scores, [name])[is_in_case])
-        found.append(
+        differences.append(
             measurement_differences(runs, (frozenset(rival) for _, rival in rivals), [name])
         )
-    return found
+    return differences
 
 
 def _side_by_side(parts: Sequence[pd.DataFrame], others: Sequence[str], score: str) -> pd.DataFrame:
-    """Return a row for each mix of `others`, with the score of part i in the column i.
+    """Join tables of scores on the parameters `others`. Column i gets the score of `parts[i]`.
 
-    A parameter that has no effect in a part, as `position` has none on an LSTM, matches any value.
+    A parameter with no effect in a part, such as an LSTM's position encoding, matches any value.
     """
-    keyed = [
-        part[[*(n for n in others if part[n].notna().any()), score]].rename(columns={score: index})
-        for index, part in enumerate(parts)
-    ]
+    keyed = []
+    for index, part in enumerate(parts):
+        keys = [name for name in others if part[name].notna().any()]
+        keyed.append(part[[*keys, score]].rename(columns={score: index}))
 
     def joined(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
         shared = [name for name in others if name in left and name in right]

@@ -20,11 +20,11 @@ FORMULA = Markup(
 
 
 class Image(NamedTuple):
-    """A figure as a page shows it."""
+    """A figure for an HTML page: its PNG, its caption, and the command that draws it."""
 
     name: str
     png: str
-    """In base64."""
+    """The PNG file, encoded in base64."""
     caption: str
     command: str | None = None
     similar: str | None = None
@@ -32,13 +32,14 @@ class Image(NamedTuple):
 
     @classmethod
     def of(cls, figure: Any, name: str, png: bytes) -> "Image":
-        """`figure` is ours, or any of matplotlib's, whose label or title is then its caption."""
+        """Wrap a figure's PNG. A figure with no `caption` attribute gets its label or title."""
         caption = getattr(figure, "caption", "") or figure.get_label() or figure.get_suptitle()
-        own = {key: getattr(figure, key) for key in cls._field_defaults if hasattr(figure, key)}
-        return cls(name, base64.b64encode(png).decode(), caption or name, **own)
+        extras = {key: getattr(figure, key) for key in cls._field_defaults if hasattr(figure, key)}
+        return cls(name, base64.b64encode(png).decode(), caption or name, **extras)
 
 
 def render(template: Path, math: Collection[str] = (), **values: object) -> str:
+    """Render a Jinja template with all text escaped. The formulas in `math` become images."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
@@ -56,12 +57,11 @@ def render(template: Path, math: Collection[str] = (), **values: object) -> str:
 def _formula_image(formula: str) -> str:
     from matplotlib import mathtext, rc_context
 
+    buffer = io.BytesIO()
     with rc_context(
         {"savefig.transparent": True, "text.parse_math": True, "font.size": 11, "svg.hashsalt": "0"}
     ):
-        depth = mathtext.math_to_image(
-            as_mathtext(formula), buffer := io.BytesIO(), dpi=72, format="svg"
-        )
+        depth = mathtext.math_to_image(as_mathtext(formula), buffer, dpi=72, format="svg")
     svg = base64.b64encode(buffer.getvalue()).decode()
     return FORMULA.format(formula=formula, depth=depth, svg=svg)
 

@@ -1,4 +1,4 @@
-"""The parts of a study's `report.md`."""
+"""Functions with which a study builds its `report.md`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def number(value: Any, form: str) -> str:
 
 
 def configuration_table(runs: Runs, names: Sequence[str]) -> str:
-    """Return a Markdown table of the values of these parameters, and of all that vary."""
+    """Return a Markdown table of the values that these parameters, and all swept ones, take."""
     taken = {name: runs.table[name].dropna().unique().tolist() for name in (*names, *runs.varying)}
-    values = {name: ", ".join(map(format_value, each)) for name, each in taken.items() if each}
-    return table({"Parameter": values.keys(), "Value": values.values()})
+    texts = {name: ", ".join(map(format_value, values)) for name, values in taken.items() if values}
+    return table({"Parameter": texts.keys(), "Value": texts.values()})

@@ -1,6 +1,7 @@
-"""`report.html`: one file that needs no network. The template escapes all that it is given."""
+"""Rendering `report.html`, one file that needs no network. The template escapes all text."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,11 +29,11 @@ UNKNOWN_HARDWARE = "unknown"
 
 
 class Headline(Finding):
-    """A verdict's one sentence, which is never cut."""
+    """The finding that states a verdict. Unlike other findings, it is always printed in full."""
 
 
 class Overview(NamedTuple):
-    """What a report leads with."""
+    """The opening of a report: the verdict on the methods, the main table, and the findings."""
 
     verdict: Compared | None
     answer: Answer | None
@@ -60,25 +61,26 @@ def render_page(
     tables: Mapping[str, pd.DataFrame],
     notes: Sequence[str],
 ) -> str:
-    whole = runs.before_tuning or runs
-    attempts, images = attempts_of(whole), sorted(images, key=lambda image: not image.is_answer)
+    """Return the text of `report.html`."""
+    all_runs = runs.before_tuning or runs
+    attempts, images = attempts_of(all_runs), sorted(images, key=lambda image: not image.is_answer)
     threshold = ["--threshold", str(runs.asked_threshold)] if runs.asked_threshold else []
     return render(
         Path(__file__).with_name("page.html.jinja"),
         runs=runs,
-        whole=whole,
+        all_runs=all_runs,
         notes=notes,
         math=runs.labels.math,
         **overview._asdict(),
-        verdict_figures=[each for each in images if each.name == VERDICT],
-        figures=[each for each in images if each.name != VERDICT],
+        verdict_figures=[image for image in images if image.name == VERDICT],
+        figures=[image for image in images if image.name != VERDICT],
         aggregate=command_line("aggregate", runs.sweep.name, threshold),
         tables=[
             PageTable.of(name, table, runs.parameter_headings) for name, table in tables.items()
         ],
-        problems=PageTable.of("problems", problems(whole, attempts)),
-        hours=PageTable.of("hours", hours(whole, attempts)),
-        provenance=provenance(whole, attempts),
+        problems=PageTable.of("problems", troubled_runs(all_runs, attempts)),
+        hours=PageTable.of("hours", hours(all_runs, attempts)),
+        provenance=provenance(all_runs, attempts),
         spec=yaml.safe_dump(
             runs.sweep.spec.content(), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),
@@ -90,10 +92,10 @@ def attempts_of(runs: Runs) -> Attempts:
     return {task.number: read_attempts(runs.sweep.path_of(task)) for task in tasks}
 
 
-def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
+def troubled_runs(runs: Runs, attempts: Attempts) -> pd.DataFrame:
     """Return a row for each run that diverged or is missing, without asking the scheduler."""
-    found = [(task, "diverged") for task, result in runs.finished if result.diverged]
-    found += [
+    troubles = [(task, "diverged") for task, result in runs.finished if result.diverged]
+    troubles += [
         (task, _last_ending(attempts[task.number]) or reason) for task, reason in runs.missing
     ]
     rows = [
@@ -103,17 +105,20 @@ def problems(runs: Runs, attempts: Attempts) -> pd.DataFrame:
             runs.sweep.secrets.in_error(problem),
             len(attempts[task.number]),
         )
-        for task, problem in found
+        for task, problem in troubles
     ]
     return pd.DataFrame(rows, columns=["task", "parameters", "problem", "attempts"])
 
 
 def hours(runs: Runs, attempts: Attempts) -> pd.DataFrame:
-    """Sum the hours of all attempts by hardware. A run with no attempt file counts its result's."""
+    """Sum the hours of all attempts by hardware. For a run with no attempts, use its result."""
     rows = [
-        (each.hardware or UNKNOWN_HARDWARE, each.seconds, 0 if each.was_useful else each.seconds)
-        for of_task in attempts.values()
-        for each in of_task
+        (
+            attempt.hardware or UNKNOWN_HARDWARE,
+            attempt.seconds,
+            0 if attempt.was_useful else attempt.seconds,
+        )
+        for attempt in chain(*attempts.values())
     ]
     rows += [
         (result.hardware or UNKNOWN_HARDWARE, result.seconds, 0)
@@ -125,18 +130,22 @@ def hours(runs: Runs, attempts: Attempts) -> pd.DataFrame:
 
 
 def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
-    useful = [each for of_task in attempts.values() for each in of_task if each.was_useful]
-    days = sorted(f"{each.updated:%Y-%m-%d}" for each in useful)
+    """Return when, where and with which code and packages the runs were made, by heading."""
+    useful = [attempt for attempt in chain(*attempts.values()) if attempt.was_useful]
+    days = sorted(f"{attempt.updated:%Y-%m-%d}" for attempt in useful)
     facts = {
         "Study": runs.sweep.spec.study,
         "Run on": " to ".join(dict.fromkeys(days[:1] + days[-1:])),
         "Code": _listed(version for _, result in runs.finished for version in result.code),
         "Edits": " ".join(
-            f"{each.time:%Y-%m-%d}: {each.describe()}." for each in read_choices(runs.sweep.folder)
+            f"{choice.time:%Y-%m-%d}: {choice.describe()}."
+            for choice in read_choices(runs.sweep.folder)
         ),
-        "Packages": _listed(" ".join(pair) for each in useful for pair in each.packages.items()),
-        "Devices": _listed(each.device for each in useful if each.device),
-        "Hosts": _listed(each.host for each in useful),
+        "Packages": _listed(
+            " ".join(pair) for attempt in useful for pair in attempt.packages.items()
+        ),
+        "Devices": _listed(attempt.device for attempt in useful if attempt.device),
+        "Hosts": _listed(attempt.host for attempt in useful),
         "This page": f"lengen_hpc {lengen_hpc.__version__}",
     }
     return {name: fact for name, fact in facts.items() if fact}

@@ -1,4 +1,4 @@
-"""A finding whose numbers are a small table."""
+"""Findings that come with a small table of numbers."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def tabulated(
     spanner: str = "",
     command: str | None = None,
 ) -> Tabulated:
-    """Return a finding with the first of these rows."""
+    """Return a finding with a table under its text. A long table is cut to its first rows."""
     finding, left_out = Tabulated(text, command), len(rows) - MOST_ROWS
     caption = f"And {left_out} more." if left_out > 0 else ""
     finding.table = ShownTable(

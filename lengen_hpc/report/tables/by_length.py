@@ -1,4 +1,8 @@
-"""The tables by length: reach, intervals and thresholds, from `Runs.by_length`."""
+"""The tables of a sweep that is scored at several lengths: reach, intervals and thresholds.
+
+A curve is a model's scores over the lengths. Its reach is the longest length up to which all its
+scores pass. A curve is usually one run, but takes several if each run is tested at one length.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +25,12 @@ from lengen_hpc.report.statistics import (
 )
 from lengen_hpc.report.tables.thresholds import ShortestPassing, criterion_of, shortest_passing
 from lengen_hpc.sweep.params import is_seed
+from lengen_hpc.sweep.reserved_names import our_name
 from lengen_hpc.sweep.scores import DECIMALS, reach
 
 
 class Threshold(NamedTuple):
-    """The runs that differ only in training length and seed, and the shortest that passes."""
+    """Runs that differ only in training length and seed, and the shortest length that passes."""
 
     runs: pd.DataFrame
     lengths: pd.Series[int]
@@ -34,7 +39,7 @@ class Threshold(NamedTuple):
 
 
 def length_tables(runs: Runs, ddof: int = POPULATION) -> LengthTables:
-    """Return the tables of the study's own report, or else those that know only `em`."""
+    """Return the study's own subclass of `LengthTables` for these runs, or else the base class."""
     return cast(type[LengthTables], runs.sweep.study.report_class() or LengthTables)(runs, ddof)
 
 
@@ -45,7 +50,7 @@ class LengthTables:
     """Parameters that the tables show first, even if they are not swept."""
 
     def __init__(self, runs: Runs, ddof: int = POPULATION) -> None:
-        """`ddof` is for the standard deviations in `own_tables`."""
+        """`ddof` is 0 for population standard deviations in `own_tables`, and 1 for sample ones."""
         self.runs, self.axis, self.criterion = runs, runs.axis, criterion_of(runs)
         self.ddof = ddof
 
@@ -59,12 +64,13 @@ class LengthTables:
         return tables | {"by_length": self.by_length_table()}
 
     def own_tables(self) -> dict[str, pd.DataFrame]:
+        """Return the study's own tables by file stem. By default, only a summary over seeds."""
         summary = over_seeds(self.table, self.cell, *self.runs.metrics, ddof=self.ddof)
         return {"summary": summary.round(DECIMALS)}
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """`runs.csv`, with any columns that the study derives from it."""
+        """The table of runs, to which a subclass may add derived columns."""
         return self.runs.table
 
     @cached_property
@@ -74,50 +80,54 @@ class LengthTables:
 
     @cached_property
     def trained_lengths(self) -> pd.Series[int]:
-        """Each run's longest length with true answers, in any stage. 0 if it has none."""
+        """Each run's longest training length in any stage except self-training. 0 if none."""
         lengths = (run.sweep.study.longest_trained(run.task.params) for run in self.runs.rows)
-        known = pd.Series(lengths, self.runs.table.index, float)
+        longest = pd.Series(lengths, self.runs.table.index, float)
         if self.axis.train_length:
-            known = known.fillna(self.runs.table[self.axis.train_length])
-        return known.fillna(0).astype(int)
+            longest = longest.fillna(self.runs.table[self.axis.train_length])
+        return longest.fillna(0).astype(int)
 
     def reach_points(self) -> pd.DataFrame:
-        """Return the rows of `points` that decide the reach, with values for `criterion`."""
+        """Return the scores by length that are held against the threshold to find each reach."""
         return self.points
 
-    # What follows from those.
+    # What is derived from the above.
 
     @cached_property
     def parameters(self) -> list[str]:
-        """The leading and the swept parameters, without seeds."""
+        """The parameters that the tables show: those in `leading`, then all swept except seeds."""
         return list(dict.fromkeys([*self.leading, *self.runs.settings]))
 
     @cached_property
     def seeds(self) -> list[str]:
         """The parameters that tell the runs of one configuration apart."""
         study = self.runs.sweep.study
-        seeds = [n for n in study.params_class.model_fields if is_seed(n) and n in self.table]
+        fields = study.params_class.model_fields
+        seeds = [name for name in fields if is_seed(name) and name in self.table]
         return seeds + [name for name in study.replicates if name in self.runs.varying]
 
     @cached_property
     def _curve_columns(self) -> list[str]:
-        """The columns in which the runs of one curve agree."""
+        """The parameters and seeds that identify one curve of scores over the lengths."""
         return [name for name in (*self.parameters, *self.seeds) if name != self.axis.test_length]
 
     @cached_property
     def _threshold_columns(self) -> list[str]:
-        """The columns in which the runs of one `Threshold` agree."""
+        """The parameters that identify a configuration, apart from its training length."""
         return [name for name in self.cell if name != self.axis.train_length]
 
     @cached_property
     def points(self) -> pd.DataFrame:
-        """The rows of `Runs.by_length` that hold `metric`."""
+        """The study's main metric at each length, as the columns `run`, `length` and `value`."""
         scores = self.runs.by_length
         return scores.loc[scores["metric"] == self.axis.metric, ["run", "length", "value"]]
 
     @cached_property
     def curve_of_run(self) -> pd.Series[int]:
-        """For each run, the first run of its curve: itself, unless a curve takes several runs."""
+        """For each run, the row number of the first run on the same curve over the lengths.
+
+        That is the run itself, unless each run is tested at only one length.
+        """
         rows = self.table.index.to_series()
         if self.axis.test_length is None:
             return rows
@@ -125,24 +135,25 @@ class LengthTables:
 
     @cached_property
     def reaches(self) -> pd.DataFrame:
-        """Each curve's `reach` and `fails_at`, indexed by its first run."""
+        """Each curve's `reach` and its first failing length, `fails_at`, indexed by run."""
         return self.reaches_of(self.reach_points())
 
     def reaches_of(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Return each curve's `reach` and first failing length, from these scores by length."""
         lengths, passes = points["length"].to_numpy(), self.criterion.passes(points["value"])
         curves = points.groupby(points["run"].map(self.curve_of_run)).indices
-        found = {
+        reaches = {
             curve: reach(zip(lengths[rows].tolist(), passes[rows].tolist(), strict=True))
             for curve, rows in sorted(curves.items())
         }
-        return pd.DataFrame(found.values(), list(found), ["reach", "fails_at"], dtype="Int64")
+        return pd.DataFrame(reaches.values(), list(reaches), ["reach", "fails_at"], dtype="Int64")
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """`table`, with each run's `reach` and whether its `score` `passes`, as 0 or 1.
+        """The table of runs with two more columns: `reach`, and `passes`, which is 1, 0 or NaN.
 
-        A run with an undefined value, as after diverging, has failed. Any other run with no score
-        was not tested beyond its training lengths, and has no verdict.
+        A run with an undefined value at some length, as after diverging, does not pass. Any other
+        run with no score was not tested beyond its training lengths, and gets NaN.
         """
         scores = self.table[self.axis.score].astype(float)
         failed = self.points["run"][self.points["value"].isna()]
@@ -153,22 +164,22 @@ class LengthTables:
 
     @cached_property
     def thresholds(self) -> list[Threshold]:
-        """One for each configuration of all but the training length."""
-        found = []
+        """The shortest passing training length, for each combination of the other parameters."""
+        thresholds = []
         for _, runs in by_cell(self.scores.dropna(subset="passes"), self._threshold_columns):
             lengths = self.trained_lengths[runs.index]
             scores: dict[float, list[float]] = {
-                n: runs[self.axis.score][lengths == n].tolist() for n in set(lengths)
+                length: runs[self.axis.score][lengths == length].tolist() for length in set(lengths)
             }
-            found.append(Threshold(runs, lengths, shortest_passing(scores, self.criterion)))
-        return found
+            thresholds.append(Threshold(runs, lengths, shortest_passing(scores, self.criterion)))
+        return thresholds
 
     def by_length_table(self) -> pd.DataFrame:
-        """Return a row for each run, length and metric."""
+        """Return `by_length.csv`: a row for each run, length and metric."""
         scores = self.runs.by_length
         if not scores["samples"].all():
-            known = scores["samples"].astype("Int64").where(scores["samples"] > 0)
-            scores = scores.assign(samples=known)
+            samples = scores["samples"].astype("Int64").where(scores["samples"] > 0)
+            scores = scores.assign(samples=samples)
         runs = self.table[[self.table.columns[0], *self.parameters, *self.seeds]]
         # As categories, so that a text is stored once and not in each of its run's rows.
         texts = runs.select_dtypes(exclude=["number", "bool"])
@@ -176,7 +187,7 @@ class LengthTables:
         return _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
 
     def reach_table(self) -> pd.DataFrame:
-        """Return a row a curve: its reach, that over its training length, and where it fails."""
+        """Return `reach.csv`: each reach, its ratio to the training length, and `fails_at`."""
         names = self._curve_columns
         runs = self.table.loc[self.reaches.index].sort_values(names)
         reaches = self.reaches.loc[runs.index]
@@ -187,7 +198,7 @@ class LengthTables:
         return _side_by_side(runs[names if self.axis.test_length else ["task", *names]], reaches)
 
     def intervals_table(self) -> pd.DataFrame:
-        """Return a row a configuration: intervals of its score, passing share and reach."""
+        """Return the 95 % intervals of each configuration's mean score, pass rate and reach."""
         score = self.axis.score
         cells = mean_intervals(self.scores, self.cell, score, "passes", "reach")
         share, judged = cells["mean_passes"], cells["n_passes"]
@@ -208,13 +219,13 @@ class LengthTables:
         return cells[[*self.cell, "n_runs"]].join(pd.DataFrame(numbers).round(DECIMALS))
 
     def thresholds_table(self, name: str) -> pd.DataFrame:
-        """Return the shortest training length that passes, in the column `name`."""
-        first_runs = [each.runs.index[0] for each in self.thresholds]
-        rows = [_threshold_row(each.shortest, name) for each in self.thresholds]
+        """Return a table of the shortest training lengths that pass, in the column `name`."""
+        first_runs = [threshold.runs.index[0] for threshold in self.thresholds]
+        rows = [_threshold_row(threshold.shortest, name) for threshold in self.thresholds]
         return _side_by_side(self.table.loc[first_runs, self._threshold_columns], table_of(rows))
 
     def labels(self, names: Sequence[str], if_none: str = ONLY_CONFIGURATION) -> pd.Series[str]:
-        """Return a label for each run, made of these columns."""
+        """Return a label for each run, made of its values in the columns `names`."""
         cells = by_cell(self.table, names).ngroup()
         distinct = cells.drop_duplicates()
         texts = self.runs.labels.rows(self.table.loc[distinct.index], names, if_none)
@@ -223,8 +234,8 @@ class LengthTables:
 
 def _threshold_row(shortest: ShortestPassing, name: str) -> dict[str, object]:
     length, low, high = (
-        int(each) if math.isfinite(each) else None
-        for each in (shortest.length, shortest.low, shortest.high)
+        int(value) if math.isfinite(value) else None
+        for value in (shortest.length, shortest.low, shortest.high)
     )
     return {
         name: length,
@@ -236,6 +247,6 @@ def _threshold_row(shortest: ShortestPassing, name: str) -> dict[str, object]:
 
 
 def _side_by_side(parameters: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
-    """Join two tables row by row. If a parameter has a result's name, that becomes `run_NAME`."""
-    results = results.rename(columns={name: f"run_{name}" for name in parameters})
-    return pd.concat([each.reset_index(drop=True) for each in (parameters, results)], axis=1)
+    """Join two tables row by row. A result column named like a parameter becomes `run_NAME`."""
+    results = results.rename(columns=lambda name: our_name(name, parameters))
+    return pd.concat([table.reset_index(drop=True) for table in (parameters, results)], axis=1)

@@ -1,4 +1,8 @@
-"""Comparing two summaries cell by cell, from sweeps or from CSV files."""
+"""`lengen compare A B`: testing whether two sweeps' means differ, configuration by configuration.
+
+Each side is a sweep or a CSV file such as `summary.csv`. A cell is one row of a side's summary:
+one configuration, with its mean and standard deviation over seeds.
+"""
 
 import re
 from collections.abc import Sequence
@@ -31,15 +35,15 @@ MEASURED = "how measured"
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two summaries that are compared."""
+    """One of the two sweeps or CSV files that are compared."""
 
     name: str
     summary: pd.DataFrame
-    """Every cell as text, indexed by its line."""
+    """The table of means, with every value as text, indexed by its line in the CSV file."""
     constants: dict[str, str] = field(default_factory=dict)
-    """Parameters with one value in all its runs, which the other side may have as a column."""
+    """The parameters that have one value in all runs, and that the other side may sweep."""
     runs: Runs | None = None
-    """Those of a sweep. A file does not tell how its runs were measured."""
+    """The sweep's runs. None for a file, which does not tell how its runs were measured."""
 
     @classmethod
     def of_file(cls, path: Path) -> Self:
@@ -50,56 +54,64 @@ class Side:
         summary = (runs.sweep.study.tables(runs) or {}).get("summary")
         if summary is None or COUNT not in summary:
             summary = over_seeds(runs.table, runs.settings, *runs.metrics)
-        params = runs.table[
-            [n for n in runs.table if n in runs.sweep.study.params_class.model_fields]
-        ]
+        fields = runs.sweep.study.params_class.model_fields
+        params = runs.table[[name for name in runs.table if name in fields]]
         constants = _as_text(params.loc[:, params.nunique(dropna=False) == 1].head(1))
         return cls(runs.sweep.name, _as_text(summary), dict(constants.iloc[0]), runs)
 
     @property
     def keys(self) -> list[str]:
-        means = [name[5:] for name in self.summary.columns if name.startswith("mean_")]
-        counts = {count_column(self.summary, metric) for metric in means}
-        return [n for n in self.summary.columns if not STATISTIC.fullmatch(n) and n not in counts]
+        """The columns that hold parameters, and not statistics."""
+        counts = {count_column(self.summary, metric) for metric in self._metrics_with_mean}
+        names = self.summary.columns
+        return [name for name in names if not STATISTIC.fullmatch(name) and name not in counts]
 
     @property
     def metrics(self) -> list[str]:
-        means = [name[5:] for name in self.summary.columns if name.startswith("mean_")]
-        return [name for name in means if f"std_{name}" in self.summary]
+        """The metrics that have both a `mean_` and a `std_` column."""
+        return [name for name in self._metrics_with_mean if f"std_{name}" in self.summary]
+
+    @property
+    def _metrics_with_mean(self) -> list[str]:
+        names = self.summary.columns
+        return [name.removeprefix("mean_") for name in names if name.startswith("mean_")]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing two sweeps or CSV files, with a test for each configuration."""
+
     metric: str
     table: pd.DataFrame
-    """A row for each pair of cells, with both sides' numbers, `p` and the `verdict`."""
+    """A row for each shared configuration, with both sides' numbers, `p` and the `verdict`."""
     only_in_a: int
     only_in_b: int
     remarks: Sequence[str] = ()
 
     @property
     def differing(self) -> int:
+        """The number of configurations whose means differ significantly."""
         return int(self.table["verdict"].isin([HIGHER, LOWER]).sum())
 
     @property
     def expected_by_chance(self) -> float:
-        """How many cells would be expected to differ, at most, if the two sides were the same."""
+        """The expected number of significant differences, at most, if the sides were the same."""
         return SIGNIFICANCE * int(self.table["verdict"].isin([HIGHER, LOWER, WITHIN]).sum())
 
     @property
     def incomplete(self) -> int:
-        """How many cells get no verdict, since a mean lacks some of its runs."""
+        """The number of configurations with no verdict, since a mean lacks some of its runs."""
         return int((self.table["verdict"] == INCOMPLETE).sum())
 
 
 def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
-    """Pair the cells that agree in the columns that both sides have, and test each pair."""
+    """Match the two sides' rows by their shared parameters, and test whether the means differ."""
     common = [name for name in a.metrics if name in b.metrics]
     if not common:
         raise InputError(f"{a.name} and {b.name} share no columns mean_METRIC and std_METRIC")
     if (metric := metric or common[0]) not in common:
         raise InputError(f"{metric} is not a metric of both sides; {suggestion(metric, common)}")
-    first, second = (_cells(own, other, metric) for own, other in ((a, b), (b, a)))
+    first, second = _cells(a, b, metric), _cells(b, a, metric)
     keys = [
         name
         for name in first.columns
@@ -108,13 +120,15 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     first["match"], second["match"] = _matches(first[keys], second[keys])
     pairs = first.merge(second.drop(columns=keys), on="match", suffixes=("_a", "_b"))
     if pairs.empty:
-        raise InputError(f"{a.name} and {b.name} have no cell in common, by {', '.join(keys)}")
+        raise InputError(
+            f"{a.name} and {b.name} have no cell in common: no two of their rows agree in "
+            f"{', '.join(keys)}"
+        )
     labels = [
         name
         for name in pairs.columns
-        if not STATISTIC.fullmatch(name) and not name.startswith(COUNT)
+        if not (STATISTIC.fullmatch(name) or name.startswith((COUNT, MEASURED)) or name == "match")
     ]
-    labels = [name for name in labels if name != "match" and not name.startswith(MEASURED)]
     table = pairs[labels].join(_tested(pairs))
     # The user compares the two sweeps on purpose, whatever problem or code each has.
     rivals = list(zip(pairs[f"{MEASURED}_a"], pairs[f"{MEASURED}_b"], strict=True))
@@ -128,9 +142,11 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     if is_unlike.any():
         example = int(is_unlike.argmax())
         pair, aspects = rivals[example], unlike[example]
-        own = describe_rivals(zip((a.name, b.name), pair, strict=True), aspects)
+        details = describe_rivals(zip((a.name, b.name), pair, strict=True), aspects)
         cells = count(int(is_unlike.sum()), "cell")
-        remarks.append(f"Not judged, since the runs differ in {listed(aspects)} ({own}): {cells}.")
+        remarks.append(
+            f"Not judged, since the runs differ in {listed(aspects)} ({details}): {cells}."
+        )
     if fixed := "; ".join(fixed_differently((side.runs for side in (a, b) if side.runs), keys)):
         remarks.append(f"The sweeps differ in {fixed}.")
     return Comparison(
@@ -149,25 +165,29 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, index=lines, columns=table.columns, dtype=object).map(str)
 
 
-def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
-    """Return each cell's keys, its mean and std, and how many runs the mean holds and lacks.
+def _cells(side: Side, other: Side, metric: str) -> pd.DataFrame:
+    """Return one side's rows: the parameters, mean, std, and the runs in and out of the mean.
 
-    A cell with an empty mean is left out.
+    A row with an empty mean is left out. A constant is added as a column if `other` sweeps it.
     """
-    is_empty = own.summary[f"mean_{metric}"] == ""
-    if lines := list(map(str, own.summary.index[is_empty])):
-        warn(f"{own.name} has no mean_{metric}, and is not compared, at line {first_few(lines)}")
-    summary = own.summary[~is_empty]
-    if own.keys and (repeats := summary.duplicated(own.keys)).any():
-        raise InputError(f"{own.name}:{repeats.idxmax()}: an earlier row has the same parameters")
-    added = {n: own.constants[n] for n in other.keys if n in own.constants and n not in own.keys}
-    cells = summary[own.keys].assign(**added)
+    is_empty = side.summary[f"mean_{metric}"] == ""
+    if lines := list(map(str, side.summary.index[is_empty])):
+        warn(f"{side.name} has no mean_{metric} at line {first_few(lines)}, which is not compared")
+    summary = side.summary[~is_empty]
+    if side.keys and (repeats := summary.duplicated(side.keys)).any():
+        raise InputError(f"{side.name}:{repeats.idxmax()}: an earlier row has the same parameters")
+    added = {
+        name: side.constants[name]
+        for name in other.keys
+        if name in side.constants and name not in side.keys
+    }
+    cells = summary[side.keys].assign(**added)
 
     def numbers(name: str, least: "float | pd.Series[float]") -> "pd.Series[float]":
         values = summary[name].map(as_number).astype(float)
         if (is_bad := ~(values >= least)).any():
             line = is_bad.idxmax()
-            raise InputError(f'{own.name}:{line}: {name} cannot be "{summary.at[line, name]!s}"')
+            raise InputError(f'{side.name}:{line}: {name} cannot be "{summary.at[line, name]!s}"')
         return values
 
     cells["mean_"], cells["std_"] = numbers(f"mean_{metric}", -np.inf), numbers(f"std_{metric}", 0)
@@ -175,17 +195,21 @@ def _cells(own: Side, other: Side, metric: str) -> pd.DataFrame:
     cells[LOST] = numbers(COUNT, cells[COUNT]) - cells[COUNT]
     if lost := int(cells[LOST].sum()):
         warn(
-            f"{own.name} has {count(lost, 'run')} with no {metric}, perhaps from diverging; "
+            f"{side.name} has {count(lost, 'run')} with no {metric}, perhaps from diverging; "
             "its means cover only the other runs, and may look too good"
         )
-    cells[MEASURED] = pd.Series([frozenset()] * len(cells), cells.index, object)
-    if own.runs and metric in own.runs.metrics:
-        _describe_runs(cells, own.runs, [n for n in own.keys if n in own.runs.parameters], metric)
+    cells[MEASURED] = pd.Series([frozenset() for _ in cells.index], cells.index, object)
+    if side.runs and metric in side.runs.metrics:
+        parameters = [name for name in side.keys if name in side.runs.parameters]
+        _describe_runs(cells, side.runs, parameters, metric)
     return cells
 
 
 def _describe_runs(cells: pd.DataFrame, runs: Runs, keys: list[str], metric: str) -> None:
-    """Fill in how each cell was measured, and count as one the runs that are not independent."""
+    """Add to each row of `cells`, in place, how its runs were measured.
+
+    Where runs share a seed or repeat each other, also recompute the mean with those as one sample.
+    """
     values, measured, origin_of = runs.table[metric], measurements(runs, metric), origins(runs)
     of_cells, of_runs = _matches(cells[keys], _as_text(runs.table[keys]))
     rows_of: dict[str, list[int]] = {}
@@ -205,51 +229,54 @@ def _describe_runs(cells: pd.DataFrame, runs: Runs, keys: list[str], metric: str
 
 
 def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Return a key for each row of each side, in which `TRUE` equals `1`, and `0,001` `1e-3`."""
-    sides = first.copy(), second.copy()
+    """Return a key for each row of two tables of text, so that rows with equal values match.
+
+    Numbers match however they are spelled: `TRUE` matches `1`, and `0,001` matches `1e-3`.
+    """
+    first, second = first.copy(), second.copy()
     for name in first:
-        read = [
-            side[name].map(lambda text: repr(n) if (n := as_number(text)) is not None else text)
-            for side in sides
-        ]
-        # Unless a side tells them apart, as it may `1e5` and `100000` in a parameter of text.
-        if all(
-            each.nunique() == side[name].nunique() for each, side in zip(read, sides, strict=True)
-        ):
-            sides[0][name], sides[1][name] = read
-    of_first, of_second = ([repr(row) for row in side.to_numpy().tolist()] for side in sides)
-    return of_first, of_second
+        new_first, new_second = first[name].map(_normal_number), second[name].map(_normal_number)
+        # Unless a side tells two spellings apart, as it may `1e5` and `100000` in a text parameter.
+        pairs = (first[name], new_first), (second[name], new_second)
+        if all(old.nunique() == new.nunique() for old, new in pairs):
+            first[name], second[name] = new_first, new_second
+    return list(map(repr, first.to_numpy().tolist())), list(map(repr, second.to_numpy().tolist()))
+
+
+def _normal_number(text: str) -> str:
+    number = as_number(text)
+    return text if number is None else repr(number)
 
 
 def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Run Welch's test on each pair. A side with a single run is given the other side's std."""
+    """Run Welch's t-test on each row's two means. A side with one run takes the other's std."""
     numbers = {
         f"{name}_{side}": pairs[f"{column}_{side}"].to_numpy()
         for side in "ab"
         for name, column in (("mean", "mean_"), ("std", "std_"), ("n", COUNT))
     }
-    mean_a, std_a, n_a, mean_b, std_b, n_b = numbers.values()
-    # The tables hold population standard deviations.
-    own_a, own_b = (s * np.sqrt(n / np.maximum(n - 1, 1)) for s, n in ((std_a, n_a), (std_b, n_b)))
+    mean_a, population_std_a, n_a, mean_b, population_std_b, n_b = numbers.values()
+    std_a = population_std_a * np.sqrt(n_a / np.maximum(n_a - 1, 1))
+    std_b = population_std_b * np.sqrt(n_b / np.maximum(n_b - 1, 1))
+    samples = mean_a, std_a, n_a, mean_b, std_b, n_b
     with np.errstate(divide="ignore", invalid="ignore"):
-        welch, pooled = (
-            stats.ttest_ind_from_stats(
-                mean_a, own_a, n_a, mean_b, own_b, n_b, equal_var=same
-            ).pvalue
-            for same in (False, True)
-        )
+        welch = stats.ttest_ind_from_stats(*samples, equal_var=False).pvalue
+        pooled = stats.ttest_ind_from_stats(*samples, equal_var=True).pvalue
     p = np.where(np.minimum(n_a, n_b) > 1, welch, pooled)
-    p = np.where(np.maximum(n_a, n_b) > 1, np.where(mean_a == mean_b, 1, p), np.nan)
+    p = np.where(mean_a == mean_b, 1, p)
+    p = np.where(np.maximum(n_a, n_b) > 1, p, np.nan)
     verdict = np.where(p < SIGNIFICANCE, np.where(mean_a > mean_b, HIGHER, LOWER), WITHIN)
     verdict = np.where(np.isnan(p), UNKNOWN, verdict)
     lost_a, lost_b = (pairs[f"{LOST}_{side}"].to_numpy(dtype=int) for side in "ab")
     # The runs that are left are no random sample, so the test cannot rank the sides.
     verdict = np.where(lost_a + lost_b > 0, INCOMPLETE, verdict)
     table = pd.DataFrame(numbers).astype({"n_a": int, "n_b": int})
-    table["std_a"], table["std_b"] = (
-        np.where(n_a > 1, own_a, np.nan),
-        np.where(n_b > 1, own_b, np.nan),
-    )
     return table.assign(
-        difference=mean_a - mean_b, p=p, verdict=verdict, left_out_a=lost_a, left_out_b=lost_b
+        std_a=np.where(n_a > 1, std_a, np.nan),
+        std_b=np.where(n_b > 1, std_b, np.nan),
+        difference=mean_a - mean_b,
+        p=p,
+        verdict=verdict,
+        left_out_a=lost_a,
+        left_out_b=lost_b,
     )

@@ -10,23 +10,25 @@ EXPONENT_FORMAT = ".2e"
 
 
 def format_of_means(means: Iterable[float], *, small_ones_matter: bool) -> str:
-    """Return a format with three or four digits of the largest mean.
+    """Return a format such as `.3f`, which shows three or four digits of the largest mean.
 
-    If `small_ones_matter`, as for a loss, it has more where the smallest mean needs them.
+    If `small_ones_matter`, as for a loss, it gets more decimals where the smallest mean needs them.
     """
     decimals = _decimals(means, small_ones_matter)
     return f".{decimals}f" if decimals <= MOST_DECIMALS else EXPONENT_FORMAT
 
 
 def format_of_column(numbers: Iterable[float]) -> str:
-    """Return a format with the fewest decimals that show a stored table's column."""
+    """Return a format such as `.2f`, with the fewest decimals that suit all of these numbers."""
     finite = [number for number in numbers if math.isfinite(number)]
     needed = _decimals(finite, small_ones_matter=True)
     if needed > MOST_DECIMALS and max(map(abs, finite)) < 10**-3:
         return EXPONENT_FORMAT
     most = min(max(4, needed), MOST_DECIMALS)
-    exact = (n for n in range(most) if all(round(x, n) == round(x, most) for x in finite))
-    return f".{next(exact, most)}f"
+    for decimals in range(most):
+        if all(round(number, decimals) == round(number, most) for number in finite):
+            return f".{decimals}f"
+    return f".{most}f"
 
 
 def _decimals(numbers: Iterable[float], small_ones_matter: bool) -> int:
@@ -39,4 +41,5 @@ def _decimals(numbers: Iterable[float], small_ones_matter: bool) -> int:
 
 
 def printed(number: float, form: str) -> str:
+    """Format a number, or return an empty text for NaN."""
     return "" if math.isnan(number) else format(number, form)

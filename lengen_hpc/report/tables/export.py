@@ -21,7 +21,7 @@ MAX_TYPESET_ROWS = 1000
 
 
 def csv_safe(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the table with no text that a spreadsheet would run as a formula."""
+    """Return the table with a quote before any text that a spreadsheet would run as a formula."""
     safe = table.copy(deep=False)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         safe[column] = table[column].map(_as_text)
@@ -43,9 +43,9 @@ def write_table(table: pd.DataFrame, folder: Path, stem: str) -> Path:
 
 
 def cells_of(table: pd.DataFrame, exact: Collection[str] = ()) -> list[list[str]]:
-    """Return the table's rows as text. A column's fractions all have the same decimals.
+    """Return the table's rows as text, with the same number of decimals throughout a column.
 
-    Only the `exact` columns, such as those of parameters, keep each number as it was written.
+    The columns named in `exact`, such as the parameters, keep each number as it was written.
     """
     forms = [
         format_of_column(column.dropna()) if column.dtype.kind == "f" and name not in exact else ""
@@ -70,8 +70,8 @@ def write_typeset(
         return []
     header, rows = list(map(str, table.columns)), cells_of(table, exact)
     write_text(markdown, markdown_table(header, rows, math) + "\n")
-    alignment = "".join("r" if kind.kind in "iuf" else "l" for kind in table.dtypes)
-    first, *body = ([latex_text(it, math) for it in line] for line in (header, *rows))
+    alignment = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
+    first, *body = ([latex_text(cell, math) for cell in line] for line in (header, *rows))
     write_text(latex, latex_table(first, body, alignment) + "\n")
     return [markdown, latex]
 

@@ -1,9 +1,10 @@
-"""Reading a `summary.csv`, also as a spreadsheet has saved it."""
+"""Reading a `summary.csv`, even after a spreadsheet program has saved it in another dialect."""
 
 import csv
 import io
 import math
 from collections.abc import Iterator
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from lengen_hpc.report.tables.export import FORMULA
 
 COUNT = "n_runs"
 DELIMITERS = ",;\t"
-# Those in which spreadsheets save, in the order to try if a file has no byte order mark.
+# The encodings that spreadsheets use, in the order to try if a file has no byte order mark.
 ENCODINGS = ["utf-8", "cp1252"]
 
 
@@ -23,10 +24,10 @@ def read_summary(path: Path) -> pd.DataFrame:
     text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup or ""
     for delimiter in DELIMITERS:
         rows = dict(_rows(path, text, delimiter))
-        if start := next((line for line in rows if COUNT in map(str.lower, rows[line])), None):
-            return _table(
-                path, rows[start], {n: rows[n] for n in rows if n > start and any(rows[n])}
-            )
+        for start, header in rows.items():
+            if COUNT in map(str.lower, header):
+                body = {line: row for line, row in rows.items() if line > start and any(row)}
+                return _table(path, header, body)
     raise InputError(f"{path} has no row of column names with {COUNT} among them")
 
 
@@ -58,7 +59,7 @@ def _unguarded(cell: str) -> str:
 
 
 def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.DataFrame:
-    # If n_runs has been given capitals, so have the others.
+    # If the spreadsheet has capitalized n_runs, it has capitalized the other names too.
     names = header if COUNT in header else list(map(str.lower, header))
     for name in names:
         if name and names.count(name) > 1:
@@ -66,6 +67,6 @@ def _table(path: Path, header: list[str], rows: dict[int, list[str]]) -> pd.Data
     for line, row in rows.items():
         if any(row[len(names) :]):
             raise InputError(f"{path}:{line}: this row has more cells than there are columns")
-    cells = [(row + [""] * len(names))[: len(names)] for row in rows.values()]
+    cells = [list(islice(chain(row, repeat("")), len(names))) for row in rows.values()]
     table = pd.DataFrame(cells, index=list(rows), columns=names, dtype=object)
     return table.drop(columns="", errors="ignore")

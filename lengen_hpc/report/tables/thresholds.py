@@ -1,4 +1,4 @@
-"""The shortest training length whose mean score passes, and how far the seeds support it."""
+"""Finding the shortest training length whose mean score passes, with a bootstrap over seeds."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,17 +17,17 @@ COIN_FLIP = 0.5
 
 
 class Criterion(NamedTuple):
-    """What a score must be to count as generalizing."""
+    """The threshold that a score must meet to count as generalizing."""
 
     label: str
     """The score's name in a sentence."""
     threshold: float
     is_ratio: bool = False
-    """A ratio to the score at the training length passes below the threshold. Any other score is
-    from 0 to 1, and passes at or above it."""
+    """Whether the score is a ratio to its value at the training length, which passes below the
+    threshold. Any other score is from 0 to 1, and passes at or above the threshold."""
 
     def passes(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """Compare scores as the tables print them. NaN fails."""
+        """Return whether each score meets the threshold, once rounded as in tables. NaN fails."""
         rounded = np.round(np.asarray(scores, dtype=float), DECIMALS)
         return np.asarray(rounded < self.threshold if self.is_ratio else rounded >= self.threshold)
 
@@ -47,9 +47,9 @@ def criterion_of(runs: Runs) -> Criterion:
     label = runs.metric(runs.axis.metric).label
     if runs.axis.max_ratio:
         return Criterion(label, runs.asked_threshold or runs.axis.max_ratio, is_ratio=True)
-    # Without a main metric, a search's threshold may be for any other.
-    has_own = runs.asked_threshold or runs.sweep.study.search_defaults
-    return Criterion(label, runs.threshold if has_own else DEFAULT_THRESHOLD)
+    # If the study has no default metric for a search, a search's threshold may be for any metric.
+    is_for_score = runs.asked_threshold or runs.sweep.study.search_defaults
+    return Criterion(label, runs.threshold if is_for_score else DEFAULT_THRESHOLD)
 
 
 class ShortestPassing(NamedTuple):
@@ -57,20 +57,20 @@ class ShortestPassing(NamedTuple):
 
     length: float
     confidence: float | None
-    """The share of resamples with that answer; None if it rests on a single seed that is close."""
+    """The share of resamples that give `length`. None if one borderline seed decides it."""
     low: float
     high: float
-    """95 % of the resamples give an answer from `low` to this."""
+    """95 % of the resamples give a length from `low` to `high`."""
     falls_again_at: list[float]
     """Longer training lengths whose mean fails."""
     flip_probability: dict[float, float]
-    """For each length up to the answer, the share of resamples that change its verdict."""
+    """For each training length up to `length`, the share of resamples that flip pass and fail."""
 
 
 def shortest_passing(
     scores: Mapping[float, Sequence[float]], criterion: Criterion
 ) -> ShortestPassing:
-    """Estimate it from the seeds' scores at each training length."""
+    """Estimate the shortest training length that passes, from the seeds' scores at each length."""
     lengths = sorted(scores)
     passes = criterion.passes([np.mean(scores[length]) for length in lengths])
     # Shape (resamples, lengths).
@@ -81,12 +81,17 @@ def shortest_passing(
 
     flips = dict(zip(lengths, (passes != resampled).mean(axis=0).tolist(), strict=True))
     deciding = {length: flips[length] for length in lengths if length <= answer}
-    single = [n for n in deciding if len(scores[n]) == 1 and criterion.is_close(scores[n][0])]
+    borderline = [
+        length
+        for length in deciding
+        if len(scores[length]) == 1 and criterion.is_close(scores[length][0])
+    ]
+    failing = [length for length, has_passed in zip(lengths, passes, strict=True) if not has_passed]
     return ShortestPassing(
         length=answer,
-        confidence=None if single else float((answers == answer).mean()),
+        confidence=None if borderline else float((answers == answer).mean()),
         low=float(low),
         high=float(high),
-        falls_again_at=[n for n, ok in zip(lengths, passes, strict=True) if n > answer and not ok],
-        flip_probability=deciding | dict.fromkeys(single, COIN_FLIP),
+        falls_again_at=[length for length in failing if length > answer],
+        flip_probability=deciding | dict.fromkeys(borderline, COIN_FLIP),
     )
