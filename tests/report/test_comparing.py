@@ -74,7 +74,7 @@ def test_the_verdict_depends_on_each_sides_runs(compare, a, b, verdict):
 
 
 def test_a_row_with_no_mean_is_named_and_left_out(compare):
-    with pytest.warns(LengenWarning, match="is not compared, at line 3"):
+    with pytest.warns(LengenWarning, match="at line 3, which is not compared"):
         assert compare(PLAIN, PLAIN.replace("0.0070", "")).only_in_a == 1
 
 
