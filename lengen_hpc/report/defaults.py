@@ -41,7 +41,7 @@ def summarize(runs: Runs) -> pd.DataFrame:
 
 
 def findings(runs: Runs) -> Iterator[Finding]:
-    """Yield each metric's range, without a ranking: only the study knows which way is better."""
+    """Yield each metric's lowest and highest mean, without calling either one the best."""
     summary = summarize(runs)
     names = pd.Series(runs.labels.rows(summary, runs.distinguishing))
     for metric in runs.metrics[:MAX_PANELS]:

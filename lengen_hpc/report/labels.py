@@ -174,7 +174,9 @@ def asked_labels(
         if key not in valid:
             match = nearest(key, valid)
             hint = f"; did you mean {match}?" if match else ""
-            raise InputError(f"--label: {key} is no parameter, value or metric of these runs{hint}")
+            raise InputError(
+                f"--label: {key} is not a parameter, value or metric of these runs{hint}"
+            )
         if complaint := label_error(text):
             raise InputError(f"--label {key} {complaint}")
         labels[key] = text.strip()

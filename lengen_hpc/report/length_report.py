@@ -61,7 +61,7 @@ class LengthReport(LengthTables):
         return training_figure(self.runs, metrics or self._main_scores[::-1])
 
     def readable(self) -> LengthReport:
-        """Return this report, or one of fewer runs if all would take too many panels or colours."""
+        """Return a report of only as many runs as fit in the figures' panels and colours."""
         ranked_by = self._main_scores[:1] or self.runs.metrics
         shown = narrowed(self.runs, ranked_by, lambda runs: self._report_of(runs).figure_axes())
         return self._report_of(shown)

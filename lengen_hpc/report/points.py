@@ -53,7 +53,9 @@ def scores_of(
         return _final_scores(runs, metric)
     available = runs.length_metrics
     if length in named and not available:
-        raise InputError(f"these runs have no scores by {length}; see `by_length` in the docs")
+        raise InputError(
+            f"these runs have no scores by {length}; see `by_length` in docs/reports.md"
+        )
     metric = metric or (runs.axis.metric if runs.axis.metric in available else available[0])
     if metric not in available:
         if length in named:
@@ -98,7 +100,7 @@ def _logged_scores(runs: Runs, metric: str | None, cells: pd.Series[int]) -> Met
     curves = {run: curve for run, curve in logged.items() if is_aligned(runs.rows[run], metric)}
     if not curves:
         raise InputError(
-            f"{metric} cannot be drawn by step, since every run was resumed and logged it without "
+            f"{metric} cannot be drawn by step, since every run was resumed and its log has no "
             r"steps; add a group (?P<step>\d+) to the metric's pattern, or log a `step` with it"
         )
     points = pd.concat(curves, names=["run", "at"]).reset_index(name="value")

@@ -29,7 +29,7 @@ Floats = NDArray[np.float64]
 
 
 def by_cell(runs: pd.DataFrame, cell: Sequence[str]) -> "DataFrameGroupBy[Any, Any]":
-    """Group the runs by these columns, in sorted order; with no columns, into one group."""
+    """Group a table of runs by the columns `cell`, in sorted order. No columns give one group."""
     # A parameter is empty in the runs on which it has no effect, and those still form a cell.
     return runs.groupby(list(cell), dropna=False) if cell else runs.groupby(lambda _: 0)
 

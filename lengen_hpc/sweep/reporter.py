@@ -71,7 +71,10 @@ class Report(Protocol):
 
 
 class Reporter(Generic[P]):
-    """What a study declares of its parameters and metrics, and its own tables and figures."""
+    """The methods and attributes with which a study describes its results to the report.
+
+    A subclass declares the roles of its parameters and metrics, and may make tables and figures.
+    """
 
     method_parameters: ClassVar[tuple[str, ...]] = ()
     """The parameters that name a method. Figures compare their values within one panel."""
@@ -160,7 +163,10 @@ class Reporter(Generic[P]):
         return next((metric.name for metric in declared if metric.on_training_lengths), None)
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
-        """Return the metrics of a run that only the CSV files may show, each with a reason."""
+        """Return the metrics of a run to hide from reports and figures, each with the reason.
+
+        The CSV files still have their values.
+        """
         return {}
 
     def report_class(self) -> Callable[[Any], Report] | None:

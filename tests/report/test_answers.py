@@ -150,7 +150,7 @@ def test_steps_get_short_whole_labels(sweep, steps, ticks):
         low, high = axes.get_xlim()
         labels = axes.get_xticklabels()
         assert [
-            each.get_text() for each in labels if low <= each.get_position()[0] <= high
+            label.get_text() for label in labels if low <= label.get_position()[0] <= high
         ] == ticks
 
 
@@ -163,4 +163,4 @@ def test_tensorboard_reads_the_logs_of_unfinished_tasks_once(sweep):
     (path,) = api.aggregate("it", tensorboard=True).event_files
     assert path.parent.name == "task_0001,a=2"
     events = EventAccumulator(str(path.parent)).Reload().Scalars("loss")
-    assert [(each.step, each.value) for each in events] == [(5, 2.5), (9, 1)]
+    assert [(event.step, event.value) for event in events] == [(5, 2.5), (9, 1)]

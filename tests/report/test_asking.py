@@ -94,8 +94,8 @@ def test_a_plot_at_the_best_rate_draws_and_writes_what_pandas_finds(root, runs, 
     out = tmp_path / "best.pdf"
     figure = api.plot("suite", hue="position", col="problem", best_over="lr", out=out, root=root)
     scores = pd.DataFrame(
-        (it.problem, it.position, n, noise((it.problem, it.position, it.lr, it.seed), n))
-        for it in at_best_rate(runs).itertuples()
+        (run.problem, run.position, n, noise((run.problem, run.position, run.lr, run.seed), n))
+        for run in at_best_rate(runs).itertuples()
         for n in range(2, 7)
     )
     expected = scores.groupby([0, 1, 2])[3].mean()
@@ -104,7 +104,7 @@ def test_a_plot_at_the_best_rate_draws_and_writes_what_pandas_finds(root, runs, 
     parity, _ = figure.axes
     assert parity.get_title() == "parity"
     assert parity.lines[0].get_ydata() == pytest.approx(expected["parity", "rope"].to_numpy())
-    assert [len(it.get_segments()) for it in parity.collections[1::2]] == [3, 3]
+    assert [len(lines.get_segments()) for lines in parity.collections[1::2]] == [3, 3]
     assert shaded_spans(parity) == [(2, 3)]
     assert "highest mean exact match" in " ".join(" ".join(texts_of(figure)).split())
     assert out.read_bytes().startswith(b"%PDF")
@@ -260,7 +260,7 @@ def test_a_plot_replaces_no_table_that_is_not_a_plots(root, tmp_path):
 def test_every_command_on_the_page_runs(root, capsys):
     analysis = api.aggregate("suite", root=root)
     page = (analysis.sweep.folder.analysis / "report.html").read_text()
-    commands = {unescape(it.split("</pre>")[0]) for it in page.split('class="command">')[1:]}
+    commands = {unescape(part.split("</pre>")[0]) for part in page.split('class="command">')[1:]}
     asking = [words for words in map(shlex.split, commands) if words[1] in ("plot", "table")]
     assert {words[1] for words in asking} == {"plot", "table"}
     for _, name, *flags in asking:

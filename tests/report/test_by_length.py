@@ -33,7 +33,7 @@ def text_of(report):
     ("passes", "expected"), [("yyny", (2, 3)), ("nyy", (0, 1)), ("yyy", (3, None))]
 )
 def test_reach_ends_before_the_first_length_that_fails(passes, expected):
-    pairs = [(length, each == "y") for length, each in enumerate(passes, start=1)]
+    pairs = [(length, letter == "y") for length, letter in enumerate(passes, start=1)]
     assert reach(reversed(pairs)) == expected
 
 
@@ -146,8 +146,8 @@ def test_addition_gets_a_threshold_and_advice_that_keeps_its_table_of_seeds_whol
     (command,) = filter(None, (finding.command for finding in report.findings()))
     _, _, name, *flags = shlex.split(command.replace("\\\n", ""))
     plan = api.submit(name, root=tmp_path, overrides=flags[1::2], dry_run=True, local=True).plan
-    tasks = (each.task.params for each in plan.to_submit.values())
-    assert [(each.train_max_digits, each.init_seed, each.data_seed) for each in tasks] == [
+    tasks = (planned.task.params for planned in plan.to_submit.values())
+    assert [(params.train_max_digits, params.init_seed, params.data_seed) for params in tasks] == [
         (3, init_seed, data_seed) for init_seed in (2, 3, 4) for data_seed in (4, 5)
     ]
 

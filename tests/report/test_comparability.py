@@ -228,7 +228,7 @@ def test_settings_may_differ_among_themselves_and_so_may_the_values_of_a_search(
     grid = {"position": ["rope", "none"], "train_max_length": [3, 4]}
     overview = overview_of(tested("s", grid))
     assert "rope is better than" in overview.verdict.summary
-    assert any("training length are not compared" in it.text for it in overview.findings)
+    assert any("training length are not compared" in finding.text for finding in overview.findings)
     table = api.table("s", rows="position", cols="train_max_length")
     assert table["best"].tolist() == [True, True, False, False]
     assert set(table["measured"]) == {"at 4 to 9", "at 5 to 12"}

@@ -122,5 +122,5 @@ def test_a_search_fails_a_diverged_run_and_says_so(sweep, diverged):
     )
     (row,) = search_tables(runs)["search"].to_dict("records")
     assert (row["min_n_layers"], row["search"]) == (2, "found")
-    (said,) = (each.text for each in search_findings(runs) if "no acc as 0" in each.text)
+    (said,) = (finding.text for finding in search_findings(runs) if "no acc as 0" in finding.text)
     assert said.endswith("task 0.")

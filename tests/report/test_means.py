@@ -73,7 +73,7 @@ def test_a_resumed_curve_without_steps_is_left_out_and_the_caption_says_so(make)
     make(
         {"seed": [0, 1, 2]},
         lambda _: 1,
-        lambda p: [{"step": 1, "x": p.seed, UNALIGNED: ["x"] * (p.seed == 2)}],
+        lambda p: [{"step": 1, "x": p.seed, UNALIGNED: ["x"] if p.seed == 2 else []}],
     )
     figure = api.plot("s", x="step")
     assert figure.numbers[["mean", "n", "n_runs"]].to_numpy().tolist() == [[0.5, 2, 3]]
@@ -86,7 +86,10 @@ def test_a_curve_of_an_old_test_says_so(make):
     result.log_evaluation = {"test_max_length": 6}
     result.write(path)
     said = "of the old test, with test_max_length = 6"
-    assert [said in api.plot("s", x="step", y=it).caption for it in ("x", "loss")] == [True, False]
+    assert [said in api.plot("s", x="step", y=metric).caption for metric in ("x", "loss")] == [
+        True,
+        False,
+    ]
     runs.finished[0][1].log_evaluation = result.log_evaluation
     assert said in drawn(defaults.figures(runs))["training"].caption
 
@@ -144,11 +147,7 @@ def test_a_table_replaces_only_a_table(make, tmp_path, name, seeds):
     words = ["s", "--rows", "lr", "--value", "x", "--out", name]
     assert [COMMANDS["table"].main(words) for _ in range(2)] == [0, 0]
     ours = (tmp_path / name).read_text()
-    for text in (
-        "command: run\n",
-        f"My paper\n\n{ours}",
-        *[f"{ours}\nMore.\n"] * (name != "t.csv"),
-    ):
+    for text in ("command: run\n", f"My paper\n\n{ours}", f"{ours}\nMore.\n"):
         (tmp_path / name).write_text(text)
         assert (COMMANDS["table"].main(words), (tmp_path / name).read_text()) == (2, text)
 

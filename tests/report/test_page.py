@@ -70,9 +70,17 @@ def test_the_page_has_its_sections_and_says_what_failed_and_what_that_cost(page)
 
 def test_the_page_needs_no_other_file_and_users_text_stays_text(page):
     elements = Elements(page.read_text())
-    links = [each[key] for _, each in elements.tags for key in ("src", "href") if key in each]
+    links = [
+        attributes[key]
+        for _, attributes in elements.tags
+        for key in ("src", "href")
+        if key in attributes
+    ]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert [each["alt"] for tag, each in elements.tags if tag == "img"] == ["summary", "training"]
+    assert [attributes["alt"] for tag, attributes in elements.tags if tag == "img"] == [
+        "summary",
+        "training",
+    ]
     assert [tag for tag, _ in elements.tags if tag in ("script", "b")] == ["script"]
     assert "<b>&amp;" in elements.text
 

@@ -74,7 +74,7 @@ def test_a_diverged_parent_counts_against_its_stages(load, tmp_path):
     made = made_up_runs(
         tmp_path,
         load(SELF_TRAINED),
-        lambda it: None if it.seed == 2 and it.self_train else outcome(it),
+        lambda params: None if params.seed == 2 and params.self_train else outcome(params),
     )
     for path in (made.sweep.path_of(task) / "result.json" for task in made.sweep.tasks[1:4:2]):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"diverged": True}))
@@ -99,7 +99,9 @@ def test_a_tuned_sweep_shows_its_choices_at_the_full_budget_and_says_so(load, tm
 
 def test_a_configuration_whose_tuning_goes_on_is_left_out_and_named(load, tmp_path):
     made_up_runs(
-        tmp_path, load(TUNED), lambda it: None if (it.n_layers, it.lr) == (2, 1) else outcome(it)
+        tmp_path,
+        load(TUNED),
+        lambda params: None if (params.n_layers, params.lr) == (2, 1) else outcome(params),
     )
     cells = api.table("spec", rows="n_layers")
     assert cells["n_layers"].tolist() == [1]

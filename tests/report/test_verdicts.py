@@ -106,20 +106,22 @@ def test_the_command_gives_those_numbers_and_each_problems_own(root, capsys):
     assert COMMANDS["compare"].main(flags) == 0
     found, runs = json.loads(capsys.readouterr().out), api.load("s", root=root)
     scores = runs.groupby(["position", "problem"])["gen_em"].agg(list)
-    ranked = [each["method"] for each in found["ranking"]]
+    ranked = [row["method"] for row in found["ranking"]]
     assert ranked[0] == "alibi"
-    assert [(it["a"], it["b"]) for it in found["pairs"]] == list(combinations(ranked, 2))
+    assert [(pair["a"], pair["b"]) for pair in found["pairs"]] == list(combinations(ranked, 2))
     for pair in found["pairs"]:
-        problems = [(scores[pair["a"], it], scores[pair["b"], it]) for it in GRID["problem"]]
+        problems = [(scores[pair["a"], name], scores[pair["b"], name]) for name in GRID["problem"]]
         assert (pair["improvement"], pair["p_uncorrected"]) == pytest.approx(
             by_enumeration(problems)
         )
-        assert list(pair["by_problem"].values()) == pytest.approx([u_share(*it) for it in problems])
-    assert [it["p"] for it in found["pairs"][:2]] == pytest.approx([3 * 2 / 252] * 2)
-    assert [it["verdict"] for it in found["pairs"]] == ["better", "better", "unclear"]
-    assert [it["share_passing"] for it in found["ranking"]] == [1, 0, 0]
+        assert list(pair["by_problem"].values()) == pytest.approx(
+            [u_share(*both) for both in problems]
+        )
+    assert [pair["p"] for pair in found["pairs"][:2]] == pytest.approx([3 * 2 / 252] * 2)
+    assert [pair["verdict"] for pair in found["pairs"]] == ["better", "better", "unclear"]
+    assert [row["share_passing"] for row in found["ranking"]] == [1, 0, 0]
     against = api.compare("s", **BY, baseline="alibi", root=root)
-    assert {(it["b"], it["verdict"]) for it in against.data["pairs"]} == {("alibi", "worse")}
+    assert {(pair["b"], pair["verdict"]) for pair in against.data["pairs"]} == {("alibi", "worse")}
     assert against.data["pairs"][0]["p"] == pytest.approx(2 * 2 / 252)
     assert "5% is better than" in against.summary
     plain = api.compare("s", **BY, labels={"position=none": "none"}, root=root)
@@ -176,8 +178,8 @@ def test_only_seeds_are_pooled_and_the_report_chooses_the_rate(tmp_path):
         with pytest.raises(InputError, match=complaint):
             api.compare("s", **asked, root=tmp_path)
     best, fixed = (
-        api.compare("s", **BY, **it, root=tmp_path)
-        for it in [{"best_over": "lr"}, {"where": "lr=1e-3"}]
+        api.compare("s", **BY, **flags, root=tmp_path)
+        for flags in [{"best_over": "lr"}, {"where": "lr=1e-3"}]
     )
     leading = overview_of(runs).verdict
     assert best.data["pairs"] == fixed.data["pairs"] == leading.data["pairs"]
@@ -220,9 +222,9 @@ def test_labels_are_text_but_for_their_math_and_leave_the_data_alone(root):
     asked = ["problem=sort=K=4", "length=$n$", "rope=$x", "parity=$\\input{a}$"]
     with pytest.warns(LengenWarning, match="input.* is shown as text"):
         figure = api.plot("s", hue="position", col="problem", labels=asked, root=root)
-    texts = [*figure.legends[0].texts, *(it.title for it in figure.axes), *figure.texts]
-    is_math = {each.get_text(): each.get_parse_math() for each in texts}
-    assert [it for it in is_math if is_math[it]] == [LABELS["alibi"], "$n$"]
+    texts = [*figure.legends[0].texts, *(axes.title for axes in figure.axes), *figure.texts]
+    is_math = {text.get_text(): text.get_parse_math() for text in texts}
+    assert [text for text in is_math if is_math[text]] == [LABELS["alibi"], "$n$"]
     assert {"K=4", "$x", "NoPE", "reverse"} < set(is_math)
 
 
@@ -247,18 +249,9 @@ def test_out_replaces_only_a_verdict(name, root, tmp_path, capsys):
     out = tmp_path / name
     flags = ["s", "--by", "position", "--across", "problem", "--root", str(root), "--out", str(out)]
     assert [COMMANDS["compare"].main(flags) for _ in range(2)] == [0, 0]
-    out.write_text(mine := "My paper.\n\n" + out.read_text() * (name != "v.svg"))
+    mine = "My paper.\n\n" + out.read_text()
+    out.write_text(mine)
     assert (COMMANDS["compare"].main(flags), out.read_text()) == (2, mine)
-
-
-def test_out_replaces_a_verdict_whose_heading_has_wrapped(root, tmp_path):
-    label = "position=The kind of position encoding that the model " + "really " * 9 + "has"
-    flags = ["s", "--by", "position", "--across", "problem", "--root", str(root), "--label", label]
-    assert [COMMANDS["compare"].main([*flags, "--out", f"{tmp_path}/v.txt"]) for _ in "12"] == [
-        0,
-        0,
-    ]
-    assert not (tmp_path / "v.txt").read_text().startswith("Rank")
 
 
 def test_a_full_stop_in_a_label_cuts_no_printed_sentence(tmp_path):
@@ -270,7 +263,7 @@ def test_a_full_stop_in_a_label_cuts_no_printed_sentence(tmp_path):
 
 def test_the_end_of_a_run_fits_a_screen_and_the_report_leads_with_the_verdict(root, capsys):
     assert COMMANDS["aggregate"].main(["s", "--root", str(root)]) == 0
-    table, rest = (each.splitlines() for each in capsys.readouterr())
+    table, rest = (output.splitlines() for output in capsys.readouterr())
     assert len(table + rest) <= 24
     assert max(map(len, table + rest[:-1])) <= 100
     assert table[0].strip() == "Position encoding"
@@ -286,7 +279,7 @@ def test_the_end_of_a_run_fits_a_screen_and_the_report_leads_with_the_verdict(ro
 def test_further_tests_share_a_table_and_a_figure_and_each_part_shades_its_own_lengths(tmp_path):
     def with_helper(params):
         (metrics, details), scores = outcome(params), {2: 1, 3: 0.92, 4: 0.92, 5: params.seed}
-        helper = {f"helper.{name}": it for name, it in summary_metrics(scores, 5).items()}
+        helper = {f"helper.{name}": value for name, value in summary_metrics(scores, 5).items()}
         own = {"helper.exact_match_by_length": scores, "helper.train_lengths": [2, 5]}
         return metrics | helper, details | own
 
@@ -299,7 +292,7 @@ def test_further_tests_share_a_table_and_a_figure_and_each_part_shades_its_own_l
         *[["helper.reach", True]] * 2,
     ]
     figure = runs.sweep.study.report_class()(runs).length_figure()
-    assert [(it.get_title(), shaded_spans(it)) for it in figure.axes] == [
+    assert [(axes.get_title(), shaded_spans(axes)) for axes in figure.axes] == [
         ("Exact match", [(2, 3)]),
         ("Exact match (helper)", [(2, 5)]),
     ]

@@ -60,7 +60,7 @@ def _next_step(runs: Runs, overview: Overview) -> Advice:
         if isinstance(finding, Advice):
             return finding
     if answer and not main_table(answer):
-        return Advice("Print the main table, which is too large for here.", answer.command)
+        return Advice("Print the main table, which is too large for this summary.", answer.command)
     if verdict:
         return Advice("See how each pair of methods compares.", verdict.command)
     return Advice("Draw a figure of your own.", command_line("plot", runs.sweep.name))

@@ -1,4 +1,4 @@
-"""What the HTML pages share: their images, and rendering a template, which escapes all text."""
+"""Rendering an HTML page from a Jinja template, with its figures and formulas embedded."""
 
 import base64
 import io

@@ -71,8 +71,8 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     if not uncertain.empty:
         has_seeds = "seed" in runs.sweep.spec.grid
         yield Advice(
-            "Add seeds, which the search runs only where needed. All seeds are used, and the "
-            f"answer is still uncertain, for {first_few(uncertain['name'])}.",
+            "Add seeds, which the search runs only where needed. The search has used all its "
+            f"seeds, and its answer is still uncertain for {first_few(uncertain['name'])}.",
             command_for_more_seeds(runs.sweep, "seed") if has_seeds else None,
         )
 

@@ -108,7 +108,10 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     """Match the two sides' rows by their shared parameters, and test whether the means differ."""
     common = [name for name in a.metrics if name in b.metrics]
     if not common:
-        raise InputError(f"{a.name} and {b.name} share no columns mean_METRIC and std_METRIC")
+        raise InputError(
+            f"{a.name} and {b.name} share no columns mean_METRIC and std_METRIC, so they have no "
+            "metric to compare"
+        )
     if (metric := metric or common[0]) not in common:
         raise InputError(f"{metric} is not a metric of both sides; {suggestion(metric, common)}")
     first, second = _cells(a, b, metric), _cells(b, a, metric)

@@ -1,4 +1,4 @@
-"""The choices of `lengen table`. The command line reads them here, without importing pandas."""
+"""The values of `table --format` and `--bold`, kept apart so that parsing needs no pandas."""
 
 from typing import Literal
 

@@ -40,7 +40,7 @@ def _advice_on_seeds(verdict: MethodRanking, needed: int) -> Advice:
     if any(run.task.parent for run in runs.rows):
         text += " Only the seeds of stage 0 count."
     if not all(commands):
-        return Advice(f"{text} The study has no parameter called seed yet.")
+        return Advice(f"{text} First give the study a parameter called seed.")
     return Advice(text, "\n".join(filter(None, commands)))
 
 
