@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from lengen_hpc.cluster.calibration import Calibration, Timing, checkpoint_factor
 from lengen_hpc.cluster.status import TaskStatus
 from lengen_hpc.formatting import count
+from lengen_hpc.store.allocation import Allocation, Unit
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.costs import UNKNOWN_SECONDS, TaskCost
 from lengen_hpc.sweep.params import hashable, is_seed
@@ -32,6 +33,12 @@ class Hardware:
     gpus: int
     tasks_per_gpu: int
 
+    @property
+    def allocation(self) -> Allocation:
+        if self.gpus:
+            return Allocation(unit="GPU", amount=self.gpus / self.tasks_per_gpu)
+        return Allocation(unit="core", amount=self.cores)
+
     def __str__(self) -> str:
         devices = count(self.gpus, "GPU") if self.gpus else count(self.cores, "core")
         shared = f" for {self.tasks_per_gpu} tasks" if self.tasks_per_gpu > 1 else ""
@@ -46,7 +53,7 @@ class Estimate:
     """
 
     hours: float | None
-    unit: Literal["core", "GPU"]
+    unit: Unit
     longest_task_seconds: float | None
     disk_bytes: int | None
     measured_tasks: int
@@ -98,14 +105,14 @@ class CostModel:
         return TaskSeconds(seconds * (1 - saved), basis)
 
     def estimate(self, statuses: Sequence[TaskStatus]) -> Estimate:
-        times, hardware = [self.seconds_left(status) for status in statuses], self._hardware
+        times = [self.seconds_left(status) for status in statuses]
         seconds = [task_time.seconds for task_time in times]
         knows_seconds = all(task_time.basis != "unknown" for task_time in times)
-        units_per_task = hardware.gpus / hardware.tasks_per_gpu or hardware.cores
+        allocation = self._hardware.allocation
         sizes = [self._bytes(status.task) for status in statuses if not status.result]
         return Estimate(
-            hours=sum(seconds) * units_per_task / 3600 if knows_seconds else None,
-            unit="GPU" if hardware.gpus else "core",
+            hours=allocation.hours(sum(seconds)) if knows_seconds else None,
+            unit=allocation.unit,
             longest_task_seconds=max(seconds, default=0) if knows_seconds else None,
             disk_bytes=None if None in sizes else round(sum(filter(None, sizes))),
             measured_tasks=len(self._timings),

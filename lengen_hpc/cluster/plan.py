@@ -149,6 +149,10 @@ class Plan:
     def job_files(self, group: Group) -> dict[str, bytes]:
         """Return the files that a group's jobs read, by name."""
         max_requeues = self.site.max_requeues if self.sweep.study.saves_own_files else 0
+        hardware = [
+            self._hardware(group.resources, None if self.pool else len(pack))
+            for pack in group.packs
+        ]
         return encode_packs(
             Pack(
                 format=self.survey.journal.format,
@@ -159,12 +163,13 @@ class Plan:
                 is_local=self.pool is not None,
                 gpus=group.resources.gpus or 0,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
-                hardware=str(self._hardware(group.resources, None if self.pool else len(pack))),
+                hardware=str(of_pack),
+                allocation=of_pack.allocation,
                 preload=self.sweep.study.preloaded_modules,
                 max_requeues=max_requeues,
                 is_rehearsal=self.sweep.spec.is_rehearsal,
             )
-            for pack in group.packs
+            for pack, of_pack in zip(group.packs, hardware, strict=True)
         )
 
     def _local_group(self, pool: Pool) -> Group:

@@ -6,7 +6,6 @@ A task is stale if code or data that it used has changed since it ran. The user 
 
 import importlib
 import inspect
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.sources import store_sources
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store.allocation import Allocation
 from lengen_hpc.store.folder import LAYOUT
 from lengen_hpc.store.provenance import Change, Choice, record_choice
 from lengen_hpc.store.sweep import Sweep, Task
@@ -303,10 +303,10 @@ def _refusal(
 def _hours(sweep: Sweep, statuses: Sequence[TaskStatus]) -> str:
     """Describe the time that the tasks have used, as in `12 GPU-hours` or `3.5 core-hours`."""
     hours = {"GPU": 0.0, "core": 0.0}
+    one_core = Allocation(unit="core", amount=1)
     for status in statuses:
         for run in [status.result] if status.result else read_attempts(sweep.path_of(status.task)):
-            given = re.search(r"(\d+) (GPU|core)s?(?: for (\d+) tasks)?$", run.hardware or "")
-            number, unit, sharing = given.groups("1") if given else ("1", "core", "1")
-            hours[unit] += run.seconds / 3600 * int(number) / int(sharing)
+            allocation = run.allocation or one_core
+            hours[allocation.unit] += allocation.hours(run.seconds)
     unit = "GPU" if hours["GPU"] else "core"
     return f"{rounded(hours[unit]) if hours[unit] >= 0.1 else 'under 0.1'} {unit}-hours"

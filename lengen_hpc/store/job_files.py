@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from lengen_hpc.errors import DamagedFileError
+from lengen_hpc.store.allocation import Allocation
 from lengen_hpc.store.files import Record, names_in
 from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.manifest import StoredTask
@@ -50,6 +51,7 @@ class Pack(Record):
     at_once: int = 1
     """How many of the job's tasks run concurrently."""
     hardware: str | None = None
+    allocation: Allocation | None = None
     preload: tuple[str, ...] = ()
     """Modules to import once, before a process is forked for each task."""
     max_requeues: int = 0

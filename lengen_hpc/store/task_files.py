@@ -16,6 +16,7 @@ from pydantic import AfterValidator, Field
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.formatting import printable
 from lengen_hpc.gpu.setup_faults import SetupFault
+from lengen_hpc.store.allocation import Allocation
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
 from lengen_hpc.store.formats import FORMAT
 from lengen_hpc.store.upgrade import records as upgrade
@@ -79,6 +80,8 @@ class Result(Record):
     """The mean time of a step, including any scoring between steps, if the task reported steps."""
     hardware: str | None = None
     """The hardware of the attempts that produced the result, if all had the same."""
+    allocation: Allocation | None = None
+    """The GPUs or cores that the task held, if all its attempts had the same hardware."""
     disk_bytes: int | None = None
     """The size of the task's folder at the end, without resume checkpoints."""
     code: list[str] = Field(default_factory=list)
@@ -174,6 +177,7 @@ class Attempt(Record):
     packages: dict[str, str] = Field(default_factory=dict)
     hardware: str | None = None
     """The hardware that the attempt ran on, as in `Result.hardware`."""
+    allocation: Allocation | None = None
     device: str | None = None
     own_source: str | None = Field(default=None, exclude_if=_is_none)
     """As in `Result.own_source`."""

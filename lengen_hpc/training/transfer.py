@@ -59,9 +59,8 @@ class Start(NamedTuple):
 
 def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     """Return the checkpoint that the task starts from, or None if it starts from random weights."""
-    # We only read, and so need no copy. A caller's own workspace need not know of stages.
-    previous: Path | None = getattr(workspace, "parent_folder", None)
-    previous = previous or getattr(workspace, "previous", None)
+    # `previous` copies the earlier stage's folder. We only read, so a worker's original will do.
+    previous: Path | None = getattr(workspace, "parent_folder", None) or workspace.previous
     if previous is None:
         sha256 = params.init_sha256
         return Start(stored_checkpoint(workspace.inputs, sha256), sha256) if sha256 else None

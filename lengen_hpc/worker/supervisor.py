@@ -287,6 +287,7 @@ class _Supervisor:
             host=variables.get("SLURMD_NODENAME") or socket.gethostname(),
             code=self._pack.code,
             hardware=self._pack.hardware,
+            allocation=self._pack.allocation,
         )
 
     def _should_run(self, task: StoredTask) -> bool:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from lengen_hpc import api
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -54,6 +55,8 @@ def test_a_task_that_had_its_gpu_to_itself_is_not_timed_as_if_it_had_shared(proj
     project.run("submit", project.spec(grid={"x": [1, 2, 3, 4]}, resources=SHARED), "--wait")
     hardware = [project.attempts(number)[0]["hardware"] for number in range(4)]
     assert hardware == ["SLURM, 1 GPU for 3 tasks"] * 3 + ["SLURM, 1 GPU"]
+    statuses = api.status("toy", root=project.path).statuses
+    assert [status.result.allocation.hours(3600 * 3) for status in statuses] == [1, 1, 1, 3]
 
 
 def test_a_task_that_dies_or_raises_leaves_the_others_on_its_gpu_running(project, cluster):

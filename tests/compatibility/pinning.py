@@ -86,6 +86,8 @@ def output_of(command, *arguments):
 class Workspace:
     """For a task that runs in this process."""
 
+    stage, previous = 0, None
+
     def __init__(self, folder, inputs, saved=None):
         self.folder, self.inputs, self.saved, self.rows = folder, inputs, saved, []
 

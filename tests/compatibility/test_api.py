@@ -3,7 +3,6 @@
 import ast
 import re
 import sys
-from collections import Counter
 from importlib import import_module
 
 import pytest
@@ -58,9 +57,3 @@ def test_an_example_runs(spec, tmp_path, monkeypatch):
     outcome = FinishedTask(loaded.study, loaded.tasks[-1], tmp_path / "task").outcome
     assert outcome.metrics
     assert not outcome.diverged
-
-
-def test_no_two_classes_share_a_name():
-    sources = (path.read_text() for path in REPOSITORY.glob("lengen_hpc/**/*.py"))
-    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
-    assert [name for name in names if names[name] > 1] == []

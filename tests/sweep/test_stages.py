@@ -110,10 +110,13 @@ def test_a_table_of_positions_does_not_shrink_by_default(load):
         ("{n_embd: 16}", ["n_embd = 8", "cannot fit n_embd = 16"]),
         ("{n_heads: 2}", ["n_heads = 4", "cannot fit n_heads = 2"]),
         ("{model: lstm}", ["cannot fit model = lstm"]),
-        ("{problem: parity}", ["tokens.weight (154 x 8 there, 8 x 8 here)"]),
-        ("{qk_norm: rmsnorm}", ["blocks.0.attention.q_norm.weight (absent there, 2 here)"]),
-        ("{max_positions: 62, test_max_length: 20}", ["positions.weight (63 x 8 there, 62 x 8"]),
-        ("{init_from: spec.yaml}", ["starts from the stage before"]),
+        ("{problem: parity}", ["tokens.weight (saved: 154 x 8, model: 8 x 8)"]),
+        ("{qk_norm: rmsnorm}", ["blocks.0.attention.q_norm.weight (saved: absent, model: 2)"]),
+        (
+            "{max_positions: 62, test_max_length: 20}",
+            ["positions.weight (saved: 63 x 8, model: 62"],
+        ),
+        ("{init_from: spec.yaml}", ["starts from its parent"]),
         ("{self_train: true}", ["no length to label", "up to 10"]),
         ("{warmup_iters: 3000}", ["stage 1: warmup_iters (3000) is above"]),
     ],
@@ -136,7 +139,7 @@ def test_a_value_that_switches_its_own_parameter_off_has_an_effect(load, recwarn
 def test_a_cycle_is_refused_with_its_line(refusal):
     own = "checkpoints/spec/task_0000/Final.pt"
     (line,) = refusal(GRID.replace("n_embd: 8", f"init_from: {own}"))
-    assert mentions(line, "spec.yaml:2:", "is no file", "use `stages`")
+    assert mentions(line, "spec.yaml:2:", "is not a file", "use `stages`")
     (line,) = refusal(COMMAND + "params: {init: '{previous}/a.pt'}\nstages: [{lr: 3}]")
     assert mentions(line, "spec.yaml:3:", "no earlier stage")
     assert mentions("\n".join(refusal(GRID + "stages: &again [*again]")), "spec.yaml:4")
@@ -163,7 +166,7 @@ def test_init_from_counts_by_its_content_and_must_fit(load, refusal, tmp_path):
     chain = load(GRID + STAGES, "init_from=a.pt", "position=none", "seed=1").tasks
     assert [task.init_from for task in chain] == ["a.pt", None, None, None]
     (line,) = refusal(GRID, "init_from=a.pt", "position=none", "n_layers=1")
-    assert mentions(line, "a.pt", "blocks.1.attention.norm.weight (8 there, absent here)")
+    assert mentions(line, "a.pt", "blocks.1.attention.norm.weight (saved: 8, model: absent)")
     assert "cannot be read" in refusal(GRID, "init_from=spec.yaml")[0]
 
 

@@ -1,6 +1,7 @@
 """Converting the JSON objects of manifests, journal entries, results and attempts."""
 
 import json
+import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -48,8 +49,9 @@ def encode_journal_entry(content: bytes, version: int) -> bytes:
 
 
 def result(stored: Json) -> Json:
-    """Give a result the ID of its run, and the spelling of a command's values."""
+    """Give a result the ID of its run, its allocation, and the spelling of a command's values."""
     stored["began"] = stored.get("began") or UNDATED_RUN
+    _add_allocation(stored)
     params = stored.get("params", {})
     if params.keys() >= {"command", "metric_patterns"} and not stored.get("spelling"):
         stored["spelling"] = spelling_of(params)
@@ -57,12 +59,28 @@ def result(stored: Json) -> Json:
 
 
 def attempt(stored: Json, path: Path) -> Json:
-    """Give an attempt of a command the spelling of its values."""
+    """Give an attempt its allocation, and the spelling of a command's values."""
+    _add_allocation(stored)
     if not stored.get("spelling"):
         # An attempt does not hold its task's parameters, so they come from the manifest.
         task_folder = path.parent.parent
         stored["spelling"] = _spellings_in_sweep_of(task_folder).get(task_folder.name)
     return stored
+
+
+def _add_allocation(stored: Json) -> None:
+    """Take a run's GPUs or cores from its `hardware` label, such as `SLURM, 1 GPU for 3 tasks`."""
+    if stored.get("hardware") and not stored.get("allocation"):
+        stored["allocation"] = _allocation_in(stored["hardware"])
+
+
+@lru_cache(maxsize=64)
+def _allocation_in(label: str) -> Json | None:
+    match = re.search(r"(\d+) (GPU|core)s?(?: for ([1-9]\d*) tasks)?$", label)
+    if match is None:
+        return None
+    number, unit, tasks = match.groups("1")
+    return {"unit": unit, "amount": int(number) / int(tasks)}
 
 
 def _spellings_in_sweep_of(task_folder: Path) -> dict[str, Json]:

@@ -135,7 +135,7 @@ def test_an_output_needs_its_eos_within_the_limit_and_only_symbols(tokens, ratio
     [
         ("refusing", "check refuses its own answer, with the prompt"),
         ("grading", "function gave 0.5, and must give True or False"),
-        ("misspelt", 'in its part main, there is no problem "revers"; did you mean reverse?'),
+        ("misspelt", 'part main, there is no problem "revers"; did you mean reverse?'),
     ],
 )
 def test_submit_tries_the_check_and_the_parts(name, complaint, refusal):
@@ -152,7 +152,7 @@ def test_an_exception_in_a_check_is_never_a_score(load, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"weights": {"halper": 1}}, "no part; did you mean helper"),
+        ({"weights": {"halper": 1}}, "of the mixture; did you mean helper"),
         ({"weights": {"helper": 0}}, "give a number above 0"),
         ({"train_max_lengths": {"helper": 2.5}}, "give a whole number above 0"),
         ({"train_max_lengths": {"main": 9}}, "main is the first part"),
