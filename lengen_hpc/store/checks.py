@@ -28,7 +28,7 @@ class LastCheck(PathRecord):
         return cls()
 
     def changes_of(self, task: int, run_id: str) -> list[Change]:
-        stale_run, index = self.stale.get(task, ("", 0))
+        stale_run, index = self.stale.get(task, (None, 0))
         return self.changes[index] if stale_run == run_id else []
 
     def update(self, folder: SweepFolder, found: Mapping[int, tuple[str, list[Change]]]) -> None:

@@ -29,9 +29,10 @@ from lengen_hpc.studies.command.transcript import (
 )
 from lengen_hpc.sweep.command import NO_PREVIOUS, CommandParams, respelled
 from lengen_hpc.sweep.study import Outcome
-from lengen_hpc.worker.attempt import adopt_changes_to_previous, say
+from lengen_hpc.worker.attempt import adopt_changes_to_previous
 from lengen_hpc.worker.environment import with_own_port
 from lengen_hpc.worker.faults import ProgramError
+from lengen_hpc.worker.task_log import say
 from lengen_hpc.worker.task_process import GRACE_SECONDS
 from lengen_hpc.worker.workspace import Interrupted, TaskWorkspace
 
