@@ -1,4 +1,4 @@
-"""Using finished runs and their models: load, predict and compare."""
+"""The API for finished runs and their models: `load`, `predict` and comparing tables."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from lengen_hpc.formatting import command_line, count, first_few, task_list
 from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.snapshot.edits import changed_files
-from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, FOLDER, STAMP
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store import fingerprints
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
 from lengen_hpc.store.provenance import Change
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
@@ -34,11 +34,15 @@ if TYPE_CHECKING:
 def load(
     source: str | Path, task: str | int | None = None, *, root: str | Path | None = None
 ) -> Any:
-    """Return a sweep's finished runs as a DataFrame, or the model of a task or a `.pt` file."""
+    """Return a sweep's finished runs as a DataFrame, or a trained model.
+
+    `load(sweep)` gives the runs. `load(sweep, task)` and `load("weights.pt")` give a model.
+    """
     if task is None and not is_checkpoint(source):
         from lengen_hpc.report.tables.reach import add_reach
 
-        add_reach(runs := _runs(source, find_root(root)))
+        runs = _runs(source, find_root(root))
+        add_reach(runs)
         return runs.table
     study, path = _checkpoint(source, task, find_root(root))
     return study.load_model(path)
@@ -57,7 +61,7 @@ def predict(
 
 
 def compare_tables(a: str | Path, b: str | Path, root: Path, metric: str | None) -> Comparison:
-    """Compare two sweeps, or files such as a `summary.csv`, cell by cell."""
+    """Compare two sweeps' results cell by cell. Either may be a file such as `summary.csv`."""
     from lengen_hpc.report.tables.comparison import Side, compare_sides
 
     def side(source: str | Path) -> Side:
@@ -65,7 +69,7 @@ def compare_tables(a: str | Path, b: str | Path, root: Path, metric: str | None)
         if path.is_file() and path.suffix not in (".yaml", ".yml"):
             return Side.of_file(path)
         if path.suffix.lower() == ".csv":
-            raise InputError(f"there is no file {path}")
+            raise InputError(f"there is no file {path}; give an existing CSV file, or a sweep")
         return Side.of_runs(_runs(source, root))
 
     return compare_sides(side(a), side(b), metric)
@@ -81,11 +85,10 @@ def _runs(reference: str | Path, root: Path) -> Runs:
     sweep = open_sweep(reference, root, submitted=True, study="optional")
     finished, missing = read_results(sweep)
     if not finished:
-        raise InputError(f'"{sweep.name}" has no finished run')
+        raise InputError(f'the sweep "{sweep.name}" has no finished run yet')
     if missing:
-        warn(
-            f'"{sweep.name}" lacks {count(len(missing), "run")}: {task_list(t for t, _ in missing)}'
-        )
+        tasks = task_list(task for task, _ in missing)
+        warn(f'"{sweep.name}" lacks {count(len(missing), "run")}, with no result for {tasks}')
     shown = as_shown(sweep, finished, missing)
     for remark in shown.remarks():
         warn(f'"{sweep.name}": {remark}')
@@ -93,7 +96,7 @@ def _runs(reference: str | Path, root: Path) -> Runs:
 
 
 def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple[Study[Any], Path]:
-    """Return a checkpoint's path, and the study that can load it."""
+    """Return the study that can load a checkpoint, and the checkpoint's path."""
     if task is None:
         if not (path := Path(source).expanduser()).is_file():
             raise InputError(f"there is no file {path}; give a .pt file, or a sweep and a task")
@@ -101,65 +104,77 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
             return study, path
         if name := lookup.read_checkpoint_name(path.name):
             return load_study(name.study), path
-        raise InputError(f"{path.name} is not how any study names its checkpoints")
+        raise InputError(
+            f"the name {path.name} does not show which study saved this checkpoint; restore the "
+            "file's original name, or give a sweep and a task"
+        )
     sweep = open_sweep(source, root, submitted=True)
     return sweep.study, final_checkpoint(sweep, task)[1]
 
 
 def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
-    """Return the one task that an identifier stands for, and its final weights."""
-    found, *others = lookup.find_tasks(sweep, str(identifier))
+    """Return the one task that an identifier refers to, and the path of its final weights."""
+    task, *others = lookup.find_tasks(sweep, str(identifier))
     if others:
-        tasks = task_list([found, *others])
-        raise InputError(f"{identifier} is several tasks; choose one of {tasks}")
-    if final := next(sweep.path_of(found).glob("Final_*.pt"), None):
-        _refuse_changed_code(sweep, found, final, first_workdir(sweep.folder, sweep) or Path.cwd())
-        return found, final
-    hint = "" if sweep.folder.journal.exists() else "; `pull --checkpoints` brings the weights"
-    raise InputError(f'{found.id} of "{sweep.name}" has no final checkpoint here{hint}')
+        tasks = task_list([task, *others])
+        raise InputError(f"{identifier} matches several tasks; choose one of {tasks}")
+    if final := next(sweep.path_of(task).glob("Final_*.pt"), None):
+        _refuse_changed_code(sweep, task, final, first_workdir(sweep.folder, sweep) or Path.cwd())
+        return task, final
+    hint = (
+        "" if sweep.folder.journal.exists() else "; run `pull --checkpoints` to fetch the weights"
+    )
+    raise InputError(f'{task.id} of "{sweep.name}" has no final checkpoint here{hint}')
 
 
 def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Path) -> None:
-    """Raise an InputError if the code in `workdir` is not that which trained these weights."""
+    """Raise an InputError if the code in `workdir` is not the code that trained a checkpoint."""
     task = replace(task, folder=os.path.relpath(checkpoint.parent, sweep.folder.path))
     result = read_result(checkpoint.parent)
     staleness = Staleness(sweep, workdir)
-    is_home = workdir == first_workdir(sweep.folder, sweep)
-    if not is_home:  # It may be any folder, so look only at the files that it has in common.
+    is_sweeps_project = workdir == first_workdir(sweep.folder, sweep)
+    if not is_sweeps_project:  # Any other folder is compared only by the files that it also has.
         staleness.tree = Tree.empty(workdir)
 
     def is_code(change: Change) -> bool:
-        if is_home:  # Data that is linked, or is outside the project, plays no part in a model.
-            is_data = change.old.startswith((STAMP, FOLDER)) or change.name.startswith("/")
-            return change.name.endswith(".py") or not is_data
-        return change.old.startswith(DIGEST) and change.new != ABSENT
+        fingerprint_kind = fingerprints.kind_of(change.old)
+        if not is_sweeps_project:
+            return fingerprint_kind == "content" and change.new != fingerprints.ABSENT
+        # Data that is linked, or is outside the project, plays no part in building a model.
+        is_outside = change.kind == "package file" or change.subject.startswith("/")
+        is_data = is_outside or fingerprint_kind in ("stamp", "folder")
+        return change.name.endswith(".py") or not is_data
 
     if files := changed_files(filter(is_code, staleness.own_changes(task, result))):
         raise InputError(
             f"{first_few(files)} has changed since {task.id} was trained, so its weights may not "
-            f"fit the code. `{command_line('resume', sweep.name, ['--keep'])}` says that the "
-            "change affects no result, and `--redo` trains again."
+            "fit the current code. If the change affects no result, run "
+            f"`{command_line('resume', sweep.name, ['--keep'])}`. Otherwise use `--redo` to train "
+            "again."
         )
 
 
 def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
-    """Return the study of the sweep that contains the file, if that study can load models."""
+    """Return the study of the sweep whose folder contains a checkpoint, if it can load models.
+
+    Raise an InputError if the user's code has changed since the checkpoint was trained.
+    """
     for parent in checkpoint.resolve().parents:
         folder = SweepFolder(parent.parent.parent, parent.name)
         if parent.parent.name == CHECKPOINTS and folder.exists():
             try:
-                # Import the study from here, and never code that came with the file.
+                # Import the study from the current folder, never from code that came with the file.
                 sweep = read_sweep(folder, workdir=Path.cwd())
             except LengenError as error:
                 warn(
-                    f"{error}\nSo {checkpoint.name} can only be read as the stock transformer, "
-                    "which is wrong if that study changes the model."
+                    f"{error}\nSo {checkpoint.name} can only be loaded as our unmodified "
+                    "transformer. The model will be wrong if the sweep's study has changed it."
                 )
                 return None
             if sweep and type(sweep.study).load_model is not Study.load_model:
-                # The folder of a task that has been set aside has that task's name too.
-                named = (each for each in sweep.all_tasks if each.id == checkpoint.parent.name)
-                for task in named:
+                # Matching by name also finds a task whose folder has been set aside.
+                tasks = (task for task in sweep.all_tasks if task.id == checkpoint.parent.name)
+                for task in tasks:
                     for workdir in {first_workdir(folder, sweep) or Path.cwd(), Path.cwd()}:
                         _refuse_changed_code(sweep, task, checkpoint.resolve(), workdir)
                 return sweep.study

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengen_hpc.cluster.status import Survey, survey
-from lengen_hpc.snapshot.released import has_outputs
 from lengen_hpc.snapshot.task_copy import put_away
 from lengen_hpc.store.files import TEMPORARY
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import ATTEMPTS, COPY, RESULT, read_attempts, saved_states
+from lengen_hpc.store.upgrade.snapshots import has_outputs
 
 # A newer file may belong to a process that is still running.
 STALE_AFTER_SECONDS = 3600

@@ -24,7 +24,6 @@ from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.snapshot.frozen import Snapshot
 from lengen_hpc.snapshot.links import accept_changes
 from lengen_hpc.snapshot.permissions import write_copy
-from lengen_hpc.snapshot.released import close_to_others
 from lengen_hpc.snapshot.repair import repair
 from lengen_hpc.store.files import ConcurrentWriteError, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
@@ -32,6 +31,7 @@ from lengen_hpc.store.mapping import render_mapping
 from lengen_hpc.store.secrets import note_secrets_in_spec
 from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 from lengen_hpc.store.task_files import read_result
+from lengen_hpc.store.upgrade.snapshots import close_to_others
 
 FIRST_POLL_SECONDS = 1.0
 MAX_POLL_SECONDS = 30

@@ -15,7 +15,6 @@ from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
 from lengen_hpc.report.aggregate import analyse, read_results
 from lengen_hpc.snapshot.permissions import OWNER
-from lengen_hpc.snapshot.released import files_to_judge_by
 from lengen_hpc.snapshot.sources import SOURCE_SUFFIX
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.store.checks import PULLED_VERSIONS, PulledVersions
@@ -34,6 +33,7 @@ from lengen_hpc.store.folder import (
 from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_NAME, read_result
+from lengen_hpc.store.upgrade.snapshots import files_to_judge_by
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Putting a copy of the project together, from a snapshot and from what was not frozen."""
+"""Building a task's copy of the project, from a snapshot and the live files that it lacks."""
 
 import os
 import shutil
@@ -9,37 +9,40 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import warn
-from lengen_hpc.snapshot.fingerprints import SYMLINK, FolderCache, digest, listing, read_bytes
+from lengen_hpc.snapshot.fingerprints import FolderCache, listing, read_bytes
 from lengen_hpc.snapshot.frozen import REPOSITORIES, Layout
-from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import create_file, create_folder, effective_access
 from lengen_hpc.snapshot.scan import Entries, Entry, scan
 from lengen_hpc.snapshot.tree import Tree, exempt_paths, paths_of
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import absolute
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.out_files import read_out_files
 
 MAX_NEIGHBOURS = 1000
-"""The most entries that one of the two folders above the project may have, to be linked."""
-# A copy starts with an access time this long ago, so that a later one shows that it was read.
-UNREAD_FOR_NS = 3600 * 10**9
+"""A folder above the project with more entries than this does not get them linked into the copy."""
+ACCESS_TIME_SETBACK_NS = 3600 * 10**9
+"""A copied file's access time starts this far in the past, so that a later one shows a read."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a tree's copy is: below `folder`, each path has the place that it has below `base`."""
+    """Maps between the paths of the user's original files and their paths in a task's copy."""
 
     tree: Tree
     folder: Path
+    """The folder in the copy that stands for `base`."""
 
     @cached_property
     def base(self) -> Path:
+        """The highest original folder that the copy mirrors, which lies above the project."""
         return next(iter(self.tree.entries))
 
     def original(self, path: Path) -> Path:
-        """Return the path that one in the copy stands for. Any other is returned as it is."""
-        is_copy = path.is_relative_to(self.folder)
-        return self.base / path.relative_to(self.folder) if is_copy else path
+        """Return the original of a path in the task's copy. Return any other path unchanged."""
+        is_in_copy = path.is_relative_to(self.folder)
+        return self.base / path.relative_to(self.folder) if is_in_copy else path
 
     def copy_of(self, path: Path) -> str:
         return f"{self.folder}/{str(path).removeprefix(str(self.base)).lstrip('/')}".rstrip("/")
@@ -48,7 +51,10 @@ class Placement:
 def submitted_tree(
     folder: SweepFolder, snapshot: Path, layout: Layout, cache: FolderCache | None = None
 ) -> Tree:
-    """Return what a copy has if it is made now, with the folders above the project."""
+    """List what a task's copy of the project would contain if it were made from `snapshot` now.
+
+    That is the snapshot's files, the live files that it does not store, and the folders above.
+    """
     workdir = absolute(layout.workdir, folder.root)
     tops = {absolute(top, workdir): snapshot / name for name, top in layout.tops.items()}
     main, package = next(iter(tops)), absolute(layout.package, workdir)
@@ -63,19 +69,21 @@ def submitted_tree(
     ignored_files: set[Path] = set()
     tool_folders: set[Path] = set()
     for top in filter(Path.is_dir, tops):
-        found = scan(top, needed, layout.rules(workdir, exempt.union(tops) - {top}))
-        ignored_files |= found.ignored_files
-        tool_folders |= found.tool_folders
-        now = dict(_without_large(found.entries, entries, asks=layout.asks and top == main))
-        _add_unfrozen(entries, {path: it for path, it in now.items() if path not in tops}, unfrozen)
+        scanned = scan(top, needed, layout.rules(workdir, exempt.union(tops) - {top}))
+        ignored_files |= scanned.ignored_files
+        tool_folders |= scanned.tool_folders
+        live = _without_large(
+            scanned.entries, entries, links_large=not (layout.asks and top == main)
+        )
+        _add_unfrozen(entries, {path: entry for path, entry in live if path not in tops}, unfrozen)
     absent = (path for path in shared if path.parent in entries and not path.exists())
     entries |= dict.fromkeys(absent, Entry("exempt"))
     omit = paths_of(layout.omit, workdir)
-    entries = {path: it for path, it in _surroundings(main, tops) if path not in omit} | entries
+    surroundings = {path: entry for path, entry in _surroundings(main, tops) if path not in omit}
     return Tree(
         workdir=workdir,
         top=main,
-        entries=_reachable(entries),
+        entries=_reachable(surroundings | entries),
         exempt=exempt,
         modules=layout.modules,
         frozen=tops,
@@ -90,19 +98,23 @@ def submitted_tree(
 
 
 def assemble(placement: Placement, snapshot: Path, layout: Layout, skip: Collection[Path]) -> None:
-    """Create the copy but for the paths in `skip`, and give each file's entry its fingerprint."""
+    """Create a task's copy of the project on disk, except for the paths in `skip`.
+
+    Also fill in the size and the hash of each file in the placement's tree.
+    """
     tree, skipped = placement.tree, set(skip)
-    unread = time.time_ns() - UNREAD_FOR_NS
+    now_ns = time.time_ns()
+    atime_ns = now_ns - ACCESS_TIME_SETBACK_NS
     for path, entry in list(tree.entries.items()):
         if entry.kind == "file":
             try:
-                content = read_bytes(tree.source(path))
+                content = read_bytes(tree.content_path(path))
             except FileNotFoundError:
                 if entry.is_frozen:
                     raise
                 del tree.entries[path]
                 continue
-            fingerprint = entry.fingerprint or digest(content)
+            fingerprint = entry.fingerprint or fingerprints.of_content(content)
             tree.entries[path] = entry._replace(size=len(content), fingerprint=fingerprint)
         if skipped and (path in skipped or path.parent in skipped):
             skipped.add(path)
@@ -114,78 +126,95 @@ def assemble(placement: Placement, snapshot: Path, layout: Layout, skip: Collect
             create_file(copy, content, entry.access)
         else:
             os.symlink(link_target(path, entry), copy)
-        times = unread, entry.mtime_ns if entry.kind == "file" else unread + UNREAD_FOR_NS
-        os.utime(copy, ns=times, follow_symlinks=False)
+        mtime_ns = entry.mtime_ns if entry.kind == "file" else now_ns
+        os.utime(copy, ns=(atime_ns, mtime_ns), follow_symlinks=False)
     for index, name in enumerate(layout.repositories):
         path = absolute(name, tree.workdir)
         if path not in skipped and tree.is_copied_folder(path):
             repository = f"{placement.copy_of(path)}/.git"
             shutil.copytree(snapshot / REPOSITORIES / str(index), repository)
-            os.utime(f"{repository}/HEAD", ns=(unread, unread + UNREAD_FOR_NS))
+            os.utime(f"{repository}/HEAD", ns=(atime_ns, now_ns))
 
 
 def keeps_access_times(folder: Path) -> bool:
-    """Find out whether reading a new file in this folder moves its access time."""
-    (probe := folder / "probe").write_bytes(b"probe")
-    unread = time.time_ns() - UNREAD_FOR_NS
-    os.utime(probe, ns=(unread, unread + UNREAD_FOR_NS))
+    """Return whether the file system updates access times, by reading a test file in `folder`."""
+    probe = folder / "probe"
+    probe.write_bytes(b"probe")
+    now_ns = time.time_ns()
+    os.utime(probe, ns=(now_ns - ACCESS_TIME_SETBACK_NS, now_ns))
     probe.read_bytes()
-    return probe.stat().st_atime_ns > unread + UNREAD_FOR_NS // 2
+    return probe.stat().st_atime_ns > now_ns - ACCESS_TIME_SETBACK_NS // 2
 
 
 def link_target(path: Path, entry: Entry) -> str:
-    return entry.fingerprint.removeprefix(SYMLINK) if entry.kind == "symlink" else str(path)
+    """Return where a link in a task's copy points: to a symlink's own target, or the original."""
+    return fingerprints.symlink_target(entry.fingerprint) if entry.kind == "symlink" else str(path)
 
 
-def _without_large(now: Entries, frozen: Entries, *, asks: bool) -> Iterator[tuple[Path, Entry]]:
-    """Leave out or link what has become too large to copy since the submit."""
-    for path, entry in now.items():
+def _without_large(
+    live: Entries, frozen: Entries, *, links_large: bool
+) -> Iterator[tuple[Path, Entry]]:
+    """Yield the live project's entries, linking or skipping any that is now too large to copy."""
+    for path, entry in live.items():
         if entry.kind != "large":
             yield path, entry
-        elif not asks:
+        elif links_large:
             yield path, Entry("link")
         else:
-            outcome = "has only what was frozen of it" if path in frozen else "starts without it"
-            warn(f"{path} has become too large to copy, so the task {outcome}.")
+            outcome = "gets only its submitted content" if path in frozen else "starts without it"
+            warn(
+                f"{path} has become too large to copy since the sweep was submitted, so this task "
+                f"{outcome}. If tasks need that path, list it under `data` or `shared` in the spec."
+            )
 
 
-def _add_unfrozen(entries: Entries, now: Entries, unfrozen: set[Path]) -> None:
-    for path, entry in now.items():
+def _add_unfrozen(entries: Entries, live: Entries, unfrozen: set[Path]) -> None:
+    """Add to a snapshot's entries the live files that are never stored, such as ignored ones."""
+    for path, entry in live.items():
         if entry.is_frozen and path in entries:
             continue
         if path.parent in unfrozen:
             unfrozen.add(path)
         if entry.is_frozen and path not in unfrozen:
             continue
-        # A folder of data may have outgrown the limits since it was frozen.
-        is_outgrown = path in entries and entries[path].kind == "folder" != entry.kind
-        if path not in entries or (is_outgrown and entry.kind != "file"):
+        # A folder of data may have outgrown the limits since it was frozen, and is then linked.
+        was_folder = path in entries and entries[path].kind == "folder"
+        if path not in entries or (was_folder and entry.kind not in ("folder", "file")):
             entries[path] = entry._replace(is_frozen=False)
-        while (path := path.parent) in now and path not in entries:
-            entries[path] = now[path]
+        parent = path.parent
+        while parent in live and parent not in entries:
+            entries[parent] = live[parent]
+            parent = parent.parent
 
 
 def _surroundings(main: Path, tops: Collection[Path]) -> Iterator[tuple[Path, Entry]]:
-    """Yield the folders above the projects, and links to what the two above the main one hold."""
+    """Yield the entries that make paths such as `../data` work in a task's copy.
+
+    They are the folders above the projects, and links to what the two folders above `main` hold.
+    """
     highest = main.parent.parent
     base = Path(os.path.commonpath([highest, *(top.parent for top in tops)]))
-    folders = {it for top in tops for it in top.parents if it.is_relative_to(base)}
+    folders = {parent for top in tops for parent in top.parents if parent.is_relative_to(base)}
     for folder in folders:
-        is_near = folder.is_relative_to(highest) and not any(map(folder.is_relative_to, tops))
-        if len(names := listing(folder) if is_near else {}) <= MAX_NEIGHBOURS:
+        if not folder.is_relative_to(highest) or any(map(folder.is_relative_to, tops)):
+            continue
+        names = listing(folder)
+        if len(names) <= MAX_NEIGHBOURS:
             yield from ((folder / name, Entry("link")) for name in names)
         else:
-            warn(f"{folder} has over {MAX_NEIGHBOURS:,} entries, so `../` does not reach them.")
+            warn(
+                f"{folder} has over {MAX_NEIGHBOURS:,} entries, too many to link into a task's "
+                "copy of the project. Tasks cannot reach them through `../`, so use absolute paths."
+            )
     for folder in folders:
-        is_there = folder.is_dir()
-        yield (
-            folder,
-            Entry("folder", access=effective_access(folder)) if is_there else Entry("folder"),
-        )
+        if folder.is_dir():
+            yield folder, Entry("folder", access=effective_access(folder))
+        else:
+            yield folder, Entry("folder")
 
 
 def _reachable(entries: Entries) -> Entries:
-    """Put folders before what they hold, and drop what a link or a file has replaced."""
+    """Sort entries with folders before their contents, and drop any below a link or a file."""
     base, *paths = sorted(entries, key=lambda path: path.parts)
     kept = {base: entries[base]}
     for path in paths:

@@ -1,268 +1,228 @@
-"""Comparing what tasks depended on: with the project as it is, and with each other."""
+"""Deciding which differences in a task's dependencies may affect its result, and naming them.
+
+A difference does not count if it is harmless, as a new comment is, or if the user has *kept* it:
+declared with `--keep` that it affects no result.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.formatting import printable
-from lengen_hpc.snapshot import released
-from lengen_hpc.snapshot.fingerprints import ABSENT, DIGEST, OWN, THEN, digest, joined, kind_of
-from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, Inventory, OwnFiles
-from lengen_hpc.snapshot.names import (
-    COMPONENTS,
-    EVERYTHING,
-    INPUTS_IN,
-    LIBRARY,
-    LISTING,
-    MODULE,
-    OWN_SOURCE,
-    VARIABLE,
-    WHOLE,
-    is_path,
-    names_in,
-)
+from lengen_hpc.snapshot import own_source
+from lengen_hpc.snapshot.dependency_lists import DependencyLists
 from lengen_hpc.snapshot.python_edits import has_same_syntax, is_same_program
-from lengen_hpc.snapshot.sources import find_source
 from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import COMPONENTS, kind_of_name
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.provenance import (
-    Change,
-    Choice,
-    Dependencies,
-    read_choices,
-    read_dependencies,
-)
-from lengen_hpc.store.task_files import COPY, Result, read_attempts, since_last_fix
+from lengen_hpc.store.provenance import Change, Choice, Dependencies, read_choices
+from lengen_hpc.store.upgrade import dependency_lists as upgrade
 
-SPELLING = "the spelling of "
-"""Begins the name of a change to a command's value, whose fingerprints are Python literals."""
-EFFECT = "the effect of "
-"""Begins the name of a change in which a subclass's field, once ignored, has come to count."""
-EARLIER_STAGE = "the earlier stage"
-"""Names the change in which the task that a stage built on has been run again."""
+SPELLING, EFFECT, EARLIER_STAGE = "the spelling of ", "the effect of ", "the earlier stage"
 
-Kept = tuple[Change, ...]
-"""The edits that the user has declared to affect no result of a task."""
+
+class TaskDependencies(NamedTuple):
+    number: int
+    dependencies: Dependencies
+
+
+class _KeptChanges(NamedTuple):
+    """The changes that the user has kept with `--keep`, shared by tasks that have the same ones."""
+
+    groups: list[tuple[Change, ...]]
+    group_of_task: dict[int, int]
+    """An index into `groups`, by task number. Any other task has group 0, which is empty."""
 
 
 class Edits:
-    """Reads the dependencies of a sweep's tasks, and tells which differences matter."""
+    """Compares a task's dependencies with the project or with another task's.
+
+    Harmless edits, and edits that the user has accepted with `--keep`, are left out.
+    """
 
     def __init__(
-        self, folder: SweepFolder, workdir: Path, study: str, choices: Sequence[Choice] = ()
+        self, folder: SweepFolder, lists: DependencyLists, choices: Sequence[Choice] = ()
     ) -> None:
-        """`choices` count as if they had been recorded."""
-        self._new_choices = choices
-        self._folder, self._workdir, self._study = folder, workdir, study
-        self._lists: dict[str | tuple[str, ...], Dependencies] = {}
-        self._nothing: Dependencies = {}
-        self._merged: dict[tuple[int, str], tuple[Dependencies, Dependencies]] = {}
-        self._sources: dict[str, bytes | None] = {}
+        """`choices` are applied in addition to those that the sweep's folder has recorded."""
+        self._folder, self._lists, self._new_choices = folder, lists, choices
 
-    def dependencies(self, task_folder: str, result: Result | None) -> Dependencies:
-        """Return what a task's work so far depends on. Equal stored lists are one object."""
-        if not (result and result.code):
-            return self._of_attempts(task_folder)
-        if result.dependencies:
-            return self._stored(result.dependencies)
-        versions = result.code
-        if versions[1:]:
-            fixed = {each.code for each in since_last_fix(read_attempts(self._path(task_folder)))}
-            versions = [version for version in versions if version in fixed] or versions
-        return self._of_snapshots(tuple(versions))
+    def kept_group(self, task: int) -> int:
+        """Return a number that two tasks share if `--keep` has accepted the same edits for both."""
+        return self._kept.group_of_task.get(task, 0)
 
-    def with_own_source(
-        self, task_folder: str, result: Result | None, *, has_project: bool
-    ) -> Dependencies:
-        """Return the same, with the files of this package that the task depends on."""
-        users = self.dependencies(task_folder, result) if has_project else self._nothing
-        runs = [result] if result else reversed(read_attempts(self._path(task_folder)))
-        if (name := next((run.own_source for run in runs if run.own_source), None)) is None:
-            return users
-        if (key := (id(users), name)) not in self._merged:
-            self._merged[key] = users, users | self._stored(name)
-        return self._merged[key][1]
-
-    def _of_attempts(self, task_folder: str) -> Dependencies:
-        path = self._path(task_folder)
-        # The attempt may end, and its copy be removed, at any moment.
-        with suppress(FileNotFoundError, DamagedFileError):
-            if inventory := Inventory.read(path / COPY / INVENTORY):
-                return inventory.reads(self._folder, path / COPY).found
-        if (own := OwnFiles.read(path / OWN_FILES)) and own.dependencies:
-            return self._stored(own.dependencies)
-        attempts = read_attempts(path)
-        return self._of_snapshots(tuple(each.code for each in since_last_fix(attempts) or attempts))
-
-    def kept_for(self, task: int) -> int:
-        """Return a number that two tasks share if the same edits were kept for them."""
-        return self._choices[0].get(task, 0)
-
-    def changes(self, task: int, old: Dependencies, tree: Tree) -> list[Change]:
-        """Return the changes, from `old` to the tree, that may matter to a task."""
-        found = []
-        for name, new in tree.observe(old).items():
-            if new != old[name]:
-                if name.endswith(".py") and (content := tree.content(name, new)) is not None:
-                    self._sources[new] = content
-                accepted = self._accepted(task, name, old)
-                if not any(self._is_same(name, each, new, old) for each in accepted):
-                    found.append(Change(name, accepted[-1], new))
-        return found
+    def changes(self, task: int, dependencies: Dependencies, tree: Tree) -> list[Change]:
+        """Return how the files in `tree` differ from a task's dependencies, where it may matter."""
+        changes = []
+        for name, new in tree.current_fingerprints(dependencies).items():
+            if new == dependencies[name]:
+                continue
+            if name.endswith(".py") and (content := tree.content(name, new)) is not None:
+                self._lists.add_source(new, content)
+            accepted = self._accepted(task, name, dependencies)
+            if not any(self._is_equivalent(name, old, new, dependencies) for old in accepted):
+                changes.append(Change.of_dependency(name, accepted[-1], new))
+        return changes
 
     def unkept(self, task: int, changes: Iterable[Change]) -> list[Change]:
-        """Return those of these changes that the user has not kept for the task."""
-        return [c for c in changes if c.new not in self._accepted(task, c.name, {c.name: c.old})]
+        """Return the changes that the user has not accepted for this task with `--keep`."""
+        remaining = []
+        for change in changes:
+            # The task's other dependencies are not at hand, so the lenient comparison applies.
+            alone = {COMPONENTS: fingerprints.of_names([change.name]), change.name: change.old}
+            if change.new not in self._accepted(task, change.name, alone):
+                remaining.append(change)
+        return remaining
 
     def differences(
-        self,
-        first: tuple[int, Dependencies],
-        second: tuple[int, Dependencies],
-        names: Iterable[str],
+        self, first: TaskDependencies, second: TaskDependencies, names: Iterable[str]
     ) -> Iterator[Change]:
-        """Yield those of these dependencies in which two tasks differ in a way that may matter."""
+        """Yield a change for each named dependency in which two tasks differ, if it may matter."""
         for name in names:
-            if name in first[1] and name in second[1]:
-                ones, others = (self._accepted(task, name, it) for task, it in (first, second))
-                pairs = ((one, other) for one in ones for other in others)
-                if not any(self._is_same(name, *pair, first[1], either_way=True) for pair in pairs):
-                    yield Change(name, ones[-1], others[-1])
+            if name not in first.dependencies or name not in second.dependencies:
+                continue
+            of_first = self._accepted(first.number, name, first.dependencies)
+            of_second = self._accepted(second.number, name, second.dependencies)
+            if not any(
+                self._is_equivalent(name, one, other, first.dependencies, either_way=True)
+                for one in of_first
+                for other in of_second
+            ):
+                yield Change.of_dependency(name, of_first[-1], of_second[-1])
 
     def _accepted(self, task: int, name: str, dependencies: Dependencies) -> list[str]:
-        """Return a dependency's fingerprint, and then those that were declared to be as good."""
+        """Return a dependency's recorded fingerprint, followed by those that `--keep` accepted."""
         accepted = [dependencies[name]]
-        for change in self._choices[1][self.kept_for(task)]:
-            olds = accepted if change.name == name else ()
-            if any(self._is_same(name, old, change.old, dependencies) for old in olds):
+        for change in self._kept.groups[self.kept_group(task)]:
+            if change.name == name and any(
+                self._is_equivalent(name, old, change.old, dependencies) for old in accepted
+            ):
                 accepted.append(change.new)
         return accepted
 
-    def _is_same(
-        self, name: str, old: str, new: str, program: Dependencies, *, either_way: bool = False
+    def _is_equivalent(
+        self, name: str, old: str, new: str, dependencies: Dependencies, *, either_way: bool = False
     ) -> bool:
+        """Return whether going from the fingerprint `old` to `new` cannot affect a task's result.
+
+        With `either_way`, the fingerprints are from two runs, and either may be the older one.
+        """
         if old == new:
             return True
-        if name in (WHOLE, EVERYTHING):
+        if kind_of_name(name) == "all files":
             return not (_new_inputs(name, old, new) or (either_way and _new_inputs(name, new, old)))
-        if old.startswith(OWN) or new.startswith(OWN):
-            is_own = old.startswith(OWN) and new.startswith(OWN)
-            return is_own or old.removeprefix(OWN) == new.removeprefix(OWN)
-        is_unlike = is_path(name) and ABSENT not in (old, new) and kind_of(old) != kind_of(new)
-        if either_way and is_unlike:
-            return True  # `versions.by_staleness` tells those apart.
-        if not (name.endswith(".py") and old.startswith(DIGEST) and new.startswith(DIGEST)):
+        kinds = {fingerprints.kind_of(old), fingerprints.kind_of(new)}
+        if kinds == {"non-input"}:
+            return True
+        if "non-input" in kinds:
+            unmarked = fingerprints.without_non_input_mark
+            return unmarked(old) == unmarked(new)
+        are_incomparable = len(kinds) > 1 and fingerprints.ABSENT not in (old, new)
+        if either_way and are_incomparable and kind_of_name(name) == "path":
+            return True  # `versions.split_by_staleness` decides about such runs.
+        if kinds != {"content"} or not name.endswith(".py"):
             return False
+        return all(
+            self._is_harmless_edit(name, old_state, new_state, dependencies, either_way=either_way)
+            for old_state in fingerprints.states_of(old)
+            for new_state in fingerprints.states_of(new)
+        )
 
-        def is_same(before: bytes | None, after: bytes | None) -> bool:
-            names = (each for each in program if each.endswith(".py") and each != name)
-            others = filter(None, (self._source(program[each]) for each in names))
-            if before is None or after is None:
-                return False
-            if not _gives_components(name, program):
-                return has_same_syntax(before, after)
-            return is_same_program(before, after, others, either_way=either_way)
-
-        pairs = ((one, other) for one in old.split(THEN) for other in new.split(THEN))
-        return all(is_same(self._source(one), self._source(other)) for one, other in pairs)
+    def _is_harmless_edit(
+        self, name: str, old: str, new: str, dependencies: Dependencies, *, either_way: bool
+    ) -> bool:
+        """Return whether two contents of a Python file, given by their hashes, behave the same."""
+        before, after = self._lists.source(old), self._lists.source(new)
+        if before is None or after is None:
+            return False
+        if not _only_gives_components(name, dependencies):
+            return has_same_syntax(before, after)
+        other_sources = (
+            self._lists.source(fingerprint)
+            for other, fingerprint in dependencies.items()
+            if other.endswith(".py") and other != name
+        )
+        return is_same_program(before, after, filter(None, other_sources), either_way=either_way)
 
     @cached_property
-    def _choices(self) -> tuple[dict[int, int], list[Kept]]:
-        """Each task's index in a list of the distinct sets of kept edits, and that list."""
-        indices: dict[int, int] = {}
-        kept: list[Kept] = [()]
+    def _kept(self) -> _KeptChanges:
+        kept = _KeptChanges(groups=[()], group_of_task={})
         for choice in (*read_choices(self._folder), *self._new_choices):
-            extended: dict[int, int] = {}
-            for task in choice.tasks if choice.action == "keep" else ():
-                if (before := indices.get(task, 0)) not in extended:
-                    extended[before] = len(kept)
-                    kept.append((*kept[before], *choice.changes))
-                indices[task] = extended[before]
-        return indices, kept
-
-    def _source(self, fingerprint: str) -> bytes | None:
-        if fingerprint not in self._sources:
-            self._sources[fingerprint] = find_source(self._folder, fingerprint)
-        return self._sources[fingerprint]
-
-    def _stored(self, name: str) -> Dependencies:
-        if name not in self._lists:
-            self._lists[name] = read_dependencies(self._folder, name)
-        return self._lists[name]
-
-    def _of_snapshots(self, versions: tuple[str, ...]) -> Dependencies:
-        if versions in self._lists:
-            return self._lists[versions]
-        found: dict[str, dict[str, None]] = {}
-        for version in dict.fromkeys(versions):
-            files = released.users_files(self._folder, version, self._workdir, self._study)
-            for name, path in files.items():
-                fingerprint = digest(content := path.read_bytes())
-                found.setdefault(name, {})[fingerprint] = None
-                if name.endswith(".py"):
-                    self._sources[fingerprint] = content
-        self._lists[versions] = {name: joined(*each) for name, each in found.items()}
-        return self._lists[versions]
-
-    def _path(self, task_folder: str) -> Path:
-        return self._folder.path / task_folder
+            if choice.action != "keep":
+                continue
+            extended_group: dict[int, int] = {}
+            for task in choice.tasks:
+                group = kept.group_of_task.get(task, 0)
+                if group not in extended_group:
+                    extended_group[group] = len(kept.groups)
+                    kept.groups.append((*kept.groups[group], *choice.changes))
+                kept.group_of_task[task] = extended_group[group]
+        return kept
 
 
 def changed_files(changes: Iterable[Change]) -> list[str]:
-    """Return the paths to show for these changes, and the libraries and variables."""
+    """Return the sorted names that tell a user what has changed: files, libraries and variables."""
     names: set[str] = set()
-    versions: dict[str, set[str]] = {}
-    for name, old, new in changes:
-        if name in (WHOLE, EVERYTHING):
-            names |= _new_inputs(name, old, new) or _new_inputs(name, new, old)
-        elif name.startswith(LIBRARY):
-            versions.setdefault(name, set()).update(joined(old, new).split(THEN))
-        elif name.endswith(LISTING) or name.startswith(INPUTS_IN):
-            folder = name.removeprefix(INPUTS_IN)
-            names |= {str(PurePosixPath(folder, each)) for each in names_in(old) ^ names_in(new)}
-        else:
-            names |= names_in(new) if name.startswith(MODULE) else {shown_name(name)}
-    names |= {f"{shown_name(name)} ({', '.join(sorted(it))})" for name, it in versions.items()}
+    library_versions: dict[str, set[str]] = {}
+    for change in changes:
+        old, new = change.old, change.new
+        match change.kind:
+            case "all files":
+                names |= _new_inputs(change.name, old, new) or _new_inputs(change.name, new, old)
+            case "listing" | "input names":
+                differing = fingerprints.names_of(old) ^ fingerprints.names_of(new)
+                names |= {str(PurePosixPath(change.subject, name)) for name in differing}
+            case "module":
+                names |= fingerprints.names_of(new)
+            case "library":
+                versions = library_versions.setdefault(change.subject, set())
+                versions.update(fingerprints.states_of(old), fingerprints.states_of(new))
+            case _:
+                names.add(shown_name(change))
+    for library, versions in library_versions.items():
+        names.add(f"{library} ({', '.join(sorted(versions))})")
     return sorted(map(printable, names))
 
 
-def shown_name(name: str) -> str:
-    if name.startswith(OWN_SOURCE):
-        return f"lengen_hpc/{name.removeprefix(OWN_SOURCE).partition('/')[2]}"
-    return (
-        f"${name.removeprefix(VARIABLE)}"
-        if name.startswith(VARIABLE)
-        else name.removeprefix(LIBRARY)
-    )
+def shown_name(change: Change) -> str:
+    """Return the words for the subject of a change, such as `train.py` or `$SUBSET`."""
+    match change.kind:
+        case "package file":
+            return f"lengen_hpc/{own_source.path_in_package(change.subject)}"
+        case "variable":
+            return f"${change.subject}"
+        case "spelling":
+            return f"the spelling of {change.subject}"
+        case "effect":
+            return f"the effect of {change.subject}"
+        case "earlier stage":
+            return "the earlier stage"
+        case _:
+            return change.subject
 
 
-def _gives_components(name: str, program: Dependencies) -> bool:
-    """Such a module is used only by name, so a docstring or a new definition changes nothing."""
-    if name.startswith(OWN_SOURCE):
-        return False
-    modules = names_in(program.get(COMPONENTS, name))
-    return any(name == module or name.startswith(f"{module}/") for module in modules)
+def _only_gives_components(name: str, dependencies: Dependencies) -> bool:
+    """Return whether a Python file only supplies components, such as a model, to a built-in study.
+
+    The study looks those up by name, so a new docstring or definition in the file changes nothing.
+    """
+    modules = fingerprints.names_of(dependencies.get(COMPONENTS, ""))
+    is_listed = any(name == module or name.startswith(f"{module}/") for module in modules)
+    return is_listed and kind_of_name(name) == "path"
 
 
 def _new_inputs(name: str, old: str, new: str) -> set[str]:
-    """Return the files that have been added to a project, and that a program may find there."""
-
-    def pattern(file: str) -> tuple[tuple[str, ...], str]:
-        path = PurePosixPath(file)
-        return path.parent.parts[: file.count("../") + 1], path.suffix
-
-    known = names_in(old)
-    # Those in a folder that was linked are covered by its own fingerprint.
+    """Return the files added between two listings of a whole project that a program might read."""
+    old_files = fingerprints.names_of(old)
+    # A folder in the old listing was linked, and its own fingerprint covers the files in it.
     added = {
         file
-        for file in names_in(new) - known
-        if known.isdisjoint(map(str, PurePosixPath(file).parents))
+        for file in fingerprints.names_of(new) - old_files
+        if old_files.isdisjoint(map(str, PurePosixPath(file).parents))
     }
-    if name == WHOLE:
-        patterns = {pattern(file) for file in known if not file.endswith(".py")}
-        inputs = (file for file in added if not released.was_side_file(file))
-        return {file for file in inputs if pattern(file) in patterns}
-    # Without any, the program was a Python, which says for itself which modules it imports.
-    has_python = any(file.endswith(".py") for file in known)
-    return {file for file in added if has_python or not file.endswith(".py")}
+    added = upgrade.new_files_that_count(name, old_files, added)
+    if any(file.endswith(".py") for file in old_files):
+        return added
+    # The listing leaves out Python files if the recorder has logged every import.
+    return {file for file in added if not file.endswith(".py")}

@@ -1,6 +1,5 @@
-"""Short texts that change when a file does: by its content, or for data by size and time."""
+"""Walking folders, and fingerprinting files and folders by their sizes and modification times."""
 
-import hashlib
 import io
 import os
 import time
@@ -11,29 +10,20 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from lengen_hpc.snapshot.kinds import CACHE_MARKER, NEVER_COPIED, is_environment, is_sweep_output
+from lengen_hpc.snapshot.non_inputs import (
+    CACHE_MARKER,
+    NEVER_COPIED,
+    is_environment,
+    is_sweep_output,
+)
+from lengen_hpc.store import fingerprints
 
-ABSENT, PRESENT = "absent", "present"
-"""The fingerprints of a file that was only looked for."""
-PRESENT_FOLDER = "a folder"
-"""Removing such a folder makes nothing stale, since programs look before they create one."""
-DIGEST, STAMP, SYMLINK = "sha-", "time-", "link-"
-"""The prefixes of the fingerprints by content, by size and time, and by a link's target."""
-FOLDER = "folder-"
-"""The prefix for a folder that is neither copied nor under `data`."""
-OWN = "own-"
-"""Stands before the fingerprint of what a task seems to have written, or not to have used.
-
-That never makes it stale, but keeps it apart from a run that has read something else there.
-"""
-MISSING = OWN + ABSENT
-"""A file that the code names, and that was absent. Its appearing makes only a new version."""
-THEN = " then "
-"""Joins the fingerprints of something that a run has met in several states."""
 MAX_FILES_LOOKED_AT = 200_000
 
 
 class FileState(NamedTuple):
+    """A file's path with the fields of its `stat` that show a change or a read."""
+
     path: str
     size: int
     mtime_ns: int
@@ -43,21 +33,22 @@ class FileState(NamedTuple):
 
     @classmethod
     def of(cls, file: Path | os.DirEntry[str]) -> Self | None:
-        """Return None for a broken link, or a file that is gone."""
+        """Return a file's present state, or None if the file is gone or is a broken link."""
         try:
-            found = file.stat()
+            status = file.stat()
         except OSError:
             return None
-        times = found.st_mtime_ns, found.st_ctime_ns, found.st_atime_ns
-        return cls(os.fspath(file), found.st_size, *times, found.st_dev)
+        times = status.st_mtime_ns, status.st_ctime_ns, status.st_atime_ns
+        return cls(os.fspath(file), status.st_size, *times, status.st_dev)
 
     @property
     def stamp(self) -> str:
-        return f"{STAMP}{self.size}-{self.mtime_ns}"
+        """The file's fingerprint by size and modification time."""
+        return fingerprints.of_size_and_time(self.size, self.mtime_ns)
 
 
 class FolderCache:
-    """Remembers the files under folders, so that a job's tasks share one walk through its data."""
+    """Caches the sizes and times of the files under folders, so a job walks its data only once."""
 
     def __init__(self) -> None:
         self._files: dict[Path, list[FileState]] = {}
@@ -74,50 +65,32 @@ class FolderCache:
         self.cleared_at = time.monotonic()
 
     def files(self, folder: Path, exempt: Collection[Path]) -> list[FileState]:
+        """Return the states of the files at any depth in `folder`, skipping the `exempt` paths."""
         if folder not in self._files:
             self._files[folder] = list(states_under(folder, exempt))
         return self._files[folder]
 
     def stamp(self, path: Path, exempt: Collection[Path]) -> str:
-        """Return the fingerprint of a file's size and time, or of those of a folder's files."""
+        """Return a fingerprint of the size and mtime of a file, or of every file in a folder."""
         if path not in self._stamps:
             if not path.is_dir():
-                return state.stamp if (state := FileState.of(path)) else ABSENT
-            self._stamps[path] = STAMP + _digest_of_states(path, self.files(path, exempt))
+                state = FileState.of(path)
+                return state.stamp if state else fingerprints.ABSENT
+            sizes_and_times = _sizes_and_times(path, self.files(path, exempt))
+            self._stamps[path] = fingerprints.of_linked_folder(sizes_and_times)
         return self._stamps[path]
 
 
 def read_bytes(path: str) -> bytes:
+    """Read a whole file, with less overhead than `Path.read_bytes`."""
     with io.FileIO(path) as file:
         return file.readall()
 
 
-def digest(content: bytes) -> str:
-    return DIGEST + hashlib.sha256(content).hexdigest()[:20]
-
-
-def joined(*fingerprints: str) -> str:
-    """Return the fingerprint of something that has had each of these."""
-    return THEN.join(dict.fromkeys(part for whole in fingerprints for part in whole.split(THEN)))
-
-
-def kind_of(fingerprint: str) -> str:
-    """Return the way in which it was taken. Fingerprints of two kinds cannot be compared."""
-    kinds = (DIGEST, STAMP, SYMLINK, FOLDER, OWN, PRESENT)
-    return next(filter(fingerprint.startswith, kinds), "")
-
-
 def folder_fingerprint(folder: Path, files: Collection[FileState]) -> str:
+    """Return the fingerprint of a folder that is neither copied for tasks nor declared as data."""
     newest = max((file.mtime_ns for file in files), default=0)
-    return f"{FOLDER}{len(files)}:{newest}:{_digest_of_states(folder, files)}"
-
-
-def has_only_lost_files(old: str, new: str) -> bool:
-    """Return whether a folder has fewer files than it had and no newer one, as after a purge."""
-    (old_count, old_newest), (count, newest) = (
-        map(int, fingerprint.removeprefix(FOLDER).split(":")[:2]) for fingerprint in (old, new)
-    )
-    return count < old_count and newest <= old_newest
+    return fingerprints.of_outside_folder(len(files), newest, _sizes_and_times(folder, files))
 
 
 def states_under(folder: Path, exempt: Collection[Path]) -> Iterator[FileState]:
@@ -125,22 +98,28 @@ def states_under(folder: Path, exempt: Collection[Path]) -> Iterator[FileState]:
 
 
 def files_under(folder: Path, exempt: Collection[Path]) -> Iterator[os.DirEntry[str]]:
-    """Yield the first `MAX_FILES_LOOKED_AT` files in a fixed order, the shallowest first."""
+    """Yield the first `MAX_FILES_LOOKED_AT` files under a folder, breadth first and in name order.
+
+    Skip the `exempt` paths, virtual environments, caches and the outputs of sweeps.
+    """
     return islice(_breadth_first(folder, set(map(str, exempt))), MAX_FILES_LOOKED_AT)
 
 
 def listing(folder: Path | str) -> dict[str, os.DirEntry[str]]:
-    """Return a folder's entries by name, in order. One that cannot be read has none."""
+    """Return a folder's entries by name, sorted, without `.git` and `__pycache__`.
+
+    An unreadable folder counts as empty.
+    """
     with suppress(OSError), os.scandir(folder) as entries:
-        found = {entry.name: entry for entry in entries}
-        return {name: found[name] for name in sorted(found) if name not in NEVER_COPIED}
+        by_name = {entry.name: entry for entry in entries}
+        return {name: by_name[name] for name in sorted(by_name) if name not in NEVER_COPIED}
     return {}
 
 
-def _digest_of_states(folder: Path, files: Iterable[FileState]) -> str:
+def _sizes_and_times(folder: Path, files: Iterable[FileState]) -> bytes:
     start = len(str(folder))
-    lines = "".join(f"{file.path[start:]}\0{file.size}\0{file.mtime_ns}\0" for file in files)
-    return digest(os.fsencode(lines))
+    lines = (f"{file.path[start:]}\0{file.size}\0{file.mtime_ns}\0" for file in files)
+    return os.fsencode("".join(lines))
 
 
 def _breadth_first(top: Path, exempt: set[str]) -> Iterator[os.DirEntry[str]]:
@@ -158,7 +137,7 @@ def _breadth_first(top: Path, exempt: set[str]) -> Iterator[os.DirEntry[str]]:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
-            # A link may be a loop, or lead to a place that is closed to this user.
+            # Unlike `entry.is_dir`, `isdir` does not raise for a loop or an unreadable target.
             elif not (entry.is_symlink() and os.path.isdir(entry)):
                 yield entry
             elif (target := Path(entry.path).resolve()) not in followed:

@@ -1,4 +1,4 @@
-"""What git knows of a project, and the stand-in for its repository that a task's copy gets."""
+"""Asking git about the user's project, and making the small `.git` that a task's copy gets."""
 
 import json
 import os
@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from lengen_hpc.snapshot.kinds import is_sweep_output
+from lengen_hpc.snapshot.non_inputs import is_sweep_output
 from lengen_hpc.store.folder import CHECKPOINTS
 
 INDEX = "index"
 
 
 def repository_of(path: Path) -> Path | None:
-    """Return the top folder of the git repository that contains `path`, unless it is ignored."""
+    """Return the top folder of the git repository that contains `path`.
+
+    Return None if there is no such repository, or if git ignores `path`.
+    """
     folder = path if path.is_dir() else path.parent
     top = Path(_git(folder, "rev-parse", "--show-toplevel") or "")
     if top == Path() or (top != path and _git(folder, "check-ignore", "--", str(path))):
@@ -22,33 +25,33 @@ def repository_of(path: Path) -> Path | None:
     return top
 
 
-def ignored_in(folder: Path, besides: Iterable[Path]) -> set[Path] | None:
+def ignored_in(folder: Path, unsearched: Iterable[Path]) -> set[Path] | None:
     """Return the files and folders that git ignores, or None if git cannot tell.
 
-    Git does not search the paths `besides`, nor any sweep beside them: each has many folders.
+    For speed, git skips the `unsearched` paths, and any sweep in the same `checkpoints/` as one.
     """
-    skipped = {each for each in besides if folder in each.parents}
-    roots = {each.parent for each in skipped if each.parent.name == CHECKPOINTS}
-    skipped.update(each for root in roots for each in root.glob("*") if is_sweep_output(each))
-    paths = [f":(exclude,literal){each.relative_to(folder)}" for each in skipped]
+    skipped = {path for path in unsearched if folder in path.parents}
+    roots = {path.parent for path in skipped if path.parent.name == CHECKPOINTS}
+    skipped.update(path for root in roots for path in root.glob("*") if is_sweep_output(path))
+    exclusions = [f":(exclude,literal){path.relative_to(folder)}" for path in skipped]
     flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    names = _git(folder, "ls-files", *flags, "--", ".", *paths)
+    names = _git(folder, "ls-files", *flags, "--", ".", *exclusions)
     return None if names is None else {folder / name for name in names.split("\0") if name}
 
 
 def stand_in_files(folder: Path) -> dict[str, bytes]:
-    """Return the files of a `.git` that has the folder's present commit, branches and tags.
+    """Return the files of a small `.git` with a repository's current commit, branches and tags.
 
-    It borrows the repository's objects and settings, and git writes to neither.
+    The small `.git` reads the real repository's objects and settings, and never writes to them.
     """
-    places = _git(folder, "rev-parse", "--git-dir", "--git-common-dir")
-    if places is None:
+    git_folders = _git(folder, "rev-parse", "--git-dir", "--git-common-dir")
+    if git_folders is None:
         return {}
-    own, common = ((folder / line).resolve() for line in places.split("\n"))
+    git_dir, common = ((folder / line).resolve() for line in git_folders.split("\n"))
     branch = _git(folder, "symbolic-ref", "--quiet", "HEAD")
     config = ["[include]", f"path = {json.dumps(str(common / 'config'), ensure_ascii=False)}"]
     config += ["[core]", "repositoryformatversion = 1", "bare = false"]
-    # A copy has other inodes, for which `git status` would read every file, and so make it count.
+    # A copy has new inodes, so `git status` would read every file, and make each a dependency.
     config += ["checkStat = minimal", "trustctime = false"]
     if _git(folder, "config", "extensions.objectformat") == "sha256":
         config += ["[extensions]", "objectformat = sha256"]
@@ -60,7 +63,7 @@ def stand_in_files(folder: Path) -> dict[str, bytes]:
         "refs/.keep": "git takes no folder without refs/ for a repository",
     }
     files = {name: os.fsencode(f"{text}\n") for name, text in texts.items() if text}
-    copied = [own / INDEX, *own.glob("sharedindex.*"), common / "shallow"]
+    copied = [git_dir / INDEX, *git_dir.glob("sharedindex.*"), common / "shallow"]
     return files | {path.name: path.read_bytes() for path in copied if path.is_file()}
 
 

@@ -1,4 +1,4 @@
-"""Making a process run in a copy of the project: its folder, environment, paths and imports."""
+"""Making a process run in a task's copy of the project: its folder, environment and imports."""
 
 import importlib.util
 import marshal
@@ -17,23 +17,26 @@ from lengen_hpc.snapshot.assembly import Placement
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import LOG, SETTINGS
 from lengen_hpc.snapshot.mentions import names_in_arguments
-from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.own_source import PACKAGE
-from lengen_hpc.snapshot.places import places
+from lengen_hpc.snapshot.places import watched_prefixes
 from lengen_hpc.snapshot.startup import sitecustomize
 from lengen_hpc.snapshot.startup.sitecustomize import Importer, Locations, state_of, write_log
 from lengen_hpc.snapshot.variables import hashed_environment
+from lengen_hpc.store.dependency_names import absolute
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.task_files import LOG as OUTPUT
 from lengen_hpc.sweep.own_code import locations_of, top_module
 
 PATH_VARIABLES = ("PATH", "PYTHONPATH", "SLURM_SUBMIT_DIR")
 GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-PATH_START, NAME_END = re.compile(r"(?<![\w.~/}-])/"), re.compile(r"""[/\s:,;'")\]]|$""")
+PATH_START = re.compile(r"(?<![\w.~/}-])/")
+NAME_END = re.compile(r"""[/\s:,;'")\]]|$""")
 
 
 @dataclass(frozen=True)
 class Launcher:
+    """Redirects a process, and the paths in its arguments, to a task's copy of the project."""
+
     sweep: SweepFolder
     placement: Placement
     snapshot: Path
@@ -44,59 +47,50 @@ class Launcher:
         return Path(self.placement.copy_of(self.placement.tree.workdir))
 
     def relocate(self, text: str) -> str:
-        """Make each absolute path in a text that leads into the project lead into the copy."""
+        """Replace each absolute project path in `text` with the same path in the task's copy."""
         for start in reversed([match.start() for match in PATH_START.finditer(text)]):
-            if found := self._top_at(text, start):
-                end, top = found
-                if not f"{top}{text[end:]}/".startswith(self._exempt):
+            if project := self._project_at(text, start):
+                end, top = project
+                if not f"{top}{text[end:]}/".startswith(self._exempt_prefixes):
                     text = f"{text[:start]}{self.placement.copy_of(top)}{text[end:]}"
         return text
 
-    def _top_at(self, text: str, start: int) -> tuple[int, Path] | None:
-        """Return the project, if any, whose path begins at `start`, with where that path ends."""
-        # A path may have spaces, and may lead to the project through a symlink.
-        for boundary in NAME_END.finditer(text, start + 1):
-            try:
-                found = os.stat(text[start : boundary.start()])
-            except (OSError, ValueError):
-                if boundary[0] == "/":
-                    return None
-                continue
-            if top := self._tops.get((found.st_dev, found.st_ino)):
-                return boundary.start(), top
-        return None
-
     def enter(self, arguments: Sequence[str], *, is_program: bool) -> None:
-        """Move this process into the copy, for a program that it starts or for its own code.
+        """Change this process's folder and environment to the task's copy, and start recording.
 
-        `arguments` are the program's, or the values that the code is given, after `relocate`.
+        If `is_program`, the process is about to start a program with the command line `arguments`.
+        Otherwise it will run the user's code itself, and `arguments` are the task's parameter
+        values. In both cases they have been through `relocate`.
         """
-        on_path = shutil.which(arguments[0]) if is_program and "/" not in arguments[0] else None
-        copy, named = self.placement.folder.parent, self._named([*arguments, on_path or ""])
-        settings = self._settings(named)
-        write_log(log := settings["log"], "environment", "", hashed_environment())
-        for path in filter(Locations(settings).is_watched, map(str, named)):
-            write_log(log, "named", path, named[Path(path)])
+        executable = shutil.which(arguments[0]) if is_program and "/" not in arguments[0] else None
+        named = self._named_paths([*arguments, executable or ""])
+        copy, settings = self.placement.folder.parent, self._recorder_settings(named)
+        log, locations = settings["log"], Locations(settings)
+        write_log(log, "environment", "", hashed_environment())
+        for path, detail in named.items():
+            if locations.is_watched(str(path)):
+                write_log(log, "named", str(path), detail)
         (copy / SETTINGS).write_bytes(marshal.dumps(settings, sitecustomize.MARSHAL_VERSION))
         os.chdir(self.workdir)
         for name in (*GIT_VARIABLES, sitecustomize.PARENT_VARIABLE):
             os.environ.pop(name, None)
-        os.environ |= {n: self.relocate(os.environ[n]) for n in PATH_VARIABLES if n in os.environ}
-        folders = [
-            startup := str(Path(sitecustomize.__file__).parent),
-            os.environ.get("PYTHONPATH"),
-        ]
+        for name in PATH_VARIABLES:
+            if name in os.environ:
+                os.environ[name] = self.relocate(os.environ[name])
+        startup = str(Path(sitecustomize.__file__).parent)
+        python_path = [startup]
         if is_program:
             write_log(log, "program", str(self.placement.tree.workdir), list(arguments))
         else:
-            folders[1:1] = self._extend_import_path()
+            python_path += self._extend_import_path()
             sys.path.insert(1, str(self.workdir))  # As under `python -m`, but after our own code.
             for folder, (installed, modules) in libraries.preloaded().items():
                 write_log(log, "installed", folder, installed)
                 write_log(log, "preloaded", folder, modules)
+        python_path.append(os.environ.get("PYTHONPATH", ""))
         os.environ |= {
             "PWD": str(self.workdir),
-            "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+            "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
             # The copy may be inside the user's repository, which git must not find.
             "GIT_CEILING_DIRECTORIES": str(copy),
             sitecustomize.SETTINGS_VARIABLE: str(copy / SETTINGS),
@@ -106,61 +100,91 @@ class Launcher:
             sitecustomize.watch(settings)
 
     def redirect_imports(self) -> None:
-        """Import from the copy, and change nothing that a job submitted from here would inherit."""
+        """Make this process import the user's modules from the copy of the project.
+
+        The working directory and the environment stay, since jobs submitted from here inherit them.
+        """
         self._extend_import_path()
-        Importer(Locations(self._settings(())), on_missing=lambda *_: None).install()
+        Importer(Locations(self._recorder_settings(())), on_missing=lambda *_: None).install()
+
+    def _project_at(self, text: str, start: int) -> tuple[int, Path] | None:
+        """Look for the path of a project's top folder at `text[start:]`.
+
+        Return the index at which that path ends and the project's top, or None if there is none.
+        """
+        # A path may have spaces, and may lead to the project through a symlink.
+        for boundary in NAME_END.finditer(text, start + 1):
+            try:
+                status = os.stat(text[start : boundary.start()])
+            except (OSError, ValueError):
+                if boundary[0] == "/":
+                    return None
+                continue
+            if top := self._tops_by_inode.get((status.st_dev, status.st_ino)):
+                return boundary.start(), top
+        return None
 
     def _extend_import_path(self) -> list[str]:
-        """Make importable what was at `submit`. Return the folders that come first."""
-        tree = self.placement.tree
-        sources = [absolute(it, tree.workdir) for each in tree.modules.values() for it in each]
-        on_path = [absolute(name, tree.workdir) for name in self.layout.import_path]
+        """Add to `sys.path` the copies of the folders that were importable at `submit`.
+
+        Return the folders that were put at the front.
+        """
+        tree, copy_of = self.placement.tree, self.placement.copy_of
         first = [str(self.snapshot / name) for name in self.layout.installed]
-        first += map(self.placement.copy_of, on_path)
-        last = map(self.placement.copy_of, dict.fromkeys(source.parent for source in sources))
-        sys.path[1:] = [*first, *sys.path[1:], *last]
+        first += [copy_of(absolute(name, tree.workdir)) for name in self.layout.import_path]
+        module_folders = dict.fromkeys(
+            absolute(location, tree.workdir).parent
+            for locations in tree.modules.values()
+            for location in locations
+        )
+        sys.path[1:] = [*first, *sys.path[1:], *map(copy_of, module_folders)]
         return first
 
-    def _named(self, arguments: Sequence[str]) -> dict[Path, tuple[Any, bool]]:
-        """Return the paths that the arguments name, each as the log's record `named` has it."""
-        tree, found = self.placement.tree, {}
+    def _named_paths(self, arguments: Sequence[str]) -> dict[Path, tuple[Any, bool]]:
+        """Find the files and folders that a task's arguments name.
+
+        Map each original path to its state, and to whether the argument leads into the task's copy.
+        """
+        tree, named = self.placement.tree, {}
         for name in map(os.path.expanduser, names_in_arguments(arguments)):
-            path = self.placement.original(given := absolute(name, self.workdir))
-            is_copy, entry = path != given, tree.entries.get(path)
+            as_named = absolute(name, self.workdir)
+            path = self.placement.original(as_named)
+            via_copy, entry = path != as_named, tree.entries.get(path)
             if entry and entry.kind == "file":
-                found[path] = state_of(str(self.workdir / name)), is_copy
-            # Looking by way of the copy would move the access time of a link.
-            elif not tree.is_copied_folder(tree.holder(path) or path) and (
-                state := state_of(str(path))
-            ):
-                found[path] = state, is_copy
-            elif entry and not tree.workdir.is_relative_to(path):
-                found[path] = None, is_copy
-        return found
+                named[path] = state_of(str(self.workdir / name)), via_copy
+                continue
+            is_copied = tree.is_copied_folder(tree.enclosing_entry(path) or path)
+            # Look at the original, since going through the copy would move a link's access time.
+            state = None if is_copied else state_of(str(path))
+            if state or (entry and not tree.workdir.is_relative_to(path)):
+                named[path] = state, via_copy
+        return named
 
     @cached_property
-    def _tops(self) -> dict[tuple[int, int], Path]:
-        found = ((top.stat(), top) for top in self.placement.tree.frozen if top.exists())
-        return {(status.st_dev, status.st_ino): top for status, top in found}
+    def _tops_by_inode(self) -> dict[tuple[int, int], Path]:
+        statuses = {top: top.stat() for top in self.placement.tree.frozen if top.exists()}
+        return {(status.st_dev, status.st_ino): top for top, status in statuses.items()}
 
     @cached_property
-    def _exempt(self) -> tuple[str, ...]:
+    def _exempt_prefixes(self) -> tuple[str, ...]:
         tree = self.placement.tree
         linked = (path for path, entry in tree.entries.items() if entry.kind == "exempt")
         return tuple(f"{path}/" for path in (*tree.exempt, *linked))
 
-    def _settings(self, named: Collection[Path]) -> dict[str, Any]:
-        """Return what the recorder needs to know, in types that `marshal` can store."""
+    def _recorder_settings(self, named: Collection[Path]) -> dict[str, Any]:
+        """Return the settings for `startup/sitecustomize.py`, in types that `marshal` can store."""
         tree, folder, layout = self.placement.tree, self.placement.folder, self.layout
         data = [path for path, entry in tree.entries.items() if entry.kind == "data"]
         data += [absolute(name, tree.workdir) for name in tree.outside_data]
-        links = () if layout.is_from_earlier_release else layout.links
-        read_only = {*data, *(absolute(name, tree.workdir) for name in links)}
+        read_only = set(data)
+        if layout.protects_links:
+            read_only.update(absolute(name, tree.workdir) for name in layout.links)
+        unwatched = [*map(Path, self._exempt_prefixes), *data]
         return {
             "base": str(self.placement.base),
             "copy": str(folder),
             "tops": list(map(str, tree.frozen)),
-            "places": places(tree.frozen, named, [*map(Path, self._exempt), *data]),
+            "places": watched_prefixes(tree.frozen, named, unwatched),
             "named_folders": {str(path.parent) for path in named},
             "read_only": list(map(os.path.realpath, read_only)),
             "exempt": list(map(os.path.realpath, tree.exempt)),
@@ -172,12 +196,12 @@ class Launcher:
 
 
 def is_users_module(name: str, root: Path, layout: Layout) -> bool:
-    """Return whether a module would be imported from the originals of a snapshot's projects."""
+    """Return whether importing a module now would load it from the user's live project."""
     top_name, workdir = top_module(name), absolute(layout.workdir, root)
     spec = None if top_name == PACKAGE.name else importlib.util.find_spec(top_name)
     tops = [absolute(top, workdir) for top in layout.tops.values()]
-    return any(
-        any(map(Path(place).resolve().is_relative_to, tops))
-        for place in locations_of(spec)
-        if os.path.isabs(place) and not any(it in place for it in sitecustomize.LIBRARY_FOLDERS)
-    )
+    for location in filter(os.path.isabs, locations_of(spec)):
+        is_library = any(folder in location for folder in sitecustomize.LIBRARY_FOLDERS)
+        if not is_library and any(map(Path(location).resolve().is_relative_to, tops)):
+            return True
+    return False

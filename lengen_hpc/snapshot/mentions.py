@@ -1,6 +1,6 @@
-"""What arguments, scripts and configs name: paths, environment variables and modules.
+"""Finding the paths, environment variables and modules that arguments, scripts and configs mention.
 
-No recorder sees into C code or a shell, so what they may have used is taken from the text.
+We cannot record what C code or a shell reads, so we search the task's texts for what it might read.
 """
 
 import ast
@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from lengen_hpc.snapshot.names import absolute
 from lengen_hpc.snapshot.python_edits import parse
 from lengen_hpc.spec.spec import Spec
+from lengen_hpc.store.dependency_names import absolute
 
 SEPARATORS = re.compile(r"""[\s=,:;@'"()\[\]<>|&`]+""")
 MAX_NAME_BYTES = 255
@@ -32,15 +32,17 @@ PYTHON_VARIABLE = re.compile(r"""(?:environ(?:\.\w+)?[\[(]|getenv\()\s*["'](\w+)
 
 
 class Mentions(NamedTuple):
+    """The paths, environment variables and modules that appear in one script, config or command."""
+
     words: tuple[str, ...] = ()
-    """Those that may be paths."""
+    """The words that look like paths."""
     variables: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
-    """The top-level modules that it imports."""
+    """The imported top-level modules."""
 
 
 def names_in_arguments(arguments: Iterable[str]) -> list[str]:
-    """Return each argument, and each part of one, that may be a path, as in `--config=a.yaml`."""
+    """Return the arguments and their pieces that may be paths, as `a.yaml` in `--config=a.yaml`."""
     parts = (
         part
         for argument in arguments
@@ -62,6 +64,7 @@ def text_of(content: bytes) -> str | None:
 
 @lru_cache(maxsize=256)
 def in_file(name: str, content: bytes) -> Mentions:
+    """Return what a file mentions, reading it as Python, as a shell script or as plain text."""
     if name.endswith(".py"):
         return in_python(content)
     text = text_of(content) or ""
@@ -73,6 +76,7 @@ def is_shell_script(name: str, text: str) -> bool:
 
 
 def in_shell(text: str) -> Mentions:
+    """Return the variables that a shell script uses, and its paths with variables expanded."""
     text = CONTINUED_PATH.sub("/", COMMENT.sub("", text))
     with_defaults = WITH_DEFAULT.sub(lambda match: os.environ.get(match[1]) or match[2], text)
     words = in_text(os.path.expandvars(with_defaults)).words
@@ -80,16 +84,17 @@ def in_shell(text: str) -> Mentions:
 
 
 def in_text(text: str) -> Mentions:
-    """Return the words of a config that have the look of a path."""
+    """Return the words in a config or other plain text that look like paths."""
     text = COMMENT.sub("", text)
     quoted = (match[2] for match in re.finditer(r"""(["'])([^"'\n]*/[^"'\n]*)\1""", text))
     return Mentions(_path_like([*quoted, *SEPARATORS.split(text)]))
 
 
 def in_python(source: bytes) -> Mentions:
+    """Return the path-like strings, environment variables and imports in Python source code."""
     module = parse(source)
     nodes = list(ast.walk(module)) if module else []
-    skipped = {id(part) for node in nodes for part in _no_whole_paths(node)}
+    skipped = {id(part) for node in nodes for part in _non_path_strings(node)}
     texts = [
         node.value
         for node in nodes
@@ -104,11 +109,14 @@ def in_python(source: bytes) -> Mentions:
 
 
 def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
-    """Yield the executable files and scripts that a command, or a shell script in it, names."""
+    """Yield the scripts and executables named by a spec's command, or by its shell scripts."""
     command = spec.program.get("command", [])
-    rows = (value if isinstance(value, list) else [value] for value in spec.values())
-    values = (word for row in rows for word in row if isinstance(word, str) and "/" in word)
-    arguments = [*map(str, command), *values] if command else []
+    if not command:
+        return
+    arguments = list(map(str, command))
+    for value in spec.values():
+        words = value if isinstance(value, list) else [value]
+        arguments += [word for word in words if isinstance(word, str) and "/" in word]
 
     def programs(words: Iterable[str]) -> Iterator[Path]:
         for path in (absolute(word, workdir) for word in words):
@@ -125,7 +133,7 @@ def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
 
 
 def _joined_path(node: ast.AST) -> str | None:
-    """Return a path that is joined from constants, by `os.path.join`, `Path` or `/`."""
+    """Return the path that an expression joins from string literals, as `Path("a") / "b"` does."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         parts = [node.left, node.right]
     elif isinstance(node, ast.Call) and _last_name(node.func) in ("join", "Path"):
@@ -141,8 +149,8 @@ def _last_name(node: ast.expr) -> str:
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-def _no_whole_paths(node: ast.AST) -> list[ast.expr]:
-    """Return a docstring, or the texts that continue a path, as in `f"{root}/data"`."""
+def _non_path_strings(node: ast.AST) -> list[ast.expr]:
+    """Return an AST node's children that are no whole paths, as `/b` in `f"{a}/b"`."""
     if isinstance(node, ast.JoinedStr):
         return node.values[1:]
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
@@ -159,9 +167,10 @@ def _imported(node: ast.AST) -> list[str]:
 
 
 def _path_like(texts: Iterable[str]) -> tuple[str, ...]:
-    """Keep the words with a folder or a suffix. Of a pattern, keep the folder."""
-    found = (text for text in texts if "/" in text or "." in text)
-    words = names_in_arguments(islice(found, MAX_WORDS))
+    """Select the words that have a folder or a file suffix. Shorten `data/*.txt` to `data`."""
+    candidates = (text for text in texts if "/" in text or "." in text)
+    words = names_in_arguments(islice(candidates, MAX_WORDS))
     folders = (re.sub(r"/[^/]*[*?{%$].*", "", word, flags=re.DOTALL) for word in words)
     paths = (word for word in folders if re.search(r"/.|\.[A-Za-z]", word))
-    return tuple(os.path.expanduser(path) for path in paths if not path.startswith("//"))  # A URL.
+    # What starts with two slashes is the rest of a URL.
+    return tuple(os.path.expanduser(path) for path in paths if not path.startswith("//"))

@@ -1,6 +1,7 @@
-"""The files of this package that a task depends on: those of its training, problems and studies.
+"""The source files of lengen_hpc itself that a task depends on: training, problems and studies.
 
-A dependency's name has the package's version, so an edit counts and an upgrade does not.
+Such a dependency is named `VERSION/PATH`. So editing the package makes tasks stale, while upgrading
+to another version does not.
 """
 
 import re
@@ -9,51 +10,76 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from lengen_hpc.snapshot.fingerprints import ABSENT, digest
-from lengen_hpc.snapshot.names import OWN_SOURCE
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import encode_name
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Dependencies, store_dependencies
 
 PACKAGE = Path(__file__).parent.parent.resolve()
 SCIENCE = ("training", "problems", "studies")
+"""The subpackages whose code can affect a result."""
 
 
 def record_imported(sweep: SweepFolder) -> str | None:
-    """Store the list of the files that this process has imported so far, and return its name."""
+    """Store a dependency list of our training, problem and study files that are imported so far.
+
+    Return the name of the list, or None if this process has imported no such file.
+    """
     prefixes = tuple(f"{PACKAGE.name}.{folder}." for folder in SCIENCE)
     modules = (module for name, module in sys.modules.copy().items() if name.startswith(prefixes))
-    return _record(sweep, frozenset(filter(None, (module.__file__ for module in modules))))
+    return _store_list(sweep, frozenset(module.__file__ for module in modules if module.__file__))
 
 
 def dependencies_on(module: Path) -> Dependencies:
-    """Return the dependencies that importing this file makes: on it, and on C files beside it."""
+    """Return the fingerprints of a module of lengen_hpc and of the C files in the same folder."""
     package = next(folder for folder in module.parents if folder.name == PACKAGE.name)
-    prefix = f"{OWN_SOURCE}{_version(package)}/"
-    with suppress(OSError):
-        files = (module, *_c_files(module.parent))
-        return {f"{prefix}{path.relative_to(package)}": digest(path.read_bytes()) for path in files}
-    return {}
+    dependencies = {}
+    try:
+        for path in (module, *_c_files(module.parent)):
+            name = encode_name("package file", f"{_version(package)}/{path.relative_to(package)}")
+            dependencies[name] = fingerprints.of_content(path.read_bytes())
+    except OSError:
+        return {}
+    return dependencies
 
 
-def content_of(name: str, package: Path) -> bytes | None:
-    """Return a dependency's file in a copy of the package, unless that has another version."""
-    version, _, path = name.removeprefix(OWN_SOURCE).partition("/")
-    with suppress(OSError):
-        return (package / path).read_bytes() if version == _version(package) else None
+def path_in_package(versioned_path: str) -> str:
+    """Return the PATH of `VERSION/PATH`."""
+    return versioned_path.partition("/")[2]
+
+
+def content_of(versioned_path: str, package: Path) -> bytes | None:
+    """Read the file `VERSION/PATH` from the lengen_hpc in the folder `package`.
+
+    Return None if the file is missing, or if that lengen_hpc has another version.
+    """
+    if _has_version_of(versioned_path, package):
+        with suppress(OSError):
+            return (package / path_in_package(versioned_path)).read_bytes()
     return None
 
 
-def fingerprint_in(name: str, package: Path) -> str:
-    """Return a dependency's fingerprint, or an empty text if the package has another version."""
-    if not name.startswith(f"{OWN_SOURCE}{_version(package)}/"):
-        return ""
-    return ABSENT if (content := content_of(name, package)) is None else digest(content)
+def fingerprint_in(versioned_path: str, package: Path) -> str | None:
+    """Return the fingerprint of the file `VERSION/PATH` in the lengen_hpc in the folder `package`.
+
+    Return None if that lengen_hpc has another version.
+    """
+    if not _has_version_of(versioned_path, package):
+        return None
+    content = content_of(versioned_path, package)
+    return fingerprints.ABSENT if content is None else fingerprints.of_content(content)
+
+
+def _has_version_of(versioned_path: str, package: Path) -> bool:
+    return versioned_path.partition("/")[0] == _version(package)
 
 
 @cache
-def _record(sweep: SweepFolder, files: frozenset[str]) -> str | None:
-    found = {name: new for file in files for name, new in dependencies_on(Path(file)).items()}
-    return store_dependencies(sweep, found) if found else None
+def _store_list(sweep: SweepFolder, files: frozenset[str]) -> str | None:
+    dependencies: Dependencies = {}
+    for file in files:
+        dependencies |= dependencies_on(Path(file))
+    return store_dependencies(sweep, dependencies) if dependencies else None
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Creating copies that no more people can read than can read their originals."""
+"""Copying files so that nobody can read a copy who could not read its original."""
 
 import os
 import stat
@@ -10,35 +10,43 @@ from lengen_hpc.store.files import atomic_file, write_bytes
 OWNER, GROUP, OTHERS = stat.S_IRWXU, stat.S_IRWXG, stat.S_IRWXO
 EVERYONE = OWNER | GROUP | OTHERS
 OWNER_ONLY = 0o600
-"""The mode of a new copy, until it has been given that of its original."""
+"""The mode of a new copy, until it is given its original's mode."""
 
 
 class Access(NamedTuple):
+    """The permission bits and the group ID of a file or folder."""
+
     mode: int
     group: int
 
     @classmethod
-    def of(cls, found: os.stat_result) -> "Access":
-        return cls(found.st_mode & EVERYONE, found.st_gid)
+    def of(cls, status: os.stat_result) -> "Access":
+        return cls(status.st_mode & EVERYONE, status.st_gid)
 
     def mode_for(self, group: int) -> int:
-        """Return the mode for a copy. Another group gets only what everybody had."""
+        """Return the mode for a copy that belongs to `group`.
+
+        If that is not the original's group, its members get no more rights than other users had.
+        """
         if group == self.group:
             return self.mode
         return self.mode & (OWNER | (self.mode & OTHERS) << 3 | OTHERS)
 
 
 def effective_access(path: Path) -> Access:
-    """Return the permissions of `path`, less those that the folders above it deny."""
+    """Return a path's permissions, with none for users who cannot enter a folder above it."""
     mode, group = Access.of(path.stat())
     for folder in path.resolve().parents:
-        above = Access.of(folder.stat()).mode_for(group)
-        mode &= OWNER | GROUP * bool(above & stat.S_IXGRP) | OTHERS * bool(above & stat.S_IXOTH)
+        folder_mode = Access.of(folder.stat()).mode_for(group)
+        if not folder_mode & stat.S_IXGRP:
+            mode &= ~GROUP
+        if not folder_mode & stat.S_IXOTH:
+            mode &= ~OTHERS
     return Access(mode, group)
 
 
 class Copied(bytes):
-    """Content from the user's files, with the access that all of them give."""
+    """Bytes taken from the user's files, with the strictest permissions that those files have."""
 
     access: Access
 
@@ -53,7 +61,7 @@ class Copied(bytes):
 
 
 def write_copy(path: Path, content: bytes) -> None:
-    """Write a file atomically. If its content is `Copied`, it is as private as the originals."""
+    """Write a file atomically. `Copied` content gets the permissions of the files it came from."""
     if isinstance(content, Copied):
         with atomic_file(path, OWNER_ONLY) as file:
             _fill(file, content, content.access)
@@ -62,9 +70,9 @@ def write_copy(path: Path, content: bytes) -> None:
 
 
 def is_private(target: Path, top: Path) -> bool:
-    """Return whether a folder above `target`, and not also above `top`, is closed to others."""
-    own = (folder for folder in target.parents if not top.is_relative_to(folder))
-    return any(not folder.stat().st_mode & stat.S_IXOTH for folder in own)
+    """Return whether other users cannot enter a parent of `target` that is no parent of `top`."""
+    parents = (folder for folder in target.parents if not top.is_relative_to(folder))
+    return any(not folder.stat().st_mode & stat.S_IXOTH for folder in parents)
 
 
 def create_file(path: Path | str, content: bytes, access: Access, *, sync: bool = False) -> None:
@@ -76,11 +84,11 @@ def create_file(path: Path | str, content: bytes, access: Access, *, sync: bool 
 
 
 def create_folder(path: Path, access: Access) -> None:
-    """Create a folder, if it is missing, which its owner can always fill and empty."""
+    """Create a folder if it is missing, and give it `access` plus full rights for its owner."""
     path.mkdir(mode=OWNER, exist_ok=True)
-    found = path.stat()
+    status = path.stat()
     # Clusters charge a quota to the group that the set-group-ID bit passes on.
-    path.chmod(access.mode_for(found.st_gid) | OWNER | found.st_mode & stat.S_ISGID)
+    path.chmod(access.mode_for(status.st_gid) | OWNER | status.st_mode & stat.S_ISGID)
 
 
 def _fill(file: BinaryIO, content: bytes, access: Access) -> None:

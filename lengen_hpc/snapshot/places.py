@@ -1,4 +1,4 @@
-"""The places on a machine that hold no task's inputs."""
+"""Which folders can hold a task's inputs. System, temporary and cache folders cannot."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -21,38 +21,40 @@ CACHE_VARIABLES = (
 )
 
 
-def places(
+def watched_prefixes(
     projects: Collection[Path], named: Iterable[Path], unwatched: Iterable[Path]
 ) -> dict[str, bool]:
-    """Return whether a task can depend on the paths that begin with each of these texts.
+    """Map path prefixes to whether a file under them can be an input of a task.
 
-    The longest text that fits a path decides, and a path that none fits counts.
+    The longest matching prefix decides, and a file that matches none can be an input. `named` are
+    the paths in the task's arguments, which count even in a temporary folder.
     """
-    temporary = _spellings([*TEMPORARY_FOLDERS, *_values(TEMPORARY_VARIABLES)])
-    caches = _spellings([*_values(CACHE_VARIABLES), os.path.expanduser("~/nltk_data")])
-    # What lies around a project in a temporary folder is as lasting as the project.
-    around = (
+    temporary = _with_resolved([*TEMPORARY_FOLDERS, *_folders_in(TEMPORARY_VARIABLES)])
+    caches = _with_resolved([*_folders_in(CACHE_VARIABLES), os.path.expanduser("~/nltk_data")])
+    # If a project is in a temporary folder, the files around it are as lasting as the project.
+    around_projects = (
         folder
         for project in projects
         for folder in (project, *project.parents)
         if folder.parent in temporary
     )
-    inputs = (path for path in named if not temporary.isdisjoint(path.parents))
-    dotfiles = [f"{home}/." for home in _spellings([os.path.expanduser("~")])]
-    found = dict.fromkeys(_prefixes([*around, *inputs]), True)
-    found |= dict.fromkeys([*_prefixes([*SYSTEM_FOLDERS, *temporary, *caches]), *dotfiles], False)
-    found |= dict.fromkeys(_prefixes(projects), True)
-    return found | dict.fromkeys(_prefixes(_spellings(unwatched)), False)
+    temporary_inputs = (path for path in named if not temporary.isdisjoint(path.parents))
+    dotfiles = [f"{home}/." for home in _with_resolved([os.path.expanduser("~")])]
+    watched = dict.fromkeys(_prefixes([*around_projects, *temporary_inputs]), True)
+    watched |= dict.fromkeys([*_prefixes([*SYSTEM_FOLDERS, *temporary, *caches]), *dotfiles], False)
+    watched |= dict.fromkeys(_prefixes(projects), True)
+    return watched | dict.fromkeys(_prefixes(_with_resolved(unwatched)), False)
 
 
-def _values(variables: Iterable[str]) -> list[str]:
-    return [value for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
+def _folders_in(variables: Iterable[str]) -> list[str]:
+    values = (os.environ.get(name, "") for name in variables)
+    return list(filter(os.path.isabs, values))
 
 
-def _spellings(paths: Iterable[Path | str]) -> set[Path]:
-    """Return these paths as they are written, and with their symlinks resolved."""
-    found = {Path(spelling) for path in paths for spelling in (path, os.path.realpath(path))}
-    return found - {Path("/")}
+def _with_resolved(paths: Iterable[Path | str]) -> set[Path]:
+    """Return each path both as written and with its symlinks resolved, leaving out `/`."""
+    forms = {Path(form) for path in paths for form in (path, os.path.realpath(path))}
+    return forms - {Path("/")}
 
 
 def _prefixes(folders: Iterable[Path | str]) -> list[str]:

@@ -1,20 +1,25 @@
-"""Working out what an attempt depends on, from the log of what its processes have used."""
+"""Working out an attempt's dependencies from the log of what its processes have used.
+
+`log.py` lists the kinds of record. `outside_files.py` handles the files that were not copied.
+"""
 
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal
 
 from lengen_hpc.snapshot import own_source
 from lengen_hpc.snapshot.assembly import Placement, link_target
-from lengen_hpc.snapshot.fingerprints import ABSENT, MISSING, PRESENT, PRESENT_FOLDER, FileState
+from lengen_hpc.snapshot.fingerprints import FileState
 from lengen_hpc.snapshot.log import Logged
 from lengen_hpc.snapshot.mentions import names_in_arguments
-from lengen_hpc.snapshot.names import EVERYTHING, LISTING, absolute, joined_names, names_in
-from lengen_hpc.snapshot.outside import Outside, Seen
-from lengen_hpc.snapshot.scan import Entry
+from lengen_hpc.snapshot.outside_files import LoggedState, OutsideFiles
+from lengen_hpc.snapshot.scan import Entry, EntryKind
 from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import ALL_FILES, absolute, encode_name
+from lengen_hpc.store.fingerprints import ABSENT, MENTIONED_BUT_ABSENT, PRESENT, PRESENT_FOLDER
 from lengen_hpc.store.provenance import Dependencies
 
 MAX_SYMLINKS = 40
@@ -23,34 +28,37 @@ PATH_RECORDS = ("file", "original", "status", "lookup", "named", "listing", "fol
 
 @dataclass(kw_only=True)
 class Reads:
-    """Collects an attempt's dependencies. Paths are those of the originals."""
+    """Builds an attempt's dependency list from its log records.
+
+    All paths are those of the user's original files, not of the task's copy.
+    """
 
     placement: Placement
-    outside: Outside
-    own: Collection[Path]
-    """What earlier attempts have written."""
+    outside: OutsideFiles
+    earlier_outputs: Collection[Path]
+    """What the task's earlier attempts have written into the copy."""
     records: list[Logged]
-    through_links: Dependencies = field(default_factory=dict)
-    """The data that the attempt has read through a link, by size and time."""
+    linked_stamps: Dependencies = field(default_factory=dict)
+    """The size and time of each data file that the attempt has read in place, not from its copy."""
     runs_other_program: bool = False
-    """Whether a program that no recorder sees into may have used the copy."""
+    """Whether a program without the recorder, such as a shell, may have used the copy."""
     rewritten: set[Path] = field(default_factory=set)
-    """The files of the copy that Python wrote, or found new, before it read them."""
-    seen_read: set[Path] = field(default_factory=set)
-    """The files of the copy that Python read as they had been copied."""
-    _supposed: set[str] = field(default_factory=set)
-    """The files that count although nothing has been seen to read them."""
+    """The files of the copy that had been written by the time Python read them."""
+    read_as_copied: set[Path] = field(default_factory=set)
+    """The files of the copy that Python read while they were still unmodified."""
+    _assumed: set[str] = field(default_factory=set)
+    """The files that count as dependencies although no read of them has been recorded."""
 
     def __post_init__(self) -> None:
         for kind, text, detail in self.records:
             if kind in ("program", "child"):
                 self._add_program(Path(text), detail, is_child=kind == "child")
             elif kind == "own source":
-                self.found.update(own_source.dependencies_on(Path(text)))
+                self.dependencies.update(own_source.dependencies_on(Path(text)))
             elif kind in ("write", "new folder"):
                 self._add_write(Path(text), is_folder=kind == "new folder")
-            elif kind in PATH_RECORDS and (path := self.follow(Path(text))):
-                self._add(kind, path, detail)
+            elif kind in PATH_RECORDS and (path := self.follow_symlinks(Path(text))):
+                self._add_path_record(kind, path, detail)
         if self.runs_other_program:
             self.add_whole_copy(with_python=True)
 
@@ -59,172 +67,203 @@ class Reads:
         return self.placement.tree
 
     @property
-    def found(self) -> Dependencies:
-        return self.outside.found
+    def dependencies(self) -> Dependencies:
+        return self.outside.dependencies
 
     @property
     def started_ns(self) -> int:
-        """When the copy was ready, by the file system's clock."""
+        """The time at which the attempt's copy of the project was ready, by the file system."""
         return self.outside.started_ns
 
-    def details(self, kind: str) -> list[tuple[str, Any]]:
+    def records_of(self, kind: str) -> list[tuple[str, Any]]:
+        """Return the text and the detail of each log record of one kind."""
         return [(record.text, record.detail) for record in self.records if record.kind == kind]
 
-    def add_entry(self, path: Path, *, is_supposed: bool = False) -> None:
+    def add_entry(self, path: Path, *, is_assumed: bool = False) -> None:
+        """Make the attempt depend on a file or symlink of its copy, as that was at the start.
+
+        `is_assumed` says that no read was recorded, so that `drop_unread` may remove it again.
+        """
         name, entry = self.tree.name(path), self.tree.entries.get(path)
-        is_known = self.found.get(name, PRESENT) not in (PRESENT, MISSING)
-        if not is_supposed:
-            self._supposed.discard(name)
-        elif not is_known:
-            self._supposed.add(name)
-        if entry and entry.kind != "folder" and not is_known:
-            self.found[name] = entry.fingerprint
+        is_counted = self.dependencies.get(name, PRESENT) not in (PRESENT, MENTIONED_BUT_ABSENT)
+        if not is_assumed:
+            self._assumed.discard(name)
+        elif not is_counted:
+            self._assumed.add(name)
+        if entry and entry.kind != "folder" and not is_counted:
+            self.dependencies[name] = entry.fingerprint
 
     def add_listing(self, path: Path) -> None:
-        name = self.tree.name(path) + LISTING
-        self.found[name] = self.tree.fingerprint(name)
+        """Make the attempt depend on the names in a folder of its copy."""
+        name = encode_name("listing", self.tree.name(path))
+        self.dependencies[name] = self.tree.fingerprint(name)
 
     def add_whole_copy(self, *, with_python: bool) -> None:
-        """Add all that may have been read unseen, and the absence of any other file."""
-        names = names_in(self.tree.fingerprint(EVERYTHING))
-        names = {name for name in names if with_python or not name.endswith(".py")}
-        self.found[EVERYTHING] = joined_names(names | names_in(self.found.get(EVERYTHING, "")))
+        """Make the attempt depend on every possible input in the project, even a later one."""
+        names = fingerprints.names_of(self.tree.fingerprint(ALL_FILES))
+        if not with_python:
+            names = {name for name in names if not name.endswith(".py")}
+        earlier_names = fingerprints.names_of(self.dependencies.get(ALL_FILES, ""))
+        self.dependencies[ALL_FILES] = fingerprints.of_names(names | earlier_names)
         for name in names:
-            self.add_entry(absolute(name, self.tree.workdir), is_supposed=True)
+            self.add_entry(absolute(name, self.tree.workdir), is_assumed=True)
 
     def drop_unread(self, path: Path) -> None:
-        """Leave out a file that is known not to have been read, unless the log says otherwise."""
-        if (name := self.tree.name(path)) in self._supposed:
-            del self.found[name]
+        """Remove a file from the dependencies if it was only assumed to have been read."""
+        if (name := self.tree.name(path)) in self._assumed:
+            del self.dependencies[name]
 
-    def follow(self, path: Path) -> Path | None:
-        """Resolve and add the project's own symlinks. Return None for a path that never counts."""
+    def follow_symlinks(self, path: Path) -> Path | None:
+        """Resolve the project's symlinks in a path, and make the attempt depend on each of them.
+
+        Return None for a path that is no input, such as the task's own output or a `shared` file.
+        """
         for _ in range(MAX_SYMLINKS):
-            holder = self.tree.holder(path)
-            if any(each in self.own for each in (path, *path.parents)):
-                break
-            if holder is None or (entry := self.tree.entries[holder]).kind != "symlink":
+            if any(candidate in self.earlier_outputs for candidate in (path, *path.parents)):
+                return None
+            link = self.tree.enclosing_entry(path)
+            if link is None or self.tree.entries[link].kind != "symlink":
                 return None if self.tree.is_exempt(path) else path
-            self.add_entry(holder)
-            path = absolute(link_target(holder, entry), holder.parent) / path.relative_to(holder)
+            self.add_entry(link)
+            target = absolute(link_target(link, self.tree.entries[link]), link.parent)
+            path = target / path.relative_to(link)
         return None
 
     def may_be_data(self, path: Path) -> bool:
-        """Return whether C code may have use for a file of the copy."""
+        """Return whether a file of the project may be data: not Python, a spec or a document."""
         return path.suffix != ".py" and self.tree.may_be_input(path) and not self.tree.is_spec(path)
 
-    def kind_at(self, path: Path) -> str:
-        """Return the kind of the entry that holds a path, or `outside`."""
-        if (holder := self.tree.holder(path)) is None:
+    def kind_at(self, path: Path) -> EntryKind | Literal["outside"]:
+        """Return how the task's copy has a path: the kind of its nearest entry, or `outside`."""
+        enclosing = self.tree.enclosing_entry(path)
+        if enclosing is None:
             return "outside"
-        kind = self.tree.entries[holder].kind
-        return "outside" if kind == "folder" and not self.tree.is_in_project(holder) else kind
+        kind = self.tree.entries[enclosing].kind
+        return "outside" if kind == "folder" and not self.tree.is_in_project(enclosing) else kind
 
-    def _add(self, kind: str, path: Path, detail: Any) -> None:
-        """Add what a record of the log says about a path. `log.py` explains the kinds."""
+    def _add_path_record(self, kind: str, path: Path, detail: Any) -> None:
+        """Add the dependency that follows from a log record about a file or a folder."""
         place = self.kind_at(path)
         if place == "data":
-            return  # Every task depends on that.
+            return  # Every task depends on the linked data anyway.
         if kind in ("file", "original"):
-            seen, is_copy = detail, kind == "file"
+            state, via_copy = detail, kind == "file"
+        elif kind in ("listing", "folder"):
+            state, via_copy = None, detail
         else:
-            seen, is_copy = (None, detail) if kind in ("listing", "folder") else detail
+            state, via_copy = detail
         if place in ("link", "outside"):
-            # A new path beside the project is in the copy, and so the task's own.
-            if place == "link" or not is_copy:
-                self._add_outside(kind, path, seen, is_linked=is_copy)
+            # A new path beside the project is created in the copy, so it is the task's own.
+            if place == "link" or not via_copy:
+                self._add_outside(kind, path, state, is_linked=via_copy)
         elif kind == "named" and place == "folder":
             self._add_named_folder(path)
         elif kind in ("listing", "folder"):
             self._add_copied_folder(path, with_files=kind == "folder")
         elif (entry := self.tree.entries.get(path)) is None:
-            self._add_unlisted(kind, path, seen, is_copy=is_copy)
+            self._add_unlisted(kind, path, state, via_copy=via_copy)
         elif kind == "lookup" or entry.kind == "folder":
             presence = PRESENT_FOLDER if entry.kind == "folder" else PRESENT
-            self.found.setdefault(self.tree.name(path), presence)
+            self.dependencies.setdefault(self.tree.name(path), presence)
         else:
-            self._add_copied_file(kind, path, entry, seen, is_copy=is_copy)
+            self._add_copied_file(kind, path, entry, state, via_copy=via_copy)
 
     def _add_copied_file(
-        self, kind: str, path: Path, entry: Entry, seen: Seen, *, is_copy: bool
+        self, kind: str, path: Path, entry: Entry, state: LoggedState, *, via_copy: bool
     ) -> None:
-        is_as_copied = seen is not None and seen[:2] == (entry.size, entry.mtime_ns)
-        if is_as_copied:
-            self.add_entry(path, is_supposed=kind == "named")
+        is_unmodified = state is not None and state[:2] == (entry.size, entry.mtime_ns)
+        if is_unmodified:
+            self.add_entry(path, is_assumed=kind == "named")
             if kind == "file" and path not in self.rewritten:
-                self.seen_read.add(path)
-        elif is_copy:
+                self.read_as_copied.add(path)
+        elif via_copy:
             self.rewritten.add(path)
-        else:  # The original was read, and has been edited since the submit.
-            self.outside.add_file(path, seen, is_linked=False, is_read=True)
+        else:  # The task read the original, which has been edited since the submit.
+            self.outside.add_file(path, state, is_linked=False, is_read=True)
 
-    def _add_unlisted(self, kind: str, path: Path, seen: Seen, *, is_copy: bool) -> None:
-        """Add a path in the project that the copy began without."""
-        if not is_copy:
-            self._add_outside(kind, path, seen, is_linked=False)
-        elif not seen:
-            self.found.setdefault(self.tree.name(path), ABSENT)
+    def _add_unlisted(self, kind: str, path: Path, state: LoggedState, *, via_copy: bool) -> None:
+        """Add the dependency on a path in the project that the task's copy did not start with."""
+        if not via_copy:
+            self._add_outside(kind, path, state, is_linked=False)
+        elif not state:
+            self.dependencies.setdefault(self.tree.name(path), ABSENT)
 
     def _add_copied_folder(self, path: Path, *, with_files: bool) -> None:
-        # A folder that the task has made is its own.
+        # A folder that the task itself has created is no input.
         if path in self.tree.entries or not os.path.lexists(self.placement.copy_of(path)):
             self.add_listing(path)
-        for child in self.tree.children.get(path, []) if with_files else ():
-            if (target := self.follow(child)) and self.kind_at(target) == "file":
-                self.add_entry(target)
+        if with_files:
+            for child in self.tree.children.get(path, []):
+                target = self.follow_symlinks(child)
+                if target and self.kind_at(target) == "file":
+                    self.add_entry(target)
 
     def _add_named_folder(self, path: Path) -> None:
         for inner, entry in self.tree.entries.items():
             if inner.is_relative_to(path) and entry.kind == "file" and self.may_be_data(inner):
-                self.add_entry(inner, is_supposed=True)
+                self.add_entry(inner, is_assumed=True)
 
-    def _add_outside(self, kind: str, path: Path, seen: Seen, *, is_linked: bool) -> None:
+    def _add_outside(self, kind: str, path: Path, state: LoggedState, *, is_linked: bool) -> None:
         outside = self.outside
-        if kind == "folder" or (kind == "named" and seen and os.path.isdir(path)):
+        is_folder = state is not None and os.path.isdir(path)
+        if kind == "folder" or (kind == "named" and is_folder):
             outside.add_folder(path, "input", is_linked=is_linked)
             return
         if kind == "listing":
             outside.used.add(path)
             outside.add_listing(path, is_linked=is_linked)
             return
-        # Resolving a path looks at each folder above it.
-        if kind != "named" and not (seen and os.path.isdir(path)):
+        # Resolving a path looks at each folder above it, which is no use of those folders.
+        if kind != "named" and not is_folder:
             outside.used.add(path)
-        name = outside.name(path, is_linked=is_linked)
-        is_input = seen and seen[2] < self.started_ns and not outside.is_own(name)
-        if seen and is_input and kind == "file" and path.suffix != ".py" and os.path.isfile(path):
-            self.through_links[name] = FileState(str(path), *seen).stamp
-        outside.add_file(path, seen, is_linked=is_linked, is_read=kind in ("file", "original"))
+        if state and kind == "file" and path.suffix != ".py":
+            file, name = FileState(str(path), *state), outside.name(path, is_linked=is_linked)
+            is_input = file.ctime_ns < self.started_ns and not outside.is_output(name)
+            if is_input and os.path.isfile(path):
+                self.linked_stamps[name] = file.stamp
+        outside.add_file(path, state, is_linked=is_linked, is_read=kind in ("file", "original"))
 
     def _add_write(self, path: Path, *, is_folder: bool) -> None:
-        if (place := self.kind_at(path)) in ("link", "outside"):
+        place = self.kind_at(path)
+        if place in ("link", "outside"):
             self.outside.used.add(path)
             if is_folder:
                 self.outside.add_folder(path, "output", is_linked=place == "link")
-        elif path not in self.seen_read:
+        elif path not in self.read_as_copied:
             self.rewritten.add(path)
 
-    def _add_program(self, folder: Path, words: list[str], *, is_child: bool) -> None:
-        """Libraries run tools such as `nvidia-smi`, so a child counts only if it gets a file."""
+    def _add_program(self, folder: Path, command: list[str], *, is_child: bool) -> None:
+        """Account for a program that the task has started, unless it just starts a recorded Python.
 
-        def files_in(some: Iterable[str]) -> list[Path]:
-            named = (absolute(name, folder) for name in names_in_arguments(some))
-            paths = map(self.follow, map(self.placement.original, named))
-            return [path for path in paths if path and self.kind_at(path) == "file"]
-
-        pythons = (arguments for _, (arguments, _) in self.details("python") if arguments)
-        launchers = [words[: -len(python)] for python in pythons if _ends_with(words, python)]
-        if any(not files_in(launcher) for launcher in launchers):
-            return
-        named = files_in(words)
-        self.runs_other_program |= bool(named) or not is_child
+        Libraries run tools such as `nvidia-smi`. So a child process counts as reading the project
+        only if its arguments name a file there.
+        """
+        for _, (arguments, _) in self.records_of("python"):
+            is_this_python = arguments and _ends_with(command, arguments)
+            if is_this_python and not self._copied_files_in(command[: -len(arguments)], folder):
+                return
+        named = self._copied_files_in(command, folder)
+        if named or not is_child:
+            self.runs_other_program = True
         for path in named:
-            self.add_entry(path, is_supposed=True)
+            self.add_entry(path, is_assumed=True)
+
+    def _copied_files_in(self, arguments: Iterable[str], folder: Path) -> list[Path]:
+        """Return the copied files that the arguments of a program started in `folder` name."""
+        files = []
+        for name in names_in_arguments(arguments):
+            path = self.follow_symlinks(self.placement.original(absolute(name, folder)))
+            if path and self.kind_at(path) == "file":
+                files.append(path)
+        return files
 
 
-def _ends_with(words: list[str], arguments: list[str]) -> bool:
-    """Return whether a command ends with a Python's arguments. PATH may have found the first."""
-    if len(words) < len(arguments):
+def _ends_with(command: list[str], arguments: list[str]) -> bool:
+    """Return whether a command line ends with the arguments that a Python process received.
+
+    Of the first argument only the file name is compared, since PATH may have supplied its folder.
+    """
+    if len(command) < len(arguments):
         return False
-    first, *rest = words[-len(arguments) :]
+    first, *rest = command[-len(arguments) :]
     return rest == arguments[1:] and PurePath(first).name == PurePath(arguments[0]).name

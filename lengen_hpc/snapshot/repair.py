@@ -1,39 +1,43 @@
-"""Repairing an earlier snapshot, since a purge of scratch space deletes single files."""
+"""Repairing a stored snapshot after a purge of scratch space has deleted some of its files."""
 
 import os
 from pathlib import Path
 
 from lengen_hpc.snapshot.frozen import ENTRY_POINT, Contents, Layout, Snapshot
-from lengen_hpc.snapshot.names import absolute
+from lengen_hpc.store.dependency_names import absolute
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 
 
 def repair(folder: SweepFolder, version: str, current: Snapshot) -> list[str]:
-    """Write again what a snapshot has lost, where the current one has the same content.
+    """Restore the missing files of the snapshot `version` that are unchanged in `current`.
 
-    Return the names of the files that stay lost.
+    Return the names of the files that could not be restored.
     """
-    copy = folder.code(version)
-    contents = Contents.read(copy / CONTENTS)
-    expected = contents.files if contents else _known_without_contents(copy, folder.root)
-    missing = [name for name in expected if not os.path.isfile(copy / name)]
-    known = [name for name in missing if current.contents.files.get(name) == expected[name] != ""]
-    current.restore(copy, known)
-    lost = set(missing).difference(known)
+    snapshot = folder.code(version)
+    contents = Contents.read(snapshot / CONTENTS)
+    expected = contents.files if contents else _files_in_layout(snapshot, folder.root)
+    missing = [name for name in expected if not os.path.isfile(snapshot / name)]
+    restorable = [
+        name
+        for name in missing
+        if expected[name] and current.contents.files.get(name) == expected[name]
+    ]
+    current.restore(snapshot, restorable)
+    lost = set(missing).difference(restorable)
     if missing and not contents:
-        lost.add(CONTENTS)  # So more may be gone.
+        lost.add(CONTENTS)  # Without that list, more files may be missing than we know of.
     return sorted(lost)
 
 
-def _known_without_contents(copy: Path, root: Path) -> dict[str, str]:
-    """Return the files that a snapshot must have had, by the description of its project."""
+def _files_in_layout(snapshot: Path, root: Path) -> dict[str, str]:
+    """Return the hashes of the files that a snapshot must have had, going by its `project.json`."""
     expected = {ENTRY_POINT: ""}
-    if layout := Layout.read(copy / LAYOUT):
+    if layout := Layout.read(snapshot / LAYOUT):
         workdir = absolute(layout.workdir, root)
-        tops = {name: absolute(top, workdir) for name, top in layout.tops.items()}
+        tops = {project: absolute(top, workdir) for project, top in layout.tops.items()}
         for name, entry in layout.entries.items():
-            path = absolute(name, workdir)
-            holder = next(top for top in tops if path.is_relative_to(tops[top]))
             if entry.kind == "file":
-                expected[(holder / path.relative_to(tops[holder])).as_posix()] = entry.fingerprint
+                path = absolute(name, workdir)
+                project = next(project for project in tops if path.is_relative_to(tops[project]))
+                expected[(project / path.relative_to(tops[project])).as_posix()] = entry.fingerprint
     return expected

@@ -1,4 +1,8 @@
-"""Listing a project: what is copied, what the spec has linked or omitted, and what is too large."""
+"""Scanning the user's project, to decide for each path whether tasks get a copy, a link or nothing.
+
+A *frozen* file is stored in the snapshot at `submit`. Other files, such as those that git ignores,
+are copied from the live project when an attempt starts. Paths that are too large are never copied.
+"""
 
 import os
 import stat
@@ -12,8 +16,8 @@ from typing import Literal, NamedTuple
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import first_few, size
 from lengen_hpc.snapshot import git
-from lengen_hpc.snapshot.fingerprints import SYMLINK, files_under, listing
-from lengen_hpc.snapshot.kinds import (
+from lengen_hpc.snapshot.fingerprints import files_under, listing
+from lengen_hpc.snapshot.non_inputs import (
     BYPRODUCT,
     LOG_SUFFIX,
     is_environment,
@@ -21,6 +25,7 @@ from lengen_hpc.snapshot.kinds import (
     is_tool_folder,
 )
 from lengen_hpc.snapshot.permissions import EVERYONE, OWNER, Access, effective_access, is_private
+from lengen_hpc.store import fingerprints
 from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS
 
 MAX_BYTES, MAX_FILES = 100_000_000, 10_000
@@ -28,43 +33,52 @@ MAX_BYTES, MAX_FILES = 100_000_000, 10_000
 MAX_DATA_BYTES, MAX_DATA_FILES = 10_000_000, 1000
 """The limits for one file, and for one folder without Python code."""
 MAX_LARGE_PARTS = 3
-"""A folder without Python that has more parts which are too large is named as a whole."""
+"""A folder without Python code is too large as a whole if more of its parts than this are."""
 LIMITS = (
-    f"A copy holds {size(MAX_BYTES)} in {MAX_FILES:,} files; of these, one file or one "
-    f"folder without Python may take {size(MAX_DATA_BYTES)} and {MAX_DATA_FILES:,} files"
+    f"A task's copy of the project may hold {size(MAX_BYTES)} and {MAX_FILES:,} files. A single "
+    f"file, or a folder without Python code, may take {size(MAX_DATA_BYTES)} and "
+    f"{MAX_DATA_FILES:,} files"
 )
 
-Kind = Literal["folder", "file", "symlink", "data", "link", "exempt", "large"]
-"""What the copy has. Three kinds are links to the original: every task depends on `data`, only one
-that uses it on a `link`, and none on what is `exempt`. What is `large` is in no copy."""
+EntryKind = Literal[
+    "folder",
+    "file",
+    "symlink",  # One of the project's own symlinks, whose target is inside the project.
+    "data",  # A link to the original, on which every task depends.
+    "link",  # A link to the original, on which a task depends only if it uses the link.
+    "exempt",  # A link to the original, on which no task depends.
+    "large",  # Too large to copy, and not declared in the spec.
+]
 
 
 class Entry(NamedTuple):
-    kind: Kind
+    """How one path of the user's project appears in a task's copy of the project."""
+
+    kind: EntryKind
     is_frozen: bool = False
-    """Whether it comes from the snapshot, and not from the project as an attempt starts."""
+    """True if the entry comes from the snapshot, and False if it comes from the live project."""
     access: Access = Access(OWNER, -1)
     size: int = 0
     mtime_ns: int = 0
     fingerprint: str = ""
-    """Empty until it is needed. That of a symlink has its target."""
+    """Empty until it is needed. A symlink's fingerprint contains its target."""
 
 
 Entries = dict[Path, Entry]
-"""By the original's absolute path. A folder comes before what it holds."""
+"""By the original's absolute path. Each folder comes before its contents."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """What is known about a project's paths before it is scanned."""
+    """The paths that a scan of the project treats specially, mostly as the spec declares them."""
 
     exempt: frozenset[Path] = frozenset()
     data: frozenset[Path] = frozenset()
     omit: frozenset[Path] = frozenset()
     programs: frozenset[Path] = frozenset()
     """The programs that the command names, which are never omitted."""
-    links: Mapping[Path, Kind] = field(default_factory=dict)
-    """What `submit` has found too large and has linked, so that no task measures it again."""
+    links: Mapping[Path, EntryKind] = field(default_factory=dict)
+    """The paths that `submit` has linked for being too large. Tasks do not measure them again."""
     omits_tool_folders: bool = True
 
 
@@ -73,11 +87,14 @@ class Scan(NamedTuple):
     ignored_files: set[Path]
     """The files that git ignores, except those under `data`."""
     tool_folders: set[Path]
-    """Those that are omitted by default."""
+    """The folders such as `wandb/` that were left out."""
 
 
 def scan(top: Path, needed: Collection[Path], rules: Rules) -> Scan:
-    """List a project. The `needed` paths are copied whatever their size, and even if ignored."""
+    """List the project under `top`, with what a task's copy gets for each path.
+
+    The `needed` paths are copied whatever their size, and even if git ignores them.
+    """
     result = Scan({}, set(), set())
     kept = {*needed, *rules.data, *rules.programs, *rules.exempt, *rules.links}
     walk = _Walk(
@@ -86,8 +103,8 @@ def scan(top: Path, needed: Collection[Path], rules: Rules) -> Scan:
         result=result,
         needed=_parents(needed) | {*needed, top},
         kept=kept,
-        above_kept=_parents(kept),
-        above_omitted=_parents(rules.omit),
+        parents_of_kept=_parents(kept),
+        parents_of_omitted=_parents(rules.omit),
     )
     entries = dict(walk.in_repository(top).folder(top, effective_access(top)))
     result.entries.update(_within_limits(entries, walk))
@@ -100,7 +117,7 @@ def _parents(paths: Iterable[Path]) -> set[Path]:
 
 @dataclass(frozen=True, kw_only=True)
 class _Walk:
-    """The settings of a scan, and what holds for the path that it has come to."""
+    """A scan in progress: its settings, and the flags that the current path has inherited."""
 
     top: Path
     rules: Rules
@@ -108,25 +125,28 @@ class _Walk:
     needed: set[Path]
     kept: set[Path]
     """The paths that a task gets even if a folder above them is omitted."""
-    above_kept: set[Path]
-    above_omitted: set[Path]
+    parents_of_kept: set[Path]
+    parents_of_omitted: set[Path]
     ignored: set[Path] | None = None
-    """What git ignores, or None outside a repository."""
+    """The paths that git ignores, or None outside a repository."""
     is_frozen: bool = True
     is_ignored: bool = False
     is_data: bool = False
     is_omitted: bool = False
     is_private: bool = False
-    """Whether a symlink has led out of the project, to a place that is closed to others."""
+    """Whether a symlink has led out of the project, to a folder that other users cannot enter."""
     followed: tuple[Path, ...] = ()
+    """The targets of the symlinks that led here."""
 
     @property
     def too_large(self) -> Entry:
         return Entry("data" if self.is_data else "large")
 
     def folder(self, path: Path, access: Access) -> Iterator[tuple[Path, Entry]]:
+        """Yield the entries of a folder and its contents, or one entry if it is linked whole."""
         is_needed = path in self.needed
-        if not (is_needed or self.is_data) and is_sweep_output(path):
+        is_wanted = is_needed or self.is_data
+        if not is_wanted and is_sweep_output(path):
             yield path, Entry("link")
             return
         children = listing(path)
@@ -134,65 +154,73 @@ class _Walk:
             yield path, Entry("exempt")
             return
         inner = self
-        is_wanted = is_needed or self.is_data
         if self.rules.omits_tool_folders and not is_wanted and is_tool_folder(path, children):
             self.result.tool_folders.add(path)
-            if path not in self.above_kept:
+            if path not in self.parents_of_kept:
                 return
             inner = replace(self, is_omitted=True)
         if self.is_frozen and path != self.top and (path / ".git").exists():
             inner = inner.in_repository(path)
-        found = (pair for name in children for pair in inner.entry(path / name))
-        if is_needed or inner.is_omitted or (self.is_data and path in self.above_omitted):
-            inside: list[tuple[Path, Entry]] | None = list(found)
+        # This is lazy, so that the walk stops as soon as the folder turns out to be too large.
+        descendants = (pair for name in children for pair in inner.entry(path / name))
+        if is_needed or inner.is_omitted or (self.is_data and path in self.parents_of_omitted):
+            inside: list[tuple[Path, Entry]] | None = list(descendants)
         elif self.is_frozen and not self.is_data and self._has_python(path):
-            inside = list(islice(found, MAX_FILES + 1))
-            inside = inside if len(inside) <= MAX_FILES else None
+            inside = list(islice(descendants, MAX_FILES + 1))
+            if len(inside) > MAX_FILES:
+                inside = None
         elif len(children) > MAX_DATA_FILES + len(self.kept) + len(self.rules.omit):
             inside = None
         else:
-            inside = self._within_data_limits(found)
+            inside = self._within_data_limits(descendants)
         if inside is None:
             yield path, self.too_large
         elif inside or not inner.is_omitted:
-            # These two appear with a root's first sweep, which is no change to the project.
+            # These two folders appear with the first sweep, which must not change the snapshot.
             is_frozen = self.is_frozen and path.name not in (CHECKPOINTS, ANALYSIS)
             yield path, Entry("folder", is_frozen, access)
             yield from inside
 
     def entry(self, path: Path) -> Iterator[tuple[Path, Entry]]:
+        """Yield the entries for one child of the current folder, and for everything inside it."""
         if path in self.rules.exempt:
             yield path, Entry("exempt")
             return
         try:
-            found = os.lstat(path)
+            status = os.lstat(path)
         except FileNotFoundError:
             return
-        is_symlink = stat.S_ISLNK(found.st_mode)
-        here = self._at(path, path.is_dir() if is_symlink else stat.S_ISDIR(found.st_mode))
-        if here.is_omitted and path not in self.above_kept:
+        is_symlink = stat.S_ISLNK(status.st_mode)
+        here = self._at(path, path.is_dir() if is_symlink else stat.S_ISDIR(status.st_mode))
+        if here.is_omitted and path not in self.parents_of_kept:
             return
         if kind := self.rules.links.get(path):
             yield path, Entry(kind)
         elif is_symlink:
             yield from here._symlink(path)
         else:
-            yield from here._content(path, found)
+            yield from here._content(path, status)
 
     def in_repository(self, folder: Path) -> "_Walk":
-        """A repository of its own, such as a submodule, says for itself what is ignored."""
+        """Return the walk with the ignore rules of `folder`, if that is a git repository."""
         if not (folder / ".git").exists():
             return self
         skipped = {*self.rules.exempt, *self.rules.links}
         return replace(self, ignored=git.ignored_in(folder, skipped))
 
+    def is_under_data(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.rules.data))
+
     def _symlink(self, path: Path) -> Iterator[tuple[Path, Entry]]:
-        """Keep a link within the project, and treat what is outside as if it were in its place."""
+        """Yield the entries for a symlink.
+
+        A symlink within the project stays one. A target outside is scanned in the symlink's place.
+        """
         target = Path(os.path.realpath(path))
         is_loop = self.top.is_relative_to(target) or target in self.followed
         if target.is_relative_to(self.top):
-            text = os.path.relpath(target, path.parent)
-            yield path, Entry("symlink", self.is_frozen, fingerprint=SYMLINK + text)
+            fingerprint = fingerprints.of_symlink(os.path.relpath(target, path.parent))
+            yield path, Entry("symlink", self.is_frozen, fingerprint=fingerprint)
         elif is_loop or not os.path.exists(target):
             yield path, Entry("link")
         else:
@@ -200,23 +228,23 @@ class _Walk:
             outside = replace(self, is_private=is_closed, followed=(*self.followed, target))
             yield from outside._content(path, target.stat())
 
-    def _content(self, path: Path, found: os.stat_result) -> Iterator[tuple[Path, Entry]]:
-        access = Access(found.st_mode & (OWNER if self.is_private else EVERYONE), found.st_gid)
-        if stat.S_ISDIR(found.st_mode) and os.access(path, os.R_OK | os.X_OK):
+    def _content(self, path: Path, status: os.stat_result) -> Iterator[tuple[Path, Entry]]:
+        access = Access(status.st_mode & (OWNER if self.is_private else EVERYONE), status.st_gid)
+        if stat.S_ISDIR(status.st_mode) and os.access(path, os.R_OK | os.X_OK):
             yield from self.folder(path, access)
-        elif not (stat.S_ISREG(found.st_mode) and os.access(path, os.R_OK)):
+        elif not (stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)):
             yield path, Entry("link")
-        elif found.st_size > MAX_DATA_BYTES and path not in self.needed:
+        elif status.st_size > MAX_DATA_BYTES and path not in self.needed:
             yield path, self.too_large
         else:
             if self.is_ignored and not self.is_data:
                 self.result.ignored_files.add(path)
-            # Of a private place, only code is stored with the sweep.
+            # From a private folder, only code is stored with the sweep.
             is_frozen = self.is_frozen and (path.suffix == ".py" or not self.is_private)
-            yield path, Entry("file", is_frozen, access, found.st_size, found.st_mtime_ns)
+            yield path, Entry("file", is_frozen, access, status.st_size, status.st_mtime_ns)
 
     def _at(self, path: Path, is_folder: bool) -> "_Walk":
-        """Return what holds for an entry of the current folder."""
+        """Return the walk with its flags updated for a child of the current folder."""
         here = self
         if path in self.kept:
             here = replace(here, is_omitted=False, is_data=self.is_data or path in self.rules.data)
@@ -234,23 +262,20 @@ class _Walk:
         return replace(here, is_frozen=False) if is_byproduct or is_hidden_folder else here
 
     def _within_data_limits(
-        self, found: Iterable[tuple[Path, Entry]]
+        self, descendants: Iterable[tuple[Path, Entry]]
     ) -> list[tuple[Path, Entry]] | None:
-        """Return what a folder without Python holds, or None as soon as that is too much."""
-        inside, kinds, byte_count = [], Counter[Kind](), 0
-        for path, entry in found:
+        """Collect the entries of a folder without Python code. Return None if it is too large."""
+        inside, counts, byte_count = [], Counter[EntryKind](), 0
+        for path, entry in descendants:
             inside.append((path, entry))
             if path not in self.rules.links and (self.is_data or not self.is_under_data(path)):
-                kinds[entry.kind] += 1
+                counts[entry.kind] += 1
                 byte_count += entry.size
-            has_too_many = kinds["file"] + kinds["symlink"] > MAX_DATA_FILES
-            has_large_parts = kinds["data"] > 0 or kinds["large"] > MAX_LARGE_PARTS
+            has_too_many = counts["file"] + counts["symlink"] > MAX_DATA_FILES
+            has_large_parts = counts["data"] > 0 or counts["large"] > MAX_LARGE_PARTS
             if has_too_many or has_large_parts or byte_count > MAX_DATA_BYTES:
                 return None
         return inside
-
-    def is_under_data(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, self.rules.data))
 
     def _has_python(self, folder: Path) -> bool:
         declared = {*self.rules.exempt, *self.rules.data, *self.rules.omit, *self.rules.links}
@@ -258,12 +283,19 @@ class _Walk:
 
 
 def _within_limits(entries: Entries, walk: _Walk) -> Entries:
-    """Take out the largest parts until the rest fits: data first, and frozen files last."""
+    """Stop copying the largest files and folders of a project until the rest fits the limits.
+
+    Declared data goes first, and what the snapshot would store goes last. Raise InputError if the
+    project still does not fit.
+    """
 
     def part_of(path: Path) -> Path:
-        line = (path, *path.parents)
-        declared = (part for part in line if part in walk.rules.data and part not in walk.needed)
-        return next(declared, None) or next(part for part in line if part.parent in walk.needed)
+        """Return the file or folder that is linked or copied as a whole, and contains `path`."""
+        ancestry = (path, *path.parents)
+        for part in ancestry:
+            if part in walk.rules.data and part not in walk.needed:
+                return part
+        return next(part for part in ancestry if part.parent in walk.needed)
 
     def is_too_large() -> bool:
         byte_count = sum(entry.size for entry in entries.values())
@@ -272,21 +304,22 @@ def _within_limits(entries: Entries, walk: _Walk) -> Entries:
     if not is_too_large():
         return entries
     parts = {path: part_of(path) for path in entries if path not in walk.needed}
+    # A small file weighs this much, so that one number covers both limits.
+    least_weight = MAX_BYTES // MAX_FILES
     weights: Counter[Path] = Counter()
     for path, part in parts.items():
-        if path != part or entries[path].size > MAX_BYTES // MAX_FILES:
-            weights[part] += max(entries[path].size, MAX_BYTES // MAX_FILES)
+        if path != part or entries[path].size > least_weight:
+            weights[part] += max(entries[path].size, least_weight)
     frozen = {part for path, part in parts.items() if entries[path].is_frozen}
     data = set(filter(walk.is_under_data, weights))
-    for part in sorted(
-        weights, key=lambda part: (part not in data, part in frozen, -weights[part])
-    ):
+    order = sorted(weights, key=lambda part: (part not in data, part in frozen, -weights[part]))
+    for part in order:
         entries = {path: entry for path, entry in entries.items() if not path.is_relative_to(part)}
         entries[part] = Entry("data" if part in data else "large")
         if not is_too_large():
             return entries
-    crowded = Counter(path.parent for path in entries).most_common(3)
+    fullest = Counter(str(path.parent) for path in entries).most_common(3)
     raise InputError(
-        f"{walk.top} is too large to copy for the tasks. {LIMITS}. Move data into a folder of "
-        f"its own; the most files are in {first_few(str(folder) for folder, _ in crowded)}"
+        f"{walk.top} is too large to copy for each task. {LIMITS}. Move data files into a folder "
+        f"of their own. These folders have the most files: {first_few(name for name, _ in fullest)}"
     )

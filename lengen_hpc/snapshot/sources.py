@@ -1,15 +1,15 @@
-"""Earlier contents of the files that tasks depend on, to judge an edit and to show it."""
+"""Keeping the contents that files had when tasks ran, so that a later edit can be compared."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from lengen_hpc.errors import DamagedFileError
-from lengen_hpc.snapshot.fingerprints import DIGEST, digest
 from lengen_hpc.snapshot.frozen import Contents
-from lengen_hpc.snapshot.names import absolute, is_path
 from lengen_hpc.snapshot.permissions import Copied, write_copy
 from lengen_hpc.snapshot.tree import Tree
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import absolute, kind_of_name
 from lengen_hpc.store.folder import CONTENTS, SweepFolder
 from lengen_hpc.store.provenance import Dependencies
 
@@ -17,28 +17,27 @@ SOURCE_SUFFIX = ".py"
 
 
 def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -> None:
-    """Keep the user's Python files among these, so that a later edit can be compared with them."""
+    """Store each of the user's Python files in `dependencies` with the sweep, under its hash."""
     for name, fingerprint in dependencies.items():
-        if not (is_path(name) and name.endswith(".py") and is_digest(fingerprint)):
+        is_python_file = kind_of_name(name) == "path" and name.endswith(".py")
+        if not (is_python_file and fingerprints.is_single_hash(fingerprint)):
             continue
         path = _stored_path(folder, fingerprint)
         if not path.exists() and (content := tree.content(name, fingerprint)) is not None:
-            write_copy(path, Copied.of(content, Path(tree.source(absolute(name, tree.workdir)))))
+            original = Path(tree.content_path(absolute(name, tree.workdir)))
+            write_copy(path, Copied.of(content, original))
 
 
 def find_source(folder: SweepFolder, fingerprint: str) -> bytes | None:
-    """Return a file's content with this fingerprint, if it is stored or is in a snapshot."""
-    if not is_digest(fingerprint):
+    """Return the content with this hash from a sweep's stored sources or snapshots, or None."""
+    if not fingerprints.is_single_hash(fingerprint):
         return None
     for path in _candidates(folder, fingerprint):
         with suppress(OSError):
-            if digest(content := path.read_bytes()) == fingerprint:
+            content = path.read_bytes()
+            if fingerprints.of_content(content) == fingerprint:
                 return content
     return None
-
-
-def is_digest(fingerprint: str) -> bool:
-    return fingerprint.startswith(DIGEST) and fingerprint.removeprefix(DIGEST).isalnum()
 
 
 def _candidates(folder: SweepFolder, fingerprint: str) -> Iterator[Path]:
@@ -46,7 +45,9 @@ def _candidates(folder: SweepFolder, fingerprint: str) -> Iterator[Path]:
     for snapshot in folder.snapshots.glob("[!.]*"):
         with suppress(DamagedFileError):
             if contents := Contents.read(snapshot / CONTENTS):
-                yield from (snapshot / n for n, new in contents.files.items() if new == fingerprint)
+                for name, listed in contents.files.items():
+                    if listed == fingerprint:
+                        yield snapshot / name
 
 
 def _stored_path(folder: SweepFolder, fingerprint: str) -> Path:

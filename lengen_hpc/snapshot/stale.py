@@ -1,4 +1,7 @@
-"""Which of a sweep's tasks are stale, and which of its results come from the same code."""
+"""Which of a sweep's tasks are stale, and which of its results come from the same code and data.
+
+A task is stale if something that it depended on has changed since it ran.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -7,12 +10,13 @@ from pathlib import Path
 from typing import cast
 
 from lengen_hpc.formatting import count, first_few, format_value, printable
-from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, Edits, changed_files
-from lengen_hpc.snapshot.names import LIBRARY, VARIABLE, absolute
+from lengen_hpc.snapshot.dependency_lists import DependencyLists
+from lengen_hpc.snapshot.edits import Edits, TaskDependencies, changed_files
 from lengen_hpc.snapshot.saved_work import awaits_fix
 from lengen_hpc.snapshot.tree import Tree
-from lengen_hpc.snapshot.versions import Versions, by_fingerprints, by_staleness
+from lengen_hpc.snapshot.versions import Versions, group_by_fingerprints, split_by_staleness
 from lengen_hpc.store.checks import LastCheck, PulledVersions
+from lengen_hpc.store.dependency_names import absolute, decode_name
 from lengen_hpc.store.manifest import Parent
 from lengen_hpc.store.provenance import Change, Choice, Dependencies
 from lengen_hpc.store.sweep import Sweep, Task
@@ -28,13 +32,14 @@ from lengen_hpc.store.upgrade.parameters import once_ignored
 from lengen_hpc.sweep.command import CommandParams, respelled
 from lengen_hpc.sweep.loader import runs_own_code
 
-Runs = Sequence[tuple[Task, Result]]
+FinishedRuns = Sequence[tuple[Task, Result]]
 
 
 class Staleness:
-    """Compares tasks with the project as it is now, of which it reads each file once at most.
+    """Finds what has changed in the user's project since a sweep's tasks ran.
 
-    Where there is no project, as in a pulled copy, it goes by what was last found.
+    Each file is read at most once. If the project is not available, as for a sweep that was pulled
+    from a cluster, the answers come from the last check that was stored.
     """
 
     def __init__(
@@ -44,23 +49,27 @@ class Staleness:
         modules: Mapping[str, list[str]] = {},
         choices: Sequence[Choice] = (),
     ) -> None:
-        """`workdir` replaces the sweep's own, and `modules` says where the spec's are now.
+        """Compare with the project in `workdir`, which defaults to the sweep's working directory.
 
-        `choices` count as if they had been recorded.
+        `modules` says where the modules that the spec names are now. `choices` are applied in
+        addition to the `--keep` choices that the sweep has recorded.
         """
         self._sweep, self._modules = sweep, modules
         self.workdir = workdir or absolute(sweep.workdir or ".", sweep.folder.root)
         self._is_pulled = workdir is None and not sweep.folder.journal.exists()
         self._has_own_code = sweep.spec.names_own_code
-        self._is_gone = self._has_own_code and not self.workdir.is_dir()
-        self._edits = Edits(sweep.folder, self.workdir, sweep.spec.study, choices)
-        self._known: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
-        self._found: dict[int, tuple[str, list[Change]]] = {}
-        """The ID of each judged run, and the changes of its files."""
-        self._judged: dict[int, tuple[Result | None, list[Change]]] = {}
+        self._is_project_gone = self._has_own_code and not self.workdir.is_dir()
+        self._lists = DependencyLists(sweep.folder, self.workdir, sweep.spec.study)
+        self._edits = Edits(sweep.folder, self._lists, choices)
+        self._compared_lists: dict[tuple[int, int], tuple[Dependencies, list[Change]]] = {}
+        """By a list's `id` and a group of kept edits. Holding the list keeps its `id` unique."""
+        self._checked_runs: dict[int, tuple[str, list[Change]]] = {}
+        """The ID of each checked run and the changes of its files, by task number."""
+        self._checked_tasks: dict[int, tuple[Result | None, list[Change]]] = {}
 
     @cached_property
     def tree(self) -> Tree:
+        """The project that tasks are compared with. A caller may assign another one."""
         if not self._has_own_code:
             return Tree.empty(self.workdir)
         tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec)
@@ -68,49 +77,53 @@ class Staleness:
         return tree
 
     def changes(self, task: Task, result: Result | None) -> list[Change]:
-        """Return what makes a task stale. Tasks that are stale alike get the same list."""
+        """Return the changes that make a task stale, including those of its earlier stages.
+
+        Tasks that are stale for the same files get the same list object.
+        """
         changes = self.own_changes(task, result)
         if task.parent and (inherited := self._inherited_changes(task, result)):
             changes = list(dict.fromkeys([*changes, *inherited]))
-        self._judged[task.number] = result, changes
+        self._checked_tasks[task.number] = result, changes
         return changes
 
     def own_changes(self, task: Task, result: Result | None) -> list[Change]:
-        """Return the changes to a task's own code, data and values."""
+        """Return the changes to a task's code, data and parameters, ignoring its earlier stages."""
         changes = self._file_changes(task, result)
         if result and result.code:
-            self._found[task.number] = result.run_id, changes
-        if of_values := self._value_changes(task, result):
-            changes = [*changes, *of_values]
+            self._checked_runs[task.number] = result.run_id, changes
+        if parameter_changes := self._parameter_changes(task, result):
+            changes = [*changes, *parameter_changes]
         if changes and not result and awaits_fix(self._sweep.path_of(task)):
             return []
         return changes
 
     def doubts(self) -> list[str]:
-        """Say what could not be checked, for the tasks that have been judged."""
-        if self._is_pulled or not self._judged:
+        """Return sentences that tell the user which inputs could not be checked for changes."""
+        if self._is_pulled or not self._checked_tasks:
             return []
-        if self._is_gone:
+        if self._is_project_gone:
             return [
                 f"The project is no longer at {printable(str(self.workdir))}, so it cannot be "
                 "checked for changes."
             ]
-        if names := sorted(map(printable, self.tree.unchecked)) if self._known else []:
+        if self._compared_lists and self.tree.unchecked:
+            names = sorted(map(printable, self.tree.unchecked))
             return [
-                f"{count(len(names), 'input')} outside the project cannot be checked, being gone "
-                f"or partly gone: {first_few(names)}."
+                f"{count(len(names), 'input')} outside the project cannot be checked for changes, "
+                f"because files are missing there: {first_few(names)}."
             ]
         return []
 
     def remember(self) -> None:
-        """Store what has been found for the judged tasks, for a copy that is pulled later."""
-        if not (self._is_pulled or self._is_gone):
-            self._last_check.update(self._sweep.folder, self._found)
+        """Store which of the checked runs are stale, for use where the project is not available."""
+        if not (self._is_pulled or self._is_project_gone):
+            self._last_check.update(self._sweep.folder, self._checked_runs)
 
-    def versions(self, runs: Runs) -> tuple[list[int], list[str]]:
-        """Number the versions of the code and data that these runs have, from 0 for the newest.
+    def versions(self, runs: FinishedRuns) -> tuple[list[int], list[str]]:
+        """Group finished runs by the code and data that they used.
 
-        Return each run's number, and the files in which the versions differ.
+        Return each run's version, from 0 for the newest, and the files that differ among them.
         """
         pulled = PulledVersions.of(self._sweep.folder) if self._is_pulled else None
         if pulled and all(task.number in pulled.numbers for task, _ in runs):
@@ -119,110 +132,136 @@ class Staleness:
         numbers, differences = self.differences(runs)
         return numbers, changed_files(differences) if any(numbers) else []
 
-    def differences(self, runs: Runs) -> Versions:
-        lists = [(task.number, self.dependencies(task, result)) for task, result in runs]
+    def differences(self, runs: FinishedRuns) -> Versions:
+        """Group finished runs by the code and data that they used, and list the differences."""
+        lists = [
+            TaskDependencies(task.number, self.dependencies(task, result)) for task, result in runs
+        ]
         submissions = [result.submission for _, result in runs]
         newest_first = sorted(range(len(runs)), key=lambda index: -submissions[index])
-        found = by_fingerprints(self._edits, lists, newest_first)
-        found = by_staleness(
-            found, lists, self.workdir, lambda n: self._file_changes(*runs[n]), submissions
+        versions = group_by_fingerprints(self._edits, lists, newest_first)
+        versions = split_by_staleness(
+            versions,
+            lists,
+            self.workdir,
+            lambda index: self._file_changes(*runs[index]),
+            submissions,
         )
-        of_values = [self._value_changes(*run) for run in runs]
-        found = found.split(list(map(bool, of_values)), (c for some in of_values for c in some))
-        return self._with_ancestors(found, runs) if self._sweep.stage_columns else found
+        changes_by_run = [self._parameter_changes(task, result) for task, result in runs]
+        all_changes = (change for changes in changes_by_run for change in changes)
+        versions = versions.split(list(map(bool, changes_by_run)), all_changes)
+        return self._split_by_ancestors(versions, runs) if self._sweep.stage_columns else versions
 
     def dependencies(self, task: Task, result: Result | None) -> Dependencies:
-        is_recorded = result is not None and result.dependencies is not None
+        """Return the fingerprint of everything that a task's work so far depends on."""
+        has_list = result is not None and result.dependencies is not None
         has_project = self._has_own_code and (
-            is_recorded or runs_own_code(self._sweep.spec.study, vars(task.params))
+            has_list or runs_own_code(self._sweep.spec.study, vars(task.params))
         )
-        return self._edits.with_own_source(task.folder, result, has_project=has_project)
+        return self._lists.with_package_files(task.folder, result, has_project=has_project)
 
-    def _with_ancestors(self, versions: Versions, runs: Runs) -> Versions:
-        """A stage has the versions of the runs that it built on, as well as its own."""
-        places = {task.number: index for index, (task, _) in enumerate(runs)}
-        lines: dict[int, tuple[int, ...]] = {}
-        replaced: list[Change] = []
-        for number, index in sorted(places.items()):
-            (task, result), own = runs[index], versions.numbers[index]
-            lines[number] = (own,)
-            if task.parent and task.parent.number in lines and result.parent_run:
-                run_id = runs[places[task.parent.number]][1].run_id
-                change = Change(EARLIER_STAGE, result.parent_run, run_id)
+    def _split_by_ancestors(self, versions: Versions, runs: FinishedRuns) -> Versions:
+        """Keep apart the stages whose earlier stages ran with different code or data."""
+        index_of_task = {task.number: index for index, (task, _) in enumerate(runs)}
+        # By task number: the distinct versions from the first stage down to the task itself.
+        lineages: dict[int, tuple[int, ...]] = {}
+        rerun_parents: list[Change] = []
+        for number, index in sorted(index_of_task.items()):
+            (task, result), version = runs[index], versions.numbers[index]
+            lineages[number] = (version,)
+            if task.parent and task.parent.number in lineages and result.parent_run:
+                _, parent_result = runs[index_of_task[task.parent.number]]
+                change = Change("earlier stage", "", result.parent_run, parent_result.run_id)
                 if change.old != change.new and self._edits.unkept(number, [change]):
-                    replaced.append(change)
-                    # What it built on is known only by the submission that the stage came in.
-                    lines[number] = (-result.submission - 1, own)
+                    rerun_parents.append(change)
+                    # The replaced run's version is unknown, so the stage's submission stands in.
+                    lineages[number] = (-result.submission - 1, version)
                 else:
-                    lines[number] = tuple(dict.fromkeys([*lines[task.parent.number], own]))
-        return versions.split([lines[task.number][:-1] for task, _ in runs], replaced)
+                    lineages[number] = tuple(
+                        dict.fromkeys([*lineages[task.parent.number], version])
+                    )
+        return versions.split([lineages[task.number][:-1] for task, _ in runs], rerun_parents)
 
     def _inherited_changes(self, task: Task, result: Result | None) -> list[Change]:
-        """A stage is stale if the task before it is, or has been run again."""
-        attempts = [] if result else read_attempts(self._sweep.path_of(task))
-        if result:
-            built_on = result.parent_run
-        else:
-            built_on = first_that_counts(attempts).parent_run if _has_work(attempts) else None
+        """Return the changes that make a stage stale because its parent is stale or was rerun."""
+        built_on = self._parent_run(task, result)
         if built_on is None:
             return []
-        # From the first stage on, since a long chain would take recursion too deep.
-        unjudged = takewhile(
-            lambda it: it.number not in self._judged, self._sweep.earlier_stages(task)
+        # A loop from the first stage on, since recursion would go too deep in a long chain.
+        unchecked = takewhile(
+            lambda stage: stage.number not in self._checked_tasks, self._sweep.earlier_stages(task)
         )
-        for earlier in reversed(list(unjudged)):
-            self.changes(earlier, self._result_of(earlier))
-        parent, changes = self._judged[cast(Parent, task.parent).number]
-        if built_on != (now := parent.run_id if parent else "no result"):
-            changes = [*changes, Change(EARLIER_STAGE, built_on, now)]
+        for stage in reversed(list(unchecked)):
+            self.changes(stage, read_result(self._sweep.folder.path, stage.folder))
+        parent_result, changes = self._checked_tasks[cast(Parent, task.parent).number]
+        current_run = parent_result.run_id if parent_result else "no result"
+        if built_on != current_run:
+            changes = [*changes, Change("earlier stage", "", built_on, current_run)]
         return self._edits.unkept(task.number, changes) if changes else []
 
-    def _result_of(self, task: Task) -> Result | None:
-        return read_result(self._sweep.folder.path, task.folder)
+    def _parent_run(self, task: Task, result: Result | None) -> str | None:
+        """Return the ID of the parent's run that a stage's work builds on, if it has any work."""
+        if result:
+            return result.parent_run
+        attempts = read_attempts(self._sweep.path_of(task))
+        return first_that_counts(attempts).parent_run if _has_work(attempts) else None
 
     @cached_property
     def _last_check(self) -> LastCheck:
         return LastCheck.of(self._sweep.folder)
 
     def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
-        if self._is_pulled or self._is_gone:
-            found = self._last_check.changes_of(task.number, result.run_id) if result else []
-            return self._edits.unkept(task.number, found) if found else []
-        if not (old := self.dependencies(task, result)):
+        if self._is_pulled or self._is_project_gone:
+            stored = self._last_check.changes_of(task.number, result.run_id) if result else []
+            return self._edits.unkept(task.number, stored) if stored else []
+        dependencies = self.dependencies(task, result)
+        if not dependencies:
             return []
-        key = id(old), self._edits.kept_for(task.number)
-        if key not in self._known:
-            self._known[key] = old, self._edits.changes(task.number, old, self.tree)
-        return self._known[key][1]
+        key = id(dependencies), self._edits.kept_group(task.number)
+        if key not in self._compared_lists:
+            changes = self._edits.changes(task.number, dependencies, self.tree)
+            self._compared_lists[key] = dependencies, changes
+        return self._compared_lists[key][1]
 
-    def _value_changes(self, task: Task, result: Result | None) -> list[Change]:
-        """Return the parameters that would now do something else, although they are the same."""
+    def _parameter_changes(self, task: Task, result: Result | None) -> list[Change]:
+        """Return a change for each parameter whose value is the same but now acts differently."""
         changes = [*self._respellings(task, result), *self._new_effects(task)]
         return self._edits.unkept(task.number, changes) if changes else []
 
     def _respellings(self, task: Task, result: Result | None) -> list[Change]:
+        """Return a change for each value that a command now gets spelled otherwise: 1.0 for 1."""
         if not self._sweep.study.runs_program:
             return []
-        is_finished = result and result.code
-        runs = [result] if is_finished else since_last_fix(read_attempts(self._sweep.path_of(task)))
-        params = cast(CommandParams, task.params)
-        found = respelled(params, runs[0].spelling) if runs and runs[0] else {}
-        return [Change(SPELLING + name, *literals) for name, literals in found.items()]
+        if result and result.code:
+            spelling = result.spelling
+        elif attempts := since_last_fix(read_attempts(self._sweep.path_of(task))):
+            spelling = attempts[0].spelling
+        else:
+            return []
+        literals = respelled(cast(CommandParams, task.params), spelling)
+        return [Change("spelling", name, old, new) for name, (old, new) in literals.items()]
 
     def _new_effects(self, task: Task) -> list[Change]:
+        """Return a change for each field of the user's subclass that the task's run had ignored."""
         values = once_ignored(task.params, self._sweep.folder.path, task.folder)
-        return [Change(EFFECT + name, "ignored", format_value(it)) for name, it in values.items()]
+        return [
+            Change("effect", name, "ignored", format_value(value)) for name, value in values.items()
+        ]
 
 
 def environment_of(sweep: Sweep, task: Task, result: Result | None) -> dict[str, dict[str, str]]:
-    """Return the versions of a task's libraries, and the fingerprints of its variables."""
-    found = Staleness(sweep).dependencies(task, result)
-    return {
-        kind: {n.removeprefix(prefix): found[n] for n in sorted(found) if n.startswith(prefix)}
-        for kind, prefix in {"libraries": LIBRARY, "variables": VARIABLE}.items()
-    }
+    """Return the versions of the libraries that a task used, and the hashes of its variables."""
+    libraries, variables = {}, {}
+    for name, fingerprint in sorted(Staleness(sweep).dependencies(task, result).items()):
+        kind, subject = decode_name(name)
+        if kind == "library":
+            libraries[subject] = fingerprint
+        elif kind == "variable":
+            variables[subject] = fingerprint
+    return {"libraries": libraries, "variables": variables}
 
 
 def _has_work(attempts: Sequence[Attempt]) -> bool:
-    """Whether an unfinished task has saved anything, or may still be running."""
-    return any(each.was_useful for each in attempts) or any(not it.ending for it in attempts[-1:])
+    """Return whether an unfinished task has saved anything, or may still be running."""
+    may_be_running = bool(attempts) and not attempts[-1].ending
+    return may_be_running or any(attempt.was_useful for attempt in attempts)

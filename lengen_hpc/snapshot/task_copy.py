@@ -1,7 +1,7 @@
-"""A task's own copy of the project: making it for an attempt, and putting it away afterwards.
+"""A task's own copy of the project: making it for an attempt, and collecting its outputs after.
 
-Between attempts, only what the task has written exists, in `files/`. Each step can be repeated, so
-the next attempt, or `clean`, puts away a copy whose job was killed.
+Between attempts the copy does not exist, and what the task has written is in its `files/` folder.
+Each step can be repeated safely, so the next attempt, or `clean`, finishes up after a killed job.
 """
 
 import os
@@ -15,24 +15,25 @@ from lengen_hpc.errors import ChangedInputError
 from lengen_hpc.formatting import first_few, printable
 from lengen_hpc.snapshot import links
 from lengen_hpc.snapshot.assembly import Placement, assemble, keeps_access_times, submitted_tree
+from lengen_hpc.snapshot.dependency_lists import DependencyLists
 from lengen_hpc.snapshot.edits import Edits, changed_files
-from lengen_hpc.snapshot.fingerprints import FolderCache, digest, joined
+from lengen_hpc.snapshot.fingerprints import FolderCache
 from lengen_hpc.snapshot.frozen import Contents, Layout
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, TREE, Inventory, OwnFiles
-from lengen_hpc.snapshot.large_files import key_lines
+from lengen_hpc.snapshot.large_files import spec_lines_for
 from lengen_hpc.snapshot.launch import Launcher
-from lengen_hpc.snapshot.names import (
-    COMPONENTS,
-    ENVIRONMENT,
-    LIBRARY,
-    MODULE,
-    absolute,
-    joined_names,
-)
+from lengen_hpc.snapshot.outputs import TOP, examine_copy, move_outputs, outputs_to_restore
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.saved_work import has_saved_work
 from lengen_hpc.snapshot.tree import Tree
-from lengen_hpc.snapshot.written import TOP, move_outputs, still_own, take_stock
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import (
+    COMPONENTS,
+    ENVIRONMENT_KINDS,
+    absolute,
+    encode_name,
+    kind_of_name,
+)
 from lengen_hpc.store.files import has_files
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 from lengen_hpc.store.manifest import StoredTask
@@ -55,11 +56,13 @@ from lengen_hpc.sweep.own_code import is_import_path, top_module
 
 @dataclass(frozen=True)
 class TaskCopy:
+    """The copy of the user's project that one attempt of a task runs in."""
+
     launcher: Launcher
     has_other_inputs: bool
-    """Whether the task's last attempt had other code or data, and failed."""
+    """Whether the task's last attempt failed, and ran with other code or data than this one."""
     has_own_files: bool
-    """Whether earlier attempts have left files in it."""
+    """Whether the copy contains files that earlier attempts have written."""
 
 
 def make_copy(
@@ -70,60 +73,70 @@ def make_copy(
     previous: Result | None,
     cache: FolderCache,
 ) -> TaskCopy | None:
-    """Make the copy for an attempt, or return None if its snapshot has no project.
+    """Make the copy of the project for an attempt, or return None if its snapshot has no project.
 
-    Raise ChangedInputError if it would mix earlier work with other code or data.
+    Raise ChangedInputError if the task has saved work that was made with other code or data.
     """
     folder, snapshot = (sweep.path / task.folder).resolve(), sweep.code(attempt.code)
     if (layout := Layout.read(snapshot / LAYOUT)) is None:
         return None
     tree = submitted_tree(sweep, snapshot, layout, cache)
-    linked = links.linked_data(tree)
-    edits, attempts = Edits(sweep, tree.workdir, study), read_attempts(folder)
-    earlier = edits.dependencies(task.folder, previous)
-    changed = changed_files(edits.changes(task.number, earlier, tree))
+    linked = links.stamp_linked_data(tree)
+    lists, attempts = DependencyLists(sweep, tree.workdir, study), read_attempts(folder)
+    earlier = lists.of_task(task.folder, previous)
+    changed = changed_files(Edits(sweep, lists).changes(task.number, earlier, tree))
     has_work = previous is not None or (bool(earlier) and has_saved_work(folder))
     if changed and has_work:
         raise ChangedInputError(f"{first_few(changed)} has changed since the task began")
     links.start_using(sweep, task.number, tree, linked)
 
-    carried = tree.observe(earlier)
-    has_failed = bool(attempts) and attempts[-1].fault is not None
-    fixed = [name for name in earlier if has_failed and carried[name] != earlier[name]]
-    own = still_own(OwnFiles.read(folder / OWN_FILES) or OwnFiles(), fixed, tree, folder)
-    if not has_work:
-        carried = (
-            {} if changed else {n: carried[n] for n in carried if not n.startswith(ENVIRONMENT)}
-        )
+    current = tree.current_fingerprints(earlier)
+    last_fault = attempts[-1].fault if attempts else None
+    fixed = [name for name in earlier if current[name] != earlier[name]] if last_fault else []
+    own_files = outputs_to_restore(folder, fixed, tree)
+    # The attempt inherits the dependencies of the work that it goes on from.
+    if has_work:
+        inherited = current
+    elif changed:
+        inherited = {}
+    else:
+        inherited = {
+            name: fingerprint
+            for name, fingerprint in current.items()
+            if kind_of_name(name) not in ENVIRONMENT_KINDS
+        }
     for name, version in _installed_modules(snapshot, layout).items():
-        carried[name] = joined(carried.get(name, version), version)
+        inherited[name] = fingerprints.joined(inherited.get(name, version), version)
 
     placement = _new_placement(tree, folder)
-    replaced = [absolute(name, tree.top) for name in (*own.written, *own.removed)]
+    replaced = [absolute(name, tree.top) for name in (*own_files.written, *own_files.removed)]
     assemble(placement, snapshot, layout, skip=replaced)
-    has_own_files = bool(own.written) and has_files(folder / FILES)
-    move_outputs(own.written, folder, into_copy=True)
+    has_own_files = bool(own_files.written) and has_files(folder / FILES)
+    move_outputs(own_files.written, folder, into_copy=True)
     Inventory(
+        format=layout.format,
         task=task.number,
         attempt=attempt.number,
         workdir=str(tree.workdir),
         top=str(tree.top),
         entries={str(path): entry for path, entry in tree.entries.items()},
         exempt=list(map(str, tree.exempt)),
-        frozen={str(top): str(each) for top, each in tree.frozen.items()},
-        earlier=own,
-        dependencies=carried | _named_modules(tree, study, task) | linked,
+        frozen={str(top): str(in_snapshot) for top, in_snapshot in tree.frozen.items()},
+        earlier=own_files,
+        dependencies=inherited | _named_modules(tree, study, task) | linked,
         ignored_files=sorted(map(str, tree.ignored_files)),
-        keeps_access_times=keeps_access_times(folder / COPY),
+        access_times="all" if keeps_access_times(folder / COPY) else "none",
         submitted_ns=(snapshot / LAYOUT).stat().st_ctime_ns,
     ).write(folder / COPY / INVENTORY)
-    was_refused = has_failed and attempts[-1].fault == "changed input"
-    launcher = Launcher(sweep, placement, snapshot, layout)
-    return TaskCopy(launcher, bool(changed) or was_refused, has_own_files)
+    return TaskCopy(
+        launcher=Launcher(sweep, placement, snapshot, layout),
+        has_other_inputs=bool(changed) or last_fault == "changed input",
+        has_own_files=has_own_files,
+    )
 
 
 def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int, cache: FolderCache) -> bool:
-    """Return whether an ended attempt's linked data is unchanged, so that other tasks may start."""
+    """Return whether the linked data stayed unchanged while a task's attempt ran."""
     inventory = Inventory.read(folder / COPY / INVENTORY)
     if inventory is None or inventory.attempt != attempt:
         return True
@@ -133,42 +146,50 @@ def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int, cache: Fo
 def put_away(
     sweep: SweepFolder, folder: Path, attempt: int | None = None, cache: FolderCache | None = None
 ) -> Attempt | None:
-    """Keep what a task has written into its copy, remove the rest, and publish its result.
+    """Collect the outputs in a task's project copy, publish its result, and delete the copy.
 
-    With `attempt`, a later attempt's copy is left alone. `cache` must have been filled since the
-    attempt ended. If its inputs are in doubt, this drops the result and returns the failed attempt.
+    If an input changed during the attempt, drop the result and return the failed attempt.
+    Given an `attempt` number, do nothing if the copy belongs to another attempt. `cache` must hold
+    nothing from before the attempt ended.
     """
-    copy, failed, reused = folder / COPY, None, list[str]()
+    copy = folder / COPY
     if not copy.exists():
         return None
+    failed_attempt = None
+    reused: list[str] = []
     if inventory := Inventory.read(copy / INVENTORY):
         if attempt not in (None, inventory.attempt):
             return None
         reads = inventory.reads(sweep, copy, cache)
-        own, reused = take_stock(sweep, reads, keeps_access_times=inventory.keeps_access_times)
+        own_files, reused = examine_copy(sweep, reads, inventory.access_times)
         error = links.stop_using(sweep, inventory.task, reads)
-        if error := error or (_reuse_error(reused) if reused else None):
+        if reused and not error:
+            error = _reuse_error(reused)
+        if error:
             (copy / RESULT).unlink(missing_ok=True)
-            failed = _fail(folder, inventory.attempt, error)
-        own.outside = own.outside or inventory.earlier.outside
-        own.write(folder / OWN_FILES)
+            failed_attempt = _mark_failed(folder, inventory.attempt, error)
+        own_files.outside = own_files.outside or inventory.earlier.outside
+        own_files.write(folder / OWN_FILES)
         (copy / INVENTORY).unlink()
-    own = OwnFiles.read(folder / OWN_FILES) or OwnFiles()
-    move_outputs(own.written, folder, into_copy=False)
+    own_files = OwnFiles.read(folder / OWN_FILES) or OwnFiles()
+    move_outputs(own_files.written, folder, into_copy=False)
     if reused and not (folder / RESULT).exists():
-        _start_afresh(sweep, folder)
+        _set_work_aside(sweep, folder)
     if result := FullResult.read(copy / RESULT):
-        result.dependencies, result.disk_bytes = own.dependencies, disk_bytes(folder)
+        result.dependencies, result.disk_bytes = own_files.dependencies, disk_bytes(folder)
         result.write(folder / RESULT)
         (copy / RESULT).unlink()
     # On NFS, a file that a stray process has open cannot be removed yet.
     shutil.rmtree(copy, ignore_errors=True)
-    return failed
+    return failed_attempt
 
 
 @contextmanager
 def submitted_project(sweep: SweepFolder, version: str, scratch: Path) -> Iterator[Path]:
-    """Within the block, import the user's code as it was submitted. Yield its working directory."""
+    """Make imports load the user's code as it was submitted, from a temporary copy in `scratch`.
+
+    Yield the working directory within that copy.
+    """
     snapshot = sweep.code(version)
     if (layout := Layout.read(snapshot / LAYOUT)) is None:
         yield Path.cwd()
@@ -176,46 +197,58 @@ def submitted_project(sweep: SweepFolder, version: str, scratch: Path) -> Iterat
     try:
         placement = _new_placement(submitted_tree(sweep, snapshot, layout), scratch.resolve())
         assemble(placement, snapshot, layout, skip=())
-        (launcher := Launcher(sweep, placement, snapshot, layout)).redirect_imports()
+        launcher = Launcher(sweep, placement, snapshot, layout)
+        launcher.redirect_imports()
         yield launcher.workdir
     finally:
         shutil.rmtree(scratch / COPY, ignore_errors=True)
 
 
 def _named_modules(tree: Tree, study: str, task: StoredTask) -> Dependencies:
-    """Return where the modules are that the task names, and which of them only give components."""
-    named = {top_module(it) for it in (study, *task.params.values()) if is_import_path(it)}
-    modules = sorted(named.intersection(tree.modules))
-    is_trained = is_built_in(study) and not runs_program(study)
-    components = joined_names(path for name in modules for path in tree.modules[name] if is_trained)
-    return tree.observe({MODULE + name: "" for name in modules}) | {COMPONENTS: components}
+    """Return a task's dependencies on the locations of the modules that its parameters name.
+
+    One more entry lists the modules that only supply components to a built-in study.
+    """
+    import_paths = filter(is_import_path, (study, *task.params.values()))
+    modules = sorted(set(map(top_module, import_paths)).intersection(tree.modules))
+    dependencies = tree.current_fingerprints({encode_name("module", name): "" for name in modules})
+    takes_components = is_built_in(study) and not runs_program(study)
+    paths = [path for name in modules for path in tree.modules[name]] if takes_components else []
+    return dependencies | {COMPONENTS: fingerprints.of_names(paths)}
 
 
 def _installed_modules(snapshot: Path, layout: Layout) -> Dependencies:
-    """Return a version for each installed module that the spec names, by its frozen files."""
+    """Return a library dependency for each installed module in a snapshot, versioned by a hash."""
     contents = Contents.read(snapshot / CONTENTS) if layout.installed else None
-    files: dict[str, list[str]] = {}
-    for path, fingerprint in sorted(contents.files.items()) if contents else ():
-        copy, _, inner = path.partition("/")
-        if copy in layout.installed:
-            files.setdefault(inner.partition("/")[0].removesuffix(".py"), []).append(fingerprint)
-    return {LIBRARY + name: digest(str(found).encode())[-6:] for name, found in files.items()}
+    if contents is None:
+        return {}
+    hashes_by_module: dict[str, list[str]] = {}
+    for path, fingerprint in sorted(contents.files.items()):
+        snapshot_folder, _, inner_path = path.partition("/")
+        if snapshot_folder in layout.installed:
+            module = inner_path.partition("/")[0].removesuffix(".py")
+            hashes_by_module.setdefault(module, []).append(fingerprint)
+    return {
+        encode_name("library", module): fingerprints.of_content(str(hashes).encode())[-6:]
+        for module, hashes in hashes_by_module.items()
+    }
 
 
 def _reuse_error(names: list[str]) -> ChangedInputError:
     message = (
-        f"{printable(first_few(names))} was read and then overwritten. Git ignores it, so it may "
-        "be the output of an earlier run, from which every task would go on. Put it under one of "
-        "`data`, `shared` and `omit` in the spec, and submit"
+        f"{printable(first_few(names))} was read and then overwritten. Git ignores that file, so "
+        "it may be the output of an earlier run, which every task would then continue from. List "
+        "it under one of `data`, `shared` and `omit` in the spec, and submit again"
     )
     error = ChangedInputError(message)
-    error.add_note("\n".join(key_lines(names)))
+    error.add_note("\n".join(spec_lines_for(names)))
     return error
 
 
-def _start_afresh(sweep: SweepFolder, folder: Path) -> None:
-    """Set a task's work aside, and keep the record of its attempts."""
-    (target := sweep.new_set_aside() / folder.name).mkdir(parents=True)
+def _set_work_aside(sweep: SweepFolder, folder: Path) -> None:
+    """Move a task's files to `set_aside/` so that it starts afresh. Its log and attempts stay."""
+    target = sweep.new_set_aside() / folder.name
+    target.mkdir(parents=True)
     for path in list(folder.iterdir()):
         if path.name not in (ATTEMPTS, COPY, LOG):
             path.rename(target / path.name)
@@ -223,6 +256,7 @@ def _start_afresh(sweep: SweepFolder, folder: Path) -> None:
 
 
 def _new_placement(tree: Tree, folder: Path) -> Placement:
+    """Create an empty, private folder for a copy of the project, replacing any earlier one."""
     copy = folder / COPY
     shutil.rmtree(copy, ignore_errors=True)
     copy.mkdir(mode=OWNER, parents=True, exist_ok=True)
@@ -232,11 +266,13 @@ def _new_placement(tree: Tree, folder: Path) -> Placement:
     return placement
 
 
-def _fail(folder: Path, number: int, error: ChangedInputError) -> Attempt | None:
+def _mark_failed(folder: Path, number: int, error: ChangedInputError) -> Attempt | None:
+    """Write the error to the task's log and to the record of attempt `number`, and return that."""
     with (folder / LOG).open("a") as log:
         print(f"== {error}", *getattr(error, "__notes__", ()), sep="\n", file=log)
-    attempt = next((each for each in read_attempts(folder) if each.number == number), None)
-    if attempt:
-        attempt.ending, attempt.fault, attempt.error = "failed", "changed input", str(error)
-        attempt.save(folder)
-    return attempt
+    for attempt in read_attempts(folder):
+        if attempt.number == number:
+            attempt.ending, attempt.fault, attempt.error = "failed", "changed input", str(error)
+            attempt.save(folder)
+            return attempt
+    return None

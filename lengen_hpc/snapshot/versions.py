@@ -1,25 +1,28 @@
-"""Sorting a sweep's runs into versions, within which all depended on the same code and data."""
+"""Grouping a sweep's runs into versions: runs of one version used the same code and data."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lengen_hpc.snapshot.edits import Edits
-from lengen_hpc.snapshot.fingerprints import ABSENT, FOLDER, OWN, STAMP, kind_of
-from lengen_hpc.snapshot.names import COMPONENTS, LISTING, absolute, is_path
+from lengen_hpc.snapshot.edits import Edits, TaskDependencies
+from lengen_hpc.store import fingerprints
+from lengen_hpc.store.dependency_names import COMPONENTS, absolute, kind_of_name
 from lengen_hpc.store.provenance import Change, Dependencies
-
-Run = tuple[int, Dependencies]
-"""A task's number, and what it depends on."""
 
 
 class Versions(NamedTuple):
+    """A grouping of runs by the code and data that they used."""
+
     numbers: list[int]
     """Each run's version, from 0 for the newest."""
     differences: list[Change]
+    """What sets the versions apart."""
 
     def split(self, keys: Sequence[Hashable], differences: Iterable[Change]) -> "Versions":
-        """Keep apart the runs with different keys. Those with an empty key come first."""
+        """Return finer versions, in which runs with different keys are apart.
+
+        `keys` has one key for each run. Runs with a false key get the lowest version numbers.
+        """
         if len(set(keys)) < 2:
             return self
         pairs = list(zip(keys, self.numbers, strict=True))
@@ -28,68 +31,113 @@ class Versions(NamedTuple):
         return Versions([numbers[pair] for pair in pairs], [*self.differences, *differences])
 
 
-def by_fingerprints(edits: Edits, runs: Sequence[Run], newest_first: Iterable[int]) -> Versions:
-    """Put each run into the first version in which it differs from no other."""
-    distinct = {id(found): found for _, found in runs}
-    seen: dict[str, set[str]] = {}
-    for name, fingerprint in (pair for found in distinct.values() for pair in found.items()):
-        seen.setdefault(name, set()).add(fingerprint)
-    contested = [
-        name
-        for name, found in seen.items()
-        if len(found) > 1 and name != COMPONENTS and not all(f.startswith(OWN) for f in found)
-    ]
-    if not contested:
-        return Versions([0] * len(runs), [])
-    views = {key: tuple(map(found.get, contested)) for key, found in distinct.items()}
+def group_by_fingerprints(
+    edits: Edits, runs: Sequence[TaskDependencies], newest_first: Iterable[int]
+) -> Versions:
+    """Put each run into the first version whose runs all agree with it on shared dependencies.
 
-    numbers, differences = [0] * len(runs), []
-    known: dict[object, int] = {}
-    groups: list[list[Run]] = []
+    `newest_first` has the indices of `runs` in the order in which they are placed.
+    """
+    lists = {id(run.dependencies): run.dependencies for run in runs}
+    varying = _varying_dependencies(lists.values())
+    if not varying:
+        return Versions([0] * len(runs), [])
+    states = {key: tuple(map(dependencies.get, varying)) for key, dependencies in lists.items()}
+    members: list[list[TaskDependencies]] = []
+    differences: list[Change] = []
+
+    def place(run: TaskDependencies) -> int:
+        for number, others in enumerate(members):
+            conflicts = [
+                change for other in others for change in edits.differences(run, other, varying)
+            ]
+            if not conflicts:
+                others.append(run)
+                return number
+            differences.extend(conflicts)
+        members.append([run])
+        return len(members) - 1
+
+    numbers = [0] * len(runs)
+    # Runs with the same fingerprints and the same kept edits are placed only once.
+    placed: dict[Hashable, int] = {}
     for index in newest_first:
         run = runs[index]
-        if (key := (views[id(run[1])], edits.kept_for(run[0]))) not in known:
-            for number, group in enumerate([*groups, []]):
-                found = [c for other in group for c in edits.differences(run, other, contested)]
-                differences += found
-                if not found:
-                    known[key], groups[number : number + 1] = number, [[*group, run]]
-                    break
-        numbers[index] = known[key]
+        key = states[id(run.dependencies)], edits.kept_group(run.number)
+        if key not in placed:
+            placed[key] = place(run)
+        numbers[index] = placed[key]
     return Versions(numbers, differences)
 
 
-def by_staleness(
+def split_by_staleness(
     versions: Versions,
-    runs: Sequence[Run],
+    runs: Sequence[TaskDependencies],
     workdir: Path,
     changes_of: Callable[[int], list[Change]],
     submissions: Sequence[int],
 ) -> Versions:
-    """Split further where runs have noted the same file in ways that cannot be compared.
+    """Split versions further where runs cannot be compared with each other directly.
 
-    One may have its content and another its size and time, or one a whole folder and another a
-    file in it. Or one has read a file unseen that was gone when the other ran. Then a run for which
-    it has since changed is kept apart from those for which it has not.
+    One run may have recorded a file's hash and another its size and time. Or one may have read a
+    file that was deleted before the other ran. Then the runs for which that file has since changed
+    are kept apart from the rest. `changes_of` takes an index into `runs`.
     """
-    if len(lists := {id(found): found for _, found in runs}.values()) < 2:
+    lists = {id(run.dependencies): run.dependencies for run in runs}
+    if len(lists) < 2:
         return versions
-    noted = {
-        (name, kind_of(old)) for found in lists for name, old in found.items() if old != ABSENT
-    }
-    forms: dict[Path, set[tuple[str, str]]] = {}
-    for name, kind in noted:
-        if is_path(name) and kind != OWN and not name.endswith(LISTING):
-            forms.setdefault(absolute(name, workdir), set()).add((name, kind))
-    wholes = {path for path, found in forms.items() if {FOLDER, STAMP} & {k for _, k in found}}
-    unlike: set[str] = set()
-    for path, found in forms.items():
-        above = wholes.intersection(path.parents) if wholes else ()
-        if len(found) > 1 or above:
-            unlike.update(name for inner in (path, *above) for name, _ in forms[inner])
+    incomparable = _incomparable_paths(lists.values(), workdir)
     latest = max(submissions)
-    changed = [
-        [c for c in changes_of(index) if c.name in unlike or (c.new == ABSENT and number < latest)]
-        for index, number in enumerate(submissions)
+    changes_by_run = [
+        [
+            change
+            for change in changes_of(index)
+            if change.name in incomparable
+            or (change.new == fingerprints.ABSENT and submission < latest)
+        ]
+        for index, submission in enumerate(submissions)
     ]
-    return versions.split(list(map(bool, changed)), (c for found in changed for c in found))
+    all_changes = (change for changes in changes_by_run for change in changes)
+    return versions.split(list(map(bool, changes_by_run)), all_changes)
+
+
+def _varying_dependencies(lists: Iterable[Dependencies]) -> list[str]:
+    """Return the names of the inputs that have different fingerprints in different lists."""
+    by_name: dict[str, set[str]] = {}
+    for dependencies in lists:
+        for name, fingerprint in dependencies.items():
+            by_name.setdefault(name, set()).add(fingerprint)
+    return [
+        name
+        for name, distinct in by_name.items()
+        if len(distinct) > 1 and name != COMPONENTS
+        if any(fingerprints.kind_of(fingerprint) != "non-input" for fingerprint in distinct)
+    ]
+
+
+def _incomparable_paths(lists: Iterable[Dependencies], workdir: Path) -> set[str]:
+    """Return the names of the paths that the dependency lists record in more than one way.
+
+    The ways are different kinds of fingerprint, different names for one path, and a whole folder as
+    against a file in that folder.
+    """
+    recorded = {pair for dependencies in lists for pair in dependencies.items()}
+    names_and_kinds = {
+        (name, fingerprints.kind_of(fingerprint))
+        for name, fingerprint in recorded
+        if fingerprint != fingerprints.ABSENT
+    }
+    ways: dict[Path, set[tuple[str, str]]] = {}
+    whole_folders = set()
+    for name, kind in names_and_kinds:
+        if kind_of_name(name) == "path" and kind != "non-input":
+            path = absolute(name, workdir)
+            ways.setdefault(path, set()).add((name, kind))
+            if kind in ("folder", "stamp"):
+                whole_folders.add(path)
+    names: set[str] = set()
+    for path, ways_of_path in ways.items():
+        above = whole_folders.intersection(path.parents) if whole_folders else ()
+        if len(ways_of_path) > 1 or above:
+            names.update(name for related in (path, *above) for name, _ in ways[related])
+    return names

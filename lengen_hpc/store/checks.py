@@ -1,4 +1,7 @@
-"""What was last found about a sweep's runs, for where the project is not at hand."""
+"""Saved results of checking a sweep's runs against the user's project.
+
+They are used where the project cannot be read, as in a copy of the sweep that `pull` has made.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,20 +12,22 @@ from pydantic import Field
 from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.files import PathRecord
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.provenance import Change
+from lengen_hpc.store.provenance import Change, StoredChange
 
 LAST_CHECK, PULLED_VERSIONS = "last_check.json", "pulled_versions.json"
 
 
 class LastCheck(PathRecord):
-    """The runs that `status` or the report last found stale."""
+    """The runs that were stale when `status` or the report last checked, and what had changed."""
 
-    changes: list[list[Change]] = Field(default_factory=list)
+    changes: list[list[StoredChange]] = Field(default_factory=list)
+    """The distinct lists of changes."""
     stale: dict[int, tuple[str, int]] = Field(default_factory=dict)
-    """By task number: the ID of the run, and the index of its changes."""
+    """By task number: the ID of the stale run, and an index into `changes`."""
 
     @classmethod
     def of(cls, folder: SweepFolder) -> Self:
+        """Read a sweep's record, or return an empty one if its file is missing or damaged."""
         with suppress(DamagedFileError):
             return cls.read(folder.path / LAST_CHECK) or cls()
         return cls()
@@ -31,10 +36,13 @@ class LastCheck(PathRecord):
         stale_run, index = self.stale.get(task, (None, 0))
         return self.changes[index] if stale_run == run_id else []
 
-    def update(self, folder: SweepFolder, found: Mapping[int, tuple[str, list[Change]]]) -> None:
-        """Store what has been found for these tasks, if any of it is new."""
-        before = {task: (run_id, self.changes[n]) for task, (run_id, n) in self.stale.items()}
-        after = {task: run for task, run in (before | dict(found)).items() if run[1]}
+    def update(self, folder: SweepFolder, checked: Mapping[int, tuple[str, list[Change]]]) -> None:
+        """Merge in each checked task's run ID and changes, and rewrite the file if it differs."""
+        before = {
+            task: (run_id, self.changes[index]) for task, (run_id, index) in self.stale.items()
+        }
+        merged = before | dict(checked)
+        after = {task: (run_id, changes) for task, (run_id, changes) in merged.items() if changes}
         if after == before:
             return
         indices: dict[tuple[Change, ...], int] = {}
@@ -43,16 +51,20 @@ class LastCheck(PathRecord):
             for task, (run_id, changes) in after.items()
         }
         self.changes = list(map(list, indices))
-        with suppress(OSError):  # The sweep may be a colleague's.
+        with suppress(OSError):  # The sweep may belong to a colleague.
             self.write(folder.path / LAST_CHECK)
 
 
 class PulledVersions(PathRecord):
-    """The versions that `pull` has found, with the help of source files that it does not keep."""
+    """Which version of the user's code each run of a pulled sweep has.
+
+    `pull` works this out from source files that it then deletes, so the answer is stored.
+    """
 
     numbers: dict[int, int]
-    """By task number."""
+    """Each task's version, from 0 for the newest, by task number."""
     differing: list[str]
+    """The files in which the versions differ."""
 
     @classmethod
     def of(cls, folder: SweepFolder) -> Self | None:

@@ -40,7 +40,7 @@ PYTHON_READS = {
     "exists": "os.path.exists(path)",
     "is_file": "pathlib.Path(path).is_file()",
     "size": "os.path.getsize(path)",
-    "glob": "[open(it).read(99) for it in sorted(glob.glob(os.path.dirname(path) + '/*'))[:9]]",
+    "glob": "[open(file).read(99) for file in sorted(glob.glob(os.path.dirname(path) + '/*'))[:9]]",
     "walk": "sorted(next(os.walk(os.path.dirname(path)), [0, 0, []])[2])[:9]",
     "module": "runpy.run_path(path)['VALUE']",
     "C": "read_in_c(path)",
@@ -107,7 +107,7 @@ def drawn(seed):
 
 
 def lay_out(project, draw):
-    """Return the input's folder, how the program calls that, and the spec's `data`."""
+    """Create the input's folder. Return it, the program's path to it, and the spec's `data`."""
     inside, far = project.path / "inputs", project.path.parents[1] / "scratch/inputs"
     folder, called, data = {
         "beside": (project.path.parent / "inputs", "../inputs", []),
@@ -129,7 +129,7 @@ def lay_out(project, draw):
 
 
 def write_program(project, draw, called):
-    """Return the command, or None for a function, and its argument."""
+    """Write the drawn program. Return its command (None for a function) and its argument."""
     path = f"{called}/{draw.name}"
     project.environment["INPUT"] = path
     project.write("config.json", f'{{"path": "{path}"}}')

@@ -41,7 +41,7 @@ def test_data_on_scratch_counts_until_it_is_purged(project, scratch):
     data.unlink()
     assert project.stale() == [[]]
     assert (
-        f"cannot be checked, being gone or partly gone: {data}"
+        f"cannot be checked for changes, because files are missing there: {data}"
         in project.run("status", "mine").stdout
     )
 

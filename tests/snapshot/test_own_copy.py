@@ -50,7 +50,7 @@ def test_however_a_program_is_started_it_finds_the_project_as_submitted(project,
         import sys
         sys.path += ["", "lib", {str(project.path / "src")!r}]
         import finder, editable, linked, mapped, pack.value
-        values = [each.VALUE for each in (editable, linked, mapped, pack.value)]
+        values = [module.VALUE for module in (editable, linked, mapped, pack.value)]
         named = open(sys.argv[-1].removeprefix("--file=")).read()[-1]
         print(*values, named, *open("../beside/data.txt"))
         """,
@@ -111,13 +111,14 @@ def test_what_a_task_writes_is_its_own_and_is_there_after_its_job_is_killed(proj
         "last.txt": "hook",
     }
     folder = project.folder(0, "mine")
-    assert {it.name for it in folder.iterdir()} == {"attempts", "files", "log.txt", "result.json"}
+    names = {path.name for path in folder.iterdir()}
+    assert names == {"attempts", "files", "log.txt", "result.json"}
     assert stat.S_IMODE((folder / "files/out").stat().st_mode) == 0o700
-    assert {(project.path / n).read_text() for n in ("out/total.txt", "tracked.txt")} == {"0"}
+    assert {(project.path / name).read_text() for name in ("out/total.txt", "tracked.txt")} == {"0"}
     assert project.stale() == [[]]
 
 
-def test_clean_puts_away_the_copy_of_a_killed_job_and_loses_nothing(project, cluster):
+def test_clean_collects_the_outputs_of_a_killed_job_and_loses_nothing(project, cluster):
     project.site(finishing_job=False)
     cluster.set(slots=1)
     command = ["bash", "-c", "echo 1 > weights; : > $MARKS/written; while :; do :; done"]

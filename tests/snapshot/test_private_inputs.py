@@ -70,6 +70,6 @@ def test_a_copy_of_several_files_is_open_to_those_who_could_read_all(
 ):
     # The folders above a test's own are closed to others.
     group = tmp_path.stat().st_gid
-    monkeypatch.setattr(permissions, "effective_access", lambda it: Access(int(it.name), group))
-    write_copy(tmp_path / "inputs/copy", Copied.of(b"text", *(Path(str(it)) for it in given)))
+    monkeypatch.setattr(permissions, "effective_access", lambda path: Access(int(path.name), group))
+    write_copy(tmp_path / "inputs/copy", Copied.of(b"text", *(Path(str(mode)) for mode in given)))
     assert modes(tmp_path / "inputs") == [expected]

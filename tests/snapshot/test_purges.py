@@ -20,7 +20,10 @@ def snapshot_files(project):
     paths = (project.path / "checkpoints/mine/code").rglob("*")
     files = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
     # The description of the project also lists what has appeared since, such as checkpoints/.
-    return {it: (it.name == "project.json" or it.read_bytes(), it.stat().st_mode) for it in files}
+    return {
+        path: (path.name == "project.json" or path.read_bytes(), path.stat().st_mode)
+        for path in files
+    }
 
 
 @pytest.mark.parametrize("purged", ["every file", "every folder"])

@@ -1,4 +1,4 @@
-"""Which edits of a Python file are no change."""
+"""Which edits of a Python file cannot change a result."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def run(x):
 
 
 def is_harmless(new, *others, old=CODE, either_way=False):
-    sources = (each.encode() for each in others)
+    sources = (source.encode() for source in others)
     return is_same_program(old.encode(), new.encode(), sources, either_way=either_way)
 
 

@@ -1,4 +1,4 @@
-"""What is frozen, what is copied later, and what is linked."""
+"""Which of a project's files are stored in the snapshot, copied when a task starts, or linked."""
 
 import os
 import site
@@ -105,7 +105,7 @@ def test_a_program_that_the_command_names_is_never_omitted(top):
 
 
 def test_data_that_is_not_there_is_refused_unless_it_may_be_on_the_nodes(top):
-    with pytest.raises(InputError, match="data has datsets, but there is no"):
+    with pytest.raises(InputError, match=r"lists datsets under `data`, but .* does not exist"):
         snapshot_of(data=["datsets"])
     assert snapshot_of(data=["/local/of/the/nodes"]).layout.data == ["/local/of/the/nodes"]
 
@@ -175,7 +175,9 @@ def test_copies_keep_permissions_and_nothing_leaves_a_private_place(top):
     snapshot = snapshot_of()
     snapshot.write(folder := SweepFolder(top, "s"))
     copy = folder.code(snapshot.version) / "project"
-    modes = {str(it.relative_to(copy)): stat.S_IMODE(it.stat().st_mode) for it in copy.rglob("*")}
+    modes = {
+        str(path.relative_to(copy)): stat.S_IMODE(path.stat().st_mode) for path in copy.rglob("*")
+    }
     assert (modes["own"], modes["own/notes.txt"], modes["vault_lib/a.py"]) == (0o750, 0o640, 0o600)
     assert "lib/b.py" in modes
     assert "vault_key" not in modes

@@ -1,4 +1,4 @@
-"""An edit that may matter is asked about, and one that cannot stops nothing."""
+"""`submit` asks about an edit that may affect results, and ignores an edit that cannot."""
 
 import json
 import os
@@ -32,11 +32,11 @@ def keeps_access_times(path):
 
 
 def stale_after(project, name, text="edited"):
-    """Return what each task is stale for while a file has this text."""
+    """Return each task's changed files while the file `name` has this text, and then restore it."""
     path = project.path / name
     before = path.exists() and (path.read_bytes(), path.stat())
     project.write(name, text)
-    found = [list(each.stale) for each in api.list_sweeps(root=project.path)[0].statuses]
+    found = [list(status.stale) for status in api.list_sweeps(root=project.path)[0].statuses]
     if before:
         path.write_bytes(before[0])
         os.utime(path, ns=(before[1].st_atime_ns, before[1].st_mtime_ns))

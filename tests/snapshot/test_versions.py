@@ -1,4 +1,4 @@
-"""Libraries and variables make nothing stale, and keep runs apart until they are declared alike."""
+"""Another library version or variable makes no task stale, but keeps runs apart until `--keep`."""
 
 import shutil
 

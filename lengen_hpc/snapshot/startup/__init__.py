@@ -1,1 +1,1 @@
-"""A task's PYTHONPATH starts with this folder, so that each of its Pythons runs `sitecustomize`."""
+"""This folder is first on a task's PYTHONPATH, so each Python process runs our `sitecustomize`."""

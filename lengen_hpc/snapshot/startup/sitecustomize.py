@@ -1,7 +1,10 @@
-"""Makes a Python import from the task's copy of the project, and log what it uses.
+"""The recorder, which Python runs at the start of each of a task's processes.
 
-It also runs in the Pythons of other environments, which lack our package and may be as old as 3.8.
-It delays every start, so it imports nothing that Python has not loaded already.
+It makes the process import the user's code from the task's copy of the project, and it logs the
+files, programs, libraries and variables that the process uses. `snapshot/log.py` lists the records.
+
+This module also runs in other environments, which lack lengen_hpc and may have Python 3.8. It
+delays every start, so it imports only modules that Python has already loaded.
 """
 
 from __future__ import annotations
@@ -19,17 +22,17 @@ if TYPE_CHECKING:
 
 SETTINGS_VARIABLE = "LENGEN_COPY_SETTINGS"
 STARTUP_VARIABLE = "LENGEN_STARTUP"
-"""Has this module's folder. Our `.pth` file puts it on `sys.path`, whatever PYTHONPATH says."""
+"""Holds this module's folder, which our `.pth` file puts on `sys.path` whatever PYTHONPATH is."""
 PARENT_VARIABLE = "LENGEN_HAS_PYTHON_PARENT"
 THREADS_VARIABLE = "LENGEN_THREADS"
 MARSHAL_VERSION = 2
 # After this many files, only their folders are logged, so that reading a data set stays fast.
 MAX_LOGGED_FILES = 1000
-# These list every folder of sys.path, and use only what is asked for by name.
+# These modules list every folder of sys.path, but use only the files that are asked for by name.
 IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "pkg_resources")
-# What these modules look up, they look up for their caller.
-GO_BETWEENS = {"os", "posixpath", "genericpath", "pathlib", "glob", "string", "collections"}
-GO_BETWEENS |= {"importlib", "_frozen_importlib", "_frozen_importlib_external"}
+# A lookup by one of these modules counts as a lookup by its caller.
+INTERMEDIARIES = {"os", "posixpath", "genericpath", "pathlib", "glob", "string", "collections"}
+INTERMEDIARIES |= {"importlib", "_frozen_importlib", "_frozen_importlib_external"}
 PRESENCE_TESTS = {"exists", "lexists", "isfile", "isdir", "islink", "_joinrealpath", "realpath"}
 PRESENCE_TESTS |= {"is_file", "is_dir", "is_symlink", "resolve", "lstat"}
 PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
@@ -47,7 +50,7 @@ def write_log(log: str, kind: str, path: str, detail: Any = None) -> None:
 
 
 def append(log: str, content: bytes) -> None:
-    # Opened each time, since a program may close every descriptor.
+    # The file is opened each time, since a program may close every descriptor.
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     try:
         os.write(descriptor, content)
@@ -56,20 +59,21 @@ def append(log: str, content: bytes) -> None:
 
 
 def written_line(path: str, stamp: str = "") -> bytes:
-    """Return the line that says that a task has written a file, in the sweep's list of those."""
+    """Return a file's line in the sweep's list of files that tasks wrote outside their copies."""
     return f"{path!a} {stamp}\n".encode()
 
 
 def state_of(path: str) -> tuple[int, int, int] | None:
+    """Return a file's size, mtime and ctime, or None if it is absent. The lookup is not logged."""
     try:
-        found = _stat(path)
+        status = _stat(path)
     except OSError:
         return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class Locations:
-    """Maps between the originals and the copy, in which the folder `copy` stands for `base`."""
+    """Maps paths between the user's project and a task's copy, and says which paths to log."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._base, self._copy = _folders([settings["base"], settings["copy"]])
@@ -83,31 +87,32 @@ class Locations:
         return (os.path.abspath(path) + "/").startswith(self._copy)
 
     def original(self, path: str) -> str:
-        """Return the absolute path that `path` stands for."""
+        """Return the original of a path in the task's copy. Any other path is made absolute."""
         path = os.path.abspath(path)
         if (path + "/").startswith(self._copy):
             return os.path.normpath(self._base + path[len(self._copy) :])
         return path
 
     def is_watched(self, original: str) -> bool:
-        """Return whether a task can depend on a path. The innermost known place decides."""
+        """Return whether a path can be a task's input, unlike a library, cache or system file."""
         folder = original + "/"
         if any(part in folder for part in NEVER_WATCHED):
             return False
-        return self._places.get(next(filter(folder.startswith, self._prefixes), ""), True)
+        longest_prefix = next(filter(folder.startswith, self._prefixes), "")
+        return self._places.get(longest_prefix, True)
 
     def copy_of(self, path: str) -> str | None:
-        """Return the copy of a path, or None if it does not lead to one of the originals."""
-        for each in (os.path.abspath(path), os.path.realpath(path)):
-            if (each + "/").startswith(self._copy):
+        """Return the task's copy of a path in the user's project, or None for any other path."""
+        for form in (os.path.abspath(path), os.path.realpath(path)):
+            if (form + "/").startswith(self._copy):
                 return None
-            if (each + "/").startswith(self._projects) and self.is_watched(each):
-                return os.path.normpath(self._copy + each[len(self._base) :])
+            if (form + "/").startswith(self._projects) and self.is_watched(form):
+                return os.path.normpath(self._copy + form[len(self._base) :])
         return None
 
 
 class Importer:
-    """Redirects imports from the originals to the copy, however they came to be importable."""
+    """An import hook that loads the user's modules from the task's copy, not the live project."""
 
     def __init__(self, locations: Locations, on_missing: Callable[[str, Any], None]) -> None:
         self._locations, self._on_missing = locations, on_missing
@@ -119,9 +124,10 @@ class Importer:
         sys.meta_path.insert(sys.meta_path.index(_path_finder()) + 1, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (it.find_spec(name, path, target) for it in later if hasattr(it, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec = None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                break
         if spec is None:
             self._on_missing(name, path)
         elif spec.has_location and (copy := self._locations.copy_of(str(spec.origin))):
@@ -137,19 +143,23 @@ class Importer:
 
 
 class ReadOnlyDataError(PermissionError):
-    pass
+    """A task has tried to change data that all tasks share through a link."""
 
 
 class Watched:
-    """Stands for a function of `os` that raises no audit event. Like it, it binds to no class."""
+    """Wraps a function such as `os.stat`, which raises no audit event, to report each call's path.
+
+    Like the built-in function, and unlike a Python function, it never becomes a bound method.
+    """
 
     __module__ = "os"
 
     def __init__(self, function: Any, on_call: Callable[[Any], None]) -> None:
         self._function, self._on_call, self.__name__ = function, on_call, function.__name__
         for ability in ("fd", "dir_fd", "follow_symlinks", "effective_ids"):
-            if function in (known := getattr(os, f"supports_{ability}")):
-                known.add(self)
+            supporting = getattr(os, f"supports_{ability}")
+            if function in supporting:
+                supporting.add(self)
 
     def __call__(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
         if keywords.get("dir_fd") is None:
@@ -169,15 +179,15 @@ class Recorder:
         self._logged: set[tuple[str, str]] = set()
         self._counts = {"file": 0, "status": 0, "lookup": 0, "write": 0}
         self._done: dict[str, set[str]] = {kind: set() for kind in self._counts}
-        """Paths that need no second look, as the program wrote them. Folders end with a slash."""
+        """The paths already handled, as the program spelled them. Folders end with a slash."""
         self._listed_names: dict[int, str] = {}
-        """The very strings that listing the environment has given, by their ids."""
+        """The string objects that iterating over `os.environ` has yielded, by their ids."""
         self._is_users_file: dict[str, bool] = {}
-        self._began = self._output_so_far()
+        self._output_at_start = self._output_so_far()
         self._has_python_parent = PARENT_VARIABLE in os.environ
 
     def install(self) -> None:
-        self.log("python", "", (getattr(sys, "orig_argv", [])[1:], self._began[0]))
+        self.log("python", "", (getattr(sys, "orig_argv", [])[1:], self._output_at_start[0]))
         os.environ[PARENT_VARIABLE] = "1"
         for name in ("stat", "lstat", "access"):
             setattr(os, name, Watched(getattr(os, name), self._on_lookup))
@@ -202,21 +212,21 @@ class Recorder:
             "subprocess.Popen": lambda _, words, folder, *__: self._on_start(words, folder),
             "sys.excepthook": lambda _, __, error, ___: self._on_crash(error),
         }
-        read = self._done["file"]
+        handled_reads = self._done["file"]
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event not in handlers:
                 return
             path = arguments[0]
             is_reading = event == "open" and type(path) is str and not arguments[2] & WRITING
-            if is_reading and path[: path.rfind("/") + 1] in read:
+            if is_reading and path[: path.rfind("/") + 1] in handled_reads:
                 return
             try:
                 handlers[event](*arguments)
             except ReadOnlyDataError:
                 raise
             except (OSError, TypeError, ValueError):
-                pass  # Such as a descriptor in place of a path. The program's call must go on.
+                pass  # The path may be a descriptor, for example. The program's call must go on.
 
         sys.addaudithook(hook)
 
@@ -226,7 +236,9 @@ class Recorder:
             write_log(self._log, kind, path, detail)
 
     def log_missing(self, module: str, folders: Iterable[str] | None) -> None:
-        if (is_users := self._is_called_by_user()) and folders is None:
+        """Log a failed import, and each absent project file that would have satisfied it."""
+        is_users = self._is_called_by_user()
+        if is_users and folders is None:
             self.log("library", module, ("", True))
         for folder in sys.path if folders is None else folders:
             stem = os.path.join(self._locations.copy_of(folder) or folder, module.split(".")[-1])
@@ -248,7 +260,7 @@ class Recorder:
         if flags & WRITING:
             self._on_write(path)
         if is_new:
-            self._done["file"].add(path)  # Whatever it reads there later is its own.
+            self._done["file"].add(path)  # A later read of this file gets the task's own output.
 
     def _on_lookup(self, path: Any) -> None:
         try:
@@ -273,7 +285,7 @@ class Recorder:
         if original := self._first_use("write", path):
             is_new = ("write", original) not in self._logged
             self.log("write", original)
-            # At once, since other tasks may read it. The copy has only the task's own files.
+            # Other tasks may read a file outside the copy, so they must learn of it at once.
             if is_new and not self._locations.is_in_copy(os.path.realpath(path)):
                 append(self._settings["written"], written_line(original))
 
@@ -294,19 +306,20 @@ class Recorder:
                 self.log("new folder", original)
 
     def _is_link_in_copy(self, path: Any) -> bool:
-        """Replacing such a link leaves its target alone."""
+        """Return whether a path is a symlink in the task's copy, which is safe to replace."""
         folder = os.path.realpath(os.path.dirname(os.fsdecode(path)))
         return self._locations.is_in_copy(folder) and os.path.islink(path)
 
     def _guard(self, path: str) -> None:
+        """Raise ReadOnlyDataError if writing to `path` would change linked data."""
         if not self._read_only or "__pycache__" in path:
             return
         real = os.path.realpath(path) + "/"
         if real.startswith(self._read_only) and not real.startswith(self._shared):
             raise ReadOnlyDataError(
-                f"{path} is linked data, which tasks may not change. Write to a new path, or list "
-                "it in the spec under `shared` if all tasks may write it, or under `omit` if it "
-                "is an old output"
+                f"{path} is linked data that all tasks share, so a task may not change it. Write "
+                "to a new path instead. Or list this path in the spec: under `shared` if all tasks "
+                "may write it, or under `omit` if it is an old output"
             )
 
     def _on_chdir(self, _: object) -> None:
@@ -314,14 +327,15 @@ class Recorder:
             paths.clear()
 
     def _on_module(self, path: str) -> None:
-        """Log a module, which need not be opened if it is cached."""
+        """Log an imported module. Python does not open its file if the bytecode is cached."""
         if any(folder in path for folder in OUR_SCIENCE):
             self.log("own source", path)
         elif library := library_of(path):
-            if ("library", library[0]) not in self._logged:
-                if ("installed", library[1]) not in self._logged:
-                    self.log("installed", library[1], installed_in(library[1]))
-                self.log("library", library[0], (library[1], self._is_called_by_user()))
+            module, folder = library
+            if ("library", module) not in self._logged:
+                if ("installed", folder) not in self._logged:
+                    self.log("installed", folder, installed_in(folder))
+                self.log("library", module, (folder, self._is_called_by_user()))
         elif path.endswith((".py", ".so")):
             original = self._locations.original(path)
             if self._locations.is_watched(original):
@@ -341,23 +355,26 @@ class Recorder:
     def _on_crash(self, error: BaseException) -> None:
         if sys.stdout:
             sys.stdout.flush()
-        is_direct = os.path.samestat(os.fstat(1), _stat(self._settings["output"]))
+        prints_to_log = os.path.samestat(os.fstat(1), _stat(self._settings["output"]))
         # A Python that captures its child's output decides for itself what a failure means.
-        if is_direct or not self._has_python_parent:
+        if prints_to_log or not self._has_python_parent:
             cause = f"{type(error).__name__}: {error}"
-            write_log(self._log, "crash", cause, (*self._began, *self._output_so_far(), is_direct))
+            detail = (*self._output_at_start, *self._output_so_far(), prints_to_log)
+            write_log(self._log, "crash", cause, detail)
 
     def _output_so_far(self) -> tuple[int, int]:
-        """Return the size of the task's log, and the time by the clock of its file system."""
+        """Return the size of the task's `log.txt`, and the time by the file system's clock."""
         os.utime(self._log)
-        return (state_of(self._settings["output"]) or [0])[0], _stat(self._log).st_mtime_ns
+        state = state_of(self._settings["output"])
+        return state[0] if state else 0, _stat(self._log).st_mtime_ns
 
     def _watch_variables(self) -> None:
-        kind: Any = type(os.environ)
-        get, iterate = kind.__getitem__, kind.__iter__
+        """Log each environment variable that the user's code reads by name, not by iterating."""
+        environ_class: Any = type(os.environ)
+        get, iterate = environ_class.__getitem__, environ_class.__iter__
 
         def watched_get(environment: Any, name: Any) -> Any:
-            # Python has one object for each text of a single letter.
+            # Equal strings of one letter are always the same object, so their ids say nothing.
             is_listed = id(name) in self._listed_names and len(name) > 1
             if not is_listed and isinstance(name, (str, bytes)) and self._is_called_by_user():
                 self.log("variable", os.fsdecode(name))
@@ -368,11 +385,11 @@ class Recorder:
             self._listed_names = {id(name): name for name in names}
             return iter(names)
 
-        kind.__getitem__, kind.__iter__ = watched_get, watched_iterate
+        environ_class.__getitem__, environ_class.__iter__ = watched_get, watched_iterate
 
     def _is_called_by_user(self) -> bool:
         frame: FrameType | None = sys._getframe(1)
-        while frame and (frame.f_globals is globals() or _package_of(frame) in GO_BETWEENS):
+        while frame and (frame.f_globals is globals() or _package_of(frame) in INTERMEDIARIES):
             frame = frame.f_back
         if frame is None:
             return False
@@ -385,23 +402,30 @@ class Recorder:
         return self._is_users_file[path]
 
     def _first_use(self, kind: str, path: str) -> str | None:
-        """Return the original of a path, if this use of it has yet to be logged."""
-        done, as_written = self._done[kind], path[: path.rfind("/") + 1]
-        if path in done or as_written in done:
+        """Return a path's original if this kind of use of it still has to be logged, and else None.
+
+        Either way, note the path as handled.
+        """
+        done, folder_prefix = self._done[kind], path[: path.rfind("/") + 1]
+        if path in done or folder_prefix in done:
             return None
         original = self._locations.original(path)
         folder, is_watched = os.path.dirname(original), self._locations.is_watched(original)
         if is_watched and self._counts[kind] >= MAX_LOGGED_FILES:
             is_copy = self._locations.is_in_copy(path)
             self.log("new folder" if kind == "write" else "folder", folder, is_copy)
-            done.add(as_written)
+            done.add(folder_prefix)
             return None
-        # Nothing in such a folder counts, so its other files need no look.
-        is_plain = not (is_watched or self._locations.is_watched(folder))
-        is_plain = is_plain and folder not in self._settings["named_folders"]
-        done.add(as_written if is_plain and kind != "write" else path)
-        self._counts[kind] += is_watched
-        return original if is_watched else None
+        if is_watched:
+            done.add(path)
+            self._counts[kind] += 1
+            return original
+        may_hold_inputs = (
+            self._locations.is_watched(folder) or folder in self._settings["named_folders"]
+        )
+        # If nothing in the folder can count, later reads of its other files are skipped quickly.
+        done.add(path if may_hold_inputs or kind == "write" else folder_prefix)
+        return None
 
     def _log_file(self, path: str, original: str) -> None:
         kind = "file" if self._locations.is_in_copy(path) else "original"
@@ -412,19 +436,19 @@ class Recorder:
 def library_of(path: str) -> tuple[str, str] | None:
     """Return the top-level module of an installed file, and the folder that it is installed in."""
     for marker in PACKAGE_FOLDERS:
-        folder, found, inner = path.partition(marker)
-        if found:
+        folder, separator, inner = path.partition(marker)
+        if separator:
             return inner.partition("/")[0].partition(".")[0], folder + marker
     return None
 
 
 def installed_in(folder: str) -> list[str]:
-    """Return the folders that describe the installed libraries, whose names have the versions."""
+    """Return the `.dist-info` and `.egg-info` names in a folder, which contain library versions."""
     return sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
 
 
 def watch(settings: dict[str, Any]) -> None:
-    """Import from the copy, and log what is used, from now on."""
+    """Make this process import from the task's copy of the project, and log what it uses."""
     locations = Locations(settings)
     recorder = Recorder(locations, settings)
     Importer(locations, recorder.log_missing).install()
@@ -432,7 +456,7 @@ def watch(settings: dict[str, Any]) -> None:
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    """Return whether a lookup comes from this module, as when it resolves a path."""
+    """Return whether a file lookup was made by the recorder itself, and not by the program."""
     while frame and _package_of(frame) in ("posixpath", "genericpath"):
         frame = frame.f_back
     return frame is not None and frame.f_globals is globals()
@@ -451,7 +475,7 @@ def _path_finder() -> Any:
 
 
 def _share_threads() -> None:
-    """In one of torchrun's workers, take a share of the task's threads, and not all of them."""
+    """If this process is a torchrun worker, limit it to its share of the task's CPU threads."""
     workers, threads = os.environ.get("LOCAL_WORLD_SIZE", ""), os.environ.get(THREADS_VARIABLE)
     if workers.isdecimal() and threads and threads == os.environ.get("OMP_NUM_THREADS"):
         share = str(max(1, int(threads) // max(1, int(workers))))
