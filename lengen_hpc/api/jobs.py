@@ -30,6 +30,7 @@ from lengen_hpc.spec.spec import LoadedSpec, checked_name
 from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
+from lengen_hpc.store.selection import selectable_class
 from lengen_hpc.store.sweep import Sweep, Task, read_sweep
 
 NO_SBATCH = "sbatch is not on the PATH; load SLURM, or use --local"
@@ -237,7 +238,7 @@ def _resume_options(
             on_slurm=on_slurm,
             workers=workers,
         )
-        yield with_metrics_applied(options, sweep.study.params_class)
+        yield with_metrics_applied(options, selectable_class(sweep))
 
 
 def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:

@@ -23,7 +23,8 @@ from lengen_hpc.store.provenance import Change
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
 from lengen_hpc.store.task_files import read_result
 from lengen_hpc.sweep.loader import load_study
-from lengen_hpc.sweep.study import Prediction, Study
+from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.task_runner import Prediction
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:

@@ -5,6 +5,8 @@ import math
 import sys
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from lengen_hpc.cli.status_text import seconds_so_far, state_counts
 from lengen_hpc.cluster.estimates import seconds_left
 from lengen_hpc.cluster.finishing_state import finishing_state
@@ -50,7 +52,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     content: dict[str, Any] = {
         "id": task.id,
         "state": status.state,
-        "params": task.params.model_dump(mode="json"),
+        "params": task.params.model_dump(mode="json") | to_jsonable_python(task.columns),
         "dir": relative(folder),
         "in_spec": task.in_spec,
         "action": status.action if task.in_spec else None,

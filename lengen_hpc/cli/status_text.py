@@ -113,9 +113,9 @@ def spare_text(sweep: Sweep) -> str:
 
 def format_params(task: Task, names: Iterable[str]) -> str:
     """Format a task's parameters as in `regime=mix seed=1`, omitting any that have no effect."""
-    unused = task.params.unused()
+    unused = task.params.unused() | {name for name, value in task.columns.items() if value is None}
     return " ".join(
-        f"{name}={format_value(getattr(task.params, name))}" for name in names if name not in unused
+        f"{name}={format_value(task.value_of(name))}" for name in names if name not in unused
     )
 
 

@@ -14,7 +14,7 @@ from lengen_hpc.store.allocation import Allocation, Unit
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.costs import UNKNOWN_SECONDS, TaskCost
 from lengen_hpc.sweep.params import hashable, is_seed
-from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.task_runner import TaskRunner
 
 # The size of a task's result, log and attempt files.
 RECORD_BYTES = 3000
@@ -71,7 +71,7 @@ class TaskSeconds(NamedTuple):
 class CostModel:
     """A study's predictions of time and disk space, calibrated by the tasks that have run."""
 
-    def __init__(self, study: Study[Any], hardware: Hardware, statuses: Iterable[TaskStatus]):
+    def __init__(self, study: TaskRunner[Any], hardware: Hardware, statuses: Iterable[TaskStatus]):
         """Collect the measured times and sizes from `statuses`, which cover the whole sweep."""
         self._study = study
         self._hardware = hardware
@@ -191,7 +191,7 @@ class CostModel:
 
     def _configuration(self, task: Task) -> Hashable:
         """Return a key that is equal for tasks that differ only in their seeds."""
-        values = task.params.description()
+        values = task.description()
         shared = {name: value for name, value in values.items() if not is_seed(name)}
         return hashable(shared), self._cost(task).seconds
 
@@ -212,7 +212,7 @@ def task_seconds_left(status: TaskStatus) -> float | None:
     return (attempt.steps - attempt.step) / attempt.steps_per_second
 
 
-def seconds_left(statuses: Sequence[TaskStatus], study: Study[Any]) -> float | None:
+def seconds_left(statuses: Sequence[TaskStatus], study: TaskRunner[Any]) -> float | None:
     """Estimate the seconds until the tasks finish, if as many keep running at once as now.
 
     Time in the queue is ignored. Return None if no running task has reported its speed.

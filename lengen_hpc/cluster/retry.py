@@ -12,7 +12,7 @@ from lengen_hpc.spec.resources import format_memory, megabytes_of
 from lengen_hpc.store.journal import RetryState
 from lengen_hpc.store.sweep import Task
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.task_runner import TaskRunner
 
 # A job that vanished may have been cancelled, and a retry must never undo a cancel.
 NEVER_RETRIED: tuple[Cause, ...] = (
@@ -64,13 +64,13 @@ def retry_after(
     return previous.model_copy(update=changes)
 
 
-def manual_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState:
+def manual_retry(status: TaskStatus, site: Site, study: TaskRunner[Any]) -> RetryState:
     """Return the retry state for a task that the user submits. Its count of failures is reset."""
     state = _after_last_failure(status, site, study) or status.retry_state
     return state.model_copy(update={"failures": 0}) if state.failures else state
 
 
-def automatic_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState | None:
+def automatic_retry(status: TaskStatus, site: Site, study: TaskRunner[Any]) -> RetryState | None:
     """Return the retry state for a task that a finishing job or `--wait` submits.
 
     Return None if the task must not be submitted without a command from the user.
@@ -93,7 +93,7 @@ def automatic_retry(status: TaskStatus, site: Site, study: Study[Any]) -> RetryS
     return state if state and state.failures < site.max_attempts else None
 
 
-def retry_params(state: RetryState, task: Task, study: Study[Any]) -> Params:
+def retry_params(state: RetryState, task: Task, study: TaskRunner[Any]) -> Params:
     """Return the task's parameters, with its GPU memory halved as often as `state` says."""
     params = task.params
     for _ in range(state.gpu_memory_halvings):
@@ -106,7 +106,9 @@ def bad_node(failure: Failure | None) -> str | None:
     return failure.node if failure and failure.cause in NODE_FAULTS else None
 
 
-def _after_last_failure(status: TaskStatus, site: Site, study: Study[Any]) -> RetryState | None:
+def _after_last_failure(
+    status: TaskStatus, site: Site, study: TaskRunner[Any]
+) -> RetryState | None:
     if status.failure is None:
         return None
     previous = status.retry_state

@@ -27,7 +27,7 @@ def versions_shown(sweep: Sweep, finished: Iterable[int]) -> Versions:
     axis = sweep.version_axis
     if not axis:
         return {}
-    return {number: getattr(sweep.all_tasks[number].params, axis) for number in finished}
+    return {number: sweep.all_tasks[number].columns[axis] for number in finished}
 
 
 def tests_unlike(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
+from lengen_hpc.store.selection import task_test
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, read_result
 
@@ -19,12 +20,11 @@ def select_tasks(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ())
 def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
     """Return the tasks that meet every condition. Choose from `among`, or else the spec's tasks."""
     tasks = among or sweep.tasks
-    study, params_class, selected = sweep.spec.study, sweep.study.params_class, list(tasks)
+    study, selected = sweep.spec.study, list(tasks)
     metrics: dict[int, Mapping[str, float | None]] = {}
     for condition in map(Condition.read, where):
-        if condition.is_on_parameter(params_class):
-            matches = condition.on_params(study, params_class)
-            selected = [task for task in selected if matches(task.params)]
+        if matches := task_test(sweep, condition):
+            selected = list(filter(matches, selected))
             continue
         metrics = metrics or {task.number: current_metrics(sweep, task) for task in tasks}
         names = dict.fromkeys(name for by_name in metrics.values() for name in by_name)
@@ -32,7 +32,7 @@ def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> 
         if key not in names:
             raise InputError(
                 f'--where {condition}: {key} is not a parameter of "{study}", nor a metric that a '
-                f"task has so far; {suggestion(key, [*names, *params_class.model_fields])}"
+                f"task has so far; {suggestion(key, [*names, *sweep.parameter_names])}"
             )
         is_met = condition.on_numbers()
         selected = [task for task in selected if is_met(metrics[task.number].get(key))]

@@ -145,7 +145,7 @@ def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]
     settings = sweep.settings()
     configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
     for task, result in finished:
-        values = task.params.description()
+        values = task.description()
         key = tuple(task.params.comparable_value(values.get(name)) for name in settings)
         configurations.setdefault(key, []).append((task, result))
     for seeds in configurations.values():

@@ -10,6 +10,7 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import count, first_few, format_value
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.conditions import ORDERINGS, Condition
+from lengen_hpc.store.selection import task_test
 
 
 def filtered(runs: Runs, where: Iterable[str]) -> Runs:
@@ -42,18 +43,14 @@ def _meets(runs: Runs, condition: Condition) -> list[bool]:
         return [(name in names) == (condition.sign == "=") for name in runs.table[key]]
     if key in runs.metrics:
         return list(map(condition.on_numbers(), runs.table[key].tolist()))
-    tests = {
-        sweep.name: condition.on_params(sweep.spec.study, sweep.study.params_class)
-        for sweep in runs.sweeps
-        if condition.is_on_parameter(sweep.study.params_class)
-    }
+    tests = {sweep.name: test for sweep in runs.sweeps if (test := task_test(sweep, condition))}
     if not tests:
         valid = [*runs.metrics, *runs.parameters, runs.length, runs.step, "reach"]
         raise InputError(
             f"--where {condition}: {key} is neither a parameter nor a metric of these runs; "
             f"{suggestion(key, dict.fromkeys(valid))}"
         )
-    return [sweep.name in tests and tests[sweep.name](task.params) for sweep, task, _ in runs.rows]
+    return [sweep.name in tests and tests[sweep.name](task) for sweep, task, _ in runs.rows]
 
 
 def _hint(runs: Runs, condition: Condition) -> str:

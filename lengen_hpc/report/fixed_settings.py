@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from lengen_hpc.formatting import format_value
 from lengen_hpc.report.runs import Runs
-from lengen_hpc.sweep.params import Params
+from lengen_hpc.store.sweep import Task
 
 
 def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Iterator[str]:
@@ -12,9 +12,9 @@ def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Ite
 
     A description looks like `steps (base: 100, ours: 900)`.
     """
-    by_sweep: dict[str, list[Params]] = {}
+    by_sweep: dict[str, list[Task]] = {}
     for run in (run for runs in parts for run in runs.rows):
-        by_sweep.setdefault(run.sweep.name, []).append(run.task.params)
+        by_sweep.setdefault(run.sweep.name, []).append(run.task)
     if len(by_sweep) < 2:
         return
     fixed: dict[str, dict[str, str]] = {}
@@ -26,13 +26,13 @@ def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Ite
             yield f"{name} ({', '.join(f'{sweep}: {value}' for sweep, value in values.items())})"
 
 
-def _fixed_values(tasks: Iterable[Params]) -> dict[str, object]:
+def _fixed_values(tasks: Iterable[Task]) -> dict[str, object]:
     """Return the parameters that have one value in all the tasks on which they have an effect."""
     values: dict[str, object] = {}
     varying = set()
-    for params in tasks:
-        unused = params.unused()
-        for name, value in (params.description() | params.evaluation()).items():
+    for task in tasks:
+        unused = task.params.unused()
+        for name, value in (task.description() | task.params.evaluation()).items():
             if name not in unused and values.setdefault(name, value) != value:
                 varying.add(name)
     return {name: value for name, value in values.items() if name not in varying}

@@ -14,7 +14,7 @@ from lengen_hpc.report.columns import cell_numbers, count_combinations, is_numer
 from lengen_hpc.report.filtering import matching
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.conditions import Condition
-from lengen_hpc.store.lineage import STAGE
+from lengen_hpc.store.stage_columns import STAGE
 from lengen_hpc.sweep.reserved_names import fallback_name
 
 MAX_PANELS, MAX_SERIES = 24, 16
@@ -107,7 +107,7 @@ def _fewer_runs(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | Non
 
 def _values(runs: Runs, name: str) -> list[object]:
     """Return the parameter's distinct values, in the order of the tasks."""
-    described = (task.params.description() for task, _ in runs.finished)
+    described = (task.description() for task, _ in runs.finished)
     values = to_jsonable_python([params[name] for params in described if name in params])
     return list({json.dumps(value): value for value in values}.values())
 

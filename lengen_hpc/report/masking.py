@@ -48,9 +48,10 @@ def _masked_once(sweep: Sweep, secrets: Secrets) -> Sweep:
 
     def masked_task(task: Task) -> Task:
         values = {name: masked_value(name, value) for name, value in vars(task.params).items()}
-        if values == vars(task.params):
+        columns = {name: masked_value(name, value) for name, value in task.columns.items()}
+        if values == vars(task.params) and columns == task.columns:
             return task
-        return replace(task, params=task.params.model_copy(update=values))
+        return replace(task, params=task.params.model_copy(update=values), columns=columns)
 
     if sweep.spec.program:
         # The commands come first, since a flag such as `--token {key}` shows that `key` is secret.

@@ -40,7 +40,7 @@ def measurements(runs: Runs, metric: str) -> list[Measurement]:
         measurement = by_cell[key]
         # Several sweeps are compared on purpose, whatever their code.
         if (axis := run.sweep.version_axis) and len(runs.sweeps) == 1:
-            measurement = measurement._replace(version=getattr(run.task.params, axis))
+            measurement = measurement._replace(version=run.task.columns[axis])
         by_run.append(measurement)
     for row, lengths in lengths_of_reach(runs, metric).items():
         reach = runs.table[metric].iloc[row]

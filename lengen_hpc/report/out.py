@@ -47,7 +47,9 @@ def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
     else:
         raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
     csv_path, numbers = folder / f"{stem}.csv", csv_text(figure.numbers)
-    _check_replaceable(csv_path, root, "plot", numbers)
+    # In our own folder, a CSV file beside the image of its name is that image's.
+    if out or not csv_path.with_suffix(f".{formats[0]}").exists():
+        _check_replaceable(csv_path, root, "plot", numbers)
     if out:
         _check_replaceable(out, root, "plot")
     with paper_style():

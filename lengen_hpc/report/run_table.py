@@ -45,8 +45,10 @@ def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]
     In the columns `compared`, a value of None is written as `null`, to tell it from an empty cell.
     """
     params_class: type[Params] = sweep.study.params_class
-    empty = dict.fromkeys(fields_with(params_class, Role.TRAINING, Role.SOURCE))
-    described = [task.params.description() for task in tasks]
+    empty = dict.fromkeys(
+        [*fields_with(params_class, Role.TRAINING, Role.SOURCE), *sweep.column_types]
+    )
+    described = [task.description() for task in tasks]
     for values in described:
         values |= {name: NULL for name in compared if values.get(name, NULL) is None}
     rows = zip(tasks, described, strict=True)

@@ -9,7 +9,6 @@ from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import Result
-from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.reserved_names import our_name
 
 CODE = "code"
@@ -50,8 +49,8 @@ class Shown:
                 f"`submit --keep` declares them alike, they are shown apart, by `{name}`:"
             )
             newest_task, _ = max(self.finished, key=lambda pair: pair[1].submission)
-            newest = getattr(newest_task.params, name)
-            versions = ((task, getattr(task.params, name)) for task, _ in self.finished)
+            newest = newest_task.columns[name]
+            versions = ((task, task.columns[name]) for task, _ in self.finished)
             lines += by_reason(
                 (task, f"{version}, the latest" if version == newest else version)
                 for task, version in versions
@@ -87,13 +86,12 @@ def as_shown(
 def _with_versions(
     sweep: Sweep, finished: Sequence[tuple[Task, Result]], numbers: Sequence[int]
 ) -> Sweep:
-    """Return the sweep with one more parameter, `code`, which names each task's code version.
+    """Return the sweep with one more column, `code`, which names each task's code version.
 
     `numbers` has each finished task's version. A version is named after its latest snapshot.
     """
-    params_class: type[Params] = sweep.study.params_class
     metrics = {name for _, result in finished for name in result.metrics}
-    name = our_name(CODE, {*params_class.model_fields, *metrics})
+    name = our_name(CODE, {*sweep.parameter_names, *metrics})
     results = [(number, result) for number, (_, result) in zip(numbers, finished, strict=True)]
     labels: dict[int, str] = {}
     for number, result in sorted(results, key=lambda pair: pair[1].submission):
@@ -103,4 +101,4 @@ def _with_versions(
         labels = {number: f"{label}-{len(labels) - number}" for number, label in labels.items()}
     of_task = {task.number: number for number, (task, _) in zip(numbers, finished, strict=True)}
     rows = [{name: labels[of_task.get(task.number, 0)]} for task in sweep.all_tasks]
-    return replace(sweep.with_columns(((name, str),), rows), version_axis=name)
+    return replace(sweep.with_columns({name: str}, rows), version_axis=name)

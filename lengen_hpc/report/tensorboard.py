@@ -50,6 +50,6 @@ def write_event_files(sweep: Sweep) -> list[Path]:
 
 def _run_name(sweep: Sweep, task: Task) -> str:
     """Name a task by its id and its swept parameters, so that TensorBoard can filter by them."""
-    values = task.params.description()
+    values = task.description()
     pairs = (f"{name}={format_value(values[name])}" for name in sweep.varying() if name in values)
     return re.sub(r"[^\w=,.+-]", "_", ",".join([task.id, *pairs]), flags=re.ASCII)[:MAX_NAME]

@@ -16,7 +16,7 @@ TOOL_FOLDER = re.compile(
 )
 BYPRODUCT = re.compile(
     r"(slurm-[\d_]+|nohup)\.out|.*~|\..*\.sw.|\.nfs\w+|\.DS_Store|\.gitignore|"
-    + re.escape(OUT_FILES)
+    + rf"{re.escape(OUT_FILES)}(\.lock)?"
 )
 """Files that editors, shells and lengen_hpc leave behind. One counts only if a task reads it."""
 LOG_SUFFIX = ".log"

@@ -15,11 +15,11 @@ def render_mapping(sweep: Sweep) -> str:
         _table(sweep.tasks, columns),
     ]
     if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
-        described = [task.params.description() for task in sweep.all_tasks]
+        described = [task.description() for task in sweep.all_tasks]
         comparable = sweep.study.params_class.comparable_value
         differing = [
             key
-            for key in sweep.study.params_class.model_fields
+            for key in sweep.parameter_names
             if len({comparable(values.get(key)) for values in described}) > 1
         ]
         lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
@@ -29,6 +29,6 @@ def render_mapping(sweep: Sweep) -> str:
 def _table(tasks: list[Task], columns: list[str]) -> str:
     rows = []
     for task in tasks:
-        values = task.params.description()
+        values = task.description()
         rows.append([task.id, *(format_value(values.get(key, "")) for key in columns), task.folder])
     return markdown_table(["task", *columns, "folder"], rows)

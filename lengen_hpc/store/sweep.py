@@ -1,6 +1,5 @@
-"""A sweep with its spec, study and numbered tasks: reading, revising and writing it."""
+"""A sweep in memory: its spec, its study and its numbered tasks, to and from the manifest."""
 
-import copy
 import os
 import shlex
 import uuid
@@ -20,7 +19,6 @@ from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.spec.spec import LoadedSpec, Spec
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.formats import FORMAT
-from lengen_hpc.store.lineage import Link, lineage
 from lengen_hpc.store.manifest import (
     Header,
     Manifest,
@@ -32,10 +30,10 @@ from lengen_hpc.store.manifest import (
 )
 from lengen_hpc.store.parent_copy import ParentCopy
 from lengen_hpc.store.secrets import Secrets
+from lengen_hpc.store.stage_columns import Link, stage_columns
 from lengen_hpc.store.study_changes import Assumed, StudyChangedError, explain_refusal, read_params
 from lengen_hpc.store.task_files import PROGRAM_FOLDER, read_result
 from lengen_hpc.store.upgrade import parameters as upgrade
-from lengen_hpc.sweep.columns import Columns, class_with_columns, column_names, with_columns
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.components import component_fields
 from lengen_hpc.sweep.loader import StoredStudy, is_built_in, load_study, params_class_for
@@ -44,7 +42,7 @@ from lengen_hpc.sweep.params import Params, Role, fields_with, is_seed, role_of
 from lengen_hpc.sweep.study import Study
 
 StudyUse = Literal["required", "optional", "unused"]
-"""Whether a command needs the user's study. Without it, the stored parameters are used as is."""
+"""Whether a command must import the user's study, or can use the parameters as stored."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,12 @@ class Task:
     number: int
     params: Params
     folder: str
-    """Its folder, relative to the sweep's."""
+    """The task's folder, relative to the sweep's folder."""
     in_spec: bool = True
     assumed: Assumed = field(default_factory=dict, hash=False)
     parent: Parent | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False, compare=False)
+    """The task's values for `Sweep.column_types`. None marks a column that does not apply."""
 
     @property
     def stage(self) -> int:
@@ -65,14 +65,25 @@ class Task:
     def id(self) -> str:
         return task_id(self.number)
 
+    def description(self) -> dict[str, Any]:
+        """Return the task's row in a table: the parameters in use, and the sweep's columns."""
+        row = self.params.description()
+        for name, value in self.columns.items():
+            if value is not None:
+                row[name] = value
+        return row
+
+    def value_of(self, name: str) -> Any:
+        """Return the value of a parameter or of one of the sweep's columns."""
+        return self.columns[name] if name in self.columns else vars(self.params)[name]
+
     def as_parent(self) -> Parent:
         return Parent(number=self.number, folder=self.folder, stage=self.stage)
 
     def stored(self) -> StoredTask:
-        params = self.params.model_dump(mode="json", exclude={*column_names(type(self.params))})
         return StoredTask(
             number=self.number,
-            params=params,
+            params=self.params.model_dump(mode="json"),
             folder=self.folder,
             in_spec=self.in_spec,
             assumed=self.assumed,
@@ -103,13 +114,15 @@ class Sweep:
     workdir: str | None = None
     """The working directory for relative paths and imports, relative to the root."""
     is_amended: bool = False
-    """Whether reading it has added assumed values that the manifest does not have yet."""
+    """Whether some tasks have assumed values that are not yet stored in the manifest."""
+    column_types: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The columns that tables and `--where` have beside the parameters. No study sees them."""
     stage_columns: Sequence[str] = ()
-    """If it has stages, the parameters that have been added for them, with the stage's first."""
+    """The columns that tell stages apart, such as `stage` and `stage0.lr`, with `stage` first."""
     version_axis: str | None = None
-    """In a report of runs from different code, the parameter that has been added for that."""
+    """In a report of runs from different versions of the code, the column with the version."""
     secrets: Secrets = field(default_factory=Secrets, compare=False)
-    """In a report, those that have been masked in the spec, to mask them in other texts too."""
+    """In a report, the secrets that were masked in the spec, to mask them in other texts too."""
 
     @property
     def name(self) -> str:
@@ -119,11 +132,16 @@ class Sweep:
     def tasks(self) -> list[Task]:
         return [task for task in self.all_tasks if task.in_spec]
 
+    @property
+    def parameter_names(self) -> list[str]:
+        """The study's parameters, followed by the sweep's added columns."""
+        return [*self.study.params_class.model_fields, *self.column_types]
+
     def path_of(self, task: Task) -> Path:
         return self.folder.path / task.folder
 
     def command_of(self, task: Task) -> str | None:
-        """Return the command of a task that runs one, filled in."""
+        """Return the command line that a task runs, or None if its study is not a command."""
         if not isinstance(task.params, CommandParams):
             return None
         own, previous = self.path_of(task), None
@@ -138,25 +156,23 @@ class Sweep:
             yield (task := self.all_tasks[task.parent.number])
 
     def swept(self) -> list[str]:
-        """Return the parameters that may differ, those that tend to follow from others last."""
+        """Return the parameters and columns that the spec varies, with the tuned ones last."""
         spec = self.spec
         tuned = spec.tune.names if spec.tune else []
         staged = (name for stage in spec.stages for name in stage if self._is_described(name))
-        # The grid's own value of what a stage overrides stands in for that parameter.
+        # Where a stage overrides a swept `lr`, `stage0.lr` takes the place of `lr` in the order.
         original = {name.partition(".")[2]: name for name in reversed(self.stage_columns[1:])}
         names = [original.get(name, name) for name in spec.swept() if name not in tuned]
         names += [*self.stage_columns[:1], *filter(None, [self.version_axis]), *staged]
         return list(dict.fromkeys([*names, *self.stage_columns, *spec.swept()]))
 
-    def with_columns(self, columns: Columns, rows: Sequence[Mapping[str, Any]]) -> "Sweep":
-        """Return the sweep with further parameters. `rows` has each task's values, by number."""
-        study = copy.copy(self.study)
-        study.params_class = class_with_columns(study.params_class, columns)
+    def with_columns(self, types: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> "Sweep":
+        """Return the sweep with more columns. `rows` has each task's values, by task number."""
         tasks = [
-            replace(task, params=with_columns(task.params, columns, row))
+            replace(task, columns={**task.columns, **row})
             for task, row in zip(self.all_tasks, rows, strict=True)
         ]
-        return replace(self, study=study, all_tasks=tasks)
+        return replace(self, all_tasks=tasks, column_types={**self.column_types, **types})
 
     def varying(self) -> list[str]:
         """Return the swept parameters whose values actually differ between tasks."""
@@ -164,20 +180,21 @@ class Sweep:
 
     def settings(self) -> list[str]:
         """Return the varying parameters other than seeds, which define a configuration."""
-        return [n for n in self.varying() if not is_seed(n) and n not in self.study.replicates]
+        replicates = self.study.replicates
+        return [name for name in self.varying() if not is_seed(name) and name not in replicates]
 
     def _is_described(self, name: str) -> bool:
-        kind: type[Params] = self.study.params_class
-        return name in fields_with(kind, Role.TRAINING, Role.SOURCE)
+        params_class: type[Params] = self.study.params_class
+        return name in fields_with(params_class, Role.TRAINING, Role.SOURCE)
 
     @cached_property
     def _varying(self) -> list[str]:
-        described = [task.params.description() for task in self.tasks]
-        form = self.study.params_class.comparable_value
+        described = [task.description() for task in self.tasks]
+        comparable = self.study.params_class.comparable_value
         return [
             key
             for key in self.swept()
-            if len({form(values[key]) for values in described if key in values}) > 1
+            if len({comparable(values[key]) for values in described if key in values}) > 1
         ]
 
 
@@ -213,11 +230,11 @@ def _with_stages(sweep: Sweep) -> Sweep:
     if not any(task.parent for task in sweep.all_tasks):
         return sweep
     links = [
-        Link(it.params, it.stage, it.parent.number if it.parent else None, it.in_spec)
-        for it in sweep.all_tasks
+        Link(task.params, task.stage, task.parent.number if task.parent else None, task.in_spec)
+        for task in sweep.all_tasks
     ]
-    columns, rows = lineage(sweep.study.params_class, links, sweep.swept())
-    return replace(sweep.with_columns(columns, rows), stage_columns=[name for name, _ in columns])
+    types, rows = stage_columns(sweep.study.params_class, links, sweep.swept())
+    return replace(sweep.with_columns(types, rows), stage_columns=list(types))
 
 
 def _upgraded(tasks: list[Task], study: Study[Any], version: int) -> list[Task]:
@@ -236,17 +253,17 @@ def _with_study(
     name = manifest.spec.study
     study = load_study(name)
     stored = (task.params for task in manifest.tasks)
-    kind: type[Params] = params_class_for(study, stored, imports=imports)
-    study.params_class = kind
-    stated = read_values("--assume", assume, name, kind)
+    params_class: type[Params] = params_class_for(study, stored, imports=imports)
+    study.params_class = params_class
+    stated = read_values("--assume", assume, name, params_class)
     tasks, is_amended = [], False
     for task in manifest.tasks:
         try:
-            params, assumed = read_params(kind, task.params, task.assumed, stated)
+            params, assumed = read_params(params_class, task.params, task.assumed, stated)
         except ValidationError as error:
-            change, fix = explain_refusal(error, kind, task.params)
-            named = (task.params.get(key, "") for key in component_fields(kind))
-            own = [each for each in named if is_import_path(each)]
+            change, fix = explain_refusal(error, params_class, task.params)
+            named = (task.params.get(key, "") for key in component_fields(params_class))
+            own = list(filter(is_import_path, named))
             if is_built_in(name) and not own:
                 raise DamagedFileError(
                     f"{folder.manifest} does not fit its study: {change}"
@@ -259,7 +276,7 @@ def _with_study(
         tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed, task.parent))
         is_amended |= bool(assumed) and tasks[-1].stored() != task
     if unused := [key for key in stated if not any(key in task.assumed for task in tasks)]:
-        warn(f"--assume changes nothing for {', '.join(unused)}: no task is older than that.")
+        warn(f"--assume changes nothing for {', '.join(unused)}: every task already has a value.")
     tasks = _upgraded(tasks, study, manifest.format)
     version = Version(manifest.uid, manifest.revision, manifest.format)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir, is_amended)
@@ -270,8 +287,8 @@ def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
     study = StoredStudy(params, _evaluation_names(folder, manifest))
     construct = study.params_class.model_construct
     tasks = [
-        Task(it.number, construct(**it.params), it.folder, it.in_spec, parent=it.parent)
-        for it in manifest.tasks
+        Task(task.number, construct(**task.params), task.folder, task.in_spec, parent=task.parent)
+        for task in manifest.tasks
     ]
     version = Version(manifest.uid, manifest.revision, manifest.format)
     return Sweep(folder, manifest.spec, study, tasks, version, manifest.workdir)
@@ -298,7 +315,7 @@ def usable_workdir(path: Path | None) -> Path:
 
 
 def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) -> Sweep:
-    """Return the sweep as it will be once `loaded` is submitted from here. Nothing is written."""
+    """Return the sweep as it will be after the spec `loaded` is submitted. Nothing is written."""
     if stored:
         check_same_study(folder, stored.spec, loaded.spec)
     tasks = number_tasks(
@@ -316,7 +333,7 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
 
 
 def _are_same(old: list[Task], new: list[Task]) -> bool:
-    # Parameters differ in class if only the old tasks name some component.
+    # Equal parameters can differ in class, if only the old tasks name some user's model or problem.
     return len(old) == len(new) and all(
         a == b or a.stored() == b.stored() for a, b in zip(old, new, strict=True)
     )
@@ -330,10 +347,11 @@ def number_tasks(
 ) -> list[Task]:
     """Return the known tasks with their old numbers and folders, followed by the new ones.
 
-    `parents` has, for each wanted task, the index of the one that it builds on.
+    For each wanted task, `parents` has the index in `wanted` of its parent, or None.
     """
     numbers = {(task.parent, task.params.key()): task.number for task in reversed(known)}
-    tasks, placed = [replace(task, in_spec=False) for task in known], list[Task]()
+    tasks = [replace(task, in_spec=False, columns={}) for task in known]
+    placed: list[Task] = []
     for params, index in zip_longest(wanted, parents):
         parent = None if index is None else placed[index].as_parent()
         number = numbers.setdefault((parent, params.key()), len(tasks))
@@ -362,15 +380,19 @@ def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
 
 
 def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
-    """Group the tasks that are older than a parameter by its name and the assumed default."""
+    """Group the tasks that ran before a parameter existed, by its name and assumed default."""
     found: dict[tuple[str, str], list[Task]] = {}
     for task in tasks:
         for name in (name for name, source in task.assumed.items() if source == "default"):
-            kind = type(task.params)
+            params_class = type(task.params)
             # The task holds today's evaluation settings, but its result was scored with the
             # default.
-            is_evaluation = role_of(kind, name) is Role.EVALUATION
-            value = kind.model_fields[name].default if is_evaluation else vars(task.params)[name]
+            is_evaluation = role_of(params_class, name) is Role.EVALUATION
+            value = (
+                params_class.model_fields[name].default
+                if is_evaluation
+                else vars(task.params)[name]
+            )
             found.setdefault((name, format_value(value)), []).append(task)
     return found
 

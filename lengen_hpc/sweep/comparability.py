@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lengen_hpc.formatting import format_value, lengths_text, listed
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params
-from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.reporter import Reporter
 
 # The aspects that are not parameters. No parameter's name has a space, so none can clash.
 LENGTHS, VERSION = "the lengths that are scored", "the version of the code"
@@ -43,7 +43,7 @@ class Measurement(NamedTuple):
 
 
 def measurement_of(
-    study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
+    study: Reporter[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
 ) -> Measurement:
     """Return the lengths and settings with which a task measures a metric.
 
@@ -61,7 +61,7 @@ def measurement_of(
 
 
 def declared_metric(
-    study: Study[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
+    study: Reporter[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
 ) -> tuple[Params, Metric]:
     """Return the parameters with which a task measures a metric, and the metric's declaration.
 

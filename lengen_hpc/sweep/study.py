@@ -5,25 +5,9 @@ from typing import ClassVar, TypeVar
 
 from lengen_hpc.sweep.params import Params
 from lengen_hpc.sweep.reporter import Finding, FinishedRuns, Reporter
-from lengen_hpc.sweep.task_runner import (
-    Adopted,
-    Outcome,
-    Prediction,
-    Refused,
-    TaskRunner,
-    Workspace,
-)
+from lengen_hpc.sweep.task_runner import Outcome, TaskRunner, Workspace
 
-__all__ = [
-    "Adopted",
-    "Finding",
-    "FinishedRuns",
-    "Outcome",
-    "Prediction",
-    "Refused",
-    "Study",
-    "Workspace",
-]
+__all__ = ["Finding", "FinishedRuns", "Outcome", "Study", "Workspace"]
 
 P = TypeVar("P", bound=Params)
 

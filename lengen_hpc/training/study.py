@@ -17,7 +17,6 @@ from lengen_hpc.errors import DamagedFileError, InputError, SourceError, warn
 from lengen_hpc.store.folder import INPUTS
 from lengen_hpc.store.study_changes import explain_refusal, params_to_run
 from lengen_hpc.store.task_files import COPY, RESULT, FullResult
-from lengen_hpc.sweep.columns import column_names
 from lengen_hpc.sweep.components import (
     component_fields,
     component_of,
@@ -275,11 +274,11 @@ class TrainedStudy(Study[P]):
         )
 
     def cost_groups(self, params: P) -> Sequence[Hashable]:
-        values, columns = vars(params), column_names(type(params))
+        values = vars(params)
         same_step = {
             name: value
             for name, value in values.items()
-            if not (name in NO_EFFECT_ON_A_STEP or name in columns or is_seed(name))
+            if not (name in NO_EFFECT_ON_A_STEP or is_seed(name))
         }
         # Our cost model covers every size of the transformer. Another model's arguments may mean
         # anything, so each of their values makes a model of its own.

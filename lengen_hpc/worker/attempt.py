@@ -37,7 +37,8 @@ from lengen_hpc.store.task_files import (
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code, runs_program
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.study import Outcome, Study
+from lengen_hpc.sweep.study import Outcome
+from lengen_hpc.sweep.task_runner import TaskRunner
 from lengen_hpc.worker.faults import ProgramError, describe_error, error_key, fault_of
 from lengen_hpc.worker.rehearsal import rehearse
 from lengen_hpc.worker.results import make_result
@@ -193,7 +194,7 @@ def _previous_result(folder: Path, attempt: Attempt) -> Result | None:
 
 
 def _run_or_score(
-    study: Study[Any],
+    study: TaskRunner[Any],
     params: Params,
     workspace: TaskWorkspace,
     previous: Result | None,

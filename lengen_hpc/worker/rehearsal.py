@@ -15,7 +15,8 @@ from lengen_hpc.gpu.visibility import required_gpus
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.rehearsal_report import HELD_LOCK, REPORT, RehearsalReport
 from lengen_hpc.sweep.params import Params
-from lengen_hpc.sweep.study import Outcome, Study, Workspace
+from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.sweep.task_runner import TaskRunner
 from lengen_hpc.worker.faults import describe_error
 from lengen_hpc.worker.workspace import device_in_use
 
@@ -23,7 +24,7 @@ POLL_SECONDS = 0.1
 
 
 def rehearse(
-    study: Study[Any], params: Params, workspace: Workspace, sweep: SweepFolder
+    study: TaskRunner[Any], params: Params, workspace: Workspace, sweep: SweepFolder
 ) -> Outcome:
     path, saved = workspace.folder / REPORT, workspace.restore()
     if saved and (report := RehearsalReport.read(path)):

@@ -14,6 +14,7 @@ from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError
+from lengen_hpc.report.out import write_plot
 from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import METRICS
 from messages import mentions
@@ -247,6 +248,14 @@ def test_a_plot_by_step_has_the_unfinished_runs_and_says_where_they_end(own):
     assert figure.numbers[["mean", "n"]].to_numpy().tolist() == [[1.5, 2], [2.5, 2], [3, 1]]
     assert "1 of 2 runs" in texts_of(figure)
     assert mentions(figure.caption, "1 unfinished run", "lacks 1 of its 3")
+
+
+def test_a_plot_in_the_sweeps_own_folder_is_replaced_without_a_record(root):
+    numbers = write_plot(figure := api.plot("other", root=root), None, root)[-1]
+    (root / "checkpoints/.outputs").unlink()
+    numbers.write_text("from other seeds\n")
+    write_plot(figure, None, root)
+    assert "other seeds" not in numbers.read_text()
 
 
 def test_a_plot_replaces_no_table_that_is_not_a_plots(root, tmp_path):

@@ -67,5 +67,5 @@ def _formula_image(formula: str) -> str:
 
 
 def settings_text(task: Task, names: Iterable[str]) -> str:
-    values = task.params.description()
+    values = task.description()
     return ", ".join(f"{name} = {format_value(values[name])}" for name in names if name in values)

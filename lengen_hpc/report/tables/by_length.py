@@ -102,8 +102,8 @@ class LengthTables:
     def seeds(self) -> list[str]:
         """The parameters that tell the runs of one configuration apart."""
         study = self.runs.sweep.study
-        fields = study.params_class.model_fields
-        seeds = [name for name in fields if is_seed(name) and name in self.table]
+        names = self.runs.sweep.parameter_names
+        seeds = [name for name in names if is_seed(name) and name in self.table]
         return seeds + [name for name in study.replicates if name in self.runs.varying]
 
     @cached_property

@@ -54,7 +54,7 @@ class Side:
         summary = (runs.sweep.study.tables(runs) or {}).get("summary")
         if summary is None or COUNT not in summary:
             summary = over_seeds(runs.table, runs.settings, *runs.metrics)
-        fields = runs.sweep.study.params_class.model_fields
+        fields = runs.sweep.parameter_names
         params = runs.table[[name for name in runs.table if name in fields]]
         constants = _as_text(params.loc[:, params.nunique(dropna=False) == 1].head(1))
         return cls(runs.sweep.name, _as_text(summary), dict(constants.iloc[0]), runs)

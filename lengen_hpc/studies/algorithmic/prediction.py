@@ -10,7 +10,7 @@ from lengen_hpc.problems.notation import read_tokens
 from lengen_hpc.problems.parts import Part, announcement
 from lengen_hpc.problems.sequences import ABSENT, PromptProblem
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
-from lengen_hpc.sweep.study import Prediction, Refused
+from lengen_hpc.sweep.task_runner import Prediction, Refused
 from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream

@@ -24,7 +24,8 @@ from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_le
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.params import Conflict, hashable
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
-from lengen_hpc.sweep.study import Prediction, Workspace
+from lengen_hpc.sweep.study import Workspace
+from lengen_hpc.sweep.task_runner import Prediction
 from lengen_hpc.training.cost import BatchShape, Workload
 from lengen_hpc.training.study import (
     GEN_EM,

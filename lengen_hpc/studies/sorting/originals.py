@@ -14,7 +14,8 @@ from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.snapshot.permissions import Copied, write_copy
 from lengen_hpc.studies.sorting.names import CheckpointName, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.study import Adopted, Workspace
+from lengen_hpc.sweep.study import Workspace
+from lengen_hpc.sweep.task_runner import Adopted
 from lengen_hpc.training.checkpoints import Checkpoint, read_content
 from lengen_hpc.training.transformer import Transformer
 

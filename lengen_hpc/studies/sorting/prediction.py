@@ -4,7 +4,7 @@ import re
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.studies.sorting.params import SortingParams
-from lengen_hpc.sweep.study import Prediction
+from lengen_hpc.sweep.task_runner import Prediction
 from lengen_hpc.training.generation import Decoder, prefixes_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream

@@ -13,7 +13,8 @@ from lengen_hpc.store.upgrade.parameters import without_clashes
 from lengen_hpc.studies.sorting.names import CheckpointName, group_folder, parse_checkpoint_name
 from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
-from lengen_hpc.sweep.study import Adopted, Outcome, Prediction, Workspace
+from lengen_hpc.sweep.study import Outcome, Workspace
+from lengen_hpc.sweep.task_runner import Adopted, Prediction
 from lengen_hpc.training.cost import BatchShape, Workload
 from lengen_hpc.training.study import (
     GEN_EM,

@@ -1,0 +1,34 @@
+"""Testing a sweep's tasks against a `--where` condition on a parameter or an added column."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import create_model
+
+from lengen_hpc.spec.conditions import Condition
+from lengen_hpc.store.sweep import Sweep, Task
+from lengen_hpc.sweep.params import Params
+
+
+def task_test(sweep: Sweep, condition: Condition) -> Callable[[Task], bool] | None:
+    """Return a function that tests a task, or None if the condition names no parameter."""
+    params_class = selectable_class(sweep)
+    if not condition.is_on_parameter(params_class):
+        return None
+    is_met = condition.on_params(sweep.spec.study, params_class)
+    if not sweep.column_types:
+        return lambda task: is_met(task.params)
+    return lambda task: is_met(task.params.model_copy(update=task.columns))
+
+
+def selectable_class(sweep: Sweep) -> type[Params]:
+    """Return the study's parameter class with the sweep's columns, to parse conditions with."""
+    params_class: type[Params] = sweep.study.params_class
+    if not sweep.column_types:
+        return params_class
+    fields: dict[str, Any] = {
+        name: (annotation, None) for name, annotation in sweep.column_types.items()
+    }
+    with warnings.catch_warnings(action="ignore"):  # A parameter may shadow a method.
+        return create_model(params_class.__name__, __base__=params_class, **fields)
