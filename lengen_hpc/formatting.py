@@ -177,10 +177,10 @@ def decimal(number: float, places: int) -> str:
 
     If that would change the number by more than 10 %, use two significant digits instead.
     """
-    return f"{number:.2g}" if is_blurred(number, places) else f"{number:.{places}f}"
+    return f"{number:.2g}" if loses_precision(number, places) else f"{number:.{places}f}"
 
 
-def is_blurred(number: float, places: int) -> bool:
+def loses_precision(number: float, places: int) -> bool:
     """Return whether rounding to `places` decimal places changes the number by more than 10 %."""
     return abs(round(number, places) - number) > abs(number) / 10
 

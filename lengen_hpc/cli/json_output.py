@@ -38,7 +38,7 @@ def progress_json(survey: Survey) -> dict[str, Any]:
         "study": sweep.spec.study,
         "counts": state_counts(survey.statuses),
         "n_stale": sum(bool(status.stale) for status in survey.statuses),
-        "unchecked": list(survey.doubts),
+        "unchecked": list(survey.unchecked_notes),
         "seconds_left": seconds_left(survey.statuses, sweep.study),
         "finishing_job": {"job": finishing.job, "state": finishing.state} if finishing else None,
     }

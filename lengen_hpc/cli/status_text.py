@@ -148,7 +148,7 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
         yield from stale_lines(
             (status.task, status.stale) for status in survey.statuses if status.stale
         )
-        yield from survey.doubts
+        yield from survey.unchecked_notes
     yield from _result_lines(survey)
     yield from failure_lines(survey)
     yield from halt_lines(survey)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengen_hpc.cluster.status import Survey, survey
-from lengen_hpc.snapshot.task_copy import put_away
+from lengen_hpc.snapshot.task_copy import collect_outputs
 from lengen_hpc.store.files import TEMPORARY
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import ATTEMPTS, COPY, RESULT, read_attempts, saved_states
@@ -45,7 +45,7 @@ class Clutter:
         for leftover in self.leftovers:
             path = leftover.path
             if leftover.is_project_copy:
-                put_away(self.sweep.folder, path.parent)
+                collect_outputs(self.sweep.folder, path.parent)
             elif path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
@@ -61,7 +61,7 @@ def set_aside(sweep: Sweep, tasks: Sequence[Task]) -> Path:
     target.mkdir(parents=True)
     for task in tasks:
         folder = sweep.path_of(task)
-        put_away(sweep.folder, folder)
+        collect_outputs(sweep.folder, folder)
         folder.rename(target / task.id)
     return target
 

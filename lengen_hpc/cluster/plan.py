@@ -122,7 +122,7 @@ class Plan:
         numbers = [number for pack in group.packs for number in pack]
         states, default = self.retry_states, RetryState()
         return Submission(
-            **self.batch_fields(code=group.code),
+            **self.job_entry_fields(code=group.code),
             is_local=self.pool is not None,
             resources=group.resources,
             packs=group.packs,
@@ -133,7 +133,7 @@ class Plan:
             bad_nodes=[] if self.pool else self._bad_nodes(numbers),
         )
 
-    def batch_fields(self, suffix: str = "", *, code: str = "") -> dict[str, Any]:
+    def job_entry_fields(self, suffix: str = "", *, code: str = "") -> dict[str, Any]:
         """Return the journal fields that arrays and finishing jobs share, with a new job name."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
         # SLURM reuses IDs, so the name must be unique to identify the job.

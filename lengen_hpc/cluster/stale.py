@@ -18,9 +18,8 @@ from lengen_hpc.errors import InputError, warn
 from lengen_hpc.formatting import MAX_NAMED, count, first_few, listed, printable, rounded, task_list
 from lengen_hpc.snapshot.assembly import submitted_tree
 from lengen_hpc.snapshot.diffs import first_lines
-from lengen_hpc.snapshot.edits import EARLIER_STAGE, EFFECT, SPELLING, changed_files
+from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.frozen import Layout
-from lengen_hpc.snapshot.names import OWN_SOURCE
 from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.sources import store_sources
 from lengen_hpc.snapshot.stale import Staleness
@@ -54,7 +53,7 @@ def with_stale(current: Survey) -> Survey:
     staleness = Staleness(current.sweep)
     marked = _marked(current, _changes(staleness, current.statuses))
     staleness.remember()
-    return replace(marked, doubts=staleness.doubts())
+    return replace(marked, unchecked_notes=staleness.unchecked_notes())
 
 
 def decide(
@@ -89,7 +88,7 @@ def decide(
         choices += _choice("keep", settled, selected)
     elif stale:
         choices += _choice("redo", settled, stale)
-        edits = [change for change in choices[-1].changes if change.name != EARLIER_STAGE]
+        edits = [change for change in choices[-1].changes if change.kind != "earlier stage"]
         waiting = _queued_with_old_files(sweep, selected, edits)
         redone = {status.task.number: status.task for status in (*stale, *waiting)}
     if still_stale := [status.task for status in in_spec if changes.get(status.task.number)]:
@@ -258,7 +257,7 @@ def _queued_with_old_files(
         return any(layout.entries[change.name].fingerprint != change.new for change in frozen)
 
     old = {version for _, version in queued}
-    if not any(change.name.startswith((SPELLING, EFFECT, OWN_SOURCE)) for change in changes):
+    if not any(change.kind in ("spelling", "effect", "package file") for change in changes):
         old = set(filter(is_old, old))
     return [status for status, version in queued if version in old and not status.attempt]
 
@@ -268,17 +267,19 @@ def _refusal(
 ) -> str:
     """Return the error message that lists what has changed, and offers `--redo` and `--keep`."""
     stale = [status for status in selected if changes.get(status.task.number)]
-    distinct = sorted({change for status in stale for change in changes[status.task.number]})
+    distinct = sorted(
+        {change for status in stale for change in changes[status.task.number]},
+        key=lambda change: (change.name, change.old, change.new),
+    )
     files = changed_files(distinct)
     explanations = {
-        SPELLING: "  {}: the program got {}, and would now get {}",
-        EFFECT: "  {}: your subclass's field was {}, and would now set ours to {}",
+        "spelling": "  {}: the program got {}, and would now get {}",
+        "effect": "  {}: your subclass's field was {}, and would now set ours to {}",
     }
     values = [
-        printable(line.format(name.removeprefix(prefix), old, new))
-        for name, old, new in distinct
-        for prefix, line in explanations.items()
-        if name.startswith(prefix)
+        printable(explanations[change.kind].format(change.subject, change.old, change.new))
+        for change in distinct
+        if change.kind in explanations
     ]
     latest = list({change.name: change for change in distinct}.values())[:MAX_NAMED]
     edits = [

@@ -117,7 +117,7 @@ class Survey:
     finisher: FinishingJob | None
     """The most recent finishing job."""
     wanted: Wanted = field(default_factory=Wanted)
-    doubts: Sequence[str] = ()
+    unchecked_notes: Sequence[str] = ()
     """Messages that name what could not be checked for changes. `stale.with_stale` sets them."""
 
     @property

@@ -31,7 +31,7 @@ from lengen_hpc.store.mapping import render_mapping
 from lengen_hpc.store.secrets import note_secrets_in_spec
 from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 from lengen_hpc.store.task_files import read_result
-from lengen_hpc.store.upgrade.snapshots import close_to_others
+from lengen_hpc.store.upgrade.snapshots import make_snapshots_private
 
 FIRST_POLL_SECONDS = 1.0
 MAX_POLL_SECONDS = 30
@@ -69,7 +69,7 @@ def submit_tasks(options: SubmitOptions, observer: Observer, *, wait: bool) -> t
     """
     # Taking the lock creates the sweep's folder, so bad input must be found before that.
     scope = read_scope(options)
-    _prepare_inputs(scope)
+    prepare_inputs(scope)
     _warn_of_cpu_build(options, scope)
     uses_finisher = options.on_slurm and options.profile.site.finishing_job
     first = submit_round(options, scope, observer, with_finisher=uses_finisher and not wait)
@@ -127,7 +127,7 @@ def submit_round(
             scope = read_scope(options)
 
 
-def _prepare_inputs(scope: Scope) -> None:
+def prepare_inputs(scope: Scope) -> None:
     """Let the study fetch the inputs of unfinished tasks, such as texts, and store them."""
     sweep = scope.sweep
     # A generator, so that no result is read for a study without inputs.
@@ -162,7 +162,7 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     if options.snapshot:
         options.snapshot.write(options.folder)
         _repair_snapshots_in_use(plan.survey, options.snapshot)
-    close_to_others(options.folder)
+    make_snapshots_private(options.folder)
     carry_out(plan.decision, plan.sweep)
     accept_changes(options.folder, running=_tasks_in_live_jobs(plan.survey))
     covered = [

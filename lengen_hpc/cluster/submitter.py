@@ -249,7 +249,7 @@ class SlurmSubmitter:
     def _submit_finisher(self) -> None:
         after = self._finisher_dependencies()
         entry = Finisher(
-            **self._plan.batch_fields("-finish"),
+            **self._plan.job_entry_fields("-finish"),
             site=self._site.model_dump(),
             after=list(after),
         )

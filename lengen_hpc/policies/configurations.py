@@ -30,7 +30,7 @@ def versions_shown(sweep: Sweep, finished: Iterable[int]) -> Versions:
     return {number: sweep.all_tasks[number].columns[axis] for number in finished}
 
 
-def tests_unlike(
+def differences_in_tests(
     sweep: Sweep, rivals: Iterable[Task], metric: str, on_purpose: Collection[str]
 ) -> list[str]:
     """Return the ways in which the tasks' tests of `metric` differ, such as in their lengths.
@@ -41,7 +41,7 @@ def tests_unlike(
     return differences(measured, on_purpose)
 
 
-def versions_unlike(tasks: Iterable[Task], versions: Versions) -> list[str]:
+def differences_in_versions(tasks: Iterable[Task], versions: Versions) -> list[str]:
     """Return `[VERSION]` if the finished tasks ran with different code versions, or else `[]`."""
     finished = (task.number for task in tasks if task.number in versions)
     return differences([Measurement(version=versions[number])] for number in finished)

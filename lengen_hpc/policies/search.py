@@ -12,8 +12,8 @@ from lengen_hpc.policies.bisection import Progress, search
 from lengen_hpc.policies.configurations import (
     Versions,
     configurations,
+    differences_in_versions,
     grid_settings,
-    versions_unlike,
 )
 from lengen_hpc.spec.search import Search
 from lengen_hpc.store.sweep import Sweep, Task
@@ -119,6 +119,6 @@ def _searched(
         progress=search(offered, block.threshold),
         lacks_metric=None in scores.values(),
         # Only versions are compared, since each value of the axis may have its own test lengths.
-        is_split=bool(versions_unlike(tasks, versions)),
+        is_split=bool(differences_in_versions(tasks, versions)),
         out_of_range=out_of_range,
     )

@@ -11,9 +11,9 @@ from itertools import chain
 from lengen_hpc.policies.configurations import (
     Versions,
     configurations,
+    differences_in_tests,
+    differences_in_versions,
     grouped_by,
-    tests_unlike,
-    versions_unlike,
 )
 from lengen_hpc.policies.halving import Rung, Scores, halve
 from lengen_hpc.spec.tune import Tune
@@ -124,8 +124,8 @@ def _tuned(
     for index, (budget, ranked, _) in enumerate(rounds):
         rivals = [table[budget][candidate] for candidate in ranked]
         tasks_so_far += chain(*rivals)
-        differing = tests_unlike(sweep, (seeds[0] for seeds in rivals), metric, block.over)
-        differing = differing or versions_unlike(tasks_so_far, versions)
+        differing = differences_in_tests(sweep, (seeds[0] for seeds in rivals), metric, block.over)
+        differing = differing or differences_in_versions(tasks_so_far, versions)
         if differing:
             unranked = Rung(budget, sorted(ranked), is_complete=False)
             return Tuned(table, [*rounds[:index], unranked], lacks_metric, differing)

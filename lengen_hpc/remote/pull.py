@@ -33,7 +33,7 @@ from lengen_hpc.store.folder import (
 from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_NAME, read_result
-from lengen_hpc.store.upgrade.snapshots import files_to_judge_by
+from lengen_hpc.store.upgrade.snapshots import snapshot_files_to_pull
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _files_to_fetch(
     wanted += sorted(path for path in by_folder.pop(REVISIONS, []) if path.parts[3].isdecimal())[
         -1:
     ]
-    wanted += files_to_judge_by(by_folder.pop(SNAPSHOTS, []))
+    wanted += snapshot_files_to_pull(by_folder.pop(SNAPSHOTS, []))
     by_folder.pop(SET_ASIDE, None)
     remaining = (path for paths in by_folder.values() for path in paths)
     in_tasks = [pair for pair in map(_split_at_task, remaining) if pair]

@@ -42,7 +42,7 @@ def cell_numbers(
     return pd.DataFrame(codes, table.index).groupby(list(codes)).ngroup()
 
 
-def not_following(
+def independent_columns(
     table: pd.DataFrame, names: Sequence[str], given: Sequence[str] = ()
 ) -> list[str]:
     """Return the columns among `names` that are needed to tell rows apart, beside those `given`.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.columns import independent_columns
 from lengen_hpc.report.layout import MAX_PANELS, MAX_SERIES, Groups, default_hue, narrowed
 from lengen_hpc.report.pages.findings import length_findings
 from lengen_hpc.report.runs import Runs
@@ -40,7 +40,7 @@ class LengthReport(LengthTables):
 
     def figure_axes(self) -> Groups:
         """Return the parameters that get panels and those that get colours, each with a limit."""
-        panels = not_following(self.table, self.runs.settings, self.series_by)
+        panels = independent_columns(self.table, self.runs.settings, self.series_by)
         return [
             (panels, max(1, MAX_PANELS // (1 + len(self.runs.tests)))),
             (self.series_by, MAX_SERIES),

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.columns import independent_columns
 from lengen_hpc.report.declarations import (
     declared_labels,
     metric_on_training_lengths,
@@ -158,7 +158,7 @@ class Runs:
     @cached_property
     def distinguishing(self) -> list[str]:
         """The varying parameters that a label needs: no seed, and none that others determine."""
-        return not_following(self.table, self.settings)
+        return independent_columns(self.table, self.settings)
 
     @cached_property
     def stage_columns(self) -> list[str]:

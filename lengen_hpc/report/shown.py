@@ -79,7 +79,7 @@ def as_shown(
         [(sweep.all_tasks[task.number], reason) for task, reason in missing],
         [(task, files[id(changes)]) for task, changes in stale],
         differing,
-        staleness.doubts(),
+        staleness.unchecked_notes(),
     )
 
 

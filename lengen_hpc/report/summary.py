@@ -17,7 +17,7 @@ import pandas as pd
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.formatting import format_value, lengths_text, listed
 from lengen_hpc.report.best_over import choose_best
-from lengen_hpc.report.columns import cell_numbers, not_following
+from lengen_hpc.report.columns import cell_numbers, independent_columns
 from lengen_hpc.report.lower_bounds import LowerBounds, capped_reaches
 from lengen_hpc.report.measurements import Rival, measurements
 from lengen_hpc.report.points import scores_of
@@ -111,7 +111,7 @@ def summarize(
     if runs.length in named and test_length and test_length not in parameters:
         parameters.append(test_length)
     reduced = [name for name in reduction.names if name not in axes]
-    if hidden := not_following(runs.table, runs.differing, [*parameters, *reduced]):
+    if hidden := independent_columns(runs.table, runs.differing, [*parameters, *reduced]):
         examples = {name: runs.table[name].dropna().tolist()[0] for name in hidden}
         raise _hidden_error(examples, reduction, can_choose=True)
     remarks: list[str] = []

@@ -15,7 +15,7 @@ from lengen_hpc.policies.configurations import grid_settings, versions_shown
 from lengen_hpc.policies.tune import Tuned, tuning_score, tunings
 from lengen_hpc.policies.wanted import with_later_stages
 from lengen_hpc.report.choices import choices_text, edge_remarks
-from lengen_hpc.report.columns import not_following, table_of
+from lengen_hpc.report.columns import independent_columns, table_of
 from lengen_hpc.report.goals import Goal
 from lengen_hpc.report.run_table import parameter_table
 from lengen_hpc.report.runs import Runs
@@ -104,7 +104,7 @@ def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:
     examples = [(tuning.chosen_tasks or tuning.all_tasks)[0] for tuning in tuned]
     table = parameter_table(sweep, examples, [*names, *block.over])
     has_choice = pd.Series([bool(tuning.chosen_tasks) for tuning in tuned])
-    shown, chosen = not_following(table, names), table[has_choice]
+    shown, chosen = independent_columns(table, names), table[has_choice]
     opening = f"For each {labels.names(shown)}, the" if shown else "The"
     budgets = listed(map(format_value, sorted(set(chosen[block.budget].tolist()))))
     goal = f"{Goal.read(block.by, runs).superlative} mean {labels.name(metric)}"

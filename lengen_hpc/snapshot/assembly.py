@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lengen_hpc.errors import warn
-from lengen_hpc.snapshot.fingerprints import FolderCache, listing, read_bytes
+from lengen_hpc.snapshot.file_states import FolderCache, listing, read_bytes
 from lengen_hpc.snapshot.frozen import REPOSITORIES, Layout
 from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.snapshot.permissions import create_file, create_folder, effective_access

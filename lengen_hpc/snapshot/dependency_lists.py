@@ -8,7 +8,7 @@ from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, Inventory, OwnFi
 from lengen_hpc.snapshot.sources import find_source
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Dependencies, read_dependencies
-from lengen_hpc.store.task_files import COPY, Result, read_attempts, since_last_fix
+from lengen_hpc.store.task_files import COPY, Result, attempts_since_exception, read_attempts
 from lengen_hpc.store.upgrade import dependency_lists as upgrade
 
 
@@ -35,7 +35,7 @@ class DependencyLists:
             return self._stored(result.dependencies)
         versions = result.code
         if len(versions) > 1:
-            attempts = since_last_fix(read_attempts(self._folder.path / task_folder))
+            attempts = attempts_since_exception(read_attempts(self._folder.path / task_folder))
             since_fix = {attempt.code for attempt in attempts}
             versions = [version for version in versions if version in since_fix] or versions
         return self._of_snapshots(tuple(versions))
@@ -73,7 +73,7 @@ class DependencyLists:
         if own_files and own_files.dependencies:
             return self._stored(own_files.dependencies)
         attempts = read_attempts(task_folder)
-        counted = since_last_fix(attempts) or attempts
+        counted = attempts_since_exception(attempts) or attempts
         return self._of_snapshots(tuple(attempt.code for attempt in counted))
 
     def _stored(self, name: str) -> Dependencies:

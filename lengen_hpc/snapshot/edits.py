@@ -20,8 +20,6 @@ from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.provenance import Change, Choice, Dependencies, read_choices
 from lengen_hpc.store.upgrade import dependency_lists as upgrade
 
-SPELLING, EFFECT, EARLIER_STAGE = "the spelling of ", "the effect of ", "the earlier stage"
-
 
 class TaskDependencies(NamedTuple):
     number: int

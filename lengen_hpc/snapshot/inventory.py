@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from lengen_hpc.snapshot.assembly import Placement
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.log import LOG_FORMAT, Logged, read_log
 from lengen_hpc.snapshot.non_inputs import NEVER_COPIED
 from lengen_hpc.snapshot.outside_files import OutsideFiles, WrittenFiles

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, printable, size
-from lengen_hpc.snapshot.fingerprints import MAX_FILES_LOOKED_AT, states_under
+from lengen_hpc.snapshot.file_states import MAX_FILES_LOOKED_AT, states_under
 from lengen_hpc.snapshot.scan import LIMITS
 from lengen_hpc.store.dependency_names import relative
 

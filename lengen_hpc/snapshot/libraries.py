@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from lengen_hpc.snapshot.fingerprints import read_bytes
+from lengen_hpc.snapshot.file_states import read_bytes
 from lengen_hpc.snapshot.startup.sitecustomize import installed_in, library_of
 from lengen_hpc.store import fingerprints
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import ChangedInputError, DamagedFileError
 from lengen_hpc.formatting import first_few, printable
-from lengen_hpc.snapshot.fingerprints import FolderCache, states_under
+from lengen_hpc.snapshot.file_states import FolderCache, states_under
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.tree import Tree, exempt_paths, paths_of
@@ -25,7 +25,7 @@ class _InUse(PathRecord):
     stamps: Dependencies
 
 
-def look_at_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -> None:
+def cache_linked_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -> None:
     """Walk a snapshot's linked data and fill `cache`, which forked tasks then share."""
     workdir = absolute(layout.workdir, folder.root)
     exempt = exempt_paths(folder, workdir, layout.shared, absolute(layout.package, workdir))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengen_hpc.snapshot.assembly import ACCESS_TIME_SETBACK_NS, link_target
-from lengen_hpc.snapshot.fingerprints import listing, read_bytes
+from lengen_hpc.snapshot.file_states import listing, read_bytes
 from lengen_hpc.snapshot.inventory import OWN_FILES, AccessTimes, OwnFiles
 from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads

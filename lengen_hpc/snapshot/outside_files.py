@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from lengen_hpc.snapshot.fingerprints import (
+from lengen_hpc.snapshot.file_states import (
     FileState,
     folder_fingerprint,
     listing,

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from lengen_hpc.snapshot import own_source
 from lengen_hpc.snapshot.assembly import Placement, link_target
-from lengen_hpc.snapshot.fingerprints import FileState
+from lengen_hpc.snapshot.file_states import FileState
 from lengen_hpc.snapshot.log import Logged
 from lengen_hpc.snapshot.mentions import names_in_arguments
 from lengen_hpc.snapshot.outside_files import LoggedState, OutsideFiles

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import first_few, size
 from lengen_hpc.snapshot import git
-from lengen_hpc.snapshot.fingerprints import files_under, listing
+from lengen_hpc.snapshot.file_states import files_under, listing
 from lengen_hpc.snapshot.non_inputs import (
     BYPRODUCT,
     LOG_SUFFIX,

@@ -23,13 +23,13 @@ from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import (
     Attempt,
     Result,
-    first_that_counts,
+    attempts_since_exception,
+    first_useful_attempt,
     read_attempts,
     read_result,
-    since_last_fix,
 )
 from lengen_hpc.store.upgrade.parameters import once_ignored
-from lengen_hpc.sweep.command import CommandParams, respelled
+from lengen_hpc.sweep.command import CommandParams, changed_spellings
 from lengen_hpc.sweep.loader import runs_own_code
 
 FinishedRuns = Sequence[tuple[Task, Result]]
@@ -98,7 +98,7 @@ class Staleness:
             return []
         return changes
 
-    def doubts(self) -> list[str]:
+    def unchecked_notes(self) -> list[str]:
         """Return sentences that tell the user which inputs could not be checked for changes."""
         if self._is_pulled or not self._checked_tasks:
             return []
@@ -204,7 +204,7 @@ class Staleness:
         if result:
             return result.parent_run
         attempts = read_attempts(self._sweep.path_of(task))
-        return first_that_counts(attempts).parent_run if _has_work(attempts) else None
+        return first_useful_attempt(attempts).parent_run if _has_work(attempts) else None
 
     @cached_property
     def _last_check(self) -> LastCheck:
@@ -234,11 +234,11 @@ class Staleness:
             return []
         if result and result.code:
             spelling = result.spelling
-        elif attempts := since_last_fix(read_attempts(self._sweep.path_of(task))):
+        elif attempts := attempts_since_exception(read_attempts(self._sweep.path_of(task))):
             spelling = attempts[0].spelling
         else:
             return []
-        literals = respelled(cast(CommandParams, task.params), spelling)
+        literals = changed_spellings(cast(CommandParams, task.params), spelling)
         return [Change("spelling", name, old, new) for name, (old, new) in literals.items()]
 
     def _new_effects(self, task: Task) -> list[Change]:

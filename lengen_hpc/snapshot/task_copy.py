@@ -17,7 +17,7 @@ from lengen_hpc.snapshot import links
 from lengen_hpc.snapshot.assembly import Placement, assemble, keeps_access_times, submitted_tree
 from lengen_hpc.snapshot.dependency_lists import DependencyLists
 from lengen_hpc.snapshot.edits import Edits, changed_files
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.frozen import Contents, Layout
 from lengen_hpc.snapshot.inventory import INVENTORY, OWN_FILES, TREE, Inventory, OwnFiles
 from lengen_hpc.snapshot.large_files import spec_lines_for
@@ -135,7 +135,7 @@ def make_copy(
     )
 
 
-def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int, cache: FolderCache) -> bool:
+def had_unchanged_data(sweep: SweepFolder, folder: Path, attempt: int, cache: FolderCache) -> bool:
     """Return whether the linked data stayed unchanged while a task's attempt ran."""
     inventory = Inventory.read(folder / COPY / INVENTORY)
     if inventory is None or inventory.attempt != attempt:
@@ -143,7 +143,7 @@ def has_kept_its_links(sweep: SweepFolder, folder: Path, attempt: int, cache: Fo
     return not links.stop_using(sweep, inventory.task, inventory.reads(sweep, folder / COPY, cache))
 
 
-def put_away(
+def collect_outputs(
     sweep: SweepFolder, folder: Path, attempt: int | None = None, cache: FolderCache | None = None
 ) -> Attempt | None:
     """Collect the outputs in a task's project copy, publish its result, and delete the copy.

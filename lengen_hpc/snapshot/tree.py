@@ -13,7 +13,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot import git, own_source
-from lengen_hpc.snapshot.fingerprints import FolderCache, folder_fingerprint, listing, read_bytes
+from lengen_hpc.snapshot.file_states import FolderCache, folder_fingerprint, listing, read_bytes
 from lengen_hpc.snapshot.mentions import programs_of
 from lengen_hpc.snapshot.non_inputs import BYPRODUCT, LOG_SUFFIX, is_side_file, is_sweep_output
 from lengen_hpc.snapshot.own_source import PACKAGE

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lengen_hpc.snapshot import libraries, mentions, variables
-from lengen_hpc.snapshot.fingerprints import FileState, read_bytes
+from lengen_hpc.snapshot.file_states import FileState, read_bytes
 from lengen_hpc.snapshot.mentions import (
     MAX_TEXT_BYTES,
     MAX_WORDS,

@@ -31,7 +31,7 @@ from lengen_hpc.spec.document import (
 from lengen_hpc.spec.program_metrics import read_metrics
 from lengen_hpc.spec.ranges import looks_like_range
 from lengen_hpc.spec.stages import EACH, with_placeholder
-from lengen_hpc.sweep.command import RESERVED, MetricRule, Spelling, is_free
+from lengen_hpc.sweep.command import RESERVED, MetricRule, Spelling, is_allowed_name
 from lengen_hpc.sweep.command_line import (
     DIR,
     OPTION,
@@ -182,7 +182,7 @@ def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[st
         for name, origin in in_stages.items():
             origins.setdefault(name, origin)
     for name, origin in origins.items():
-        if not is_free(name):
+        if not is_allowed_name(name):
             problem = "is taken by lengen_hpc" if name in RESERVED else "cannot start with _"
             errors.add(origin, f"the name {name} {problem}; call the parameter something else")
             raise errors.error()

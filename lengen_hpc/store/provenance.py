@@ -1,7 +1,6 @@
 """Stored records of what tasks depended on, and of the user's `--keep` and `--redo` choices."""
 
 import hashlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -66,7 +65,7 @@ _STORED_PREFIXES: dict[ChangeKind, str] = {
 }
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Change:
     """One difference between what a task ran with and what it would run with now."""
 
@@ -88,9 +87,6 @@ class Change:
         if self.kind in _STORED_PREFIXES:
             return _STORED_PREFIXES[self.kind] + self.subject
         return encode_name(cast(DependencyKind, self.kind), self.subject)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_encode(self))
 
 
 def _encode(change: Change) -> list[str]:

@@ -228,7 +228,7 @@ def max_saved_step(attempts: Iterable[Attempt]) -> int:
     return max((attempt.saved_step for attempt in attempts), default=0)
 
 
-def since_last_fix(attempts: Sequence[Attempt]) -> list[Attempt]:
+def attempts_since_exception(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Return the attempts that came after the last one that raised an exception.
 
     Attempts that left no lasting work are skipped, except for the newest attempt.
@@ -242,7 +242,7 @@ def since_last_fix(attempts: Sequence[Attempt]) -> list[Attempt]:
     ]
 
 
-def first_that_counts(attempts: Sequence[Attempt]) -> Attempt:
+def first_useful_attempt(attempts: Sequence[Attempt]) -> Attempt:
     """Return the first attempt that left lasting work, such as a checkpoint, or else the last."""
     return next((attempt for attempt in attempts if attempt.was_useful), attempts[-1])
 

@@ -106,7 +106,9 @@ RESERVED = {
 """The names that a spec cannot give to a command's parameter."""
 
 
-def respelled(params: CommandParams, earlier: Spelling | None) -> dict[str, tuple[str, str]]:
+def changed_spellings(
+    params: CommandParams, earlier: Spelling | None
+) -> dict[str, tuple[str, str]]:
     """Return the old and new text of each value that the program would now receive differently.
 
     For example, a change from `1` to `1.0` counts, and one from `1e-3` to `0.001` does not.
@@ -128,10 +130,10 @@ def metrics_of(params: CommandParams) -> dict[str, MetricRule]:
 
 def command_params(names: Iterable[str]) -> type[CommandParams]:
     """Return a subclass of `CommandParams` with a field for each name, except reserved names."""
-    return _class_with(tuple(dict.fromkeys(filter(is_free, names))))
+    return _class_with(tuple(dict.fromkeys(filter(is_allowed_name, names))))
 
 
-def is_free(name: str) -> bool:
+def is_allowed_name(name: str) -> bool:
     """Return whether a spec may give this name to a parameter of its command."""
     return name not in RESERVED and not name.startswith("_")
 

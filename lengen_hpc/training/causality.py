@@ -21,9 +21,9 @@ from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.tf32 import without_tf32
+from lengen_hpc.training.unmodified import is_unmodified
 
 SAMPLES = 8
 MAX_CUTS = 24
@@ -42,7 +42,7 @@ def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParam
 
     Also refuse a model whose scores depend on earlier inputs, or whose encoding breaks gradients.
     """
-    if is_stock(model):
+    if is_unmodified(model):
         return
     with in_eval_mode(model), _noisy_weights(model):
         _check_memory(model, batches, params)
@@ -114,7 +114,7 @@ def check_every_length(model: nn.Module, batches: BatchSource, params: TrainedPa
 
     These are the longest training length, and the shortest and the longest scored length.
     """
-    if is_stock(model):
+    if is_unmodified(model):
         return
     lengths = batches.existing(params.scored_lengths)
     longest_trained = _longest_training_length(batches, params)

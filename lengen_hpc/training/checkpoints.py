@@ -14,8 +14,8 @@ from lengen_hpc.errors import DamagedFileError, InputError
 from lengen_hpc.store.files import atomic_file
 from lengen_hpc.store.formats import FIRST_FORMAT, check_format
 from lengen_hpc.training.architecture import Architecture, TransformerOptions
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.unmodified import is_unmodified
 
 LFS_POINTER = b"version https://git-lfs"
 # A checkpoint has this key instead of "architecture", unless its model is the unmodified
@@ -34,7 +34,7 @@ class Checkpoint:
 
     def content(self) -> dict[str, Any]:
         model_description: dict[str, Any] = {CUSTOM_MODEL: True}
-        if is_stock(self.model):
+        if is_unmodified(self.model):
             model_description = {"architecture": asdict(self.model.architecture)}
         return {
             "format": FIRST_FORMAT,
@@ -80,7 +80,7 @@ def load_checkpoint(
     content = read_content(path)
     check_format(path, content.get("format"))
     model = build_model(content["params"]) if build_model else None
-    if model is None or is_stock(model):
+    if model is None or is_unmodified(model):
         if content.get(CUSTOM_MODEL):
             raise InputError(
                 f"{path} holds a model that its study's build_model changed, but only the "

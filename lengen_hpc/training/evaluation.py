@@ -15,7 +15,7 @@ from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.training.batches import Batch, Judge
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.generation import Decoder
-from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
+from lengen_hpc.training.gradients import LogitsOf, scored_logits, unmodified_logits
 from lengen_hpc.training.teacher_forcing import TeacherForcedLogits
 
 # The exponential of a higher loss overflows a float.
@@ -44,11 +44,11 @@ class Evaluator:
         self,
         model: nn.Module | None,
         micro_batch_size: int | None = None,
-        stock_logits: LogitsOf = stock_logits,
+        unmodified_logits: LogitsOf = unmodified_logits,
     ) -> None:
-        """`stock_logits` computes the logits if the model is the unmodified transformer."""
+        """`unmodified_logits` computes the logits if the model is the unmodified transformer."""
         self._model, self._micro_batch_size = model, micro_batch_size
-        self._accuracy_logits = TeacherForcedLogits(stock_logits)
+        self._accuracy_logits = TeacherForcedLogits(unmodified_logits)
 
     # Not inference mode: a model may cache a tensor here, and could not train with it later.
     @torch.no_grad()

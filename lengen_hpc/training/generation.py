@@ -16,8 +16,8 @@ from lengen_hpc.training.causality import predict_alike
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.positions import Learned
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.unmodified import is_unmodified
 
 CHECKED_SAMPLES = 8
 
@@ -39,11 +39,11 @@ class Decoder:
 
     @cached_property
     def uses_cache(self) -> bool:
-        return self._may_cache and is_stock(self._model, any_encoding=True)
+        return self._may_cache and is_unmodified(self._model, any_encoding=True)
 
     @cached_property
     def _has_users_encoding(self) -> bool:
-        return self.uses_cache and not is_stock(self._model)
+        return self.uses_cache and not is_unmodified(self._model)
 
     def generate(
         self, prompts: Tensor, max_tokens: int, eos: int, positions: Tensor | None = None

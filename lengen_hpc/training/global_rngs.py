@@ -28,8 +28,7 @@ def restore_global_rngs(states: Mapping[str, Any]) -> None:
     torch.set_rng_state(states["torch"])
     if "cuda" in states and torch.cuda.is_available():
         torch.cuda.set_rng_state(states["cuda"])
-    if "numpy" in states:
-        np.random.set_state(states["numpy"])
+    np.random.set_state(states["numpy"])
 
 
 def seed_global_rngs(seed: int, purpose: str) -> None:

@@ -50,7 +50,7 @@ def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
     return batch.scored(model(tokens, start=start, places=positions))
 
 
-def stock_logits(model: Transformer, batch: Batch) -> Tensor:
+def unmodified_logits(model: Transformer, batch: Batch) -> Tensor:
     """Return the logits for a batch's scored targets, from the unmodified transformer.
 
     This is faster than calling `forward`, because the last MLP skips the unscored tokens.

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lengen_hpc.training.stock import is_stock
+from lengen_hpc.training.unmodified import is_unmodified
 
 Container = dict[Any, Any] | list[Any] | set[Any] | deque[Any]
 
@@ -69,7 +69,7 @@ class ModelState:
 @contextmanager
 def without_trace(model: nn.Module) -> Iterator[None]:
     """Undo, after the `with` block, any changes to the model's attributes, buffers and weights."""
-    state = None if is_stock(model) else ModelState(model)
+    state = None if is_unmodified(model) else ModelState(model)
     yield
     if state:
         state.restore()

@@ -349,7 +349,7 @@ class TrainedParams(Params):
         return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
 
     @property
-    def has_stock_gradient(self) -> bool:
+    def has_unmodified_gradient(self) -> bool:
         """Whether the spec names no model, encoding or objective that would change a step."""
         return not (self.has_other_model or NAMES_OBJECTIVE.names(self.objective))
 
@@ -360,7 +360,7 @@ class TrainedParams(Params):
     def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
         """Return "packed" if the `fast_path` setting and the model allow padding to be skipped."""
         is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
-        can_pack = self.has_stock_gradient and self.position not in RESCORING_ENCODINGS
+        can_pack = self.has_unmodified_gradient and self.position not in RESCORING_ENCODINGS
         return "packed" if is_wanted and can_pack else None
 
     # Scoring.

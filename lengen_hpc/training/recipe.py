@@ -28,11 +28,11 @@ from lengen_hpc.training.outcomes import Summarize, exact_match_outcome
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
 from lengen_hpc.training.transfer import Start, StartingWeights, load_weights, start_of
 from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.unmodified import is_unmodified
 
 # The check makes the host wait for a GPU, so it is not done at every step.
 DIVERGENCE_CHECK_EVERY = 100
@@ -181,7 +181,9 @@ class Recipe(Generic[P]):
             return with_random_offsets(batch, params.max_positions - self.batches.final_tokens, rng)
 
         # A CUDA graph replays the same random numbers, except those from the generators in `rngs`.
-        can_replay = params.has_stock_gradient and not (params.dropout or params.has_random_offsets)
+        can_replay = params.has_unmodified_gradient and not (
+            params.dropout or params.has_random_offsets
+        )
         backpropagate = backpropagator(
             model,
             draw,
@@ -193,7 +195,7 @@ class Recipe(Generic[P]):
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
         """Score the model on every test. `model` is in eval mode, or None if it has diverged."""
-        if is_final and model is not None and not is_stock(model):
+        if is_final and model is not None and not is_unmodified(model):
             self._check_unsaved_state(model)
         outcome = self._tested(model, FurtherTest(self.params, self.batches), is_final)
         if is_final and self._validation:
@@ -247,7 +249,7 @@ class Recipe(Generic[P]):
         """
         training = self.params.for_training()
         tested = training.model_copy(update=test.model_test_arguments())
-        if is_stock(trained) and not test.model_test_arguments():
+        if is_unmodified(trained) and not test.model_test_arguments():
             return trained
         model = self.seeded_model(tested)
         state, _ = with_new_settings(trained.state_dict(), training, tested, self.seeded_model)
@@ -267,7 +269,7 @@ class Recipe(Generic[P]):
 
         The model's attributes and the random state are reset before each length.
         """
-        state = None if model is None or is_stock(model) else ModelState(model)
+        state = None if model is None or is_unmodified(model) else ModelState(model)
         evaluator, scores = self._evaluator(model), {}
         with seeded_global_rngs(0, "scoring"):
             for length in batches.existing(lengths):

@@ -69,7 +69,7 @@ class TrainedRehearsal(Rehearsal):
 
     def try_speed_ups(self) -> list[SpeedUp]:
         run = self._new_run({})
-        candidates = list(_speed_up_settings(self._params, on_gpu=run.is_on_gpu))
+        candidates = list(speed_up_settings(self._params, on_gpu=run.is_on_gpu))
         if not candidates:
             return []
         is_exact = not run.is_on_gpu and run.params.precision != "bf16"
@@ -168,7 +168,7 @@ class _Run:
         return _Trial(torch.tensor(losses), gradient, self.seconds_a_step(batches))
 
 
-def _speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[Settings]:
+def speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[Settings]:
     """Yield the settings to try for speed: the other `fast_path`, CUDA graphs, and both."""
     values, path = vars(params), params.faster_path(on_gpu=on_gpu)
     other_path: Settings = {"fast_path": "off" if path else "on"}

@@ -16,6 +16,7 @@ import torch
 
 from lengen_hpc.errors import LengenError, warn
 from lengen_hpc.store.formats import FIRST_FORMAT, check_format
+from lengen_hpc.store.upgrade import saves as upgrade
 from lengen_hpc.training.global_rngs import global_rng_states, restore_global_rngs
 from lengen_hpc.training.streams import stream
 
@@ -96,7 +97,7 @@ class TrainingState:
                 warn(f"the generator {name} was saved on {device}, so it resumes from a new seed")
                 state = stream(part.initial_seed(), f"from step {step}", part.device).get_state()
             part.set_state(state)
-        restore_global_rngs(content["random"])
+        restore_global_rngs(upgrade.rng_states(content["random"]))
         return step
 
 

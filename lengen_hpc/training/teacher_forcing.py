@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.gradients import LogitsOf, scored_logits, stock_logits
-from lengen_hpc.training.stock import is_stock
+from lengen_hpc.training.gradients import LogitsOf, scored_logits, unmodified_logits
+from lengen_hpc.training.unmodified import is_unmodified
 
 
 class TeacherForcedLogits:
@@ -22,15 +22,15 @@ class TeacherForcedLogits:
     An instance remembers what it has learned about the model, so use it for one fixed model only.
     """
 
-    def __init__(self, stock_logits: LogitsOf = stock_logits) -> None:
-        self._unmodified_logits = stock_logits
+    def __init__(self, unmodified_logits: LogitsOf = unmodified_logits) -> None:
+        self._unmodified_logits = unmodified_logits
         self._is_unmodified: bool | None = None
         self._reads_width = False
         self._checked_widths: set[int] = set()
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         if self._is_unmodified is None:
-            self._is_unmodified = is_stock(model)
+            self._is_unmodified = is_unmodified(model)
         if self._is_unmodified:
             return self._unmodified_logits(model, batch)
         width = batch.tokens.shape[1]

@@ -1,6 +1,6 @@
 """`Trainer` takes optimizer steps for a model, at the learning rates that a `Schedule` gives."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.store.upgrade import saves as upgrade
 from lengen_hpc.training.optimizers import Groups, adamw, cosine
 
 DECAYING = (nn.Linear, nn.Embedding)
@@ -109,11 +110,8 @@ class Trainer(Generic[Model]):
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         # Once a weight has had a gradient, it keeps a zero gradient, so the optimizer updates it
-        # even in steps that do not use it. A save without "has_gradient" comes from AdamW, which
-        # has a state for exactly those weights.
-        listed: Iterable[bool] = state.get("has_gradient") or (
-            weights in self.optimizer.state for weights in self._weights
-        )
+        # even in steps that do not use it.
+        listed = upgrade.has_gradient(state, self._weights, self.optimizer.state)
         for weights, has_gradient in zip(self._weights, listed, strict=True):
             if has_gradient and weights.grad is None:
                 weights.grad = torch.zeros_like(weights)

@@ -14,9 +14,9 @@ from lengen_hpc.errors import ChangedInputError, DamagedFileError, LengenError
 from lengen_hpc.formatting import first_few, printable
 from lengen_hpc.gpu.setup_faults import GpuSetupError
 from lengen_hpc.gpu.visibility import assigned_gpus, required_gpus
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.own_source import record_imported
-from lengen_hpc.snapshot.task_copy import TaskCopy, make_copy, put_away
+from lengen_hpc.snapshot.task_copy import TaskCopy, collect_outputs, make_copy
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
@@ -74,7 +74,7 @@ def run_attempt(
     is_command = runs_program(pack.study)
     try:
         redirect_output(folder / LOG)
-        put_away(sweep, folder)  # An attempt whose job was killed may have left its outputs.
+        collect_outputs(sweep, folder)  # An attempt whose job was killed may have left its outputs.
         previous = _previous_result(folder, attempt)
         if previous and previous.submission >= attempt.submission:
             return None  # A requeued job finds its own results.

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 
 from lengen_hpc.errors import LengenError
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.frozen import Layout
-from lengen_hpc.snapshot.links import look_at_data
+from lengen_hpc.snapshot.links import cache_linked_data
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.worker.task_process import TaskProcess
@@ -40,7 +40,7 @@ class LinkedData:
         if not self._is_recent:
             self.renew()
         if self._layout:
-            look_at_data(self._sweep, self._layout, self._cache)
+            cache_linked_data(self._sweep, self._layout, self._cache)
         self._is_large |= self._cache.file_count > MAX_CHEAP_FILES
         return self._cache
 
@@ -54,7 +54,7 @@ class LinkedData:
             self._has_task_ended = True
             return True
         self.renew()
-        return ended.has_kept_its_links()
+        return ended.had_unchanged_data()
 
     def may_wait(self, held_tasks: int) -> bool:
         """Return whether `held_tasks` results may stay unpublished, to share a later scan."""

@@ -7,8 +7,8 @@ from lengen_hpc.store.task_files import (
     Attempt,
     FullResult,
     Result,
-    first_that_counts,
-    since_last_fix,
+    attempts_since_exception,
+    first_useful_attempt,
 )
 from lengen_hpc.sweep.json_values import json_value
 from lengen_hpc.sweep.params import Params
@@ -49,9 +49,9 @@ def make_result(
         code=list(dict.fromkeys([*versions, last.code])),
         dependencies=old.dependencies if old else None,
         own_source=(old and old.own_source) or last.own_source,
-        spelling=(old or since_last_fix(attempts)[0]).spelling,
+        spelling=(old or attempts_since_exception(attempts)[0]).spelling,
         began=old.began if old else attempts[0].started.isoformat(),
-        parent_run=(old or first_that_counts(attempts)).parent_run,
+        parent_run=(old or first_useful_attempt(attempts)).parent_run,
     )
 
 

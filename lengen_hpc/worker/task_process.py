@@ -15,11 +15,11 @@ from lengen_hpc.errors import LengenError
 from lengen_hpc.gpu.visibility import may_reach_gpu
 from lengen_hpc.signals import signals_blocked
 from lengen_hpc.snapshot import libraries
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.frozen import Layout
 from lengen_hpc.snapshot.inventory import Inventory, OwnFiles
 from lengen_hpc.snapshot.launch import is_users_module
-from lengen_hpc.snapshot.task_copy import has_kept_its_links, put_away
+from lengen_hpc.snapshot.task_copy import collect_outputs, had_unchanged_data
 from lengen_hpc.store.folder import LAYOUT, SweepFolder
 from lengen_hpc.store.job_files import Pack
 from lengen_hpc.store.manifest import StoredTask
@@ -131,10 +131,10 @@ class TaskProcess:
     def is_done(self) -> bool:
         return self.attempt is not None and self.attempt.ending == "done"
 
-    def has_kept_its_links(self) -> bool:
+    def had_unchanged_data(self) -> bool:
         """Return whether the input data that the task got as links has stayed unchanged."""
         with suppress(OSError, LengenError):
-            return has_kept_its_links(self._sweep, self._folder, self._number, self._data)
+            return had_unchanged_data(self._sweep, self._folder, self._number, self._data)
         return False
 
     def collect_outputs(self) -> None:
@@ -144,7 +144,7 @@ class TaskProcess:
         """
         mask_in_log(self._folder / LOG)
         try:
-            failed = put_away(self._sweep, self._folder, self._number, self._data)
+            failed = collect_outputs(self._sweep, self._folder, self._number, self._data)
             self.attempt = failed or self.attempt
         except (OSError, LengenError) as error:
             self._log(

@@ -68,11 +68,11 @@ def step_on_meta(study, folder, **changes):
     recipe.device = META
     if study == "sorting":  # It draws its samples on the device.
         recipe.batches.rngs = lambda *_: {"samples": MetaGenerator()}
-    is_stock = not recipe.params.has_other_model
+    is_unmodified = not recipe.params.has_other_model
     # These checks compare values, once before the first step.
     with (
         mock.patch.object(causality, "check_untrained"),
-        mock.patch.object(selector, "is_stock", return_value=is_stock),
+        mock.patch.object(selector, "is_unmodified", return_value=is_unmodified),
     ):
         trainer, _, backpropagate = recipe.set_up()
     trainer.optimizer.step = lambda: None  # The fused AdamW has no version for this device.

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lengen_hpc.api.imports import import_tree
-from lengen_hpc.cluster.submit import _prepare_inputs
+from lengen_hpc.cluster.submit import prepare_inputs
 from lengen_hpc.snapshot import permissions
 from lengen_hpc.snapshot.permissions import Access, Copied, write_copy
 from lengen_hpc.store.folder import SweepFolder
@@ -48,7 +48,7 @@ def test_submit_keeps_a_private_input_private(tmp_path, load, spec):
     for name in ("texts/a.txt", "a.pt"):
         (tmp_path / name).chmod(0o600)
     sweep = revise_sweep(SweepFolder(tmp_path / "root", "private"), None, load(spec))
-    _prepare_inputs(SimpleNamespace(sweep=sweep, tasks=sweep.tasks))
+    prepare_inputs(SimpleNamespace(sweep=sweep, tasks=sweep.tasks))
     assert modes(sweep.folder.inputs) == [0o600]
 
 

@@ -12,7 +12,7 @@ import pytest
 from lengen_hpc.errors import InputError
 from lengen_hpc.snapshot import scan
 from lengen_hpc.snapshot.assembly import submitted_tree
-from lengen_hpc.snapshot.fingerprints import FolderCache
+from lengen_hpc.snapshot.file_states import FolderCache
 from lengen_hpc.snapshot.frozen import take_snapshot
 from lengen_hpc.snapshot.permissions import Access
 from lengen_hpc.spec.paths import PATH_KEYS

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lengen_hpc.errors import LengenWarning
 from lengen_hpc.spec.spec import load_content, load_stored
 from lengen_hpc.store.upgrade.commands import spelling_of
-from lengen_hpc.sweep.command import Spelling, respelled
+from lengen_hpc.sweep.command import Spelling, changed_spellings
 
 
 def lines(loaded):
@@ -137,8 +137,8 @@ def test_a_new_spelling_makes_a_task_stale_only_if_it_is_another_python_literal(
     (before,) = load(f"command: run {{x}}\nparams: {{x: {old}}}").tasks
     (after,) = load(f"command: run {{x}}\nparams: {{x: {new}}}").tasks
     assert before.key() == after.key()
-    assert bool(respelled(after, before.command_spelling)) == is_stale
-    assert bool(respelled(after, Spelling(**spelling_of(vars(before))))) == is_stale
+    assert bool(changed_spellings(after, before.command_spelling)) == is_stale
+    assert bool(changed_spellings(after, Spelling(**spelling_of(vars(before))))) == is_stale
 
 
 def test_a_task_stored_without_its_spelling_keeps_its_arguments(load):
@@ -146,7 +146,7 @@ def test_a_task_stored_without_its_spelling_keeps_its_arguments(load):
     spelling = Spelling(**spelling_of(vars(task)))
     stored = task.model_copy(update={"command_spelling": spelling})
     assert stored.arguments("/out") == ["run", "--a", "b=none", "2"]
-    assert respelled(task, spelling).keys() == {"a", "b", "c"}
+    assert changed_spellings(task, spelling).keys() == {"a", "b", "c"}
 
 
 @given(st.text(" '\"$;{}\\*#&|`é\nab", min_size=1).filter(str.strip))

@@ -22,8 +22,8 @@ from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.checkpoints import read_content
 from lengen_hpc.training.fast.folded.gradient import can_fold
 from lengen_hpc.training.fast.selector import choose_gradient
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Mlp
+from lengen_hpc.training.unmodified import is_unmodified
 from models import random_model
 from project import TINY_ADDITION, TINY_CHARLM, TINY_SORTING, VERSE
 from workspaces import FinishedTask
@@ -72,11 +72,11 @@ def test_no_shortcut_skips_a_change(change):
 
 def test_a_patched_class_or_a_changed_buffer_is_a_modification(monkeypatch):
     model = random_model(position="alibi")
-    assert is_stock(model)
+    assert is_unmodified(model)
     model.positions.slopes *= 2
-    assert not is_stock(model)
+    assert not is_unmodified(model)
     monkeypatch.setattr(Mlp, "forward", lambda self, stream: stream)
-    assert not is_stock(random_model())
+    assert not is_unmodified(random_model())
 
 
 def test_the_fast_path_is_for_the_gelu_block_without_positions():
@@ -87,7 +87,7 @@ def test_the_fast_path_is_for_the_gelu_block_without_positions():
 def test_frozen_weights_are_no_modification_and_train_on_the_plain_path():
     model = random_model()
     model.tokens.requires_grad_(False)
-    assert (is_stock(model), can_fold(model)) == (True, False)
+    assert (is_unmodified(model), can_fold(model)) == (True, False)
 
 
 def test_a_changed_model_trains_on_the_plain_path_and_refuses_the_fast_one(tmp_path):

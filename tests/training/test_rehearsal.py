@@ -61,7 +61,7 @@ def test_a_model_with_one_path_has_nothing_to_try(rehearsal_of):
 
 
 def test_a_gpu_also_tries_graphs_alone_and_with_the_fast_path():
-    assert list(rehearsal._speed_up_settings(SortingParams(), on_gpu=True)) == [
+    assert list(rehearsal.speed_up_settings(SortingParams(), on_gpu=True)) == [
         {"fast_path": "on"},
         {"cuda_graphs": True},
         {"fast_path": "on", "cuda_graphs": True},
@@ -69,7 +69,7 @@ def test_a_gpu_also_tries_graphs_alone_and_with_the_fast_path():
 
 
 def test_the_plain_path_is_not_tried_with_a_batch_that_could_fill_the_jobs_memory():
-    (settings,) = rehearsal._speed_up_settings(SortingParams(), on_gpu=False)
+    (settings,) = rehearsal.speed_up_settings(SortingParams(), on_gpu=False)
     assert settings == {"fast_path": "off", "micro_batch_size": 256}
 
 

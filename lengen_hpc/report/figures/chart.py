@@ -12,7 +12,7 @@ import pandas as pd
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line, count, listed
-from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, is_numeric, not_following
+from lengen_hpc.report.columns import NO_EFFECT, cell_numbers, independent_columns, is_numeric
 from lengen_hpc.report.figures import plots
 from lengen_hpc.report.figures.curves import XAxis, curve_figure, shows_single_runs
 from lengen_hpc.report.figures.plots import PaperFigure
@@ -122,7 +122,9 @@ def _measurement_remark(summary: Summary, chart: Chart) -> str | None:
     texts = [describe(rival, aspects) for rival in rivals]
     cells = summary.cells()[summary.shown].assign(_measured=texts)
     # Name the points by one parameter, if that alone determines how they were measured.
-    deciding = [name for name in summary.shown if not not_following(cells, ["_measured"], [name])]
+    deciding = [
+        name for name in summary.shown if not independent_columns(cells, ["_measured"], [name])
+    ]
     names = deciding[:1] or [name for name in summary.shown if name in runs.table]
     described = describe_rivals(zip(runs.labels.rows(cells, names), rivals, strict=True), aspects)
     return f"The scores differ in {listed(aspects)} ({described})."
@@ -144,7 +146,9 @@ def _with_default_panels(runs: Runs, chart: Chart, x: str) -> Chart:
     used = [x, *chart.reduction.names]
     if x == runs.length and runs.axis.test_length:
         used.append(runs.axis.test_length)
-    names = not_following(runs.table, runs.differing, [name for name in used if name in runs.table])
+    names = independent_columns(
+        runs.table, runs.differing, [name for name in used if name in runs.table]
+    )
     hue = default_hue(runs, runs.table, names)
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lengen_hpc.errors import InputError, warn
-from lengen_hpc.report.columns import count_combinations, not_following
+from lengen_hpc.report.columns import count_combinations, independent_columns
 from lengen_hpc.report.figures.chart import Chart, draw_chart
 from lengen_hpc.report.figures.plots import PaperFigure
 from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
@@ -20,7 +20,7 @@ def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
     scores = runs.by_length
     names = scores["metric"][scores["value"].notna()].unique().tolist()
     y = [name for name in runs.of_each_test(runs.axis.metric) if name in names] or names[:1]
-    col = not_following(runs.table, runs.settings, hue)
+    col = independent_columns(runs.table, runs.settings, hue)
     figure = _drawn(runs, Chart(x=runs.length, y=y, hue=hue, col=col), "by length")
     figure.is_answer = True
     return figure
@@ -34,7 +34,7 @@ def summary_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
 
     def colours(runs: Runs) -> Groups:
         x = _setting_across(runs)
-        return [(not_following(runs.table, runs.settings, [x] if x else []), MAX_SERIES)]
+        return [(independent_columns(runs.table, runs.settings, [x] if x else []), MAX_SERIES)]
 
     shown = narrowed(runs, metrics, colours)
     hue, _ = colours(shown)[0]
@@ -48,7 +48,7 @@ def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
     ranked_by = [name for name in metrics if name in runs.metrics] or runs.metrics
 
     def colours(runs: Runs) -> Groups:
-        return [(not_following(runs.table, runs.differing), MAX_SERIES)]
+        return [(independent_columns(runs.table, runs.differing), MAX_SERIES)]
 
     shown = joined(narrowed(runs.as_chains(), ranked_by, colours))
 
@@ -56,7 +56,7 @@ def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
         logs = zip(shown.rows, shown.logs, strict=True)
         return any(name in log and log[name].count() and is_aligned(run, name) for run, log in logs)
 
-    hue = not_following(shown.table, shown.differing)
+    hue = independent_columns(shown.table, shown.differing)
     chart = Chart(x=runs.step, y=list(filter(has_curve, metrics)), hue=hue)
     return _drawn(shown, chart, "of the training")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
-from lengen_hpc.report.columns import count_combinations, not_following
+from lengen_hpc.report.columns import count_combinations, independent_columns
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.summary import Reduction
 from lengen_hpc.report.tables.cross_table import cross_table
@@ -25,7 +25,7 @@ def answer_table(runs: Runs) -> Answer | None:
     """Return a sweep's main table, or None if there is no score or the table would be too long."""
     all_runs = joined(runs, with_lost=True)
     table = all_runs.table
-    names = not_following(table, runs.settings) or [str(all_runs.sweep_column)]
+    names = independent_columns(table, runs.settings) or [str(all_runs.sweep_column)]
     # Where a study names no main score, its first few metrics stand for it.
     with_values = [name for name in all_runs.metrics if table[name].notna().any()]
     most_metrics = 1 if len(names) > 1 else MAX_METRICS

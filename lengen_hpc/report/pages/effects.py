@@ -9,7 +9,7 @@ from functools import reduce
 import pandas as pd
 
 from lengen_hpc.formatting import command_line, decimal, listed
-from lengen_hpc.report.columns import cell_numbers, count_combinations, not_following
+from lengen_hpc.report.columns import cell_numbers, count_combinations, independent_columns
 from lengen_hpc.report.layout import by_importance
 from lengen_hpc.report.measurements import (
     measurement_differences,
@@ -35,7 +35,7 @@ def effect_findings(report: LengthTables) -> Iterator[Finding]:
 def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
     """Compare the scores at a parameter's values, while all other parameters are held equal."""
     runs, score, labels = report.scores.dropna(subset=name), report.axis.score, report.runs.labels
-    others = not_following(runs, report.runs.settings, [name])
+    others = independent_columns(runs, report.runs.settings, [name])
     cells = over_seeds(runs, [name, *others], score)
     # A mean that lacks its diverged runs would look too good.
     cells[score] = cells[f"mean_{score}"].where(cells[f"n_{score}"] == cells["n_runs"])
@@ -100,7 +100,7 @@ def _subject(report: LengthTables, runs: pd.DataFrame, name: str) -> str:
         for other in report.runs.settings
         if other != name
         and count_combinations(runs, [other]) > 1
-        and not not_following(runs, [other], [name])
+        and not independent_columns(runs, [other], [name])
     ]
     labels = report.runs.labels
     return f"{labels.name(name)} (and with it {labels.names(tied)})" if tied else labels.name(name)

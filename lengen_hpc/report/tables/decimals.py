@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from lengen_hpc.formatting import is_blurred
+from lengen_hpc.formatting import loses_precision
 
 MOST_DECIMALS = 6
 EXPONENT_FORMAT = ".2e"
@@ -35,7 +35,7 @@ def _decimals(numbers: Iterable[float], small_ones_matter: bool) -> int:
     sizes = [abs(number) for number in numbers if math.isfinite(number) and number]
     power = math.floor(math.log10(max(sizes, default=1)))
     decimals = max(1, 3 - power) if power >= 0 else 2 - power
-    while small_ones_matter and any(is_blurred(size, decimals) for size in sizes):
+    while small_ones_matter and any(loses_precision(size, decimals) for size in sizes):
         decimals += 1
     return decimals
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import command_line
-from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.columns import independent_columns
 from lengen_hpc.report.filtering import filtered
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.statistics import by_cell
@@ -34,10 +34,10 @@ def leading_verdict(runs: Runs) -> Compared | None:
     table, names = compared.table, [name for name in runs.settings if name in compared.differing]
     methods = [name for name in names if name in runs.method_parameters]
     of_methods = [name for name in names if name in methods or _is_option(table, name, methods)]
-    by = not_following(table, of_methods)
+    by = independent_columns(table, of_methods)
     rates = runs.sweep.study.rate_parameters if runs.trained_metric else ()
-    best_over = [name for name in not_following(table, names, by) if name in rates]
-    across = not_following(table, names, [*by, *best_over])
+    best_over = [name for name in independent_columns(table, names, by) if name in rates]
+    across = independent_columns(table, names, [*by, *best_over])
     for flag, parameters in (("--by", by), ("--across", across), ("--best-over", best_over)):
         if parameters:
             flags += [flag, ",".join(parameters)]

@@ -10,6 +10,9 @@ only has more fields. Each conversion therefore leaves alone what a record alrea
 - `records`: manifests, journal entries, results and attempts
 - `commands`: how a command's values were spelled
 - `parameters`: a task's parameters, which need the study's class
-- `snapshots`: the copies of a project, and what tasks depended on
+- `saves`: resume saves
+- `snapshots`: the snapshots from before 0.2.0, which have no layout
+- `dependency_lists`: what a task depended on
+- `project_copies`: the layout, inventory and log of a task's copy of the project
 - `faults`: the results that an earlier release may have got wrong
 """

@@ -92,7 +92,7 @@ def has_outputs(snapshot: Path) -> bool:
     return snapshot.name != f"c{hashed.hexdigest()[:10]}"
 
 
-def files_to_judge_by(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
+def snapshot_files_to_pull(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
     """Select the files of old snapshots that `pull` must fetch to tell code versions apart.
 
     Each path has the form `checkpoints/NAME/code/VERSION/...`.
@@ -112,7 +112,7 @@ def files_to_judge_by(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
     return selected
 
 
-def close_to_others(folder: SweepFolder) -> None:
+def make_snapshots_private(folder: SweepFolder) -> None:
     """Make the user's files in old snapshots private, since those did not keep permissions."""
     # A hidden folder is another submit's draft, which may vanish at any moment.
     for path in folder.snapshots.glob("[!.]*/*"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from lengen_hpc.report.columns import not_following
+from lengen_hpc.report.columns import independent_columns
 from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
 from lengen_hpc.studies.charlm import findings
@@ -65,7 +65,9 @@ class CharlmReport(LengthReport):
         from lengen_hpc.report.figures.curves import XAxis, curve_figure
         from lengen_hpc.report.figures.plots import captioned, series_styles
 
-        panels = self.labels(not_following(self.table, self.runs.settings, self.series_by), "")
+        panels = self.labels(
+            independent_columns(self.table, self.runs.settings, self.series_by), ""
+        )
         runs = pd.DataFrame({"panel": panels, "series": self.labels(self.series_by, "")})
         seen_ranges = self.trained_lengths.map(lambda longest: (range(1, longest + 1),))
         figure = curve_figure(

@@ -27,7 +27,7 @@ from lengen_hpc.studies.command.transcript import (
     STARTS,
     TOLD_TO_STOP,
 )
-from lengen_hpc.sweep.command import NO_PREVIOUS, CommandParams, respelled
+from lengen_hpc.sweep.command import NO_PREVIOUS, CommandParams, changed_spellings
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.worker.attempt import adopt_changes_to_previous
 from lengen_hpc.worker.environment import with_own_port
@@ -126,7 +126,7 @@ def _is_edited(params: CommandParams, folder: Path, copy: TaskCopy) -> bool:
     attempts = read_attempts(folder)
     if copy.has_other_inputs:
         return True
-    return len(attempts) > 1 and bool(respelled(params, attempts[-2].spelling))
+    return len(attempts) > 1 and bool(changed_spellings(params, attempts[-2].spelling))
 
 
 def _prepare_logs(folder: Path) -> None:

@@ -114,7 +114,7 @@ class SortingParams(TrainedParams):
 
     @property
     def suits_fast_path(self) -> bool:
-        return self.has_stock_gradient and suits_fast_path(self.architecture)
+        return self.has_unmodified_gradient and suits_fast_path(self.architecture)
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         if self.fast_path == "off" or not self.suits_fast_path:

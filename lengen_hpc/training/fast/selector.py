@@ -14,11 +14,11 @@ from lengen_hpc.training.gradients import (
     Objective,
     plain_gradient,
     scored_logits,
-    stock_logits,
+    unmodified_logits,
 )
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.stock import is_stock
 from lengen_hpc.training.transformer import Transformer
+from lengen_hpc.training.unmodified import is_unmodified
 
 
 def choose_gradient(params: TrainedParams, model: Transformer, objective: Objective) -> AddGradient:
@@ -27,7 +27,7 @@ def choose_gradient(params: TrainedParams, model: Transformer, objective: Object
     A faster path is taken if the parameters select it and it supports the model. Otherwise the
     plain path is taken, except that `fast_path: on` with a model that cannot be folded is an error.
     """
-    unmodified = is_stock(model)
+    unmodified = is_unmodified(model)
     path = params.faster_path(on_gpu=device_of(model).type != "cpu")
     if path == "packed" and unmodified:
         return packed_gradient
@@ -38,7 +38,7 @@ def choose_gradient(params: TrainedParams, model: Transformer, objective: Object
             "fast_path is on, but your build_model has changed the model. The fast path supports "
             "only the unmodified transformer, so set fast_path to auto or off"
         )
-    logits_of = stock_logits if unmodified else scored_logits
+    logits_of = unmodified_logits if unmodified else scored_logits
     return partial(plain_gradient, objective=objective, logits_of=logits_of)
 
 
@@ -48,4 +48,4 @@ def choose_scoring(params: TrainedParams, device: torch.device) -> LogitsOf:
     The packed path is used only on a CPU.
     """
     is_packed = device.type == "cpu" and params.faster_path(on_gpu=False) == "packed"
-    return packed_logits if is_packed else stock_logits
+    return packed_logits if is_packed else unmodified_logits

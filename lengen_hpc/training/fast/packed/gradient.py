@@ -20,7 +20,7 @@ from lengen_hpc.training.fast.maps import Affine, merged_maps
 from lengen_hpc.training.fast.packed.attention import attend, can_attend
 from lengen_hpc.training.fast.packed.packing import Packing
 from lengen_hpc.training.fast.products import linear
-from lengen_hpc.training.gradients import plain_gradient, stock_logits
+from lengen_hpc.training.gradients import plain_gradient, unmodified_logits
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
 
@@ -197,7 +197,7 @@ def packed_logits(model: Transformer, batch: Batch) -> Tensor:
     must have at least one target.
     """
     if model.positions.rescores:  # Such an encoding needs each sample's whole score matrix.
-        return stock_logits(model, batch)
+        return unmodified_logits(model, batch)
     return PackedPass(model, batch).logits()
 
 

@@ -23,7 +23,7 @@ Structure = list[tuple[Any, ...]]
 """A row for each module and each tensor of a model. A row starts with its name and its class."""
 
 
-def is_stock(model: nn.Module, *, any_encoding: bool = False) -> bool:
+def is_unmodified(model: nn.Module, *, any_encoding: bool = False) -> bool:
     """Return whether the model equals a new `Transformer`, except for the values of its weights.
 
     With `any_encoding`, the position encoding may differ too.
