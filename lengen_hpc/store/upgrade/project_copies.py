@@ -41,6 +41,7 @@ class _SnapshotFiles(PathRecord):
 
 def layout_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Add to a snapshot's `project.json` the fields that format 2 has, if it lacks them."""
+    # Only the builds between 0.2.0 and format 2 stored this key, or `keeps_access_times` below.
     if stored.get("is_from_earlier_release", True):
         return OLD_LAYOUT_SETTINGS | stored
     return stored
