@@ -19,7 +19,8 @@ def made_up_runs(root, loaded, outcome_of):
     sweep = revise_sweep(SweepFolder(root, loaded.name), None, loaded)
     write_sweep(sweep, is_revised=not sweep.folder.exists())
     for task in sweep.tasks:
-        if outcome := outcome_of(task.params):
+        # With the columns, a stage's made-up score can depend on its parent, as a real one does.
+        if outcome := outcome_of(task.params.model_copy(update=task.columns)):
             fields = dict(zip(("metrics", "details"), outcome, strict=True))
             fields |= {"params": {}, "evaluation": task.params.evaluation()}
             result = FullResult(task=task.id, submission=1, seconds=1, **fields)

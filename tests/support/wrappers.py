@@ -7,10 +7,11 @@ PYTHON "$@"
 exit $?
 """
 # Like a container's daemon, it starts Python outside the job's processes, and only waits for it.
+# The pipe is opened for reading too, or the writer would wait for ever once the job is killed.
 SWALLOWS_SIGNALS = """
 trap '' USR2
 mkfifo "$MARKS/status-$$"
-(setsid bash -c 'PYTHON "$@"; echo $? > "$0"' "$MARKS/status-$$" "$@" &)
+(setsid bash -c 'PYTHON "$@"; echo $? 1<> "$0"' "$MARKS/status-$$" "$@" &)
 read -r status < "$MARKS/status-$$"
 exit $status
 """

@@ -82,11 +82,11 @@ def test_a_value_that_only_a_later_stage_uses_still_makes_its_own_task(load):
 def test_an_axis_that_a_stage_overrides_stays_as_a_column(revise):
     sweep = revise(GRID + "stages: [{max_iters: 5}, {position: rope, seed: 7}]")
     assert sweep.settings() == ["stage0.position", "stage", "max_iters", "position"]
-    rows = [task.params.description() for task in sweep.tasks if task.stage == 2]
+    rows = [task.description() for task in sweep.tasks if task.stage == 2]
     assert [(row["stage0.position"], row["stage0.seed"], row["seed"]) for row in rows] == [
         *(("none", 1, 7), ("none", 2, 7), ("learned", 1, 7), ("learned", 2, 7))
     ]
-    assert "stage" not in sweep.tasks[-1].stored().params
+    assert "stage" not in vars(sweep.tasks[-1].params)
 
 
 def test_a_table_of_positions_does_not_shrink_by_default(load):
@@ -210,6 +210,6 @@ def test_a_commands_own_stage_and_each_keep_their_meaning(revise):
         "command: run {args} {previous}\ngrid: {lr: [1, 2]}\nparams: {stage: a, each: 1}\n"
         "stages: [{each: 2, run_each: {lr: [3, 4]}}]"
     )
-    last = sweep.tasks[-1].params.description()
+    last = sweep.tasks[-1].description()
     assert (last["stage"], last["run_stage"], last["each"], last["lr"]) == ("a", 2, 2, 4)
     assert last["run_stage0.lr"] == 2
