@@ -28,7 +28,7 @@ def crossed(method: str, data_seed: int = 0, init_seed: int = 0): ...
 
 
 def clear_win(params):
-    luck = Random(str(params.description())).random() / 10
+    luck = Random(str(vars(params))).random() / 10
     return {"x": 0.2 + 0.6 * (params.method == "a") + luck}, {}
 
 
@@ -128,7 +128,7 @@ def test_a_verdict_holds_with_the_failed_runs_last_and_without_them(make, seeds,
 
 def test_a_failure_does_not_cost_a_method_its_best_rate(make):
     def outcome(params):
-        return {"x": Random(str(params.description())).random() - params.lr}, {}
+        return {"x": Random(str(vars(params))).random() - params.lr}, {}
 
     for run in make(outcome, grid=METHODS | {"lr": [1, 5], "seed": list(range(6))}).rows:
         if (run.task.params.method, run.task.params.lr, run.task.params.seed) == ("b", 1, 0):
