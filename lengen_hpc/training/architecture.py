@@ -60,7 +60,8 @@ class Architecture:
     def embedding_std(self) -> float:
         """The standard deviation with which embeddings are initialized.
 
-        A GeGLU block adds normalized outputs of size 1, which would swamp embeddings of size 0.02.
+        It is 0.02, or 1 with GeGLU blocks. A GeGLU block adds vectors of scale 1 to the residual
+        stream, and these would drown out smaller embeddings.
         """
         return 1.0 if self.block == "geglu" else INIT_STD
 
@@ -92,9 +93,9 @@ class Architecture:
 
 
 def suits_fast_path(architecture: Architecture) -> bool:
-    """Return whether the folded gradient in `fast/folded/` supports this architecture.
+    """Return whether the fast gradient computation in `fast/folded/` supports this architecture.
 
-    It needs GELU blocks, no position encoding, and none of the `TransformerOptions`.
+    The model must have GELU blocks, no position encoding, and default `TransformerOptions`.
     """
     is_plain = architecture.block != "geglu" and architecture.options == NO_OPTIONS
     return is_plain and architecture.position == "none"

@@ -49,7 +49,7 @@ class Cache:
         self._stored: list[Tensor] = []
 
     def extended(self, *additions: Tensor) -> list[Tensor]:
-        """Append the new tokens' tensors, such as keys and values, and return those of all tokens.
+        """Append new tensors, such as keys and values, and return the cache's whole contents.
 
         In each tensor, the tokens lie along the second-to-last dimension.
         """

@@ -61,7 +61,10 @@ class Batch:
 
     @classmethod
     def of_examples(cls, examples: Examples, padding: int) -> Batch:
-        """Convert a problem's examples to a batch, replacing ABSENT by the token `padding`."""
+        """Convert a problem's examples to a batch.
+
+        The examples mark empty places with ABSENT. The batch has the token `padding` there.
+        """
         tokens, targets = (np.where(rows == ABSENT, padding, rows) for rows in examples)
         is_scored = torch.from_numpy(examples.targets != ABSENT)
         return cls(torch.from_numpy(tokens), torch.from_numpy(targets), is_scored=is_scored)
@@ -70,7 +73,10 @@ class Batch:
         return len(self.tokens)
 
     def scored(self, values: Tensor) -> Tensor:
-        """Select the entries that belong to scored targets, from a tensor shaped like `targets`."""
+        """Return the entries of `values` at the targets that count for loss and accuracy.
+
+        `values` has an entry for each entry of `targets`.
+        """
         if self.is_scored is None:
             return values
         return values.flatten(0, 1).index_select(0, self.scored_rows(values.device))
@@ -83,12 +89,15 @@ class Batch:
         return send(cast(Tensor, self.is_scored).flatten().nonzero()[:, 0], device)
 
     def prompts(self) -> Tensor:
-        """Return `tokens` with ABSENT in place of each answer. The batch must have `is_scored`."""
+        """Return `tokens` with each answer blanked out by the marker ABSENT.
+
+        The batch must have an `is_scored` mask, which shows where the answers are.
+        """
         is_scored = cast(Tensor, self.is_scored)
         return self.tokens.masked_fill(is_scored.cumsum(dim=1) > is_scored.long(), ABSENT)
 
     def lengths(self) -> Tensor:
-        """Return how many tokens each sample has, up to its last scored one."""
+        """Return each sample's length without padding. A sample ends at its last scored token."""
         if self.is_scored is None:
             return self.tokens.new_full((len(self),), self.tokens.shape[1])
         ends = torch.arange(1, 1 + self.tokens.shape[1], device=self.is_scored.device)
@@ -144,7 +153,7 @@ class BatchSource(ABC):
         return {name: stream(seed, name) for name in self.rng_names}
 
     def choose_lengths(self, allowed: Sequence[int], rngs: Rngs) -> Sequence[int]:
-        """Return the lengths that the next training batch may have: by default, all `allowed`."""
+        """Choose the lengths that the next training batch may have. The default is `allowed`."""
         return allowed
 
     @abstractmethod
@@ -212,12 +221,12 @@ class SameLengthBatches(BatchSource):
 
 def _check_shapes(batch: Batch, size: int) -> None:
     if not isinstance(batch, Batch):
-        raise InputError(f"the function draw returned {type(batch).__name__}, and not a Batch")
+        raise InputError(f"the function `draw` returned {type(batch).__name__}, and not a Batch")
     tokens, targets = list(batch.tokens.shape), list(batch.targets.shape)
     has_row_per_sample = len(tokens) == len(targets) == 2 and tokens[0] == targets[0] == size
     if not has_row_per_sample or targets[1] > tokens[1]:
         raise InputError(
-            f"the function draw gave tokens of shape {tokens} and targets of shape {targets}. "
+            f"the function `draw` gave tokens of shape {tokens} and targets of shape {targets}. "
             f"Tokens must have the shape [{size}, length]. Targets must have the shape "
             f"[{size}, n], and hold the next token for each of the last n tokens"
         )

@@ -38,9 +38,10 @@ LEAST_LOG_PROBABILITY = -30
 
 
 def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
-    """Before training, raise an InputError if the model could learn to read its answers.
+    """Check a user's model before training, and raise an InputError if the model is unsound.
 
-    Also refuse a model whose scores depend on earlier inputs, or whose encoding breaks gradients.
+    A model is refused if it can see later tokens, or if its predictions depend on earlier calls. It
+    is also refused if its position encoding gives NaN or infinite gradients.
     """
     if is_unmodified(model):
         return
@@ -56,7 +57,8 @@ def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParam
 def _check_memory(model: nn.Module, batches: BatchSource, params: TrainedParams) -> None:
     """Raise an InputError if running a long input changes the model's later predictions.
 
-    The model's attributes are restored after each pass, so this finds state kept outside them.
+    The model's attributes are restored after each forward pass. So this check finds state that the
+    model keeps elsewhere, such as in a global variable.
     """
     device = device_of(model)
     short = _longest_training_batch(batches, params).to(device)
@@ -71,7 +73,8 @@ def _check_memory(model: nn.Module, batches: BatchSource, params: TrainedParams)
         raise InputError(
             f"the model ({', '.join(names)}) remembers earlier inputs outside its own attributes, "
             "such as in a global or class variable, or it draws from an unseeded random generator. "
-            "Its score at one length would depend on what was run before. Keep that state in `self`"
+            "Its score at one length would depend on what was run before. "
+            "Keep such state in the model's attributes"
         )
 
 
@@ -224,9 +227,9 @@ def _noisy_weights(model: nn.Module) -> Iterator[None]:
 def _first_cut_that_matters(
     model: nn.Module, batch: Batch, max_cuts: int, tolerance: float
 ) -> int | None:
-    """Return a column whose predictions change when the later tokens are removed, or None.
+    """Return the first column at which predictions change when the later tokens are removed.
 
-    At most `max_cuts` of the scored columns are tried, from left to right.
+    At most `max_cuts` columns with targets are tried. Return None if no prediction changes.
     """
     _, columns = scored_indices(batch)
     original = _predictions(model, batch)
@@ -281,10 +284,10 @@ def _cuts(columns: Tensor, max_cuts: int = MAX_CUTS) -> list[int]:
 
 
 def _other_tokens(batch: Batch) -> Tensor:
-    """Return a replacement for each token of the batch, which differs from the original token.
+    """Return a different token for each token of the batch.
 
-    Replacements come from the batch's answers, so that no separator is added: a model is allowed
-    to attend in both directions up to a separator.
+    The new tokens are taken from the batch's answers, so they include no separator. A new separator
+    could change earlier logits, since a model may attend in both directions before a separator.
     """
     answers = batch.scored(batch.targets).flatten().sort().values
     if answers[0] == answers[-1]:

@@ -73,9 +73,11 @@ def load_checkpoint(
     device: torch.device | str = "cpu",
     build_model: Callable[[dict[str, Any]], Transformer | None] | None = None,
 ) -> Checkpoint:
-    """Load a checkpoint, into the model that `build_model` makes from the stored parameters.
+    """Load a checkpoint file, and return it with its model on `device`.
 
-    If `build_model` is None or returns None, only the unmodified transformer can be loaded.
+    `build_model` takes the stored parameters, and returns the model to load the weights into. If
+    `build_model` is None or returns None, the checkpoint must hold our own `Transformer`, with no
+    changes by user code.
     """
     content = read_content(path)
     check_format(path, content.get("format"))
@@ -83,15 +85,16 @@ def load_checkpoint(
     if model is None or is_unmodified(model):
         if content.get(CUSTOM_MODEL):
             raise InputError(
-                f"{path} holds a model that its study's build_model changed, but only the "
-                "unmodified transformer can be built here; load it from its sweep, with the code "
-                "that trained it"
+                f"{path} holds a model that was changed by a study's build_model. Without that "
+                "code, only the unmodified transformer can be built. Load the checkpoint from its "
+                "sweep, with the code that trained it"
             )
         stored = _architecture(**content["architecture"])
         if model and (size := model.architecture.vocab_size) != stored.vocab_size:
             raise InputError(
-                f"{path} was trained on {stored.vocab_size} tokens, and its problem now has "
-                f"{size}; restore the problem's vocab_size, or train the task again with `redo`"
+                f"{path} was trained with a vocabulary of {stored.vocab_size} tokens, and its "
+                f"problem now has {size}; restore the problem's vocab_size, or train the task "
+                "again with `redo`"
             )
         model = Transformer(stored)
     try:

@@ -1,8 +1,10 @@
 """Estimates of how long a task takes to train and to score its model.
 
-A step's work is counted in several kinds, such as multiplications. Each count is multiplied by a
-measured time per unit. There is one count for each way to compute the gradient: the plain path
-through `forward`, and the faster paths "packed" and "folded" in `fast/`.
+We count the operations of each kind in a training step, such as multiplications. Each count is then
+multiplied by the measured time for one operation.
+
+The counts depend on how the gradient is computed: by ordinary autograd ("plain"), without the
+padding ("packed"), or from premultiplied weights ("folded"). The last two are in `fast/`.
 """
 
 from collections.abc import Callable, Iterable
@@ -22,7 +24,8 @@ BYTES_PER_WEIGHT = 4
 class Work(NamedTuple):
     """The work in a training step, with a count for each kind of operation.
 
-    The class also serves as a price list, whose fields are the seconds per unit of each kind.
+    The constants such as `PLAIN_SECONDS` use the same fields for the seconds that one operation
+    takes.
     """
 
     steps: float
@@ -128,9 +131,9 @@ def plain_work(model: Architecture, batch: BatchShape) -> Work:
 
 
 def packed_work(model: Architecture, batch: BatchShape) -> Work:
-    """Count the operations in one training step with the packed gradient of `fast/packed/`.
+    """Count the operations in one training step that skips the padding, as `fast/packed/` does.
 
-    It saves work because its last layer skips the tokens that have no target.
+    The count is lower than for `forward`, since the last layer skips tokens that have no target.
     """
     plain, width = plain_work(model, batch), model.n_embd
     skipped = batch.samples * (batch.tokens - batch.scored)
@@ -144,9 +147,9 @@ def packed_work(model: Architecture, batch: BatchShape) -> Work:
 
 
 def fast_work(model: Architecture, batch: BatchShape) -> Work:
-    """Count the operations in one training step with the folded gradient of `fast/folded/`.
+    """Count the operations in one training step that uses the lookup tables of `fast/folded/`.
 
-    The count assumes that the second half of each sample is scored, as in sorting.
+    The count assumes that only the second half of each sample has targets, as in sorting.
     """
     vocab_size, width, heads, layers = model.vocab_size, model.n_embd, model.n_heads, model.n_layers
     length = batch.scored

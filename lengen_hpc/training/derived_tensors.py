@@ -1,7 +1,8 @@
 """Finding the tensors of a model that are computed from its settings, rather than learned.
 
-For example, a rotary encoding computes its frequencies from its base. If a later run sets another
-base, loading the saved frequencies would silently undo that setting, so they must be rebuilt.
+For example, a rotary encoding computes its frequencies from the setting `base`. Suppose that a
+later run sets another `base`. Loading the saved frequencies would silently undo the new setting, so
+the frequencies must be recomputed.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,11 +24,12 @@ Build = Callable[[Any], nn.Module]
 def with_new_settings(
     saved: State, old: TrainedParams, new: TrainedParams, build: Build
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """Adapt weights that were saved with the parameters `old` to a model built with `new`.
+    """Adapt a state dict, saved with the settings `old`, to a model with the settings `new`.
 
-    A buffer that is computed from a changed parameter is replaced by its new value. Return the
-    adapted state dict, and the names of the replaced buffers. Raise an InputError if a tensor is
-    computed from a changed parameter, but training has also changed it.
+    Each buffer that depends on a changed setting is recomputed. Return the adapted state dict and
+    the names of the recomputed buffers.
+
+    Raise an InputError if a tensor depends on a changed setting, and was also changed by training.
     """
     new = new.with_weights_seed(old.weights_and_data_seeds[0])
     changed = [name for name, value in vars(new).items() if vars(old).get(name) != value]
@@ -58,9 +60,9 @@ def with_new_settings(
         ]
     if trained:
         raise InputError(
-            f"the tensor {first_few(trained)} follows from {listed(changed)}, and is also trained "
-            "or updated, so loading its saved value would undo the new setting; keep the earlier "
-            "setting, or apply the setting in the model's forward pass"
+            f"the tensor {first_few(trained)} is computed from {listed(changed)}, and is also "
+            "changed by training. Loading the saved tensor would undo the new setting. Keep the "
+            "earlier setting, or apply the setting in the model's forward pass"
         )
     return dict(saved) | {name: after[name].detach() for name in rebuilt}, rebuilt
 

@@ -1,7 +1,8 @@
-"""Torch's optimizers, without the wrappers that keep `torch.compile` out of their methods.
+"""Torch's optimizers, changed so that using them does not import torch's compiler.
 
-We never compile a training step, so the wrappers are not needed. They import torch's compiler,
-which takes as long as importing torch itself, and adds a third to a task's memory.
+Torch wraps an optimizer's methods to exclude them from `torch.compile`. These wrappers import the
+compiler, which takes as long as importing torch, and adds a third to a task's memory. We never
+compile a training step, so we remove the wrappers.
 """
 
 import inspect

@@ -46,7 +46,10 @@ class Evaluator:
         micro_batch_size: int | None = None,
         unmodified_logits: LogitsOf = unmodified_logits,
     ) -> None:
-        """`unmodified_logits` computes the logits if the model is the unmodified transformer."""
+        """`unmodified_logits` is a faster replacement for `forward`.
+
+        It is used only if the model is our own `Transformer`, with no changes by user code.
+        """
         self._model, self._micro_batch_size = model, micro_batch_size
         self._accuracy_logits = TeacherForcedLogits(unmodified_logits)
 
@@ -71,8 +74,9 @@ class Evaluator:
     def first_errors(self, batch: Batch) -> Tensor:
         """Return the place of the first wrong token in each sample's answer, counting from 1.
 
-        A sample that the model gets right has 0. If the problem has its own check of outputs, a
-        refused output counts as wrong from where it first differs from the reference answer.
+        The place is 0 for a sample that the model gets right. A problem with several right answers
+        has a judge. If the judge rejects an output, the place is the output's first difference from
+        the reference answer.
         """
         model = cast(nn.Module, self._model)
         batch = batch.to(device_of(model))
@@ -127,8 +131,8 @@ class Accuracy:
     def add(self, logits: Tensor, batch: Batch, is_accepted: Tensor | None = None) -> None:
         """Count the right and wrong samples and tokens of one batch.
 
-        If the problem has its own check of outputs, `is_accepted` says which samples are right.
-        Token accuracy always compares the predictions with the batch's targets.
+        For a problem with several right answers, `is_accepted` says which samples are right. Token
+        accuracy always compares the predictions with the batch's targets.
         """
         is_wrong = _wrong_targets(logits, batch)
         self._tokens += logits.shape[:-1].numel()
@@ -149,7 +153,10 @@ class Accuracy:
         return (self._tokens - self._wrong_tokens) / max(self._tokens, 1)
 
     def error_rate(self, group: int) -> float:
-        """Return the mean number of wrong tokens per sample, among the targets labelled `group`."""
+        """Return the mean number of wrong tokens per sample, in one group of targets.
+
+        `Batch.groups` says which group each target belongs to.
+        """
         return self._errors_by_group[group] / self._samples if self._samples else 1.0
 
 
@@ -170,13 +177,16 @@ class AccuracyAndLoss(Accuracy):
 
     @property
     def loss(self) -> float | None:
-        """The mean cross-entropy per token, or None if there is no token or it is not finite."""
+        """The mean cross-entropy per token.
+
+        It is None if no token was scored, or if the loss is NaN or infinite.
+        """
         is_known = self._tokens and math.isfinite(self._total_loss)
         return self._total_loss / self._tokens if is_known else None
 
 
 class Perplexity:
-    """Sums a language model's loss at each position, for batches with no unscored target."""
+    """Sums a language model's loss at each position. Batches must have no `is_scored` mask."""
 
     def __init__(self) -> None:
         self._samples = 0

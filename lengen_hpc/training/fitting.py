@@ -1,4 +1,4 @@
-"""Checks, run by `submit`, that the weights which a task starts from will fit its model.
+"""Checks that a task's starting weights will fit the task's model. `submit` runs these checks.
 
 Starting weights come from an earlier stage of the sweep, or from the file that `init_from` names.
 """
@@ -27,11 +27,15 @@ MODEL_FIELDS = ("model", "n_layers", "n_embd", "n_heads", "mlp_ratio", "corpus_s
 class FitCheck:
     """Finds the reasons why a task's starting weights cannot be loaded into its model.
 
-    It compares parameters first, and builds models only if it must, since that imports torch.
+    It compares the parameters first. It builds models only if necessary, because building a model
+    imports torch.
     """
 
     def __init__(self, build_model: Callable[[Any], nn.Module | None]) -> None:
-        """`build_model` makes a model from parameters, or None if an input is not stored yet."""
+        """`build_model` makes a model from parameters.
+
+        It returns None if the model needs an input file that the sweep has not stored yet.
+        """
         self._build_model = build_model
         self._cache: dict[object, list[Conflict]] = {}
 
@@ -127,7 +131,7 @@ def _model_mismatches(
         else:
             old, new = (f"{name} = {format_value(values[name])}" for values in (before, after))
         message = (
-            f"the weights to start from are for {old}, and cannot fit {new}; keep the earlier "
+            f"the starting weights were trained with {old}, and cannot fit {new}; keep the earlier "
             "value, or start from other weights"
         )
         yield name, message

@@ -1,4 +1,7 @@
-"""The greedy decoder, with which scoring, self-training, `predict` and `explain` write outputs."""
+"""Greedy decoding of a model's outputs.
+
+It is used by scoring, by self-training, and by the commands `predict` and `explain`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,9 +31,9 @@ PositionsOf = Callable[[int], Tensor | None]
 class Decoder:
     """Greedy decoding for one model, with a key-value cache if the model is our transformer.
 
-    The cache can be wrong for a user's position encoding, which may depend on the length of its
-    input, or expect a query for every key. With a user's encoding, some steps are therefore
-    repeated without the cache. If the logits differ, the decoder stops using the cache.
+    A user's position encoding may not work with the cache. For example, the encoding may depend on
+    the length of its input, or expect a query for every key. So with a user's encoding, the decoder
+    repeats some steps without the cache. If the logits differ, the decoder stops using the cache.
     """
 
     def __init__(self, model: nn.Module, *, use_cache: bool = True) -> None:
@@ -139,7 +142,7 @@ class Decoder:
         return sequences.gather(1, output_columns).cpu()
 
     def _check_cache(self, logits: Tensor, tokens: Tensor, positions: Tensor | None) -> None:
-        """Raise an InputError if a few of the samples get different logits without the cache."""
+        """Recompute a few samples' logits without the cache. Raise an InputError if they differ."""
         checked = slice(None, None, math.ceil(len(tokens) / CHECKED_SAMPLES))
         if not predict_alike(logits[checked], self._uncached_logits(tokens[checked], positions)):
             raise InputError(

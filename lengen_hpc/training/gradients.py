@@ -51,9 +51,10 @@ def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
 
 
 def unmodified_logits(model: Transformer, batch: Batch) -> Tensor:
-    """Return the logits for a batch's scored targets, from the unmodified transformer.
+    """Return the logits for a batch's scored targets, faster than `forward` would.
 
-    This is faster than calling `forward`, because the last MLP skips the unscored tokens.
+    The last MLP skips the tokens that have no target. The model must be our own `Transformer`, with
+    no changes by user code.
     """
     if batch.is_scored is None:
         return scored_logits(model, batch)

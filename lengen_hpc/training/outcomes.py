@@ -21,8 +21,9 @@ def exact_match_outcome(
 ) -> Outcome:
     """Summarize the exact match at each length as three metrics.
 
-    `in_dist_em` is the mean over the training lengths, and `gen_em` the mean over the longer ones.
-    `reach` is the length up to which exact match stays at or above the default threshold.
+    `in_dist_em` is the mean exact match at the training lengths. `gen_em` is the mean exact match
+    at longer lengths. `reach` is the length up to which exact match stays at or above the default
+    threshold.
     """
     exact_match = {length: score.exact_match for length, score in scores.items()}
     longest = params.longest_seen

@@ -1,4 +1,4 @@
-"""The parameters that every trained study has. Each study sets its own defaults."""
+"""The parameters shared by all studies that train a model. Each study sets its own defaults."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -93,7 +93,7 @@ class FieldNames(NamedTuple):
 
 def lr_over(divisor: int) -> Callable[[dict[str, Any]], float]:
     """Return a default factory for `min_lr`, which gives `lr / divisor`."""
-    # In floats, 1e-4 / 100 is not 1e-6, so a spec that stated the default would be another task.
+    # In floats, 1e-4 / 100 is not 1e-6. Stating `min_lr: 1e-6` would then define a different task.
     return lambda values: float(Decimal(repr(values["lr"])) / divisor)
 
 
@@ -135,7 +135,7 @@ class TrainedParams(Params):
 
     init_from: Annotated[str | None, Role.SOURCE] = None
     init_sha256: str | None = None
-    """`Study.pin` fills this in."""
+    """The hash of the `init_from` file. `Study.pin` fills it in when the sweep is submitted."""
     max_iters: Count = 2000
     batch_size: Count = 64
     regime: Regime = "mix"
@@ -153,7 +153,7 @@ class TrainedParams(Params):
     eval_samples: Annotated[Count, Role.EVALUATION] = 100
     eval_every: Annotated[Natural, Role.EVALUATION] = 250
     further_tests: Annotated[dict[str, dict[str, Any]] | None, Role.EVALUATION] = None
-    """The spec's `tests`: for each test, the values in which it differs from the main test."""
+    """The spec's `tests`: for each test, the values that differ from the main test."""
     inherited_lengths: Annotated[tuple[tuple[Natural, Natural], ...] | None, Role.EVALUATION] = (
         Field(default=None, exclude_if=lambda ranges: ranges is None)
     )
@@ -168,7 +168,7 @@ class TrainedParams(Params):
         for name in inherited.__pydantic_fields__:
             if hasattr(vars(cls).get(name), "__get__"):
                 cls.__annotations__[name] = ClassVar[Any]
-        if "__added__" in vars(cls):  # It is one of our own classes.
+        if "__added__" in vars(cls):  # Only built-in classes define `__added__`.
             return
         for name in GIVING_WAY:
             fallback, declared = fallback_name(name), inherited.__pydantic_fields__
@@ -179,7 +179,11 @@ class TrainedParams(Params):
 
     @classmethod
     def our_name(cls, name: str) -> str:
-        """Return `name`, or `run_NAME` if a user's subclass has its own field of that name."""
+        """Return the name of the field that holds the built-in parameter `name`.
+
+        That is normally `name` itself. It is `run_NAME` if a user's subclass has taken the name for
+        a parameter of its own.
+        """
         return our_field_name(cls, name)
 
     # The model.
@@ -194,7 +198,7 @@ class TrainedParams(Params):
 
     @property
     def has_other_model(self) -> bool:
-        """Whether the spec names a model or an encoding that `Transformer` does not build."""
+        """Whether the spec names a model other than our transformer, or a user's own encoding."""
         return self.has_own_encoding or not self.trains_transformer
 
     @property
@@ -229,12 +233,12 @@ class TrainedParams(Params):
 
     @property
     def random_positions_below(self) -> int | None:
-        """The limit below which positions are drawn, or None if they are not randomized."""
+        """The exclusive upper limit of random positions, or None if positions are not random."""
         return self.max_positions if self.has_random_positions else None
 
     @property
     def takes_offsets(self) -> bool:
-        """Whether `random_offset` has an effect."""
+        """Whether setting `random_offset` would have an effect on this model."""
         is_absolute = self.position in ABSOLUTE_ENCODINGS or self.has_own_encoding
         return is_absolute and self.trains_transformer and not self.has_random_positions
 
@@ -244,7 +248,7 @@ class TrainedParams(Params):
 
     @property
     def first_offset_position(self) -> int | None:
-        """The lowest position that a random offset shifts, or None if training uses no offsets."""
+        """The lowest position to which training adds a random offset, or None without offsets."""
         return 0 if self.has_random_offsets else None
 
     @property
@@ -268,14 +272,19 @@ class TrainedParams(Params):
         return self.model_copy(update={self.field_names.weights_seed: seed})
 
     def as_earlier(self, identity: Mapping[str, Any]) -> Self:
-        """Return a copy with the model settings and the seed from an earlier run's `identity`.
+        """Return a copy of these parameters that rebuilds an earlier run's untrained model.
 
-        The copy builds the model that the earlier run started from. If that run named another
-        encoding or problem, the copy keeps this task's, with its arguments.
+        `identity` holds the earlier run's stored parameters. The copy takes the model settings and
+        the seed from there. If the earlier run used another position encoding or problem, the copy
+        keeps the current encoding or problem, with the current arguments.
         """
-        kind = type(self)
-        stored = neutral_values(kind) | dict(identity)
-        replaced = {n for n in component_fields(kind) if stored.get(n) not in (None, vars(self)[n])}
+        params_class = type(self)
+        stored = neutral_values(params_class) | dict(identity)
+        replaced = {
+            name
+            for name in component_fields(params_class)
+            if stored.get(name) not in (None, vars(self)[name])
+        }
         kept = {*replaced, *TRAINING_FIELDS, *self.sample_fields, *self.unused()}
         kept |= {self.our_name("init_from"), INHERITED_LENGTHS}
         earlier = {}
@@ -283,15 +292,15 @@ class TrainedParams(Params):
             is_kept = name in kept or name.partition(".")[0] in kept
             if not is_kept and stored[name] != to_jsonable_python(vars(self)[name]):
                 adapter: TypeAdapter[Any] = TypeAdapter(
-                    kind.model_fields[name].rebuild_annotation()
+                    params_class.model_fields[name].rebuild_annotation()
                 )
-                with suppress(ValidationError):  # Another program may mean something else by it.
+                with suppress(ValidationError):  # Another program may use the name differently.
                     earlier[name] = adapter.validate_python(stored[name])
         return self.model_copy(update=earlier)
 
     @property
     def length_limits(self) -> tuple[int, int]:
-        """The shortest and the longest training length. The fixed regime uses only the latter."""
+        """The shortest and the longest training length. `regime: fixed` uses only the longest."""
         return getattr(self, self.field_names.shortest), getattr(self, self.field_names.longest)
 
     @property
@@ -301,7 +310,10 @@ class TrainedParams(Params):
 
     @property
     def train_range(self) -> range:
-        """The training lengths that figures shade. Of a list of lengths, only the longest is."""
+        """The range of lengths that figures shade as the training lengths.
+
+        If training uses a list of separate lengths, the range holds only the longest length.
+        """
         lengths = self.train_lengths
         return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
 
@@ -315,19 +327,28 @@ class TrainedParams(Params):
 
     @property
     def longest_seen(self) -> int:
-        """The longest length trained on, in any stage. Longer ones count as generalization."""
+        """The longest training length of this task and its earlier stages.
+
+        Scores at greater lengths measure generalization.
+        """
         return max([self.length_limits[1], *(last for _, last in self.inherited_lengths or ())])
 
     def has_seen(self, length: int) -> bool:
-        """Whether a scored length counts as trained on."""
+        """Return whether a score at `length` counts as in-distribution.
+
+        That holds up to this task's longest training length, and at the lengths that earlier stages
+        trained on.
+        """
         ranges = self.inherited_lengths or ()
         is_inherited = any(first <= length <= last for first, last in ranges)
         return is_inherited or length <= self.length_limits[1]
 
     def after(self, earlier: Iterable["TrainedParams"]) -> Self:
-        """Return a copy whose `inherited_lengths` are the longer training lengths of `earlier`.
+        """Return a copy that records the lengths that the starting weights were trained on.
 
-        `earlier` starts with the most recent run. A value that the spec states is kept.
+        `earlier` has the parameters of the earlier runs, most recent first. Only lengths above this
+        task's longest training length are recorded, in `inherited_lengths`. If the spec sets
+        `inherited_lengths`, that value is kept.
         """
         longest, longer = self.length_limits[1], set[int]()
         for run in earlier:
@@ -342,7 +363,10 @@ class TrainedParams(Params):
         return self.model_copy(update={INHERITED_LENGTHS: ends})
 
     def lengths_at(self, step: int) -> Sequence[int]:
-        """Return the training lengths that the regime allows after `step` steps."""
+        """Return the lengths that training may use after `step` steps.
+
+        With `regime: curriculum`, longer lengths are added as training goes on.
+        """
         lengths = self.train_lengths
         if self.regime != "curriculum" or step >= self.curriculum_iters:
             return lengths
@@ -350,15 +374,21 @@ class TrainedParams(Params):
 
     @property
     def has_unmodified_gradient(self) -> bool:
-        """Whether the spec names no model, encoding or objective that would change a step."""
+        """Whether the task trains our transformer, with a built-in encoding and cross-entropy."""
         return not (self.has_other_model or NAMES_OBJECTIVE.names(self.objective))
 
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        """Return the path that a step takes with an unmodified model, or None for the plain one."""
+        """Return which faster gradient computation in `fast/` to use, or None for plain autograd.
+
+        The answer assumes that no user code changes the model.
+        """
         return None
 
     def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
-        """Return "packed" if the `fast_path` setting and the model allow padding to be skipped."""
+        """Return "packed" if training should skip the padding in its batches, and otherwise None.
+
+        That depends on the model, the device, and `setting`, which is the value of `fast_path`.
+        """
         is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
         can_pack = self.has_unmodified_gradient and self.position not in RESCORING_ENCODINGS
         return "packed" if is_wanted and can_pack else None
@@ -373,7 +403,7 @@ class TrainedParams(Params):
 
     @property
     def unseen_lengths(self) -> Sequence[int]:
-        """The scored lengths that count as generalization."""
+        """The scored lengths that are longer than every training length, in any stage."""
         scored = self.scored_lengths
         return scored[bisect_right(scored, self.longest_seen) :]
 
@@ -383,12 +413,12 @@ class TrainedParams(Params):
 
     @property
     def samples_during_training(self) -> int:
-        """The number of samples at each length in the scorings before the final one."""
+        """The number of test samples per length in each evaluation before the final one."""
         return self.eval_samples
 
     @property
     def evaluations(self) -> int:
-        """How often a run is scored, the final scoring included."""
+        """The number of times that a run is scored, including the final scoring."""
         return 1 + (self.max_iters - 1) // (self.eval_every or self.max_iters)
 
     @property
@@ -397,26 +427,30 @@ class TrainedParams(Params):
         return 1 + (self.max_iters // self.keep_every if self.keep_every else 0)
 
     def of_further_tests(self) -> Iterator[tuple[str, Self]]:
-        """Yield the name and the parameters of each of the spec's `tests` that applies.
+        """Yield the name and the full parameters of each extra test under `tests` in the spec.
 
-        A test does not apply if it sets an argument that this task's components do not take.
+        A test is skipped if it sets an argument that this task's problem, model or encoding does
+        not take.
         """
-        kind, own = type(self), vars(self) | {FURTHER_TESTS: None}
+        params_class, main_test = type(self), vars(self) | {FURTHER_TESTS: None}
         for name, changes in (self.further_tests or {}).items():
-            foreign = foreign_arguments(kind, own | changes)
+            foreign = foreign_arguments(params_class, main_test | changes)
             # In a job, the class lacks the arguments that only the sweep's other tasks take.
-            if foreign.isdisjoint(changes) and changes.keys() <= kind.model_fields.keys():
-                # Another problem starts from its own defaults.
-                replaced = tuple(f"{key}." for key in changes if changes[key] != own.get(key))
+            if foreign.isdisjoint(changes) and changes.keys() <= params_class.model_fields.keys():
+                # If a test names another problem, the main problem's arguments are dropped.
+                replaced = tuple(f"{key}." for key in changes if changes[key] != main_test.get(key))
                 kept = {
                     key: value
-                    for key, value in own.items()
+                    for key, value in main_test.items()
                     if not (key in foreign or key.startswith(replaced))
                 }
-                yield name, kind.model_validate(kept | changes)
+                yield name, params_class.model_validate(kept | changes)
 
     def model_test_arguments(self) -> dict[str, Any]:
-        """Return the model's and the encoding's arguments that are marked `Role.EVALUATION`."""
+        """Return the arguments of the model and of the encoding that apply only in tests.
+
+        A user marks such an argument with `Role.EVALUATION`.
+        """
         return {name: getattr(self, name) for name in self._model_test_defaults()}
 
     def for_training(self) -> Self:
@@ -437,7 +471,7 @@ class TrainedParams(Params):
 
     def evaluation(self) -> dict[str, Any]:
         values = super().evaluation()
-        if self.inherited_lengths is None:  # Or every table would have an empty column for it.
+        if self.inherited_lengths is None:  # Otherwise every table gets an empty column.
             del values[INHERITED_LENGTHS]
         return values
 
@@ -466,9 +500,12 @@ class TrainedParams(Params):
         return unused.difference(overridden_additions(type(self)))
 
     def unused_of(self, **is_unused: bool) -> set[str]:
-        """Return the names whose argument is true, except those that a user's class overrides."""
-        own = overridden_additions(type(self))
-        return {name for name, unused in is_unused.items() if unused and name not in own}
+        """Return the names of the unused parameters, given as in `unused_of(min_lr=True)`.
+
+        A parameter that a user's subclass overrides is left out, since the user's code may read it.
+        """
+        overridden = overridden_additions(type(self))
+        return {name for name, unused in is_unused.items() if unused and name not in overridden}
 
     def conflicts(self) -> Iterator[Conflict]:
         unused = self.unused()
@@ -477,7 +514,11 @@ class TrainedParams(Params):
         )
 
     def room_for(self, name: str, length: int, positions: int, *also: str) -> Iterator[Conflict]:
-        """Yield a conflict if the length in the field `name` needs too many positions."""
+        """Yield a conflict if a sample needs more positions than `max_positions` allows.
+
+        The parameter `name` has the value `length`, and a sample of that length needs `positions`
+        positions. `also` names other parameters that contribute to the conflict.
+        """
         if self.has_last_position and positions > self.max_positions:
             yield Conflict(
                 (name, "max_positions", *also),

@@ -60,10 +60,10 @@ def _encoding_arguments(encoding: Any) -> list[Argument]:
 
 
 def _arguments_after(role: str, *supplied: str) -> Callable[[Any], list[Argument]]:
-    """Return a function that lists the arguments which a spec may set for a user's function.
+    """Return a function that lists which arguments of a user's function a spec may set.
 
-    Those are all except the first few, which we pass ourselves and which `supplied` names.
-    `role`, such as "an optimizer", is for the error message.
+    We pass the first few arguments ourselves, and `supplied` has their names. A spec may set the
+    rest. `role`, such as "an optimizer", is used in the error message.
     """
 
     def parameters(function: Any) -> list[Argument]:

@@ -1,8 +1,10 @@
-"""Position encodings. Each acts on the embeddings, on queries and keys, or on the scores.
+"""Position encodings. Each acts on the embeddings, on queries and keys, or on attention scores.
 
-The argument `positions` has one ascending position per token: 0, 1, 2, ..., unless positions are
-randomized. Only `embed` may instead get a separate row of positions for each sample, as with random
-offsets. The argument `stream` is the residual stream.
+The argument `positions` has one position for each token, in ascending order. These are 0, 1, 2,
+..., unless positions are randomized. All samples of a batch share them, with one exception: `embed`
+may get a separate row of positions for each sample, as with random offsets.
+
+The argument `stream` is the residual stream.
 """
 
 import math
@@ -17,9 +19,10 @@ from lengen_hpc.training.encodings import FREQUENCY_BASE, Encoding
 
 
 class Positions(nn.Module):
-    """The base class of position encodings. A subclass overrides any of the four methods.
+    """The base class of position encodings.
 
-    Used by itself, it encodes nothing, so that only the causal mask shows the order of tokens.
+    A subclass overrides any of `embed`, `rotate`, `bias` and `rescore`. The base class itself
+    encodes nothing, so only the causal mask shows the order of tokens.
     """
 
     def __init__(
@@ -50,7 +53,7 @@ class Positions(nn.Module):
 
     @property
     def rescores(self) -> bool:
-        """Whether a subclass overrides `rescore`, which rules out torch's fused attention."""
+        """Whether a subclass overrides `rescore`. If so, torch's fused attention cannot be used."""
         return type(self).rescore is not Positions.rescore
 
 
@@ -222,8 +225,9 @@ class Forgetting(Positions):
 class Cope(Positions):
     """Contextual position encoding, CoPE (Golovneva et al., arXiv 2405.18719).
 
-    The distance from a query to a key counts each token between them by the sigmoid of that
-    token's attention score. So a query can count only the tokens that it finds relevant.
+    The distance from a query to a key is a weighted count of the tokens between them. A token's
+    weight is the sigmoid of its attention score. So a query can count only the tokens that it finds
+    relevant.
     """
 
     DISTANCES = 64

@@ -1,4 +1,4 @@
-"""`Recipe`: the training loop that all trained studies share, with its scoring and saving."""
+"""`Recipe`: the loop that trains, scores and saves a model, shared by all studies that train."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -41,7 +41,7 @@ P = TypeVar("P", bound=TrainedParams)
 
 
 class Validation(NamedTuple):
-    """An early-stopping rule: training ends once the model gets all these samples right."""
+    """An early-stopping rule: training ends once the model gets every validation sample right."""
 
     every: int
     """The number of steps between two checks, or 0 to score the samples only at the end."""
@@ -91,7 +91,7 @@ class Recipe(Generic[P]):
         self.further_tests = dict(further_tests or {})
 
     def add_test(self, name: str, other: "Recipe[P]") -> None:
-        """Add another recipe's test sets to those on which this model is scored, under `name`."""
+        """Add the test sets of the recipe `other` as extra tests for this model, named `name`."""
         if list(other.batches.token_names) != list(self.batches.token_names):
             raise InputError(f"the test {name} uses a different vocabulary from the training")
         self.further_tests[name] = FurtherTest(other.params, other.batches)
@@ -99,7 +99,7 @@ class Recipe(Generic[P]):
             self.further_tests[f"{name}.{part}"] = test
 
     def build_model(self) -> Transformer:
-        """Build the model to train or to load into. A subclass may change it."""
+        """Build the untrained model. A subclass may override this method to change the model."""
         self._has_built_named_model = True
         return building.build_model(self.params, len(self.batches.token_names))
 
@@ -138,7 +138,7 @@ class Recipe(Generic[P]):
         return checkpoint, outcome
 
     def _take_no_step(self, training: Training) -> tuple[Checkpoint, Outcome]:
-        """Score the starting weights without training them. The reported loss is one batch's."""
+        """Score the starting weights without training. The loss is measured on a single batch."""
         trainer, rngs, backpropagate = training
         weights = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
         loss = backpropagate(self.batches.choose_lengths(self.params.train_lengths, rngs))
@@ -194,7 +194,10 @@ class Recipe(Generic[P]):
         return Training(trainer, rngs, backpropagate)
 
     def evaluate(self, model: Transformer | None, *, is_final: bool) -> Outcome:
-        """Score the model on every test. `model` is in eval mode, or None if it has diverged."""
+        """Score the model on every test.
+
+        `model` must be in eval mode. Pass None instead if training has diverged.
+        """
         if is_final and model is not None and not is_unmodified(model):
             self._check_unsaved_state(model)
         outcome = self._tested(model, FurtherTest(self.params, self.batches), is_final)
@@ -215,7 +218,7 @@ class Recipe(Generic[P]):
         return outcome
 
     def _check_unsaved_state(self, trained: Transformer) -> None:
-        """Warn if training has changed attributes of the model that its `state_dict` lacks."""
+        """Warn if training has changed model attributes that are not saved in the `state_dict`."""
         params = self.params.for_training()
         if not causality.behave_alike(
             trained, self.for_test(trained, params), self.batches, params
@@ -242,10 +245,10 @@ class Recipe(Generic[P]):
         )
 
     def for_test(self, trained: Transformer, test: TrainedParams) -> Transformer:
-        """Return a model in eval mode, built with the test's arguments and the trained weights.
+        """Return a model in eval mode with the arguments of `test` and the weights of `trained`.
 
-        Only the weights are taken from `trained`, so a score during training equals the score of
-        the saved checkpoint.
+        No other state is copied from `trained`. So a score during training equals the score of the
+        saved checkpoint.
         """
         training = self.params.for_training()
         tested = training.model_copy(update=test.model_test_arguments())
@@ -296,11 +299,14 @@ class Recipe(Generic[P]):
         return outcome
 
     def load(self, path: Path) -> Checkpoint:
-        """Load a checkpoint into the model that this recipe trains, on its device."""
+        """Load a checkpoint into a model that this recipe builds, on the recipe's device."""
         return load_checkpoint(path, self.device, lambda _: self.seeded_model())
 
     def load_for_test(self, path: Path, test: TrainedParams | None = None) -> Transformer:
-        """Load a checkpoint into the model that `test` scores, by default the main test."""
+        """Load a checkpoint, and return its model with the test-only arguments of `test` applied.
+
+        If `test` is None, the recipe's own parameters are used.
+        """
         return self.for_test(self.load(path).model, test or self.params).eval()
 
     def seeded_model(self, params: TrainedParams | None = None) -> Transformer:
@@ -327,7 +333,7 @@ class Recipe(Generic[P]):
         if self.params.has_other_model and not self._has_built_named_model:
             raise InputError(
                 f"{name}.build_model ignores the `model` and `position` that the spec names; "
-                "have it start from super().build_model()"
+                "make it call super().build_model() and adapt the result"
             )
 
     def _is_last(self, model: Transformer, step: int) -> bool:

@@ -1,4 +1,4 @@
-"""Rehearsing a trained task: timing its steps and its scoring, and trying its speed-ups."""
+"""A short trial of a training task, which times steps and scoring, and tries faster settings."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ FEWEST_TIMED_STEPS, MOST_TIMED_STEPS, COMPARED_STEPS = 3, 32, 4
 # The relative error that a speed-up may cause in the loss and the gradient.
 TOLERANCE_IN_FLOAT32, TOLERANCE_IN_BF16_OR_TF32 = 1e-3, 5e-2
 
-# The plain path takes several times the memory of a faster one, so it is tried in micro-batches.
+# Plain autograd needs several times more memory than the fast path, so it gets micro-batches.
 MOST_SAMPLES_ON_PLAIN_PATH = 256
 
 Lengths = Sequence[int]
@@ -87,10 +87,12 @@ class TrainedRehearsal(Rehearsal):
             "loss": (trial.losses, default.losses),
             "gradient": (trial.gradient, default.gradient),
         }
-        for name, (own, expected) in pairs.items():
-            difference = float((own - expected).norm() / expected.norm())
+        for name, (actual, expected) in pairs.items():
+            difference = float((actual - expected).norm() / expected.norm())
             if not difference <= tolerance:
-                objection = f"its {name} is {difference:.1%} off the default's"
+                objection = (
+                    f"the {name} differs by {difference:.1%} from that of the default settings"
+                )
                 return SpeedUp(settings=settings, objection=objection)
         return SpeedUp(settings=settings, speed=default.step_seconds / trial.step_seconds)
 
@@ -103,7 +105,10 @@ class TrainedRehearsal(Rehearsal):
 
 
 class _Trial(NamedTuple):
-    """The losses and gradient of a few batches, the same in every trial, before any update."""
+    """The losses, the gradient and the step time that one choice of settings gives.
+
+    Every trial uses the same batches and the same untrained weights, so trials can be compared.
+    """
 
     losses: Tensor
     gradient: Tensor
@@ -122,7 +127,7 @@ class _Run:
         self.is_on_gpu = recipe.device.type == "cuda"
 
     def typical_lengths(self, count: int) -> list[Lengths]:
-        """Return the lengths of `count` batches that are typical of the training, ascending."""
+        """Draw the sequence lengths for `count` typical training batches, shortest batch first."""
         draws = 16 * count
         steps = (self.params.max_iters * index // draws for index in range(draws))
         choose = partial(self.recipe.batches.choose_lengths, rngs=self._rngs)
@@ -157,7 +162,7 @@ class _Run:
         model, batches = self.trainer.model, self.typical_lengths(COMPARED_STEPS)
         weights = [weights for weights in model.parameters() if weights.requires_grad]
         losses, gradient = [], torch.zeros(sum(map(torch.numel, weights)))
-        # Two paths draw their dropout differently.
+        # The fast path and plain autograd draw different dropout masks.
         without_dropout = in_eval_mode(model) if self.params.dropout else nullcontext()
         with training_in(self.params.precision, self.recipe.device), without_dropout:
             for lengths in batches:
@@ -169,7 +174,10 @@ class _Run:
 
 
 def speed_up_settings(params: TrainedParams, *, on_gpu: bool) -> Iterator[Settings]:
-    """Yield the settings to try for speed: the other `fast_path`, CUDA graphs, and both."""
+    """Yield changes to the settings that might make training faster.
+
+    The candidates are switching `fast_path` on or off, turning on CUDA graphs, and doing both.
+    """
     values, path = vars(params), params.faster_path(on_gpu=on_gpu)
     other_path: Settings = {"fast_path": "off" if path else "on"}
     if path and (params.micro_batch_size or params.batch_size) > MOST_SAMPLES_ON_PLAIN_PATH:

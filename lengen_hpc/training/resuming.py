@@ -1,4 +1,4 @@
-"""Training steps that resume after an interruption, with the same result as without one."""
+"""Saving and restoring a training loop, so that an interruption does not change its result."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class TrainingState:
             raise
 
     def load(self, saved: bytes) -> int:
-        """Restore a save, and return its step."""
+        """Restore the state from the bytes that `save` returned, and return the saved step."""
         content = _decode(saved, "cpu")
         check_format(Path("the resume checkpoint"), content.get("format"))
         step: int = content["step"]
@@ -94,7 +94,10 @@ class TrainingState:
             device, state = content["parts"].get(name) or (part.device.type, part.get_state())
             if device != part.device.type:
                 # CPUs and GPUs have different generators. Starting again would repeat samples.
-                warn(f"the generator {name} was saved on {device}, so it resumes from a new seed")
+                warn(
+                    f"the random generator {name} was saved on {device} and now runs on "
+                    f"{part.device.type}, so it resumes from a new seed"
+                )
                 state = stream(part.initial_seed(), f"from step {step}", part.device).get_state()
             part.set_state(state)
         restore_global_rngs(upgrade.rng_states(content["random"]))
@@ -102,7 +105,7 @@ class TrainingState:
 
 
 def _encode(content: object) -> bytes:
-    """Serialize the content, and raise if `weights_only` would refuse to load it."""
+    """Serialize `content`. Raise an error if `torch.load(weights_only=True)` cannot load it."""
     torch.save(content, buffer := io.BytesIO())
     saved = buffer.getvalue()
     _decode(saved, "meta")  # No tensor's data is read for this device.

@@ -58,7 +58,7 @@ GEN_EM = Metric("gen_em", "exact match at the test lengths", "higher")
 TOKEN_ACCURACY = Metric("token_acc", "token accuracy", "higher")
 LOSS = Metric("loss", "training loss", "lower", on_training_lengths=True)
 
-# Tasks that differ only in these take equally long for a step.
+# These parameters do not affect how long a training step takes.
 NO_EFFECT_ON_A_STEP = {
     *("max_iters", "warmup_iters", "curriculum_iters", "lr", "min_lr", "weight_decay"),
     *("init_from", "init_sha256", "keep_every", "save_every_seconds"),
@@ -80,13 +80,16 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def keeps_the_model(recipe: Method) -> Method:
-    """Mark a study's `recipe` as not changing the model, so that loading need not call it."""
+    """Decorate a study's `recipe` method to say that its recipe does not customize the model.
+
+    The study can then load a checkpoint of our transformer without building the recipe.
+    """
     vars(recipe)["keeps_the_model"] = True
     return recipe
 
 
 class TrainedStudy(Study[P]):
-    """A study that runs, scores and loads its tasks through its recipe."""
+    """A study that uses a `Recipe`, our training loop, to train, score and load its models."""
 
     preloaded_modules: ClassVar[tuple[str, ...]] = (
         "torch",
@@ -143,7 +146,11 @@ class TrainedStudy(Study[P]):
     def recipe(self, params: P, workspace: Workspace) -> Recipe[P]: ...
 
     def workload(self, params: P) -> Workload | None:
-        """Return the task's batch shapes for the cost model, or None to wait for a measurement."""
+        """Describe the task's model and batches, so that its running time can be estimated.
+
+        Return None if the study has no description. The time is then known only once it is
+        measured.
+        """
         return None
 
     # Submitting.
@@ -156,8 +163,8 @@ class TrainedStudy(Study[P]):
                 is_set = name in params.model_fields_set
                 if is_set and passed[name] == argument.default != getattr(params, name):
                     warn(
-                        f"Warning: {name} does not reach {component.name}. "
-                        f"To set that model's argument, write model.{name}."
+                        f"Warning: the parameter {name} is not passed to the model "
+                        f"{component.name}. To set the model's argument, write model.{name}."
                     )
         if source := params.starting_checkpoint:
             params = params.model_copy(update={"init_sha256": checkpoint_hash(source)})
@@ -192,7 +199,8 @@ class TrainedStudy(Study[P]):
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         if previous and params.starting_checkpoint:
             name = params.our_name("init_from")
-            return [Conflict((name,), f"a stage starts from its parent, so it takes no {name}")]
+            message = f"a stage starts from its parent stage's weights, so it cannot set {name}"
+            return [Conflict((name,), message)]
         if complaints := list(self._complaints_of_tests(params)):
             return [Conflict((FURTHER_TESTS,), complaint) for complaint in complaints]
         return self._fit.conflicts(params, previous) if previous or params.init_sha256 else ()
@@ -211,8 +219,11 @@ class TrainedStudy(Study[P]):
         for name, changes in (params.further_tests or {}).items():
             for key in changes:
                 if key not in settings and key.partition(".")[0] not in params.sample_fields:
-                    known = ", ".join([*params.sample_fields, *sorted(settings)])
-                    yield f"tests.{name}.{key} is not about the test's samples; choose from {known}"
+                    allowed = ", ".join([*params.sample_fields, *sorted(settings)])
+                    yield (
+                        f"tests.{name}.{key} cannot be set in a test. A test may change only its "
+                        f"samples and its scoring; choose from {allowed}"
+                    )
                     return
         try:
             for name, test in params.of_further_tests():
@@ -225,7 +236,7 @@ class TrainedStudy(Study[P]):
 
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
         tasks = list(tasks)
-        # A stored sweep opens without the user's code, and its tasks cannot run without it.
+        # Import the user's code now. A stored sweep can be opened without it, but tasks need it.
         for params in tasks if components_of(self.params_class) else ():
             for name in component_fields(type(params)).keys() - params.unused():
                 if component := component_of(params, name):
@@ -253,7 +264,11 @@ class TrainedStudy(Study[P]):
         return self._costs[key]
 
     def _task_cost(self, params: P, on_gpu: bool) -> TaskCost:
-        """Estimate a task. An unknown model gets the transformer's cost, only to rank its tasks."""
+        """Estimate the time and the disk space that a task needs.
+
+        A model other than our transformer gets the transformer's estimate. That estimate serves
+        only to rank the tasks by cost.
+        """
         cost, work = super().task_cost(params, on_gpu=on_gpu), self.workload(params)
         if not cost.knows_seconds and work:
             seconds = partial(task_seconds, params, work, on_gpu=on_gpu)
@@ -367,7 +382,10 @@ class TrainedStudy(Study[P]):
         yield from super().scores_by_length(params, metrics, details)
 
     def tested_at(self, params: P, length: int) -> P:
-        """Return parameters that score this length, or raise an InputError that says why not."""
+        """Return a copy of `params` whose test lengths go up to at least `length`.
+
+        Raise an InputError with the reason if the model cannot be tested at that length.
+        """
         name = params.field_names.longest_test
         changed = params.model_copy(update={name: max(length, getattr(params, name))})
         if length < 1:
@@ -390,7 +408,7 @@ class TrainedStudy(Study[P]):
         return users_module(model.eval())
 
     def load_checkpoint(self, path: Path) -> Checkpoint:
-        """Load a checkpoint on the CPU, into the model that the main test scores."""
+        """Load a checkpoint on the CPU. The model gets the task's test-only arguments, if any."""
         from lengen_hpc.training.checkpoints import load_checkpoint
 
         recipe: Recipe[P] | None = None
@@ -406,14 +424,17 @@ class TrainedStudy(Study[P]):
         return replace(loaded, model=recipe.for_test(loaded.model, recipe.params))
 
     def params_of(self, path: Path, identity: Mapping[str, Any]) -> P:
-        """Return the full parameters for loading a checkpoint on the CPU, from its `identity`."""
+        """Return the full parameters for loading the checkpoint at `path` on the CPU.
+
+        `identity` holds the parameters that are stored in the checkpoint.
+        """
         marks = component_fields(self.params_class)
         for name in (name for name in marks if not marks[name].only_trains):
             named = identity.get(name)
             if is_import_path(named) and (name, named) not in components_of(self.params_class):
                 raise InputError(
-                    f'{path} needs the {name} "{named}". Code is imported only if a sweep\'s spec '
-                    "names it, so load the file from the folder of its own sweep"
+                    f'{path} needs the {name} "{named}". We import only code that a sweep\'s spec '
+                    "names, so load this checkpoint from the folder of the sweep that trained it"
                 )
         # The model may depend on evaluation settings too, which only the result has.
         result = FullResult.read(path.with_name(RESULT))
@@ -425,10 +446,15 @@ class TrainedStudy(Study[P]):
             return params_to_run(params_class, values)
         except ValidationError as error:
             change, _ = explain_refusal(error, params_class, values)
-            raise InputError(f"{path} does not fit its study: {change}") from None
+            raise InputError(
+                f"the parameters stored in {path} are not valid for its study: {change}"
+            ) from None
 
     def _recipe_of(self, path: Path, identity: dict[str, Any]) -> Recipe[P] | None:
-        """Return the recipe that builds a checkpoint's model, or None for a plain transformer."""
+        """Return the recipe that builds a checkpoint's model.
+
+        Return None if the model is our own transformer, which can be built without a recipe.
+        """
         model, position = identity.get("model"), identity.get("position")
         is_other = NAMES_MODEL.names(model) or NAMES_ENCODING.names(position)
         if hasattr(self.recipe, "keeps_the_model") and not is_other:
@@ -441,7 +467,8 @@ class TrainedStudy(Study[P]):
 
     def _untrained_model(self, params: P) -> nn.Module | None:
         on_cpu = params.model_copy(update={"device": "cpu"})
-        # A recipe may read the sweep's inputs, which are not stored yet. Its task then checks.
+        # A recipe may read the sweep's inputs, which are not stored yet.
+        # The weights are then checked when the task runs.
         with TemporaryDirectory() as folder, suppress(FileNotFoundError, DamagedFileError):
             recipe = self.recipe(on_cpu, LoadingWorkspace(Path(folder, "none.pt")))
             return recipe.seeded_model()

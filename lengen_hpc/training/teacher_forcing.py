@@ -1,7 +1,7 @@
-"""The logits from which accuracy is computed: those of greedy decoding along the right answer.
+"""Computing logits by teacher forcing, to measure accuracy without decoding.
 
 In teacher forcing, the model reads the right answer instead of its own output. The first wrong
-token is then the same as in greedy decoding, but one forward pass is enough to find it.
+token is the same as in greedy decoding, and one forward pass is enough to find it.
 """
 
 import torch
@@ -17,9 +17,11 @@ from lengen_hpc.training.unmodified import is_unmodified
 class TeacherForcedLogits:
     """Computes the logits that greedy decoding would see if it always wrote the right token.
 
-    For most models, that takes one forward pass. A model whose output depends on the length of its
-    input, as with position interpolation, is run on each prefix of the input separately.
-    An instance remembers what it has learned about the model, so use it for one fixed model only.
+    For most models, that takes one forward pass. Some models' outputs depend on the length of the
+    input, as with position interpolation. Such a model is run separately on each prefix of the
+    input.
+
+    An instance caches which kind of model it has, so use each instance with one model only.
     """
 
     def __init__(self, unmodified_logits: LogitsOf = unmodified_logits) -> None:

@@ -1,8 +1,8 @@
 """Turning TF32 on and off, through both of the interfaces that torch has for it.
 
-Torch's older interface is `set_float32_matmul_precision` and `allow_tf32`. Its newer one is an
-`fp32_precision` for each operation. A user's code may use either, and the older getters raise an
-error whenever the two disagree, so we always set both.
+Torch's older interface is `set_float32_matmul_precision` and `allow_tf32`. The newer interface is
+an `fp32_precision` setting for each operation. A user's code may use either. Reading the older
+settings raises an error if the two interfaces disagree, so we always set both.
 """
 
 from collections.abc import Iterator

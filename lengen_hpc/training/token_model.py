@@ -1,4 +1,4 @@
-"""A wrapper that lets any module which maps tokens to logits be trained like our transformer."""
+"""A wrapper for training any module that maps tokens to logits, in place of our transformer."""
 
 from contextlib import nullcontext
 from typing import Any, cast

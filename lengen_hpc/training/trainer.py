@@ -57,7 +57,10 @@ class Trainer(Generic[Model]):
         optimizer: Callable[[Groups, float], Optimizer] = adamw,
         decaying: tuple[type[nn.Module], ...] = DECAYING,
     ) -> None:
-        """Set up the optimizer. Only the `weight` of modules in the `decaying` classes decays."""
+        """Set up the optimizer.
+
+        Weight decay applies only to the `weight` of modules whose class is listed in `decaying`.
+        """
         self.model, self.schedule, self.clip_norm = model, schedule, clip_norm
         decayed = {module.weight for module in model.modules() if isinstance(module, decaying)}
         # `parameters` lists a weight only once, even if two modules share it.
@@ -118,5 +121,8 @@ class Trainer(Generic[Model]):
 
 
 def has_diverged(model: nn.Module) -> bool:
-    """Return whether any weight is NaN or infinite, which a NaN or infinite loss also leads to."""
+    """Return whether any weight is NaN or infinite.
+
+    A NaN or infinite loss leads to such weights.
+    """
     return not all(weights.isfinite().all() for weights in model.parameters())

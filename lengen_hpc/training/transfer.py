@@ -78,10 +78,10 @@ def load_weights(
     weights: StartingWeights,
     build: Build,
 ) -> list[str]:
-    """Load starting weights into a new model, or raise an InputError that says which do not fit.
+    """Load starting weights into a new model. Raise an InputError if some of them do not fit.
 
-    Return a note for the user about each part that was not loaded as it was saved, such as a new
-    position encoding. `build` makes an untrained model from parameters.
+    Return notes for the user about whatever was not loaded unchanged, such as a position encoding
+    that was replaced. `build` makes an untrained model from parameters.
     """
     initial, state, notes = model.state_dict(), dict(weights.state), []
     earlier_params, new_encoding = dict(weights.params), {}
@@ -90,8 +90,8 @@ def load_weights(
         dropped = [name for name in state if name.startswith(ENCODING)]
         state = {name: state[name] for name in state if name not in dropped}
         new_encoding = {name: initial[name] for name in initial if name.startswith(ENCODING)}
-        without = f", without {first_few(dropped)}" if dropped else ""
-        notes.append(f"The position encoding has changed, and starts afresh{without}.")
+        not_loaded = f" Saved tensors not loaded: {first_few(dropped)}." if dropped else ""
+        notes.append(f"The position encoding has changed, so it starts untrained.{not_loaded}")
     elif isinstance(getattr(model, "positions", None), Learned) and TABLE in state:
         table, saved_rows = initial[TABLE], state[TABLE]
         if table.shape[1:] == saved_rows.shape[1:] and len(saved_rows) < len(table):
@@ -116,11 +116,11 @@ def load_weights(
         if _shape(state.get(name)) != _shape(initial.get(name))
     ]
     if misfits:
-        raise InputError(f"the weights to start from do not fit the model: {first_few(misfits)}")
+        raise InputError(f"the starting weights do not fit the model: {first_few(misfits)}")
     if untied := list(_tied_but_different(model, state)):
         raise InputError(
-            f"the model ties {first_few(untied)}, but they differ in the weights to start from, "
-            "so only one of them could be loaded; tie them in the earlier run too"
+            f"the model ties {first_few(untied)}, but the starting weights have different values "
+            "for these tensors. Only one value could be loaded. Tie them in the earlier run too"
         )
     model.load_state_dict(state)
     return notes
@@ -147,10 +147,11 @@ def _check_unsaved_draws(
 
 
 def _complete_bare_state(state: dict[str, Tensor], constants: State) -> list[str]:
-    """Add the model's constant buffers to a state dict that lacks them, and return a note of that.
+    """Add the model's missing constant buffers to `state`, and return a note that names them.
 
-    Raise an InputError if the state dict has different values for those buffers, since it must
-    then have been trained with other settings.
+    `constants` holds the buffers that the model computes from its settings. Raise an InputError if
+    `state` has a different value for one of them: the weights were then trained with other
+    settings.
     """
     saved = [name for name in constants if name in state]
     if different := [name for name in saved if not are_close(state[name], constants[name])]:

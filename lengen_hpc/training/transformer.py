@@ -28,7 +28,7 @@ from lengen_hpc.training.precision import without_autocast
 
 
 class Geometry(NamedTuple):
-    """What one attention layer gets from the position encoding, and the layer's key-value cache."""
+    """The position encoding's inputs to one attention layer, and that layer's key-value cache."""
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
@@ -140,7 +140,7 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """A decoder-only transformer with pre-norm blocks. Its output head is its token embedding."""
+    """A decoder-only transformer with pre-norm blocks, and tied input and output embeddings."""
 
     random_positions_below: int | None = None
     """If the model was trained on randomized positions, the limit that they were drawn below.

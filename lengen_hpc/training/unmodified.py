@@ -1,8 +1,8 @@
 """Recognizing the unmodified transformer: our `Transformer`, with nothing changed by user code.
 
-A user may add hooks to the model, or replace its modules. The faster paths read the weights and
-skip `forward`, so they are only right for the unmodified transformer. It is also the only model
-that can be rebuilt from a checkpoint alone.
+A user may add hooks to the model, or replace its modules. The code in `fast/` reads the weights and
+skips `forward`, so it would ignore such changes. Also, only the unmodified transformer can be
+rebuilt from a checkpoint alone.
 """
 
 import inspect

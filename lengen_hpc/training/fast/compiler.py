@@ -65,8 +65,8 @@ def _load(path: str) -> ctypes.CDLL | None:
 def can_fuse(vectors: Tensor, count: int | None = None) -> bool:
     """Return whether to process `vectors` with the compiled loops of `fused.c` instead of torch.
 
-    The tensor must be float32, on the CPU, of a suitable width, and large enough. If `count` is
-    given, the size is taken to be `count` vectors of this width.
+    The tensor must be float32, on the CPU, of a suitable width, and large enough to be worth
+    compiling. If `count` is given, it replaces the number of vectors in the test for size.
     """
     width = vectors.shape[-1]
     suits = vectors.is_cpu and vectors.dtype == torch.float32 and width % WIDTH_STEP == 0

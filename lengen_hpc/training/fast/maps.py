@@ -1,4 +1,4 @@
-"""Linear layers held as plain tensors, and merging an attention's four projections into two."""
+"""Linear layers as plain tensors, and a way to merge attention's four projections into two."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class Affine(NamedTuple):
         return inputs @ self.weight.T
 
     def added_to(self, stream: Tensor, inputs: Tensor) -> Tensor:
-        """Return `stream + self(inputs)`, with one pass over memory fewer than that expression."""
+        """Return `stream + self(inputs)`, computed in a way that saves one pass over memory."""
         if self.in_bf16:
             return self(inputs).view_as(stream).add_(stream)
         total = (stream.flatten(0, -2) + self.bias).addmm_(inputs.flatten(0, -2), self.weight.T)

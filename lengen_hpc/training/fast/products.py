@@ -63,8 +63,9 @@ def _uses_onednn() -> bool:
 def _in_onednn() -> Iterator[None]:
     """Make torch multiply float32 matrices with oneDNN inside this context.
 
-    Torch does so only if it is allowed to round to bf16. oneDNN really rounds only on a CPU with
-    AMX, and `_onednn_keeps_float32` rules that out.
+    Torch uses oneDNN only if rounding to bf16 is allowed, so this context allows it. In practice,
+    oneDNN rounds only on a CPU with AMX instructions. `_onednn_keeps_float32` detects such a CPU,
+    and we do not use oneDNN there.
     """
     matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, matmul.fp32_precision = matmul.fp32_precision, "bf16"

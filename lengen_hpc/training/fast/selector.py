@@ -1,4 +1,8 @@
-"""Choosing the plain, the folded or the packed path for a task's training and its scoring."""
+"""Choosing how a task computes gradients and logits: by ordinary autograd, or in a faster way.
+
+There are two faster ways. "Packed" skips a batch's padding, and "folded" multiplies weights
+together ahead of time.
+"""
 
 from functools import partial
 
@@ -24,8 +28,9 @@ from lengen_hpc.training.unmodified import is_unmodified
 def choose_gradient(params: TrainedParams, model: Transformer, objective: Objective) -> AddGradient:
     """Return the function that computes a training step's gradient.
 
-    A faster path is taken if the parameters select it and it supports the model. Otherwise the
-    plain path is taken, except that `fast_path: on` with a model that cannot be folded is an error.
+    The parameters may select a faster function from `packed/` or `folded/`. If that function does
+    not support the model, ordinary autograd is used instead. The exception is `fast_path: on` with
+    a model that `folded/` does not support, which raises an InputError.
     """
     unmodified = is_unmodified(model)
     path = params.faster_path(on_gpu=device_of(model).type != "cpu")
@@ -43,9 +48,9 @@ def choose_gradient(params: TrainedParams, model: Transformer, objective: Object
 
 
 def choose_scoring(params: TrainedParams, device: torch.device) -> LogitsOf:
-    """Return the function that computes an unmodified transformer's logits during evaluation.
+    """Return the function that computes our own transformer's logits during evaluation.
 
-    The packed path is used only on a CPU.
+    On a CPU, that may be `packed_logits`, which skips a batch's padding.
     """
     is_packed = device.type == "cpu" and params.faster_path(on_gpu=False) == "packed"
     return packed_logits if is_packed else unmodified_logits

@@ -1,7 +1,7 @@
-"""Folded weights: tensors that are computed from the model's weights once in a training step.
+"""Tensors that are precomputed ("folded") from the model's weights, once in each training step.
 
-All chunks of the batch accumulate their gradients in the folded weights. One backward pass then
-carries the sums to the model's own weights.
+The batch is processed in chunks, and every chunk adds its gradient to the precomputed tensors. One
+backward pass then carries the summed gradients to the model's weights.
 """
 
 from typing import cast
@@ -17,7 +17,10 @@ from lengen_hpc.training.transformer import Transformer
 
 
 def after_norm(norm: nn.Module, weight: Tensor, bias: Tensor) -> Affine:
-    """Return a linear layer into which the gain and bias of the LayerNorm before it are merged."""
+    """Merge a LayerNorm's gain and bias into the linear layer that follows the norm.
+
+    `weight` and `bias` belong to the linear layer. Return the merged layer.
+    """
     if not isinstance(norm, nn.LayerNorm):
         return Affine(weight, bias)
     return Affine(weight * norm.weight, functional.linear(norm.bias, weight, bias))

@@ -1,6 +1,7 @@
-"""The entry point of the folded path, which `__init__.py` explains.
+"""Computing a batch's gradient from lookup tables and merged layers, for speed.
 
-It precomputes tables and merged layers from the weights, and passes the batch through in chunks.
+The tables and merged layers are precomputed ("folded") from the weights. The batch then passes
+through them in chunks. `__init__.py` explains the method.
 """
 
 import math
@@ -30,9 +31,10 @@ CHUNK_ELEMENTS = 2**20
 
 
 def can_fold(model: Transformer) -> bool:
-    """Return whether the folded path gives the right gradient for this unmodified transformer.
+    """Return whether `folded_gradient` computes the right gradient for this model.
 
-    The architecture must be supported, and no weight may be frozen or have a backward hook.
+    The architecture must be supported, and no weight may be frozen or have a backward hook. The
+    caller must already have checked that no user code has changed the model.
     """
     trains_all = all(
         parameter.requires_grad and not parameter._backward_hooks
@@ -42,7 +44,7 @@ def can_fold(model: Transformer) -> bool:
 
 
 def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
-    """Add the batch's gradient to the model by the folded path, and return the loss.
+    """Add the batch's gradient to the model, using precomputed lookup tables. Return the loss.
 
     Each sample must consist of a prompt, a separator, and the prompt's tokens in another order.
     """
@@ -57,10 +59,11 @@ def folded_gradient(model: Transformer, batch: Batch, micro_batch_size: int | No
 def backpropagate(
     model: Transformer, tokens: Tensor, answers: Tensor, *, keys: int, max_chunk: int | None = None
 ) -> Tensor:
-    """Add the gradient of the mean cross-entropy to the model's weights, and return the loss.
+    """Add the gradient of the mean cross-entropy to the model's gradients, and return the loss.
 
-    `answers` holds the targets of each sample's last positions. Every token after a sample's first
-    `keys` tokens must repeat one of those. At most `max_chunk` samples are processed at a time.
+    `answers` holds the targets of each sample's last positions. `keys` is a number of tokens: every
+    token of a sample must occur among the sample's first `keys` tokens. At most `max_chunk` samples
+    are processed at a time.
     """
     folding = Folding(model)
     logits_of = _fold(model, folding, scored=answers.shape[1], keys=keys)
@@ -91,9 +94,9 @@ def _chunks_that_fit_the_cache(architecture: Architecture, tokens: Tensor, answe
 def _fold(
     model: Transformer, folding: Folding, *, scored: int, keys: int
 ) -> Callable[[Tensor], Tensor]:
-    """Precompute the model's tables and merged layers, and return a function from tokens to logits.
+    """Precompute lookup tables and merged layers, and return a function from tokens to logits.
 
-    The logits have a row for each of the last `scored` positions of each sample.
+    The function gives logits only for the last `scored` positions of each sample.
     """
     embeddings = model.tokens.weight
     first, *later = cast(Iterable[Block], model.blocks)

@@ -1,4 +1,4 @@
-"""The folded path's MLP and attention for every transformer block after the first."""
+"""MLP and attention layers with premultiplied weights, for all blocks after the first."""
 
 import math
 
@@ -27,9 +27,9 @@ class FoldedMlp:
 
 
 class MergedAttention:
-    """Attention with no key or value projection, as they are merged into the other projections.
+    """Attention whose key and value projections are merged into its query and output projections.
 
-    The normalized residual stream itself is the key and the value of every head.
+    Every head then uses the normalized residual stream itself as its keys and values.
     """
 
     def __init__(
@@ -37,8 +37,9 @@ class MergedAttention:
     ) -> None:
         """Precompute the merged projections of `attention`.
 
-        If `outputs` is given, only the last `outputs` positions are computed. Pass `table` if the
-        input is a weighted sum of that table's rows: the query projection then becomes a table too.
+        `outputs` is the number of final positions to compute, or None for all positions. Pass
+        `table` if each input vector is a weighted sum of rows of `table`. The query projection is
+        then applied to the table once, instead of to every input.
         """
         self._normed = folding.normed
         self._outputs = outputs

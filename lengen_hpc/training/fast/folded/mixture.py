@@ -21,10 +21,10 @@ SPARSE_SHARE = 1 / 8
 
 @dataclass(frozen=True)
 class Mixture:
-    """The residual stream after the first attention, stored as indices and weights of table rows.
+    """The residual stream after the first attention, as weighted sums of the rows of a table.
 
-    The vector at each position is the row of its own token, plus a weighted sum of the rows of the
-    tokens that it attends to.
+    Only the row indices and the weights are stored. At each position, the sum has the row of that
+    position's token, and a weighted row for each token that the position attends to.
     """
 
     queries: Tensor

@@ -39,7 +39,7 @@ class TabledAttention:
     def __call__(self, tokens: Tensor, start: int, keys: int) -> Mixture:
         """Return the residual stream after this attention, at the positions from `start` on.
 
-        Every token of a sample must also occur keys_with_keys the sample's first `keys` tokens.
+        Every token of a sample must occur among the sample's first `keys` tokens.
         """
         # Torch is slow along short rows, so the samples go last: (queries, heads, keys, samples).
         tokens = tokens.T.contiguous()
@@ -64,9 +64,10 @@ class TabledMap:
         self._mapped, self.bias = folding.keep(table @ affine.weight.T), folding.keep(affine.bias)
 
     def product(self, mixture: Mixture, stream: Tensor) -> Tensor:
-        """Return the linear layer's output for the normalized mixture, without adding the bias.
+        """Normalize the input vectors, and apply the linear layer without its bias.
 
-        `stream` holds the mixture as ordinary vectors, from which the norm is computed.
+        The input is passed in two forms. `mixture` has it as weighted sums of table rows. `stream`
+        has it as ordinary vectors, which are used to compute the norm.
         """
         scale = None if self._eps is None else inverse_rms(stream, self._eps)
         return mixture.of(self._mapped, scale)
@@ -102,10 +103,11 @@ class TabledHead:
         return mixture.of(self._logits, scale).add_(self._bias)
 
     def _mean_square(self, mixture: Mixture) -> Tensor:
-        """Return the mean square of each vector of the mixture, from the table's dot products.
+        """Return the mean square of each residual stream vector, without forming the vectors.
 
-        A vector is its token's `own` row plus what attention has `written`, and
-        |own + written|^2 = |own|^2 + 2 own.written + |written|^2.
+        Each vector is a sum `own + written`: the token's own table row, plus the attention's
+        output. So |own + written|^2 = |own|^2 + 2 own.written + |written|^2. All three terms follow
+        from the precomputed dot products of the table's rows.
         """
         own, keys, weights = mixture.queries[:, :, None], mixture.keys, mixture.weights
         own_with_keys = _entries(self._products, own, keys[:, None])

@@ -1,7 +1,8 @@
-"""The packed path: the plain transformer's loss and gradients, for samples of unequal lengths.
+"""The "packed path": computing the transformer's loss and gradients without a batch's padding.
 
 A token is "scored" if it has a target, and "real" if it is not padding. The packed path supports
-every model option and position encoding that does not read the tokens. It saves work in three ways.
+every model option. It supports every position encoding that depends only on positions, and not on
+the tokens. It saves work in three ways.
 
 1. Padding. The real tokens of all samples are packed as the rows of one matrix. Only attention
    needs them sample by sample. Attention is a compiled loop where possible (`attention.py`).

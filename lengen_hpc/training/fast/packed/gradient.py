@@ -75,7 +75,7 @@ class PackedPass:
     def _after_attention(
         self, attention: Attention, stream: Tensor, bias: Tensor | None, queried: Packing
     ) -> Tensor:
-        """Apply an attention sublayer, and return the residual stream of the `queried` tokens."""
+        """Apply an attention sublayer. Return the residual stream at the tokens in `queried`."""
         normed = query_input = attention.norm(stream)
         if queried is self._scored:
             stream = stream.index_select(0, self._scored_rows)
@@ -175,10 +175,11 @@ def _mapped(inputs: Tensor, affine: Affine | nn.Linear) -> Tensor:
 
 
 def _can_merge_maps(model: Transformer) -> bool:
-    """Return whether the key and value projections can merge into the query and output ones.
+    """Return whether attention's four projections can be merged into two.
 
-    The model must have one head, its attention weights must sum to 1, and no rotation, norm or gate
-    may come between the projections.
+    The key projection merges into the query projection, and the value projection into the output
+    projection. This needs one head, attention weights that sum to 1, and no rotation, norm or gate
+    between the projections.
     """
     architecture, options = model.architecture, model.architecture.options
     return (

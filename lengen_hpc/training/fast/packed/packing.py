@@ -30,9 +30,9 @@ class Groups(NamedTuple):
 
 
 class Packing:
-    """The layout of the tokens that a mask selects from a batch, as the rows of one matrix.
+    """A layout in which the selected tokens of a batch are the rows of one matrix.
 
-    The rows are in the order of `tokens[mask]`.
+    A mask selects the tokens, and the rows are in the order of `tokens[mask]`.
     """
 
     def __init__(self, mask: NDArray[np.bool_], groups: int, device: torch.device) -> None:
@@ -52,7 +52,7 @@ class Packing:
 
     @cached_property
     def firsts(self) -> Tensor:
-        """The row at which each sample starts in the packed matrix, followed by the row count."""
+        """The index of each sample's first row in the packed matrix, then the number of rows."""
         return self._on_device(np.append(0, self._counts.cumsum()))
 
     def taken_from(self, values: NDArray[Any]) -> Tensor:
