@@ -1,4 +1,8 @@
-"""The steps of `lengen explain`: find a length that fails, look at it, and try remedies there."""
+"""The steps of `lengen explain`.
+
+The command finds a length at which the model fails, records the model's mistakes and attention at
+that length, and tries remedies that need no training.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,16 +70,16 @@ def subject_of(
     scores = {prefix[:-1]: by_length for prefix, by_length in per_test(by_metric, EXACT_MATCH.name)}
     if not ("" in scores and isinstance(study, TrainedStudy)):
         raise InputError(
-            "explain is for trained studies with an exact match: sorting, addition, algorithmic, "
-            "or your own"
+            "explain needs a study that trains a model and scores it by exact match: sorting, "
+            "addition, algorithmic, or your own"
         )
     if test and not (test in scores and result.is_current(params)):
         hint = (
             suggestion(test, filter(None, scores))
             if len(scores) > 1
-            else "it has only the main test"
+            else "the task has no extra tests, so leave out --test"
         )
-        raise InputError(f"this task has not been scored on a test or part {test}; {hint}")
+        raise InputError(f"this task has no scores for a test or a problem named {test}; {hint}")
     trained = cast(TrainedParams, params).model_copy(update={"device": "auto"})
     workspace = LoadingWorkspace(checkpoint)
     recipe = study.recipe(trained, workspace)
@@ -149,7 +153,10 @@ def diagnose(subject: Subject, length: int | None, samples: int) -> Explanation:
 
 
 def _probe_further(subject: Subject) -> dict[int, float]:
-    """If no length that the task was scored at fails, score longer ones until one clearly does."""
+    """Score the model at ever longer lengths until it clearly fails, and return the new scores.
+
+    Return `{}` if the task's own scores already include a failing length.
+    """
     scores: dict[int, float] = {}
     if min(subject.scores.values()) < DEFAULT_THRESHOLD:
         return scores
@@ -176,7 +183,11 @@ def _length_to_examine(scores: Mapping[int, float], trained_length: int) -> int:
 def _attention(
     model: nn.Module, shown: Batch, samples: Sequence[Batch]
 ) -> tuple[dict[tuple[int, int], Attended], bool]:
-    """Return each head's attention by its layer and number, and whether any is a softmax."""
+    """Measure each attention head, and return the results in a dict keyed by (layer, head).
+
+    The weights come from the sample `shown`, and the entropy is a mean over `samples`. The second
+    value returned says whether the model's attention uses a softmax.
+    """
     maps, has_softmax = _weights(model, shown)
     entropies: dict[tuple[int, int], list[float]] = {place: [] for place in maps}
     uniform = []
@@ -220,7 +231,11 @@ def _try(
     trained: Sequence[Batch],
     errors_before: Tensor,
 ) -> Remedy:
-    """Pick the remedy's best setting, and test only that on the fresh samples."""
+    """Choose a remedy's best setting on the `picking` samples, and score that setting.
+
+    The score is measured on the held-out `fresh` samples, and on `trained`, which are samples of
+    the training length.
+    """
 
     def errors_with(setting: str, batches: Sequence[Batch]) -> Tensor:
         with settings[setting]():

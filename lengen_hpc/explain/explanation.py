@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Mistake(NamedTuple):
-    """A sample that the model gets wrong, with each token given by its name."""
+    """A sample that the model gets wrong: the input, the right answer and the model's output."""
 
     given: list[str]
     expected: list[str]
@@ -25,7 +25,7 @@ class Mistake(NamedTuple):
 
 
 class Attended(NamedTuple):
-    """One head's attention at one length."""
+    """The attention weights of one head at one input length, and their entropy."""
 
     weights: NDArray[np.float32]
     """The attention weights on one sample, in the shape (queries, keys)."""

@@ -58,11 +58,15 @@ def error_figure(explanation: Explanation) -> PaperFigure:
         add_legend(
             figure, [axes.axvline(explanation.trained_answer_tokens + 0.5, label=label, **GUIDE)]
         )
-    return captioned(figure, f"Where the first wrong token falls, at length {explanation.length}.")
+    caption = f"Position of the first wrong token in an answer, at length {explanation.length}."
+    return captioned(figure, caption)
 
 
 def attention_figure(explanation: Explanation, heads: Sequence[Head]) -> PaperFigure:
-    """Draw one layer's attention maps: one row per head, at the trained and the examined length."""
+    """Draw one layer's attention maps, with one row for each head.
+
+    The left column shows the training length, and the right column the length being explained.
+    """
     figure = PaperFigure(
         figsize=(WIDTH_INCHES, MAP_INCHES * len(heads) + 0.6), layout="constrained"
     )
@@ -86,6 +90,7 @@ def attention_figure(explanation: Explanation, heads: Sequence[Head]) -> PaperFi
     caption = (
         f"Layer {heads[0].layer}: each head's attention weights on a sample of the training "
         f"length, and on {sample} of length {explanation.length}. The model is fed the right "
-        "answer. Each title gives the mean entropy at the scored tokens of several samples."
+        "answer. Each title gives the entropy of the head's attention, averaged over the scored "
+        "tokens of several samples."
     )
     return captioned(figure, caption)

@@ -35,7 +35,8 @@ def reach_of(explanation: Explanation) -> Reach:
 def verdict(remedy: Remedy, tried: int) -> str:
     """Return whether a remedy helps, hurts, or makes no clear change.
 
-    This is McNemar's exact test, with a Bonferroni correction for the number of remedies `tried`.
+    The verdict comes from McNemar's exact test, with a Bonferroni correction. `tried` is the number
+    of remedies that were tried.
     """
     changed = remedy.mended + remedy.broken
     if not changed or stats.binomtest(remedy.mended, changed).pvalue >= SIGNIFICANCE / tried:
@@ -44,7 +45,10 @@ def verdict(remedy: Remedy, tried: int) -> str:
 
 
 def picked(explanation: Explanation) -> Remedy | None:
-    """Return the remedy with the best picking score, or None if none beat the unchanged model."""
+    """Return the best remedy, or None if no remedy beat the unchanged model.
+
+    Remedies are compared on the samples that chose their settings, not on the held-out samples.
+    """
     best = max(explanation.remedies, key=_picking_score, default=None)
     return best if best and _picking_score(best) > explanation.picking_score else None
 
@@ -87,8 +91,8 @@ def _errors(explanation: Explanation) -> str:
     if explanation.answer_tokens > trained_tokens:
         later_share = sum(position > trained_tokens for position in errors) / len(errors)
         text += (
-            f" {later_share:.0%} of first errors come after token {trained_tokens}, where the "
-            "answers of the training length end."
+            f" In {later_share:.0%} of the wrong answers, the first error comes after token "
+            f"{trained_tokens}. Answers at the training length have at most that many tokens."
         )
     return text
 
@@ -120,12 +124,15 @@ def _remedies(explanation: Explanation) -> Iterator[str]:
         return
     best = picked(explanation)
     if best is None:
-        yield "No remedy beat the unchanged model on the picking samples, so no cause is shown."
+        yield (
+            "No remedy beat the unchanged model on the samples that were used to pick a remedy, "
+            "so no cause is shown."
+        )
     else:
         conclusion = {
-            HELPS: "So it helps",
-            HURTS: "So it hurts, and no cause is shown",
-            UNCLEAR: "That may be chance, so no cause is shown",
+            HELPS: "So the remedy helps",
+            HURTS: "So the remedy hurts, and no cause is shown",
+            UNCLEAR: "The change may be due to chance, so no cause is shown",
         }[verdict(best, len(remedies))]
         yield (
             f"The remedy picked is {best.name} ({best.setting}). On the fresh samples, exact match "

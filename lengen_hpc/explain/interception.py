@@ -57,7 +57,7 @@ class AttentionRecorder(_Interceptor):
 
 
 class ScaledScores(_Interceptor):
-    """Multiplies each query's attention scores by a factor, and any additive bias too.
+    """Multiplies each query's attention scores, including any additive bias, by a factor.
 
     The factor is a function of the number of keys that the query can see.
     """

@@ -15,7 +15,7 @@ SCORED = "_"
 
 
 def scored_mask(batch: Batch) -> Tensor:
-    """Return a mask, shaped as `batch.tokens`, that is True where the prediction is scored."""
+    """Return a mask in the shape of `batch.tokens` that is True where a prediction is scored."""
     if batch.is_scored is not None:
         return batch.is_scored
     width = batch.tokens.shape[1]
@@ -27,7 +27,7 @@ def first_errors(model: nn.Module, batches: Sequence[Batch]) -> Tensor:
 
 
 def single_samples(batches: Sequence[Batch]) -> Iterator[Batch]:
-    """Yield each sample as a batch without padding, in the order of `first_errors`."""
+    """Yield every sample of the batches in order, as an unpadded batch of size 1."""
     for batch in batches:
         for row, end in enumerate(batch.lengths().tolist()):
             yield batch.select(slice(row, row + 1), end)

@@ -33,7 +33,11 @@ class Offsets(NamedTuple):
 def remedies_for(
     model: nn.Module, trained_tokens: int, tokens: int, *, has_softmax: bool
 ) -> dict[str, dict[str, Change]]:
-    """Return the remedies that apply to the model, each with its settings from mild to strong."""
+    """Return the remedies that apply to the model, as `{remedy: {setting: change}}`.
+
+    A remedy's settings are ordered from mild to strong. Each change is a function that returns a
+    context manager.
+    """
     remedies: dict[str, dict[str, Change]] = {}
     stretch = tokens / trained_tokens
     if has_softmax:
@@ -62,9 +66,10 @@ def remedies_for(
 def offset_remedy(
     encoding: Positions, offsets: Offsets, highest: int
 ) -> dict[str, dict[str, Change]]:
-    """Return the remedy that adds an offset to the positions, or `{}` if no offset fits.
+    """Return the remedy that shifts the positions by a constant, or `{}` if there is no room.
 
-    The samples' `highest` position, plus the offset, must stay within the trained positions.
+    `highest` is the highest position in the samples. After the shift, that position must still be
+    one that the model was trained on.
     """
     room = offsets.below - 1 - highest
     settings: dict[str, Change] = {

@@ -23,9 +23,9 @@ def distinct(symbols: int, lengths: Ints, rng: Generator) -> Ints:
 
 
 def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
-    """Draw a row of bits for each length, in which every number of ones is equally likely.
+    """Draw a row of bits for each length. The number of ones in a row is uniformly distributed.
 
-    With independent bits, nearly every long row would be about half ones.
+    If the bits were independent, nearly every long row would have about 50 % ones.
     """
     is_filled, ones = within(lengths), rng.integers(lengths + 1)
     order = np.where(is_filled, rng.random(is_filled.shape), np.inf).argsort(axis=1)
@@ -33,7 +33,7 @@ def shuffled_bits(lengths: Ints, rng: Generator) -> Ints:
 
 
 def counts(rows: Ints, symbols: int) -> Ints:
-    """Return how often each row has each symbol, in the shape (rows, symbols)."""
+    """Count how often each symbol occurs in each row. The result has the shape (rows, symbols)."""
     cells = (rows + symbols * np.arange(len(rows))[:, None])[rows != ABSENT]
     return np.bincount(cells, minlength=len(rows) * symbols).reshape(-1, symbols)
 

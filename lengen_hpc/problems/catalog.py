@@ -42,9 +42,10 @@ ProblemName: Any = Literal[*PROBLEMS]
 
 
 def named_parts(params: Params, *, for_training: bool = False) -> list[Part]:
-    """Construct the problem that `params.problem` names, with one `Part` per problem of a mixture.
+    """Construct the problem that `params.problem` names, as a list of `Part` objects.
 
-    With `for_training`, the problem's arguments that are only for tests keep their defaults.
+    A mixture of problems gives one `Part` for each problem. With `for_training`, test-only
+    arguments, such as `test_p_ignore`, keep their defaults.
     """
     component = cast(Component, component_of(params, "problem"))
     arguments = component.keywords(params, for_training=for_training)
@@ -52,9 +53,11 @@ def named_parts(params: Params, *, for_training: bool = False) -> list[Part]:
 
 
 def parts_of(definition: Any, label: str, arguments: Mapping[str, Any]) -> list[Part]:
-    """Construct a `Part` for each problem of a mixture, or a single `Part` for any other problem.
+    """Construct a problem, and return a list of `Part` objects, which adapt problems to a model.
 
-    `definition` is a built-in name, a function, a class or a mixture. `label` is for messages.
+    A mixture of problems gives one `Part` for each problem, and a single problem gives just one.
+    `definition` is a built-in problem's name, a function, a class or a mixture. `label` names the
+    problem in error messages.
     """
     if not isinstance(definition, ProblemMixture):
         problem = _construct(definition, label, arguments)
@@ -120,7 +123,7 @@ def _resolve_name(definition: Any) -> Any:
 
 
 def problem_arguments(definition: Any) -> list[Argument]:
-    """Return the arguments of a problem or a mixture that a spec may set.
+    """Return the arguments that a spec may set for a problem, or for a mixture of problems.
 
     Raise an InputError if `definition` does not define a problem.
     """

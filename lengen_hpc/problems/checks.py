@@ -40,9 +40,10 @@ def blaming(name: str, when: str = "") -> Iterator[None]:
 
 
 def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> None:
-    """Draw trial batches, and raise a SourceError if one is invalid or cannot be reproduced.
+    """Test a problem's code by drawing batches of examples.
 
-    There is one batch for each of `lengths`, and one that has all the lengths together.
+    One batch is drawn at each of the `lengths`, and one more with all the lengths together. Raise a
+    SourceError if a batch is invalid, or if the same seed does not give the same batch again.
     """
     lengths = sorted(set(lengths))
     for batch_lengths in [*([length] for length in lengths), lengths]:
@@ -61,9 +62,10 @@ def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> 
 def check_growth(
     name: str, trained: tuple[SequenceProblem, int], tested: tuple[SequenceProblem, int]
 ) -> None:
-    """Raise a SourceError unless the longest test examples have more tokens than the training ones.
+    """Raise a SourceError unless a problem's test examples are longer than its training examples.
 
-    `trained` and `tested` each hold a problem and its longest length.
+    `trained` is the pair (problem, longest training length), and `tested` is the pair (problem,
+    longest test length). The examples are compared by their numbers of tokens.
     """
     with blaming(name):
         batches = (
@@ -75,9 +77,10 @@ def check_growth(
         raise SourceError(
             "problem",
             name,
-            f"has at most {long.max() + 1} tokens at length {tested[1]}, and {short.max() + 1} at "
-            f"the training length {trained[1]}, so its tests would not measure length "
-            "generalization. Make its examples grow with the length, or lower train_max_length",
+            f"has examples of at most {long.max() + 1} tokens at length {tested[1]}, but already "
+            f"of {short.max() + 1} tokens at the training length {trained[1]}. So the tests would "
+            "not measure length generalization. Make the examples grow with the length, or lower "
+            "train_max_length",
         )
 
 
@@ -94,8 +97,8 @@ def check_attributes(problem: SequenceProblem) -> None:
             )
     if callable(getattr(problem, "check", None)) and not isinstance(problem, AnswerProblem):
         raise InputError(
-            "the problem has a method called check, which is for judging answers to prompts, but "
-            "it has no prompts to answer; extend PromptProblem, or rename the method"
+            "the problem has a method called check, but only a problem with prompts and answers "
+            "can use one; subclass PromptProblem, or rename the method"
         )
     names, size = problem.token_names(), problem.vocab_size + len(SPECIAL_TOKENS)
     if len(set(names)) != size or len(" ".join(names).split()) != size:
@@ -128,8 +131,8 @@ def checked_draw(problem: SequenceProblem, lengths: Ints, rng: Generator) -> Exa
     is_absent, is_scored = tokens == ABSENT, targets != ABSENT
     if (is_absent[:, :-1] > is_absent[:, 1:]).any() or (is_absent & is_scored).any():
         raise InputError(
-            "a row of the problem's tokens has ABSENT before another token, or where there is a "
-            "target; use ABSENT only to pad the end of a row, and pad the targets there too"
+            "a row of the problem's tokens has ABSENT before a real token, or at a position that "
+            "has a target; use ABSENT only to pad the end of a row, and pad the targets equally"
         )
     if not is_scored.any(axis=1).all():
         raise InputError(
@@ -140,7 +143,10 @@ def checked_draw(problem: SequenceProblem, lengths: Ints, rng: Generator) -> Exa
 
 
 def _global_randomness() -> list[object]:
-    """Return the states of the global generators that a problem might draw from by mistake."""
+    """Return the states of the global random generators of Python, numpy and torch.
+
+    A change in a state shows that a problem has used a global generator by mistake.
+    """
     _, keys, *rest = np.random.get_state()
     states: list[object] = [random.getstate(), np.asarray(keys).tobytes(), rest]
     if torch := sys.modules.get("torch"):

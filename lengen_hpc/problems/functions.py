@@ -1,4 +1,4 @@
-"""The `@problem` decorator, which makes a problem of a function that draws one example."""
+"""The `@problem` decorator. It turns a function that draws one example into a problem."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +32,8 @@ def problem(
     function has further arguments with type annotations, a spec can set them as `problem.NAME`.
 
     `min_length`, `step` and `max_length` say which lengths exist. `symbols` names each integer.
-    If several outputs are right, give a `check(prompt, output)` that returns whether one is.
+    If a prompt has several right answers, give a function `check(prompt, output)` that returns
+    whether `output` is right.
     """
     if callable(vocab_size):
         raise InputError(
@@ -67,9 +68,10 @@ class FunctionProblem(AnswerProblem):
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "FunctionProblem":
-        """Make a problem of a function decorated with `@problem`, with `arguments` bound to it.
+        """Turn a function that is decorated with `@problem` into a problem.
 
-        The problem's `check` function also gets each of the `arguments` that its signature lists.
+        `arguments` are passed to the function as keywords. The problem's `check` function also gets
+        any of these keywords that it names as parameters.
         """
         instance = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
         if instance.check:

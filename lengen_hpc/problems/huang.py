@@ -151,6 +151,6 @@ class BinaryAddition(PromptProblem):
 
 
 def _bits(rows: Ints, start: Ints, stop: Ints) -> Ints:
-    """Return the bits in columns `start` up to `stop` of each row, reversed and zero-padded."""
+    """Return `row[start:stop]` of each row, reversed and padded with zeros on the right."""
     columns = stop[:, None] - 1 - np.arange(rows.shape[1])
     return np.where(columns >= start[:, None], np.take_along_axis(rows, columns, axis=1), 0)

@@ -13,7 +13,10 @@ from lengen_hpc.sweep.scores import TEST_NAME
 
 @dataclass(frozen=True, eq=False)
 class ProblemMixture:
-    """Several problems that are trained together. Each example starts with its problem's name."""
+    """Several problems that one model is trained on together.
+
+    Each example starts with a token that names the example's problem.
+    """
 
     parts: Mapping[str, Any]
     weights: Mapping[str, float]

@@ -1,8 +1,8 @@
-"""A `Part` adapts one problem to a model: to the model's vocabulary, and with checked draws.
+"""The class `Part`, which adapts one problem to a model's vocabulary and checks its examples.
 
-A model is trained on one problem, or on a mixture of several, which are the mixture's parts. Each
-problem numbers its own symbols from 0, while the model has one vocabulary for all the parts. So
-there are two numberings, here called problem tokens and model tokens.
+A model is trained on one problem, or on a mixture of several problems, which are called the
+mixture's parts. Each problem numbers its own symbols from 0: these numbers are *problem tokens*.
+The model has one vocabulary for all the parts: those numbers are *model tokens*.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,10 @@ SHOWN_CHARACTERS = 80
 
 
 def announcement(name: str) -> str:
-    """Return the token name, such as `<copy>`, that starts each example of a mixture's part."""
+    """Return the name of the token, such as `<copy>`, that marks a problem in a mixture.
+
+    Every example of that problem starts with the token.
+    """
     return f"<{name}>"
 
 
@@ -30,7 +33,8 @@ def announcement(name: str) -> str:
 class Part:
     """One problem that a model is trained on, either alone or in a mixture of problems.
 
-    It draws examples in the model's token numbers, and converts those to the problem's and back.
+    The problem and the model may number their tokens differently. A `Part` converts between the two
+    numberings, and draws examples in the model's numbering.
     """
 
     problem: SequenceProblem
@@ -55,7 +59,7 @@ class Part:
 
     @property
     def symbols(self) -> Ints:
-        """The model's token for each of the problem's symbols."""
+        """An array that gives the model's token number for each of the problem's symbols."""
         return self._model_tokens[: self.problem.vocab_size]
 
     @property
@@ -81,9 +85,10 @@ class Part:
             return len(self._opening) + self.problem.max_tokens(length)
 
     def model_input(self, prompt: Sequence[int]) -> Tokens:
-        """Convert a prompt to the model's tokens, and add the special ones, such as BOS and SEP.
+        """Convert a prompt to the model's tokens, and add special tokens such as BOS and SEP.
 
-        For a problem without prompts, `prompt` is the start of a sequence, and gets no BOS or SEP.
+        Some problems score tokens within one sequence, and have no separate answer. For these,
+        `prompt` is the start of the sequence, and gets no BOS or SEP.
         """
         tokens = np.array([prompt], dtype=np.int64)
         if isinstance(self.problem, AnswerProblem):
@@ -91,11 +96,17 @@ class Part:
         return [*self._opening, *self._model_tokens[tokens[0]].tolist()]
 
     def prompt_in(self, model_input: Tokens) -> Tokens:
-        """Return the prompt in a model's input, as problem tokens and without special tokens."""
+        """Extract the prompt from a model's input, by removing special tokens such as BOS.
+
+        The prompt is returned in the problem's own token numbers.
+        """
         return [token for token in self.problem_tokens(model_input) if self._is_symbol(token)]
 
     def problem_tokens(self, tokens: Sequence[int]) -> Tokens:
-        """Convert model tokens to this problem's token numbers. One that it lacks gives ABSENT."""
+        """Convert the model's token numbers to the problem's own token numbers.
+
+        A token that the problem does not have becomes ABSENT.
+        """
         return [self._problem_tokens.get(token, ABSENT) for token in tokens]
 
     def output_in(self, written: Tokens) -> Tokens | None:
@@ -135,8 +146,8 @@ class Part:
             self._verdict(self.prompt_in(model_input), [])
         except InputError as error:
             warn(
-                f"Warning: {error}. A model may write EOS at once, and its task would then fail. "
-                "Make the problem's check handle an empty output."
+                f"Warning: {error}. A model may write EOS as its first token, and this error would "
+                "then fail the task. Make the problem's check handle an empty output."
             )
 
     def _is_symbol(self, problem_token: int) -> bool:
@@ -176,7 +187,10 @@ class Part:
 
     @cached_property
     def _model_tokens(self) -> Ints:
-        """An array that maps each problem token to its model token, and ABSENT to ABSENT."""
+        """A lookup array from the problem's token numbers to the model's token numbers.
+
+        The last entry is ABSENT, so that the index ABSENT (-1) gives ABSENT.
+        """
         numbers = {name: token for token, name in enumerate(self.vocabulary)}
         return np.array([*(numbers[name] for name in self.problem.token_names()), ABSENT])
 
@@ -187,7 +201,7 @@ class Part:
 
 
 def inputs_and_answers(examples: Examples) -> list[tuple[Tokens, Tokens]]:
-    """Split each example into the tokens before its answer, and the answer including its EOS."""
+    """Split each example into a pair: the model's input, and the answer with its final EOS."""
     return [
         (tokens[: 1 + is_answer.argmax()].tolist(), targets[is_answer].tolist())
         for tokens, targets, is_answer in zip(*examples, examples.targets != ABSENT, strict=True)

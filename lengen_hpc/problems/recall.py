@@ -49,9 +49,9 @@ class MultiQueryAssociativeRecall(SequenceProblem):
         return Examples(tokens, targets)
 
     def _slots(self, available: Ints, rng: Generator) -> Ints:
-        """Draw the place at which each key is queried, out of `available` places in each example.
+        """Draw the slot in which each key is queried. Example i has `available[i]` slots.
 
-        Places are drawn without replacement, by the Gumbel trick. Earlier places are likelier.
+        Slots are drawn without replacement, by the Gumbel top-k trick. Earlier slots are likelier.
         """
         exists = within(available)
         log_weights = self.SLOT_EXPONENT * np.log1p(np.arange(exists.shape[1]))

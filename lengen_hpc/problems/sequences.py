@@ -70,8 +70,8 @@ class SequenceProblem(ABC):
     def max_tokens(self, length: int) -> int:
         """Return the maximum number of tokens in an example of `length`, counting the last target.
 
-        By default, this is estimated by drawing examples: it is the largest size among them, plus
-        the difference between the largest and the smallest as a safety margin.
+        The default is an estimate from random examples: the largest token count, plus a safety
+        margin of (largest count - smallest count).
         """
         examples = self.draw(np.full(SAMPLES_TO_MEASURE, length), np.random.default_rng(0))
         sizes = 1 + (examples.tokens != ABSENT).sum(axis=1)
@@ -129,7 +129,7 @@ class AnswerProblem(SequenceProblem):
 
 
 class PromptProblem(AnswerProblem):
-    """A problem defined by two methods: `prompts` draws a batch, and `answers` solves it."""
+    """A problem defined by two methods: `prompts` draws prompts, and `answers` answers them."""
 
     @abstractmethod
     def prompts(self, lengths: Ints, rng: Generator) -> Ints:
@@ -140,9 +140,10 @@ class PromptProblem(AnswerProblem):
         """Return the answer to each prompt, one per row. Any ABSENT in a row is later dropped."""
 
     def has_answer(self, prompts: Ints) -> Bools:
-        """Return a mask of the prompts that have a well-defined answer, such as those with no tie.
+        """Return a mask that is true for each prompt that has a well-defined answer.
 
-        `draw` redraws the other prompts, and `lengen predict` refuses them.
+        For example, a tie has no answer in a majority problem. `draw` replaces the prompts that
+        have no answer, and `lengen predict` refuses them.
         """
         return np.ones(len(prompts), dtype=bool)
 
@@ -166,7 +167,10 @@ class PromptProblem(AnswerProblem):
 
 
 def packed(rows: Ints) -> Ints:
-    """Left-align the tokens of each row by dropping ABSENT, and pad only to the longest row."""
+    """Move each row's tokens to the left, closing the gaps that ABSENT entries leave.
+
+    The result is as wide as the longest row, and shorter rows are padded with ABSENT.
+    """
     is_present = rows != ABSENT
     is_filled = within(is_present.sum(axis=1))
     moved = np.full(is_filled.shape, ABSENT, dtype=rows.dtype)

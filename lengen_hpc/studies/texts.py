@@ -53,7 +53,10 @@ class Text:
 
     @cached_property
     def sha256(self) -> str:
-        """The text's hash. A URL is never downloaded for this, so its hash must be given."""
+        """The text's SHA-256 hash.
+
+        For a URL, the spec must give the hash, since nothing is downloaded just to compute one.
+        """
         if not self.url:
             return _digest(self._content)
         _, known_sha256 = KNOWN_TEXTS.get(self.source, (None, None))
@@ -62,12 +65,15 @@ class Text:
         raise self.refusal(f"is a URL, so it needs {self.field}_sha256, the hash of its content")
 
     def read(self, inputs: Path | None = None) -> str:
-        """Return the text: from the sweep's copy if that is intact, and else from the source."""
+        """Return the text. Use the sweep's stored copy if it is intact, or else read the source."""
         copy = _read_copy(inputs, self.given_sha256) if inputs and self.given_sha256 else None
         return self._text if copy is None else copy
 
     def files_to_store(self, inputs: Path) -> dict[str, bytes]:
-        """Return `{file name: content}` for the sweep's copy, or `{}` if `inputs` has the copy."""
+        """Return the file that the sweep must store for this text, as `{file name: content}`.
+
+        Return `{}` if the folder `inputs` already has an intact copy.
+        """
         if self.given_sha256 and _read_copy(inputs, self.given_sha256) is not None:
             return {}
         return {f"{self.sha256}.txt": self._content}

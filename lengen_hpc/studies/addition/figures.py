@@ -1,7 +1,7 @@
 """The heat maps of the addition study.
 
-Each function takes a `table` with a row for each run, and the title of the run's panel in the
-column `panel`.
+Each function takes a `table` with one row for each run. The table's column `panel` holds the title
+of the panel in which the run is drawn.
 """
 
 import pandas as pd
@@ -12,7 +12,10 @@ from lengen_hpc.report.runs import Runs
 
 
 def seed_maps(table: pd.DataFrame, labels: Labels) -> PaperFigure:
-    """Draw a heat map of the reach, the longest length solved, by init seed and data seed."""
+    """Draw a heat map of each run's reach, which is the longest length that the run solves.
+
+    The rows are the seeds of the initial weights, and the columns are the seeds of the data.
+    """
     figure, panels = panel_figure(
         table, labels.title("data_seed"), labels.title("init_seed"), "finished runs"
     )
@@ -21,9 +24,11 @@ def seed_maps(table: pd.DataFrame, labels: Labels) -> PaperFigure:
         for axes, panel in panels
     ]
     draw_heat_maps(figure, grids, "Reach, in digits", max(1, table["reach"].max()))
-    return captioned(
-        figure, "Each run's reach, by the seeds of its initial weights and of its data."
+    caption = (
+        "Each run's reach (the longest length solved), by the seed of the initial weights and the "
+        "seed of the data."
     )
+    return captioned(figure, caption)
 
 
 def digit_errors(table: pd.DataFrame, runs: Runs, length_label: str) -> PaperFigure:

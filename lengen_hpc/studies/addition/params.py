@@ -1,4 +1,4 @@
-"""The addition study's parameters. The defaults are the paper's recipe."""
+"""The addition study's parameters. The defaults follow Zhou et al., arXiv 2402.09371."""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
@@ -97,7 +97,10 @@ class AdditionParams(TrainedParams):
         return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
-        """Return the most tokens in a sum with `digits` digits: three numbers, `$`, `+` and `=`."""
+        """Return the maximum number of tokens in an addition of two numbers of `digits` digits.
+
+        The count includes both operands, the result, and the signs `$`, `+` and `=`.
+        """
         tokens_a_digit = 2 if self.has_hints else 1
         written = (3 * digits + 1) * tokens_a_digit + 3
         may_have_spaces = in_training and self.random_spaces > 0

@@ -6,9 +6,9 @@
     abacus               $675+16=736$
     coupling             $576+061=7360$
 
-A whole batch is written at once. Every sample gets the same row of *slots*, one for each token that
-it might have, and its empty slots are then removed. A digit's *column* is its significance: 0 for
-units, 1 for tens.
+A whole batch is written at once. Each sample first gets a row of *slots*, with one slot for every
+token that a sample might have. The slots that stay empty are then removed. A digit's *column* is
+its place in the number: 0 for units, 1 for tens.
 """
 
 from __future__ import annotations
@@ -49,9 +49,10 @@ class Sums(NamedTuple):
 
 
 class Addition(BatchSource):
-    """Draws batches of addition problems, each problem with a length of its own.
+    """Draws batches of addition problems. The problems in a batch may differ in length.
 
-    `Batch.groups` holds each target digit's column, so that errors can be counted by column.
+    `Batch.groups` holds each target digit's place (0 for units, 1 for tens), so that errors can be
+    counted by place.
     """
 
     # Writing has its own generator, so that a data seed gives the same sums in every format.
@@ -80,9 +81,9 @@ class Addition(BatchSource):
 
 
 def draw_sums(count: int, lengths: Sequence[int], rng: Generator, *, equal: bool) -> Sums:
-    """Draw `count` addition problems, with each operand's length uniform over `lengths`.
+    """Draw `count` addition problems. Each operand's length is drawn uniformly from `lengths`.
 
-    With `equal`, both operands of a problem have one length.
+    With `equal`, the two operands of a problem are equally long.
     """
     shape = (count, 1 if equal else 2, 1)
     length = torch.randint(lengths[0], lengths[-1] + 1, shape, generator=rng)
@@ -135,7 +136,11 @@ class Writer:
         )
 
     def _numbers(self, sums: Sums, width: Tensor) -> Iterator[Tensor]:
-        """Yield the token slots of the first operand, the second operand, and their sum."""
+        """Yield the tokens of the first operand, of the second operand, and of their sum.
+
+        Each is a tensor with one slot for every token that the number might have. A short number
+        leaves some slots empty.
+        """
         params = self.params
         lengths = sums.lengths if params.position == "abacus" else sums.lengths.maximum(width)
         if params.position == "coupling":
@@ -152,7 +157,10 @@ class Writer:
             yield (slots if is_reversed else slots.flip(2)).flatten(2)
 
     def _hints(self, columns: Tensor, width: Tensor) -> Tensor:
-        """Draw an index hint for each digit: consecutive symbols, rising from left to right."""
+        """Draw the index hints: the symbols before the digits, such as a, b and c in `a6b7c5`.
+
+        The hints are consecutive symbols from a random start, and rise from left to right.
+        """
         first = FIRST_HINT + self._random_below(self.params.hint_symbols - width)
         return first + (columns if self.params.format == "reversed" else width - columns)
 
@@ -178,7 +186,8 @@ class Writer:
     def _offset(self, limits: Tensor) -> Tensor:
         """Draw a position offset below each limit. Outside training, every offset is 0.
 
-        A share `end_offsets` of the draws is given to the lowest and the highest offset.
+        The parameter `end_offsets` is the share of draws that is reserved for the two extreme
+        offsets, 0 and `limit - 1`. The other draws are uniform.
         """
         if not self.in_training:
             return torch.zeros_like(limits)

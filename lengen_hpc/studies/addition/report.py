@@ -1,4 +1,4 @@
-"""The addition study's report: the longest length solved, and how it varies with each seed."""
+"""The addition study's report: the longest length solved, and how that depends on the seeds."""
 
 from __future__ import annotations
 

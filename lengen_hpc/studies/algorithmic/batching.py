@@ -50,9 +50,11 @@ class Batching:
                 yield self.judged(part, positioned, unsplit)
 
     def judged(self, part: Part, batch: Batch, unsplit: Batch) -> Batch:
-        """Return the batch with a `Judge` attached, if its problem has several right answers.
+        """Return the batch, with a `Judge` attached if the problem has several right answers.
 
-        `unsplit` is the batch that `batch` was cut from. Its longest answer limits output length.
+        The judge decides whether a generated output is right. `batch` is a piece of the larger
+        batch `unsplit`. The limit on an output's length is a multiple of the longest answer in
+        `unsplit`.
         """
         if not part.is_judged:
             return batch
@@ -67,15 +69,18 @@ class Batching:
         width, limit = batch.tokens.shape[1], self.max_positions
         if limit and width > limit:
             raise InputError(
-                f"{part.source} gave a sequence of {width + 1} tokens, more than any that was "
-                f"drawn when the sweep was submitted; max_positions is {limit}, and must be raised"
+                f"{part.source} gave a sequence of {width + 1} tokens, but max_positions is "
+                f"{limit}. The examples drawn at submission were all shorter. Raise max_positions"
             )
         below = limit if self.are_random else None
         return replace(batch, positions=random_positions(width, below, rng))
 
 
 def numpy_rng(rng: Generator) -> np.random.Generator:
-    """Return a numpy generator seeded from a torch generator, which checkpoints can save."""
+    """Return a numpy generator whose seed is drawn from the torch generator `rng`.
+
+    A checkpoint then needs to save only the state of the torch generator.
+    """
     return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))
 
 

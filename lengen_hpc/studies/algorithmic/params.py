@@ -95,11 +95,14 @@ class AlgorithmicParams(TrainedParams):
 
     @property
     def length_limits(self) -> tuple[int, int]:
-        """The shortest and longest training length with true answers, and not the model's own."""
+        """The shortest and the longest length that is trained on with true answers.
+
+        This excludes the longer lengths at which self-training uses the model's own answers.
+        """
         return self.train_min_length, self.longest_true_length
 
     def for_part(self, part: Part) -> Self:
-        """Return a copy with the training and test lengths of one part of a mixture."""
+        """Return these parameters, with the lengths that apply to one problem of a mixture."""
         if part.is_first:
             return self
         longest, last = part.train_max_length or self.longest_true_length, part.problem.max_length
@@ -113,9 +116,10 @@ class AlgorithmicParams(TrainedParams):
         return self.model_copy(update=lengths)
 
     def bins(self, lengths: Iterable[int]) -> dict[int, list[int]]:
-        """Group lengths into bins: up to 1 times the longest training length, up to 2 times, ...
+        """Group lengths into bins, by multiples of the longest training length L.
 
-        A length in a gap between the stages' training lengths is in no group.
+        Bin 1 holds the lengths that were trained on. Bin 2 holds the lengths from L + 1 to 2L, and
+        so on. A length below L that no stage trained on is in no bin.
         """
         longest, bins = self.longest_seen, dict[int, list[int]]()
         for length in lengths:
@@ -134,7 +138,10 @@ class AlgorithmicParams(TrainedParams):
 
 
 def bin_name(multiple: int) -> str:
-    """Return the name of a bin's metric: `em_2x` covers 1 to 2 times the training length."""
+    """Return the name of the exact-match metric for one bin of lengths.
+
+    For example, `em_2x` covers the lengths between 1 and 2 times the longest training length.
+    """
     return f"em_{multiple}x"
 
 

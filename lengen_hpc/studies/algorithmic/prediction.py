@@ -25,8 +25,8 @@ def answer_with(
 ) -> Prediction:
     """Return the model's answer to a typed question, together with the right answer if known.
 
-    The answer is decoded greedily up to EOS. If the problem scores tokens inside one sequence,
-    instead of an answer to a prompt, the answer is just the next token.
+    The answer is decoded greedily up to EOS. Some problems score tokens within one sequence, and
+    have no separate answer. For these, the model predicts only the next token.
     """
     part, question = _part_asked(parts, question)
     prompt = read_tokens(part.problem, question)
@@ -85,10 +85,10 @@ def continuation(
 
 
 def _part_asked(parts: Sequence[Part], question: str) -> tuple[Part, str]:
-    """Return the problem of a mixture that the question is for, and the question's remaining text.
+    """Find which problem of a mixture a question is for. Return the problem and the prompt.
 
-    A question may begin with a problem's name, as in `helper 1 0 1`. If it does not, the whole
-    question goes to the first problem.
+    A question may begin with a problem's name: `helper 1 0 1` gives the prompt `1 0 1` to the
+    problem `helper`. A question without a name goes to the mixture's first problem.
     """
     first_word, *rest = question.split(maxsplit=1) or [""]
     for part in parts:

@@ -17,9 +17,10 @@ from lengen_hpc.training.recipe import FurtherTest
 
 
 class Algorithmic(BatchSource):
-    """Draws batches of an algorithmic problem, or of a mixture of several problems (its parts).
+    """Draws batches of an algorithmic problem, or of a mixture of several problems.
 
-    Each training example draws its own length and part. Test batches come from the first part.
+    In training, the problem and the length are drawn anew for each example. Test batches come from
+    the mixture's first problem.
     """
 
     rng_names = Batching.RNG_NAMES
@@ -58,7 +59,10 @@ class Algorithmic(BatchSource):
         return self._batching.test_batches(self.tested, length, samples)
 
     def validation(self) -> Iterator[Batch]:
-        """Yield validation batches, the same on every call. They are never self-labelled."""
+        """Yield the same validation batches on every call.
+
+        The batches always hold true answers, even when the model trains on its own answers.
+        """
         params, rngs = self.params, self._batching.rngs("validation")
         samples = params.stop_samples if params.stops_early else VALIDATION_SAMPLES
         for size in batch_sizes(samples):

@@ -1,6 +1,7 @@
 """Checking that a user's problem draws the same examples in every Python process.
 
-A task is resumed and scored in new processes, which must see the problem that it trained on.
+A task may be resumed or scored in a new process. The problem must be the same there as in the
+process that began the training.
 """
 
 import hashlib
@@ -32,7 +33,7 @@ print(*map(fingerprint, tasks), file=out)
 
 
 def check_across_processes(tasks: Sequence[Mapping[str, Any]]) -> None:
-    """Draw each task's examples in two new processes, and raise a SourceError if they differ."""
+    """Draw each task's examples in two new processes. Raise a SourceError if the two disagree."""
     with ThreadPoolExecutor() as pool:
         by_process = list(pool.map(partial(_fingerprints, tasks), ("1", "2")))
     for task, first, second in zip(tasks, *by_process, strict=True):
@@ -40,9 +41,9 @@ def check_across_processes(tasks: Sequence[Mapping[str, Any]]) -> None:
             raise SourceError(
                 "problem",
                 task["problem"],
-                "differs from process to process, so a resumed or loaded model would get "
-                "other examples than it was trained on. Seed any random numbers that the "
-                "problem's module draws on import, and sort any set of strings before using it",
+                "differs from process to process, so a resumed or loaded model would not get the "
+                "examples that it was trained on. If the problem's module draws random numbers on "
+                "import, give them a fixed seed. Sort any set of strings before you use it",
             )
 
 

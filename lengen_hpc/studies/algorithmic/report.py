@@ -50,15 +50,15 @@ class AlgorithmicReport(LengthReport):
         accuracy = runs["label_em"].astype(float).dropna()
         if len(accuracy):
             quality = (
-                f"{accuracy.median():.2%} right in the median run, and {accuracy.min():.2%} in the "
-                "worst (label_em)"
+                f"Those answers were {accuracy.median():.2%} right in the median run, and "
+                f"{accuracy.min():.2%} right in the worst run (label_em)"
             )
         else:
-            quality = "none was fit to train on"
+            quality = "None of those answers was well-formed enough to train on"
         yield Finding(
             f"In {count(len(runs), 'run')}, only the lengths up to {longest_true} had true "
-            "answers, and only those lengths count as trained on. Longer ones, up to "
-            f"{runs['train_max_length'].max():g}, had the model's own answers: {quality}."
+            "answers, and only those lengths count as trained on. Longer lengths, up to "
+            f"{runs['train_max_length'].max():g}, had the model's own answers. {quality}."
         )
 
     @cached_property

@@ -60,9 +60,11 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
 def binned_outcome(
     params: AlgorithmicParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
-    """Return a task's metrics: `gen_em`, `reach`, and the mean exact match in each bin of lengths.
+    """Return a task's metrics, computed from the scores at each length.
 
-    The bins end at 1, 2, 3, ... times the training length.
+    `gen_em` is the mean exact match beyond the training lengths, and `reach` is the longest length
+    solved. `em_1x`, `em_2x`, ... are the mean exact match in bins of lengths, which end at 1, 2,
+    ... times the longest training length.
     """
     usual = exact_match_outcome(params, scores, is_final).metrics
     metrics = {

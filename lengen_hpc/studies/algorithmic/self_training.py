@@ -1,8 +1,9 @@
 """Training on a model's own answers to longer prompts (Lee et al., arXiv 2502.01612).
 
-At the start of a stage, the model answers prompts that are longer than those with true answers.
-The stage then trains on these "self-labelled" examples. The true answers to the longer prompts are
-never trained on: they are only used to report the accuracy of the labels, as the metric `label_em`.
+At the start of a stage, the model answers prompts that are longer than any for which it was given
+true answers. The stage then trains on these "self-labelled" examples. The true answers to the
+longer prompts are never trained on. They serve only to measure how many of the model's answers are
+right, which is the metric `label_em`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,10 @@ class SelfLabelled:
     def __init__(
         self, params: AlgorithmicParams, part: Part, model: nn.Module, purpose: str
     ) -> None:
-        """Draw prompts and have `model` answer them. `purpose` is part of the prompts' seed."""
+        """Draw long prompts, and have `model` answer them.
+
+        `purpose` goes into the random seed, so that each purpose gets different prompts.
+        """
         self._params, self._part, self._decoder = params, part, Decoder(model)
         seed = stream(params.seed, f"self-labelled prompts of {purpose}").initial_seed()
         self._rng, self._positions_rng = np.random.default_rng(seed), stream(seed, "positions")
@@ -61,9 +65,10 @@ class SelfLabelled:
         return {"label_em": label_em, "labels_kept": self._kept_count / self._prompt_count}
 
     def draw(self, size: int, rng: np.random.Generator) -> list[Examples]:
-        """Draw the self-labelled examples for a training batch of `size`, grouped by length.
+        """Draw the examples with the model's own answers for a training batch of `size` examples.
 
-        The list may be empty. The caller fills the rest of the batch with true examples.
+        The list has one entry for each length drawn, and may be empty. The caller fills the rest of
+        the batch with examples that have true answers.
         """
         counts = rng.multinomial(size, self._shares)
         drawn = []
@@ -104,7 +109,10 @@ class SelfLabelled:
         return answer == true_answer
 
     def _answers(self, prompts: Ints, starts: Ints, length: int) -> Ints:
-        """Return the model's output for each prompt, including the EOS unless it was cut off."""
+        """Return the model's output for each prompt.
+
+        An output ends in EOS, unless it reached the limit on its length.
+        """
         params = self._params
         growth = (length / self._longest_true_length) ** ANSWER_GROWTH
         width = int(np.ceil(self._true_answer_sizes.max() * growth)) + 1
@@ -122,7 +130,7 @@ class SelfLabelled:
         return answers
 
     def _equally_long_batches(self, prompt_lengths: Ints) -> Iterator[tuple[int, Ints]]:
-        """Group prompts into batches of equal length. Yield each batch's length and row indices."""
+        """Group equally long prompts into batches, and yield (prompt length, row indices) pairs."""
         size = self._params.micro_batch_size or PROMPTS_AT_ONCE
         for prompt_length in np.unique(prompt_lengths).tolist():
             rows = np.flatnonzero(prompt_lengths == prompt_length)

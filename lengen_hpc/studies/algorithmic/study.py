@@ -92,11 +92,9 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         if complaint := super().why_not_tested(params, name, test):
             return complaint
         if name in self._trial(params).part_names:
-            return f"a part of {params.problem} has that name too"
+            return f"the mixture {params.problem} has a part with the same name; rename the test"
         if self._trial(test).vocabulary != self._trial(params).vocabulary:
-            return (
-                f"its vocabulary differs from that of {params.problem}, on which the model trains"
-            )
+            return f"its vocabulary differs from that of the trained problem, {params.problem}"
         return None
 
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
@@ -210,14 +208,19 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     ) -> str | None:
         if not (previous or (params.init_sha256 and params.true_max_length)):
             return (
-                "needs a trained model: put it in `stages`, or give init_from and true_max_length"
+                "needs a trained model to start from: use it in a later stage under `stages`, or "
+                "give init_from and true_max_length"
             )
         if not (trial := self._trial(params)).has_prompts:
-            return f"needs prompts to answer, and {params.problem} scores tokens inside a sequence"
+            return (
+                f"needs prompts for the model to answer, but {params.problem} has no prompts: it "
+                "scores tokens inside one sequence"
+            )
         if not trial.has_longer:
             return (
-                f"has no length to label: the true answers go up to {params.longest_true_length}, "
-                f"and train_max_length is {params.train_max_length}"
+                "has no length to label with the model's own answers: the true answers already go "
+                f"up to {params.longest_true_length}, and train_max_length is "
+                f"{params.train_max_length}; raise train_max_length"
             )
         return None
 

@@ -1,6 +1,6 @@
-"""A trial of a task's problem, made when the spec is read.
+"""A quick test of a task's problem, which runs when the spec is read.
 
-The trial draws a few examples, so that a faulty problem fails before any job is submitted. It also
+The test draws a few examples, so that a faulty problem fails before any job is submitted. It also
 finds the problem's shortest length, and how many positions the model needs.
 """
 
@@ -21,7 +21,10 @@ DECIDING = (
 
 
 class PositionsNeeded(NamedTuple):
-    """The positions needed for training and for testing, and the default of `max_positions`."""
+    """How many positions a model needs for its longest training and test examples.
+
+    `default` is the value that `max_positions` gets if the spec does not set it.
+    """
 
     train_max_length: int
     test_max_length: int
@@ -29,7 +32,10 @@ class PositionsNeeded(NamedTuple):
 
 
 class ProblemTrial:
-    """Draws a few examples of a task's problem, and notes their sizes. A faulty problem raises."""
+    """Tests a task's problem by drawing a few examples, and records the examples' sizes.
+
+    The constructor raises a SourceError if the problem is faulty.
+    """
 
     def __init__(self, params: AlgorithmicParams) -> None:
         trained, tested = named_parts(params, for_training=True), named_parts(params)
@@ -63,9 +69,10 @@ def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> Positions
 
 
 def _lengths(part: Part, wanted: Sequence[int], field: str) -> range:
-    """Return the `wanted` lengths at which the problem exists, or raise a SourceError.
+    """Return the problem's valid lengths from the first to the last of `wanted`.
 
-    `field` names the parameter that sets the longest wanted length, for the error message.
+    Raise a SourceError if there are none, or if `wanted` goes beyond the problem's longest length.
+    `field` is the parameter that the error message tells the user to lower.
     """
     problem = part.problem
     first, last = wanted[0], wanted[-1]
@@ -99,6 +106,6 @@ def with_lengths_and_positions(params: AlgorithmicParams, trial: ProblemTrial) -
                 "problem",
                 params.problem,
                 f"needs {needed} positions for {field} ({length}), and max_positions is {limit}. "
-                "Raise max_positions; a finished task is then trained again",
+                "Raise max_positions. This makes a new task, so a finished model is trained again",
             )
     return params.model_copy(update={"train_min_length": trial.shortest, "max_positions": limit})

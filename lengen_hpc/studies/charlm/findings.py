@@ -28,9 +28,10 @@ TRAINED = "longest_trained"
 
 
 def max_degradation(runs: Runs) -> float:
-    """Return the rise in perplexity, in percent, from which a model fails to extrapolate.
+    """Return the limit, in percent, on how far perplexity may rise beyond the training length.
 
-    `--threshold` gives this limit as a ratio: 1.5 means 50 %.
+    A model that reaches the limit fails to extrapolate. `--threshold` sets the limit as a ratio:
+    1.5 means 50 %.
     """
     return round(100 * (criterion_of(runs).threshold - 1), 10)
 
@@ -46,9 +47,9 @@ def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
     advantages = _advantages(tested, shared)
     return document(
         "Length generalization of a character language model",
-        f"{len(runs.table)} of {count(runs.tasks, 'run')}. Figures are means over seeds, ± their "
-        "sample standard deviation. Degradation is how far perplexity rises from the training "
-        "length.",
+        f"{len(runs.table)} of {count(runs.tasks, 'run')}. Values are means over seeds, ± the "
+        "sample standard deviation. Degradation is the rise in perplexity from the training length "
+        "to a test length.",
         {
             "Configuration": configuration_table(runs, SHOWN_PARAMETERS),
             "Results": _results(tested),
@@ -62,9 +63,10 @@ def markdown(runs: Runs, summary: pd.DataFrame, cell: list[str]) -> str:
 def _named_summary(
     runs: Runs, summary: pd.DataFrame, cell: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return two tables: the summary with a `name` column added, and its rows at test lengths.
+    """Add a `name` column to the summary, and return two tables: all rows, and the test rows.
 
-    The second table also has the scores at the training length, in columns that end in `_own`.
+    The test rows are the rows at any length other than the training length. Each test row also gets
+    the scores at the training length, in columns whose names end in `_own`.
     """
     # Only the transformer has an encoding, so any other model goes by its own name.
     methods = summary["position"].astype(object)
@@ -147,7 +149,9 @@ def _against_bigram(runs: Runs) -> Iterator[str]:
     if bigram.nunique() == 1:
         baseline += f" ({bigram.iloc[0]:.2f})"
     share = f"{beats.sum()} of {count(len(beats), 'run')}"
-    warning = "" if beats.all() else " The others have learned too little to say much about length."
+    warning = ""
+    if not beats.all():
+        warning = " The other runs have learned too little for their scores by length to mean much."
     yield f"At the training length, {share} have a lower perplexity than {baseline}.{warning}"
 
 
@@ -171,7 +175,7 @@ def _ranking(ranked: pd.DataFrame) -> str:
     last, lowest = ranked.iloc[-1], ranked.sort_values("mean_ppl").iloc[0]
     gap = second["mean_degradation"] - first["mean_degradation"]
     if min(first["n_runs"], second["n_runs"]) == 1:
-        caveat = " One seed cannot show whether that order is noise."
+        caveat = " With one seed, this ranking may be due to chance."
     elif gap <= sample_std(ranked.head(2), "degradation").sum():
         caveat = f" The gap to the next best, {second['name']}, is within the noise between seeds."
     else:

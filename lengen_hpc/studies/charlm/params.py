@@ -65,7 +65,7 @@ class CharlmParams(TrainedParams):
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
         if not self.test_lengths:
-            yield Conflict(("test_lengths",), "test_lengths is empty; give it a length")
+            yield Conflict(("test_lengths",), "test_lengths is empty; list at least one length")
         longest = self.scored_lengths[-1]
         name = "train_length" if longest == self.train_length else "test_lengths"
         yield from self.room_for(name, longest, longest)

@@ -31,19 +31,28 @@ class Corpus:
         self.training, self.validation = tokens.tensor_split([training_characters(len(text))])
 
     def training_windows(self, count: int, length: int, generator: Generator) -> Tensor:
-        """Draw windows in the shape (count, length + 1); the last character is only predicted."""
+        """Draw random windows of the training text, in the shape (count, length + 1).
+
+        A window's last character is only a target, and never an input.
+        """
         windows = self.training.unfold(0, length + 1, 1)
         return windows[torch.randint(len(windows), (count,), generator=generator)].long()
 
     def validation_windows(self, count: int, length: int) -> Tensor:
-        """Return evenly spaced windows, so that every run and length is scored on similar text."""
+        """Return windows that are evenly spaced over the validation text.
+
+        The even spacing ensures that all runs and all lengths are scored on similar text.
+        """
         windows = self.validation.unfold(0, length + 1, 1)
         count = min(count, len(windows))
         return windows[torch.arange(count) * len(windows) // count].long()
 
     @cached_property
     def bigram_perplexity(self) -> float:
-        """The validation perplexity of a bigram model of the training text, add-one smoothed."""
+        """The perplexity of a bigram model on the validation text.
+
+        The bigram model is fitted to the training text, with add-one smoothing.
+        """
         training, validation = (
             tokens[:-1].long() * self.vocab_size + tokens[1:]
             for tokens in (self.training, self.validation)

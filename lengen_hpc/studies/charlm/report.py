@@ -28,8 +28,8 @@ class CharlmReport(LengthReport):
     def table(self) -> pd.DataFrame:
         """The table of runs, with the column `ppl_ratio` added.
 
-        The ratio is perplexity at the longest test length over perplexity at the training length.
-        It is empty for a run that was not tested beyond its training length.
+        `ppl_ratio` is the perplexity at the longest test length, divided by the perplexity at the
+        training length. The cell is empty for a run that was not tested beyond its training length.
         """
         longer = self._ratios[self._ratios["length"] > self._ratios[TRAINED]]
         longest = longer.sort_values("length").drop_duplicates("run", keep="last")
@@ -78,14 +78,18 @@ class CharlmReport(LengthReport):
             trained=runs.assign(lengths=seen_ranges),
         )
         caption = (
-            "The loss on the next character, by the number of characters read, in the longest test "
-            "windows. Lines are means over seeds, and bands one standard deviation."
+            "The loss on the next character against the number of characters read so far, in the "
+            "longest test windows. Lines show means over seeds. Bands show one standard deviation."
         )
         return captioned(figure, caption)
 
     @cached_property
     def _ratios(self) -> pd.DataFrame:
-        """Each run's perplexity by length, and its `ratio` to that run's training-length value."""
+        """A table of each run's perplexity at each length.
+
+        The column `ratio` is that perplexity divided by the run's perplexity at the training
+        length.
+        """
         trained = self.runs.table[["ppl"]].astype(float).assign(**{TRAINED: self.trained_lengths})
         points = self.points.join(trained, on="run")
         points["ratio"] = points["value"] / points.pop("ppl")
@@ -94,8 +98,8 @@ class CharlmReport(LengthReport):
     def _summary(self) -> pd.DataFrame:
         """Return the means over seeds, with a row for each configuration and length.
 
-        Degradation is the rise in perplexity over the training length, in percent. It is computed
-        for each run, and then averaged.
+        Degradation is the percentage by which perplexity exceeds its value at the training length.
+        Degradation is computed for each run, and then averaged.
         """
         points = self._ratios.join(self.table[self.cell], on="run")
         points["ppl"], points["loss"] = points["value"], np.log(points["value"])

@@ -110,7 +110,8 @@ def _check_length(text: Text, characters: int, params: CharlmParams) -> None:
     if validation <= longest:
         raise text.refusal(
             f"is too short: it has {characters:,} characters, and needs {10 * longest + 1:,}. "
-            f"Its last tenth is for validation, and must be longer than a window of {longest}"
+            "The last tenth of the text is used for validation, and must be longer than the "
+            f"longest window, which has {longest} characters"
         )
 
 

@@ -1,7 +1,8 @@
 """Detecting a crash that a shell script hides by exiting with 0.
 
-If a Python process reports a metric and then dies, that metric is not a final result. Such a crash
-is found in the records of the hook that runs in each Python of a task, or else in the task's log.
+If a Python process reports a metric and then dies, that metric is not a final result. lengen
+installs a start-up hook in each Python process of a task, and the hook records crashes. This module
+looks for a crash in the hook's records first, and then in the task's log.
 """
 
 import re
@@ -47,7 +48,8 @@ def _reported_metric(
 ) -> bool:
     """Return whether the crashed process had printed a metric, or written to a metric file.
 
-    `python_starts` holds the size of the task's log when each Python process started.
+    `python_starts` holds, for each Python process, the size that the task's log had when the
+    process started.
     """
     crash = Crash(*record.detail)
     next_start = min((size for size in python_starts if size > crash.last_size), default=None)
@@ -62,7 +64,8 @@ def _crash_in_output(
 ) -> ProgramError | None:
     """Return an error if a fatal signal or a traceback follows the last line with a metric.
 
-    Tracebacks count only without `has_hook`, since our hook in each Python records real crashes.
+    `has_hook` means that lengen's start-up hook ran in the program's Python processes. The hook
+    records real crashes itself, so tracebacks in the output are then ignored.
     """
     newest_first = reversed(range(len(lines)))
     last_metric = next((index for index in newest_first if has_metric(lines[index])), len(lines))

@@ -1,4 +1,4 @@
-"""One metric's values by step, joined from all the runs of a program that was resumed."""
+"""The curve of one metric, joined across all the runs of a program that was resumed."""
 
 import math
 from collections.abc import Collection
@@ -18,11 +18,11 @@ class Point(NamedTuple):
 
 
 class Curve:
-    """One metric's points, in which a resumed run replaces the steps that it repeats.
+    """The values of one metric by step. When a resumed run repeats a step, the new value wins.
 
-    The first point of a new run replaces only the old point of that step, since a program may
-    evaluate once before it loads its checkpoint. The second point replaces all old points from
-    its step on.
+    A program may evaluate once before it loads its checkpoint. So the first point of a new run
+    replaces only the old point at the same step. The second point shows where the run really
+    resumed, and replaces all old points from that step on.
     """
 
     def __init__(self) -> None:
@@ -38,10 +38,11 @@ class Curve:
         self._first_steps: list[float] = []
 
     def add(self, point: Point, *, is_counted: bool = False, may_restart: bool = False) -> None:
-        """Append a point, and drop the points of earlier runs that it replaces.
+        """Append a point, and drop any points of earlier runs that the new point replaces.
 
-        `is_counted` means that the point's step is only its position in the output. With
-        `may_restart`, a step that goes backwards starts a new run within one log file.
+        `is_counted` means that the program gave no step, so the points are just numbered in order.
+        `may_restart` means that one log file may hold several runs. A step lower than the previous
+        step then marks the start of a new run.
         """
         if self.points:
             last = self.points[-1]
@@ -65,7 +66,8 @@ class Curve:
     def result(self, take: Take, failed: Collection[int] = ()) -> Value:
         """Return the curve's last, lowest or highest value, as `take` says.
 
-        If the curve has no steps, the values of the `failed` runs are left out.
+        `failed` holds the numbers of the runs that failed. If the program gave no steps, the values
+        from those runs are left out.
         """
         if self.spoiled_by or take == "last":
             return self.spoiled_by or self.points[-1].value

@@ -94,7 +94,10 @@ class LoggedMetrics:
 
     @staticmethod
     def _number(cell: object, *, is_expected: bool) -> float | Unreadable | None:
-        """Return the cell's number, or None. Text is parsed only where a number `is_expected`."""
+        """Return the number in a cell of a metric file, or None if the cell has no number.
+
+        A string is parsed only if `is_expected`, which means that the cell should hold a number.
+        """
         if isinstance(cell, int | float):
             return cell
         return read_cell(cell) if isinstance(cell, str) and is_expected else None

@@ -44,8 +44,8 @@ class Unreadable(NamedTuple):
 def read_number(line: str, start: int, end: int, within: slice) -> float | Unreadable | None:
     """Read the number that a pattern has matched at `line[start:end]`.
 
-    The match may have missed a sign, digits or an exponent, so the number may extend beyond the
-    match, as far as the slice `within` allows. Return None if the match has only words.
+    The pattern may have missed a sign, digits or an exponent. So the number may extend beyond the
+    match, but not beyond `line[within]`. Return None if the matched text is not numeric.
     """
     opening = WRAPPER.match(line, start)
     position = opening.end() if opening else start

@@ -91,7 +91,10 @@ class MetricPattern:
 
 
 def _with_value_group(text: str) -> str:
-    """Return a pattern that captures the number after `text`, which is literal or a pattern."""
+    """Return a regular expression that captures the number after `text`.
+
+    `text` may match either literally or as a regular expression.
+    """
     flags = match[0] if (match := re.match(r"\(\?[a-z]+\)", text)) else ""
     text = text.removeprefix(flags).strip()
     word_start = r"(?<!\w)" if text[0].isalnum() else ""
@@ -101,7 +104,10 @@ def _with_value_group(text: str) -> str:
 
 
 def _group_spans(source: str) -> dict[int, tuple[int, int]]:
-    """Return the start and end of each capturing group's text in a pattern, by group number."""
+    """Locate the capturing groups in the source text of a regular expression.
+
+    Return `{group number: (start, end)}`, where `source[start:end]` is the group's contents.
+    """
     spans: dict[int, tuple[int, int]] = {}
     opened: list[tuple[int, int]] = []
     groups = 0
@@ -118,9 +124,10 @@ def _group_spans(source: str) -> dict[int, tuple[int, int]]:
 
 
 def _with_contents(source: str, contents: dict[tuple[int, int], str]) -> re.Pattern[str]:
-    """Compile a pattern after replacing spans of its text with new `contents`.
+    """Replace parts of a regular expression's source text, and compile the result.
 
-    Return the unchanged pattern if the new one is invalid, or has another number of groups.
+    `contents` maps each (start, end) span to its new text. If the result is invalid, or has a
+    different number of groups, return the original pattern instead.
     """
     typed, changed = re.compile(source), source
     for (start, end), content in sorted(contents.items(), reverse=True):

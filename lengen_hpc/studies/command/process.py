@@ -1,4 +1,4 @@
-"""Starting a user's program, passing signals to it, and killing every process that it leaves."""
+"""Starting a user's program, passing signals to it, and killing its leftover processes."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 class ProgramProcess:
-    """A user's program, which starts when this object is made, and shares our standard output."""
+    """A running user's program. The constructor starts it, with this process's standard output."""
 
     def __init__(
         self,
@@ -48,15 +48,16 @@ class ProgramProcess:
         self._signalled: set[psutil.Process] = set()
 
     def status(self, timeout: float) -> int | None:
-        """Wait up to `timeout` seconds, and return the exit status, or None if the program runs."""
+        """Wait up to `timeout` seconds. Return the exit status, or None if still running."""
         self._waiter.join(timeout)
         return self._first.returncode
 
     def pass_on(self, number: signal.Signals) -> bool:
         """Send a signal once to each direct child process, and return whether any child is alive.
 
-        Grandchildren get no signal, since a script may need its data loaders while it saves. If a
-        shell dies of the signal, its script becomes our child, and is signalled in the next call.
+        Grandchildren get no signal, since a script may need its data loaders while it saves a
+        checkpoint. If the signal kills a shell, this process adopts the shell's children, and the
+        next call signals them.
         """
         living = _living(psutil.Process().children())
         for process in living - self._signalled:
@@ -74,7 +75,7 @@ class ProgramProcess:
 
 
 def _has_children() -> bool:
-    """Return whether this process may have children. This is far faster than asking psutil."""
+    """Return False if this process certainly has no children. This is far faster than psutil."""
     try:
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

@@ -47,7 +47,10 @@ class MetricsReader:
         self._next_update = 0.0
 
     def update_if_due(self) -> None:
-        """Read new metrics, but so rarely that reading takes only a small share of the time."""
+        """Read new metrics, unless the last read was too recent.
+
+        Reads are spaced out so that they take at most `MAX_SHARE_OF_TIME` of the running time.
+        """
         if (started := time.monotonic()) >= self._next_update:
             self.update()
             self._next_update = started + (time.monotonic() - started) / MAX_SHARE_OF_TIME
@@ -104,7 +107,7 @@ class MetricsReader:
 
     def _why_missing(self, name: str, reported: list[str]) -> str:
         if pattern := self._metrics[name].pattern:
-            return f"no line that the last run printed matches the pattern '{pattern}'"
+            return f"no line of the last run's output matches the pattern '{pattern}'"
         hint = f", {suggestion(name, reported)}" if reported else ""
         return f"no metrics.json, .jsonl or .csv file in {{dir}} gives a number for {name}{hint}"
 
@@ -122,13 +125,20 @@ class MetricsReader:
         return from_files | self._printed
 
     def _is_unaligned(self, name: str, curve: Curve) -> bool:
-        """Return whether the curve has no steps and was resumed, so that points may be repeated."""
+        """Return whether a curve may hold duplicate points.
+
+        This happens if a resumed program gave no steps, since the points that it repeats then
+        cannot be recognized.
+        """
         has_several_sources = curve.points[0].source != curve.points[-1].source
         is_continued = name not in self._patterns and self.transcript.has_continued_a_log
         return not curve.has_steps and (has_several_sources or is_continued)
 
     def _write_curves(self) -> None:
-        """Append new points to the task's `metrics.jsonl`, or rewrite it if old points changed."""
+        """Append new points to the task's `metrics.jsonl`.
+
+        If points that were already written have changed, rewrite the whole file instead.
+        """
         curves = self._curves()
         unaligned = [name for name, curve in curves.items() if self._is_unaligned(name, curve)]
         is_appended = (

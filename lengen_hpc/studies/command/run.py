@@ -103,7 +103,7 @@ def run_command(params: CommandParams, workspace: TaskWorkspace) -> Outcome:
 
 
 def _check_parent(params: CommandParams, parent: Path) -> None:
-    """Raise if a later stage's program would get no files from the stage before it.
+    """Raise an error if this stage's program would get no files from the previous stage.
 
     The program would otherwise train from scratch, and nobody would notice.
     """
@@ -140,7 +140,7 @@ def _prepare_logs(folder: Path) -> None:
 
 
 def _set_aside_leftovers(folder: Path, earlier: States, *, follows_failure: bool) -> None:
-    """Rename the metric files that only an earlier run wrote, so that they are not read."""
+    """Rename the metric files left over from an earlier run, so that their values are not used."""
     present = find_files(folder)
     untouched = [path for path in present if present[path] == earlier.get(path)]
     has_logged = any(path.name in LOGS for path in present.keys() - untouched)
@@ -209,7 +209,10 @@ def _ending(status: int) -> str:
 
 
 def _error(status: int, ending: str, lines: list[str]) -> ProgramError:
-    """Return the error for a failed program. It quotes the last exception, or the last line."""
+    """Return the error for a failed program.
+
+    The error quotes the last exception in the program's output, or else the last line of output.
+    """
     start = max((index for index, line in enumerate(lines) if line.startswith(STARTS)), default=-1)
     lines = lines[start + 1 :]
     raised = [match[1] for line in lines if (match := EXCEPTION.fullmatch(line.strip()))]

@@ -1,7 +1,7 @@
 """Splitting a task's log into the output of each run of the user's program.
 
-Marker lines stand before and after each run. They are a stored format, and not free wording:
-`evaluate` reads the logs of finished tasks again, so the markers below must never change.
+Marker lines stand before and after each run. The wording of the markers must never change, because
+`lengen evaluate` reads the logs of finished tasks again.
 """
 
 import io

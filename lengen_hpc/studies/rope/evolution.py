@@ -1,7 +1,7 @@
 """LongRoPE's evolutionary search for RoPE scaling factors (Ding et al., arXiv 2402.13753).
 
-A candidate has one factor for each rotary frequency. Its factors are sorted in ascending order,
-and lie between 1 and `highest`.
+A candidate is a tuple with one factor for each rotary frequency. The factors are sorted in
+ascending order, and lie between 1 and an upper limit, `highest`.
 """
 
 import math

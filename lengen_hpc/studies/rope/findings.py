@@ -47,8 +47,8 @@ def markdown(runs: Runs) -> str:
     best_by_context = ranked.drop_duplicates("context").sort_values("context")
     return document(
         "RoPE scaling of a pretrained model",
-        "Configurations are ranked by perplexity. A longer context scores more of the same text, "
-        "so runs compare most fairly at one context.",
+        "Configurations are ranked by perplexity. A run with a longer context is scored on more of "
+        "the text, so it is fairest to compare runs with the same context length.",
         {
             "Totals": bullets(_totals(runs, results)),
             "Configuration": configuration_table(runs, SHOWN_PARAMETERS),
@@ -80,7 +80,7 @@ def _table(rows: pd.DataFrame) -> str:
 def _totals(runs: Runs, results: pd.DataFrame) -> Iterator[str]:
     yield f"{len(results)} of {count(runs.tasks, 'run')} finished."
     if broken := int(results["ppl"].isna().sum()):
-        yield f"{count(broken, 'run')} gave no finite perplexity, and are left out of the means."
+        yield f"{count(broken, 'run')} gave no finite perplexity. The means leave such runs out."
     configurations = count(len(set(name_of(results))), "configuration")
     methods, contexts = results["method"].nunique(), results["context"].nunique()
     yield f"{configurations} of {count(methods, 'method')}, at {count(contexts, 'context')}."
@@ -98,24 +98,28 @@ def _methods(results: pd.DataFrame) -> Iterator[str]:
         return
     best = best_of_each(ranked).pivot(index="context", columns="method", values="ppl").dropna()
     if best.empty:
-        yield "No context has a run of every method, so the methods are not ranked."
+        yield "No context length has a run of every method, so the methods are not ranked."
         return
     means, longest = best.mean().sort_values(), best.iloc[-1].sort_values()
     contexts = ", ".join(map(str, best.index))
     yield (
-        f"The best method is {means.index[0]}: at its best settings for each of the contexts "
-        f"{contexts}, its mean perplexity is {means.iloc[0]:.2f}."
+        f"The best method is {means.index[0]}, with a mean perplexity of {means.iloc[0]:.2f}. The "
+        f"mean is over the method's best run at each of the context lengths {contexts}."
     )
     unscaled = ""
     if "none" in longest.index and longest.index[0] != "none":
         unscaled = f", against {longest['none']:.2f} unscaled"
-    yield f"At {best.index[-1]}, {longest.index[0]} is best, with {longest.iloc[0]:.2f}{unscaled}."
+    yield (
+        f"At {best.index[-1]} tokens, {longest.index[0]} is best, with a perplexity of "
+        f"{longest.iloc[0]:.2f}{unscaled}."
+    )
     by_method = grouped(results[results["context"].isin(best.index)], ["method"])
     # A method that diverges could look consistent in its remaining runs.
     for row in by_method.query("n_ppl == n_runs > 1").nsmallest(1, "std_ppl").itertuples():
         yield (
-            f"The most consistent method is {row.method}: over all its runs at those contexts, "
-            f"its perplexity is {row.mean_ppl:.2f} ± {row.std_ppl:.2f}."
+            f"The most consistent method is {row.method}, with a perplexity of "
+            f"{row.mean_ppl:.2f} ± {row.std_ppl:.2f} over its runs at the context lengths that "
+            "all methods share."
         )
 
 
@@ -135,27 +139,29 @@ def _cautions(results: pd.DataFrame) -> Iterator[str]:
         if broken := runs.isna().sum():
             yield (
                 f"{method} gave no finite perplexity in {broken} of {count(len(runs), 'run')}, "
-                "so its other runs may make it look too good."
+                "so the method may be worse than its remaining runs suggest."
             )
     unscaled = results[results["method"] == "none"].nsmallest(1, "context")
     if unscaled.empty:
         yield "The sweep has no unscaled run (method none) to compare with."
     for run in unscaled[unscaled["passkey"] < 0.5].itertuples():
         yield (
-            f"Even unscaled and at {run.context} tokens, the model finds {run.passkey:.0%} of the "
-            "passkeys, so the passkey test says little about the methods."
+            f"Even without scaling and at {run.context} tokens, the model finds only "
+            f"{run.passkey:.0%} of the passkeys, so the passkey test says little about the methods."
         )
     keys = results["key_tokens"].dropna()
     is_shown = results.loc[keys.index, "longppl"].notna()
     if withheld := int(keys[~is_shown].between(1, MIN_KEY_TOKENS - 1).sum()):
         yield (
             f"LongPPL is withheld for {count(withheld, 'run')} with fewer than {MIN_KEY_TOKENS} "
-            "key tokens; raise passages to get more. The CSV files still have the values."
+            "key tokens (the tokens that LongPPL scores). To get more key tokens, raise the "
+            "parameter passages. The CSV files still have the values."
         )
     fewest = min(keys[is_shown], default=FEW_KEYS)
     if fewest < FEW_KEYS:
         yield (
-            f"LongPPL rests on as few as {count(fewest, 'key token')}; raise passages to get more."
+            f"LongPPL rests on as few as {count(fewest, 'key token')} in a run. To get more key "
+            "tokens, raise the parameter passages."
         )
     if keyless := int(keys.eq(0).sum()):
         yield f"LongPPL is undefined in {count(keyless, 'run')}, whose text has no key token."

@@ -1,4 +1,4 @@
-"""The RoPE study's parameters. Nothing is trained, so each one is part of a task's identity."""
+"""The RoPE study's parameters. The study trains nothing, so no parameter is evaluation-only."""
 
 import re
 from collections.abc import Iterator
@@ -57,7 +57,10 @@ class RopeParams(Params):
     short_stride: Count = 1024
 
     def searches(self, native_context: int) -> bool:
-        """Whether the task runs LongRoPE's search, which it does only beyond the native context."""
+        """Return whether the task runs LongRoPE's search for scaling factors.
+
+        The search runs only if the task's context exceeds the model's own, `native_context`.
+        """
         has_budget = self.method == "longrope" and self.search_budget > 0
         return has_budget and self.context > native_context
 

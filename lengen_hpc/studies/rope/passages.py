@@ -18,7 +18,10 @@ class Passage(NamedTuple):
 
 
 def tokenized(text: str, tokenizer: Tokenizer, limit: int | None = None) -> Passage:
-    """Tokenize a text, with the model's start token if it has one, and keep `limit` tokens."""
+    """Tokenize a text, and keep at most the first `limit` tokens.
+
+    The tokens include the model's start token, if the model has one.
+    """
     encoding = tokenizer.encode(text)
     spans = encoding.offsets[:limit]
     return Passage(text[: max((end for _, end in spans), default=0)], encoding.ids[:limit], spans)
@@ -27,7 +30,8 @@ def tokenized(text: str, tokenizer: Tokenizer, limit: int | None = None) -> Pass
 def split_documents(documents: str, passages: int) -> list[str]:
     """Cut each document into `passages` equal parts, and return all the parts.
 
-    A task scores the first tokens of each part, so passages start alike at every context length.
+    A task scores the first tokens of each part. So the scored text starts at the same places,
+    whatever the task's context length.
     """
     return [
         text[len(text) * part // passages : len(text) * (part + 1) // passages]
@@ -37,7 +41,10 @@ def split_documents(documents: str, passages: int) -> list[str]:
 
 
 def first_tokens(text: str, tokenizer: Tokenizer, count: int) -> Passage:
-    """Return a text's first `count` tokens, or all it has, without tokenizing the whole of it."""
+    """Return the first `count` tokens of a text, or all the tokens of a shorter text.
+
+    Only the start of the text is tokenized, to save time.
+    """
     characters = 8 * count
     while True:
         # One token more than is needed, since the cut may have split the last token.
@@ -50,6 +57,9 @@ def first_tokens(text: str, tokenizer: Tokenizer, count: int) -> Passage:
 
 
 def search_passage(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> Passage:
-    """Return the text for LongRoPE's search. It follows the first passage, and so is not scored."""
+    """Return the passage on which LongRoPE's search compares its candidates.
+
+    The passage starts where the first scored passage ends, so the search sees no scored text.
+    """
     scored = first_tokens(texts[0], tokenizer, context)
     return first_tokens(texts[0][len(scored.text) :], tokenizer, context)

@@ -27,7 +27,8 @@ ATTENTION_NAME = "repeated_heads"
 def _repeat_shared_heads(network: Any) -> None:
     """Give each query head its own copy of the keys and values in a grouped-query model.
 
-    In float32, CUDA would otherwise fall back to the kernel that stores all the scores.
+    Without the copies, float32 attention on CUDA falls back to a kernel that keeps the whole score
+    matrix in memory.
     """
 
     def attention(module: Any, query: Tensor, *keys_and_more: Any, **options: Any) -> Any:
@@ -69,8 +70,8 @@ class Pretrained:
     def scale(self, scaling: Scaling) -> None:
         """Set the frequencies and the amplitude of the model's rotary embedding.
 
-        They are set directly, since a loaded model ignores changes to its config. The embedding
-        keeps its default `rope_type`, which carries no state from one input to the next.
+        Both are set on the module itself, since a loaded model ignores changes to its config.
+        `rope_type` stays at its default, because that type keeps no state between inputs.
         """
         rotary = self.network.base_model.rotary_emb
         rotary.inv_freq = scaling.frequencies.to(self.device)
@@ -78,7 +79,7 @@ class Pretrained:
 
     @torch.inference_mode()
     def log_probabilities(self, tokens: Sequence[int], start: int = 1) -> Tensor:
-        """Return the log probability of each token from index `start` on, given all before it."""
+        """Return the log probability of each of `tokens[start:]`, given the preceding tokens."""
         ids = torch.tensor(tokens, device=self.device)
         states = self.network.base_model(ids[None], use_cache=False).last_hidden_state[0]
         head = self.network.get_output_embeddings()

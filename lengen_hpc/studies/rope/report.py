@@ -1,4 +1,4 @@
-"""The RoPE study's report. Its figures show each method by its best run at each context."""
+"""The RoPE study's report. For each method and context length, the figures show the best run."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 TITLES = {"ppl": "All tokens", "longppl": "Key tokens (LongPPL)"}
 DEPTH_BANDS = 5
 BEST_RUNS = (
-    "Each method is shown by its run with the lowest perplexity at each context. That favours a "
-    "method with more settings to choose from."
+    "For each method and context length, the run with the lowest perplexity is shown. This favours "
+    "methods that were run with more settings."
 )
 
 
@@ -90,5 +90,8 @@ class RopeReport(LengthReport):
             for axes, panel in panels
         ]
         draw_heat_maps(figure, maps, "Share of keys found", 1)
-        caption = f"The share of passkeys found, by the context and the key's depth. {BEST_RUNS}"
+        caption = (
+            "The share of passkeys found, by context length and by how far into the prompt the key "
+            f"is hidden. {BEST_RUNS}"
+        )
         return captioned(figure, caption)

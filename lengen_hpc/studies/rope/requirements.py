@@ -1,4 +1,4 @@
-"""Checks that a RoPE task's libraries, models and documents will work, made before submitting."""
+"""Checks of a RoPE task's libraries, models and documents, which run before submission."""
 
 from importlib import metadata
 
@@ -22,7 +22,7 @@ def check_installed() -> None:
     if not is_recent:
         raise InputError(
             f'the study "rope" needs transformers {OLDEST_TRANSFORMERS} or later; install this '
-            "package with its extra, as in pip install '/path/to/checkout[rope]'"
+            "package with the extra rope, as in pip install '/path/to/checkout[rope]'"
         )
 
 
@@ -46,7 +46,7 @@ def check_evaluator(evaluator: Weights, params: RopeParams) -> None:
     if params.short_context >= params.context:
         raise InputError(
             f"short_context ({params.short_context}) must be below context ({params.context}), "
-            "or LongPPL has no key token"
+            "since LongPPL scores only the tokens that need more than the short context"
         )
 
 
@@ -59,8 +59,8 @@ def check_documents(documents: Text, content: str, model: Weights, params: RopeP
         if available < context:
             raise documents.refusal(
                 f"is too short: with passages = {params.passages}, document "
-                f"{1 + index // params.passages} has {available} tokens for a context of "
-                f"{context}; use a longer text, or fewer passages"
+                f"{1 + index // params.passages} has {available} tokens in a passage, but the "
+                f"context needs {context}; use a longer text, or fewer passages"
             )
     searches = params.searches(model.config["max_position_embeddings"])
     if searches and len(search_passage(texts, model.tokenizer, context).tokens) < context:

@@ -60,7 +60,10 @@ class SavedSteps:
 
 
 class KeySpans(Record):
-    """The character spans of a passage's LongPPL key tokens, in a file that all tasks share."""
+    """The character spans of the tokens in one passage that LongPPL scores (the key tokens).
+
+    The spans are cached in a file that all the sweep's tasks share.
+    """
 
     spans: list[Span]
 

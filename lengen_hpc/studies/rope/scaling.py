@@ -23,7 +23,8 @@ def scaling_for(
 ) -> Scaling:
     """Return the RoPE frequencies and amplitude that `params.method` gives at `params.context`.
 
-    `long_factors` are LongRoPE's divisors of the frequencies. They default to those of YaRN.
+    LongRoPE divides the frequencies by `long_factors`. Without `long_factors`, LongRoPE uses the
+    divisors that YaRN would use.
     """
     unscaled = _computed(config, "linear", factor=1.0)
     planes, method = len(unscaled.frequencies), params.method
@@ -43,7 +44,7 @@ def scaling_for(
 def frequency_divisors(config: PreTrainedConfig, params: RopeParams, method: str) -> list[float]:
     """Return the number by which `method` divides each RoPE frequency.
 
-    The method is given `params.factor`, and the defaults of its other settings.
+    Only `factor` is taken from `params`. The method's other settings keep their defaults.
     """
     unscaled, scaled = (
         scaling_for(config, RopeParams.model_validate({"method": name, "factor": params.factor}))

@@ -110,7 +110,10 @@ class RopeStudy(Study[RopeParams]):
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> dict[str, str]:
         is_noise = 0 < (metrics.get("key_tokens") or 0) < MIN_KEY_TOKENS
-        reason = f"LongPPL of under {MIN_KEY_TOKENS} key tokens is noise, and only in the CSV files"
+        reason = (
+            f"LongPPL is too noisy with under {MIN_KEY_TOKENS} key tokens, so it is shown only in "
+            "the CSV files"
+        )
         return {"longppl": reason} if is_noise else {}
 
     def report_class(self) -> type[LengthReport]:

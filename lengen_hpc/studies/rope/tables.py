@@ -13,7 +13,10 @@ METRICS = ["ppl", "longppl", "passkey"]
 
 
 def scores(runs: Runs) -> pd.DataFrame:
-    """Return each run's scores, indexed like `runs.table`, with its settings in one text column."""
+    """Return a table of each run's scores, with the same index as `runs.table`.
+
+    The column `settings` describes the run's settings as text.
+    """
     table = runs.table.astype(dict.fromkeys(METRICS, float))
     others = [
         name for name in runs.varying if name not in ("method", "context", *METHOD_PARAMETERS)
@@ -32,7 +35,7 @@ def name_of(rows: pd.DataFrame) -> list[str]:
 def grouped(table: pd.DataFrame, cell: Sequence[str], ddof: int = SAMPLE) -> pd.DataFrame:
     """Group the runs by the columns in `cell`, and return a row of statistics for each group.
 
-    A row also names the group's best configuration, and counts the runs in each mean.
+    Each row also names the group's best configuration, and says how many runs went into each mean.
     """
     ranked = table.assign(name=name_of(table), at=table["context"].astype("Int64"))
     ranked = ranked.sort_values("ppl", kind="stable")
@@ -62,7 +65,10 @@ def best_of_each(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def correlations(table: pd.DataFrame) -> pd.DataFrame:
-    """Correlate each pair of metrics: by Pearson, and by Spearman, which is robust to outliers."""
+    """Return the Pearson and the Spearman correlation of each pair of metrics.
+
+    Spearman's is included because it is robust to outliers.
+    """
     rows = []
     for index, first in enumerate(METRICS):
         for second in METRICS[index + 1 :]:

@@ -33,7 +33,7 @@ MARKERS = {"fixed": "o", "mix": "s", "curriculum": "^"}
 REGIME_LABELS = {"fixed": "Fixed K", "mix": "Mix", "curriculum": "Curriculum"}
 CURVES_CAPTION = (
     "Exact match at the test lengths against the longest training length, {}. Points are means "
-    "over seeds, and bars one standard deviation."
+    "over seeds, and bars show one standard deviation."
 )
 # Each figure's caption, and the `--where` with which `lengen plot` draws a similar figure.
 CAPTIONS = {
@@ -50,8 +50,8 @@ CAPTIONS = {
         "regime=fixed",
     ),
     "fig4_in_dist_vs_ood": (
-        "Each run's exact match at the test lengths against that at its training lengths. At the "
-        "bottom right are runs that learned to sort and do not generalize.",
+        "Each run's exact match at the test lengths against its exact match at the training "
+        "lengths. Runs at the bottom right have learned to sort, but do not generalize.",
         None,
     ),
     "fig5_layernorm_effect_size": (
@@ -62,9 +62,9 @@ CAPTIONS = {
 
 
 def published_figures(finished: Runs, extras: Sequence[str]) -> Iterator[tuple[str, PaperFigure]]:
-    """Yield the file stem and the figure for each of the five figures.
+    """Yield the file stem and the figure for each of the original study's five figures.
 
-    There is a panel for each architecture, and for each value of the parameters in `extras`.
+    A figure has one panel for each combination of the architecture and the parameters in `extras`.
     """
     keys = ["n_layers", "use_mlp", *extras]
     runs, labels = finished.table.sort_values(keys), finished.labels

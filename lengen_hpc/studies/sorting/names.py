@@ -1,6 +1,7 @@
 """The names of the sorting study's checkpoint files and folders.
 
-They are those of the original sorting script, and must not change, since users' scripts parse them.
+The study reproduces an existing sorting script, and uses that script's names. The names must not
+change, since users' scripts parse them.
 """
 
 import re
@@ -34,9 +35,10 @@ PATTERN = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointName:
-    """The values in a sorting checkpoint's file name. A value that the name omits is None.
+    """The parameter values that a sorting checkpoint's file name encodes.
 
-    The name does not include the seed, so each task needs its own folder.
+    A field is None if the file name omits it. File names do not include the seed, so each task
+    needs its own folder.
     """
 
     prefix: Prefix
@@ -83,7 +85,9 @@ class CheckpointName:
     def normalized(self) -> Self:
         """Return the canonical form of this name, so that two names of one run compare equal.
 
-        The canonical name is the short form, unless the run has an option that needs the long form.
+        A name has a long form, with `norm_type`, `qk_norm` and `attention_gate`, and a short form
+        without them. The short form is canonical, unless the run uses RMSNorm, QK norm, an
+        attention gate or `train_k_choices`.
         """
         name = self
         if choices := name.train_k_choices:
@@ -99,7 +103,7 @@ class CheckpointName:
         return name
 
     def fields(self) -> dict[str, Any]:
-        """Return the name's values by field, without the fields that are None."""
+        """Return the fields as a dict, without the fields that are None."""
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     def __str__(self) -> str:

@@ -1,4 +1,7 @@
-"""Loading and importing checkpoints of the original script, which the sorting study reproduces."""
+"""Loading and importing checkpoints that the original sorting script wrote.
+
+That script is not part of this package. The sorting study reproduces its results.
+"""
 
 import hashlib
 import io
@@ -48,13 +51,16 @@ SETTINGS = {
 
 
 def load_original(path: Path) -> Checkpoint | None:
-    """Load a checkpoint of the original script, or return None if it is in our own format."""
+    """Load a checkpoint that the original sorting script wrote.
+
+    Return None if the file is in this package's own format.
+    """
     content = read_content(path)
     return None if "format" in content else _converted(content, path)
 
 
 def import_original(path: Path) -> Adopted:
-    """Return a task's parameters and its converted weights, from an original final checkpoint."""
+    """Convert a final checkpoint of the original sorting script to parameters and weights."""
     content = read_content(path)
     checkpoint = _converted(content, path)
     if checkpoint.step < checkpoint.params["max_iters"]:
@@ -110,9 +116,10 @@ def _our_key(key: str) -> str:
 
 
 def _params(content: Mapping[str, Any], state: Mapping[str, Tensor], name: str) -> SortingParams:
-    """Return the parameters of a checkpoint of the original script.
+    """Infer the training parameters of a checkpoint that the original sorting script wrote.
 
-    The weights' shapes are trusted most, then the settings in the file, and then the file's name.
+    Where sources disagree, the shapes of the weights win over the settings stored in the file, and
+    those settings win over the file's name.
     """
     model, training = content["model_config"], content["train_config"]
     named = parse_checkpoint_name(name)

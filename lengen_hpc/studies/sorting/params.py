@@ -96,7 +96,11 @@ class SortingParams(TrainedParams):
 
     @property
     def finally_scored_lengths(self) -> list[int]:
-        """The scored lengths, plus up to 64 evenly spaced ones between training and testing."""
+        """The lengths that are scored after training ends.
+
+        These are `scored_lengths`, plus up to 64 evenly spaced lengths in the gap between the
+        longest training length and the shortest test length.
+        """
         gap = range(self.longest_seen + 1, self.test_min_k)
         return sorted({*self.scored_lengths, *gap[:: 1 + len(gap) // (_MOST_GAP_LENGTHS + 1)]})
 
@@ -125,7 +129,10 @@ class SortingParams(TrainedParams):
         return "folded" if is_wanted else None
 
     def _fast_path_pays(self) -> bool:
-        """Whether the fast path is faster on a CPU: it needs a large batch and few heads."""
+        """Return whether `fast_path` would speed up training on a CPU.
+
+        The fast path gains time only with a large batch and few attention heads.
+        """
         length = (self.train_lengths[0] + self.train_max_k) / 2
         elements = self.batch_size * length * self.n_embd
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)
@@ -175,11 +182,14 @@ class SortingParams(TrainedParams):
         if list(choices) != sorted(set(choices)):
             fault = f"must ascend, with no length twice, as in {format_value(sorted(set(choices)))}"
         elif len(choices) < 2:
-            fault = "needs two lengths or more; for one, set regime to fixed, and train_max_k"
+            fault = (
+                "needs two lengths or more; to train on a single length, set regime to fixed and "
+                "train_max_k to that length"
+            )
         elif len("-".join(map(str, choices))) > _MOST_CHARACTERS_OF_CHOICES:
             fault = "has too many lengths for a checkpoint's name; list fewer"
         elif self.regime != "mix":
-            fault, also = f"needs the regime mix, and not {self.regime}", ["regime"]
+            fault, also = f"needs the regime mix, but regime is {self.regime}", ["regime"]
         elif self.train_max_k != choices[-1]:
             fault = f"must end at train_max_k ({self.train_max_k}); leave train_max_k out"
             also = ["train_max_k"]

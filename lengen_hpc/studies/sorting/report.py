@@ -67,7 +67,7 @@ class SortingReport(LengthReport):
         if overlapping:
             yield Finding(
                 f"The test lengths overlap the training lengths in {task_list(overlapping)}, so "
-                "their exact match overstates generalization."
+                "the exact match there overstates generalization."
             )
 
     @cached_property
@@ -83,14 +83,21 @@ class SortingReport(LengthReport):
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        """The mean and std of `gen_em` over seeds, rounded so that thresholds match the CSV."""
+        """The mean and standard deviation over seeds of `gen_em`, the exact match at test lengths.
+
+        The values are rounded as in `summary.csv`, so that a comparison with the threshold agrees
+        with the numbers in that file.
+        """
         summary = over_seeds(self.table, self.cell, "gen_em", ddof=self.ddof)
         rounded = summary.round({"mean_gen_em": DECIMALS, "std_gen_em": DECIMALS})
         return rounded[[*self.cell, *STATISTICS]]
 
     @property
     def _unpublished_settings(self) -> list[str]:
-        """The swept parameters outside `PUBLISHED_CELL`. Each gets a column of its own."""
+        """The swept parameters that the original study's tables have no column for.
+
+        The report adds a column for each of these parameters.
+        """
         names = dict.fromkeys([*self._model_column, *self.runs.settings])
         return [name for name in names if name not in (*PUBLISHED_CELL, "regime")]
 
@@ -101,7 +108,11 @@ class SortingReport(LengthReport):
 
 
 def min_k_thresholds(summary: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """Return each configuration's shortest training length with `mean_gen_em >= threshold`."""
+    """Return, for each configuration, the smallest `train_max_k` that generalizes.
+
+    A value generalizes if `mean_gen_em`, the mean exact match at the test lengths, is at least
+    `threshold`.
+    """
     groups = [name for name in summary.columns if name not in ("train_max_k", *STATISTICS)]
     passing = summary["train_max_k"].astype("Int64").where(summary["mean_gen_em"] >= threshold)
     smallest = by_cell(summary.assign(passing=passing), groups)["passing"].min()

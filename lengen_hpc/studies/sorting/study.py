@@ -64,11 +64,12 @@ class SortingStudy(TrainedStudy[SortingParams]):
     def pin(self, params: SortingParams) -> SortingParams:
         # This is called for every task, and Python shows each warning only once.
         for caveat in self.score_caveats(params):
-            warn(f"Warning: {caveat}; a test_min_k above train_max_k leaves them out.")
+            warn(f"Warning: {caveat}; to avoid this, set test_min_k above train_max_k.")
         if params.fast_path == "on" and not params.suits_fast_path:
             warn(
-                "Warning: fast_path is on, but it cannot compute a position encoding, another "
-                "model or objective, or a variant of the block, so such tasks take the plain path."
+                "Warning: fast_path is on, but some tasks will train without it. The fast path "
+                "does not support position encodings, other models, other objectives, or variants "
+                "of the transformer block."
             )
         return super().pin(params)
 
