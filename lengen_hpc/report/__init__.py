@@ -1,1 +1,1 @@
-"""From results to tables and figures, for any study."""
+"""Making tables, figures and reports from the results of any study."""

@@ -24,7 +24,8 @@ def command_for_more_seeds(
 ) -> str:
     """Return a `lengen submit` command that adds `count` unused values of the seed `name`.
 
-    With `examples`, only the configurations of those tasks get the seeds. Without, the grid does.
+    If `examples` has tasks, only their configurations get the new seeds. Otherwise the whole grid
+    gets the new seeds.
     """
     used = (getattr(task.params, name, 0) for task in sweep.all_tasks)
     first = 1 + max((seed for seed in used if isinstance(seed, int)), default=0)
@@ -45,7 +46,7 @@ def command_for_more_seeds(
 def command_for_enough_seeds(sweep: Sweep, needed: int) -> str | None:
     """Return a command after which every configuration has at least `needed` seeds.
 
-    Return None if no seed decides a run's initial weights.
+    Return None if the runs' initial weights do not come from a seed parameter.
     """
     tasks = [task for task in sweep.tasks if not task.parent]
     name = origin_parameter(sweep, tasks[0].params)
@@ -65,7 +66,7 @@ def command_for_enough_seeds(sweep: Sweep, needed: int) -> str | None:
 
 
 def _include_override(sweep: Sweep, task: Task, seeds: Mapping[str, object]) -> str:
-    """Return the `include={...}` for `--set` that adds a task's configuration with these seeds."""
+    """Return a `--set` value, `include={...}`, that runs a task's configuration with new seeds."""
     values = to_jsonable_python(task.params.description())
     entry = {
         name: values[name]

@@ -92,7 +92,7 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
 
 
 def import_libraries() -> None:
-    """Import pandas and seaborn ahead of `analyse`, for a caller that has to wait anyway."""
+    """Import pandas and seaborn early, while the caller is idle, so that `analyse` is quicker."""
     for name in ("lengen_hpc.report.outputs", "seaborn"):
         importlib.import_module(name)
 
@@ -141,7 +141,10 @@ def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str
 
 
 def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
-    """Yield a note for each run that diverged, or lacks a metric that it has with another seed."""
+    """Yield a note on how each diverged or incomplete run counts in the means.
+
+    A run is incomplete if it lacks a metric that another seed of its configuration reports.
+    """
     settings = sweep.settings()
     configurations: dict[tuple[object, ...], list[tuple[Task, Result]]] = {}
     for task, result in finished:
@@ -163,7 +166,7 @@ def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]
 
 
 def _divergence_note(metrics: dict[str, float | None]) -> str:
-    """Say how a diverged run with these metrics counts in each metric's mean."""
+    """Return a note that says which metrics' means include a diverged run, and which omit it."""
     ways = {
         "counted as 0 in": [name for name, value in metrics.items() if value == 0],
         "counted in": [name for name, value in metrics.items() if value],

@@ -1,7 +1,7 @@
 """`--best-over`: keeping only the runs at the best value of a parameter, such as a learning rate.
 
-The choice is made apart for each cell, which is one combination of the shown parameters. A
-candidate is one of the values that a cell chooses between, with all its seeds.
+A cell is one combination of the parameters that the table or plot shows, and each cell gets its own
+best value. A candidate is one of the competing values in a cell, with the runs of all its seeds.
 """
 
 from __future__ import annotations
@@ -31,10 +31,13 @@ def choose_best(
     *,
     forgives_failures: bool,
 ) -> tuple[Runs, list[str]]:
-    """For each combination of `shown`, keep the runs at the values of `over` with the best mean.
+    """Keep only the runs at the best values of the parameters `over`, such as a learning rate.
 
-    Return those runs, and sentences that say what was chosen. A value ranks last if one of its runs
-    diverged or failed. With `forgives_failures`, a failed run is only left out of the mean.
+    The best values have the best mean over seeds, and are chosen separately for each combination of
+    the parameters `shown`. Return the kept runs, and sentences that say what was chosen.
+
+    A value ranks last if one of its runs diverged or failed. With `forgives_failures`, a failed run
+    is left out of the mean instead.
     """
     goal, table = _goal(runs, best_by), runs.table
     if table[goal.metric].isna().all():

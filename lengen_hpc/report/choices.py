@@ -1,7 +1,7 @@
 """The sentences that say which values `--best-over` or `tune` has chosen.
 
-In each function, `over` has the parameters whose values were chosen, and a choice was made for
-each combination of the parameters `shown`.
+The functions share two arguments. `over` lists the parameters whose values were chosen. `shown`
+lists the parameters that get a separate choice for each combination of their values.
 """
 
 from collections.abc import Iterator, Sequence

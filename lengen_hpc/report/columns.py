@@ -13,7 +13,10 @@ NO_EFFECT = "n/a"
 
 
 class _Null(str):
-    """The text `null` for a parameter that is None. An empty cell means that it has no effect."""
+    """The text `null`, which a table shows for a parameter whose value is None.
+
+    An empty cell cannot stand for None, since it marks a parameter that has no effect on the run.
+    """
 
     # It sorts after any other value.
     def __lt__(self, other: object) -> bool:
@@ -31,7 +34,8 @@ def cell_numbers(
 ) -> "pd.Series[int]":
     """Return a group number for each row. Rows that agree in the columns `names` share a number.
 
-    Groups are ordered by ascending numeric values. Text is in order of appearance, unless `sort`.
+    The groups are numbered in ascending order of a numeric column. A text column keeps its order of
+    appearance, or is sorted alphabetically if `sort` is true.
     """
     codes = {
         name: pd.factorize(column, sort=sort or _has_order(column), use_na_sentinel=False)[0]
@@ -45,9 +49,10 @@ def cell_numbers(
 def independent_columns(
     table: pd.DataFrame, names: Sequence[str], given: Sequence[str] = ()
 ) -> list[str]:
-    """Return the columns among `names` that are needed to tell rows apart, beside those `given`.
+    """Return the columns `names` without the redundant ones.
 
-    A column is dropped if the `given` columns and the ones kept before it determine its values.
+    A column is redundant if its values follow from the columns `given` and the columns kept so far.
+    For example, `width` is redundant if it is always 64 times `depth`.
     """
     kept = list(dict.fromkeys(given))
     # Columns with empty cells go last, since a label cannot show an empty value.
@@ -69,14 +74,17 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def value_text(value: Any) -> str:
-    """Format a parameter's value from a table. An empty cell, meaning no effect, gives `n/a`."""
+    """Format a parameter's value from a table. An empty cell (an unused parameter) gives `n/a`."""
     if pd.isna(value):
         return NO_EFFECT
     return format_value(value.item() if hasattr(value, "item") else value)
 
 
 def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
-    """Build a table in which text stays text, and integers stay integers beside empty cells."""
+    """Build a DataFrame from rows, without pandas' unwanted conversions of type.
+
+    For example, a column of integers with an empty cell does not turn into floats.
+    """
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
     return pd.DataFrame(columns, index=range(len(rows)))

@@ -1,4 +1,4 @@
-"""Merging what the studies and specs of some runs declare: their metrics, labels and threshold."""
+"""Collecting the metrics, labels and passing threshold that studies and specs declare."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
@@ -12,7 +12,7 @@ from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD
 
 
 def metrics_by_name(runs: Iterable[Run], sweeps: Iterable[Sweep]) -> dict[str, Metric]:
-    """Return the metrics that the runs' studies declare, and those that `tune` chooses by."""
+    """Return the metrics that the runs' studies declare, plus each metric named in `tune.by`."""
     of_studies = (
         metric for run in runs for metric in run.sweep.study.declared_metrics(run.task.params)
     )
@@ -26,7 +26,7 @@ def metrics_by_name(runs: Iterable[Run], sweeps: Iterable[Sweep]) -> dict[str, M
 
 
 def metric_on_training_lengths(runs: Iterable[Run]) -> str | None:
-    """Return the metric that scores a run on its training lengths, if all sweeps name the same."""
+    """Return the metric that scores a run on its training lengths. None if the sweeps disagree."""
     names = set()
     for run in {run.sweep.name: run for run in runs}.values():
         declared = run.sweep.study.declared_metrics(run.task.params)
@@ -60,7 +60,8 @@ def declared_labels(
 def passing_threshold(sweep: Sweep) -> float:
     """Return the score that counts as generalizing in a sweep.
 
-    That is the threshold of a search on the study's main metric, and otherwise the default.
+    If the sweep has a `search` on the study's main metric, use the search's threshold. Otherwise
+    use the default threshold.
     """
     search = sweep.spec.search
     if search and search.metric == sweep.study.search_defaults.get("metric", search.metric):

@@ -1,4 +1,4 @@
-"""The tables, findings and figures of a study that makes none of its own."""
+"""The default tables, findings and figures, for a study that does not define its own."""
 
 from __future__ import annotations
 

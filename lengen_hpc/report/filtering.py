@@ -1,6 +1,7 @@
 """Applying `--where` to finished runs.
 
-A condition on the length or the step keeps every run here, and `points.py` applies it to scores.
+A condition on the length or the step selects single scores, not whole runs. `points.py` applies
+those conditions.
 """
 
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ def filtered(runs: Runs, where: Iterable[str]) -> Runs:
 
 
 def matching(runs: Runs, condition: Condition) -> Runs:
-    """Return the runs that meet one condition, which may be none."""
+    """Return the runs that meet one condition. The result may be empty."""
     return replace(runs.take(_meets(runs, condition)), where=[*runs.where, condition])
 
 

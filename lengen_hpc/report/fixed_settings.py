@@ -8,9 +8,9 @@ from lengen_hpc.store.sweep import Task
 
 
 def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Iterator[str]:
-    """Describe each parameter that the sweeps fix at different values, except those `shown`.
+    """Describe each parameter that is constant within each sweep but differs between sweeps.
 
-    A description looks like `steps (base: 100, ours: 900)`.
+    A description looks like `steps (base: 100, ours: 900)`. The parameters in `shown` are skipped.
     """
     by_sweep: dict[str, list[Task]] = {}
     for run in (run for runs in parts for run in runs.rows):
@@ -27,7 +27,10 @@ def fixed_differently(parts: Iterable[Runs], shown: Collection[str] = ()) -> Ite
 
 
 def _fixed_values(tasks: Iterable[Task]) -> dict[str, object]:
-    """Return the parameters that have one value in all the tasks on which they have an effect."""
+    """Return the parameters that are constant across the tasks, with their values.
+
+    A task that does not use a parameter is ignored for that parameter.
+    """
     values: dict[str, object] = {}
     varying = set()
     for task in tasks:

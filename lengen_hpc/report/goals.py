@@ -1,4 +1,7 @@
-"""Which way a metric is better, as its study declares or the user says with `min:` or `max:`."""
+"""Whether a metric is better when higher or when lower.
+
+The study declares the direction, or the user writes `min:METRIC` or `max:METRIC`.
+"""
 
 from typing import NamedTuple
 
@@ -17,13 +20,16 @@ class Goal(NamedTuple):
 
     @classmethod
     def read(cls, text: str, runs: Runs) -> "Goal":
-        """Parse `min:METRIC` or `max:METRIC`. A plain `METRIC` gets its study's direction."""
+        """Parse `min:METRIC` or `max:METRIC`. For a plain `METRIC`, use the study's direction."""
         direction, metric = split_goal(text)
         return cls(metric, SIGNS.get(direction or DIRECTIONS.get(runs.metric(metric).better)))
 
     @classmethod
     def of(cls, metric: str, runs: Runs, asked: "Goal | None", best_by: str | None) -> "Goal":
-        """Return a metric's direction: as the user `asked`, or as declared, or from `--best-by`."""
+        """Return a metric with its direction: whether higher or lower is better.
+
+        The user's request `asked` has priority, then the study's declaration, then `--best-by`.
+        """
         goal = asked or cls.read(metric, runs)
         if goal.sign is None and best_by:
             chosen_by = cls.read(best_by, runs)

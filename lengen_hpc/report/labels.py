@@ -31,7 +31,7 @@ STATISTICS = {
 
 @dataclass(frozen=True)
 class Labels:
-    """The display names of parameters, values and metrics. By default they are as in a spec."""
+    """The display names of parameters, values and metrics. The default is the name in the spec."""
 
     own: Mapping[str, str] = field(default_factory=dict)
     """The user's labels, by the `normal_key` of a name, a value, or `name=value`."""
@@ -45,7 +45,7 @@ class Labels:
     """The parameters whose values a legend shows without the parameter's name."""
 
     def name(self, key: str) -> str:
-        """Return a parameter's or a metric's label, spelled as within a sentence."""
+        """Return a parameter's or a metric's label, for use in the middle of a sentence."""
         test, _, metric = key.rpartition(".")
         if key not in self.own and test in self.tests:
             label = (
@@ -58,7 +58,10 @@ class Labels:
         return listed(map(self.name, keys))
 
     def title(self, key: str) -> str:
-        """Return a label for an axis or a heading. Only a study's own label gets a capital."""
+        """Return a parameter's or a metric's label, for an axis or a heading.
+
+        A label from the study is capitalized. A user's label or a raw name stays as written.
+        """
         test, _, metric = key.rpartition(".")
         plain_key = metric if test in self.tests else key
         label = self.name(key)
@@ -101,7 +104,7 @@ class Labels:
         ]
 
     def table(self, table: pd.DataFrame, parameters: Collection[str]) -> pd.DataFrame:
-        """Return a copy of a table with labels as its headings and as the parameters' values."""
+        """Return a copy of a table, with labels in place of column names and parameter values."""
         shown = table.copy(deep=False)
         if self.own:
             for name in table.columns.intersection(list(parameters)):
@@ -127,7 +130,7 @@ class Labels:
         return column.astype(object).map(lambda value: labels.get(value) or value)
 
     def _heading(self, column: object) -> str:
-        """Return a column's label. That of `mean_gen_em` is made from the label of `gen_em`."""
+        """Return a column's heading. For `mean_loss`, that is `mean` and the label of `loss`."""
         name = str(column)
         statistic, _, metric = name.partition("_")
         if self.name(name) == name and statistic in STATISTICS and self.name(metric) != metric:

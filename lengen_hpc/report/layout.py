@@ -46,7 +46,7 @@ def default_hue(runs: Runs, table: pd.DataFrame, names: Sequence[str]) -> list[s
 
 
 def setting_across(table: pd.DataFrame, names: Sequence[str]) -> str | None:
-    """Choose the parameter for the x axis: a numeric one if possible, with the most values."""
+    """Choose the parameter for the x axis: prefer numeric ones, then the one with most values."""
     ranks = {name: (is_numeric(table[name]), table[name].nunique()) for name in names}
     return max(ranks, key=ranks.__getitem__, default=None)
 
@@ -65,10 +65,10 @@ def by_importance(table: pd.DataFrame, names: Sequence[str], metrics: Sequence[s
 
 
 def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Groups]) -> Runs:
-    """Return as many of the runs as a figure can show, with a remark that says which are shown.
+    """Return as many runs as a figure can show, with a caption remark that says which runs.
 
-    The parameters that affect `metrics` least are fixed at one value, so that nothing is averaged.
-    `groups_of` says how many panels and colours the figure has room for.
+    Runs are dropped, and never averaged: the parameters that affect `metrics` least are fixed at
+    one value. `groups_of` says how many panels and colours the figure has room for.
     """
     shown, ranked = runs, by_importance(runs.table, runs.settings, metrics)
     while fewer := _fewer_runs(shown, groups_of(shown), ranked):
@@ -85,9 +85,10 @@ def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Gro
 
 
 def _fewer_runs(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:
-    """Drop values of the least important parameter that overfills a figure's panels or colours.
+    """Return fewer runs, if the runs need more panels or colours than a figure has room for.
 
-    `ranked` has the parameters, the most important first. Return None if no run can be dropped.
+    The least important parameter loses values first. `ranked` lists the parameters, the most
+    important first. Return None if the runs fit, or if no run can be dropped.
     """
     for names, most in groups:
         if count_combinations(runs.table, names) <= most:

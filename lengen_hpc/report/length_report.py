@@ -39,7 +39,10 @@ class LengthReport(LengthTables):
         return default_hue(self.runs, self.table, self.runs.distinguishing)
 
     def figure_axes(self) -> Groups:
-        """Return the parameters that get panels and those that get colours, each with a limit."""
+        """Return two lists of parameters: the ones that get panels, and the ones that get colours.
+
+        Each list comes with the most panels or colours that a figure may have.
+        """
         panels = independent_columns(self.table, self.runs.settings, self.series_by)
         return [
             (panels, max(1, MAX_PANELS // (1 + len(self.runs.tests)))),
@@ -78,7 +81,7 @@ class LengthReport(LengthTables):
 
     @property
     def _main_scores(self) -> list[str]:
-        """The metrics for the unseen and for the training lengths, if the runs report them."""
+        """The names of two metrics, if reported: the scores on unseen and on training lengths."""
         names = self.axis.score, self.runs.trained_metric
         return [name for name in names if name and name in self.runs.metrics]
 

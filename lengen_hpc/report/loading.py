@@ -32,8 +32,8 @@ def load_runs(
 ) -> Runs:
     """Return the runs of these sweeps that meet the `--where` conditions, joined into one table.
 
-    `named` has the parameters and metrics that the user's other flags name. It decides how much is
-    read: unfinished runs count only if it has the step.
+    `named` lists the parameters and metrics that occur in the command's other flags. Unfinished
+    runs are included only if `named` or `where` mentions `step`, as in `plot --x step`.
     """
     named = [*named, *(Condition.read(text).key for text in where)]
     loaded = []

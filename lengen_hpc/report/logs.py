@@ -10,13 +10,17 @@ from lengen_hpc.store.task_files import METRICS
 
 
 class LogReader:
-    """Reads each task's `metrics.jsonl` only once, however many later stages need it."""
+    """A cache of the tasks' `metrics.jsonl` files, so that each file is read only once."""
 
     def __init__(self) -> None:
         self._by_folder: dict[Path, pd.DataFrame] = {}
 
     def log_of(self, run: Run, *, with_earlier_stages: bool) -> pd.DataFrame:
-        """Return a run's logged numbers. Its steps continue from its earlier stages' last step."""
+        """Return a run's logged numbers, indexed by step.
+
+        The steps count on across stages: after a first stage of 1,000 steps, step 1 becomes step
+        1,001.
+        """
         logs, steps = [], 0.0
         for task in reversed(run.chain):
             log = self._read(run.sweep.path_of(task))

@@ -16,9 +16,10 @@ from lengen_hpc.report.runs import Runs
 
 
 def capped_reaches(runs: Runs, metric: str) -> pd.Series[float]:
-    """Return each run's reach if that equals the run's longest tested length, and else NaN.
+    """Return the reach of each run that passes at every tested length, and NaN for other runs.
 
-    If the metric is not a reach, every run gets NaN.
+    The reach is the longest length up to which a run passes, so these reaches are only lower
+    bounds. If `metric` is not a reach, every run gets NaN.
     """
     lengths = lengths_of_reach(runs, metric)
     if not lengths:
@@ -29,22 +30,28 @@ def capped_reaches(runs: Runs, metric: str) -> pd.Series[float]:
 
 
 class LowerBounds:
-    """Decides, for groups of runs, which statistics of their reaches are only lower bounds."""
+    """Decides which means, medians and extremes of the reach get the mark ≥, by group of runs.
+
+    The reach is the longest length up to which a run passes. It is only a lower bound if the run
+    passes at every tested length.
+    """
 
     def __init__(self, capped: Iterable[float], groups: Iterable[Hashable]) -> None:
-        """Take each run's value from `capped_reaches`, and the group that each run belongs to."""
+        """Take two items for each run: the result of `capped_reaches`, and the run's group."""
         self._least: dict[Hashable, float] = {}
         for reach, group in zip(capped, groups, strict=True):
             if not math.isnan(reach):
                 self._least[group] = min(reach, self._least.get(group, reach))
 
     def marks_mean(self, group: Hashable) -> bool:
-        """Return whether the group's mean is a lower bound: true if any of its reaches is one."""
+        """Return whether a group's mean gets the mark ≥, since a run passed at every length."""
         return group in self._least
 
     def marks_quantile(self, group: Hashable, reach: float) -> bool:
-        """Return whether the group's minimum, median or maximum reach is only a lower bound.
+        """Return whether `reach`, a group's minimum, median or maximum, gets the mark ≥.
 
-        A longer test could raise any value that is at or above a capped reach.
+        A run that passes at every tested length might also pass at longer ones. Its reach (the
+        longest passing length) could then grow, and so could each statistic that is at least as
+        large.
         """
         return group in self._least and reach >= self._least[group]

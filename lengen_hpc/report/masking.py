@@ -28,7 +28,7 @@ def masked(sweep: Sweep) -> Sweep:
 
 
 def mask_in_files(secrets: Secrets, paths: Iterable[Path]) -> None:
-    """Mask any known secret that is left in these text files, as from a study's own report."""
+    """Mask each known secret in these text files, since a study's own report may contain one."""
     if not secrets.has_any:
         return
     for path in paths:

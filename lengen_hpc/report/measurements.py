@@ -26,7 +26,7 @@ Rival = frozenset[Measurement]
 
 
 def measurements(runs: Runs, metric: str) -> list[Measurement]:
-    """Return for each run how its value of the metric was measured."""
+    """Return how each run's value of the metric was measured: the lengths, settings and code."""
     # Runs that differ only in a seed are measured alike, unless the seed is a problem's own.
     names = [name for name in runs.parameters if name not in runs.seeds or "." in name]
     varying = [name for name in names if runs.table[name].nunique(dropna=False) > 1]
@@ -50,9 +50,9 @@ def measurements(runs: Runs, metric: str) -> list[Measurement]:
 
 
 def lengths_of_reach(runs: Runs, metric: str) -> dict[int, tuple[int, ...]]:
-    """Return, by run, the scored lengths from which the run's reach was found.
+    """Return the lengths at which each run was scored, if `metric` is a reach, and else {}.
 
-    The reach is the longest length up to which a run passes. Any other metric gives an empty dict.
+    The reach is the longest length up to which a run passes. The keys are the runs' row numbers.
     """
     test, dot, name = metric.rpartition(".")
     if name != runs.our_name(REACH.name) or metric not in runs.table:
@@ -71,24 +71,24 @@ def lengths_of_reach(runs: Runs, metric: str) -> dict[int, tuple[int, ...]]:
 def measurement_differences(
     runs: Runs, rivals: Iterable[Rival], shown: Collection[str]
 ) -> list[str]:
-    """Return the differences in measurement that keep these groups of runs from being ranked.
+    """Return the test settings in which groups of runs differ, so that a ranking is unfair.
 
-    `shown` has the parameters that the user compares on purpose, which are no obstacle.
+    `shown` lists the parameters that the user compares on purpose. Differences in them are ignored.
     """
     shows_version = any(sweep.version_axis in shown for sweep in runs.sweeps)
     return differences(rivals, [*shown, VERSION] if shows_version else shown)
 
 
 def parameters_with_own_test(runs: Runs) -> list[str]:
-    """Return the parameters whose values may be ranked although each is tested differently.
+    """Return the parameters whose values may be ranked even if their test settings differ.
 
-    These are the parameters that name a problem, and the axis of a search.
+    These are the parameters that select the benchmark, and the parameter that a `search` varies.
     """
     searched = (sweep.spec.search.axis for sweep in runs.sweeps if sweep.spec.search)
     return [*runs.problem_parameters, *searched]
 
 
 def describe_rivals(named_rivals: Iterable[tuple[str, Rival]], aspects: Sequence[str]) -> str:
-    """Say how each named group of runs was measured, as in `near: at 5 to 6; far: at 5 to 24`."""
+    """Say how each named group of runs was tested, as in `rope: at 5 to 6; alibi: at 5 to 24`."""
     described = ((name, describe(rival, aspects)) for name, rival in named_rivals)
     return first_few(dict.fromkeys(f"{name}: {text}" for name, text in described if text))

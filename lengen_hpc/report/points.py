@@ -1,7 +1,7 @@
-"""Reading a metric's values from runs: one a run, one for each length, or one for each step.
+"""Reading a metric's values from runs: the final value, the values by length, or by step.
 
-The values come as a table of points, with the columns `run`, `at` (the length or the step, if
-there is one) and `value`.
+The values come as a table of points, with the columns `run`, `at` (the length or the step, if there
+is one) and `value`.
 """
 
 from __future__ import annotations
@@ -36,9 +36,11 @@ class MetricPoints(NamedTuple):
 def scores_of(
     runs: Runs, metric: str | None, named: Sequence[str], cells: pd.Series[int]
 ) -> MetricPoints:
-    """Return a metric's values: by step or by length if `named` or `--where` names that axis.
+    """Return a metric's values in these runs: the final values, or the values by step or length.
 
-    A `metric` of None means the usual one. Runs with the same number in `cells` are to be averaged.
+    The values are by step or by length if `named` or a `--where` condition mentions that axis. If
+    `metric` is None, a default is chosen. `cells` gives the same number to runs that the caller
+    will average.
     """
     length, step = runs.length, runs.step
     named = [*named, *(condition.key for condition in runs.where)]
@@ -72,7 +74,8 @@ def scores_of(
 def is_aligned(run: Run, metric: str) -> bool:
     """Return whether the run's logged values of a metric can be matched to training steps.
 
-    That fails if the run logs no steps and was resumed, since it may have logged some values twice.
+    Matching is impossible for a resumed run whose log has no step numbers, since the run may have
+    logged some values twice.
     """
     return metric not in unaligned_metrics(run.folder / METRICS)
 
@@ -87,9 +90,10 @@ def _final_scores(runs: Runs, metric: str | None) -> MetricPoints:
 
 
 def _logged_scores(runs: Runs, metric: str | None, cells: pd.Series[int]) -> MetricPoints:
-    """Return a metric's values by step. The default metric is a loss, or else the first logged.
+    """Return a logged metric's values by step.
 
-    The runs that have the same number in `cells` are interpolated to the same steps.
+    If `metric` is None, use a loss, or else the first logged metric. Runs with the same number in
+    `cells` are interpolated to the same steps.
     """
     if not (names := list(dict.fromkeys(name for log in runs.logs for name in log.columns))):
         raise InputError(f"none of these runs has logged anything in {METRICS}")
@@ -161,9 +165,10 @@ def _apply_where(runs: Runs, points: pd.DataFrame, axis: str) -> pd.DataFrame:
 def _with_absent_runs(
     points: pd.DataFrame, runs: Runs, cells: pd.Series[int], axis: str
 ) -> pd.DataFrame:
-    """Add NaN points for each run that has none, so that a mean can say `2 of 3 runs`.
+    """Add NaN points for each run that has no points, so that a mean can say `2 of 3 runs`.
 
-    Such a run gets a point at every length or step where another run of its cell has one.
+    `cells` gives the same number to runs that are averaged together. An absent run gets a NaN at
+    each length or step where those other runs have a point.
     """
     # A finished run with no scores by length may just not have this length, or this metric.
     is_expected = [axis == runs.step or not run.is_finished for run in runs.rows]

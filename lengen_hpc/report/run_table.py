@@ -13,7 +13,7 @@ from lengen_hpc.sweep.reserved_names import our_name
 
 
 class RunTable(NamedTuple):
-    """The table of `runs.csv`, with the names of its parameter and its metric columns."""
+    """The table of `runs.csv`, with the lists of its parameter columns and its metric columns."""
 
     table: pd.DataFrame
     parameters: list[str]
@@ -21,10 +21,10 @@ class RunTable(NamedTuple):
 
 
 def run_table(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> RunTable:
-    """Return a row for each finished task: its id, parameters, metrics, and facts such as its time.
+    """Return a row for each finished task: its id, parameters, metrics, duration and folder.
 
-    If names clash, the parameter keeps its name, a metric becomes `metric_NAME`, and a fact becomes
-    `run_NAME`.
+    If column names clash, a parameter keeps its name, a metric becomes `metric_NAME`, and any other
+    column becomes `run_NAME`.
     """
     params = parameter_table(sweep, [task for task, _ in finished], sweep.swept())
     metrics = table_of([result.metrics for _, result in finished])
@@ -40,7 +40,7 @@ def run_table(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> RunTable
 
 
 def parameter_table(sweep: Sweep, tasks: Sequence[Task], compared: Sequence[str]) -> pd.DataFrame:
-    """Return each task's parameters as a row. A parameter with no effect on the task is empty.
+    """Return a row of parameters for each task. A parameter that the task does not use is empty.
 
     In the columns `compared`, a value of None is written as `null`, to tell it from an empty cell.
     """

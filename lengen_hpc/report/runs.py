@@ -1,7 +1,7 @@
 """`Runs`: the finished runs of one or several sweeps, from which all tables and figures are made.
 
 A setting is a swept parameter other than a seed. A configuration is one combination of the
-settings' values. A further test is an extra evaluation, whose metrics are named `TEST.METRIC`.
+settings' values. An extra test is an additional evaluation, whose metrics are named `TEST.METRIC`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -83,7 +83,7 @@ class Runs:
 
     @property
     def sweep(self) -> Sweep:
-        """The first sweep, which is the only one when a study makes its own tables and figures."""
+        """The first sweep. In the `Runs` that a study's report methods get, there is only one."""
         return self.sweeps[0]
 
     @cached_property
@@ -97,9 +97,10 @@ class Runs:
 
     @cached_property
     def lost(self) -> list[Task]:
-        """The missing tasks that were started, or whose earlier stage diverged or did not finish.
+        """The tasks that have no result although they, or an earlier stage, were started.
 
-        A mean without these tasks may look too good, unlike one without tasks that never started.
+        A task counts if it was started itself, or if an earlier stage diverged or stopped
+        unfinished. Leaving these tasks out may make a mean look too good.
         """
         missing = [task for task, _ in self.missing]
         started = {
@@ -128,7 +129,10 @@ class Runs:
         )
 
     def with_choices(self, selections: Sequence[Selection | None]) -> Self:
-        """Return a copy that records how `--best-over` or `tune` chose each run, unless None."""
+        """Return a copy that records how `--best-over` or `tune` chose each run.
+
+        `selections` has one item for each run. An item of None records nothing.
+        """
         choices = dict(self.choices)
         for run, selection in zip(self.rows, selections, strict=True):
             if selection:
@@ -136,7 +140,7 @@ class Runs:
         return replace(self, choices=choices)
 
     def as_chains(self) -> Self:
-        """Keep only the runs that no later stage builds on. Their logs then include all stages."""
+        """Keep only the last stage of each multi-stage run, with a log that covers all stages."""
         parents = {(sweep.name, task.parent.number) for sweep, task, _ in self.rows if task.parent}
         if not parents:
             return self
@@ -157,7 +161,7 @@ class Runs:
 
     @cached_property
     def distinguishing(self) -> list[str]:
-        """The varying parameters that a label needs: no seed, and none that others determine."""
+        """The fewest varying parameters that tell the configurations apart, for use in labels."""
         return independent_columns(self.table, self.settings)
 
     @cached_property
@@ -205,7 +209,7 @@ class Runs:
 
     @cached_property
     def method_parameters(self) -> list[str]:
-        """The parameters that name a method. Where sweeps are joined, so does the sweep's name."""
+        """The parameters that select the method, plus the column `sweep` of joined sweeps."""
         return [SWEEP, *(name for sweep in self.sweeps for name in sweep.study.method_parameters)]
 
     @cached_property
@@ -215,7 +219,7 @@ class Runs:
 
     @cached_property
     def trained_metric(self) -> str | None:
-        """The metric that scores a run on its training lengths, if all sweeps name the same."""
+        """The metric that scores a run on its training lengths. None if the sweeps disagree."""
         return metric_on_training_lengths(self.rows)
 
     @property
@@ -249,7 +253,10 @@ class Runs:
 
     @cached_property
     def tests(self) -> list[str]:
-        """The prefixes of the metrics named `TEST.METRIC`: extra tests, or a mixture's problems."""
+        """Each `TEST` among the metrics named `TEST.METRIC`.
+
+        A `TEST` is an extra evaluation, or one of several problems that a run trains on together.
+        """
         if not any(FURTHER_TESTS in sweep.study.params_class.model_fields for sweep in self.sweeps):
             return []
         prefixes = dict.fromkeys(name.rpartition(".")[0] for name in self.metrics)
@@ -261,7 +268,11 @@ class Runs:
 
     @cached_property
     def main_metrics(self) -> list[str]:
-        """One metric for each test: its score on unseen lengths, or else on training lengths."""
+        """The main metric of the standard test and of each extra test.
+
+        The main metric is the score on unseen lengths. If no run has that score, it is the score on
+        the training lengths.
+        """
         with_values = {name for name in self.metrics if self.table[name].notna().any()}
         on_unseen = self.of_each_test(self.axis.score)
         on_trained = self.of_each_test(self.trained_metric or "")
@@ -297,13 +308,13 @@ class Runs:
 
     @cached_property
     def details(self) -> list[dict[str, Any]]:
-        """The `details` of each run's outcome."""
+        """For each run, the dict `details` that the study returned beside the metrics."""
         return [run.read_details() for run in self.rows]
 
     def details_for(self, metric: str) -> Sequence[Mapping[str, Any]]:
-        """Return each run's `details` for a metric named `TEST.METRIC`, and else empty dicts.
+        """Return each run's `details` if `metric` is named `TEST.METRIC`, and else empty dicts.
 
-        Only such a metric needs the details, and reading them is slow.
+        Other metrics do not need the details, which are slow to read.
         """
         return self.details if metric.rpartition(".")[0] in self.tests else [{} for _ in self.rows]
 
@@ -350,7 +361,10 @@ class Runs:
 
     @cached_property
     def reportable(self) -> Self:
-        """The runs with the values removed that their study allows only in the CSV files."""
+        """These runs, without the metric values that the study hides from reports.
+
+        The hidden values still go into the CSV files.
+        """
         if not self.withheld:
             return self
         rows = []

@@ -33,13 +33,13 @@ def origin_parameter(sweep: Sweep, params: Params) -> str | None:
 
 
 def starts_from_file(sweep: Sweep, params: Params) -> bool:
-    """Return whether a checkpoint decides a task's initial weights, and no seed does."""
+    """Return whether a task's initial weights come from a checkpoint and not from a seed."""
     declared = sweep.study.origin_parameter(params)
     return declared is not None and not is_seed(declared)
 
 
 def origins(runs: Runs) -> list[Hashable]:
-    """Return for each run the seed or the checkpoint from which its first stage began."""
+    """Return the seed or the checkpoint that gave each run's first stage its initial weights."""
     values = []
     for run in runs.rows:
         first = run.chain[-1].params
@@ -49,9 +49,10 @@ def origins(runs: Runs) -> list[Hashable]:
 
 
 def repeated(runs: Runs, seeds: Seeds) -> list[Hashable]:
-    """Return the seeds whose runs gave exactly the numbers of an earlier seed's runs.
+    """Return each seed whose scores are exact copies of an earlier seed's scores.
 
-    That suggests code that ignores its seed. Agreeing only in values of 0, 1 or 100 does not count.
+    Copies suggest that the code ignores its seed. Scores that are all 0, 1 or 100 are not treated
+    as copies, since independent runs often agree at those values.
     """
     numbers = runs.table[runs.metrics].to_numpy(dtype=float, na_value=-1e300)
     by_metrics: dict[Hashable, list[Hashable]] = {}
@@ -72,7 +73,7 @@ def repeated(runs: Runs, seeds: Seeds) -> list[Hashable]:
 
 
 def _all_scores(runs: Runs, rows: Sequence[int]) -> tuple[float, ...]:
-    """Return all the metrics and scores by length of these runs, except those that diverged."""
+    """Return the metrics and scores by length of the runs at `rows`, skipping diverged runs."""
     results = {row: runs.rows[row].result for row in rows}
     usable = {row: result for row, result in results.items() if result and not result.diverged}
     by_length: pd.Series[float] = runs.by_length["value"][runs.by_length["run"].isin(usable)]

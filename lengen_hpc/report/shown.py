@@ -1,4 +1,4 @@
-"""A sweep as its reports show it: versions of the code kept apart, and secrets masked."""
+"""Preparing a sweep's results for reports: separating code versions, and masking secrets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ CODE = "code"
 
 @dataclass(frozen=True)
 class Shown:
-    """A sweep and its results, with secrets masked, and with what has changed since they ran."""
+    """A sweep and its results, ready for a report: secrets are masked and stale runs are listed."""
 
     sweep: Sweep
     finished: list[tuple[Task, Result]]
@@ -88,7 +88,8 @@ def _with_versions(
 ) -> Sweep:
     """Return the sweep with one more column, `code`, which names each task's code version.
 
-    `numbers` has each finished task's version. A version is named after its latest snapshot.
+    `numbers` has the version number of each finished task. A version's name is the id of the latest
+    code snapshot that belongs to the version.
     """
     metrics = {name for _, result in finished for name in result.metrics}
     name = our_name(CODE, {*sweep.parameter_names, *metrics})

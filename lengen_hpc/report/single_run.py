@@ -52,7 +52,10 @@ class Run(NamedTuple):
 
     @property
     def mishap(self) -> Mishap | None:
-        """What went wrong in the run, or in an earlier stage that it waits for. None if nothing."""
+        """Whether the run has `diverged` or `failed`, or None if neither.
+
+        A run that is still waiting for an earlier stage gets that stage's answer.
+        """
         if self.result:
             return "diverged" if self.result.diverged else None
         for task in self.chain:
@@ -73,7 +76,8 @@ class Run(NamedTuple):
     def train_lengths(self, test: str, details: Mapping[str, Any]) -> tuple[range, ...]:
         """Return the lengths that the run or its earlier stages trained on, as merged ranges.
 
-        If `test` names one problem of a mixture, `details` may give that problem's own lengths.
+        A run may train on several problems together. If `test` names one of those problems,
+        `details` may hold separate lengths for the problem.
         """
         study = self.sweep.study
         ranges = {lengths for task in self.chain for lengths in study.seen_ranges(task.params)}

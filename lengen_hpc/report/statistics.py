@@ -29,13 +29,16 @@ Floats = NDArray[np.float64]
 
 
 def by_cell(runs: pd.DataFrame, cell: Sequence[str]) -> "DataFrameGroupBy[Any, Any]":
-    """Group a table of runs by the columns `cell`, in sorted order. No columns give one group."""
+    """Group a table of runs by the columns `cell`, sorted. An empty `cell` gives one group."""
     # A parameter is empty in the runs on which it has no effect, and those still form a cell.
     return runs.groupby(list(cell), dropna=False) if cell else runs.groupby(lambda _: 0)
 
 
 class Moments(NamedTuple):
-    """The statistics of some runs' values: a number each, or a Series each for grouped values."""
+    """The mean, standard deviation and counts of runs' values.
+
+    Each field is a number, or a Series with one number for each group if the values are grouped.
+    """
 
     mean: Any
     std: Any
@@ -85,7 +88,10 @@ def partial_counts(summary: pd.DataFrame, metric: str) -> "pd.Series[str]":
 
 
 def sample_std(summary: pd.DataFrame, metric: str) -> "pd.Series[float]":
-    """Convert each row's population standard deviation to the sample's. One run gives NaN."""
+    """Return each row's sample standard deviation, computed from its population `std_` column.
+
+    A row with only one run gets NaN.
+    """
     counts = summary[count_column(summary, metric)].astype(float)
     return summary[f"std_{metric}"].astype(float) * (counts / (counts - 1).where(counts > 1)) ** 0.5
 
@@ -135,10 +141,10 @@ def mean_intervals(runs: pd.DataFrame, cell: Sequence[str], *metrics: str) -> pd
 
 
 def resampled_means(scores: Sequence[float]) -> Floats:
-    """Bootstrap the mean over seeds, and widen the result to match the t-interval.
+    """Return bootstrap samples of the mean over seeds, spread out to match the t-interval.
 
-    With three seeds, a plain bootstrap would be nearly three times too narrow. The scores seed the
-    resampling, so one configuration's result does not change when another gets more runs.
+    With three seeds, a plain bootstrap would be nearly three times too narrow. The random generator
+    is seeded from the scores, so that the result does not depend on other configurations.
     """
     values, count = np.sort(scores).astype(float), len(scores)
     if not values[0] < values[-1]:

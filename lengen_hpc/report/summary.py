@@ -1,8 +1,7 @@
 """Selecting and averaging the values that a table, a plot or a verdict shows.
 
-Means are over seeds, and over nothing else unless the user asks. So a swept parameter that is not
-shown must be fixed by `--where`, be determined by the shown parameters, be chosen by
-`--best-over`, or be averaged by `--mean-over`.
+By default, a mean is only over seeds. So each swept parameter must be shown, follow from the shown
+parameters, or be named in `--where`, `--best-over` or `--mean-over`.
 """
 
 from __future__ import annotations
@@ -59,7 +58,7 @@ class Summary(NamedTuple):
     """How each run's value was measured. Indexed by run."""
 
     def cells(self) -> pd.DataFrame:
-        """Average over seeds. Each row has the shown parameters, `mean`, `std`, `n`, `n_runs`."""
+        """Return a table of means over seeds: the parameters, `mean`, `std`, `n` and `n_runs`."""
         cell = self._cell_of_point()
         statistics = moments(self.values.reset_index(drop=True).groupby(cell))._asdict()
         columns = {our_name(name, self.points): column for name, column in statistics.items()}
@@ -67,7 +66,7 @@ class Summary(NamedTuple):
         return first.assign(**columns).reset_index(drop=True)
 
     def rivals(self) -> list[Rival]:
-        """Return for each row of `cells()` how the runs in its mean were measured."""
+        """Return the test settings of the runs behind each mean, in the order of `cells()`."""
         cell = self._cell_of_point().to_numpy()
         codes, distinct = pd.factorize(self.measurements)
         pairs = pd.DataFrame({"cell": cell, "code": codes[self.points.index]})
@@ -87,7 +86,10 @@ class Summary(NamedTuple):
 
 
 def all_cells(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """Return the means of all the summaries in one table. Several get a first column, `metric`."""
+    """Return the means of all the summaries in one table.
+
+    If there are several summaries, the table begins with a column `metric`.
+    """
     cells = {summary.metric: summary.cells() for summary in summaries}
     if len(summaries) == 1:
         return cells[summaries[0].metric]
@@ -100,8 +102,8 @@ def summarize(
 ) -> Summary:
     """Collect a metric's values for each combination of the parameters in `shown`.
 
-    `shown` may include the length or the step. A `metric` of None means the study's main one.
-    Raise an InputError if a mean would run over a parameter that `reduction` does not name.
+    `shown` may include the length or the step. If `metric` is None, use the study's main metric.
+    Raise an InputError if a parameter varies but is in neither `shown` nor `reduction`.
     """
     _check_names(runs, shown, reduction)
     axes, named = [runs.length, runs.step], [*shown, *reduction.mean_over]
@@ -162,7 +164,7 @@ def _mean_over_remark(runs: Runs, names: Sequence[str], measured: Sequence[Measu
 
 
 def _check_names(runs: Runs, shown: Sequence[str], reduction: Reduction) -> None:
-    """Raise an InputError for a parameter that is unknown, named twice, or cannot be chosen."""
+    """Raise an InputError if a parameter is unknown, named twice, or barred from `--best-over`."""
     names = [*shown, *reduction.names]
     # The swept ones first, since the hint lists them all if no name is close.
     valid = dict.fromkeys([*runs.differing, runs.length, runs.step, *runs.parameters])
@@ -183,9 +185,10 @@ def _check_names(runs: Runs, shown: Sequence[str], reduction: Reduction) -> None
 def _hidden_error(
     examples: Mapping[str, object], reduction: Reduction, *, can_choose: bool
 ) -> InputError:
-    """Return the error for parameters that vary but are not shown, with the flags that help.
+    """Return the error for varying parameters that a table or plot would silently average over.
 
-    `examples` has one value of each of those parameters.
+    The message lists the flags that solve the problem. `examples` maps each of the parameters to
+    one of its values.
     """
     names = shlex.quote(",".join(examples))
     conditions = (shlex.quote(f"{name}={format_value(value)}") for name, value in examples.items())

@@ -1,6 +1,7 @@
 """How a sweep with a `tune` block is reported: the chosen runs, the remarks, and `tune.csv`.
 
-A tuning compares candidate values in rounds of growing budget, and keeps the best of each round.
+Tuning compares candidate values in rounds. Each round has a larger budget, such as more training
+steps, and only the best candidates go on to the next round.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,9 +29,10 @@ from lengen_hpc.sweep.reserved_names import our_name
 
 
 def chosen_runs(runs: Runs) -> Runs:
-    """Keep the runs that the sweep's tuning chose, at the full budget, with their later stages.
+    """Keep only the runs that tuning chose: the winning values at the largest budget.
 
-    If the sweep is not tuned, or its tuning has chosen nothing yet, all runs are kept.
+    The later stages of those runs are kept too. If the sweep has no `tune`, or tuning has chosen
+    nothing yet, all runs are kept.
     """
     if (block := runs.sweep.spec.tune) is None:
         return runs
@@ -55,7 +57,10 @@ def chosen_runs(runs: Runs) -> Runs:
 
 
 def asks_about_tuning(sweep: Sweep, named: Sequence[str]) -> bool:
-    """Return whether `named` has a tuned parameter or the budget, so that all runs are needed."""
+    """Return whether `named` includes a parameter that `tune` varies, the budget included.
+
+    A table or plot by that parameter needs all runs, and not only the runs that tuning chose.
+    """
     tuned = sweep.spec.tune.names if sweep.spec.tune else []
     overridden = [name for name in sweep.stage_columns if name.partition(".")[2] in tuned]
     return not {*tuned, *overridden}.isdisjoint(named)

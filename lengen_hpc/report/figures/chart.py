@@ -1,4 +1,4 @@
-"""`lengen plot`: a metric along the length, the step or a parameter, in colours and panels."""
+"""`lengen plot`: drawing a metric against the length, the training step or a parameter."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Chart:
 def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     """Draw a chart of some runs, and return the figure with its `caption` and `numbers` set.
 
-    `runs` must come from `joined`. Call this within `plots.paper_style`.
+    `runs` must be a result of the function `joined`. Draw only within `with plots.paper_style():`.
     """
     x = chart.x or _default_x(runs, chart)
     named = {*chart.row, *chart.col, *chart.hue, *chart.reduction.names}
@@ -131,7 +131,7 @@ def _measurement_remark(summary: Summary, chart: Chart) -> str | None:
 
 
 def _default_x(runs: Runs, chart: Chart) -> str:
-    """Choose the x axis: the length if possible, or else a parameter that no flag has taken."""
+    """Choose the x axis: the length if possible, or else a parameter that no other flag names."""
     taken = [*chart.hue, *chart.col, *chart.row, *chart.reduction.names]
     is_by_length = all(y not in runs.metrics or y in runs.length_metrics for y in chart.y)
     if runs.length not in taken and is_by_length and runs.length_metrics:
@@ -154,9 +154,10 @@ def _with_default_panels(runs: Runs, chart: Chart, x: str) -> Chart:
 
 
 def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """Return, by metric, a table that assigns each run to a `panel` and a coloured `series`.
+    """Return a table for each metric, which says where in the figure each run is drawn.
 
-    Its column `run` numbers the faint lines of single seeds. `names` has the metrics' titles.
+    The columns are `panel`, `series` (the coloured line) and `run` (the number of the faint line
+    that shows one seed). `names` has the metrics' titles.
     """
     panels, series = _titles(runs, [*chart.row, *chart.col]), _titles(runs, chart.hue)
     # A faint line joins the points of one seed, which along a parameter are several runs.
@@ -183,7 +184,10 @@ def _trained_lengths(runs: Runs, lines: Mapping[str, pd.DataFrame]) -> pd.DataFr
 
 
 def _titles(runs: Runs, names: Sequence[str]) -> pd.Series:
-    """Label each run by the parameters `names`, as a categorical in the order of their values."""
+    """Return a label for each run, made of the run's values of the parameters `names`.
+
+    The labels form a pandas categorical, which is ordered by the parameters' values.
+    """
     if unknown := [name for name in names if name not in runs.table]:
         raise InputError(
             f"{unknown[0]} can only be a plot's x axis; keep one value with --where, or use `table`"
@@ -207,7 +211,7 @@ def _check_size(panels: Sequence[str], series: Sequence[str]) -> None:
 
 
 def _x_axis(runs: Runs, x: str, values: pd.Series) -> tuple[XAxis, pd.Series]:
-    """Return how to draw the x axis for `x`, and each value's position on that axis."""
+    """Return the settings of an x axis that shows `x`, and the position of each value on it."""
     labels = runs.labels
     if x == runs.length:
         # Where the studies disagree, the plainest axis suits them all.
@@ -236,7 +240,10 @@ def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[s
 def _grid(
     runs: pd.DataFrame, chart: Chart, lines: Mapping[str, pd.DataFrame]
 ) -> dict[str, tuple[int, int]] | None:
-    """Return each panel's row and column, with the metrics stacked. None lets the panels wrap."""
+    """Return each panel's row and column in the figure. Each metric gets its own rows.
+
+    Return None if the chart needs no fixed grid, so that the panels simply fill row after row.
+    """
     if not (chart.row or (chart.col and len(chart.y) > 1)):
         return None
     rows, columns = cell_numbers(runs, chart.row), cell_numbers(runs, chart.col)

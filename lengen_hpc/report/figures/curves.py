@@ -145,7 +145,7 @@ def _draw_points(
 
 
 def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: float) -> pd.DataFrame:
-    """Return a series' mean at each x, and annotate means that lack runs with `2 of 3 runs`."""
+    """Return a series' mean at each x, and write `2 of 3 runs` beside a mean that lacks a run."""
     cells = over_seeds(line, ["length"], "value", ddof=SAMPLE)
     counts = partial_counts(cells.assign(n_runs=cells["n_runs"].max()), "value")
     # Once for each stretch of points that lack the same number of runs.
@@ -158,7 +158,7 @@ def _means(axes: Axes, line: pd.DataFrame, style: Mapping[str, Any], shift: floa
 def _shade(axes: Axes, runs: pd.DataFrame, styles: Styles) -> None:
     """Shade the lengths that all the runs of a panel were trained on.
 
-    If the series were trained on different lengths, each also gets a bar in its colour.
+    If the panel's series have different training lengths, also draw a coloured bar for each series.
     """
     if runs.empty:
         return

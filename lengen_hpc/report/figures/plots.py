@@ -1,4 +1,4 @@
-"""What all figures share: a paper's style, captions, panels, legends and axes."""
+"""The code that all figures share: the print style, captions, panels, legends and axes."""
 
 import io
 import math
@@ -130,8 +130,9 @@ def panel_figure(
 ) -> tuple[PaperFigure, list[tuple[Axes, pd.DataFrame]]]:
     """Make a figure with a subplot for each title in the column `panel` of `rows`.
 
-    Return the figure, and each subplot with its rows. `places` has each title's row and column;
-    without it, the panels wrap. With no rows, the figure only says "This sweep has no {wanted}".
+    Return the figure, and each subplot with its part of `rows`. `places` gives each title's row and
+    column in the figure. Without `places`, the subplots fill row after row. If `rows` is empty, the
+    figure only says "This sweep has no {wanted}".
     """
     if rows.empty:
         figure = PaperFigure(figsize=(SINGLE_PANEL_INCHES[0], 1))
@@ -206,7 +207,10 @@ def ordered_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 def add_series_legend(
     figure: Figure, styles: Mapping[str, Mapping[str, Any]], *guides: Artist
 ) -> None:
-    """Add a legend with an entry for each series, if there are several, and for each guide."""
+    """Add a legend of the series and of the `guides`, such as the threshold line.
+
+    A single series gets no entry.
+    """
     lines = [Line2D([], [], label=label, **styles[label]) for label in styles]
     add_legend(figure, [*lines, *guides] if len(lines) > 1 else guides)
 
@@ -222,7 +226,7 @@ def label_points(
 
 
 def mark_powers(axes: Axes, values: Iterable[float]) -> None:
-    """Make the x axis logarithmic, with ticks at these values, or at some of them."""
+    """Make the x axis logarithmic, with a tick at each value unless the ticks would crowd."""
     first, *others = ordered = sorted(set(values))
     # The values of a random search may lie too close together for their labels.
     least_ratio, ticks = (ordered[-1] / first) ** (1 / MOST_LOG_TICKS), [first]

@@ -1,4 +1,4 @@
-"""The charts of any study's report: scores by length, final metrics, and the training."""
+"""The charts in every report: scores by length, final metrics, and training curves."""
 
 from collections.abc import Sequence
 
@@ -62,7 +62,10 @@ def training_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
 
 
 def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
-    """Draw a chart and note the command for it. Return an empty figure if it cannot be drawn."""
+    """Draw a chart, and store its `lengen plot` command in the figure.
+
+    If the chart cannot be drawn, return an empty figure.
+    """
     if not chart.y:
         return PaperFigure()
     try:
@@ -77,7 +80,8 @@ def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
 def _setting_across(runs: Runs) -> str | None:
     """Choose the parameter for the x axis of the summary figure.
 
-    If the other parameters would need too many colours, choose among the two most important.
+    Each combination of the remaining parameters gets a colour. If that takes too many colours, the
+    x axis is one of the two parameters that affect the metrics most.
     """
     names = runs.distinguishing
     usual = setting_across(runs.table, names)

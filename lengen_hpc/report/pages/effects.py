@@ -94,7 +94,10 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
 
 
 def _subject(report: LengthTables, runs: pd.DataFrame, name: str) -> str:
-    """Return a parameter's label, followed by those of the parameters that change along with it."""
+    """Return a parameter's label for a finding, as in `depth (and with it width)`.
+
+    The brackets name any parameters that always change together with the parameter `name`.
+    """
     tied = [
         other
         for other in report.runs.settings
@@ -107,9 +110,9 @@ def _subject(report: LengthTables, runs: pd.DataFrame, name: str) -> str:
 
 
 def _differences_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -> list[list[str]]:
-    """Return the differences in test settings between the values of the parameter `name`.
+    """Return the test settings that differ between the values of the parameter `name`.
 
-    There is one list for each row of `cases`, which holds values of the other parameters.
+    Each row of `cases` fixes the other parameters, and gets its own list of test settings.
     """
     runs, scores = report.runs, report.scores.dropna(subset=[name, report.axis.score])
     measured = pd.Series(measurements(runs, report.axis.score), dtype=object)[scores.index]
@@ -131,7 +134,8 @@ def _differences_by_case(report: LengthTables, name: str, cases: pd.DataFrame) -
 def _side_by_side(parts: Sequence[pd.DataFrame], others: Sequence[str], score: str) -> pd.DataFrame:
     """Join tables of scores on the parameters `others`. Column i gets the score of `parts[i]`.
 
-    A parameter with no effect in a part, such as an LSTM's position encoding, matches any value.
+    A table that does not use a parameter matches every value of that parameter. For example, an
+    LSTM's score is put beside the scores of Transformers with each position encoding.
     """
     keyed = []
     for index, part in enumerate(parts):

@@ -30,7 +30,7 @@ def main_table(answer: Answer | None) -> list[str]:
 
 
 def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
-    """Yield the lines of the first few findings, each cut to one sentence, and of the next step."""
+    """Yield terminal lines: the first sentence of the top findings, then what to do next."""
     first_sentence = partial(_first_sentence, names=_names_with_full_stops(runs))
     headlines, others = [], []
     for finding in overview.findings:
@@ -67,14 +67,14 @@ def _next_step(runs: Runs, overview: Overview) -> Advice:
 
 
 def _names_with_full_stops(runs: Runs) -> list[str]:
-    """Return the labels, values and metrics that could be mistaken for the end of a sentence."""
+    """Return the labels, values and metric names with a full stop that ends no sentence."""
     values = (value for name in runs.settings for value in runs.table[name].dropna().unique())
     names = {*runs.labels.own.values(), *map(str, values), *runs.metrics}
     return sorted((name for name in names if ". " in f"{name} "), key=len, reverse=True)
 
 
 def _first_sentence(finding: Finding, names: Sequence[str]) -> str:
-    """Return a finding's first sentence. A full stop in `names`, as in `et al.`, ends none."""
+    """Return a finding's first sentence, ignoring full stops within `names`, such as `et al.`."""
     matches = re.finditer("|".join([*map(re.escape, names), r"(\.) "]), finding.text)
     end = next((match.end(1) for match in matches if match[1]), None)
     return printable(finding.text[:end])

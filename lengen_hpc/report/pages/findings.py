@@ -23,7 +23,7 @@ NOTABLE_FLIP_PROBABILITY = 0.05
 
 
 def length_findings(report: LengthTables, own: Iterable[Finding]) -> Iterator[Finding]:
-    """Yield the findings that every sweep scored by length gets, and the study's `own` ones.
+    """Yield the standard findings about scores by length, and the study's `own` findings.
 
     The most important come first, since the terminal shows only the first few.
     """
@@ -102,7 +102,10 @@ def _thresholds(report: LengthTables) -> Iterator[Finding]:
 
 
 def _reach(report: LengthTables) -> Iterator[Finding]:
-    """Report the median, worst and best reach: the longest length up to which a run passes."""
+    """Report the median, worst and best reach.
+
+    A run's reach is the longest length up to which all its scores pass.
+    """
     if (reaches := report.reaches).empty:
         return
     names = report.runs.distinguishing
@@ -155,7 +158,10 @@ def _seed_count(report: LengthTables) -> Finding:
 
 
 def _example_interval(report: LengthTables, seeds: int) -> str:
-    """Return a sentence with the best mean over `seeds` seeds and its interval, or "" if none."""
+    """Return a sentence that gives the best mean score and its 95 % interval.
+
+    Only the configurations with exactly `seeds` scores count. If there is none, return "".
+    """
     score, cells = report.axis.score, report.intervals_table()
     cells = cells[cells[f"n_{score}"] == seeds]
     if cells.empty:
@@ -169,7 +175,7 @@ def _example_interval(report: LengthTables, seeds: int) -> str:
 
 
 def _advice(report: LengthTables) -> Iterator[Finding]:
-    """Name the configurations that might pass or fail with other seeds, and how to add seeds."""
+    """Advise more seeds for the configurations where the seed may decide between pass and fail."""
     uncertain = [
         (probability, int(threshold.runs.index[threshold.lengths == length][0]))
         for threshold in report.thresholds

@@ -32,7 +32,7 @@ class Image(NamedTuple):
 
     @classmethod
     def of(cls, figure: Any, name: str, png: bytes) -> "Image":
-        """Wrap a figure's PNG. A figure with no `caption` attribute gets its label or title."""
+        """Make an `Image` from a figure and its PNG. The caption defaults to the label or title."""
         caption = getattr(figure, "caption", "") or figure.get_label() or figure.get_suptitle()
         extras = {key: getattr(figure, key) for key in cls._field_defaults if hasattr(figure, key)}
         return cls(name, base64.b64encode(png).decode(), caption or name, **extras)

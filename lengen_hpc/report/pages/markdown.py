@@ -31,7 +31,7 @@ def number(value: Any, form: str) -> str:
 
 
 def configuration_table(runs: Runs, names: Sequence[str]) -> str:
-    """Return a Markdown table of the values that these parameters, and all swept ones, take."""
+    """Return a Markdown table that lists the values of `names` and of each swept parameter."""
     taken = {name: runs.table[name].dropna().unique().tolist() for name in (*names, *runs.varying)}
     texts = {name: ", ".join(map(format_value, values)) for name, values in taken.items() if values}
     return table({"Parameter": texts.keys(), "Value": texts.values()})

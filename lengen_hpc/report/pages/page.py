@@ -41,7 +41,7 @@ class Overview(NamedTuple):
 
 
 class PageTable(NamedTuple):
-    """A table as the page shows it: its first rows as text, and how many it has in all."""
+    """A table for `report.html`: the first rows as text, and the total number of rows."""
 
     name: str
     header: list[str]
@@ -111,7 +111,10 @@ def troubled_runs(runs: Runs, attempts: Attempts) -> pd.DataFrame:
 
 
 def hours(runs: Runs, attempts: Attempts) -> pd.DataFrame:
-    """Sum the hours of all attempts by hardware. For a run with no attempts, use its result."""
+    """Sum the hours of all attempts, for each type of hardware.
+
+    A run with no recorded attempt counts with the time stored in its result.
+    """
     rows = [
         (
             attempt.hardware or UNKNOWN_HARDWARE,

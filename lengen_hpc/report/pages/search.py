@@ -1,4 +1,4 @@
-"""The table and findings of a sweep's `search`, which bisects for the least passing value."""
+"""The table and findings of a `search`, which bisects for a parameter's lowest passing value."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -26,7 +26,10 @@ def search_tables(runs: Runs) -> dict[str, pd.DataFrame]:
 
 
 def _replayed(runs: Runs, block: Search) -> tuple[list[Searched], pd.DataFrame]:
-    """Replay the search on the stored results. Return its state by configuration, and a table."""
+    """Replay a search on the stored results.
+
+    Return the search's state for each configuration, and the table of `search.csv`.
+    """
     results = {task.number: result for task, result in runs.finished}
     all_scores = {number: score_of(result, block) for number, result in results.items()}
     scores = {number: score for number, score in all_scores.items() if score is not None}

@@ -1,7 +1,8 @@
 """The tables of a sweep that is scored at several lengths: reach, intervals and thresholds.
 
-A curve is a model's scores over the lengths. Its reach is the longest length up to which all its
-scores pass. A curve is usually one run, but takes several if each run is tested at one length.
+A curve is one model's scores at all tested lengths. The reach is the longest length up to which all
+the curve's scores pass. A curve usually comes from one run. If each run is tested at only one
+length, several runs make up a curve.
 """
 
 from __future__ import annotations
@@ -30,7 +31,10 @@ from lengen_hpc.sweep.scores import DECIMALS, reach
 
 
 class Threshold(NamedTuple):
-    """Runs that differ only in training length and seed, and the shortest length that passes."""
+    """The shortest training length that passes, and the runs from which it was found.
+
+    The runs differ only in training length and seed.
+    """
 
     runs: pd.DataFrame
     lengths: pd.Series[int]
@@ -50,7 +54,10 @@ class LengthTables:
     """Parameters that the tables show first, even if they are not swept."""
 
     def __init__(self, runs: Runs, ddof: int = POPULATION) -> None:
-        """`ddof` is 0 for population standard deviations in `own_tables`, and 1 for sample ones."""
+        """Prepare the tables of these runs.
+
+        `own_tables` has population standard deviations if `ddof` is 0, and sample ones if it is 1.
+        """
         self.runs, self.axis, self.criterion = runs, runs.axis, criterion_of(runs)
         self.ddof = ddof
 
@@ -75,12 +82,15 @@ class LengthTables:
 
     @cached_property
     def cell(self) -> list[str]:
-        """The columns of `table` in which the runs of one configuration agree."""
+        """The columns of `table` that identify a configuration. Means are grouped by them."""
         return self.parameters
 
     @cached_property
     def trained_lengths(self) -> pd.Series[int]:
-        """Each run's longest training length in any stage except self-training. 0 if none."""
+        """Each run's longest training length over all its stages, or 0 if it has not trained.
+
+        Stages of self-training do not count.
+        """
         lengths = (run.sweep.study.longest_trained(run.task.params) for run in self.runs.rows)
         longest = pd.Series(lengths, self.runs.table.index, float)
         if self.axis.train_length:
@@ -88,14 +98,14 @@ class LengthTables:
         return longest.fillna(0).astype(int)
 
     def reach_points(self) -> pd.DataFrame:
-        """Return the scores by length that are held against the threshold to find each reach."""
+        """Return the scores by length that decide a run's reach: how far the run keeps passing."""
         return self.points
 
     # What is derived from the above.
 
     @cached_property
     def parameters(self) -> list[str]:
-        """The parameters that the tables show: those in `leading`, then all swept except seeds."""
+        """The parameters that the tables show: `leading`, then the swept ones except seeds."""
         return list(dict.fromkeys([*self.leading, *self.runs.settings]))
 
     @cached_property
@@ -108,7 +118,7 @@ class LengthTables:
 
     @cached_property
     def _curve_columns(self) -> list[str]:
-        """The parameters and seeds that identify one curve of scores over the lengths."""
+        """The parameters and seeds that identify one model, whose scores by length form a curve."""
         return [name for name in (*self.parameters, *self.seeds) if name != self.axis.test_length]
 
     @cached_property
@@ -124,9 +134,10 @@ class LengthTables:
 
     @cached_property
     def curve_of_run(self) -> pd.Series[int]:
-        """For each run, the row number of the first run on the same curve over the lengths.
+        """For each run, a number that identifies the run's curve of scores by length.
 
-        That is the run itself, unless each run is tested at only one length.
+        The number is the run's own row number. If each run is tested at only one length, several
+        runs form one curve, and all get the row number of the first.
         """
         rows = self.table.index.to_series()
         if self.axis.test_length is None:
@@ -135,11 +146,14 @@ class LengthTables:
 
     @cached_property
     def reaches(self) -> pd.DataFrame:
-        """Each curve's `reach` and its first failing length, `fails_at`, indexed by run."""
+        """A table, indexed by run, of `reach` (how far the scores pass) and `fails_at`.
+
+        `fails_at` is the first length that fails.
+        """
         return self.reaches_of(self.reach_points())
 
     def reaches_of(self, points: pd.DataFrame) -> pd.DataFrame:
-        """Return each curve's `reach` and first failing length, from these scores by length."""
+        """Return each model's `reach` (how far it passes) and `fails_at`, from scores by length."""
         lengths, passes = points["length"].to_numpy(), self.criterion.passes(points["value"])
         curves = points.groupby(points["run"].map(self.curve_of_run)).indices
         reaches = {
@@ -150,10 +164,11 @@ class LengthTables:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """The table of runs with two more columns: `reach`, and `passes`, which is 1, 0 or NaN.
+        """The table of runs with two more columns, `reach` and `passes`.
 
-        A run with an undefined value at some length, as after diverging, does not pass. Any other
-        run with no score was not tested beyond its training lengths, and gets NaN.
+        `reach` is the longest length up to which the run passes. `passes` is 1 or 0, or NaN if the
+        run was not tested beyond its training lengths. A run whose score is undefined at some
+        length, as after diverging, gets 0.
         """
         scores = self.table[self.axis.score].astype(float)
         failed = self.points["run"][self.points["value"].isna()]
@@ -187,7 +202,11 @@ class LengthTables:
         return _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
 
     def reach_table(self) -> pd.DataFrame:
-        """Return `reach.csv`: each reach, its ratio to the training length, and `fails_at`."""
+        """Return the table of `reach.csv`, which says up to which length each model passes.
+
+        The columns are `reach`, its `ratio` to the training length, and the first failing length,
+        `fails_at`.
+        """
         names = self._curve_columns
         runs = self.table.loc[self.reaches.index].sort_values(names)
         reaches = self.reaches.loc[runs.index]
@@ -198,7 +217,10 @@ class LengthTables:
         return _side_by_side(runs[names if self.axis.test_length else ["task", *names]], reaches)
 
     def intervals_table(self) -> pd.DataFrame:
-        """Return the 95 % intervals of each configuration's mean score, pass rate and reach."""
+        """Return the 95 % intervals of each configuration's mean score, pass rate and reach.
+
+        The reach is the longest length up to which a run passes.
+        """
         score = self.axis.score
         cells = mean_intervals(self.scores, self.cell, score, "passes", "reach")
         share, judged = cells["mean_passes"], cells["n_passes"]

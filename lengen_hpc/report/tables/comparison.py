@@ -95,7 +95,7 @@ class Comparison:
 
     @property
     def expected_by_chance(self) -> float:
-        """The expected number of significant differences, at most, if the sides were the same."""
+        """How many significant differences chance alone would give on average, at most."""
         return SIGNIFICANCE * int(self.table["verdict"].isin([HIGHER, LOWER, WITHIN]).sum())
 
     @property
@@ -169,9 +169,11 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cells(side: Side, other: Side, metric: str) -> pd.DataFrame:
-    """Return one side's rows: the parameters, mean, std, and the runs in and out of the mean.
+    """Return the rows of one sweep or CSV file, in the form that the comparison needs.
 
-    A row with an empty mean is left out. A constant is added as a column if `other` sweeps it.
+    The columns are the parameters, the mean, the standard deviation, and the counts of runs with
+    and without a value. Rows with no mean are left out. If `other` sweeps a parameter that `side`
+    holds constant, the constant becomes a column too.
     """
     is_empty = side.summary[f"mean_{metric}"] == ""
     if lines := list(map(str, side.summary.index[is_empty])):
@@ -209,9 +211,10 @@ def _cells(side: Side, other: Side, metric: str) -> pd.DataFrame:
 
 
 def _describe_runs(cells: pd.DataFrame, runs: Runs, keys: list[str], metric: str) -> None:
-    """Add to each row of `cells`, in place, how its runs were measured.
+    """Add a column to `cells`, in place, with the test settings of each row's runs.
 
-    Where runs share a seed or repeat each other, also recompute the mean with those as one sample.
+    Runs that share a seed or have identical scores are not independent. They are merged into one
+    sample, and the row's mean, standard deviation and count are computed again.
     """
     values, measured, origin_of = runs.table[metric], measurements(runs, metric), origins(runs)
     of_cells, of_runs = _matches(cells[keys], _as_text(runs.table[keys]))
@@ -232,7 +235,7 @@ def _describe_runs(cells: pd.DataFrame, runs: Runs, keys: list[str], metric: str
 
 
 def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Return a key for each row of two tables of text, so that rows with equal values match.
+    """Return a join key for each row of two tables of text. Rows with equal values get one key.
 
     Numbers match however they are spelled: `TRUE` matches `1`, and `0,001` matches `1e-3`.
     """
@@ -252,7 +255,10 @@ def _normal_number(text: str) -> str:
 
 
 def _tested(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Run Welch's t-test on each row's two means. A side with one run takes the other's std."""
+    """Run Welch's t-test on the two means in each row.
+
+    A mean of only one run has no standard deviation, so the other mean's is used for both.
+    """
     numbers = {
         f"{name}_{side}": pairs[f"{column}_{side}"].to_numpy()
         for side in "ab"

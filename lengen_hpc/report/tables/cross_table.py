@@ -28,7 +28,7 @@ from lengen_hpc.sweep.reserved_names import our_name
 
 @dataclass(frozen=True)
 class CrossTable:
-    """A table of means, whose rows and columns are the values of the parameters given for each."""
+    """A pivot table of means, with the parameters `rows` as rows and `cols` as columns."""
 
     summaries: Sequence[Summary]
     """The values of each metric. Several metrics get a column each, for each value of `cols`."""
@@ -42,7 +42,8 @@ class CrossTable:
     def numbers(self) -> pd.DataFrame:
         """The table in long form: each cell's parameters, `mean`, `std`, `n`, `n_runs` and `best`.
 
-        The columns `at_least` and `measured` follow, if any cell needs them.
+        Two more columns appear if needed. `at_least` marks the means that are only lower bounds,
+        and `measured` gives test settings that differ between the cells.
         """
         columns: dict[str, Any] = {self._name("best"): are_best(self._means)}
         if any(self._are_lower_bounds):
@@ -100,7 +101,7 @@ class CrossTable:
         ]
 
     def _body(self) -> list[list[str | Cell]]:
-        """Return the table's rows: the values of the row's parameters, and then its means."""
+        """Return the table's rows. Each row has its parameters' values, followed by its means."""
         first_cells = self._row.drop_duplicates().sort_values().index
         keys = self._cells.loc[first_cells, list(self.rows)].to_numpy(dtype=object)
         means = pivot(self._means, len(keys), 1 + self._column.max())
@@ -167,7 +168,7 @@ class CrossTable:
 
     @property
     def _column_keys(self) -> list[str]:
-        """The parameters whose values make the columns, and `metric` if there are several."""
+        """The parameters whose values head the columns, plus `metric` if metrics share a table."""
         return [*self.cols, self._name("metric")] if len(self.summaries) > 1 else [*self.cols]
 
     @cached_property
@@ -197,7 +198,7 @@ class CrossTable:
 
     @property
     def _ranks_within_rows(self) -> bool:
-        """Whether the best cell of each row is marked, and not the best of each column."""
+        """True if the best cell is marked in each row, and false if it is marked in each column."""
         if self.bold in ("row", "col"):
             return self.bold == "row"
         runs, axis = self._runs, self._runs.axis
@@ -218,12 +219,12 @@ class CrossTable:
 
     @cached_property
     def _rivals(self) -> list[list[Rival]]:
-        """For each metric, how the runs in each of its cells were measured."""
+        """For each metric, the test settings of the runs in each table cell."""
         return [summary.rivals() for summary in self.summaries]
 
     @cached_property
     def _obstacles(self) -> dict[Hashable, list[str]]:
-        """The differences in measurement that keep a row or column from having a best cell."""
+        """For each row or column whose cells cannot be ranked, the test settings that differ."""
         shown = list(self.summaries[0].points.columns)
         tested_apart = [name for name in parameters_with_own_test(self._runs) if name in shown]
         problems = cell_numbers(self._cells, tested_apart)

@@ -12,7 +12,7 @@ EXPONENT_FORMAT = ".2e"
 def format_of_means(means: Iterable[float], *, small_ones_matter: bool) -> str:
     """Return a format such as `.3f`, which shows three or four digits of the largest mean.
 
-    If `small_ones_matter`, as for a loss, it gets more decimals where the smallest mean needs them.
+    With `small_ones_matter`, as for a loss, add as many decimals as the smallest mean needs.
     """
     decimals = _decimals(means, small_ones_matter)
     return f".{decimals}f" if decimals <= MOST_DECIMALS else EXPONENT_FORMAT

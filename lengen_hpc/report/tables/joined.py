@@ -66,7 +66,8 @@ def joined(*parts: Runs, with_lost: bool = False) -> Runs:
 def _with_common_type(column: pd.Series, parts: list["pd.Series | None"]) -> pd.Series:
     """Give a column that was concatenated from `parts` a type that suits all of the parts.
 
-    Integers stay integers beside empty cells. Text beside numbers makes all text, so that it sorts.
+    Integers with empty cells stay integers. If a column has both text and numbers, the numbers
+    become text, so that the column can be sorted.
     """
     kinds = {part.dtype.kind for part in parts if part is not None and part.notna().any()}
     if kinds == {"i"}:

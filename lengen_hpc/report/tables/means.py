@@ -1,6 +1,6 @@
 """Laying out means in rows and columns, with the best ones marked.
 
-`lengen table` and a verdict's table of problems both make their cells here.
+Both `lengen table` and the last table of `lengen compare --by` use this module.
 """
 
 import math
@@ -16,7 +16,7 @@ ROUNDING_ERROR = 1e-12
 
 
 class Mean(NamedTuple):
-    """One mean over seeds, with its place in a table and all that decides how it is shown."""
+    """One mean over seeds, with its row and column in a table, and its formatting."""
 
     row: int
     column: int
@@ -33,9 +33,10 @@ class Mean(NamedTuple):
 
 
 def are_best(means: Sequence[Mean]) -> list[bool]:
-    """Return for each mean whether it is the best of two or more that compete with each other.
+    """Return for each mean whether it is the best among the means with the same `contest`.
 
-    Means are compared as they are printed. A mean that lacks one of its runs cannot be the best.
+    The means are rounded as printed before they are compared. A mean is never the best if it has no
+    competitor, or if one of its runs has no value.
     """
     sizes = Counter(mean.contest for mean in means)
     scores = [_score(mean) if sizes[mean.contest] > 1 else None for mean in means]
@@ -69,7 +70,7 @@ def pivot(means: Sequence[Mean], rows: int, columns: int) -> list[list[str | Cel
 
 
 def _score(mean: Mean) -> float | None:
-    """Return the mean as printed, signed so that higher is better. None cannot be the best."""
+    """Return the rounded mean, negated if lower is better, or None if the mean is not ranked."""
     value, _, n, n_runs = mean.moments
     if mean.contest is None or mean.sign is None or n < n_runs or math.isnan(value):
         return None

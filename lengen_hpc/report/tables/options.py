@@ -1,4 +1,4 @@
-"""The values of `table --format` and `--bold`, kept apart so that parsing needs no pandas."""
+"""The allowed values of `table --format` and `--bold`, which the parser imports without pandas."""
 
 from typing import Literal
 

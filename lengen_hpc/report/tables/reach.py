@@ -32,7 +32,10 @@ def check_threshold(runs: Runs) -> None:
 
 
 def add_reach(runs: Runs) -> None:
-    """Add the column `reach` to the table of runs in place, if the runs have scores by length."""
+    """Add the column `reach`, the longest length up to which a run passes, to `runs.table`.
+
+    Nothing is added if the runs have no scores by length.
+    """
     report, name = length_tables(runs), runs.our_name("reach")
     # A stored reach is computed again only for a built-in study, which stores it for the default
     # threshold. A study of the user's may mean something else by that name.

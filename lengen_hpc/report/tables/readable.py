@@ -1,4 +1,4 @@
-"""Converting a report's CSV tables to the form that `report.html` and `tables/` show a reader."""
+"""Converting a report's CSV tables for people to read, in `report.html` and `tables/`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -48,7 +48,10 @@ def _with_sample_stds(runs: Runs, tables: Mapping[str, pd.DataFrame]) -> dict[st
 
 
 def _with_lower_bounds(runs: Runs, table: pd.DataFrame) -> pd.DataFrame:
-    """Put ≥ before each reach, or statistic of reaches, that testing longer inputs could raise."""
+    """Put ≥ before each reach (the longest passing length) that a longer test could raise.
+
+    Means, medians and extremes of reaches are marked too.
+    """
     if len(table) > MAX_TYPESET_ROWS:
         return table
     keys = [name for name in table.columns if name in (*runs.parameters, runs.our_name("task"))]

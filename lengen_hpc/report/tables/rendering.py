@@ -76,13 +76,13 @@ class ShownTable:
 
     @property
     def shows_runs(self) -> bool:
-        """Whether each cell must show its number of runs, since no one number fits all cells."""
+        """Whether cells must show their run counts: the counts differ, or a mean lacks a run."""
         cells = [cell for row in self.rows for cell in row if isinstance(cell, Cell)]
         lacks_runs = any(cell.n != cell.n_runs for cell in cells)
         return lacks_runs or len({cell.n for cell in cells}) > 1
 
     def full_caption(self, mark: str = "Bold") -> str:
-        """Return the caption, then what the mark on the best cells means, then the remarks."""
+        """Return the caption, followed by a sentence that explains `mark` and by the remarks."""
         best = f"{mark} is the {self.best}." if self.best else ""
         return " ".join(filter(None, [self.caption, best, *self.remarks]))
 
@@ -95,7 +95,7 @@ def as_text(table: ShownTable, *, with_equal_counts: bool = True) -> str:
 def text_lines(table: ShownTable, *, with_equal_counts: bool = True) -> list[str]:
     """Return the table as lines of aligned plain text, without its caption.
 
-    Without `with_equal_counts`, the cells omit their numbers of runs if those are all the same.
+    If `with_equal_counts` is false and all cells have the same number of runs, omit the `(n=3)`.
     """
     with_runs = with_equal_counts or table.shows_runs
 

@@ -27,7 +27,7 @@ class Criterion(NamedTuple):
     threshold. Any other score is from 0 to 1, and passes at or above the threshold."""
 
     def passes(self, scores: ArrayLike) -> NDArray[np.bool_]:
-        """Return whether each score meets the threshold, once rounded as in tables. NaN fails."""
+        """Return whether each score, rounded as in the tables, meets the threshold. NaN fails."""
         rounded = np.round(np.asarray(scores, dtype=float), DECIMALS)
         return np.asarray(rounded < self.threshold if self.is_ratio else rounded >= self.threshold)
 

@@ -1,4 +1,4 @@
-"""The result of `compare --by`, which gives a ranking of methods in each output format."""
+"""The result of `compare --by`: a ranking of methods, in each output format."""
 
 from __future__ import annotations
 

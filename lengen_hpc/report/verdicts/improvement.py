@@ -1,7 +1,8 @@
 """Whether one method beats another over several problems (Agarwal et al., arXiv 2108.13264).
 
-The statistic is the probability of improvement: that a run of the first method beats a run of the
-second. The permutation test swaps whole seeds, since a seed's luck may hold on every problem.
+The statistic is the probability of improvement: the chance that a run of the first method beats a
+run of the second. The permutation test moves all the runs of one seed together, since a lucky seed
+may be lucky on every problem.
 """
 
 import math
@@ -49,8 +50,8 @@ def permutation_test(
 ) -> PermutationTest:
     """Test whether the seeds of method `a` beat those of `b`, on the problems that both have run.
 
-    Failed runs are left out, or with `failed_last` count as the worst. The test is two-sided as in
-    scipy: p is twice the smaller tail.
+    Failed runs are left out. With `failed_last`, failed runs count as the worst instead. The test
+    is two-sided as in scipy: p is twice the smaller tail.
     """
     seeds, is_of_a = [*a, *b], np.arange(len(a) + len(b)) < len(a)
     leads, by_problem = np.zeros(len(seeds)), {}
@@ -102,10 +103,13 @@ def _leads(scores: Sequence[Sequence[float]]) -> Floats:
 
 @lru_cache(maxsize=4)
 def _assignments(sizes: tuple[tuple[int, int], ...]) -> Floats:
-    """Return a 0/1 row for each way to split the seeds between two methods. 1 is the first method.
+    """Return a matrix with a row for each way to split the seeds between two methods.
 
-    Seeds move only within their group. `sizes` has each group's number of seeds, and how many go to
-    the first method. With too many ways, the rows are the observed split and a seeded sample.
+    A 1 assigns a seed to the first method, and a 0 to the second. The seeds come in groups, and
+    each group is split separately. `sizes` has a pair for each group: the number of its seeds, and
+    the number that the first method gets.
+
+    If there are too many ways, return the observed split and a reproducible random sample.
     """
     if math.prod(math.comb(*size) for size in sizes) > MOST_EXACT_PERMUTATIONS:
         rng = np.random.default_rng(0)
@@ -134,7 +138,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 class Evidence(NamedTuple):
-    """Two tests of a pair of methods: with the failed runs left out, and with them ranked last."""
+    """Two permutation tests of one pair of methods, which treat failed runs differently.
+
+    One test leaves the failed runs out, and the other test counts them as the worst.
+    """
 
     left_out: PermutationTest
     last: PermutationTest
@@ -156,7 +163,10 @@ class Evidence(NamedTuple):
 
     @property
     def p_values(self) -> tuple[float, float]:
-        """The p-values without and with failed runs. Both are 1 if the two disagree on who wins."""
+        """The p-value with failed runs left out, and the p-value with failed runs ranked last.
+
+        If the two tests favour different methods, both p-values are 1.
+        """
         do_agree = (self.left_out.improvement - 1 / 2) * (self.last.improvement - 1 / 2) > 0
         return (self.left_out.p, self.last.p) if do_agree else (1, 1)
 
@@ -166,12 +176,15 @@ class Evidence(NamedTuple):
 
 
 def corrected_p_values(pairs: Sequence[Evidence]) -> list[float]:
-    """Return each pair's Holm-corrected p-value: the larger of with and without failed runs."""
+    """Return a Holm-corrected p-value for each pair of methods.
+
+    Each pair is tested twice, with and without its failed runs, and the larger p-value counts.
+    """
     left_out = holm([pair.p_values[0] for pair in pairs])
     last = holm([pair.p_values[1] for pair in pairs])
     return list(map(max, left_out, last))
 
 
 def seeds_needed(pairs: int) -> int:
-    """Return the fewest seeds a method needs for a significant result, among so many pairs."""
+    """Return the fewest seeds per method that allow a significant result in `pairs` comparisons."""
     return next(n for n in count(FEWEST_SEEDS) if pairs * 2 / math.comb(2 * n, n) < SIGNIFICANCE)

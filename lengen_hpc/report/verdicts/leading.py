@@ -17,9 +17,10 @@ from lengen_hpc.report.verdicts.verdict import verdict_on
 
 
 def leading_verdict(runs: Runs) -> Compared | None:
-    """Compare a sweep's methods at their last stage and best learning rate, or return None.
+    """Compare a sweep's methods for the top of its report. Return None if that is not possible.
 
-    The methods are compared within each combination of the other swept parameters.
+    Each method is taken at its last stage and its best learning rate. The methods are compared
+    within each combination of the other swept parameters.
     """
     # Runs that each have one length share their model, and a search picks runs by their scores.
     if runs.axis.test_length or runs.sweep.spec.search:
@@ -49,5 +50,5 @@ def leading_verdict(runs: Runs) -> Compared | None:
 
 
 def _is_option(table: pd.DataFrame, name: str, methods: Sequence[str]) -> bool:
-    """Return whether only some methods have the parameter, so that it is an option of those."""
+    """Return whether some method does not use the parameter `name`, as an LSTM has no heads."""
     return bool(methods and by_cell(table, methods)[name].count().eq(0).any())

@@ -10,7 +10,7 @@ Decision = Literal["better", "worse", "unclear"]
 
 
 class Named(NamedTuple):
-    """The name of a method or a problem, for a program and for a reader."""
+    """The names of a method or a problem: a `key` for JSON and CSV, and a `label` for people."""
 
     key: str
     """The parameters' values as a spec writes them, with commas between several."""

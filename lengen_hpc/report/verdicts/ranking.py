@@ -75,7 +75,10 @@ class MethodRanking:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        """Each method against the baseline, or without one, against each lower-ranked method."""
+        """The comparisons to report: each method against the baseline.
+
+        If there is no baseline, each method is compared with every method that ranks below it.
+        """
         wanted = list(combinations(self.ranking, 2))
         if self.baseline:
             wanted = [(method, self.baseline) for method in self.ranking if method != self.baseline]
@@ -90,7 +93,7 @@ class MethodRanking:
 
     @cached_property
     def seeds_needed(self) -> int | None:
-        """The number of seeds that a significant result needs, or None if there are enough."""
+        """The number of seeds needed for a significant result, or None if the runs have enough."""
         least = (test.left_out.least_p for test in self.tests if test.has_enough_seeds)
         if not self.tests or len(self.tests) * min(least, default=1) < SIGNIFICANCE:
             return None
@@ -112,7 +115,7 @@ class MethodRanking:
         return {method: repeated(self.runs, seeds) for method, seeds in self.seeds.items()}
 
     def wasted_seeds(self, method: Named) -> int:
-        """Count a method's seeds that finished without a value, or that only repeat another."""
+        """Count a method's seeds that gave no value, or gave the same numbers as another seed."""
         without_value = 0
         for by_problem in self.seeds[method].values():
             runs = chain(*by_problem.values())
@@ -133,7 +136,7 @@ class MethodRanking:
 
     @cached_property
     def criterion(self) -> Criterion | None:
-        """The threshold at which a run passes, or None if the metric has no meaningful one."""
+        """The threshold at which a run passes, or None if no threshold applies to the metric."""
         criterion, values = criterion_of(self.runs), pd.concat(self.values.values()).dropna()
         if criterion.is_ratio:
             return criterion if self.goal.metric == self.runs.axis.score else None
@@ -185,7 +188,7 @@ class MethodRanking:
 
     @cached_property
     def _independent(self) -> dict[Named, list[Seed]]:
-        """Each method's scores by seed and problem, without the seeds that repeat another."""
+        """Each method's scores by seed and problem. Seeds with identical scores count only once."""
         return {
             method: [
                 {problem: [self.scores[run] for run in runs] for problem, runs in seed.items()}
@@ -231,9 +234,10 @@ class MethodRanking:
         }
 
     def _candidates(self, method: Named, problem: Named) -> int:
-        """Count the settings from which a method's best was picked by the metric that is compared.
+        """Count the candidate settings that `--best-over` or `tune` tried for a method.
 
-        A method that was picked from more settings has an unfair advantage.
+        Only a choice by the compared metric counts, since more candidates are then an unfair
+        advantage.
         """
         run = self.runs.rows[self.values[method, problem].index[0]]
         choices = self.runs.choices.get(run.key, ())

@@ -30,9 +30,11 @@ def verdict_on(
     reduction: Reduction,
     baseline: str | None = None,
 ) -> MethodRanking:
-    """Rank the methods that the parameters `by` name, within each problem that `across` names.
+    """Rank methods by a metric, over several problems.
 
-    `value` is the metric to compare. `runs` must come from `joined`, and include the failed runs.
+    Each combination of the parameters `by` is a method, and each combination of `across` is a
+    problem. `value` is the metric. `runs` must be a result of the function `joined`, and must
+    include the failed runs.
     """
     _check_names(runs, [*by, *across], reduction.best_over)
     asked = Goal.read(value, runs) if value else None
@@ -67,7 +69,7 @@ def verdict_on(
 
 
 def _check_names(runs: Runs, compared: Sequence[str], chosen: Sequence[str]) -> None:
-    """Raise an InputError for a comparison by seed, or one that would count a model twice."""
+    """Raise an InputError if the comparison is by seed, or would count one model several times."""
     stages = [name for name in runs.stage_columns if name in runs.differing and name not in chosen]
     for name in (*compared, *stages):
         if name in runs.seeds:
@@ -84,7 +86,7 @@ def _check_names(runs: Runs, compared: Sequence[str], chosen: Sequence[str]) -> 
 
 
 def _without_unfinished(runs: Runs) -> Runs:
-    """Drop the runs that are in progress or were interrupted, which say nothing of their method."""
+    """Drop the runs that are in progress or were interrupted. Failed and diverged runs stay."""
     has_ended = [run.is_finished or run.mishap is not None for run in runs.rows]
     if not any(has_ended):
         raise InputError("none of these runs has finished, so there is nothing to compare")
@@ -92,7 +94,7 @@ def _without_unfinished(runs: Runs) -> Runs:
 
 
 def _named(runs: Runs, names: Sequence[str], if_none: str) -> list[Named]:
-    """Return each run's method or problem, named after its values of the parameters `names`."""
+    """Return a name for each run's method or problem, made of the run's values of `names`."""
     table = runs.table
     fallbacks = {
         name: fallback
