@@ -133,7 +133,7 @@ def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str
     lines = [f"{note}: {task_list(tasks)}" for note, tasks in tasks_of.items()]
     lines += faults.notes(sweep, finished)
     if missing:
-        lines += ["Missing, so means and thresholds may change:", *by_reason(missing)]
+        lines += ["These runs are missing, so the results may still change:", *by_reason(missing)]
     if {OTHER_SETTINGS, faults.WITHOUT_INHERITED_LENGTHS} & {reason for _, reason in missing}:
         verb = "score" if sweep.study.can_score_again else "run"
         lines.append(f"To {verb} those again: {command_line('submit', sweep.name)}")
@@ -162,7 +162,7 @@ def _how_counted(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]
             if result.diverged:
                 yield task, _divergence_note(reported | result.metrics)
             elif lacking := [name for name in reported if result.metrics.get(name) is None]:
-                yield task, f"Gave no value, and left out of the mean of {', '.join(lacking)}"
+                yield task, f"Gave no value for {', '.join(lacking)}, so left out of the mean"
 
 
 def _divergence_note(metrics: dict[str, float | None]) -> str:
@@ -183,5 +183,5 @@ def _caveats(sweep: Sweep, finished: Finished) -> Iterator[tuple[Task, str]]:
         if has_no_number(result, sweep.folder.path, task.folder):
             yield task, NO_NUMBER
     for (name, value), tasks in assumed_defaults(task for task, _ in finished).items():
-        note = f"Run before the study had {name}, and taken to have had its default, {value}"
+        note = f"Ran before the study had {name}, so the default, {value}, is assumed"
         yield from ((task, note) for task in tasks)

@@ -19,7 +19,7 @@ from lengen_hpc.report.measurements import describe_rivals, measurement_differen
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.single_run import Selection
 
-# Means that agree in so many digits are tied, since the order of a sum is no reason to choose.
+# Means that agree in this many digits are tied, so that rounding errors do not pick the winner.
 TIE_DIGITS = 10
 
 
@@ -74,12 +74,12 @@ def choose_best(
     ]
     remarks += edge_remarks(chosen.table, table, shown, over, labels)
     if ties := int((ranking.merge(best).groupby("cell").size() > 1).sum()):
-        remarks.append(f"In {count(ties, 'tie')}, the least or alphabetically first value wins.")
+        remarks.append(f"In {count(ties, 'tie')}, the lowest or alphabetically first value wins.")
     if not is_complete.all():
         if forgives_failures:
-            remarks.append("A value with a diverged run, or with only failed ones, ranks last.")
+            remarks.append("A value ranks last if any of its runs diverged, or if all failed.")
         else:
-            remarks.append(f"A value with runs that lack {metric} ranks last.")
+            remarks.append(f"A value ranks last if any of its runs has no {metric}.")
     return chosen, remarks
 
 

@@ -59,5 +59,5 @@ def edge_remarks(
             where = f" for {first_few(names)}" if shown else ""
             yield (
                 f"{labels.title(name)} = {format_value(value)} is the {end} value tried{where}, "
-                "so a better one may lie beyond."
+                "so the best value may lie outside the range."
             )

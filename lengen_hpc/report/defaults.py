@@ -81,8 +81,8 @@ def _range_of_means(
         yield Finding(f"The mean of {label} is {texts[0]}.")
     if (partial != "").any():
         yield Finding(
-            f"Runs that diverged or gave no {metric} are left out of its mean, which may "
-            f"make it look better than it is ({first_few(described[partial != ''])})."
+            f"Runs that diverged or gave no {metric} are left out of its mean, so the "
+            f"mean may look too good ({first_few(described[partial != ''])})."
         )
     if texts and means.isna().any():
         yield Finding(f"No run gave a value of {metric} for {first_few(names[means.isna()])}.")

@@ -25,7 +25,7 @@ def filtered(runs: Runs, where: Iterable[str]) -> Runs:
             raise InputError(f"--where {condition} matches no run; {_hint(runs, condition)}")
         if condition.key in runs.metrics:
             of_all = count(len(runs.rows), "run")
-            remark = f"Only the {len(kept.rows)} of {of_all} with {condition} count."
+            remark = f"Only the runs with {condition} count: {len(kept.rows)} of {of_all}."
         runs = replace(kept, remarks=[*runs.remarks, remark])
     return runs
 

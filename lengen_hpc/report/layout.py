@@ -77,11 +77,11 @@ def narrowed(runs: Runs, metrics: Sequence[str], groups_of: Callable[[Runs], Gro
         return runs
     fixed = {condition.key for condition in shown.where}
     free = [name for name in ranked if name not in fixed]
-    most_important = f", over the axes that matter most ({listed(free)})" if free else ""
+    most_important = f" The parameters that matter most still vary: {listed(free)}." if free else ""
     share = f"{len(shown.rows)} of {len(shown.rows) + shown.left_out} runs"
     conditions = listed(map(str, shown.where))
-    remark = f"To stay readable, it shows {share}{most_important}: those with {conditions}."
-    return replace(shown, remarks=[*runs.remarks, remark])
+    remark = f"To stay readable, the figure shows only the {share} with {conditions}."
+    return replace(shown, remarks=[*runs.remarks, remark + most_important])
 
 
 def _fewer_runs(runs: Runs, groups: Groups, ranked: Sequence[str]) -> Runs | None:

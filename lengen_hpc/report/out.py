@@ -47,7 +47,7 @@ def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
     else:
         raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
     csv_path, numbers = folder / f"{stem}.csv", csv_text(figure.numbers)
-    # In our own folder, a CSV file beside the image of its name is that image's.
+    # In the default folder, a CSV file with the stem of an existing image belongs to that image.
     if out or not csv_path.with_suffix(f".{formats[0]}").exists():
         _check_replaceable(csv_path, root, "plot", numbers)
     if out:
@@ -74,6 +74,6 @@ def _check_replaceable(path: Path, root: Path, command: str, new_text: str = "")
         if loses_nothing or is_as_written(root, path, command):
             return
     raise InputError(
-        f"this would replace {path}, which has been edited or is not on record as an output of "
+        f"this would replace {path}, which has been edited or was not written by "
         f"`lengen {command}`; remove that file first, or choose another --out"
     )

@@ -115,7 +115,7 @@ def _logged_scores(runs: Runs, metric: str | None, cells: pd.Series[int]) -> Met
     if any(rows is not None for rows in interpolated):
         pairs = zip(by_cell, interpolated, strict=True)
         points = pd.concat(original if new is None else new for original, new in pairs)
-        remarks.append("Runs that logged at different steps are interpolated to common ones.")
+        remarks.append("Runs that logged at different steps are interpolated to common steps.")
     if unaligned := len(logged) - len(curves):
         remarks.append(
             f"The mean leaves out {count(unaligned, 'resumed run')} that logged no steps, since "
@@ -198,6 +198,6 @@ def _rescored_remarks(runs: Runs, metric: str) -> list[str]:
         return []  # Only other tests have changed.
     test = f", with {listed(settings)}" if settings else ""
     return [
-        f"In {count(len(rescored), 'run')}, the curve is of the old test{test}; scoring again has "
-        "changed only the final scores."
+        f"In {count(len(rescored), 'run')}, the curve still shows the old test{test}. Scoring "
+        "again changed only the final scores."
     ]

@@ -214,7 +214,7 @@ class Runs:
 
     @cached_property
     def problem_parameters(self) -> list[str]:
-        """The parameters that name a benchmark."""
+        """The parameters that select the benchmark."""
         return [name for sweep in self.sweeps for name in sweep.study.problem_parameters]
 
     @cached_property

@@ -35,7 +35,7 @@ class Shown:
         remarks = []
         if self.stale:
             runs = count(len(self.stale), "run")
-            remarks.append(f"Stale after a change of {first_few(files)}: {runs}.")
+            remarks.append(f"A change of {first_few(files)} has made {runs} stale.")
         if self.differing:
             remarks.append(f"The versions of the code differ in {first_few(self.differing)}.")
         return [*remarks, *self.unchecked]
@@ -45,8 +45,9 @@ class Shown:
         lines = [*stale_lines(self.stale), *self.unchecked]
         if name := self.sweep.version_axis:
             lines.append(
-                f"The results come from versions that differ in {first_few(self.differing)}. Until "
-                f"`submit --keep` declares them alike, they are shown apart, by `{name}`:"
+                f"The results come from versions that differ in {first_few(self.differing)}. If "
+                "the difference does not matter, merge the versions with `submit --keep`. Until "
+                f"then, the column `{name}` keeps them apart:"
             )
             newest_task, _ = max(self.finished, key=lambda pair: pair[1].submission)
             newest = newest_task.columns[name]

@@ -34,7 +34,7 @@ class Reduction:
     best_by: str | None = None
     mean_over: Sequence[str] = ()
     is_for_verdict: bool = False
-    """A verdict has `--across` in place of `--mean-over`, and forgives a value its failed runs."""
+    """If true, hints offer `--across` and not `--mean-over`, and `--best-over` skips failures."""
 
     @property
     def names(self) -> list[str]:
@@ -46,7 +46,7 @@ class Summary(NamedTuple):
 
     metric: str
     points: pd.DataFrame
-    """The shown and the chosen parameters, for each run and length or step. Indexed by run."""
+    """A row for each value, with the shown and the `--best-over` parameters. Indexed by run."""
     values: pd.Series
     """The metric's value in each row of `points`."""
     shown: list[str]
@@ -202,7 +202,7 @@ def _hidden_error(
     if can_choose:
         offers.append(f"take its best value: --best-over {names}")
     opening = (
-        f"These scores differ in {listed(examples)}, which a mean would hide. For each such "
-        "parameter, either:"
+        f"These scores differ in {listed(examples)}, and a mean would hide that. For each "
+        "parameter named, do one of these:"
     )
     return InputError("\n  - ".join([opening, *offers, pool]))

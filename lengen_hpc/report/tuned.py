@@ -45,7 +45,7 @@ def chosen_runs(runs: Runs) -> Runs:
     }
     is_kept = [run.task.number in selections for run in runs.rows]
     if not any(is_kept):
-        remark = f"The tuning has chosen no {listed(block.over)} yet, so all its runs are shown."
+        remark = f"The tuning has not chosen {listed(block.over)} yet, so all runs are shown."
         return replace(runs, remarks=[*runs.remarks, remark], before_tuning=runs)
     return replace(
         runs.with_choices([selections.get(run.task.number) for run in runs.rows]).take(is_kept),
@@ -116,7 +116,7 @@ def _remarks(runs: Runs, block: Tune, tuned: Sequence[Tuned]) -> Iterator[str]:
     stages = ", with their later stages" if sweep.spec.stages else ""
     yield (
         f"{opening} {labels.names(block.over)} is tuned by the {goal}: "
-        f"{choices_text(chosen, shown, block.over, labels)}. Only those runs are shown, at "
+        f"{choices_text(chosen, shown, block.over, labels)}. Only the chosen runs are shown, at "
         f"{labels.name(block.budget)} = {budgets}{stages}."
     )
     candidates = [task for tuning in tuned for task in tuning.all_tasks]

@@ -268,7 +268,7 @@ def _description(
     mean, spread, single = ("Lines", "bands", "lines")
     if axis.categories:
         mean, spread, single = ("Points", "bars", "dots")
-    how = f"{mean} are means of {runs}, and {spread} one sample standard deviation."
+    how = f"{mean} are means of {runs}, and {spread} show one sample standard deviation."
     if shows_single_runs(points):
         how += f" Faint {single} are single seeds."
     subject = "Each metric" if len(metrics) > 1 else metrics[0]

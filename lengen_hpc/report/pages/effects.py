@@ -68,14 +68,14 @@ def _effect(report: LengthTables, name: str) -> Iterator[Finding]:
         amount = f"up to {decimal(ranges.max(), 3)}" if others else decimal(ranges.max(), 3)
         text = f"{opening} moves the {labels.name(score)} by {amount}, from {worst} to {best}."
     else:
-        text = f"{opening} leaves the {labels.name(score)} as it is."
+        text = f"{opening} does not change the {labels.name(score)}."
     if len(values) == 2 and not others:
         yield Finding(text)
         return
 
     command, columns = None, list(range(len(values)))
     if len(cases) > MOST_CASES or len(values) > MOST_VALUES:
-        text += " The table has the largest differences."
+        text += " The table shows only the largest differences."
         flags = ["--rows", ",".join(others), "--cols"] if others else ["--rows"]
         command = command_line("table", report.runs.sweep.name, [*flags, name, "--value", score])
     if len(values) > MOST_VALUES:  # Show the best few, and the worst.

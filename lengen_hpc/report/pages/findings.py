@@ -18,7 +18,7 @@ from lengen_hpc.report.tables.decimals import format_of_column
 from lengen_hpc.report.tables.rendering import with_bound_mark
 from lengen_hpc.sweep.study import Finding
 
-# A configuration is worth more seeds if over this share of resamples changes whether it passes.
+# A configuration needs more seeds if more than this share of resamples flips its pass or fail.
 NOTABLE_FLIP_PROBABILITY = 0.05
 
 
@@ -69,8 +69,8 @@ def _untrained(report: LengthTables) -> Iterator[Finding]:
     if not (weak := means[~report.criterion.passes(means)]).empty:
         verb = "fails" if len(weak) == 1 else "fail"
         yield tabulated(
-            f"{_out_of_all(report, len(weak))} {verb} even at the training lengths, which says "
-            "little about longer ones.",
+            f"{_out_of_all(report, len(weak))} {verb} even at the training lengths, so the "
+            "scores at longer lengths say little.",
             ["Configuration", report.runs.labels.title(metric)],
             [[str(name), f"{mean:.3f}"] for name, mean in weak.items()],
         )
@@ -87,14 +87,14 @@ def _thresholds(report: LengthTables) -> Iterator[Finding]:
     examples = report.table.loc[[threshold.runs.index[0] for threshold in thresholds]]
     names = runs.labels.rows(examples, [name for name in runs.settings if name != length])
     answers = [threshold.shortest for threshold in thresholds]
-    text = f"Training up to length {answers[0].length:g} is the least that passes"
+    text = f"The shortest training length that passes is {answers[0].length:g}"
     header = ["Setting", "Least training length that passes"]
     rows = [
         [name, f"{answer.length:g}" if math.isfinite(answer.length) else "none"]
         for name, answer in zip(names, answers, strict=True)
     ]
     if any(answer.falls_again_at for answer in answers):
-        text += ", and some longer training fails again"
+        text += ", but some longer training lengths fail"
         header.append("Fails again at")
         for row, answer in zip(rows, answers, strict=True):
             row.append(", ".join(map(str, answer.falls_again_at)))
@@ -127,7 +127,10 @@ def _reach(report: LengthTables) -> Iterator[Finding]:
         f"has {report.criterion}."
     )
     if capped := int(is_capped.sum()):
-        text += f" For {capped} of {len(reaches)} it may be longer, since no scored length fails."
+        text += (
+            f" For {capped} of {len(reaches)} models the true reach may be longer, since they "
+            "pass at every scored length."
+        )
     form = format_of_column(ranked["median"])
     yield tabulated(
         text,
@@ -189,7 +192,7 @@ def _advice(report: LengthTables) -> Iterator[Finding]:
     names = runs.labels.rows(report.table.loc[rows], runs.distinguishing)
     examples = [runs.rows[row].task for row in rows[:MAX_NAMED]]
     yield Advice(
-        f"Add seeds to the {count(len(rows), 'configuration')} whose passing is uncertain. "
+        f"Add seeds to the {count(len(rows), 'configuration')} that could either pass or fail. "
         f"Begin with {first_few(names)}.",
         command_for_more_seeds(runs.sweep, report.seeds[0], examples=examples),
     )

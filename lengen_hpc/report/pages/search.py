@@ -52,10 +52,10 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     )
     yield Finding(
         f"The search has run {len(runs.finished)} of {len(runs.sweep.tasks)} tasks, for "
-        f"{count(len(table), 'threshold')}: {states}. Each is the smallest {block.axis} whose mean "
-        f"{block.metric} reaches {block.threshold}. The search assumes that the score rises "
-        "up to one peak. It gives up after low scores at the middle and the largest value, and "
-        "does not try values above one that passes."
+        f"{count(len(table), 'threshold')}: {states}. A threshold is the smallest {block.axis} "
+        f"whose mean {block.metric} reaches {block.threshold}. The search assumes that the score "
+        "rises to a single peak. It gives up if both the middle value and the largest value score "
+        "low. Once a value passes, larger values are not tried."
     )
     empty = [
         task
@@ -64,18 +64,22 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
     ]
     if empty:
         yield Finding(
-            f"The search counts a run with no {block.metric} as 0, so its means are lower than the "
-            f"summary's, which leave such a run out: {task_list(empty)}."
+            f"The search counts a run with no {block.metric} as 0, while the summary leaves the "
+            f"run out, so the search's means are lower. This affects {task_list(empty)}."
         )
     if not (contradicted := table.dropna(subset="contradiction")).empty:
         cases = contradicted["name"] + " (" + contradicted["contradiction"] + ")"
-        yield Finding(f"The score falls again, so a larger value may fail, for {first_few(cases)}.")
+        yield Finding(
+            f"The score falls again as {block.axis} grows, so a larger value may fail. This "
+            f"affects {first_few(cases)}."
+        )
     uncertain = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
     if not uncertain.empty:
         has_seeds = "seed" in runs.sweep.spec.grid
         yield Advice(
-            "Add seeds, which the search runs only where needed. The search has used all its "
-            f"seeds, and its answer is still uncertain for {first_few(uncertain['name'])}.",
+            "Add seeds, so that the search can settle its answer. The search has used all its "
+            f"seeds, and is still uncertain for {first_few(uncertain['name'])}. New seeds run only "
+            "where they are needed.",
             command_for_more_seeds(runs.sweep, "seed") if has_seeds else None,
         )
 

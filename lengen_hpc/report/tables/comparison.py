@@ -124,8 +124,8 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
     pairs = first.merge(second.drop(columns=keys), on="match", suffixes=("_a", "_b"))
     if pairs.empty:
         raise InputError(
-            f"{a.name} and {b.name} have no cell in common: no two of their rows agree in "
-            f"{', '.join(keys)}"
+            f"{a.name} and {b.name} have no cell in common: no row of the first matches a row of "
+            f"the second in {', '.join(keys)}"
         )
     labels = [
         name
@@ -148,7 +148,8 @@ def compare_sides(a: Side, b: Side, metric: str | None = None) -> Comparison:
         details = describe_rivals(zip((a.name, b.name), pair, strict=True), aspects)
         cells = count(int(is_unlike.sum()), "cell")
         remarks.append(
-            f"Not judged, since the runs differ in {listed(aspects)} ({details}): {cells}."
+            f"No verdict is given for {cells}, since the runs differ in {listed(aspects)} "
+            f"({details})."
         )
     if fixed := "; ".join(fixed_differently((side.runs for side in (a, b) if side.runs), keys)):
         remarks.append(f"The sweeps differ in {fixed}.")
@@ -242,7 +243,7 @@ def _matches(first: pd.DataFrame, second: pd.DataFrame) -> tuple[list[str], list
     first, second = first.copy(), second.copy()
     for name in first:
         new_first, new_second = first[name].map(_normal_number), second[name].map(_normal_number)
-        # Unless a side tells two spellings apart, as it may `1e5` and `100000` in a text parameter.
+        # Keep the spellings if one side uses two for a number, such as `1e5` and `100000`.
         pairs = (first[name], new_first), (second[name], new_second)
         if all(old.nunique() == new.nunique() for old, new in pairs):
             first[name], second[name] = new_first, new_second

@@ -174,7 +174,7 @@ def as_latex(table: ShownTable) -> str:
     )
     caption = escaped(table.full_caption())
     if shows_runs:
-        caption += " In brackets is n."
+        caption += " The number of runs, n, is in brackets."
     opening = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}\smallskip"]
     return "\n".join([*opening, tabular, r"\end{table}", ""])
 

@@ -28,7 +28,7 @@ def read_summary(path: Path) -> pd.DataFrame:
             if COUNT in map(str.lower, header):
                 body = {line: row for line, row in rows.items() if line > start and any(row)}
                 return _table(path, header, body)
-    raise InputError(f"{path} has no row of column names with {COUNT} among them")
+    raise InputError(f"{path} has no row of column names that includes {COUNT}")
 
 
 def as_number(text: str) -> float | None:

@@ -39,7 +39,7 @@ class Criterion(NamedTuple):
 
     def __str__(self) -> str:
         if self.is_ratio:
-            return f"{self.label} under {self.threshold} times that at the training length"
+            return f"{self.label} under {self.threshold} times its value at the training length"
         return f"{self.label} of at least {self.threshold}"
 
 

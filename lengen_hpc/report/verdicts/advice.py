@@ -36,7 +36,7 @@ def _advice_on_seeds(verdict: MethodRanking, needed: int) -> Advice:
         )
     wanted = needed + max(map(verdict.wasted_seeds, verdict.methods))
     commands = [command_for_enough_seeds(sweep, wanted) for sweep in runs.sweeps]
-    text = f"Run {wanted} seeds, which is enough for a verdict on a clear win."
+    text = f"Run {wanted} seeds, which is enough for a verdict if one method clearly wins."
     if any(run.task.parent for run in runs.rows):
         text += " Only the seeds of stage 0 count."
     if not all(commands):
@@ -48,8 +48,8 @@ def _advice_on_obstacle(verdict: MethodRanking, obstacle: Obstacle) -> Advice:
     runs = verdict.runs
     if obstacle.kind == "unequal candidates":
         return Advice(
-            "Give the methods equally many candidates to choose their settings from, or choose the "
-            "settings by another metric."
+            "Try the same number of candidate settings for each method, or choose the best "
+            "settings by another metric than the compared one."
         )
     if obstacle.kind == "no value":
         if failed := [run.sweep.name for run in runs.rows if run.mishap == "failed"]:

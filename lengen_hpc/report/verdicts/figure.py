@@ -47,16 +47,17 @@ def verdict_figure(verdict: MethodRanking) -> PaperFigure:
     axes.grid(visible=False, axis="y")
     axes.grid(which="minor", axis="y")
     axes.set(xlim=SCORE_LIMITS, ylim=(len(pairs) - 1 / 2, -1 / 2))
-    axes.set_xlabel("Probability that a run of the first beats one of the second")
+    axes.set_xlabel("Probability that a run of the first method wins")
     marks = {"Clear": MEAN, "Unclear": UNCLEAR}
     handles = [Line2D([], [], label=label, **style) for label, style in marks.items()]
     if names_problems:
         handles += [Line2D([], [], label=label, **styles[label], **NO_LINE) for label in styles]
     plots.add_legend(figure, handles)
 
-    sentences = [headline(verdict), "A large dot is filled if its pair has a verdict."]
+    sentences = [headline(verdict), "A filled dot means that the pair differs significantly."]
     if problems:
-        sentences.append(f"A small mark shows one {verdict.runs.labels.names(verdict.across)}.")
+        across = verdict.runs.labels.names(verdict.across)
+        sentences.append(f"Each small mark shows the probability for one {across}.")
     figure.remarks = remarks(verdict)
     figure.caption = " ".join([*sentences, *figure.remarks])
     figure.numbers, figure.stem = pd.DataFrame(pair_rows(verdict)), "verdict"

@@ -32,7 +32,7 @@ class PermutationTest(NamedTuple):
     """The result of testing whether one method beats another."""
 
     by_problem: dict[Hashable, float]
-    """The probability that a run of the first beats one of the second, with a tie as a half."""
+    """The probability that a run of the first method wins. A tie counts as half a win."""
     p: float
     least_p: float
     """The smallest p-value that any scores could give with this many seeds."""

@@ -49,22 +49,25 @@ def remarks(verdict: MethodRanking) -> list[str]:
     sentences = [*verdict.runs.remarks, *verdict.summary.remarks]
     scores = verdict.scores.values()
     if diverged := sum(score == -math.inf for score in scores):
-        sentences.append(f"Runs that diverged count as the worst: {diverged}.")
+        sentences.append(f"Runs that diverged ({diverged}) count as the worst.")
     if failed := sum(map(math.isnan, scores)):
         sentences.append(
-            f"Runs that failed or gave no value are left out: {failed}. A verdict must also hold "
-            "with those runs counted as the worst."
+            f"Runs that failed or gave no value ({failed}) are left out. A verdict is given only "
+            "if it also holds with those runs counted as the worst."
         )
     absent = set(product(verdict.methods, verdict.problems)) - verdict.values.keys()
     if lacking := listed(sorted({method.label for method, _ in absent})):
         sentences.append(
-            f"Some problems have no run of {lacking}; a pair is compared where both have runs."
+            f"Some problems have no run of {lacking}. Two methods are compared only on the "
+            "problems that both have run."
         )
     seeds = (seed for of_method in verdict.seeds.values() for seed in of_method.values())
     if any(len(runs) > 1 for seed in seeds for runs in seed.values()):
         sentences.append("Runs that began with the same seed or checkpoint count as one seed.")
     if copied := [method.label for method, copies in verdict.copies.items() if copies]:
-        sentences.append(f"Seeds of {listed(copied)} agree in every metric, and count once.")
+        sentences.append(
+            f"Some seeds of {listed(copied)} agree in every metric, so they count as one seed."
+        )
     first_pairs: dict[str, Pair] = {}
     for pair in verdict.pairs:
         if pair.obstacle:

@@ -57,9 +57,9 @@ def _pair_table(verdict: MethodRanking) -> ShownTable:
         for row, pair in zip(rows, verdict.pairs, strict=True):
             row.append(NO_VALUE if pair.obstacle else _won_tied_lost(pair))
     if all(test.is_exact for evidence in verdict.tests for test in evidence):
-        test = "an exact permutation test of whole seeds"
+        test = "an exact permutation test over seeds"
     else:
-        test = f"{RANDOM_PERMUTATIONS:,} random permutations of whole seeds"
+        test = f"{RANDOM_PERMUTATIONS:,} random permutations of the seeds"
     return ShownTable(
         header=header,
         rows=rows,

@@ -141,5 +141,5 @@ def _check_size(verdict: MethodRanking) -> None:
         keys = first_few(method.key for method in methods)
         raise InputError(
             f"no two values of {listed(verdict.by)} have finished runs of the same problem, so "
-            f"there is nothing to compare; the runs have {keys}"
+            f"there is nothing to compare; the values are {keys}"
         )
