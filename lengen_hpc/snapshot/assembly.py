@@ -1,4 +1,8 @@
-"""Building a task's copy of the project, from a snapshot and the live files that it lacks."""
+"""Building the copy of the user's project that a task runs in.
+
+Most files come from the snapshot that `submit` has stored. The rest, such as files that git
+ignores, come from the *live* project: the user's folder as it is now.
+"""
 
 import os
 import shutil
@@ -21,9 +25,9 @@ from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.out_files import read_out_files
 
 MAX_NEIGHBOURS = 1000
-"""A folder above the project with more entries than this does not get them linked into the copy."""
+"""If a folder above the project has more entries than this, none is linked into the copy."""
 ACCESS_TIME_SETBACK_NS = 3600 * 10**9
-"""A copied file's access time starts this far in the past, so that a later one shows a read."""
+"""A copied file's access time is set back by this much, so that any read moves it forward."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,11 @@ class Placement:
 
     @cached_property
     def base(self) -> Path:
-        """The highest original folder that the copy mirrors, which lies above the project."""
+        """The highest folder above the project that is recreated in the task's copy."""
         return next(iter(self.tree.entries))
 
     def original(self, path: Path) -> Path:
-        """Return the original of a path in the task's copy. Return any other path unchanged."""
+        """Map a path in the task's copy to the user's own path. Leave other paths unchanged."""
         is_in_copy = path.is_relative_to(self.folder)
         return self.base / path.relative_to(self.folder) if is_in_copy else path
 
@@ -53,7 +57,8 @@ def submitted_tree(
 ) -> Tree:
     """List what a task's copy of the project would contain if it were made from `snapshot` now.
 
-    That is the snapshot's files, the live files that it does not store, and the folders above.
+    The list has the snapshot's files, the project's files that are never stored (such as files that
+    git ignores), and the project's parent folders.
     """
     workdir = absolute(layout.workdir, folder.root)
     tops = {absolute(top, workdir): snapshot / name for name, top in layout.tops.items()}
@@ -147,29 +152,36 @@ def keeps_access_times(folder: Path) -> bool:
 
 
 def link_target(path: Path, entry: Entry) -> str:
-    """Return where a link in a task's copy points: to a symlink's own target, or the original."""
+    """Return the target for a link in a task's copy of the project.
+
+    A symlink of the project keeps its target. Any other link points to the user's file at `path`.
+    """
     return fingerprints.symlink_target(entry.fingerprint) if entry.kind == "symlink" else str(path)
 
 
 def _without_large(
     live: Entries, frozen: Entries, *, links_large: bool
 ) -> Iterator[tuple[Path, Entry]]:
-    """Yield the live project's entries, linking or skipping any that is now too large to copy."""
+    """Yield the project's current entries, handling the paths that are now too large to copy.
+
+    A large path becomes a link if `links_large` is true. Otherwise it is skipped with a warning.
+    """
     for path, entry in live.items():
         if entry.kind != "large":
             yield path, entry
         elif links_large:
             yield path, Entry("link")
         else:
-            outcome = "gets only its submitted content" if path in frozen else "starts without it"
+            outcome = "gets the submitted version" if path in frozen else "starts without it"
             warn(
-                f"{path} has become too large to copy since the sweep was submitted, so this task "
-                f"{outcome}. If tasks need that path, list it under `data` or `shared` in the spec."
+                f"{path} has grown since the sweep was submitted, and is now too large to copy. "
+                f"This task {outcome}. If tasks need that path, list it under `data` or `shared` "
+                "in the spec."
             )
 
 
 def _add_unfrozen(entries: Entries, live: Entries, unfrozen: set[Path]) -> None:
-    """Add to a snapshot's entries the live files that are never stored, such as ignored ones."""
+    """Add to `entries` the project's files that no snapshot stores, such as git-ignored files."""
     for path, entry in live.items():
         if entry.is_frozen and path in entries:
             continue
@@ -188,9 +200,10 @@ def _add_unfrozen(entries: Entries, live: Entries, unfrozen: set[Path]) -> None:
 
 
 def _surroundings(main: Path, tops: Collection[Path]) -> Iterator[tuple[Path, Entry]]:
-    """Yield the entries that make paths such as `../data` work in a task's copy.
+    """Yield the entries that make paths such as `../data` work in a task's copy of the project.
 
-    They are the folders above the projects, and links to what the two folders above `main` hold.
+    Each parent folder of a project gets an entry. Everything else in `main/..` and `main/../..`
+    gets a link.
     """
     highest = main.parent.parent
     base = Path(os.path.commonpath([highest, *(top.parent for top in tops)]))
@@ -214,7 +227,7 @@ def _surroundings(main: Path, tops: Collection[Path]) -> Iterator[tuple[Path, En
 
 
 def _reachable(entries: Entries) -> Entries:
-    """Sort entries with folders before their contents, and drop any below a link or a file."""
+    """Sort entries so that folders precede their contents. Drop paths under a link or a file."""
     base, *paths = sorted(entries, key=lambda path: path.parts)
     kept = {base: entries[base]}
     for path in paths:

@@ -13,9 +13,10 @@ from lengen_hpc.store.upgrade import dependency_lists as upgrade
 
 
 class DependencyLists:
-    """Reads and caches the dependency lists of a sweep's tasks, and the source files in them.
+    """Reads and caches each task's dependency list, and the source files that the lists name.
 
-    Tasks with the same stored list get the same dict, so callers can cache by its `id`.
+    Tasks that share a stored list get one dict object, so callers can use `id(dict)` as a cache
+    key.
     """
 
     def __init__(self, folder: SweepFolder, workdir: Path, study: str) -> None:
@@ -28,7 +29,7 @@ class DependencyLists:
         self._sources: dict[str, bytes | None] = {}
 
     def of_task(self, task_folder: str, result: Result | None) -> Dependencies:
-        """Return what a task's work so far depends on, in the user's project and beyond it."""
+        """Return the dependencies that a task has used so far, inside and outside the project."""
         if not (result and result.code):
             return self._of_unfinished_task(self._folder.path / task_folder)
         if result.dependencies:
@@ -82,7 +83,7 @@ class DependencyLists:
         return self._stored_lists[name]
 
     def _of_snapshots(self, versions: tuple[str, ...]) -> Dependencies:
-        """Return the dependencies of a task that has stored no list, given its snapshots' names."""
+        """Derive a task's dependencies from the snapshots `versions`, if it has stored no list."""
         if versions not in self._snapshot_lists:
             self._snapshot_lists[versions], sources = upgrade.from_snapshots(
                 self._folder, versions, self._workdir, self._study

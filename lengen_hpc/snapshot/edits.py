@@ -1,7 +1,7 @@
-"""Deciding which differences in a task's dependencies may affect its result, and naming them.
+"""Deciding which changes of a task's dependencies may affect the task's result.
 
-A difference does not count if it is harmless, as a new comment is, or if the user has *kept* it:
-declared with `--keep` that it affects no result.
+Two kinds of change do not count: harmless edits, such as a new comment, and *kept* edits. An edit
+is kept when the user has declared with `--keep` that the edit affects no result.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ class TaskDependencies(NamedTuple):
 
 
 class _KeptChanges(NamedTuple):
-    """The changes that the user has kept with `--keep`, shared by tasks that have the same ones."""
+    """The changes accepted with `--keep`. Tasks with equal accepted changes form one group."""
 
     groups: list[tuple[Change, ...]]
     group_of_task: dict[int, int]
@@ -35,7 +35,7 @@ class _KeptChanges(NamedTuple):
 
 
 class Edits:
-    """Compares a task's dependencies with the project or with another task's.
+    """Compares a task's dependencies with the current project, or with those of another task.
 
     Harmless edits, and edits that the user has accepted with `--keep`, are left out.
     """
@@ -43,7 +43,7 @@ class Edits:
     def __init__(
         self, folder: SweepFolder, lists: DependencyLists, choices: Sequence[Choice] = ()
     ) -> None:
-        """`choices` are applied in addition to those that the sweep's folder has recorded."""
+        """Honour the `--keep` choices recorded in the sweep's folder, and also `choices`."""
         self._folder, self._lists, self._new_choices = folder, lists, choices
 
     def kept_group(self, task: int) -> int:
@@ -51,7 +51,7 @@ class Edits:
         return self._kept.group_of_task.get(task, 0)
 
     def changes(self, task: int, dependencies: Dependencies, tree: Tree) -> list[Change]:
-        """Return how the files in `tree` differ from a task's dependencies, where it may matter."""
+        """Return the task's dependencies that have changed in `tree` and may affect the result."""
         changes = []
         for name, new in tree.current_fingerprints(dependencies).items():
             if new == dependencies[name]:
@@ -76,7 +76,7 @@ class Edits:
     def differences(
         self, first: TaskDependencies, second: TaskDependencies, names: Iterable[str]
     ) -> Iterator[Change]:
-        """Yield a change for each named dependency in which two tasks differ, if it may matter."""
+        """Compare two tasks on the dependencies `names`, and yield the differences that matter."""
         for name in names:
             if name not in first.dependencies or name not in second.dependencies:
                 continue
@@ -90,7 +90,7 @@ class Edits:
                 yield Change.of_dependency(name, of_first[-1], of_second[-1])
 
     def _accepted(self, task: int, name: str, dependencies: Dependencies) -> list[str]:
-        """Return a dependency's recorded fingerprint, followed by those that `--keep` accepted."""
+        """Return a dependency's recorded fingerprint, then each one accepted with `--keep`."""
         accepted = [dependencies[name]]
         for change in self._kept.groups[self.kept_group(task)]:
             if change.name == name and any(
@@ -102,9 +102,9 @@ class Edits:
     def _is_equivalent(
         self, name: str, old: str, new: str, dependencies: Dependencies, *, either_way: bool = False
     ) -> bool:
-        """Return whether going from the fingerprint `old` to `new` cannot affect a task's result.
+        """Return whether a dependency's change from the fingerprint `old` to `new` is harmless.
 
-        With `either_way`, the fingerprints are from two runs, and either may be the older one.
+        Set `either_way` to compare two runs, where it is unknown which fingerprint is older.
         """
         if old == new:
             return True
@@ -184,7 +184,7 @@ def changed_files(changes: Iterable[Change]) -> list[str]:
 
 
 def shown_name(change: Change) -> str:
-    """Return the words for the subject of a change, such as `train.py` or `$SUBSET`."""
+    """Return the name that the user sees for what has changed, such as `train.py` or `$SUBSET`."""
     match change.kind:
         case "package file":
             return f"lengen_hpc/{own_source.path_in_package(change.subject)}"
@@ -203,7 +203,8 @@ def shown_name(change: Change) -> str:
 def _only_gives_components(name: str, dependencies: Dependencies) -> bool:
     """Return whether a Python file only supplies components, such as a model, to a built-in study.
 
-    The study looks those up by name, so a new docstring or definition in the file changes nothing.
+    The study looks components up by name. So adding a docstring or an unused definition to the file
+    cannot change a result.
     """
     modules = fingerprints.names_of(dependencies.get(COMPONENTS, ""))
     is_listed = any(name == module or name.startswith(f"{module}/") for module in modules)
@@ -211,7 +212,10 @@ def _only_gives_components(name: str, dependencies: Dependencies) -> bool:
 
 
 def _new_inputs(name: str, old: str, new: str) -> set[str]:
-    """Return the files added between two listings of a whole project that a program might read."""
+    """Return the new files in a project that a program might read.
+
+    `old` and `new` are fingerprints that each list all of the project's file names.
+    """
     old_files = fingerprints.names_of(old)
     # A folder in the old listing was linked, and its own fingerprint covers the files in it.
     added = {

@@ -22,7 +22,7 @@ MAX_FILES_LOOKED_AT = 200_000
 
 
 class FileState(NamedTuple):
-    """A file's path with the fields of its `stat` that show a change or a read."""
+    """A file's path, size and timestamps, which show whether the file was changed or read."""
 
     path: str
     size: int
@@ -88,7 +88,10 @@ def read_bytes(path: str) -> bytes:
 
 
 def folder_fingerprint(folder: Path, files: Collection[FileState]) -> str:
-    """Return the fingerprint of a folder that is neither copied for tasks nor declared as data."""
+    """Return a fingerprint of the count, sizes and modification times of a folder's `files`.
+
+    This is used for folders that tasks read in place, and that the spec does not list under `data`.
+    """
     newest = max((file.mtime_ns for file in files), default=0)
     return fingerprints.of_outside_folder(len(files), newest, _sizes_and_times(folder, files))
 

@@ -103,14 +103,14 @@ class Layout(PathRecord):
         return upgrade.layout_from_format_1(stored)
 
     def outside_data(self, workdir: Path) -> list[str]:
-        """Return the paths under the spec's `data` that lie outside every project."""
+        """Return the spec's `data` paths that lie outside the snapshot's project folders."""
         tops = paths_of(self.tops.values(), workdir)
         return [
             name for name in self.data if not any(map(absolute(name, workdir).is_relative_to, tops))
         ]
 
     def rules(self, workdir: Path, exempt: Collection[Path]) -> Rules:
-        """Return the rules for scanning the project as this snapshot's tasks should get it."""
+        """Return the `scan` rules, which say what this snapshot's tasks get copied or linked."""
         return Rules(
             exempt=frozenset(exempt),
             data=paths_of(self.data, workdir),
@@ -122,7 +122,7 @@ class Layout(PathRecord):
 
 
 class Contents(PathRecord):
-    """The list of a snapshot's files, which shows whether a purge of scratch space deleted any."""
+    """The list of a snapshot's files, used to notice when a purge of scratch space deletes some."""
 
     files: dict[str, str]
     """Each file's hash, or an empty string for a file that no other snapshot can replace."""
@@ -141,7 +141,7 @@ class Snapshot:
 
     @cached_property
     def version(self) -> str:
-        """The snapshot's name: a short hash of its files, their permissions and its settings."""
+        """The snapshot's name: a short hash of the files, the file permissions and the layout."""
         hashed = hashlib.sha256()
         for name, content in sorted(self.files.items()):
             if not _is_git_index(name):
@@ -183,7 +183,10 @@ class Snapshot:
             self.layout.write(target / LAYOUT)
 
     def restore(self, target: Path, names: Collection[str]) -> None:
-        """Write the named files into a stored snapshot, atomically since jobs may be reading it."""
+        """Write the files `names` into the stored snapshot at `target`.
+
+        Each write is atomic, since jobs may be reading the snapshot.
+        """
         self._create_folders(target, names)
         for name in names:
             draft = temporary_sibling(target / name)
@@ -191,7 +194,7 @@ class Snapshot:
             draft.replace(target / name)
 
     def _create_folders(self, target: Path, names: Collection[str]) -> None:
-        """Create the parent folders of the named files, with the permissions of their originals."""
+        """Create the parent folders of the files `names`, with the user's folder permissions."""
         for folder in sorted({parent for name in names for parent in Path(name).parents}):
             entry = self.entries.get(folder.as_posix())
             if entry:
@@ -211,9 +214,9 @@ class Snapshot:
 
 
 def take_snapshot(spec: Spec, folder: SweepFolder, *, is_resumed: bool = False) -> Snapshot:
-    """Snapshot lengen_hpc, and also the current folder's project if the spec runs the user's code.
+    """Make a snapshot of lengen_hpc, and of the user's project if the spec runs the user's code.
 
-    Raise InputError if a path is too large to copy and the spec does not say what to do with it.
+    Raise InputError if a path is too large to copy and is not under `data`, `shared` or `omit`.
     """
     modules = dict(_users_modules(spec))
     if not (spec.program or modules or spec.study in spec.import_paths()):
@@ -252,7 +255,7 @@ def package_files() -> dict[str, bytes]:
 def _new_layout(
     spec: Spec, folder: SweepFolder, modules: dict[str, list[Path]], *, is_resumed: bool
 ) -> Layout:
-    """Return a snapshot's layout with the spec's settings, and as yet without any files."""
+    """Return a new `Layout` that has the spec's settings and lists no files yet."""
     workdir, journal = Path.cwd(), read_journal(folder)
     top = project_top(workdir) if spec.data else workdir
     for name in spec.data:
@@ -283,15 +286,15 @@ def _new_layout(
 
 
 def _is_git_index(name: str) -> bool:
-    """Return whether a snapshot's file is a git index, which is left out of the version."""
+    """Return whether a snapshot's file is a git index. The snapshot's hash skips git indexes."""
     # Git rewrites its index whenever it looks at the files.
     return re.fullmatch(rf"{REPOSITORIES}/\d+/{git.INDEX}", name) is not None
 
 
 def _freeze(snapshot: Snapshot, name: str, entries: Entries) -> Entries:
-    """Read the files to be stored of one project into the snapshot's folder `name`.
+    """Read one project's files into the snapshot, under the folder `name`.
 
-    Return the entries of those files and of the folders above them.
+    Only files marked `is_frozen` are read. Return the entries of these files and their folders.
     """
     top, frozen = next(iter(entries)), {}
     parents = {path.parent for path, entry in entries.items() if entry.is_frozen} | {top}
@@ -341,8 +344,8 @@ def _add_repositories(snapshot: Snapshot, layout: Layout, frozen: Entries) -> No
 def _users_modules(spec: Spec) -> Iterator[tuple[str, list[Path]]]:
     """Yield the name and locations of each top-level module that the snapshot must contain.
 
-    Those are the study's module, and the modules in parameters such as `my_module:build` unless
-    they are installed libraries.
+    The study's module is always included. A module in a parameter value, such as `my_module:build`,
+    is included unless it is an installed library.
     """
     for import_path in spec.import_paths():
         name = top_module(import_path)
@@ -353,7 +356,7 @@ def _users_modules(spec: Spec) -> Iterator[tuple[str, list[Path]]]:
 
 
 def _module_locations(name: str) -> list[Path]:
-    """Return a module's file or a package's folders, except for lengen_hpc and Python's own."""
+    """Return a module's file or a package's folders. Skip lengen_hpc and the standard library."""
     if name in (PACKAGE.name, "__main__"):
         return []
     paths = [Path(location).absolute() for location in locations_of(importlib.util.find_spec(name))]
@@ -366,9 +369,10 @@ def _module_locations(name: str) -> list[Path]:
 
 
 def _projects(workdir: Path, modules: list[Path]) -> dict[Path, list[Path]]:
-    """Map the top folder of each project in the snapshot to the paths in it that must be copied.
+    """Return `{project's top folder: paths that must be copied}` for each project to snapshot.
 
-    The project of `workdir` comes first. A module outside it brings a further project.
+    The project around `workdir` comes first. If a module lies outside that project, the module's
+    repository or folder counts as another project.
     """
     main = project_top(workdir)
     projects = {main: [workdir]}

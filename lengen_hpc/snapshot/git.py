@@ -28,7 +28,8 @@ def repository_of(path: Path) -> Path | None:
 def ignored_in(folder: Path, unsearched: Iterable[Path]) -> set[Path] | None:
     """Return the files and folders that git ignores, or None if git cannot tell.
 
-    For speed, git skips the `unsearched` paths, and any sweep in the same `checkpoints/` as one.
+    For speed, git skips the `unsearched` paths. If one of these is `checkpoints/NAME`, git also
+    skips the other sweeps in that `checkpoints/` folder.
     """
     skipped = {path for path in unsearched if folder in path.parents}
     roots = {path.parent for path in skipped if path.parent.name == CHECKPOINTS}
@@ -60,6 +61,7 @@ def stand_in_files(folder: Path) -> dict[str, bytes]:
         "config": "\n".join(config),
         "packed-refs": _git(folder, "for-each-ref", "--format=%(objectname) %(refname)"),
         "objects/info/alternates": str(common / "objects"),
+        # Git accepts a folder as a repository only if `refs/` exists.
         "refs/.keep": "git takes no folder without refs/ for a repository",
     }
     files = {name: os.fsencode(f"{text}\n") for name, text in texts.items() if text}

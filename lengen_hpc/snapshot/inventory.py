@@ -1,4 +1,4 @@
-"""The records about a task's copy of the project: what it started with, and what the task wrote."""
+"""Records of what a task's copy of the project held at the start, and of what the task wrote."""
 
 import marshal
 import os
@@ -33,7 +33,7 @@ TREE, INVENTORY, LOG, SETTINGS = "tree", "inventory.json", "reads", "settings"
 OWN_FILES = f"{ATTEMPTS}/own-files"
 
 AccessTimes = Literal["all", "files", "none"]
-"""For which entries of a copy a later access time shows that the task has read the entry."""
+"""Which paths in a task's copy have access times that reveal a read: all, only files, or none."""
 
 
 class OwnFiles(PathRecord):
@@ -54,7 +54,7 @@ class OwnFiles(PathRecord):
 class Inventory(PathRecord):
     """What a task's copy of the project held when an attempt started.
 
-    The file exists until the attempt's outputs are collected. Most fields are those of a `Tree`.
+    The record is deleted once the attempt's outputs are collected. Most fields mirror `Tree`.
     """
 
     format: int = FORMAT

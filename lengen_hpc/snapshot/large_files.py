@@ -12,7 +12,7 @@ from lengen_hpc.store.dependency_names import relative
 
 KEY_MEANINGS = {
     "data": "inputs: tasks read them, and never write there",
-    "shared": "all tasks may write there, as into a cache",
+    "shared": "a cache or similar: all tasks may write there",
     "omit": "old outputs: tasks start without them",
 }
 

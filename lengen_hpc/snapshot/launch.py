@@ -56,11 +56,11 @@ class Launcher:
         return text
 
     def enter(self, arguments: Sequence[str], *, is_program: bool) -> None:
-        """Change this process's folder and environment to the task's copy, and start recording.
+        """Move this process into the task's copy of the project, and start logging what it reads.
 
-        If `is_program`, the process is about to start a program with the command line `arguments`.
-        Otherwise it will run the user's code itself, and `arguments` are the task's parameter
-        values. In both cases they have been through `relocate`.
+        With `is_program`, `arguments` is the command line of a program that is about to start.
+        Without `is_program`, this process will run the user's code itself, and `arguments` holds
+        the task's parameter values. The caller must already have applied `relocate` to `arguments`.
         """
         executable = shutil.which(arguments[0]) if is_program and "/" not in arguments[0] else None
         named = self._named_paths([*arguments, executable or ""])
@@ -102,15 +102,16 @@ class Launcher:
     def redirect_imports(self) -> None:
         """Make this process import the user's modules from the copy of the project.
 
-        The working directory and the environment stay, since jobs submitted from here inherit them.
+        The working directory and the environment are left unchanged, because any job that this
+        process submits would inherit them.
         """
         self._extend_import_path()
         Importer(Locations(self._recorder_settings(())), on_missing=lambda *_: None).install()
 
     def _project_at(self, text: str, start: int) -> tuple[int, Path] | None:
-        """Look for the path of a project's top folder at `text[start:]`.
+        """Check whether `text[start:]` begins with the path of a project's top folder.
 
-        Return the index at which that path ends and the project's top, or None if there is none.
+        If so, return the index in `text` where the path ends, and the top folder. Else return None.
         """
         # A path may have spaces, and may lead to the project through a symlink.
         for boundary in NAME_END.finditer(text, start + 1):
@@ -143,7 +144,8 @@ class Launcher:
     def _named_paths(self, arguments: Sequence[str]) -> dict[Path, tuple[Any, bool]]:
         """Find the files and folders that a task's arguments name.
 
-        Map each original path to its state, and to whether the argument leads into the task's copy.
+        Return `{original path: (state, via_copy)}`. The state is the size, mtime and ctime.
+        `via_copy` is true if the argument points into the task's copy of the project.
         """
         tree, named = self.placement.tree, {}
         for name in map(os.path.expanduser, names_in_arguments(arguments)):
@@ -196,7 +198,7 @@ class Launcher:
 
 
 def is_users_module(name: str, root: Path, layout: Layout) -> bool:
-    """Return whether importing a module now would load it from the user's live project."""
+    """Return whether `import name` would now load a file from the user's own project folder."""
     top_name, workdir = top_module(name), absolute(layout.workdir, root)
     spec = None if top_name == PACKAGE.name else importlib.util.find_spec(top_name)
     tops = [absolute(top, workdir) for top in layout.tops.values()]

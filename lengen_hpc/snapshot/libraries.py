@@ -16,9 +16,10 @@ NOT_INSTALLED = "not installed"
 
 @cache
 def preloaded() -> dict[str, tuple[list[str], list[str]]]:
-    """Map each `site-packages` folder to its `.dist-info` names and the modules imported from it.
+    """Return `{site-packages folder: (its .dist-info names, modules imported from the folder)}`.
 
-    A job calls this right after its imports, since libraries may be upgraded while it runs.
+    The result is cached. A job calls this function right after importing its libraries, because the
+    user may upgrade them while the job runs.
     """
     files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
     by_folder: dict[str, tuple[list[str], list[str]]] = {}
@@ -60,7 +61,7 @@ def _version(folder: str, info: str) -> str:
 
 @cache
 def _providers(module: str, folder: str) -> list[str]:
-    """Return the libraries in `folder` that contain a top-level module, as PyYAML does `yaml`."""
+    """Return the libraries in `folder` that provide a module, such as PyYAML for `yaml`."""
     line_starts = [os.fsencode(f"\n{module}{end}") for end in "/.\n"]
     libraries = []
     with suppress(OSError):

@@ -1,7 +1,8 @@
-"""Stopping a sweep when data that its tasks share through links changes while they run.
+"""Stopping a sweep if its shared data changes while tasks are running.
 
-Each running task has a record of the sizes and times of the linked data when it started. A task
-removes its record only if the data is unchanged, and no task starts while any record is outdated.
+Large data is linked into each task's copy of the project, not copied. When a task starts, it
+records the data's file sizes and times. When the task ends, it deletes the record, unless the data
+has changed. No new task starts while any record disagrees with the data.
 """
 
 from collections.abc import Iterable
@@ -26,7 +27,7 @@ class _InUse(PathRecord):
 
 
 def cache_linked_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -> None:
-    """Walk a snapshot's linked data and fill `cache`, which forked tasks then share."""
+    """Put the sizes and times of the linked data into `cache`, for forked tasks to share."""
     workdir = absolute(layout.workdir, folder.root)
     exempt = exempt_paths(folder, workdir, layout.shared, absolute(layout.package, workdir))
     linked = (name for name, kind in layout.links.items() if kind == "data")
@@ -35,7 +36,7 @@ def cache_linked_data(folder: SweepFolder, layout: Layout, cache: FolderCache) -
 
 
 def stamp_linked_data(tree: Tree) -> Dependencies:
-    """Fingerprint each linked data file and folder by size and time, and note that in `tree`."""
+    """Return a size-and-time fingerprint of each linked data path, and store these in `tree`."""
     stamps = {name: _stamp(tree, name) for name in tree.outside_data}
     for path, entry in tree.entries.items():
         if entry.kind == "data":
@@ -64,9 +65,10 @@ def start_using(folder: SweepFolder, task: int, tree: Tree, stamps: Dependencies
 
 
 def stop_using(folder: SweepFolder, task: int, reads: Reads) -> ChangedInputError | None:
-    """Remove an ended task's record of its linked data, and return None, if the data is unchanged.
+    """Check that the linked data has not changed while a task ran.
 
-    Otherwise return the error for the task, and keep the record so that no other task starts.
+    If the data is unchanged, delete the task's record of the data and return None. Otherwise return
+    an error for the task, and keep the record, which stops other tasks from starting.
     """
     path = _record_path(folder, task)
     record = _InUse.read(path)
@@ -80,7 +82,10 @@ def stop_using(folder: SweepFolder, task: int, reads: Reads) -> ChangedInputErro
 
 
 def accept_changes(folder: SweepFolder, running: Iterable[int]) -> None:
-    """Let tasks start again after linked data has changed, by removing ended tasks' records."""
+    """Let tasks start again after linked data has changed.
+
+    This deletes the data's recorded sizes and times for every task that is not `running`.
+    """
     # `running` may be costly to iterate, and there usually are no records.
     if recorded := set(numbers_in(folder.links)):
         for number in recorded.difference(running):

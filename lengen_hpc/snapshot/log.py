@@ -45,10 +45,9 @@ class Logged(NamedTuple):
 
 
 class Crash(NamedTuple):
-    """When a Python process of a task started (`first`), and when it crashed (`last`).
+    """The start (`first_*`) and the crash (`last_*`) of one of a task's Python processes.
 
-    The sizes are those of the task's `log.txt` at both moments. The times are by the clock of
-    the file system.
+    Each moment has the size of the task's `log.txt`, and the time on the file system's clock.
     """
 
     first_size: int

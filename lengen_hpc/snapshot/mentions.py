@@ -1,6 +1,6 @@
-"""Finding the paths, environment variables and modules that arguments, scripts and configs mention.
+"""Finding the paths, variables and modules named in a task's arguments, scripts and configs.
 
-We cannot record what C code or a shell reads, so we search the task's texts for what it might read.
+We cannot record which files C code or a shell reads, so we guess from the names in these texts.
 """
 
 import ast
@@ -42,7 +42,10 @@ class Mentions(NamedTuple):
 
 
 def names_in_arguments(arguments: Iterable[str]) -> list[str]:
-    """Return the arguments and their pieces that may be paths, as `a.yaml` in `--config=a.yaml`."""
+    """Return the possible paths in `arguments`: each whole argument, and each piece of one.
+
+    For example, `--config=a.yaml` also gives `a.yaml`.
+    """
     parts = (
         part
         for argument in arguments
@@ -76,7 +79,7 @@ def is_shell_script(name: str, text: str) -> bool:
 
 
 def in_shell(text: str) -> Mentions:
-    """Return the variables that a shell script uses, and its paths with variables expanded."""
+    """Return the variables and paths that a shell script uses. Variables in paths are expanded."""
     text = CONTINUED_PATH.sub("/", COMMENT.sub("", text))
     with_defaults = WITH_DEFAULT.sub(lambda match: os.environ.get(match[1]) or match[2], text)
     words = in_text(os.path.expandvars(with_defaults)).words
@@ -109,7 +112,7 @@ def in_python(source: bytes) -> Mentions:
 
 
 def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
-    """Yield the scripts and executables named by a spec's command, or by its shell scripts."""
+    """Yield the scripts and executables that a spec's command names, also through shell scripts."""
     command = spec.program.get("command", [])
     if not command:
         return
@@ -133,7 +136,10 @@ def programs_of(spec: Spec, workdir: Path) -> Iterator[Path]:
 
 
 def _joined_path(node: ast.AST) -> str | None:
-    """Return the path that an expression joins from string literals, as `Path("a") / "b"` does."""
+    """Return the path that an expression builds from string literals, or else None.
+
+    For example, `Path("a") / "b"` gives `a/b`.
+    """
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         parts = [node.left, node.right]
     elif isinstance(node, ast.Call) and _last_name(node.func) in ("join", "Path"):
@@ -150,7 +156,10 @@ def _last_name(node: ast.expr) -> str:
 
 
 def _non_path_strings(node: ast.AST) -> list[ast.expr]:
-    """Return an AST node's children that are no whole paths, as `/b` in `f"{a}/b"`."""
+    """Return the children of an AST node that must not be read as paths.
+
+    Examples are a docstring, and the fragment `/b` in `f"{a}/b"`.
+    """
     if isinstance(node, ast.JoinedStr):
         return node.values[1:]
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
@@ -167,7 +176,7 @@ def _imported(node: ast.AST) -> list[str]:
 
 
 def _path_like(texts: Iterable[str]) -> tuple[str, ...]:
-    """Select the words that have a folder or a file suffix. Shorten `data/*.txt` to `data`."""
+    """Select the words that contain a `/` or a file suffix. Shorten `data/*.txt` to `data`."""
     candidates = (text for text in texts if "/" in text or "." in text)
     words = names_in_arguments(islice(candidates, MAX_WORDS))
     folders = (re.sub(r"/[^/]*[*?{%$].*", "", word, flags=re.DOTALL) for word in words)

@@ -1,4 +1,4 @@
-"""Recognizing the parts of a project that are no inputs: environments, caches, logs and notes."""
+"""Recognizing files that are not inputs of a task: virtual environments, caches, logs and notes."""
 
 import re
 from collections.abc import Collection
@@ -18,7 +18,7 @@ BYPRODUCT = re.compile(
     r"(slurm-[\d_]+|nohup)\.out|.*~|\..*\.sw.|\.nfs\w+|\.DS_Store|\.gitignore|"
     + rf"{re.escape(OUT_FILES)}(\.lock)?"
 )
-"""Files that editors, shells and lengen_hpc leave behind. One counts only if a task reads it."""
+"""Files that editors, shells and lengen_hpc leave behind. They are inputs only if read."""
 LOG_SUFFIX = ".log"
 DOCUMENT_SUFFIXES = (".md", ".markdown", ".ipynb")
 

@@ -152,7 +152,10 @@ def move_outputs(names: Iterable[str], task_folder: Path, *, into_copy: bool) ->
 
 
 def _relink(output: Path, task_folder: Path) -> None:
-    """Repoint the absolute symlinks in a moved output from the task's copy to its `files/`."""
+    """Fix the symlinks in an output that has just moved to the task's `files/` folder.
+
+    An absolute link into the task's copy of the project is changed to point into `files/`.
+    """
     copy, top = task_folder.resolve() / COPY, (task_folder / COPY / TOP).resolve()
     paths = [output]
     if not output.is_symlink():
@@ -171,10 +174,10 @@ def _kept_path(task_folder: Path, name: str) -> Path:
 
 
 def outputs_to_restore(task_folder: Path, fixed: list[str], tree: Tree) -> OwnFiles:
-    """Return the record of the earlier outputs that a task's next attempt starts with.
+    """Return the outputs of earlier attempts that a task's next attempt should start with.
 
-    Drop from the record the paths that are now behind a link, and the `fixed` files: those that
-    the user has edited in the project after the task failed.
+    Two kinds of path are dropped, also from the stored record: paths under a folder that is now
+    linked, and the `fixed` files, which the user has edited since the task failed.
     """
     earlier = OwnFiles.read(task_folder / OWN_FILES) or OwnFiles()
     fixed_paths = {absolute(name, tree.workdir) for name in fixed}

@@ -1,8 +1,10 @@
-"""An attempt's dependencies on files that were not copied for it: linked ones, and those elsewhere.
+"""Finding an attempt's dependencies among the files outside its copy of the project.
 
-Such a file may be an input, or an output of the sweep's own tasks, which is no dependency. Writes
-by Python are recorded. Writes by other code are not, so a file counts as an output if it changed
-while the task ran, in a folder that the task has used.
+The task reaches these files through a link or by an absolute path. Each file is either an input, or
+an output of one of the sweep's tasks. Only inputs are dependencies.
+
+Python's writes are logged, but writes by C code or a shell are not. So a file also counts as an
+output if it changed while the task ran, and lies in a folder that the task used.
 """
 
 import os
@@ -39,7 +41,7 @@ DAY_NS = 24 * 3600 * 10**9
 LoggedState = tuple[int, int, int] | None
 """A file's size, mtime and ctime when the task used it, or None if the file was absent."""
 FolderUse = Literal["input", "mention", "output"]
-"""How a task has used a folder: all files count, some may count, or it may have written there."""
+"""How a task has used a folder: as an input, by naming it in code, or as a place to write."""
 
 
 class WrittenFiles:
@@ -61,7 +63,7 @@ class WrittenFiles:
     def add(self, files: Iterable[FileState]) -> None:
         """Append files that a task has presumably written, each with its present size and mtime.
 
-        If such a file changes again later, it no longer matches, and counts as the user's edit.
+        If a listed file later has another size or mtime, we assume that the user has edited it.
         """
         lines = {written_line(file.path, file.stamp) for file in files if not self.has(file)}
         if lines:
@@ -70,9 +72,9 @@ class WrittenFiles:
 
 @dataclass(kw_only=True)
 class OutsideFiles:
-    """Adds to an attempt's `dependencies` the files that it used in place, and not in its copy.
+    """Adds to an attempt's `dependencies` the files used outside the task's copy of the project.
 
-    In each method, `is_linked` says whether the task reached the path through a link in its copy.
+    In each method, `is_linked` says whether the task reached the path through a link in the copy.
     """
 
     tree: Tree
@@ -95,7 +97,10 @@ class OutsideFiles:
     _is_cache: dict[Path, bool] = field(default_factory=dict)
 
     def name(self, path: Path, *, is_linked: bool) -> str:
-        """Return a path's dependency name: relative if linked or in the project, else absolute."""
+        """Return the name for a path in the dependency list.
+
+        The name is relative if the path is linked or is in the project. Otherwise it is absolute.
+        """
         return self.tree.name(path) if is_linked or self.tree.is_in_project(path) else str(path)
 
     def is_output(self, name: str) -> bool:
@@ -132,7 +137,7 @@ class OutsideFiles:
             self.dependencies[name] = before.stamp
 
     def add_listing(self, path: Path, *, is_linked: bool) -> None:
-        """Record that the task has listed a folder. Names that tasks wrote there do not count."""
+        """Make the task depend on the file names in a folder, except for outputs of tasks."""
         if self._is_in_cache(path):
             return
         name = encode_name("listing", self.name(path, is_linked=is_linked))
@@ -152,9 +157,9 @@ class OutsideFiles:
         self._pending_folders[path, use] = is_linked
 
     def add_mention(self, path: Path, *, is_linked: bool) -> None:
-        """Record a path that the task may have used, unless access times show that it did not.
+        """Record a path that the task may have used, unless access times rule that out.
 
-        The path is one that the task's code names, or whose link the task has followed.
+        Call this for a path that appears in the task's code, or for a link that the task followed.
         """
         if os.path.isdir(path):
             self.add_folder(path, "mention", is_linked=is_linked)
@@ -169,7 +174,7 @@ class OutsideFiles:
                 self.add_folder(path.parent, "mention", is_linked=is_linked)
 
     def finish(self) -> None:
-        """Examine the folders that the task has used, and add its outputs to the sweep's list."""
+        """Examine the folders that the task used, and append the task's outputs to `written`."""
         folders = [
             (path, use, is_linked)
             for (path, use), is_linked in self._pending_folders.items()
@@ -195,7 +200,10 @@ class OutsideFiles:
         self.written.add(self.outputs)
 
     def _add_input_folder(self, path: Path, *, is_linked: bool) -> None:
-        """Add a folder as one dependency. If tasks write there, add only the parts with inputs."""
+        """Add a whole folder as one dependency.
+
+        If tasks write into the folder, add its input files and input subfolders separately instead.
+        """
         name, files = self.name(path, is_linked=is_linked), self._files(path)
         if not any(self._is_new(file) or self.written.has(file) for file in files):
             self.dependencies[name] = folder_fingerprint(path, files)
@@ -216,9 +224,9 @@ class OutsideFiles:
                 self._note_outputs(inside)
 
     def _add_input_names(self, folder: Path, *, is_linked: bool) -> None:
-        """Record the names in a folder that are inputs, as opposed to outputs of the sweep's tasks.
+        """Make the task depend on the names of the inputs in a folder that also holds outputs.
 
-        A subfolder is an input if one of its first few files is.
+        A subfolder counts as an input if any of its first few files is an input.
         """
 
         def is_input(entry: os.DirEntry[str]) -> bool:
@@ -233,14 +241,14 @@ class OutsideFiles:
         self.dependencies[dependency] = fingerprints.of_names(input_names)
 
     def _note_outputs(self, files: Iterable[FileState]) -> None:
-        """Add to `outputs` the files that changed during the attempt, unless Python used them."""
+        """Add to `outputs` each file that changed during the attempt and is not in Python's log."""
         # `add_file` has already decided about the files that Python has used.
         self.outputs += [
             file for file in files if self._is_new(file) and Path(file.path) not in self.used
         ]
 
     def _add_unrecorded_files(self, files: Iterable[FileState], *, is_linked: bool) -> None:
-        """Add each file that Python did not use: as an output if it is new, or else as an input."""
+        """Add the files that are not in Python's log: new files as outputs, old ones as inputs."""
         for file in files:
             path = Path(file.path)
             if path in self.used or not self.is_watched(file.path):
@@ -262,7 +270,7 @@ class OutsideFiles:
     def _perhaps_read(self, files: Iterable[FileState]) -> list[FileState]:
         """Select the files that the task may have read, judging by their access times.
 
-        Where access times are unreliable, select the files next to one that Python has used.
+        If access times are unreliable, select every file in a folder where Python has used a file.
         """
         used_folders = {str(path.parent) for path in self.used}
 
@@ -288,7 +296,10 @@ class OutsideFiles:
         return is_reliable and not self._has_recent_access(file)
 
     def _outermost(self, folders: dict[Path, bool]) -> dict[Path, bool]:
-        """Drop each folder that is inside another. If there are too many, use their parents."""
+        """Return the folders that are not inside another of the `folders`.
+
+        If there are more than `MAX_FOLDERS`, first replace the folders by their parents.
+        """
         if len(folders) > MAX_FOLDERS:
             parents = {path.parent: is_linked for path, is_linked in folders.items()}
             folders = folders | {

@@ -1,7 +1,7 @@
-"""The source files of lengen_hpc itself that a task depends on: training, problems and studies.
+"""Tracking a task's dependencies on lengen_hpc's own training, problem and study code.
 
-Such a dependency is named `VERSION/PATH`. So editing the package makes tasks stale, while upgrading
-to another version does not.
+Each file is recorded as `VERSION/PATH`, where VERSION is the release of lengen_hpc. So editing the
+package makes tasks stale, but upgrading to another release does not.
 """
 
 import re
@@ -21,9 +21,10 @@ SCIENCE = ("training", "problems", "studies")
 
 
 def record_imported(sweep: SweepFolder) -> str | None:
-    """Store a dependency list of our training, problem and study files that are imported so far.
+    """Store a dependency list of the files of lengen_hpc that this process has imported.
 
-    Return the name of the list, or None if this process has imported no such file.
+    Only the training, problem and study files count. Return the list's name, or None if it is
+    empty.
     """
     prefixes = tuple(f"{PACKAGE.name}.{folder}." for folder in SCIENCE)
     modules = (module for name, module in sys.modules.copy().items() if name.startswith(prefixes))
@@ -49,9 +50,9 @@ def path_in_package(versioned_path: str) -> str:
 
 
 def content_of(versioned_path: str, package: Path) -> bytes | None:
-    """Read the file `VERSION/PATH` from the lengen_hpc in the folder `package`.
+    """Read the file `VERSION/PATH` from `package`, a folder that holds lengen_hpc.
 
-    Return None if the file is missing, or if that lengen_hpc has another version.
+    Return None if the file is missing, or if `package` holds a release other than VERSION.
     """
     if _has_version_of(versioned_path, package):
         with suppress(OSError):
@@ -60,9 +61,9 @@ def content_of(versioned_path: str, package: Path) -> bytes | None:
 
 
 def fingerprint_in(versioned_path: str, package: Path) -> str | None:
-    """Return the fingerprint of the file `VERSION/PATH` in the lengen_hpc in the folder `package`.
+    """Return the fingerprint of the file `VERSION/PATH` in `package`, a lengen_hpc folder.
 
-    Return None if that lengen_hpc has another version.
+    Return None if `package` holds a release other than VERSION.
     """
     if not _has_version_of(versioned_path, package):
         return None

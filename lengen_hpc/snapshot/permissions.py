@@ -1,4 +1,4 @@
-"""Copying files so that nobody can read a copy who could not read its original."""
+"""Copying files without making them readable to more users than the originals are."""
 
 import os
 import stat
@@ -24,9 +24,9 @@ class Access(NamedTuple):
         return cls(status.st_mode & EVERYONE, status.st_gid)
 
     def mode_for(self, group: int) -> int:
-        """Return the mode for a copy that belongs to `group`.
+        """Return the permission bits for a copy of the file that belongs to `group`.
 
-        If that is not the original's group, its members get no more rights than other users had.
+        If the original belongs to a different group, `group` gets at most the rights of "others".
         """
         if group == self.group:
             return self.mode
@@ -34,7 +34,7 @@ class Access(NamedTuple):
 
 
 def effective_access(path: Path) -> Access:
-    """Return a path's permissions, with none for users who cannot enter a folder above it."""
+    """Return a path's permissions, minus the rights of users who cannot enter a parent folder."""
     mode, group = Access.of(path.stat())
     for folder in path.resolve().parents:
         folder_mode = Access.of(folder.stat()).mode_for(group)
@@ -46,7 +46,7 @@ def effective_access(path: Path) -> Access:
 
 
 class Copied(bytes):
-    """Bytes taken from the user's files, with the strictest permissions that those files have."""
+    """Content from the user's files, tagged with the strictest permissions of the source files."""
 
     access: Access
 
@@ -70,7 +70,10 @@ def write_copy(path: Path, content: bytes) -> None:
 
 
 def is_private(target: Path, top: Path) -> bool:
-    """Return whether other users cannot enter a parent of `target` that is no parent of `top`."""
+    """Return whether one of `target`'s parent folders is closed to other users.
+
+    Folders that also contain `top` are not checked.
+    """
     parents = (folder for folder in target.parents if not top.is_relative_to(folder))
     return any(not folder.stat().st_mode & stat.S_IXOTH for folder in parents)
 

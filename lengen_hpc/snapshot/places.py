@@ -24,10 +24,10 @@ CACHE_VARIABLES = (
 def watched_prefixes(
     projects: Collection[Path], named: Iterable[Path], unwatched: Iterable[Path]
 ) -> dict[str, bool]:
-    """Map path prefixes to whether a file under them can be an input of a task.
+    """Return `{path prefix: whether files under the prefix can be inputs of a task}`.
 
-    The longest matching prefix decides, and a file that matches none can be an input. `named` are
-    the paths in the task's arguments, which count even in a temporary folder.
+    The longest matching prefix decides. A file that matches no prefix can be an input. `named`
+    holds the paths in the task's arguments, which can be inputs even in a temporary folder.
     """
     temporary = _with_resolved([*TEMPORARY_FOLDERS, *_folders_in(TEMPORARY_VARIABLES)])
     caches = _with_resolved([*_folders_in(CACHE_VARIABLES), os.path.expanduser("~/nltk_data")])

@@ -20,8 +20,8 @@ def has_same_syntax(old: bytes, new: bytes) -> bool:
 def is_same_program(old: bytes, new: bytes, others: Iterable[bytes], *, either_way: bool) -> bool:
     """Return whether an edit has changed only comments, layout, docstrings and unused definitions.
 
-    `others` are the program's other Python files, which are read only if needed. Adding an unused
-    definition is harmless. Removing one is harmless only with `either_way`.
+    `others` yields the program's other Python files, and is consumed only if needed. An added
+    definition is harmless if no file uses it. With `either_way`, so is a removed definition.
     """
     names = _names_that_reveal_edit(old, new, either_way)
     if names is None:
@@ -35,9 +35,10 @@ def is_same_program(old: bytes, new: bytes, others: Iterable[bytes], *, either_w
 
 @cache
 def _names_that_reveal_edit(old: bytes, new: bytes, either_way: bool) -> set[str] | None:
-    """Return the names that another file would have to use to be affected by an edit of a module.
+    """Return the names through which an edit of a module could affect other files.
 
-    Return None if the edit can change the behaviour of the module itself.
+    An example is the name of an added function. Return None if the edit can change the behaviour of
+    the module itself.
     """
     before, after = parse(old), parse(new)
     if before is None or after is None:
@@ -71,9 +72,10 @@ def _defined(module: ast.Module) -> set[str]:
 
 
 def _without_definitions(module: ast.Module, names: set[str]) -> ast.Module:
-    """Return a module without the named top-level functions and classes.
+    """Return a module without the top-level functions and classes in `names`.
 
-    One stays if Python itself may call it, as `__getattr__`, or if it has a foreign decorator.
+    A definition is kept if it may take effect without being named: a special function such as
+    `__getattr__`, or a definition with a decorator that is not from lengen_hpc.
     """
     ours = set(_imported_from_us(module))
 
@@ -105,7 +107,10 @@ def _dump_without_docstrings(module: ast.Module) -> str:
 
 
 def _names_used(module: ast.Module, *, own_globals: bool = False) -> Iterator[str]:
-    """Yield the names that a module may look up in other modules, or else in its `own_globals`."""
+    """Yield the names that a module may look up in other modules.
+
+    With `own_globals`, yield the names that the module may look up in its own globals instead.
+    """
     nodes = list(ast.walk(module))
     imports_all = any(isinstance(node, ast.alias) and node.name == "*" for node in nodes)
     for node in nodes:

@@ -72,7 +72,7 @@ class Reads:
 
     @property
     def started_ns(self) -> int:
-        """The time at which the attempt's copy of the project was ready, by the file system."""
+        """When the attempt's copy of the project was ready, on the file system's clock."""
         return self.outside.started_ns
 
     def records_of(self, kind: str) -> list[tuple[str, Any]]:
@@ -80,9 +80,9 @@ class Reads:
         return [(record.text, record.detail) for record in self.records if record.kind == kind]
 
     def add_entry(self, path: Path, *, is_assumed: bool = False) -> None:
-        """Make the attempt depend on a file or symlink of its copy, as that was at the start.
+        """Make the attempt depend on a copied file or symlink, as it was when the attempt began.
 
-        `is_assumed` says that no read was recorded, so that `drop_unread` may remove it again.
+        Set `is_assumed` if no read was logged. `drop_unread` may then remove the dependency again.
         """
         name, entry = self.tree.name(path), self.tree.entries.get(path)
         is_counted = self.dependencies.get(name, PRESENT) not in (PRESENT, MENTIONED_BUT_ABSENT)
@@ -94,12 +94,12 @@ class Reads:
             self.dependencies[name] = entry.fingerprint
 
     def add_listing(self, path: Path) -> None:
-        """Make the attempt depend on the names in a folder of its copy."""
+        """Make the attempt depend on the file names in a copied folder."""
         name = encode_name("listing", self.tree.name(path))
         self.dependencies[name] = self.tree.fingerprint(name)
 
     def add_whole_copy(self, *, with_python: bool) -> None:
-        """Make the attempt depend on every possible input in the project, even a later one."""
+        """Make the attempt depend on every possible input in the project, even on new files."""
         names = fingerprints.names_of(self.tree.fingerprint(ALL_FILES))
         if not with_python:
             names = {name for name in names if not name.endswith(".py")}
@@ -109,14 +109,14 @@ class Reads:
             self.add_entry(absolute(name, self.tree.workdir), is_assumed=True)
 
     def drop_unread(self, path: Path) -> None:
-        """Remove a file from the dependencies if it was only assumed to have been read."""
+        """Remove a file from the dependencies if it was added with `is_assumed`."""
         if (name := self.tree.name(path)) in self._assumed:
             del self.dependencies[name]
 
     def follow_symlinks(self, path: Path) -> Path | None:
-        """Resolve the project's symlinks in a path, and make the attempt depend on each of them.
+        """Resolve the project's symlinks in a path, and make the attempt depend on each symlink.
 
-        Return None for a path that is no input, such as the task's own output or a `shared` file.
+        Return None if the path is not an input, such as the task's own output or a `shared` file.
         """
         for _ in range(MAX_SYMLINKS):
             if any(candidate in self.earlier_outputs for candidate in (path, *path.parents)):
@@ -130,11 +130,14 @@ class Reads:
         return None
 
     def may_be_data(self, path: Path) -> bool:
-        """Return whether a file of the project may be data: not Python, a spec or a document."""
+        """Return whether a project file may be data, as opposed to Python, a spec or a document."""
         return path.suffix != ".py" and self.tree.may_be_input(path) and not self.tree.is_spec(path)
 
     def kind_at(self, path: Path) -> EntryKind | Literal["outside"]:
-        """Return how the task's copy has a path: the kind of its nearest entry, or `outside`."""
+        """Return whether a path is a file, folder or link in the task's copy, or is `outside`.
+
+        A path that the tree does not list gets the kind of its nearest listed parent.
+        """
         enclosing = self.tree.enclosing_entry(path)
         if enclosing is None:
             return "outside"
@@ -182,7 +185,7 @@ class Reads:
             self.outside.add_file(path, state, is_linked=False, is_read=True)
 
     def _add_unlisted(self, kind: str, path: Path, state: LoggedState, *, via_copy: bool) -> None:
-        """Add the dependency on a path in the project that the task's copy did not start with."""
+        """Add a dependency on a project path that was not in the task's copy at the start."""
         if not via_copy:
             self._add_outside(kind, path, state, is_linked=False)
         elif not state:
@@ -233,10 +236,10 @@ class Reads:
             self.rewritten.add(path)
 
     def _add_program(self, folder: Path, command: list[str], *, is_child: bool) -> None:
-        """Account for a program that the task has started, unless it just starts a recorded Python.
+        """Add the dependencies of a program that the task has started.
 
-        Libraries run tools such as `nvidia-smi`. So a child process counts as reading the project
-        only if its arguments name a file there.
+        A Python command is skipped if that Python logs its own reads. A child process is skipped
+        unless its arguments name a project file, because libraries run tools such as `nvidia-smi`.
         """
         for _, (arguments, _) in self.records_of("python"):
             is_this_python = arguments and _ends_with(command, arguments)
@@ -249,7 +252,7 @@ class Reads:
             self.add_entry(path, is_assumed=True)
 
     def _copied_files_in(self, arguments: Iterable[str], folder: Path) -> list[Path]:
-        """Return the copied files that the arguments of a program started in `folder` name."""
+        """Return the copied files that `arguments` name. Relative paths start from `folder`."""
         files = []
         for name in names_in_arguments(arguments):
             path = self.follow_symlinks(self.placement.original(absolute(name, folder)))
@@ -261,7 +264,7 @@ class Reads:
 def _ends_with(command: list[str], arguments: list[str]) -> bool:
     """Return whether a command line ends with the arguments that a Python process received.
 
-    Of the first argument only the file name is compared, since PATH may have supplied its folder.
+    The first argument is compared by file name only, since its folder may have come from PATH.
     """
     if len(command) < len(arguments):
         return False

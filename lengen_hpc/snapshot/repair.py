@@ -9,9 +9,10 @@ from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 
 
 def repair(folder: SweepFolder, version: str, current: Snapshot) -> list[str]:
-    """Restore the missing files of the snapshot `version` that are unchanged in `current`.
+    """Restore the files that are missing from the stored snapshot `version`.
 
-    Return the names of the files that could not be restored.
+    A file is taken from the snapshot `current` if it has the right hash there. Return the names of
+    the files that could not be restored.
     """
     snapshot = folder.code(version)
     contents = Contents.read(snapshot / CONTENTS)
@@ -30,7 +31,7 @@ def repair(folder: SweepFolder, version: str, current: Snapshot) -> list[str]:
 
 
 def _files_in_layout(snapshot: Path, root: Path) -> dict[str, str]:
-    """Return the hashes of the files that a snapshot must have had, going by its `project.json`."""
+    """Return `{name: hash}` for the files that a snapshot's `project.json` says it should have."""
     expected = {ENTRY_POINT: ""}
     if layout := Layout.read(snapshot / LAYOUT):
         workdir = absolute(layout.workdir, root)

@@ -22,7 +22,7 @@ def has_saved_work(task_folder: Path) -> bool:
 
 
 def awaits_fix(task_folder: Path) -> bool:
-    """Return whether a task has failed with no saved work, so that an edit cannot make it stale."""
+    """Return whether a task has failed without saving any work. An edit cannot make it stale."""
     attempts = read_attempts(task_folder)
     return bool(attempts and attempts[-1].fault) and not has_saved_work(task_folder)
 

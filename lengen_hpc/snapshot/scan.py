@@ -33,10 +33,10 @@ MAX_BYTES, MAX_FILES = 100_000_000, 10_000
 MAX_DATA_BYTES, MAX_DATA_FILES = 10_000_000, 1000
 """The limits for one file, and for one folder without Python code."""
 MAX_LARGE_PARTS = 3
-"""A folder without Python code is too large as a whole if more of its parts than this are."""
+"""A folder without Python code counts as too large if it has more oversized paths than this."""
 LIMITS = (
-    f"A task's copy of the project may hold {size(MAX_BYTES)} and {MAX_FILES:,} files. A single "
-    f"file, or a folder without Python code, may take {size(MAX_DATA_BYTES)} and "
+    f"A task's copy of the project is limited to {size(MAX_BYTES)} and {MAX_FILES:,} files. A "
+    f"single file, or a folder without Python code, is limited to {size(MAX_DATA_BYTES)} and "
     f"{MAX_DATA_FILES:,} files"
 )
 
@@ -91,7 +91,7 @@ class Scan(NamedTuple):
 
 
 def scan(top: Path, needed: Collection[Path], rules: Rules) -> Scan:
-    """List the project under `top`, with what a task's copy gets for each path.
+    """List the paths under `top`, and decide for each whether tasks get a copy or a link.
 
     The `needed` paths are copied whatever their size, and even if git ignores them.
     """
@@ -143,7 +143,7 @@ class _Walk:
         return Entry("data" if self.is_data else "large")
 
     def folder(self, path: Path, access: Access) -> Iterator[tuple[Path, Entry]]:
-        """Yield the entries of a folder and its contents, or one entry if it is linked whole."""
+        """Yield the entries for a folder and its contents. A linked folder gives a single entry."""
         is_needed = path in self.needed
         is_wanted = is_needed or self.is_data
         if not is_wanted and is_sweep_output(path):
@@ -214,7 +214,8 @@ class _Walk:
     def _symlink(self, path: Path) -> Iterator[tuple[Path, Entry]]:
         """Yield the entries for a symlink.
 
-        A symlink within the project stays one. A target outside is scanned in the symlink's place.
+        A symlink that points into the project stays a symlink. If it points outside, the target is
+        scanned as if it stood at the symlink's path.
         """
         target = Path(os.path.realpath(path))
         is_loop = self.top.is_relative_to(target) or target in self.followed
@@ -283,14 +284,14 @@ class _Walk:
 
 
 def _within_limits(entries: Entries, walk: _Walk) -> Entries:
-    """Stop copying the largest files and folders of a project until the rest fits the limits.
+    """Mark a project's largest files and folders as not copied, until the rest fits the limits.
 
-    Declared data goes first, and what the snapshot would store goes last. Raise InputError if the
-    project still does not fit.
+    Paths under the spec's `data` are marked first, and files that the snapshot would store are
+    marked last. Raise InputError if the project still does not fit.
     """
 
     def part_of(path: Path) -> Path:
-        """Return the file or folder that is linked or copied as a whole, and contains `path`."""
+        """Return the file or folder around `path` that is linked or copied as one unit."""
         ancestry = (path, *path.parents)
         for part in ancestry:
             if part in walk.rules.data and part not in walk.needed:
@@ -304,7 +305,7 @@ def _within_limits(entries: Entries, walk: _Walk) -> Entries:
     if not is_too_large():
         return entries
     parts = {path: part_of(path) for path in entries if path not in walk.needed}
-    # A small file weighs this much, so that one number covers both limits.
+    # Each file counts as at least this many bytes, so that one number covers both limits.
     least_weight = MAX_BYTES // MAX_FILES
     weights: Counter[Path] = Counter()
     for path, part in parts.items():

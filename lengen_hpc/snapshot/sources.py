@@ -1,4 +1,4 @@
-"""Keeping the contents that files had when tasks ran, so that a later edit can be compared."""
+"""Storing the source files that tasks ran with, to compare them with the user's later edits."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ SOURCE_SUFFIX = ".py"
 
 
 def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -> None:
-    """Store each of the user's Python files in `dependencies` with the sweep, under its hash."""
+    """Copy the user's Python files in `dependencies` to the sweep's folder, named by hash."""
     for name, fingerprint in dependencies.items():
         is_python_file = kind_of_name(name) == "path" and name.endswith(".py")
         if not (is_python_file and fingerprints.is_single_hash(fingerprint)):

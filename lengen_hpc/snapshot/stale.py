@@ -49,10 +49,10 @@ class Staleness:
         modules: Mapping[str, list[str]] = {},
         choices: Sequence[Choice] = (),
     ) -> None:
-        """Compare with the project in `workdir`, which defaults to the sweep's working directory.
+        """Prepare to compare tasks with the project in `workdir` (default: the sweep's workdir).
 
-        `modules` says where the modules that the spec names are now. `choices` are applied in
-        addition to the `--keep` choices that the sweep has recorded.
+        `modules` gives the current location of each module that the spec names. `choices` holds
+        further `--keep` choices, beyond those that the sweep has recorded.
         """
         self._sweep, self._modules = sweep, modules
         self.workdir = workdir or absolute(sweep.workdir or ".", sweep.folder.root)
@@ -69,7 +69,7 @@ class Staleness:
 
     @cached_property
     def tree(self) -> Tree:
-        """The project that tasks are compared with. A caller may assign another one."""
+        """The listing of the project that tasks are compared with. A caller may replace it."""
         if not self._has_own_code:
             return Tree.empty(self.workdir)
         tree = Tree.present(self._sweep.folder, self.workdir, self._sweep.spec)
@@ -121,9 +121,10 @@ class Staleness:
             self._last_check.update(self._sweep.folder, self._checked_runs)
 
     def versions(self, runs: FinishedRuns) -> tuple[list[int], list[str]]:
-        """Group finished runs by the code and data that they used.
+        """Group finished runs into versions, by the code and data that they used.
 
-        Return each run's version, from 0 for the newest, and the files that differ among them.
+        Return a version number for each run (0 is the newest), and the names of the files that
+        differ between versions.
         """
         pulled = PulledVersions.of(self._sweep.folder) if self._is_pulled else None
         if pulled and all(task.number in pulled.numbers for task, _ in runs):
@@ -161,7 +162,7 @@ class Staleness:
         return self._lists.with_package_files(task.folder, result, has_project=has_project)
 
     def _split_by_ancestors(self, versions: Versions, runs: FinishedRuns) -> Versions:
-        """Keep apart the stages whose earlier stages ran with different code or data."""
+        """Give stages different versions if their earlier stages used different code or data."""
         index_of_task = {task.number: index for index, (task, _) in enumerate(runs)}
         # By task number: the distinct versions from the first stage down to the task itself.
         lineages: dict[int, tuple[int, ...]] = {}
@@ -200,7 +201,10 @@ class Staleness:
         return self._edits.unkept(task.number, changes) if changes else []
 
     def _parent_run(self, task: Task, result: Result | None) -> str | None:
-        """Return the ID of the parent's run that a stage's work builds on, if it has any work."""
+        """Return the ID of the parent's run that a stage has built on.
+
+        Return None if the stage has done no work yet.
+        """
         if result:
             return result.parent_run
         attempts = read_attempts(self._sweep.path_of(task))
@@ -229,7 +233,10 @@ class Staleness:
         return self._edits.unkept(task.number, changes) if changes else []
 
     def _respellings(self, task: Task, result: Result | None) -> list[Change]:
-        """Return a change for each value that a command now gets spelled otherwise: 1.0 for 1."""
+        """Return a change for each value that the command line now spells differently.
+
+        For example, the task's program received `1`, and would now receive `1.0`.
+        """
         if not self._sweep.study.runs_program:
             return []
         if result and result.code:
@@ -242,7 +249,10 @@ class Staleness:
         return [Change("spelling", name, old, new) for name, (old, new) in literals.items()]
 
     def _new_effects(self, task: Task) -> list[Change]:
-        """Return a change for each field of the user's subclass that the task's run had ignored."""
+        """Return a change for each parameter that had no effect when the task ran, but has now.
+
+        This happens when a field of the user's subclass shares its name with a parameter of ours.
+        """
         values = once_ignored(task.params, self._sweep.folder.path, task.folder)
         return [
             Change("effect", name, "ignored", format_value(value)) for name, value in values.items()
@@ -250,7 +260,7 @@ class Staleness:
 
 
 def environment_of(sweep: Sweep, task: Task, result: Result | None) -> dict[str, dict[str, str]]:
-    """Return the versions of the libraries that a task used, and the hashes of its variables."""
+    """Return the library versions and the hashed environment variables that a task has used."""
     libraries, variables = {}, {}
     for name, fingerprint in sorted(Staleness(sweep).dependencies(task, result).items()):
         kind, subject = decode_name(name)

@@ -1,7 +1,7 @@
-"""A task's own copy of the project: making it for an attempt, and collecting its outputs after.
+"""Making a task's copy of the project before an attempt, and collecting the outputs afterwards.
 
-Between attempts the copy does not exist, and what the task has written is in its `files/` folder.
-Each step can be repeated safely, so the next attempt, or `clean`, finishes up after a killed job.
+The copy does not exist between attempts, when the task's outputs are in its `files/` folder. Each
+step can be repeated safely. So if a job is killed, the next attempt or `clean` completes the steps.
 """
 
 import os
@@ -73,9 +73,9 @@ def make_copy(
     previous: Result | None,
     cache: FolderCache,
 ) -> TaskCopy | None:
-    """Make the copy of the project for an attempt, or return None if its snapshot has no project.
+    """Make the copy of the project for an attempt. Return None if the snapshot has no project.
 
-    Raise ChangedInputError if the task has saved work that was made with other code or data.
+    Raise ChangedInputError if the code or data has changed since the task saved its work.
     """
     folder, snapshot = (sweep.path / task.folder).resolve(), sweep.code(attempt.code)
     if (layout := Layout.read(snapshot / LAYOUT)) is None:
@@ -146,11 +146,12 @@ def had_unchanged_data(sweep: SweepFolder, folder: Path, attempt: int, cache: Fo
 def collect_outputs(
     sweep: SweepFolder, folder: Path, attempt: int | None = None, cache: FolderCache | None = None
 ) -> Attempt | None:
-    """Collect the outputs in a task's project copy, publish its result, and delete the copy.
+    """Move a task's outputs and result.json out of its copy of the project, and delete the copy.
 
-    If an input changed during the attempt, drop the result and return the failed attempt.
-    Given an `attempt` number, do nothing if the copy belongs to another attempt. `cache` must hold
-    nothing from before the attempt ended.
+    If an input changed during the attempt, discard the result, mark the attempt as failed, and
+    return the attempt. If `attempt` is given and the copy belongs to another attempt, do nothing.
+
+    Anything in `cache` must have been read after the attempt ended.
     """
     copy = folder / COPY
     if not copy.exists():
@@ -205,9 +206,10 @@ def submitted_project(sweep: SweepFolder, version: str, scratch: Path) -> Iterat
 
 
 def _named_modules(tree: Tree, study: str, task: StoredTask) -> Dependencies:
-    """Return a task's dependencies on the locations of the modules that its parameters name.
+    """Return a dependency on the location of each module that a task's parameters name.
 
-    One more entry lists the modules that only supply components to a built-in study.
+    The result also has a `COMPONENTS` entry. It lists the modules that only supply a component,
+    such as a model, to a built-in study.
     """
     import_paths = filter(is_import_path, (study, *task.params.values()))
     modules = sorted(set(map(top_module, import_paths)).intersection(tree.modules))
@@ -218,7 +220,10 @@ def _named_modules(tree: Tree, study: str, task: StoredTask) -> Dependencies:
 
 
 def _installed_modules(snapshot: Path, layout: Layout) -> Dependencies:
-    """Return a library dependency for each installed module in a snapshot, versioned by a hash."""
+    """Return a library dependency for each `site-packages` module that a snapshot has stored.
+
+    A hash of the module's files serves as the library's version.
+    """
     contents = Contents.read(snapshot / CONTENTS) if layout.installed else None
     if contents is None:
         return {}
@@ -246,7 +251,10 @@ def _reuse_error(names: list[str]) -> ChangedInputError:
 
 
 def _set_work_aside(sweep: SweepFolder, folder: Path) -> None:
-    """Move a task's files to `set_aside/` so that it starts afresh. Its log and attempts stay."""
+    """Move a task's files to `set_aside/`, so that the task starts afresh.
+
+    The log and the records of the attempts stay in the task's folder.
+    """
     target = sweep.new_set_aside() / folder.name
     target.mkdir(parents=True)
     for path in list(folder.iterdir()):
@@ -267,7 +275,7 @@ def _new_placement(tree: Tree, folder: Path) -> Placement:
 
 
 def _mark_failed(folder: Path, number: int, error: ChangedInputError) -> Attempt | None:
-    """Write the error to the task's log and to the record of attempt `number`, and return that."""
+    """Mark attempt `number` as failed, and add the error to the task's log. Return the attempt."""
     with (folder / LOG).open("a") as log:
         print(f"== {error}", *getattr(error, "__notes__", ()), sep="\n", file=log)
     for attempt in read_attempts(folder):

@@ -1,6 +1,7 @@
-"""The files of a project, either as they are now or as a task's copy has them.
+"""A listing of the user's project, either as it is now or as it was copied for a task.
 
-A `Tree` gives the current fingerprint of any dependency, to compare with the one a task recorded.
+A `Tree` computes the current fingerprint of a dependency, such as a file's hash. Callers compare
+that with the fingerprint that a task has recorded.
 """
 
 import os
@@ -105,11 +106,11 @@ class Tree:
 
     @classmethod
     def empty(cls, workdir: Path, package: Path = PACKAGE) -> "Tree":
-        """Return a tree with no listing, which reads a file from disk when asked about it."""
+        """Return a tree without scanning the project. Files are read from disk on demand."""
         return cls(workdir=workdir, top=workdir, entries={}, exempt=(), package=package)
 
     def name(self, path: Path) -> str:
-        """Return the name of a path in a dependency list: its path from the working directory."""
+        """Return `path` relative to the working directory, which is how dependencies are named."""
         return relative(path, self.workdir)
 
     def content_path(self, path: Path) -> str:
@@ -144,9 +145,9 @@ class Tree:
         return {name: self.fingerprint(name, old) for name, old in dependencies.items()}
 
     def fingerprint(self, name: str, old: str = "") -> str:
-        """Return a dependency's current fingerprint, taken in the same way as the recorded `old`.
+        """Return a dependency's current fingerprint, of the same kind as the recorded one, `old`.
 
-        Return `old` itself if the dependency cannot be checked, or if no change of it would count.
+        Return `old` if the dependency cannot be checked, or can never make a task stale.
         """
         key = name, old
         if key not in self._fingerprints:
@@ -167,14 +168,14 @@ class Tree:
         return is_folder and self.is_in_project(path)
 
     def is_exempt(self, path: Path) -> bool:
-        """Return whether a path never counts as an input, as one in a virtual environment."""
+        """Return whether a path never counts as an input, such as one in a virtual environment."""
         enclosing = self.enclosing_entry(path)
         if enclosing is not None and self.entries[enclosing].kind == "exempt":
             return True
         return any(candidate in self.exempt for candidate in (path, *path.parents))
 
     def may_be_input(self, path: Path) -> bool:
-        """Return whether a file of the project counts as an input when reads are not recorded."""
+        """Return whether to assume that a program with no log of its reads may read this file."""
         name = relative(path, self.top)
         return not (name.startswith("../") or is_side_file(name) or path in self.out_files)
 

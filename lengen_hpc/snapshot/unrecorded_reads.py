@@ -1,7 +1,7 @@
-"""The dependencies of an ended attempt that the recorder cannot log: those of C code and shells.
+"""Estimating what an attempt's C code and shell scripts have read, which Python cannot log.
 
-Access times show which files in the task's copy were read, and which of its links were followed.
-The text of those files shows which other paths, variables and libraries the task may have used.
+Access times show which files in the task's copy of the project were read, and which links were
+followed. We then search the files that were read for further paths, variables and libraries.
 """
 
 import os
@@ -31,7 +31,7 @@ from lengen_hpc.store.fingerprints import MENTIONED_BUT_ABSENT
 MAX_CONFIGS = 50
 """How many used files, other than code, are searched for paths. The shallowest come first."""
 FEW_LINKS = 3
-"""If a program has followed all links in a folder, and more than this many, it was just listing."""
+"""If a folder has more links than this, following every one counts as just listing the folder."""
 
 
 @dataclass
@@ -47,7 +47,10 @@ class Accessed:
 
 
 def add_unrecorded_reads(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
-    """Complete an ended attempt's dependencies with what it may have used without a log record."""
+    """Add to an ended attempt's dependencies the files that C code or a shell may have read.
+
+    Also add the environment variables and the libraries that the attempt has used.
+    """
     reads.outside.atime_device = accessed.device
     reads.outside.records_lookups = not reads.runs_other_program
     if accessed.device is None:
@@ -102,9 +105,9 @@ def _add_accessed(reads: Reads, accessed: Accessed, written: set[Path]) -> None:
 
 
 def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Mentions]]:
-    """Yield what each command line, script and config of the attempt mentions.
+    """Yield the paths, variables and modules in each command line, script and config of an attempt.
 
-    Each comes with the folders from which a relative path in that text may start.
+    Each item is a pair `(folders, mentions)`. A relative path may start from any of the folders.
     """
     for folder, command in (*reads.records_of("program"), *reads.records_of("child")):
         is_shell = any(map(SHELL.fullmatch, command))
@@ -133,7 +136,7 @@ def _mentions(reads: Reads, accessed: Accessed) -> Iterator[tuple[set[Path], Men
 
 
 def _used_texts(reads: Reads, accessed: Accessed) -> Iterator[Path]:
-    """Yield the small files and Python files that the attempt may have read, shallowest first."""
+    """Yield the small files and Python files that the attempt may have read, least nested first."""
     names = [
         name
         for name, fingerprint in reads.dependencies.items()
@@ -157,9 +160,10 @@ def _paths_in_variables(names: Iterable[str]) -> list[str]:
 def _add_mentioned_path(
     reads: Reads, path: Path, written: set[Path], *, bypasses_copy: bool
 ) -> None:
-    """Add the dependencies that follow from a path appearing in the task's code or configs.
+    """Add the dependencies for a path that appears in the task's code or configs.
 
-    `bypasses_copy` says that the path is written as an absolute one, so it leads to the original.
+    `bypasses_copy` means that the path is absolute, and leads to the user's own file instead of the
+    task's copy.
     """
     tree, outside, place = reads.tree, reads.outside, reads.kind_at(path)
     if not outside.is_watched(str(path)):
@@ -194,7 +198,7 @@ def _add_mentioned_path(
 
 
 def _files_reachable_from(reads: Reads, mentioned: Path) -> Iterator[Path]:
-    """Yield the project's files that C code or a shell may read, given this file or folder."""
+    """Yield the project files at or under `mentioned` that C code or a shell may have read."""
     covers_workdir = reads.tree.workdir.is_relative_to(mentioned)
     for path, entry in reads.tree.entries.items():
         if entry.kind != "file" or not path.is_relative_to(mentioned):
@@ -207,7 +211,10 @@ def _files_reachable_from(reads: Reads, mentioned: Path) -> Iterator[Path]:
 
 
 def _add_edits_of_originals(reads: Reads, paths: Iterable[Path]) -> None:
-    """For each file edited since the submit, record that the task may have read either content."""
+    """Record both the submitted and the current hash of each file edited since `submit`.
+
+    The task may have read the user's own file, so we cannot tell which content it got.
+    """
     for path in paths:
         entry, name, now = reads.tree.entries[path], reads.tree.name(path), FileState.of(path)
         if not now or name not in reads.dependencies:
@@ -234,8 +241,8 @@ def _add_variables(reads: Reads, names: Iterable[str]) -> None:
 def _add_libraries(reads: Reads, imported: set[str]) -> None:
     """Record the versions of the libraries that the user's code imports.
 
-    `imported` has the modules in the user's import statements. The log misses those that the job
-    or another library had already loaded.
+    `imported` holds the module names in the user's import statements. These names are needed
+    because the log misses an import of a module that is already loaded.
     """
     installed: dict[str, list[str]] = {}
     versions: dict[str, str] = {}
@@ -257,6 +264,6 @@ def _add_libraries(reads: Reads, imported: set[str]) -> None:
 
 
 def _add_state(reads: Reads, name: str, fingerprint: str) -> None:
-    """Add a fingerprint to a dependency, keeping any that it has from an earlier attempt."""
+    """Add a fingerprint to the dependency `name`, keeping the fingerprints that it already has."""
     earlier = reads.dependencies.get(name, fingerprint)
     reads.dependencies[name] = fingerprints.joined(earlier, fingerprint)

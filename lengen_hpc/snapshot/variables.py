@@ -19,7 +19,7 @@ VOLATILE = re.compile(
 
 
 def can_count(name: str) -> bool:
-    """Return whether a difference in this environment variable can set two runs apart."""
+    """Return whether this environment variable can count as a dependency of a task."""
     return not (VOLATILE.fullmatch(name) or name in (*TEMPORARY_VARIABLES, *CACHE_VARIABLES))
 
 

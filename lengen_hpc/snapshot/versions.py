@@ -19,9 +19,9 @@ class Versions(NamedTuple):
     """What sets the versions apart."""
 
     def split(self, keys: Sequence[Hashable], differences: Iterable[Change]) -> "Versions":
-        """Return finer versions, in which runs with different keys are apart.
+        """Split the versions further, so that runs with different keys get different versions.
 
-        `keys` has one key for each run. Runs with a false key get the lowest version numbers.
+        `keys` has one key for each run. Runs with a falsy key get the lowest version numbers.
         """
         if len(set(keys)) < 2:
             return self
@@ -34,9 +34,10 @@ class Versions(NamedTuple):
 def group_by_fingerprints(
     edits: Edits, runs: Sequence[TaskDependencies], newest_first: Iterable[int]
 ) -> Versions:
-    """Put each run into the first version whose runs all agree with it on shared dependencies.
+    """Group runs into versions, so that the runs in a version agree on their common dependencies.
 
-    `newest_first` has the indices of `runs` in the order in which they are placed.
+    `newest_first` gives the order in which to place the runs, as indices into `runs`. Each run
+    joins the first version that it agrees with, or starts a new version.
     """
     lists = {id(run.dependencies): run.dependencies for run in runs}
     varying = _varying_dependencies(lists.values())
@@ -77,11 +78,13 @@ def split_by_staleness(
     changes_of: Callable[[int], list[Change]],
     submissions: Sequence[int],
 ) -> Versions:
-    """Split versions further where runs cannot be compared with each other directly.
+    """Split versions further when the fingerprints of two runs cannot be compared directly.
 
-    One run may have recorded a file's hash and another its size and time. Or one may have read a
-    file that was deleted before the other ran. Then the runs for which that file has since changed
-    are kept apart from the rest. `changes_of` takes an index into `runs`.
+    For example, one run recorded a file's hash, and another recorded its size and time. Or one run
+    read a file that was deleted before the other run started. In these cases each run is compared
+    with the current file, and the stale runs are separated from the others.
+
+    `changes_of(index)` returns the changes that make `runs[index]` stale.
     """
     lists = {id(run.dependencies): run.dependencies for run in runs}
     if len(lists) < 2:
@@ -116,10 +119,10 @@ def _varying_dependencies(lists: Iterable[Dependencies]) -> list[str]:
 
 
 def _incomparable_paths(lists: Iterable[Dependencies], workdir: Path) -> set[str]:
-    """Return the names of the paths that the dependency lists record in more than one way.
+    """Return the names of the paths whose fingerprints cannot be compared between the lists.
 
-    The ways are different kinds of fingerprint, different names for one path, and a whole folder as
-    against a file in that folder.
+    That is so if the lists use different kinds of fingerprint for a path, or different names. It is
+    also so if one list records a whole folder and another records a file in that folder.
     """
     recorded = {pair for dependencies in lists for pair in dependencies.items()}
     names_and_kinds = {

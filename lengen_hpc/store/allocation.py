@@ -1,4 +1,4 @@
-"""How many GPUs or cores a task holds, from which its cost in hours follows."""
+"""The number of GPUs or cores that a task holds, for computing GPU-hours or core-hours."""
 
 from typing import Literal
 

@@ -1,6 +1,6 @@
-"""Saved results of checking a sweep's runs against the user's project.
+"""Saved results of checking whether a sweep's runs are stale.
 
-They are used where the project cannot be read, as in a copy of the sweep that `pull` has made.
+Commands use these results when the user's project cannot be read, for example after `pull`.
 """
 
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ class LastCheck(PathRecord):
         return self.changes[index] if stale_run == run_id else []
 
     def update(self, folder: SweepFolder, checked: Mapping[int, tuple[str, list[Change]]]) -> None:
-        """Merge in each checked task's run ID and changes, and rewrite the file if it differs."""
+        """Merge in `{task number: (run ID, changes)}`, and rewrite the file if anything is new."""
         before = {
             task: (run_id, self.changes[index]) for task, (run_id, index) in self.stale.items()
         }
@@ -56,9 +56,10 @@ class LastCheck(PathRecord):
 
 
 class PulledVersions(PathRecord):
-    """Which version of the user's code each run of a pulled sweep has.
+    """The code version of each run, in a sweep that `pull` has fetched from a cluster.
 
-    `pull` works this out from source files that it then deletes, so the answer is stored.
+    `pull` computes the versions from the source files and then deletes those files. So the versions
+    have to be stored.
     """
 
     numbers: dict[int, int]

@@ -22,7 +22,7 @@ DependencyKind = Literal[
     "variable",  # The value of an environment variable.
 ]
 ENVIRONMENT_KINDS: tuple[DependencyKind, ...] = ("library", "variable")
-"""A change of these kinds makes no task stale, since its result is still true of that setup."""
+"""Changing a library or variable makes no task stale: the result holds for the old setup."""
 
 _PREFIXES: dict[DependencyKind, str] = {
     "all files": "**/",
@@ -73,5 +73,5 @@ def relative(path: Path, workdir: Path) -> str:
 
 
 def absolute(name: str, workdir: Path) -> Path:
-    """Return the path that `name` means when read from `workdir`, without resolving symlinks."""
+    """Return the absolute path of `name` relative to `workdir`, without resolving symlinks."""
     return Path(os.path.normpath(os.path.join(workdir, name)))  # noqa: PTH118  (for speed)

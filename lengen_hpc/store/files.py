@@ -130,7 +130,7 @@ def last_lines(path: Path, count: int, most_bytes: int = TAIL_BYTES) -> list[str
 class Record(BaseModel):
     """A JSON file with a format version.
 
-    A subclass whose fields differ between formats sets `format` to `FORMAT`, and defines
+    If a subclass has different fields in format 1, it must set `format = FORMAT` and override
     `from_format_1`.
     """
 
@@ -189,8 +189,8 @@ class Record(BaseModel):
 class PathRecord(Record):
     """A record that holds file names.
 
-    A file name need not be valid UTF-8, which pydantic's JSON parser requires. So this class uses
-    the standard `json` module.
+    This class parses with the standard `json` module. Pydantic's parser accepts only valid UTF-8,
+    and a file name may be invalid.
     """
 
     def encode(self) -> bytes:

@@ -11,7 +11,10 @@ from typing import Literal
 ABSENT, PRESENT = "absent", "present"
 """The fingerprints of a file that a task only tested for existence."""
 PRESENT_FOLDER = "a folder"
-"""Removing such a folder makes no task stale, since programs often look before they create one."""
+"""The fingerprint of a folder that a task only tested for existence.
+
+Removing the folder makes no task stale, since programs often test for a folder and then create it.
+"""
 
 FingerprintKind = Literal[
     "content",  # The hash of a file's content.
@@ -52,7 +55,7 @@ def of_content(content: bytes) -> str:
 
 
 def is_single_hash(fingerprint: str) -> bool:
-    """Return whether a fingerprint is the hash of one content, and not a join of several."""
+    """Return whether a fingerprint is one content hash, and not several combined by `joined`."""
     prefix = _PREFIXES["content"]
     return fingerprint.startswith(prefix) and fingerprint.removeprefix(prefix).isalnum()
 
@@ -62,12 +65,15 @@ def of_size_and_time(size: int, mtime_ns: int) -> str:
 
 
 def of_linked_folder(sizes_and_times: bytes) -> str:
-    """Return the stamp of a folder, given a listing of its files with their sizes and times."""
+    """Return a linked folder's fingerprint, from a listing of its files' sizes and times."""
     return EMPTY_STAMP + of_content(sizes_and_times)
 
 
 def of_outside_folder(file_count: int, newest_mtime_ns: int, sizes_and_times: bytes) -> str:
-    """Return a folder's fingerprint, with the two numbers that `has_only_lost_files` compares."""
+    """Return the fingerprint of a folder that tasks read in place, outside their project copies.
+
+    The file count and the newest mtime are stored in plain text for `has_only_lost_files`.
+    """
     return f"{_PREFIXES['folder']}{file_count}:{newest_mtime_ns}:{of_content(sizes_and_times)}"
 
 
@@ -87,7 +93,7 @@ def symlink_target(fingerprint: str) -> str:
 
 
 def of_names(names: Iterable[str]) -> str:
-    """Return the fingerprint of a set of file names, from which `names_of` gets them back."""
+    """Encode a set of file names as a fingerprint. `names_of` decodes it."""
     return _NAME_SEPARATOR + _NAME_SEPARATOR.join(sorted(names))
 
 
@@ -102,10 +108,10 @@ def names_of(fingerprint: str) -> set[str]:
 
 
 def as_non_input(fingerprint: str) -> str:
-    """Mark the fingerprint of a path that a task seems to have written, or not to have used.
+    """Mark a fingerprint to say that the path is not an input: it seems unused, or is an output.
 
-    A change there never makes the task stale. But the task is not averaged with a run that has read
-    other content at that path.
+    A change of a marked path never makes the task stale. The fingerprint is still compared with
+    other runs: if one has read different content at that path, the two runs are not averaged.
     """
     return _PREFIXES["non-input"] + fingerprint
 
@@ -115,13 +121,13 @@ def without_non_input_mark(fingerprint: str) -> str:
 
 
 def joined(*fingerprints: str) -> str:
-    """Return one fingerprint for a dependency that a run has met in each of these states."""
+    """Combine the fingerprints of a dependency that changed during a run, as in `A then B`."""
     states = (state for fingerprint in fingerprints for state in states_of(fingerprint))
     return _STATE_SEPARATOR.join(dict.fromkeys(states))
 
 
 def states_of(fingerprint: str) -> list[str]:
-    """Split a fingerprint that `joined` has made. Any other fingerprint gives a list of itself."""
+    """Split a fingerprint made by `joined` into its parts. Any other gives a one-item list."""
     return fingerprint.split(_STATE_SEPARATOR)
 
 

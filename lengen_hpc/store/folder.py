@@ -125,9 +125,10 @@ class SweepFolder:
 
     @contextmanager
     def lock(self, purpose: str) -> Iterator[None]:
-        """Hold the sweep's file lock for `purpose`. If the lock is unavailable, warn and continue.
+        """Hold the lock file `.{purpose}.lock` in the sweep's folder.
 
-        The lock only avoids wasted work, and correctness does not depend on it.
+        If the lock is unavailable, warn and continue. The lock only avoids wasted work, and
+        correctness does not depend on it.
         """
         import filelock
 

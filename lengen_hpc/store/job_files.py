@@ -1,7 +1,7 @@
-"""The files in a submission's folder: each job's pack, exit marker and log.
+"""The files that the jobs of one submission read and write: packs, exit markers and logs.
 
-A pack is the list of tasks that one job runs. An exit marker is an empty file whose name says why
-the job ended. The folder is that of the submission's entry in the journal.
+A *pack* is the list of tasks that one job runs. An *exit marker* is an empty file whose name says
+why the job ended. All these files lie in `journal/NNNN/`, the folder of the submission.
 """
 
 import re
@@ -37,7 +37,7 @@ MARKERS: dict[str, Marker] = {marker: marker for marker in get_args(Marker)}
 
 
 class Pack(Record):
-    """The tasks and settings of one job, which later changes to the sweep do not affect."""
+    """The tasks and settings of one job. Later changes to the sweep do not affect a pack."""
 
     format: int = FORMAT
     """The format of the attempts and results that the job writes."""
@@ -99,7 +99,10 @@ def read_markers(entry_path: Path) -> dict[int, Marker]:
 
 
 def write_raw_id(entry_path: Path, raw_id: str, index: int) -> None:
-    """Record an array element's raw job ID, which SLURM uses in its own messages."""
+    """Record which array index has the SLURM job ID `raw_id`.
+
+    Each element of a job array has a plain job ID of its own, which SLURM's messages use.
+    """
     (entry_path / f"job-{raw_id}").write_text(str(index))
 
 

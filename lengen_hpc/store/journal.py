@@ -225,12 +225,12 @@ def _read_entry_file(path: Path) -> Entry | None:
         return None
     stored = parse_stored(content, path)
     if (entry_class := ENTRY_CLASSES.get(str(stored.get("kind")))) is None:
-        raise DamagedFileError(f'{path} is damaged: its "kind" is not a kind of journal entry')
+        raise DamagedFileError(f'{path} is damaged: its "kind" field has an unknown value')
     return entry_class.from_stored(stored, path)
 
 
 class Slot(NamedTuple):
-    """Where a task was submitted: the submission, its job's index, and whether it runs first."""
+    """A task's place in a submission: the index of its job, and whether it is first in that job."""
 
     submission: Submission
     pack: int
@@ -280,7 +280,7 @@ def replay(entries: Iterable[Entry]) -> History:
 
 
 def revoked_tasks(entry: Entry) -> set[int]:
-    """Return the tasks that this entry cancels or resubmits, which earlier jobs must not run."""
+    """Return the tasks that this entry cancels or resubmits. Earlier jobs must skip these tasks."""
     if isinstance(entry, Submission):
         return set(entry.tasks)
     if isinstance(entry, Cancellation):

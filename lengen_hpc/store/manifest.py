@@ -30,7 +30,7 @@ TaskFolder = Annotated[str, AfterValidator(_stays_inside)]
 
 
 class Parent(BaseModel, frozen=True):
-    """The earlier task whose output a later stage starts from. Its number is always lower."""
+    """The task whose output a later stage starts from. A parent has the lower task number."""
 
     number: int
     folder: TaskFolder
@@ -55,7 +55,7 @@ class StoredTask(BaseModel):
 
 
 class Header(Record):
-    """A manifest without its tasks, which can be read without loading the study."""
+    """The fields of a manifest other than the tasks. Reading a header does not load the study."""
 
     format: int = FORMAT
     uid: str

@@ -75,12 +75,12 @@ class _Row:
 
 
 class MetricsLog:
-    """Appends rows to a task's metrics.jsonl, replacing earlier rows for steps that are repeated.
+    """Appends rows to a task's metrics.jsonl, and replaces the old rows of any repeated step.
 
-    A restarted task may resume from our checkpoint, resume from its own, or start over. Only the
-    steps that it logs show which. The first logged step replaces only the earlier rows for that
-    step, since many tasks log a baseline before they resume. The second logged step replaces all
-    earlier rows from that step on.
+    A restarted task may resume from a checkpoint or start over, and we can tell only from the steps
+    that it logs. Many tasks log a baseline before they resume. So the first step that an attempt
+    logs replaces only the old rows of that step. The second step replaces all old rows from there
+    on.
     """
 
     def __init__(self, path: Path) -> None:
@@ -115,7 +115,7 @@ class MetricsLog:
 
     @cached_property
     def _rows(self) -> list[_Row]:
-        """The file's rows, which are tracked only if earlier attempts have left some."""
+        """The file's rows. If no earlier attempt has logged any, the list stays empty."""
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
         rows = []
         for line in lines:
@@ -130,7 +130,7 @@ class MetricsLog:
         return rows
 
     def _replace_with(self, new: _Row) -> bool:
-        """Replace the earlier attempts' rows that `new` repeats. Return False if there are none."""
+        """Write `new` in place of the old rows that it repeats. Return False if it repeats none."""
         steps = self._steps.setdefault(new.names, set())
         may_repeat = len(steps) < 2 and new.step not in steps and new.step != self._saved_up_to
         if may_repeat:

@@ -1,9 +1,9 @@
-"""The copy of a parent task's folder that a later stage gets, so that it cannot alter the parent.
+"""A stage's private copy of its parent's folder, which keeps the stage from altering the parent.
 
 A stage is a task that starts from the output of another task, its parent. While the stage runs, the
-copy is complete. Between attempts, it holds only the files that the stage has changed. When the
-stage is done, those files move to the stage's own folder, and a link to the parent replaces the
-copy.
+copy is complete. Between attempts, the copy holds only the files that the stage has changed. When
+the stage is done, the changed files move to the stage's own folder, and a link to the parent
+replaces the copy.
 """
 
 import filecmp
@@ -73,7 +73,7 @@ class ParentCopy:
         return changed
 
     def _redirect_links(self, moved: dict[str, Path]) -> None:
-        """Point the task's symlinks at the new paths of moved files, given by their old paths."""
+        """Update the task's symlinks to files that have moved. `moved` maps old paths to new."""
         for link in filter(Path.is_symlink, _walk(self.own)):
             if target := moved.get(os.path.realpath(link)):
                 link.unlink()

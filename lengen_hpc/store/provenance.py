@@ -83,7 +83,7 @@ class Change:
 
     @cached_property
     def name(self) -> str:
-        """The kind and the subject as one stored name. For a file, this is its path."""
+        """The changed dependency's stored name, such as `train.py` or `//library/numpy`."""
         if self.kind in _STORED_PREFIXES:
             return _STORED_PREFIXES[self.kind] + self.subject
         return encode_name(cast(DependencyKind, self.kind), self.subject)
@@ -138,8 +138,8 @@ def read_choices(folder: SweepFolder) -> list[Choice]:
                 choices.append(choice)
         except DamagedFileError as error:
             warn(
-                f"{error}. That file recorded a --keep or a --redo, and is ignored, so you may "
-                "have to give the flag again."
+                f"{error}. The file recorded an earlier --keep or --redo, which is now ignored. "
+                "You may have to pass that flag again."
             )
     return choices
 

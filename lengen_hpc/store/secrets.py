@@ -135,7 +135,7 @@ def is_distinctive(secret: str) -> bool:
 
 
 class _FromEnvironment(Record):
-    """Hashes of the environment's secrets that appear in a spec, as after `--set t=$TOKEN`."""
+    """Hashes of the secrets that a spec has taken from the environment, as by `--set t=$TOKEN`."""
 
     lengths: dict[str, int]
     """The length of each secret, by the secret's hash."""
@@ -232,8 +232,8 @@ class Secrets:
     def in_text(self, text: str) -> str:
         """Return a text with its secrets masked.
 
-        A secret is a value with a telling name (`password=...`), a value in a well-known format
-        (`hf_...`), or a secret that has been seen before.
+        A value is masked if its name suggests a secret (`password=...`), if it has a well-known
+        format (`hf_...`), or if it has been masked before.
         """
         named = (
             match

@@ -1,4 +1,4 @@
-"""Testing a sweep's tasks against a `--where` condition on a parameter or an added column."""
+"""Testing a sweep's tasks against a `--where` condition on a parameter or a column like `stage`."""
 
 import warnings
 from collections.abc import Callable
@@ -12,7 +12,10 @@ from lengen_hpc.sweep.params import Params
 
 
 def task_test(sweep: Sweep, condition: Condition) -> Callable[[Task], bool] | None:
-    """Return a function that tests a task, or None if the condition names no parameter."""
+    """Return a function that says whether a task meets a `--where` condition.
+
+    Return None if the condition is not about a parameter or a column such as `stage`.
+    """
     params_class = selectable_class(sweep)
     if not condition.is_on_parameter(params_class):
         return None
@@ -23,7 +26,10 @@ def task_test(sweep: Sweep, condition: Condition) -> Callable[[Task], bool] | No
 
 
 def selectable_class(sweep: Sweep) -> type[Params]:
-    """Return the study's parameter class with the sweep's columns, to parse conditions with."""
+    """Return the study's parameter class, extended with a field for each column such as `stage`.
+
+    `--where` conditions are parsed with this class.
+    """
     params_class: type[Params] = sweep.study.params_class
     if not sweep.column_types:
         return params_class

@@ -1,7 +1,7 @@
 """The table columns that tell a sweep's stages apart.
 
-`stage` is a task's stage. If a later stage overrides an `lr` that was swept in stage 0, then
-`stage0.lr` keeps the earlier value, so that the chains of stages can still be told apart.
+The column `stage` holds a task's stage number. Suppose that stage 0 sweeps `lr`, and stage 1
+overrides `lr` with one value. Then the column `stage0.lr` shows which `lr` each chain began with.
 """
 
 from collections import defaultdict
@@ -26,7 +26,10 @@ class Link(NamedTuple):
 def stage_columns(
     params_class: type[Params], tasks: Sequence[Link], swept: Sequence[str]
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Return the type of each column by its name, and each task's values for the columns."""
+    """Compute columns such as `stage` and `stage0.lr`.
+
+    Return `{column name: type}`, and a `{column name: value}` dict for each task.
+    """
     stage = our_name(STAGE, params_class.model_fields)
     types: dict[str, Any] = {stage: int}
     rows: list[dict[str, Any]] = [{stage: task.stage} for task in tasks]
@@ -51,9 +54,9 @@ def _used_values(params: Params, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _overrides(tasks: Sequence[Link], values: Sequence[Any]) -> Iterator[tuple[int, int]]:
-    """Yield pairs of stages: one in which a parameter is swept, and the next that overrides it.
+    """Yield `(stage that sweeps a parameter, next stage that overrides the parameter)` pairs.
 
-    `values` has the parameter's value in each task.
+    `values` holds the parameter's value for each task.
     """
     comparable = list(map(tasks[0].params.comparable_value, values))
     by_stage: dict[int, set[object]] = defaultdict(set)

@@ -6,10 +6,10 @@ from lengen_hpc.store.sweep import Task
 
 
 def blocked_stages(unfinished: Iterable[Task], dead_ends: Iterable[int]) -> set[int]:
-    """Return the numbers of the unfinished tasks that an earlier stage keeps from running.
+    """Return the numbers of the unfinished tasks that cannot run because of an earlier stage.
 
-    `dead_ends` numbers the tasks that leave nothing to build on, such as the diverged ones.
-    `unfinished` is in the order of the task numbers, so that a parent comes before its children.
+    `dead_ends` holds the numbers of the tasks with no usable output, such as diverged tasks.
+    `unfinished` must be sorted by task number, so that a parent comes before its children.
     """
     ends, blocked = set(dead_ends), set[int]()
     for task in unfinished:

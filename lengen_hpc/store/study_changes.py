@@ -33,8 +33,8 @@ def read_params(
 ) -> tuple[Params, Assumed]:
     """Read a stored task's parameters with the study's current class, or raise ValidationError.
 
-    A parameter that the task lacks takes its value from `stated`, or else its default. The second
-    return value is `assumed`, extended with those parameters.
+    A missing parameter takes the value in `stated` (from `--assume`), or else its default. Return
+    the parameters, and a copy of `assumed` that also lists the missing parameters.
     """
     if not stated and _users_fields(params_class).keys() <= stored.keys() <= _names(params_class):
         return upgrade.as_in_manifest(params_class.model_validate(stored), stored), assumed
@@ -63,21 +63,25 @@ def explain_refusal(
     details = {".".join(map(str, detail["loc"])): detail for detail in error.errors()}
     if lost := [name for name in details if details[name]["type"] == "extra_forbidden"]:
         names = ", ".join(lost)
-        change = f"it no longer has {names}"
+        change = f"the study no longer has {names}"
         if gained := _gained(params_class, upgrade.flattened(params_class, stored)):
             change += f", and has gained {', '.join(gained)}"
-        return change, f"bring back {names}, even if unused"
+        return change, f"bring back {names} in your code, even as an unused parameter"
     if required := [name for name in details if details[name]["type"] == "missing"]:
         flags = " ".join(f"--assume {name}=VALUE" for name in required)
-        change = f"it has gained {', '.join(required)}, with no default"
-        return change, f"give the value that matches the old code, with `submit {flags}`"
+        change = f"the study now requires a value for {', '.join(required)}"
+        return change, f"state the value that the old code used, with `submit {flags}`"
     name, detail = next(iter(details.items()))
-    value = f"{name} = {format_value(detail['input'])}" if name else "their parameters"
-    return f"it refuses {value} ({detail['msg']})", f"have it accept {value} again"
+    value = f"{name} = {format_value(detail['input'])}" if name else "the stored parameters"
+    change = f"the study now refuses {value} ({detail['msg']})"
+    return change, f"make the study accept {value} again"
 
 
 def _gained(params_class: type[Params], values: Mapping[str, Any]) -> list[str]:
-    """Return the user-defined parameters that apply to a stored task but are missing from it."""
+    """Return the parameters that the user has added to a study since a task was stored.
+
+    Arguments of a model or other component that the task does not use are left out.
+    """
     missing = [name for name in _users_fields(params_class) if name not in values]
     component_prefixes = tuple(f"{field}." for field in component_fields(params_class))
     arguments = users_arguments(params_class, values)
@@ -95,8 +99,8 @@ def _names(params_class: type[Params]) -> frozenset[str]:
 def _users_fields(params_class: type[Params]) -> dict[str, None]:
     """Return the fields that the user has declared, as the keys of a dict.
 
-    Only these fields can need an assumed value. A task that lacks a built-in field is known to
-    have run as that field's default does.
+    Only these fields can need an assumed value. When we add a built-in field, its default keeps the
+    old behaviour, so the default is right for older tasks.
     """
     shipped = shipped_class(params_class).model_fields.keys() - overridden_additions(params_class)
     ours = {our_field_name(params_class, name) for name in shipped}

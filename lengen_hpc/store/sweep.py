@@ -1,4 +1,4 @@
-"""A sweep in memory: its spec, its study and its numbered tasks, to and from the manifest."""
+"""A sweep in memory (spec, study and numbered tasks), and reading and writing its manifest."""
 
 import os
 import shlex
@@ -66,7 +66,7 @@ class Task:
         return task_id(self.number)
 
     def description(self) -> dict[str, Any]:
-        """Return the task's row in a table: the parameters in use, and the sweep's columns."""
+        """Return the task's table row: the parameters in use, and columns such as `stage`."""
         row = self.params.description()
         for name, value in self.columns.items():
             if value is not None:
@@ -74,7 +74,7 @@ class Task:
         return row
 
     def value_of(self, name: str) -> Any:
-        """Return the value of a parameter or of one of the sweep's columns."""
+        """Return the task's value of a parameter, or of an added column such as `stage`."""
         return self.columns[name] if name in self.columns else vars(self.params)[name]
 
     def as_parent(self) -> Parent:
@@ -134,7 +134,7 @@ class Sweep:
 
     @property
     def parameter_names(self) -> list[str]:
-        """The study's parameters, followed by the sweep's added columns."""
+        """The names of the study's parameters, followed by added columns such as `stage`."""
         return [*self.study.params_class.model_fields, *self.column_types]
 
     def path_of(self, task: Task) -> Path:
@@ -151,7 +151,7 @@ class Sweep:
         return shlex.join(task.params.arguments(str(own / PROGRAM_FOLDER), previous))
 
     def earlier_stages(self, task: Task) -> Iterator[Task]:
-        """Yield the tasks that this one builds on, its parent first."""
+        """Yield a task's ancestors: its parent, then its grandparent, and so on."""
         while task.parent:
             yield (task := self.all_tasks[task.parent.number])
 
@@ -179,7 +179,7 @@ class Sweep:
         return list(self._varying)
 
     def settings(self) -> list[str]:
-        """Return the varying parameters other than seeds, which define a configuration."""
+        """Return the parameters that tell configurations apart: all that vary, except seeds."""
         replicates = self.study.replicates
         return [name for name in self.varying() if not is_seed(name) and name not in replicates]
 
@@ -226,7 +226,7 @@ def read_sweep(
 
 
 def _with_stages(sweep: Sweep) -> Sweep:
-    """Give the tasks the columns that tell stages apart, if any task has ever had a parent."""
+    """Add columns such as `stage` and `stage0.lr`, if the sweep has or once had stages."""
     if not any(task.parent for task in sweep.all_tasks):
         return sweep
     links = [
@@ -263,15 +263,15 @@ def _with_study(
         except ValidationError as error:
             change, fix = explain_refusal(error, params_class, task.params)
             named = (task.params.get(key, "") for key in component_fields(params_class))
-            own = list(filter(is_import_path, named))
-            if is_built_in(name) and not own:
+            users_components = list(filter(is_import_path, named))
+            if is_built_in(name) and not users_components:
                 raise DamagedFileError(
                     f"{folder.manifest} does not fit its study: {change}"
                 ) from None
-            changed = " or ".join(own) if is_built_in(name) else f'The study "{name}"'
+            changed = " or ".join(users_components) if is_built_in(name) else f'The study "{name}"'
             raise StudyChangedError(
                 f'{changed} has changed since "{folder.name}" was submitted: {change}.\n'
-                f"To keep its tasks, {fix}. To start over, submit with another --name."
+                f"To keep the tasks, {fix}. To start over, submit with another --name."
             ) from None
         tasks.append(Task(task.number, params, task.folder, task.in_spec, assumed, task.parent))
         is_amended |= bool(assumed) and tasks[-1].stored() != task
@@ -295,7 +295,7 @@ def _without_study(folder: SweepFolder, manifest: Manifest) -> Sweep:
 
 
 def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
-    """Return the names of the evaluation settings in the last task that has a result."""
+    """Return the names of the evaluation settings, taken from the last task that has a result."""
     for task in reversed(manifest.tasks):
         if result := read_result(folder.path, task.folder):
             return list(result.evaluation)
@@ -303,7 +303,7 @@ def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
 
 
 def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | None:
-    """Return the folder of the sweep's first `submit`, or None for a pulled copy."""
+    """Return the folder where `submit` was first run, or None for a sweep fetched with `pull`."""
     if header and header.workdir and folder.journal.exists():
         return (folder.root / header.workdir).resolve()
     return None
@@ -335,7 +335,8 @@ def revise_sweep(folder: SweepFolder, stored: Sweep | None, loaded: LoadedSpec) 
 def _are_same(old: list[Task], new: list[Task]) -> bool:
     # Equal parameters can differ in class, if only the old tasks name some user's model or problem.
     return len(old) == len(new) and all(
-        a == b or a.stored() == b.stored() for a, b in zip(old, new, strict=True)
+        before == after or before.stored() == after.stored()
+        for before, after in zip(old, new, strict=True)
     )
 
 
@@ -345,9 +346,10 @@ def number_tasks(
     study: Study[Any],
     parents: Sequence[int | None] = (),
 ) -> list[Task]:
-    """Return the known tasks with their old numbers and folders, followed by the new ones.
+    """Return all tasks of a revised sweep: the `known` tasks, then the `wanted` tasks that are new.
 
-    For each wanted task, `parents` has the index in `wanted` of its parent, or None.
+    Known tasks keep their numbers and folders. `parents[i]` is the index in `wanted` of the parent
+    of `wanted[i]`, or None.
     """
     numbers = {(task.parent, task.params.key()): task.number for task in reversed(known)}
     tasks = [replace(task, in_spec=False, columns={}) for task in known]
@@ -366,7 +368,7 @@ def number_tasks(
 
 
 def amended(sweep: Sweep) -> Sweep:
-    """Return the sweep with its revision increased if it `is_amended`."""
+    """Return the sweep, with the next revision number if it has assumed values still to store."""
     version = sweep.version.next() if sweep.is_amended else sweep.version
     return replace(sweep, version=version, is_amended=False)
 
@@ -375,13 +377,16 @@ def check_same_study(folder: SweepFolder, stored: Spec, wanted: Spec) -> None:
     if stored.study != wanted.study:
         raise InputError(
             f'"{folder.name}" is already a sweep of the study "{stored.study}"; '
-            "give this one another name"
+            "give the new sweep another name"
         )
 
 
 def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]:
-    """Group the tasks that ran before a parameter existed, by its name and assumed default."""
-    found: dict[tuple[str, str], list[Task]] = {}
+    """Return `{(parameter, default): tasks}` for the tasks that ran before a parameter existed.
+
+    We assume that these tasks ran with the parameter's default.
+    """
+    groups: dict[tuple[str, str], list[Task]] = {}
     for task in tasks:
         for name in (name for name, source in task.assumed.items() if source == "default"):
             params_class = type(task.params)
@@ -393,8 +398,8 @@ def assumed_defaults(tasks: Iterable[Task]) -> dict[tuple[str, str], list[Task]]
                 if is_evaluation
                 else vars(task.params)[name]
             )
-            found.setdefault((name, format_value(value)), []).append(task)
-    return found
+            groups.setdefault((name, format_value(value)), []).append(task)
+    return groups
 
 
 def write_sweep(sweep: Sweep, *, is_revised: bool) -> None:

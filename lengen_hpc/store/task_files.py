@@ -109,7 +109,7 @@ class Result(Record):
 
     @property
     def logged_with(self) -> dict[str, Any]:
-        """The evaluation settings under which the task's `metrics.jsonl` was logged."""
+        """The evaluation settings that were in force when the task wrote `metrics.jsonl`."""
         return self.log_evaluation or self.evaluation
 
     def is_current(self, params: Params) -> bool:
@@ -229,9 +229,9 @@ def max_saved_step(attempts: Iterable[Attempt]) -> int:
 
 
 def attempts_since_exception(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Return the attempts that came after the last one that raised an exception.
+    """Return a task's attempts since its last exception.
 
-    Attempts that left no lasting work are skipped, except for the newest attempt.
+    An attempt that saved no work is left out, unless it is the newest attempt.
     """
     start = 0
     for index, attempt in enumerate(attempts):
@@ -243,7 +243,7 @@ def attempts_since_exception(attempts: Sequence[Attempt]) -> list[Attempt]:
 
 
 def first_useful_attempt(attempts: Sequence[Attempt]) -> Attempt:
-    """Return the first attempt that left lasting work, such as a checkpoint, or else the last."""
+    """Return the first attempt that saved work, such as a checkpoint, or else the last attempt."""
     return next((attempt for attempt in attempts if attempt.was_useful), attempts[-1])
 
 
@@ -267,7 +267,7 @@ def mark_changed_files(task_folder: Path, attempt: int) -> None:
 
 
 class SavedState(NamedTuple):
-    """A resume checkpoint. Its file name has its step and a checksum."""
+    """A checkpoint to resume from. The file's name contains the step and a checksum."""
 
     step: int
     content: bytes

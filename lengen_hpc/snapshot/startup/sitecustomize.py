@@ -59,7 +59,10 @@ def append(log: str, content: bytes) -> None:
 
 
 def written_line(path: str, stamp: str = "") -> bytes:
-    """Return a file's line in the sweep's list of files that tasks wrote outside their copies."""
+    """Return one line for the sweep's `.written` file.
+
+    That file lists what tasks have written outside their copies of the project.
+    """
     return f"{path!a} {stamp}\n".encode()
 
 
@@ -87,14 +90,14 @@ class Locations:
         return (os.path.abspath(path) + "/").startswith(self._copy)
 
     def original(self, path: str) -> str:
-        """Return the original of a path in the task's copy. Any other path is made absolute."""
+        """Map a path in the task's copy to the user's own path. Make other paths absolute."""
         path = os.path.abspath(path)
         if (path + "/").startswith(self._copy):
             return os.path.normpath(self._base + path[len(self._copy) :])
         return path
 
     def is_watched(self, original: str) -> bool:
-        """Return whether a path can be a task's input, unlike a library, cache or system file."""
+        """Return whether a path can be a task's input. Library, cache and system files cannot."""
         folder = original + "/"
         if any(part in folder for part in NEVER_WATCHED):
             return False
@@ -102,7 +105,7 @@ class Locations:
         return self._places.get(longest_prefix, True)
 
     def copy_of(self, path: str) -> str | None:
-        """Return the task's copy of a path in the user's project, or None for any other path."""
+        """Map a path in the user's project to the task's copy. Return None for any other path."""
         for form in (os.path.abspath(path), os.path.realpath(path)):
             if (form + "/").startswith(self._copy):
                 return None
@@ -147,9 +150,10 @@ class ReadOnlyDataError(PermissionError):
 
 
 class Watched:
-    """Wraps a function such as `os.stat`, which raises no audit event, to report each call's path.
+    """Wraps a function such as `os.stat`, and passes the path of each call to `on_call`.
 
-    Like the built-in function, and unlike a Python function, it never becomes a bound method.
+    These functions raise no audit event. The wrapper is an object because a Python function would
+    become a bound method when stored in a class, which the built-in function does not.
     """
 
     __module__ = "os"
@@ -236,7 +240,7 @@ class Recorder:
             write_log(self._log, kind, path, detail)
 
     def log_missing(self, module: str, folders: Iterable[str] | None) -> None:
-        """Log a failed import, and each absent project file that would have satisfied it."""
+        """Log a failed import, and the paths in the project where Python looked for the module."""
         is_users = self._is_called_by_user()
         if is_users and folders is None:
             self.log("library", module, ("", True))
@@ -369,7 +373,10 @@ class Recorder:
         return state[0] if state else 0, _stat(self._log).st_mtime_ns
 
     def _watch_variables(self) -> None:
-        """Log each environment variable that the user's code reads by name, not by iterating."""
+        """Log each environment variable that the user's code looks up by name.
+
+        A loop over `os.environ` does not count as a lookup.
+        """
         environ_class: Any = type(os.environ)
         get, iterate = environ_class.__getitem__, environ_class.__iter__
 
@@ -402,9 +409,10 @@ class Recorder:
         return self._is_users_file[path]
 
     def _first_use(self, kind: str, path: str) -> str | None:
-        """Return a path's original if this kind of use of it still has to be logged, and else None.
+        """Note one use of a path, such as a read or a write, and say whether to log the use.
 
-        Either way, note the path as handled.
+        Return the path in the user's project if the use must be logged. Return None for a repeated
+        use, and for a path that is not watched or is logged through its folder.
         """
         done, folder_prefix = self._done[kind], path[: path.rfind("/") + 1]
         if path in done or folder_prefix in done:

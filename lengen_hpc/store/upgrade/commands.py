@@ -1,6 +1,7 @@
-"""The spelling of a command's values, which the releases before 0.2.0 did not store.
+"""Reconstructing the text of a command's arguments, which releases before 0.2.0 did not store.
 
-They gave a program each value as we print it, so `1e-3` in a spec arrived as `0.001`.
+Those releases formatted each value as our tables do. So `1e-3` in a spec reached the program as
+`0.001`. We call that text the value's *spelling*.
 """
 
 import shlex
@@ -12,7 +13,10 @@ from lengen_hpc.sweep.command_line import Typed, placeholders, sole_placeholder,
 
 
 def spelling_of(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the stored form of the `Spelling` that such a release gave a task's program."""
+    """Return the text that a release before 0.2.0 passed to a program for each parameter.
+
+    The result is a `Spelling` in its JSON form.
+    """
     command = params["command"]
     inside_text = placeholders(
         shlex.join(argument for argument in split(command) if not sole_placeholder(argument))

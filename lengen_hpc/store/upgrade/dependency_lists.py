@@ -1,4 +1,4 @@
-"""The dependency lists of release 0.2.0, and lists for older tasks, which recorded none.
+"""Reading the dependency lists of release 0.2.0, and deriving lists for tasks from before 0.2.0.
 
 Queued jobs of 0.2.0 still read and write these lists, so the files are never rewritten.
 """
@@ -17,9 +17,10 @@ OLD_ALL_FILES = encode_name("all files", "")
 
 
 def completed(dependencies: Dependencies) -> Dependencies:
-    """Return a dependency list with the entry that says which modules only give components.
+    """Add the `COMPONENTS` entry to a dependency list from release 0.2.0, which lacks it.
 
-    Release 0.2.0 had no such entry, and allowed new docstrings and definitions in any module.
+    The entry lists the modules in which a new docstring or unused definition is harmless. Release
+    0.2.0 treated every module that way, so all are listed.
     """
     if COMPONENTS in dependencies:
         return dependencies
@@ -31,9 +32,9 @@ def completed(dependencies: Dependencies) -> Dependencies:
 def from_snapshots(
     folder: SweepFolder, versions: Iterable[str], workdir: Path, study: str
 ) -> tuple[Dependencies, dict[str, bytes]]:
-    """Make the dependency list of a task that recorded none, from the snapshots that it ran in.
+    """Derive a dependency list from a task's snapshots, for an old task that has recorded no list.
 
-    Also return the contents of the list's Python files, by fingerprint.
+    Return the list, and `{fingerprint: content}` for the Python files in the list.
     """
     dependencies: Dependencies = {}
     sources = {}
@@ -50,10 +51,10 @@ def from_snapshots(
 
 
 def new_files_that_count(name: str, old_files: set[str], new_files: set[str]) -> set[str]:
-    """Select the files added to a project that count for the "all files" dependency `name`.
+    """Select the project's new files that make a task stale through its "all files" dependency.
 
-    Today all do. In release 0.2.0, a new file counted only if the task's project already had a
-    data file with the same suffix under the same top-level folder.
+    For current tasks, every new file counts. For tasks of release 0.2.0, a new file counts only if
+    its top-level folder already had a data file with the same suffix.
     """
     if name != OLD_ALL_FILES:
         return new_files

@@ -1,4 +1,4 @@
-"""Finding the stored results that a fault of release 0.2.0 or earlier may have made wrong."""
+"""Finding the stored results that may be wrong because of a bug in release 0.2.0 or earlier."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,13 +22,16 @@ class EarlierFault(NamedTuple):
 
 
 def why_out_of_date(task: Task, result: Result) -> str | None:
-    """Return the reason why a result must be scored again, if that is a fault of its release."""
+    """Return why a result must be scored again, if a bug of an earlier release is the cause."""
     is_lacking = INHERITED_LENGTHS in task.params.evaluation().keys() - result.evaluation.keys()
     return WITHOUT_INHERITED_LENGTHS if is_lacking else None
 
 
 def notes(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> list[str]:
-    """Return a line of `notes.txt` for each fault, with the command that runs its tasks again."""
+    """Return a line for `notes.txt` about each bug of an earlier release that may affect the tasks.
+
+    Each line ends with the command that runs the affected tasks again.
+    """
     tasks_of: dict[EarlierFault, list[Task]] = {}
     # Only releases after 0.2.0 record which of their own files a result depends on.
     old = [(task, result) for task, result in finished if result.code and not result.own_source]
@@ -36,7 +39,7 @@ def notes(sweep: Sweep, finished: Sequence[tuple[Task, Result]]) -> list[str]:
         for fault in _faults(sweep, task, result):
             tasks_of.setdefault(fault, []).append(task)
     for parent in _overwritten_parents(sweep, [task for task, _ in old]):
-        text = "let a stage overwrite its parent's files, from which other stages may have started"
+        text = "let a stage overwrite its parent's files, which other stages may then have read"
         fault = EarlierFault(text, f"{sweep.stage_columns[0]}>={parent.stage}")
         tasks_of.setdefault(fault, []).append(parent)
     return [
@@ -50,17 +53,17 @@ def _faults(sweep: Sweep, task: Task, result: Result) -> Iterator[EarlierFault]:
     params = task.params
     if isinstance(params, CommandParams):
         if task.parent and not params.takes_previous:
-            text = "ran stages without {previous}, which got nothing from their parents"
+            text = "ran stages without {previous}, so the stages got no files from their parents"
             yield EarlierFault(text, f"{sweep.stage_columns[0]}>0")
         return
     for part in MODEL_PARTS if sweep.study.chooses_device else ():
         if not is_import_path(code := getattr(params, part, None)) or part in params.unused():
             continue
-        causes = ["it keeps state between calls"]
+        causes = ["that component keeps state between calls"]
         if task.parent or getattr(params, "init_sha256", None):
-            causes.append("a saved buffer of it follows from a setting that the stage changed")
+            causes.append("a stage changed a setting from which a saved buffer was computed")
         causes += [
-            f"the default of {name} is not {format_value(value)}, with which it was trained"
+            f"the default of {name} differs from the trained value {format_value(value)}"
             for name, value in result.logged_with.items()
             if name.startswith(f"{part}.") and value is not None
         ]
@@ -70,7 +73,7 @@ def _faults(sweep: Sweep, task: Task, result: Result) -> Iterator[EarlierFault]:
 
 
 def _overwritten_parents(sweep: Sweep, tasks: Sequence[Task]) -> list[Task]:
-    """Return the parents with a file that was written while one of these stages ran."""
+    """Return the parents of `tasks` whose files were modified while a child stage was running."""
     if sweep.study.chooses_device:  # Our own studies only read a parent's weights.
         return []
     overwritten: dict[int, Task] = {}

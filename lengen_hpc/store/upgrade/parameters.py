@@ -43,9 +43,10 @@ def flattened(
 def with_inherited_lengths(
     version: int, study: TaskRunner[Any], tasks: Sequence[Params], parents: Sequence[int | None]
 ) -> Sequence[Params]:
-    """Fill in what each stage of a format 1 manifest inherits. Both lists go by task number.
+    """Add the lengths that each stage inherits from its ancestors, which format 1 did not store.
 
-    A result that was scored without the inherited lengths is then out of date.
+    `tasks` and `parents` are indexed by task number. A result that was scored without the inherited
+    lengths then counts as out of date.
     """
     if version != FIRST_FORMAT:
         return tasks
@@ -59,16 +60,21 @@ def with_inherited_lengths(
 
 
 def as_in_manifest(params: P, stored: Mapping[str, Any]) -> P:
-    """Return a manifest's task with the identity and file names that it ran with."""
+    """Adjust a stored task's parameters so that the task behaves as it did when submitted.
+
+    Release 0.1.0 ignored a user's field that is named like one of our newer parameters. For a task
+    of that release the field stays ignored, so the task keeps its identity and file names.
+    """
     if stored.keys() >= LACKED_WHEN_IGNORING:
         return without_clashes(params)
     return _ignoring(params, overridden_additions(type(params)), keeps_key=True)
 
 
 def without_clashes(params: P) -> P:
-    """Hide from our code each field of a subclass whose value our own parameter cannot have.
+    """Make lengen_hpc ignore each user-defined field that clashes with a built-in parameter.
 
-    A spec with such a field is refused today, but its stored tasks still resume and load.
+    A field clashes if it has the parameter's name, and a value that the parameter does not allow. A
+    new spec with a clashing field is refused, but stored tasks must still resume and load.
     """
     if not (added := overridden_additions(type(params))):
         return params
@@ -77,7 +83,10 @@ def without_clashes(params: P) -> P:
 
 
 def once_ignored(params: Params, sweep_folder: Path, task_folder: str) -> dict[str, Any]:
-    """Return the values that have an effect now, and had none when the task was trained."""
+    """Return `{name: value}` for the parameters that release 0.1.0 ignored when it ran the task.
+
+    Only parameters that would have an effect today are included.
+    """
     if not (names := overridden_additions(type(params))):
         return {}
     params = _as_read_today(params)
@@ -113,10 +122,11 @@ def _ignoring(params: P, names: tuple[str, ...], *, keeps_key: bool = False) -> 
 def _class_ignoring(
     params_class: type[Params], names: tuple[str, ...], keeps_key: bool
 ) -> type[Params]:
-    """Return a subclass whose attributes `names` give our code our defaults.
+    """Return a subclass of `params_class` in which lengen_hpc ignores the fields `names`.
 
-    The user's code gets the user's values, and so does `vars`. With `keeps_key`, its tasks still
-    match those of a spec, in which the fields take effect.
+    When code in lengen_hpc reads one of these fields, it gets the built-in default. The user's code
+    and `vars` get the user's value. With `keeps_key`, `key()` also uses the user's values, so that
+    a stored task still matches the same task in a newly loaded spec.
     """
 
     def get_attribute(params: Params, name: str) -> Any:

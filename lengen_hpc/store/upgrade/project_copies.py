@@ -1,7 +1,7 @@
-"""How release 0.2.0 described a task's copy of the project: the layout, inventory and log.
+"""Reading the records that release 0.2.0 kept about a task's copy of the project.
 
 That release linked large files without asking, copied the folders of tools such as `wandb/`, and
-let tasks write through some links. A sweep that it has submitted resumes under the same rules.
+let tasks write through some links. A sweep submitted by 0.2.0 resumes under these old rules.
 """
 
 from pathlib import Path
@@ -40,7 +40,7 @@ class _SnapshotFiles(PathRecord):
 
 
 def layout_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Add to a snapshot's `project.json` the fields that format 2 has, if it lacks them."""
+    """Fill in the fields of format 2 that are missing from a snapshot's `project.json`."""
     # Only the builds between 0.2.0 and format 2 stored this key, or `keeps_access_times` below.
     if stored.get("is_from_earlier_release", True):
         return OLD_LAYOUT_SETTINGS | stored
@@ -48,7 +48,7 @@ def layout_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def inventory_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Add to the `inventory.json` of a task's copy the fields of format 2, if it lacks them."""
+    """Fill in the fields of format 2 that are missing from a task's `inventory.json`."""
     if "access_times" in stored:
         return stored
     keeps_access_times = stored.get("keeps_access_times")
@@ -59,7 +59,7 @@ def inventory_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def log_record(record: LogRecord, log_format: int) -> LogRecord:
-    """Return a `(kind, text, detail)` record from the log of a task's reads in today's form."""
+    """Convert a `(kind, text, detail)` record from a task's log of reads to the current format."""
     if log_format != OLD_LOG_FORMAT:
         return record
     kind, text, detail = record
@@ -94,7 +94,10 @@ def resumed_layout_settings(folder: SweepFolder, last_version: str) -> dict[str,
 
 
 def guess_link_kind(name: str) -> Literal["data", "link"]:
-    """Return how release 0.2.0 linked a large path: as `data`, unless it is hidden or a tool's."""
+    """Return the kind of link that release 0.2.0 made for a large path.
+
+    The kind is `link` for a hidden path or a tool's folder such as `wandb/`, and otherwise `data`.
+    """
     parts = [part for part in name.split("/") if part != ".."]
     is_data = not any(part.startswith(".") or TOOL_FOLDER.fullmatch(part) for part in parts)
     return "data" if is_data else "link"

@@ -1,4 +1,4 @@
-"""Converting the JSON objects of manifests, journal entries, results and attempts."""
+"""Converting manifests, journal entries, results and attempts from format 1 to the current one."""
 
 import json
 import re
@@ -28,7 +28,7 @@ FIELD_NAMES = {key: field for field, key in FORMAT_1_KEYS.items()}
 
 
 def manifest(stored: Json) -> Json:
-    """Give each task of a command its spelling."""
+    """Add to each task of an old command sweep the exact text of its arguments (the spelling)."""
     if stored["spec"]["study"] == COMMAND_STUDY:
         for task in stored["tasks"]:
             params = task["params"]
@@ -41,7 +41,7 @@ def journal_entry(stored: Json) -> Json:
 
 
 def encode_journal_entry(content: bytes, version: int) -> bytes:
-    """Return an entry's file in the given format, so that the sweep's queued jobs can read it."""
+    """Convert a journal entry's JSON to the format `version`, so that queued jobs can read it."""
     if version != FIRST_FORMAT:
         return content
     entry = _with_keys_renamed(json.loads(content), FORMAT_1_KEYS)
@@ -49,7 +49,7 @@ def encode_journal_entry(content: bytes, version: int) -> bytes:
 
 
 def result(stored: Json) -> Json:
-    """Give a result the ID of its run, its allocation, and the spelling of a command's values."""
+    """Fill in what an old result lacks: the run ID, the GPUs or cores, and the argument text."""
     stored["began"] = stored.get("began") or UNDATED_RUN
     _add_allocation(stored)
     params = stored.get("params", {})
@@ -59,7 +59,7 @@ def result(stored: Json) -> Json:
 
 
 def attempt(stored: Json, path: Path) -> Json:
-    """Give an attempt its allocation, and the spelling of a command's values."""
+    """Fill in what an old attempt lacks: the GPUs or cores, and the command's argument text."""
     _add_allocation(stored)
     if not stored.get("spelling"):
         # An attempt does not hold its task's parameters, so they come from the manifest.
@@ -69,7 +69,7 @@ def attempt(stored: Json, path: Path) -> Json:
 
 
 def _add_allocation(stored: Json) -> None:
-    """Take a run's GPUs or cores from its `hardware` label, such as `SLURM, 1 GPU for 3 tasks`."""
+    """Fill in `allocation` by parsing the `hardware` label, such as `SLURM, 1 GPU for 3 tasks`."""
     if stored.get("hardware") and not stored.get("allocation"):
         stored["allocation"] = _allocation_in(stored["hardware"])
 
@@ -95,7 +95,10 @@ def _spellings_in_sweep_of(task_folder: Path) -> dict[str, Json]:
 
 @lru_cache(maxsize=8)
 def _spellings_in(manifest_path: Path, modified: int) -> dict[str, Json]:
-    """Return the spelling for each task's folder. `modified` only renews the cache."""
+    """Return `{task folder: text of the command's arguments}` for the tasks in a manifest.
+
+    `modified` is the manifest's mtime, and serves only as part of the cache key.
+    """
     stored = json.loads(manifest_path.read_bytes())
     if stored["spec"]["study"] != COMMAND_STUDY:
         return {}

@@ -1,7 +1,9 @@
 """Snapshots from before release 0.2.0, which have no `project.json` to describe the user's files.
 
-Their tasks ran inside the snapshot and recorded no dependencies, so each such task depends on all
-of the user's files in it. The rules here are frozen copies: today's rules may change.
+In those releases a task ran inside the snapshot and recorded no dependencies. So an old task
+depends on all of the user's files in its snapshot.
+
+The file patterns here are duplicated on purpose: they must stay fixed when today's patterns change.
 """
 
 import hashlib
@@ -44,9 +46,9 @@ class _Origins(Record):
 
 
 def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) -> dict[str, Path]:
-    """Return where an old snapshot has each of the user's files, by its path from `workdir`.
+    """Return `{path relative to workdir: path in the snapshot}` for the user's files in a snapshot.
 
-    Return an empty dict for a snapshot that has a `project.json`.
+    This is for snapshots from before 0.2.0. A snapshot with a `project.json` gives an empty dict.
     """
     snapshot = folder.code(version)
     if (snapshot / LAYOUT).exists():
@@ -71,7 +73,7 @@ def users_files(folder: SweepFolder, version: str, workdir: Path, study: str) ->
 
 
 def was_side_file(name: str) -> bool:
-    """Return whether release 0.2.0 took a path for a document, picture, log or other non-input."""
+    """Return whether release 0.2.0 ignored a path, as it did documents, images and logs."""
     parts = name.split("/")
     is_profile = parts[-2:-1] == ["slurm"] and name.endswith(".yaml")
     is_from_tool = any(TOOL_FOLDER.fullmatch(part) or BYPRODUCT.fullmatch(part) for part in parts)
@@ -81,7 +83,7 @@ def was_side_file(name: str) -> bool:
 def has_outputs(snapshot: Path) -> bool:
     """Return whether tasks have written files into an old snapshot.
 
-    A snapshot is named for the hash of its files, so the name then no longer matches.
+    A snapshot's name is the hash of its files, so any write makes the hash differ from the name.
     """
     if (snapshot / LAYOUT).exists() or not (snapshot / ENTRY_POINT).exists():
         return False
@@ -113,7 +115,10 @@ def snapshot_files_to_pull(paths: Sequence[PurePosixPath]) -> list[PurePosixPath
 
 
 def make_snapshots_private(folder: SweepFolder) -> None:
-    """Make the user's files in old snapshots private, since those did not keep permissions."""
+    """Make the user's files in old snapshots readable by the owner only.
+
+    Releases before 0.2.0 copied these files without their permissions.
+    """
     # A hidden folder is another submit's draft, which may vanish at any moment.
     for path in folder.snapshots.glob("[!.]*/*"):
         if path.name not in (*OUR_FILES, "__pycache__") and not path.with_name(LAYOUT).exists():
