@@ -83,8 +83,8 @@ def stale_lines(stale: Iterable[tuple[Numbered, Sequence[str]]]) -> list[str]:
     """
     lines = by_reason((task, first_few(files)) for task, files in stale)
     heading = (
-        "Stale, since these have changed. `submit --redo` runs the tasks again, and "
-        "`submit --keep` keeps their results:"
+        "Stale tasks, by what has changed since they ran (`submit --redo` runs them again, and "
+        "`submit --keep` keeps their results):"
     )
     return [heading, *lines] if lines else []
 
@@ -128,7 +128,7 @@ def as_mathtext(formula: str) -> str:
 
 
 def markdown_text(text: str, math: Collection[str] = ()) -> str:
-    """Escape text for Markdown or a Markdown table. The formulas listed in `math` stay math."""
+    """Escape text for Markdown or a Markdown table, but keep the formulas listed in `math`."""
     # An underscore between letters or digits needs no escaping.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
     escaped = partial(re.sub, special, r"\\\g<0>")
@@ -146,7 +146,7 @@ def markdown_table(
 
 
 def latex_text(text: str, math: Collection[str] = ()) -> str:
-    """Escape text for LaTeX. The formulas listed in `math` stay math."""
+    """Escape text for LaTeX, but leave the formulas listed in `math` unescaped."""
     return around_math(
         " ".join(text.splitlines()), math, lambda part: printable(part).translate(LATEX_ESCAPES)
     )

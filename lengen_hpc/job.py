@@ -23,7 +23,9 @@ def main() -> int:
         "if no task can use its GPU",
     )
     parser.add_argument("folder", type=Path, help="the folder of the job's journal entry")
-    parser.add_argument("pack", type=int, nargs="?", help="which of the array's packs to run")
+    parser.add_argument(
+        "pack", type=int, nargs="?", help="which pack (group of tasks) of the job array to run"
+    )
     parser.add_argument("--gpu", help="the GPUs of a local worker, with commas between them")
     print_warnings_plainly()
     try:
@@ -34,7 +36,7 @@ def main() -> int:
 
 
 def _run_role(args: argparse.Namespace) -> int:
-    """Run the job's role, importing only the modules that the role needs."""
+    """Run the job as `work`, `finish` or `halt`, importing only the modules for that role."""
     path = args.folder
     if args.role == "work":
         from lengen_hpc.worker.supervisor import work

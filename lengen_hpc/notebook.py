@@ -1,4 +1,4 @@
-"""For a notebook: draw a problem's examples, let a model answer them, and score it by length.
+"""Notebook helpers: draw a problem's examples, have a model answer them, and score by length.
 
 All three functions take these arguments:
 
@@ -129,10 +129,10 @@ def score_by_length(
     arguments: Arguments = None,
     part: str | None = None,
 ) -> pd.DataFrame:
-    """Score a model at each length, and return a table with one row for each.
+    """Score a model at each length, and return a table with one row per length.
 
-    The columns are `length`, `em` (exact match) and `token_acc` (token accuracy). Pass the `seed`
-    that the model was trained with to get the same test samples as in its sweep.
+    The columns are `length`, `em` (exact match) and `token_acc` (token accuracy). To get the test
+    samples that the model's sweep used, pass the `seed` that the model was trained with.
     """
     chosen, lengths = _part(problem, arguments, part), list(map(int, lengths))
     _check_sizes(chosen, lengths, samples)
@@ -165,7 +165,9 @@ def _part(problem: Any, arguments: Arguments, part_name: str | None) -> Part:
     parts = {part.name: part for part in parts_of(problem, name, arguments or {})}
     if part_name is not None and part_name not in parts:
         hint = (
-            "it is not a mixture, so omit `part`" if "" in parts else suggestion(part_name, parts)
+            "the problem is not a mixture, so omit `part`"
+            if "" in parts
+            else suggestion(part_name, parts)
         )
         raise InputError(f"{name} has no part {part_name}; {hint}")
     return parts[part_name or next(iter(parts))]
@@ -183,7 +185,7 @@ def _check_sizes(part: Part, lengths: Sequence[int], count: int) -> None:
 
 
 def _checked_model(model: nn.Module, part: Part) -> nn.Module:
-    """Return our transformer as it is, and wrap any other model in a `TokenModel`.
+    """Return a built-in `Transformer` unchanged, and wrap any other model in a `TokenModel`.
 
     Raise an InputError if the transformer's vocabulary size differs from the problem's.
     """

@@ -140,8 +140,9 @@ def compare(
 ) -> Comparison | Compared:
     """Rank methods, or compare two sets of results.
 
-    With `by`, rank the methods that differ in those parameters. Without `by`, compare the sweeps or
-    CSV files `a` and `b` cell by cell.
+    With `by`, each value of the parameters named in `by` is a method, and the methods are ranked.
+    Without `by`, the summary tables of `a` and `b` are compared cell by cell. Each of the two may
+    be a sweep or a CSV file.
     """
     if not (by := _names(by)):
         if b is None or others or across or baseline or where or best_over or best_by or labels:

@@ -1,6 +1,7 @@
 """Importing checkpoints that another program has trained.
 
-Each checkpoint becomes an entry in a spec's `include`, and so a task that only scores the weights.
+Each checkpoint becomes an entry in a spec's `include`. The entry makes one task, which scores the
+checkpoint's weights and does no training.
 """
 
 from collections.abc import Sequence
@@ -103,7 +104,7 @@ def _spec_content(stored: Sweep | None, study_name: str) -> dict[str, Any]:
         return {"study": study_name}
     if stored.spec.study != study_name or stored.spec.grid or not stored.spec.include:
         raise InputError(
-            f'"{stored.name}" is already another sweep, which these checkpoints cannot be added '
-            "to; choose another --name"
+            f'a different sweep is already called "{stored.name}", and these checkpoints cannot '
+            "be added to it; choose another --name"
         )
     return stored.spec.content()

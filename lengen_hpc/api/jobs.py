@@ -56,7 +56,8 @@ class Submitted:
     def first_command(self) -> str | None:
         """The command line of the first task to run, with its placeholders filled in.
 
-        If no task is to run, the first selected task is used. None unless the spec has a `command`.
+        If no task needs to run, this is the command line of the first selected task. It is None if
+        the spec has no `command`.
         """
         first = next(iter([*self.plan.to_submit.values(), *self.survey.statuses]), None)
         return self.plan.sweep.command_of(first.task) if first else None
@@ -126,7 +127,7 @@ def import_runs(
     overrides: Sequence[str] = (),
     **keywords: Any,
 ) -> Submitted:
-    """Import the original sorting code's checkpoints as a sweep, and submit tasks to score them.
+    """Import checkpoints of the original sorting code as a sweep, and submit tasks to score them.
 
     Other `keywords` are passed to `submit`.
     """
@@ -152,7 +153,8 @@ def resume(
 ) -> Submitted:
     """Submit a sweep's failed and cancelled tasks again, with the current code.
 
-    Tasks that were requested but held back, such as by a submit limit, are submitted too.
+    Any tasks that an earlier `submit` had to hold back, for example because of the cluster's limit
+    on jobs, are submitted too.
     """
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _resume_options(opened, where, site, local, workers) as options:
@@ -217,9 +219,9 @@ def _load_profile(journal: Journal, site: str | Path | None, *, local: bool) -> 
 def _resume_options(
     sweep: Sweep, where: Sequence[str], site: str | Path | None, local: bool, workers: int | None
 ) -> Iterator[SubmitOptions]:
-    """Yield the options for resuming a sweep: by default on SLURM only if it last ran there.
+    """Yield the options for resuming a sweep, and enter the sweep's working directory meanwhile.
 
-    The `with` block runs in the sweep's working directory.
+    By default, a sweep that last ran on SLURM resumes on SLURM, and any other resumes locally.
     """
     journal = read_journal(sweep.folder)
     last = journal.last_request
@@ -246,13 +248,13 @@ def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:
     if selected.scheduler_error:
         raise LengenError(f"{selected.scheduler_error}, so nothing was set aside")
     if alive := [status.task for status in selected.statuses if status.is_alive]:
-        warn(f"Skipped, since they are queued or running (cancel them first): {task_list(alive)}")
+        warn(f"Skipped the queued or running {task_list(alive)}. Cancel a task before you redo it.")
     idle = [status.task for status in selected.statuses if not status.is_alive]
     tasks = [task for task in idle if sweep.path_of(task).exists()]
     if not tasks:
         raise InputError(
-            f'there is nothing to redo: no selected task of "{sweep.name}" has anything to set '
-            "aside from an earlier run"
+            f'there is nothing to redo: no selected task of "{sweep.name}" has files from an '
+            "earlier run"
         )
     return tasks
 

@@ -98,12 +98,12 @@ def pull(
 
 
 def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
-    """Find a sweep's files that no result needs. The returned object's `remove` deletes them."""
+    """Find a sweep's files that no result needs. Call `remove()` on the outcome to delete them."""
     return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))
 
 
 def _write_missing(folder: Path) -> list[Path]:
-    """Write the example files that `folder` lacks, and return them. Nothing is overwritten."""
+    """Write the example files that `folder` lacks, and return their paths. Overwrite nothing."""
     files = {folder / path: content for path, content in _shipped_files().items()}
     edited = [path for path in files if path.exists() and path.read_bytes() != files[path]]
     if edited:

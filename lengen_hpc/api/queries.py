@@ -42,7 +42,7 @@ def status(
 
 
 def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
-    """Return the status of each sweep under the root. Unreadable sweeps only give a warning."""
+    """Return the status of each sweep under the root. Skip an unreadable sweep with a warning."""
     root = find_root(root)
     surveys = []
     for name in sweep_names(root):
@@ -90,8 +90,8 @@ def logs(
 ) -> Iterator[str]:
     """Yield the text of a task's log or a job's log, in pieces.
 
-    If a task failed because its job did, such as by a time limit, the job's log follows the task's
-    log.
+    If a task failed because of its job, for example at the job's time limit, both logs are yielded:
+    first the task's, then the job's.
     """
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
     word = str(identifier)
@@ -136,7 +136,10 @@ def _sweep_of(identifier: str, root: Path) -> Sweep:
 
 
 def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
-    """Return the tasks that an ID refers to, and the job's log unless that is exactly one task."""
+    """Return the tasks that a task ID or job ID refers to, and the job's log to show, or None.
+
+    A job with exactly one task gives None, since the task's own log is shown instead.
+    """
     job_log = lookup.log_of_job(sweep.folder, word)
     try:
         tasks = lookup.find_tasks(sweep, word)
@@ -145,7 +148,9 @@ def _tasks_or_job(sweep: Sweep, word: str) -> tuple[list[Task], Path | None]:
             raise
         return [], job_log
     if len(tasks) > 1 and job_log is None:
-        raise InputError(f"{word} is {count(len(tasks), 'task')}; choose one of {task_list(tasks)}")
+        raise InputError(
+            f"{word} matches {count(len(tasks), 'task')}; choose one of {task_list(tasks)}"
+        )
     return tasks, job_log if len(tasks) > 1 else None
 
 

@@ -89,7 +89,7 @@ def _runs(reference: str | Path, root: Path) -> Runs:
         raise InputError(f'the sweep "{sweep.name}" has no finished run yet')
     if missing:
         tasks = task_list(task for task, _ in missing)
-        warn(f'"{sweep.name}" lacks {count(len(missing), "run")}, with no result for {tasks}')
+        warn(f'"{sweep.name}" lacks {count(len(missing), "run")}: there is no result for {tasks}')
     shown = as_shown(sweep, finished, missing)
     for remark in shown.remarks():
         warn(f'"{sweep.name}": {remark}')
@@ -156,9 +156,10 @@ def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Pa
 
 
 def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
-    """Return the study of the sweep whose folder contains a checkpoint, if it can load models.
+    """Return the study of the sweep whose folder contains a checkpoint.
 
-    Raise an InputError if the user's code has changed since the checkpoint was trained.
+    Return None if there is no such sweep, or if the study cannot load models. Raise an InputError
+    if the user's code has changed since the checkpoint was trained.
     """
     for parent in checkpoint.resolve().parents:
         folder = SweepFolder(parent.parent.parent, parent.name)
@@ -168,8 +169,9 @@ def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
                 sweep = read_sweep(folder, workdir=Path.cwd())
             except LengenError as error:
                 warn(
-                    f"{error}\nSo {checkpoint.name} can only be loaded as our unmodified "
-                    "transformer. The model will be wrong if the sweep's study has changed it."
+                    f"{error}\nSo {checkpoint.name} can only be loaded as the built-in, unmodified "
+                    "transformer. That model will be wrong if the sweep's study modifies the "
+                    "transformer."
                 )
                 return None
             if sweep and type(sweep.study).load_model is not Study.load_model:

@@ -78,7 +78,9 @@ class Table(Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         _add_names(parser, "rows", "print one row for each value of this parameter", required=True)
         _add_names(
-            parser, "cols", "print one column for each value of this parameter, or of `length`"
+            parser,
+            "cols",
+            "print one column for each value of this parameter, which may be `length`",
         )
         _add_names(
             parser,
@@ -129,7 +131,7 @@ class Compare(Command):
         _add_names(
             parser,
             "across",
-            "compare the methods within each value of this parameter, such as problem",
+            "compare the methods separately for each value of this parameter, such as problem",
         )
         parser.add_argument(
             "--value",
@@ -184,7 +186,7 @@ def _print_verdict(compared: "Compared", args: Namespace) -> None:
         say(compared.summary)
     else:
         if out:
-            say(f"The figure is {write_plot(compared.figure(), out, find_root(args.root))[0]}")
+            say(f"The figure is in {write_plot(compared.figure(), out, find_root(args.root))[0]}")
         print(text, end="")
     if advice := compared.advice:
         say("\n".join(filter(None, advice)))
@@ -210,7 +212,7 @@ def _print_cells(comparison: "Comparison", *, as_json: bool) -> None:
         say(remark)
     if comparison.incomplete:
         incomplete = count(comparison.incomplete, "cell")
-        say(f"Not compared, since some of their runs have no value of {metric}: {incomplete}.")
+        say(f"Could not compare {incomplete}, in which some runs have no value of {metric}.")
     if only_in_a or only_in_b:
         say(f"Cells that only one table has are left out: {only_in_a} in A, and {only_in_b} in B.")
 
@@ -233,8 +235,7 @@ class Explain(Command):
             type=int,
             default=500,
             metavar="N",
-            help="how many samples to choose a remedy on; the chosen remedy is then tested on as "
-            "many new samples (default: 500)",
+            help="choose the best remedy on N samples, then test it on N new ones (default: 500)",
         )
         parser.add_argument(
             "--test",

@@ -1,4 +1,4 @@
-"""The lines of `status` on failed, cancelled and blocked tasks, with advice on what to do."""
+"""The lines that `status` prints about failed and cancelled tasks, with advice on what to do."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,19 +16,22 @@ LOG_LINES = 5
 MAX_FAILURE_GROUPS = 10
 ADVICE: dict[Cause, str] = {
     "exception": "Fix the code, then run `resume`.",
-    "changed input": "Run `resume` once the files are as you want them.",
+    "changed input": "An input file changed during the run. Finish your edits, then run `resume`.",
     "disk full": "Free some space, then run `resume`.",
     "out of memory": "`resume` retries with more memory, up to the site's max_mem.",
     "out of GPU memory": "`resume` retries with smaller micro-batches, if the study has them.",
     "timed out": (
-        "Run `resume`. If the task makes no progress, raise resources.time and submit. If it saves "
-        "its own checkpoints, raise the site profile's max_requeues."
+        "Run `resume`. If the task makes no progress, raise resources.time and run `submit`. If "
+        "the task saves its own checkpoints, raise max_requeues in the site profile."
     ),
     "CPU build of torch": "Install a build of torch for the GPU, then run `resume`.",
     "unusable GPU driver": (
-        "Install a torch that suits the driver, or give the container its GPUs; then run `resume`."
+        "Install a build of torch that suits the GPU driver, or let the container use the GPUs. "
+        "Then run `resume`."
     ),
-    "unsupported GPU": "Install a torch that suits the card, or set gpu_type; then run `resume`.",
+    "unsupported GPU": (
+        "Install a build of torch that supports this GPU, or set gpu_type. Then run `resume`."
+    ),
     "wrapper killed": f"{WRAPPER_ADVICE} Then run `resume`.",
     "vanished": "The job may have been cancelled, so it is not retried. Run `resume`.",
 }
@@ -76,7 +79,7 @@ def _advice(survey: Survey, group: list[TaskStatus], failure: Failure) -> str:
     if survey.finisher and survey.has_finisher:
         site = Site.model_validate(survey.finisher.entry.site)
         if all(automatic_retry(status, site, survey.sweep.study) for status in group):
-            return "The finishing job will retry them."
+            return "The sweep's finishing job will retry these tasks."
     failures = max(status.retry_state.failures for status in group) + 1
-    advice = ADVICE.get(failure.cause, "`resume` retries them.")
+    advice = ADVICE.get(failure.cause, "`resume` retries these tasks.")
     return f"Failed {failures} times in a row. {advice}" if failures > 1 else advice

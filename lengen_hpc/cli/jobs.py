@@ -31,13 +31,14 @@ class Submit(Command):
             action="append",
             default=[],
             metavar="KEY=VALUE",
-            help="for a parameter that is new in your study, the value that earlier tasks ran with",
+            help="if you have added a parameter to your study, give the value that matches how "
+            "the earlier tasks ran",
         )
         parser.add_argument(
             "--workdir",
             metavar="DIR",
-            help="the folder that the study's module and relative paths are found from (default: "
-            "the folder of the first submit)",
+            help="the folder in which to look for the study's module and for relative paths "
+            "(default: the folder where the sweep was first submitted)",
         )
         _add_stale_flags(parser)
         _add_dry_run(parser)

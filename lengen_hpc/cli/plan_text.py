@@ -28,9 +28,9 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
         )
     if retested := plan.decision.retested:
         yield (
-            f"The study cannot score without training, so the new test settings run "
-            f"{count(len(retested), 'finished task')} again ({task_list(retested)}). The earlier "
-            f"results and files move to {SET_ASIDE}/."
+            f"The study cannot score without training, so it must run "
+            f"{count(len(retested), 'finished task')} again ({task_list(retested)}) for the new "
+            f"test settings. The earlier results and files move to {SET_ASIDE}/."
         )
     if later := [status.task for status in plan.later_stages]:
         yield f"To train once their earlier stages have ended: {len(later)} ({task_list(later)})"
@@ -56,7 +56,7 @@ def _plan_lines(plan: Plan) -> Iterator[str]:
 
 
 def _retry_changes(plan: Plan) -> Iterator[tuple[Task, str]]:
-    """Yield each retried task with a description of how its resources differ from the spec's."""
+    """Yield (task, text) for each resource that a retry changes, as in `a GPU to itself`."""
     for number, status in plan.to_submit.items():
         task, retry = status.task, plan.retry_states[number]
         if retry.mem and not plan.pool:
@@ -95,7 +95,8 @@ def _basis(estimate: Estimate) -> str:
         measured = f"from {count(estimate.measured_tasks, 'task')} that ran on this hardware"
         if not estimate.guessed_tasks:
             return measured
-        return f"{measured}; a guess for {estimate.guessed_tasks} with no finished seed"
+        guessed = count(estimate.guessed_tasks, "task")
+        return f"{measured}; a guess for {guessed} with untried settings"
     if estimate.unit == "GPU":
         return "a guess until a task has run on this kind of GPU"
     return "from the study's cost model, until a task has run on this hardware"

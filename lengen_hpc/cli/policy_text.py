@@ -1,4 +1,4 @@
-"""The lines of `status` on a sweep's `search` or `tune`: its progress, and what blocks it."""
+"""The lines that `status` prints about the progress of a `search` or `tune`, and its obstacles."""
 
 import json
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ def progress_lines(survey: Survey) -> Iterator[str]:
         yield f"The search has ended for {ended} of {count(len(wanted.searches), 'threshold')}."
         if wanted.lacks_metric:
             yield (
-                f"The search cannot continue: search.metric is {spec.search.metric}, which "
-                "results lack. Name a metric that the tasks report."
+                f"The search cannot continue: search.metric is {spec.search.metric}, but the "
+                "results have no such metric. Name a metric that the tasks report."
             )
         if reason := out_of_range_text(wanted.searches, spec.search):
             yield reason
@@ -30,8 +30,8 @@ def progress_lines(survey: Survey) -> Iterator[str]:
         yield f"The tuning has ended for {ended} of {count(len(wanted.tunings), 'setting')}."
         if wanted.lacks_metric:
             yield (
-                f"The tuning cannot continue: tune.by is {spec.tune.by}, which results lack. "
-                "Name a metric that the tasks report."
+                f"The tuning cannot continue: tune.by is {spec.tune.by}, but the results have no "
+                "such metric. Name a metric that the tasks report."
             )
         for tuning in wanted.tunings:
             if tuning.unlike_in and not tuning.is_split:
@@ -47,7 +47,7 @@ def progress_lines(survey: Survey) -> Iterator[str]:
         redo = command_line("redo", survey.sweep.name, ["--all"])
         yield (
             f"The {'search' if spec.search else 'tuning'} has stopped, since its runs differ in "
-            f"{first_few(wanted.split_by)}. If that cannot affect results, run `{keep}`. "
+            f"{first_few(wanted.split_by)}. If the difference cannot affect results, run `{keep}`. "
             f"Otherwise, `{redo}` runs the tasks again."
         )
 
@@ -55,7 +55,8 @@ def progress_lines(survey: Survey) -> Iterator[str]:
 def _failing_candidates(survey: Survey, tune: Tune) -> Iterator[str]:
     """Yield lines that name the tuning candidates whose failed tasks block the current round.
 
-    The last line is an `exclude` for the spec, which lets the tuning continue without them.
+    The last line is an `exclude` to paste into the spec, so that the tuning can continue without
+    those candidates.
     """
     sweep, states = survey.sweep, {status.task.number: status.state for status in survey.statuses}
     needed = [task for tuning in survey.wanted.tunings for task in tuning.needed_tasks]
@@ -85,7 +86,10 @@ def _failing_candidates(survey: Survey, tune: Tune) -> Iterator[str]:
     rows = [{name: [value] for name, value in entry.items()} for entry in entries]
     line = ", ".join(map(_exclude_entry, [*sweep.spec.exclude, *rows]))
     yield f"The tuning waits for {first_few(candidates)} (failed: {task_list(failed)})."
-    yield "If `resume` does not help, drop these candidates: put this line in the spec, and submit."
+    yield (
+        "If `resume` does not help, drop these candidates: put the next line in the spec, and "
+        "run `submit`."
+    )
     yield f"  exclude: [{line}]"
 
 

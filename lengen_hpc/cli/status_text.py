@@ -37,7 +37,9 @@ def task_lines(survey: Survey, *, show_all: bool) -> list[str]:
     shown = statuses if show_all else statuses[:MAX_RUNNING_LINES]
     lines = [_task_line(survey.sweep, status, varying) for status in shown]
     if len(shown) < len(statuses):
-        lines.append(f"... and {len(statuses) - len(shown)} more; --where lists every match")
+        lines.append(
+            f"... and {len(statuses) - len(shown)} more; use --where to list every matching task"
+        )
     return lines
 
 
@@ -58,7 +60,7 @@ def sweep_lines(surveys: Sequence[Survey]) -> list[str]:
 
 
 def seconds_so_far(sweep: Sweep, status: TaskStatus) -> float:
-    """Return how long a running task has run, including earlier attempts whose work it kept."""
+    """Return a running task's seconds so far, counting earlier attempts that saved progress."""
     if not (attempts := read_attempts(sweep.path_of(status.task))):
         return 0
     *earlier, last = attempts
@@ -68,7 +70,7 @@ def seconds_so_far(sweep: Sweep, status: TaskStatus) -> float:
 
 
 def overdue_line(survey: Survey) -> str | None:
-    """Return a warning on local tasks that have run longer than `resources.time`, or None.
+    """Return a warning about local tasks that have run longer than `resources.time`, or None.
 
     Only SLURM enforces the time limit, so a local task that hangs is never stopped.
     """
@@ -158,7 +160,7 @@ def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
 
 
 def _unfinished_lines(survey: Survey) -> Iterator[str]:
-    """Yield the time left, and lines on the tasks that are pending, overdue or not submitted."""
+    """Yield lines about the time left, and about pending, overdue and unsubmitted tasks."""
     statuses = survey.statuses
     if (seconds := seconds_left(statuses, survey.sweep.study)) is not None:
         yield f"About {duration(seconds)} left, if the same number of tasks keep running."
@@ -176,11 +178,11 @@ def _unfinished_lines(survey: Survey) -> Iterator[str]:
         yield survey.blocked_warning
     if held := [status.task for status in statuses if status.is_held_back and not status.waits_for]:
         submitter = "the finishing job" if survey.has_finisher else "`resume`"
-        yield f"Held back, for {submitter} to submit: {len(held)} ({task_list(held)})"
+        yield f"Held back until {submitter} submits them: {len(held)} ({task_list(held)})"
 
 
 def _result_lines(survey: Survey) -> Iterator[str]:
-    """Yield lines on finished tasks whose scores are outdated, diverged or missing."""
+    """Yield lines about finished tasks that diverged, or whose scores are outdated or missing."""
     sweep, statuses = survey.sweep, survey.statuses
     outdated = [
         status.task for status in statuses if status.state == "done" and not status.is_scored

@@ -1,8 +1,9 @@
 """Reading a spec's blocks of parameters, such as `params` and `grid`, with their types.
 
-A bundle is an axis whose values are mappings, so that several parameters change together: `size:
-[{n_layers: 1, n_embd: 64}, {n_layers: 2, n_embd: 128}]`. The `KEY=VALUE` arguments of flags such as
-`--where` are read here too.
+An axis may change several parameters together, as in `size: [{n_layers: 1, n_embd: 64}, {n_layers:
+2, n_embd: 128}]`. Each mapping in such a list is called a bundle.
+
+The `KEY=VALUE` arguments of flags such as `--where` are read here too.
 """
 
 import itertools
@@ -50,7 +51,7 @@ class Setting(NamedTuple):
 
 
 class Bundle(dict[str, Setting]):
-    """One value of an axis that changes several parameters together, by parameter name."""
+    """One value of an axis that sets several parameters, such as `{n_layers: 2, n_embd: 128}`."""
 
 
 @dataclass
@@ -68,7 +69,7 @@ class SpecBlock:
         return {key: [_stored(setting.value) for setting in row] for key, row in rows}
 
     def bundled(self) -> list[str]:
-        """Return the names of the axes whose values are bundles, which set several parameters."""
+        """Return the names of the axes whose values are mappings of several parameters."""
         return [key for key, row in self.settings.items() if isinstance(row[0].value, Bundle)]
 
     def origins(self) -> dict[str, Origin]:
@@ -81,13 +82,17 @@ class SpecBlock:
         return origins
 
     def named_settings(self) -> Iterator[tuple[str, Setting]]:
-        """Yield every value in the block with its parameter's name, including those in bundles."""
+        """Yield (parameter name, value) for every value in the block, even inside mappings."""
         for key, row in self.settings.items():
             for setting in row:
                 yield from spread(key, setting).items()
 
     def leaves_unset(self, name: str) -> bool:
-        """Return whether an axis of mappings sets this parameter in some of its values only."""
+        """Return whether some values of an axis set the parameter `name`, and others do not.
+
+        For example, the axis `[{lr: 1, depth: 2}, {lr: 3}]` leaves `depth` unset in its second
+        value.
+        """
         for key in self.bundled():
             is_set = [name in bundle.value for bundle in self.settings[key]]
             if any(is_set) and not all(is_set):
@@ -95,7 +100,7 @@ class SpecBlock:
         return False
 
     def matches(self, params: Params) -> bool:
-        """Return whether, for every key of the block, the task has one of the listed values."""
+        """Return whether a task has one of the listed values for every key of the block."""
         comparable = params.comparable_value
         return all(
             any(comparable(vars(params).get(key)) == comparable(setting.value) for setting in row)
@@ -104,7 +109,10 @@ class SpecBlock:
 
 
 def spread(key: str, setting: Setting) -> dict[str, Setting]:
-    """Return the parameters that one value of an axis sets: several for a bundle, else one."""
+    """Return the parameters that one value of an axis sets, by name.
+
+    A plain value sets only the parameter `key`. A mapping sets each parameter that it names.
+    """
     return setting.value if isinstance(setting.value, Bundle) else {key: setting}
 
 
@@ -139,9 +147,10 @@ class BlockReader:
     def read(
         self, node: Node, label: str, *, has_bundles: bool = False, is_shared: bool = False
     ) -> SpecBlock:
-        """Read a mapping from parameters to their values. `label` names it in error messages.
+        """Read a block that maps parameters to their values. Error messages call it `label`.
 
-        `is_shared` marks the spec's `params`, where a command's list is one value and not an axis.
+        Pass `is_shared` for the spec's `params` block. There, a list that is given to a command's
+        parameter is a single value, and not an axis.
         """
         block = SpecBlock(node.origin)
         parameters = self.params_class.model_fields
@@ -169,9 +178,10 @@ class BlockReader:
         return Setting(value, node.origin, typed)
 
     def kind_in_range(self, key: str, span: Range) -> type | None:
-        """Return `int` or `float` as the type of a range's values.
+        """Return the type, `int` or `float`, in which a range's values are to be written.
 
-        None means that the parameter's own type decides how each value is read.
+        Return None if the parameter has a declared type other than `int`. Each value is then
+        converted to that type later.
         """
         if is_untyped(self.params_class, key):
             return int if span.is_written_whole else float
@@ -241,7 +251,7 @@ class BlockReader:
                 self._values_in_ranges += span.size()
                 if self._values_in_ranges > MAX_VALUES:
                     raise InputError(
-                        f"takes the spec's ranges beyond {MAX_VALUES:,} values in total"
+                        f"makes the spec's ranges exceed {MAX_VALUES:,} values in total"
                     )
                 texts = span.texts(self.kind_in_range(key, span))
             except InputError as error:
@@ -255,9 +265,9 @@ class BlockReader:
         return items
 
     def _read_bundles(self, block: SpecBlock, key: str, node: Node, path: str) -> None:
-        """Add an axis to `block` whose values are mappings of several parameters.
+        """Read an axis whose values are mappings of several parameters, and add it to `block`.
 
-        A mapping that contains lists gives one value of the axis for each combination.
+        Lists in a mapping are expanded: `{lr: [1, 2], depth: 3}` gives the axis two values.
         """
         row: list[Setting] = []
         for item in items_of(node):

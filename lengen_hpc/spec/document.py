@@ -143,7 +143,7 @@ def _as_pyyaml_node(node: Node) -> yaml.Node:
 
 
 def read_document(path: Path, errors: ErrorList) -> Section:
-    """Parse a YAML file. Mistakes are added to `errors`; those that stop the parser are raised."""
+    """Parse a YAML file, and add its mistakes to `errors`. Raise if parsing cannot go on."""
     text = _decode(path)
     for number, line in enumerate(text.split("\n"), start=1):
         if not INVISIBLE_SPACE.search(line):
@@ -248,8 +248,8 @@ def _check_commas(text: str, origin: Origin, errors: ErrorList) -> None:
     if match := COMMA_IN_NUMBER.search(text):
         errors.add(
             origin,
-            f"{match[0]} could be one number or two; write one number with no comma "
-            "(4096, 0.001), and two with a space after the comma",
+            f"{match[0]} could be one number or two. For one number, use no comma (4096, 0.001). "
+            "For two numbers, put a space after the comma",
         )
 
 

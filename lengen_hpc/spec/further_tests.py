@@ -15,15 +15,15 @@ EXAMPLE = "sparse: {problem.test_p_ignore: 0.98}"
 
 
 def read_tests(node: Node, reader: BlockReader) -> dict[str, list[Setting]]:
-    """Read a spec's `tests`, and return them as the value of one parameter that all tasks share."""
+    """Read a spec's `tests`, and return them as the value of the parameter `further_tests`."""
     errors = reader.errors
     if is_blank(node):
         return {}
     if FURTHER_TESTS not in reader.params_class.model_fields:
         errors.add(
             node.origin,
-            f'tests cannot be used with "{reader.study_name}"; it is only for studies that use '
-            "lengen_hpc's own training loop",
+            f'tests cannot be used with "{reader.study_name}"; the `tests` block is only for '
+            "studies that use lengen_hpc's own training loop",
         )
         return {}
     tests: dict[str, dict[str, Any]] = {}
@@ -31,8 +31,8 @@ def read_tests(node: Node, reader: BlockReader) -> dict[str, list[Setting]]:
         if not (re.fullmatch(TEST_NAME, name) and isinstance(child, Section) and child.entries):
             errors.add(
                 child.origin,
-                f"tests.{name} must be one word and the values that differ from the main test, as "
-                f"in `{EXAMPLE}`",
+                f"tests.{name} is not a valid test. Its name must be one word, followed by the "
+                f"values that differ from the main test, as in `{EXAMPLE}`",
             )
             continue
         block = reader.read(child, f"tests.{name}")

@@ -45,7 +45,7 @@ class Expansion:
         return index
 
     def chain(self, index: int | None) -> Iterator[Params]:
-        """Yield a task's parameters, then its parent's, and so on back to the first stage."""
+        """Yield a task's parameters, then those of each earlier stage, back to the first stage."""
         while index is not None:
             yield self.params[index]
             index = self.parents[index]
@@ -53,7 +53,10 @@ class Expansion:
 
 @dataclass(frozen=True)
 class Grid:
-    """The blocks of a spec that define its tasks. `shared` is `params`, and `axes` is `grid`."""
+    """The blocks of a spec that define the tasks.
+
+    The field `shared` holds the spec's `params` block, and `axes` holds the `grid` block.
+    """
 
     study: Study[Any]
     shared: SpecBlock
@@ -105,10 +108,10 @@ class Grid:
     def combinations(
         self, block: SpecBlock, shared: Mapping[str, Setting], errors: ErrorList
     ) -> Iterator[tuple[dict[str, Setting], Params]]:
-        """Yield each combination of a block's values, as settings and as validated parameters.
+        """Yield each combination of a block's values: the values by name, and a `Params` of them.
 
-        `shared` has the values of the parameters that the block does not set. An invalid
-        combination is recorded in `errors` and skipped.
+        `shared` supplies the parameters that the block does not set. An invalid combination is
+        recorded in `errors` and skipped.
         """
         for chosen in itertools.product(*block.settings.values()):
             settings = dict(shared)
@@ -131,7 +134,7 @@ class Grid:
                 yield settings, params
 
     def warn_of_ignored(self, tasks: list[Params]) -> None:
-        """Warn about parameters that the spec changes from their default, but no task uses."""
+        """Warn if the spec gives a non-default value to a parameter that no task uses."""
         declared = self.study.params_class.model_fields
         changed = {
             name
@@ -209,7 +212,7 @@ def _check_spellings(
 
 
 class Strays:
-    """Finds values in a spec that have no effect on any of the tasks that they are set for."""
+    """Finds the values in a spec that are ignored by every task that receives them."""
 
     def __init__(self) -> None:
         self._messages: dict[tuple[str, Origin], str] = {}
@@ -218,7 +221,7 @@ class Strays:
     def note(self, params: Params, settings: dict[str, Setting]) -> None:
         stray = {fields[0]: message for fields, message in params.stray()}
         for name in foreign_arguments(type(params), vars(params)):
-            stray[name] = f"{name} is not an argument of any task that it is set for"
+            stray[name] = f"{name} is not an argument in any task that sets it, so it has no effect"
         for name, setting in settings.items():
             if name in stray:
                 self._messages[name, setting.origin] = stray[name]

@@ -92,7 +92,8 @@ def without(
 ) -> Section:
     """Return a spec with the named parameters removed from `params`, `random` and `grid`.
 
-    The axes listed in `keeping` stay in `grid`, so that they keep their position.
+    An axis that is listed in `keeping` is not removed from `grid`, so that the order of the axes is
+    preserved.
     """
 
     def remaining(node: Node, label: str) -> Section:

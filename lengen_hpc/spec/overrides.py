@@ -61,9 +61,10 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
 
 
 def parameters_set_by(overrides: Sequence[str]) -> list[str]:
-    """Return the parameter names among the keys of `--set`, for a spec that runs a command.
+    """Return the parameters that the `--set` arguments name, for a spec that runs a command.
 
-    A command has no fixed list of parameters, so any key counts that is not a key of the spec.
+    A command has no fixed list of parameters. So every key is taken for a parameter, except the
+    keys of the spec itself, such as `resources`.
     """
     spec_keys = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields} - set(PATH_KEYS)
     names = []
@@ -77,14 +78,14 @@ def parameters_set_by(overrides: Sequence[str]) -> list[str]:
 
 
 def _supports_tests(params_class: type[Params]) -> bool:
-    """Return whether `--set tests...` means the spec's `tests`, and not a user's parameter."""
+    """Return whether `tests` in a `--set` key means the spec's `tests` block, not a parameter."""
     return FURTHER_TESTS in params_class.model_fields and "tests" not in params_class.model_fields
 
 
 def _split_path(path: str, params_class: type[Params]) -> tuple[str, str]:
-    """Split a `--set` key such as `grid.optim.lr` into the spec's section and the rest.
+    """Split a `--set` key into a section and a name: `grid.optim.lr` gives `grid`, `optim.lr`.
 
-    The section is empty if the whole key is a parameter's name.
+    The section is an empty string if the whole key is a parameter's name.
     """
     first, dot, rest = path.partition(".")
     is_section = first in SECTIONS and path not in params_class.model_fields

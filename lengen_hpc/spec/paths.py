@@ -26,9 +26,11 @@ def read_paths(document: Section, errors: ErrorList) -> dict[str, list[str]]:
             path = os.path.normpath(Path(item.text).expanduser())
             absolute = os.path.normpath(Path.cwd() / path)
             if Path.cwd().is_relative_to(absolute):
-                message = f"{key} has {item.text}, which holds the whole project"
+                message = f"{key} lists {item.text}, which holds the whole project"
                 errors.add(item.origin, f"{message}; list single files or subfolders")
             elif (other := key_of.setdefault(absolute, key)) != key:
-                errors.add(item.origin, f"{item.text} is under both {other} and {key}; keep one")
+                errors.add(
+                    item.origin, f"{item.text} is listed under both {other} and {key}; keep one"
+                )
             paths[key].append(path)
     return paths

@@ -76,7 +76,7 @@ class Program:
 
     @cached_property
     def collective(self) -> list[str]:
-        """The command's placeholders that expand to all remaining parameters, such as `{args}`."""
+        """The command's placeholders, such as `{args}`, that stand for all other parameters."""
         available = PREFIXES.keys() - self.parameters
         return [name for name in placeholders(self.template) if name in available]
 
@@ -89,10 +89,11 @@ class Program:
     def task_values(
         self, flags: Collection[str], settings: Mapping[str, Setting]
     ) -> dict[str, Any]:
-        """Return a task's command and the spelling of its values, as fields of `CommandParams`.
+        """Return the `CommandParams` fields for one task: the command, and the values as typed.
 
-        If a parameter is null, `--option {name}` is left out of the command. The exception is a
-        parameter in `flags`, whose values are options themselves: the option before it stays.
+        If the parameter `name` is null, all of `--option {name}` is left out of the command. If
+        `name` is in `flags`, only `{name}` is left out, since its values are options themselves and
+        do not belong to `--option`.
         """
         passed = settings if self.collective else self.names
         values = {name: settings[name].typed for name in passed if name in settings}
@@ -132,8 +133,11 @@ def read_program(document: Section, parameters: Collection[str], errors: ErrorLi
 def flag_parameters(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> set[str]:
     """Return the parameters whose values are command-line options, as in `amp: [--amp, null]`.
 
-    In `--verbose {amp}`, `--verbose` then does not belong to `amp`, and stays when `amp` is null.
-    A parameter that is always null could be of either sort, which may be recorded as an error.
+    This matters when such a parameter is null. In `--verbose {amp}`, `amp` is not the value of
+    `--verbose`, so `--verbose` must stay in the command.
+
+    A parameter that is always null cannot be classified. An error is recorded if that makes the
+    command ambiguous.
     """
     first_words: dict[str, set[str]] = defaultdict(set)
     for block in blocks:
@@ -151,14 +155,19 @@ def _is_option(word: str) -> bool:
 
 
 def _check_always_null(program: Program, name: str, errors: ErrorList) -> None:
-    """Record an error if the option before an always-null placeholder may not belong to it."""
+    """Record an error if `--option {name}` is ambiguous because `name` is null in every task.
+
+    No value then shows whether `{name}` is the option's value or a separate flag. If the option is
+    named after the parameter, `{name}` is taken for its value, and there is no error.
+    """
     for indices in options_of(program.template, name):
         option = split(program.template)[indices[0]]
         if len(indices) > 1 and not _is_named_after(option, name):
             errors.add(
                 program.origin,
-                f"{name} is only null, so it is not clear whether {option} takes it as a value; if "
-                f"it does, write {option}={{{name}}}, and if not, put {{{name}}} elsewhere",
+                f"{name} is null in every task, so it is not clear whether {{{name}}} is the value "
+                f"of {option}. If so, write {option}={{{name}}}. If not, move {{{name}}} elsewhere "
+                "in the command",
             )
 
 
@@ -192,7 +201,7 @@ def named_parameters(documents: Sequence[Section], errors: ErrorList) -> list[st
 def check_program(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> None:
     """Record mistakes in a spec's command, such as a placeholder that matches no parameter.
 
-    `blocks` has the spec's `params` first, and then all the blocks that sweep parameters.
+    `blocks` starts with the spec's `params` block. The blocks that sweep parameters follow.
     """
     _check_placeholders(program, blocks, errors)
     _check_collective_placeholders(program, errors)
@@ -200,7 +209,7 @@ def check_program(program: Program, blocks: Sequence[SpecBlock], errors: ErrorLi
 
 
 def _check_placeholders(program: Program, blocks: Sequence[SpecBlock], errors: ErrorList) -> None:
-    """Record placeholders that have no parameter, and swept parameters with no placeholder."""
+    """Record errors for unknown placeholders, and for swept parameters that the command omits."""
     parameters = [name for block in blocks for name in (*block.origins(), *block.unreadable)]
     unknown = [name for name in program.names if name not in parameters]
     for name in unknown:
@@ -246,7 +255,7 @@ def _check_script_exists(program: Program, errors: ErrorList) -> None:
 
 
 def check_values(program: Program, tasks: Sequence[Params], errors: ErrorList) -> None:
-    """Record an error for each placeholder of the command that some task has no value for."""
+    """Record an error if the command has a placeholder that some task gives no value."""
     for name in program.names:
         if any(name not in task.model_fields_set for task in tasks):
             message = f"command has {{{name}}}, but some tasks have no value for it"

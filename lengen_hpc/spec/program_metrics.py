@@ -12,10 +12,10 @@ from lengen_hpc.sweep.command import MetricRule, Take
 
 
 def read_metrics(node: Node, errors: ErrorList) -> dict[str, str | MetricRule | None]:
-    """Return the rule of each metric, by name.
+    """Return the rule for finding each metric, by the metric's name.
 
-    If a metric's last value counts, its rule is only the regular expression, or None for a metric
-    that the command writes to a file.
+    A metric with `take: min` or `take: max` gets a `MetricRule`. Any other metric gets only its
+    regular expression, or None if the command writes the metric to a file.
     """
     if isinstance(node, Items) and all(isinstance(item, Scalar) for item in node.items):
         return {item.text: None for item in node.items if isinstance(item, Scalar)}

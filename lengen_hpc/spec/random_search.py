@@ -1,4 +1,4 @@
-"""Reading a spec's `random` block, which draws parameter values from a seed.
+"""Reading a spec's `random` block, which draws parameter values at random, with a fixed seed.
 
 The draws form one more axis, so each draw is combined with every point of the grid.
 """
@@ -50,7 +50,7 @@ class RandomSearch(_Counts):
 
 
 def read_random(node: Node, reader: BlockReader) -> tuple[RandomSearch, SpecBlock]:
-    """Read a spec's `random`. Return its stored form, and an axis with one value per draw."""
+    """Read a spec's `random` block. Return it as the manifest stores it, and an axis of draws."""
     errors, entries = reader.errors, entries_of(node, "random", reader.errors)
     for key in entries.keys() - KEYS:
         errors.add(entries[key].origin, f"random.{key} is not a known key; {suggestion(key, KEYS)}")
@@ -63,7 +63,7 @@ def read_random(node: Node, reader: BlockReader) -> tuple[RandomSearch, SpecBloc
     if "count" not in entries or not named:
         errors.add(
             node.origin,
-            "random needs a count, and params that gives each parameter a range or a list",
+            "random needs a count, and params with a range or a list for each parameter",
         )
 
     axis = SpecBlock(node.origin)
@@ -132,7 +132,7 @@ def _choices(name: str, node: Node, reader: BlockReader, axis: SpecBlock) -> _Ch
 def _whole_numbers_message(name: str, consequence: str, reader: BlockReader) -> str:
     message = f"random.params.{name} gives whole numbers, {consequence}"
     if is_untyped(reader.params_class, name):
-        message += "; for fractions, write an end with a point, as in 1.0"
+        message += "; for fractions, write `from` or `to` with a decimal point, as in 1.0"
     return f"{message}; if whole numbers are meant, add `step: 1`, or move the parameter to grid"
 
 

@@ -31,7 +31,8 @@ class Range:
     def read(cls, node: Section) -> "Range":
         """Read a range from a YAML mapping, or raise an InputError.
 
-        The error's message has no subject: the caller puts the parameter's name before it.
+        The error's message is the end of a sentence, such as "needs a count". The caller puts the
+        parameter's name in front.
         """
         for key in node.entries.keys() - KEYS:
             raise InputError(f"has {key}, which is not a key of a range; {suggestion(key, KEYS)}")
@@ -42,7 +43,7 @@ class Range:
             for key, value in node.entries.items()
         }
         if (is_log := FLAGS.get(texts.pop("log", "false").lower())) is None:
-            raise InputError("has a log that is neither true nor false")
+            raise InputError("has a `log` value that is neither true nor false")
         numbers = {key: _number(key, text) for key, text in texts.items()}
         first, last = numbers["from"], numbers["to"]
         step, count = numbers.get("step"), numbers.get("count")
@@ -79,8 +80,8 @@ class Range:
     def texts(self, number_type: type | None) -> list[str]:
         """Return the range's values as text, formatted as `number_type`.
 
-        Values are formatted as floats instead of ints if the step or the count gives fractions. The
-        values of a logarithmic range of ints are rounded.
+        If `number_type` is `int` but some values are fractions, all are formatted as floats. In a
+        logarithmic range of ints, the values are rounded to whole numbers instead.
         """
         if self.count is None:
             values = [self.first + index * self._step for index in range(self.size())]
@@ -100,9 +101,10 @@ class Range:
         return [_text(value, number_type) for value in values]
 
     def draw(self, share: Decimal, number_type: type | None, digits: int) -> str:
-        """Return the value that lies the fraction `share` of the way through the range, as text.
+        """Return the value at a given point of the range, as text.
 
-        `share` is in [0, 1). A float is rounded to about `digits` significant digits.
+        `share` gives the point, from 0 (the low end) up to 1 (the high end, excluded). A float is
+        rounded to about `digits` significant digits.
         """
         low, high = sorted([self.first, self.last])
         if number_type is int:

@@ -72,7 +72,7 @@ class Resources(BaseModel):
         return self.model_copy(update=changes)
 
     def per_job(self) -> Self:
-        """Return what a job asks for: the CPUs and memory of all the tasks that share its GPU."""
+        """Return a whole job's resources: a task's CPUs and memory times `tasks_per_gpu`."""
         tasks = self.tasks_per_gpu if self.gpus else 1
         mem = self.mem and format_memory(megabytes_of(self.mem) * tasks)
         return self.changed(cpus=self.cpus * tasks, mem=mem, tasks_per_gpu=1)

@@ -83,7 +83,7 @@ def _is_empty(value: object) -> bool:
 
 
 class Spec(BaseModel):
-    """A spec as the sweep's manifest stores it: with typed values, and with `--set` applied."""
+    """A spec as the sweep's manifest stores it: `--set` is applied, and the values are parsed."""
 
     study: str
     params: dict[str, Any]
@@ -137,7 +137,7 @@ class Spec(BaseModel):
         return values
 
     def import_paths(self) -> list[str]:
-        """Return the `module:name` references in the spec: its study, and parameters' values."""
+        """Return every `module:name` that the spec gives as its study or as a parameter's value."""
         return [] if self.program else list(filter(is_import_path, (self.study, *self.values())))
 
     def content(self) -> dict[str, Any]:
@@ -316,14 +316,14 @@ def _load(
 
 
 def _as_typed(document: Section) -> str:
-    """Return a merged spec as YAML, with each value spelled as the user typed it."""
+    """Return a spec as YAML text, with each value spelled as the user typed it."""
     left_out = (*NEVER_INHERITED, "labels")
     entries = {key: node for key, node in document.entries.items() if key not in left_out}
     return yaml_text(Section(document.origin, entries))
 
 
 def _read_name(path: Path, document: Section, override: str | None, errors: ErrorList) -> str:
-    """Return the name from `--name`, else from the spec, else the file's stem."""
+    """Return the sweep's name: from `--name`, else from the spec, else the file's stem."""
     node = document.entries.get("name")
     if override is not None:
         node = Scalar(Origin("--name"), override)
@@ -343,7 +343,7 @@ def _read_resources(document: Section, errors: ErrorList) -> Resources:
     if isinstance(section, Section) and resources.tasks_per_gpu > 1 and (resources.gpus or 0) > 1:
         errors.add(
             section.entries["tasks_per_gpu"].origin,
-            f"resources.tasks_per_gpu must be 1 where a task asks for {resources.gpus} GPUs",
+            f"resources.tasks_per_gpu must be 1, since each task asks for {resources.gpus} GPUs",
         )
     return resources
 
@@ -353,8 +353,9 @@ def _read_grid(
 ) -> tuple[Grid, SpecBlock, RandomSearch | None]:
     """Read the blocks that define a spec's tasks.
 
-    Return the full grid, which has the random draws as one of its axes; the axes that the spec
-    lists under `grid`; and the stored form of `random`.
+    Return three things. The first is the full grid, in which the random draws are one more axis.
+    The second is the spec's `grid` block alone. The third is the `random` block as the manifest
+    stores it, or None.
     """
     shared = reader.read_shared(document.get("params"))
     shared.settings |= read_tests(document.get("tests"), reader)
@@ -383,7 +384,7 @@ def _read_grid(
 
 
 def _check_set_once(blocks: dict[str, SpecBlock], errors: ErrorList) -> None:
-    """Record an error for each parameter that two of `params`, `grid` and `random` both set."""
+    """Record an error for each parameter set in more than one of `params`, `grid` and `random`."""
     for first, second in combinations(blocks, 2):
         earlier = blocks[first].origins()
         for key, origin in blocks[second].origins().items():

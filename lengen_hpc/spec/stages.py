@@ -1,4 +1,4 @@
-"""Reading a spec's `stages`, and adding their tasks to the grid's.
+"""Reading a spec's `stages`, and adding the tasks of those stages to the sweep.
 
 The grid is stage 0. Each task of a later stage continues training from a parent task in the
 previous stage. It inherits the parent's parameters, except those that the stage sets.
@@ -59,7 +59,7 @@ def add_stages(
         stage_size *= math.prod(map(len, block.settings.values()))
         total += stage_size
         if total > MAX_TASKS:
-            errors.add(block.origin, f"this stage takes the sweep beyond {MAX_TASKS:,} tasks")
+            errors.add(block.origin, f"this stage makes the sweep exceed {MAX_TASKS:,} tasks")
     for number, block in enumerate(stages, start=1):
         if errors:  # Every later stage would repeat the same errors.
             return
@@ -125,7 +125,7 @@ def with_placeholder(node: Node) -> Node:
 
 
 def _refuse_previous(block: SpecBlock, grid: Grid, errors: ErrorList) -> None:
-    """Record an error for each value that uses `{previous}`, in a block of the first stage."""
+    """Record an error for each first-stage value that uses `{previous}`: no stage precedes it."""
     placeholder = "{" + our_name("previous", grid.study.params_class.model_fields) + "}"
     for name, setting in block.named_settings():
         if placeholder in str(setting.typed):

@@ -30,7 +30,7 @@ COMMAND_KEYS = ("command", "resume_args", "metrics", "stop_signal")
 
 
 def read_study(document: Section, errors: ErrorList) -> tuple[str, Study[Any]] | None:
-    """Return the name of a spec's study and the loaded study, or record why there is none."""
+    """Return (name, study) for a spec's study. If that fails, record an error and return None."""
     node, entries = document.get("study"), document.entries
     if is_blank(node):
         if "command" in entries:
@@ -87,9 +87,9 @@ def add_components(
 
 
 def _component_names(node: Node, params_class: type[Params]) -> Iterator[tuple[str, Scalar]]:
-    """Yield each component that a block names, as a parameter and its value: `model`, `lstm`.
+    """Yield (parameter, value) for each component that a block names, as for `model: lstm`.
 
-    A component's argument, such as `model.hidden`, is yielded too, with an empty value.
+    For an argument of a component, such as `model.hidden`, yield its name with an empty value.
     """
     for block in items_of(node):
         if not isinstance(block, Section):

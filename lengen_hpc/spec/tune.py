@@ -39,7 +39,7 @@ class Tune(BaseModel):
 
 
 def read_tune(node: Node, grid: Grid, tasks: Sequence[Params], errors: ErrorList) -> Tune | None:
-    """Read and check a spec's `tune`, or return None. `tasks` are the first stage's tasks."""
+    """Read and check a spec's `tune` block, if it has one. `tasks` are those of the first stage."""
     if is_blank(node):
         return None
     tune = read_model(Tune, node, "tune", errors)
@@ -61,7 +61,10 @@ def read_tune(node: Node, grid: Grid, tasks: Sequence[Params], errors: ErrorList
 
 
 def _incomparable(tune: Tune, grid: Grid, tasks: Sequence[Params]) -> Iterator[tuple[str, str]]:
-    """Yield a key of `tune` and an error message if competing candidates are tested differently."""
+    """Yield an error if the candidates of one tuning round would be tested in different ways.
+
+    The error is a pair: the key of `tune` that is at fault, and a message.
+    """
     metric = split_goal(tune.by)[1]
     swept = {name for block in (grid.axes, *grid.include) for name in block.origins()}
     untuned = [name for name in swept if name not in tune.over]
@@ -72,14 +75,15 @@ def _incomparable(tune: Tune, grid: Grid, tasks: Sequence[Params]) -> Iterator[t
     for candidates in rounds.values():
         if aspects := differences(candidates, tune.over):
             problem = f"{metric} cannot rank candidates that differ in {listed(aspects)}"
-            yield "by", f"{problem}; choose by another metric, or give them all the same test"
+            yield "by", f"{problem}; set tune.by to another metric, or test all candidates alike"
             return
 
 
 def _with_direction(goal: str, grid: Grid, example: Params) -> str:
-    """Complete `tune.by` to `min:METRIC` or `max:METRIC`, from the study's declarations.
+    """Return `tune.by` as `min:METRIC` or `max:METRIC`, asking the study for any missing part.
 
-    If the study does not declare which way is better, return the metric alone.
+    If neither the spec nor the study says whether lower or higher is better, return only the
+    metric's name.
     """
     direction, metric = split_goal(goal or grid.study.tuning_metric(example) or "")
     declared = {entry.name: entry.better for entry in grid.study.declared_metrics(example)}
@@ -96,15 +100,15 @@ def _mistakes(
         yield "over", "tune needs the parameters to choose, as in `over: [lr]`"
     for name in tune.over:
         if name == RANDOM and name not in swept:
-            yield "over", "tune.over has random, but the spec has no `random` block"
+            yield "over", "tune.over lists random, but the spec has no `random` block"
         elif name not in swept:
             hint = suggestion(name, swept)
-            yield "over", f"tune.over has {name}, which grid and random do not sweep; {hint}"
+            yield "over", f"tune.over lists {name}, which is in neither grid nor random; {hint}"
         elif is_seed(name) or name in grid.study.replicates:
             reason = "choosing the best seed would flatter the result"
-            yield "over", f"tune.over has {name}; remove it, since {reason}"
+            yield "over", f"tune.over lists {name}; remove it, since {reason}"
         elif name == tune.budget:
-            yield "over", f"tune.over has {name}, which is also the budget"
+            yield "over", f"tune.over lists {name}, which is also the budget"
     for names in names_by_axis.values():
         untuned = [name for name in names if name not in tune.over]
         if untuned and len(untuned) < len(names):
@@ -115,7 +119,7 @@ def _mistakes(
     if not tune.budget:
         yield "budget", "tune needs the axis that sets a run's cost, as in `budget: max_iters`"
     elif len(budgets) < 2 or not all(type(budget) in (int, float) for budget in budgets):
-        advice = "give it two numbers or more in grid, as in [300, 900, 2700]"
+        advice = "list two or more values for it in grid, as in [300, 900, 2700]"
         yield "budget", f"tune.budget is {tune.budget}, which is not an axis of numbers; {advice}"
     elif is_seed(tune.budget):
         yield "budget", f"tune.budget is {tune.budget}, whose values have no order"

@@ -55,7 +55,7 @@ MESSAGES = {
 
 
 class _Unreadable:
-    """Marks a value that could not be read. None cannot mark that, as None may be a valid value."""
+    """The marker for a value that could not be read. None would not do, as it can be valid."""
 
 
 UNREADABLE = _Unreadable()
@@ -84,7 +84,7 @@ def takes_mapping(model: type[BaseModel], field: str) -> bool:
 
 
 def values_in(model: type[BaseModel], field: str, node: Node) -> list[Node]:
-    """Split a node into the separate values that it gives to the parameter `field`.
+    """Return the separate values that a YAML node gives to the parameter `field`.
 
     `[1, 2]` is two values for an int parameter, but one value for a list parameter.
     """

@@ -1,1 +1,1 @@
-"""The study interface: `Study`, `Params`, components, and functions and commands as studies."""
+"""What a study is made of: `Study`, `Params`, and support for a user's functions and commands."""

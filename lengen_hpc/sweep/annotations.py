@@ -11,7 +11,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 
 def members(annotation: Any) -> list[Any]:
-    """Return the members of a union, or the type itself, without None and `Annotated`."""
+    """Return a union's member types, leaving out None and unwrapping `Annotated`.
+
+    A type that is not a union gives a list of one.
+    """
     if get_origin(annotation) is Annotated:
         return members(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -33,7 +36,10 @@ def item_types(sequence: Any) -> list[Any]:
 
 
 def list_depth(annotation: Any) -> int:
-    """Return the least nesting of lists in a value of this type: 2 for `list[list[int]]`."""
+    """Return how deeply a type nests lists: 0 for `int`, and 2 for `list[list[int]]`.
+
+    For a union, return the smallest depth among its members.
+    """
     depths = (
         1 + min(map(list_depth, item_types(member))) if is_sequence(member) else 0
         for member in members(annotation)
@@ -42,7 +48,7 @@ def list_depth(annotation: Any) -> int:
 
 
 def choices(annotation: Any) -> list[Any]:
-    """Return the values of the type's Literals and Enums."""
+    """Return the values that the Literals and Enums in a type annotation allow."""
     values: list[Any] = []
     for member in members(annotation):
         if get_origin(member) is Literal:
@@ -71,7 +77,10 @@ def resolve(annotation: Any, module_name: str) -> Any:
 
 
 def _run_type_checking_statements(module: ModuleType, name: str, names: dict[str, Any]) -> None:
-    """Run only the `TYPE_CHECKING` statements that mention `name`, since others may be slow."""
+    """Define `name` by running the statements under `if TYPE_CHECKING:` that mention it.
+
+    The module's other such statements are skipped, since they may be slow imports.
+    """
     for block in ast.parse(inspect.getsource(module)).body:
         if isinstance(block, ast.If) and ast.unparse(block.test).endswith("TYPE_CHECKING"):
             for statement in block.body:

@@ -151,7 +151,7 @@ def _field(name: str, annotation: Any, default: Any) -> tuple[Any, Any] | None:
     except ValidationError as error:
         reason = error.errors()[0]["msg"]
         raise InputError(
-            f"the default of {name}, {default!r}, is refused by the argument's type: {reason}"
+            f"the default of {name}, {default!r}, does not fit the argument's type: {reason}"
         ) from None
     with suppress(ValueError):
         as_stored = adapter.validate_python(adapter.dump_python(value, mode="json"))

@@ -20,7 +20,7 @@ MAX_COMPONENT_LENGTH = 48
 class NameGrammar:
     """Writes and parses checkpoint names such as `Final_charlm_L4_posrope_iters300.pt`.
 
-    A parameter that has no effect on a task is left out of the task's names.
+    A name leaves out any parameter that has no effect on the task.
     """
 
     study: str

@@ -17,15 +17,15 @@ COMMAND_STUDY = "command"
 
 NO_PREVIOUS = (
     "this stage would get nothing from the stage before. Have the program save its files in "
-    "{dir}, and pass it {previous} to load them from, in the command or in one of this stage's "
-    "values"
+    "{dir} and load them from {previous}. Put {previous} in the command, or in one of this "
+    "stage's values"
 )
 
 Take = Literal["last", "min", "max"]
 
 
 class MetricRule(BaseModel, frozen=True):
-    """How to find a metric in a program's output, and whether to take its last, min or max."""
+    """How to find a metric in a program's output, and which value to keep: last, min or max."""
 
     pattern: str | None = None
     """A regular expression, or None for a metric that the program writes to a file."""
@@ -48,7 +48,7 @@ class Spelling(BaseModel, frozen=True):
 
 
 class CommandParams(Params):
-    """The parameters that every command has. Each sweep's subclass adds those in its spec."""
+    """The parameters of every task that runs a command. A subclass adds the spec's parameters."""
 
     __added__: ClassVar[tuple[str, ...]] = ()
 
@@ -79,8 +79,8 @@ class CommandParams(Params):
     ) -> list[str]:
         """Return the program's arguments, with all placeholders filled in.
 
-        `folder` replaces `{dir}`, and `previous`, the earlier stage's folder, replaces
-        `{previous}`. If `resuming`, the resume arguments are appended.
+        `folder` replaces `{dir}`. `previous` is the earlier stage's folder, and replaces
+        `{previous}`. If `resuming`, the spec's `resume_args` are appended.
         """
         spelling = self.command_spelling
         templates = [self.command, self.command_resume_args] if resuming else [self.command]
@@ -109,10 +109,11 @@ RESERVED = {
 def changed_spellings(
     params: CommandParams, earlier: Spelling | None
 ) -> dict[str, tuple[str, str]]:
-    """Return the old and new text of each value that the program would now receive differently.
+    """Return (old text, new text) for each value whose spelling has changed in a way that matters.
 
-    For example, a change from `1` to `1.0` counts, and one from `1e-3` to `0.001` does not.
-    `earlier` is None for an attempt that ended before it could start the program.
+    A change from `1` to `1.0` matters to a program, and a change from `1e-3` to `0.001` does not.
+    `earlier` has the values that an earlier attempt passed to the program, or is None if that
+    attempt never started the program.
     """
     # Dicts compare several times as fast as pydantic models.
     if earlier is None or vars(earlier) == vars(params.command_spelling):
@@ -139,9 +140,9 @@ def is_allowed_name(name: str) -> bool:
 
 
 def stored_names(tasks: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """Yield the names of the parameters of a command's stored tasks.
+    """Yield the parameter names that occur in the stored tasks of a sweep that runs a command.
 
-    Every task stores a `device`, but that name is yielded only if the spec has set it.
+    Every task stores a `device`, but `device` is yielded only if the spec has set it.
     """
     for task in tasks:
         used = task["command_spelling"]["values"]

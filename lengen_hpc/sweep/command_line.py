@@ -47,9 +47,9 @@ def fill(
 ) -> list[str]:
     """Return a command's arguments, with the template's placeholders replaced by `values`.
 
-    Where a placeholder is a whole argument, a list becomes several arguments, and null becomes
-    none. The options of the parameters in `without` are left out. If there is no `previous`
-    folder, so are the arguments that use `{previous}`, with their options.
+    If a placeholder is a whole argument, a list value becomes several arguments, and a null value
+    becomes no argument. For each name in `without`, `--option {name}` is left out. If `previous` is
+    None, `--option {previous}` is left out too.
     """
     previous_names = [name for name in PREVIOUS if name not in values]
     folders = {DIR: folder} | dict.fromkeys(previous_names, previous or "")
@@ -121,7 +121,10 @@ def sole_placeholder(argument: str) -> str:
 
 @cache
 def options_of(template: str, name: str) -> Sequence[range]:
-    """Find each `--option {name}` or `--option={name}` in a template, as a range of arguments."""
+    """Find each `--option {name}` or `--option={name}` in a command template.
+
+    Return one range for each match, with the indices of the arguments that the match covers.
+    """
     spans, arguments = [], split(template)
     for index, argument in enumerate(arguments):
         option, _, value = argument.partition("=")
@@ -156,7 +159,7 @@ def _replaced(value: Typed, names: Sequence[str], text: str) -> Typed:
 def _arguments_with(arguments: Sequence[str], names: Collection[str]) -> Iterator[int]:
     """Yield the index of each argument that has one of the placeholders in `names`.
 
-    If the argument is the value of an option, as in `--init {previous}`, yield the option's too.
+    For an option's value, as in `--init {previous}`, also yield the index of the option.
     """
     for index, argument in enumerate(arguments):
         if any(name in names for _, name in _parts(argument)):
@@ -180,7 +183,10 @@ def _for_hydra(text: str) -> str:
 
 
 def _parts(argument: str) -> Iterator[tuple[str, str | None]]:
-    """Split an argument into pairs of literal text and the next placeholder's name, or None."""
+    """Split an argument into (literal text, placeholder name) pairs.
+
+    `out={dir}/a.pt` gives `("out=", "dir")` and `("/a.pt", None)`.
+    """
     try:
         parsed = list(string.Formatter().parse(argument))
     except ValueError:

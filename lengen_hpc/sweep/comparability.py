@@ -1,8 +1,8 @@
-"""Deciding whether runs were tested alike, so that their values of a metric may be ranked.
+"""Deciding whether runs were tested in the same way, so that ranking their scores is fair.
 
-Tables, plots, verdicts, `--best-over`, `tune` and `search` all call `differences`. A rival is a
-group of runs to be ranked, such as a method. An aspect is something in which their tests may
-differ: the lengths, the version of the code, or a parameter.
+Tables, plots, verdicts, `--best-over`, `tune` and `search` all call `differences` for this. A
+"rival" is a group of runs to be ranked, such as the runs of one method. An "aspect" is something in
+which two tests may differ: the lengths, the version of the code, or a parameter.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -30,10 +30,16 @@ class Measurement(NamedTuple):
     """The parameters that choose the problem, which the user may compare on purpose."""
     version: Hashable = None
     deciding: range | None = None
-    """For a reach, the lengths below the first that fails. No other length affects the reach."""
+    """For a reach (the longest passing length), the lengths below the first failure.
+
+    No other length affects the reach.
+    """
 
     def text(self, aspect: str) -> str | None:
-        """Describe one aspect of the measurement, as in `at 5 to 24`, or None if it has none."""
+        """Describe the lengths, the code version or one parameter, whichever `aspect` names.
+
+        For example, the lengths may give `at 5 to 24`. Return None if the aspect has no value.
+        """
         if aspect == LENGTHS:
             return f"at {lengths_text(self.lengths)}" if self.lengths else None
         if aspect == VERSION:
@@ -47,7 +53,8 @@ def measurement_of(
 ) -> Measurement:
     """Return the lengths and settings with which a task measures a metric.
 
-    The code version is left unset. Only the metrics of a mixture's problems need `details`.
+    The code version is left unset. Pass the `details` of the run's result if the metric belongs to
+    one problem in a mixture of problems.
     """
     tested, declared = declared_metric(study, params, metric, details)
     lengths = declared.lengths
@@ -63,9 +70,9 @@ def measurement_of(
 def declared_metric(
     study: Reporter[Any], params: Params, metric: str, details: Mapping[str, Any] | None = None
 ) -> tuple[Params, Metric]:
-    """Return the parameters with which a task measures a metric, and the metric's declaration.
+    """Return the task's parameters as they apply to a metric, and the study's `Metric` for it.
 
-    For a metric named `TEST.METRIC`, the parameters include that test's own settings.
+    For a metric named `TEST.METRIC`, the settings of the extra test TEST replace the task's own.
     """
     if "." in metric and FURTHER_TESTS in type(params).model_fields:
         test, _, metric = metric.rpartition(".")
@@ -77,10 +84,11 @@ def declared_metric(
 def differences(
     rivals: Iterable[Collection[Measurement]], on_purpose: Collection[str] = ()
 ) -> list[str]:
-    """Return what differs in how some groups of runs were tested. If nothing, they can be ranked.
+    """Return the ways in which groups of runs were tested differently, such as in their lengths.
 
-    Each of `rivals` has the measurements of one group, such as a method. `on_purpose` names the
-    differences that the user wants to compare, which may be a problem's parameters or VERSION.
+    An empty list means that the groups can be ranked. Each item of `rivals` has the measurements of
+    one group, such as one method. `on_purpose` names the differences to ignore because the user
+    wants to compare them: parameters of the problem, or VERSION.
     """
     distinct = {frozenset(rival) for rival in rivals if rival}
     if len(distinct) < 2:
@@ -112,7 +120,7 @@ def differences(
 
 
 def describe(rival: Iterable[Measurement], aspects: Iterable[str]) -> str:
-    """Say how a group of runs was measured, in the given aspects only, as in `at 5 to 24`."""
+    """Describe how a group of runs was tested, as in `at 5 to 24`. Mention only `aspects`."""
     runs = sorted(set(rival), key=lambda run: (run.lengths, run.test, run.problem))
     parts = []
     for aspect in aspects:

@@ -1,8 +1,9 @@
 """Components: the functions or classes that a spec picks by name, as in `model: my_module:build`.
 
-A component's typed arguments are parameters too, such as `model.hidden`. Which ones exist depends
-on the spec, so each sweep gets a subclass of its study's parameters. The subclass accepts only the
-components that the sweep names, so a stored file cannot cause any other code to be imported.
+A component's typed arguments are parameters too, such as `model.hidden`. These parameters depend on
+the spec, so each sweep gets its own subclass of the study's parameter class. The subclass accepts
+only the components that the sweep names, so a stored file cannot cause any other code to be
+imported.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ P = TypeVar("P", bound=Params)
 
 @dataclass(frozen=True, eq=False)
 class NamesComponent:
-    """Marks a parameter whose value selects a function or class: built in, or `module:name`.
+    """Marks a parameter whose value names a function or class, either built in or `module:name`.
 
     A field is marked as in `model: Annotated[Literal["lstm"], NamesComponent(...)]`.
     """
@@ -40,9 +41,10 @@ class NamesComponent:
     built_in: Mapping[str, Any] = field(default_factory=dict)
     """The function or class behind each built-in value of the field that has one."""
     usual: str | None = None
-    """A built-in value whose arguments are left out of a task's identity at their defaults.
+    """The field's ordinary built-in value.
 
-    The arguments become parameters only in a sweep whose spec sets one of them.
+    Its arguments become parameters only if the spec sets one of them. An argument that has its
+    default value is left out of the task's identity.
     """
     only_trains: bool = False
     """Whether the choice affects only training, as an optimizer does, and not the model or data."""
@@ -75,7 +77,7 @@ class Component:
         return self.target
 
     def bound(self, params: Params, *, for_training: bool = False) -> Callable[..., Any]:
-        """Return the component's function or class as a partial, with a task's arguments bound."""
+        """Return a `partial` of the component's function or class, with the task's arguments."""
         return partial(self.load(), **self.keywords(params, for_training=for_training))
 
     def keywords(self, params: Params, *, for_training: bool = False) -> dict[str, Any]:
@@ -94,7 +96,7 @@ class Component:
 class _WithComponents(Params):
     """Parameters with a field for each argument of every component that a sweep uses.
 
-    In a task that does not use a component, that component's arguments are None.
+    An argument is None in the tasks that do not use its component.
     """
 
     __components__: ClassVar[dict[tuple[str, str], Component]]
@@ -136,7 +138,7 @@ class _WithComponents(Params):
 
 @cache
 def component_fields(params_class: type[Params]) -> dict[str, NamesComponent]:
-    """Return the `NamesComponent` mark of each field that selects a component, by field name."""
+    """Return the fields that select a component, such as `model`, with their `NamesComponent`."""
     return {
         name: mark
         for name, (_, mark) in _marked_fields(params_class).items()
@@ -188,14 +190,17 @@ def with_components(
 
 
 def _with_further_tests(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    """Yield each task's values, and the values of its extra tests, which may name components."""
+    """Yield each task's parameter values, then the values of each entry in its `tests`.
+
+    A test may name a component that the task itself does not use.
+    """
     for task in tasks:
         yield task
         yield from (task.get(FURTHER_TESTS) or {}).values()
 
 
 def components_of(params_class: type[Params]) -> dict[tuple[str, str], Component]:
-    """Return the components that a parameter class knows, keyed by field name and value."""
+    """Return a parameter class's components, with keys like `("model", "my_module:build")`."""
     return dict(getattr(params_class, "__components__", {}))
 
 
@@ -212,18 +217,18 @@ def component_of(params: Params, field_name: str) -> Component | None:
 
 
 def names_component(params: Params) -> bool:
-    """Return whether a task selects a component for anything that outlasts training.
+    """Return whether a task selects a component for its problem, model or position encoding.
 
-    A problem, a model or a position encoding counts. An optimizer or a schedule does not.
+    Components that matter only during training, such as optimizers and schedules, do not count.
     """
     marks = component_fields(type(params)).items()
     return any(component_of(params, name) for name, mark in marks if not mark.only_trains)
 
 
 def foreign_arguments(params_class: type[Params], values: Mapping[str, Any]) -> frozenset[str]:
-    """Return the parameters that do not apply to a task, since they belong to other components.
+    """Return the arguments of the components that the sweep uses but this task does not.
 
-    An example is `model.hidden`, if the task's own model takes no argument `hidden`.
+    For example, `model.hidden` is returned if only another task's model takes `hidden`.
     """
     if not issubclass(params_class, _WithComponents):
         return frozenset()
@@ -232,7 +237,7 @@ def foreign_arguments(params_class: type[Params], values: Mapping[str, Any]) -> 
 
 
 def users_arguments(params_class: type[Params], values: Mapping[str, Any]) -> set[str]:
-    """Return the parameters, like `model.hidden`, that go to a task's user-written components."""
+    """Return the arguments, such as `model.hidden`, of a task's user-written components."""
     chosen = _chosen(params_class, values) if issubclass(params_class, _WithComponents) else ()
     return {
         name
@@ -332,5 +337,5 @@ def _params_class(base: type[Params], components: tuple[Component, ...]) -> type
 
 
 def _either(types: Iterable[tuple[str, Any]], name: str) -> Any:
-    """Return the union of None and all the types that are paired with `name` in `types`."""
+    """Return the union of None and every type that the (name, type) pairs give for `name`."""
     return reduce(or_, [annotation for key, annotation in types if key == name]) | None

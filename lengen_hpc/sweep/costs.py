@@ -1,4 +1,4 @@
-"""A study's estimate of a task's time and disk space, before finished tasks calibrate it."""
+"""A study's first estimate of a task's time and disk space, before any task is measured."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class TaskCost(NamedTuple):
 
     @property
     def fixed_seconds(self) -> float:
-        """The time that does not grow with the number of steps, which is that of scoring.
+        """The time for scoring, which does not grow with the number of training steps.
 
         This is 0 if the study has no separate, smaller estimate for scoring.
         """

@@ -1,4 +1,4 @@
-"""A plain function as a study: its arguments are the parameters, and it returns the metrics."""
+"""Running a user's function as a study. It takes the parameters, and returns the metrics."""
 
 import math
 import warnings
@@ -41,10 +41,10 @@ class FunctionStudy(Study[Params]):
 
 @cache
 def _signature(function: Callable[..., object]) -> tuple[Argument | None, list[Argument]]:
-    """Return a function's config argument or None, and the arguments that become parameters.
+    """Return a function's config argument (or None), and the arguments that become parameters.
 
-    A config argument is a dataclass or pydantic model that is the only argument besides
-    `workspace`. The parameters are then its fields.
+    A function has a config argument if it takes just one dataclass or pydantic model, apart from
+    `workspace`. The config's fields then become the parameters.
     """
     arguments = [argument for argument in arguments_of(function) if argument.name != WORKSPACE]
     if len(arguments) == 1 and (config := arguments[0]).is_group:
@@ -60,7 +60,7 @@ def _is_params(config: Argument) -> bool:
 def _params_class(function: Callable[..., object]) -> type[Params]:
     """Build the `Params` class whose fields are a function's arguments.
 
-    The result is cached, since parameters compare equal only within one class.
+    The class is cached, since two `Params` objects can be equal only if they have the same class.
     """
     config, arguments = _signature(function)
     if config and _is_params(config):
@@ -80,8 +80,8 @@ def _params_class(function: Callable[..., object]) -> type[Params]:
 def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:
     """Return the parameter values to pass to the user's function.
 
-    A parameter that every task has, such as `device`, is left out while it has our default, if the
-    function has a default of its own.
+    The function may have its own default for a common parameter such as `device`. That default wins
+    unless the spec changes the parameter, so the unchanged value is not passed.
     """
     with_default = {argument.name for argument in arguments if argument.default is not EMPTY}
     ours = {
@@ -93,7 +93,8 @@ def _values(params: Params, arguments: list[Argument]) -> dict[str, Any]:
 def outcome_of(returned: object) -> Outcome:
     """Convert the dict that a user's function returned into an `Outcome`.
 
-    Numbers become metrics. Other values go into `details`, since an error would lose the run.
+    Numbers become metrics. Any other value goes into `details`: rejecting it would throw away a
+    finished run.
     """
     if isinstance(returned, Outcome):
         return returned

@@ -35,7 +35,7 @@ def is_built_in(name: str) -> bool:
 
 @cache
 def runs_program(study: str) -> bool:
-    """Return whether the named study's tasks run an external program. No user code is imported."""
+    """Return whether a study's tasks run an external program, without importing user code."""
     return is_built_in(study) and load_study(study).runs_program
 
 
@@ -45,7 +45,7 @@ def runs_own_code(study: str, params: Mapping[str, Any]) -> bool:
 
 
 def load_study(name: str) -> Study[Any]:
-    """Load a built-in study by its name, or a user's as `module:Class` or `module:function`."""
+    """Load a study by name: a built-in name, `module:Class` or `module:function`."""
     if is_built_in(name):
         if name not in (*built_in_studies(), COMMAND_STUDY):
             hint = suggestion(name, built_in_studies())
@@ -59,9 +59,10 @@ def load_study(name: str) -> Study[Any]:
 def params_class_for(
     study: Study[Any], tasks: Iterable[Mapping[str, Any]], *, imports: bool = True
 ) -> type[Params]:
-    """Return the class that can hold the parameters of these stored tasks.
+    """Return a `Params` class that can hold the values of the given stored tasks.
 
-    It is the study's class, extended with a command's parameters or with components' arguments.
+    The class extends the study's own. It adds the parameters of the spec's command, or the
+    arguments of components, such as `model.hidden`.
     """
     if study.runs_program:
         return command_params(stored_names(tasks))
@@ -73,7 +74,9 @@ def _as_study(definition: object) -> Study[Any]:
     if isinstance(definition, type) and issubclass(definition, Study):
         study = definition()
         if not hasattr(study, "params_class"):
-            raise InputError("it has no params_class; set that attribute to a subclass of Params")
+            raise InputError(
+                "the class has no params_class; set that attribute to a subclass of Params"
+            )
         return study
     if callable(definition) and not isinstance(definition, type):
         return FunctionStudy(definition)

@@ -1,4 +1,4 @@
-"""What a study declares of its metrics and lengths, so that tables and figures guess nothing."""
+"""How a study describes its metrics and lengths, so that tables and figures need not guess."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ DIRECTIONS: dict[str | None, str] = {"higher": "max", "lower": "min"}
 
 
 class Metric(NamedTuple):
-    """The declaration of a number that runs return, log, or have at each length."""
+    """A description of one metric: its label, whether higher is better, and its test lengths."""
 
     name: str
     label: str
@@ -20,18 +20,18 @@ class Metric(NamedTuple):
     """Whether the metric is measured only on the training lengths. `--best-over` chooses by the
     first such metric, since choosing by the test lengths would flatter a result."""
     lengths: Sequence[int] = ()
-    """The lengths that the metric is measured at, ascending. Only runs that agree are ranked."""
+    """The test lengths, ascending. Runs are ranked only if they have the same lengths."""
     label_with_lengths: str = ""
     """A label that names the lengths. It replaces `label` if all runs have the same lengths."""
 
     def at(self, lengths: Sequence[int], quantity: str = "exact match") -> "Metric":
-        """Return a copy measured at these lengths, labelled like `exact match at 5 to 9`."""
+        """Return a copy of the metric with these lengths, labelled as `exact match at 5 to 9`."""
         label = f"{quantity} at {lengths_text(lengths)}" if lengths else ""
         return self._replace(lengths=lengths, label_with_lengths=label)
 
     @classmethod
     def of_goal(cls, text: str) -> "Metric":
-        """Return the metric that `min:METRIC` or `max:METRIC` declares."""
+        """Build a `Metric` from `min:NAME` (lower is better) or `max:NAME` (higher is better)."""
         direction, name = split_goal(text)
         return cls(name, name, "lower" if direction == "min" else "higher")
 
@@ -52,7 +52,7 @@ class LengthAxis:
     """How a study's scores by length are judged and drawn."""
 
     metric: str = EXACT_MATCH.name
-    """The metric by length that is drawn, and that decides the reach."""
+    """The per-length metric that is drawn, and that decides the longest passing length."""
     score: str = "gen_em"
     """The metric that scores a run on the lengths beyond its training lengths."""
     max_ratio: float | None = None

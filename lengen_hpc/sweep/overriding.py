@@ -1,6 +1,7 @@
-"""The fields of a user's parameter class that have the same name as one of our parameters.
+"""What happens when a user's parameter class has a field named like a built-in parameter.
 
-The user's field overrides ours, as in any Python subclass. The exceptions are in `GIVING_WAY`.
+The user's field overrides the built-in one, as in any Python subclass. For the names in
+`GIVING_WAY`, both fields are kept, and the built-in one is renamed to `run_NAME`.
 """
 
 import inspect
@@ -22,7 +23,7 @@ GIVING_WAY = ("init_from", "self_train")
 
 @cache
 def shipped_class(params_class: type[Params]) -> type[Params]:
-    """Return the nearest built-in parameter class that `params_class` is, or extends."""
+    """Return `params_class` if it is built in, or else its nearest built-in base class."""
     return next(base for base in params_class.__mro__ if "__added__" in vars(base))
 
 
@@ -34,9 +35,10 @@ def overridden(params_class: type[Params]) -> tuple[str, ...]:
 
 @cache
 def overridden_additions(params_class: type[Params]) -> tuple[str, ...]:
-    """Return the built-in parameters that a user's subclass overrides, among those in `__added__`.
+    """Return the names in `__added__` that a user's subclass overrides.
 
-    `__added__` lists the parameters that are left out of a task's identity at their defaults.
+    `__added__` lists built-in parameters that identify a task only when they differ from their
+    defaults.
     """
     return tuple(name for name in overridden(params_class) if name in params_class.__added__)
 
@@ -44,21 +46,25 @@ def overridden_additions(params_class: type[Params]) -> tuple[str, ...]:
 def our_field_name(params_class: type[Params], name: str) -> str:
     """Return the name of the field that holds the built-in parameter `name`.
 
-    That is `run_NAME` if a user's subclass has taken the name for a parameter of its own.
+    The field is `run_NAME` if a user's subclass uses `name` for a different parameter. Otherwise
+    the field is `name`.
     """
     return our_name(name, _declared_again(params_class)) if name in GIVING_WAY else name
 
 
 @cache
 def neutral_values(params_class: type[Params]) -> dict[str, Any]:
-    """Return the default of each field that is left out of a task's identity at its default."""
+    """Return the defaults of the fields in `__added__`, except fields that the user overrides.
+
+    Such a field is part of a task's identity only when its value differs from the default.
+    """
     added = set(params_class.__added__).difference(overridden(params_class))
     names = (our_field_name(params_class, name) for name in added)
     return {name: params_class.model_fields[name].default for name in names}
 
 
 def clashes(params: Params) -> Iterator[Conflict]:
-    """Yield a conflict wherever a user's field overrides a built-in one with an invalid value."""
+    """Yield a conflict if a user's field overrides a built-in field that cannot take its value."""
     params_class = type(params)
     for name in overridden(params_class):
         value, component = getattr(params, name), component_fields(params_class).get(name)
@@ -70,7 +76,7 @@ def clashes(params: Params) -> Iterator[Conflict]:
             yield Conflict(
                 (name,),
                 f"{params_class.__name__}.{name} overrides the study's own {name}, which cannot be "
-                f"{format_value(value)} ({error.errors()[0]['msg']}); give yours another name",
+                f"{format_value(value)} ({error.errors()[0]['msg']}); give your field another name",
             )
 
 

@@ -29,7 +29,7 @@ def top_module(name: str) -> str:
 
 
 def locations_of(spec: ModuleSpec | None) -> list[str]:
-    """Return where an import spec points: a package's folders, or a module's file."""
+    """Return the folders of a package, or the file of a module, given its `ModuleSpec`."""
     if spec is None:
         return []
     locations = spec.submodule_search_locations or [spec.origin or ""]
@@ -37,9 +37,10 @@ def locations_of(spec: ModuleSpec | None) -> list[str]:
 
 
 def load_own(kind: str, name: str, convert: Callable[[Any], T]) -> T:
-    """Import the object that `name` gives as `module:attribute`, and return `convert` of it.
+    """Import the object that `name` refers to, as `module:attribute`. Return `convert(object)`.
 
-    Any failure is raised as an InputError, in which `kind` says what the object is, as in "model".
+    Any failure is raised as an InputError. `kind` is the word for the object in the error's
+    message, such as "model".
     """
     module, _, attribute = name.partition(":")
     try:
@@ -49,7 +50,7 @@ def load_own(kind: str, name: str, convert: Callable[[Any], T]) -> T:
 
 
 class _WatchedArguments(list[str]):
-    """A `sys.argv` without arguments, which records whether anything tried to read them."""
+    """A stand-in for `sys.argv` that has no arguments, and records any attempt to read one."""
 
     was_read = False
 
@@ -80,7 +81,9 @@ def _import_as_script(name: str) -> ModuleType:
         if folder not in sys.path:
             sys.path.append(folder)
     if arguments.was_read:
-        warn(f"{problem}. It gets no arguments, so its options keep their defaults. {advice}")
+        warn(
+            f"{problem}. The module gets no arguments, so its options keep their defaults. {advice}"
+        )
     return module
 
 

@@ -25,7 +25,7 @@ INHERITED_LENGTHS = "inherited_lengths"
 
 
 class Role(Enum):
-    """What a parameter affects, and so what must be redone when its value changes.
+    """What a parameter affects. This decides what must be redone when the value changes.
 
     Give a field its role as in `Annotated[int, Role.EVALUATION]`.
     """
@@ -33,7 +33,7 @@ class Role(Enum):
     TRAINING = "training"
     """Affects the weights, and so the task's identity. This is the role of an unmarked field."""
     SOURCE = "source"
-    """Locates an input. It may be swept, but the identity holds the hash from `Study.pin`."""
+    """Gives an input's path. It may be swept, but the file's hash is what identifies the task."""
     EVALUATION = "evaluation"
     """Affects only the scores. After a change, the finished weights are scored again."""
     OPERATION = "operation"
@@ -53,8 +53,8 @@ class Conflict(NamedTuple):
 class Params(BaseModel):
     """One task's parameters, with all defaults filled in.
 
-    A stored task that lacks a field takes the field's default when it is read. So give a new field
-    a default that changes no behaviour, and stored tasks will keep their identity.
+    When a stored task lacks a field, the task is read with the field's default. So when you add a
+    field, give it a default that changes no behaviour. Stored tasks then keep their identity.
     """
 
     __added__: ClassVar[tuple[str, ...]] = ()
@@ -78,9 +78,9 @@ class Params(BaseModel):
         return iter(())
 
     def stray(self) -> Iterator[Conflict]:
-        """Yield a conflict for each field that this task ignores, and that may be set by mistake.
+        """Yield a conflict for each field that this task ignores, so that setting it is a mistake.
 
-        A spec that sets such a field is refused, unless another of its tasks uses the field.
+        A spec that sets such a field is refused, unless another task of the spec uses the field.
         """
         return iter(())
 
@@ -107,7 +107,7 @@ class Params(BaseModel):
 
     @staticmethod
     def comparable_value(value: object) -> object:
-        """Return a hashable form of a value. Two values with equal forms give the same task."""
+        """Return a hashable form of a value, for deciding whether two tasks have the same value."""
         return hashable(value)
 
     def evaluation(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class Params(BaseModel):
 
 
 def hashable(value: object) -> object:
-    """Return a hashable form of a parameter's value, which is equal for equal values."""
+    """Return a hashable form of a parameter's value. Equal values give equal forms."""
     if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, list | tuple):

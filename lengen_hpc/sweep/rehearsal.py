@@ -1,4 +1,4 @@
-"""Rehearsals: the short trial runs of a task with which `lengen doctor` tests a real job."""
+"""Rehearsals: short trial runs of a task, which `lengen doctor` runs in a real job."""
 
 from pydantic import BaseModel
 
@@ -33,7 +33,8 @@ class SpeedUp(BaseModel):
 class Rehearsal:
     """A short trial run of a task, which `lengen doctor` uses to test timing, saving and resuming.
 
-    This base class computes nothing. It serves tasks that cannot be cut short, such as commands.
+    This base class computes nothing. It is used for tasks that have no short version, such as a
+    user's command.
     """
 
     def measure(self) -> TaskTiming | None:

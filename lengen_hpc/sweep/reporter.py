@@ -1,4 +1,4 @@
-"""`Reporter`: the part of a study that tables, figures and verdicts call."""
+"""`Reporter`: the methods of a study that are called to make tables, figures and verdicts."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class FinishedRuns(Protocol):
 
 
 class Report(Protocol):
-    """An object that makes the tables, findings and figures of some runs from shared data."""
+    """An object that makes a study's tables, findings and figures for one set of finished runs."""
 
     @property
     def runs(self) -> FinishedRuns: ...
@@ -71,9 +71,10 @@ class Report(Protocol):
 
 
 class Reporter(Generic[P]):
-    """The methods and attributes with which a study describes its results to the report.
+    """The part of a study that says how its results are reported.
 
-    A subclass declares the roles of its parameters and metrics, and may make tables and figures.
+    A subclass describes its metrics, and says which parameters name a method, a problem or a
+    learning rate. It may also make its own tables and figures.
     """
 
     method_parameters: ClassVar[tuple[str, ...]] = ()
@@ -83,12 +84,13 @@ class Reporter(Generic[P]):
     rate_parameters: ClassVar[tuple[str, ...]] = ()
     """The learning rates. The report's verdict takes each method at its best rate."""
     method_fallbacks: ClassVar[Mapping[str, str]] = {}
-    """For a method parameter, the parameter that names the method where the first has no effect.
+    """Maps a method parameter to a substitute, used in runs where the parameter has no effect.
 
-    With `{"position": "model"}`, a verdict by `position` calls a run of an LSTM "lstm".
+    An LSTM has no position encoding. With `{"position": "model"}`, a verdict by `position`
+    therefore calls its runs "lstm".
     """
     self_explaining_parameters: ClassVar[tuple[str, ...]] = ()
-    """The parameters, besides methods and problems, whose values a legend shows with no name."""
+    """The parameters that a legend shows by value alone, as it does methods and problems."""
     weight_seeds: ClassVar[tuple[str, ...]] = ()
     """The seeds that decide a run's initial weights in place of `seed`, if a run has them."""
     training_curves: ClassVar[tuple[str, ...]] = ()
@@ -108,29 +110,37 @@ class Reporter(Generic[P]):
         return ()
 
     def train_lengths(self, params: P) -> range | None:
-        """Return the lengths that a task trains on, not counting earlier stages, or None."""
+        """Return the lengths that a task itself trains on, ignoring earlier stages, or None."""
         return None
 
     def seen_ranges(self, params: P) -> list[range]:
-        """Return a task's training lengths, then any longer ones that its initial weights saw."""
+        """Return the ranges of lengths that a task's model has been trained on.
+
+        The task's own training range comes first. If the task starts from weights that were trained
+        on longer lengths, those ranges follow.
+        """
         return [lengths] if (lengths := self.train_lengths(params)) else []
 
     def longest_trained(self, params: P) -> int | None:
         return max((lengths[-1] for lengths in self.seen_ranges(params)), default=None)
 
     def origin_parameter(self, params: P) -> str | None:
-        """Return the seed or checkpoint parameter that decides a run's initial weights, or None."""
+        """Return the name of the parameter that decides a run's initial weights, or None.
+
+        The parameter is a seed, or a checkpoint to start from.
+        """
         return None
 
     def params_of_test(self, params: P, test: str, details: Mapping[str, Any]) -> P:
-        """Return a task's parameters as they apply to the metrics named `test.METRIC`.
+        """Return a task's parameters, with the settings of one named test applied.
 
-        `test` names an extra test from the spec's `tests`, or one problem of a mixture.
+        `test` is the name of an entry in the spec's `tests`, or of one problem in a mixture. The
+        metrics of that test are called `TEST.METRIC`.
         """
         return params
 
     def test_settings(self, params: P, metric: str) -> Mapping[str, object]:
-        """Return the evaluation settings, except lengths, that change what a metric measures."""
+        """Return the evaluation settings that change what a metric measures, apart from lengths."""
         return params.evaluation()
 
     def problem_settings(self, params: P) -> Mapping[str, object]:
@@ -148,8 +158,8 @@ class Reporter(Generic[P]):
             return list(own_scores(details.get(BY_LENGTH, {})))
         except ValueError as error:
             warn(
-                f"Warning: a run's {BY_LENGTH} is left out of {BY_LENGTH}.csv, since {error}. It "
-                'should be like {"em": {20: 1.0, 40: 0.3}}.'
+                f"Warning: a run's {BY_LENGTH} is left out of {BY_LENGTH}.csv, since {error}. "
+                'The scores should look like {"em": {20: 1.0, 40: 0.3}}.'
             )
             return ()
 
@@ -158,14 +168,14 @@ class Reporter(Generic[P]):
         return ()
 
     def tuning_metric(self, params: P) -> str | None:
-        """Return the default metric for `tune`: the first one measured on the training lengths."""
+        """Return the default for `tune.by`: the first metric that uses only training lengths."""
         declared = self.declared_metrics(params)
         return next((metric.name for metric in declared if metric.on_training_lengths), None)
 
     def withheld_metrics(self, metrics: Mapping[str, float | None]) -> Mapping[str, str]:
-        """Return the metrics of a run to hide from reports and figures, each with the reason.
+        """Return `{metric: reason}` for each metric of a run that reports and figures must hide.
 
-        The CSV files still have their values.
+        The CSV files still have the hidden values.
         """
         return {}
 
@@ -174,18 +184,18 @@ class Reporter(Generic[P]):
         return None
 
     def tables(self, runs: FinishedRuns) -> dict[str, DataFrame] | None:
-        """Return tables by file stem, or None for the default summary over seeds."""
+        """Return the tables by file stem, or None to get the default summary over seeds."""
         return report.tables() if (report := self._report_of(runs)) else None
 
     def figures(self, runs: FinishedRuns) -> Iterable[tuple[str, Figure]] | None:
-        """Return figures with their file stems, or None for the default ones.
+        """Return (file stem, figure) pairs, or None to get the default figures.
 
-        Figures that a generator yields are drawn in the report's style.
+        Write this method as a generator to have the figures drawn in the report's style.
         """
         return report.readable_figures() if (report := self._report_of(runs)) else None
 
     def findings(self, runs: FinishedRuns) -> Iterable[Finding] | None:
-        """Return the findings for `report.html`, or None for the range of each metric."""
+        """Return the findings for `report.html`, or None to only report each metric's range."""
         return report.findings() if (report := self._report_of(runs)) else None
 
     def report(self, runs: FinishedRuns) -> str | None:

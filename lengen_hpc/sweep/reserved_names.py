@@ -1,4 +1,4 @@
-"""Our own column and parameter names give way to a user's parameter of the same name."""
+"""Renaming a built-in column or parameter to `run_NAME` when a user's parameter has its name."""
 
 from collections.abc import Container
 
@@ -9,5 +9,5 @@ def our_name(name: str, taken: Container[str]) -> str:
 
 
 def fallback_name(name: str) -> str:
-    """Return what one of our names becomes when a user's parameter has taken it."""
+    """Return the name that a built-in column or parameter gets if the user has taken `name`."""
     return f"run_{name}"

@@ -1,4 +1,7 @@
-"""A run's scores by length, and its reach: the longest length up to which the scores pass."""
+"""A run's score at each length, and the run's reach.
+
+The reach is the longest length up to which every score passes the threshold.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,7 +47,7 @@ class Reach(NamedTuple):
 def per_test(values: Mapping[str, Any], name: str) -> Iterator[tuple[str, Any]]:
     """Yield (prefix, value) for each key that is `name` or ends in `.name`.
 
-    For `em`, the values `{"em": 1, "long.em": 0}` give `("", 1)` and `("long.", 0)`.
+    With the name `em`, `{"em": 1, "long.em": 0}` gives `("", 1)` and `("long.", 0)`.
     """
     for key, value in values.items():
         if key.rpartition(".")[2] == name:
@@ -63,17 +66,18 @@ def reach(passes_by_length: Iterable[tuple[int, bool]]) -> Reach:
 def own_scores(by_metric: Any) -> Iterator[Score]:
     """Yield the scores in a dict `{metric: {length: score}}`. Raise ValueError if it is malformed.
 
-    The error's text is a clause about the dict, such as "its em has the length 'a'".
+    The error's text completes a sentence about the dict, as in "since the metric em has the length
+    'a'".
     """
     if not isinstance(by_metric, Mapping):
         raise ValueError(f"it is {by_metric!r:.40}")
     for metric, scores in by_metric.items():
         if not isinstance(scores, Mapping):
-            raise ValueError(f"its {metric} is {scores!r:.40}")
+            raise ValueError(f"the metric {metric} is {scores!r:.40}")
         for length, value in scores.items():
             if not str(length).removesuffix(".0").isdecimal() or len(str(length)) > 15:
-                raise ValueError(f"its {metric} has the length {length!r:.40}")
+                raise ValueError(f"the metric {metric} has the length {length!r:.40}")
             if not isinstance(value, int | float | None):
-                raise ValueError(f"its {metric} has the score {value!r:.40}")
+                raise ValueError(f"the metric {metric} has the score {value!r:.40}")
             is_finite = value is not None and math.isfinite(value)
             yield Score(int(float(length)), str(metric), value if is_finite else None, 0)

@@ -13,7 +13,7 @@ P = TypeVar("P", bound=Params)
 
 
 class Study(TaskRunner[P], Reporter[P]):
-    """One kind of experiment: a `TaskRunner` that runs its tasks, and a `Reporter` on its runs.
+    """One kind of experiment: how its tasks run (`TaskRunner`) and are reported (`Reporter`).
 
     The login node imports a study's module, so import torch, pandas and seaborn inside the
     methods that need them.

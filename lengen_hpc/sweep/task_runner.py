@@ -73,11 +73,11 @@ class Workspace(Protocol):
 
     @property
     def stage(self) -> int:
-        """The number of earlier stages that this task builds on, which is 0 for a plain task."""
+        """The number of earlier stages that this task builds on. It is 0 without stages."""
 
     @property
     def previous(self) -> Path | None:
-        """A copy of the folder of the task that this stage builds on, or None at stage 0."""
+        """A copy of the folder of the previous stage's task, or None in the first stage."""
 
     def restore(self) -> bytes | None:
         """Return the state that an earlier attempt saved, if any. Call it before the first step."""
@@ -90,7 +90,7 @@ class Workspace(Protocol):
         """
 
     def log(self, step: int, row: Mapping[str, Any]) -> None:
-        """Add a row to `metrics.jsonl`, replacing any that an earlier attempt logged for `step`."""
+        """Add a row to `metrics.jsonl`. It replaces an earlier attempt's row for the same step."""
 
 
 class TaskRunner(ABC, Generic[P]):
@@ -118,7 +118,7 @@ class TaskRunner(ABC, Generic[P]):
         """Train and score one task."""
 
     def score(self, params: P, workspace: Workspace) -> Outcome:
-        """Score a finished task again. A study that keeps its weights should not train here."""
+        """Score a finished task again. Override this to score saved weights without training."""
         return self.run(params, workspace)
 
     @property
@@ -139,7 +139,8 @@ class TaskRunner(ABC, Generic[P]):
     def pin(self, params: P) -> P:
         """Return the parameters with the hashes of their input files added, or raise SourceError.
 
-        This is called as a spec is read, for a dry run too, so it must not use the network.
+        This method is called whenever a spec is read, even in a dry run, so it must not use the
+        network.
         """
         return params
 
@@ -164,28 +165,29 @@ class TaskRunner(ABC, Generic[P]):
         return ()
 
     def inheriting(self, ancestors: Sequence[P], params: P) -> P:
-        """Return a stage's parameters, with any values derived from all its earlier stages added.
+        """Return a task's parameters, adding values that depend on all the earlier stages.
 
-        `ancestors` holds the earlier stages' parameters, nearest first. The added values must not
-        change the task's identity.
+        `ancestors` holds the parameters of the earlier stages, the latest first. The added values
+        must not change the task's identity.
         """
         return params
 
     def following(self, previous: P, params: P) -> P:
-        """Return a stage's parameters, with any values derived from the stage before it added.
+        """Return a task's parameters, adding values that depend on the previous stage.
 
-        `previous` holds that stage's parameters. This is called after `inheriting`, and before
-        `pin`.
+        `previous` holds the parameters of the previous stage. This method is called after
+        `inheriting`, and before `pin`.
         """
         return params
 
     # Estimates
 
     def cost(self, params: P, *, training: bool, on_gpu: bool) -> float | None:
-        """Estimate the seconds on one core or GPU for `run`, or for `score` if not `training`.
+        """Estimate a task's seconds on one core or GPU: for `run` if `training`, else for `score`.
 
-        Finished tasks calibrate the estimate, so the ratios between tasks matter most. Short tasks
-        share a job. With None, a task counts as long, and gets a job of its own.
+        The estimate is later scaled to match finished tasks, so the ratios between tasks matter
+        most. Short tasks share a job. If the estimate is None, the task is assumed to be long, and
+        gets a job of its own.
         """
         return None
 
@@ -207,16 +209,17 @@ class TaskRunner(ABC, Generic[P]):
         )
 
     def cost_groups(self, params: P) -> Sequence[Hashable]:
-        """Return keys for the groups of similar tasks that this task is in, narrowest first.
+        """Return a key for each group of similar tasks that this task belongs to.
 
-        The task's time estimate is calibrated on the first group that has finished tasks.
+        The group of the most similar tasks comes first. The task's time estimate is scaled to match
+        the first group in which some task has finished.
         """
         return ["every task"]
 
     # Checkpoints
 
     def folder(self, params: P) -> PurePosixPath:
-        """Return the directory that holds the task's folder, relative to the sweep's folder."""
+        """Return the parent directory of the task's folder, relative to the sweep's folder."""
         return PurePosixPath()
 
     def writes_checkpoint(self, params: P, name: str) -> bool:
@@ -224,7 +227,7 @@ class TaskRunner(ABC, Generic[P]):
         return self.names is not None and self.names.is_written_by(params, name)
 
     def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
-        """Parse the parameters in a checkpoint's file name. Return None if it does not match."""
+        """Return the parameters that a checkpoint's file name encodes, or None if it has none."""
         return self.names.read(name) if self.names else None
 
     def load_model(self, checkpoint: Path) -> Any:
