@@ -1,7 +1,7 @@
 """What `submit` does about tasks that were created before their study gained a parameter.
 
-The manifest has no value of the new parameter for those tasks, so they are assumed to have had its
-default. `submit --assume NAME=VALUE` states the true value.
+The manifest has no value of the new parameter for these older tasks. We assume that they ran with
+the parameter's default, unless `submit --assume NAME=VALUE` gives the true value.
 """
 
 from dataclasses import replace
@@ -15,8 +15,9 @@ from lengen_hpc.sweep.params import Role, role_of
 
 
 def drop_needless_assumptions(full_survey: Survey, next_revision: int) -> Survey:
-    """Unmark the assumed defaults of tasks that have not started, since those will really use them.
+    """Clear the list of assumed parameter values for each task that has not started.
 
+    Such a task will really run with the new parameter's default, so nothing needs to be assumed.
     `full_survey` must cover all tasks. If any task changes, the sweep's revision becomes
     `next_revision`.
     """
@@ -38,9 +39,10 @@ def drop_needless_assumptions(full_survey: Survey, next_revision: int) -> Survey
 
 
 def check_assumptions(sweep: Sweep) -> None:
-    """Warn about each new parameter that older tasks are assumed to have had at its default.
+    """Warn about each parameter that the study gained after some tasks had started.
 
-    Raise InputError instead if the spec sweeps the parameter.
+    The warning says that we assume the default value for the older tasks. If the spec sweeps the
+    parameter, raise InputError instead.
     """
     errors = []
     for (name, value), tasks in assumed_defaults(sweep.all_tasks).items():
@@ -48,15 +50,15 @@ def check_assumptions(sweep: Sweep) -> None:
         flag = f"`submit --assume {name}=VALUE`"
         if name in sweep.spec.swept():
             errors.append(
-                f"{fact} The spec sweeps it, so use {flag} to give the value that matches the old "
-                f"code. That value may differ from the default, {value}."
+                f"{fact} The spec sweeps {name}, so use {flag} to give the value that matches the "
+                f"old code. That value may differ from the default, {value}."
             )
         elif role_of(sweep.study.params_class, name) is Role.EVALUATION:
-            warn(f"{fact} They are assumed to have been scored with its default, {value}.")
+            warn(f"{fact} Scoring is assumed to have used the default, {value}.")
         else:
             warn(
-                f"{fact} They are assumed to have had its default, {value}. Confirm or correct "
-                f"that with {flag}."
+                f"{fact} The old code is assumed to match the default, {value}. Confirm or "
+                f"correct that with {flag}."
             )
     if errors:
         raise InputError("\n".join(errors))

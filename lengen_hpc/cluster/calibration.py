@@ -1,4 +1,4 @@
-"""Fitting a study's predicted run times and checkpoint sizes to those of tasks that have run."""
+"""Correcting a study's predicted run times and checkpoint sizes with measured ones."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -54,7 +54,7 @@ class Calibration(NamedTuple):
             return cls(0, factor, factor)
         fixed = sum((timing.seconds or 0) - timing.training for timing in finished)
         predicted_fixed = sum(timing.predicted.fixed_seconds for timing in finished)
-        # Scoring gets the factor of training, unless that exceeds the time left after training.
+        # Reuse the training factor for scoring, but stay within the time measured outside training.
         scoring_factor = min(factor, fixed / predicted_fixed) if predicted_fixed else factor
         start_up = (fixed - scoring_factor * predicted_fixed) / len(finished)
         return cls(start_up, factor, scoring_factor)
@@ -70,7 +70,7 @@ class Calibration(NamedTuple):
 def checkpoint_factor(sizes: Sequence[tuple[TaskCost, int]]) -> float:
     """Return the ratio of measured to predicted checkpoint size.
 
-    `sizes` has each finished task's predicted cost, and the bytes that it left on disk.
+    `sizes` has a pair for each finished task: the predicted cost, and the bytes used on disk.
     """
     measured = sum(size - cost.log_bytes for cost, size in sizes)
     return max(measured, 0) / sum(cost.checkpoint_bytes for cost, _ in sizes)

@@ -20,7 +20,7 @@ SECONDS_TO_STOP = 120
 
 @dataclass(frozen=True)
 class Cancelled:
-    """What a `cancel` has stopped."""
+    """The tasks and jobs that the `cancel` command has stopped."""
 
     sweep: Sweep
     tasks: list[Task]
@@ -53,7 +53,7 @@ def cancel_tasks(sweep: Sweep, tasks: Sequence[Task]) -> Cancelled:
 
 
 def stop_tasks(sweep: Sweep, tasks: Sequence[Task]) -> None:
-    """Cancel any of the tasks that are queued or running, and wait until none writes files."""
+    """Cancel the tasks that are queued or running, and wait until they stop writing files."""
     current = survey(sweep, tasks)
     if alive := [status.task for status in current.statuses if status.is_alive]:
         cancel_tasks(sweep, alive)
@@ -79,8 +79,8 @@ def _may_write(sweep: Sweep, status: TaskStatus) -> bool:
 def _record_cancellation(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, list[Task]]:
     """Append the cancellation to the journal.
 
-    Return the status of the whole sweep before the cancellation, and the tasks that were queued,
-    running or held back.
+    Return two things: the whole sweep's status before the cancellation, and the cancelled tasks
+    that were queued, running or waiting to be submitted.
     """
     while True:
         current = survey(sweep, sweep.all_tasks)
@@ -96,9 +96,10 @@ def _record_cancellation(sweep: Sweep, tasks: Sequence[Task]) -> tuple[Survey, l
 
 
 def _jobs_to_cancel(current: Survey, others: list[TaskStatus]) -> dict[str | None, list[str]]:
-    """Return the IDs of the jobs to cancel, by cluster. `others` are the tasks not cancelled.
+    """Return the IDs of the jobs to cancel, by cluster.
 
-    A job that still has one of `others` to run is kept. Its worker skips the cancelled tasks.
+    `others` are the tasks that the user has not cancelled. A job is kept if it still has to run any
+    of them. The worker of a kept job skips the cancelled tasks.
     """
     packs_to_keep = {
         (status.slot.submission.number, status.slot.pack)

@@ -30,7 +30,10 @@ class Leftover(NamedTuple):
 
     @property
     def is_project_copy(self) -> bool:
-        """Whether this is a killed task's copy of the project, which may hold its outputs."""
+        """Whether this is the copy of the user's project that a killed task has left behind.
+
+        The copy may still hold the task's outputs.
+        """
         return self.path.name == COPY
 
 

@@ -59,7 +59,7 @@ class Estimate:
     measured_tasks: int
     """How many tasks have run on the same hardware, and so calibrate the hours."""
     guessed_tasks: int
-    """How many of the tasks to run have no other seed that has finished on the same hardware."""
+    """How many tasks to run lack a finished run, with another seed, on the same hardware."""
 
 
 class TaskSeconds(NamedTuple):
@@ -81,9 +81,9 @@ class CostModel:
             self._add_measurements(status)
 
     def seconds(self, status: TaskStatus) -> TaskSeconds:
-        """Estimate the time of the whole task, or of scoring it again if it has a result.
+        """Estimate a task's total run time. If the task has a result, estimate only the scoring.
 
-        If nothing is known, return a time so long that the task gets a job of its own.
+        If no estimate is possible, return a very long time, so that the task gets its own job.
         """
         task, cost = status.task, self._cost(status.task)
         if self._seed_means and not status.result:
@@ -141,7 +141,7 @@ class CostModel:
 
     @cached_property
     def _seed_means(self) -> dict[Hashable, float]:
-        """The mean time of each configuration that has finished."""
+        """The mean run time of finished tasks, for each group that differs only in seeds."""
         seconds = defaultdict(list)
         for task, timing in self._timings:
             if timing.seconds is not None:
@@ -167,7 +167,11 @@ class CostModel:
         return {group: fit(members) for group, members in groups.items()}
 
     def _closest(self, fits: dict[Hashable, Fit], task: Task) -> Fit | None:
-        """Return the fit of the most specific cost group that has `task` and was measured."""
+        """Return the correction that was fitted to the measured tasks most similar to `task`.
+
+        `fits` has one correction for each group of similar tasks (see the study's `cost_groups`).
+        Return None if none of the task's groups has been measured.
+        """
         groups = self._study.cost_groups(task.params) if fits else ()
         return next((fits[group] for group in groups if group in fits), None)
 
@@ -197,7 +201,7 @@ class CostModel:
 
 
 def fraction_done(status: TaskStatus) -> float:
-    """Return the fraction of its steps that a task has run, or 1 if it is not going to run more."""
+    """Return the fraction of a task's steps that have run, or 1 if no more steps will run."""
     if not (status.is_alive or status.is_held_back):
         return 1.0
     attempt = status.attempt
@@ -213,9 +217,10 @@ def task_seconds_left(status: TaskStatus) -> float | None:
 
 
 def seconds_left(statuses: Sequence[TaskStatus], study: TaskRunner[Any]) -> float | None:
-    """Estimate the seconds until the tasks finish, if as many keep running at once as now.
+    """Estimate the seconds until all the tasks have finished.
 
-    Time in the queue is ignored. Return None if no running task has reported its speed.
+    The estimate assumes that the number of running tasks stays the same, and ignores time in the
+    queue. Return None if no running task has reported its speed.
     """
     running = [status for status in statuses if status.state == "running"]
     on_gpu = any(

@@ -83,7 +83,10 @@ class Failure:
 
     @property
     def is_job_level(self) -> bool:
-        """Whether the job failed, and not the task's code. The job's log then has the details."""
+        """Whether the failure lies with the job, not with the task's code.
+
+        The details are then in the job's log.
+        """
         return not self.error
 
     def __str__(self) -> str:
@@ -99,8 +102,8 @@ def diagnose(
 ) -> Failure | None:
     """Return why a task has failed, or None if it is queued, running or cancelled.
 
-    `attempts` are all of the task's attempts. `is_damaged` says whether its result.json exists and
-    cannot be read.
+    `attempts` are all of the task's attempts. `is_damaged` is true if the task's result.json exists
+    but cannot be read.
     """
     current = [attempt for attempt in attempts if attempt.submission == slot.submission.number]
     earlier = [attempt for attempt in attempts if attempt.submission < slot.submission.number]

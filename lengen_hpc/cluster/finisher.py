@@ -73,7 +73,7 @@ def _finish(folder: SweepFolder, entry: Finisher, job_id: str) -> int:
 
 
 def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | None:
-    """Submit retries and held-back tasks. Return the error message if that fails, or else None."""
+    """Submit retries and any tasks that had to wait. Return an error message, or None."""
     profile = Profile(site, None)
     options = SubmitOptions(folder=folder, mode="continue", profile=profile, on_slurm=True)
     problem = None
@@ -94,7 +94,7 @@ def _submit_remaining(folder: SweepFolder, number: int, site: Site) -> str | Non
 
 
 def _refusal_of_sbatch(folder: SweepFolder, entry: Finisher, site: Site) -> str | None:
-    """Test whether sbatch accepts a job from inside this job. Return its refusal, or None."""
+    """Test whether a running job may call sbatch. Return sbatch's error message, or None."""
     make_script = partial(
         finishing_script,
         folder=folder.entry(entry.number),

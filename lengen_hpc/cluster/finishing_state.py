@@ -36,7 +36,11 @@ def finishing_state(survey: Survey) -> FinishingState | None:
 
 
 def _finishing_job_state(finisher: FinishingJob, survey: Survey) -> FinishingState | None:
-    """Describe a finishing job. Return None if it has ended and a submit or cancel has followed."""
+    """Return the state of a finishing job, with a sentence for the user.
+
+    Return None if the job has ended and no longer matters, because the user has since submitted
+    again or cancelled the job.
+    """
     entry, job, verdict = finisher
     name = f"The finishing job {entry.job_id}" if entry.job_id else "The finishing job"
     if job and job.state == "RUNNING":

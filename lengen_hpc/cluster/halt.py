@@ -1,8 +1,9 @@
-"""Halting a sweep whose tasks cannot use their GPUs, so that its queued jobs do not fail in turn.
+"""Halting a sweep whose tasks cannot use their GPUs, so that its queued jobs do not fail too.
 
 When torch cannot use a job's GPU, the job's batch script runs this module, outside any container. A
-final halt cancels the waiting tasks. Any other halt holds them back, and the finishing job submits
-them again for other nodes. Each such try is a round.
+halt cancels the queued jobs. The finishing job then submits their tasks again, avoiding the nodes
+that failed. Each of these tries is called a round. When no further round can help, the halt is
+final, and the tasks stay cancelled.
 """
 
 from contextlib import suppress
@@ -84,7 +85,7 @@ def _halt_for(current: Survey, submission: int) -> Halt | None:
         return Halt(cause=str(failure), is_final=True)
     running = (status.job for status in submitted if status.job and status.job.state == "RUNNING")
     if any(job.node not in nodes for job in running):
-        return None  # That node may have another driver or GPU. If not, its job ends up here too.
+        return None  # That node may have another driver or GPU. Wait for its outcome.
     round_number = 1 + max(
         len(earlier_halts), *(status.retry_state.failures for status in submitted)
     )

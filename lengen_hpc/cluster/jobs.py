@@ -1,7 +1,7 @@
 """The state of the jobs that a sweep's journal records, from one squeue and one sacct call.
 
-A journal entry records an array, a single job or a local run. Its submitter is the process that
-wrote the entry and starts its jobs. A job is alive while it is queued or running.
+A journal entry records an array, a single job or a local run. The entry's submitter is the process
+that wrote the entry and starts the jobs. A job is alive while it is queued or running.
 """
 
 import socket
@@ -120,9 +120,10 @@ def pending_jobs(entry: JobEntry) -> list[Job]:
 
 
 def with_logged_state(job: Job, entry_path: Path) -> Job:
-    """Refine an ended job's state from its log.
+    """Return an ended job, with its state corrected by SLURM's messages in the job's log.
 
-    SLURM can report a kill for lack of memory as FAILED, and squeue soon forgets ended jobs.
+    The log is needed because SLURM may report an out-of-memory kill as FAILED, and because squeue
+    soon forgets ended jobs.
     """
     if not job.id or job.state not in ("FAILED", VANISHED):
         return job
@@ -176,7 +177,10 @@ def _accepted_id(rows: dict[str, queue.Row]) -> str | None:
 
 
 def _add_accounting(rows: queue.Rows, entries: Sequence[JobEntry], cluster: str | None) -> None:
-    """Update the rows of ended jobs from sacct. sacct can lag, so squeue decides what has ended."""
+    """Update the rows of ended jobs with the records of sacct.
+
+    sacct can lag behind, so only squeue decides whether a job has ended.
+    """
 
     def has_ended(entry: JobEntry, job_id: str | None) -> bool:
         row = rows.get(entry.job_name, {}).get(job_id or "")

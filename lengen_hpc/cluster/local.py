@@ -66,11 +66,11 @@ def require_posix(purpose: str) -> None:
 
 
 def local_pool(sweep: Sweep, workers: int | None, *, may_share: bool) -> Pool:
-    """Choose how many workers run on this machine, and which GPUs each of them gets.
+    """Choose how many workers run on this machine, and which GPUs each worker gets.
 
-    Unless `workers` is given, each GPU (or group of GPUs that one task needs) gets the spec's
-    `tasks_per_gpu` workers. Without a usable GPU, each core gets one. If `may_share` is false, no
-    two workers have the same GPU.
+    `workers` sets the number. By default there are `tasks_per_gpu` workers for each GPU, or for
+    each group of GPUs if a task needs several. Without a usable GPU, the default is one worker per
+    core. If `may_share` is false, no two workers get the same GPU.
     """
     spec = sweep.spec
     on_cpu = spec.resources.gpus == 0 or sweep.tasks[0].params.device == "cpu"
@@ -106,7 +106,7 @@ def core_count() -> int:
 def _why_torch_cannot_use_gpu() -> str:
     """Return why torch cannot use this machine's GPU, or an empty string if it can.
 
-    A subprocess finds that out, since this process must not import torch.
+    The check runs in a subprocess, since this process must not import torch.
     """
     command = [sys.executable, "-m", "lengen_hpc.gpu.check"]
     # In this directory, Python finds the copy of the package that is running now.
@@ -166,7 +166,10 @@ def _start_next(folder: SweepFolder, submission: Submission, gpu: str) -> Job[No
 
 
 def _pid(job: Job[None]) -> int:
-    """Return a local job's ID, which is the PID of submitit's controller, the worker's parent."""
+    """Return the PID of the submitit process that started a local job's worker.
+
+    submitit uses this PID as the job's ID.
+    """
     return int(job.job_id)
 
 

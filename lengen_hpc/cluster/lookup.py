@@ -34,8 +34,8 @@ class DecodedName(NamedTuple):
 def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
     """Return the tasks that `identifier` names, or raise InputError if there are none.
 
-    It may be task numbers such as `3,5-7`, a job ID, a path in a task's folder, or the name of a
-    checkpoint.
+    `identifier` may be task numbers such as `3,5-7`, a job ID, a path in a task's folder, or the
+    name of a checkpoint.
     """
     count = len(sweep.all_tasks)
     if re.fullmatch(f"{RANGE}(, ?{RANGE})*", identifier):
@@ -58,7 +58,7 @@ def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
 
 
 def read_checkpoint_name(identifier: str) -> DecodedName | None:
-    """Parse a checkpoint's file name with the first built-in study that knows its format."""
+    """Parse a checkpoint's file name, trying the name format of each built-in study in turn."""
     name = Path(identifier).name
     for study in built_in_studies():
         if fields := load_study(study).read_checkpoint_name(name):
@@ -105,7 +105,11 @@ def last_job_log(sweep: Sweep, status: TaskStatus) -> Path | None:
 
 
 def most_relevant_log(sweep: Sweep, status: TaskStatus) -> Path | None:
-    """Return the task's own log, or its job's log if the task has none or the job itself failed."""
+    """Return the log that is most likely to explain a task's state.
+
+    That is normally the task's log. It is the job's log if the task has no log, or if the job
+    itself failed.
+    """
     paths = [task_log(sweep, status.task), last_job_log(sweep, status)]
     if status.failure and status.failure.is_job_level:
         paths.reverse()
@@ -148,7 +152,7 @@ def _tasks_in_job(sweep: Sweep, job_id: str) -> list[Task]:
 
 
 def _tasks_at_path(sweep: Sweep, path: Path) -> list[Task]:
-    """Return the task whose folder contains `path`, in a list that is empty if there is none.
+    """Return `[task]` for the task whose folder contains `path`, or `[]` if there is none.
 
     `path` may be relative to the current directory, the root or the sweep's folder.
     """

@@ -17,14 +17,14 @@ FEW_TASKS_PER_WORKER = 3
 def chains(
     parents: Mapping[int, int | None], seconds_behind: Callable[[int, int], float], limit: float
 ) -> dict[int, list[int]]:
-    """Group tasks into chains: a task that can start now, and the short stages that follow it.
+    """Group tasks into chains. A chain is a task that can start now, plus its short later stages.
 
-    A chain runs in one job. Return the chains by their first task, the head. A stage that fits into
-    no chain is left out, for a later job.
+    Each chain runs in one job, and its first task is called the head. Return a dict from each head
+    to its chain. A stage that fits into no chain is left out, and runs in a later job.
 
-    `parents` gives the task that each task must wait for, or None. `seconds_behind(task, head)` is
-    the time that a task would take in the job of `head`. The stages after a head may take `limit`
-    seconds in total.
+    `parents` maps each task to the task that it must wait for, or to None.
+    `seconds_behind(task, head)` is the time that `task` would add to the job of `head`. The stages
+    after a head may take at most `limit` seconds in total.
     """
     by_head: dict[int, list[int]] = {}
     heads: dict[int, int] = {}
@@ -41,16 +41,19 @@ def chains(
 
 
 def packs_for_workers(costs: Mapping[int, float], workers: int) -> list[list[int]]:
-    """Pack tasks for a local pool, with equally many packs per worker so that all end together."""
+    """Divide tasks into packs for a local pool. A pack is the list of tasks that one job runs.
+
+    Every worker gets the same number of packs, so that the workers finish together.
+    """
     rounds = max(1, math.ceil(sum(costs.values()) / (workers * LOCAL_PACK_SECONDS)))
     return _balanced(costs, rounds * workers)
 
 
 def shrinking_packs(numbers: Sequence[int], workers: int) -> list[list[int]]:
-    """Pack tasks of unknown cost for a local pool, in packs that get smaller towards the end.
+    """Divide tasks of unknown cost into packs (one list of tasks per job) for a local pool.
 
-    The first packs are large, so that few worker processes need to start. The small packs at the
-    end let all workers finish at about the same time. Neighbouring tasks tend to cost the same, so
+    The first packs are large, so that few worker processes need to start. The last packs are small,
+    so that all workers finish at about the same time. Neighbouring tasks tend to cost the same, so
     they go to different workers.
     """
     packs: list[list[int]] = []
@@ -69,10 +72,10 @@ def shrinking_packs(numbers: Sequence[int], workers: int) -> list[list[int]]:
 def packs_of_length(
     costs: Mapping[int, float], seconds: float, at_once: int = 1
 ) -> list[list[int]]:
-    """Divide tasks into packs, one for each SLURM job, and return the longest pack first.
+    """Divide tasks into packs (one list of tasks per SLURM job), and return the longest first.
 
-    Short tasks share jobs of about `seconds`. A long task gets a job of its own. If a job runs
-    several tasks `at_once`, long tasks of similar cost share one.
+    Short tasks are combined into jobs that take about `seconds`. A job runs `at_once` tasks in
+    parallel. So long tasks of similar cost share a job in groups of `at_once`.
     """
     short = {number: cost for number, cost in costs.items() if 2 * cost < seconds}
     long = sorted(
@@ -90,7 +93,7 @@ def packs_of_length(
 
 
 def _balanced(costs: Mapping[int, float], count: int) -> list[list[int]]:
-    """Split tasks into `count` packs of nearly equal cost, the most costly pack first."""
+    """Split tasks into `count` lists of nearly equal total cost, the most costly list first."""
     packs: list[list[int]] = [[] for _ in range(min(len(costs), count))]
     loads = [(0.0, 0, index) for index in range(len(packs))]
     for number in sorted(costs, key=costs.__getitem__, reverse=True):

@@ -73,7 +73,7 @@ class Plan:
     pool: Pool | None
     """The local workers, or None if the jobs go to SLURM."""
     dropped: list[Task]
-    """The finished tasks that the revised spec no longer has, and that so leave the tables."""
+    """The finished tasks that the revised spec no longer has. They leave the tables."""
 
     @property
     def sweep(self) -> Sweep:
@@ -107,7 +107,7 @@ class Plan:
 
     @cached_property
     def nodes_to_avoid(self) -> list[str]:
-        """The nodes on which this sweep's tasks have recently met a hardware fault."""
+        """The nodes on which this sweep's tasks have recently hit a hardware fault."""
         nodes = set(self._bad_nodes(list(self.to_submit)))
         for entry in self.survey.journal.entries:
             is_recent = (
@@ -134,7 +134,7 @@ class Plan:
         )
 
     def job_entry_fields(self, suffix: str = "", *, code: str = "") -> dict[str, Any]:
-        """Return the journal fields that arrays and finishing jobs share, with a new job name."""
+        """Return the fields that every job's journal entry has, including a new unique job name."""
         label = re.sub(r"[^A-Za-z0-9]+", "-", self.sweep.name)[:32].strip("-") or "sweep"
         # SLURM reuses IDs, so the name must be unique to identify the job.
         name = f"{label}{suffix}-{secrets.token_hex(3)}"
@@ -163,13 +163,13 @@ class Plan:
                 is_local=self.pool is not None,
                 gpus=group.resources.gpus or 0,
                 at_once=1 if self.pool else group.resources.tasks_per_gpu,
-                hardware=str(of_pack),
-                allocation=of_pack.allocation,
+                hardware=str(pack_hardware),
+                allocation=pack_hardware.allocation,
                 preload=self.sweep.study.preloaded_modules,
                 max_requeues=max_requeues,
                 is_rehearsal=self.sweep.spec.is_rehearsal,
             )
-            for pack, of_pack in zip(group.packs, hardware, strict=True)
+            for pack, pack_hardware in zip(group.packs, hardware, strict=True)
         )
 
     def _local_group(self, pool: Pool) -> Group:
@@ -183,7 +183,10 @@ class Plan:
         return Group(self._resources, self._with_stages(packs), code)
 
     def _arrays(self) -> list[Group]:
-        """Return the SLURM arrays by rising memory, as sbatch less often refuses a small job."""
+        """Return the SLURM arrays to submit, sorted by the memory that their jobs ask for.
+
+        The smallest comes first, since sbatch is least likely to refuse it.
+        """
         needs = {state: self._resources_for(state) for state in set(self.retry_states.values())}
         alike: dict[tuple[Resources, str], list[int]] = {}
         for number in self._chains:
@@ -206,7 +209,10 @@ class Plan:
 
     @cached_property
     def _chains(self) -> dict[int, list[int]]:
-        """For each task that can start now: the task, and the later stages that run in its job."""
+        """A dict from each task that can start now to the list of that task and its later stages.
+
+        Only the stages that will run in the same job are listed.
+        """
 
         def awaited(status: TaskStatus) -> int | None:
             parent = None if status.result else status.task.parent
@@ -234,7 +240,11 @@ class Plan:
         return [[number for head in pack for number in self._chains[head]] for pack in packs]
 
     def _group(self, resources: Resources, packs: list[list[int]], code: str) -> Group:
-        """Make a group whose jobs ask for resources for no more parallel tasks than they have."""
+        """Return the Group of jobs that run `packs`, which has one list of tasks for each job.
+
+        If no job has as many as `tasks_per_gpu` tasks, that setting is lowered, so that the jobs
+        ask for no more resources than they use.
+        """
         at_once = min(resources.tasks_per_gpu, max(map(len, packs)))
         return Group(resources.changed(tasks_per_gpu=at_once), self._with_stages(packs), code)
 
@@ -259,7 +269,10 @@ class Plan:
         )
 
     def _hardware(self, resources: Resources, tasks: int | None = None) -> Hardware:
-        """Return the hardware of one task. A job with few `tasks` shares its GPU among fewer."""
+        """Return the hardware that one task gets.
+
+        `tasks` is the number of tasks in the job, and so limits how many can share the GPU.
+        """
         cluster = " ".join(filter(None, ["SLURM", self.site.partition, self.site.gpu_type]))
         return Hardware(
             place="local" if self.pool else cluster,
@@ -277,14 +290,14 @@ class Plan:
         return packs_of_length(others, self._pack_seconds, at_once) + alone
 
     def _seconds(self, numbers: list[int]) -> dict[int, float]:
-        """Estimate the seconds of each task together with the stages that follow it in its job."""
+        """Estimate each task's seconds, including the later stages that run in the same job."""
         return {head: sum(map(self._packing_seconds, self._chains[head])) for head in numbers}
 
     def _packing_seconds(self, number: int) -> float:
-        """Return the seconds by which a task is packed into a job.
+        """Return the run time to assume for a task when tasks are divided among jobs.
 
-        An estimate that rests on no measurement is raised, so that only a few such tasks share a
-        job.
+        On SLURM, an unmeasured estimate is raised to a minimum. The estimate may be far too low,
+        and the minimum keeps one job from getting too many tasks.
         """
         seconds, basis = self.costs.seconds_left(self._to_run[number])
         if basis == "measured" or self.pool:
@@ -302,9 +315,10 @@ class Plan:
 
     @cached_property
     def _last_final_halt(self) -> int:
-        """The journal number of the last time a GPU fault cancelled the whole sweep, or 0.
+        """The number of the last journal entry that cancelled the sweep for a GPU fault, or 0.
 
-        That fault was the installation's, so nodes that failed before it are not avoided.
+        Such a fault lies in the installed software, not in a node. So the nodes that failed before
+        this entry need not be avoided.
         """
         halts = self.survey.journal.halts
         return max((number for number, halt in halts if halt.is_final), default=0)
@@ -362,7 +376,7 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
 def _state_to_submit_with(
     options: SubmitOptions, sweep: Sweep, status: TaskStatus, decision: Decision
 ) -> RetryState | None:
-    """Return the retry state to submit a task with, or None if this command leaves it alone."""
+    """Return the retry state for submitting a task, or None if this command skips the task."""
     if status.action is None:
         return None
     if options.mode == "redo" or status.task.number in decision.redone:

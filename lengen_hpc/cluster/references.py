@@ -32,10 +32,10 @@ from lengen_hpc.store.sweep import (
 def open_sweep(
     reference: str | Path, root: Path, *, submitted: bool = False, study: StudyUse = "required"
 ) -> Sweep:
-    """Return the sweep as it was last submitted. `reference` is its name or its spec's path.
+    """Return a sweep as it was last submitted. `reference` is a sweep's name or a spec's path.
 
-    A spec that was never submitted gives a new sweep in memory, or an InputError if `submitted` is
-    true.
+    If the spec was never submitted, return a new sweep that exists only in memory. With
+    `submitted=True`, raise InputError instead.
     """
     path = Path(reference)
     if path.is_file():
@@ -70,10 +70,10 @@ def open_spec(
     name: str | None,
     workdir: Path | None = None,
 ) -> tuple[LoadedSpec, Path]:
-    """Load a spec from its file or by its sweep's name, and return it with the working directory.
+    """Load a spec, given its path or a sweep's name. Return the spec and the working directory.
 
-    The working directory is `workdir` if given, or else that of the sweep's first `submit`, or else
-    the current directory.
+    The working directory is `workdir` if given. Otherwise it is the directory where the sweep was
+    first submitted, or the current directory for a new sweep.
     """
     path = Path(reference)
     is_name = not path.is_file() and str(reference) in sweep_names(root)
@@ -99,9 +99,10 @@ def open_spec(
 
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:
-    """Return the directory of the sweep's first `submit`, or the current one if there is none.
+    """Return the directory where the sweep was first submitted, or else the current directory.
 
-    If the sweep runs the user's own code, warn when that code now comes from an unexpected place.
+    If the sweep runs the user's own code, warn when the first directory is gone, or is not the
+    current one.
     """
     first = first_workdir(folder, header)
     workdir = usable_workdir(first)
@@ -122,7 +123,10 @@ def is_sweep(reference: str, root: Path) -> bool:
 
 
 def sweep_of(identifier: str, root: Path) -> Sweep:
-    """Return the sweep whose folder contains the path `identifier`, or else the only sweep."""
+    """Return the sweep whose folder contains the path `identifier`.
+
+    If no folder does, and `root` has exactly one sweep, return that sweep.
+    """
     for path in (Path(identifier), root / identifier):
         for parent in path.absolute().parents if path.exists() else ():
             folder = SweepFolder(parent.parent.parent.resolve(), parent.name)

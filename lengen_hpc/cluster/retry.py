@@ -65,7 +65,7 @@ def retry_after(
 
 
 def manual_retry(status: TaskStatus, site: Site, study: TaskRunner[Any]) -> RetryState:
-    """Return the retry state for a task that the user submits. Its count of failures is reset."""
+    """Return the retry state for a task that the user submits, with the failure count at 0."""
     state = _after_last_failure(status, site, study) or status.retry_state
     return state.model_copy(update={"failures": 0}) if state.failures else state
 
@@ -94,7 +94,10 @@ def automatic_retry(status: TaskStatus, site: Site, study: TaskRunner[Any]) -> R
 
 
 def retry_params(state: RetryState, task: Task, study: TaskRunner[Any]) -> Params:
-    """Return the task's parameters, with its GPU memory halved as often as `state` says."""
+    """Return the task's parameters, changed to use less GPU memory if `state` asks for that.
+
+    The study halves the memory use `state.gpu_memory_halvings` times.
+    """
     params = task.params
     for _ in range(state.gpu_memory_halvings):
         params = study.with_less_gpu_memory(params) or params

@@ -1,6 +1,6 @@
-"""What one `submit`, `resume` or `redo` applies to.
+"""The scope of one `submit`, `resume` or `redo`: which sweep and tasks the command acts on.
 
-Its scope is the sweep, as the command's options revise it, and the tasks that they select.
+A scope holds the sweep, with any changes that the command makes, and the selected tasks.
 """
 
 import re
@@ -92,9 +92,10 @@ def read_scope(options: SubmitOptions) -> Scope:
 
 
 def with_metrics_applied(options: SubmitOptions, params_class: type[Params]) -> SubmitOptions:
-    """If `--where` tests a metric, replace its conditions with the tasks that match now.
+    """If `--where` tests a metric, return options that list the matching tasks by number.
 
-    Metrics change as tasks run, so the conditions would select other tasks later.
+    This fixes the selection now. Metrics change as tasks run, so the same conditions would select
+    other tasks later.
     """
     if all(Condition.read(text).is_on_parameter(params_class) for text in options.where):
         return options

@@ -108,13 +108,13 @@ class Site(BaseModel):
 
     @property
     def cluster(self) -> str | None:
-        """The cluster that jobs go to, or None for the one that this machine belongs to."""
+        """The name of the cluster that jobs go to, or None for this machine's own cluster."""
         names = [_cluster_in(self.sbatch_args), *map(os.environ.get, CLUSTER_VARIABLES)]
         return next(filter(None, names), None)
 
     @property
     def is_contained(self) -> bool:
-        """Whether tasks run in a container, which a wrapper command or SLURM starts."""
+        """Whether tasks run in a container, started either by a wrapper command or by SLURM."""
         flags = parse_flags([*self.srun_args, *self.sbatch_args])
         return bool(self.container) or any(flag in flags for flag in CONTAINER_FLAGS)
 
@@ -167,7 +167,7 @@ def load_profile(root: Path, choice: str | Path | None, last: Request | None = N
         named = root / "slurm" / f"{choice}.yaml"
         path = Path(choice) if Path(choice).is_file() else named
         if not path.is_file():
-            raise InputError(f"there is no site profile {choice}, nor {named}")
+            raise InputError(f"there is no site profile {choice}; also looked for {named}")
     elif last and last.profile:
         path = root / last.profile
         if not path.is_file():

@@ -49,7 +49,10 @@ class Decision:
 
 
 def with_stale(current: Survey) -> Survey:
-    """Return the survey with the changed files of each stale task, and what was not checked."""
+    """Return the survey with each stale task marked by the files that have changed.
+
+    The returned survey also has notes on anything that could not be checked for changes.
+    """
     staleness = Staleness(current.sweep)
     marked = _marked(current, _changes(staleness, current.statuses))
     staleness.remember()
@@ -92,7 +95,9 @@ def decide(
         waiting = _queued_with_old_files(sweep, selected, edits)
         redone = {status.task.number: status.task for status in (*stale, *waiting)}
     if still_stale := [status.task for status in in_spec if changes.get(status.task.number)]:
-        warn(f"Left stale, since --where does not select them: {task_list(still_stale)}")
+        warn(
+            f"These tasks stay stale, since --where does not select them: {task_list(still_stale)}"
+        )
     decision = Decision(choices, redone, staleness.tree)
     return _as_new(_marked(full_survey, changes), decision), decision
 
@@ -100,7 +105,11 @@ def decide(
 def with_retests(
     full_survey: Survey, decision: Decision, tasks: Sequence[Task]
 ) -> tuple[Survey, Decision]:
-    """Add to the redone tasks those with new test settings, if their study cannot score again."""
+    """Mark tasks to be run again from the start if their evaluation settings have changed.
+
+    This applies only to a study that cannot score a task without training it again. Return the
+    updated survey and decision.
+    """
     if full_survey.sweep.study.can_score_again:
         return full_survey, decision
     retested = [
@@ -125,7 +134,7 @@ def _as_new(full_survey: Survey, decision: Decision) -> Survey:
 def carry_out(decision: Decision, sweep: Sweep) -> None:
     """Record the `--keep` or `--redo`, and set aside the folders of the tasks that start again.
 
-    The jobs of those tasks must have been stopped.
+    The caller must first stop the jobs of the tasks that start again.
     """
     for choice in decision.choices:
         if choice.action == "keep" and decision.project:
@@ -138,9 +147,10 @@ def carry_out(decision: Decision, sweep: Sweep) -> None:
 
 
 def code_begun_with(sweep: Sweep, statuses: Sequence[TaskStatus], newest: str) -> dict[int, str]:
-    """Return, by task number, the code version of each task that `newest` would make stale.
+    """Return the code versions that automatic retries must keep using, by task number.
 
-    An automatic retry of such a task runs the code that the task was last submitted with.
+    A task is listed if the code version `newest` would make it stale. The task's retry then runs
+    the version that the task was last submitted with.
     """
     code_of = {
         status.task.number: status.slot.submission.code for status in statuses if status.slot
@@ -169,7 +179,7 @@ def _changes(staleness: Staleness, statuses: Iterable[TaskStatus]) -> Changes:
 
 
 def _split_by_file(changes: Changes, files: set[str]) -> tuple[Changes, Changes]:
-    """Return each task's changes to the named files, and then its other changes."""
+    """Split each task's changes in two: the changes to `files`, and all other changes."""
     inside: Changes = {}
     outside: Changes = {}
     for number, of_task in changes.items():
@@ -179,7 +189,11 @@ def _split_by_file(changes: Changes, files: set[str]) -> tuple[Changes, Changes]
 
 
 def _between_versions(staleness: Staleness, statuses: Sequence[TaskStatus]) -> Changes:
-    """Return, for each finished task of an earlier code version, how the versions differ."""
+    """Return the differences between the code versions that the finished tasks ran with.
+
+    The result maps a task's number to all these differences. It lists only the tasks that ran with
+    an earlier version.
+    """
     runs = [(status.task, status.result) for status in statuses if status.result]
     versions, differences = staleness.differences(runs)
     distinct = list(dict.fromkeys(differences))
@@ -204,7 +218,7 @@ def _marked(current: Survey, changes: Changes) -> Survey:
 def _choice(
     action: Literal["keep", "redo"], changes: Changes, covered: Iterable[TaskStatus]
 ) -> list[Choice]:
-    """Return the record of a `--keep` or `--redo` in a list, which is empty if nothing changed."""
+    """Return `[choice]`, the record of a `--keep` or `--redo`, or `[]` if nothing has changed."""
     distinct = list(dict.fromkeys(change for of_task in changes.values() for change in of_task))
     choice = Choice(
         action=action,
@@ -242,7 +256,7 @@ def _source_files(import_path: str) -> set[Path]:
 def _queued_with_old_files(
     sweep: Sweep, statuses: Sequence[TaskStatus], changes: Sequence[Change]
 ) -> list[TaskStatus]:
-    """Return the queued tasks whose code snapshot lacks the changes, and so would be stale."""
+    """Return the queued tasks that would run code from before `changes`, and so end up stale."""
     queued = [
         (status, status.slot.submission.code)
         for status in statuses
@@ -274,7 +288,7 @@ def _refusal(
     files = changed_files(distinct)
     explanations = {
         "spelling": "  {}: the program got {}, and would now get {}",
-        "effect": "  {}: your subclass's field was {}, and would now set ours to {}",
+        "effect": "  {}: the value in your subclass was {}, and would now take effect as {}",
     }
     values = [
         printable(explanations[change.kind].format(change.subject, change.old, change.new))
@@ -297,7 +311,7 @@ def _refusal(
     by_task = _between_versions(staleness, selected)
     differences = {change for of_task in by_task.values() for change in of_task}
     if others := [name for name in changed_files(differences) if name not in files]:
-        lines.append(f"           It also joins the runs that differ in {first_few(others)}.")
+        lines.append(f"           --keep also pools runs that differ in {first_few(others)}.")
     return "\n".join(lines)
 
 

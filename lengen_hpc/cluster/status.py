@@ -82,7 +82,7 @@ class TaskStatus:
 
     @property
     def retry_state(self) -> RetryState:
-        """The count of failures, and the extra resources, of the task's last submission."""
+        """The failure count and the extra resources that the task was last submitted with."""
         states = self.slot.submission.retry_states if self.slot else {}
         return states.get(self.task.number, RetryState())
 
@@ -144,7 +144,10 @@ class Survey:
         return replace(self, statuses=[by_number[task.number] for task in tasks])
 
     def live_arrays(self) -> list[tuple[Submission, int]]:
-        """Return each SLURM submission with queued or running jobs, and how many, oldest first."""
+        """Return `(submission, count)` for each SLURM submission with queued or running jobs.
+
+        `count` is the number of these jobs. The oldest submission comes first.
+        """
         counts = (
             (entry, sum(job.is_alive for job in self.jobs.by_entry.get(entry.number, [])))
             for entry in self.journal.entries
@@ -154,16 +157,17 @@ class Survey:
 
 
 class _ResultState(NamedTuple):
-    """A task's result, whether its evaluation settings are current, and whether it is damaged."""
+    """A task's result, with flags for "scored with the current settings" and "damaged"."""
 
     result: Result | None
     is_scored: bool = False
     is_damaged: bool = False
 
     def is_final_for(self, submission: int) -> bool:
-        """Return whether the jobs of submission number `submission` have nothing left to do here.
+        """Return whether the submission with this number has no work left on the task.
 
-        That is so if the result is current, or comes from that submission or a later one.
+        No work is left if the task was scored with the current settings, or if the result comes
+        from that submission or a later one.
         """
         return self.is_scored or (self.result is not None and self.result.submission >= submission)
 
@@ -208,12 +212,15 @@ def with_policies(full_survey: Survey, choices: Sequence[Choice] = ()) -> Survey
 
 
 def _has_policies(sweep: Sweep) -> bool:
-    """Return whether the sweep has a search, a tuning or stages, which link its tasks' statuses."""
+    """Return whether the sweep has a search, a tuning or stages.
+
+    In such a sweep, the status of one task can depend on other tasks.
+    """
     return bool(sweep.spec.search or sweep.spec.tune or sweep.stage_columns)
 
 
 def _with_parent(status: TaskStatus, parent: TaskStatus | None, *, is_blocked: bool) -> TaskStatus:
-    """Return the status of a task that has yet to run, updated for the stage before it, if any."""
+    """Return an unfinished task's status, updated with whether it waits for an earlier stage."""
     waits_for = None
     if parent and (parent.is_alive or parent.has_diverged or not parent.result):
         waits_for = parent.waits_for or parent
@@ -230,7 +237,7 @@ def _with_parent(status: TaskStatus, parent: TaskStatus | None, *, is_blocked: b
 
 
 def _was_skipped(status: TaskStatus, parent: TaskStatus) -> bool:
-    """Return whether a stage's job ended without starting it, through no fault of the stage."""
+    """Return whether a stage's job ended without running it, because of the earlier stage."""
     # A job that vanished may have been cancelled, and a retry must never undo a cancel.
     if status.attempt or not status.failure or status.failure.cause == "vanished":
         return False

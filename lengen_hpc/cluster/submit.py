@@ -137,7 +137,7 @@ def prepare_inputs(scope: Scope) -> None:
 
 
 def _warn_of_cpu_build(options: SubmitOptions, scope: Scope) -> None:
-    """Warn if the jobs ask for GPUs but would run a CPU build of torch, before they queue."""
+    """Warn before submitting if the jobs ask for GPUs but would run a CPU build of torch."""
     sweep, site = scope.sweep, options.profile.site
     asks_for_gpu = options.on_slurm and sweep.spec.resources.gpus and sweep.study.chooses_device
     uses_this_torch = not (site.python or site.setup or site.is_contained)
@@ -212,7 +212,7 @@ def _tasks_in_live_jobs(current: Survey) -> Iterator[int]:
 
 
 def _record_recovered_jobs(current: Survey) -> None:
-    """Store the job IDs that a killed submitter did not get to write."""
+    """Write to the journal any job IDs that are missing because a `submit` was killed."""
     for entry in current.jobs.adopted:
         entry.submitter = None
         current.journal.rewrite(entry)
@@ -256,7 +256,7 @@ def _has_live_job(current: Survey) -> bool:
 
 
 def _run_locally(latest: Round, observer: Observer) -> bool:
-    """Run the round's tasks on this machine until they end. Return False if none is local."""
+    """Run the round's tasks on this machine until they end. Return False if it has no local run."""
     plan = latest.plan
     submission = next((entry for entry in latest.entries if isinstance(entry, Submission)), None)
     if plan.pool is None or submission is None:

@@ -115,10 +115,10 @@ class SlurmSubmitter:
         return fits
 
     def _test_script(self, make_script: ScriptMaker, time_key: str) -> TestedScript:
-        """Test a script with sbatch, and raise if its time limit exceeds the partition's.
+        """Test a script with sbatch, and raise an error if it asks for more time than allowed.
 
-        sbatch would accept such a job, which then never starts. `time_key` names the setting in the
-        error message.
+        sbatch accepts a job that exceeds the partition's time limit, but the job never starts.
+        `time_key` is the name of the time setting, for the error message.
         """
         trial = self._preflight.check(make_script)
         script = trial.script
@@ -181,7 +181,8 @@ class SlurmSubmitter:
     def _dependencies(self, size: int) -> list[str]:
         """Return the IDs of the arrays that a new array of `size` jobs must wait for.
 
-        SLURM limits running jobs only per array, so waiting keeps the sweep within `max_running`.
+        SLURM can limit the running jobs of one array, but not of several together. So a new array
+        waits for older arrays, to keep the whole sweep within `max_running`.
         """
         cap = self._site.max_running
         if cap is None:
@@ -196,7 +197,11 @@ class SlurmSubmitter:
         return [entry.job_id for entry, _ in older if entry.job_id]
 
     def _live_on_cluster(self) -> list[tuple[Submission, int]]:
-        """Return the unfinished arrays on the site's cluster. A job cannot wait for any others."""
+        """Return the unfinished arrays on the site's cluster, each with its count of live jobs.
+
+        Arrays on other clusters are left out, since SLURM's dependencies work only within a
+        cluster.
+        """
         cluster = self._site.cluster
         return [(entry, count) for entry, count in self._live if entry.cluster == cluster]
 
@@ -204,16 +209,19 @@ class SlurmSubmitter:
         return queue.count_alive(user_name(), self._site.cluster)
 
     def _is_stuck(self) -> bool:
-        """Return whether the submit limit admits no job, and no job could end to make room."""
+        """Return whether the submit limit refuses new jobs, though the user's queue is empty."""
         return bool(self._limit_error) and not self._live and not self._has_other_jobs()
 
     def _has_other_jobs(self, besides: int = 0) -> bool:
-        """Return whether the user has more than `besides` jobs, apart from the one we run in."""
+        """Return whether the user has more than `besides` queued or running jobs.
+
+        If this process is a finishing job, that job is not counted.
+        """
         this_job = 0 if self._own_entry is None else 1
         return self._count_alive() > besides + this_job
 
     def _ensure_finisher(self) -> None:
-        """While work remains, keep exactly one finishing job queued behind all live arrays."""
+        """While work remains, make sure that exactly one finishing job waits for all the arrays."""
         if not self._with_finisher or not (self._live or self._limit_error):
             return
         old = self._plan.survey.finisher

@@ -51,8 +51,8 @@ def check_gpu() -> None:
 def check_isolation(gpus: int) -> None:
     """Raise GpuSetupError if this process could end up on another job's GPU.
 
-    That happens when a container drops SLURM's variables and CUDA_VISIBLE_DEVICES, and torch sees
-    more GPUs than the `gpus` that the job holds.
+    `gpus` is the number of GPUs that the job holds. The risk exists if torch sees more GPUs than
+    that, in a container that has dropped SLURM's variables and CUDA_VISIBLE_DEVICES.
     """
     lacks_variables = "SLURM_JOB_ID" not in os.environ and visibility.assigned_gpus() is None
     if lacks_variables and (visible := torch.cuda.device_count()) > gpus:

@@ -49,7 +49,8 @@ class Progress:
 def search(offered: Mapping[float, Sequence[float | None]], threshold: float) -> Progress:
     """Replay the search until it ends, or until it needs a run that has not finished.
 
-    `offered` lists, for each value of the axis, the score of each seed, or None if it has not run.
+    `offered` maps each value of the axis to a list with one score per seed. A score is None if its
+    run has not finished.
     """
     scores: dict[float, list[float]] = {}
     seed_counts = {value: len(by_seed) for value, by_seed in offered.items()}
@@ -82,7 +83,8 @@ def is_uncertain(scores: Sequence[float], threshold: float) -> bool:
 def uncertain_values(scores: Scores, threshold: float) -> list[float]:
     """Return the axis values at which more seeds might change whether the threshold is reached.
 
-    Values above the smallest passing one are left out, since they cannot change the answer.
+    Once some value reaches the threshold, all larger values are left out. They cannot change the
+    answer.
     """
     answer = smallest_passing(scores, threshold)
     deciding = (value for value in sorted(scores) if answer is None or value <= answer)
@@ -90,7 +92,7 @@ def uncertain_values(scores: Scores, threshold: float) -> list[float]:
 
 
 def falls(scores: Scores) -> Iterator[tuple[float, float]]:
-    """Yield each axis value that scores clearly worse than a smaller one, as `(value, smaller)`."""
+    """Yield `(value, smaller)` wherever an axis value scores clearly worse than a smaller value."""
     for value in sorted(scores):
         smaller = [other for other in scores if other < value]
         best = max(smaller, key=lambda other: fmean(scores[other]), default=None)
@@ -113,9 +115,9 @@ def _next_values(scores: Scores, seed_counts: Mapping[float, int], threshold: fl
 
 
 def _values_to_explore(scores: Scores, values: Sequence[float], threshold: float) -> list[float]:
-    """Return the axis values to try next, while none has reached the threshold.
+    """Return the axis values to try next, as long as no value has reached the threshold.
 
-    Try the middle value first, then the largest, then the neighbours of those that score best.
+    Try the middle value first, then the largest, then the neighbours of the best-scoring values.
     """
     # Trying only the largest value is not enough, since a model may fail to learn at that value.
     for value in (values[(len(values) - 1) // 2], values[-1]):
@@ -145,7 +147,8 @@ def _arcsine(score: float) -> float:
 def _standard_error(scores: Sequence[float]) -> float:
     """Estimate the standard error of the mean score, on the arcsine scale.
 
-    PRIOR_STD counts as much as one seed, so that even a single score has an error.
+    The estimate includes a prior standard deviation, PRIOR_STD, with the weight of one seed. So
+    even a single score gets a nonzero error.
     """
     values = [_arcsine(score) for score in scores]
     mean = fmean(values)

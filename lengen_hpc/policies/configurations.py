@@ -1,7 +1,8 @@
-"""Grouping a sweep's tasks into configurations. A search or a tuning runs once for each.
+"""Grouping a sweep's tasks into configurations, each of which gets its own search or tuning.
 
-A configuration is the tasks that differ only in their seeds and in the parameters that are searched
-or tuned. Stage 0 is the first stage, which in a sweep without stages is every task.
+A configuration is a group of tasks that differ only in their seeds and in the parameters that are
+searched or tuned. Only first-stage tasks are grouped. In a sweep without stages, every task counts
+as a first-stage task.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -33,9 +34,9 @@ def versions_shown(sweep: Sweep, finished: Iterable[int]) -> Versions:
 def differences_in_tests(
     sweep: Sweep, rivals: Iterable[Task], metric: str, on_purpose: Collection[str]
 ) -> list[str]:
-    """Return the ways in which the tasks' tests of `metric` differ, such as in their lengths.
+    """Return how the tasks differ in the way `metric` is measured, such as in test lengths.
 
-    Differences in the parameters that `on_purpose` names are ignored.
+    `on_purpose` names the parameters that are meant to differ. These are ignored.
     """
     measured = ([measurement_of(sweep.study, task.params, metric)] for task in rivals)
     return differences(measured, on_purpose)

@@ -23,10 +23,10 @@ class Rung(NamedTuple):
 
 
 def halve(offered: Mapping[float, Mapping[int, Scores | None]], factor: int) -> list[Rung]:
-    """Return the rounds so far, of which only the last may be incomplete.
+    """Replay successive halving, and return the rounds so far. Only the last may be incomplete.
 
-    `offered` gives the scores by budget and then by candidate. They are None while any of the
-    candidate's runs is unfinished. Each round keeps the best `1 / factor` of its candidates.
+    `offered[budget][candidate]` has the candidate's score for each seed, or is None until all those
+    runs have finished. Each round keeps the best `1 / factor` of its candidates.
     """
     rounds: list[Rung] = []
     dropped: set[int] = set()
@@ -54,7 +54,11 @@ def halve(offered: Mapping[float, Mapping[int, Scores | None]], factor: int) -> 
 def _with_stand_ins(
     candidates: list[int], scores: Mapping[int, Scores | None], reserve: Sequence[int]
 ) -> list[int]:
-    """If every candidate has diverged, add dropped ones from `reserve` until one has not."""
+    """Return the candidates, with replacements added if all of them have diverged.
+
+    The replacements come from `reserve`, the candidates that earlier rounds dropped. They are added
+    one at a time, up to the first that has not diverged.
+    """
     running = list(candidates)
     for stand_in in (candidate for candidate in reserve if candidate in scores):
         if not all(_has_diverged(scores[candidate]) for candidate in running):

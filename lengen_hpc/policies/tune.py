@@ -1,7 +1,7 @@
 """The state of a sweep's `tune` block, worked out from its results.
 
-A tuning chooses among candidates, which are combinations of values of the parameters in `over`, by
-successive halving. It runs separately for each configuration of the other settings.
+A candidate is one combination of values for the parameters in `over`. A tuning picks the best
+candidate by successive halving. Each configuration of the other settings gets its own tuning.
 """
 
 from collections.abc import Mapping, Sequence
@@ -96,7 +96,11 @@ def tuning_score(result: Result, block: Tune) -> float | None:
 def _tuned(
     sweep: Sweep, tasks: list[Task], block: Tune, results: Mapping[int, Result], versions: Versions
 ) -> Tuned:
-    """Replay the halving for one configuration's tasks, until runs cannot be compared."""
+    """Replay successive halving for one configuration's tasks.
+
+    Stop at the first round whose runs cannot be compared, because they differ in their tests or
+    code versions.
+    """
     direction, metric = split_goal(block.by)
     table = _by_budget_and_candidate(tasks, block)
     finished = {task.number: results[task.number] for task in tasks if task.number in results}

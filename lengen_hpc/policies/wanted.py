@@ -1,6 +1,6 @@
-"""Which tasks a sweep's search or tuning needs so far, including the stages built on them.
+"""Which tasks a sweep's search or tuning needs so far, including their later stages.
 
-The manifest holds the whole grid. A task that is not needed, or not yet, is called spare.
+The manifest holds the whole grid. A task is called spare if it is not needed at present.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ class Wanted:
     spare: frozenset[int] = frozenset()
     """The numbers of the tasks that are not needed, or not yet."""
     split_by: Sequence[str] = ()
-    """What differs between code versions, if several versions have stopped a search or tuning."""
+    """What differs between code versions, if a search or tuning has stopped because of that."""
 
     @property
     def lacks_metric(self) -> bool:
@@ -40,9 +40,10 @@ class Wanted:
         )
 
     def later_rounds(self, sweep: Sweep, covered: set[int]) -> set[int]:
-        """Return the numbers of the spare tasks that a later round may need.
+        """Return the numbers of the tasks that are not needed now, but may be in a later round.
 
-        Only configurations that have a task in `covered`, a set of task numbers, are considered.
+        `covered` is a set of task numbers. A search or tuning counts only if one of its tasks is in
+        `covered`.
         """
         groups = [search.all_tasks for search in self.searches]
         groups += [tuning.all_tasks for tuning in self.tunings]

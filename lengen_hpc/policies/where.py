@@ -18,7 +18,7 @@ def select_tasks(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ())
 
 
 def matching(sweep: Sweep, where: Sequence[str], among: Sequence[Task] = ()) -> list[Task]:
-    """Return the tasks that meet every condition. Choose from `among`, or else the spec's tasks."""
+    """Return the tasks that meet every condition, out of `among` or else the whole spec."""
     tasks = among or sweep.tasks
     study, selected = sweep.spec.study, list(tasks)
     metrics: dict[int, Mapping[str, float | None]] = {}

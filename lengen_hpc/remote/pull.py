@@ -1,7 +1,7 @@
-"""`pull`: copying a sweep's results to this machine, and making its tables from them here.
+"""`pull`: copying a sweep's results to this machine, and making the tables here.
 
-The tables are therefore up to date, and the source needs no Python. The sweep is first staged in a
-temporary folder, and each file is then renamed into place.
+Making the tables here keeps them up to date, and means that the source machine needs no Python. The
+files are first copied to a temporary folder, and then renamed into place.
 """
 
 import re
@@ -57,8 +57,8 @@ def pull_sweeps(
     for name in names:
         if SweepFolder(root, name).journal.exists():
             raise InputError(
-                f'a sweep "{name}" was submitted under {root}, and pulling would mix the two; '
-                "choose another --root"
+                f'a sweep "{name}" was submitted under {root}, and the pulled sweep would clash '
+                "with it; choose another --root"
             )
     staging = temporary_sibling(root / "pull")
     staging.mkdir(mode=OWNER, parents=True)
@@ -119,13 +119,13 @@ def _files_to_fetch(
 
 
 def _split_at_task(path: PurePosixPath) -> tuple[str, str] | None:
-    """Split a file's path into its task's folder and the rest. Return None outside of tasks."""
+    """Split a path into `(task folder, path within it)`. Return None if it is in no task folder."""
     match = re.fullmatch(r"([^/]+/[^/]+/(?:[^/]+/)*?task_\d+)/(.+)", str(path), re.DOTALL)
     return (match[1], match[2]) if match else None
 
 
 def _make_private(staging: Path, private: list[PurePosixPath]) -> None:
-    """Close to other users the folders that are private at the source, and the code snapshots."""
+    """Deny other users access to the code snapshots, and to the source's private folders."""
     folders = [staging / path for path in private if len(path.parts) > 2]
     for folder in (*folders, *staging.glob(f"{CHECKPOINTS}/*/{SNAPSHOTS}")):
         with suppress(FileNotFoundError):
@@ -140,7 +140,7 @@ def _is_another_sweep(staged: SweepFolder, local: SweepFolder) -> bool:
 def _check_same_sweep(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> None:
     """Raise InputError if pulling would replace a different sweep that has the same name.
 
-    Replacing it is allowed if neither the earlier pull nor this one includes the tasks' own files,
+    There is no error if both the earlier pull and the current pull leave out the tasks' own files,
     such as weights and logs.
     """
     if _is_another_sweep(staged, local) and (checkpoints or any(local.path.rglob(LOG))):
@@ -184,12 +184,15 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
 
 
 def _outdated(staged: SweepFolder, local: SweepFolder) -> list[Path]:
-    """Return the paths from an earlier pull that the source has replaced since, as by `redo`."""
+    """Return the local paths from an earlier pull that are now out of date.
+
+    For example, a task's folder is out of date if `redo` has run the task again at the source.
+    """
     if _is_another_sweep(staged, local):
         return [path for path in local.path.iterdir() if path.name != SET_ASIDE]
 
     def training(folder: Path) -> object:
-        """Return a value that differs between two trainings of one task, or None if unfinished."""
+        """Return a value that identifies a task's training run, or None if it is unfinished."""
         result = read_result(folder)
         return result and (result.seconds, result.code[:1])  # Scoring again changes neither.
 
@@ -224,7 +227,10 @@ def _make_tables(staged: SweepFolder) -> tuple[list[Path], list[str]]:
 
 
 def _record_versions(sweep: Sweep | None) -> None:
-    """Record which version of the user's code each run used, before the sources are removed."""
+    """Record which version of the user's code each run used.
+
+    This must be done before `pull` deletes its copies of the user's source files.
+    """
     if sweep and sweep.spec.names_own_code:
         finished, _ = read_results(sweep)
         numbers, differing = Staleness(sweep).versions(finished)

@@ -63,7 +63,10 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Listing":
-        """Split names into files and private folders, which end with a slash. Skip unsafe paths."""
+        """Sort names into files and private folders. A folder's name ends with a slash.
+
+        Absolute paths, and paths that contain `..`, are skipped.
+        """
         listing = cls([], [])
         for name in filter(None, names):
             path = PurePosixPath(name)
@@ -163,9 +166,9 @@ class Source:
 
 
 def read_source(text: str) -> tuple[Source, str | None]:
-    """Parse `HOST:PATH` or a local path. Return the source, and a sweep's name or None.
+    """Parse `HOST:PATH` or a local path, and return `(source, sweep name)`.
 
-    There is a name if the path is a sweep's own folder, such as `checkpoints/NAME`.
+    The name is None unless the path is one sweep's folder, such as `checkpoints/NAME`.
     """
     host, path = None, PurePosixPath(Path(text).expanduser().absolute().as_posix())
     is_local = Path(text).drive or Path(text).exists()
@@ -180,7 +183,10 @@ def read_source(text: str) -> tuple[Source, str | None]:
 
 
 def _names_under(root: Path, top: str) -> Iterator[str]:
-    """Yield the path of each file under `root / top`, and of each private folder with a slash."""
+    """Yield the path of each file and each private folder under `root / top`.
+
+    A folder is private if other users cannot read it. A folder's path ends with a slash.
+    """
     for parent, folders, files in os.walk(root / top):
         folder = Path(parent)
         if COPY in folders and folder.name.startswith("task_"):

@@ -56,9 +56,9 @@ def run_attempt(
     controls: Controls,
     data: FolderCache,
 ) -> Attempt | None:
-    """Run a task in this process, and return the record of the attempt with its ending filled in.
+    """Run a task in this process, and return `attempt`, updated with how the run ended.
 
-    Returns None if the task turns out to be done already.
+    Return None if the task turns out to be done already.
     """
     folder = sweep.path / task.folder
     workspace = TaskWorkspace(
@@ -141,7 +141,7 @@ def run_attempt(
 
 
 def _log_error(error: BaseException, *, is_command: bool) -> None:
-    """Print the exception being handled: its traceback, or only its message if that suffices."""
+    """Print the traceback of the exception being handled, or only its message if that is enough."""
     if isinstance(error, ProgramError):
         return  # The program has printed its own traceback, which ours would push out of `status`.
     self_explaining = LengenError if is_command else (ChangedInputError, GpuSetupError)
@@ -150,7 +150,10 @@ def _log_error(error: BaseException, *, is_command: bool) -> None:
 
 
 def adopt_changes_to_previous(workspace: TaskWorkspace) -> None:
-    """Move into a task's folder the files that it wrote into its copy of the earlier stage."""
+    """Move files from a task's copy of the earlier stage's folder into the task's own folder.
+
+    Only the files that the task has written or changed are moved.
+    """
     if workspace.parent_copy and (changed := workspace.parent_copy.adopt_changes()):
         names = printable(first_few(map(str, changed)))
         say(
@@ -164,7 +167,10 @@ def _modified(path: Path) -> int | None:
 
 
 def _with_paths_in_copy(params: Params, copy: TaskCopy | None) -> Params:
-    """Return the parameters, with absolute paths into the project redirected to the task's copy."""
+    """Return the parameters, with paths changed to point into the task's copy of the project.
+
+    Only absolute paths that lie inside the project are changed.
+    """
 
     def moved(value: Any) -> Any:
         if copy and (type(value) is str or isinstance(value, Path)):

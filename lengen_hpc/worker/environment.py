@@ -16,22 +16,23 @@ JOB_STEP_VARIABLE = re.compile(
 
 
 def leave_job_step() -> None:
-    """Unset the variables that srun sets for a job step. The job's own, such as its ID, stay."""
+    """Unset the variables that srun sets for a job step. Job-wide ones like SLURM_JOB_ID stay."""
     for name in list(filter(JOB_STEP_VARIABLE.match, os.environ)):
         del os.environ[name]
 
 
 def choose_port() -> None:
-    """Give torch.distributed a free port, since its default would clash among a node's tasks."""
+    """Give torch.distributed a free port, so that tasks on one node do not all use the default."""
     with suppress(OSError), socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         os.environ["MASTER_PORT"] = os.environ["PET_MASTER_PORT"] = str(probe.getsockname()[1])
 
 
 def with_own_port(arguments: list[str]) -> list[str]:
-    """Return a command's arguments, with `MASTER_PORT` added as a flag of `accelerate launch`.
+    """Return a command's arguments, adding `--main_process_port` after `accelerate launch`.
 
-    Accelerate ignores the variable. Other commands, and one that has a port, are left unchanged.
+    The port comes from the variable MASTER_PORT, which Accelerate itself ignores. The arguments are
+    unchanged if they run another program, or already give a port.
     """
     has_port = any(re.match("--main.process.port", argument) for argument in arguments)
     port = os.environ.get("MASTER_PORT")

@@ -37,7 +37,7 @@ FINDS_NO_GPU = r"No (CUDA|HIP) GPUs are available|no (CUDA|ROCm)-capable device 
 
 
 class ProgramError(LengenError):
-    """A user's program has failed. `cause` is its exception, or else its last line of output."""
+    """A user's program has failed. `cause` is the program's exception or last line of output."""
 
     def __init__(self, ending: str, cause: str, *, was_killed: bool) -> None:
         super().__init__(f"{ending}: {cause}" if cause else ending)

@@ -1,10 +1,11 @@
 """Checking that a task's linked data did not change while the task ran.
 
-Linked data is the project's large files and data folders, which a task gets as links, not copies. A
-result is published only after a scan, made since the task ended, has found the data unchanged.
+Linked data means the project's large files and data folders, which a task gets as links, not as
+copies. After a task ends, the data is scanned for changes. The task's result is published only if
+the scan finds none.
 
-On a shared file system, a scan costs one call for each file. So with many files, short tasks share
-one scan, and a change then fails all the tasks that have run since the previous scan.
+On a shared file system, a scan costs one call for each file. So if there are many files, several
+short tasks share one scan. A change then fails every task that has run since the previous scan.
 """
 
 import time
@@ -45,10 +46,10 @@ class LinkedData:
         return self._cache
 
     def is_unchanged_so_far(self, ended: TaskProcess) -> bool:
-        """Return whether a task's input data is unchanged, now that the task has ended.
+        """Return whether the input data of a task that has just ended is unchanged.
 
-        For data with many files, this returns True, and the check is made when the task's outputs
-        are collected.
+        If the data has many files, return True without checking. The check is then made later, when
+        the task's outputs are collected.
         """
         if self._is_large:
             self._has_task_ended = True
@@ -57,7 +58,11 @@ class LinkedData:
         return ended.had_unchanged_data()
 
     def may_wait(self, held_tasks: int) -> bool:
-        """Return whether `held_tasks` results may stay unpublished, to share a later scan."""
+        """Return whether finished tasks may wait to share a later scan of their input data.
+
+        `held_tasks` is the number of waiting tasks. Their results are published only after the
+        scan.
+        """
         return self._has_task_ended and self._is_recent and held_tasks < MAX_HELD_TASKS
 
     def prepare_to_publish(self) -> None:

@@ -82,8 +82,8 @@ def work(folder: SweepFolder, submission: int, index: int, gpu: str | None) -> i
 def _install_flag(number: signal.Signals) -> Flag:
     """Install a handler for a signal, and return the flag that the handler sets.
 
-    This cannot use `set_flag_on`: a forked task would leave that block as it exits, and lose its
-    own signal handlers.
+    The context manager `set_flag_on` would not work here. An exiting task, forked inside the `with`
+    block, would run the block's clean-up and so lose its own signal handlers.
     """
     flag = Flag()
     signal.signal(number, lambda *_: setattr(flag, "received", True))

@@ -110,7 +110,10 @@ class TaskProcess:
         self._controls.time_warning.set()
 
     def has_ended(self) -> bool:
-        """Return whether the process has ended, and kill it if overdue. Poll this until True."""
+        """Return whether the process has ended. Call this repeatedly until it returns True.
+
+        A process that is past its deadline for stopping is killed.
+        """
         pid, status = os.waitpid(self._pid, os.WNOHANG)
         self._read_report()
         if not pid:
@@ -138,9 +141,10 @@ class TaskProcess:
         return False
 
     def collect_outputs(self) -> None:
-        """Move the task's files and result out of its copy of the project, and mask its log.
+        """Move the task's outputs out of its copy of the project, and mask secrets in the log.
 
-        Call this only after the process has ended: threads and exit hooks may write until then.
+        Call this only after the process has ended, since threads and exit hooks may still write
+        files.
         """
         mask_in_log(self._folder / LOG)
         try:
@@ -204,7 +208,7 @@ class TaskProcess:
 
 
 def _reseed_preloaded_generators() -> None:
-    """Reseed torch and numpy, or all tasks that set no seed would draw the same numbers."""
+    """Reseed torch and numpy after a fork, so that unseeded tasks draw different numbers."""
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     if numpy_random := sys.modules.get("numpy.random"):

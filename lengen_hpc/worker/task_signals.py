@@ -1,7 +1,8 @@
 """Signal handling in a task's process and in the processes that it starts.
 
-SLURM sends the time warning and SIGTERM to every process of a job. Only the task should react: it
-needs its subprocesses to finish the current step, and then it saves.
+SLURM sends the time-limit warning and SIGTERM to every process of a job. Only the task's main
+process should react. Its subprocesses must stay alive, so that the task can finish the current step
+and save.
 """
 
 import ctypes
@@ -36,7 +37,7 @@ class SharedFlag:
 
 
 def install_signal_handlers(stop: SharedFlag) -> None:
-    """Make SIGTERM set `stop` in this process, and keep its default action in subprocesses."""
+    """Make SIGTERM set the flag `stop` in this process. Subprocesses still die on SIGTERM."""
 
     def on_sigterm(*_: object) -> None:
         stop.set()
@@ -121,7 +122,7 @@ class _UnblocksSigterm:
 
 
 def _run_shielded(task_pid: int, target: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-    """Run a DataLoader worker that ignores SIGTERM unless its task has sent it."""
+    """Run a DataLoader worker that ignores SIGTERM, unless the sender is the process `task_pid`."""
 
     def exit_on_sigterm_from_task() -> None:
         while signal.sigwaitinfo({signal.SIGTERM}).si_pid != task_pid:

@@ -92,7 +92,8 @@ class TaskWorkspace:
     def receive_time_warning(self) -> None:
         """Handle SLURM's time-limit signal in this process, without waiting for the supervisor.
 
-        The signal may also end the user's program, and the task must know why by then.
+        The same signal may kill the user's program. The task must already know of the warning then,
+        or it would take the program's death for a failure.
         """
         signal.signal(TIME_WARNING, lambda *_: self._controls.time_warning.set())
 

@@ -44,7 +44,7 @@ def costliest_task(loaded: LoadedSpec) -> Params:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The speed, memory and hours of a whole sweep, predicted from the one rehearsed task."""
+    """A whole sweep's speed, memory and hours, predicted from the one task that `doctor` ran."""
 
     loaded: LoadedSpec
     site: Site
@@ -74,13 +74,17 @@ class Forecast:
             text += f". The {policy} needs only some of these tasks"
         if unknown := len(self.loaded.tasks) - len(self._predictable):
             text += (
-                f". Unknown for {unknown} more, with another model; "
-                "to measure one of those, choose its model with --set"
+                f". Unknown for {unknown} more, whose model differs from the one tried; "
+                "to measure another model, choose it with --set"
             )
         yield Check("note" if unknown else "ok", "hours", text)
 
     def spec_lines(self, report: RehearsalReport) -> str:
-        """Return YAML for the spec: enough memory and time, and the fastest equivalent settings."""
+        """Return the YAML lines that `doctor` suggests for the spec.
+
+        The lines ask for enough memory and time. They also give the fastest settings that leave the
+        loss and gradient unchanged.
+        """
         resources = self.loaded.spec.resources
         warning = self.site.warning_for(resources)
         needed = max(SHORTEST_MINUTES, (TIME_MARGIN * self._longest + warning) / 60)
@@ -106,7 +110,7 @@ class Forecast:
 
     @cached_property
     def _costs(self) -> CostModel:
-        """The study's cost model, calibrated as if the rehearsed task had finished."""
+        """The study's cost model, calibrated with the times that `doctor`'s trial task measured."""
         resources, timing = self.loaded.spec.resources, self.timing
         sharing = resources.tasks_per_gpu if resources.gpus else 1
         hardware = Hardware(
@@ -128,7 +132,7 @@ class Forecast:
 
     @cached_property
     def _predictable(self) -> list[TaskStatus]:
-        """The sweep's tasks whose run time can be estimated from the rehearsed task."""
+        """The sweep's tasks whose run time can be estimated from `doctor`'s trial task."""
         statuses = (TaskStatus(Task(0, params, ""), "new") for params in self.loaded.tasks)
         return [status for status in statuses if self._costs.seconds(status).basis != "unknown"]
 

@@ -38,7 +38,7 @@ LOG_LINES = 3
 ADVICE: dict[Cause, str] = {
     "out of memory": "Raise resources.mem.",
     "out of GPU memory": "Lower micro_batch_size, or choose a larger GPU.",
-    "timed out": "One training step and one evaluation exceed the time limit of the rehearsal.",
+    "timed out": "The trial job was too short for one training step and one evaluation.",
 }
 
 
@@ -116,7 +116,7 @@ class SweepRehearsal:
         else:
             yield Check("ok", "locks", f"{host} sees this node's locks")
         if report.gpu_error:
-            text = f"{report.gpu_error} This matters only if your program uses that torch."
+            text = f"{report.gpu_error} This matters only if your program uses this same torch."
             yield Check("FAIL", "device", text)
 
     def _check_measurements(self) -> Iterator[Check]:
@@ -129,7 +129,8 @@ class SweepRehearsal:
     def _check_warning(self) -> Check:
         """Test that the task saves on the signal that SLURM sends before the time limit.
 
-        scancel sends the signal now, so that it takes the same route as the real one.
+        The test does not wait for the limit, but sends the signal with scancel. The signal then
+        reaches the task by the same route as a real warning.
         """
         index, status = len(self._latest.attempts) - 1, self._latest.status
         assert status.slot
@@ -155,7 +156,7 @@ class SweepRehearsal:
         elif attempt.ending != "interrupted" or not attempt.saved_step:
             raise _RehearsalEnded(self._failure("time warning"))
         else:
-            return Check("ok", "time warning", "the task got it, and saved")
+            return Check("ok", "time warning", "the task got the signal, and saved")
         text = f"{fault}, so tasks would not save before their time limit. {WRAPPER_ADVICE}"
         raise _RehearsalEnded(Check("FAIL", "time warning", text))
 
@@ -171,7 +172,7 @@ class SweepRehearsal:
             return
         first, *_, last = self._latest.attempts
         if first.submission == last.submission:
-            yield Check("ok", "resume", "the job requeued itself, and went on from the save")
+            yield Check("ok", "resume", "the job requeued itself, and loaded its checkpoint")
         else:
             text = "the job did not requeue itself, so the finishing job submitted its task again"
             yield Check("note", "resume", f"{text}; the task resumed from its checkpoint")
@@ -185,14 +186,14 @@ class SweepRehearsal:
             yield Check(
                 "note",
                 "speed-up",
-                f"the trials of faster settings did not end: {ending.check.text}",
+                f"could not finish trying faster settings: {ending.check.text}",
             )
         if self._latest.report:
             yield from map(speed_up_check, self._latest.report.speed_ups)
 
     def _check_finishing_job(self) -> Iterator[Check]:
         def job_of(seen: Observation) -> Job | None:
-            """Return the finishing job, or None once it has recorded its outcome."""
+            """Return the finishing job, or None if that job has already recorded its outcome."""
             return seen.survey.finisher.job if seen.survey.finisher else None
 
         def has_left_queue(seen: Observation) -> bool:
@@ -219,7 +220,7 @@ class SweepRehearsal:
             )
             yield Check("FAIL", "finishing", f"the job died: {log or 'it left no log'}. {advice}")
             return
-        yield Check("ok", "finishing", "the job ran, and has the report's libraries")
+        yield Check("ok", "finishing", "the job ran, and can make tables and figures")
         if problem := finisher.verdict.problem:
             advice = "so retries and held-back tasks need `resume`, or `submit --wait`"
             yield Check("note", "sbatch in jobs", f"{' '.join(problem.splitlines())}; {advice}")
@@ -227,9 +228,10 @@ class SweepRehearsal:
             yield Check("ok", "sbatch in jobs", "allowed")
 
     def _wait(self, is_over: Callable[[Observation], bool], seconds: float = math.inf) -> bool:
-        """Poll the sweep until `is_over` holds or `seconds` pass, and return whether it holds.
+        """Poll the sweep until `is_over` returns True, or until `seconds` have passed.
 
-        Without `seconds`, only a job's time limit ends the wait.
+        Return the last answer of `is_over`. By default there is no timeout, and the wait is bounded
+        only by the job's time limit.
         """
 
         def observe() -> bool:
@@ -239,7 +241,10 @@ class SweepRehearsal:
         return wait_for(observe, seconds)
 
     def _wait_for_task(self, topic: str, is_reached: Callable[[Observation], bool]) -> None:
-        """Wait until `is_reached` holds. End the rehearsal if the task fails or queues too long."""
+        """Wait until `is_reached` returns True.
+
+        End the rehearsal if the task fails, or waits too long in the queue.
+        """
         last_running = time.monotonic()
 
         def is_over(seen: Observation) -> bool:
@@ -270,7 +275,10 @@ class SweepRehearsal:
             raise _RehearsalEnded(self._failure(topic))
 
     def _failure(self, topic: str) -> Check:
-        """Return a finding on why the task failed. It quotes the log, which is not kept."""
+        """Return a finding that says why the task failed.
+
+        The finding may quote the log, since the log is deleted when `doctor` ends.
+        """
         status, sweep = self._latest.status, self._latest.survey.sweep
         failure = status.failure
         if failure is None:
@@ -283,7 +291,7 @@ class SweepRehearsal:
             return Check("FAIL", topic, str(failure))
         log = most_relevant_log(sweep, status)
         lines = " / ".join(last_lines(log, LOG_LINES) if log else [])
-        cause = lines or "it left no log, so the nodes may not see the root folder"
+        cause = lines or "it left no log; check that the nodes can reach the root folder"
         return Check("FAIL", topic, f"{failure}: {cause}")
 
 
@@ -298,7 +306,7 @@ def _awaits_retry(seen: Observation) -> bool:
 
 
 def _hold(lock: TextIO) -> str | None:
-    """Lock a file until it is closed. Return why locking failed, or None if it worked."""
+    """Lock an open file for as long as it stays open. Return an error message, or None."""
     import fcntl  # Windows lacks it.
 
     try:

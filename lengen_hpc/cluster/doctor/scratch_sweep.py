@@ -56,9 +56,9 @@ class ScratchSweep:
         self._sweep: Sweep | None = None
 
     def submit(self, loaded: LoadedSpec | None, params: Params | None, site: Site) -> str:
-        """Submit the spec's task with `params` as `submit` would, and return its job's ID.
+        """Submit the one task that has `params`, as `lengen submit` would. Return the job's ID.
 
-        Without a spec, submit a task that does nothing.
+        If there is no spec (`loaded` is None), submit a task that does nothing.
         """
         if loaded is None or params is None:
             loaded = load_content({"study": EMPTY_STUDY}, ["resources.time=5"], self.folder.name)
@@ -95,7 +95,7 @@ class ScratchSweep:
         return Observation(current, read_attempts(task_folder), report)
 
     def remove(self) -> None:
-        """Cancel the sweep's jobs, wait until none can write files, and delete its folder."""
+        """Cancel the sweep's jobs, wait until they stop writing, and delete the sweep's folder."""
         try:
             if sweep := self._sweep or read_sweep(self.folder, "unused"):
                 cancel_tasks(sweep, sweep.all_tasks)
@@ -118,7 +118,8 @@ class ScratchSweep:
 def scratch_sweep(root: Path) -> Iterator[ScratchSweep]:
     """Yield an empty temporary sweep under `root`, and remove it afterwards.
 
-    It lies beside the user's sweeps, so that its jobs need the same file systems.
+    The folder is next to the user's sweeps, so that `doctor` tests the file system that real jobs
+    will use.
     """
     scratch = ScratchSweep(SweepFolder(root, f"doctor-{secrets.token_hex(3)}"))
     new_folders = [folder for folder in scratch.folder.path.parents if not folder.exists()]

@@ -58,7 +58,10 @@ def read_cluster_info(site: Site) -> ClusterInfo:
 
 
 def _submit_limit(site: Site) -> int | None:
-    """Return the submit limit of the user's QOS, or else that of the user's association."""
+    """Return how many jobs the user may have queued, or None if no limit is found.
+
+    The limit of the user's QOS takes precedence over the limit of the user's SLURM association.
+    """
     show = partial(check_output, "sacctmgr", "--noheader", "--parsable2", "show")
     filters = [f"user={user_name()}"]
     if site.cluster:
@@ -109,12 +112,14 @@ def check_partition(site: Site, resources: Resources, info: ClusterInfo) -> Chec
 
 def check_limits(site: Site, info: ClusterInfo) -> Check:
     size, limit = limits.max_array_size(info.settings), info.max_submit_jobs
-    limit_text = f"{limit} jobs queued" if limit else "no submit limit seen"
+    limit_text = f"at most {limit} jobs queued" if limit else "no submit limit seen"
     text = f"arrays of up to {size}; {limit_text}"
     if limit and limit < MIN_SUBMIT_LIMIT:
-        return Check("note", "limits", f"{text}, too few for a finishing job; use --wait")
+        return Check(
+            "note", "limits", f"{text}, which leaves no room for a finishing job; use --wait"
+        )
     if limit and site.max_submit_jobs and site.max_submit_jobs > limit:
-        return Check("note", "limits", f"{text}, less than the profile's max_submit_jobs")
+        return Check("note", "limits", f"{text}, which is below the profile's max_submit_jobs")
     return Check("ok", "limits", text)
 
 

@@ -1,4 +1,4 @@
-"""Running SLURM's commands with a timeout, ignoring the variables that change their output."""
+"""Running SLURM's commands with a timeout, and without variables that would alter their output."""
 
 import os
 import shutil
@@ -57,7 +57,10 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Co
 
 
 def cancel(job_ids: Sequence[str], cluster: str | None) -> None:
-    """Cancel jobs. SLURM reuses IDs, so pass only IDs that were just seen under our job names."""
+    """Cancel the jobs with these IDs.
+
+    SLURM reuses IDs. So pass an ID only if SLURM has just listed it with one of our job names.
+    """
     for start in range(0, len(job_ids), IDS_AT_ONCE):
         check_output("scancel", *job_ids[start : start + IDS_AT_ONCE], cluster=cluster)
 

@@ -87,7 +87,10 @@ def partitions(cluster: str | None) -> list[Partition]:
 
 
 def partitions_of(names: str | None, among: list[Partition]) -> list[Partition]:
-    """Return the partitions that a `--partition` value names, or the default one if it is None."""
+    """Return the partitions that a `--partition` value such as `a,b` names.
+
+    If `names` is None, return the default partition.
+    """
     if not names:
         return [partition for partition in among if partition.is_default]
     return [partition for partition in among if partition.name in names.split(",")]

@@ -89,7 +89,7 @@ class Preflight:
         return 1 < largest < script.megabytes
 
     def _other_mem_flag(self, script: Script, refusal: RefusalError) -> str | None:
-        """If sbatch refuses `--mem` whatever its value, return the `mem_flag` to use instead."""
+        """Return the `mem_flag` to use on a cluster that forbids any `--mem`, or else None."""
         if self.site.mem_flag or "mem" not in script.flags:
             return None
         others = {flag: value for flag, value in script.flags.items() if flag not in MEMORY_FLAGS}

@@ -60,7 +60,7 @@ def accounted(job_ids: Iterable[str], cluster: str | None = None) -> Rows:
 
 
 def count_alive(user: str, cluster: str | None) -> int:
-    """Count the user's jobs that count towards a submit limit."""
+    """Count the user's queued and running jobs, which are what a submit limit applies to."""
     by_name = queued([user], cluster)
     return sum(row.state not in ENDED for jobs in by_name.values() for row in jobs.values())
 

@@ -1,7 +1,8 @@
 """Submitting a batch script with sbatch, through submitit.
 
-Jobs run our own command and not one of submitit's pickles. submitit puts those in place only after
-sbatch has returned, so a submitter killed in between would leave jobs that cannot start.
+Our jobs run a shell command, not a function that submitit has pickled. submitit writes its pickles
+only after sbatch has returned. If the submitting process were killed in between, the jobs could not
+start.
 """
 
 import io
@@ -41,8 +42,8 @@ class RefusalError(LengenError):
     def is_submit_limit(self) -> bool:
         """Whether sbatch refused because the user has too many jobs queued.
 
-        SLURM's general message about policy also covers limits on size and time. So if the reply
-        names a limit, that name decides.
+        SLURM says "violates accounting/QOS policy" for limits on size and time too. So if the reply
+        names a specific limit, such as QOSMaxSubmitJobPerUserLimit, only that name is used.
         """
         if named := re.search(r"error: (?:QOS|Assoc|Max)[A-Z]\w+", self.reply):
             return "Submit" in named[0]
