@@ -246,7 +246,10 @@ def _resume_options(
 def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:
     selected = survey(sweep, read_scope(options).tasks)
     if selected.scheduler_error:
-        raise LengenError(f"{selected.scheduler_error}, so nothing was set aside")
+        raise LengenError(
+            f"{selected.scheduler_error}. So we cannot tell which tasks are running, and `redo` "
+            "has changed nothing. Try again later"
+        )
     if alive := [status.task for status in selected.statuses if status.is_alive]:
         warn(f"Skipped the queued or running {task_list(alive)}. Cancel a task before you redo it.")
     idle = [status.task for status in selected.statuses if not status.is_alive]

@@ -63,7 +63,8 @@ def subject_of(
 ) -> Subject:
     """Load a finished task's model, or raise an InputError if it cannot be explained."""
     if (result := FullResult.read(checkpoint.with_name(RESULT))) is None or result.diverged:
-        raise InputError(f"this task has {'diverged' if result else 'not finished'}")
+        state = "diverged" if result else "not finished"
+        raise InputError(f"this task has {state}, so it has no trained model to explain")
     by_metric: dict[str, dict[int, float]] = {}
     for score in study.scores_by_length(params, result.metrics, result.details):
         by_metric.setdefault(score.metric, {})[score.length] = score.value or 0

@@ -95,9 +95,9 @@ def _check_comparable(
             names = runs.labels.rows(runs.table.loc[[group[0] for group in groups]], over)
             details = describe_rivals(zip(names, rivals, strict=True), aspects)
             raise InputError(
-                f"{metric} cannot choose the best {listed(over)}, since the values differ in "
-                f"{listed(aspects)} ({details}); name another metric with --best-by, or keep one "
-                "value with --where"
+                f"{metric} cannot choose the best {listed(over)}, because it measures something "
+                f"else for each candidate: they differ in {listed(aspects)} ({details}). Name "
+                "another metric with --best-by, or keep one candidate with --where"
             )
 
 

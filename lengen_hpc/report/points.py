@@ -92,8 +92,9 @@ def _final_scores(runs: Runs, metric: str | None) -> MetricPoints:
 def _logged_scores(runs: Runs, metric: str | None, cells: pd.Series[int]) -> MetricPoints:
     """Return a logged metric's values by step.
 
-    If `metric` is None, use a loss, or else the first logged metric. Runs with the same number in
-    `cells` are interpolated to the same steps.
+    If `metric` is None, use the first metric with "loss" in its name, or else the first of all.
+    `cells` has a group number for each run. A group's curves are averaged later, so they are
+    interpolated to the same steps.
     """
     if not (names := list(dict.fromkeys(name for log in runs.logs for name in log.columns))):
         raise InputError(f"none of these runs has logged anything in {METRICS}")

@@ -70,9 +70,10 @@ def of_linked_folder(sizes_and_times: bytes) -> str:
 
 
 def of_outside_folder(file_count: int, newest_mtime_ns: int, sizes_and_times: bytes) -> str:
-    """Return the fingerprint of a folder that tasks read in place, outside their project copies.
+    """Return the fingerprint of a folder of input files that lies outside the user's project.
 
-    The file count and the newest mtime are stored in plain text for `has_only_lost_files`.
+    The file count and the newest mtime are not hashed. So `has_only_lost_files` can later tell a
+    folder that has only lost files, as by a purge, from one that was edited.
     """
     return f"{_PREFIXES['folder']}{file_count}:{newest_mtime_ns}:{of_content(sizes_and_times)}"
 

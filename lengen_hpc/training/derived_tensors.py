@@ -60,9 +60,10 @@ def with_new_settings(
         ]
     if trained:
         raise InputError(
-            f"the tensor {first_few(trained)} is computed from {listed(changed)}, and is also "
-            "changed by training. Loading the saved tensor would undo the new setting. Keep the "
-            "earlier setting, or apply the setting in the model's forward pass"
+            f"the trained weights cannot be used with a new value of {listed(changed)}. The model "
+            f"computes the tensor {first_few(trained)} from {listed(changed)}, and then trains it, "
+            "so loading the weights would undo the new value. Keep the earlier value, or apply it "
+            "in the model's forward pass"
         )
     return dict(saved) | {name: after[name].detach() for name in rebuilt}, rebuilt
 

@@ -202,7 +202,7 @@ def test_a_dry_run_says_what_its_estimate_is_based_on(project, cluster):
     project.spec(params={"seconds": 1800}, grid={"x": [1, 2, 3, 4]}, resources={"gpus": 1})
     assert "About 2 GPU-hours (a guess until" in dry_run()
     project.run("submit", "toy.yaml", "--where", "x=1", "--wait")
-    assert "GPU-hours (from 1 task that ran on this hardware; a guess for 3 with" in dry_run()
+    assert "GPU-hours (from 1 task that ran on this hardware; a guess for 3 tasks with" in dry_run()
     took = json.loads((project.folder(0) / "result.json").read_text())["seconds"]
     assert json.loads(dry_run("--json"))["estimate"]["hours"] == pytest.approx(3 * took / 3600)
     assert "About 1.5 core-hours (from the study's cost model" in dry_run("--local")

@@ -32,7 +32,7 @@ def test_a_sweep_finishes_in_waves_under_an_unstated_submit_limit(project, clust
     project.site(mail="me@example.org", pack_seconds=0)
     stderr = project.run("submit", spec_of(project, 9)).stderr
     assert "allows more jobs: 5 tasks" in stderr
-    assert "for the finishing job to submit: 5 (tasks 4-8)" in project.run("status", "toy").stdout
+    assert "the finishing job submits them: 5 (tasks 4-8)" in project.run("status", "toy").stdout
     cluster.set(slots=2)
     cluster.drain()
     assert (cluster.array_sizes(), cluster.queue.most_queued) == ([3, 1, 3, 2], 5)

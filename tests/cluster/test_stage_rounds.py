@@ -172,7 +172,7 @@ def test_a_cancelled_candidate_that_the_tuning_drops_is_not_trained_after_all(pr
     assert sorted(project.states("mine")) == ["done"] * 14 + ["new"] * 10
     project.run("submit", "mine", "--set", "tune=null", "--local", "--dry-run")
     stuck = project.run("submit", "mine", "--set", "tune.by=min:los", "--local", status=1)
-    assert "tune.by is min:los, which results lack" in stuck.stderr
+    assert "tune.by is min:los, but the results have no such metric" in stuck.stderr
 
 
 @slow

@@ -155,7 +155,7 @@ def test_doctor_goes_on_after_a_preemption_before_its_warning(project, cluster):
     doctor = project.start("doctor", project.study(code))
     wait_until((project.marks / "importing").exists)
     cluster.end(cluster.workers[0].id, "PENDING")
-    assert "the task got it, and saved" in doctor.communicate()[1]
+    assert "the task got the signal, and saved" in doctor.communicate()[1]
     assert doctor.wait() == 0
 
 

@@ -17,7 +17,7 @@ def test_redo_sets_results_aside_and_runs_only_those_again(project, cluster):
     assert project.states() == ["done", "queued", "new"]
     (kept,) = project.path.glob("checkpoints/toy/set_aside/*/task_0001/result.json")
     assert kept.read_text() == old
-    assert "cancel them first" in project.run("redo", "toy", "--where", "x=2", status=2).stderr
+    assert "Cancel a task before" in project.run("redo", "toy", "--where", "x=2", status=2).stderr
     cluster.set(slots=2)
     cluster.drain()
     assert (project.states(), project.run_counts()) == (["done", "done", "new"], [1, 1])

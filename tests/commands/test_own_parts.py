@@ -94,7 +94,7 @@ def test_own_parts_survive_a_kill_and_are_scored_again_and_loaded(own):
     content["params"]["model"] = "other:Gru"
     torch.save(content, path)
     for source in (["mine", 0], [shutil.copy(path, own.path)]):
-        assert "only if a sweep's spec names it" in own.run("predict", *source, 1, status=2).stderr
+        assert "code that a sweep's spec names" in own.run("predict", *source, 1, status=2).stderr
     assert not (own.path / "imported-other").exists()
 
     (own.marks / "imported").unlink()

@@ -172,7 +172,7 @@ def test_doctor_checks_the_site_and_drafts_its_profile(project, slurm):
 def test_doctor_rehearses_the_quickstart(project, slurm):
     stderr = project.run("doctor", REPOSITORY / "sweeps/quickstart.yaml").stderr
     assert "core-hours for 24 tasks" in stderr
-    assert "the job requeued itself, and went on from the save" in stderr
+    assert "the job requeued itself, and loaded its checkpoint" in stderr
     assert (len(slurm.workers), len(slurm.finishers), project.files()) == (1, 1, [])
 
 

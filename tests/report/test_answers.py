@@ -105,7 +105,7 @@ def test_eight_axes_give_a_summary_of_those_that_matter_most(sweep):
     )
     figure = drawn(defaults.figures(runs))["summary"]
     assert figure.get_figheight() < 8
-    assert mentions(figure.caption, "32 of 256", "(h, b, f, c and g)")
+    assert mentions(figure.caption, "32 of 256", "h, b, f, c and g")
     where = [word for word in shlex.split(figure.command) if "=" in word]
     assert len(api.plot("it", where=where, hue="b,c,f,g", x="h").numbers) == 32
 

@@ -151,7 +151,7 @@ def test_the_length_is_a_parameter_like_any_other(root):
 def test_selecting_by_a_metric_is_said_in_the_caption(root, runs):
     table = api.table("suite", rows="seed", mean_over=list(GRID), where="em_2x>0.5", root=root)
     assert table["n"].sum() == (kept := (runs["em_2x"] > 0.5).sum())
-    assert f"Only the {kept} of 24 runs with em_2x>0.5" in table.attrs["caption"]
+    assert f"with em_2x>0.5 count: {kept} of 24 runs" in table.attrs["caption"]
 
 
 def test_with_several_sweeps_the_sweep_is_one_more_parameter(root):

@@ -59,7 +59,7 @@ def test_sorting_reaches_by_exact_match_and_says_where_it_first_fails(report_on)
     assert found == [[4, 4], pytest.approx(tuple(interval), abs=1e-4)]
     *_, reaches = tables_in(report.findings()).values()
     assert [row[1:] for row in reaches] == [["18", "17", "≥ 19"], ["4", "4", "4"]]
-    assert "For 1 of 6 it may be longer" in text_of(report)
+    assert "For 1 of 6 models the true reach may be longer" in text_of(report)
 
 
 def test_the_long_table_has_a_row_for_each_run_length_and_metric(report_on):

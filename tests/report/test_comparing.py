@@ -86,7 +86,7 @@ def test_text_that_looks_like_a_number_is_not_merged_with_it(compare):
 @pytest.mark.parametrize(
     ("b", "complaint"),
     [
-        ("a,b\n1,2", "with n_runs"),
+        ("a,b\n1,2", "includes n_runs"),
         (b"\x89PNG\r\n\x00\x00", "has no row of column names"),
         (PLAIN.replace("0.0070", "#DIV/0!"), 'b.csv:3: mean_gen_em cannot be "#DIV/0!"'),
         (PLAIN.replace(",4\n", ",0\n"), 'b.csv:2: n_runs cannot be "0"'),

@@ -51,7 +51,7 @@ def test_table_notes_findings_and_figure_agree_on_what_each_mean_holds(sweep):
     assert [row[f"mean_{name}"] for name in runs.metrics] == pytest.approx([0.85, 3, 2.5])
     assert [row[f"n_{name}"] for name in ("runs", *runs.metrics)] == [3, 2, 3, 2]
     lacking, diverged = notes_on(runs.sweep, runs.finished, [])
-    assert mentions(lacking, "left out", "extra", "task 1")
+    assert mentions(lacking, "extra", "left out", "task 1")
     assert mentions(diverged, "Diverged", "0 in extra", "in loss", "left out", "acc", "task 2")
     findings = " ".join(finding.text for finding in defaults.findings(runs))
     assert "The mean of acc is 0.85 ± 0.071 (2 of 3 runs)." in findings

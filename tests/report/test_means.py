@@ -66,7 +66,7 @@ def test_seeds_that_log_at_other_steps_have_one_mean_curve(make):
     figure = api.plot("s", x="step")
     expected = [[step, step + 1000, 1000, 3] for step in (114, 214, 314, 400)]
     assert figure.numbers[["step", "mean", "std", "n"]].round(9).to_numpy().tolist() == expected
-    assert "interpolated to common ones" in figure.caption
+    assert "interpolated to common steps" in figure.caption
 
 
 def test_a_resumed_curve_without_steps_is_left_out_and_the_caption_says_so(make):
@@ -85,7 +85,7 @@ def test_a_curve_of_an_old_test_says_so(make):
     result = FullResult.read(path := runs.sweep.path_of(runs.sweep.tasks[0]) / RESULT)
     result.log_evaluation = {"test_max_length": 6}
     result.write(path)
-    said = "of the old test, with test_max_length = 6"
+    said = "shows the old test, with test_max_length = 6"
     assert [said in api.plot("s", x="step", y=metric).caption for metric in ("x", "loss")] == [
         True,
         False,

@@ -70,9 +70,9 @@ def test_after_a_fix_resume_asks_about_the_finished_tasks_and_not_the_failed(
     assert "changed since 1 task ran" in project.run("resume", "mine", status=2).stderr
     project.run("resume", "mine", "--wait", "--where", "x=0")
     assert values(project) == [0.5, 1]
-    assert "shown apart" in (project.path / "analysis/mine/notes.txt").read_text()
+    assert "keeps them apart" in (project.path / "analysis/mine/notes.txt").read_text()
 
-    assert "shown apart" not in project.run("resume", "mine", "--redo", "--wait").stderr
+    assert "keeps them apart" not in project.run("resume", "mine", "--redo", "--wait").stderr
     assert values(project) == [0.5, 2]
 
 

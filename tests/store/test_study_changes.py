@@ -18,7 +18,7 @@ EDITS = {
     "def run(rate: float = 0.1): ...": "no longer has lr, and has gained rate",
     "def run(): ...": "bring back lr",
     "def run(n: int, lr: float = 0.1): ...": "`submit --assume n=VALUE`",
-    "def run(lr: int = 1): ...": "it refuses lr = 0.1",
+    "def run(lr: int = 1): ...": "accept lr = 0.1 again",
 }
 
 
@@ -52,7 +52,10 @@ def test_a_new_parameter_is_not_swept_until_the_user_has_said_what_old_runs_had(
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2]})
     stderr = project.run("submit", spec, "--keep").stderr
     assert mentions(stderr, "task 0", "assumed", "0.1")
-    assert "its default, 0.1: task 0" in (project.path / "analysis/mine/notes.txt").read_text()
+    assert (
+        "the default, 0.1, is assumed: task 0"
+        in (project.path / "analysis/mine/notes.txt").read_text()
+    )
 
     spec = project.study(WITH_DECAY, grid={"lr": [0.1, 0.2], "decay": [0, 0.1]})
     before = project.files()

@@ -166,7 +166,7 @@ def test_a_dataclass_that_was_stored_as_one_value_is_the_same_task(load):
         ("nested\nparams: {data.seed: -1}", "must be at least 0"),
         ("nested\nparams: {optim.lr: 1, optim: {lr: 2}}", "optim.lr is repeated"),
         ("unknown", "'not_installed'"),
-        ("mistyped", "the default of dropout, 0.1, is refused"),
+        ("mistyped", "the default of dropout, 0.1, does not fit"),
     ],
 )
 def test_a_value_or_signature_that_cannot_work_is_refused(refusal, text, complaint):

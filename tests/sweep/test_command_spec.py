@@ -197,7 +197,7 @@ def test_identity_is_the_command_and_the_values_that_it_gets(load):
         ("command: run {v}\ngrid: {v: [3.1, 3.10]}", "v has both 3.1 and 3.10"),
         ("command: run {v}\ngrid: {b: [{v: 1}, {v: 1.0}]}", "v has both 1 and 1.0"),
         ("command: run {v}\ninclude: [{v: 3.1}, {v: 3.10}]", "v has both 3.1 and 3.10"),
-        ("command: run --fast {amp}\nparams: {amp: null}", "not clear whether --fast takes it"),
+        ("command: run --fast {amp}\nparams: {amp: null}", "whether {amp} is the value of --fast"),
         ("command: run x{args}\nparams: {a: 1}", "{args} stands for several arguments"),
         ("command: run {a}\ngrid: {a: {from: 1, to: 3, count: 5, log: true}}", "only 3 different"),
         ("command: run {a}\nrandom: {count: 2, params: {a: {from: 0, to: 1}}}", "only 0 and 1"),

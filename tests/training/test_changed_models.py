@@ -145,9 +145,9 @@ def test_a_file_is_loaded_by_its_sweeps_study_and_refused_elsewhere(final, tmp_p
         assert list(api.predict(*source, ["5 0 3"])) == [("0 3 5", "0 3 5")]
 
     copy = shutil.copy(final, tmp_path)
-    with pytest.raises(InputError, match="load it from its sweep"):
+    with pytest.raises(InputError, match="Load the checkpoint from its sweep"):
         lengen_hpc.load(copy)
-    with pytest.raises(InputError, match="load it from its sweep"):
+    with pytest.raises(InputError, match="Load the checkpoint from its sweep"):
         api.predict(copy, None, ["5 0 3"])
 
     monkeypatch.setitem(sys.modules, "changed_models", None)

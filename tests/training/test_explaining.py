@@ -68,7 +68,7 @@ def test_a_model_that_fails_by_blurring_is_found_out_and_mended():
     assert head.examined.entropy == pytest.approx(float(torch.special.entr(shares).sum()))
     assert picked(found)[:2] == ("a sharper softmax", "scores times 1.25")
     assert "from 0.000 to 1.000" in (text := " ".join(explanation_findings(found)))
-    assert "So it helps" in text
+    assert "if above 1) helps" in text
 
 
 def test_where_nothing_is_better_no_cause_is_claimed():

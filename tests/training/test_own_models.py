@@ -78,7 +78,7 @@ def test_load_gives_the_users_own_module_and_leaves_their_generators_alone(tmp_p
 @pytest.mark.parametrize("choice", ["own model", "own encoding"])
 def test_a_checkpoint_cannot_ask_for_an_import(tmp_path, choice):
     path = run("sorting", tmp_path / "t", **CHOICES[choice]).path
-    with pytest.raises(InputError, match="imported only if"):
+    with pytest.raises(InputError, match="import only code that"):
         load_study("sorting").load_model(path)
 
 

@@ -41,7 +41,7 @@ def test_a_buffer_follows_a_new_setting_and_a_random_one_stays(tmp_path, capsys)
         (
             ROTARY | {"position.learns": True},
             {"position.base": 2},
-            "positions.rates follows from position.base",
+            "positions.rates.* from position.base",
         ),
         (NORMED, {"model.ties": True}, "ties embedding.weight and head.weight"),
         ({"model": "own_parts:Gru"}, {"seed": 5}, "shift is drawn from the seed"),

@@ -95,8 +95,9 @@ def has_outputs(snapshot: Path) -> bool:
 
 
 def snapshot_files_to_pull(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
-    """Select the files of old snapshots that `pull` must fetch to tell code versions apart.
+    """Select the files that `pull` must fetch from code snapshots that an earlier release stored.
 
+    Such a snapshot has no list of hashes, so two of them are compared by their files' contents.
     Each path has the form `checkpoints/NAME/code/VERSION/...`.
     """
     versions = {path.parts[3] for path in paths if not path.parts[3].startswith(".")}

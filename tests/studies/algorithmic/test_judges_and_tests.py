@@ -255,15 +255,15 @@ def test_a_task_skips_the_test_of_another_problem_and_set_adds_one(load):
 @pytest.mark.parametrize(
     ("problem", "tests", "complaint"),
     [
-        ("sort", "{a: {n_embd: 8}}", "tests.a.n_embd is not about the test's samples"),
+        ("sort", "{a: {n_embd: 8}}", "tests.a.n_embd cannot be set in a test"),
         ("sort", "{a: {problem.vocab: 8}}", "did you mean problem.vocab_size?"),
         ("sort", "{a: {problem.vocab_size: 99}}", "tests.a: its vocabulary differs"),
         ("sort", "{a: {problem: parity}}", "tests.a: its vocabulary differs"),
         ("sort", "{a: {test_max_length: 20}}", "needs 43 positions"),
         ("sort", "{a: {eval_samples: [1, 2]}}", "takes one value"),
         ("sort", "{a.b: {eval_samples: 1}}", "must be one word"),
-        ("sort", "{eval_samples: 1}", "must be one word and the values that differ"),
-        ("judged:both", "{helper: {eval_samples: 1}}", "a part of judged:both has that name"),
+        ("sort", "{eval_samples: 1}", "must be one word, followed by the values"),
+        ("judged:both", "{helper: {eval_samples: 1}}", "judged:both has a part with the same name"),
     ],
 )
 def test_a_test_that_cannot_be_scored_is_refused_at_its_line(problem, tests, complaint, refusal):

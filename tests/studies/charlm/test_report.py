@@ -56,7 +56,7 @@ def test_other_numbers_give_other_conclusions(results):
     study, runs = results(bigram=9.0, learned=(10, 12), rope=(11, 12), alibi=(None, 9))
     report = study.report(runs)
     for expected in [
-        "0 of 6 runs have a lower perplexity than an add-one bigram (9.00). The others",
+        "0 of 6 runs have a lower perplexity than an add-one bigram (9.00). The other runs",
         "a run diverged for alibi.",
         "learned degrades least (+10.0 %), and rope most (+15.0 %).",
         "The gap to the next best, rope, is within the noise between seeds.",

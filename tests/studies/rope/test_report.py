@@ -49,9 +49,9 @@ def test_the_report_has_every_published_section_with_its_numbers(results):
         "| linear | 4 | 57.50 | 25.00 | 30.00 | 90.00 | 115.00 | 0.12 | linear (factor = 2.0) |",
         "| 8192 | 5 | 135.00 |",
         "| ppl | longppl | 1.00 | 1.00 | 10 |",
-        "The best method is yarn: at its best settings for each of the contexts 2048, 8192, its "
-        "mean perplexity is 23.00.",
-        "At 8192, yarn is best, with 25.00, against 400.00 unscaled.",
+        "The best method is yarn, with a mean perplexity of 23.00.",
+        "at each of the context lengths 2048, 8192.",
+        "At 8192 tokens, yarn is best, with a perplexity of 25.00, against 400.00 unscaled.",
         "The most consistent method is linear",
         "the best perplexity of none goes from 20.00 to 400.00 (+1900%).",
         "LongPPL rests on as few as 9 key tokens",
@@ -65,7 +65,7 @@ def test_methods_are_ranked_only_at_contexts_that_all_have_finished(results):
         return None if (params.method, params.context) == ("none", 8192) else outcome_of(params)
 
     study, runs = results(outcome_of=partly)
-    assert mentions(study.report(runs), "is none:", "contexts 2048, its")
+    assert mentions(study.report(runs), "best method is none,", "context lengths 2048.")
 
 
 def test_the_figures_show_each_method_at_its_best(results):

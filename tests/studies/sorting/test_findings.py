@@ -67,10 +67,11 @@ def test_the_findings_come_from_the_numbers(runs_of):
     for expected in [
         "3 of 6 configurations pass at the test lengths, with a mean exact match of at least 0.95.",
         "by up to 0.743, from 0.200 (fixed) to 0.943 (mix).",
-        "Training up to length 6 is the least that passes, and some longer training fails again.",
+        "The shortest training length that passes is 6, but some longer training lengths fail.",
         "and its 95 % interval is ",
         "even if all 3 pass, the true pass rate may be as low as 29%",
-        "1 configuration whose passing is uncertain. Begin with mix, longest training length = 4.",
+        "1 configuration that could either pass or fail.",
+        "Begin with mix, longest training length = 4.",
     ]:
         assert expected in text
     rows = [row for table in tables_in(runs.sweep.study.findings(runs)).values() for row in table]
@@ -101,7 +102,7 @@ def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_s
     columns = ["regime", "min_train_max_k", "in_doubt"]
     assert rows(tables_of(runs)["search"], *columns) == [["fixed", 6, None], ["mix", 6, "4"]]
     assumption, contradiction, advice = search_findings(runs)
-    assert "the score rises up to one peak" in assumption.text
+    assert "the score rises to a single peak" in assumption.text
     assert "fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
     assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]
 

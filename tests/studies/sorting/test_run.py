@@ -122,7 +122,7 @@ def test_choices_set_the_longest_length_and_leave_the_shortest_unused(load):
     ("params", "complaint"),
     [
         ("train_k_choices: [8, 4, 4]", "as in [4, 8]"),
-        ("train_k_choices: [4]", "for one, set regime to fixed"),
+        ("train_k_choices: [4]", "single length, set regime to fixed"),
         ("train_k_choices: []", "needs two lengths or more"),
         ("train_k_choices: [0, 4]", "must be at least 1"),
         ("train_k_choices: [4, 8], regime: curriculum", "needs the regime mix"),
