@@ -29,6 +29,7 @@ from lengen_hpc.store.upgrade import project_copies as upgrade
 
 # In the folder COPY.
 TREE, INVENTORY, LOG, SETTINGS = "tree", "inventory.json", "reads", "settings"
+ACCESSED = "accessed.json"
 # In the task's folder.
 OWN_FILES = f"{ATTEMPTS}/own-files"
 
@@ -49,6 +50,12 @@ class OwnFiles(PathRecord):
     """The name of the stored list of what the attempts depended on."""
     outside: list[str] = Field(default_factory=list)
     """The absolute paths of the first few files that the task seems to have written elsewhere."""
+
+
+class AccessedPaths(PathRecord):
+    """The original paths whose copies an attempt has accessed, according to their access times."""
+
+    paths: list[str]
 
 
 class Inventory(PathRecord):

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from lengen_hpc.snapshot.assembly import ACCESS_TIME_SETBACK_NS, link_target
+from lengen_hpc.snapshot.assembly import ACCESS_TIME_SETBACK_NS, Placement, link_target
 from lengen_hpc.snapshot.file_states import listing, read_bytes
-from lengen_hpc.snapshot.inventory import OWN_FILES, AccessTimes, OwnFiles
+from lengen_hpc.snapshot.inventory import ACCESSED, OWN_FILES, AccessedPaths, AccessTimes, OwnFiles
 from lengen_hpc.snapshot.permissions import OWNER, Access, create_folder
 from lengen_hpc.snapshot.reads import Reads
 from lengen_hpc.snapshot.scan import Entry
@@ -93,6 +93,7 @@ def _compare_with_inventory(reads: Reads) -> tuple[list[Path], list[Path], Acces
     accessed = Accessed(placement.folder.parent.stat().st_dev)
     accessed_by_kind = {"file": accessed.files, "folder": accessed.folders}
     read_after_ns = reads.started_ns - ACCESS_TIME_SETBACK_NS // 2
+    accessed_paths = _accessed_paths(placement, read_after_ns)
     with suppress(OSError):
         head = os.stat(f"{placement.copy_of(tree.top)}/.git/HEAD")
         accessed.has_run_git = head.st_atime_ns > read_after_ns
@@ -103,14 +104,31 @@ def _compare_with_inventory(reads: Reads) -> tuple[list[Path], list[Path], Acces
         for name, on_disk in present.items():
             path = folder / name
             entry = None if path in reads.earlier_outputs else tree.entries.get(path)
-            # The access time comes first, since reading or listing the entry here would move it.
-            if entry and on_disk.stat(follow_symlinks=False).st_atime_ns > read_after_ns:
+            if entry and str(path) in accessed_paths:
                 accessed_by_kind.get(entry.kind, accessed.links).add(path)
             if not (entry and _is_unmodified(path, entry, on_disk, reads.started_ns)):
                 written.append(path)
             elif entry.kind == "folder":
                 folders.append(path)
     return written, removed, accessed
+
+
+def _accessed_paths(placement: Placement, read_after_ns: int) -> set[str]:
+    """Return the original paths of the files, folders and links that an attempt has accessed.
+
+    Examining a copy moves its access times. So the answer is stored before that, and serves again
+    if the examination is interrupted and repeated.
+    """
+    path = placement.folder.with_name(ACCESSED)
+    if stored := AccessedPaths.read(path):
+        return set(stored.paths)
+    accessed = []
+    for original in placement.tree.entries:
+        with suppress(OSError):  # The task may have removed the file.
+            if os.lstat(placement.copy_of(original)).st_atime_ns > read_after_ns:
+                accessed.append(str(original))
+    AccessedPaths(paths=accessed).write(path)
+    return set(accessed)
 
 
 def _is_unmodified(path: Path, entry: Entry, on_disk: os.DirEntry[str], started_ns: int) -> bool:

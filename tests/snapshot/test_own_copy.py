@@ -5,6 +5,9 @@ import stat
 
 import pytest
 
+from lengen_hpc.snapshot.inventory import INVENTORY, Inventory
+from lengen_hpc.snapshot.outputs import examine_copy
+from lengen_hpc.store.folder import SweepFolder
 from messages import mentions
 from waiting import wait_until
 
@@ -129,6 +132,30 @@ def test_clean_collects_the_outputs_of_a_killed_job_and_loses_nothing(project, c
     assert "task_0000/.copy" in project.run("clean", "mine", "--yes").stdout
     assert own_files(project) == {"weights": "1\n"}
     assert not (project.folder(0, "mine") / ".copy").exists()
+
+
+def test_examining_a_copy_again_after_a_kill_finds_the_same_dependencies(project, cluster):
+    """The first examination lists the copy's folders and reads its links, as a task might."""
+    project.site(finishing_job=False)
+    project.write("../beside/unread.txt", "1")
+    project.write("tables/unread.txt", "1")
+    code = """
+        import os, pathlib, time
+        def run():
+            pathlib.Path(os.environ["MARKS"], "started").touch()
+            time.sleep(600)
+        """
+    project.run("submit", project.study(code))
+    wait_until((project.marks / "started").exists)
+    cluster.end("8812", "NODE_FAIL", 9)
+    cluster.drain()
+    sweep, copy = SweepFolder(project.path, "mine"), project.folder(0, "mine") / ".copy"
+    inventory = Inventory.read(copy / INVENTORY)
+    first, second = (
+        examine_copy(sweep, inventory.reads(sweep, copy), inventory.access_times) for _ in range(2)
+    )
+    assert first.own_files.dependencies
+    assert second == first
 
 
 def test_git_gives_the_submitted_commit_and_leaves_the_repository_alone(project, cluster):
