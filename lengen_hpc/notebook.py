@@ -146,7 +146,7 @@ def score_by_length(
     )
     rows = []
     with in_eval_mode(model), seeded_global_rngs(0, "scoring"):
-        evaluator = Evaluator(model, micro_batch_size)
+        evaluator = Evaluator(model, micro_batch_size, fast=True)
         for length in lengths:
             score = evaluator.score(batching.test_batches(chosen, length, samples), Accuracy())
             rows.append((length, score.exact_match, score.token_accuracy))

@@ -12,6 +12,8 @@ from lengen_hpc.training.architecture import Architecture
 
 # Queries x keys x head width. Up to this size, oneDNN's overhead outweighs its faster products.
 SMALL_HEAD = 2**16
+# A stick-breaking weight below 2 to this power is taken to be 0.
+LEAST_EXPONENT = -64
 
 
 class LogScaling(nn.Module):
@@ -44,7 +46,7 @@ class Cache:
 
     def __init__(self, bias: Tensor | None, max_length: int) -> None:
         """`bias` is the layer's attention bias, if any, for a sequence of `max_length` tokens."""
-        self.length = 0
+        self.length, self._max_length = 0, max_length
         self.bias = None if bias is None else bias.expand(*bias.shape[:-2], max_length, max_length)
         self._stored: list[Tensor] = []
 
@@ -56,11 +58,13 @@ class Cache:
         start, self.length = self.length, self.length + additions[0].shape[-2]
         if start == 0 or self.length > self._stored[0].shape[-2]:
             # The storage grows by doubling, since most outputs end long before their limit.
+            capacity = min(2 * self.length, self._max_length)
             earlier = self._stored or [addition[..., :0, :] for addition in additions]
             self._stored = [
-                functional.pad(stored, (0, 0, 0, 2 * self.length - stored.shape[-2]))
-                for stored in earlier
+                part.new_empty(*part.shape[:-2], capacity, part.shape[-1]) for part in earlier
             ]
+            for stored, part in zip(self._stored, earlier, strict=True):
+                stored[..., :start, :] = part[..., :start, :]
         for stored, addition in zip(self._stored, additions, strict=True):
             stored[..., start : self.length, :] = addition
         return [stored[..., : self.length, :] for stored in self._stored]
@@ -77,6 +81,9 @@ def by_head(features: Tensor, heads: int) -> Tensor:
 def softmax_attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float
 ) -> Tensor:
+    """Compute causal attention. If there are fewer queries than keys, they are the last tokens."""
+    if bias is None and query.shape[-2] < key.shape[-2]:
+        bias = torch.zeros((), device=key.device)  # Torch would take them for the first tokens.
     # CUDA's fused attention needs a mask that is contiguous along the keys.
     mask = None if bias is None else _causal(bias, query, key).to(query.dtype).contiguous()
     mixed = functional.scaled_dot_product_attention(
@@ -132,10 +139,13 @@ def stick_breaking_attention(query: Tensor, key: Tensor, value: Tensor, dropout:
     A query has a total weight of 1 to give out. Going back from the nearest earlier key, each key
     takes the share sigmoid(score) of the weight that is left.
     """
-    scores = query @ key.mT / math.sqrt(query.shape[-1])
-    earlier = key.shape[-2] - query.shape[-2] - 1  # The diagonal below a query's own key.
-    # The logarithm of the share that each earlier key leaves, and 0 for the other keys.
-    leaves = functional.logsigmoid(-scores).tril(earlier)
-    left_by_nearer_keys = leaves.flip(-1).cumsum(-1).flip(-1) - leaves
-    weights = (functional.logsigmoid(scores) + left_by_nearer_keys).exp().tril(earlier)
-    return functional.dropout(weights, dropout) @ value
+    # With the keys in reverse order, a cumulative sum runs from the nearest key back.
+    key, value = key.flip(-2), value.flip(-2)
+    queries, keys = query.shape[-2], key.shape[-2]
+    mask = torch.full((queries, keys), -math.inf, device=key.device).triu(keys - queries).flip(-1)
+    scores = (query / math.sqrt(query.shape[-1])) @ key.mT + mask
+    # A key leaves the share sigmoid(-score), and takes exp(score) times as much as it leaves.
+    log_weights = functional.logsigmoid(-scores).cumsum(-1) + scores
+    # On a CPU, `exp2` is four times as fast as `exp`, and denormal numbers are very slow.
+    weights = functional.threshold(log_weights / math.log(2), LEAST_EXPONENT, -math.inf).exp2()
+    return functional.dropout(weights, dropout).to(value.dtype) @ value

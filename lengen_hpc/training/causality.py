@@ -45,7 +45,7 @@ def check_untrained(model: nn.Module, batches: BatchSource, params: TrainedParam
     """
     if is_unmodified(model):
         return
-    with in_eval_mode(model), _noisy_weights(model):
+    with in_eval_mode(model), noisy_weights(model):
         _check_memory(model, batches, params)
         check_trained(model, batches, params)
     encoding = getattr(model, "positions", None)
@@ -207,7 +207,7 @@ def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
 
 
 @contextmanager
-def _noisy_weights(model: nn.Module) -> Iterator[None]:
+def noisy_weights(model: nn.Module) -> Iterator[None]:
     """Add noise to the trainable weights inside the `with` block, and restore them afterwards.
 
     A weight that is initialized to 0 could otherwise hide a path from later tokens to earlier ones.
@@ -257,12 +257,15 @@ def _predictions(
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:
+    """Return log-probabilities in which all masked tokens have the same, finite value."""
     return logits.log_softmax(-1).clamp(min=LEAST_LOG_PROBABILITY)
 
 
-def predict_alike(logits: Tensor, others: Tensor) -> bool:
+def have_same_predictions(logits: Tensor, expected: Tensor) -> bool:
     """Return whether two tensors of logits give the same probabilities, up to rounding error."""
-    return not _differ(_log_probabilities(logits), _log_probabilities(others), TOLERANCE)
+    return logits.shape == expected.shape and torch.allclose(
+        _log_probabilities(logits), _log_probabilities(expected), rtol=0, atol=TOLERANCE
+    )
 
 
 def _differ(first: Tensor, second: Tensor, tolerance: float) -> bool:

@@ -184,4 +184,5 @@ PATHS = {
     None: (plain_work, PLAIN_SECONDS),
     "folded": (fast_work, FAST_SECONDS),
     "packed": (packed_work, PACKED_SECONDS),
+    "grouped": (plain_work, PLAIN_SECONDS),
 }

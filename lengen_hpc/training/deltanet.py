@@ -1,5 +1,7 @@
 """DeltaNet (Yang et al., arXiv 2406.06484), with the negative eigenvalues of arXiv 2411.12537."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,7 +9,7 @@ from torch.nn import functional
 from lengen_hpc.training.attention import by_head
 from lengen_hpc.training.precision import without_autocast
 
-CHUNK = 64
+CHUNK = 32
 CONVOLUTION_WIDTH = 4
 MLP_RATIO = 4
 
@@ -19,15 +21,25 @@ def delta_rule(query: Tensor, key: Tensor, value: Tensor, beta: Tensor) -> Tenso
     u = beta (v - S k). Its output is S q. The tokens are processed in chunks: solving one
     triangular system gives all the u of a chunk, instead of a loop over its tokens.
     """
-    state, outputs = key.new_zeros(*key.shape[:2], key.shape[3], value.shape[3]), []
-    chunks = (torch.split(tensor, CHUNK, dim=2) for tensor in (query, key, value, beta))
-    for q, k, v, b in zip(*chunks, strict=True):
+    size = math.ceil(key.shape[2] / math.ceil(key.shape[2] / CHUNK))
+    chunks = list(zip(*(part.split(size, 2) for part in (query, key, value, beta)), strict=True))
+    state, outputs = None, []  # None stands for a state of zeros, and saves three products.
+    for chunk in chunks:
+        q, k, v, b = (part.contiguous() for part in chunk)
+        error = v if state is None else v - k @ state
         u = torch.linalg.solve_triangular(
-            (b * k) @ k.mT, b * (v - k @ state), upper=False, unitriangular=True
+            (b * k) @ k.mT, b * error, upper=False, unitriangular=True
         )
-        outputs.append(q @ state + (q @ k.mT).tril() @ u)
-        state = state + k.mT @ u
+        within_chunk = (q @ k.mT).tril() @ u
+        outputs.append(within_chunk if state is None else within_chunk + q @ state)
+        if len(outputs) < len(chunks):
+            state = k.mT @ u if state is None else state + k.mT @ u
     return torch.cat(outputs, dim=2)
+
+
+def _unit_length(vectors: Tensor) -> Tensor:
+    """Compute `functional.normalize` along the last dimension, several times as fast."""
+    return vectors * torch.linalg.vecdot(vectors, vectors).clamp(min=1e-24).rsqrt()[..., None]
 
 
 class DeltaBlock(nn.Module):
@@ -49,19 +61,25 @@ class DeltaBlock(nn.Module):
 
     def forward(self, stream: Tensor) -> Tensor:
         normed = self.norm(stream)
-        padded = functional.pad(self.qkv(normed), (0, 0, CONVOLUTION_WIDTH - 1, 0))
-        features = functional.silu(self.convolution(padded.mT).mT).to(stream.dtype)
+        features = functional.silu(self._convolved(self.qkv(normed))).to(stream.dtype)
         query, key, value = (by_head(part, self.heads) for part in features.chunk(3, dim=-1))
         gate = by_head(self.beta(normed), self.heads).to(stream.dtype)
         # In bf16, an eigenvalue near -1 would drift over a long sequence.
         with without_autocast(stream.device):
-            query, key = functional.normalize(query, dim=-1), functional.normalize(key, dim=-1)
+            query, key = _unit_length(query), _unit_length(key)
             mixed = self.head_norm(
                 delta_rule(query, key, value, self.highest_beta * gate.sigmoid())
             )
         stream = stream + self.output(mixed.transpose(1, 2).flatten(2))
         updated: Tensor = stream + self.mlp(stream)
         return updated
+
+    def _convolved(self, features: Tensor) -> Tensor:
+        """Apply the causal convolution. As an image of one row, the features need no reordering."""
+        image = functional.pad(features, (0, 0, CONVOLUTION_WIDTH - 1, 0))[:, None]
+        weight = self.convolution.weight[:, :, None]
+        convolved = functional.conv2d(image.movedim(3, 1), weight, groups=len(weight))
+        return convolved.movedim(1, 3).squeeze(1)
 
 
 class DeltaNet(nn.Sequential):

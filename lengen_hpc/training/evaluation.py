@@ -14,9 +14,11 @@ from torch.nn import functional
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.training.batches import Batch, Judge
 from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.fast.scoring import FasterLogits
 from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.gradients import LogitsOf, scored_logits, unmodified_logits
 from lengen_hpc.training.teacher_forcing import TeacherForcedLogits
+from lengen_hpc.training.unmodified import is_unmodified
 
 # The exponential of a higher loss overflows a float.
 MAX_LOSS = 700
@@ -41,24 +43,23 @@ class Evaluator:
     """
 
     def __init__(
-        self,
-        model: nn.Module | None,
-        micro_batch_size: int | None = None,
-        unmodified_logits: LogitsOf = unmodified_logits,
+        self, model: nn.Module | None, micro_batch_size: int | None = None, *, fast: bool = False
     ) -> None:
-        """`unmodified_logits` is a faster replacement for `forward`.
-
-        It is used only if the model is our own `Transformer`, with no changes by user code.
-        """
+        """With `fast`, a model on a CPU takes a faster path, which rounds differently."""
         self._model, self._micro_batch_size = model, micro_batch_size
-        self._accuracy_logits = TeacherForcedLogits(unmodified_logits)
+        self._logits: LogitsOf = scored_logits
+        if model is not None and fast and device_of(model).type == "cpu":
+            self._logits = FasterLogits(model)
+        elif model is not None and is_unmodified(model):
+            self._logits = unmodified_logits
+        self._accuracy_logits = TeacherForcedLogits(self._logits)
 
     # Not inference mode: a model may cache a tensor here, and could not train with it later.
     @torch.no_grad()
     def score(self, batches: Iterable[Batch], scorer: S) -> S:
         if (model := self._model) is None:
             return scorer
-        logits_of = self._accuracy_logits if isinstance(scorer, Accuracy) else scored_logits
+        logits_of = self._accuracy_logits if isinstance(scorer, Accuracy) else self._logits
         for batch in batches:
             for micro_batch in batch.split(self._micro_batch_size):
                 micro_batch = micro_batch.to(device_of(model))

@@ -15,7 +15,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.problems.sequences import ABSENT
 from lengen_hpc.training.attention import Cache
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.causality import predict_alike
+from lengen_hpc.training.causality import have_same_predictions
 from lengen_hpc.training.devices import device_of
 from lengen_hpc.training.gradients import scored_logits
 from lengen_hpc.training.positions import Learned
@@ -144,7 +144,8 @@ class Decoder:
     def _check_cache(self, logits: Tensor, tokens: Tensor, positions: Tensor | None) -> None:
         """Recompute a few samples' logits without the cache. Raise an InputError if they differ."""
         checked = slice(None, None, math.ceil(len(tokens) / CHECKED_SAMPLES))
-        if not predict_alike(logits[checked], self._uncached_logits(tokens[checked], positions)):
+        uncached = self._uncached_logits(tokens[checked], positions)
+        if not have_same_predictions(logits[checked], uncached):
             raise InputError(
                 "the position encoding gives different logits with the key-value cache than "
                 "without it, so decoding must not use the cache"

@@ -59,7 +59,7 @@ Regime = Literal["mix", "curriculum", "fixed"]
 PositionName = Annotated[Encoding, NAMES_ENCODING]
 OptimizerName = Literal["adamw", "sgd"]
 ScheduleName = Annotated[Literal["cosine", "linear", "constant", "wsd"], NAMES_SCHEDULE]
-FasterPath = Literal["folded", "packed"]
+FasterPath = Literal["folded", "packed", "grouped"]
 FastPathSetting = Annotated[Literal["auto", "on", "off"], Role.OPERATION]
 
 OPTIONS = [option.name for option in fields(TransformerOptions)]
@@ -160,6 +160,7 @@ class TrainedParams(Params):
     """The longer lengths that the starting weights were trained on, as (first, last) ranges."""
     keep_every: Annotated[Natural | None, Role.OPERATION] = None
     micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
+    fast_path: FastPathSetting = "auto"
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -380,18 +381,13 @@ class TrainedParams(Params):
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
         """Return which faster gradient computation in `fast/` to use, or None for plain autograd.
 
-        The answer assumes that no user code changes the model.
+        The answer assumes that a user's code, if there is any, passes the check for that path.
         """
-        return None
-
-    def packed_path(self, setting: FastPathSetting, *, on_gpu: bool) -> FasterPath | None:
-        """Return "packed" if training should skip the padding in its batches, and otherwise None.
-
-        That depends on the model, the device, and `setting`, which is the value of `fast_path`.
-        """
-        is_wanted = setting == "on" or (setting == "auto" and not on_gpu)
-        can_pack = self.has_unmodified_gradient and self.position not in RESCORING_ENCODINGS
-        return "packed" if is_wanted and can_pack else None
+        if self.fast_path == "off" or (on_gpu and self.fast_path != "on"):
+            return None
+        if self.trains_transformer:
+            return "packed"
+        return None if on_gpu else "grouped"
 
     # Scoring.
 

@@ -8,6 +8,7 @@ The argument `stream` is the residual stream.
 """
 
 import math
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
@@ -204,7 +205,29 @@ class Fire(Positions):
         return functional.linear(hidden, self.output_weight[layer]).movedim(-1, 0)
 
 
-class Forgetting(Positions):
+class TwoStepRescoring(Positions, ABC):
+    """An encoding whose `rescore` needs only a few numbers of each token, called its summary.
+
+    The transformer computes each token's summary once, and caches that instead of the token's whole
+    input. A subclass that overrides `rescore` itself gets the whole inputs, as usual.
+    """
+
+    @abstractmethod
+    def summarize_tokens(self, inputs: Tensor, layer: int) -> Tensor:
+        """Map each token's input, along the last dimension, to its summary."""
+
+    @abstractmethod
+    def rescore_from_summaries(
+        self, scores: Tensor, queries: Tensor, summaries: Tensor, layer: int
+    ) -> Tensor:
+        """Compute `rescore`, with the tokens' summaries in place of their inputs."""
+
+    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+        summaries = self.summarize_tokens(inputs, layer)
+        return self.rescore_from_summaries(scores, queries, summaries, layer)
+
+
+class Forgetting(TwoStepRescoring):
     """Forgetting attention (Lin et al., arXiv 2503.02130).
 
     Each token computes a forget gate, which lowers the attention to all the tokens before it.
@@ -216,13 +239,18 @@ class Forgetting(Positions):
         self.gate_weight = _normal((*gates, architecture.n_embd), INIT_STD, generator)
         self.gate_bias = nn.Parameter(torch.zeros(gates))
 
-    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+    def summarize_tokens(self, inputs: Tensor, layer: int) -> Tensor:
         gates = functional.linear(inputs, self.gate_weight[layer], self.gate_bias[layer])
-        kept = functional.logsigmoid(gates).cumsum(dim=1).mT
-        return scores + (kept[..., -queries.shape[2] :, None] - kept[..., None, :])
+        return functional.logsigmoid(gates)
+
+    def rescore_from_summaries(
+        self, scores: Tensor, queries: Tensor, summaries: Tensor, layer: int
+    ) -> Tensor:
+        kept = summaries.mT.cumsum(dim=-1).contiguous()
+        return (kept[..., -queries.shape[2] :, None] + kept.neg()[..., None, :]).add_(scores)
 
 
-class Cope(Positions):
+class Cope(TwoStepRescoring):
     """Contextual position encoding, CoPE (Golovneva et al., arXiv 2405.18719).
 
     The distance from a query to a key is a weighted count of the tokens between them. A token's
@@ -237,7 +265,12 @@ class Cope(Positions):
         width = architecture.n_embd // architecture.n_heads
         self.weight = nn.Parameter(torch.zeros(architecture.n_layers, self.DISTANCES, width))
 
-    def rescore(self, scores: Tensor, queries: Tensor, inputs: Tensor, layer: int) -> Tensor:
+    def summarize_tokens(self, inputs: Tensor, layer: int) -> Tensor:
+        return inputs.new_empty(*inputs.shape[:-1], 0)  # The scores say all that CoPE needs.
+
+    def rescore_from_summaries(
+        self, scores: Tensor, queries: Tensor, summaries: Tensor, layer: int
+    ) -> Tensor:
         distances = scores.sigmoid().flip(-1).cumsum(-1).flip(-1).clamp(max=self.DISTANCES - 1)
         at_whole_distances = functional.linear(queries, self.weight[layer])
         # A run that has diverged has NaN here, which cannot be used as an index.

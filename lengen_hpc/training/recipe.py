@@ -19,7 +19,7 @@ from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_ch
 from lengen_hpc.training.derived_tensors import with_new_settings
 from lengen_hpc.training.devices import choose_device, in_eval_mode, keep_freed_memory
 from lengen_hpc.training.evaluation import Accuracy, AccuracyAndLoss, Evaluator, Scorer
-from lengen_hpc.training.fast.selector import choose_gradient, choose_scoring
+from lengen_hpc.training.fast.selector import choose_gradient
 from lengen_hpc.training.global_rngs import seed_global_rngs, seeded_global_rngs
 from lengen_hpc.training.gradients import backpropagator
 from lengen_hpc.training.model_state import ModelState
@@ -187,7 +187,7 @@ class Recipe(Generic[P]):
         backpropagate = backpropagator(
             model,
             draw,
-            choose_gradient(params, model, building.build_objective(params, model)),
+            choose_gradient(params, model, self.batches, self.seeded_model),
             params.micro_batch_size,
             graph_rngs=rngs.values() if self._cuda_graphs and can_replay else (),
         )
@@ -357,7 +357,8 @@ class Recipe(Generic[P]):
 
     def _evaluator(self, model: Transformer | None) -> Evaluator:
         params = self.params
-        return Evaluator(model, params.micro_batch_size, choose_scoring(params, self.device))
+        is_fast = params.faster_path(on_gpu=False) is not None
+        return Evaluator(model, params.micro_batch_size, fast=is_fast)
 
     def _checkpoint(self, trainer: Trainer[Transformer], loss: Tensor) -> Checkpoint:
         ranges = self.params.inherited_lengths

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import logits_at_end, reads_width, scored_indices
 from lengen_hpc.training.devices import device_of
-from lengen_hpc.training.gradients import LogitsOf, scored_logits, unmodified_logits
+from lengen_hpc.training.gradients import LogitsOf
 from lengen_hpc.training.unmodified import is_unmodified
 
 
@@ -24,8 +24,9 @@ class TeacherForcedLogits:
     An instance caches which kind of model it has, so use each instance with one model only.
     """
 
-    def __init__(self, unmodified_logits: LogitsOf = unmodified_logits) -> None:
-        self._unmodified_logits = unmodified_logits
+    def __init__(self, logits_of: LogitsOf) -> None:
+        """`logits_of` computes the logits of one forward pass."""
+        self._logits_of = logits_of
         self._is_unmodified: bool | None = None
         self._reads_width = False
         self._checked_widths: set[int] = set()
@@ -33,15 +34,13 @@ class TeacherForcedLogits:
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         if self._is_unmodified is None:
             self._is_unmodified = is_unmodified(model)
-        if self._is_unmodified:
-            return self._unmodified_logits(model, batch)
         width = batch.tokens.shape[1]
-        if not (self._reads_width or width in self._checked_widths):
+        if not (self._is_unmodified or self._reads_width or width in self._checked_widths):
             self._checked_widths.add(width)
             self._reads_width = reads_width(model, batch)
         if self._reads_width:
             return _logits_prefix_by_prefix(model, batch)
-        return scored_logits(model, batch)
+        return self._logits_of(model, batch)
 
 
 def _logits_prefix_by_prefix(model: nn.Module, batch: Batch) -> Tensor:

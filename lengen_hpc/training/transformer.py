@@ -5,14 +5,12 @@ This plain code defines the model. The faster paths in `fast/` are tested agains
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import INIT_STD, Architecture, QkNorm
 from lengen_hpc.training.attention import (
     Cache,
@@ -25,6 +23,7 @@ from lengen_hpc.training.attention import (
 )
 from lengen_hpc.training.positions import ENCODINGS
 from lengen_hpc.training.precision import without_autocast
+from lengen_hpc.training.rescoring import Rescoring
 
 
 class Geometry(NamedTuple):
@@ -32,7 +31,7 @@ class Geometry(NamedTuple):
 
     rotate: Callable[[Tensor], Tensor] = lambda vectors: vectors
     bias: Tensor | None = None
-    rescore: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    rescore: Rescoring | None = None
     cache: Cache | None = None
     """While decoding: the keys and values of the tokens before the layer's input."""
 
@@ -81,9 +80,9 @@ class Attention(nn.Module):
         if options.qk_norm != "none":
             query, key = self.q_norm(query), self.k_norm(key)
         query, key = geometry.rotate(query), geometry.rotate(key)
-        inputs = normed
+        summaries = geometry.rescore.summaries(normed) if geometry.rescore else normed
         if geometry.cache and geometry.rescore:
-            key, value, inputs = geometry.cache.extended(key, value, inputs)
+            key, value, summaries = geometry.cache.extended(key, value, summaries)
         elif geometry.cache:
             key, value = geometry.cache.extended(key, value)
         if options.attention_scaling != "none":
@@ -94,7 +93,7 @@ class Attention(nn.Module):
             mixed = stick_breaking_attention(query, key, value, dropout)
         elif geometry.rescore or query.shape != key.shape:  # For one query, fusing is slower.
             scores = causal_scores(query, key, geometry.bias)
-            scores = geometry.rescore(scores, query, inputs) if geometry.rescore else scores
+            scores = geometry.rescore(scores, query, summaries) if geometry.rescore else scores
             mixed = attention_by_scores(scores, value, dropout)
         else:
             mixed = softmax_attention(query, key, value, geometry.bias, dropout)
@@ -221,8 +220,7 @@ class Transformer(nn.Module):
                 bias = None if cache.bias is None else cache.bias[..., new, : new.stop]
             else:
                 bias = self._bias_at(shared, layer)
-            rescore = partial(self._rescored, layer) if self.positions.rescores else None
-            geometry = Geometry(rotate, bias, rescore, cache)
+            geometry = Geometry(rotate, bias, self._rescoring_at(layer), cache)
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
 
@@ -231,20 +229,9 @@ class Transformer(nn.Module):
         with without_autocast(positions.device):
             return self.positions.bias(positions, layer)
 
-    def _rescored(self, layer: int, scores: Tensor, queries: Tensor, inputs: Tensor) -> Tensor:
-        # A sum along the keys needs more digits than bf16 has.
-        with without_autocast(scores.device):
-            dtype = self.tokens.weight.dtype
-            rescored = self.positions.rescore(
-                scores.to(dtype), queries.to(dtype), inputs.to(dtype), layer
-            )
-        if getattr(rescored, "shape", None) != scores.shape:
-            actual = list(rescored.shape) if isinstance(rescored, Tensor) else repr(rescored)
-            raise InputError(
-                f"the position encoding's rescore gave {actual} for scores of the shape "
-                f"{list(scores.shape)}; it must return a tensor of that same shape"
-            )
-        return rescored
+    def _rescoring_at(self, layer: int) -> Rescoring | None:
+        dtype = self.tokens.weight.dtype
+        return Rescoring(self.positions, layer, dtype) if self.positions.rescores else None
 
     def _logits(
         self, stream: Tensor, linear: Callable[[Tensor, Tensor], Tensor] = functional.linear

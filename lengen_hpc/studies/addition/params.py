@@ -11,8 +11,6 @@ from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.params import (
-    FasterPath,
-    FastPathSetting,
     FieldNames,
     NotNegative,
     Positive,
@@ -65,7 +63,6 @@ class AdditionParams(TrainedParams):
     eval_samples: Annotated[Count, Role.EVALUATION] = 1000
     curve_samples: Annotated[Count, Role.EVALUATION] = 32
     eval_every: Annotated[Natural, Role.EVALUATION] = 2500
-    fast_path: FastPathSetting = "auto"
 
     @property
     def encoding(self) -> Encoding:
@@ -92,9 +89,6 @@ class AdditionParams(TrainedParams):
     @property
     def architecture(self) -> Architecture:
         return self.architecture_for(FIRST_HINT + (self.hint_symbols if self.has_hints else 0))
-
-    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def tokens_at(self, digits: int, *, in_training: bool = False) -> int:
         """Return the maximum number of tokens in an addition of two numbers of `digits` digits.

@@ -12,8 +12,6 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Count, Natural, Role
 from lengen_hpc.training.architecture import BlockStyle
 from lengen_hpc.training.params import (
-    FasterPath,
-    FastPathSetting,
     NotNegative,
     OptimizerName,
     PositionName,
@@ -74,7 +72,6 @@ class AlgorithmicParams(TrainedParams):
     eval_every: Annotated[Natural, Role.EVALUATION] = 1000
     max_output_ratio: Annotated[float, Field(ge=1), Role.EVALUATION] = MAX_OUTPUT_RATIO
     """The most tokens that a judged output may have, as a multiple of the longest answer's."""
-    fast_path: FastPathSetting = "auto"
 
     @property
     def samples_during_training(self) -> int:
@@ -128,9 +125,6 @@ class AlgorithmicParams(TrainedParams):
             elif self.has_seen(length):
                 bins.setdefault(1, []).append(length)
         return bins
-
-    def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        return self.packed_path(self.fast_path, on_gpu=on_gpu)
 
     def unused(self) -> set[str]:
         unused = super().unused() | self.unused_of(true_max_length=not self.is_self_trained)

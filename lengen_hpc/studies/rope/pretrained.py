@@ -18,6 +18,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from lengen_hpc.studies.rope.scaling import Scaling
 from lengen_hpc.studies.rope.weights import Weights
+from lengen_hpc.training.fast.substitutes import FasterOperations
 
 # The logits of a whole long input would take gigabytes.
 LOGITS_AT_ONCE = 512
@@ -81,19 +82,21 @@ class Pretrained:
     def log_probabilities(self, tokens: Sequence[int], start: int = 1) -> Tensor:
         """Return the log probability of each of `tokens[start:]`, given the preceding tokens."""
         ids = torch.tensor(tokens, device=self.device)
-        states = self.network.base_model(ids[None], use_cache=False).last_hidden_state[0]
         head = self.network.get_output_embeddings()
-        state_chunks = torch.split(states[start - 1 : -1], LOGITS_AT_ONCE)
-        target_chunks = torch.split(ids[start:], LOGITS_AT_ONCE)
-        losses = [
-            functional.cross_entropy(head(state).float(), targets, reduction="none")
-            for state, targets in zip(state_chunks, target_chunks, strict=True)
-        ]
+        with FasterOperations():
+            states = self.network.base_model(ids[None], use_cache=False).last_hidden_state[0]
+            state_chunks = torch.split(states[start - 1 : -1], LOGITS_AT_ONCE)
+            target_chunks = torch.split(ids[start:], LOGITS_AT_ONCE)
+            losses = [
+                functional.cross_entropy(head(state).float(), targets, reduction="none")
+                for state, targets in zip(state_chunks, target_chunks, strict=True)
+            ]
         return -torch.cat(losses).double().cpu()
 
     @torch.inference_mode()
     def continuation(self, tokens: Sequence[int], count: int) -> str:
         """Decode `count` further tokens greedily."""
         ids = torch.tensor([tokens], device=self.device)
-        written = self.network.generate(ids, max_new_tokens=count)
+        with FasterOperations():
+            written = self.network.generate(ids, max_new_tokens=count)
         return str(self.tokenizer.decode(written[0, len(tokens) :].tolist()))

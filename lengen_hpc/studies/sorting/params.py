@@ -12,7 +12,6 @@ from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
 from lengen_hpc.training.params import (
     FasterPath,
-    FastPathSetting,
     FieldNames,
     NotNegative,
     Positive,
@@ -66,7 +65,6 @@ class SortingParams(TrainedParams):
 
     test_min_k: Annotated[Count, Role.EVALUATION] = 17
     test_max_k: Annotated[Count, Role.EVALUATION] = 32
-    fast_path: FastPathSetting = "auto"
     cuda_graphs: Annotated[bool, Role.OPERATION] = False
 
     @model_validator(mode="before")
@@ -116,23 +114,18 @@ class SortingParams(TrainedParams):
         usual = super().architecture_for(vocab_size)
         return replace(usual, use_mlp=self.use_mlp, use_layernorm=self.use_layernorm)
 
-    @property
-    def suits_fast_path(self) -> bool:
-        return self.has_unmodified_gradient and suits_fast_path(self.architecture)
-
     def faster_path(self, *, on_gpu: bool) -> FasterPath | None:
-        if self.fast_path == "off" or not self.suits_fast_path:
-            return None
-        if self.precision == "bf16" and self.architecture.is_one_attention:
-            return None  # That path turns this model's matrix products into tables, with no bf16.
-        is_wanted = self.fast_path == "on" or (not on_gpu and self._fast_path_pays())
-        return "folded" if is_wanted else None
+        usual = super().faster_path(on_gpu=on_gpu)
+        # Folding turns a single attention's products into tables, which are not in bf16.
+        loses_bf16 = self.precision == "bf16" and self.architecture.is_one_attention
+        can_fold = self.has_unmodified_gradient and suits_fast_path(self.architecture)
+        if usual and can_fold and not loses_bf16 and (self.fast_path == "on" or self._folding_pays):
+            return "folded"
+        return None if on_gpu else usual  # A GPU draws the samples, so they cannot be packed.
 
-    def _fast_path_pays(self) -> bool:
-        """Return whether `fast_path` would speed up training on a CPU.
-
-        The fast path gains time only with a large batch and few attention heads.
-        """
+    @property
+    def _folding_pays(self) -> bool:
+        """Whether the folded path gains time on a CPU, which needs a large batch and few heads."""
         length = (self.train_lengths[0] + self.train_max_k) / 2
         elements = self.batch_size * length * self.n_embd
         table_rows = (self.n_heads + 1) * (self.vocab_n + 1)

@@ -65,12 +65,6 @@ class SortingStudy(TrainedStudy[SortingParams]):
         # This is called for every task, and Python shows each warning only once.
         for caveat in self.score_caveats(params):
             warn(f"Warning: {caveat}; to avoid this, set test_min_k above train_max_k.")
-        if params.fast_path == "on" and not params.suits_fast_path:
-            warn(
-                "Warning: fast_path is on, but some tasks will train without it. The fast path "
-                "does not support position encodings, other models, other objectives, or variants "
-                "of the transformer block."
-            )
         return super().pin(params)
 
     def score_caveats(self, params: SortingParams) -> Iterator[str]:

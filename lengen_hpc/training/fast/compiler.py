@@ -21,8 +21,8 @@ FLAGS = [
     # Enough to vectorize sums. With -ffast-math a NaN could vanish, and a divergence with it.
     *("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math", "-fno-math-errno"),
 ]
-# A multiple of STRIP in `fused.c`, on any CPU.
-WIDTH_STEP = 32
+# A multiple of LANES in `fused.c`, on any CPU.
+WIDTH_STEP = 16
 # With smaller tensors, a run would hardly win back the time that compiling takes.
 FEWEST_ELEMENTS = 2**16
 
@@ -74,12 +74,14 @@ def can_fuse(vectors: Tensor, count: int | None = None) -> bool:
     return suits and elements >= FEWEST_ELEMENTS and library() is not None
 
 
-def call(name: str, *arguments: Tensor | int | float) -> None:
+def call(name: str, *arguments: Tensor | float | None) -> None:
     """Call the C function `name` of `fused.c`. Tensors are passed as pointers to their data."""
     getattr(library(), name)(*map(_c_argument, arguments))
 
 
-def _c_argument(argument: Tensor | int | float) -> object:
+def _c_argument(argument: Tensor | float | None) -> object:
+    if argument is None:
+        return None  # A null pointer.
     if isinstance(argument, int):
         return ctypes.c_int64(argument)
     if not isinstance(argument, Tensor):

@@ -17,7 +17,7 @@ typedef int64_t Int;
 typedef float Vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__), aligned(4), may_alias));
 
 /* Products work on BLOCK rows by STRIP columns at a time, which stay in registers. */
-enum { BLOCK = 4, STRIP = 2 * sizeof(Vector) / sizeof(float) };
+enum { BLOCK = 4, LANES = sizeof(Vector) / sizeof(float), STRIP = 2 * LANES };
 
 enum { CACHE_LINE = 64 / sizeof(float) };
 
@@ -76,7 +76,7 @@ INLINE void prefetch_next(const float *sample, Int size) {
 
 /* ---- Products of the small matrices of one sample ---- */
 
-/* Rows of a matrix whose width is a multiple of STRIP: those in `chosen`, or the first ones. */
+/* Rows of a matrix whose width is a multiple of LANES: those in `chosen`, or the first ones. */
 typedef struct {
     float *data;
     Int count, width;
@@ -98,32 +98,36 @@ INLINE Weights transposed(Weights weights) {
     return (Weights){weights.data, weights.across, weights.down};
 }
 
-INLINE void add_product_block(Rows out, Weights weights, Rows in, Columns columns, Int first,
-                              int size) {
-    for (Int c = columns.start; c < columns.stop; c += STRIP) {
-        Vector sums[BLOCK][2] = {0};
-        for (Int j = 0; j < in.count; j++)
-            for (int i = 0; i < size; i++)
-                for (int half = 0; half < 2; half++)
-                    sums[i][half] +=
-                        *at(weights, first + i, j) * ((Vector *)(row(in, j) + c))[half];
+INLINE void add_product_block(Rows out, Weights weights, Rows in, Int first, int size, Int c,
+                              int vectors) {
+    Vector sums[BLOCK][2] = {0};
+    for (Int j = 0; j < in.count; j++)
         for (int i = 0; i < size; i++)
-            for (int half = 0; half < 2; half++)
-                ((Vector *)(row(out, first + i) + c))[half] += sums[i][half];
-    }
+            for (int v = 0; v < vectors; v++)
+                sums[i][v] += *at(weights, first + i, j) * ((Vector *)(row(in, j) + c))[v];
+    for (int i = 0; i < size; i++)
+        for (int v = 0; v < vectors; v++) ((Vector *)(row(out, first + i) + c))[v] += sums[i][v];
+}
+
+INLINE void add_product_rows(Rows out, Weights weights, Rows in, Columns columns, Int first,
+                             int size) {
+    Int c = columns.start;
+    for (; c + STRIP <= columns.stop; c += STRIP)
+        add_product_block(out, weights, in, first, size, c, 2);
+    if (c < columns.stop) add_product_block(out, weights, in, first, size, c, 1);
 }
 
 /* out += weights @ in */
 INLINE void add_product(Rows out, Weights weights, Rows in, Columns columns) {
     Int i = 0;
     for (; i + BLOCK <= out.count; i += BLOCK)
-        add_product_block(out, weights, in, columns, i, BLOCK);
-    for (; i < out.count; i++) add_product_block(out, weights, in, columns, i, 1);
+        add_product_rows(out, weights, in, columns, i, BLOCK);
+    for (; i < out.count; i++) add_product_rows(out, weights, in, columns, i, 1);
 }
 
 /* out = a @ b.T, on these columns */
 INLINE void dots(Weights out, Rows a, Rows b, Columns columns) {
-    Int width = (columns.stop - columns.start) / STRIP * STRIP;
+    Int width = (columns.stop - columns.start) / LANES * LANES;
     for (Int i = 0; i < a.count; i += BLOCK)
         for (Int j = 0; j < b.count; j += 2) {
             float sums[BLOCK][2] = {0};
@@ -236,7 +240,7 @@ void attend_backward(float *queries, float *to_x, float *spare, float *to_out, f
  * query sees the keys up to its entry in `columns`. The output arrays must start at zero.
  */
 
-enum { MOST_KEYS = 512, LANES = sizeof(Vector) / sizeof(float) };
+enum { MOST_KEYS = 512 };
 
 /* The probabilities of a few queries. Zeros fill each row to whole vectors, which is faster. */
 INLINE Weights causal_shares(float *space, Rows queries, Rows keys, const Int *columns,
@@ -306,7 +310,8 @@ void attend_packed_backward(float *to_queries, float *to_keys, float *to_values,
 
 /* ---- Functions of one row ---- */
 
-/* Replace x with y = u * sigmoid(u * (linear + cubic * u^2)), where u = x + bias. */
+/* Replace x with y = u * sigmoid(u * (linear + cubic * u^2)), where u = x + bias.
+ * `slope` gets the derivative, and may be null. */
 void gelu(float *restrict x, float *restrict slope, const float *restrict bias, Int rows, Int width,
           float linear, float cubic) {
 #pragma omp parallel for
@@ -316,7 +321,8 @@ void gelu(float *restrict x, float *restrict slope, const float *restrict bias, 
             float u = x[r * width + c] + bias[c];
             float gate = 1 / (1 + exponential(-u * (linear + cubic * u * u))), y = u * gate;
             x[r * width + c] = y;
-            slope[r * width + c] = gate + (1 - gate) * y * (linear + 3 * cubic * u * u);
+            if (slope)
+                slope[r * width + c] = gate + (1 - gate) * y * (linear + 3 * cubic * u * u);
         }
 }
 

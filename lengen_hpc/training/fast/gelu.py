@@ -54,6 +54,9 @@ class FusedGelu(torch.autograd.Function):
 
 def gelu_(x: Tensor, bias: Tensor) -> Tensor:
     """Overwrite the matrix `x` with GELU(x + bias), and return it. There is no double backward."""
+    if can_fuse(x) and not torch.is_grad_enabled():
+        call("gelu", x, None, bias, *x.shape, LINEAR, CUBIC)
+        return x
     if can_fuse(x):
         return cast(Tensor, FusedGelu.apply(x, bias))  # type: ignore[no-untyped-call]
     return cast(Tensor, _Gelu.apply(x.add_(bias)))  # type: ignore[no-untyped-call]

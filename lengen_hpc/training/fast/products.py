@@ -12,13 +12,13 @@ from functools import cache
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.training.devices import cpu_features
 
 # oneDNN generates and keeps code for each shape, so it gets only multiples of this many rows.
-ROW_STEP = 256
+ROW_STEP = 128
 # For a smaller weight matrix, a call to oneDNN costs more than it saves.
 FEWEST_WEIGHTS = 64 * 64
 
@@ -36,16 +36,33 @@ def fastest_library() -> AbstractContextManager[None]:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute `functional.linear` of a matrix, through oneDNN where that is faster.
+    """Compute `functional.linear`, through oneDNN where that is faster.
 
-    The number of rows may vary from call to call. `bias` is a vector, or a matrix with one row for
-    each row of `inputs`.
+    The number of rows may vary from call to call. If `inputs` is a matrix, `bias` may be a matrix
+    too, with one row for each row of `inputs`.
     """
-    is_large = len(inputs) >= ROW_STEP and weight.numel() >= FEWEST_WEIGHTS
-    is_float32 = inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if is_large and is_float32 and inputs.is_cpu and _uses_onednn():
-        return cast(Tensor, _Linear.apply(inputs, weight, bias))  # type: ignore[no-untyped-call]
-    return functional.linear(inputs, weight, bias)
+    if not _suits_onednn(inputs, weight):
+        return functional.linear(inputs, weight, bias)
+    outputs = _Linear.apply(inputs.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
+    return cast(Tensor, outputs if inputs.dim() == 2 else outputs.unflatten(0, inputs.shape[:-1]))
+
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return (
+        weight.dim() == 2
+        and weight.numel() >= FEWEST_WEIGHTS
+        and inputs.numel() >= ROW_STEP * weight.shape[1]
+        and all(map(is_dense_float32, (inputs, weight)))
+        and not torch.is_autocast_enabled("cpu")
+        and _uses_onednn()
+    )
+
+
+def is_dense_float32(tensor: Tensor) -> bool:
+    """Return whether this is an ordinary float32 tensor on the CPU."""
+    is_ordinary = type(tensor) in (Tensor, nn.Parameter) and not tensor.is_nested
+    is_dense = is_ordinary and tensor.layout == torch.strided
+    return is_dense and tensor.is_cpu and tensor.dtype == torch.float32
 
 
 def keeps_float32(context: AbstractContextManager[object]) -> bool:
@@ -88,15 +105,21 @@ class _Linear(torch.autograd.Function):
         return outputs if bias is None else outputs.add_(bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
-        onednn_rows, mkl_rows = _split_rows(inputs)
-        with _in_onednn():
-            to_weight = gradient[onednn_rows].T @ inputs[onednn_rows]
-        to_weight.addmm_(gradient[mkl_rows].T, inputs[mkl_rows])
-        # Autograd sums this down to the bias's shape.
-        to_bias = gradient if context.needs_input_grad[2] else None
-        return _product(gradient, weight), to_weight, to_bias
+        for_inputs, for_weight, for_bias = context.needs_input_grad
+        return (
+            _product(gradient, weight) if for_inputs else None,
+            _weight_gradient(gradient, inputs) if for_weight else None,
+            gradient if for_bias else None,  # Autograd sums this down to the bias's shape.
+        )
+
+
+def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
+    onednn_rows, mkl_rows = _split_rows(inputs)
+    with _in_onednn():
+        to_weight = gradient[onednn_rows].T @ inputs[onednn_rows]
+    return to_weight.addmm_(gradient[mkl_rows].T, inputs[mkl_rows])
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from lengen_hpc.training.fast.packed.packing import Packing
 
 # The longest sample that the C code takes. This must equal MOST_KEYS in `fused.c`.
 MOST_KEYS = 512
+GROUPS_OF_A_BATCH = 4
 
 
 def can_attend(keys: Tensor, real: Packing) -> bool:
@@ -25,6 +27,21 @@ def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Pa
     vectors = (tensor.contiguous() for tensor in (query, key, value))
     layout = queried.columns, queried.firsts, real.firsts, len(real.firsts) - 1, *key.shape[1:]
     return cast(Tensor, _AttendPacked.apply(layout, *vectors))  # type: ignore[no-untyped-call]
+
+
+def can_attend_unpacked(keys: Tensor) -> bool:
+    # A batch goes through in several groups, which share the time that compiling takes.
+    vectors = GROUPS_OF_A_BATCH * keys.shape[:-1].numel()
+    return keys.dim() == 4 and keys.shape[2] <= MOST_KEYS and can_fuse(keys, vectors)
+
+
+def attend_unpacked(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Compute causal attention on tensors of the shape (samples, heads, tokens, width)."""
+    samples, _, length, _ = query.shape
+    every_token = Packing(np.ones((samples, length), dtype=bool), 1, query.device)
+    query, key, value = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
+    attended = attend(query, key, value, every_token, every_token)
+    return torch.unflatten(attended, 0, (samples, length)).transpose(1, 2)
 
 
 class _AttendPacked(torch.autograd.Function):

@@ -5,81 +5,93 @@ The pass uses the plain model's own modules and weights, and skips the padding.
 
 import math
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.training.attention import softmax_attention, stick_breaking_attention
+from lengen_hpc.training.attention import softmax_attention
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of, send
 from lengen_hpc.training.fast.gelu import gelu_
 from lengen_hpc.training.fast.maps import Affine, merged_maps
 from lengen_hpc.training.fast.packed.attention import attend, can_attend
 from lengen_hpc.training.fast.packed.packing import Packing
+from lengen_hpc.training.fast.packed.tiles import attend_in_tiles
 from lengen_hpc.training.fast.products import linear
 from lengen_hpc.training.gradients import plain_gradient, unmodified_logits
+from lengen_hpc.training.positions import ENCODINGS, Positions
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.transformer import Attention, Block, Mlp, Transformer
 
 # Attention pads the samples in groups, and more groups need less padding. But each group costs
 # about as much time in Python as attention takes for this many pairs of tokens.
 PAIRS_A_GROUP = 2**13
+# In a batch without padding and with fewer tokens times width, packing costs more than it saves.
+FEWEST_ELEMENTS = 2**16
 
 
 class PackedPass:
     """One forward pass of the transformer that skips a batch's padding.
 
-    The batch must have an `is_scored` mask, and its samples must be sorted by length.
+    `is_scored` marks the tokens that have a target, at least one in each sample. The pass is
+    fastest if the samples are sorted by length.
     """
 
-    def __init__(self, model: Transformer, batch: Batch) -> None:
-        self._model, self._options = model, model.architecture.options
+    def __init__(self, model: Transformer, batch: Batch, is_scored: NDArray[np.bool_]) -> None:
+        self._model, self._batch, self._options = model, batch, model.architecture.options
         self._is_stick_breaking = model.architecture.position == "stick_breaking"
         self._dropout = self._options.dropout if model.training else 0.0
         self._merges_maps = _can_merge_maps(model)
-        device, is_scored = device_of(model), cast(Tensor, batch.is_scored).numpy()
+        self._device = device = device_of(model)
+        self._is_scored = is_scored
         is_real = np.logical_or.accumulate(is_scored[:, ::-1], axis=1)[:, ::-1]
         indices = np.arange(is_scored.shape[1])
         queries = np.count_nonzero(is_scored if len(model.blocks) == 1 else is_real)
         groups = math.ceil(math.sqrt(queries * len(indices) / PAIRS_A_GROUP))
         self._real = Packing(is_real, groups, device)
-        self._scored = Packing(is_scored, groups, device)
-        self._scored_rows = send(torch.from_numpy(np.flatnonzero(is_scored[is_real])), device)
-        self._tokens = self._real.taken_from(batch.tokens.numpy())
-        positions = indices if batch.positions is None else batch.positions.numpy()
-        self._positions = self._real.taken_from(np.broadcast_to(positions, is_real.shape))
+        self._positions = indices if batch.positions is None else batch.positions.numpy()
         # Rotary encodings and attention biases are shared by all samples, so they ignore positions
         # that differ from sample to sample.
-        shared_positions = positions if positions.ndim == 1 else indices
-        self._shared_positions = send(torch.from_numpy(shared_positions), device)
+        shared_positions = self._positions if self._positions.ndim == 1 else indices
+        self._shared_positions = self._on_device(shared_positions)
 
     def logits(self) -> Tensor:
         """Run the forward pass, and return a row of logits for each token that has a target."""
         model = self._model
-        stream = model.positions.embed(model.tokens(self._tokens[None]), self._positions[None])
-        stream = functional.dropout(stream.flatten(0, 1), self._dropout)
+        stream = functional.dropout(self._embedded(), self._dropout)
         for layer, block in enumerate(cast(Iterable[Block], model.blocks)):
-            is_last, bias = block is model.blocks[-1], model._bias_at(self._shared_positions, layer)
-            # Stick-breaking attention takes a query for every token.
-            queried = self._scored if is_last and not self._is_stick_breaking else self._real
-            stream = self._after_attention(block.attention, stream, bias, queried)
-            if is_last and queried is self._real:
-                stream = stream.index_select(0, self._scored_rows)
+            stream = self._after_attention(block.attention, stream, layer)
             if block.mlp:
                 stream = self._after_mlp(block.mlp, stream)
         return model._logits(stream, linear)
 
-    def _after_attention(
-        self, attention: Attention, stream: Tensor, bias: Tensor | None, queried: Packing
-    ) -> Tensor:
-        """Apply an attention sublayer. Return the residual stream at the tokens in `queried`."""
+    def _embedded(self) -> Tensor:
+        model, real, tokens = self._model, self._real, self._batch.tokens.numpy()
+        if type(model.positions) in ENCODINGS.values():
+            positions = real.taken_from(np.broadcast_to(self._positions, tokens.shape))
+            embeddings = model.tokens(real.taken_from(tokens)[None])
+            return model.positions.embed(embeddings, positions[None]).flatten(0, 1)
+        # A user's `embed` may combine the tokens of a sample, so it gets the batch unpacked.
+        embeddings = model.tokens(self._on_device(tokens))
+        stream = model.positions.embed(embeddings, self._on_device(self._positions))
+        return stream.flatten(0, 1).index_select(0, self._on_device(np.flatnonzero(real.mask)))
+
+    def _after_attention(self, attention: Attention, stream: Tensor, layer: int) -> Tensor:
+        """Apply an attention sublayer. After the last one, only the scored tokens remain."""
+        real, is_last = self._real, layer == len(self._model.blocks) - 1
+        bias = self._model._bias_at(self._shared_positions, layer)
         normed = query_input = attention.norm(stream)
-        if queried is self._scored:
-            stream = stream.index_select(0, self._scored_rows)
-            query_input = attention.norm(stream)
+        is_compiled = bias is None and self._suits_compiled_attention(attention, normed)
+        queried = real
+        if is_last:
+            # Torch's attention takes the queries of a padded group as one span of columns.
+            queried = real.narrowed(self._is_scored, as_spans=not is_compiled)
+            stream = real.rows_at(self._is_scored, stream)
+            query_input = real.rows_at(queried.mask, normed)
         if self._merges_maps:
             qkv = Affine(attention.qkv.weight, attention.qkv.bias)
             query_map, output = merged_maps(attention, qkv)
@@ -90,11 +102,15 @@ class PackedPass:
             output = Affine(attention.output.weight, attention.output.bias)
         if self._options.attention_scaling != "none":
             query = attention.scaling(query.transpose(0, 1), queried.columns + 1).transpose(0, 1)
-        attended = self._attend(bias, query, key, value, queried)
+        if is_compiled:
+            attended = attend(query, key, value, queried, real)
+        else:
+            attended = self._attend_in_groups(query, key, value, normed, queried, bias, layer)
         if self._options.attention_gate != "none":
-            attended = (
-                attended * attention.gate(query_input).view(*attended.shape[:2], -1).sigmoid()
-            )
+            gates = attention.gate(query_input).view(*attended.shape[:2], -1).sigmoid()
+            attended = attended * gates
+        if is_last:
+            attended = queried.rows_at(self._is_scored, attended)
         update: Tensor = attention.norm_after(_mapped(attended.flatten(1), output))
         return stream + functional.dropout(update, self._dropout)
 
@@ -112,51 +128,57 @@ class PackedPass:
         return self._rotated(query, queried), self._rotated(key, self._real), value
 
     def _rotated(self, vectors: Tensor, packing: Packing) -> Tensor:
+        """Rotate packed vectors. The encoding gets them as one long sample."""
+        if not _rotates(self._model):
+            return vectors
         positions = self._shared_positions.index_select(0, packing.columns)
-        return self._model.positions.rotate(vectors.transpose(0, 1), positions).transpose(0, 1)
+        rotated = self._model.positions.rotate(vectors.transpose(0, 1).unsqueeze(0), positions)
+        return rotated.squeeze(0).transpose(0, 1)
 
-    def _attend(
-        self, bias: Tensor | None, query: Tensor, key: Tensor, value: Tensor, queried: Packing
-    ) -> Tensor:
-        is_plain = bias is None and not (self._is_stick_breaking or self._dropout)
-        if is_plain and not uses_bf16(key.device) and can_attend(key, self._real):
-            return attend(query, key, value, queried, self._real)
-        keys = self._real.padded(key)
-        padded = [queried.padded(query), keys, keys if value is key else self._real.padded(value)]
-        if queried is self._scored:
-            padded.append(queried.padded(queried.columns))
-        groups = zip(*padded, strict=True)
-        return queried.packed([self._attend_group(bias, *group) for group in groups])
+    @property
+    def _needs_scores(self) -> bool:
+        """Whether attention must compute its scores as a tensor, which fused attention does not."""
+        return self._is_stick_breaking or self._model.positions.rescores
 
-    def _attend_group(
+    def _suits_compiled_attention(self, attention: Attention, normed: Tensor) -> bool:
+        keys = torch.unflatten(normed, 1, (attention.n_heads, -1))  # Only the shape counts.
+        is_plain = not (self._needs_scores or self._dropout or uses_bf16(self._device))
+        return is_plain and can_attend(keys, self._real)
+
+    def _attend_in_groups(
         self,
-        bias: Tensor | None,
         query: Tensor,
         key: Tensor,
         value: Tensor,
-        columns: Tensor | None = None,
+        normed: Tensor,
+        queried: Packing,
+        bias: Tensor | None,
+        layer: int,
     ) -> Tensor:
-        """Compute causal attention for one group of padded samples.
+        """Compute causal attention with torch, on a few padded groups of samples."""
+        model, real = self._model, self._real
+        queries, keys = queried.padded(query), real.padded(key)
+        values = keys if value is key else real.padded(value)
+        rescore = model._rescoring_at(layer)
+        summaries = real.padded(rescore.summaries(normed)) if rescore else [None] * len(keys)
+        if bias is not None:  # Torch's fused attention on a CPU needs four dimensions.
+            bias = bias.expand(1, key.shape[1], real.longest, real.longest)
+        attended = []
+        for *group, group_summaries in zip(queries, keys, values, summaries, strict=True):
+            query, key, value = (vectors.transpose(1, 2) for vectors in group)
+            length = key.shape[2]
+            part = None if bias is None else bias[..., length - query.shape[2] : length, :length]
+            if self._needs_scores:
+                mixed = attend_in_tiles(
+                    query, key, value, part, self._dropout, rescore, group_summaries
+                )
+            else:
+                mixed = softmax_attention(query, key, value, part, self._dropout)
+            attended.append(mixed.transpose(1, 2))
+        return queried.packed(attended)
 
-        `columns` gives each query's index in its sample. If it is None, every token is a query.
-        """
-        length = key.shape[1]
-        vectors = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-        if bias is not None:
-            # Torch's fused attention on a CPU needs a bias with four dimensions.
-            bias = bias[None, :, :length, :length]
-        if self._is_stick_breaking:
-            attended = stick_breaking_attention(*vectors, self._dropout)
-        elif columns is None:
-            attended = softmax_attention(*vectors, bias, self._dropout)
-        else:
-            mask = torch.full((1, 1, length, length), -math.inf, device=key.device).triu(1)
-            mask = (mask if bias is None else mask + bias)[0].to(query.dtype)
-            rows = mask.index_select(1, columns.flatten()).view(-1, *columns.shape, length)
-            attended = functional.scaled_dot_product_attention(
-                *vectors, rows.transpose(0, 1), self._dropout
-            )
-        return attended.transpose(1, 2)
+    def _on_device(self, values: NDArray[Any]) -> Tensor:
+        return send(torch.from_numpy(values), self._device)
 
     def _after_mlp(self, mlp: Mlp, stream: Tensor) -> Tensor:
         if not stream.is_cpu or uses_bf16(stream.device):
@@ -174,6 +196,10 @@ def _mapped(inputs: Tensor, affine: Affine | nn.Linear) -> Tensor:
     return linear(inputs, affine.weight, affine.bias)
 
 
+def _rotates(model: Transformer) -> bool:
+    return type(model.positions).rotate is not Positions.rotate
+
+
 def _can_merge_maps(model: Transformer) -> bool:
     """Return whether attention's four projections can be merged into two.
 
@@ -184,7 +210,8 @@ def _can_merge_maps(model: Transformer) -> bool:
     architecture, options = model.architecture, model.architecture.options
     return (
         architecture.n_heads == 1
-        and architecture.position not in ("rope", "stick_breaking")
+        and architecture.position != "stick_breaking"
+        and not (_rotates(model) or model.positions.rescores)
         and options.qk_norm == options.attention_gate == "none"
         and not options.dropout
         and not uses_bf16(device_of(model))  # The merged weights would be rounded twice.
@@ -192,16 +219,28 @@ def _can_merge_maps(model: Transformer) -> bool:
 
 
 def packed_logits(model: Transformer, batch: Batch) -> Tensor:
-    """Return a row of logits for each token that has a target, without computing the padding.
+    """Return the logits for a batch's scored targets, without computing the padding.
 
-    The model must be our unmodified transformer. The batch must be on the CPU, and every sample
-    must have at least one target.
+    The model must be our transformer, unmodified except for its position encoding.
     """
-    if model.positions.rescores:  # Such an encoding needs each sample's whole score matrix.
+    if not batch.tokens.is_cpu:  # Packing reads the batch, and would wait for the GPU.
         return unmodified_logits(model, batch)
-    return PackedPass(model, batch).logits()
+    if batch.is_scored is None:
+        is_scored = np.zeros(batch.tokens.shape, dtype=bool)
+        is_scored[:, -batch.targets.shape[1] :] = True
+        return PackedPass(model, batch, is_scored).logits().view(*batch.targets.shape, -1)
+    if not (is_scored := batch.is_scored.numpy()).any(axis=1).all():
+        return unmodified_logits(model, batch)
+    return PackedPass(model, batch, is_scored).logits()
+
+
+def packed_logits_if_faster(model: Transformer, batch: Batch) -> Tensor:
+    """Return `packed_logits`, or the plain path's logits for a small batch without padding."""
+    is_small = batch.tokens.numel() * model.architecture.n_embd < FEWEST_ELEMENTS
+    logits_of = unmodified_logits if is_small and batch.is_scored is None else packed_logits
+    return logits_of(model, batch)
 
 
 def packed_gradient(model: Transformer, batch: Batch, micro_batch_size: int | None) -> Tensor:
     """Add the batch's gradient to the model without computing the padding, and return the loss."""
-    return plain_gradient(model, batch, micro_batch_size, logits_of=packed_logits)
+    return plain_gradient(model, batch, micro_batch_size, logits_of=packed_logits_if_faster)

@@ -42,7 +42,8 @@ class Packing:
         """
         # In numpy, whose operations on small arrays take a fraction of the time.
         self._chosen, self._counts = np.flatnonzero(mask), mask.sum(axis=1)
-        self._group_size, self._device = math.ceil(len(mask) / groups), device
+        self.mask, self._most_groups, self._device = mask, groups, device
+        self._group_size = math.ceil(len(mask) / groups)
         self.longest: int = mask.shape[1]
 
     @cached_property
@@ -58,6 +59,24 @@ class Packing:
     def taken_from(self, values: NDArray[Any]) -> Tensor:
         """Return `values[mask]`, on the device."""
         return self._on_device(values.take(self._chosen))
+
+    def narrowed(self, mask: NDArray[np.bool_], *, as_spans: bool) -> "Packing":
+        """Return a packing with the same groups, of the tokens in `mask`.
+
+        With `as_spans`, it has all tokens from the first column in which `mask` selects a token of
+        the group. So the samples of a group start at the same column.
+        """
+        if as_spans:
+            group_starts = np.arange(0, len(mask), self._group_size)
+            first_columns = np.minimum.reduceat(mask.argmax(axis=1), group_starts)
+            first_columns = first_columns.repeat(self._group_size)[: len(mask), None]
+            mask = self.mask & (np.arange(self.longest) >= first_columns)
+        return Packing(mask, self._most_groups, self._device)
+
+    def rows_at(self, mask: NDArray[np.bool_], rows: Tensor) -> Tensor:
+        """Return those of the packed `rows` whose tokens `mask` selects."""
+        kept = np.flatnonzero(mask.take(self._chosen))
+        return rows if len(kept) == len(rows) else rows.index_select(0, self._on_device(kept))
 
     def padded(self, rows: Tensor) -> list[Tensor]:
         """Turn packed rows of shape (tokens, ...) into a list of padded groups of samples.

@@ -1,0 +1,51 @@
+"""Computing a model's logits for scoring on a CPU, by the fastest path that suits the model."""
+
+from contextlib import suppress
+
+from torch import Tensor, nn
+
+from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.causality import have_same_predictions
+from lengen_hpc.training.fast.grouped import grouped_logits
+from lengen_hpc.training.fast.packed.gradient import packed_logits
+from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.unmodified import is_unmodified
+
+CHECKED_SAMPLES = 2
+# A pass of about this many tokens stays in the CPU's cache.
+TOKENS_A_PASS = 4096
+
+
+class FasterLogits:
+    """Computes `scored_logits` of one model in eval mode, without gradients.
+
+    A user's encoding takes the packed path for as long as that agrees with the plain one, which is
+    checked on a few samples at each new shape of a batch.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._can_pack = is_unmodified(model, any_encoding=True)
+        self._is_unmodified = self._can_pack and is_unmodified(model)
+        self._checked_shapes: set[tuple[int, ...]] = set()
+
+    def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
+        passes = max(1, batch.tokens.numel() // TOKENS_A_PASS)
+        if self._is_unmodified:
+            return grouped_logits(model, batch, passes, packed_logits)
+        # A user's code may fail in any way on a faster path. A fault of its own shows again below.
+        if self._can_pack:
+            with suppress(Exception):
+                logits = grouped_logits(model, batch, passes, packed_logits)
+                if self._agrees(logits, model, batch):
+                    return logits
+            self._can_pack = False
+        with suppress(Exception):
+            return grouped_logits(model, batch, passes)
+        return scored_logits(model, batch)
+
+    def _agrees(self, logits: Tensor, model: nn.Module, batch: Batch) -> bool:
+        if batch.tokens.shape in self._checked_shapes:
+            return True
+        self._checked_shapes.add(batch.tokens.shape)
+        expected = scored_logits(model, batch.select(slice(-CHECKED_SAMPLES, None)))
+        return have_same_predictions(logits[-len(expected) :], expected)
