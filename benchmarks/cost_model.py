@@ -42,9 +42,10 @@ SORTING = MODELS | {
     "regime": ["fixed"],
 }
 ALGORITHMIC = MODELS | {
+    "n_heads": [1, 2, 4],
     "n_embd": [16, 32, 64, 128, 256, 512],
     "problem": ["majority", "sort", "reverse"],
-    "position": ["learned", "none", "rope", "alibi"],
+    "position": ["learned", "none", "rope", "alibi", "fire", "forgetting", "cope"],
     "batch_size": [16, 32, 64, 64, 128],
     "train_max_length": [8, 16, 30, 50],
 }

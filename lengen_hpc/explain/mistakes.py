@@ -23,7 +23,7 @@ def scored_mask(batch: Batch) -> Tensor:
 
 
 def first_errors(model: nn.Module, batches: Sequence[Batch]) -> Tensor:
-    return torch.cat(list(map(Evaluator(model).first_errors, batches)))
+    return torch.cat(list(map(Evaluator(model, fast=True).first_errors, batches)))
 
 
 def single_samples(batches: Sequence[Batch]) -> Iterator[Batch]:

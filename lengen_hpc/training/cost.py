@@ -51,6 +51,9 @@ PACKED_SECONDS = Work(0.0033, 0.0012, 2.2e-11, 0, 0, 8.8e-09)
 GPU_HOST_SECONDS = Work(3.5e-4, 5.4e-4, 0, 0, 0, 0)
 GPU_DEVICE_SECONDS = Work(0, 0, 6e-15, 1.2e-13, 1e-11, 1.6e-11)
 SECONDS_TO_START_A_GPU = 3
+# On the packed path: the time for a pair of tokens, as a multiple of the compiled attention's.
+PACKED_PAIR_FACTORS = {"alibi": 2, "hard_alibi": 2, "t5": 3, "kerple": 3, "fire": 3}
+PACKED_PAIR_FACTORS |= {"forgetting": 3, "stick_breaking": 4, "cope": 8}
 
 
 class BatchShape(NamedTuple):
@@ -141,7 +144,7 @@ def packed_work(model: Architecture, batch: BatchShape) -> Work:
     return plain._replace(
         multiplications=plain.multiplications - skipped * (model.block_weights - 2 * width**2),
         attention_multiplications=plain.attention_multiplications * queries,
-        pairs=plain.pairs * queries,
+        pairs=plain.pairs * queries * PACKED_PAIR_FACTORS.get(model.position, 1),
         elements=plain.elements - skipped * 2 * (width + model.mlp_width),
     )
 
@@ -184,5 +187,5 @@ PATHS = {
     None: (plain_work, PLAIN_SECONDS),
     "folded": (fast_work, FAST_SECONDS),
     "packed": (packed_work, PACKED_SECONDS),
-    "grouped": (plain_work, PLAIN_SECONDS),
+    "grouped": (plain_work, PLAIN_SECONDS),  # For other models, whose estimates only rank tasks.
 }

@@ -99,8 +99,11 @@ class Rope(Positions):
 
     def rotate(self, vectors: Tensor, positions: Tensor) -> Tensor:
         angles = _angles(positions, vectors.shape[-1], self.base)
-        (x, y), cos, sin = vectors.chunk(2, dim=-1), angles.cos(), angles.sin()
-        return torch.cat([x * cos - y * sin, x * sin + y * cos], dim=-1).to(vectors.dtype)
+        cos, sin = angles.cos(), angles.sin()
+        # Each pair (x, y) becomes (x cos - y sin, y cos + x sin).
+        partners = vectors.roll(angles.shape[-1], dims=-1)
+        rotated = vectors * torch.cat([cos, cos], -1) + partners * torch.cat([-sin, sin], -1)
+        return rotated.to(vectors.dtype)
 
 
 class Alibi(Positions):

@@ -162,8 +162,9 @@ class _Run:
         model, batches = self.trainer.model, self.typical_lengths(COMPARED_STEPS)
         weights = [weights for weights in model.parameters() if weights.requires_grad]
         losses, gradient = [], torch.zeros(sum(map(torch.numel, weights)))
-        # The fast path and plain autograd draw different dropout masks.
-        without_dropout = in_eval_mode(model) if self.params.dropout else nullcontext()
+        # Two paths draw different dropout masks. A user's code may have dropout of its own.
+        may_drop = self.params.dropout or (self.params.has_other_model and not self.is_on_gpu)
+        without_dropout = in_eval_mode(model) if may_drop else nullcontext()
         with training_in(self.params.precision, self.recipe.device), without_dropout:
             for lengths in batches:
                 model.zero_grad(set_to_none=False)

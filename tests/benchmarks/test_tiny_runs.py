@@ -52,6 +52,10 @@ TINY_RUNS = {
         "--cells 2000 --curves 5",
         [r"\| normal.*?\| mean 9[3-6]\.\d%", r"\| smallest K \| range [\d.]+%"],
     ),
+    "methods.py": TinyRun(
+        "--rounds 1 --methods own_rope --work scoring --longest 2 --samples 2",
+        [r"\| built-in \| [\d.]+ \| 1x \|", rf"\| own_rope, scoring \| default \| {SPEEDUP}"],
+    ),
     "scale.py": TinyRun(
         "--seeds 2 --repeats 1 --set n_layers=1 --set use_mlp=false --set use_layernorm=true"
         " --set regime=mix,fixed --set train_max_k=4,6",

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from lengen_hpc.training.positions import Learned, Positions
+from lengen_hpc.training.positions import Forgetting, Learned, Positions
 
 
 class Gru(nn.Module):
@@ -42,6 +42,116 @@ class Decay(Positions):
     def bias(self, positions, layer):
         distances = (positions[:, None] - positions).abs().float()
         return -self.rates * self.tables.setdefault(tuple(positions.tolist()), distances)
+
+
+class Salience(Positions):
+    def __init__(self, architecture):
+        super().__init__()
+        self.salience = nn.Linear(architecture.n_embd, architecture.n_heads, bias=False)
+
+    def rescore(self, scores, queries, inputs, layer):
+        return scores + self.salience(inputs).mT[:, :, None]
+
+
+class GatedAgain(Forgetting):
+    """It extends a built-in `rescore`, and reads the whole inputs."""
+
+    def __init__(self, architecture):
+        super().__init__(architecture, None)
+        self.direction = nn.Parameter(torch.randn(architecture.n_embd))
+
+    def rescore(self, scores, queries, inputs, layer):
+        forgotten = super().rescore(scores, queries, inputs, layer)
+        return forgotten + (inputs @ self.direction)[:, None, None]
+
+
+class LearnedTurns(Positions):
+    def __init__(self, architecture):
+        super().__init__()
+        shape = architecture.n_heads, 1, architecture.n_embd // architecture.n_heads
+        self.rates = nn.Parameter(torch.rand(shape))
+
+    def rotate(self, vectors, positions):
+        return vectors * (positions[:, None] * self.rates).cos()
+
+
+class SmoothedTokens(Positions):
+    """It adds to each embedding a share of all the earlier ones."""
+
+    def __init__(self, architecture):
+        super().__init__()
+        self.share = nn.Parameter(torch.rand(()))
+
+    def embed(self, stream, positions):
+        return stream + self.share * stream.cumsum(dim=1)
+
+
+class TurnsByIndex(Positions):
+    """It ignores `positions`, and numbers the tokens of its input itself."""
+
+    def rotate(self, vectors, positions):
+        return vectors * torch.arange(vectors.shape[2]).cos()[:, None]
+
+
+class TurnsByWidthWhenLong(Positions):
+    def rotate(self, vectors, positions):
+        return vectors * (positions[:, None] / max(1, vectors.shape[2] - 9)).cos()
+
+
+class NeedsSquareScores(Positions):
+    def rescore(self, scores, queries, inputs, layer):
+        return scores + torch.eye(scores.shape[-1]).expand_as(scores)
+
+
+class WithBatchNorm(Gru):
+    def __init__(self, vocab_size: int):
+        super().__init__(vocab_size)
+        self.norm = nn.BatchNorm1d(8, track_running_stats=False)
+
+    def forward(self, tokens):
+        states = self.states(tokens)
+        return self.head(self.norm(states.mT).mT if self.training else states)
+
+
+class CountsItsSteps(Gru):
+    """Its count changes nothing yet, so only its state shows a second pass."""
+
+    steps = 0
+
+    def forward(self, tokens):
+        self.steps += self.training
+        return super().forward(tokens) * (1 + (self.steps > 1000))
+
+
+class WithAuxiliaryLoss(Gru):
+    def forward(self, tokens):
+        states = self.states(tokens)
+        self.auxiliary_loss = states.square().mean()
+        return self.head(states)
+
+
+def with_auxiliary_loss(logits, targets, model):
+    return nn.functional.cross_entropy(logits, targets) + model.auxiliary_loss
+
+
+class Encoder(nn.Module):
+    """Torch's own transformer layer, with its dropout."""
+
+    def __init__(self, vocab_size: int, dropout: float = 0.1):
+        super().__init__()
+        self.tokens, self.head = nn.Embedding(vocab_size, 64), nn.Linear(64, vocab_size)
+        self.layer = nn.TransformerEncoderLayer(64, 4, 64, dropout, batch_first=True)
+
+    def forward(self, tokens):
+        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1])
+        return self.head(self.layer(self.tokens(tokens), mask, is_causal=True))
+
+
+class DropsAttention(Gru):
+    def forward(self, tokens):
+        states, dropout = self.states(tokens), 0.1 * self.training
+        attend = nn.functional.scaled_dot_product_attention
+        return self.head(attend(states, states, states, None, dropout, is_causal=True))
 
 
 class Doubled(Learned):

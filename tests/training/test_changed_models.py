@@ -14,9 +14,7 @@ from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import revise_sweep, write_sweep
 from lengen_hpc.studies.addition.study import AdditionStudy
-from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.studies.charlm.study import CharlmStudy
-from lengen_hpc.studies.sorting.params import SortingParams
 from lengen_hpc.studies.sorting.study import SortingStudy
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.checkpoints import read_content
@@ -26,6 +24,7 @@ from lengen_hpc.training.transformer import Mlp
 from lengen_hpc.training.unmodified import is_unmodified
 from models import random_model
 from project import TINY_ADDITION, TINY_CHARLM, TINY_SORTING, VERSE
+from recipes import tiny_recipe
 from workspaces import FinishedTask
 
 TOKENS = torch.tensor([[3, 1, 2, 8, 1, 2]])
@@ -61,11 +60,15 @@ def test_the_model_that_was_trained_is_scored_again_and_loaded(tmp_path, base, c
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_no_shortcut_skips_a_change(change):
-    model, only = CHANGES[change](random_model()).eval(), TOKENS > 1
+def test_no_shortcut_skips_a_change(tmp_path, change):
+    def build_model():
+        return CHANGES[change](random_model(vocab_size=20)).eval()
+
+    model, only = build_model(), TOKENS > 1
     losses = []
-    for params in (SortingParams(), AlgorithmicParams(problem="parity")):
-        add_gradient = choose_gradient(params, model, nn.functional.cross_entropy)
+    for name, settings in (("sorting", {"fast_path": "on"}), ("algorithmic", {})):
+        recipe = tiny_recipe(name, tmp_path / name, **settings)
+        add_gradient = choose_gradient(recipe.params, model, recipe.batches, build_model)
         losses.append(add_gradient(model, Batch(TOKENS, TOKENS, is_scored=only), None))
     assert losses == [nn.functional.cross_entropy(model(TOKENS)[only], TOKENS[only])] * 2
 
@@ -90,13 +93,11 @@ def test_frozen_weights_are_no_modification_and_train_on_the_plain_path():
     assert (is_unmodified(model), can_fold(model)) == (True, False)
 
 
-def test_a_changed_model_trains_on_the_plain_path_and_refuses_the_fast_one(tmp_path):
+def test_a_changed_model_goes_through_its_forward_whatever_fast_path_says(tmp_path):
     study = changed_study(SortingStudy, CHANGES["forward hook"])()
-    auto, off = (train(study, tmp_path / way, FAST | {"fast_path": way}) for way in ("auto", "off"))
-    assert auto.params.faster_path(on_gpu=False)
-    assert auto.final.read_bytes() == off.final.read_bytes()
-    with pytest.raises(InputError, match="fast_path is on"):
-        train(study, tmp_path / "on", FAST | {"fast_path": "on"})
+    on, off = (train(study, tmp_path / way, FAST | {"fast_path": way}) for way in ("on", "off"))
+    assert on.params.faster_path(on_gpu=False) == "folded"
+    assert on.outcome.metrics == pytest.approx(off.outcome.metrics, abs=1e-5)
 
 
 def test_a_recipe_that_only_starts_from_other_weights_keeps_the_usual_checkpoint(tmp_path):

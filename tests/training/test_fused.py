@@ -71,7 +71,9 @@ def test_a_model_with_two_layers_uses_every_loop_and_one_that_is_all_tables_none
         ({"n_heads": 2}, attention.MOST_KEYS, True),
         ({"n_heads": 2}, attention.MOST_KEYS + 1, False),
         ({"n_heads": 2, "position": "alibi"}, 40, False),
-        ({"n_heads": 4}, 40, False),
+        ({"n_heads": 4}, 40, True),
+        ({"n_heads": 4, "position": "rope"}, 130, True),
+        ({"n_heads": 8}, 40, False),
     ],
     ids=str,
 )

@@ -11,21 +11,24 @@ from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.encodings import Encoding
 from lengen_hpc.training.fast.packed import gradient as packed
+from lengen_hpc.training.fast.packed import tiles
 from lengen_hpc.training.fast.packed.gradient import packed_gradient
-from lengen_hpc.training.fast.selector import choose_gradient
 from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from models import loss_and_gradients, random_model, scattered_batch
-from recipes import tiny_recipe
+from own_parts import Decay, GatedAgain, LearnedTurns, Salience, SmoothedTokens
 
 POSITIONS = 60
 
 
 @pytest.fixture(autouse=True)
-def several_groups(monkeypatch):
+def several_groups_and_tiles(monkeypatch):
     monkeypatch.setattr(packed, "PAIRS_A_GROUP", 64)
+    monkeypatch.setattr(packed, "FEWEST_ELEMENTS", 0)
+    monkeypatch.setattr(tiles, "QUERIES_A_TILE", 4)
+    monkeypatch.setattr(tiles, "SCORES_A_TILE", 64)
 
 
 def assert_paths_agree(model, batch, micro_batch_size=None):
@@ -48,6 +51,18 @@ def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, 
     assert_paths_agree(model, batch)
     assert_paths_agree(model, with_random_offsets(batch, POSITIONS, rng), micro_batch_size=4)
     assert_paths_agree(model, replace(batch, positions=random_positions(14, POSITIONS, rng)))
+    assert_paths_agree(model, Batch(batch.tokens, batch.targets[:, -9:]))
+
+
+@pytest.mark.parametrize("encoding", [Decay, Salience, LearnedTurns, SmoothedTokens, GatedAgain])
+@pytest.mark.parametrize("n_heads", [1, 2])
+def test_they_agree_with_an_own_encoding_that_has_weights(encoding, n_heads):
+    torch.manual_seed(0)
+    model, batch = random_model(n_heads=n_heads), scattered_batch(0)
+    model.positions = encoding(model.architecture)
+    assert_paths_agree(model, batch)
+    assert all(weights.grad.any() for weights in model.positions.parameters())
+    assert_paths_agree(model, with_random_offsets(batch, POSITIONS, stream(0, "positions")))
 
 
 @pytest.mark.parametrize(
@@ -104,27 +119,3 @@ def test_it_multiplies_less_than_half_as_much_and_with_one_head_less_again():
 
     assert flops(packed_gradient, 2) < flops(plain_gradient, 2) / 2
     assert flops(packed_gradient, 1) < flops(packed_gradient, 2) * 0.75
-
-
-@pytest.mark.parametrize(
-    ("changes", "device", "expected"),
-    [
-        ({}, "cpu", True),
-        ({"fast_path": "off"}, "cpu", False),
-        ({}, "meta", False),
-        ({"fast_path": "on"}, "meta", True),
-        ({"model": "lstm", "fast_path": "on"}, "cpu", False),
-        ({"position": "own_parts:Decay"}, "cpu", False),
-    ],
-)
-def test_the_suite_takes_it_on_a_cpu_for_the_unmodified_model(tmp_path, changes, device, expected):
-    recipe = tiny_recipe("algorithmic", tmp_path / "task", **changes)
-    chosen = choose_gradient(recipe.params, recipe.build_model().to(device), None)
-    assert (chosen is packed_gradient) == expected
-
-
-def test_a_model_with_a_hook_goes_through_its_forward(tmp_path):
-    recipe = tiny_recipe("algorithmic", tmp_path / "task")
-    model = recipe.build_model()
-    model.blocks[0].register_forward_hook(lambda *given: 2 * given[-1])
-    assert choose_gradient(recipe.params, model, None) is not packed_gradient

@@ -77,9 +77,10 @@ def test_an_objective_gives_the_loss_that_is_logged(tmp_path, name, micro_batch_
 
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("name", ["sorting", "algorithmic"])
-def test_only_an_own_objective_gives_up_the_faster_path(tmp_path, name, part):
+def test_no_part_gives_up_the_faster_path(tmp_path, name, part):
     _, params = study_and_params(name, tmp_path, **PARTS[part], fast_path="on")
-    assert (params.faster_path(on_gpu=False) is None) == (part == "own objective")
+    can_fold = name == "sorting" and part != "own objective"
+    assert params.faster_path(on_gpu=False) == ("folded" if can_fold else "packed")
 
 
 @pytest.mark.parametrize(

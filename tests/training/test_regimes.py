@@ -10,6 +10,7 @@ from project import TINY_ADDITION, TINY_CHARLM, TINY_SORTING, VERSE
 from workspaces import FinishedTask, TrainedTask
 
 SHORT = {"max_iters": 40, "curriculum_iters": 20, "eval_every": 0, "eval_samples": 2}
+SHORT |= {"fast_path": "off"}  # So that the model sees each batch whole, and no other batch.
 # Each trains on the lengths 2 to 4.
 SETTINGS = {
     SortingStudy: TINY_SORTING

@@ -44,7 +44,9 @@ def test_every_study_is_timed_saves_and_resumes_with_more_steps_than_it_has(name
 @pytest.mark.parametrize(
     ("name", "changes", "tried"),
     [
-        ("sorting", {}, "on"),
+        ("sorting", {}, "off"),
+        ("sorting", {"fast_path": "off"}, "on"),
+        ("algorithmic", {"model": "own_parts:Gru"}, "off"),
         ("algorithmic", {}, "off"),
         ("algorithmic", {"dropout": 0.3}, "off"),
         ("addition", {"fast_path": "off"}, "on"),
@@ -56,8 +58,9 @@ def test_the_other_path_is_tried_and_agrees(name, changes, tried, rehearsal_of):
     assert speed_up.speed > 0
 
 
-def test_a_model_with_one_path_has_nothing_to_try(rehearsal_of):
-    assert rehearsal_of("sorting", model="lstm").try_speed_ups() == []
+def test_a_model_with_one_path_has_no_other_to_try():
+    settings = rehearsal.speed_up_settings(SortingParams(model="lstm"), on_gpu=True)
+    assert list(settings) == [{"cuda_graphs": True}]
 
 
 def test_a_gpu_also_tries_graphs_alone_and_with_the_fast_path():
@@ -113,6 +116,6 @@ def test_a_speed_up_that_is_wrong_or_fails_is_not_offered(fault, rehearsal_of, m
         return loss * 1.1 if fault == "loss" else loss
 
     monkeypatch.setattr(selector, "folded_gradient", wrong)
-    (speed_up,) = rehearsal_of("sorting").try_speed_ups()
+    (speed_up,) = rehearsal_of("sorting", fast_path="off").try_speed_ups()
     assert speed_up.speed is None
     assert {"error": "no such kernel", "NaN": "gradient"}.get(fault, fault) in speed_up.objection

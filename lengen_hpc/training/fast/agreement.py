@@ -7,8 +7,7 @@ compared. No timing and no trained weight enters, so every attempt of a task dec
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -17,12 +16,12 @@ from torch import Tensor, nn
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import have_same_predictions, noisy_weights
 from lengen_hpc.training.devices import device_of
+from lengen_hpc.training.fast.no_dropout import NoDropoutCalls, switch_off_dropout_layers
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import LogitsOf, Objective, plain_gradient, scored_logits
 from lengen_hpc.training.model_state import ModelState
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.tf32 import without_tf32
-from lengen_hpc.training.transformer import Attention, Mlp, Transformer
 
 LOSS_TOLERANCE = 1e-5
 # Relative to a weight's gradient. Rounding can put one unit on the other side of a ReLU's kink,
@@ -30,7 +29,6 @@ LOSS_TOLERANCE = 1e-5
 GRADIENT_TOLERANCE = 1e-2
 # Relative to the whole gradient. Some gradients, such as that of a key's bias, are only rounding.
 NEGLIGIBLE_GRADIENT = 1e-6
-DROPOUT_LAYERS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
 
 
 class Probe(NamedTuple):
@@ -50,33 +48,32 @@ class _Results(NamedTuple):
     state: ModelState
 
 
-@dataclass
 class AgreementCheck:
-    """Compares paths with the plain one. It changes `model`, which must be a spare copy."""
+    """Compares paths with the plain one, in training mode but without dropout."""
 
-    model: nn.Module
-    objective: Objective
-    probes: Sequence[Probe]
+    def __init__(self, model: nn.Module, objective: Objective, probes: Sequence[Probe]) -> None:
+        """Run the plain path. `model` is changed, so it must be a spare copy."""
+        self._model, self._objective, self._probes = model, objective, probes
+        switch_off_dropout_layers(model)
+        with NoDropoutCalls() as calls:
+            self._expected = self._results(scored_logits)
+        # The context rules out the compiled attention, so it is used only where it is needed.
+        self._no_dropout: AbstractContextManager[object] = calls if calls.skipped else nullcontext()
 
     def objection(self, logits_of: LogitsOf) -> str | None:
         """Return how the path `logits_of` differs from the plain path, or None if it does not."""
-        expected = self._plain_results  # An error here is one that training would raise too.
         try:
-            actual = self._results(logits_of)
+            with self._no_dropout:
+                actual = self._results(logits_of)
         except Exception as error:  # A user's code may fail in any way on shapes new to it.
             cause = str(error).partition("\n")[0]
             return f"it fails with {type(error).__name__}: {cause}"
-        pairs = zip(actual, expected, strict=True)
+        pairs = zip(actual, self._expected, strict=True)
         return next((text for pair in pairs for text in _differences(*pair)), None)
-
-    @cached_property
-    def _plain_results(self) -> list[_Results]:
-        _switch_off_dropout(self.model)
-        return self._results(scored_logits)
 
     def _results(self, logits_of: LogitsOf) -> list[_Results]:
         """Run the probes one after another, so that whatever a model carries over has an effect."""
-        model = self.model
+        model = self._model
         before = ModelState(model)
         try:
             with (
@@ -85,12 +82,12 @@ class AgreementCheck:
                 training_in("fp32", device_of(model)),
                 without_tf32(),
             ):
-                return [self._run(logits_of, probe) for probe in self.probes]
+                return [self._run(logits_of, probe) for probe in self._probes]
         finally:
             before.restore()
 
     def _run(self, logits_of: LogitsOf, probe: Probe) -> _Results:
-        model, logits, loss = self.model, [], 0.0
+        model, logits, loss = self._model, [], 0.0
 
         def recorded_logits(model: nn.Module, batch: Batch) -> Tensor:
             computed = logits_of(model, batch)
@@ -99,7 +96,8 @@ class AgreementCheck:
 
         model.zero_grad()
         if probe.with_gradient:
-            loss = float(plain_gradient(model, probe.batch, None, self.objective, recorded_logits))
+            objective = self._objective
+            loss = float(plain_gradient(model, probe.batch, None, objective, recorded_logits))
         else:
             with torch.no_grad():
                 recorded_logits(model, probe.batch)
@@ -127,18 +125,3 @@ def _differences(actual: _Results, expected: _Results) -> Iterator[str]:
             yield f"it gives another gradient for {name.removeprefix('module.')}"
     if not actual.state.resembles(expected.state):
         yield "it leaves other values in the model's buffers or attributes"
-
-
-def _switch_off_dropout(model: nn.Module) -> None:
-    """Switch off the dropout of our layers and torch's, and leave all else in training mode.
-
-    Two paths draw different masks, which changes the gradient but not its distribution.
-    """
-    has_our_dropout = isinstance(model, Transformer) and model.architecture.options.dropout
-    for module in model.modules():
-        if isinstance(module, DROPOUT_LAYERS):
-            module.p = 0.0
-        elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
-            module.dropout = 0.0
-        elif has_our_dropout and isinstance(module, Transformer | Attention | Mlp):
-            module.training = False

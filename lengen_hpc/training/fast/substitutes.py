@@ -27,7 +27,9 @@ def _attention(
     **options: Any,
 ) -> Tensor:
     """Compute `scaled_dot_product_attention`, with the compiled loop where that applies."""
-    is_usual = is_causal and attn_mask is None and not dropout_p
+    # A model that rules out flash attention may need second derivatives, which our loop lacks.
+    allows_fusing = torch.backends.cuda.flash_sdp_enabled()  # type: ignore[no-untyped-call]
+    is_usual = is_causal and attn_mask is None and not dropout_p and allows_fusing
     if (
         is_usual
         and all(map(is_dense_float32, (query, key, value)))

@@ -199,10 +199,10 @@ def test_a_run_in_micro_batches_is_the_same_task_and_ends_nearly_the_same(tmp_pa
 )
 def test_the_fast_path_is_chosen_where_it_holds_and_pays(changes, on_cpu, on_gpu):
     params = SortingParams(**changes)
-    assert [bool(params.faster_path(on_gpu=has_gpu)) for has_gpu in (False, True)] == [
-        on_cpu,
-        on_gpu,
-    ]
+    paths = [params.faster_path(on_gpu=has_gpu) for has_gpu in (False, True)]
+    assert [path == "folded" for path in paths] == [on_cpu, on_gpu]
+    # Where a CPU cannot fold, it takes another faster path. A GPU takes the plain one.
+    assert [bool(path) for path in paths] == [params.fast_path != "off", on_gpu]
 
 
 def test_a_run_is_the_same_task_on_either_path_and_may_change_over(tmp_path):

@@ -35,12 +35,11 @@ def test_a_spec_that_tests_on_trained_lengths_gets_a_warning(load, params, overl
     )
 
 
-def test_a_dry_run_warns_once_of_each_thing_and_still_plans(project):
+def test_a_dry_run_warns_once_and_still_plans(project):
     grid = {"train_max_k": [16, 17, 18], "position": ["none", "rope", "alibi"]}
-    spec = project.spec(study="sorting", params={"fast_path": "on"}, grid=grid)
+    spec = project.spec(study="sorting", grid=grid)
     reply = project.run("submit", spec, "--dry-run")
     assert reply.stderr.count("gen_em includes lengths that were trained on") == 1
-    assert reply.stderr.count("fast_path is on") == 1
     assert "To train: 9" in reply.stdout
 
 

@@ -15,7 +15,7 @@ GROUPS_OF_A_BATCH = 4
 
 
 def can_attend(keys: Tensor, real: Packing) -> bool:
-    return real.longest <= MOST_KEYS and can_fuse(keys)
+    return _suits(keys, real.longest) and can_fuse(keys)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Packing) -> Tensor:
@@ -32,7 +32,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, queried: Packing, real: Pa
 def can_attend_unpacked(keys: Tensor) -> bool:
     # A batch goes through in several groups, which share the time that compiling takes.
     vectors = GROUPS_OF_A_BATCH * keys.shape[:-1].numel()
-    return keys.dim() == 4 and keys.shape[2] <= MOST_KEYS and can_fuse(keys, vectors)
+    return keys.dim() == 4 and _suits(keys, keys.shape[2]) and can_fuse(keys, vectors)
 
 
 def attend_unpacked(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -42,6 +42,11 @@ def attend_unpacked(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     query, key, value = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
     attended = attend(query, key, value, every_token, every_token)
     return torch.unflatten(attended, 0, (samples, length)).transpose(1, 2)
+
+
+def _suits(keys: Tensor, length: int) -> bool:
+    # `lengen explain` intercepts torch's attention to change it, and would miss the compiled loop.
+    return length <= MOST_KEYS and not torch.overrides.has_torch_function((keys,))
 
 
 class _AttendPacked(torch.autograd.Function):

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lengen_hpc.training.attention import softmax_attention
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of, send
 from lengen_hpc.training.fast.gelu import gelu_
 from lengen_hpc.training.fast.maps import Affine, merged_maps
 from lengen_hpc.training.fast.packed.attention import attend, can_attend
 from lengen_hpc.training.fast.packed.packing import Packing
-from lengen_hpc.training.fast.packed.tiles import attend_in_tiles
+from lengen_hpc.training.fast.packed.tiles import TiledAttention
 from lengen_hpc.training.fast.products import linear
 from lengen_hpc.training.gradients import plain_gradient, unmodified_logits
 from lengen_hpc.training.positions import ENCODINGS, Positions
@@ -135,14 +134,10 @@ class PackedPass:
         rotated = self._model.positions.rotate(vectors.transpose(0, 1).unsqueeze(0), positions)
         return rotated.squeeze(0).transpose(0, 1)
 
-    @property
-    def _needs_scores(self) -> bool:
-        """Whether attention must compute its scores as a tensor, which fused attention does not."""
-        return self._is_stick_breaking or self._model.positions.rescores
-
     def _suits_compiled_attention(self, attention: Attention, normed: Tensor) -> bool:
         keys = torch.unflatten(normed, 1, (attention.n_heads, -1))  # Only the shape counts.
-        is_plain = not (self._needs_scores or self._dropout or uses_bf16(self._device))
+        is_softmax = not (self._is_stick_breaking or self._model.positions.rescores)
+        is_plain = is_softmax and not (self._dropout or uses_bf16(self._device))
         return is_plain and can_attend(keys, self._real)
 
     def _attend_in_groups(
@@ -160,21 +155,14 @@ class PackedPass:
         queries, keys = queried.padded(query), real.padded(key)
         values = keys if value is key else real.padded(value)
         rescore = model._rescoring_at(layer)
-        summaries = real.padded(rescore.summaries(normed)) if rescore else [None] * len(keys)
-        if bias is not None:  # Torch's fused attention on a CPU needs four dimensions.
+        summaries = real.padded(rescore.summaries(normed)) if rescore else keys  # Else unused.
+        if bias is not None:
             bias = bias.expand(1, key.shape[1], real.longest, real.longest)
+        attention = TiledAttention(bias, rescore, self._is_stick_breaking, self._dropout)
         attended = []
-        for *group, group_summaries in zip(queries, keys, values, summaries, strict=True):
-            query, key, value = (vectors.transpose(1, 2) for vectors in group)
-            length = key.shape[2]
-            part = None if bias is None else bias[..., length - query.shape[2] : length, :length]
-            if self._needs_scores:
-                mixed = attend_in_tiles(
-                    query, key, value, part, self._dropout, rescore, group_summaries
-                )
-            else:
-                mixed = softmax_attention(query, key, value, part, self._dropout)
-            attended.append(mixed.transpose(1, 2))
+        for *vectors, group_summaries in zip(queries, keys, values, summaries, strict=True):
+            query, key, value = (tensor.transpose(1, 2) for tensor in vectors)
+            attended.append(attention(query, key, value, group_summaries).transpose(1, 2))
         return queried.packed(attended)
 
     def _on_device(self, values: NDArray[Any]) -> Tensor:

@@ -1,11 +1,11 @@
-"""Attention that needs all its scores as a tensor, computed for a few queries at a time.
+"""Causal attention with torch, computed for a few queries at a time.
 
-That is stick-breaking attention, and attention with an encoding that overrides `rescore`. A "tile"
-is a span of queries, of a few samples, with the keys up to its last query. Tiles skip most of the
-masked scores, and are small enough to stay in the CPU's cache.
+A "tile" is a span of queries, of some samples, with the keys up to its last query. Tiles skip most
+of the masked scores. If the scores must be stored as a tensor, a tile's also fit the CPU's cache.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,53 +13,73 @@ from torch import Tensor
 from lengen_hpc.training.attention import (
     attention_by_scores,
     causal_scores,
+    softmax_attention,
     stick_breaking_attention,
 )
+from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.rescoring import Rescoring
 
 QUERIES_A_TILE = 64
 SCORES_A_TILE = 2**18
 
 
-def attend_in_tiles(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None,
-    dropout: float,
-    rescore: Rescoring | None,
-    summaries: Tensor | None,
-) -> Tensor:
-    """Compute causal attention with `rescore`, or stick-breaking attention if that is None.
+@dataclass(frozen=True)
+class TiledAttention:
+    """The attention of one layer, for padded groups of samples."""
 
-    The vectors are (samples, heads, tokens, width), and the queries belong to the last tokens.
-    `summaries` has what `rescore` needs of each key, in the shape (samples, tokens, features).
-    """
-    samples, heads, queries, _ = query.shape
-    keys = key.shape[2]
-    span, samples_a_tile = queries, samples
-    if query.is_cpu:
+    bias: Tensor | None
+    """Shape (1, heads, queries, keys), for the longest sample. Torch needs four dimensions."""
+    rescore: Rescoring | None
+    is_stick_breaking: bool
+    dropout: float
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, summaries: Tensor) -> Tensor:
+        """Attend. The vectors are (samples, heads, tokens, width), and the queries are the last.
+
+        `summaries` has what `rescore` needs of each key, in the shape (samples, tokens, features).
+        """
+        samples, heads, queries, _ = query.shape
+        stores_scores = self._stores_scores(query)
+        # Without a bias, torch's fused attention skips the masked scores by itself.
+        if not query.is_cpu or (self.bias is None and not stores_scores):
+            return self._tile(query, key, value, summaries)
         span = math.ceil(queries / max(1, round(queries / QUERIES_A_TILE)))
-        samples_a_tile = math.ceil(SCORES_A_TILE / (heads * span * keys))
+        if stores_scores:
+            samples = math.ceil(SCORES_A_TILE / (heads * span * key.shape[2]))
+            key, value = key.contiguous(), value.contiguous()
+        parts = (_split(tensor, samples, dim=0) for tensor in (query, key, value, summaries))
+        return _joined([self._spans(span, *part) for part in zip(*parts, strict=True)], dim=0)
 
-    def attend(rows: slice) -> Tensor:
-        own_keys, own_values = key[rows].contiguous(), value[rows].contiguous()
-        tiles, end = [], keys - queries
-        for asking in query[rows].split(span, dim=2):  # type: ignore[no-untyped-call]
-            start, end = end, end + asking.shape[2]
-            seen_keys, seen_values = own_keys[:, :, :end], own_values[:, :, :end]
-            if rescore is None or summaries is None:
-                tiles.append(stick_breaking_attention(asking, seen_keys, seen_values, dropout))
-                continue
-            own_rows = slice(start - keys + queries, end - keys + queries)
-            own_bias = None if bias is None else bias[..., own_rows, :end]
-            scores = causal_scores(asking, seen_keys, own_bias)
-            scores = rescore(scores, asking, summaries[rows, :end])
-            tiles.append(attention_by_scores(scores, seen_values, dropout))
+    def _spans(
+        self, span: int, query: Tensor, key: Tensor, value: Tensor, summaries: Tensor
+    ) -> Tensor:
+        tiles, end = [], key.shape[2] - query.shape[2]
+        for asking in _split(query, span, dim=2):
+            end += asking.shape[2]
+            tiles.append(self._tile(asking, key[:, :, :end], value[:, :, :end], summaries[:, :end]))
         return _joined(tiles, dim=2)
 
-    starts = range(0, samples, samples_a_tile)
-    return _joined([attend(slice(start, start + samples_a_tile)) for start in starts], dim=0)
+    def _tile(self, query: Tensor, key: Tensor, value: Tensor, summaries: Tensor) -> Tensor:
+        if self.is_stick_breaking:
+            return stick_breaking_attention(query, key, value, self.dropout)
+        end = key.shape[2]
+        bias = None if self.bias is None else self.bias[..., end - query.shape[2] : end, :end]
+        if not self._stores_scores(query):
+            return softmax_attention(query, key, value, bias, self.dropout)
+        scores = causal_scores(query, key, bias)
+        if self.rescore:
+            scores = self.rescore(scores, query, summaries)
+        return attention_by_scores(scores, value, self.dropout)
+
+    def _stores_scores(self, query: Tensor) -> bool:
+        # On a CPU, torch's fused attention gives a bias no gradient, and its fallback is slow.
+        trains_bias = self.bias is not None and self.bias.requires_grad
+        avoids_fallback = trains_bias and query.is_cpu and not uses_bf16(query.device)
+        return self.is_stick_breaking or self.rescore is not None or avoids_fallback
+
+
+def _split(tensor: Tensor, size: int, dim: int) -> list[Tensor]:
+    return [tensor] if size >= tensor.shape[dim] else list(torch.split(tensor, size, dim))
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:
