@@ -43,7 +43,7 @@ def build_work(work: str, checkout: str | None = None, **settings: Any) -> Calla
     from lengen_hpc.sweep.components import with_components
     from lengen_hpc.training.study import LoadingWorkspace
 
-    values = {"problem": "sort", "device": "cpu"} | settings
+    values: dict[str, Any] = {"problem": "sort", "device": "cpu", **settings}
     study = AlgorithmicStudy()
     study.params_class = with_components(study.params_class, [values])
     params = study.pin(study.params_class(**values))

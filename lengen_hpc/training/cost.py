@@ -41,9 +41,9 @@ class Work(NamedTuple):
 
 
 # Seconds per unit of work on a CPU, as fitted by `benchmarks/cost_model.py`.
-PLAIN_SECONDS = Work(0.00068, 0.0002, 7.9e-11, 0, 1.3e-08, 4.4e-09)
-FAST_SECONDS = Work(0.0021, 0.0019, 2.9e-11, 2.2e-10, 1.2e-08, 2e-09)
-PACKED_SECONDS = Work(0.0033, 0.0012, 2.2e-11, 0, 0, 8.8e-09)
+PLAIN_SECONDS = Work(0.00057, 0.00029, 6.6e-11, 0, 1.6e-08, 4.5e-09)
+FAST_SECONDS = Work(0.0024, 0.002, 2.4e-11, 2.2e-10, 9.8e-09, 2e-09)
+PACKED_SECONDS = Work(0.0039, 0.0011, 2.9e-11, 0, 1.6e-08, 6.5e-09)
 # No GPU has been measured. The published sorting models were counted on a CPU in bf16: a step has
 # 26 operations and 40 more for each sublayer, and moves 32 bytes for each element. These prices
 # take an operation to cost the host 13.5 microseconds, and the GPU to be an H100 that sustains

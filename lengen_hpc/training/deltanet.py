@@ -22,7 +22,8 @@ def delta_rule(query: Tensor, key: Tensor, value: Tensor, beta: Tensor) -> Tenso
     triangular system gives all the u of a chunk, instead of a loop over its tokens.
     """
     size = math.ceil(key.shape[2] / math.ceil(key.shape[2] / CHUNK))
-    chunks = list(zip(*(part.split(size, 2) for part in (query, key, value, beta)), strict=True))
+    splits = (torch.split(tensor, size, dim=2) for tensor in (query, key, value, beta))
+    chunks = list(zip(*splits, strict=True))
     state, outputs = None, []  # None stands for a state of zeros, and saves three products.
     for chunk in chunks:
         q, k, v, b = (part.contiguous() for part in chunk)
@@ -39,7 +40,7 @@ def delta_rule(query: Tensor, key: Tensor, value: Tensor, beta: Tensor) -> Tenso
 
 def _unit_length(vectors: Tensor) -> Tensor:
     """Compute `functional.normalize` along the last dimension, several times as fast."""
-    return vectors * torch.linalg.vecdot(vectors, vectors).clamp(min=1e-24).rsqrt()[..., None]
+    return vectors * (vectors * vectors).sum(dim=-1, keepdim=True).clamp(min=1e-24).rsqrt()
 
 
 class DeltaBlock(nn.Module):

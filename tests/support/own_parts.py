@@ -98,6 +98,16 @@ class TurnsByWidthWhenLong(Positions):
         return vectors * (positions[:, None] / max(1, vectors.shape[2] - 9)).cos()
 
 
+class TurnsByWidestSoFar(Positions):
+    """As dynamic RoPE scaling does, it slows its rotation for good once it has had a wide input."""
+
+    widest = 20
+
+    def rotate(self, vectors, positions):
+        self.widest = max(self.widest, vectors.shape[2])
+        return vectors * (20 * positions[:, None] / self.widest).cos()
+
+
 class NeedsSquareScores(Positions):
     def rescore(self, scores, queries, inputs, layer):
         return scores + torch.eye(scores.shape[-1]).expand_as(scores)

@@ -9,7 +9,7 @@ from lengen_hpc.training.fast.packed.gradient import packed_gradient
 from lengen_hpc.training.fast.selector import choose_gradient
 from lengen_hpc.training.gradients import plain_gradient, scored_logits
 from models import loss_and_gradients, random_model, scattered_batch
-from own_parts import Decay, NeedsSquareScores, TurnsByIndex
+from own_parts import Decay, NeedsSquareScores, TurnsByIndex, TurnsByWidestSoFar
 from recipes import run, tiny_recipe
 from workspaces import SAVED_STEPS
 
@@ -143,12 +143,13 @@ def test_a_resumed_run_makes_the_same_choice_and_ends_bit_for_bit(tmp_path, caps
     assert capsys.readouterr().out.count("does not use") == log.count("does not use")
 
 
-@pytest.mark.parametrize("encoding", [Decay, TurnsByIndex, NeedsSquareScores])
+@pytest.mark.parametrize("encoding", [Decay, TurnsByIndex, NeedsSquareScores, TurnsByWidestSoFar])
 @torch.no_grad()
 def test_scoring_gives_the_plain_logits_whether_or_not_it_can_pack(monkeypatch, encoding):
     monkeypatch.setattr(scoring, "TOKENS_A_PASS", 50)
     model = random_model(n_heads=2).eval()
     model.positions = encoding(model.architecture)
     (batch,) = scattered_batch(0).split(None)
+    expected = scored_logits(model, batch)
     found = scoring.FasterLogits(model)(model, batch)
-    torch.testing.assert_close(found, scored_logits(model, batch), rtol=0, atol=1e-5)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)

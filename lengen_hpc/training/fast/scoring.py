@@ -9,6 +9,7 @@ from lengen_hpc.training.causality import have_same_predictions
 from lengen_hpc.training.fast.grouped import grouped_logits
 from lengen_hpc.training.fast.packed.gradient import packed_logits
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.unmodified import is_unmodified
 
 CHECKED_SAMPLES = 2
@@ -35,17 +36,21 @@ class FasterLogits:
         # A user's code may fail in any way on a faster path. A fault of its own shows again below.
         if self._can_pack:
             with suppress(Exception):
-                logits = grouped_logits(model, batch, passes, packed_logits)
-                if self._agrees(logits, model, batch):
+                if (logits := self._checked_packed_logits(model, batch, passes)) is not None:
                     return logits
             self._can_pack = False
         with suppress(Exception):
             return grouped_logits(model, batch, passes)
         return scored_logits(model, batch)
 
-    def _agrees(self, logits: Tensor, model: nn.Module, batch: Batch) -> bool:
-        if batch.tokens.shape in self._checked_shapes:
-            return True
-        self._checked_shapes.add(batch.tokens.shape)
-        expected = scored_logits(model, batch.select(slice(-CHECKED_SAMPLES, None)))
-        return have_same_predictions(logits[-len(expected) :], expected)
+    def _checked_packed_logits(self, model: nn.Module, batch: Batch, passes: int) -> Tensor | None:
+        """Return the packed path's logits, or None if they are not the plain path's."""
+        expected = None
+        if batch.tokens.shape not in self._checked_shapes:
+            self._checked_shapes.add(batch.tokens.shape)
+            expected = scored_logits(model, batch.select(slice(-CHECKED_SAMPLES, None)))
+        # Packed tokens look like one very long sample, which an encoding must not remember.
+        with without_trace(model.get_submodule("positions")):
+            logits = grouped_logits(model, batch, passes, packed_logits)
+        agrees = expected is None or have_same_predictions(logits[-len(expected) :], expected)
+        return logits if agrees else None
