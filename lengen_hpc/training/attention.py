@@ -109,7 +109,8 @@ def causal_scores(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
     If there are fewer queries than keys, the queries belong to the last tokens.
     """
     mask = _causal(torch.zeros((), device=key.device) if bias is None else bias, query, key)
-    return (query / math.sqrt(query.shape[-1])) @ key.mT + mask
+    scores = (query / math.sqrt(query.shape[-1])) @ key.mT
+    return scores.to(torch.promote_types(scores.dtype, mask.dtype)).add_(mask)
 
 
 def _causal(bias: Tensor, query: Tensor, key: Tensor) -> Tensor:

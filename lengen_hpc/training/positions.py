@@ -276,10 +276,11 @@ class Cope(TwoStepRescoring):
     ) -> Tensor:
         distances = scores.sigmoid().flip(-1).cumsum(-1).flip(-1).clamp(max=self.DISTANCES - 1)
         at_whole_distances = functional.linear(queries, self.weight[layer])
+        slopes = at_whole_distances.diff(append=at_whole_distances[..., -1:])
         # A run that has diverged has NaN here, which cannot be used as an index.
-        below = distances.detach().nan_to_num().long().clamp(max=self.DISTANCES - 2)
-        ends = at_whole_distances.gather(-1, below), at_whole_distances[..., 1:].gather(-1, below)
-        return scores + torch.lerp(*ends, distances - below)
+        below = distances.detach().nan_to_num().long()
+        rescored = scores + at_whole_distances.gather(-1, below)
+        return rescored.addcmul_(slopes.gather(-1, below), distances.frac())
 
 
 ENCODINGS: dict[Encoding, type[Positions]] = {

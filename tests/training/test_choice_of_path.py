@@ -153,3 +153,4 @@ def test_scoring_gives_the_plain_logits_whether_or_not_it_can_pack(monkeypatch, 
     expected = scored_logits(model, batch)
     found = scoring.FasterLogits(model)(model, batch)
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+    assert torch.tensor(1e-37) / 1000 > 0  # Denormal numbers are flushed only while scoring.

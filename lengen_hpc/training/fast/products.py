@@ -133,5 +133,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 def _split_rows(matrix: Tensor) -> tuple[slice, slice]:
     """Return two slices of the rows: a multiple of ROW_STEP for oneDNN, and the rest for MKL."""
-    count = len(matrix) // ROW_STEP * ROW_STEP
+    # Each shape keeps about 0.6 MB, so a larger matrix takes larger steps.
+    step = ROW_STEP if len(matrix) < 8 * ROW_STEP else 2 * ROW_STEP
+    count = len(matrix) // step * step
     return slice(count), slice(count, None)

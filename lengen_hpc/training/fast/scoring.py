@@ -1,7 +1,9 @@
 """Computing a model's logits for scoring on a CPU, by the fastest path that suits the model."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+import torch
 from torch import Tensor, nn
 
 from lengen_hpc.training.batches import Batch
@@ -13,8 +15,19 @@ from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.unmodified import is_unmodified
 
 CHECKED_SAMPLES = 2
-# A pass of about this many tokens stays in the CPU's cache.
-TOKENS_A_PASS = 4096
+# A larger pass is no faster, and needs more memory.
+TOKENS_A_PASS = 8192
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Take numbers below 1e-38 for 0. Attention to distant keys makes many, and they are slow."""
+    was_flushing = not torch.tensor(torch.finfo(torch.float32).tiny) / 2
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
 
 
 class FasterLogits:
@@ -29,6 +42,7 @@ class FasterLogits:
         self._is_unmodified = self._can_pack and is_unmodified(model)
         self._checked_shapes: set[tuple[int, ...]] = set()
 
+    @_flushing_denormals()
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         passes = max(1, batch.tokens.numel() // TOKENS_A_PASS)
         if self._is_unmodified:

@@ -50,7 +50,8 @@ class PackedPass:
         is_real = np.logical_or.accumulate(is_scored[:, ::-1], axis=1)[:, ::-1]
         indices = np.arange(is_scored.shape[1])
         queries = np.count_nonzero(is_scored if len(model.blocks) == 1 else is_real)
-        groups = math.ceil(math.sqrt(queries * len(indices) / PAIRS_A_GROUP))
+        padded_pairs = queries * len(indices) * min(1, is_real.size / np.count_nonzero(is_real) - 1)
+        groups = max(1, math.ceil(math.sqrt(padded_pairs / PAIRS_A_GROUP)))
         self._real = Packing(is_real, groups, device)
         self._positions = indices if batch.positions is None else batch.positions.numpy()
         # Rotary encodings and attention biases are shared by all samples, so they ignore positions

@@ -19,7 +19,7 @@ from lengen_hpc.training.attention import (
 from lengen_hpc.training.precision import uses_bf16
 from lengen_hpc.training.rescoring import Rescoring
 
-QUERIES_A_TILE = 64
+QUERIES_A_TILE = 36
 SCORES_A_TILE = 2**18
 
 
