@@ -58,6 +58,7 @@ def test_attention_is_replaced_only_where_it_is_the_same(
         atol=1e-4,
     )
     assert bool(compiled_calls) == is_compiled
+    assert found.stride() == expected.stride()
 
 
 @pytest.mark.skipif(

@@ -39,9 +39,11 @@ def attend_unpacked(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Compute causal attention on tensors of the shape (samples, heads, tokens, width)."""
     samples, _, length, _ = query.shape
     every_token = Packing(np.ones((samples, length), dtype=bool), 1, query.device)
-    query, key, value = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
-    attended = attend(query, key, value, every_token, every_token)
-    return torch.unflatten(attended, 0, (samples, length)).transpose(1, 2)
+    query_rows, key, value = (part.transpose(1, 2).flatten(0, 1) for part in (query, key, value))
+    rows = attend(query_rows, key, value, every_token, every_token)
+    attended = torch.unflatten(rows, 0, (samples, length)).transpose(1, 2)
+    # Torch's output is laid out like the queries, and a model's `view` may rely on that.
+    return attended.contiguous() if query.is_contiguous() else attended
 
 
 def _suits(keys: Tensor, length: int) -> bool:
