@@ -16,7 +16,7 @@ from lengen_hpc.training.unmodified import is_unmodified
 
 CHECKED_SAMPLES = 2
 # A larger pass is no faster, and needs more memory.
-TOKENS_A_PASS = 8192
+TOKENS_A_PACKED_PASS, TOKENS_A_PASS = 8192, 4096
 
 
 @contextmanager
@@ -44,20 +44,19 @@ class FasterLogits:
 
     @_flushing_denormals()
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
-        passes = max(1, batch.tokens.numel() // TOKENS_A_PASS)
         if self._is_unmodified:
-            return grouped_logits(model, batch, passes, packed_logits)
+            return _packed_in_passes(model, batch)
         # A user's code may fail in any way on a faster path. A fault of its own shows again below.
         if self._can_pack:
             with suppress(Exception):
-                if (logits := self._checked_packed_logits(model, batch, passes)) is not None:
+                if (logits := self._checked_packed_logits(model, batch)) is not None:
                     return logits
             self._can_pack = False
         with suppress(Exception):
-            return grouped_logits(model, batch, passes)
+            return grouped_logits(model, batch, max(1, batch.tokens.numel() // TOKENS_A_PASS))
         return scored_logits(model, batch)
 
-    def _checked_packed_logits(self, model: nn.Module, batch: Batch, passes: int) -> Tensor | None:
+    def _checked_packed_logits(self, model: nn.Module, batch: Batch) -> Tensor | None:
         """Return the packed path's logits, or None if they are not the plain path's."""
         expected = None
         if batch.tokens.shape not in self._checked_shapes:
@@ -65,6 +64,11 @@ class FasterLogits:
             expected = scored_logits(model, batch.select(slice(-CHECKED_SAMPLES, None)))
         # Packed tokens look like one very long sample, which an encoding must not remember.
         with without_trace(model.get_submodule("positions")):
-            logits = grouped_logits(model, batch, passes, packed_logits)
+            logits = _packed_in_passes(model, batch)
         agrees = expected is None or have_same_predictions(logits[-len(expected) :], expected)
         return logits if agrees else None
+
+
+def _packed_in_passes(model: nn.Module, batch: Batch) -> Tensor:
+    passes = max(1, batch.tokens.numel() // TOKENS_A_PACKED_PASS)
+    return grouped_logits(model, batch, passes, packed_logits)
