@@ -147,6 +147,7 @@ def test_a_resumed_run_makes_the_same_choice_and_ends_bit_for_bit(tmp_path, caps
 @torch.no_grad()
 def test_scoring_gives_the_plain_logits_whether_or_not_it_can_pack(monkeypatch, encoding):
     monkeypatch.setattr(scoring, "TOKENS_A_PASS", 50)
+    monkeypatch.setattr(scoring, "TOKENS_A_PACKED_PASS", 50)
     model = random_model(n_heads=2).eval()
     model.positions = encoding(model.architecture)
     (batch,) = scattered_batch(0).split(None)

@@ -8,7 +8,7 @@ depends on the kind of CPU and never on a timing.
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, reduce
 from typing import Any, cast
 
 import torch
@@ -19,6 +19,7 @@ from lengen_hpc.training.devices import cpu_features
 
 # oneDNN generates and keeps code for each shape, so it gets only multiples of this many rows.
 ROW_STEP = 128
+MULTIPLICATIONS_A_BLOCK = 2**27
 # For a smaller weight matrix, a call to oneDNN costs more than it saves.
 FEWEST_WEIGHTS = 64 * 64
 
@@ -116,24 +117,25 @@ class _Linear(torch.autograd.Function):
 
 
 def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
-    onednn_rows, mkl_rows = _split_rows(inputs)
+    onednn_blocks, mkl_rows = _split_rows(len(inputs), gradient.shape[1] * inputs.shape[1])
     with _in_onednn():
-        to_weight = gradient[onednn_rows].T @ inputs[onednn_rows]
+        to_weight = reduce(Tensor.add_, (gradient[rows].T @ inputs[rows] for rows in onednn_blocks))
     return to_weight.addmm_(gradient[mkl_rows].T, inputs[mkl_rows])
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    onednn_rows, mkl_rows = _split_rows(left)
+    onednn_blocks, mkl_rows = _split_rows(len(left), right.numel())
     product = left.new_empty(len(left), right.shape[1])
     with _in_onednn():
-        torch.mm(left[onednn_rows], right, out=product[onednn_rows])
+        for rows in onednn_blocks:
+            torch.mm(left[rows], right, out=product[rows])
     torch.mm(left[mkl_rows], right, out=product[mkl_rows])
     return product
 
 
-def _split_rows(matrix: Tensor) -> tuple[slice, slice]:
-    """Return two slices of the rows: a multiple of ROW_STEP for oneDNN, and the rest for MKL."""
-    # Each shape keeps about 0.6 MB, so a larger matrix takes larger steps.
-    step = ROW_STEP if len(matrix) < 8 * ROW_STEP else 2 * ROW_STEP
-    count = len(matrix) // step * step
-    return slice(count), slice(count, None)
+def _split_rows(rows: int, weights: int) -> tuple[list[slice], slice]:
+    """Split the rows of a product into blocks of a few sizes for oneDNN, and the rest for MKL."""
+    # Each shape keeps memory, so many rows take larger steps, and a large product takes blocks.
+    step = ROW_STEP if rows < 8 * ROW_STEP else 2 * ROW_STEP
+    end, size = rows // step * step, step * max(4, MULTIPLICATIONS_A_BLOCK // weights // step)
+    return [slice(start, min(start + size, end)) for start in range(0, end, size)], slice(end, None)
