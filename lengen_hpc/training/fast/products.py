@@ -19,6 +19,7 @@ from lengen_hpc.training.devices import cpu_features
 
 # oneDNN generates and keeps code for each shape, so it gets only multiples of this many rows.
 ROW_STEP = 128
+# A larger product is split into blocks of rows, since its many shapes would keep much memory.
 MULTIPLICATIONS_A_BLOCK = 2**27
 # For a smaller weight matrix, a call to oneDNN costs more than it saves.
 FEWEST_WEIGHTS = 64 * 64

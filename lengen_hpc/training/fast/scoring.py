@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.causality import have_same_predictions
-from lengen_hpc.training.fast.grouped import grouped_logits
+from lengen_hpc.training.fast.grouped import grouped_logits, substituted_logits
 from lengen_hpc.training.fast.packed.gradient import packed_logits
-from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.gradients import LogitsOf, scored_logits
 from lengen_hpc.training.model_state import without_trace
 from lengen_hpc.training.unmodified import is_unmodified
 
@@ -45,7 +45,7 @@ class FasterLogits:
     @_flushing_denormals()
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         if self._is_unmodified:
-            return _packed_in_passes(model, batch)
+            return _in_passes(model, batch, packed_logits)
         # A user's code may fail in any way on a faster path. A fault of its own shows again below.
         if self._can_pack:
             with suppress(Exception):
@@ -53,7 +53,7 @@ class FasterLogits:
                     return logits
             self._can_pack = False
         with suppress(Exception):
-            return grouped_logits(model, batch, max(1, batch.tokens.numel() // TOKENS_A_PASS))
+            return _in_passes(model, batch, substituted_logits)
         return scored_logits(model, batch)
 
     def _checked_packed_logits(self, model: nn.Module, batch: Batch) -> Tensor | None:
@@ -64,11 +64,11 @@ class FasterLogits:
             expected = scored_logits(model, batch.select(slice(-CHECKED_SAMPLES, None)))
         # Packed tokens look like one very long sample, which an encoding must not remember.
         with without_trace(model.get_submodule("positions")):
-            logits = _packed_in_passes(model, batch)
+            logits = _in_passes(model, batch, packed_logits)
         agrees = expected is None or have_same_predictions(logits[-len(expected) :], expected)
         return logits if agrees else None
 
 
-def _packed_in_passes(model: nn.Module, batch: Batch) -> Tensor:
-    passes = max(1, batch.tokens.numel() // TOKENS_A_PACKED_PASS)
-    return grouped_logits(model, batch, passes, packed_logits)
+def _in_passes(model: nn.Module, batch: Batch, logits_of: LogitsOf) -> Tensor:
+    tokens = TOKENS_A_PACKED_PASS if logits_of is packed_logits else TOKENS_A_PASS
+    return grouped_logits(model, batch, max(1, batch.tokens.numel() // tokens), logits_of)
