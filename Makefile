@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The dev install skips compiling to bytecode, so let Python cache the modules that it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test-fast test test-lowest test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
+.PHONY: demo test-fast test test-all test-lowest test-slurm test-slurm-plain test-slurm-accounting record-slurm chaos gpu-check lint mapping
 
 demo: .venv/installed
 	$(BIN)/lengen submit sweeps/quickstart.yaml --local
@@ -14,6 +14,9 @@ test-fast: .venv/installed-dev
 
 # More workers than two cores, since the tests often wait for a job.
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses=4 --dist=worksteal -m "not extended"
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal
 
 # The tests of tables and figures, with the oldest library versions that pyproject.toml allows.

@@ -13,7 +13,9 @@ from releases import COMMITS, extract_release
 
 import lengen_hpc
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("release", COMMITS)]
+*OLDER, LATEST = COMMITS
+RELEASES = [*(pytest.param(release, marks=pytest.mark.extended) for release in OLDER), LATEST]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("release", RELEASES)]
 
 STUDY = """
     import lengen_hpc
