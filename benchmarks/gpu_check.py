@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 
@@ -25,7 +25,7 @@ from harness.device_checks import CHECKS, GPU_CHECKS, Case, Check, algorithmic_s
 from harness.racing import Contender, race
 from training import contenders
 
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS, Encoding
 
 GPU_TESTS = Path(__file__).parents[1] / "tests/gpu/test_gpu.py"
 ROWS = ["1,no,4", "2,yes,16"]
@@ -45,8 +45,8 @@ def study_rows(device: str, encodings: Sequence[Encoding]) -> Iterator[Row]:
     for study, case in cases().items():
         for name, check in checks.items():
             passes = partial(_passes, check, case, device=device)
-            if case.is_lstm:  # An LSTM ignores the encoding.
-                has_passed = passes(encodings[0])
+            if case.only_encoding:
+                has_passed = passes(case.only_encoding)
                 yield Row(study, name, "passed" if has_passed else "FAILED", has_passed)
                 continue
             failed = [encoding for encoding in encodings if not passes(encoding)]
@@ -96,10 +96,10 @@ def _passes(check: Check, case: Case, encoding: Encoding, device: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--encodings", nargs="+", choices=get_args(Encoding))
+    parser.add_argument("--encodings", nargs="+", choices=INDEX_ENCODINGS)
     parser.add_argument("--rows", nargs="*", default=ROWS, metavar="LAYERS,MLP,K")
     arguments = parser.parse_args()
-    device, encodings = arguments.device, arguments.encodings or get_args(Encoding)
+    device, encodings = arguments.device, arguments.encodings or INDEX_ENCODINGS
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit(
             f"torch {torch.__version__} in {sys.executable} sees no GPU. "

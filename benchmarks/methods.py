@@ -4,8 +4,10 @@
 
 The settings are the algorithmic study's defaults on `sort`. "scoring" is a task's final scoring, at
 every length, with `--samples` samples each. A user's copy of an encoding is timed against the
-built-in one. Any other method is timed against its plain path, which is an eager torch loop over
-padded batches. With `--against`, the baseline is instead the code of another checkout, which shows
+built-in one, and `coupled` against `learned`, on `repeat_copy`. Any other method is timed against
+its plain path, which is an eager torch loop over padded batches.
+
+With `--against`, the baseline is instead the code of another checkout, which shows
 what a change has done. `harness/racing.py` says how steps are timed.
 """
 
@@ -24,12 +26,13 @@ METHODS: dict[str, dict[str, Any]] = {
     **{name: {"position": name} for name in ENCODINGS},
     "own_alibi": {"position": f"{OWN}:OwnAlibi"},
     "own_rope": {"position": f"{OWN}:OwnRope"},
+    "coupled": {"position": "coupled", "problem": "repeat_copy"},
     "lstm": {"model": "lstm"},
     "deltanet": {"model": "deltanet"},
     "own_model_64": {"model": f"{OWN}:Encoder", "model.width": 64},
     "own_model_256": {"model": f"{OWN}:Encoder", "model.width": 256},
 }
-TWINS = {"own_alibi": "alibi", "own_rope": "rope"}
+TWINS = {"own_alibi": "alibi", "own_rope": "rope", "coupled": "learned"}
 
 
 def build_work(work: str, checkout: str | None = None, **settings: Any) -> Callable[[], object]:
@@ -61,7 +64,7 @@ def contenders(method: str, work: str, options: argparse.Namespace) -> dict[str,
     if options.against:
         name, changes = options.against.name, {"checkout": str(options.against)}
     elif method in TWINS:
-        name, changes = "built-in", METHODS[TWINS[method]]
+        name, changes = TWINS[method], METHODS[TWINS[method]]
     return {
         name: Contender(build_work, arguments | changes),
         "default": Contender(build_work, arguments),

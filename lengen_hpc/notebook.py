@@ -21,7 +21,7 @@ from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.problems.catalog import parts_of, problem_arguments
 from lengen_hpc.problems.parts import Part, inputs_and_answers
 from lengen_hpc.problems.sequences import ABSENT
-from lengen_hpc.studies.algorithmic.batching import Batching
+from lengen_hpc.studies.algorithmic.batching import Batching, InputUse
 from lengen_hpc.studies.algorithmic.params import MAX_OUTPUT_RATIO
 from lengen_hpc.studies.algorithmic.prediction import continuation
 from lengen_hpc.sweep.own_code import is_import_path, load_own
@@ -92,28 +92,34 @@ def generate(
         )
     if min(max_tokens, batch_size) < 1:
         raise InputError("max_tokens and batch_size must be at least 1")
-    inputs = [chosen.model_input(prompt) for prompt in prompts]
+    prompt_lists = [list(map(int, prompt)) for prompt in prompts]
     model = _checked_model(model, chosen)
+    input_use = InputUse.of_model(model)
     random_below = getattr(model, "random_positions_below", None)
     written: list[list[int]] = []
     with in_eval_mode(model):
         if random_below:
-            for model_input in inputs:
+            for prompt in prompt_lists:
                 output = continuation(
                     model,
-                    model_input,
+                    chosen,
+                    prompt,
                     max_tokens,
-                    chosen.eos,
+                    input_use,
                     max_positions=random_below,
                     has_random_positions=True,
                 )
                 written.append(output)
         else:
             decoder = Decoder(model, use_cache=use_cache)
-            for start in range(0, len(inputs), batch_size):
-                rows = list(map(torch.tensor, inputs[start : start + batch_size]))
+            for start in range(0, len(prompt_lists), batch_size):
+                of_batch = prompt_lists[start : start + batch_size]
+                rows = [torch.tensor(chosen.model_input(prompt)) for prompt in of_batch]
                 padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=ABSENT)
-                written += decoder.generate(padded, max_tokens, chosen.eos).tolist()
+                inputs = input_use.inputs([(chosen, of_batch)])
+                positions = input_use.positions(inputs)
+                outputs = decoder.generate(padded, max_tokens, chosen.eos, positions, inputs)
+                written += outputs.tolist()
     return list(map(chosen.output_in, written))
 
 
@@ -143,6 +149,7 @@ def score_by_length(
         max_positions=random_below,
         are_random=bool(random_below),
         max_output_ratio=max_output_ratio,
+        input_use=InputUse.of_model(model),
     )
     rows = []
     with in_eval_mode(model), seeded_global_rngs(0, "scoring"):

@@ -7,6 +7,7 @@ optimizer and the resume checkpoint are the real ones.
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -37,7 +38,7 @@ from lengen_hpc.training.token_model import TokenModel
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
-STEPS, FEW_STEPS, POSITIONS = 60, 5, 128
+STEPS, FEW_STEPS, POSITIONS, LEVELS = 60, 5, 128, 2
 GENERATORS = ("samples", "sums", "writing", "windows", "places")
 
 
@@ -58,6 +59,13 @@ def copy_batch(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
     return Batch.of_examples(problem.draw(drawn, rng), problem.token("PAD"))
 
 
+def coupled_batch(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
+    """Return a batch of the copying problem with two levels of made-up positions."""
+    batch = copy_batch(lengths, size, rngs)
+    shape = (*batch.tokens.shape, LEVELS)
+    return replace(batch, positions=torch.randint(POSITIONS, shape, generator=rngs["places"]))
+
+
 def sorting_batch(lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
     return Sorting(8).draw(lengths[0], size, rngs["samples"])
 
@@ -71,6 +79,7 @@ class Case(NamedTuple):
     block: BlockStyle = "gelu"
     add_gradient: AddGradient = plain_gradient
     is_lstm: bool = False
+    only_encoding: Encoding | None = None
     width: int = 32
     batch_size: int = 16
 
@@ -88,7 +97,8 @@ def cases() -> dict[str, Case]:
         "charlm": Case(NextCharacter(corpus, params).batch, corpus.vocab_size, range(16, 17)),
         "algorithmic": algorithmic,
         "algorithmic, packed": algorithmic._replace(add_gradient=packed_gradient),
-        "algorithmic, LSTM": algorithmic._replace(is_lstm=True),
+        "algorithmic, LSTM": algorithmic._replace(is_lstm=True, only_encoding="none"),
+        "algorithmic, coupled": algorithmic._replace(draw=coupled_batch, only_encoding="coupled"),
     }
 
 
@@ -104,6 +114,7 @@ class Run:
             block=case.block,
             position=encoding,
             learned_positions=POSITIONS,
+            position_levels=LEVELS,
         )
         with seeded_global_rngs(0, "weights"):
             lstm = TokenModel(Lstm(case.vocab_size, 4 * case.width, 1), "lstm", case.vocab_size)

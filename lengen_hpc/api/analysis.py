@@ -47,6 +47,7 @@ def plot(
     mean_over: Names = (),
     labels: AskedLabels = (),
     log_y: bool = False,
+    heatmap: bool | str = False,
     caption: bool = True,
     out: str | Path | None = None,
     root: str | Path | None = None,
@@ -56,8 +57,11 @@ def plot(
     The matplotlib figure has two more attributes: `caption`, and the plotted `numbers`. With
     `caption=True`, a footnote says which runs were selected or averaged. With `out`, the figure is
     saved to that path, and its numbers are saved beside it as CSV.
+
+    `heatmap` names a parameter for the rows of a heat map. True stands for a test's second axis.
     """
     from lengen_hpc.report.figures.chart import Chart, draw_chart
+    from lengen_hpc.report.figures.heat_map import draw_heat_map, with_second_axis
     from lengen_hpc.report.figures.plots import add_footnote, paper_style, typeset_math
     from lengen_hpc.report.out import write_plot
     from lengen_hpc.report.summary import Reduction
@@ -65,16 +69,14 @@ def plot(
     reduction = Reduction(best_over=_names(best_over), best_by=best_by, mean_over=_names(mean_over))
     layout = {"hue": _names(hue), "col": _names(col), "row": _names(row)}
     metrics = list(dict.fromkeys(_names(y)))
-    chart = Chart(x=x, y=metrics, reduction=reduction, log_y=log_y, **layout)
-    runs = _runs(
-        sweeps,
-        root,
-        where,
-        [x, *chart.y, best_by, *reduction.names, *chain(*layout.values())],
-        labels,
-    )
+    down = heatmap if isinstance(heatmap, str) else None
+    named = [x, down, *metrics, best_by, *reduction.names, *chain(*layout.values())]
+    runs = _runs(sweeps, root, where, named, labels)
+    if heatmap is True:
+        runs, down = with_second_axis(runs)
+    chart = Chart(x=x, y=metrics, reduction=reduction, log_y=log_y, heatmap=down, **layout)
     with paper_style():
-        figure = draw_chart(runs, chart)
+        figure = draw_heat_map(runs, chart) if down else draw_chart(runs, chart)
         if caption:
             add_footnote(figure, " ".join(figure.remarks))
         typeset_math(figure, runs.labels.math)

@@ -44,6 +44,15 @@ class Plot(Command):
         _add_names(parser, "hue", "use one colour for each value of this parameter")
         _add_names(parser, "col", "draw one column of panels for each value of this parameter")
         _add_names(parser, "row", "draw one row of panels for each value of this parameter")
+        parser.add_argument(
+            "--heatmap",
+            nargs="?",
+            const=True,
+            default=False,
+            metavar="P",
+            help="draw a heat map, with a row for each value of this parameter (default: the "
+            "second axis of the spec's `tests`)",
+        )
         parser.add_argument("--log-y", action="store_true", help="use a logarithmic y axis")
         parser.add_argument(
             "--no-caption",
@@ -62,7 +71,7 @@ class Plot(Command):
     def run(self, args: Namespace) -> int:
         from lengen_hpc.report.out import write_plot
 
-        options = _keywords(args, "x", "y", "hue", "col", "row", "log_y", *SELECTION)
+        options = _keywords(args, "x", "y", "hue", "col", "row", "log_y", "heatmap", *SELECTION)
         figure = api.plot(*args.sweeps, caption=not args.no_caption, **options)
         out = Path(args.out).expanduser() if args.out else None
         for path in write_plot(figure, out, find_root(args.root)):

@@ -85,7 +85,25 @@ def describe_problem(problem: ProblemDescription) -> str:
     facts += [f"{name}={format_value(value)}" for name, value in problem.parameters.items()]
     title = f"{problem.name}: {problem.summary}" if problem.summary else problem.name
     example = f"at length {problem.length}: {problem.prompt}  ->  {problem.answer or '(empty)'}"
-    return "\n  ".join([title, "; ".join(facts), example])
+    return "\n  ".join([title, "; ".join(facts), example, *_input_lines(problem)])
+
+
+def _input_lines(problem: ProblemDescription) -> list[str]:
+    """Show each further input of the example, with a list's entries under their tokens."""
+    rows, numbers = {"tokens": problem.tokens}, []
+    for name, value in problem.inputs.items():
+        if not isinstance(value, list):
+            numbers.append(f"{name} = {value:.6g}")
+        elif isinstance(value[0], list):
+            for level, entries in enumerate(zip(*value, strict=True)):
+                rows[f"{name}[{level}]"] = list(map(str, entries))
+        else:
+            rows[name] = [f"{entry:.6g}" for entry in value]
+    if len(rows) == 1:
+        return numbers
+    table = [[f"{name}:", *cells] for name, cells in rows.items()]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [" ".join(map(str.rjust, row, widths)) for row in table] + numbers
 
 
 def print_analysis(analysis: Analysis, *, with_table: bool) -> None:

@@ -38,7 +38,7 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     columns = scored_mask(sample)[0].nonzero()[:, 0].tolist()
     expected, given = sample.scored(sample.targets).flatten().tolist(), sample.tokens[0].tolist()
     if judge := sample.judge:
-        output = Decoder(model).generate(sample.prompts(), judge.most, judge.eos, judge.positions)
+        output = Decoder(model).answer(sample, judge)
         parts = given[: columns[0] + 1], expected, output[0].tolist()
         return Mistake(*([names[token] for token in part] for part in parts))
     # In most problems the model's output is its next input. In the others, every input is given.
@@ -48,7 +48,7 @@ def mistake(model: nn.Module, sample: Batch, names: Sequence[str]) -> Mistake:
     tokens, written = list(given), []
     for column in columns:
         written += Decoder(model).generate_one(
-            tokens[: column + 1], 1, prefixes_of(sample.positions)
+            tokens[: column + 1], 1, prefixes_of(sample.positions), inputs=sample.inputs
         )
         if is_fed_back and column + 1 < len(given):
             tokens[column + 1] = written[-1]

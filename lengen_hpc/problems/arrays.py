@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
+from lengen_hpc.problems.inputs import POSITIONS
 from lengen_hpc.problems.sequences import ABSENT, Bools, Ints, within
 
 
@@ -50,3 +51,12 @@ def latest(values: Ints, is_set: Bools) -> Ints:
     """
     columns = np.maximum.accumulate(np.where(is_set, np.arange(values.shape[1]), 0), axis=1)
     return np.take_along_axis(values, columns, axis=1)
+
+
+def in_step_with_prompt(length: int) -> dict[str, list[int]]:
+    """Return coupled positions, in which token t of the answer has the position of prompt token t.
+
+    SEP comes one position before both. BOS has the position 0, which means "none".
+    """
+    positions = range(2, length + 2)
+    return {POSITIONS: [0, *positions, 1, *positions]}

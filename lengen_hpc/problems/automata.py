@@ -11,7 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from lengen_hpc.problems.arrays import latest, total, uniform
+from lengen_hpc.problems.arrays import in_step_with_prompt, latest, total, uniform
+from lengen_hpc.problems.inputs import POSITIONS
 from lengen_hpc.problems.sequences import (
     ABSENT,
     Bools,
@@ -56,6 +57,9 @@ class ParityScratchpad(PromptProblem):
     def check(self, prompt: list[int], output: list[int]) -> bool:
         return output[-1:] == [sum(prompt) % 2]
 
+    def inputs(self, prompt: list[int]) -> dict[str, list[int]]:
+        return in_step_with_prompt(len(prompt))
+
 
 class CycleNavigation(PromptProblem):
     """Give the final state after n moves (left, stay or right) on a cycle of five states."""
@@ -95,6 +99,10 @@ class Reverse(PromptProblem):
 
     def answers(self, prompts: Ints) -> Ints:
         return prompts[:, ::-1]
+
+    def inputs(self, prompt: list[int]) -> dict[str, list[int]]:
+        """Give each bit of the answer the position of its source. SEP follows the last source."""
+        return {POSITIONS: [*range(len(prompt) + 2), *range(len(prompt), 0, -1)]}
 
 
 class StackManipulation(PromptProblem):

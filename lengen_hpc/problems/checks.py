@@ -85,7 +85,7 @@ def check_growth(
 
 
 def check_attributes(problem: SequenceProblem) -> None:
-    """Raise an InputError if the problem's vocabulary, lengths or `check` method are invalid."""
+    """Raise an InputError if the problem's vocabulary, lengths or optional methods are invalid."""
     minimums = {"vocab_size": 1, "min_length": 0, "step": 1}
     if problem.max_length is not None:
         minimums["max_length"] = problem.min_length
@@ -95,11 +95,12 @@ def check_attributes(problem: SequenceProblem) -> None:
             raise InputError(
                 f"the problem's {name} is {value!r}, and must be an integer of at least {least}"
             )
-    if callable(getattr(problem, "check", None)) and not isinstance(problem, AnswerProblem):
-        raise InputError(
-            "the problem has a method called check, but only a problem with prompts and answers "
-            "can use one; subclass PromptProblem, or rename the method"
-        )
+    for name in ("check", "inputs"):
+        if callable(getattr(problem, name, None)) and not isinstance(problem, AnswerProblem):
+            raise InputError(
+                f"the problem has a method called {name}, but only a problem with prompts and "
+                "answers can use one; subclass PromptProblem, or rename the method"
+            )
     names, size = problem.token_names(), problem.vocab_size + len(SPECIAL_TOKENS)
     if len(set(names)) != size or len(" ".join(names).split()) != size:
         raise InputError(

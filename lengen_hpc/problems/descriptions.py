@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError, suggestion
@@ -13,7 +14,7 @@ from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, na
 from lengen_hpc.problems.functions import FunctionProblem
 from lengen_hpc.problems.notation import write_tokens
 from lengen_hpc.problems.parts import Part, inputs_and_answers
-from lengen_hpc.problems.sequences import SequenceProblem
+from lengen_hpc.problems.sequences import ABSENT, SequenceProblem
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
@@ -38,6 +39,10 @@ class ProblemDescription:
     """The example's prompt, or its whole sequence if the problem has no prompts."""
     answer: str
     """The right answer. If the problem has no prompts: the target after each token, or `_`."""
+    tokens: list[str]
+    """What the model reads of the example."""
+    inputs: dict[str, Any]
+    """The example's further inputs. Each is one number, or has an entry for each of `tokens`."""
 
 
 class _Choice(Params):
@@ -69,6 +74,8 @@ def _describe(params: Params, part: Part, length: int | None) -> ProblemDescript
         tokens, targets = (part.problem_tokens(rows[0, start:].tolist()) for rows in examples)
         prompt = write_tokens(problem, tokens)
         answer = " ".join(write_tokens(problem, [target]) or NOT_SCORED for target in targets)
+    (inputs,) = part.inputs_for(part.prompts_of(examples))
+    names = [part.vocabulary[token] for token in examples.tokens[0] if token != ABSENT]
     definition = problem.function.func if isinstance(problem, FunctionProblem) else type(problem)
     prefix = f"problem.{part.name}".removesuffix(".") + "."
     keys = {key for key in component.parameters.model_fields if key.startswith(prefix)}
@@ -81,7 +88,17 @@ def _describe(params: Params, part: Part, length: int | None) -> ProblemDescript
         length=length,
         prompt=prompt,
         answer=answer,
+        tokens=names,
+        inputs={name: _for_tokens(values, len(names)) for name, values in inputs.items()},
     )
+
+
+def _for_tokens(values: NDArray[Any], count: int) -> Any:
+    """Return an input as the model gets it for `count` tokens: cut off, or padded with 0."""
+    if values.ndim == 0:
+        return values.item()
+    padding = np.zeros((count, *values.shape[1:]), values.dtype)
+    return np.concatenate([values, padding])[:count].tolist()
 
 
 def _params(name: str, overrides: Sequence[str]) -> Params:

@@ -25,6 +25,7 @@ def problem(
     max_length: int | None = None,
     symbols: Sequence[str] | None = None,
     check: Callable[..., object] | None = None,
+    inputs: Callable[..., Mapping[str, Any]] | None = None,
 ) -> Callable[[F], F]:
     """Mark `function(length, rng)`, which returns a prompt and an answer, as a problem.
 
@@ -33,22 +34,27 @@ def problem(
 
     `min_length`, `step` and `max_length` say which lengths exist. `symbols` names each integer.
     If a prompt has several right answers, give a function `check(prompt, output)` that returns
-    whether `output` is right.
+    whether `output` is right. A function `inputs(prompt)` gives the model more than the tokens,
+    such as coupled positions.
     """
     if callable(vocab_size):
         raise InputError(
             "the decorator @problem needs arguments; write `@problem(vocab_size=N)`, where N is "
             "the number of symbols"
         )
-    if not (check is None or callable(check)):
-        raise InputError(
-            f"@problem got check={check!r:.40}, but check must be a function of (prompt, output)"
-        )
+    for name, given, arguments in (
+        ("check", check, "prompt, output"),
+        ("inputs", inputs, "prompt"),
+    ):
+        if not (given is None or callable(given)):
+            raise InputError(
+                f"@problem got {name}={given!r:.40}, but {name} must be a function of ({arguments})"
+            )
     lengths = {"min_length": min_length, "step": step, "max_length": max_length}
 
     def mark(function: F) -> F:
-        settings = {"vocab_size": vocab_size, "symbols": symbols, "check": check, **lengths}
-        setattr(function, SETTINGS, settings)
+        settings = {"vocab_size": vocab_size, "symbols": symbols, **lengths}
+        setattr(function, SETTINGS, settings | {"check": check, "inputs": inputs})
         return function
 
     return mark
@@ -65,19 +71,20 @@ class FunctionProblem(AnswerProblem):
     step: int = 1
     max_length: int | None = None
     check: Callable[..., object] | None = None
+    inputs: Callable[..., object] | None = None
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Mapping[str, Any]) -> "FunctionProblem":
         """Turn a function that is decorated with `@problem` into a problem.
 
-        `arguments` are passed to the function as keywords. The problem's `check` function also gets
-        any of these keywords that it names as parameters.
+        `arguments` are passed to the function as keywords. The problem's `check` and `inputs` also
+        get any of these keywords that they name as parameters.
         """
         instance = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
         if instance.check:
-            names = list(inspect.signature(instance.check).parameters)[2:]
-            for_check = {name: arguments[name] for name in names if name in arguments}
-            instance.check = partial(instance.check, **for_check)
+            instance.check = _with_arguments(instance.check, arguments, after=2)
+        if instance.inputs:
+            instance.inputs = _with_arguments(instance.inputs, arguments, after=1)
         return instance
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
@@ -100,6 +107,14 @@ class FunctionProblem(AnswerProblem):
         stacked = np.full(is_filled.shape, ABSENT)
         stacked[is_filled] = tokens
         return stacked
+
+
+def _with_arguments(
+    function: Callable[..., object], arguments: Mapping[str, Any], after: int
+) -> Callable[..., object]:
+    """Bind those of the problem's arguments that `function` names after its first few."""
+    names = list(inspect.signature(function).parameters)[after:]
+    return partial(function, **{name: arguments[name] for name in names if name in arguments})
 
 
 def _tokens(values: Any, role: str) -> Ints:

@@ -6,7 +6,15 @@ from string import ascii_lowercase
 import numpy as np
 from numpy.random import Generator
 
-from lengen_hpc.problems.arrays import counts, distinct, latest, shuffled_bits, total, uniform
+from lengen_hpc.problems.arrays import (
+    counts,
+    distinct,
+    in_step_with_prompt,
+    latest,
+    shuffled_bits,
+    total,
+    uniform,
+)
 from lengen_hpc.problems.sequences import ABSENT, Bools, Ints, PromptProblem
 from lengen_hpc.sweep.params import Count
 
@@ -96,6 +104,9 @@ class RepeatCopy(PromptProblem):
 
     def answers(self, prompts: Ints) -> Ints:
         return prompts
+
+    def inputs(self, prompt: list[int]) -> dict[str, list[int]]:
+        return in_step_with_prompt(len(prompt))
 
 
 class Parity(PromptProblem):

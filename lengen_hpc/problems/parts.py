@@ -8,14 +8,24 @@ The model has one vocabulary for all the parts: those numbers are *model tokens*
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import Generator
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.problems.checks import TRIAL_SAMPLES, blaming, checked_draw, try_problem
+from lengen_hpc.problems.inputs import POSITIONS, Arrays, checked_inputs, describe_input, layout
 from lengen_hpc.problems.notation import write_tokens
-from lengen_hpc.problems.sequences import ABSENT, AnswerProblem, Examples, Ints, SequenceProblem
+from lengen_hpc.problems.sequences import (
+    ABSENT,
+    SAMPLES_TO_MEASURE,
+    AnswerProblem,
+    Examples,
+    Ints,
+    SequenceProblem,
+)
 
 Tokens = list[int]
 SHOWN_CHARACTERS = 80
@@ -70,6 +80,10 @@ class Part:
     def is_judged(self) -> bool:
         return self._check is not None
 
+    @property
+    def has_inputs(self) -> bool:
+        return callable(getattr(self.problem, "inputs", None))
+
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
         with blaming(self.source):
             examples = checked_draw(self.problem, lengths, rng)
@@ -83,6 +97,45 @@ class Part:
     def max_tokens(self, length: int) -> int:
         with blaming(self.source):
             return len(self._opening) + self.problem.max_tokens(length)
+
+    def prompts_of(self, examples: Examples) -> list[Tokens]:
+        """Return each example's prompt, in the problem's own token numbers."""
+        answer_starts = 1 + (examples.targets != ABSENT).argmax(axis=1, keepdims=True)
+        symbols = self._symbol_of_token[examples.tokens]
+        is_prompt = (symbols != ABSENT) & (np.arange(symbols.shape[1]) < answer_starts)
+        tokens, ends = symbols[is_prompt].tolist(), is_prompt.sum(axis=1).cumsum().tolist()
+        return [tokens[start:end] for start, end in pairwise([0, *ends])]
+
+    def inputs_for(self, prompts: Sequence[Tokens]) -> list[Arrays]:
+        """Return the problem's further inputs for each prompt, aligned with the model's tokens.
+
+        Raise a SourceError that shows the prompt, if an input is invalid or unlike the others.
+        """
+        if not self.has_inputs:
+            return [{} for _ in prompts]
+        examples: list[Arrays] = []
+        try:
+            with blaming(self.source, " in its inputs"):
+                for prompt in prompts:
+                    # The function gets a copy, since it may sort the prompt in place.
+                    examples.append(checked_inputs(cast(Any, self.problem).inputs(list(prompt))))
+                    if layout(examples[-1]) != layout(examples[0]):
+                        raise InputError(self._mismatch(examples[-1], examples[0], prompts[0]))
+        except InputError as error:
+            error.args = (f"{error}. This happened with {self.shown_prompt(prompt)}",)
+            raise
+        return list(map(self._after_opening, examples)) if self.name else examples
+
+    def highest_positions(self, length: int) -> list[tuple[int, Tokens]]:
+        """Draw examples of one length, and return each one's highest position with its prompt."""
+        drawn = self.draw(np.full(SAMPLES_TO_MEASURE, length), np.random.default_rng(0))
+        prompts = self.prompts_of(drawn)
+        highest = (int(inputs[POSITIONS].max()) for inputs in self.inputs_for(prompts))
+        return list(zip(highest, prompts, strict=True))
+
+    def shown_prompt(self, prompt: Tokens) -> str:
+        text = write_tokens(self.problem, prompt)
+        return f'the prompt "{text[:SHOWN_CHARACTERS]}{"..." if text[SHOWN_CHARACTERS:] else ""}"'
 
     def model_input(self, prompt: Sequence[int]) -> Tokens:
         """Convert a prompt to the model's tokens, and add special tokens such as BOS and SEP.
@@ -127,12 +180,48 @@ class Part:
     def try_out(self, lengths: Sequence[int]) -> None:
         """Test the problem's code by drawing examples of these lengths.
 
-        Raise a SourceError if the examples are invalid, or if the problem's `check` function
-        refuses the problem's own answers.
+        Raise a SourceError if the examples or their inputs are invalid, or if the problem's `check`
+        function refuses the problem's own answers.
         """
         try_problem(self.source, self.problem, lengths)
-        if not self.is_judged:
-            return
+        if self.has_inputs:
+            self._try_inputs(lengths)
+        if self.is_judged:
+            self._try_check(lengths)
+
+    def _try_inputs(self, lengths: Sequence[int]) -> None:
+        """Raise a SourceError unless `inputs` is valid, and depends on nothing but the prompt."""
+        rng, lengths_drawn = np.random.default_rng(0), np.resize(lengths, TRIAL_SAMPLES)
+        prompts = self.prompts_of(self.draw(lengths_drawn, rng))
+        first = self.inputs_for(prompts)
+        self.draw(lengths_drawn[::-1], rng)  # This changes whatever the problem has remembered.
+        second = reversed(self.inputs_for(prompts[::-1]))
+        for prompt, one, other in zip(prompts, first, second, strict=True):
+            if not all(np.array_equal(one[name], other.get(name, ())) for name in one):
+                with blaming(self.source, " in its inputs"):
+                    raise InputError(
+                        f"two calls gave different inputs for {self.shown_prompt(prompt)}. Compute "
+                        "them from the prompt alone, since that is all a model has when it answers"
+                    )
+
+    def _mismatch(self, inputs: Arrays, first: Arrays, first_prompt: Tokens) -> str:
+        name = next(
+            key for key in first | inputs if layout(inputs).get(key) != layout(first).get(key)
+        )
+        return (
+            f"the input {name} is {describe_input(inputs.get(name))}, but it was "
+            f"{describe_input(first.get(name))} for {self.shown_prompt(first_prompt)}. Give every "
+            "example the same inputs, of the same types"
+        )
+
+    def _after_opening(self, inputs: Arrays) -> Arrays:
+        """Give the token that names this part of a mixture a 0 in each list of inputs."""
+        return {
+            name: np.concatenate([np.zeros_like(array[:1]), array]) if array.ndim else array
+            for name, array in inputs.items()
+        }
+
+    def _try_check(self, lengths: Sequence[int]) -> None:
         examples = self.draw(np.resize(lengths, TRIAL_SAMPLES), np.random.default_rng(0))
         for model_input, answer in inputs_and_answers(examples):
             if not self.accepts(model_input, answer):
@@ -170,11 +259,10 @@ class Part:
         return bool(verdict)
 
     def _shown(self, prompt: Tokens, output: Tokens) -> str:
-        prompt_text = write_tokens(self.problem, prompt)[:SHOWN_CHARACTERS]
         if not output:
-            return f'the prompt "{prompt_text}" and no output'
+            return f"{self.shown_prompt(prompt)} and no output"
         output_text = write_tokens(self.problem, output)[:SHOWN_CHARACTERS]
-        return f'the prompt "{prompt_text}" and the output "{output_text}"'
+        return f'{self.shown_prompt(prompt)} and the output "{output_text}"'
 
     @property
     def _check(self) -> Callable[[Tokens, Tokens], object] | None:
@@ -193,6 +281,13 @@ class Part:
         """
         numbers = {name: token for token, name in enumerate(self.vocabulary)}
         return np.array([*(numbers[name] for name in self.problem.token_names()), ABSENT])
+
+    @cached_property
+    def _symbol_of_token(self) -> Ints:
+        """A lookup array from the model's tokens to the problem's symbols, or else to ABSENT."""
+        symbols = np.full(len(self.vocabulary) + 1, ABSENT)
+        symbols[self.symbols] = np.arange(len(self.symbols))
+        return symbols
 
     @cached_property
     def _problem_tokens(self) -> dict[int, int]:

@@ -90,7 +90,8 @@ class SequenceProblem(ABC):
 class AnswerProblem(SequenceProblem):
     """A problem whose sequences are `BOS prompt SEP answer EOS`. The answer and EOS are scored.
 
-    A subclass may define `check(prompt, output)`, which then decides whether an output is right.
+    A subclass may define `check(prompt, output)`, which then decides whether an output is right. It
+    may also define `inputs(prompt)`, which gives the model more than the tokens.
     """
 
     has_separator: bool = True
@@ -176,6 +177,16 @@ def packed(rows: Ints) -> Ints:
     moved = np.full(is_filled.shape, ABSENT, dtype=rows.dtype)
     moved[is_filled] = rows[is_present]
     return moved
+
+
+def stacked(batches: Sequence[Examples]) -> Examples:
+    """Join batches of examples into one batch, padding the shorter rows with ABSENT."""
+    if len(batches) == 1:
+        return batches[0]
+    width = max(batch.tokens.shape[1] for batch in batches)
+    tokens = np.vstack([widened(batch.tokens, width) for batch in batches])
+    targets = np.vstack([widened(batch.targets, width) for batch in batches])
+    return Examples(tokens, targets)
 
 
 def widened(rows: Ints, width: int) -> Ints:

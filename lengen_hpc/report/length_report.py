@@ -45,7 +45,7 @@ class LengthReport(LengthTables):
         """
         panels = independent_columns(self.table, self.runs.settings, self.series_by)
         return [
-            (panels, max(1, MAX_PANELS // (1 + len(self.runs.tests)))),
+            (panels, max(1, MAX_PANELS // len(self.runs.of_each_test(self.axis.metric)))),
             (self.series_by, MAX_SERIES),
         ]
 
@@ -72,12 +72,14 @@ class LengthReport(LengthTables):
     def readable_figures(self) -> Iterator[tuple[str, Figure]]:
         """Yield the figures with their file stems, drawn from only as many runs as fit."""
         from lengen_hpc.report.figures.plots import PaperFigure
+        from lengen_hpc.report.figures.standard import heat_maps
 
         report = self.readable()
         for stem, figure in report.figures():
             if isinstance(figure, PaperFigure) and not figure.remarks:
                 figure.caption = " ".join([figure.caption, *report.runs.remarks])
             yield stem, figure
+        yield from heat_maps(self.runs)
 
     @property
     def _main_scores(self) -> list[str]:

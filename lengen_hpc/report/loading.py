@@ -16,6 +16,7 @@ from lengen_hpc.report.single_run import UNFINISHED
 from lengen_hpc.report.tables.joined import joined
 from lengen_hpc.report.tables.reach import add_reach
 from lengen_hpc.report.tuned import asks_about_tuning, chosen_runs
+from lengen_hpc.report.unfolding import unfolded_if_named
 from lengen_hpc.spec.conditions import Condition
 from lengen_hpc.store.metrics_log import latest_numbers
 from lengen_hpc.store.sweep import Sweep, Task
@@ -33,7 +34,8 @@ def load_runs(
     """Return the runs of these sweeps that meet the `--where` conditions, joined into one table.
 
     `named` lists the parameters and metrics that occur in the command's other flags. Unfinished
-    runs are included only if `named` or `where` mentions `step`, as in `plot --x step`.
+    runs are included only if `named` or `where` mentions `step`, as in `plot --x step`. A test's
+    second axis becomes a parameter if they mention it.
     """
     named = [*named, *(Condition.read(text).key for text in where)]
     loaded = []
@@ -61,7 +63,8 @@ def load_runs(
         if runs.missing:
             remarks.append(f"{name} lacks {len(runs.missing)} of its {count(runs.tasks, 'run')}.")
         remarks += [f"{reason}." for metric, reason in withheld.items() if metric in named]
-    runs = filtered(replace(joined(*parts, with_lost=True), remarks=remarks), where)
+    runs = replace(joined(*parts, with_lost=True), remarks=remarks)
+    runs = filtered(unfolded_if_named(runs, named), where)
     if fixed := "; ".join(fixed_differently([runs], named)):
         runs = replace(runs, remarks=[f"The sweeps also differ in {fixed}.", *runs.remarks])
     return runs
@@ -76,6 +79,8 @@ def _asked_labels(
     for runs in parts:
         names += [runs.sweep.name, runs.length, runs.step, *runs.metrics, *runs.length_metrics]
         names += [*runs.labels.defaults, *(word for test in runs.tests for word in test.split("."))]
+        for axis in runs.second_axes:
+            names += [axis.test, axis.parameter]
         tables.append(parameter_table(runs.sweep, runs.sweep.tasks, runs.sweep.swept()))
     return asked_labels(labels, tables, names)
 

@@ -32,6 +32,7 @@ from lengen_hpc.sweep.comparability import declared_metric
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, is_seed
 from lengen_hpc.sweep.reserved_names import our_name
+from lengen_hpc.sweep.second_axes import SecondAxis, name_in_spec, second_axes
 
 SWEEP = "sweep"
 """The column that holds the name of each run's sweep, once sweeps are joined."""
@@ -78,6 +79,8 @@ class Runs:
     """By `Run.key`, each selection by `--best-over` or `tune` in which the run was chosen."""
     are_chains: bool = False
     """Whether each run's log begins with the logs of its earlier stages."""
+    unfolded: str | None = None
+    """The second axis of a test, if each run has a row for each value of that parameter."""
 
     # The runs.
 
@@ -178,7 +181,8 @@ class Runs:
     @cached_property
     def differing(self) -> list[str]:
         """The swept parameters, except seeds, that still have several values after filtering."""
-        swept = [self.sweep_column, *(name for sweep in self.sweeps for name in sweep.swept())]
+        of_sweeps = (name for sweep in self.sweeps for name in sweep.swept())
+        swept = [self.sweep_column, *of_sweeps, self.unfolded]
         return [
             name
             for name in dict.fromkeys(swept)
@@ -263,8 +267,17 @@ class Runs:
         return [prefix for prefix in prefixes if prefix]
 
     def of_each_test(self, metric: str) -> list[str]:
-        """Return `metric`, followed by `TEST.metric` for each extra test."""
-        return [metric, *(f"{test}.{metric}" for test in self.tests)]
+        """Return `metric`, followed by `TEST.metric` for each extra test without a second axis."""
+        plain = (test for test in self.tests if test == name_in_spec(test))
+        return [metric, *(f"{test}.{metric}" for test in plain)]
+
+    @cached_property
+    def second_axes(self) -> list[SecondAxis]:
+        """The tests that have a second axis beside the length, with every value that a run has."""
+        tests: dict[str, Mapping[str, Any]] = {}
+        for run in self.rows if self.tests else ():
+            tests |= getattr(run.task.params, FURTHER_TESTS, None) or {}
+        return second_axes(tests)
 
     @cached_property
     def main_metrics(self) -> list[str]:

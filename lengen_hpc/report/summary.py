@@ -126,6 +126,8 @@ def summarize(
     metric, axis, scores, score_remarks = scores_of(runs, metric, named, cells)
     if axis and axis not in named and scores["at"].nunique() > 1:
         raise _hidden_error({axis: scores["at"].max()}, reduction, can_choose=False)
+    if runs.unfolded and runs.unfolded in reduction.mean_over:
+        scores = scores.assign(run=scores["run"].map(_first_row_of_run(runs)))
     # A run counts once at a point, however many of its scores are averaged there.
     values = scores.groupby(["run", "at"] if axis in shown else ["run"])["value"].mean()
     if values.isna().all():
@@ -151,8 +153,14 @@ def summarize(
     )
 
 
+def _first_row_of_run(runs: Runs) -> dict[int, int]:
+    """Map each row to the first row of the same run. A test's second axis gives a run several."""
+    first_rows: dict[Hashable, int] = {}
+    return {row: first_rows.setdefault(run.key, row) for row, run in enumerate(runs.rows)}
+
+
 def _lengths_by_run(scores: pd.DataFrame) -> dict[Hashable, tuple[int, ...]]:
-    return {run: tuple(sorted(lengths.tolist())) for run, lengths in scores.groupby("run")["at"]}
+    return {run: tuple(sorted(set(lengths))) for run, lengths in scores.groupby("run")["at"]}
 
 
 def _mean_over_remark(runs: Runs, names: Sequence[str], measured: Sequence[Measurement]) -> str:

@@ -47,6 +47,7 @@ from lengen_hpc.sweep.command import command_params
 from lengen_hpc.sweep.loader import is_built_in
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params
+from lengen_hpc.sweep.second_axes import as_in_spec
 from lengen_hpc.sweep.study import Study
 
 BLOCKS = ("params", "grid", "random", "exclude", "include", "stages")
@@ -133,7 +134,8 @@ class Spec(BaseModel):
             for row in stage.values():
                 values += row
         for test in self.tests.values():
-            values += test.values()
+            for value in test.values():
+                values += value if isinstance(value, list) else [value]
         return values
 
     def import_paths(self) -> list[str]:
@@ -285,6 +287,7 @@ def _load(
     paths = read_paths(document, errors)
     labels = read_labels(chain, errors)
     errors.raise_any()
+    study.check_tasks(tasks.params)
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
         warn(
             f"Warning: a task of {study_name} uses one GPU, but resources.gpus asks for "
@@ -295,7 +298,7 @@ def _load(
     spec = Spec(
         study=study_name,
         params=params,
-        tests=tests or {},
+        tests=as_in_spec(tests or {}),
         grid=axes.values(),
         exclude=[entry.values() for entry in grid.exclude],
         include=[entry.values() for entry in grid.include],

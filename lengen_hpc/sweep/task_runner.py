@@ -144,6 +144,9 @@ class TaskRunner(ABC, Generic[P]):
         """
         return params
 
+    def check_tasks(self, tasks: Sequence[P]) -> None:
+        """Check all the tasks of a spec together, once each is valid. Warn, or raise InputError."""
+
     def prepare(self, tasks: Iterable[P], inputs: Path) -> Mapping[str, bytes]:
         """Fetch and check the tasks' input data before submitting, since nodes may be offline.
 

@@ -51,7 +51,9 @@ class Architecture:
     mlp_ratio: int = 3
     position: Encoding = "none"
     learned_positions: int = 0
-    """The number of position embeddings, if `position` is `learned`."""
+    """The number of position embeddings, if `position` is `learned` or `coupled`."""
+    position_levels: int = 1
+    """How many positions a problem gives to each token, for an encoding that takes them."""
     fire_threshold: int = PUBLISHED_FIRE_THRESHOLD
     """The initial value of FIRE's learned threshold: the position from which FIRE interpolates."""
     options: TransformerOptions = NO_OPTIONS
@@ -87,7 +89,7 @@ class Architecture:
 
     @property
     def weights(self) -> int:
-        tables = (self.vocab_size + self.learned_positions) * self.n_embd
+        tables = (self.vocab_size + self.position_levels * self.learned_positions) * self.n_embd
         norms = self.sublayers + 1 if self.use_layernorm else 0
         return self.n_layers * self.block_weights + tables + norms * self.n_embd
 

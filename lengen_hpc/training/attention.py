@@ -71,6 +71,13 @@ class Cache:
 
     def keep(self, samples: Tensor) -> None:
         self._stored = [stored.index_select(0, samples) for stored in self._stored]
+        if self.bias is not None and is_per_sample(self.bias):
+            self.bias = self.bias.index_select(0, samples)
+
+
+def is_per_sample(bias: Tensor) -> bool:
+    """Return whether an attention bias differs between the samples of a batch."""
+    return bias.dim() == 4 and len(bias) > 1
 
 
 def by_head(features: Tensor, heads: int) -> Tensor:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -14,6 +15,12 @@ from torch import Generator, Tensor
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.sequences import ABSENT, Examples
 from lengen_hpc.training.devices import send
+from lengen_hpc.training.model_inputs import (
+    NO_INPUTS,
+    Inputs,
+    first_positions,
+    positions_of_samples,
+)
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -38,8 +45,6 @@ class Judge(NamedTuple):
     eos: int
     most: int
     """The maximum number of tokens in an output, counting its EOS."""
-    positions: Tensor | None = None
-    """With randomized positions: the batch's positions, followed by all the higher ones."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,16 @@ class Batch:
     targets: Tensor
     """Shape (samples, n): the right next token at each of the last n columns of `tokens`."""
     positions: Tensor | None = None
-    """Shape (length) or (samples, length). None stands for 0, 1, 2, ..."""
+    """What the position encoding gets: shape (n), (samples, n) or (samples, n, levels). None
+    stands for 0, 1, 2, ... They may go on beyond the tokens, for an output that is longer."""
     is_scored: Tensor | None = None
     """A mask of the targets that count; None counts all. With a mask, `targets` has the shape of
     `tokens`."""
     groups: Tensor | None = None
     """A number from 0, or NO_GROUP, for each target. The evaluator counts errors by group."""
     judge: Judge | None = None
+    inputs: Inputs = field(default_factory=dict)
+    """The problem's further inputs. A model gets those that its `forward` names."""
 
     @classmethod
     def of_examples(cls, examples: Examples, padding: int) -> Batch:
@@ -71,6 +79,13 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @property
+    def token_positions(self) -> Tensor | None:
+        """`positions`, with exactly one entry for each column of `tokens`."""
+        if self.positions is None:
+            return None
+        return first_positions(self.positions, self.tokens.shape[1])
 
     def scored(self, values: Tensor) -> Tensor:
         """Return the entries of `values` at the targets that count for loss and accuracy.
@@ -119,20 +134,28 @@ class Batch:
             yield self.select(order[start : start + size], int(ends[: start + size][-1]))
 
     def to(self, device: torch.device | str) -> Batch:
-        return self._mapped(lambda tensor: send(tensor, torch.device(device)))
+        move = partial(send, device=torch.device(device))
+        return replace(
+            self._mapped(move),
+            positions=None if self.positions is None else move(self.positions),
+            inputs={name: move(values) for name, values in self.inputs.items()},
+        )
 
     def select(self, rows: slice | Tensor, end: int | None = None) -> Batch:
         """Return a batch of the samples in `rows`, each cut off after `end` tokens."""
-
-        def selected(tensor: Tensor) -> Tensor:
-            is_shared_by_samples = tensor.dim() == 1
-            return tensor[:end] if is_shared_by_samples else tensor[rows, :end]
-
-        return self._mapped(selected)
+        positions = self.positions
+        return replace(
+            self._mapped(lambda tensor: tensor[rows, :end]),
+            positions=None if positions is None else positions_of_samples(positions, rows),
+            inputs={name: values[rows] for name, values in self.inputs.items()},
+        )
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        """Apply `change` to the tokens, and to the tensors that have an entry for each target."""
         changed: dict[str, Any] = {
-            name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)
+            name: change(tensor)
+            for name in ("tokens", "targets", "is_scored", "groups")
+            if (tensor := getattr(self, name)) is not None
         }
         return replace(self, **changed)
 
@@ -147,6 +170,11 @@ class BatchSource(ABC):
     final_tokens = 0
     """The number of tokens at a sample's end, such as EOS, that are predicted but never read.
     They still count towards `max_positions`."""
+
+    @property
+    def example_inputs(self) -> Inputs:
+        """The further inputs of a few samples, which show the names and the shapes of all."""
+        return NO_INPUTS
 
     def rngs(self, seed: int, device: torch.device) -> Rngs:
         """Return every generator that training draws from. By default, they are on the CPU."""
@@ -210,6 +238,11 @@ class SameLengthBatches(BatchSource):
     def _batch(self, length: int, size: int, rng: Generator) -> Batch:
         batch = self.draw(length, size, rng)
         _check_shapes(batch, size)
+        if batch.positions is not None and self.params.overrules_batch_positions:
+            raise InputError(
+                "the function `draw` gave positions, which this task would ignore. Leave them out, "
+                "or use our transformer with random_offset and randomize_positions set to false"
+            )
         if self.params.has_last_position and batch.tokens.shape[1] > self.params.max_positions:
             raise InputError(
                 f"a sample of length {length} has {batch.tokens.shape[1]} tokens, and "

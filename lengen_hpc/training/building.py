@@ -1,5 +1,6 @@
 """Building the model, the trainer and the loss function from a task's parameters."""
 
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -7,33 +8,40 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lengen_hpc.errors import InputError
+from lengen_hpc.problems.inputs import POSITIONS
 from lengen_hpc.sweep.arguments import arguments_of
 from lengen_hpc.sweep.components import Component, component_of
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import Objective
+from lengen_hpc.training.model_inputs import NO_INPUTS, Inputs
 from lengen_hpc.training.params import DECAYING_SCHEDULES, TrainedParams
 from lengen_hpc.training.parts import ENCODING_ARGUMENTS
 from lengen_hpc.training.streams import stream
-from lengen_hpc.training.token_model import TokenModel, users_module
+from lengen_hpc.training.token_model import TokenModel, run_once, users_module
 from lengen_hpc.training.trainer import Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
 
-def build_model(params: TrainedParams, vocab_size: int) -> Transformer:
+def build_model(
+    params: TrainedParams, vocab_size: int, example_inputs: Inputs = NO_INPUTS
+) -> Transformer:
     """Build the untrained model that the parameters describe.
 
     The task's seed decides the weights, even if a user's code draws them from a global generator.
     """
     architecture, seed = params.architecture_for(vocab_size), params.weights_and_data_seeds[0]
+    if params.takes_positions:
+        levels = example_inputs[POSITIONS][0, 0].numel()
+        architecture = replace(architecture, position_levels=levels)
     generator = stream(seed, "weights")
     if builder := component_of(params, "model"):
         build = builder.bound(params)
         with seeded_global_rngs(seed, "weights"):
             module = build(vocab_size=vocab_size)
-            wrapped = TokenModel(module, builder.name, vocab_size)
+            wrapped = TokenModel(module, builder.name, vocab_size, example_inputs)
             if any(map(nn.parameter.is_lazy, wrapped.parameters())):
                 # Lazy modules create their weights in the first forward pass.
-                wrapped(torch.zeros(2, 2, dtype=torch.long))
+                run_once(wrapped, torch.zeros(2, 2, dtype=torch.long))
         return cast(Transformer, wrapped)
     model = Transformer(architecture, generator)
     if encoding := component_of(params, "position"):

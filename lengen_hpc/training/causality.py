@@ -199,11 +199,10 @@ def logits_at_end(model: nn.Module, batch: Batch, cut: int) -> Tensor:
     tokens = batch.tokens[:, : cut + 1]
     is_last = torch.zeros_like(tokens, dtype=torch.bool)
     is_last[rows[columns == cut], cut] = True
-    positions = None if batch.positions is None else batch.positions[..., : cut + 1]
     if batch.is_scored is None:
         targets = batch.targets[:, : cut + 1 - int(columns[0, 0])]
-        return scored_logits(model, Batch(tokens, targets, positions))[:, -1]
-    return scored_logits(model, Batch(tokens, tokens, positions, is_last))
+        return scored_logits(model, replace(batch, tokens=tokens, targets=targets))[:, -1]
+    return scored_logits(model, replace(batch, tokens=tokens, targets=tokens, is_scored=is_last))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import first_few, listed
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.token_model import users_module
+from lengen_hpc.training.token_model import run_once, users_module
 
 State = Mapping[str, Tensor]
 Build = Callable[[Any], nn.Module]
@@ -96,7 +96,7 @@ def constant_buffers(params: TrainedParams, build: Build) -> dict[str, Tensor]:
     if not buffers:
         return {}
     with torch.no_grad(), seeded_global_rngs(0, "constant buffers"):
-        model.train()(torch.tensor([[0, 1, 1], [1, 0, 1]]))
+        run_once(model.train(), torch.tensor([[0, 1, 1], [1, 0, 1]]))
     reseeded = build(params.with_weights_seed(1 + params.weights_and_data_seeds[0]))
     other_states = model.state_dict(), reseeded.state_dict()
     return {

@@ -98,9 +98,7 @@ class Evaluator:
         # If every target is predicted, the output is the reference answer, and needs no decoding.
         rows_to_decode = _wrong_targets(logits, batch).any(dim=1).nonzero()[:, 0].tolist()
         if rows_to_decode:
-            decoded = self._decoder.generate(
-                prompts[rows_to_decode], judge.most, judge.eos, judge.positions
-            )
+            decoded = self._decoder.answer(batch.select(torch.tensor(rows_to_decode)), judge)
             for row, output in zip(rows_to_decode, _unpadded(decoded), strict=True):
                 outputs[row] = output
         return torch.tensor(list(map(judge.accepts, _unpadded(prompts), outputs))).to(is_scored)

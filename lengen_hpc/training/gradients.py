@@ -11,7 +11,9 @@ from torch.nn import functional
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.cuda_graphs import CudaGraphs
 from lengen_hpc.training.devices import device_of, send
+from lengen_hpc.training.model_inputs import fitted
 from lengen_hpc.training.precision import autocast
+from lengen_hpc.training.token_model import inputs_taken
 from lengen_hpc.training.transformer import Transformer
 
 AddGradient = Callable[[Transformer, Batch, int | None], Tensor]
@@ -45,9 +47,14 @@ def backpropagator(
 
 def scored_logits(model: nn.Module, batch: Batch) -> Tensor:
     """Run the model's `forward` on a batch, and return the logits for the scored targets only."""
-    tokens, positions = _inputs(batch, device_of(model))
-    start = batch.tokens.shape[1] - batch.targets.shape[1]
-    return batch.scored(model(tokens, start=start, places=positions))
+    device, width = device_of(model), batch.tokens.shape[1]
+    tokens, positions = _inputs(batch, device)
+    inputs = {
+        name: send(fitted(batch.inputs[name], width), device)
+        for name in inputs_taken(model, batch.inputs)
+    }
+    start = width - batch.targets.shape[1]
+    return batch.scored(model(tokens, start=start, places=positions, **inputs))
 
 
 def unmodified_logits(model: Transformer, batch: Batch) -> Tensor:
@@ -68,8 +75,8 @@ def _inputs(batch: Batch, device: torch.device) -> tuple[Tensor, Tensor | None]:
 
     The mask `is_scored` is not moved, since reading it back from a GPU would make the CPU wait.
     """
-    positions = None if batch.positions is None else send(batch.positions, device)
-    return send(batch.tokens, device), positions
+    positions = batch.token_positions
+    return send(batch.tokens, device), None if positions is None else send(positions, device)
 
 
 def plain_gradient(

@@ -43,6 +43,7 @@ from lengen_hpc.training.encodings import (
     FREQUENCY_BASE,
     PUBLISHED_FIRE_THRESHOLD,
     RESCORING_ENCODINGS,
+    TABLE_ENCODINGS,
     Encoding,
 )
 from lengen_hpc.training.parts import (
@@ -74,9 +75,9 @@ TRAINING_FIELDS = {
     *("dropout", "stop_every", "stop_samples", "self_train", "true_max_length", "init_sha256"),
 }
 # An offset changes nothing for an encoding that sees only distances.
-ABSOLUTE_ENCODINGS = ("learned", "sinusoidal")
-# These encodings see only the order of the tokens, which randomized positions do not change.
-ORDER_ONLY_ENCODINGS = ("hard_alibi", "stick_breaking", *RESCORING_ENCODINGS)
+ABSOLUTE_ENCODINGS = (*TABLE_ENCODINGS, "sinusoidal")
+# Randomized positions do not affect these: they see only the order, or the problem's positions.
+NEVER_RANDOMIZED = ("none", "hard_alibi", "stick_breaking", *RESCORING_ENCODINGS, "coupled")
 # These schedules end at `min_lr`.
 DECAYING_SCHEDULES = ("cosine", "linear", "wsd")
 
@@ -109,6 +110,8 @@ class TrainedParams(Params):
     """The training parameters that affect only the data, so that a test may change them."""
     vocabulary_fields: ClassVar[tuple[str, ...]] = ()
     """The training parameters that affect both the data and the model's vocabulary."""
+    has_problem_positions: ClassVar[bool] = False
+    """Whether the study's problems can give the positions that `position: coupled` needs."""
 
     model: Annotated[Literal["transformer", "lstm", "deltanet"], NAMES_MODEL] = "transformer"
     n_layers: Count = 2
@@ -211,7 +214,7 @@ class TrainedParams(Params):
         unused = self._unused_options()
         options = {name: getattr(self, name) for name in OPTIONS if name not in unused}
         # A user's encoding may extend `Learned`.
-        has_table = self.encoding == "learned" or self.has_own_encoding
+        has_table = self.encoding in TABLE_ENCODINGS or self.has_own_encoding
         return Architecture(
             vocab_size=vocab_size,
             n_embd=self.n_embd,
@@ -228,8 +231,24 @@ class TrainedParams(Params):
     # Positions.
 
     @property
+    def takes_positions(self) -> bool:
+        """Whether the encoding gets the problem's own positions, in place of 0, 1, 2, ...
+
+        For a user's encoding that was not imported, the answer is False. So a task's identity must
+        not depend on it.
+        """
+        own = component_of(self, "position") if self.has_own_encoding else None
+        takes = getattr(own.target, "takes_positions", False) if own else self.position == "coupled"
+        return bool(takes) and self.trains_transformer
+
+    @property
+    def overrules_batch_positions(self) -> bool:
+        """Whether positions that a study put in a training batch would not reach the model."""
+        return self.has_random_positions or self.has_random_offsets or not self.trains_transformer
+
+    @property
     def has_random_positions(self) -> bool:
-        is_encoded = self.position not in ("none", *ORDER_ONLY_ENCODINGS)
+        is_encoded = self.position not in NEVER_RANDOMIZED
         return self.randomize_positions and is_encoded and self.trains_transformer
 
     @property
@@ -245,11 +264,14 @@ class TrainedParams(Params):
 
     @property
     def has_random_offsets(self) -> bool:
-        return self.random_offset and self.takes_offsets
+        """Whether training numbers each sample's tokens from a random offset on."""
+        return self.random_offset and self.takes_offsets and not self.takes_positions
 
     @property
     def first_offset_position(self) -> int | None:
         """The lowest position to which training adds a random offset, or None without offsets."""
+        if self.takes_positions:  # The position 0 means "none", and is never shifted.
+            return 1 if self.random_offset and not self.has_own_encoding else None
         return 0 if self.has_random_offsets else None
 
     @property
@@ -481,10 +503,11 @@ class TrainedParams(Params):
 
     def unused(self) -> set[str]:
         is_own, regime = self.has_own_encoding, self.regime
+        has_table = is_own or self.encoding in TABLE_ENCODINGS
         unused = self._unused_options() | self.unused_of(
-            randomize_positions=self.position in ("none", *ORDER_ONLY_ENCODINGS),
+            randomize_positions=self.position in NEVER_RANDOMIZED,
             random_offset=not self.takes_offsets,
-            max_positions=not (is_own or self.has_last_position or self.has_random_offsets),
+            max_positions=not (has_table or self.has_last_position or self.has_random_offsets),
             fire_threshold=not (is_own or self.position == "fire"),
             curriculum_iters=regime != "curriculum" or len(self.train_lengths) == 1,
             min_lr=self.schedule not in DECAYING_SCHEDULES,
@@ -537,6 +560,15 @@ class TrainedParams(Params):
         elif self.position == "rope" and (width := self.n_embd // self.n_heads) % 2:
             message = f"rope rotates pairs of dimensions, and n_embd / n_heads ({width}) is odd"
             yield Conflict(("position", "n_heads", "n_embd"), message)
+        if self.takes_positions and not self.has_problem_positions:
+            message = (
+                f"{self.position} needs a problem that gives positions, which only the algorithmic "
+                "study has; choose another encoding, or use `study: algorithmic`"
+            )
+            yield Conflict(("position",), message)
+        elif self.takes_positions and self.has_random_positions:
+            message = f"{self.position} takes the problem's positions, so they cannot be randomized"
+            yield Conflict(("randomize_positions", "position"), message)
         if self.model == "deltanet":
             hidden, heads = (vars(self).get(f"model.{name}") for name in ("hidden", "heads"))
             if hidden and heads and hidden % heads:

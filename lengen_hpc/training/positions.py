@@ -1,14 +1,18 @@
 """Position encodings. Each acts on the embeddings, on queries and keys, or on attention scores.
 
 The argument `positions` has one position for each token, in ascending order. These are 0, 1, 2,
-..., unless positions are randomized. All samples of a batch share them, with one exception: `embed`
-may get a separate row of positions for each sample, as with random offsets.
+..., unless positions are randomized. All samples of a batch share them, but with random offsets,
+`embed` gets a row for each sample.
+
+An encoding that sets `takes_positions` gets the problem's own positions instead, in every method.
+They have the shape (samples, tokens) or (samples, tokens, levels), and may be in any order.
 
 The argument `stream` is the residual stream.
 """
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +29,9 @@ class Positions(nn.Module):
     A subclass overrides any of `embed`, `rotate`, `bias` and `rescore`. The base class itself
     encodes nothing, so only the causal mask shows the order of tokens.
     """
+
+    takes_positions = False
+    """Whether the encoding gets the positions that the problem gives, in place of 0, 1, 2, ..."""
 
     def __init__(
         self, architecture: Architecture | None = None, generator: torch.Generator | None = None
@@ -70,7 +77,39 @@ class Learned(Positions):
                 f"{len(positions)} tokens need more than the {len(self.weight)} learned positions "
                 "that the model has; give a shorter input, or train with a larger max_positions"
             )
-        return stream + functional.embedding(positions, self.weight)
+        return stream + functional.embedding(_one_level(positions), self.weight)
+
+
+class Coupled(Learned):
+    """Position coupling (Cho et al., arXiv 2405.20671): learned vectors for a problem's positions.
+
+    Each level of the positions has its own table, and a token gets the sum of its levels' vectors.
+    The tables lie side by side in `weight`, so that a later stage can add rows to all of them.
+    """
+
+    takes_positions = True
+
+    def __init__(self, architecture: Architecture, generator: torch.Generator | None) -> None:
+        self.levels = architecture.position_levels
+        super().__init__(replace(architecture, n_embd=self.levels * architecture.n_embd), generator)
+
+    def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
+        by_level = positions.unbind(2) if positions.dim() == 3 else (positions,)
+        if len(by_level) != self.levels:
+            raise InputError(
+                f"the model has {self.levels} as its number of levels of positions, and the "
+                f"problem gives {len(by_level)}; use the problem that the model was trained on"
+            )
+        # On a GPU, this check would wait for the result.
+        if positions.is_cpu and (highest := int(positions.max())) >= len(self.weight):
+            raise InputError(
+                f"the position {highest} is beyond the model's table, which ends at "
+                f"{len(self.weight) - 1}; give a shorter input, or train with a larger "
+                "max_positions"
+            )
+        for of_level, table in zip(by_level, self.weight.chunk(self.levels, dim=1), strict=True):
+            stream = stream + functional.embedding(of_level, table)
+        return stream
 
 
 class Sinusoidal(Positions):
@@ -82,7 +121,7 @@ class Sinusoidal(Positions):
         self.amplitude = architecture.embedding_std * math.sqrt(2)
 
     def embed(self, stream: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, stream.shape[-1], FREQUENCY_BASE)
+        angles = _angles(_one_level(positions), stream.shape[-1], FREQUENCY_BASE)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         return stream + self.amplitude * waves[..., : stream.shape[-1]]
 
@@ -98,7 +137,7 @@ class Rope(Positions):
         self.base = architecture.options.rope_base
 
     def rotate(self, vectors: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, vectors.shape[-1], self.base)
+        angles = _angles(_for_heads(positions), vectors.shape[-1], self.base)
         cos, sin = angles.cos(), angles.sin()
         # Each pair (x, y) becomes (x cos - y sin, y cos + x sin).
         partners = vectors.roll(angles.shape[-1], dims=-1)
@@ -140,7 +179,7 @@ class HardAlibi(Positions):
         self.register_buffer("windows", windows[:, None, None], persistent=False)
 
     def bias(self, positions: Tensor, layer: int) -> Tensor:
-        tokens = torch.arange(len(positions), device=positions.device)
+        tokens = torch.arange(token_count(positions), device=positions.device)
         return torch.where(_distances(tokens) < self.windows, 0, -math.inf)
 
 
@@ -157,7 +196,7 @@ class T5Buckets(Positions):
         distances = _distances(positions)
         share = (distances / self.EXACT).clamp(min=1).log() / math.log(self.FAR / self.EXACT)
         buckets = distances.clamp(max=self.EXACT) + (share * (self.BUCKETS - self.EXACT)).long()
-        return functional.embedding(buckets.clamp(max=self.BUCKETS - 1), self.weight).movedim(-1, 0)
+        return _heads_first(functional.embedding(buckets.clamp(max=self.BUCKETS - 1), self.weight))
 
 
 class KerpleLog(Positions):
@@ -201,11 +240,11 @@ class Fire(Positions):
     def bias(self, positions: Tensor, layer: int) -> Tensor:
         rate = self.rate[layer].abs()
         threshold = self.threshold_factor[layer].abs() * self.first_threshold
-        normalizer = torch.log1p(rate * positions[:, None].maximum(threshold))
+        normalizer = torch.log1p(rate * _for_heads(positions)[..., None].maximum(threshold))
         share = torch.log1p(rate * _distances(positions)) / (normalizer + self.EPS)
         hidden = (share[..., None] * self.hidden_weight[layer] + self.hidden_bias[layer]).relu()
         # An output bias would add the same to all of a query's scores, which softmax ignores.
-        return functional.linear(hidden, self.output_weight[layer]).movedim(-1, 0)
+        return _heads_first(functional.linear(hidden, self.output_weight[layer]))
 
 
 class TwoStepRescoring(Positions, ABC):
@@ -296,6 +335,7 @@ ENCODINGS: dict[Encoding, type[Positions]] = {
     "stick_breaking": Positions,  # The attention itself prefers the nearer keys.
     "forgetting": Forgetting,
     "cope": Cope,
+    "coupled": Coupled,
 }
 
 
@@ -309,9 +349,38 @@ def random_positions(count: int, below: int | None, rng: torch.Generator) -> Ten
     return torch.rand(below, generator=rng, device=rng.device).topk(count).indices.sort().values
 
 
+def token_count(positions: Tensor) -> int:
+    """Return how many tokens of a sample `positions` covers."""
+    return len(positions) if positions.dim() == 1 else positions.shape[1]
+
+
+def _one_level(positions: Tensor) -> Tensor:
+    if positions.dim() > 2:
+        raise InputError(
+            "this encoding takes one position for each token, and the problem gives a row of them. "
+            "Use `coupled`, or choose a level in your subclass, as in positions[..., 0]"
+        )
+    return positions
+
+
+def _for_heads(positions: Tensor) -> Tensor:
+    """Give each sample's own positions a dimension for the heads. Shared ones need none."""
+    return positions if positions.dim() == 1 else _one_level(positions)[:, None]
+
+
+def _heads_first(biases: Tensor) -> Tensor:
+    """Move the last dimension, which has a bias for each head, to before the queries."""
+    return biases.movedim(-1, 0) if biases.dim() == 3 else biases.squeeze(1).movedim(-1, 1)
+
+
 def _distances(positions: Tensor) -> Tensor:
-    """Return the distance from each query back to each key, and 0 for the masked later keys."""
-    return (positions[:, None] - positions).clamp(min=0)
+    """Return the distance from each query to each key, as (queries, keys) or (samples, 1, ...).
+
+    Shared positions ascend, so a negative difference belongs to a masked key, and becomes 0.
+    """
+    by_head = _for_heads(positions)
+    differences = by_head[..., None] - by_head[..., None, :]
+    return differences.clamp(min=0) if positions.dim() == 1 else differences.abs()
 
 
 def _angles(positions: Tensor, width: int, base: float) -> Tensor:

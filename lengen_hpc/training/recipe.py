@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError, warn
+from lengen_hpc.formatting import listed
 from lengen_hpc.sweep.checkpoint_names import Prefix
 from lengen_hpc.sweep.params import INHERITED_LENGTHS
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
@@ -29,6 +30,7 @@ from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.resuming import resumable_steps
 from lengen_hpc.training.streams import stream
+from lengen_hpc.training.token_model import inputs_taken
 from lengen_hpc.training.trainer import DECAYING, Trainer, has_diverged
 from lengen_hpc.training.transfer import Start, StartingWeights, load_weights, start_of
 from lengen_hpc.training.transformer import Transformer
@@ -101,7 +103,8 @@ class Recipe(Generic[P]):
     def build_model(self) -> Transformer:
         """Build the untrained model. A subclass may override this method to change the model."""
         self._has_built_named_model = True
-        return building.build_model(self.params, len(self.batches.token_names))
+        batches = self.batches
+        return building.build_model(self.params, len(batches.token_names), batches.example_inputs)
 
     def train(self) -> Outcome:
         keep_freed_memory()
@@ -157,6 +160,7 @@ class Recipe(Generic[P]):
         params, (weights_seed, data_seed) = self.params, self.params.weights_and_data_seeds
         model = self.seeded_model().to(self.device)
         self._refuse_ignored_model()
+        self._log_inputs(model)
         causality.check_untrained(model, self.batches, params)
         # Check the tests' models now, so that none is refused only after the training.
         for test, batches in (FurtherTest(params, self.batches), *self.further_tests.values()):
@@ -335,6 +339,12 @@ class Recipe(Generic[P]):
                 f"{name}.build_model ignores the `model` and `position` that the spec names; "
                 "make it call super().build_model() and adapt the result"
             )
+
+    def _log_inputs(self, model: Transformer) -> None:
+        """Say which of the problem's inputs go to a user's model, so that none is lost unseen."""
+        if not self.params.trains_transformer and (offered := self.batches.example_inputs):
+            taken = listed(inputs_taken(model, offered)) or "none of them"
+            print(f"The problem gives {listed(offered)}. The model takes {taken}.", flush=True)
 
     def _is_last(self, model: Transformer, step: int) -> bool:
         rule = self._validation

@@ -40,6 +40,7 @@ from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import METRICS_BY_LENGTH, Score, per_test
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
 from lengen_hpc.training.cost import Workload, task_seconds
+from lengen_hpc.training.encodings import TABLE_ENCODINGS
 from lengen_hpc.training.fitting import FitCheck, trained_with
 from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING, NAMES_MODEL
@@ -177,11 +178,12 @@ class TrainedStudy(Study[P]):
     def following(self, previous: P, params: P) -> P:
         # By default, a stage on shorter samples keeps its parent's tests and positions.
         is_shorter = params.longest_seen > params.length_limits[1]
-        has_table = previous.encoding == "learned" and params.position == previous.position
+        has_table = previous.encoding in TABLE_ENCODINGS and params.position == previous.position
         tests, stated, kept = params.field_names.longest_test, params.model_fields_set, {}
         if is_shorter and tests not in stated:
             kept[tests] = getattr(previous, tests)
-        needs_room = has_table or (is_shorter and params.has_last_position)
+        has_limit = params.has_last_position or params.takes_positions
+        needs_room = has_table or (is_shorter and has_limit)
         may_grow = needs_room and "max_positions" not in stated
         if may_grow and self._default_positions(params) < previous.max_positions:
             kept["max_positions"] = previous.max_positions

@@ -5,12 +5,14 @@ This plain code defines the model. The faster paths in `fast/` are tested agains
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.training.architecture import INIT_STD, Architecture, QkNorm
 from lengen_hpc.training.attention import (
     Cache,
@@ -21,7 +23,8 @@ from lengen_hpc.training.attention import (
     softmax_attention,
     stick_breaking_attention,
 )
-from lengen_hpc.training.positions import ENCODINGS
+from lengen_hpc.training.encodings import RELATIVE_ENCODINGS
+from lengen_hpc.training.positions import ENCODINGS, token_count
 from lengen_hpc.training.precision import without_autocast
 from lengen_hpc.training.rescoring import Rescoring
 
@@ -138,6 +141,22 @@ class Block(nn.Module):
         return attended if self.mlp is None else attended + self.mlp(attended)
 
 
+class TransformerBlock(Block):
+    """One layer of our transformer, for a model of your own: causal attention, then an MLP.
+
+    It maps (samples, tokens, n_embd) to the same shape, and has no position encoding. Both
+    sublayers have a LayerNorm before them, and a residual connection.
+    """
+
+    def __init__(self, n_embd: int, n_heads: int, mlp_ratio: int = 4) -> None:
+        if n_heads < 1 or n_embd % n_heads:
+            raise InputError(f"n_heads ({n_heads}) must divide n_embd ({n_embd})")
+        architecture = Architecture(
+            vocab_size=0, n_embd=n_embd, n_heads=n_heads, n_layers=1, mlp_ratio=mlp_ratio
+        )
+        super().__init__(replace(architecture, use_mlp=mlp_ratio > 0))
+
+
 class Transformer(nn.Module):
     """A decoder-only transformer with pre-norm blocks, and tied input and output embeddings."""
 
@@ -185,8 +204,8 @@ class Transformer(nn.Module):
 
     def empty_caches(self, places: Tensor) -> list[Cache]:
         """Return an empty key-value cache for each layer, to decode at the positions `places`."""
-        layers = range(len(self.blocks))
-        return [Cache(self._bias_at(places, layer), len(places)) for layer in layers]
+        layers, positions = range(len(self.blocks)), self._attention_positions(places)
+        return [Cache(self._bias_at(positions, layer), token_count(places)) for layer in layers]
 
     def next_logits(self, tokens: Tensor, places: Tensor, caches: Sequence[Cache]) -> Tensor:
         """Return the logits for the token after `tokens`, and extend each layer's key-value cache.
@@ -202,27 +221,50 @@ class Transformer(nn.Module):
         only: Tensor | None = None,
         caches: Sequence[Cache] = (),
     ) -> Tensor:
-        indices = torch.arange(tokens.shape[1], device=tokens.device)
         if positions is None:
-            positions = indices
-        new = slice(caches[0].length if caches else 0, len(indices))
-        stream = self.positions.embed(self.tokens(tokens[:, new]), positions[..., new])
+            positions = torch.arange(tokens.shape[1], device=tokens.device)
+        in_attention = self._attention_positions(positions)
+        new = slice(caches[0].length if caches else 0, tokens.shape[1])
+
+        def of_new_tokens(values: Tensor) -> Tensor:
+            return values[new] if values.dim() == 1 else values[:, new]
+
+        stream = self.positions.embed(self.tokens(tokens[:, new]), of_new_tokens(positions))
         stream = functional.dropout(stream, self.architecture.options.dropout, self.training)
-        # Rotations and biases are shared by all samples, so they ignore per-sample positions.
-        shared = positions if positions.dim() == 1 else indices
 
         def rotate(vectors: Tensor) -> Tensor:
-            return self.positions.rotate(vectors, shared[new])
+            return self.positions.rotate(vectors, of_new_tokens(in_attention))
 
         for layer, block in enumerate(self.blocks):
             cache = caches[layer] if caches else None
             if cache:
                 bias = None if cache.bias is None else cache.bias[..., new, : new.stop]
             else:
-                bias = self._bias_at(shared, layer)
+                bias = self._bias_at(in_attention, layer)
             geometry = Geometry(rotate, bias, self._rescoring_at(layer), cache)
             stream = block(stream, geometry, only if block is self.blocks[-1] else None)
         return stream
+
+    def _attention_positions(self, positions: Tensor) -> Tensor:
+        """Return the positions that the encoding's `rotate` and `bias` get.
+
+        Raise an InputError if the encoding would ignore a sample's own positions, or lacks them.
+        """
+        is_shared, takes_positions = positions.dim() == 1, self.positions.takes_positions
+        if is_shared and takes_positions:
+            raise InputError(
+                "the model's position encoding needs the positions that its problem gives. Pass "
+                "them as `places`, or use the functions of lengen_hpc.notebook, which do that"
+            )
+        if is_shared or takes_positions:
+            return positions
+        if self.architecture.position in RELATIVE_ENCODINGS:
+            raise InputError(
+                f"{self.architecture.position} needs one row of positions for the whole batch. "
+                "To give each sample its own, use a subclass that sets takes_positions = True"
+            )
+        # These are random offsets, which only `embed` can notice.
+        return torch.arange(token_count(positions), device=positions.device)
 
     def _bias_at(self, positions: Tensor, layer: int) -> Tensor | None:
         # In bf16, a learned function of the distance could not tell neighbours apart.

@@ -54,7 +54,7 @@ TINY_RUNS = {
     ),
     "methods.py": TinyRun(
         "--rounds 1 --methods own_rope --work scoring --longest 2 --samples 2",
-        [r"\| built-in \| [\d.]+ \| 1x \|", rf"\| own_rope, scoring \| default \| {SPEEDUP}"],
+        [r"\| rope \| [\d.]+ \| 1x \|", rf"\| own_rope, scoring \| default \| {SPEEDUP}"],
     ),
     "scale.py": TinyRun(
         "--seeds 2 --repeats 1 --set n_layers=1 --set use_mlp=false --set use_layernorm=true"
@@ -100,6 +100,7 @@ def test_every_benchmark_has_a_tiny_run():
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("script", TINY_RUNS)
 def test_a_benchmark_runs_and_prints_its_results(script, tmp_path):
     run = TINY_RUNS[script]

@@ -11,7 +11,6 @@ import unittest
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import torch
 
@@ -22,7 +21,7 @@ from dataclasses import replace
 
 from lengen_hpc.studies.sorting.problem import Sorting
 from lengen_hpc.training.devices import choose_device
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS
 from lengen_hpc.training.fast.folded.gradient import folded_gradient
 from lengen_hpc.training.gradients import backpropagator, plain_gradient, scored_logits
 from lengen_hpc.training.positions import random_positions
@@ -90,7 +89,7 @@ class OnTheGpu(unittest.TestCase):
     def test_every_position_encoding_gives_the_gradients_that_it_does_on_a_cpu(self):
         batch = Sorting(9).draw(4, 7, rng := stream(0, "test"))
         batch = replace(batch, positions=random_positions(8, 40, rng))
-        for position in get_args(Encoding):
+        for position in INDEX_ENCODINGS:
             with self.subTest(position=position):
                 model = random_model(position=position, learned_positions=40, n_heads=2).double()
                 on_device = copy.deepcopy(model).to(DEVICE)

@@ -1,6 +1,5 @@
 """What a GPU would refuse or wait for, found on the meta device, which has no data."""
 
-from typing import get_args
 from unittest import mock
 
 import pytest
@@ -9,21 +8,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lengen_hpc.training import attention, causality
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS
 from lengen_hpc.training.fast import selector
 from recipes import SETTINGS, tiny_recipe
 
 aten = torch.ops.aten
 META = torch.device("meta")
-ENCODINGS = get_args(Encoding)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 # These read a value or a size back, or copy a list of Python's.
 WAITING = (aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select, aten.lift_fresh)
 OPTIONS = {"qk_norm": "rmsnorm", "attention_scaling": "ssmax", "attention_gate": "head"}
 CASES = [
-    *((study, {"position": position}) for study in SETTINGS for position in ENCODINGS),
+    *((study, {"position": position}) for study in SETTINGS for position in INDEX_ENCODINGS),
     *(("addition", {"position": name, "index_hints": False}) for name in ("abacus", "coupling")),
-    *(("algorithmic", {"position": name, "fast_path": "on"}) for name in ENCODINGS),
+    *(("algorithmic", {"position": name, "fast_path": "on"}) for name in INDEX_ENCODINGS),
     *(("addition", {"position": name, "fast_path": "on"}) for name in ("fire", "coupling")),
     *((study, {"micro_batch_size": 3, "dropout": 0.1}) for study in SETTINGS),
     *((study, {"position": "own_parts:Doubled"}) for study in SETTINGS),
@@ -32,6 +30,8 @@ CASES = [
     *((study, {"position": "rope", "randomize_positions": True} | OPTIONS) for study in SETTINGS),
     *((study, {"position": "learned", "random_offset": True}) for study in SETTINGS),
     *((study, {"model": "lstm", "model.hidden": 4}) for study in SETTINGS),
+    ("algorithmic", {"problem": "reverse", "position": "coupled"}),
+    ("algorithmic", {"problem": "reverse", "position": "coupled", "fast_path": "on"}),
     ("algorithmic", {"model": "deltanet", "model.hidden": 4}),
 ]
 

@@ -4,10 +4,16 @@ import torch
 
 from lengen_hpc.training.architecture import Architecture
 from lengen_hpc.training.batches import Batch
+from lengen_hpc.training.encodings import RELATIVE_ENCODINGS
+from lengen_hpc.training.positions import ENCODINGS
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
 
 SMALL = {"vocab_size": 10, "n_embd": 8, "n_heads": 1, "n_layers": 2}
+TAKING_POSITIONS = [
+    *(("coupled", levels) for levels in (1, 2)),
+    *((name, 1) for name in (*RELATIVE_ENCODINGS, "learned", "sinusoidal")),
+]
 
 
 def random_model(noise=0.3, **changes):
@@ -18,6 +24,21 @@ def random_model(noise=0.3, **changes):
         for weights in model.parameters():
             weights += noise * torch.randn(weights.shape, generator=generator)
     return model
+
+
+def model_taking_positions(encoding, levels, **changes):
+    """`coupled`, or a subclass of another built-in encoding that takes a problem's positions."""
+    sizes = {"n_heads": 2, "learned_positions": 20, "position_levels": levels, "fire_threshold": 4}
+    model = random_model(position=encoding, **sizes, **changes)
+    if encoding != "coupled":
+        model.positions.__class__ = type(
+            "Taking", (ENCODINGS[encoding],), {"takes_positions": True}
+        )
+    return model
+
+
+def own_positions(samples, tokens, levels):
+    return torch.randint(20, (samples, tokens, levels), generator=stream(0, "own")).squeeze(-1)
 
 
 def loss_and_gradients(add_gradient, model, batch, micro_batch_size=None):

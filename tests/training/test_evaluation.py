@@ -46,7 +46,7 @@ def test_perplexity_is_that_of_the_mean_loss_over_positions():
 def test_micro_batches_group_samples_by_length_and_drop_their_padding():
     short, long = RAGGED.split(2)
     assert (short.tokens.tolist(), long.tokens.tolist()) == ([[1, 2, 0], [4, 3, 2]], [[1, 2, 3, 4]])
-    assert (short.scored(short.targets).tolist(), len(short.positions)) == ([3, 4, 3], 3)
+    assert (short.scored(short.targets).tolist(), len(short.token_positions)) == ([3, 4, 3], 3)
 
 
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 2])

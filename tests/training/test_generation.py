@@ -1,7 +1,6 @@
 """Decoding with the cache, attention that reads the content, and DeltaNet, against plain loops."""
 
 import math
-from typing import get_args
 
 import pytest
 import torch
@@ -14,11 +13,17 @@ from lengen_hpc.training import causality
 from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.attention import causal_scores
 from lengen_hpc.training.deltanet import DeltaNet, delta_rule
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS
 from lengen_hpc.training.generation import Decoder, prefixes_of
 from lengen_hpc.training.positions import Learned, Positions, Rope, random_positions
 from lengen_hpc.training.streams import stream
-from models import random_model, scattered_batch
+from models import (
+    TAKING_POSITIONS,
+    model_taking_positions,
+    own_positions,
+    random_model,
+    scattered_batch,
+)
 from recipes import tiny_recipe
 
 OPTIONS = {"attention_scaling": "ssmax", "qk_norm": "rmsnorm", "attention_gate": "head"}
@@ -74,7 +79,7 @@ def assert_decodes_as_one_by_one(model, places):
     return decoder.uses_cache
 
 
-@pytest.mark.parametrize("position", get_args(Encoding))
+@pytest.mark.parametrize("position", INDEX_ENCODINGS)
 @pytest.mark.parametrize(("options", "places"), [({}, None), (OPTIONS, 2 * torch.arange(15))])
 def test_the_cache_gives_the_tokens_of_decoding_without_it(position, options, places):
     shape = {"position": position, "n_heads": 2, "learned_positions": 40}
@@ -97,6 +102,23 @@ def test_a_users_encoding_keeps_the_cache_only_where_that_is_right(build, is_cac
     model = random_model(n_heads=2)
     model.positions = build(model.architecture)
     assert assert_decodes_as_one_by_one(model, None) == is_cached
+
+
+@pytest.mark.parametrize(("encoding", "levels"), TAKING_POSITIONS)
+def test_each_sample_is_decoded_at_its_own_positions_and_then_at_0(encoding, levels):
+    model, positions = model_taking_positions(encoding, levels), own_positions(6, 9, levels)
+    prompts = torch.randint(10, (6, 4), generator=stream(0, "test"))
+    prompts[torch.arange(4) >= 2 + torch.arange(6)[:, None] % 3] = ABSENT
+    unpadded = [row[row != ABSENT].tolist() for row in prompts]
+    of_samples = [prefixes_of(row[None]) for row in positions]
+    eos = plain_decode(model, unpadded[0], 3, of_samples[0])[-1]
+    pairs = zip(unpadded, of_samples, strict=True)
+    expected = [plain_decode(model, prompt, 30, of_sample, eos) for prompt, of_sample in pairs]
+    for use_cache in (True, False):
+        decoder = Decoder(model, use_cache=use_cache)
+        rows = decoder.generate(prompts, 30, eos, positions)
+        assert [row[row != ABSENT].tolist() for row in rows] == expected
+        assert decoder.uses_cache == use_cache
 
 
 def test_a_changed_transformer_decodes_without_a_cache():

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from lengen_hpc.problems.catalog import PROBLEMS
 from lengen_hpc.training.architecture import TransformerOptions
 from lengen_hpc.training.batches import Batch
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS, RELATIVE_ENCODINGS
 from lengen_hpc.training.fast.packed import gradient as packed
 from lengen_hpc.training.fast.packed import tiles
 from lengen_hpc.training.fast.packed.gradient import packed_gradient
@@ -17,7 +16,14 @@ from lengen_hpc.training.gradients import plain_gradient
 from lengen_hpc.training.offsets import with_random_offsets
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
-from models import loss_and_gradients, random_model, scattered_batch
+from models import (
+    TAKING_POSITIONS,
+    loss_and_gradients,
+    model_taking_positions,
+    own_positions,
+    random_model,
+    scattered_batch,
+)
 from own_parts import Decay, GatedAgain, LearnedTurns, Salience, SmoothedTokens
 
 POSITIONS = 60
@@ -40,7 +46,7 @@ def assert_paths_agree(model, batch, micro_batch_size=None):
     )
 
 
-@pytest.mark.parametrize("position", get_args(Encoding))
+@pytest.mark.parametrize("position", INDEX_ENCODINGS)
 @pytest.mark.parametrize("n_layers", [1, 2])
 @pytest.mark.parametrize("n_heads", [1, 2])
 def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, n_layers, n_heads):
@@ -49,9 +55,19 @@ def test_it_gives_the_plain_loss_and_every_gradient_with_any_encoding(position, 
     )
     batch, rng = scattered_batch(n_layers), stream(0, "positions")
     assert_paths_agree(model, batch)
-    assert_paths_agree(model, with_random_offsets(batch, POSITIONS, rng), micro_batch_size=4)
+    offset = batch if position in RELATIVE_ENCODINGS else with_random_offsets(batch, POSITIONS, rng)
+    assert_paths_agree(model, offset, micro_batch_size=4)
     assert_paths_agree(model, replace(batch, positions=random_positions(14, POSITIONS, rng)))
     assert_paths_agree(model, Batch(batch.tokens, batch.targets[:, -9:]))
+
+
+@pytest.mark.parametrize(("encoding", "levels"), TAKING_POSITIONS)
+@pytest.mark.parametrize("n_layers", [1, 2])
+def test_they_agree_on_a_problems_own_positions(encoding, levels, n_layers):
+    model = model_taking_positions(encoding, levels, n_layers=n_layers)
+    batch = replace(scattered_batch(0), positions=own_positions(11, 12, levels))
+    assert_paths_agree(model, batch, micro_batch_size=4)
+    assert_paths_agree(model, batch)
 
 
 @pytest.mark.parametrize("encoding", [Decay, Salience, LearnedTurns, SmoothedTokens, GatedAgain])

@@ -1,19 +1,20 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import get_args
 
 import pytest
 import torch
 
+from lengen_hpc.errors import InputError
 from lengen_hpc.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from lengen_hpc.training.encodings import Encoding
+from lengen_hpc.training.encodings import INDEX_ENCODINGS, RELATIVE_ENCODINGS
+from lengen_hpc.training.offsets import shifted_positions
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.transformer import Transformer
-from models import random_model
+from models import TAKING_POSITIONS, model_taking_positions, own_positions, random_model
 
-ENCODINGS = [name for name in get_args(Encoding) if name != "none"]
+ENCODINGS = [name for name in INDEX_ENCODINGS if name != "none"]
 RELATIVE = ["rope", "alibi", "t5", "kerple", "hard_alibi", "stick_breaking"]
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2]])
 POSITIONS = [0, 1, 5, 17, 40, 300]
@@ -171,3 +172,48 @@ def test_randomized_positions_are_any_ascending_choice_with_equal_probability():
     counts = Counter(tuple(random_positions(2, 4, generator).tolist()) for _ in range(3000))
     assert counts.keys() == {(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)}
     assert all(abs(count - 500) < 4 * 500**0.5 for count in counts.values())
+
+
+@pytest.mark.parametrize("position", [name for name, _ in TAKING_POSITIONS[2:]])
+def test_an_encoding_that_takes_positions_treats_each_row_as_it_would_shared_ones(position):
+    taking = model_taking_positions(position, 1)
+    usual = random_model(position=position, n_heads=2, learned_positions=20, fire_threshold=4)
+    # As many samples as heads, so that a wrong broadcast raises no error.
+    positions, tokens = own_positions(2, 7, 1).sort().values, TOKENS.expand(2, -1)
+    expected = torch.cat([usual(TOKENS, places=row) for row in positions])
+    torch.testing.assert_close(taking(tokens, places=positions), expected)
+    with pytest.raises(InputError, match="takes one position for each token"):
+        taking(tokens, places=own_positions(2, 7, 2))
+
+
+def test_coupled_positions_sum_a_table_for_each_level():
+    encoding, positions = model_taking_positions("coupled", 2).positions, own_positions(3, 7, 2)
+    first, second = encoding.weight.chunk(2, dim=1)
+    expected = first[positions[..., 0]] + second[positions[..., 1]]
+    torch.testing.assert_close(encoding.embed(torch.zeros(3, 7, 8), positions), expected)
+    with pytest.raises(InputError, match="position 20 is beyond the model's table"):
+        encoding.embed(torch.zeros(1, 1, 8), torch.tensor([[[3, 20]]]))
+
+
+@pytest.mark.parametrize("position", RELATIVE_ENCODINGS)
+def test_rotations_and_biases_refuse_positions_that_they_would_ignore(position):
+    with pytest.raises(InputError, match="needs one row of positions for the whole batch"):
+        model_with(position)(TOKENS, places=own_positions(1, 7, 1))
+
+
+def test_a_coupled_model_refuses_to_run_without_positions():
+    with pytest.raises(InputError, match="needs the positions that its problem gives"):
+        model_taking_positions("coupled", 1)(TOKENS)
+
+
+def test_offsets_keep_0_and_the_distances_and_favour_both_ends_of_each_table():
+    positions = torch.tensor([[0, 0], [1, 0], [4, 1], [2, 2]]).expand(4000, -1, -1)
+    highest = positions.amax(dim=1, keepdim=True)
+    shifted = shifted_positions(positions, highest, 24, 0.4, stream(0, "test"))
+    offsets = (shifted - positions)[:, 2]
+    assert torch.equal(shifted, (positions + offsets[:, None]) * (positions > 0))
+    for level, greatest in enumerate([19, 21]):
+        shares = offsets[:, level].bincount() / len(offsets)
+        assert len(shares) == greatest + 1
+        assert shares[[0, -1]].tolist() == pytest.approx([0.23, 0.23], abs=0.03)
+    assert abs(torch.corrcoef(offsets.T.float())[0, 1]) < 0.05

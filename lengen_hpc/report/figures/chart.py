@@ -42,10 +42,13 @@ class Chart:
     row: Sequence[str] = ()
     reduction: Reduction = field(default_factory=Reduction)
     log_y: bool = False
+    heatmap: str | None = None
+    """For a heat map, the parameter that runs down its side."""
 
     def command(self, runs: Runs, *where: str) -> str:
         """Return the `lengen plot` command for this chart, without --best-over and --mean-over."""
         words = ["--x", self.x] if self.x else []
+        words += ["--heatmap", self.heatmap] if self.heatmap else []
         for flag in ("y", "hue", "col", "row"):
             if names := getattr(self, flag):
                 words += [f"--{flag}", ",".join(names)]
@@ -59,7 +62,7 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
 
     `runs` must be a result of the function `joined`. Draw only within `with plots.paper_style():`.
     """
-    x = chart.x or _default_x(runs, chart)
+    x = chart.x or default_x(runs, chart)
     named = {*chart.row, *chart.col, *chart.hue, *chart.reduction.names}
     if x == runs.step and named.isdisjoint(runs.stage_columns):
         runs = runs.as_chains()
@@ -76,7 +79,7 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     if len(set(names)) < len(names):  # A panel is known by its title.
         names = [f"{name} ({y})" for name, y in zip(names, chart.y, strict=True)]
 
-    lines = _lines(runs, chart, names)
+    lines = run_placement(runs, chart, names)
     of_metrics = [lines[summary.metric].loc[summary.points.index] for summary in summaries]
     axis, positions = _x_axis(runs, x, pd.concat([summary.points[x] for summary in summaries]))
     values = pd.concat([summary.values for summary in summaries])
@@ -97,14 +100,14 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
         is_score=is_score and not chart.log_y,
         threshold=criterion.threshold if is_score and has_threshold else None,
         trained=trained,
-        places=_grid(runs.table, chart, lines),
+        places=panel_places(runs.table, chart, lines),
         share_y=is_score or len(names) == 1,
         log_y=chart.log_y,
     )
     sentences = _description(runs.labels, chart, names, axis, points)
     if trained is not None and not trained.empty:
         sentences.append("The training lengths are shaded.")
-    warnings = filter(None, (_measurement_remark(summary, chart) for summary in summaries))
+    warnings = filter(None, (measurement_remark(summary, chart) for summary in summaries))
     remarks = chain(warnings, runs.remarks, *(summary.remarks for summary in summaries))
     figure.remarks = list(dict.fromkeys(remarks))
     figure.caption = " ".join([*sentences, *figure.remarks])
@@ -112,10 +115,12 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     return figure
 
 
-def _measurement_remark(summary: Summary, chart: Chart) -> str | None:
+def measurement_remark(summary: Summary, chart: Chart) -> str | None:
     """Return a warning if the chart's lines or points were not all tested in the same way."""
     runs, rivals = summary.runs, summary.rivals()
-    if not (aspects := measurement_differences(runs, rivals, list(summary.points.columns))):
+    aspects = measurement_differences(runs, rivals, list(summary.points.columns))
+    # The figure itself shows a test's second axis.
+    if not (aspects := [aspect for aspect in aspects if aspect != runs.unfolded]):
         return None
     if chart.x == runs.axis.test_length and aspects == [LENGTHS]:
         return None  # The x axis says that already.
@@ -130,7 +135,7 @@ def _measurement_remark(summary: Summary, chart: Chart) -> str | None:
     return f"The scores differ in {listed(aspects)} ({described})."
 
 
-def _default_x(runs: Runs, chart: Chart) -> str:
+def default_x(runs: Runs, chart: Chart) -> str:
     """Choose the x axis: the length if possible, or else a parameter that no other flag names."""
     taken = [*chart.hue, *chart.col, *chart.row, *chart.reduction.names]
     is_by_length = all(y not in runs.metrics or y in runs.length_metrics for y in chart.y)
@@ -153,7 +158,7 @@ def _with_default_panels(runs: Runs, chart: Chart, x: str) -> Chart:
     return replace(chart, hue=hue, col=[name for name in names if name not in hue])
 
 
-def _lines(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
+def run_placement(runs: Runs, chart: Chart, names: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Return a table for each metric, which says where in the figure each run is drawn.
 
     The columns are `panel`, `series` (the coloured line) and `run` (the number of the faint line
@@ -237,7 +242,7 @@ def _styles(runs: pd.DataFrame, hue: Sequence[str], series: pd.Series) -> dict[s
     return plots.ordered_styles(titles) if has_order else plots.series_styles(titles)
 
 
-def _grid(
+def panel_places(
     runs: pd.DataFrame, chart: Chart, lines: Mapping[str, pd.DataFrame]
 ) -> dict[str, tuple[int, int]] | None:
     """Return each panel's row and column in the figure. Each metric gets its own rows.

@@ -266,16 +266,26 @@ def log_scale_y(axes: Axes) -> None:
 
 
 def draw_heat_maps(
-    figure: Figure, maps: Sequence[tuple[Axes, pd.DataFrame]], label: str, highest: float
+    figure: Figure,
+    maps: Sequence[tuple[Axes, pd.DataFrame]],
+    label: str,
+    highest: float,
+    lowest: float = 0,
+    tick_labels: tuple[Mapping[Any, str], Mapping[Any, str]] = ({}, {}),
 ) -> None:
-    """Draw each table as a heat map in its panel, with a shared colour scale, 0 to `highest`."""
+    """Draw each table as a heat map in its panel, with one colour scale for all.
+
+    `tick_labels` may give the text to show for each row's and each column's key.
+    """
     rows = sorted({row for _, table in maps for row in table.index})
     columns = sorted({column for _, table in maps for column in table.columns})
     is_small = max(len(rows), len(columns)) <= MAX_CELLS_WITH_NUMBERS
     for axes, table in maps:
         sns.heatmap(
-            table.reindex(index=rows, columns=columns).astype(float),
-            vmin=0,
+            table.reindex(index=rows, columns=columns)
+            .rename(index=tick_labels[0], columns=tick_labels[1])
+            .astype(float),
+            vmin=lowest,
             vmax=highest,
             cmap="viridis",
             annot=is_small,

@@ -1,15 +1,24 @@
 """The charts in every report: scores by length, final metrics, and training curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lengen_hpc.errors import InputError, warn
 from lengen_hpc.report.columns import count_combinations, independent_columns
 from lengen_hpc.report.figures.chart import Chart, draw_chart
+from lengen_hpc.report.figures.heat_map import draw_heat_map
 from lengen_hpc.report.figures.plots import PaperFigure
-from lengen_hpc.report.layout import MAX_SERIES, Groups, by_importance, narrowed, setting_across
+from lengen_hpc.report.layout import (
+    MAX_PANELS,
+    MAX_SERIES,
+    Groups,
+    by_importance,
+    narrowed,
+    setting_across,
+)
 from lengen_hpc.report.points import is_aligned
 from lengen_hpc.report.runs import SWEEP, Runs
 from lengen_hpc.report.tables.joined import joined
+from lengen_hpc.report.unfolding import unfolded
 
 
 def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
@@ -24,6 +33,24 @@ def length_figure(runs: Runs, hue: Sequence[str]) -> PaperFigure:
     figure = _drawn(runs, Chart(x=runs.length, y=y, hue=hue, col=col), "by length")
     figure.is_answer = True
     return figure
+
+
+def heat_maps(runs: Runs) -> Iterator[tuple[str, PaperFigure]]:
+    """Yield a heat map for each test that has a second axis, with its file stem."""
+
+    def panels(runs: Runs) -> Groups:
+        return [(independent_columns(runs.table, runs.settings), MAX_PANELS)]
+
+    for axis in runs.second_axes:
+        shown = joined(narrowed(runs, runs.main_metrics or runs.metrics, panels))
+        metric = f"{axis.test}.{runs.axis.metric}"
+        try:
+            shown = unfolded(shown, axis, keeps_prefix=True)
+        except InputError as error:  # The rest of the report should still be written.
+            warn(f"The heat map of {axis.test} is left out: {error}")
+            continue
+        chart = Chart(x=runs.length, y=[metric], heatmap=axis.parameter)
+        yield f"heatmap_{axis.test}", _drawn(shown, chart, f"of {axis.test}")
 
 
 def summary_figure(runs: Runs, metrics: Sequence[str]) -> PaperFigure:
@@ -69,7 +96,8 @@ def _drawn(runs: Runs, chart: Chart, subject: str) -> PaperFigure:
     if not chart.y:
         return PaperFigure()
     try:
-        figure = draw_chart(runs if runs.sweep_column else joined(runs), chart)
+        draw = draw_heat_map if chart.heatmap else draw_chart
+        figure = draw(runs if runs.sweep_column else joined(runs), chart)
     except InputError as error:  # The rest of the report should still be written.
         warn(f"The figure {subject} is left out: {error}")
         return PaperFigure()

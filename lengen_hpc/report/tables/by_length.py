@@ -25,6 +25,7 @@ from lengen_hpc.report.statistics import (
     share_interval,
 )
 from lengen_hpc.report.tables.thresholds import ShortestPassing, criterion_of, shortest_passing
+from lengen_hpc.report.unfolding import with_axis_columns
 from lengen_hpc.sweep.params import is_seed
 from lengen_hpc.sweep.reserved_names import our_name
 from lengen_hpc.sweep.scores import DECIMALS, reach
@@ -199,7 +200,8 @@ class LengthTables:
         # As categories, so that a text is stored once and not in each of its run's rows.
         texts = runs.select_dtypes(exclude=["number", "bool"])
         runs = runs.astype(dict.fromkeys(texts, "category"))
-        return _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
+        table = _side_by_side(runs.iloc[scores["run"]], scores.drop(columns="run"))
+        return with_axis_columns(table, self.runs)
 
     def reach_table(self) -> pd.DataFrame:
         """Return the table of `reach.csv`, which says up to which length each model passes.

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from lengen_hpc.studies.addition.tokens import FIRST_HINT
+from lengen_hpc.studies.addition.tokens import BY_DIGIT, FIRST_HINT
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
@@ -18,8 +18,6 @@ from lengen_hpc.training.params import (
 )
 from lengen_hpc.training.parts import NAMES_ENCODING
 
-# These give a digit its position by its significance, and have formats of their own.
-BY_DIGIT = ("abacus", "coupling")
 DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}
 
 
@@ -112,6 +110,9 @@ class AdditionParams(TrainedParams):
         return unused
 
     def conflicts(self) -> Iterator[Conflict]:
+        if self.position == "coupled" and self.trains_transformer:
+            yield Conflict(("position",), "addition's coupled positions are called coupling")
+            return
         yield from super().conflicts()
         for name in ("train_max_digits", "test_max_digits"):
             digits = getattr(self, name)

@@ -14,14 +14,15 @@ its place in the number: 0 for units, 1 for tens.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from lengen_hpc.studies.addition.tokens import BLANK, EDGE, EQUALS, FIRST_HINT, PLUS
+from lengen_hpc.problems.inputs import POSITIONS
+from lengen_hpc.studies.addition.tokens import BLANK, BY_DIGIT, EDGE, EQUALS, FIRST_HINT, PLUS
 from lengen_hpc.training.batches import (
     NO_GROUP,
     SAMPLES_PER_POSITION_DRAW,
@@ -29,6 +30,8 @@ from lengen_hpc.training.batches import (
     BatchSource,
     Rngs,
 )
+from lengen_hpc.training.model_inputs import NO_INPUTS, Inputs
+from lengen_hpc.training.offsets import shifted_positions
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -62,6 +65,12 @@ class Addition(BatchSource):
         self.params = params
         hints = range(params.hint_symbols if params.has_hints else 0)
         self.token_names = [*"0123456789+=$.", *(f"h{hint}" for hint in hints)]
+
+    @property
+    def example_inputs(self) -> Inputs:
+        return (
+            next(self.test_batches(1, 1)).inputs if self.params.position in BY_DIGIT else NO_INPUTS
+        )
 
     def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         sums = draw_sums(size, lengths, rngs["sums"], equal=self.params.equal_lengths)
@@ -127,13 +136,16 @@ class Writer:
         if self.in_training and self.params.random_spaces:
             slots = self._with_spaces(slots)
         tokens, columns, is_answer = _filled(slots)
-        return Batch(
+        batch = Batch(
             tokens=tokens[:, :-1],
             targets=tokens[:, 1:],
-            positions=self._positions(tokens[:, :-1], columns[:, :-1], width),
             is_scored=is_answer[:, 1:].bool(),
             groups=columns[:, 1:],
         )
+        if self.params.position in BY_DIGIT:
+            return self._with_digit_positions(batch, columns[:, :-1], width)
+        below = self.params.random_positions_below
+        return replace(batch, positions=random_positions(batch.tokens.shape[1], below, self.rng))
 
     def _numbers(self, sums: Sums, width: Tensor) -> Iterator[Tensor]:
         """Yield the tokens of the first operand, of the second operand, and of their sum.
@@ -170,30 +182,21 @@ class Writer:
         is_spaced[:, -1] = False
         return torch.stack([slots, _slots(BLANK, NO_COLUMN, is_spaced)], dim=-1).flatten(2)
 
-    def _positions(self, tokens: Tensor, columns: Tensor, width: Tensor) -> Tensor:
-        params, length = self.params, tokens.shape[1]
-        is_digit = columns != NO_COLUMN
+    def _with_digit_positions(self, batch: Batch, columns: Tensor, width: Tensor) -> Batch:
+        """Give each digit a position by its column, as a problem's `inputs` would."""
+        params, is_digit = self.params, columns != NO_COLUMN
         if params.position == "abacus":
             # One offset a batch, small enough to leave room for the longest sum's carry.
-            offsets = torch.tensor(params.max_positions - params.train_max_digits - 1)
-            return (1 + columns + self._offset(offsets)) * is_digit
-        if params.position == "coupling":
-            start = 1 + self._offset(params.max_positions - width - 2)
-            return (start + 1 + columns) * (is_digit | (tokens == PLUS) | (tokens == EQUALS))
-        positions = random_positions(length, params.random_positions_below, self.rng)
-        return torch.arange(length) if positions is None else positions
-
-    def _offset(self, limits: Tensor) -> Tensor:
-        """Draw a position offset below each limit. Outside training, every offset is 0.
-
-        The parameter `end_offsets` is the share of draws that is reserved for the two extreme
-        offsets, 0 and `limit - 1`. The other draws are uniform.
-        """
+            positions, highest = (1 + columns) * is_digit, torch.tensor(params.train_max_digits + 1)
+        else:
+            is_sign = (batch.tokens == PLUS) | (batch.tokens == EQUALS)
+            positions, highest = (2 + columns) * (is_digit | is_sign), width + 2
+        batch = replace(batch, positions=positions, inputs={POSITIONS: positions})
         if not self.in_training:
-            return torch.zeros_like(limits)
-        share = self.params.end_offsets
-        overhanging = (torch.rand(limits.shape, generator=self.rng) - share / 2) / (1 - share)
-        return (overhanging * limits).long().clamp(min=0).minimum(limits - 1)
+            return batch
+        below, end_share = params.max_positions, params.end_offsets
+        shifted = shifted_positions(positions, highest, below, end_share, self.rng)
+        return replace(batch, positions=shifted)
 
     def _random_below(self, limits: Tensor) -> Tensor:
         return (torch.rand(limits.shape, generator=self.rng) * limits).long()

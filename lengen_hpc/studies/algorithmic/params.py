@@ -32,10 +32,11 @@ VALIDATION_SAMPLES = 1000
 class AlgorithmicParams(TrainedParams):
     __added__: ClassVar[tuple[str, ...]] = (
         *(name for name in TrainedParams.__added__ if name != "random_offset"),
-        *("self_train", "true_max_length"),
+        *("self_train", "true_max_length", "end_offsets"),
     )
 
     sample_fields: ClassVar = ("problem",)
+    has_problem_positions: ClassVar = True
 
     problem: Annotated[ProblemName, NAMES_PROBLEM]
 
@@ -50,6 +51,8 @@ class AlgorithmicParams(TrainedParams):
 
     position: PositionName = "learned"
     random_offset: bool = True
+    end_offsets: float = Field(default=0.4, ge=0, lt=1)
+    """For a problem's own positions, the share of offsets that are the least or the greatest."""
     max_positions: Natural = 0
     """`Study.pin` replaces 0 with what TEST_FACTOR times the training length needs."""
 
@@ -127,7 +130,11 @@ class AlgorithmicParams(TrainedParams):
         return bins
 
     def unused(self) -> set[str]:
-        unused = super().unused() | self.unused_of(true_max_length=not self.is_self_trained)
+        may_shift = self.takes_offsets and (self.position == "coupled" or self.has_own_encoding)
+        unused = super().unused() | self.unused_of(
+            true_max_length=not self.is_self_trained,
+            end_offsets=not (may_shift and self.random_offset),
+        )
         return unused | (set() if self.stops_early else {"stop_every", "stop_samples"})
 
 

@@ -9,9 +9,10 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.problems.notation import read_tokens
 from lengen_hpc.problems.parts import Part, announcement
 from lengen_hpc.problems.sequences import ABSENT, PromptProblem
+from lengen_hpc.studies.algorithmic.batching import InputUse
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.task_runner import Prediction, Refused
-from lengen_hpc.training.generation import Decoder
+from lengen_hpc.training.generation import Decoder, prefixes_of
 from lengen_hpc.training.positions import random_positions
 from lengen_hpc.training.streams import stream
 
@@ -37,9 +38,10 @@ def answer_with(
         max_tokens = PATIENCE * max(params.max_positions, len(model_input), len(expected or ()))
     written = continuation(
         model,
-        model_input,
+        part,
+        prompt,
         max_tokens,
-        part.eos,
+        InputUse.of_model(model),
         max_positions=max_positions,
         has_random_positions=params.has_random_positions,
     )
@@ -57,17 +59,19 @@ def answer_with(
 
 def continuation(
     model: nn.Module,
-    model_input: list[int],
+    part: Part,
+    prompt: list[int],
     max_tokens: int,
-    eos: int,
+    input_use: InputUse,
     *,
     max_positions: int | None,
     has_random_positions: bool,
 ) -> list[int]:
-    """Return the tokens that the model writes after `model_input`, by greedy decoding.
+    """Return the tokens that the model writes after a prompt, by greedy decoding.
 
-    Decoding ends at `eos`, after `max_tokens` tokens, or when `max_positions` positions are used.
+    Decoding ends at EOS, after `max_tokens` tokens, or when `max_positions` positions are used.
     """
+    model_input = part.model_input(prompt)
     max_input = len(model_input) + max_tokens - 1
     if max_positions:
         max_input = min(max_input, max_positions)
@@ -75,13 +79,14 @@ def continuation(
         raise InputError(
             f"this model reads 1 to {max_input} tokens, but the input has {len(model_input)}"
         )
-    random_below = max_positions if has_random_positions else None
+    inputs = input_use.inputs([(part, [prompt])])
 
-    def positions_of(count: int) -> Tensor | None:
-        return random_positions(count, random_below, stream(0, "prediction"))
+    def randomized(count: int) -> Tensor | None:
+        return random_positions(count, max_positions, stream(0, "prediction"))
 
+    positions_of = randomized if has_random_positions else prefixes_of(input_use.positions(inputs))
     max_tokens = 1 + max_input - len(model_input)
-    return Decoder(model).generate_one(model_input, max_tokens, positions_of, eos)
+    return Decoder(model).generate_one(model_input, max_tokens, positions_of, part.eos, inputs)
 
 
 def _part_asked(parts: Sequence[Part], question: str) -> tuple[Part, str]:

@@ -59,6 +59,8 @@ def fingerprint(values: Mapping[str, Any]) -> str:
             drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
             examples = part.draw(drawn, np.random.default_rng(0))
             arrays = [array.tolist() for array in examples]
+            for inputs in part.inputs_for(part.prompts_of(examples)):
+                arrays += [inputs[name].tolist() for name in sorted(inputs)]
             digest.update(repr([part.vocabulary, *arrays]).encode())
     return digest.hexdigest()
 

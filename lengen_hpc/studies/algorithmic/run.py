@@ -27,7 +27,8 @@ LABEL_SCORES = "self_labels.json"
 
 class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
     def __init__(self, params: AlgorithmicParams, workspace: Workspace) -> None:
-        batches = Algorithmic(params)
+        has_changed_model = type(self).build_model is not Recipe.build_model
+        batches = Algorithmic(params, has_changed_model=has_changed_model)
         stop_every = params.stop_every if params.stops_early else 0
         super().__init__(
             params,
@@ -37,7 +38,8 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
             validation=Validation(stop_every, batches.validation),
             further_tests=dict(batches.other_parts()),
             checkpoint_name=NAMES.name,
-            decaying=(*DECAYING, Learned),  # GPT-2 decays its learned positions too.
+            # GPT-2 decays its learned positions too. Coupled positions must stay far apart.
+            decaying=DECAYING if params.takes_positions else (*DECAYING, Learned),
         )
 
     def set_up(self) -> Training:
@@ -45,7 +47,8 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
         if batches.params.is_self_trained:
             model, part = training.trainer.model, batches.trained[0]
             with in_eval_mode(model), without_trace(model), seeded_global_rngs(0, "self-labelling"):
-                labelled = SelfLabelled(batches.params, part, model, cast(Start, self.start).name)
+                purpose = cast(Start, self.start).name
+                labelled = SelfLabelled(batches.params, part, model, batches.input_use, purpose)
             batches.self_labelled = labelled
             write_text(self.workspace.folder / LABEL_SCORES, json.dumps(labelled.metrics()))
         return training

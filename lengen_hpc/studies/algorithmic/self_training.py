@@ -6,15 +6,16 @@ longer prompts are never trained on. They serve only to measure how many of the 
 right, which is the metric `label_em`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from lengen_hpc.problems.parts import Part, inputs_and_answers
-from lengen_hpc.problems.sequences import ABSENT, Examples, Ints, packed, widened
+from lengen_hpc.problems.parts import Part, Tokens, inputs_and_answers
+from lengen_hpc.problems.sequences import ABSENT, Examples, Ints, packed
+from lengen_hpc.studies.algorithmic.batching import InputUse
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.training.generation import Decoder
 from lengen_hpc.training.positions import random_positions
@@ -32,13 +33,19 @@ class SelfLabelled:
     """A pool of long training examples whose answers were written by the model itself."""
 
     def __init__(
-        self, params: AlgorithmicParams, part: Part, model: nn.Module, purpose: str
+        self,
+        params: AlgorithmicParams,
+        part: Part,
+        model: nn.Module,
+        input_use: InputUse,
+        purpose: str,
     ) -> None:
         """Draw long prompts, and have `model` answer them.
 
         `purpose` goes into the random seed, so that each purpose gets different prompts.
         """
         self._params, self._part, self._decoder = params, part, Decoder(model)
+        self._input_use = input_use
         seed = stream(params.seed, f"self-labelled prompts of {purpose}").initial_seed()
         self._rng, self._positions_rng = np.random.default_rng(seed), stream(seed, "positions")
         true_lengths = part.problem.lengths(params.train_lengths[0], params.longest_true_length)
@@ -85,7 +92,7 @@ class SelfLabelled:
         starts = 1 + (examples.targets != ABSENT).argmax(axis=1)
         is_prompt = np.arange(examples.tokens.shape[1]) < starts[:, None]
         prompts = np.where(is_prompt, examples.tokens, ABSENT)
-        answers = self._answers(prompts[:, : starts.max()], starts, length)
+        answers = self._answers(prompts, self._part.prompts_of(examples), starts, length)
         is_kept = self._is_plausible(answers)
         pairs = zip(inputs_and_answers(examples), answers, strict=True)
         is_right = np.array(
@@ -108,8 +115,8 @@ class SelfLabelled:
             return self._part.accepts(model_input, answer)
         return answer == true_answer
 
-    def _answers(self, prompts: Ints, starts: Ints, length: int) -> Ints:
-        """Return the model's output for each prompt.
+    def _answers(self, prompts: Ints, as_symbols: list[Tokens], starts: Ints, length: int) -> Ints:
+        """Return the model's output for each prompt. `as_symbols` has them without BOS and SEP.
 
         An output ends in EOS, unless it reached the limit on its length.
         """
@@ -121,11 +128,12 @@ class SelfLabelled:
             max_tokens = width
             if params.has_last_position:
                 max_tokens = min(width, params.max_positions - start + 1)
-            positions = random_positions(
-                start + max_tokens - 1, params.random_positions_below, self._positions_rng
-            )
-            inputs = torch.from_numpy(prompts[rows, :start])
-            written = self._decoder.generate(inputs, max_tokens, self._part.eos, positions).numpy()
+            inputs = self._input_use.inputs([(self._part, [as_symbols[row] for row in rows])])
+            positions = self._input_use.positions(inputs)
+            if below := params.random_positions_below:
+                positions = random_positions(start + max_tokens - 1, below, self._positions_rng)
+            tokens, eos = torch.from_numpy(prompts[rows, :start]), self._part.eos
+            written = self._decoder.generate(tokens, max_tokens, eos, positions, inputs).numpy()
             answers[rows, : written.shape[1]] = written
         return answers
 
@@ -153,16 +161,6 @@ class SelfLabelled:
 
     def _draw(self, length: int, count: int) -> Examples:
         return self._part.draw(np.full(count, length), self._rng)
-
-
-def stacked(batches: Sequence[Examples]) -> Examples:
-    """Join batches of examples into one batch, padding the shorter rows with ABSENT."""
-    if len(batches) == 1:
-        return batches[0]
-    width = max(batch.tokens.shape[1] for batch in batches)
-    tokens = np.vstack([widened(batch.tokens, width) for batch in batches])
-    targets = np.vstack([widened(batch.targets, width) for batch in batches])
-    return Examples(tokens, targets)
 
 
 def _answer_sizes(answers: Ints) -> Ints:

@@ -11,7 +11,9 @@ import numpy as np
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import PROBLEMS, named_parts
+from lengen_hpc.problems.inputs import Arrays
 from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
+from lengen_hpc.studies.algorithmic.input_checks import Pairing, check_inputs
 from lengen_hpc.studies.algorithmic.params import (
     NAMES,
     TEST_BATCH_SIZE,
@@ -22,8 +24,9 @@ from lengen_hpc.studies.algorithmic.params import (
 from lengen_hpc.studies.algorithmic.processes import check_across_processes
 from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
 from lengen_hpc.sweep.metrics import Metric
-from lengen_hpc.sweep.params import Conflict, hashable
+from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, hashable
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
+from lengen_hpc.sweep.second_axes import name_in_spec
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.sweep.task_runner import Prediction
 from lengen_hpc.training.cost import BatchShape, Workload
@@ -91,11 +94,22 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
     ) -> str | None:
         if complaint := super().why_not_tested(params, name, test):
             return complaint
-        if name in self._trial(params).part_names:
+        if name_in_spec(name) in self._trial(params).part_names:
             return f"the mixture {params.problem} has a part with the same name; rename the test"
         if self._trial(test).vocabulary != self._trial(params).vocabulary:
             return f"its vocabulary differs from that of the trained problem, {params.problem}"
         return None
+
+    def check_tasks(self, tasks: Sequence[AlgorithmicParams]) -> None:
+        distinct = {hashable(_deciding_inputs(vars(task))): task for task in tasks}
+        pairings = []
+        for task in distinct.values():
+            inputs: dict[str, Arrays] = {}
+            for params in (task, *dict(task.of_further_tests()).values()):
+                inputs |= self._trial(params).inputs
+            pairings.append(Pairing(task, inputs))
+        has_own_recipe = not hasattr(self.recipe, "keeps_the_model")
+        check_inputs(pairings, self._untrained_model, has_own_recipe=has_own_recipe)
 
     def prepare(self, tasks: Iterable[AlgorithmicParams], inputs: Path) -> Mapping[str, bytes]:
         # `resume` reads no spec, and the problem's code may have changed.
@@ -234,6 +248,12 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 def _deciding(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values that decide which examples a problem draws."""
     return {name: value for name, value in values.items() if name.partition(".")[0] in DECIDING}
+
+
+def _deciding_inputs(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that decide which inputs a problem gives, and which a model takes."""
+    choosing = ("problem", "model", "position", FURTHER_TESTS)
+    return {name: value for name, value in values.items() if name.partition(".")[0] in choosing}
 
 
 class _Sizes(NamedTuple):

@@ -4,14 +4,19 @@ The test draws a few examples, so that a faulty problem fails before any job is 
 finds the problem's shortest length, and how many positions the model needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from lengen_hpc.errors import SourceError
 from lengen_hpc.problems.catalog import PROBLEMS, named_parts
 from lengen_hpc.problems.checks import check_growth
+from lengen_hpc.problems.inputs import POSITIONS, Arrays
 from lengen_hpc.problems.parts import Part
 from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
+from lengen_hpc.sweep.components import component_of
 
 # The parameters that a trial depends on. A problem's arguments are dotted names under `problem`.
 DECIDING = (
@@ -20,15 +25,34 @@ DECIDING = (
 )
 
 
+class Need(NamedTuple):
+    """How many positions the examples of one length need."""
+
+    positions: int
+    reason: str = ""
+    """For an error message: the example that needs them."""
+
+
 class PositionsNeeded(NamedTuple):
     """How many positions a model needs for its longest training and test examples.
 
     `default` is the value that `max_positions` gets if the spec does not set it.
     """
 
-    train_max_length: int
-    test_max_length: int
-    default: int
+    train_max_length: Need
+    test_max_length: Need
+    default: Need
+
+
+class TriedPart(NamedTuple):
+    """One problem of a task, as it is trained and as it is tested, with its longest lengths."""
+
+    trained: Part
+    tested: Part
+    longest_trained: int
+    longest_tested: int
+    longest_covered: int
+    """The default `max_positions` leaves room up to this length."""
 
 
 class ProblemTrial:
@@ -46,11 +70,55 @@ class ProblemTrial:
         """Whether some training length has no true answers, and so is left for self-training."""
         self.vocabulary, self.part_names = first.vocabulary, [part.name for part in trained]
         params = params.model_copy(update={"train_min_length": self.shortest})
-        needs = [_try_part(params, *pair) for pair in zip(trained, tested, strict=True)]
-        self.positions = PositionsNeeded(*map(max, zip(*needs, strict=True)))
+        self._parts = [_try_part(params, *pair) for pair in zip(trained, tested, strict=True)]
+        self.positions = self._needed(_for_tokens, _for_tokens)
+
+    @cached_property
+    def inputs(self) -> dict[str, Arrays]:
+        """The further inputs of one example of each problem, by the problem's name."""
+        inputs = {}
+        for part, _, length, *_ in self._parts:
+            examples = part.draw(np.array([length]), np.random.default_rng(0))
+            (inputs[part.source],) = part.inputs_for(part.prompts_of(examples))
+        return inputs
+
+    @cached_property
+    def own_positions(self) -> PositionsNeeded:
+        """The positions needed by an encoding that takes the problem's own."""
+        return self._needed(_for_own_positions, _for_own_positions_with_margin)
+
+    def _needed(self, measure: "Measure", measure_default: "Measure") -> PositionsNeeded:
+        needs = []
+        for part in self._parts:
+            in_training = measure(part.trained, part.longest_trained)
+            try:
+                default = measure_default(part.trained, part.longest_covered)
+            except SourceError:  # The problem need not have that length, if no test asks for it.
+                default = Need(TEST_FACTOR * in_training.positions)
+            in_tests = measure(part.tested, part.longest_tested)
+            needs.append((in_training, in_tests, max(default, in_training)))
+        return PositionsNeeded(*map(max, zip(*needs, strict=True)))
 
 
-def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> PositionsNeeded:
+Measure = Callable[[Part, int], Need]
+
+
+def _for_tokens(part: Part, length: int) -> Need:
+    return Need(part.max_tokens(length))
+
+
+def _for_own_positions(part: Part, length: int) -> Need:
+    highest, prompt = max(part.highest_positions(length))
+    return Need(highest + 1, f" It gives the position {highest} for {part.shown_prompt(prompt)}.")
+
+
+def _for_own_positions_with_margin(part: Part, length: int) -> Need:
+    """Leave a margin if the highest position varies between examples, as `max_tokens` does."""
+    highest = [position for position, _ in part.highest_positions(length)]
+    return Need(2 * max(highest) - min(highest) + 1)
+
+
+def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> TriedPart:
     params = task.for_part(trained)
     lengths = _lengths(trained, params.train_lengths, "train_max_length")
     longest = _lengths(trained, [lengths[0], params.train_max_length], "train_max_length")[-1]
@@ -59,13 +127,8 @@ def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> Positions
     tested.try_out([scored[0], scored[-1]])
     if scored[-1] > lengths[-1] and params.problem not in PROBLEMS:
         check_growth(trained.source, (trained.problem, lengths[-1]), (tested.problem, scored[-1]))
-    in_training = trained.max_tokens(longest)
     covered = trained.problem.lengths(0, max(longest, TEST_FACTOR * task.train_max_length))
-    try:
-        default = trained.max_tokens(covered[-1])
-    except SourceError:  # The problem need not have that length, if no test asks for it.
-        default = TEST_FACTOR * in_training
-    return PositionsNeeded(in_training, tested.max_tokens(scored[-1]), max(default, in_training))
+    return TriedPart(trained, tested, longest, scored[-1], covered[-1])
 
 
 def _lengths(part: Part, wanted: Sequence[int], field: str) -> range:
@@ -91,21 +154,44 @@ def with_lengths_and_positions(params: AlgorithmicParams, trial: ProblemTrial) -
 
     Raise a SourceError if `max_positions` is too small for the task's lengths.
     """
-    limit = params.max_positions or trial.positions.default
+    if params.takes_positions:
+        _check_has_positions(params, trial)
+    needs = trial.own_positions if params.takes_positions else trial.positions
+    limit = params.max_positions or needs.default.positions
     # Sizes are measured on random examples, so a shorter length can seem to need a few more
     # positions. The default is therefore never refused for a length that it was made to cover.
     covered = 0 if params.max_positions else TEST_FACTOR * params.train_max_length
-    is_limited = {
-        "train_max_length": params.has_last_position or params.has_random_offsets,
-        "test_max_length": params.has_last_position,
-    }
+    has_table = params.has_last_position or _has_table_of_own_positions(params)
+    has_offsets = params.random_offset and params.takes_offsets
+    is_limited = {"train_max_length": has_table or has_offsets, "test_max_length": has_table}
     for field, has_limit in is_limited.items():
-        needed, length = getattr(trial.positions, field), getattr(params, field)
+        (needed, reason), length = getattr(needs, field), getattr(params, field)
         if has_limit and needed > limit and length > covered:
             raise SourceError(
                 "problem",
                 params.problem,
-                f"needs {needed} positions for {field} ({length}), and max_positions is {limit}. "
-                "Raise max_positions. This makes a new task, so a finished model is trained again",
+                f"needs {needed} positions for {field} ({length}), and max_positions is {limit}."
+                f"{reason} Raise max_positions. This makes a new task, so a finished model is "
+                "trained again",
             )
     return params.model_copy(update={"train_min_length": trial.shortest, "max_positions": limit})
+
+
+def _check_has_positions(params: AlgorithmicParams, trial: ProblemTrial) -> None:
+    for source, inputs in trial.inputs.items():
+        if POSITIONS not in inputs:
+            with_inputs = (name for name, problem in PROBLEMS.items() if hasattr(problem, "inputs"))
+            raise SourceError(
+                "problem",
+                source,
+                f"gives no positions, which the encoding {params.position} needs. Give the problem "
+                f"`inputs`, or use one of {', '.join(with_inputs)}",
+            )
+
+
+def _has_table_of_own_positions(params: AlgorithmicParams) -> bool:
+    if not (params.takes_positions and (own := component_of(params, "position"))):
+        return params.takes_positions
+    from lengen_hpc.training.positions import Learned
+
+    return issubclass(own.load(), Learned)

@@ -260,7 +260,6 @@ def test_a_task_skips_the_test_of_another_problem_and_set_adds_one(load):
         ("sort", "{a: {problem.vocab_size: 99}}", "tests.a: its vocabulary differs"),
         ("sort", "{a: {problem: parity}}", "tests.a: its vocabulary differs"),
         ("sort", "{a: {test_max_length: 20}}", "needs 43 positions"),
-        ("sort", "{a: {eval_samples: [1, 2]}}", "takes one value"),
         ("sort", "{a.b: {eval_samples: 1}}", "must be one word"),
         ("sort", "{eval_samples: 1}", "must be one word, followed by the values"),
         ("judged:both", "{helper: {eval_samples: 1}}", "judged:both has a part with the same name"),

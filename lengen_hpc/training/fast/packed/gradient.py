@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lengen_hpc.training.attention import is_per_sample
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of, send
 from lengen_hpc.training.fast.gelu import gelu_
@@ -53,11 +54,9 @@ class PackedPass:
         padded_pairs = queries * len(indices) * min(1, is_real.size / np.count_nonzero(is_real) - 1)
         groups = max(1, math.ceil(math.sqrt(padded_pairs / PAIRS_A_GROUP)))
         self._real = Packing(is_real, groups, device)
-        self._positions = indices if batch.positions is None else batch.positions.numpy()
-        # Rotary encodings and attention biases are shared by all samples, so they ignore positions
-        # that differ from sample to sample.
-        shared_positions = self._positions if self._positions.ndim == 1 else indices
-        self._shared_positions = self._on_device(shared_positions)
+        positions = batch.token_positions
+        self._positions = indices if positions is None else positions.numpy()
+        self._attention_positions = model._attention_positions(self._on_device(self._positions))
 
     def logits(self) -> Tensor:
         """Run the forward pass, and return a row of logits for each token that has a target."""
@@ -72,7 +71,8 @@ class PackedPass:
     def _embedded(self) -> Tensor:
         model, real, tokens = self._model, self._real, self._batch.tokens.numpy()
         if type(model.positions) in ENCODINGS.values():
-            positions = real.taken_from(np.broadcast_to(self._positions, tokens.shape))
+            shape = (*tokens.shape, *self._positions.shape[2:])
+            positions = real.taken_from(np.broadcast_to(self._positions, shape))
             embeddings = model.tokens(real.taken_from(tokens)[None])
             return model.positions.embed(embeddings, positions[None]).flatten(0, 1)
         # A user's `embed` may combine the tokens of a sample, so it gets the batch unpacked.
@@ -83,7 +83,7 @@ class PackedPass:
     def _after_attention(self, attention: Attention, stream: Tensor, layer: int) -> Tensor:
         """Apply an attention sublayer. After the last one, only the scored tokens remain."""
         real, is_last = self._real, layer == len(self._model.blocks) - 1
-        bias = self._model._bias_at(self._shared_positions, layer)
+        bias = self._model._bias_at(self._attention_positions, layer)
         normed = query_input = attention.norm(stream)
         is_compiled = bias is None and self._suits_compiled_attention(attention, normed)
         queried = real
@@ -131,7 +131,10 @@ class PackedPass:
         """Rotate packed vectors. The encoding gets them as one long sample."""
         if not _rotates(self._model):
             return vectors
-        positions = self._shared_positions.index_select(0, packing.columns)
+        if self._model.positions.takes_positions:
+            positions = packing.taken_from(self._positions)[None]
+        else:
+            positions = self._attention_positions.index_select(0, packing.columns)
         rotated = self._model.positions.rotate(vectors.transpose(0, 1).unsqueeze(0), positions)
         return rotated.squeeze(0).transpose(0, 1)
 
@@ -158,10 +161,11 @@ class PackedPass:
         rescore = model._rescoring_at(layer)
         summaries = real.padded(rescore.summaries(normed)) if rescore else keys  # Else unused.
         if bias is not None:
-            bias = bias.expand(1, key.shape[1], real.longest, real.longest)
-        attention = TiledAttention(bias, rescore, self._is_stick_breaking, self._dropout)
+            bias = bias.expand(-1 if is_per_sample(bias) else 1, key.shape[1], *[real.longest] * 2)
+        tiled = TiledAttention(bias, rescore, self._is_stick_breaking, self._dropout)
+        groups = zip(tiled.for_groups(keys), queries, keys, values, summaries, strict=True)
         attended = []
-        for *vectors, group_summaries in zip(queries, keys, values, summaries, strict=True):
+        for attention, *vectors, group_summaries in groups:
             query, key, value = (tensor.transpose(1, 2) for tensor in vectors)
             attended.append(attention(query, key, value, group_summaries).transpose(1, 2))
         return queried.packed(attended)

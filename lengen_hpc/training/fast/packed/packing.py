@@ -58,7 +58,7 @@ class Packing:
 
     def taken_from(self, values: NDArray[Any]) -> Tensor:
         """Return `values[mask]`, on the device."""
-        return self._on_device(values.take(self._chosen))
+        return self._on_device(values.reshape(-1, *values.shape[2:]).take(self._chosen, axis=0))
 
     def narrowed(self, mask: NDArray[np.bool_], *, as_spans: bool) -> "Packing":
         """Return a packing with the same groups, of the tokens in `mask`.

@@ -5,7 +5,9 @@ of the masked scores. If the scores must be stored as a tensor, a tile's also fi
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from torch import Tensor
 from lengen_hpc.training.attention import (
     attention_by_scores,
     causal_scores,
+    is_per_sample,
     softmax_attention,
     stick_breaking_attention,
 )
@@ -28,10 +31,17 @@ class TiledAttention:
     """The attention of one layer, for padded groups of samples."""
 
     bias: Tensor | None
-    """Shape (1, heads, queries, keys), for the longest sample. Torch needs four dimensions."""
+    """Shape (samples or 1, heads, queries, keys), for the longest sample."""
     rescore: Rescoring | None
     is_stick_breaking: bool
     dropout: float
+
+    def for_groups(self, groups: Sequence[Tensor]) -> list[Self]:
+        """Return the attention for each group of consecutive samples, with that group's bias."""
+        if self.bias is None or not is_per_sample(self.bias):
+            return [self] * len(groups)
+        biases = self.bias.split_with_sizes([len(group) for group in groups])
+        return [replace(self, bias=bias) for bias in biases]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, summaries: Tensor) -> Tensor:
         """Attend. The vectors are (samples, heads, tokens, width), and the queries are the last.
@@ -47,8 +57,9 @@ class TiledAttention:
         if stores_scores:
             samples = math.ceil(SCORES_A_TILE / (heads * span * key.shape[2]))
             key, value = key.contiguous(), value.contiguous()
-        parts = (_split(tensor, samples, dim=0) for tensor in (query, key, value, summaries))
-        return _joined([self._spans(span, *part) for part in zip(*parts, strict=True)], dim=0)
+        parts = [_split(tensor, samples, dim=0) for tensor in (query, key, value, summaries)]
+        groups = zip(self.for_groups(parts[0]), *parts, strict=True)
+        return _joined([attention._spans(span, *part) for attention, *part in groups], dim=0)
 
     def _spans(
         self, span: int, query: Tensor, key: Tensor, value: Tensor, summaries: Tensor
