@@ -1,4 +1,4 @@
-# Position coupling against two baselines, from length 10. A run takes under two minutes of one core.
+# Position coupling against two baselines, from length 10. A run takes two minutes of one core.
 study: algorithmic
 
 params:
@@ -26,5 +26,10 @@ grid:
   problem: [repeat_copy, parity_scratchpad]
   position: [coupled, rope, none]
   seed: [1, 2, 3]
+
+# Without coupling, one layer cannot learn these problems at all. So the baselines also get two.
+include:
+  - {problem: [repeat_copy, parity_scratchpad], position: [rope, none], seed: [1, 2, 3],
+     n_layers: 2, n_embd: 128, lr: 1e-3, max_iters: 4000}
 
 resources: {cpus: 1, mem: 2G, time: "0:15:00"}
