@@ -20,19 +20,23 @@ class Pairing(NamedTuple):
 
     params: AlgorithmicParams
     inputs: dict[str, Arrays]
+    built_in: set[str]
+    """The built-in problems among them, whose inputs the user has not asked for."""
 
 
 def check_inputs(pairings: Iterable[Pairing], build: BuildModel, *, has_own_recipe: bool) -> None:
     """Raise an InputError if a model lacks an input. Warn of a user's input that no task takes."""
     offered: dict[tuple[str, str], None] = {}
     taken: set[tuple[str, str]] = set()
-    for params, by_problem in pairings:
+    for params, by_problem, built_in in pairings:
         names = {name: None for inputs in by_problem.values() for name in inputs}
         named = _named_inputs(params, build, has_own_recipe=has_own_recipe, may_build=bool(names))
         if named is None:
             named = dict.fromkeys(names, False)
-        elif POSITIONS in names and named.get(POSITIONS) is False:
-            _warn_of_optional_positions(params)
+        elif named.get(POSITIONS) is False:
+            for source in sorted(built_in):
+                if POSITIONS in by_problem[source]:
+                    _warn_of_optional_positions(params.model, source)
         if params.takes_positions:
             named[POSITIONS] = True
         for name, is_needed in named.items():
@@ -40,7 +44,7 @@ def check_inputs(pairings: Iterable[Pairing], build: BuildModel, *, has_own_reci
                 _check_all_give(name, params, by_problem)
         for source, inputs in by_problem.items():
             taken.update((source, name) for name in named)
-            if is_import_path(params.problem):
+            if source not in built_in:
                 offered |= dict.fromkeys((source, name) for name in inputs)
     for message in _unused_warnings([pair for pair in offered if pair not in taken]):
         warn(message)
@@ -83,14 +87,12 @@ def _check_all_give(name: str, params: AlgorithmicParams, by_problem: dict[str, 
         raise InputError(f"{user} takes the input {name}, which is {kinds}; give it one form")
 
 
-def _warn_of_optional_positions(params: AlgorithmicParams) -> None:
+def _warn_of_optional_positions(model: str, problem: str) -> None:
     """A model may have such an argument for another purpose, and would get help in silence."""
-    if not is_import_path(params.problem):
-        warn(
-            f"Warning: {params.model} gets the coupled positions of {params.problem}, since its "
-            "forward names `positions`. If it should, remove that argument's default. If not, "
-            "rename the argument."
-        )
+    warn(
+        f"Warning: {model} gets the coupled positions of {problem}, since its forward names "
+        "`positions`. If it should, remove that argument's default. If not, rename the argument."
+    )
 
 
 def _unused_warnings(unused: Sequence[tuple[str, str]]) -> Iterator[str]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import PROBLEMS, named_parts
-from lengen_hpc.problems.inputs import Arrays
 from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
 from lengen_hpc.studies.algorithmic.input_checks import Pairing, check_inputs
 from lengen_hpc.studies.algorithmic.params import (
@@ -104,10 +103,11 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         distinct = {hashable(_deciding_inputs(vars(task))): task for task in tasks}
         pairings = []
         for task in distinct.values():
-            inputs: dict[str, Arrays] = {}
+            pairing = Pairing(task, {}, set())
             for params in (task, *dict(task.of_further_tests()).values()):
-                inputs |= self._trial(params).inputs
-            pairings.append(Pairing(task, inputs))
+                pairing.inputs.update(self._trial(params).inputs)
+                pairing.built_in.update(self._trial(params).built_in_problems)
+            pairings.append(pairing)
         has_own_recipe = not hasattr(self.recipe, "keeps_the_model")
         check_inputs(pairings, self._untrained_model, has_own_recipe=has_own_recipe)
 

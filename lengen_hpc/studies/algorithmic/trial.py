@@ -82,6 +82,11 @@ class ProblemTrial:
             (inputs[part.source],) = part.inputs_for(part.prompts_of(examples))
         return inputs
 
+    @property
+    def built_in_problems(self) -> set[str]:
+        """The names, as in `inputs`, of the problems that are not the user's own."""
+        return {part.source for part, *_ in self._parts if type(part.problem) in PROBLEMS.values()}
+
     @cached_property
     def own_positions(self) -> PositionsNeeded:
         """The positions needed by an encoding that takes the problem's own."""

@@ -35,6 +35,7 @@ def two_levels(n, rng, shift: int = 0):
 told = giving(lambda prompt: {"next_token": [0] * (len(prompt) + 1) + [*prompt, 12]})
 told_and_judged = giving(told.problem_settings["inputs"], check=lambda p, output: output == p)
 both = mixture({"main": copy, "helper": "reverse"})
+ours = mixture({"main": "repeat_copy", "helper": "reverse"})
 unlike = mixture({"main": copy, "helper": two_levels})
 partly = mixture({"main": copy, "helper": "parity"})
 both_told = mixture({"main": told, "helper": told_and_judged})
@@ -298,6 +299,7 @@ def test_an_input_that_no_task_uses_gets_a_warning(grid, unused, load):
     with warnings.catch_warnings(record=True, action="always") as caught:
         load(SPEC % "problem: given:copy" + f"grid: {{{grid}}}")
         load(SPEC % "problem: reverse")
+        load(SPEC % "problem: given:ours")
     assert [str(warning.message).split()[6] for warning in caught] == unused
 
 
