@@ -114,12 +114,15 @@ class Part:
         if not self.has_inputs:
             return [{} for _ in prompts]
         examples: list[Arrays] = []
+        first_layout = None
         try:
             with blaming(self.source, " in its inputs"):
                 for prompt in prompts:
                     # The function gets a copy, since it may sort the prompt in place.
                     examples.append(checked_inputs(cast(Any, self.problem).inputs(list(prompt))))
-                    if layout(examples[-1]) != layout(examples[0]):
+                    if first_layout is None:
+                        first_layout = layout(examples[0])
+                    elif layout(examples[-1]) != first_layout:
                         raise InputError(self._mismatch(examples[-1], examples[0], prompts[0]))
         except InputError as error:
             error.args = (f"{error}. This happened with {self.shown_prompt(prompt)}",)

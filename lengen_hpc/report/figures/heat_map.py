@@ -67,13 +67,13 @@ def draw_heat_map(runs: Runs, chart: Chart) -> PaperFigure:
     )
     maps = [(axes, panel.pivot_table("value", "row", "column")) for axes, panel in panels]
     is_score = runs.metric(summary.metric).better == "higher" and summary.values.max() <= 1
-    means = points.groupby(["panel", "row", "column"], observed=True)["value"].mean().astype(float)
+    cells = points.groupby(["panel", "row", "column"], observed=True)["value"]
+    means, sizes = cells.mean().astype(float), cells.count()
     lowest, highest = (0, 1) if is_score and means.min() >= 0 else (means.min(), means.max())
     plots.draw_heat_maps(figure, maps, metric, highest, lowest, (row_labels, column_labels))
 
     panels_text = f", for each {labels.names(panel_names)}" if panel_names else ""
     sentences = [f"{metric} by {labels.name(x)} and {labels.name(down)}{panels_text}."]
-    sizes = points.groupby(["panel", "row", "column"], observed=True)["value"].count()
     fewest, most = max(1, sizes.min()), sizes.max()
     of_runs = count(most, "run") if fewest == most else f"{fewest} to {most} runs"
     sentences.append("Each cell is one run." if most == 1 else f"Cells are means of {of_runs}.")

@@ -1,7 +1,7 @@
 """Checks that a sweep's problems give the further inputs that its models take, and no others."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,8 +46,9 @@ def check_inputs(pairings: Iterable[Pairing], build: BuildModel, *, has_own_reci
             taken.update((source, name) for name in named)
             if source not in built_in:
                 offered |= dict.fromkeys((source, name) for name in inputs)
-    for message in _unused_warnings([pair for pair in offered if pair not in taken]):
-        warn(message)
+    for source, name in offered:
+        if (source, name) not in taken:
+            _warn_of_unused_input(name, source)
 
 
 def _named_inputs(
@@ -95,10 +96,9 @@ def _warn_of_optional_positions(model: str, problem: str) -> None:
     )
 
 
-def _unused_warnings(unused: Sequence[tuple[str, str]]) -> Iterator[str]:
-    for source, name in unused:
-        encoding = "set `position: coupled`, or " if name == POSITIONS else ""
-        yield (
-            f"Warning: no task uses the input {name} of the problem {source}. To use it, "
-            f"{encoding}name it as an argument of your model's forward."
-        )
+def _warn_of_unused_input(name: str, problem: str) -> None:
+    encoding = "set `position: coupled`, or " if name == POSITIONS else ""
+    warn(
+        f"Warning: no task uses the input {name} of the problem {problem}. To use it, "
+        f"{encoding}name it as an argument of your model's forward."
+    )

@@ -105,8 +105,9 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         for task in distinct.values():
             pairing = Pairing(task, {}, set())
             for params in (task, *dict(task.of_further_tests()).values()):
-                pairing.inputs.update(self._trial(params).inputs)
-                pairing.built_in.update(self._trial(params).built_in_problems)
+                trial = self._trial(params)
+                pairing.inputs.update(trial.inputs)
+                pairing.built_in.update(trial.built_in_problems)
             pairings.append(pairing)
         has_own_recipe = not hasattr(self.recipe, "keeps_the_model")
         check_inputs(pairings, self._untrained_model, has_own_recipe=has_own_recipe)
