@@ -44,7 +44,7 @@ def build_work(work: str, checkout: str | None = None, **settings: Any) -> Calla
 
     from lengen_hpc.studies.algorithmic.study import AlgorithmicStudy
     from lengen_hpc.sweep.components import with_components
-    from lengen_hpc.training.study import LoadingWorkspace
+    from lengen_hpc.training.loop_study import LoadingWorkspace
 
     values: dict[str, Any] = {"problem": "sort", "device": "cpu", **settings}
     study = AlgorithmicStudy()

@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lengen_hpc.training.loop_study import LoadingWorkspace
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
+from lengen_hpc.training.study import TrainedStudy
 
 
 def recipe_step(study: TrainedStudy[Any], params: TrainedParams) -> Callable[[], object]:

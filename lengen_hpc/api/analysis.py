@@ -7,17 +7,19 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from lengen_hpc.api.results import compare_tables, final_checkpoint
+from lengen_hpc.api.results import compare_tables, final_checkpoint, one_task
 from lengen_hpc.cluster.references import open_for_report, open_sweep
 from lengen_hpc.errors import InputError, suggestion
 from lengen_hpc.report.masking import masked
 from lengen_hpc.report.tables.options import Bold
 from lengen_hpc.store.folder import find_root
+from lengen_hpc.store.task_files import RESULT, FullResult
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from lengen_hpc.explain.outputs import ShownOutputs
     from lengen_hpc.explain.page import Explained
     from lengen_hpc.report.figures.plots import PaperFigure
     from lengen_hpc.report.runs import Runs
@@ -172,19 +174,28 @@ def explain(
     samples: int = 500,
     test: str | None = None,
     root: str | Path | None = None,
-) -> Explained:
-    """Find where a trained model fails, try remedies that need no training, and write a report."""
-    from lengen_hpc.explain.diagnosis import diagnose, subject_of
-    from lengen_hpc.explain.page import write_explanation
+) -> Explained | ShownOutputs:
+    """Find where a trained model fails, try remedies that need no training, and write a report.
+
+    For a pretrained model, show the prompts and outputs that its result keeps.
+    """
+    from lengen_hpc.explain.outputs import keeps_outputs, show_outputs
 
     if samples < FEWEST_SAMPLES:
         raise InputError(f"--samples is {samples}, and must be at least {FEWEST_SAMPLES}")
     opened = open_sweep(sweep, find_root(root), submitted=True)
-    trained, checkpoint = final_checkpoint(opened, task)
+    trained, shown = one_task(opened, task), masked(opened)
+    shown_task = shown.all_tasks[trained.number]
+    result = FullResult.read(opened.path_of(trained) / RESULT)
+    if result and keeps_outputs(result):
+        return show_outputs(shown, shown_task, result, length, test)
+
+    from lengen_hpc.explain.diagnosis import diagnose, subject_of
+    from lengen_hpc.explain.page import write_explanation
+
+    _, checkpoint = final_checkpoint(opened, task)
     subject = subject_of(opened.study, trained.params, checkpoint, test)
-    explanation = diagnose(subject, length, samples)
-    shown = masked(opened)
-    return write_explanation(shown, shown.all_tasks[trained.number], explanation, test)
+    return write_explanation(shown, shown_task, diagnose(subject, length, samples), test)
 
 
 def _names(names: Names) -> list[str]:

@@ -116,12 +116,13 @@ def problems(
     *names: str, length: int | None = None, overrides: Sequence[str] = ()
 ) -> list[ProblemDescription]:
     """Describe the named problems, or all built-in ones. A custom problem is `module:name`."""
-    from lengen_hpc.problems.catalog import PROBLEMS
+    from lengen_hpc.problems.catalog import ALL_PROBLEMS
     from lengen_hpc.problems.descriptions import describe_parts
 
     if not names and (overrides or length is not None):
         raise InputError("name the problem that --length or --set is for")
-    return [part for name in names or PROBLEMS for part in describe_parts(name, length, overrides)]
+    names = names or tuple(ALL_PROBLEMS)
+    return [part for name in names for part in describe_parts(name, length, overrides)]
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:

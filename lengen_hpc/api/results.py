@@ -18,7 +18,7 @@ from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.stale import Staleness
 from lengen_hpc.snapshot.tree import Tree
 from lengen_hpc.store import fingerprints
-from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, find_root
+from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.provenance import Change
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
 from lengen_hpc.store.task_files import read_result
@@ -113,12 +113,17 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     return sweep.study, final_checkpoint(sweep, task)[1]
 
 
-def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
-    """Return the one task that an identifier refers to, and the path of its final weights."""
+def one_task(sweep: Sweep, identifier: str | int) -> Task:
     task, *others = lookup.find_tasks(sweep, str(identifier))
     if others:
         tasks = task_list([task, *others])
         raise InputError(f"{identifier} matches several tasks; choose one of {tasks}")
+    return task
+
+
+def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
+    """Return the one task that an identifier refers to, and the path of its final weights."""
+    task = one_task(sweep, identifier)
     if final := next(sweep.path_of(task).glob("Final_*.pt"), None):
         _refuse_changed_code(sweep, task, final, first_workdir(sweep.folder, sweep) or Path.cwd())
         return task, final
@@ -161,24 +166,23 @@ def _study_of_enclosing_sweep(checkpoint: Path) -> Study[Any] | None:
     Return None if there is no such sweep, or if the study cannot load models. Raise an InputError
     if the user's code has changed since the checkpoint was trained.
     """
-    for parent in checkpoint.resolve().parents:
-        folder = SweepFolder(parent.parent.parent, parent.name)
-        if parent.parent.name == CHECKPOINTS and folder.exists():
-            try:
-                # Import the study from the current folder, never from code that came with the file.
-                sweep = read_sweep(folder, workdir=Path.cwd())
-            except LengenError as error:
-                warn(
-                    f"{error}\nSo {checkpoint.name} can only be loaded as the built-in, unmodified "
-                    "transformer. That model will be wrong if the sweep's study modifies the "
-                    "transformer."
-                )
-                return None
-            if sweep and type(sweep.study).load_model is not Study.load_model:
-                # Matching by name also finds a task whose folder has been set aside.
-                tasks = (task for task in sweep.all_tasks if task.id == checkpoint.parent.name)
-                for task in tasks:
-                    for workdir in {first_workdir(folder, sweep) or Path.cwd(), Path.cwd()}:
-                        _refuse_changed_code(sweep, task, checkpoint.resolve(), workdir)
-                return sweep.study
+    if (folder := SweepFolder.around(checkpoint)) is None:
+        return None
+    try:
+        # Import the study from the current folder, never from code that came with the file.
+        sweep = read_sweep(folder, workdir=Path.cwd())
+    except LengenError as error:
+        warn(
+            f"{error}\nSo {checkpoint.name} can only be loaded as the built-in, unmodified "
+            "transformer. That model will be wrong if the sweep's study modifies the "
+            "transformer."
+        )
+        return None
+    if sweep and type(sweep.study).load_model is not Study.load_model:
+        # Matching by name also finds a task whose folder has been set aside.
+        tasks = (task for task in sweep.all_tasks if task.id == checkpoint.parent.name)
+        for task in tasks:
+            for workdir in {first_workdir(folder, sweep) or Path.cwd(), Path.cwd()}:
+                _refuse_changed_code(sweep, task, checkpoint.resolve(), workdir)
+        return sweep.study
     return None

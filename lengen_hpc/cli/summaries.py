@@ -81,10 +81,13 @@ def describe_name(name: DecodedName) -> str:
 
 
 def describe_problem(problem: ProblemDescription) -> str:
-    facts = [count(problem.vocab_size, "symbol"), f"lengths {problem.lengths}"]
+    kind, prompt, answer = "text", repr(problem.prompt), repr(problem.answer)
+    if problem.vocab_size is not None:
+        kind, prompt, answer = count(problem.vocab_size, "symbol"), problem.prompt, problem.answer
+    facts = [kind, f"lengths {problem.lengths}"]
     facts += [f"{name}={format_value(value)}" for name, value in problem.parameters.items()]
     title = f"{problem.name}: {problem.summary}" if problem.summary else problem.name
-    example = f"at length {problem.length}: {problem.prompt}  ->  {problem.answer or '(empty)'}"
+    example = f"at length {problem.length}: {prompt}  ->  {answer or '(empty)'}"
     return "\n  ".join([title, "; ".join(facts), example, *_input_lines(problem)])
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.spec.labels import labels_in
@@ -16,7 +18,7 @@ from lengen_hpc.spec.spec import (
     sweep_name,
 )
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, sweep_names
-from lengen_hpc.store.manifest import Header, read_header
+from lengen_hpc.store.manifest import Header, Manifest, read_header, read_manifest
 from lengen_hpc.store.study_changes import StudyChangedError
 from lengen_hpc.store.sweep import (
     StudyUse,
@@ -84,18 +86,24 @@ def open_spec(
     header = None if name_error(folder.name) else read_header(folder)
     workdir = workdir or choose_workdir(folder, header)
     path = path if workdir == Path.cwd() else path.absolute()
+    stored = partial(_stored_params, folder) if header else tuple
     with chdir(workdir):
         try:
             if header and is_name:
                 name = folder.name if name is None else name
-                return load_stored(header.spec, overrides, name), workdir
-            loaded = load_spec(path, overrides, name)
+                return load_stored(header.spec, overrides, name, stored), workdir
+            loaded = load_spec(path, overrides, name, stored)
         except InputError as error:
             explained = _with_study_change(error, folder) if header else error
             raise explained from None
     if header:
         check_same_study(folder, header.spec, loaded.spec)
     return loaded, workdir
+
+
+def _stored_params(folder: SweepFolder) -> list[dict[str, Any]]:
+    manifest = read_manifest(folder, Manifest)
+    return [task.params for task in manifest.tasks if task.in_spec] if manifest else []
 
 
 def choose_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path:

@@ -26,8 +26,9 @@ from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, per_test
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.training.batches import Batch, BatchSource
 from lengen_hpc.training.gradients import scored_logits
+from lengen_hpc.training.loop_study import LoadingWorkspace
 from lengen_hpc.training.params import TrainedParams
-from lengen_hpc.training.study import LoadingWorkspace, TrainedStudy
+from lengen_hpc.training.study import TrainedStudy
 from lengen_hpc.training.transformer import Transformer
 
 BATCH_SIZE, MISTAKES, SAMPLES_FOR_ENTROPY, SAMPLES_A_PROBE = 50, 4, 32, 100
@@ -92,7 +93,7 @@ def subject_of(
             return study.recipe(study.tested_at(trained, length), workspace).batches
         if length < 1 or not further.batches.existing([length]):
             raise InputError(f"{test} has no length {length}")
-        return further.batches
+        return cast(BatchSource, further.batches)
 
     return Subject(
         model=recipe.load_for_test(checkpoint, further.params if further else None),

@@ -1,7 +1,8 @@
 """The table of built-in problems, and the construction of the problem that a spec names.
 
-A spec may also name a user's problem, or a mixture of problems. The result is always a list of
-`Part` objects: one for each problem of a mixture, or else just one.
+A spec may also name a user's problem, or a mixture of problems. For a model that is trained from
+scratch, the result is a list of `Part` objects: one for each problem of a mixture, or else just
+one. For a pretrained model, it is a `TextProblem`.
 """
 
 from collections.abc import Mapping
@@ -9,12 +10,13 @@ from dataclasses import replace
 from typing import Any, Literal, cast
 
 from lengen_hpc.errors import InputError, SourceError, suggestion
-from lengen_hpc.problems import automata, huang, recall
-from lengen_hpc.problems.checks import blaming, check_attributes
+from lengen_hpc.problems import automata, contexts, huang, recall
+from lengen_hpc.problems.checks import blaming, check_attributes, check_numbers
 from lengen_hpc.problems.functions import SETTINGS, FunctionProblem
 from lengen_hpc.problems.mixtures import ProblemMixture
 from lengen_hpc.problems.parts import Part, announcement
 from lengen_hpc.problems.sequences import SPECIAL_TOKENS, SequenceProblem
+from lengen_hpc.problems.text import TOKENIZER, TextFunction, TextProblem, TokensAsText
 from lengen_hpc.sweep.arguments import Argument, arguments_of
 from lengen_hpc.sweep.components import Component, NamesComponent, component_of
 from lengen_hpc.sweep.params import Params
@@ -38,7 +40,13 @@ PROBLEMS: dict[str, type[SequenceProblem]] = {
     "multi_query_associative_recall": recall.MultiQueryAssociativeRecall,
     "count": recall.Counting,
 }
-ProblemName: Any = Literal[*PROBLEMS]
+TEXT_PROBLEMS: dict[str, type[TextProblem]] = {
+    "needle": contexts.Needle,
+    "many_keys": contexts.ManyKeys,
+    "variable_tracking": contexts.VariableTracking,
+}
+ALL_PROBLEMS = PROBLEMS | TEXT_PROBLEMS
+ProblemName: Any = Literal[*ALL_PROBLEMS]
 
 
 def named_parts(params: Params, *, for_training: bool = False) -> list[Part]:
@@ -50,6 +58,40 @@ def named_parts(params: Params, *, for_training: bool = False) -> list[Part]:
     component = cast(Component, component_of(params, "problem"))
     arguments = component.keywords(params, for_training=for_training)
     return parts_of(component.load(), component.name, arguments)
+
+
+def named_as_text(params: Params, tokenizer: object, *, for_training: bool = False) -> TextProblem:
+    """Construct the problem that `params.problem` names. A problem of tokens is written as text."""
+    component = cast(Component, component_of(params, "problem"))
+    definition, label = component.load(), component.name
+    arguments = component.keywords(params, for_training=for_training)
+    problem: TextProblem
+    if is_text_problem(definition):
+        with blaming(label):
+            if isinstance(definition, type):
+                problem = definition(tokenizer, **arguments)
+            else:
+                problem = TextFunction(definition, arguments, tokenizer)
+            check_numbers(problem)
+    elif isinstance(definition, ProblemMixture):
+        complaint = "is a mixture, which cannot be written as text; put its problems in the grid"
+        raise SourceError("problem", label, complaint)
+    elif (part := parts_of(definition, label, arguments)[0]).has_prompts:
+        problem = TokensAsText(part)
+    else:
+        complaint = (
+            "scores tokens inside one sequence, so it has no prompt to give to a pretrained "
+            "model; choose a problem with prompts and answers, or use `study: algorithmic`"
+        )
+        raise SourceError("problem", label, complaint)
+    problem.source = label
+    return problem
+
+
+def is_text_problem(definition: Any) -> bool:
+    if isinstance(definition, type):
+        return issubclass(definition, TextProblem)
+    return hasattr(definition, SETTINGS) and getattr(definition, SETTINGS)["vocab_size"] is None
 
 
 def parts_of(definition: Any, label: str, arguments: Mapping[str, Any]) -> list[Part]:
@@ -105,6 +147,12 @@ def _arguments_of_part(part: str, arguments: Mapping[str, Any]) -> dict[str, Any
 def _construct(definition: Any, label: str, arguments: Mapping[str, Any]) -> SequenceProblem:
     with blaming(label):
         problem = definition = _resolve_name(definition)
+        if is_text_problem(definition):
+            complaint = (
+                "is a text problem, which needs a model with a tokenizer; use `study: pretrained`, "
+                "or write it in tokens, under @problem(vocab_size=N)"
+            )
+            raise SourceError("problem", label, complaint)
         if isinstance(definition, type):
             problem = definition(**arguments)
         elif not isinstance(definition, SequenceProblem):
@@ -117,9 +165,9 @@ def _resolve_name(definition: Any) -> Any:
     """Return the built-in problem class for a name. Anything but a string is returned unchanged."""
     if not isinstance(definition, str):
         return definition
-    if definition not in PROBLEMS:
+    if definition not in ALL_PROBLEMS:
         raise InputError(f'there is no problem "{definition}"; {suggestion(definition, PROBLEMS)}')
-    return PROBLEMS[definition]
+    return ALL_PROBLEMS[definition]
 
 
 def problem_arguments(definition: Any) -> list[Argument]:
@@ -145,6 +193,8 @@ def _single_problem_arguments(definition: Any) -> list[Argument]:
         return []
     if isinstance(definition, type) and issubclass(definition, SequenceProblem):
         return list(arguments_of(definition))
+    if isinstance(definition, type) and issubclass(definition, TextProblem):
+        return list(arguments_of(definition))[1:]  # The first is the tokenizer.
     if not hasattr(definition, SETTINGS):
         raise InputError(
             "a problem must be a function under `@problem(vocab_size=...)`, or a subclass of "
@@ -155,7 +205,8 @@ def _single_problem_arguments(definition: Any) -> list[Argument]:
         raise InputError(
             "a problem's function must take a length and a random generator: (length, rng)"
         )
-    return arguments[2:]
+    supplied = TOKENIZER if is_text_problem(definition) else None
+    return [argument for argument in arguments[2:] if argument.name != supplied]
 
 
-NAMES_PROBLEM = NamesComponent(problem_arguments, PROBLEMS)
+NAMES_PROBLEM = NamesComponent(problem_arguments, ALL_PROBLEMS)

@@ -3,21 +3,24 @@
 import random
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from lengen_hpc.errors import InputError, SourceError
+from lengen_hpc.errors import InputError, SourceError, warn
 from lengen_hpc.problems.sequences import (
     ABSENT,
     SPECIAL_TOKENS,
     AnswerProblem,
     Examples,
     Ints,
+    Problem,
     SequenceProblem,
 )
 
@@ -48,15 +51,55 @@ def try_problem(name: str, problem: SequenceProblem, lengths: Iterable[int]) -> 
     lengths = sorted(set(lengths))
     for batch_lengths in [*([length] for length in lengths), lengths]:
         with blaming(name, f" at length {' and '.join(map(str, batch_lengths))}"):
-            before, repeated = _global_randomness(), np.resize(batch_lengths, TRIAL_SAMPLES)
-            first, second = (
-                checked_draw(problem, repeated, np.random.default_rng(0)) for _ in range(2)
-            )
-            if _global_randomness() != before or not all(map(np.array_equal, first, second)):
+            repeated = np.resize(batch_lengths, TRIAL_SAMPLES)
+            check_repeatable(partial(checked_draw, problem, repeated))
+
+
+def check_repeatable(draw: Callable[[Generator], Iterable[Any]]) -> None:
+    """Raise an InputError unless `draw` gives the same examples from the same seed."""
+    before = _global_randomness()
+    first, second = (draw(np.random.default_rng(0)) for _ in range(2))
+    if _global_randomness() != before or not all(map(np.array_equal, first, second)):
+        raise InputError(
+            "the problem has randomness or state that does not come from `rng`, so its "
+            "runs could be neither repeated nor resumed. Draw only from `rng`"
+        )
+
+
+def verdict_of(name: str, check: Callable[[], object], shown: Callable[[], str]) -> bool:
+    """Call a problem's `check`. If it fails, name the prompt and the output, as `shown` gives."""
+    try:
+        with blaming(name, " in its check"):
+            verdict = check()
+            # Python's `and` may give an empty list, but a share such as 0.5 is no verdict.
+            if verdict and verdict != 1:
                 raise InputError(
-                    "the problem has randomness or state that does not come from `rng`, so its "
-                    "runs could be neither repeated nor resumed. Draw only from `rng`"
+                    f"the check function gave {verdict!r:.40}, and must give True or False"
                 )
+    except InputError as error:
+        error.args = (f"{error}, with {shown()}",)
+        raise
+    return bool(verdict)
+
+
+def refusal_of_own_answer(name: str, shown: str) -> SourceError:
+    return SourceError(
+        "problem",
+        name,
+        f"fails: the problem's check refuses its own answer, with {shown}; correct the check or "
+        "the answer",
+    )
+
+
+def try_empty_output(judge: Callable[[], bool]) -> None:
+    """Warn if a problem's `check` fails on an empty output, with which `judge` calls it."""
+    try:
+        judge()
+    except InputError as error:
+        warn(
+            f"Warning: {error}. A model may write EOS as its first token, and this error would "
+            "then fail the task. Make the problem's check handle an empty output."
+        )
 
 
 def check_growth(
@@ -72,21 +115,46 @@ def check_growth(
             checked_draw(problem, np.full(TRIAL_SAMPLES, length), np.random.default_rng(0))
             for problem, length in (trained, tested)
         )
-        short, long = ((batch.tokens != ABSENT).sum(axis=1) for batch in batches)
+        short, long = (1 + (batch.tokens != ABSENT).sum(axis=1) for batch in batches)
+    check_sizes_grow(name, (trained[1], short), (tested[1], long), "tokens")
+
+
+def check_sizes_grow(
+    name: str, trained: tuple[int, Ints], tested: tuple[int, Ints], unit: str
+) -> None:
+    """Raise a SourceError unless examples grow. Each pair is a length, and the examples' sizes."""
+    short, long = trained[1], tested[1]
     if long.max() <= short.max() and long.sum() <= short.sum():
         raise SourceError(
             "problem",
             name,
-            f"has examples of at most {long.max() + 1} tokens at length {tested[1]}, but already "
-            f"of {short.max() + 1} tokens at the training length {trained[1]}. So the tests would "
+            f"has examples of at most {long.max()} {unit} at length {tested[0]}, but already "
+            f"of {short.max()} {unit} at the training length {trained[0]}. So the tests would "
             "not measure length generalization. Make the examples grow with the length, or lower "
             "train_max_length",
         )
 
 
-def check_attributes(problem: SequenceProblem) -> None:
-    """Raise an InputError if the problem's vocabulary, lengths or optional methods are invalid."""
-    minimums = {"vocab_size": 1, "min_length": 0, "step": 1}
+def existing_lengths(name: str, problem: Problem, wanted: Sequence[int], field: str) -> range:
+    """Return the problem's valid lengths from the first to the last of `wanted`.
+
+    Raise a SourceError if there are none, or if `wanted` goes beyond the problem's longest length.
+    `field` is the parameter that the error message tells the user to lower.
+    """
+    first, last = wanted[0], wanted[-1]
+    lengths = problem.lengths(first, last)
+    if not lengths:
+        complaint = f"has no length from {first} to {last}; it has {problem.describe_lengths()}"
+    elif problem.max_length is not None and lengths[-1] > problem.max_length:
+        complaint = f"has lengths up to {problem.max_length}, and {field} is {last}; lower {field}"
+    else:
+        return lengths
+    raise SourceError("problem", name, complaint)
+
+
+def check_numbers(problem: Problem, **minimums: int) -> None:
+    """Raise an InputError if the problem's lengths, or the attributes `minimums`, are invalid."""
+    minimums |= {"min_length": 0, "step": 1}
     if problem.max_length is not None:
         minimums["max_length"] = problem.min_length
     for name, least in minimums.items():
@@ -95,6 +163,11 @@ def check_attributes(problem: SequenceProblem) -> None:
             raise InputError(
                 f"the problem's {name} is {value!r}, and must be an integer of at least {least}"
             )
+
+
+def check_attributes(problem: SequenceProblem) -> None:
+    """Raise an InputError if the problem's vocabulary, lengths or optional methods are invalid."""
+    check_numbers(problem, vocab_size=1)
     for name in ("check", "inputs"):
         if callable(getattr(problem, name, None)) and not isinstance(problem, AnswerProblem):
             raise InputError(

@@ -10,11 +10,19 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from lengen_hpc.errors import InputError, suggestion
-from lengen_hpc.problems.catalog import NAMES_PROBLEM, PROBLEMS, ProblemName, named_parts
+from lengen_hpc.problems.catalog import (
+    ALL_PROBLEMS,
+    NAMES_PROBLEM,
+    ProblemName,
+    is_text_problem,
+    named_as_text,
+    named_parts,
+)
 from lengen_hpc.problems.functions import FunctionProblem
 from lengen_hpc.problems.notation import write_tokens
 from lengen_hpc.problems.parts import Part, inputs_and_answers
-from lengen_hpc.problems.sequences import ABSENT, SequenceProblem
+from lengen_hpc.problems.sequences import ABSENT, Problem
+from lengen_hpc.problems.text import WordTokenizer
 from lengen_hpc.spec.blocks import read_values
 from lengen_hpc.sweep.components import Component, component_of, components_of, with_components
 from lengen_hpc.sweep.own_code import is_import_path
@@ -31,7 +39,8 @@ class ProblemDescription:
     """The first line of the problem's docstring."""
     parameters: dict[str, Any]
     """The values of the problem's parameters, such as `problem.modulus`."""
-    vocab_size: int
+    vocab_size: int | None
+    """None for a text problem."""
     lengths: str
     length: int
     """The example's length."""
@@ -57,7 +66,34 @@ def describe_parts(
     A mixture of problems gets one description for each of its parts.
     """
     params = _params(name, overrides)
+    if is_text_problem(cast(Component, component_of(params, "problem")).load()):
+        return [_describe_text(params, length)]
     return [_describe(params, part, length) for part in named_parts(params)]
+
+
+def _describe_text(params: Params, length: int | None) -> ProblemDescription:
+    """With no model at hand, a length in tokens is counted in words."""
+    component = cast(Component, component_of(params, "problem"))
+    problem = named_as_text(params, WordTokenizer())
+    length = _length(problem.source, problem, length)
+    problem.try_out([problem.min_length, length])
+    prompt, answer = problem.example(length, np.random.default_rng(1))
+    return ProblemDescription(
+        name=problem.source,
+        summary=_summary(component.load()),
+        parameters=params.model_dump(mode="json", include=set(component.parameters.model_fields)),
+        vocab_size=None,
+        lengths=problem.describe_lengths(),
+        length=length,
+        prompt=prompt,
+        answer=answer,
+        tokens=[],
+        inputs={},
+    )
+
+
+def _summary(definition: object) -> str:
+    return inspect.cleandoc(definition.__doc__ or "").partition("\n")[0]
 
 
 def _describe(params: Params, part: Part, length: int | None) -> ProblemDescription:
@@ -81,7 +117,7 @@ def _describe(params: Params, part: Part, length: int | None) -> ProblemDescript
     keys = {key for key in component.parameters.model_fields if key.startswith(prefix)}
     return ProblemDescription(
         name=part.source,
-        summary=inspect.cleandoc(definition.__doc__ or "").partition("\n")[0],
+        summary=_summary(definition),
         parameters=params.model_dump(mode="json", include=keys),
         vocab_size=int(problem.vocab_size),
         lengths=problem.describe_lengths(),
@@ -102,8 +138,8 @@ def _for_tokens(values: NDArray[Any], count: int) -> Any:
 
 
 def _params(name: str, overrides: Sequence[str]) -> Params:
-    if name not in PROBLEMS and not is_import_path(name):
-        hint = suggestion(name, PROBLEMS)
+    if name not in ALL_PROBLEMS and not is_import_path(name):
+        hint = suggestion(name, ALL_PROBLEMS)
         raise InputError(f'there is no problem "{name}"; {hint} (name your own as MODULE:NAME)')
     params_class = with_components(_Choice, [{"problem": name}])
     for component in components_of(params_class).values():
@@ -118,7 +154,7 @@ def _params(name: str, overrides: Sequence[str]) -> Params:
         ) from None
 
 
-def _length(name: str, problem: SequenceProblem, wanted: int | None) -> int:
+def _length(name: str, problem: Problem, wanted: int | None) -> int:
     longest = problem.max_length or max(wanted or 0, USUAL_LENGTH, problem.min_length)
     lengths = problem.lengths(0, longest)
     if wanted is None:

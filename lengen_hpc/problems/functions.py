@@ -18,7 +18,7 @@ SETTINGS = "problem_settings"
 
 
 def problem(
-    vocab_size: int,
+    vocab_size: int | None = None,
     *,
     min_length: int = 1,
     step: int = 1,
@@ -29,8 +29,9 @@ def problem(
 ) -> Callable[[F], F]:
     """Mark `function(length, rng)`, which returns a prompt and an answer, as a problem.
 
-    The prompt and the answer are sequences of integers below `vocab_size`, and may be empty. If the
-    function has further arguments with type annotations, a spec can set them as `problem.NAME`.
+    The prompt and the answer are sequences of integers below `vocab_size`, and may be empty.
+    Without `vocab_size` they are text, for a pretrained model. If the function has further
+    arguments with type annotations, a spec can set them as `problem.NAME`.
 
     `min_length`, `step` and `max_length` say which lengths exist. `symbols` names each integer.
     If a prompt has several right answers, give a function `check(prompt, output)` that returns
@@ -40,7 +41,12 @@ def problem(
     if callable(vocab_size):
         raise InputError(
             "the decorator @problem needs arguments; write `@problem(vocab_size=N)`, where N is "
-            "the number of symbols"
+            "the number of symbols, or `@problem()` for text"
+        )
+    if vocab_size is None and (symbols or inputs):
+        raise InputError(
+            f"@problem got {'symbols' if symbols else 'inputs'}, which only a problem of tokens "
+            "can have; give vocab_size too"
         )
     for name, given, arguments in (
         ("check", check, "prompt, output"),
@@ -82,9 +88,9 @@ class FunctionProblem(AnswerProblem):
         """
         instance = cls(function=partial(function, **arguments), **getattr(function, SETTINGS))
         if instance.check:
-            instance.check = _with_arguments(instance.check, arguments, after=2)
+            instance.check = with_arguments(instance.check, arguments, after=2)
         if instance.inputs:
-            instance.inputs = _with_arguments(instance.inputs, arguments, after=1)
+            instance.inputs = with_arguments(instance.inputs, arguments, after=1)
         return instance
 
     def draw(self, lengths: Ints, rng: Generator) -> Examples:
@@ -93,12 +99,8 @@ class FunctionProblem(AnswerProblem):
         return self.lay_out(self._stacked(prompts, "prompt"), self._stacked(answers, "answer"))
 
     def _pair(self, length: int, rng: Generator) -> tuple[Ints, Ints]:
-        returned = self.function(length, rng)
-        if not (isinstance(returned, tuple | list) and len(returned) == 2):
-            raise InputError(
-                f"the problem returned {returned!r:.60}, and must return (prompt, answer)"
-            )
-        return _tokens(returned[0], "prompt"), _tokens(returned[1], "answer")
+        prompt, answer = prompt_and_answer(self.function(length, rng))
+        return _tokens(prompt, "prompt"), _tokens(answer, "answer")
 
     def _stacked(self, rows: Sequence[Ints], role: str) -> Ints:
         tokens = np.concatenate(rows)
@@ -109,7 +111,13 @@ class FunctionProblem(AnswerProblem):
         return stacked
 
 
-def _with_arguments(
+def prompt_and_answer(returned: object) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise InputError(f"the problem returned {returned!r:.60}, and must return (prompt, answer)")
+    return returned[0], returned[1]
+
+
+def with_arguments(
     function: Callable[..., object], arguments: Mapping[str, Any], after: int
 ) -> Callable[..., object]:
     """Bind those of the problem's arguments that `function` names after its first few."""
@@ -120,7 +128,8 @@ def _with_arguments(
 def _tokens(values: Any, role: str) -> Ints:
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iub":
-        raise InputError(f"the problem's {role} is {values!r:.60}, and must hold integers")
+        hint = "; for text, leave out vocab_size" if isinstance(values, str) else ""
+        raise InputError(f"the problem's {role} is {values!r:.60}, and must hold integers{hint}")
     if array.ndim != 1:
         hint = "; write one token as [token]" if array.ndim == 0 else ""
         raise InputError(

@@ -7,15 +7,23 @@ The model has one vocabulary for all the parts: those numbers are *model tokens*
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
 from numpy.random import Generator
 
-from lengen_hpc.errors import InputError, warn
-from lengen_hpc.problems.checks import TRIAL_SAMPLES, blaming, checked_draw, try_problem
+from lengen_hpc.errors import InputError
+from lengen_hpc.problems.checks import (
+    TRIAL_SAMPLES,
+    blaming,
+    checked_draw,
+    refusal_of_own_answer,
+    try_empty_output,
+    try_problem,
+    verdict_of,
+)
 from lengen_hpc.problems.inputs import POSITIONS, Arrays, checked_inputs, describe_input, layout
 from lengen_hpc.problems.notation import write_tokens
 from lengen_hpc.problems.sequences import (
@@ -24,6 +32,7 @@ from lengen_hpc.problems.sequences import (
     AnswerProblem,
     Examples,
     Ints,
+    PromptProblem,
     SequenceProblem,
 )
 
@@ -178,7 +187,19 @@ class Part:
     def accepts(self, model_input: Tokens, written: Tokens) -> bool:
         """Return whether the problem's `check` function accepts what a model wrote for an input."""
         output = self.output_in(written)
-        return output is not None and self._verdict(self.prompt_in(model_input), output)
+        return output is not None and self.verdict(self.prompt_in(model_input), output)
+
+    def answer_to(self, prompt: Tokens, typed: str) -> Tokens | None:
+        """Return the answer to a typed prompt, or None if the problem cannot work one out."""
+        if not isinstance(problem := self.problem, PromptProblem):
+            return None
+        prompts = np.array([prompt], dtype=np.int64)
+        if (problem.min_length and not prompt) or not problem.has_answer(prompts)[0]:
+            raise InputError(
+                f'"{typed.strip()}" has no answer in this problem; run `lengen problems` to see '
+                "an example of a valid prompt"
+            )
+        return [token for token in problem.answers(prompts)[0].tolist() if token != ABSENT]
 
     def try_out(self, lengths: Sequence[int]) -> None:
         """Test the problem's code by drawing examples of these lengths.
@@ -229,37 +250,18 @@ class Part:
         for model_input, answer in inputs_and_answers(examples):
             if not self.accepts(model_input, answer):
                 shown = self._shown(self.prompt_in(model_input), self.problem_tokens(answer[:-1]))
-                with blaming(self.source):
-                    raise InputError(
-                        f"the problem's check refuses its own answer, with {shown}; correct the "
-                        "check or the answer"
-                    )
-        try:
-            self._verdict(self.prompt_in(model_input), [])
-        except InputError as error:
-            warn(
-                f"Warning: {error}. A model may write EOS as its first token, and this error would "
-                "then fail the task. Make the problem's check handle an empty output."
-            )
+                raise refusal_of_own_answer(self.source, shown)
+        try_empty_output(partial(self.verdict, self.prompt_in(model_input), []))
 
     def _is_symbol(self, problem_token: int) -> bool:
         return 0 <= problem_token < self.problem.vocab_size
 
-    def _verdict(self, prompt: Tokens, output: Tokens) -> bool:
+    def verdict(self, prompt: Tokens, output: Tokens) -> bool:
+        """Return whether the problem's `check` accepts an output, in the problem's own tokens."""
         assert self._check
-        try:
-            with blaming(self.source, " in its check"):
-                # The check gets copies, since it may sort them in place.
-                verdict = self._check(list(prompt), list(output))
-                # Python's `and` may give an empty list, but a share such as 0.5 is no verdict.
-                if verdict and verdict != 1:
-                    raise InputError(
-                        f"the check function gave {verdict!r:.40}, and must give True or False"
-                    )
-        except InputError as error:
-            error.args = (f"{error}, with {self._shown(prompt, output)}",)
-            raise
-        return bool(verdict)
+        # The check gets copies, since it may sort them in place.
+        check = partial(self._check, list(prompt), list(output))
+        return verdict_of(self.source, check, partial(self._shown, prompt, output))
 
     def _shown(self, prompt: Tokens, output: Tokens) -> str:
         if not output:

@@ -33,24 +33,13 @@ class Examples(NamedTuple):
     """What the model should predict after reading each token, or ABSENT if that is not scored."""
 
 
-class SequenceProblem(ABC):
-    """The base class of all problems. A subclass sets `vocab_size` and implements `draw`.
+class Problem:
+    """What problems of tokens and problems of text share: the lengths that they have."""
 
-    `draw` returns token sequences with their targets, and may put a target after any token.
-    """
-
-    vocab_size: int
-    """The number of symbols, which are the tokens from 0 on. BOS, SEP, EOS and PAD follow them."""
-    symbols: Sequence[str] | None = None
-    """A name for each symbol, without spaces. By default, a symbol's name is its number."""
     min_length: int = 1
     step: int = 1
     """The lengths that exist are `min_length`, `min_length + step`, and so on."""
     max_length: int | None = None
-
-    @abstractmethod
-    def draw(self, lengths: Ints, rng: Generator) -> Examples:
-        """Draw one example for each entry of `lengths`. All randomness must come from `rng`."""
 
     def lengths(self, shortest: int, longest: int) -> range:
         """Return the problem's valid lengths from `shortest` to `longest`, inclusive."""
@@ -66,6 +55,22 @@ class SequenceProblem(ABC):
         """Draw a valid length from `shortest` to `longest` for each of `count` examples."""
         lengths = self.lengths(shortest, longest)
         return lengths.start + lengths.step * rng.integers(len(lengths), size=count)
+
+
+class SequenceProblem(Problem, ABC):
+    """The base class of token problems. A subclass sets `vocab_size` and implements `draw`.
+
+    `draw` returns token sequences with their targets, and may put a target after any token.
+    """
+
+    vocab_size: int
+    """The number of symbols, which are the tokens from 0 on. BOS, SEP, EOS and PAD follow them."""
+    symbols: Sequence[str] | None = None
+    """A name for each symbol, without spaces. By default, a symbol's name is its number."""
+
+    @abstractmethod
+    def draw(self, lengths: Ints, rng: Generator) -> Examples:
+        """Draw one example for each entry of `lengths`. All randomness must come from `rng`."""
 
     def max_tokens(self, length: int) -> int:
         """Return the maximum number of tokens in an example of `length`, counting the last target.

@@ -49,6 +49,7 @@ from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import FURTHER_TESTS, Params
 from lengen_hpc.sweep.second_axes import as_in_spec
 from lengen_hpc.sweep.study import Study
+from lengen_hpc.sweep.task_runner import StoredParams
 
 BLOCKS = ("params", "grid", "random", "exclude", "include", "stages")
 KEYS = (
@@ -172,27 +173,33 @@ class LoadedSpec:
     """For each task, the index of its parent in the previous stage, or None in the first stage."""
 
 
-def load_spec(path: Path, overrides: Sequence[str] = (), name: str | None = None) -> LoadedSpec:
+def load_spec(
+    path: Path, overrides: Sequence[str] = (), name: str | None = None, stored: StoredParams = tuple
+) -> LoadedSpec:
     """Load a spec file, or raise one InputError that lists every mistake with its line."""
     errors = ErrorList()
-    return _load(read_chain(path, errors), path, overrides, name, errors)
+    return _load(read_chain(path, errors), path, overrides, name, errors, stored)
 
 
-def load_content(content: dict[str, Any], overrides: Sequence[str], name: str) -> LoadedSpec:
+def load_content(
+    content: dict[str, Any], overrides: Sequence[str], name: str, stored: StoredParams = tuple
+) -> LoadedSpec:
     """Load a spec from a dict, as `load_spec` does from a file."""
     origin = Origin(f'the sweep "{name}"')
     document = Section(origin, {key: node_of(value, origin) for key, value in content.items()})
-    return _load([document], Path(), overrides, name, ErrorList())
+    return _load([document], Path(), overrides, name, ErrorList(), stored)
 
 
-def load_stored(spec: Spec, overrides: Sequence[str], name: str) -> LoadedSpec:
+def load_stored(
+    spec: Spec, overrides: Sequence[str], name: str, stored: StoredParams = tuple
+) -> LoadedSpec:
     """Load the spec that a sweep's manifest has stored, with any new `--set` overrides."""
     if not spec.typed:  # Only a command's spec can have this text, and not every stored one does.
-        return load_content(spec.content(), overrides, name)
+        return load_content(spec.content(), overrides, name, stored)
     origin, errors = Origin(f'the sweep "{name}"'), ErrorList()
     entries = entries_of(parse(spec.typed, origin, errors), "its spec", errors)
     entries["labels"] = node_of(spec.labels, origin)
-    return _load([Section(origin, entries)], Path(), overrides, name, errors)
+    return _load([Section(origin, entries)], Path(), overrides, name, errors, stored)
 
 
 def is_spec(path: Path) -> bool:
@@ -236,7 +243,12 @@ def name_error(name: str) -> str | None:
 
 
 def _load(
-    chain: list[Section], path: Path, overrides: Sequence[str], name: str | None, errors: ErrorList
+    chain: list[Section],
+    path: Path,
+    overrides: Sequence[str],
+    name: str | None,
+    errors: ErrorList,
+    stored: StoredParams,
 ) -> LoadedSpec:
     for document in chain:
         for key, node in document.entries.items():
@@ -252,6 +264,7 @@ def _load(
         _read_resources(rough, errors)
         raise errors.error()
     study_name, study = named_study
+    study.stored_params = stored
     program = None
     if study.runs_program:
         program = read_program(rough, named_parameters(chain, errors), errors)

@@ -45,6 +45,15 @@ class SweepFolder:
     root: Path
     name: str
 
+    @classmethod
+    def around(cls, path: Path) -> "SweepFolder | None":
+        """Return the folder of the sweep that holds a file, or None if no sweep does."""
+        for parent in path.resolve().parents:
+            folder = cls(parent.parent.parent, parent.name)
+            if parent.parent.name == CHECKPOINTS and folder.exists():
+                return folder
+        return None
+
     @cached_property
     def path(self) -> Path:
         return self.root / CHECKPOINTS / self.name

@@ -24,6 +24,7 @@ from lengen_hpc.store.manifest import (
     Manifest,
     Parent,
     StoredTask,
+    read_header,
     read_manifest,
     task_id,
     write_manifest,
@@ -307,6 +308,12 @@ def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | 
     if header and header.workdir and folder.journal.exists():
         return (folder.root / header.workdir).resolve()
     return None
+
+
+def workdir_of(checkpoint: Path) -> Path:
+    """Return the folder from which the relative paths of a checkpoint's sweep start."""
+    folder = SweepFolder.around(checkpoint)
+    return usable_workdir(first_workdir(folder, read_header(folder)) if folder else None)
 
 
 def usable_workdir(path: Path | None) -> Path:

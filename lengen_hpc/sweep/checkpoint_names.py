@@ -35,7 +35,8 @@ class NameGrammar:
             identity[key] = (
                 identity[key][-MAX_COMPONENT_LENGTH:].replace("_", "-").replace(":", "+")
             )
-        parts = [tag + _format(identity[key]) for key, tag in self.tags.items() if key in identity]
+        shown = (key for key in self.tags if identity.get(key) is not None)
+        parts = [self.tags[key] + _format(identity[key]) for key in shown]
         ending = [] if step is None else [f"iters{step}"]
         return "_".join([prefix, self.study, *parts, *ending]) + ".pt"
 

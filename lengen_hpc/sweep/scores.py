@@ -21,7 +21,10 @@ METRICS_BY_LENGTH = {
     "exact_match_by_length": "em",
     "token_accuracy_by_length": "token_acc",
     "ppl_by_length": "ppl",
+    "tokens_by_length": "tokens",
 }
+EXAMPLES_BY_LENGTH = "examples_by_length"
+"""The key of a result's details under which a study may keep a few prompts and outputs."""
 
 
 class Score(NamedTuple):

@@ -17,6 +17,8 @@ from lengen_hpc.sweep.params import Conflict, Params
 from lengen_hpc.sweep.rehearsal import Rehearsal
 
 P = TypeVar("P", bound=Params)
+StoredParams = Callable[[], Iterable[Mapping[str, Any]]]
+"""Reads the parameters of the tasks that a sweep was last submitted with."""
 
 
 class Outcome(BaseModel):
@@ -104,12 +106,17 @@ class TaskRunner(ABC, Generic[P]):
 
     Importing them must neither start a thread nor use CUDA.
     """
+    recorded_packages: ClassVar[tuple[str, ...]] = ()
+    """The libraries whose versions an attempt records, beside torch, numpy and a few others."""
     saves_own_files: ClassVar[bool] = False
     """Whether a change to a task's files counts as progress, when the task hits its time limit."""
     runs_program: ClassVar[bool] = False
     """Whether a task is another program, which gets its values as text and keeps its own output."""
     chooses_device: ClassVar[bool] = False
     """Whether the tasks compute with torch, on the device that their `device` parameter gives."""
+
+    stored_params: StoredParams = tuple
+    """Set while a spec is read, so that `pin` can keep a value that it has chosen before."""
 
     # Running
 
@@ -139,8 +146,8 @@ class TaskRunner(ABC, Generic[P]):
     def pin(self, params: P) -> P:
         """Return the parameters with the hashes of their input files added, or raise SourceError.
 
-        This method is called whenever a spec is read, even in a dry run, so it must not use the
-        network.
+        This method is called whenever a spec is read, even in a dry run, so it must not
+        download anything large.
         """
         return params
 

@@ -1,7 +1,7 @@
 """Models, position encodings, the training loop and scoring, shared by the studies that train.
 
-The training loop is in `recipe.py`.
+The training loop is in `loop.py`, and `recipe.py` gives it a model that is trained from scratch.
 
-Reading a spec must not import torch. So the modules `study`, `params`, `parts` and `cost` import
-torch only inside functions. The same rule holds for every module that these four import.
+Reading a spec must not import torch. So the modules `study` and `params` import torch only inside
+functions. The same rule holds for every module that these two import.
 """

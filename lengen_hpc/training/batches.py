@@ -160,21 +160,11 @@ class Batch:
         return replace(self, **changed)
 
 
-class BatchSource(ABC):
-    """The data of a study: draws training batches and test batches of given sequence lengths."""
+class TrainingBatches(ABC):
+    """What the training loop needs of a study's data: batches of given sequence lengths."""
 
-    token_names: Sequence[str]
-    """The vocabulary."""
     rng_names: Sequence[str]
     """The random generators' names. A name is part of the seed, so renaming changes results."""
-    final_tokens = 0
-    """The number of tokens at a sample's end, such as EOS, that are predicted but never read.
-    They still count towards `max_positions`."""
-
-    @property
-    def example_inputs(self) -> Inputs:
-        """The further inputs of a few samples, which show the names and the shapes of all."""
-        return NO_INPUTS
 
     def rngs(self, seed: int, device: torch.device) -> Rngs:
         """Return every generator that training draws from. By default, they are on the CPU."""
@@ -188,6 +178,25 @@ class BatchSource(ABC):
     def batch(self, lengths: Sequence[int], size: int, rngs: Rngs) -> Batch:
         """Draw a training batch of `size` samples, whose lengths are among `lengths`."""
 
+    def facts(self, lengths: Sequence[int]) -> dict[str, int]:
+        """Return extra fields to log in `metrics.jsonl` for a training batch of `lengths`."""
+        return {}
+
+
+class BatchSource(TrainingBatches):
+    """The data of a study with a vocabulary of its own: training batches and test batches."""
+
+    token_names: Sequence[str]
+    """The vocabulary."""
+    final_tokens = 0
+    """The number of tokens at a sample's end, such as EOS, that are predicted but never read.
+    They still count towards `max_positions`."""
+
+    @property
+    def example_inputs(self) -> Inputs:
+        """The further inputs of a few samples, which show the names and the shapes of all."""
+        return NO_INPUTS
+
     @abstractmethod
     def test_batches(self, length: int, samples: int) -> Iterator[Batch]:
         """Yield the test samples of one length in batches. Every call yields the same samples."""
@@ -195,10 +204,6 @@ class BatchSource(ABC):
     def existing(self, lengths: Sequence[int]) -> Sequence[int]:
         """Filter `lengths` down to the lengths at which the problem has samples."""
         return lengths
-
-    def facts(self, lengths: Sequence[int]) -> dict[str, int]:
-        """Return extra fields to log in `metrics.jsonl` for a training batch of `lengths`."""
-        return {}
 
 
 @dataclass

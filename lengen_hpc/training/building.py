@@ -13,12 +13,13 @@ from lengen_hpc.sweep.arguments import arguments_of
 from lengen_hpc.sweep.components import Component, component_of
 from lengen_hpc.training.global_rngs import seeded_global_rngs
 from lengen_hpc.training.gradients import Objective
+from lengen_hpc.training.loop_params import DECAYING_SCHEDULES, LoopParams
 from lengen_hpc.training.model_inputs import NO_INPUTS, Inputs
-from lengen_hpc.training.params import DECAYING_SCHEDULES, TrainedParams
+from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import ENCODING_ARGUMENTS
 from lengen_hpc.training.streams import stream
 from lengen_hpc.training.token_model import TokenModel, run_once, users_module
-from lengen_hpc.training.trainer import Schedule, Trainer
+from lengen_hpc.training.trainer import Model, Schedule, Trainer
 from lengen_hpc.training.transformer import Transformer
 
 
@@ -56,8 +57,8 @@ def build_model(
 
 
 def build_trainer(
-    params: TrainedParams, model: Transformer, decaying: tuple[type[nn.Module], ...]
-) -> Trainer[Transformer]:
+    params: LoopParams, model: Model, decaying: tuple[type[nn.Module], ...]
+) -> Trainer[Model]:
     shape, optimizer = (
         cast(Component, component_of(params, name)).bound(params, for_training=True)
         for name in ("schedule", "optimizer")
@@ -73,7 +74,7 @@ def build_trainer(
     return Trainer(model, schedule, decay, clip_norm, optimizer=optimizer, decaying=decaying)
 
 
-def build_objective(params: TrainedParams, model: nn.Module) -> Objective:
+def build_objective(params: LoopParams, model: nn.Module) -> Objective:
     if not (component := component_of(params, "objective")):
         return functional.cross_entropy
     function, module = component.bound(params, for_training=True), users_module(model)

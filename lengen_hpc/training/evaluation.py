@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Protocol, TypeVar, cast
@@ -22,6 +23,8 @@ from lengen_hpc.training.unmodified import is_unmodified
 
 # The exponential of a higher loss overflows a float.
 MAX_LOSS = 700
+# With a large vocabulary, a batch's logits in double precision would take gigabytes.
+LOGITS_AT_ONCE = 2**22
 
 
 class Scorer(Protocol):
@@ -120,11 +123,16 @@ def _unpadded(tokens: Tensor) -> list[list[int]]:
     return [[token for token in row if token != ABSENT] for row in tokens.tolist()]
 
 
+@dataclass
 class Accuracy:
     """Counts the samples and the tokens that a model gets right."""
 
-    def __init__(self) -> None:
-        self._samples = self._wrong_samples = self._tokens = self._wrong_tokens = 0
+    samples: int = 0
+    wrong_samples: int = 0
+    targets: int = 0
+    wrong_targets: int = 0
+
+    def __post_init__(self) -> None:
         self._errors_by_group: Counter[int] = Counter()
 
     def add(self, logits: Tensor, batch: Batch, is_accepted: Tensor | None = None) -> None:
@@ -134,45 +142,48 @@ class Accuracy:
         accuracy always compares the predictions with the batch's targets.
         """
         is_wrong = _wrong_targets(logits, batch)
-        self._tokens += logits.shape[:-1].numel()
-        self._samples += len(batch)
+        self.targets += logits.shape[:-1].numel()
+        self.samples += len(batch)
         is_wrong_sample = is_wrong.any(dim=1) if is_accepted is None else ~is_accepted
-        self._wrong_samples += int(is_wrong_sample.sum())
-        self._wrong_tokens += int(is_wrong.sum())
+        self.wrong_samples += int(is_wrong_sample.sum())
+        self.wrong_targets += int(is_wrong.sum())
         if batch.groups is not None:
             self._errors_by_group.update(batch.groups[is_wrong].tolist())
 
     @property
     def exact_match(self) -> float:
         """The share of samples whose greedy output is right."""
-        return (self._samples - self._wrong_samples) / max(self._samples, 1)
+        return (self.samples - self.wrong_samples) / max(self.samples, 1)
 
     @property
     def token_accuracy(self) -> float:
-        return (self._tokens - self._wrong_tokens) / max(self._tokens, 1)
+        return (self.targets - self.wrong_targets) / max(self.targets, 1)
 
     def error_rate(self, group: int) -> float:
         """Return the mean number of wrong tokens per sample, in one group of targets.
 
         `Batch.groups` says which group each target belongs to.
         """
-        return self._errors_by_group[group] / self._samples if self._samples else 1.0
+        return self._errors_by_group[group] / self.samples if self.samples else 1.0
 
 
+@dataclass
 class AccuracyAndLoss(Accuracy):
     """Counts right samples and tokens, and sums the cross-entropy loss.
 
     The loss can still rank models whose accuracies are all 0, or all 1.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._total_loss = 0.0
+    total_loss: float = 0.0
 
     def add(self, logits: Tensor, batch: Batch, is_accepted: Tensor | None = None) -> None:
         super().add(logits, batch, is_accepted)
-        logits, targets = logits.flatten(0, -2).double(), batch.scored(batch.targets).flatten()
-        self._total_loss += float(functional.cross_entropy(logits, targets, reduction="sum"))
+        logits, targets = logits.flatten(0, -2), batch.scored(batch.targets).flatten()
+        rows = max(1, LOGITS_AT_ONCE // logits.shape[1])
+        for some, wanted in zip(torch.split(logits, rows), torch.split(targets, rows), strict=True):
+            self.total_loss += float(
+                functional.cross_entropy(some.double(), wanted, reduction="sum")
+            )
 
     @property
     def loss(self) -> float | None:
@@ -180,8 +191,8 @@ class AccuracyAndLoss(Accuracy):
 
         It is None if no token was scored, or if the loss is NaN or infinite.
         """
-        is_known = self._tokens and math.isfinite(self._total_loss)
-        return self._total_loss / self._tokens if is_known else None
+        is_known = self.targets and math.isfinite(self.total_loss)
+        return self.total_loss / self.targets if is_known else None
 
 
 class Perplexity:

@@ -7,9 +7,10 @@ from typing import TypeVar
 from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, reach
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.training.evaluation import Accuracy, Scorer
-from lengen_hpc.training.params import TrainedParams
+from lengen_hpc.training.loop_params import LoopParams
+from lengen_hpc.training.metrics import bin_name
 
-P = TypeVar("P", bound=TrainedParams)
+P = TypeVar("P", bound=LoopParams)
 S = TypeVar("S", bound=Scorer)
 
 Summarize = Callable[[P, Mapping[int, S], bool], Outcome]
@@ -17,7 +18,7 @@ Summarize = Callable[[P, Mapping[int, S], bool], Outcome]
 
 
 def exact_match_outcome(
-    params: TrainedParams, scores: Mapping[int, Accuracy], is_final: bool
+    params: LoopParams, scores: Mapping[int, Accuracy], is_final: bool
 ) -> Outcome:
     """Summarize the exact match at each length as three metrics.
 
@@ -35,9 +36,28 @@ def exact_match_outcome(
     metrics = {
         "reach": reach(passes).length,
         "gen_em": fmean(longer) if longer else None,
-        "in_dist_em": fmean(trained),
+        "in_dist_em": fmean(trained) if trained else None,
     }
     return Outcome(metrics=metrics, details=by_length(scores, "exact_match"))
+
+
+def binned_outcome(params: LoopParams, scores: Mapping[int, Accuracy], is_final: bool) -> Outcome:
+    """Return a task's metrics, computed from the scores at each length.
+
+    `gen_em` is the mean exact match beyond the training lengths, and `reach` is the longest length
+    solved. `em_1x`, `em_2x`, ... are the mean exact match in bins of lengths, which end at 1, 2,
+    ... times the longest training length.
+    """
+    usual = exact_match_outcome(params, scores, is_final).metrics
+    metrics = {
+        bin_name(multiple): fmean(scores[length].exact_match for length in lengths)
+        for multiple, lengths in params.bins(scores).items()
+    }
+    names = ("exact_match", "token_accuracy") if is_final else ("exact_match",)
+    return Outcome(
+        metrics={**metrics, "gen_em": usual["gen_em"], "reach": usual["reach"]},
+        details=by_length(scores, *names),
+    )
 
 
 def by_length(scores: Mapping[int, Scorer], *names: str) -> dict[str, dict[str, object]]:

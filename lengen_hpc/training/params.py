@@ -1,17 +1,14 @@
-"""The parameters shared by all studies that train a model. Each study sets its own defaults."""
+"""The parameters of the studies that train a model from scratch. Each sets its own defaults."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
-from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from lengen_hpc.formatting import consecutive
-from lengen_hpc.sweep.components import component_fields, component_of, foreign_arguments
+from lengen_hpc.sweep.components import component_fields, component_of
 from lengen_hpc.sweep.overriding import (
     GIVING_WAY,
     neutral_values,
@@ -19,12 +16,10 @@ from lengen_hpc.sweep.overriding import (
     overridden_additions,
 )
 from lengen_hpc.sweep.params import (
-    FURTHER_TESTS,
     INHERITED_LENGTHS,
     MODEL_PARTS,
     Conflict,
     Count,
-    Natural,
     Params,
     Role,
 )
@@ -35,7 +30,6 @@ from lengen_hpc.training.architecture import (
     AttentionScaling,
     BlockStyle,
     Norm,
-    Precision,
     QkNorm,
     TransformerOptions,
 )
@@ -46,20 +40,14 @@ from lengen_hpc.training.encodings import (
     TABLE_ENCODINGS,
     Encoding,
 )
+from lengen_hpc.training.loop_params import LoopParams
 from lengen_hpc.training.parts import (
     NAMES_ENCODING,
     NAMES_MODEL,
     NAMES_OBJECTIVE,
-    NAMES_SCHEDULE,
-    names_optimizer,
 )
 
-Positive = Annotated[float, Field(gt=0)]
-NotNegative = Annotated[float, Field(ge=0)]
-Regime = Literal["mix", "curriculum", "fixed"]
 PositionName = Annotated[Encoding, NAMES_ENCODING]
-OptimizerName = Literal["adamw", "sgd"]
-ScheduleName = Annotated[Literal["cosine", "linear", "constant", "wsd"], NAMES_SCHEDULE]
 FasterPath = Literal["folded", "packed", "grouped"]
 FastPathSetting = Annotated[Literal["auto", "on", "off"], Role.OPERATION]
 
@@ -78,40 +66,10 @@ TRAINING_FIELDS = {
 ABSOLUTE_ENCODINGS = (*TABLE_ENCODINGS, "sinusoidal")
 # Randomized positions do not affect these: they see only the order, or the problem's positions.
 NEVER_RANDOMIZED = ("none", "hard_alibi", "stick_breaking", *RESCORING_ENCODINGS, "coupled")
-# These schedules end at `min_lr`.
-DECAYING_SCHEDULES = ("cosine", "linear", "wsd")
 
 
-class FieldNames(NamedTuple):
-    """The names that a study gives to its length and seed parameters, such as `train_max_k`."""
-
-    shortest: str = "train_min_length"
-    longest: str = "train_max_length"
-    longest_test: str = "test_max_length"
-    weights_seed: str = "seed"
-    data_seed: str = "seed"
-
-
-def lr_over(divisor: int) -> Callable[[dict[str, Any]], float]:
-    """Return a default factory for `min_lr`, which gives `lr / divisor`."""
-    # In floats, 1e-4 / 100 is not 1e-6. Stating `min_lr: 1e-6` would then define a different task.
-    return lambda values: float(Decimal(repr(values["lr"])) / divisor)
-
-
-class TrainedParams(Params):
-    """The parameters of a task's model, training and scoring."""
-
-    __added__: ClassVar[tuple[str, ...]] = (
-        *("model", *OPTIONS, "random_offset", "precision"),
-        *("optimizer", "schedule", "objective", "init_from", "init_sha256"),
-    )
-    field_names: ClassVar[FieldNames] = FieldNames()
-    sample_fields: ClassVar[tuple[str, ...]] = ()
-    """The training parameters that affect only the data, so that a test may change them."""
-    vocabulary_fields: ClassVar[tuple[str, ...]] = ()
-    """The training parameters that affect both the data and the model's vocabulary."""
-    has_problem_positions: ClassVar[bool] = False
-    """Whether the study's problems can give the positions that `position: coupled` needs."""
+class _ModelFields(Params):
+    """The fields that describe the model. As a base class, they come first in tables."""
 
     model: Annotated[Literal["transformer", "lstm", "deltanet"], NAMES_MODEL] = "transformer"
     n_layers: Count = 2
@@ -139,30 +97,18 @@ class TrainedParams(Params):
     init_from: Annotated[str | None, Role.SOURCE] = None
     init_sha256: str | None = None
     """The hash of the `init_from` file. `Study.pin` fills it in when the sweep is submitted."""
-    max_iters: Count = 2000
-    batch_size: Count = 64
-    regime: Regime = "mix"
-    curriculum_iters: Natural = Field(default_factory=lambda values: values["max_iters"] // 2)
-    objective: Annotated[Literal["cross_entropy"], NAMES_OBJECTIVE] = "cross_entropy"
-    optimizer: Annotated[OptimizerName, names_optimizer()] = "adamw"
-    schedule: ScheduleName = "cosine"
-    lr: Positive = 1e-3
-    min_lr: NotNegative = Field(default_factory=lr_over(10))
-    warmup_iters: Natural = Field(default_factory=lambda values: values["max_iters"] // 100)
-    weight_decay: NotNegative = 0
-    clip_norm: Positive | None = None
-    precision: Precision = "auto"
 
-    eval_samples: Annotated[Count, Role.EVALUATION] = 100
-    eval_every: Annotated[Natural, Role.EVALUATION] = 250
-    further_tests: Annotated[dict[str, dict[str, Any]] | None, Role.EVALUATION] = None
-    """The spec's `tests`: for each test, the values that differ from the main test."""
-    inherited_lengths: Annotated[tuple[tuple[Natural, Natural], ...] | None, Role.EVALUATION] = (
-        Field(default=None, exclude_if=lambda ranges: ranges is None)
+
+class TrainedParams(LoopParams, _ModelFields):
+    """The parameters of a model that is trained from scratch, and of its training and scoring."""
+
+    __added__: ClassVar[tuple[str, ...]] = (
+        *("model", *OPTIONS, "random_offset", "precision"),
+        *("optimizer", "schedule", "objective", "init_from", "init_sha256"),
     )
-    """The longer lengths that the starting weights were trained on, as (first, last) ranges."""
-    keep_every: Annotated[Natural | None, Role.OPERATION] = None
-    micro_batch_size: Annotated[Count | None, Role.OPERATION] = None
+    has_problem_positions: ClassVar[bool] = False
+    """Whether the study's problems can give the positions that `position: coupled` needs."""
+
     fast_path: FastPathSetting = "auto"
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -286,11 +232,6 @@ class TrainedParams(Params):
         source: str | None = getattr(self, self.our_name("init_from"))
         return source
 
-    @property
-    def weights_and_data_seeds(self) -> tuple[int, int]:
-        names = self.field_names
-        return getattr(self, names.weights_seed), getattr(self, names.data_seed)
-
     def with_weights_seed(self, seed: int) -> Self:
         return self.model_copy(update={self.field_names.weights_seed: seed})
 
@@ -322,80 +263,6 @@ class TrainedParams(Params):
         return self.model_copy(update=earlier)
 
     @property
-    def length_limits(self) -> tuple[int, int]:
-        """The shortest and the longest training length. `regime: fixed` uses only the longest."""
-        return getattr(self, self.field_names.shortest), getattr(self, self.field_names.longest)
-
-    @property
-    def train_lengths(self) -> Sequence[int]:
-        shortest, longest = self.length_limits
-        return range(longest if self.regime == "fixed" else shortest, longest + 1)
-
-    @property
-    def train_range(self) -> range:
-        """The range of lengths that figures shade as the training lengths.
-
-        If training uses a list of separate lengths, the range holds only the longest length.
-        """
-        lengths = self.train_lengths
-        return lengths if isinstance(lengths, range) else range(lengths[-1], lengths[-1] + 1)
-
-    @property
-    def seen_lengths(self) -> Sequence[int]:
-        """The lengths that the weights were trained on, by this task or by its earlier stages."""
-        if not self.inherited_lengths:
-            return self.train_lengths
-        inherited = (n for first, last in self.inherited_lengths for n in range(first, last + 1))
-        return sorted({*self.train_lengths, *inherited})
-
-    @property
-    def longest_seen(self) -> int:
-        """The longest training length of this task and its earlier stages.
-
-        Scores at greater lengths measure generalization.
-        """
-        return max([self.length_limits[1], *(last for _, last in self.inherited_lengths or ())])
-
-    def has_seen(self, length: int) -> bool:
-        """Return whether a score at `length` counts as in-distribution.
-
-        That holds up to this task's longest training length, and at the lengths that earlier stages
-        trained on.
-        """
-        ranges = self.inherited_lengths or ()
-        is_inherited = any(first <= length <= last for first, last in ranges)
-        return is_inherited or length <= self.length_limits[1]
-
-    def after(self, earlier: Iterable["TrainedParams"]) -> Self:
-        """Return a copy that records the lengths that the starting weights were trained on.
-
-        `earlier` has the parameters of the earlier runs, most recent first. Only lengths above this
-        task's longest training length are recorded, in `inherited_lengths`. If the spec sets
-        `inherited_lengths`, that value is kept.
-        """
-        longest, longer = self.length_limits[1], set[int]()
-        for run in earlier:
-            if run.longest_seen > longest:
-                longer.update(length for length in run.seen_lengths if length > longest)
-            if run.inherited_lengths == ():  # The user says that no earlier lengths count.
-                break
-        ranges = consecutive(longer)
-        if self.inherited_lengths is not None or not ranges:
-            return self
-        ends = tuple((lengths[0], lengths[-1]) for lengths in ranges)
-        return self.model_copy(update={INHERITED_LENGTHS: ends})
-
-    def lengths_at(self, step: int) -> Sequence[int]:
-        """Return the lengths that training may use after `step` steps.
-
-        With `regime: curriculum`, longer lengths are added as training goes on.
-        """
-        lengths = self.train_lengths
-        if self.regime != "curriculum" or step >= self.curriculum_iters:
-            return lengths
-        return lengths[: 1 + round((len(lengths) - 1) * step / self.curriculum_iters)]
-
-    @property
     def has_unmodified_gradient(self) -> bool:
         """Whether the task trains our transformer, with a built-in encoding and cross-entropy."""
         return not (self.has_other_model or NAMES_OBJECTIVE.names(self.objective))
@@ -412,57 +279,6 @@ class TrainedParams(Params):
         return None if on_gpu else "grouped"
 
     # Scoring.
-
-    @property
-    def scored_lengths(self) -> Sequence[int]:
-        shortest, longest = self.length_limits
-        last = max(self.longest_seen, getattr(self, self.field_names.longest_test))
-        return range(longest if self.regime == "fixed" else shortest, last + 1)
-
-    @property
-    def unseen_lengths(self) -> Sequence[int]:
-        """The scored lengths that are longer than every training length, in any stage."""
-        scored = self.scored_lengths
-        return scored[bisect_right(scored, self.longest_seen) :]
-
-    @property
-    def finally_scored_lengths(self) -> Sequence[int]:
-        return self.scored_lengths
-
-    @property
-    def samples_during_training(self) -> int:
-        """The number of test samples per length in each evaluation before the final one."""
-        return self.eval_samples
-
-    @property
-    def evaluations(self) -> int:
-        """The number of times that a run is scored, including the final scoring."""
-        return 1 + (self.max_iters - 1) // (self.eval_every or self.max_iters)
-
-    @property
-    def checkpoints(self) -> int:
-        """How many checkpoints a run keeps, the final one included."""
-        return 1 + (self.max_iters // self.keep_every if self.keep_every else 0)
-
-    def of_further_tests(self) -> Iterator[tuple[str, Self]]:
-        """Yield the name and the full parameters of each extra test under `tests` in the spec.
-
-        A test is skipped if it sets an argument that this task's problem, model or encoding does
-        not take.
-        """
-        params_class, main_test = type(self), vars(self) | {FURTHER_TESTS: None}
-        for name, changes in (self.further_tests or {}).items():
-            foreign = foreign_arguments(params_class, main_test | changes)
-            # In a job, the class lacks the arguments that only the sweep's other tasks take.
-            if foreign.isdisjoint(changes) and changes.keys() <= params_class.model_fields.keys():
-                # If a test names another problem, the main problem's arguments are dropped.
-                replaced = tuple(f"{key}." for key in changes if changes[key] != main_test.get(key))
-                kept = {
-                    key: value
-                    for key, value in main_test.items()
-                    if not (key in foreign or key.startswith(replaced))
-                }
-                yield name, params_class.model_validate(kept | changes)
 
     def model_test_arguments(self) -> dict[str, Any]:
         """Return the arguments of the model and of the encoding that apply only in tests.
@@ -487,50 +303,20 @@ class TrainedParams(Params):
 
     # Which values matter, and which go together.
 
-    def evaluation(self) -> dict[str, Any]:
-        values = super().evaluation()
-        if self.inherited_lengths is None:  # Otherwise every table gets an empty column.
-            del values[INHERITED_LENGTHS]
-        return values
-
-    def identity(self) -> dict[str, Any]:
-        # Leaving out these defaults keeps a stored task's identity when its study gains a field.
-        values = super().identity()
-        for name, neutral in neutral_values(type(self)).items():
-            if name in values and values[name] == neutral:
-                del values[name]
-        return values
-
     def unused(self) -> set[str]:
-        is_own, regime = self.has_own_encoding, self.regime
+        is_own = self.has_own_encoding
         has_table = is_own or self.encoding in TABLE_ENCODINGS
-        unused = self._unused_options() | self.unused_of(
+        unused = super().unused() | self._unused_options()
+        unused |= self.unused_of(
             randomize_positions=self.position in NEVER_RANDOMIZED,
             random_offset=not self.takes_offsets,
             max_positions=not (has_table or self.has_last_position or self.has_random_offsets),
             fire_threshold=not (is_own or self.position == "fire"),
-            curriculum_iters=regime != "curriculum" or len(self.train_lengths) == 1,
-            min_lr=self.schedule not in DECAYING_SCHEDULES,
-            **{self.field_names.shortest: regime == "fixed"},
         )
         unused |= set() if self.starting_checkpoint else {self.our_name("init_from")}
         unused |= set() if self.init_sha256 else {"init_sha256"}
         unused |= set() if self.trains_transformer else TRANSFORMER_FIELDS
         return unused.difference(overridden_additions(type(self)))
-
-    def unused_of(self, **is_unused: bool) -> set[str]:
-        """Return the names of the unused parameters, given as in `unused_of(min_lr=True)`.
-
-        A parameter that a user's subclass overrides is left out, since the user's code may read it.
-        """
-        overridden = overridden_additions(type(self))
-        return {name for name, unused in is_unused.items() if unused and name not in overridden}
-
-    def conflicts(self) -> Iterator[Conflict]:
-        unused = self.unused()
-        return (
-            conflict for conflict in self._shared_conflicts() if conflict.fields[0] not in unused
-        )
 
     def room_for(self, name: str, length: int, positions: int, *also: str) -> Iterator[Conflict]:
         """Yield a conflict if a sample needs more positions than `max_positions` allows.
@@ -576,6 +362,4 @@ class TrainedParams(Params):
                 yield Conflict(("model.heads", "model.hidden"), message)
         if self.position == "hard_alibi" and self.hard_alibi_heads:
             yield from self.at_most("hard_alibi_heads", "n_heads")
-        yield from self.at_most("min_lr", "lr")
-        yield from self.at_most("warmup_iters", "max_iters")
-        yield from self.at_most(self.field_names.shortest, self.field_names.longest, "regime")
+        yield from super()._shared_conflicts()

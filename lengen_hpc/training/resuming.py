@@ -47,11 +47,7 @@ def resumable_steps(
     The `parts` and the global random generators of torch, numpy and Python are saved periodically
     between steps. After an interruption, they are restored before the first step is yielded.
     """
-    state = TrainingState(parts)
-    finished = state.load(saved) if (saved := workspace.restore()) else 0
-    for step in range(finished + 1, count + 1):
-        yield step
-        workspace.progress(step, count, partial(state.save, step))
+    yield from TrainingState(parts).steps(workspace, count, workspace.restore())
 
 
 @dataclass(frozen=True)
@@ -59,6 +55,13 @@ class TrainingState:
     """Saves and restores models, optimizers and generators, with the global random state."""
 
     parts: Mapping[str, Stateful | torch.Generator]
+
+    def steps(self, workspace: Workspace, count: int, saved: bytes | None) -> Iterator[int]:
+        """Load the state `saved`, if any, and yield the remaining steps, saving between them."""
+        finished = self.load(saved) if saved else 0
+        for step in range(finished + 1, count + 1):
+            yield step
+            workspace.progress(step, count, partial(self.save, step))
 
     def save(self, step: int) -> bytes:
         parts = {

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 
 
@@ -12,3 +13,11 @@ def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch
     """
     digest = hashlib.sha256(f"{seed}:{purpose}".encode()).digest()
     return torch.Generator(device).manual_seed(int.from_bytes(digest[:8]))
+
+
+def numpy_rng(rng: torch.Generator) -> np.random.Generator:
+    """Return a numpy generator whose seed is drawn from the torch generator `rng`.
+
+    A checkpoint then needs to save only the state of the torch generator.
+    """
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))

@@ -59,11 +59,18 @@ class Start(NamedTuple):
 
 def start_of(params: TrainedParams, workspace: Workspace) -> Start | None:
     """Return the checkpoint that the task starts from, or None if it starts from random weights."""
+    if start := start_from_parent(workspace):
+        return start
+    sha256 = params.init_sha256
+    return Start(stored_checkpoint(workspace.inputs, sha256), sha256) if sha256 else None
+
+
+def start_from_parent(workspace: Workspace) -> Start | None:
+    """Return the final checkpoint of the previous stage, or None in the first stage."""
     # `previous` copies the earlier stage's folder. We only read, so a worker's original will do.
     previous: Path | None = getattr(workspace, "parent_folder", None) or workspace.previous
     if previous is None:
-        sha256 = params.init_sha256
-        return Start(stored_checkpoint(workspace.inputs, sha256), sha256) if sha256 else None
+        return None
     if (path := next(previous.glob("Final_*.pt"), None)) is None:
         raise InputError(
             f"the earlier stage, {previous.name}, has no final checkpoint here; "

@@ -93,7 +93,7 @@ def run_attempt(
 
         say(f"== attempt {attempt.number}, job {attempt.job} on {attempt.host}")
         earlier = read_attempts(folder)
-        attempt.packages = package_versions()
+        attempt.packages = package_versions(study.recorded_packages)
         attempt.spelling = params.command_spelling if isinstance(params, CommandParams) else None
         workspace.report()
         relocated = params if is_command else _with_paths_in_copy(params, workspace.copy)
@@ -216,9 +216,9 @@ def _run_or_score(
 
 
 @cache
-def package_versions() -> dict[str, str]:
+def package_versions(of_study: tuple[str, ...] = ()) -> dict[str, str]:
     versions = {"python": platform.python_version(), "lengen_hpc": lengen_hpc.__version__}
-    for name in RECORDED_PACKAGES:
+    for name in (*RECORDED_PACKAGES, *of_study):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

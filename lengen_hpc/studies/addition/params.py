@@ -10,12 +10,8 @@ from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, BlockStyle
 from lengen_hpc.training.encodings import Encoding
-from lengen_hpc.training.params import (
-    FieldNames,
-    NotNegative,
-    Positive,
-    TrainedParams,
-)
+from lengen_hpc.training.loop_params import FieldNames, NotNegative, Positive
+from lengen_hpc.training.params import TrainedParams
 from lengen_hpc.training.parts import NAMES_ENCODING
 
 DEFAULT_POSITIONS = {"abacus": 121, "coupling": 204}

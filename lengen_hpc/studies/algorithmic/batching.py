@@ -22,7 +22,7 @@ from lengen_hpc.studies.algorithmic.params import TEST_BATCH_SIZE
 from lengen_hpc.training.batches import SAMPLES_PER_POSITION_DRAW, Batch, Judge
 from lengen_hpc.training.model_inputs import NO_INPUTS, Inputs
 from lengen_hpc.training.positions import Positions, random_positions
-from lengen_hpc.training.streams import stream
+from lengen_hpc.training.streams import numpy_rng, stream
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,14 +122,6 @@ class Batching:
         if not self.are_random:
             return batch
         return replace(batch, positions=random_positions(width, limit, rng))
-
-
-def numpy_rng(rng: Generator) -> np.random.Generator:
-    """Return a numpy generator whose seed is drawn from the torch generator `rng`.
-
-    A checkpoint then needs to save only the state of the torch generator.
-    """
-    return np.random.default_rng(int(torch.randint(2**62, (), generator=rng)))
 
 
 def batch_sizes(samples: int) -> list[int]:

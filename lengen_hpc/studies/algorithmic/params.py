@@ -1,7 +1,5 @@
 """The algorithmic study's parameters. The defaults are the recipe of Huang et al."""
 
-import math
-from collections.abc import Iterable
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
@@ -11,14 +9,8 @@ from lengen_hpc.problems.parts import Part
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Count, Natural, Role
 from lengen_hpc.training.architecture import BlockStyle
-from lengen_hpc.training.params import (
-    NotNegative,
-    OptimizerName,
-    PositionName,
-    Positive,
-    ScheduleName,
-    TrainedParams,
-)
+from lengen_hpc.training.loop_params import NotNegative, OptimizerName, Positive, ScheduleName
+from lengen_hpc.training.params import PositionName, TrainedParams
 from lengen_hpc.training.parts import names_optimizer
 
 # By default, the tests and the position table go up to this multiple of the training length.
@@ -115,20 +107,6 @@ class AlgorithmicParams(TrainedParams):
         }
         return self.model_copy(update=lengths)
 
-    def bins(self, lengths: Iterable[int]) -> dict[int, list[int]]:
-        """Group lengths into bins, by multiples of the longest training length L.
-
-        Bin 1 holds the lengths that were trained on. Bin 2 holds the lengths from L + 1 to 2L, and
-        so on. A length below L that no stage trained on is in no bin.
-        """
-        longest, bins = self.longest_seen, dict[int, list[int]]()
-        for length in lengths:
-            if length > longest:
-                bins.setdefault(math.ceil(length / longest), []).append(length)
-            elif self.has_seen(length):
-                bins.setdefault(1, []).append(length)
-        return bins
-
     def unused(self) -> set[str]:
         may_shift = self.takes_offsets and (self.position == "coupled" or self.has_own_encoding)
         unused = super().unused() | self.unused_of(
@@ -136,14 +114,6 @@ class AlgorithmicParams(TrainedParams):
             end_offsets=not (may_shift and self.random_offset),
         )
         return unused | (set() if self.stops_early else {"stop_every", "stop_samples"})
-
-
-def bin_name(multiple: int) -> str:
-    """Return the name of the exact-match metric for one bin of lengths.
-
-    For example, `em_2x` covers the lengths between 1 and 2 times the longest training length.
-    """
-    return f"em_{multiple}x"
 
 
 NAMES = NameGrammar(

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from torch import Tensor, nn
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.notation import read_tokens
+from lengen_hpc.problems.notation import read_tokens, write_tokens
 from lengen_hpc.problems.parts import Part, announcement
-from lengen_hpc.problems.sequences import ABSENT, PromptProblem
 from lengen_hpc.studies.algorithmic.batching import InputUse
 from lengen_hpc.studies.algorithmic.params import AlgorithmicParams
 from lengen_hpc.sweep.task_runner import Prediction, Refused
@@ -31,7 +29,7 @@ def answer_with(
     """
     part, question = _part_asked(parts, question)
     prompt = read_tokens(part.problem, question)
-    model_input, expected = part.model_input(prompt), _right_answer(part, prompt, question)
+    model_input, expected = part.model_input(prompt), part.answer_to(prompt, question)
     max_positions = params.max_positions if params.has_last_position else None
     max_tokens = 1
     if part.has_prompts:
@@ -49,7 +47,7 @@ def answer_with(
     if part.has_prompts:
         words = words[:-1] if written[-1] == part.eos else [*words, CUT_OFF]
     text = " ".join(words)
-    expected_text = None if expected is None else " ".join(expected)
+    expected_text = None if expected is None else write_tokens(part.problem, expected)
     if not part.is_judged:
         return Prediction(text, expected_text)
     if part.accepts(model_input, written):
@@ -101,15 +99,3 @@ def _part_asked(parts: Sequence[Part], question: str) -> tuple[Part, str]:
         if part.name and (is_name or first_word == announcement(part.name)):
             return part, "".join(rest)
     return parts[0], question
-
-
-def _right_answer(part: Part, prompt: list[int], question: str) -> list[str] | None:
-    if not isinstance(problem := part.problem, PromptProblem):
-        return None
-    prompts, names = np.array([prompt], dtype=np.int64), problem.token_names()
-    if (problem.min_length and not prompt) or not problem.has_answer(prompts)[0]:
-        raise InputError(
-            f'"{question.strip()}" has no answer in this problem; run `lengen problems` to see '
-            "an example of a valid prompt"
-        )
-    return [names[token] for token in problem.answers(prompts)[0].tolist() if token != ABSENT]

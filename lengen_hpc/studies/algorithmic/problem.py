@@ -13,14 +13,15 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import named_parts
 from lengen_hpc.problems.parts import Part
 from lengen_hpc.problems.sequences import Examples
-from lengen_hpc.studies.algorithmic.batching import Batching, InputUse, batch_sizes, numpy_rng
+from lengen_hpc.studies.algorithmic.batching import Batching, InputUse, batch_sizes
 from lengen_hpc.studies.algorithmic.params import VALIDATION_SAMPLES, AlgorithmicParams
 from lengen_hpc.studies.algorithmic.self_training import SelfLabelled
 from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.training.batches import Batch, BatchSource, Rngs
+from lengen_hpc.training.loop import FurtherTest
 from lengen_hpc.training.model_inputs import NO_INPUTS, Inputs
 from lengen_hpc.training.offsets import shifted_positions
-from lengen_hpc.training.recipe import FurtherTest
+from lengen_hpc.training.streams import numpy_rng
 
 
 class Algorithmic(BatchSource):

@@ -11,9 +11,9 @@ import pandas as pd
 from lengen_hpc.formatting import count, listed
 from lengen_hpc.report.length_report import LengthReport
 from lengen_hpc.report.statistics import over_seeds
-from lengen_hpc.studies.algorithmic.params import bin_name
 from lengen_hpc.sweep.scores import DECIMALS
 from lengen_hpc.sweep.study import Finding
+from lengen_hpc.training.metrics import bin_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,22 +1,20 @@
 """The training recipe of the algorithmic study, with early stopping and self-training."""
 
 import json
-from collections.abc import Mapping
-from statistics import fmean
 from typing import cast
 
 from lengen_hpc.store.files import write_text
-from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams, bin_name
+from lengen_hpc.studies.algorithmic.params import NAMES, AlgorithmicParams
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
 from lengen_hpc.studies.algorithmic.self_training import SelfLabelled
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import in_eval_mode
-from lengen_hpc.training.evaluation import Accuracy
 from lengen_hpc.training.global_rngs import seeded_global_rngs
+from lengen_hpc.training.loop import Training
 from lengen_hpc.training.model_state import without_trace
-from lengen_hpc.training.outcomes import by_length, exact_match_outcome
+from lengen_hpc.training.outcomes import binned_outcome
 from lengen_hpc.training.positions import Learned
-from lengen_hpc.training.recipe import Recipe, Training, Validation
+from lengen_hpc.training.recipe import Recipe, Validation
 from lengen_hpc.training.trainer import DECAYING
 from lengen_hpc.training.transfer import Start
 from lengen_hpc.training.transformer import Transformer
@@ -58,24 +56,3 @@ class AlgorithmicRecipe(Recipe[AlgorithmicParams]):
         if is_final and self.params.is_self_trained:
             outcome.metrics |= json.loads((self.workspace.folder / LABEL_SCORES).read_bytes())
         return outcome
-
-
-def binned_outcome(
-    params: AlgorithmicParams, scores: Mapping[int, Accuracy], is_final: bool
-) -> Outcome:
-    """Return a task's metrics, computed from the scores at each length.
-
-    `gen_em` is the mean exact match beyond the training lengths, and `reach` is the longest length
-    solved. `em_1x`, `em_2x`, ... are the mean exact match in bins of lengths, which end at 1, 2,
-    ... times the longest training length.
-    """
-    usual = exact_match_outcome(params, scores, is_final).metrics
-    metrics = {
-        bin_name(multiple): fmean(scores[length].exact_match for length in lengths)
-        for multiple, lengths in params.bins(scores).items()
-    }
-    names = ("exact_match", "token_accuracy") if is_final else ("exact_match",)
-    return Outcome(
-        metrics={**metrics, "gen_em": usual["gen_em"], "reach": usual["reach"]},
-        details=by_length(scores, *names),
-    )

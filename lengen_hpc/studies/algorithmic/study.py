@@ -11,6 +11,7 @@ import numpy as np
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.problems.catalog import PROBLEMS, named_parts
+from lengen_hpc.problems.processes import check_across_processes
 from lengen_hpc.problems.sequences import ABSENT, SPECIAL_TOKENS
 from lengen_hpc.studies.algorithmic.input_checks import Pairing, check_inputs
 from lengen_hpc.studies.algorithmic.params import (
@@ -18,10 +19,13 @@ from lengen_hpc.studies.algorithmic.params import (
     TEST_BATCH_SIZE,
     TEST_FACTOR,
     AlgorithmicParams,
-    bin_name,
 )
-from lengen_hpc.studies.algorithmic.processes import check_across_processes
-from lengen_hpc.studies.algorithmic.trial import DECIDING, ProblemTrial, with_lengths_and_positions
+from lengen_hpc.studies.algorithmic.trial import (
+    DECIDING,
+    ProblemTrial,
+    fingerprint,
+    with_lengths_and_positions,
+)
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, hashable
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
@@ -29,12 +33,9 @@ from lengen_hpc.sweep.second_axes import name_in_spec
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.sweep.task_runner import Prediction
 from lengen_hpc.training.cost import BatchShape, Workload
+from lengen_hpc.training.loop_study import LoadingWorkspace
+from lengen_hpc.training.metrics import binned_metrics
 from lengen_hpc.training.study import (
-    GEN_EM,
-    IN_DIST_EM,
-    LOSS,
-    TOKEN_ACCURACY,
-    LoadingWorkspace,
     TrainedStudy,
     keeps_the_model,
 )
@@ -120,7 +121,8 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
             tested += [task, *dict(task.of_further_tests()).values()]
         trials = {self._trial(params): params for params in tested}
         if own := [params for params in trials.values() if params.problem not in PROBLEMS]:
-            check_across_processes([_deciding(task.model_dump(mode="json")) for task in own])
+            deciding = [_deciding(task.model_dump(mode="json")) for task in own]
+            check_across_processes(fingerprint, deciding)
         return super().prepare(tasks, inputs)
 
     @keeps_the_model
@@ -151,18 +153,10 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
         return self._metrics[key]
 
     def _metrics_of(self, params: AlgorithmicParams) -> Iterator[Metric]:
-        own = params.train_lengths
-        for multiple, lengths in params.bins(params.scored_lengths).items():
-            label = f"exact match at {multiple - 1} to {multiple} times the length"
-            metric = IN_DIST_EM if multiple == 1 else Metric("", label, "higher")
-            yield metric._replace(name=bin_name(multiple)).at(lengths)
-        yield Metric("val_em", "exact match on the validation samples", "higher", True, own)
-        yield Metric("val_loss", "validation loss", "lower", True, own)
+        yield from binned_metrics(params)
         if params.is_self_trained:
             yield Metric("label_em", "share of right answers among the model's own", "higher")
             yield Metric("labels_kept", "share of the model's own answers trained on", "higher")
-        yield Metric("steps", "steps until training ended")
-        yield from (GEN_EM.at(params.unseen_lengths), TOKEN_ACCURACY, LOSS._replace(lengths=own))
 
     def params_of_test(
         self, params: AlgorithmicParams, test: str, details: Mapping[str, Any]

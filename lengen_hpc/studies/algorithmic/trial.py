@@ -4,19 +4,20 @@ The test draws a few examples, so that a faulty problem fails before any job is 
 finds the problem's shortest length, and how many positions the model needs.
 """
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lengen_hpc.errors import SourceError
 from lengen_hpc.problems.catalog import PROBLEMS, named_parts
-from lengen_hpc.problems.checks import check_growth
+from lengen_hpc.problems.checks import TRIAL_SAMPLES, check_growth, existing_lengths
 from lengen_hpc.problems.inputs import POSITIONS, Arrays
 from lengen_hpc.problems.parts import Part
 from lengen_hpc.studies.algorithmic.params import TEST_FACTOR, AlgorithmicParams
-from lengen_hpc.sweep.components import component_of
+from lengen_hpc.sweep.components import component_of, with_components
 
 # The parameters that a trial depends on. A problem's arguments are dotted names under `problem`.
 DECIDING = (
@@ -64,7 +65,9 @@ class ProblemTrial:
     def __init__(self, params: AlgorithmicParams) -> None:
         trained, tested = named_parts(params, for_training=True), named_parts(params)
         first = trained[0]
-        true_lengths = _lengths(first, params.train_lengths, "train_max_length")
+        true_lengths = existing_lengths(
+            first.source, first.problem, params.train_lengths, "train_max_length"
+        )
         self.shortest, self.has_prompts = true_lengths[0], first.has_prompts
         self.has_longer = bool(first.problem.lengths(true_lengths[-1] + 1, params.train_max_length))
         """Whether some training length has no true answers, and so is left for self-training."""
@@ -125,33 +128,21 @@ def _for_own_positions_with_margin(part: Part, length: int) -> Need:
 
 def _try_part(task: AlgorithmicParams, trained: Part, tested: Part) -> TriedPart:
     params = task.for_part(trained)
-    lengths = _lengths(trained, params.train_lengths, "train_max_length")
-    longest = _lengths(trained, [lengths[0], params.train_max_length], "train_max_length")[-1]
-    scored = _lengths(tested, params.scored_lengths, "test_max_length")
+    lengths = existing_lengths(
+        trained.source, trained.problem, params.train_lengths, "train_max_length"
+    )
+    longest = existing_lengths(
+        trained.source, trained.problem, [lengths[0], params.train_max_length], "train_max_length"
+    )[-1]
+    scored = existing_lengths(
+        tested.source, tested.problem, params.scored_lengths, "test_max_length"
+    )
     trained.try_out([lengths[0], lengths[-1]])
     tested.try_out([scored[0], scored[-1]])
     if scored[-1] > lengths[-1] and params.problem not in PROBLEMS:
         check_growth(trained.source, (trained.problem, lengths[-1]), (tested.problem, scored[-1]))
     covered = trained.problem.lengths(0, max(longest, TEST_FACTOR * task.train_max_length))
     return TriedPart(trained, tested, longest, scored[-1], covered[-1])
-
-
-def _lengths(part: Part, wanted: Sequence[int], field: str) -> range:
-    """Return the problem's valid lengths from the first to the last of `wanted`.
-
-    Raise a SourceError if there are none, or if `wanted` goes beyond the problem's longest length.
-    `field` is the parameter that the error message tells the user to lower.
-    """
-    problem = part.problem
-    first, last = wanted[0], wanted[-1]
-    lengths = problem.lengths(first, last)
-    if not lengths:
-        complaint = f"has no length from {first} to {last}; it has {problem.describe_lengths()}"
-    elif problem.max_length is not None and lengths[-1] > problem.max_length:
-        complaint = f"has lengths up to {problem.max_length}, and {field} is {last}; lower {field}"
-    else:
-        return lengths
-    raise SourceError("problem", part.source, complaint)
 
 
 def with_lengths_and_positions(params: AlgorithmicParams, trial: ProblemTrial) -> AlgorithmicParams:
@@ -200,3 +191,21 @@ def _has_table_of_own_positions(params: AlgorithmicParams) -> bool:
     from lengen_hpc.training.positions import Learned
 
     return issubclass(own.load(), Learned)
+
+
+def fingerprint(values: Mapping[str, Any]) -> str:
+    """Hash a problem's symbols, and its examples for training and for tests."""
+    params = with_components(AlgorithmicParams, [values]).model_validate(values)
+    digest = hashlib.sha256()
+    for for_training in (True, False):
+        for part in named_parts(params, for_training=for_training):
+            part_params = params.for_part(part)
+            wanted = part_params.train_lengths if for_training else part_params.scored_lengths
+            lengths = part.problem.lengths(wanted[0], wanted[-1])
+            drawn = np.resize([lengths[0], lengths[-1]], TRIAL_SAMPLES)
+            examples = part.draw(drawn, np.random.default_rng(0))
+            arrays = [array.tolist() for array in examples]
+            for inputs in part.inputs_for(part.prompts_of(examples)):
+                arrays += [inputs[name].tolist() for name in sorted(inputs)]
+            digest.update(repr([part.vocabulary, *arrays]).encode())
+    return digest.hexdigest()

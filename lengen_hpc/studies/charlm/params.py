@@ -8,15 +8,8 @@ from pydantic import Field
 from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.checkpoint_names import NameGrammar
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
-from lengen_hpc.training.params import (
-    FieldNames,
-    NotNegative,
-    PositionName,
-    Positive,
-    Regime,
-    TrainedParams,
-    lr_over,
-)
+from lengen_hpc.training.loop_params import FieldNames, NotNegative, Positive, Regime, lr_over
+from lengen_hpc.training.params import PositionName, TrainedParams
 
 
 class CharlmParams(TrainedParams):

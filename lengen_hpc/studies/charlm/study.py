@@ -13,7 +13,8 @@ from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.study import Workspace
 from lengen_hpc.training.cost import BatchShape, Workload
-from lengen_hpc.training.study import LOSS, TrainedStudy, keeps_the_model
+from lengen_hpc.training.metrics import LOSS
+from lengen_hpc.training.study import TrainedStudy, keeps_the_model
 
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport

@@ -1,67 +1,26 @@
 """A pretrained Hugging Face model, wrapped to score text, generate text and rescale its RoPE."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import (
-    AttentionInterface,
-    AttentionMaskInterface,
-    AutoModelForCausalLM,
     GenerationConfig,
 )
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
-from transformers.utils.logging import disable_progress_bar
 
-from lengen_hpc.studies.rope.scaling import Scaling
-from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.training.fast.substitutes import FasterOperations
+from lengen_hpc.training.huggingface.network import load_network
+from lengen_hpc.training.huggingface.scaling import Scaling
+from lengen_hpc.training.huggingface.weights import Weights
 
 # The logits of a whole long input would take gigabytes.
 LOGITS_AT_ONCE = 512
-ATTENTION_NAME = "repeated_heads"
-
-
-def _repeat_shared_heads(network: Any) -> None:
-    """Give each query head its own copy of the keys and values in a grouped-query model.
-
-    Without the copies, float32 attention on CUDA falls back to a kernel that keeps the whole score
-    matrix in memory.
-    """
-
-    def attention(module: Any, query: Tensor, *keys_and_more: Any, **options: Any) -> Any:
-        key, value, *more = keys_and_more
-        groups = query.shape[1] // key.shape[1]
-        repeated = (tensor.repeat_interleave(groups, dim=1) for tensor in (key, value))
-        return sdpa_attention_forward(module, query, *repeated, *more, **options)
-
-    grouped = [
-        module for module in network.modules() if getattr(module, "num_key_value_groups", 1) > 1
-    ]
-    if grouped:
-        AttentionInterface.register(ATTENTION_NAME, attention)
-        AttentionMaskInterface.register(ATTENTION_NAME, sdpa_mask)
-        network.set_attn_implementation(ATTENTION_NAME)
-    for module in grouped:
-        module.num_key_value_groups = 1
 
 
 class Pretrained:
     def __init__(self, weights: Weights, dtype: str, device: torch.device) -> None:
-        disable_progress_bar()
-        network: Any = AutoModelForCausalLM.from_pretrained(
-            weights.path,
-            dtype=getattr(torch, dtype),
-            attn_implementation="sdpa",
-            use_safetensors=True,
-            trust_remote_code=False,
-            local_files_only=True,
-        )
-        if dtype == "float32":
-            _repeat_shared_heads(network)
+        network = load_network(weights, dtype)
         # This replaces the model's own settings, which may sample or penalize repeats.
         network.generation_config = GenerationConfig(do_sample=False)
         self.network = network.to(device).eval()
@@ -69,14 +28,7 @@ class Pretrained:
         self.device = device
 
     def scale(self, scaling: Scaling) -> None:
-        """Set the frequencies and the amplitude of the model's rotary embedding.
-
-        Both are set on the module itself, since a loaded model ignores changes to its config.
-        `rope_type` stays at its default, because that type keeps no state between inputs.
-        """
-        rotary = self.network.base_model.rotary_emb
-        rotary.inv_freq = scaling.frequencies.to(self.device)
-        rotary.attention_scaling = scaling.amplitude
+        scaling.apply(self.network.base_model.rotary_emb)
 
     @torch.inference_mode()
     def log_probabilities(self, tokens: Sequence[int], start: int = 1) -> Tensor:

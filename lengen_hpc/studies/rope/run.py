@@ -26,12 +26,12 @@ from lengen_hpc.studies.rope.passages import (
     tokenized,
 )
 from lengen_hpc.studies.rope.pretrained import Pretrained
-from lengen_hpc.studies.rope.scaling import Scaling, frequency_divisors, scaling_for
-from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.studies.texts import read_stored_text
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.training.devices import choose_device
 from lengen_hpc.training.evaluation import perplexity
+from lengen_hpc.training.huggingface.scaling import Scaling, frequency_divisors, scaling_for
+from lengen_hpc.training.huggingface.weights import Weights
 
 SEARCH_STARTS = ("yarn", "ntk", "linear")
 
@@ -96,7 +96,7 @@ class Evaluation:
         model = Pretrained(self.weights, params.dtype, self.device)
         tried = self._search(model) if self.searches else {}
         best = min(tried, key=tried.__getitem__, default=None)
-        scaling = scaling_for(model.network.config, params, best)
+        scaling = scaling_for(model.network.config, params, params.context, best)
         model.scale(scaling)
         self._save(scaling)
 
@@ -150,7 +150,7 @@ class Evaluation:
         tokens = search_passage(self.texts, model.tokenizer, params.context).tokens
 
         def loss_of(factors: Factors) -> float:
-            model.scale(scaling_for(config, params, factors))
+            model.scale(scaling_for(config, params, params.context, factors))
             return -float(model.log_probabilities(tokens).mean())
 
         return search(

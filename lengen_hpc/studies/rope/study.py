@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from lengen_hpc.studies.rope import requirements
 from lengen_hpc.studies.rope.params import MIN_KEY_TOKENS, NAMES, RopeParams
-from lengen_hpc.studies.rope.weights import Weights
 from lengen_hpc.studies.texts import Text
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.rehearsal import Rehearsal
 from lengen_hpc.sweep.scores import Score
 from lengen_hpc.sweep.study import Outcome, Study, Workspace
+from lengen_hpc.training.huggingface.requirements import check_installed, check_scalable
+from lengen_hpc.training.huggingface.weights import Weights
 
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport
@@ -30,6 +31,7 @@ class RopeStudy(Study[RopeParams]):
     params_class = RopeParams
     names = NAMES
     preloaded_modules = ("torch", "lengen_hpc.studies.rope.run")
+    recorded_packages = ("transformers", "tokenizers")
     chooses_device = True
     parameter_labels: ClassVar = {"method": "scaling", "context": "context length"}
     length_axis = LengthAxis(
@@ -56,7 +58,7 @@ class RopeStudy(Study[RopeParams]):
         # The checks do not depend on a method's numbers, and hundreds of tasks differ in no more.
         distinct = {_requirements(params): params for params in tasks}.values()
         if distinct:
-            requirements.check_installed()
+            check_installed("rope", "transformers")
         contents = {text: text.read(inputs) for text in set(map(self._documents, distinct))}
         for weights in {
             find(params) for params in distinct for find in (self._model, self._evaluator)
@@ -65,7 +67,7 @@ class RopeStudy(Study[RopeParams]):
                 weights.fetch()
         for params in distinct:
             model, documents = self._model(params), self._documents(params)
-            requirements.check_model(model)
+            check_scalable(model)
             requirements.check_documents(documents, contents[documents], model, params)
             if evaluator := self._evaluator(params):
                 requirements.check_evaluator(evaluator, params)

@@ -10,14 +10,8 @@ from lengen_hpc.formatting import format_value
 from lengen_hpc.studies.texts import Sha256
 from lengen_hpc.sweep.params import Conflict, Count, Natural, Role
 from lengen_hpc.training.architecture import Architecture, suits_fast_path
-from lengen_hpc.training.params import (
-    FasterPath,
-    FieldNames,
-    NotNegative,
-    Positive,
-    TrainedParams,
-    lr_over,
-)
+from lengen_hpc.training.loop_params import FieldNames, NotNegative, Positive, lr_over
+from lengen_hpc.training.params import FasterPath, TrainedParams
 
 # Below this, Python's overhead decides a step's time, and the fast path has more of it.
 FEWEST_ELEMENTS_FOR_FAST_PATH = 2**15

@@ -16,14 +16,8 @@ from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.study import Outcome, Workspace
 from lengen_hpc.sweep.task_runner import Adopted, Prediction
 from lengen_hpc.training.cost import BatchShape, Workload
-from lengen_hpc.training.study import (
-    GEN_EM,
-    IN_DIST_EM,
-    LOSS,
-    TOKEN_ACCURACY,
-    TrainedStudy,
-    keeps_the_model,
-)
+from lengen_hpc.training.metrics import GEN_EM, IN_DIST_EM, LOSS, TOKEN_ACCURACY
+from lengen_hpc.training.study import TrainedStudy, keeps_the_model
 
 if TYPE_CHECKING:
     from lengen_hpc.report.length_report import LengthReport

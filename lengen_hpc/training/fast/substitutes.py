@@ -57,6 +57,9 @@ class FasterOperations(TorchFunctionMode):
     ) -> Any:
         if function is functional.linear and not kwargs:
             return linear(*args)
+        if function is torch.addmm and not kwargs and args[0].dim() == 1:  # GPT-2's linear layer.
+            bias, inputs, weight = args
+            return linear(inputs, weight.T, bias)
         if function is functional.scaled_dot_product_attention:
             return _attention(*args, **kwargs or {})
         # `nn.MultiheadAttention` makes both calls inside, where only a recent torch lets us look.

@@ -69,7 +69,7 @@ def library_perplexity(folder, context, **rope):
 @pytest.mark.parametrize("method", FORMULAS)
 def test_each_methods_frequencies_follow_its_formula(method):
     transformers = pytest.importorskip("transformers")
-    from lengen_hpc.studies.rope.scaling import scaling_for
+    from lengen_hpc.training.huggingface.scaling import scaling_for
 
     formula, amplitude = FORMULAS[method]
     settings = {"beta_fast": 24, "beta_slow": 2, "low_freq_factor": 1.5, "high_freq_factor": 6}
@@ -79,7 +79,9 @@ def test_each_methods_frequencies_follow_its_formula(method):
         config = transformers.AutoConfig.for_model(family, **shape)
         for n in (8192, 1024, NATIVE):
             params = RopeParams(method=method, factor=S, context=n, **settings)
-            scaling = scaling_for(config, params, [1 + k / 10 for k in range(r // 2)])
+            scaling = scaling_for(
+                config, params, params.context, [1 + k / 10 for k in range(r // 2)]
+            )
             expected = [formula(k, BASE ** (-2 * k / r), r, n) for k in range(r // 2)]
             assert scaling.frequencies.tolist() == pytest.approx(expected, rel=1e-5)
             assert scaling.amplitude == pytest.approx(amplitude)
@@ -107,7 +109,7 @@ def test_perplexity_is_the_librarys_own_unscaled_and_scaled(tmp_path, tiny, fami
 def test_longrope_searches_within_its_budget_and_keeps_the_best(tmp_path, tiny):
     from transformers import AutoConfig
 
-    from lengen_hpc.studies.rope.scaling import scaling_for
+    from lengen_hpc.training.huggingface.scaling import scaling_for
 
     run = Run(tmp_path / "run", tiny | {"method": "longrope", "search_budget": 12})
     tried = run.outcome.details["search"]
@@ -118,7 +120,8 @@ def test_longrope_searches_within_its_budget_and_keeps_the_best(tmp_path, tiny):
     assert run.outcome.metrics["ppl"] != pytest.approx(best["ppl"])
 
     kept = torch.load(run.folder / "Final_rope_mlongrope_s4_search12_ctx256.pt", weights_only=True)
-    chosen = scaling_for(AutoConfig.from_pretrained(tiny["model"]), run.params, best["factors"])
+    config = AutoConfig.from_pretrained(tiny["model"])
+    chosen = scaling_for(config, run.params, run.params.context, best["factors"])
     assert torch.equal(kept["frequencies"], chosen.frequencies)
 
 
@@ -140,7 +143,7 @@ def test_longppl_is_the_perplexity_of_the_key_tokens_which_tasks_share(tmp_path,
     from lengen_hpc.studies.rope.passages import first_tokens
     from lengen_hpc.studies.rope.pretrained import Pretrained
     from lengen_hpc.studies.rope.run import KeySpans
-    from lengen_hpc.studies.rope.weights import Weights
+    from lengen_hpc.training.huggingface.weights import Weights
 
     assert Run(tmp_path / "first", tiny).outcome.metrics["key_tokens"] >= 0
     model = Pretrained(Weights("model", tiny["model"], None), "float32", torch.device("cpu"))
@@ -159,7 +162,7 @@ def test_longppl_is_the_perplexity_of_the_key_tokens_which_tasks_share(tmp_path,
 
 def test_a_continuation_is_greedy_whatever_the_model_asks_for(tmp_path, tiny):
     from lengen_hpc.studies.rope.pretrained import Pretrained
-    from lengen_hpc.studies.rope.weights import Weights
+    from lengen_hpc.training.huggingface.weights import Weights
 
     folder = shutil.copytree(tiny["model"], tmp_path / "model")
     (folder / "generation_config.json").write_text('{"do_sample": true, "repetition_penalty": 9.0}')

@@ -12,7 +12,7 @@ from lengen_hpc.errors import InputError
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.studies.rope.params import RopeParams
 from lengen_hpc.studies.rope.study import RopeStudy
-from lengen_hpc.studies.rope.weights import Weights
+from lengen_hpc.training.huggingface.weights import Weights
 from workspaces import Workspace
 
 COMMIT = "a" * 40
