@@ -115,13 +115,12 @@ class Continuation:
     def next_logits(self, tokens: Sequence[int]) -> Tensor:
         """Read one more token in each row."""
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        logits: Tensor = self._model.network(
-            input_ids=self._positions.new_tensor(tokens)[:, None],
+        logits = self._model.forward(
+            self._positions.new_tensor(tokens)[:, None],
+            self._cache,
             attention_mask=self._mask,
             position_ids=self._positions,
-            past_key_values=self._cache,
-            use_cache=True,
-        ).logits
+        )
         self._positions = self._positions + 1
         return logits[:, -1].float()
 

@@ -1,9 +1,10 @@
 """A pretrained model with the weights that a task trains, and its logits at the answers."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,9 @@ class LanguageModel(nn.Module):
         self.network: Any = load_network(params.weights, params.dtype).requires_grad_(False)
         config = self.network.config
         self.max_positions = position_limit(config)
+        # Recent releases of transformers have renamed this argument.
+        arguments = inspect.signature(self.network.forward).parameters
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
         # The model's own settings may sample, or penalize repeats.
         own = self.network.generation_config
         self.network.generation_config = GenerationConfig(
@@ -78,19 +82,18 @@ class LanguageModel(nn.Module):
             raise InputError(f"the saved LoRA does not fit the model: {first_few(different)}")
         return set_peft_model_state_dict(self.network, dict(state_dict))
 
-    def logits_at(self, tokens: Tensor, is_wanted: Tensor, cache: Any = None) -> Tensor:
-        """Return a row of logits for each token that the mask `is_wanted` selects.
+    def forward(self, tokens: Tensor, cache: Any = None, **inputs: Tensor) -> Tensor:
+        """Return the logits of tokens that follow those in `cache`, and add them to the cache."""
+        options = {} if cache is None else {self._cache_argument: cache}
+        output = self.network(input_ids=tokens, use_cache=cache is not None, **options, **inputs)
+        return cast(Tensor, output.logits)
 
-        The tokens follow those in `cache`, to which their keys and values are added.
-        """
+    def logits_at(self, tokens: Tensor, is_wanted: Tensor, cache: Any = None) -> Tensor:
+        """Return a row of logits for each token that the mask `is_wanted` selects."""
         device = device_of(self)
         rows = send(is_wanted.flatten().nonzero()[:, 0], device)
-        options = {"use_cache": False}
-        if cache is not None:
-            options = {"use_cache": True, "past_key_values": cache}
         with self._head_only_at(rows), faster_operations(device):
-            logits: Tensor = self.network(input_ids=send(tokens, device), **options).logits
-        return logits[0].float()
+            return self.forward(send(tokens, device), cache)[0].float()
 
     def cache_of(self, prefix: Tensor) -> Any:
         """Return the keys and values of one sequence of tokens."""

@@ -133,6 +133,10 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
 
     def on_device(self, model: LanguageModel) -> LanguageModel:
         self._may_share = decoding.can_share_cache(model.to(self.device))
+        if not self._may_share:
+            print(
+                "This model cannot share a cache, so it decodes one sample at a time.", flush=True
+            )
         self.batches.max_positions = model.max_positions
         return model
 

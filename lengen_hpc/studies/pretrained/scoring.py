@@ -76,8 +76,10 @@ class TextEvaluator:
 
     @torch.no_grad()
     @without_tf32()
-    def add(self, samples: Sequence[Sample], score: TextAccuracy, *, keeps_examples: bool) -> None:
-        """Score one batch of samples, and add it to `score`."""
+    def add(
+        self, samples: Sequence[Sample], score: TextAccuracy, *, keeps_examples: bool
+    ) -> list[bool]:
+        """Score one batch of samples, add it to `score`, and return which samples are right."""
         check_fit(self._params, samples, self._model.max_positions, "in one sample")
         batch = decoding.batch_of(samples)
         logits, cache = self._read(batch)
@@ -105,6 +107,7 @@ class TextEvaluator:
         ]
         score.add(logits, batch.to(logits.device), torch.tensor(verdicts))
         score.prompt_tokens += sum(len(sample.prompt) for sample in samples)
+        return verdicts
 
     def _read(self, batch: Batch) -> tuple[Tensor, Any]:
         """Return the logits at the answers, and the keys and values if they can be used again."""
