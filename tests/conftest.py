@@ -13,6 +13,8 @@ from slurm_standin.cluster import Cluster
 
 # With several test workers, torch's threads would mostly wait for each other.
 os.environ["OMP_NUM_THREADS"] = "1"
+# No test may reach the Hub. This must be set before huggingface_hub is imported.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 # Under `nohup`, the commands would inherit an ignored SIGHUP. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:

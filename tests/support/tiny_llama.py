@@ -16,16 +16,24 @@ SHAPE = {
 }
 
 
-def save_tiny_model(folder, model_type="llama", vocab_size=380, **changes):
+def tiny_tokenizer(texts, vocab_size, special_tokens=()):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size, initial_alphabet=alphabet, show_progress=False
+        vocab_size=vocab_size,
+        initial_alphabet=alphabet,
+        special_tokens=list(special_tokens),
+        show_progress=False,
     )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def save_tiny_model(folder, model_type="llama", vocab_size=380, **changes):
     prompt = passkey.INSTRUCTION + passkey.FILLER + passkey.KEY + passkey.QUESTION
-    tokenizer.train_from_iterator([VERSE[:200], prompt * 9], trainer)
+    tokenizer = tiny_tokenizer([VERSE[:200], prompt * 9], vocab_size)
     torch.manual_seed(0)
     config = AutoConfig.for_model(model_type, vocab_size=vocab_size, **SHAPE | changes)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)

@@ -161,8 +161,7 @@ def can_share_cache(model: LanguageModel) -> bool:
             in_steps = continued.next_logits(tokens[is_next].tolist())
         except Exception:  # Another kind of cache may fail in any way.
             return False
-    tolerance = TOLERANCES[model.network.dtype] * float(expected.abs().max())
+    tolerance = TOLERANCES[model.network.dtype] * expected.abs().max()
     return all(
-        torch.allclose(logits, expected, rtol=0, atol=tolerance)
-        for logits in (in_one_pass, in_steps)
+        bool((logits - expected).abs().max() <= tolerance) for logits in (in_one_pass, in_steps)
     )

@@ -1,11 +1,6 @@
-import os
-
 import pytest
 
 from project import VERSE
-
-# No test may reach the Hub. This must be set before huggingface_hub is imported.
-os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")
