@@ -4,9 +4,10 @@ study: pretrained
 
 params:
   model: HuggingFaceTB/SmolLM2-135M
+  train_min_length: 256
   train_max_length: 256   # nothing is trained: longer contexts are compared with this one
   test_lengths: [256, 512, 1024, 2048]
-  eval_samples: 10
+  eval_samples: 8
 
 grid:
   problem: [needle, many_keys]

@@ -18,4 +18,6 @@ grid:
 stages:
   - {max_iters: 60, lora_rank: 8}
 
+labels: {stage=0: four shots, stage=1: four shots and a LoRA}
+
 resources: {cpus: 1, mem: 3G, time: "0:30:00"}

@@ -133,7 +133,9 @@ class Labels:
         """Return a column's heading. For `mean_loss`, that is `mean` and the label of `loss`."""
         name = str(column)
         statistic, _, metric = name.partition("_")
-        if self.name(name) == name and statistic in STATISTICS and self.name(metric) != metric:
+        is_of_test = metric.rpartition(".")[0] in self.tests
+        has_own_label = self.name(name) != name and not is_of_test
+        if not has_own_label and statistic in STATISTICS and self.name(metric) != metric:
             return STATISTICS[statistic].format(self.name(metric))
         return self.name(name)
 

@@ -27,9 +27,13 @@ def library(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize("rows", [1, products.ROW_STEP, 2 * products.ROW_STEP + 7, 775])
+@pytest.mark.parametrize("many_weights", [products.MANY_WEIGHTS, 1])
+@pytest.mark.parametrize("rows", [1, 9, products.ROW_STEP, 2 * products.ROW_STEP + 7, 775])
 @pytest.mark.parametrize("bias_dimensions", [0, 1, 2])
-def test_linear_has_the_precision_of_float32(library, rows, bias_dimensions, monkeypatch):
+def test_linear_has_the_precision_of_float32(
+    library, rows, bias_dimensions, many_weights, monkeypatch
+):
+    monkeypatch.setattr(products, "MANY_WEIGHTS", many_weights)
     monkeypatch.setattr(products, "MULTIPLICATIONS_A_BLOCK", 1)  # 775 rows make two blocks.
     rng = stream(0, "test")
     shapes = [(rows, 64), (80, 64)]

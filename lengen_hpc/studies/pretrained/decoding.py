@@ -115,12 +115,10 @@ class Continuation:
     def next_logits(self, tokens: Sequence[int]) -> Tensor:
         """Read one more token in each row."""
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        logits = self._model.forward(
-            self._positions.new_tensor(tokens)[:, None],
-            self._cache,
-            attention_mask=self._mask,
-            position_ids=self._positions,
-        )
+        inputs = {"attention_mask": self._mask, "position_ids": self._positions}
+        column = self._positions.new_tensor(tokens)[:, None]
+        with faster_operations(column.device):
+            logits = self._model.forward(column, self._cache, **inputs)
         self._positions = self._positions + 1
         return logits[:, -1].float()
 

@@ -39,6 +39,7 @@ class _PromptFields(ScalingParams, ModelParams):
     stop: Annotated[str, Field(min_length=1)] = "\n"
     chat: bool = False
     train_min_length: Natural = 1
+    """`Study.pin` raises it to the next length that the problem has."""
     train_max_length: Count = 8
     lora_rank: Count | None = None
     lora_alpha: Positive | None = Field(

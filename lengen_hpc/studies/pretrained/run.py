@@ -123,7 +123,10 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
 
     def load(self, path: Path) -> Checkpoint:
         checkpoint = load_tuned(path, self.params)
-        self.on_device(cast(LanguageModel, checkpoint.model))
+        model = cast(LanguageModel, checkpoint.model)
+        if self.params.dtype == "float32":  # This is faster, but bfloat16 would round much away.
+            model.merge_lora()
+        self.on_device(model)
         return checkpoint
 
     def evaluator(

@@ -69,9 +69,11 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
         pins: dict[str, Any] = {"revision": self._pinned(params.weights).given_revision}
         if not (params.train_lengths and params.test_lengths):  # `conflicts` says why.
             return params.model_copy(update=pins)
+        problem = named_as_text(params, WordTokenizer())
+        if lengths := problem.lengths(params.train_min_length, params.train_max_length):
+            pins["train_min_length"] = lengths[0]
         if "test_lengths" not in params.model_fields_set:
             wanted = [multiple * params.longest_seen for multiple in TEST_MULTIPLES]
-            problem = named_as_text(params, WordTokenizer())
             pins["test_lengths"] = requirements.nearest_lengths(problem, wanted) or tuple(wanted)
         params = params.model_copy(update=pins)
         # The model's tokenizer may not be here yet, so `prepare` tries the problem again.

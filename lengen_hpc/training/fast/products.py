@@ -23,6 +23,9 @@ ROW_STEP = 128
 MULTIPLICATIONS_A_BLOCK = 2**27
 # For a smaller weight matrix, a call to oneDNN costs more than it saves.
 FEWEST_WEIGHTS = 64 * 64
+# From this many weights on, as in a pretrained model, oneDNN wins even on a few rows. The rows are
+# then padded to a multiple of the smaller step, and MKL gets none.
+MANY_WEIGHTS, SMALL_ROW_STEP = 100_000, 16
 
 
 def onednn_is_faster() -> bool:
@@ -45,15 +48,21 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """
     if not _suits_onednn(inputs, weight):
         return functional.linear(inputs, weight, bias)
-    outputs = _Linear.apply(inputs.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
+    rows = inputs.flatten(0, -2)
+    if weight.numel() >= MANY_WEIGHTS and (padding := -len(rows) % SMALL_ROW_STEP):
+        outputs = linear(functional.pad(rows, (0, 0, 0, padding)), weight)[: len(rows)]
+        outputs = outputs if bias is None else outputs + bias
+    else:
+        outputs = _Linear.apply(rows, weight, bias)  # type: ignore[no-untyped-call]
     return cast(Tensor, outputs if inputs.dim() == 2 else outputs.unflatten(0, inputs.shape[:-1]))
 
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    fewest_rows = SMALL_ROW_STEP // 2 if weight.numel() >= MANY_WEIGHTS else ROW_STEP
     return (
         weight.dim() == 2
         and weight.numel() >= FEWEST_WEIGHTS
-        and inputs.numel() >= ROW_STEP * weight.shape[1]
+        and inputs.numel() >= fewest_rows * weight.shape[1]
         and all(map(is_dense_float32, (inputs, weight)))
         and not torch.is_autocast_enabled("cpu")
         and _uses_onednn()
@@ -139,4 +148,7 @@ def _split_rows(rows: int, weights: int) -> tuple[list[slice], slice]:
     # Each shape keeps memory, so many rows take larger steps, and a large product takes blocks.
     step = ROW_STEP if rows < 8 * ROW_STEP else 2 * ROW_STEP
     end, size = rows // step * step, step * max(4, MULTIPLICATIONS_A_BLOCK // weights // step)
-    return [slice(start, min(start + size, end)) for start in range(0, end, size)], slice(end, None)
+    blocks = [slice(start, min(start + size, end)) for start in range(0, end, size)]
+    if weights >= MANY_WEIGHTS and end < rows:
+        return [*blocks, slice(end, rows)], slice(rows, None)
+    return blocks, slice(end, None)

@@ -48,7 +48,7 @@ def refused(tmp_path, model):
         ({"problem": "text_problems:mixed"}, "is a mixture"),
         ({"problem": "flip_flop"}, "has no prompt to give"),
         ({"problem": "needle"}, "has no length from 1 to 3"),
-        ({"problem": "needle", "train_max_length": 40}, "has no length from 1 to 40"),
+        ({"problem": "needle", "train_max_length": 40}, "has no length from 31 to 40"),
         ({"problem": "count", "test_lengths": [3, 900]}, "has no length 900"),
         ({"test_lengths": []}, "test_lengths is empty"),
         ({"n_layers": 2}, "n_layers is not a parameter"),
@@ -164,6 +164,7 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     table = project.table("needle", "by_length")
     assert {row["metric"] for row in table} >= {"em", "token_acc", "tokens", "by_depth.em"}
     assert (project.path / "analysis/needle/heatmap_by_depth.png").exists()
+    assert "mean exact match at 300 (by_depth@1_0)" in project.report("needle")
 
     explained = api.explain("needle", 1, length=300, root=project.path)
     (example, _) = explained.as_json()["examples"][300]
