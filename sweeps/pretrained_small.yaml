@@ -1,5 +1,5 @@
 # SmolLM2-135M counts from one number to another: with four shots, and then after a LoRA on counts
-# of up to 6 numbers. 4 tasks, for two cores and 4 GB. It needs the extra `pretrained`.
+# of up to 6 numbers. 4 tasks, for two cores and 6 GB. It needs the extra `pretrained`.
 study: pretrained
 
 params:

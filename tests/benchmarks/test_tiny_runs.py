@@ -56,6 +56,15 @@ TINY_RUNS = {
         "--rounds 1 --methods own_rope --work scoring --longest 2 --samples 2",
         [r"\| rope \| [\d.]+ \| 1x \|", rf"\| own_rope, scoring \| default \| {SPEEDUP}"],
     ),
+    "pretrained.py": TinyRun(
+        "--model ./tiny --samples 2 --words 2 --context 200 --steps 2"
+        " --work copying needle step verdicts",
+        [
+            *(rf"\| {work}.*x \| \d+ right; (\d+) of \1 alike" for work in ("copying", "a needle")),
+            r"\| a step of all weights, with 0 shots( \| [\d.]+ s){2} \| [\d.]+x",
+            r"\| verdicts, judged .* 2 of 2 alike",
+        ],
+    ),
     "scale.py": TinyRun(
         "--seeds 2 --repeats 1 --set n_layers=1 --set use_mlp=false --set use_layernorm=true"
         " --set regime=mix,fixed --set train_max_k=4,6",
@@ -105,6 +114,10 @@ def test_every_benchmark_has_a_tiny_run():
 def test_a_benchmark_runs_and_prints_its_results(script, tmp_path):
     run = TINY_RUNS[script]
     (tmp_path / "summary.csv").write_text(SUMMARY)
+    if script == "pretrained.py":
+        from tiny_language_model import save_language_model
+
+        save_language_model(tmp_path / "tiny")
     environment = {
         name: value
         for name, value in os.environ.items()

@@ -53,7 +53,12 @@ def test_an_example_runs(spec, tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, name.removesuffix(".py"), None)  # So that it is forgotten.
         del sys.modules[name.removesuffix(".py")]
     short = ["steps=2"] if spec == "copy.yaml" else ["max_iters=2", "eval_samples=2"]
+    if "study: pretrained" in EXAMPLES[spec]:
+        from tiny_language_model import save_language_model
+
+        short.append(f"model={save_language_model(tmp_path / 'tiny')}")
     loaded = load_spec(tmp_path / spec, short)
-    outcome = FinishedTask(loaded.study, loaded.tasks[-1], tmp_path / "task").outcome
+    task = loaded.tasks[0 if "study: pretrained" in EXAMPLES[spec] else -1]
+    outcome = FinishedTask(loaded.study, task, tmp_path / "task").outcome
     assert outcome.metrics
     assert not outcome.diverged

@@ -178,7 +178,8 @@ class Weights:
             "with ./",
             errors.RevisionNotFoundError: "the model has no such revision",
             errors.LocalEntryNotFoundError: "it is not in the cache under HF_HOME, and the Hub "
-            f"did not supply it ({_cause(error.__cause__ or error)}).\n{to_copy}",
+            f"did not supply it ({_cause(error.__cause__ or error)}). Check the name, and the "
+            f"network.\n{to_copy}",
             Exception: f"{_cause(error)}\n{to_copy}",
         }
         reason = next(text for kind, text in reasons.items() if isinstance(error, kind))

@@ -107,3 +107,16 @@ def test_a_run_that_diverges_scores_zero(run):
     outcome = run(max_iters=3, lr=1e30, clip_norm=None, optimizer="sgd").outcome
     assert outcome.diverged
     assert (outcome.metrics["gen_em"], outcome.metrics["val_loss"]) == (0, None)
+
+
+@pytest.mark.parametrize("steps", [0, 4])
+def test_a_rehearsal_times_the_task_and_resumes_from_its_save(tmp_path, model, steps):
+    from tiny_language_model import pinned
+    from workspaces import Workspace
+
+    study, params = pinned(model, max_iters=steps, lora_rank=2)
+    first, second = (study.rehearsal(params, Workspace(tmp_path / "task")) for _ in range(2))
+    timing = first.measure()
+    second.resume(first.save())
+    assert (timing.steps, timing.longest_length) == (steps, 5)
+    assert (timing.training_seconds > 0) == (steps > 0)
