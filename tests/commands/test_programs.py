@@ -119,6 +119,7 @@ def test_a_hydra_application(project):
     assert "OverrideParseException" in project.causes(name)[2]
 
 
+@pytest.mark.extended
 def test_a_hugging_face_trainer_resumes_across_two_time_limits(project, cluster):
     project.site(max_attempts=1)
     for step in (2, 4):
@@ -139,6 +140,7 @@ def test_a_hugging_face_trainer_resumes_across_two_time_limits(project, cluster)
     assert project.column("loss") == [float(re.findall(r"'eval_loss': ([0-9.]+)", alone)[-1])]
 
 
+@pytest.mark.extended
 def test_two_torchrun_tasks_at_once_do_not_clash_over_a_port(project):
     launcher = "env GLOO_SOCKET_IFNAME=lo torchrun --master-addr 127.0.0.1 --nproc-per-node 2"
     project.environment["PATH"] += ":/usr/bin"

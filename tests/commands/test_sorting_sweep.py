@@ -50,6 +50,7 @@ def test_the_published_grid_is_504_distinct_tasks_planned_without_heavy_imports(
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_every_architecture_and_regime_of_the_published_grid_runs_and_is_drawn(project, submit):
     shrink = ["max_iters=2", "batch_size=2", "eval_samples=2", "n_embd=8", "test_max_k=18"]
     flags = [f"--set={text}" for text in (*shrink, "train_max_k=4,16", "seed=1", "device=cpu")]

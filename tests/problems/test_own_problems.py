@@ -8,7 +8,7 @@ import pytest
 
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.problems.catalog import PROBLEMS, named_parts
+from lengen_hpc.problems.catalog import PROBLEMS, TEXT_PROBLEMS, named_parts
 from lengen_hpc.studies.algorithmic.problem import Algorithmic
 from lengen_hpc.training.streams import stream
 
@@ -143,7 +143,7 @@ def test_a_functions_typed_arguments_are_parameters(write, load):
 
 
 def test_problems_describes_every_built_in_one_and_the_users_own(write):
-    assert [description.name for description in api.problems()] == list(PROBLEMS)
+    assert [description.name for description in api.problems()] == [*PROBLEMS, *TEXT_PROBLEMS]
     write(function("[0] * n, [token]", "vocab_size=2, symbols='ab'", ", token: int = 0"))
     (own,) = api.problems("mine:custom", length=3, overrides=["problem.token=1"])
     assert (own.prompt, own.answer, own.parameters) == ("a a a", "b", {"problem.token": 1})

@@ -46,8 +46,8 @@ def test_an_eager_optimizer_takes_the_steps_of_torchs_own(kind):
 def test_training_and_resuming_do_not_import_torchs_compiler():
     code = """
 import sys, torch
-from lengen_hpc.training.recipe import Trainer
-from lengen_hpc.training.trainer import Schedule
+import lengen_hpc.training.recipe
+from lengen_hpc.training.trainer import Schedule, Trainer
 schedule = Schedule(lr=1, min_lr=0, warmup_iters=0, max_iters=2)
 trainer = Trainer(torch.nn.Linear(1, 1), schedule, clip_norm=1)
 trainer.advance(lambda: trainer.model(torch.ones(1)).backward())

@@ -49,6 +49,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not _suits_onednn(inputs, weight):
         return functional.linear(inputs, weight, bias)
     rows = inputs.flatten(0, -2)
+    outputs: Any
     if weight.numel() >= MANY_WEIGHTS and (padding := -len(rows) % SMALL_ROW_STEP):
         outputs = linear(functional.pad(rows, (0, 0, 0, padding)), weight)[: len(rows)]
         outputs = outputs if bias is None else outputs + bias

@@ -96,7 +96,9 @@ def modules(tmp_path_factory):
     (folder / "given.py").write_text(MODULE)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        patch.setattr("lengen_hpc.studies.algorithmic.study.check_across_processes", len)
+        patch.setattr(
+            "lengen_hpc.studies.algorithmic.study.check_across_processes", lambda *_: None
+        )
         yield
     for name in [*names, "given"]:
         sys.modules.pop(name, None)

@@ -52,7 +52,9 @@ def judged(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("judged")).joinpath("judged.py").write_text(MODULE)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        patch.setattr("lengen_hpc.studies.algorithmic.study.check_across_processes", len)
+        patch.setattr(
+            "lengen_hpc.studies.algorithmic.study.check_across_processes", lambda *_: None
+        )
         yield
     sys.modules.pop("judged", None)
 

@@ -120,3 +120,9 @@ def test_a_rehearsal_times_the_task_and_resumes_from_its_save(tmp_path, model, s
     second.resume(first.save())
     assert (timing.steps, timing.longest_length) == (steps, 5)
     assert (timing.training_seconds > 0) == (steps > 0)
+
+
+def test_a_lora_on_bfloat16_weights_is_kept_in_float32(run):
+    task = run(dtype="bfloat16", lora_rank=2, shots=8, **STEPS)
+    assert {tensor.dtype for tensor in task.weights.values()} == {torch.float32}
+    assert task.outcome.metrics["val_loss"] < run("before", shots=8).outcome.metrics["val_loss"]

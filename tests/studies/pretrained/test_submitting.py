@@ -164,7 +164,8 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     table = project.table("needle", "by_length")
     assert {row["metric"] for row in table} >= {"em", "token_acc", "tokens", "by_depth.em"}
     assert (project.path / "analysis/needle/heatmap_by_depth.png").exists()
-    assert "mean exact match at 300 (by_depth@1_0)" in project.report("needle")
+    page = (project.path / "analysis/needle/report.html").read_text()
+    assert "mean exact match at 300 (by_depth@1_0)" in page
 
     explained = api.explain("needle", 1, length=300, root=project.path)
     (example, _) = explained.as_json()["examples"][300]
@@ -178,3 +179,12 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     for name, commit in {"needle": COMMIT, "new": LATER_COMMIT}.items():
         loaded, _ = open_spec(Path(project.path, spec), project.path, [], name)
         assert {task.revision for task in loaded.tasks} == {commit}
+
+
+@pytest.mark.extended
+def test_doctor_rehearses_a_task_and_a_cluster_runs_it(project, cluster, model):
+    params = {"model": model, "problem": "count", "train_max_length": 3, "eval_samples": 4}
+    spec = project.spec("tuned", "pretrained", params=params | {"max_iters": 3, "lora_rank": 2})
+    assert "FAIL" not in project.run("doctor", spec).stderr
+    project.run("submit", spec, "--wait")
+    assert [row["steps"] for row in project.table("tuned", "runs")] == ["3"]
