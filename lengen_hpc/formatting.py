@@ -1,5 +1,6 @@
 """Formatting of counts, task lists, durations, sizes, Markdown and LaTeX."""
 
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -225,3 +226,10 @@ def format_value(value: object) -> str:
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def one_line_value(value: object) -> str:
+    """Format a value for a label or a list. A text with a line break is quoted, as in a spec."""
+    if isinstance(value, str) and "\n" in value:
+        return json.dumps(value, ensure_ascii=False)
+    return format_value(value)

@@ -12,7 +12,7 @@ from lengen_hpc.formatting import (
     by_reason,
     count,
     duration,
-    format_value,
+    one_line_value,
     printable,
     stale_lines,
     task_list,
@@ -117,7 +117,7 @@ def format_params(task: Task, names: Iterable[str]) -> str:
     """Format a task's parameters as in `regime=mix seed=1`, omitting any that have no effect."""
     unused = task.params.unused() | {name for name, value in task.columns.items() if value is None}
     return " ".join(
-        f"{name}={format_value(task.value_of(name))}" for name in names if name not in unused
+        f"{name}={one_line_value(task.value_of(name))}" for name in names if name not in unused
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from lengen_hpc.formatting import format_value
+from lengen_hpc.formatting import format_value, one_line_value
 
 NO_EFFECT = "n/a"
 
@@ -77,7 +77,7 @@ def value_text(value: Any) -> str:
     """Format a parameter's value from a table. An empty cell (an unused parameter) gives `n/a`."""
     if pd.isna(value):
         return NO_EFFECT
-    return format_value(value.item() if hasattr(value, "item") else value)
+    return one_line_value(value.item() if hasattr(value, "item") else value)
 
 
 def table_of(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The pretrained study's parameters."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
@@ -95,6 +96,9 @@ class PretrainedParams(LoopParams, _PromptFields):
         yield from super().conflicts()
         if not self.test_lengths:
             yield Conflict(("test_lengths",), "test_lengths is empty; list at least one length")
+        if re.search(r"\\n(?![a-z])", self.stop):
+            message = 'stop has a backslash and an n; for a newline, use double quotes: "\\n"'
+            yield Conflict(("stop",), message)
         if self.max_iters and self.lora_rank and not self.lora_alpha:
             yield Conflict(("lora_alpha",), "lora_alpha is empty; give a number, or leave it out")
         if self.max_iters and not self.lora_rank and self.dtype != "float32":

@@ -77,8 +77,8 @@ def causal_config(weights: Weights) -> Any:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise weights.refusal(
-            f"has a config.json that transformers cannot read without running the model's own "
-            f"code, which is never done: {cause}"
+            "has a config.json that is damaged, or needs the model's own code, which is never "
+            f"run: {cause}"
         ) from None
     kind, classes = config.model_type, config.architectures or []
     # An encoder such as BERT has a causal variant too, but its weights were not trained as one.

@@ -51,6 +51,7 @@ def refused(tmp_path, model):
         ({"problem": "needle", "train_max_length": 40}, "has no length from 31 to 40"),
         ({"problem": "count", "test_lengths": [3, 900]}, "has no length 900"),
         ({"test_lengths": []}, "test_lengths is empty"),
+        ({"stop": r"\n\n"}, "for a newline, use double quotes"),
         ({"n_layers": 2}, "n_layers is not a parameter"),
         ({"factor": 2}, "factor would do nothing"),
         ({"max_iters": 5, "dtype": "bfloat16"}, "would round most updates away"),
@@ -166,6 +167,8 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     assert (project.path / "analysis/needle/heatmap_by_depth.png").exists()
     page = (project.path / "analysis/needle/report.html").read_text()
     assert "mean exact match at 300 (by_depth@1_0)" in page
+
+    assert r'stop="\n"' in project.run("decode", "needle", 0).stdout
 
     explained = api.explain("needle", 1, length=300, root=project.path)
     (example, _) = explained.as_json()["examples"][300]
