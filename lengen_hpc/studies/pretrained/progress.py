@@ -22,14 +22,17 @@ class ScoringProgress:
     ) -> None:
         """`samples` is the number of samples in all tests, and `saved` is the task's last save."""
         self._workspace, self._evaluation = workspace, params.evaluation()
-        self._first_step, self._last_step = params.max_iters, params.max_iters + samples
+        self._first_step, self._samples = params.max_iters, samples
         self._scores: list[TextAccuracy] = []
         self._begun = 0
         if saved and is_of_scoring(saved):
             content = json.loads(saved)
             check_format(workspace.folder, content["format"])
-            if content["evaluation"] == self._evaluation:  # The tests may have been changed since.
-                self._scores = [TextAccuracy(**score) for score in content["scores"]]
+            self._first_step = content["first_step"]
+            self._scores = [TextAccuracy(**score) for score in content["scores"]]
+            if content["evaluation"] != self._evaluation:
+                # The tests have changed. The steps count on, since the highest saves are kept.
+                self._first_step, self._scores = self._step, []
 
     def next_score(self) -> TextAccuracy:
         """Return the score of the next set of samples. Every attempt takes them in one order."""
@@ -39,10 +42,17 @@ class ScoringProgress:
         return self._scores[self._begun - 1]
 
     def report(self) -> None:
-        step = self._first_step + sum(score.samples for score in self._scores)
-        self._workspace.progress(step, self._last_step, self._encoded)
+        self._workspace.progress(self._step, self._first_step + self._samples, self._encoded)
+
+    @property
+    def _step(self) -> int:
+        return self._first_step + sum(score.samples for score in self._scores)
 
     def _encoded(self) -> bytes:
-        scores = list(map(asdict, self._scores))
-        content = {"format": FIRST_FORMAT, "evaluation": self._evaluation, "scores": scores}
+        content = {
+            "format": FIRST_FORMAT,
+            "evaluation": self._evaluation,
+            "first_step": self._first_step,
+            "scores": list(map(asdict, self._scores)),
+        }
         return json.dumps(content).encode()

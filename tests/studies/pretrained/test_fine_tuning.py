@@ -36,7 +36,9 @@ def test_an_interrupted_task_ends_bit_equal_in_training_or_in_scoring(run, model
 
 def test_a_save_from_other_tests_is_not_used(run):
     saved = run("first", micro_batch_size=2).states[4]
-    assert run("first", saved=saved, test_lengths=[3]).outcome == run(test_lengths=[3]).outcome
+    changed = run("first", saved=saved, test_lengths=[3])
+    assert changed.outcome == run(test_lengths=[3]).outcome
+    assert changed.steps[0] == (4 + 8, 4 + 2 * 8)  # Otherwise the old save would hide new ones.
 
 
 @pytest.mark.parametrize("micro_batch_size", [None, 3])
