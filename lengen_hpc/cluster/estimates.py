@@ -235,7 +235,7 @@ def seconds_left(statuses: Sequence[TaskStatus], study: TaskRunner[Any]) -> floa
     speeds = [
         cost_of(status) * status.attempt.steps_per_second / status.attempt.steps
         for status in running
-        if status.attempt and status.attempt.steps_per_second
+        if status.attempt and status.attempt.steps and status.attempt.steps_per_second
     ]
     if not any(speeds):
         return None

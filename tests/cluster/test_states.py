@@ -210,6 +210,8 @@ def test_time_left_follows_the_speed_of_the_running_tasks():
     assert seconds_left([running, done], ToyStudy()) == pytest.approx(30)
     assert seconds_left([running, running, queued], ToyStudy()) == pytest.approx(30 + 100 / 2)
     assert seconds_left([queued], ToyStudy()) is None
+    only_scored = status("running", 10, attempt=attempt(step=0, steps=0, steps_per_second=2))
+    assert seconds_left([only_scored], ToyStudy()) is None
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ class Forecast:
             hardware=str(hardware),
             seconds=sharing * (timing.fixed_seconds + timing.training_seconds),
             steps=timing.steps,
-            step_seconds=sharing * timing.training_seconds / timing.steps,
+            step_seconds=sharing * timing.training_seconds / timing.steps if timing.steps else None,
         )
         finished = TaskStatus(Task(0, self.rehearsed, ""), "done", result)
         return CostModel(self.loaded.study, hardware, [finished])

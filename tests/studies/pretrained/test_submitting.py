@@ -185,9 +185,10 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
 
 
 @pytest.mark.extended
-def test_doctor_rehearses_a_task_and_a_cluster_runs_it(project, cluster, model):
+@pytest.mark.parametrize("steps", [0, 3])
+def test_doctor_rehearses_a_task_and_a_cluster_runs_it(project, cluster, model, steps):
     params = {"model": model, "problem": "count", "train_max_length": 3, "eval_samples": 4}
-    spec = project.spec("tuned", "pretrained", params=params | {"max_iters": 3, "lora_rank": 2})
+    spec = project.spec("tuned", "pretrained", params=params | {"max_iters": steps})
     assert "FAIL" not in project.run("doctor", spec).stderr
     project.run("submit", spec, "--wait")
-    assert [row["steps"] for row in project.table("tuned", "runs")] == ["3"]
+    assert [row["steps"] for row in project.table("tuned", "runs")] == [str(steps)]
