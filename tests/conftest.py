@@ -4,8 +4,10 @@ import signal
 from py_compile import PycInvalidationMode
 
 import pytest
+import yaml
 from hypothesis import settings
 
+from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.spec.spec import load_spec
 from project import REPOSITORY, Project
@@ -81,3 +83,17 @@ def refusal(load):
         return str(error.value).splitlines()
 
     return refusal
+
+
+@pytest.fixture
+def refusal_at_submit(tmp_path):
+    """The error with which `submit` must refuse a spec, before it has written anything."""
+
+    def refusal_at_submit(spec):
+        (path := tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec))
+        with pytest.raises(InputError) as error:
+            api.submit(path, root=tmp_path / "root", local=True)
+        assert not (tmp_path / "root").exists()
+        return str(error.value)
+
+    return refusal_at_submit

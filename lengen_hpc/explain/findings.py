@@ -10,7 +10,7 @@ from scipy import stats
 
 from lengen_hpc.explain.explanation import Explanation, Remedy
 from lengen_hpc.formatting import count
-from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, Reach, reach
+from lengen_hpc.sweep.scores import DEFAULT_THRESHOLD, Reach, default_reach
 
 SIGNIFICANCE = 0.05
 HELPS, HURTS, UNCLEAR = "helps", "hurts", "no clear change"
@@ -26,10 +26,7 @@ def explanation_findings(explanation: Explanation) -> list[str]:
 
 
 def reach_of(explanation: Explanation) -> Reach:
-    return reach(
-        (length, round(score, DECIMALS) >= DEFAULT_THRESHOLD)
-        for length, score in explanation.scores.items()
-    )
+    return default_reach(explanation.scores)
 
 
 def verdict(remedy: Remedy, tried: int) -> str:

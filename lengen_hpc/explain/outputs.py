@@ -11,7 +11,12 @@ from lengen_hpc.report.pages.html import render, settings_text
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import FullResult
-from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, EXAMPLES_BY_LENGTH, per_test, reach
+from lengen_hpc.sweep.scores import (
+    DEFAULT_THRESHOLD,
+    EXAMPLES_BY_LENGTH,
+    default_reach,
+    per_test,
+)
 
 # The terminal shows this much of each text. The page has all that the result keeps.
 SHOWN_CHARACTERS = 160
@@ -31,10 +36,7 @@ class ShownOutputs:
 
     @property
     def fails_at(self) -> int | None:
-        return reach(
-            (length, round(score, DECIMALS) >= DEFAULT_THRESHOLD)
-            for length, score in self.scores.items()
-        ).fails_at
+        return default_reach(self.scores).fails_at
 
     @property
     def findings(self) -> list[str]:

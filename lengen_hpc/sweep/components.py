@@ -6,7 +6,7 @@ only the components that the sweep names, so a stored file cannot cause any othe
 imported.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial, reduce
 from operator import or_
@@ -245,6 +245,11 @@ def users_arguments(params_class: type[Params], values: Mapping[str, Any]) -> se
         if is_import_path(component.name)
         for name in component.parameters.model_fields
     }
+
+
+def with_their_arguments(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Return the values of some parameters, and of their arguments, such as `problem.depth`."""
+    return {name: value for name, value in values.items() if name.partition(".")[0] in names}
 
 
 def _sets_argument(values: Mapping[str, Any], field_name: str) -> bool:

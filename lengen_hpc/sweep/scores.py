@@ -66,6 +66,14 @@ def reach(passes_by_length: Iterable[tuple[int, bool]]) -> Reach:
     return Reach(longest, None)
 
 
+def default_reach(scores_by_length: Mapping[int, float]) -> Reach:
+    """Return the reach at the default threshold."""
+    return reach(
+        (length, round(score, DECIMALS) >= DEFAULT_THRESHOLD)
+        for length, score in scores_by_length.items()
+    )
+
+
 def own_scores(by_metric: Any) -> Iterator[Score]:
     """Yield the scores in a dict `{metric: {length: score}}`. Raise ValueError if it is malformed.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import TypeVar
 
-from lengen_hpc.sweep.scores import DECIMALS, DEFAULT_THRESHOLD, reach
+from lengen_hpc.sweep.scores import default_reach
 from lengen_hpc.sweep.study import Outcome
 from lengen_hpc.training.evaluation import Accuracy, Scorer
 from lengen_hpc.training.loop_params import LoopParams
@@ -30,11 +30,8 @@ def exact_match_outcome(
     longest = params.longest_seen
     trained = [em for length, em in exact_match.items() if params.has_seen(length)]
     longer = [em for length, em in exact_match.items() if length > longest]
-    passes = (
-        (length, round(em, DECIMALS) >= DEFAULT_THRESHOLD) for length, em in exact_match.items()
-    )
     metrics = {
-        "reach": reach(passes).length,
+        "reach": default_reach(exact_match).length,
         "gen_em": fmean(longer) if longer else None,
         "in_dist_em": fmean(trained) if trained else None,
     }

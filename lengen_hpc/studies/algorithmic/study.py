@@ -26,6 +26,7 @@ from lengen_hpc.studies.algorithmic.trial import (
     fingerprint,
     with_lengths_and_positions,
 )
+from lengen_hpc.sweep.components import with_their_arguments
 from lengen_hpc.sweep.metrics import Metric
 from lengen_hpc.sweep.params import FURTHER_TESTS, Conflict, hashable
 from lengen_hpc.sweep.scores import TRAIN_LENGTHS
@@ -242,13 +243,12 @@ class AlgorithmicStudy(TrainedStudy[AlgorithmicParams]):
 
 def _deciding(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values that decide which examples a problem draws."""
-    return {name: value for name, value in values.items() if name.partition(".")[0] in DECIDING}
+    return with_their_arguments(values, DECIDING)
 
 
 def _deciding_inputs(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values that decide which inputs a problem gives, and which a model takes."""
-    choosing = ("problem", "model", "position", FURTHER_TESTS)
-    return {name: value for name, value in values.items() if name.partition(".")[0] in choosing}
+    return with_their_arguments(values, ("problem", "model", "position", FURTHER_TESTS))
 
 
 class _Sizes(NamedTuple):

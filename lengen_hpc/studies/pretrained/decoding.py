@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from lengen_hpc.problems.parts import Tokens
 from lengen_hpc.problems.sequences import ABSENT, Examples, within
 from lengen_hpc.studies.pretrained.language_model import LanguageModel, faster_operations, repeated
-from lengen_hpc.studies.pretrained.prompts import Sample, Tokens
+from lengen_hpc.studies.pretrained.prompts import Sample
 from lengen_hpc.training.batches import Batch
 from lengen_hpc.training.devices import device_of, in_eval_mode
 from lengen_hpc.training.tf32 import without_tf32

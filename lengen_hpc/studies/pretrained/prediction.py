@@ -5,10 +5,10 @@ import math
 import torch
 
 from lengen_hpc.errors import InputError, warn
+from lengen_hpc.problems.parts import Tokens
 from lengen_hpc.problems.text import TextExample
 from lengen_hpc.studies.pretrained.decoding import generate
 from lengen_hpc.studies.pretrained.language_model import LanguageModel
-from lengen_hpc.studies.pretrained.prompts import Tokens
 from lengen_hpc.studies.pretrained.requirements import check_fit
 from lengen_hpc.studies.pretrained.samples import Samples
 from lengen_hpc.sweep.task_runner import Prediction, Refused

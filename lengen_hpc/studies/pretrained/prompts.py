@@ -7,10 +7,9 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
 
+from lengen_hpc.problems.parts import Tokens
 from lengen_hpc.problems.text import TextExample
 from lengen_hpc.training.huggingface.weights import Weights
-
-Tokens = list[int]
 
 # Some chat templates print the date, which would change the prompts from day to day.
 TEMPLATE_DATE = date(2025, 1, 1)

@@ -14,7 +14,7 @@ from lengen_hpc.studies.pretrained.params import PretrainedParams
 from lengen_hpc.studies.pretrained.prompts import Sample, load_tokenizer
 from lengen_hpc.studies.pretrained.samples import Samples
 from lengen_hpc.sweep.components import with_components
-from lengen_hpc.training.huggingface.weights import Weights
+from lengen_hpc.training.huggingface.weights import Weights, first_line
 
 # Without a limit on positions, only so many samples are tokenized to test the prompts' format.
 FEW_SAMPLES = 2
@@ -75,10 +75,9 @@ def causal_config(weights: Weights) -> Any:
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
         raise weights.refusal(
             "has a config.json that is damaged, or needs the model's own code, which is never "
-            f"run: {cause}"
+            f"run: {first_line(error)}"
         ) from None
     kind, classes = config.model_type, config.architectures or []
     # An encoder such as BERT has a causal variant too, but its weights were not trained as one.

@@ -1,7 +1,7 @@
 """Running one task of the pretrained study: fine-tuning, if it has steps, and then scoring."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, cast
@@ -37,7 +37,7 @@ from lengen_hpc.training.outcomes import binned_outcome, by_length
 from lengen_hpc.training.precision import training_in
 from lengen_hpc.training.streams import numpy_rng, stream
 from lengen_hpc.training.trainer import DECAYING, Trainer
-from lengen_hpc.training.transfer import start_from_parent
+from lengen_hpc.training.transfer import Start, start_from_parent
 
 DECAYING_LAYERS = (*DECAYING, Conv1D)
 
@@ -87,8 +87,8 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
     def set_up(self) -> Training:
         params, model = self.params, self.starting_model()
         seed = params.seed
-        if self.workspace.stage:  # Otherwise a stage would repeat its parent's samples.
-            seed = stream(seed, f"stage {self.workspace.stage}").initial_seed()
+        if self._start:  # Otherwise a stage would repeat its parent's samples.
+            seed = stream(seed, self._start.name).initial_seed()
         seed_global_rngs(seed, "training")
         rngs, batches = self.batches.rngs(seed, self.device), self.batches
         trainer = building.build_trainer(params, model.train(), DECAYING_LAYERS)
@@ -104,7 +104,7 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
     def starting_model(self) -> LanguageModel:
         """Return the model after the earlier stages, with the weights that this task trains."""
         params, paths = self.params, list[Path]()
-        if start := start_from_parent(self.workspace):
+        if start := self._start:
             model = cast(LanguageModel, load_tuned(start.path, params).model)
             paths = weight_files(start.path)
         else:
@@ -143,6 +143,10 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
         self.batches.max_positions = model.max_positions
         return model
 
+    @cached_property
+    def _start(self) -> Start | None:
+        return start_from_parent(self.workspace)
+
     def _fine_tune(self, saved: bytes | None) -> None:
         """Take the task's steps, if it has any, and save its final checkpoint."""
         if self.params.max_iters:
@@ -150,7 +154,7 @@ class PretrainedRecipe(TrainingLoop[PretrainedParams, TextBatches]):
             with training_in(self.params.precision, self.device):
                 checkpoint, _ = self._fit(training, saved)
         else:
-            start = start_from_parent(self.workspace)
+            start = self._start
             earlier = references(weight_files(start.path) if start else [], self.workspace.folder)
             checkpoint = TunedCheckpoint(
                 model=cast(Any, nn.Module()),

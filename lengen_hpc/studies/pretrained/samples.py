@@ -13,9 +13,10 @@ from numpy.random import Generator
 
 from lengen_hpc.errors import SourceError
 from lengen_hpc.problems.catalog import named_as_text
+from lengen_hpc.problems.parts import Tokens
 from lengen_hpc.problems.text import TextExample, TextProblem
 from lengen_hpc.studies.pretrained.params import PretrainedParams
-from lengen_hpc.studies.pretrained.prompts import ChatFormat, PromptFormat, Sample, Tokens
+from lengen_hpc.studies.pretrained.prompts import ChatFormat, PromptFormat, Sample
 
 # An example that is also a shot is drawn again, up to so many times.
 MOST_REDRAWS = 50

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from lengen_hpc.problems.parts import Tokens
 from lengen_hpc.problems.text import TextProblem
 from lengen_hpc.studies.pretrained import decoding
 from lengen_hpc.studies.pretrained.language_model import LanguageModel, repeated
-from lengen_hpc.studies.pretrained.prompts import Sample, Tokens
+from lengen_hpc.studies.pretrained.prompts import Sample
 from lengen_hpc.studies.pretrained.requirements import check_fit
 from lengen_hpc.studies.pretrained.samples import Samples
 from lengen_hpc.training.batches import Batch

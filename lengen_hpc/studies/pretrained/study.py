@@ -16,6 +16,7 @@ from lengen_hpc.studies.pretrained import requirements
 from lengen_hpc.studies.pretrained.params import NAMES, TEST_MULTIPLES, PretrainedParams
 from lengen_hpc.studies.pretrained.prompts import load_tokenizer
 from lengen_hpc.studies.pretrained.samples import Samples
+from lengen_hpc.sweep.components import with_their_arguments
 from lengen_hpc.sweep.costs import TaskCost
 from lengen_hpc.sweep.metrics import LengthAxis, Metric
 from lengen_hpc.sweep.params import Conflict, hashable
@@ -77,14 +78,14 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
             pins["test_lengths"] = requirements.nearest_lengths(problem, wanted) or tuple(wanted)
         params = params.model_copy(update=pins)
         # The model's tokenizer may not be here yet, so `prepare` tries the problem again.
-        if (key := hashable(_values(params, OF_EXAMPLES))) not in self._tried:
+        if (key := _key(params, OF_EXAMPLES)) not in self._tried:
             requirements.try_problem(params, WordTokenizer())
             self._tried.add(key)
         return params
 
     def _pinned_weights(self, weights: Weights) -> Weights:
         """A sweep keeps the revision that it first got, though the model's branch may move."""
-        check_installed("pretrained", "transformers", "peft")
+        _check_installed()
         if not (weights.given_revision or weights.is_folder):
             stored = self._stored_revisions.get(weights.source, set())
             if len(stored) == 1:
@@ -112,7 +113,7 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
         self.import_components(tasks)
         limits = {}
         for weights in dict.fromkeys(task.weights for task in tasks):
-            check_installed("pretrained", "transformers", "peft")
+            _check_installed()
             # The configuration comes first, so that no unusable model's weights are downloaded.
             limits[weights] = requirements.position_limit(requirements.causal_config(weights))
             weights.fetch()
@@ -129,17 +130,19 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
         for task in tasks:
             # Only near a limit does it matter which samples a seed draws.
             names = (*OF_PROMPTS, "seed") if (limit := limits[task.weights]) else OF_PROMPTS
-            of_task = hashable(_values(task, names))
+            of_task = _key(task, names)
             for params in (task, *dict(task.of_further_tests()).values()):
-                if (key := hashable(_values(params, OF_EXAMPLES))) not in tried:
+                if (key := _key(params, OF_EXAMPLES)) not in tried:
                     tried[key] = params
                     requirements.try_problem(params, load_tokenizer(params.weights))
-                if (key := (of_task, hashable(_values(params, names)))) not in checked:
+                if (key := (of_task, _key(params, names))) not in checked:
                     checked.add(key)
                     samples = Samples(params, None if params is task else Samples(task))
                     requirements.check_prompts(samples, limit)
         if own := [params for params in tried.values() if params.problem not in ALL_PROBLEMS]:
-            deciding = [_values(params.model_dump(mode="json"), OF_EXAMPLES) for params in own]
+            deciding = [
+                with_their_arguments(params.model_dump(mode="json"), OF_EXAMPLES) for params in own
+            ]
             check_across_processes(requirements.fingerprint, deciding)
 
     def task_cost(self, params: PretrainedParams, *, on_gpu: bool) -> TaskCost:
@@ -207,7 +210,7 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
         return map(partial(answer_with, model, Samples(params)), questions)
 
     def _load(self, checkpoint: Path) -> tuple[LanguageModel, PretrainedParams]:
-        check_installed("pretrained", "transformers", "peft")
+        _check_installed()
         from lengen_hpc.studies.pretrained.checkpoints import load_tuned, read_checkpoint
 
         params = self.params_of(checkpoint, read_checkpoint(checkpoint)["params"])
@@ -218,9 +221,12 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
         return cast("LanguageModel", load_tuned(checkpoint, params).model).eval(), params
 
 
-def _values(params: Iterable[tuple[str, Any]] | Mapping[str, Any], names: Sequence[str]) -> Any:
-    """Return the values of some parameters, with their arguments, such as `problem.depth`."""
-    return {name: value for name, value in dict(params).items() if name.partition(".")[0] in names}
+def _check_installed() -> None:
+    check_installed("pretrained", "transformers", "peft")
+
+
+def _key(params: PretrainedParams, names: Sequence[str]) -> object:
+    return hashable(with_their_arguments(vars(params), names))
 
 
 STUDY = PretrainedStudy

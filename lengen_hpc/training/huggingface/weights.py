@@ -161,7 +161,9 @@ class Weights:
             )
         except Exception as error:  # Both the Hub's client and its HTTP library raise errors.
             if local_files_only:
-                raise self.refusal(f"is not in the cache under HF_HOME: {_cause(error)}") from None
+                raise self.refusal(
+                    f"is not in the cache under HF_HOME: {first_line(error)}"
+                ) from None
             raise self._not_fetched(self.revision, error) from None
         return Path(folder)
 
@@ -178,9 +180,9 @@ class Weights:
             "with ./",
             errors.RevisionNotFoundError: "the model has no such revision",
             errors.LocalEntryNotFoundError: "it is not in the cache under HF_HOME, and the Hub "
-            f"did not supply it ({_cause(error.__cause__ or error)}). Check the name, and the "
+            f"did not supply it ({first_line(error.__cause__ or error)}). Check the name, and the "
             f"network.\n{to_copy}",
-            Exception: f"{_cause(error)}\n{to_copy}",
+            Exception: f"{first_line(error)}\n{to_copy}",
         }
         reason = next(text for kind, text in reasons.items() if isinstance(error, kind))
         return self.refusal(f"cannot be fetched at {revision}: {reason}")
@@ -202,5 +204,5 @@ def is_commit(revision: str | None) -> bool:
     return bool(revision and re.fullmatch(r"[0-9a-f]{40}", revision))
 
 
-def _cause(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]

@@ -5,12 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
 import lengen_hpc
 from lengen_hpc import api
 from lengen_hpc.cluster.references import open_spec
-from lengen_hpc.errors import InputError, SourceError
+from lengen_hpc.errors import SourceError
 from lengen_hpc.training.huggingface.weights import PROMPTING_PATTERNS, Weights
 
 pytestmark = pytest.mark.slow
@@ -19,18 +18,10 @@ TASK = {"problem": "text_problems:copy_words", "train_max_length": 3, "eval_samp
 
 
 @pytest.fixture
-def refused(tmp_path, model):
+def refused(refusal_at_submit, model):
     def refused(sections=(), **changes):
-        spec = {
-            "study": "pretrained",
-            "params": TASK | {"model": model} | changes,
-            **dict(sections),
-        }
-        (path := tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec))
-        with pytest.raises(InputError) as error:
-            api.submit(path, root=tmp_path / "root", local=True)
-        assert not (tmp_path / "root").exists()
-        return str(error.value)
+        params = TASK | {"model": model} | changes
+        return refusal_at_submit({"study": "pretrained", "params": params, **dict(sections)})
 
     return refused
 

@@ -5,9 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
-from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.files import write_bytes
 from lengen_hpc.studies.rope.params import RopeParams
@@ -19,16 +17,8 @@ COMMIT = "a" * 40
 
 
 @pytest.fixture
-def refused(tmp_path, tiny):
-    def refused(**changes):
-        path = tmp_path / "spec.yaml"
-        path.write_text(yaml.safe_dump({"study": "rope", "params": tiny | changes}))
-        with pytest.raises(InputError) as error:
-            api.submit(path, root=tmp_path / "root", local=True)
-        assert not (tmp_path / "root").exists()
-        return str(error.value)
-
-    return refused
+def refused(refusal_at_submit, tiny):
+    return lambda **changes: refusal_at_submit({"study": "rope", "params": tiny | changes})
 
 
 @pytest.mark.parametrize(
