@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import lengen_hpc
-from lengen_hpc.cli import analysis, jobs, maintenance, prediction, queries
+from lengen_hpc.cli import analysis, jobs, maintenance, paper, prediction, queries
 from lengen_hpc.cli.base import Command
 
 COMMANDS: dict[str, Command] = {
@@ -15,6 +15,7 @@ COMMANDS: dict[str, Command] = {
         queries.Problems(),
         jobs.Submit(),
         queries.List(),
+        queries.Runs(),
         queries.Status(),
         jobs.Resume(),
         jobs.Cancel(),
@@ -30,6 +31,8 @@ COMMANDS: dict[str, Command] = {
         prediction.Predict(),
         jobs.Redo(),
         maintenance.Clean(),
+        paper.Reproduce(),
+        paper.Export(),
     )
 }
 

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+MOST_SUGGESTED, MOST_LISTED = 4, 20
+
 
 class LengenError(Exception):
     """The base class of this package's errors. The message is written for the user."""
@@ -60,7 +62,15 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return a hint for a misspelled word: `did you mean X?`, or else a list of the choices."""
-    choices = list(known)
-    match = nearest(word, choices)
-    return f"did you mean {match}?" if match else f"choose from {', '.join(choices)}"
+    """Return a hint for a misspelled word: `did you mean X?`, or else a few of the choices."""
+    choices = list(dict.fromkeys(known))
+    similarity = {
+        choice: difflib.SequenceMatcher(None, choice, word.lower()).ratio() for choice in choices
+    }
+    ranked = sorted(choices, key=lambda choice: -similarity[choice])[:MOST_SUGGESTED]
+    if match := nearest(word, choices):
+        tied = [choice for choice in ranked if similarity[choice] == similarity[match]]
+        return f"did you mean {' or '.join(tied)}?"
+    if len(choices) <= MOST_LISTED:
+        return f"choose from {', '.join(choices)}"
+    return f"the nearest of {len(choices)} names are {', '.join(ranked)}"

@@ -41,11 +41,15 @@ def task_list(tasks: Iterable[Numbered]) -> str:
 
 def number_list(task_numbers: Iterable[int]) -> str:
     ordered = sorted(task_numbers)
-    spans = consecutive(ordered)
-    ranges = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    ranges = number_ranges(ordered)
     if len(ranges) > MAX_RANGES:
         ranges[MAX_RANGES:] = ["..."]
     return f"{'task' if len(ordered) == 1 else 'tasks'} {', '.join(ranges)}"
+
+
+def number_ranges(numbers: Iterable[int]) -> list[str]:
+    spans = consecutive(numbers)
+    return [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -6,9 +6,9 @@ strings as for `--set` and `--where`. Invalid input raises `errors.InputError`.
 """
 
 from lengen_hpc.api.analysis import compare, explain, plot, table
-from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, resume, submit
-from lengen_hpc.api.maintenance import aggregate, clean, doctor, init, pull
-from lengen_hpc.api.queries import Decoded, decode, list_sweeps, logs, problems, status
+from lengen_hpc.api.jobs import Submitted, cancel, import_runs, redo, reproduce, resume, submit
+from lengen_hpc.api.maintenance import aggregate, clean, doctor, export, init, pull
+from lengen_hpc.api.queries import Decoded, decode, list_sweeps, logs, problems, runs, status
 from lengen_hpc.api.results import load, predict
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "decode",
     "doctor",
     "explain",
+    "export",
     "import_runs",
     "init",
     "list_sweeps",
@@ -31,7 +32,9 @@ __all__ = [
     "problems",
     "pull",
     "redo",
+    "reproduce",
     "resume",
+    "runs",
     "status",
     "submit",
     "table",

@@ -1,4 +1,4 @@
-"""Starting and stopping tasks: submit, import, resume, redo and cancel."""
+"""Starting and stopping tasks: submit, import, resume, redo, reproduce and cancel."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lengen_hpc.api.imports import import_tree
+from lengen_hpc.api.results import one_task
 from lengen_hpc.cluster.cancel import Cancelled, cancel_tasks, stop_tasks
 from lengen_hpc.cluster.clean import set_aside
 from lengen_hpc.cluster.local import require_posix
-from lengen_hpc.cluster.lookup import find_tasks
+from lengen_hpc.cluster.lookup import tasks_named
 from lengen_hpc.cluster.plan import Plan, make_plan
 from lengen_hpc.cluster.references import choose_workdir, open_spec, open_sweep
+from lengen_hpc.cluster.reproduce import rerun
+from lengen_hpc.cluster.reproduce.comparison import Reproduction
 from lengen_hpc.cluster.scope import SubmitOptions, read_scope, with_metrics_applied
 from lengen_hpc.cluster.site import Profile, Site, load_profile
 from lengen_hpc.cluster.slurm.commands import is_available
@@ -21,17 +24,20 @@ from lengen_hpc.cluster.stale import with_stale
 from lengen_hpc.cluster.status import Survey, survey
 from lengen_hpc.cluster.submit import Observer, submit_tasks
 from lengen_hpc.cluster.submitter import SlurmSubmitter
+from lengen_hpc.cluster.weights import check_weights
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import task_list
 from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.report.aggregate import Analysis, analyse
+from lengen_hpc.report.queries import split_names
+from lengen_hpc.report.spec_outputs import check_outputs
 from lengen_hpc.snapshot.frozen import take_snapshot
 from lengen_hpc.spec.spec import LoadedSpec, checked_name
 from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.journal import Journal, read_journal
 from lengen_hpc.store.manifest import read_header
 from lengen_hpc.store.selection import selectable_class
-from lengen_hpc.store.sweep import Sweep, Task, read_sweep
+from lengen_hpc.store.sweep import Sweep, Task, read_sweep, revise_sweep
 
 NO_SBATCH = "sbatch is not on the PATH; load SLURM, or use --local"
 
@@ -101,6 +107,8 @@ def submit(
     if site and not (on_slurm or local or dry_run):
         raise InputError(f"a site was given, but {NO_SBATCH}")
     with chdir(workdir):
+        if loaded.spec.outputs:
+            check_outputs(revise_sweep(folder, None, loaded), loaded.output_origins)
         options = SubmitOptions(
             folder=folder,
             mode="submit",
@@ -166,6 +174,7 @@ def resume(
 
 def redo(
     sweep: str | Path,
+    identifiers: Sequence[str | int] = (),
     *,
     root: str | Path | None = None,
     where: Sequence[str] = (),
@@ -179,10 +188,46 @@ def redo(
     require_posix("Running tasks")
     opened = open_sweep(sweep, find_root(root), submitted=True)
     with _resume_options(opened, where, site, local, workers) as options:
-        tasks = _tasks_to_redo(opened, options)
+        tasks = _tasks_to_redo(opened, options, tasks_named(opened, identifiers))
+        check_weights(opened, tasks, ())
         target = set_aside(opened, tasks)
         options = replace(options, mode="redo", numbers=[task.number for task in tasks])
         return replace(_submit(options, wait, observer), set_aside=target)
+
+
+def reproduce(
+    sweep: str | Path,
+    task: str | int,
+    *,
+    root: str | Path | None = None,
+    tolerance: float = 0,
+    ignore: Sequence[str] = (),
+    scratch: str | Path | None = None,
+    site: str | Path | None = None,
+    local: bool = False,
+    workers: int | None = None,
+    observer: Observer | None = None,
+) -> Reproduction:
+    """Run a task and its earlier stages again from the code that they ran with, and compare.
+
+    The sweep's own files are not changed. Timings, and the metrics in `ignore`, do not count.
+    """
+    require_posix("Running tasks")
+    if not tolerance >= 0:
+        raise InputError(f"--tolerance is {tolerance}, and must be 0 or more")
+    opened = open_sweep(sweep, find_root(root), submitted=True, study="optional")
+    on_slurm = is_available() and not local
+    if site and not (on_slurm or local):
+        raise InputError(f"a site was given, but {NO_SBATCH}")
+    profile = _load_profile(read_journal(opened.folder), site, local=not on_slurm)
+    place = rerun.Place(
+        profile=profile._replace(site=with_limits(profile.site)) if on_slurm else profile,
+        on_slurm=on_slurm,
+        workers=workers,
+        scratch=Path(scratch).expanduser().resolve() if scratch else None,
+    )
+    chosen, ignored = one_task(opened, task), split_names(ignore)
+    return rerun.reproduce(opened, chosen, place, observer or Observer(), tolerance, ignored)
 
 
 def cancel(
@@ -194,8 +239,8 @@ def cancel(
 ) -> Cancelled:
     """Cancel the given tasks, or all tasks. Checkpoints are kept, so `resume` can continue."""
     opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
-    named = {task.number: task for word in identifiers for task in find_tasks(opened, str(word))}
-    return cancel_tasks(opened, select_tasks(opened, where, [*named.values()] or opened.all_tasks))
+    named = tasks_named(opened, identifiers)
+    return cancel_tasks(opened, select_tasks(opened, where, named or opened.all_tasks))
 
 
 def _on_stale(*, redo: bool, keep: bool) -> Literal["refuse", "redo", "keep"]:
@@ -243,8 +288,14 @@ def _resume_options(
         yield with_metrics_applied(options, selectable_class(sweep))
 
 
-def _tasks_to_redo(sweep: Sweep, options: SubmitOptions) -> list[Task]:
-    selected = survey(sweep, read_scope(options).tasks)
+def _tasks_to_redo(sweep: Sweep, options: SubmitOptions, named: Sequence[Task]) -> list[Task]:
+    if dropped := [task for task in named if not task.in_spec]:
+        raise InputError(
+            f"the spec no longer has {task_list(dropped)}; put those values back into the spec, "
+            "submit it, and then run `redo`"
+        )
+    numbers = {task.number for task in named or sweep.tasks}
+    selected = survey(sweep, [task for task in read_scope(options).tasks if task.number in numbers])
     if selected.scheduler_error:
         raise LengenError(
             f"{selected.scheduler_error}. So we cannot tell which tasks are running, and `redo` "

@@ -1,4 +1,4 @@
-"""The functions that set up a project or tidy up: init, doctor, aggregate, pull and clean."""
+"""Setting up, reporting and tidying: init, doctor, aggregate, pull, clean and export."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 from lengen_hpc.cluster.clean import Clutter, find_clutter
 from lengen_hpc.cluster.references import open_for_report, open_spec, open_sweep
 from lengen_hpc.cluster.site import load_profile
+from lengen_hpc.cluster.weights import Weights, find_weights
 from lengen_hpc.errors import InputError
+from lengen_hpc.policies.where import select_tasks
 from lengen_hpc.report.aggregate import Analysis, analyse
 from lengen_hpc.report.masking import masked
 from lengen_hpc.report.tensorboard import require_tensorboard, write_event_files
@@ -23,6 +25,7 @@ from lengen_hpc.store.folder import find_root
 
 # These modules are imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
+    from lengen_hpc.archive.export import Exported
     from lengen_hpc.cluster.doctor.findings import Check, Checkup
     from lengen_hpc.remote.pull import Pulled
 
@@ -97,9 +100,38 @@ def pull(
     )
 
 
-def clean(sweep: str | Path, *, root: str | Path | None = None) -> Clutter:
-    """Find a sweep's files that no result needs. Call `remove()` on the outcome to delete them."""
-    return find_clutter(open_sweep(sweep, find_root(root), submitted=True, study="unused"))
+def clean(
+    sweep: str | Path,
+    *,
+    root: str | Path | None = None,
+    weights: bool = False,
+    where: Sequence[str] = (),
+) -> Clutter | Weights:
+    """Find a sweep's files that no result needs. Call `remove()` on the outcome to delete them.
+
+    With `weights`, find the weights of the finished tasks instead, or of those that meet `where`.
+    """
+    if where and not weights:
+        raise InputError("--where selects the tasks whose weights to remove; add --weights")
+    opened = open_sweep(sweep, find_root(root), submitted=True, study="unused")
+    if weights:
+        return find_weights(opened, select_tasks(opened, where, opened.all_tasks))
+    return find_clutter(opened)
+
+
+def export(
+    sweep: str | Path,
+    out: str | Path,
+    *,
+    root: str | Path | None = None,
+    weights: bool = False,
+    anonymous: bool = False,
+) -> Exported:
+    """Write one archive with a sweep's code, spec, libraries' versions, results and report."""
+    from lengen_hpc.archive.export import export_sweep
+
+    opened = open_for_report(sweep, find_root(root), "optional")
+    return export_sweep(opened, Path(out).expanduser(), weights=weights, anonymous=anonymous)
 
 
 def _write_missing(folder: Path) -> list[Path]:

@@ -1,25 +1,28 @@
-"""The functions that only read: list_sweeps, status, decode, logs and problems."""
+"""The functions that only read: list_sweeps, runs, status, decode, logs and problems."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from lengen_hpc.cluster import lookup
 from lengen_hpc.cluster.references import open_sweep, sweep_of
+from lengen_hpc.cluster.run_list import ListedRun, list_runs
 from lengen_hpc.cluster.stale import with_stale
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import count, task_list
-from lengen_hpc.policies.where import select_tasks
+from lengen_hpc.policies.where import matching_dropped, select_tasks
 from lengen_hpc.store.folder import SweepFolder, find_root, sweep_names
 from lengen_hpc.store.sweep import Sweep, Task
 
 # This module needs numpy. It is imported on use, so that `status` starts quickly.
 if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,21 @@ def status(
 
 def list_sweeps(*, root: str | Path | None = None) -> list[Survey]:
     """Return the status of each sweep under the root. Skip an unreadable sweep with a warning."""
+    return _of_each_sweep(find_root(root), lambda sweep: with_stale(survey(sweep, sweep.tasks)))
+
+
+def runs(
+    *sweeps: str | Path,
+    root: str | Path | None = None,
+    where: Sequence[str] = (),
+    since: str | None = None,
+    sort: str | None = None,
+) -> list[ListedRun]:
+    """Return every run of these sweeps or of all sweeps, also those that have left a spec."""
     root = find_root(root)
-    surveys = []
-    for name in sweep_names(root):
-        try:
-            sweep = open_sweep(name, root, study="unused")
-            surveys.append(with_stale(survey(sweep, sweep.tasks)))
-        except LengenError as error:
-            warn(f'"{name}" is left out, since it cannot be read: {error}')
-    return surveys
+    named = (open_sweep(sweep, root, submitted=True, study="unused") for sweep in sweeps)
+    opened = list({sweep.name: sweep for sweep in named}.values())
+    return list_runs(opened or _of_each_sweep(root, lambda sweep: sweep), where, since, sort)
 
 
 def decode(
@@ -70,13 +79,21 @@ def decode(
             opened = open_sweep(sweep, root, study="optional")
         else:
             opened = _sweep_of(words[0] if words else "", root)
-        named = {task.number: task for word in words for task in lookup.find_tasks(opened, word)}
+        named = lookup.tasks_named(opened, words)
     except InputError:
         names = [name for word in words if (name := lookup.read_checkpoint_name(word))]
         if sweep or where or len(names) < len(words):
             raise
         return Decoded(None, names)
-    tasks = select_tasks(opened, where, among=list(named.values()))
+    dropped = [] if named else matching_dropped(opened, where)
+    try:
+        tasks = select_tasks(opened, where, among=named)
+    except InputError:
+        if not dropped:
+            raise
+        tasks = dropped
+    if dropped and tasks is not dropped:
+        warn(f"Left out, since the spec no longer has them: {task_list(dropped)}")
     return Decoded(with_stale(survey(opened, tasks)), [])
 
 
@@ -123,6 +140,17 @@ def problems(
         raise InputError("name the problem that --length or --set is for")
     names = names or tuple(ALL_PROBLEMS)
     return [part for name in names for part in describe_parts(name, length, overrides)]
+
+
+def _of_each_sweep(root: Path, read: Callable[[Sweep], T]) -> list[T]:
+    """Apply `read` to each sweep under the root. Skip an unreadable sweep with a warning."""
+    outcomes = []
+    for name in sweep_names(root):
+        try:
+            outcomes.append(read(open_sweep(name, root, study="unused")))
+        except LengenError as error:
+            warn(f'"{name}" is left out, since it cannot be read: {error}')
+    return outcomes
 
 
 def _sweep_of(identifier: str, root: Path) -> Sweep:

@@ -12,7 +12,7 @@ from lengen_hpc.cluster import lookup
 from lengen_hpc.cluster.references import open_sweep
 from lengen_hpc.errors import InputError, LengenError, warn
 from lengen_hpc.formatting import command_line, count, first_few, task_list
-from lengen_hpc.report.aggregate import read_results
+from lengen_hpc.report.results import read_results
 from lengen_hpc.report.shown import as_shown
 from lengen_hpc.snapshot.edits import changed_files
 from lengen_hpc.snapshot.stale import Staleness
@@ -22,6 +22,7 @@ from lengen_hpc.store.folder import SweepFolder, find_root
 from lengen_hpc.store.provenance import Change
 from lengen_hpc.store.sweep import Sweep, Task, first_workdir, read_sweep
 from lengen_hpc.store.task_files import read_result
+from lengen_hpc.store.weights import require_weights
 from lengen_hpc.sweep.loader import load_study
 from lengen_hpc.sweep.study import Study
 from lengen_hpc.sweep.task_runner import Prediction
@@ -100,6 +101,7 @@ def _checkpoint(source: str | Path, task: str | int | None, root: Path) -> tuple
     """Return the study that can load a checkpoint, and the checkpoint's path."""
     if task is None:
         if not (path := Path(source).expanduser()).is_file():
+            require_weights([path.parent], "loading the model")
             raise InputError(f"there is no file {path}; give a .pt file, or a sweep and a task")
         if study := _study_of_enclosing_sweep(path):
             return study, path
@@ -127,9 +129,12 @@ def final_checkpoint(sweep: Sweep, identifier: str | int) -> tuple[Task, Path]:
     if final := next(sweep.path_of(task).glob("Final_*.pt"), None):
         _refuse_changed_code(sweep, task, final, first_workdir(sweep.folder, sweep) or Path.cwd())
         return task, final
-    hint = (
-        "" if sweep.folder.journal.exists() else "; run `pull --checkpoints` to fetch the weights"
-    )
+    require_weights([sweep.path_of(task)], "loading the model")
+    hint = ""
+    if sweep.folder.is_export:
+        hint = "; the archive has weights only if it was made with `export --weights`"
+    elif not sweep.folder.journal.exists():
+        hint = "; run `pull --checkpoints` to fetch the weights"
     raise InputError(f'{task.id} of "{sweep.name}" has no final checkpoint here{hint}')
 
 
@@ -138,7 +143,8 @@ def _refuse_changed_code(sweep: Sweep, task: Task, checkpoint: Path, workdir: Pa
     task = replace(task, folder=os.path.relpath(checkpoint.parent, sweep.folder.path))
     result = read_result(checkpoint.parent)
     staleness = Staleness(sweep, workdir)
-    is_sweeps_project = workdir == first_workdir(sweep.folder, sweep)
+    # An export's copy of the project lacks the files that git ignores.
+    is_sweeps_project = workdir == first_workdir(sweep.folder, sweep) and not sweep.folder.is_export
     if not is_sweeps_project:  # Any other folder is compared only by the files that it also has.
         staleness.tree = Tree.empty(workdir)
 

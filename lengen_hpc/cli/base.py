@@ -77,14 +77,22 @@ def add_root(parser: ArgumentParser) -> None:
     )
 
 
-def add_where(parser: ArgumentParser) -> None:
+def add_place(parser: ArgumentParser) -> None:
+    """Add the flags that say where tasks run."""
     parser.add_argument(
-        "--where",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="select only the tasks that meet a condition, such as seed=1, seed=1,2, 'lr>1e-3' "
-        "or 'gen_em<0.5'; if repeated, every condition must hold",
+        "--local", action="store_true", help="run on this machine even if it has sbatch"
+    )
+    parser.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="the number of workers for a local run (default: one per GPU or core)",
+    )
+    parser.add_argument(
+        "--site",
+        metavar="FILE",
+        help="the site profile, which describes the cluster (default: $LENGEN_SITE, else the "
+        "profile that the sweep last used)",
     )
 
 

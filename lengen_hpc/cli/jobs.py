@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
+from lengen_hpc.cli.base import Command, add_json, add_place, add_root, add_set, add_sweep, say
 from lengen_hpc.cli.json_output import print_json, survey_json
 from lengen_hpc.cli.plan_text import describe_plan
 from lengen_hpc.cli.status_text import describe_survey
 from lengen_hpc.cli.summaries import print_analysis
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count, printable, task_list
+from lengen_hpc.spec.conditions import add_where
 
 SET_HELP = "override a value of the spec, such as max_iters=100, seed=1,2 or resources.time=2h"
 
@@ -85,15 +86,16 @@ class Redo(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
+        parser.add_argument("ids", nargs="*", metavar="ID", help="task numbers, such as 42 or 3-7")
         parser.add_argument(
-            "--all", action="store_true", help="redo every task (or select some with --where)"
+            "--all", action="store_true", help="redo every task (or select some by ID or --where)"
         )
         _add_submit_flags(parser)
 
     def run(self, args: Namespace) -> int:
-        if args.all == bool(args.where):
-            raise InputError("say which tasks to run again: with --where, or with --all")
-        submitted = _call_with_progress(api.redo, args.sweep, args)
+        if args.all == bool(args.where or args.ids):
+            raise InputError("say which tasks to run again: by ID, with --where, or with --all")
+        submitted = _call_with_progress(api.redo, args.sweep, args, identifiers=args.ids)
         say(f"The earlier results are in {submitted.set_aside}")
         _print_outcome(submitted, as_json=args.json)
         return _exit_status(submitted)
@@ -150,21 +152,7 @@ def _add_submit_flags(parser: ArgumentParser) -> None:
         action="store_true",
         help="wait for the SLURM jobs, retry failed tasks, and then make the tables and figures",
     )
-    parser.add_argument(
-        "--local", action="store_true", help="run on this machine even if it has sbatch"
-    )
-    parser.add_argument(
-        "--workers",
-        type=int,
-        metavar="N",
-        help="the number of workers for a local run (default: one per GPU or core)",
-    )
-    parser.add_argument(
-        "--site",
-        metavar="FILE",
-        help="the site profile, which describes the cluster (default: $LENGEN_SITE, else the "
-        "profile that the sweep last used)",
-    )
+    add_place(parser)
     add_where(parser)
     add_root(parser)
     add_json(parser)

@@ -16,8 +16,10 @@ from lengen_hpc.report.aggregate import Analysis
 from lengen_hpc.snapshot.stale import environment_of
 from lengen_hpc.store.manifest import task_id
 from lengen_hpc.store.metrics_log import latest_numbers
-from lengen_hpc.store.sweep import Sweep
+from lengen_hpc.store.spec_file import differences_from_file
+from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, read_attempts
+from lengen_hpc.store.weights import removed_weights
 from lengen_hpc.sweep.study import Finding
 
 
@@ -28,7 +30,13 @@ def print_json(content: dict[str, Any]) -> None:
 
 def survey_json(survey: Survey, *, with_files: bool = False) -> dict[str, Any]:
     tasks = [task_json(survey.sweep, status, with_files=with_files) for status in survey.statuses]
-    return progress_json(survey) | {"tasks": tasks}
+    differences = "\n".join(differences_from_file(survey.sweep)) or None
+    return progress_json(survey) | {"differs_from_file": differences, "tasks": tasks}
+
+
+def listed_sweep_json(survey: Survey) -> dict[str, Any]:
+    size, last_activity = survey.usage
+    return progress_json(survey) | {"disk_bytes": size, "last_activity": last_activity.isoformat()}
 
 
 def progress_json(survey: Survey) -> dict[str, Any]:
@@ -52,7 +60,7 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     content: dict[str, Any] = {
         "id": task.id,
         "state": status.state,
-        "params": task.params.model_dump(mode="json") | to_jsonable_python(task.columns),
+        "params": params_json(task),
         "dir": relative(folder),
         "in_spec": task.in_spec,
         "action": status.action if task.in_spec else None,
@@ -75,9 +83,20 @@ def task_json(sweep: Sweep, status: TaskStatus, *, with_files: bool) -> dict[str
     if with_files:
         paths = sorted(folder.glob("[!.]*"))
         content["files"] = [relative(path) for path in paths if path.is_file()]
-        content |= environment_of(sweep, task, result)
+        content |= environment_of(sweep, task, result) | git_json(status)
+        content["weights_removed"] = removed_weights(folder) is not None
         content["attempts"] = [attempt.model_dump(mode="json") for attempt in read_attempts(folder)]
     return content
+
+
+def params_json(task: Task) -> dict[str, Any]:
+    params = task.params.model_dump(mode="json")
+    return params | to_jsonable_python(task.columns) if task.columns else params
+
+
+def git_json(status: TaskStatus) -> dict[str, Any]:
+    git = status.git
+    return {"git_commit": git and git.commit, "git_clean": git and git.is_clean}
 
 
 def _finite(numbers: dict[str, float]) -> dict[str, float | None]:

@@ -1,12 +1,16 @@
 """The commands that set up a project or tidy up: init, doctor, aggregate, pull and clean."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
 from lengen_hpc import api
 from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, say
 from lengen_hpc.cli.json_output import analysis_json, print_json
 from lengen_hpc.cli.summaries import print_analysis
-from lengen_hpc.formatting import count, size
+from lengen_hpc.cluster.clean import Leftover
+from lengen_hpc.cluster.weights import Weights
+from lengen_hpc.formatting import by_reason, count, printable, size
+from lengen_hpc.spec.conditions import add_where
 
 
 class Init(Command):
@@ -143,20 +147,35 @@ class Clean(Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_sweep(parser)
+        parser.add_argument(
+            "--weights",
+            action="store_true",
+            help="list the weights of finished tasks instead; their results and logs stay",
+        )
+        add_where(parser)
         parser.add_argument("--yes", action="store_true", help="remove the listed files")
         add_root(parser)
 
     def run(self, args: Namespace) -> int:
-        clutter = api.clean(args.sweep, root=args.root)
-        folder = clutter.sweep.folder
-        for path, kind, byte_count in clutter.leftovers:
-            print(f"{size(byte_count):>9}  {folder.relative(path)}  ({kind})", flush=True)
-        total = size(sum(leftover.byte_count for leftover in clutter.leftovers))
-        if not clutter.leftovers:
+        found = api.clean(args.sweep, root=args.root, weights=args.weights, where=args.where)
+        for path, kind, byte_count in found.leftovers:
+            name = printable(found.sweep.folder.relative(path))
+            print(f"{size(byte_count):>9}  {name}  ({kind})", flush=True)
+        if isinstance(found, Weights) and found.kept:
+            say("\n".join(["These tasks keep their weights:", *by_reason(found.kept)]))
+        if not found.leftovers:
             say("There is nothing to remove.")
         elif args.yes:
-            clutter.remove()
-            say(f"Removed {total}.")
+            found.remove()
+            say(f"Removed {_size_of(found.leftovers)}.")
         else:
-            say(f"Nothing was removed. With --yes, this frees {total}.")
+            say(f"Nothing was removed. With --yes, this frees {_size_of(found.leftovers)}.")
+        if not args.weights:
+            weights = api.clean(args.sweep, root=args.root, weights=True).leftovers
+            if weights:
+                say(f"With --weights, this lists {_size_of(weights)} of finished tasks' weights.")
         return 0
+
+
+def _size_of(leftovers: Sequence[Leftover]) -> str:
+    return size(sum(leftover.byte_count for leftover in leftovers))

@@ -1,5 +1,6 @@
 """The progress display of `submit`: bars on a terminal, and plain lines in a file or pipe."""
 
+from collections.abc import Callable
 from typing import Self
 
 from rich.console import Console
@@ -19,7 +20,8 @@ MAX_TASK_BARS = 16
 
 
 class ProgressDisplay(Observer):
-    def __init__(self) -> None:
+    def __init__(self, describe: Callable[[Plan], str] = describe_plan) -> None:
+        self._describe = describe
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -43,7 +45,7 @@ class ProgressDisplay(Observer):
             self._bars.stop()
 
     def planned(self, plan: Plan) -> None:
-        say(describe_plan(plan))
+        say(self._describe(plan))
         for status in plan.survey.statuses:
             if status.is_alive or status.task.number in plan.to_submit:
                 self._costs[status.task.number] = plan.costs.seconds(status).seconds

@@ -1,4 +1,4 @@
-"""The commands that only read: list, status, decode, logs and problems."""
+"""The commands that only read: list, runs, status, decode, logs and problems."""
 
 import math
 import sys
@@ -7,15 +7,23 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from lengen_hpc import api
-from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, add_where, say
-from lengen_hpc.cli.json_output import print_json, progress_json, survey_json
+from lengen_hpc.cli.base import Command, add_json, add_root, add_set, add_sweep, say
+from lengen_hpc.cli.json_output import listed_sweep_json, print_json, survey_json
+from lengen_hpc.cli.run_text import run_json, run_lines
 from lengen_hpc.cli.status_text import describe_survey, sweep_lines, task_lines
-from lengen_hpc.cli.summaries import describe_name, describe_problem, describe_task
+from lengen_hpc.cli.summaries import (
+    describe_name,
+    describe_problem,
+    describe_task,
+    stated_parameters,
+)
 from lengen_hpc.cluster.finishing_state import finishing_state
 from lengen_hpc.cluster.references import is_sweep
 from lengen_hpc.cluster.status import Survey
 from lengen_hpc.errors import InputError
+from lengen_hpc.spec.conditions import Condition, add_where
 from lengen_hpc.store.folder import find_root
+from lengen_hpc.sweep.metrics import split_goal
 
 CLEAR_SCREEN = "\033[H\033[2J"
 
@@ -68,7 +76,7 @@ class Status(Command):
 
 class List(Command):
     name = "list"
-    summary = "List the sweeps and their progress."
+    summary = "List the sweeps, with their progress, last activity and size."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_root(parser)
@@ -77,7 +85,7 @@ class List(Command):
     def run(self, args: Namespace) -> int:
         surveys = api.list_sweeps(root=args.root)
         if args.json:
-            print_json({"sweeps": list(map(progress_json, surveys))})
+            print_json({"sweeps": list(map(listed_sweep_json, surveys))})
         elif surveys:
             print("\n".join(sweep_lines(surveys)))
         else:
@@ -86,6 +94,46 @@ class List(Command):
         for error in errors:
             say(error)
         return 1 if errors else 0
+
+
+class Runs(Command):
+    name = "runs"
+    summary = "List every run, also those that have left a spec."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "sweeps",
+            nargs="*",
+            metavar="SWEEP",
+            help="a spec's path, or a sweep's name (default: all sweeps)",
+        )
+        add_where(parser)
+        parser.add_argument(
+            "--since",
+            metavar="AGE",
+            help="list only the runs that started within a time such as 7d or 12h, or since a date",
+        )
+        parser.add_argument(
+            "--sort",
+            metavar="METRIC",
+            help="list the best run first; write min:METRIC or max:METRIC to say whether lower or "
+            "higher is better",
+        )
+        add_root(parser)
+        add_json(parser)
+
+    def run(self, args: Namespace) -> int:
+        runs = api.runs(
+            *args.sweeps, root=args.root, where=args.where, since=args.since, sort=args.sort
+        )
+        if args.json:
+            print_json({"runs": list(map(run_json, runs))})
+        elif runs:
+            keys = [Condition.read(text).key for text in args.where]
+            print("\n".join(run_lines(runs, [split_goal(args.sort or "")[1], *keys])))
+        else:
+            say("No run matches." if args.where or args.since else "No task has been run.")
+        return 0
 
 
 class Decode(Command):
@@ -99,6 +147,11 @@ class Decode(Command):
             metavar="[SWEEP] ID",
             help="task numbers (42, task_0042, 3-7), job IDs (8812_7), task folders or checkpoint "
             "names; SWEEP is needed only with task numbers, and only if there are several sweeps",
+        )
+        parser.add_argument(
+            "--all-params",
+            action="store_true",
+            help="show every parameter, and not only those that the spec states",
         )
         add_where(parser)
         add_root(parser)
@@ -115,7 +168,9 @@ class Decode(Command):
             content = survey_json(survey, with_files=True) if survey else {"tasks": []}
             print_json(content | {"checkpoints": [name._asdict() for name in decoded.names]})
         elif survey:
-            print("\n\n".join(describe_task(survey.sweep, status) for status in survey.statuses))
+            leading = None if args.all_params else stated_parameters(survey.sweep)
+            texts = (describe_task(survey.sweep, status, leading) for status in survey.statuses)
+            print("\n\n".join(texts))
         else:
             print("\n\n".join(map(describe_name, decoded.names)))
         return 0

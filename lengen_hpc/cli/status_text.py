@@ -1,7 +1,7 @@
 """The text that `status` and `list` print: task counts by state, and the running tasks."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from lengen_hpc.cli.failure_text import failure_lines, halt_lines
 from lengen_hpc.cli.policy_text import progress_lines
@@ -14,11 +14,13 @@ from lengen_hpc.formatting import (
     duration,
     one_line_value,
     printable,
+    size,
     stale_lines,
     task_list,
 )
 from lengen_hpc.store.files import now
 from lengen_hpc.store.metrics_log import latest_numbers
+from lengen_hpc.store.spec_file import differences_from_file
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import METRICS, NO_NUMBER, has_no_number, read_attempts
 
@@ -44,16 +46,22 @@ def task_lines(survey: Survey, *, show_all: bool) -> list[str]:
 
 
 def sweep_lines(surveys: Sequence[Survey]) -> list[str]:
-    """Return a line for each sweep, with its study and its progress."""
+    """Return a line for each sweep, with its study, last activity, size and progress."""
     name_width = max(len(survey.sweep.name) for survey in surveys)
     study_width = max(len(survey.sweep.spec.study) for survey in surveys)
     lines = []
     for survey in surveys:
         sweep, counts = survey.sweep, format_counts(survey)
-        line = f"{sweep.name:<{name_width}}  {sweep.spec.study:<{study_width}}  {counts}"
+        byte_count, last_activity = survey.usage
+        line = (
+            f"{sweep.name:<{name_width}}  {sweep.spec.study:<{study_width}}  "
+            f"{last_activity.astimezone():%Y-%m-%d %H:%M}  {size(byte_count):>8}  {counts}"
+        )
         if (seconds := seconds_left(survey.statuses, sweep.study)) is not None:
             line += f"; about {duration(seconds)} left"
-        if not sweep.folder.journal.exists():
+        if sweep.folder.is_export:
+            line += " (an export)"
+        elif not sweep.folder.journal.exists():
             line += " (a pulled copy)"
         lines.append(line)
     return lines
@@ -121,6 +129,14 @@ def format_params(task: Task, names: Iterable[str]) -> str:
     )
 
 
+def format_scores(metrics: Mapping[str, float | None]) -> str:
+    return " ".join(
+        f"{name}={round(value, 4) if abs(value) >= 0.1 else format(value, '.4g')}"
+        for name, value in metrics.items()
+        if value is not None
+    )
+
+
 def _obstacle_lines(survey: Survey) -> Iterator[str]:
     waiting = ((status.task, obstacle_text(status)) for status in survey.statuses)
     if reasons := by_reason((task, text) for task, text in waiting if text):
@@ -144,6 +160,8 @@ def obstacle_text(status: TaskStatus) -> str | None:
 
 def _survey_lines(survey: Survey, with_stale: bool) -> Iterator[str]:
     yield f"{survey.sweep.name}: {format_counts(survey)}"
+    if with_stale:
+        yield from differences_from_file(survey.sweep)
     yield from progress_lines(survey)
     yield from _unfinished_lines(survey)
     if with_stale:

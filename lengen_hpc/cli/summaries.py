@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from lengen_hpc.cli.base import say
 from lengen_hpc.cli.json_output import task_json
 from lengen_hpc.cli.status_text import (
     format_params,
+    format_scores,
     obstacle_text,
     spare_text,
 )
@@ -23,6 +25,7 @@ from lengen_hpc.formatting import (
 from lengen_hpc.report.aggregate import NOTES, Analysis
 from lengen_hpc.store.sweep import Sweep
 from lengen_hpc.store.task_files import Attempt
+from lengen_hpc.store.weights import removed_weights
 
 if TYPE_CHECKING:
     from lengen_hpc.problems.descriptions import ProblemDescription
@@ -32,27 +35,29 @@ IN_COMMAND = ("command", "command_spelling")
 """The parameters that `decode` shows as the task's command line, and not among its parameters."""
 
 
-def describe_task(sweep: Sweep, status: TaskStatus) -> str:
+def describe_task(sweep: Sweep, status: TaskStatus, leading: Collection[str] | None) -> str:
+    """Describe a task for `decode`, with the parameters `leading`, or with all if that is None."""
     task = status.task
     content = task_json(sweep, status, with_files=True)
-    metrics = {
-        name: value for name, value in (content["metrics"] or {}).items() if value is not None
-    }
     names = [name for name in content["params"] if not (sweep.spec.program and name in IN_COMMAND)]
+    shown = names if leading is None else [name for name in leading if name in names]
+    params = textwrap.fill(format_params(task, shown), 88, break_long_words=False)
+    if hidden := len(set(names).difference(shown, task.params.unused())):
+        params += f"\n(--all-params shows {hidden} more)"
+    removed = removed_weights(sweep.path_of(task))
     rows = {
         "cause": status.cause or obstacle_text(status) or "",
         "after": content["parent"] or "",
         "stale": "\n".join(status.stale),
-        "params": textwrap.fill(format_params(task, names), 88, break_long_words=False),
+        "params": params.lstrip(),
         "command": printable(sweep.command_of(task) or ""),
-        "scores": " ".join(
-            f"{name}={round(value, 4) if abs(value) >= 0.1 else format(value, '.4g')}"
-            for name, value in metrics.items()
-        ),
+        "scores": format_scores(content["metrics"] or {}),
+        "commit": str(status.git or ""),
         "imports": textwrap.fill(", ".join(map(" ".join, content["libraries"].items())), 88),
         "env": textwrap.fill(printable(", ".join(map("=".join, content["variables"].items()))), 88),
         "dir": content["dir"],
         "files": "\n".join(path.rpartition("/")[2] for path in content["files"]),
+        "weights": f"removed by `clean --weights` on {removed.time:%Y-%m-%d}" if removed else "",
         "job": content["job"] or "",
         "log": content["log"] or "",
         "tries": "\n".join(_attempt_line(Attempt(**fields)) for fields in content["attempts"]),
@@ -70,6 +75,14 @@ def describe_task(sweep: Sweep, status: TaskStatus) -> str:
         if text:
             lines.append(f"  {label:<7} {textwrap.indent(text, ' ' * 10).lstrip()}")
     return "\n".join(lines)
+
+
+def stated_parameters(sweep: Sweep) -> list[str]:
+    """Return the parameters that a sweep varies or once varied, then those that its spec states."""
+    has_dropped = len(sweep.tasks) < len(sweep.all_tasks)
+    once_varied = sweep.differing(sweep.all_tasks) if has_dropped else []
+    of_stages = (name for stage in sweep.spec.stages for name in stage)
+    return list(dict.fromkeys([*sweep.swept(), *once_varied, *sweep.spec.params, *of_stages]))
 
 
 def describe_name(name: DecodedName) -> str:

@@ -3,7 +3,7 @@
 import codecs
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +55,12 @@ def find_tasks(sweep: Sweep, identifier: str) -> list[Task]:
     if log_of_job(sweep.folder, identifier):
         raise InputError(f'{identifier} is a finishing job of "{sweep.name}"; `logs` shows its log')
     raise InputError(f'"{sweep.name}" has {missing}')
+
+
+def tasks_named(sweep: Sweep, identifiers: Iterable[str | int]) -> list[Task]:
+    """Return the distinct tasks that some identifiers name."""
+    named = {task.number: task for word in identifiers for task in find_tasks(sweep, str(word))}
+    return list(named.values())
 
 
 def read_checkpoint_name(identifier: str) -> DecodedName | None:

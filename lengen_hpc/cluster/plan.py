@@ -31,6 +31,7 @@ from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.limits import DEFAULT_MAX_ARRAY_SIZE
 from lengen_hpc.cluster.stale import Decision, code_begun_with, decide, with_retests
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
+from lengen_hpc.cluster.weights import check_weights
 from lengen_hpc.spec.resources import Resources, megabytes_of
 from lengen_hpc.store.files import now
 from lengen_hpc.store.job_files import Pack, encode_packs
@@ -149,6 +150,7 @@ class Plan:
     def job_files(self, group: Group) -> dict[str, bytes]:
         """Return the files that a group's jobs read, by name."""
         max_requeues = self.site.max_requeues if self.sweep.study.saves_own_files else 0
+        git = self.survey.journal.git_state_of(group.code)
         hardware = [
             self._hardware(group.resources, None if self.pool else len(pack))
             for pack in group.packs
@@ -168,6 +170,7 @@ class Plan:
                 preload=self.sweep.study.preloaded_modules,
                 max_requeues=max_requeues,
                 is_rehearsal=self.sweep.spec.is_rehearsal,
+                git=git,
             )
             for pack, pack_hardware in zip(group.packs, hardware, strict=True)
         )
@@ -350,12 +353,15 @@ def make_plan(options: SubmitOptions, scope: Scope) -> Plan:
         for status in selected.statuses
         if (state := _state_to_submit_with(options, sweep, status, decision))
     }
+    retried = [status for status in selected.statuses if status.task.number in retry_states]
+    if options.mode != "continue":
+        trained = [status.task for status in retried if status.action == "train"]
+        check_weights(sweep, trained, [status.task for status in retried if status.result])
     may_share = not any(state.needs_own_gpu for state in retry_states.values())
     last_request = full_survey.journal.last_request
     code = last_request.code if last_request else ""
     if options.snapshot:
         code = options.snapshot.version
-    retried = [status for status in selected.statuses if status.task.number in retry_states]
     return Plan(
         survey=selected,
         all_statuses=full_survey.statuses,

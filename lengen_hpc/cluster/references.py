@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from lengen_hpc.errors import InputError, suggestion, warn
+from lengen_hpc.spec.document import ErrorList, Origin
 from lengen_hpc.spec.labels import labels_in
+from lengen_hpc.spec.outputs import OUTPUTS, outputs_in
+from lengen_hpc.spec.source import digests_of
 from lengen_hpc.spec.spec import (
     SUFFIXES,
     LoadedSpec,
+    Spec,
     load_spec,
     load_stored,
     name_error,
@@ -19,6 +23,7 @@ from lengen_hpc.spec.spec import (
 )
 from lengen_hpc.store.folder import CHECKPOINTS, SweepFolder, sweep_names
 from lengen_hpc.store.manifest import Header, Manifest, read_header, read_manifest
+from lengen_hpc.store.spec_file import is_stored_spec, read_source
 from lengen_hpc.store.study_changes import StudyChangedError
 from lengen_hpc.store.sweep import (
     StudyUse,
@@ -57,12 +62,16 @@ def open_sweep(
 
 
 def open_for_report(reference: str | Path, root: Path, study: StudyUse = "required") -> Sweep:
-    """Return a submitted sweep. If `reference` is a spec file, use that file's current labels."""
+    """Return a submitted sweep. Given a spec file, use that file's labels and outputs."""
     sweep = open_sweep(reference, root, submitted=True, study=study)
     path = Path(reference)
     if not path.is_file():
         return sweep
-    return replace(sweep, spec=sweep.spec.model_copy(update={"labels": labels_in(path)}))
+    current = {"labels": labels_in(path)}
+    source = read_source(sweep.folder)
+    if not (source and any(text.strip().startswith(OUTPUTS) for text in source.overrides)):
+        current[OUTPUTS] = outputs_in(path)
+    return replace(sweep, spec=sweep.spec.model_copy(update=current))
 
 
 def open_spec(
@@ -84,6 +93,7 @@ def open_spec(
         folder_name = sweep_name(path) if folder_name is None else folder_name
     folder = SweepFolder(root, folder_name or "")
     header = None if name_error(folder.name) else read_header(folder)
+    is_name |= header is not None and is_stored_spec(folder, header.spec, path)
     workdir = workdir or choose_workdir(folder, header)
     path = path if workdir == Path.cwd() else path.absolute()
     stored = partial(_stored_params, folder) if header else tuple
@@ -91,7 +101,8 @@ def open_spec(
         try:
             if header and is_name:
                 name = folder.name if name is None else name
-                return load_stored(header.spec, overrides, name, stored), workdir
+                loaded = load_stored(header.spec, overrides, name, stored)
+                return _with_earlier_source(loaded, folder, header.spec, overrides), workdir
             loaded = load_spec(path, overrides, name, stored)
         except InputError as error:
             explained = _with_study_change(error, folder) if header else error
@@ -99,6 +110,17 @@ def open_spec(
     if header:
         check_same_study(folder, header.spec, loaded.spec)
     return loaded, workdir
+
+
+def _with_earlier_source(
+    loaded: LoadedSpec, folder: SweepFolder, stored: Spec, overrides: Sequence[str]
+) -> LoadedSpec:
+    """Give a spec that is submitted by name the file that it came from, and any new `--set`."""
+    source = read_source(folder)
+    if source and overrides:
+        before = digests_of(stored.document(Origin(folder.name), ErrorList()))
+        source = source.overridden(overrides, before, loaded.digests)
+    return replace(loaded, source=source)
 
 
 def _stored_params(folder: SweepFolder) -> list[dict[str, Any]]:

@@ -29,6 +29,8 @@ class SubmitOptions:
     """The command. `continue` is a later round, which submits only what was requested before."""
     loaded: LoadedSpec | None = None
     """The new spec. None keeps the stored one."""
+    fixed: Sweep | None = None
+    """A sweep to run exactly as given. It is not read again, and its inputs are not prepared."""
     assume: Sequence[str] = ()
     """The `KEY=VALUE` arguments of `--assume`."""
     snapshot: Snapshot | None = None
@@ -70,7 +72,7 @@ def read_scope(options: SubmitOptions) -> Scope:
     The current directory must be the sweep's working directory.
     """
     _check_root(options)
-    stored = read_sweep(options.folder, assume=options.assume, workdir=Path.cwd())
+    stored = options.fixed or read_sweep(options.folder, assume=options.assume, workdir=Path.cwd())
     if options.loaded:
         sweep = revise_sweep(options.folder, stored, options.loaded)
     elif stored:

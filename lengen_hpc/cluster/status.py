@@ -7,12 +7,14 @@ after the others, to submit retries and make the tables.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self, cast, get_args
 
 from lengen_hpc.cluster.failures import Failure, diagnose
 from lengen_hpc.cluster.jobs import Job, Jobs, find_jobs, pending_jobs, with_logged_state
 from lengen_hpc.errors import DamagedFileError, warn
 from lengen_hpc.policies.wanted import Wanted, wanted
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.job_files import VERDICT, Verdict
 from lengen_hpc.store.journal import (
     Entry,
@@ -31,6 +33,7 @@ from lengen_hpc.store.provenance import Choice
 from lengen_hpc.store.stages import blocked_stages
 from lengen_hpc.store.sweep import Sweep, Task
 from lengen_hpc.store.task_files import RESULT, Attempt, Result, read_attempts, read_result_file
+from lengen_hpc.store.usage import Usage, usage_of
 
 State = Literal["new", "queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
@@ -81,6 +84,12 @@ class TaskStatus:
         return self.slot.submission.job_of(self.slot.pack) if self.slot else None
 
     @property
+    def git(self) -> GitState | None:
+        """The commit of the task's result, or else that of the request to run the task."""
+        record = self.result or self.request
+        return record.git if record else None
+
+    @property
     def retry_state(self) -> RetryState:
         """The failure count and the extra resources that the task was last submitted with."""
         states = self.slot.submission.retry_states if self.slot else {}
@@ -119,6 +128,10 @@ class Survey:
     wanted: Wanted = field(default_factory=Wanted)
     unchecked_notes: Sequence[str] = ()
     """Messages that name what could not be checked for changes. `stale.with_stale` sets them."""
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usage_of(self.sweep.folder)
 
     @property
     def scheduler_error(self) -> str | None:

@@ -29,6 +29,7 @@ from lengen_hpc.store.files import ConcurrentWriteError, write_text
 from lengen_hpc.store.journal import Entry, Request, Submission, replay
 from lengen_hpc.store.mapping import render_mapping
 from lengen_hpc.store.secrets import note_secrets_in_spec
+from lengen_hpc.store.spec_file import write_spec
 from lengen_hpc.store.sweep import Sweep, Task, write_sweep
 from lengen_hpc.store.task_files import read_result
 from lengen_hpc.store.upgrade.snapshots import make_snapshots_private
@@ -69,7 +70,8 @@ def submit_tasks(options: SubmitOptions, observer: Observer, *, wait: bool) -> t
     """
     # Taking the lock creates the sweep's folder, so bad input must be found before that.
     scope = read_scope(options)
-    prepare_inputs(scope)
+    if not options.fixed:
+        prepare_inputs(scope)
     _warn_of_cpu_build(options, scope)
     uses_finisher = options.on_slurm and options.profile.site.finishing_job
     first = submit_round(options, scope, observer, with_finisher=uses_finisher and not wait)
@@ -157,6 +159,8 @@ def _is_finished(sweep: Sweep, task: Task) -> bool:
 def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
     """Write the manifest and the code snapshot, and append the request to the journal."""
     write_sweep(plan.sweep, is_revised=plan.sweep.version.revision != scope.stored_revision)
+    if options.loaded:
+        write_spec(plan.sweep, options.loaded.source)
     note_secrets_in_spec(options.folder, plan.sweep.spec)
     write_text(options.folder.mapping, render_mapping(plan.sweep))
     if options.snapshot:
@@ -184,6 +188,7 @@ def _record_request(options: SubmitOptions, scope: Scope, plan: Plan) -> None:
         code=plan.code,
         site=plan.site.model_dump() if options.on_slurm else None,
         profile=options.profile.path,
+        git=options.snapshot.git if options.snapshot else None,
     )
     plan.survey.journal.append(request)
 

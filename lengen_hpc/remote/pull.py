@@ -9,15 +9,17 @@ import shutil
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 from lengen_hpc.errors import InputError, suggestion, warn
 from lengen_hpc.remote.sources import Source
-from lengen_hpc.report.aggregate import analyse, read_results
+from lengen_hpc.report.aggregate import analyse
+from lengen_hpc.report.results import read_results
 from lengen_hpc.snapshot.permissions import OWNER
 from lengen_hpc.snapshot.sources import SOURCE_SUFFIX
 from lengen_hpc.snapshot.stale import Staleness
-from lengen_hpc.store.checks import PULLED_VERSIONS, PulledVersions
+from lengen_hpc.store.checks import PULLED_VERSIONS
 from lengen_hpc.store.files import TEMPORARY, temporary_sibling
 from lengen_hpc.store.folder import (
     ANALYSIS,
@@ -31,6 +33,7 @@ from lengen_hpc.store.folder import (
     SweepFolder,
 )
 from lengen_hpc.store.manifest import Manifest, read_header, read_manifest
+from lengen_hpc.store.output_index import written_outputs
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.store.task_files import ATTEMPTS, LOG, METRICS, RESULT, RESUME_NAME, read_result
 from lengen_hpc.store.upgrade.snapshots import snapshot_files_to_pull
@@ -92,7 +95,9 @@ def _files_to_fetch(
     `listing` have the form `checkpoints/NAME/...` or `analysis/NAME/...`.
     """
     of_sweep = [
-        path for path in listing if path.parts[1:2] == (name,) and not path.match(TEMPORARY)
+        path
+        for path in listing
+        if path.parts[1:2] == (name,) and not any(fnmatch(part, TEMPORARY) for part in path.parts)
     ]
     wanted = [path for path in of_sweep if path.parts[0] == ANALYSIS]
     by_folder: dict[str, list[PurePosixPath]] = defaultdict(list)
@@ -178,7 +183,10 @@ def _install(staged: SweepFolder, local: SweepFolder, checkpoints: bool) -> Pull
         return target
 
     local.create()
+    earlier_outputs = written_outputs(local)
     analysis_files = list(map(move, analysis_files))
+    for path in earlier_outputs.difference(analysis_files):
+        path.unlink(missing_ok=True)
     task_files = list(map(move, task_files))
     return Pulled(local, analysis_files, task_files if checkpoints else [], notes)
 
@@ -233,7 +241,4 @@ def _record_versions(sweep: Sweep | None) -> None:
     """
     if sweep and sweep.spec.names_own_code:
         finished, _ = read_results(sweep)
-        numbers, differing = Staleness(sweep).versions(finished)
-        by_task = {task.number: number for (task, _), number in zip(finished, numbers, strict=True)}
-        versions = PulledVersions(numbers=by_task, differing=differing)
-        versions.write(sweep.folder.path / PULLED_VERSIONS)
+        Staleness(sweep).recorded_versions(finished).write(sweep.folder.path / PULLED_VERSIONS)

@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.formatting import by_reason, command_line, count, task_list
-from lengen_hpc.policies.wanted import wanted
 from lengen_hpc.report.masking import mask_in_files
+from lengen_hpc.report.results import OTHER_SETTINGS, read_results
 from lengen_hpc.report.shown import as_shown
+from lengen_hpc.report.spec_outputs import make_outputs, notes_on_outputs, write_outputs
 from lengen_hpc.store.files import write_text
-from lengen_hpc.store.stages import blocked_stages
+from lengen_hpc.store.output_index import written_outputs
+from lengen_hpc.store.spec_file import differences_from_file
 from lengen_hpc.store.sweep import Sweep, Task, assumed_defaults
-from lengen_hpc.store.task_files import NO_NUMBER, RESULT, Result, has_no_number, read_result_file
+from lengen_hpc.store.task_files import (
+    NO_NUMBER,
+    Result,
+    has_no_number,
+)
 from lengen_hpc.store.upgrade import faults
 from lengen_hpc.sweep.study import Finding
 
@@ -23,8 +29,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 NOTES = "notes.txt"
-NOT_FINISHED, BLOCKED = "not finished", "an earlier stage has diverged"
-OTHER_SETTINGS = "scored with other evaluation settings"
 
 Finished = Sequence[tuple[Task, Result]]
 
@@ -45,6 +49,8 @@ class Analysis:
     findings: Sequence[Finding] = ()
     main_table: Sequence[str] = ()
     """The lines of the report's main table, for the terminal."""
+    table_command: str | None = None
+    """The `lengen table` command that prints the main table."""
     brief_findings: Sequence[str] = ()
     """The lines of the report's first few findings and its next step, for the terminal."""
     event_files: Sequence[Path] = ()
@@ -52,26 +58,33 @@ class Analysis:
 
 
 def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
-    """Write a sweep's tables, figures and report. With no finished run, no file changes."""
+    """Write a sweep's tables, figures, report and outputs. That takes a finished run."""
     with sweep.folder.lock("aggregate"):
         finished, missing = read_results(sweep)
         shown = as_shown(sweep, finished, missing)
         notes = [*shown.notes(), *notes_on(shown.sweep, shown.finished, shown.missing)]
         if not finished:
+            _withdraw_outputs(sweep, notes)
             return Analysis(sweep, finished, missing, {}, [], notes)
         # pandas and seaborn take a second or two to import, which other commands should not pay.
-        from lengen_hpc.report.outputs import overview_of, write_outputs
         from lengen_hpc.report.pages.ending import brief_findings, main_table
         from lengen_hpc.report.runs import collect_runs
         from lengen_hpc.report.tables.reach import add_reach, check_threshold
         from lengen_hpc.report.tuned import chosen_runs
+        from lengen_hpc.report.writing import overview_of, write_report
 
         runs = collect_runs(shown.sweep, shown.finished, shown.missing, threshold)
         check_threshold(runs)
         add_reach(runs)
         runs = chosen_runs(runs)
         overview = overview_of(runs)
-        tables, files = write_outputs(runs, overview, notes)
+        outputs = make_outputs(sweep)
+        notes = [*differences_from_file(shown.sweep), *notes_on_outputs(outputs), *notes]
+        try:
+            tables, files = write_report(runs, overview, notes)
+        finally:  # A study's own figure may fail after the tables have been renewed.
+            output_files = write_outputs(sweep.folder, outputs)
+        files += output_files
         heading = (
             f"{len(finished)} of {count(len(finished) + len(missing), 'run')} are in these tables."
         )
@@ -87,42 +100,23 @@ def analyse(sweep: Sweep, threshold: float | None = None) -> Analysis:
         notes,
         findings=overview.findings,
         main_table=main_table(overview.answer),
+        table_command=overview.answer.command if overview.answer else None,
         brief_findings=list(brief_findings(runs, overview)),
     )
 
 
+def _withdraw_outputs(sweep: Sweep, notes: Sequence[str]) -> None:
+    """Remove the outputs of earlier runs, which a paper would otherwise go on using."""
+    if written_outputs(sweep.folder):
+        write_outputs(sweep.folder, {})
+        heading = "No run has finished, so the outputs were removed. The report is of earlier runs."
+        write_text(sweep.folder.analysis / NOTES, "\n".join([heading, *notes, ""]))
+
+
 def import_libraries() -> None:
     """Import pandas and seaborn early, while the caller is idle, so that `analyse` is quicker."""
-    for name in ("lengen_hpc.report.outputs", "seaborn"):
+    for name in ("lengen_hpc.report.writing", "seaborn"):
         importlib.import_module(name)
-
-
-def read_results(sweep: Sweep) -> tuple[list[tuple[Task, Result]], list[tuple[Task, str]]]:
-    """Return a sweep's finished tasks with their results, and its missing tasks with the reasons.
-
-    A task that the sweep's search or tuning does not need is not listed as missing.
-    """
-    finished, not_finished, unusable = [], [], {}
-    for task in sweep.tasks:
-        result, damage = read_result_file(sweep.path_of(task))
-        if damage:
-            unusable[task.number] = f"damaged {RESULT}"
-        elif result is None:
-            not_finished.append(task)
-        elif not result.is_current(task.params):
-            unusable[task.number] = faults.why_out_of_date(task, result) or OTHER_SETTINGS
-        else:
-            finished.append((task, result))
-    diverged = (task.number for task, result in finished if result.diverged)
-    blocked = blocked_stages(not_finished, diverged)
-    spare = wanted(sweep, {task.number: result for task, result in finished}).spare
-    reasons = unusable | {
-        task.number: BLOCKED if task.number in blocked else NOT_FINISHED
-        for task in not_finished
-        if task.number not in spare
-    }
-    missing = [(task, reasons[task.number]) for task in sweep.tasks if task.number in reasons]
-    return finished, missing
 
 
 def notes_on(sweep: Sweep, finished: Finished, missing: Sequence[tuple[Task, str]]) -> list[str]:

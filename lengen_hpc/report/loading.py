@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.formatting import count
-from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.filtering import filtered
 from lengen_hpc.report.fixed_settings import fixed_differently
 from lengen_hpc.report.labels import asked_labels
+from lengen_hpc.report.results import dropped_runs, read_results
 from lengen_hpc.report.run_table import parameter_table
 from lengen_hpc.report.runs import SWEEP, Runs, collect_runs
 from lengen_hpc.report.shown import Shown, as_shown
@@ -30,18 +30,22 @@ def load_runs(
     where: Sequence[str],
     named: Sequence[str],
     labels: Mapping[str, str] | Sequence[str] = (),
+    *,
+    with_all: bool = False,
 ) -> Runs:
     """Return the runs of these sweeps that meet the `--where` conditions, joined into one table.
 
     `named` lists the parameters and metrics that occur in the command's other flags. Unfinished
     runs are included only if `named` or `where` mentions `step`, as in `plot --x step`. A test's
     second axis becomes a parameter if they mention it.
+
+    `with_all` adds the runs that have left the spec, and those that a tuning did not choose.
     """
     named = [*named, *(Condition.read(text).key for text in where)]
     loaded = []
     for sweep in {sweep.name: sweep for sweep in sweeps}.values():
         step = our_name("step", sweep.study.params_class.model_fields)
-        shown, unfinished = _read_sweep(sweep, with_unfinished=step in named)
+        shown, unfinished = _read_sweep(sweep, with_unfinished=step in named, with_all=with_all)
         loaded.append((collect_runs(shown.sweep, shown.finished, shown.missing), shown, unfinished))
     asked = _asked_labels([runs for runs, _, _ in loaded], named, labels) if labels else {}
     has_several = len(sweeps) > 1
@@ -51,7 +55,9 @@ def load_runs(
         runs = replace(runs, asked_labels=asked)
         if not runs.metrics or any(name.endswith("reach") for name in named):
             add_reach(runs)  # Only if needed, since this reads every result again.
-        runs = runs.reportable if asks_about_tuning(sweep, named) else chosen_runs(runs.reportable)
+        runs = runs.reportable
+        if not (with_all or asks_about_tuning(sweep, named)):
+            runs = chosen_runs(runs)
         parts.append(runs)
         name, prefix = (sweep.name, f"{sweep.name}: ") if has_several else ("The sweep", "")
         remarks += [prefix + remark for remark in (*shown.remarks(), *runs.remarks)]
@@ -85,9 +91,12 @@ def _asked_labels(
     return asked_labels(labels, tables, names)
 
 
-def _read_sweep(sweep: Sweep, *, with_unfinished: bool) -> tuple[Shown, int]:
+def _read_sweep(sweep: Sweep, *, with_unfinished: bool, with_all: bool) -> tuple[Shown, int]:
     """Return a sweep's results, and the number of unfinished runs that are included among them."""
     finished, missing = read_results(sweep)
+    if with_all and (dropped := dropped_runs(sweep)):
+        finished += dropped
+        sweep = sweep.with_dropped({task.number for task, _ in dropped})
     placeholders: dict[int, Result] = {}
     if with_unfinished:
         begun = {task.number for task, _ in finished}

@@ -11,8 +11,8 @@ from lengen_hpc.store.files import write_bytes
 from lengen_hpc.store.secrets import Secrets, noted_secrets, secrets_of_environment, texts_of_spec
 from lengen_hpc.store.sweep import Sweep, Task
 
-BLOCKS = {"params", "grid", "include", "exclude", "stages", "tests", "program", "data"}
-TEXT_SUFFIXES = (".csv", ".html", ".md", ".svg", ".tex", ".txt")
+BLOCKS = {"params", "grid", "include", "exclude", "stages", "tests", "program", "data", "outputs"}
+TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".svg", ".tex", ".txt")
 
 
 def masked(sweep: Sweep) -> Sweep:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.figures.images import IMAGE_OPTIONS, USUAL_FORMATS, write_figure
+from lengen_hpc.report.figures.images import USUAL_FORMATS, is_image, write_figure
 from lengen_hpc.report.tables.export import csv_text
 from lengen_hpc.store.files import write_text
 from lengen_hpc.store.out_files import is_as_written, record_out_files
@@ -42,16 +42,16 @@ def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
     if out is None:
         folder, formats = figure.folder / PLOTS, list(USUAL_FORMATS)
         stem = re.sub(r"[^\w.-]", "_", figure.stem)
-    elif out.suffix[1:].lower() in IMAGE_OPTIONS:
+    elif is_image(out):
         folder, stem, formats = out.parent, out.stem, [out.suffix[1:]]
     else:
         raise InputError(f"--out is {out}, and must end in .pdf, .png or .svg")
     csv_path, numbers = folder / f"{stem}.csv", csv_text(figure.numbers)
     # In the default folder, a CSV file with the stem of an existing image belongs to that image.
     if out or not csv_path.with_suffix(f".{formats[0]}").exists():
-        _check_replaceable(csv_path, root, "plot", numbers)
+        check_replaceable(csv_path, root, "plot", numbers)
     if out:
-        _check_replaceable(out, root, "plot")
+        check_replaceable(out, root, "plot")
     with paper_style():
         images = write_figure(figure, folder, stem, formats)
     write_text(csv_path, numbers)
@@ -60,17 +60,18 @@ def write_plot(figure: PaperFigure, out: Path | None, root: Path) -> list[Path]:
 
 
 def _write(text: str, out: Path, root: Path, command: str) -> None:
-    _check_replaceable(out, root, command, text)
+    check_replaceable(out, root, command, text)
     write_text(out, text)
     record_out_files(root, [out], command)
 
 
-def _check_replaceable(path: Path, root: Path, command: str, new_text: str = "") -> None:
+def check_replaceable(path: Path, root: Path, command: str, new_text: str = "") -> None:
     """Raise an InputError if writing to `path` could lose something that the user made."""
     if not path.exists():
         return
     if path.is_file():
-        loses_nothing = path.read_bytes() in (b"", new_text.encode(errors="backslashreplace"))
+        new = new_text.encode(errors="backslashreplace")
+        loses_nothing = path.stat().st_size in (0, len(new)) and path.read_bytes() in (b"", new)
         if loses_nothing or is_as_written(root, path, command):
             return
     raise InputError(

@@ -61,5 +61,7 @@ def _facts(sweep_folder: str, task: Task, result: Result) -> dict[str, object]:
         "diverged": result.diverged,
         "seconds": result.seconds,
         "code": " ".join(result.code),
+        "git_commit": result.git and result.git.commit,
+        "git_clean": result.git and result.git.is_clean,
         "dir": f"{sweep_folder}/{task.folder}",
     }

@@ -174,7 +174,6 @@ def _mean_over_remark(runs: Runs, names: Sequence[str], measured: Sequence[Measu
 def _check_names(runs: Runs, shown: Sequence[str], reduction: Reduction) -> None:
     """Raise an InputError if a parameter is unknown, named twice, or barred from `--best-over`."""
     names = [*shown, *reduction.names]
-    # The swept ones first, since the hint lists them all if no name is close.
     valid = dict.fromkeys([*runs.differing, runs.length, runs.step, *runs.parameters])
     for name in names:
         if name not in valid:

@@ -32,6 +32,7 @@ from lengen_hpc.store.dependency_names import absolute, relative
 from lengen_hpc.store.files import ConcurrentWriteError, PathRecord, claiming, temporary_sibling
 from lengen_hpc.store.folder import CONTENTS, LAYOUT, SweepFolder
 from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.journal import read_journal
 from lengen_hpc.store.upgrade import project_copies as upgrade
 from lengen_hpc.sweep.loader import is_built_in
@@ -138,6 +139,8 @@ class Snapshot:
     """None if the tasks run none of the user's code."""
     entries: dict[str, Entry] = field(default_factory=dict)
     """The user's files and folders, by their paths within the snapshot."""
+    git: GitState | None = None
+    """This is recorded with the request, since a commit alone makes no new snapshot."""
 
     @cached_property
     def version(self) -> str:
@@ -218,12 +221,13 @@ def take_snapshot(spec: Spec, folder: SweepFolder, *, is_resumed: bool = False) 
 
     Raise InputError if a path is too large to copy and is not under `data`, `shared` or `omit`.
     """
-    modules = dict(_users_modules(spec))
+    modules, workdir = dict(_users_modules(spec)), Path.cwd()
+    git_state = git.state_of(workdir, folder.root)
     if not (spec.program or modules or spec.study in spec.import_paths()):
-        return Snapshot(package_files())
-    workdir = Path.cwd()
+        return Snapshot(package_files(), git=git_state)
     layout = _new_layout(spec, folder, modules, is_resumed=is_resumed)
-    snapshot, exempt = Snapshot(package_files(), layout), exempt_paths(folder, workdir, spec.shared)
+    snapshot = Snapshot(package_files(), layout, git=git_state)
+    exempt = exempt_paths(folder, workdir, spec.shared)
     projects = _projects(workdir, [path for paths in modules.values() for path in paths])
     for index, (top, needed) in enumerate(projects.items()):
         is_main = index == 0

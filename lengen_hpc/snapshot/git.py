@@ -6,9 +6,12 @@ import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from lengen_hpc.snapshot.non_inputs import is_sweep_output
-from lengen_hpc.store.folder import CHECKPOINTS
+from lengen_hpc.snapshot.non_inputs import BYPRODUCT, is_sweep_output
+from lengen_hpc.store.folder import ANALYSIS, CHECKPOINTS, sweep_names
+from lengen_hpc.store.git_state import GitState
+from lengen_hpc.store.out_files import read_out_files
 
 INDEX = "index"
 
@@ -25,6 +28,28 @@ def repository_of(path: Path) -> Path | None:
     return top
 
 
+def state_of(workdir: Path, root: Path) -> GitState | None:
+    """Return the commit of the repository around `workdir`, and whether its files are committed.
+
+    What we write under `root` or for `--out` does not count, and neither does an editor's backup.
+    """
+    top = repository_of(workdir)
+    commit = top and _git(top, "rev-parse", "--verify", "HEAD")
+    if not (top and commit):
+        return None
+    names = sweep_names(root)
+    ours = {root / folder / name for folder in (CHECKPOINTS, ANALYSIS) for name in names}
+    inside = (path for path in ours | read_out_files(root) if path.is_relative_to(top))
+    exclusions = [f":(exclude,literal){path.relative_to(top)}" for path in inside]
+    exclusions += [":(exclude,glob)**/__pycache__/**", f":(exclude,glob)**/{CHECKPOINTS}/.outputs*"]
+    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+    status = _git(top, "--no-optional-locks", "status", *flags, "--", ".", *exclusions)
+    if status is None:
+        return GitState(commit=commit, is_clean=False)
+    changed = (Path(line[3:]) for line in status.split("\0") if line)
+    return GitState(commit=commit, is_clean=all(BYPRODUCT.fullmatch(path.name) for path in changed))
+
+
 def ignored_in(folder: Path, unsearched: Iterable[Path]) -> set[Path] | None:
     """Return the files and folders that git ignores, or None if git cannot tell.
 
@@ -38,6 +63,39 @@ def ignored_in(folder: Path, unsearched: Iterable[Path]) -> set[Path] | None:
     flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     names = _git(folder, "ls-files", *flags, "--", ".", *exclusions)
     return None if names is None else {folder / name for name in names.split("\0") if name}
+
+
+def ignored_among(folder: Path, paths: Iterable[Path]) -> set[Path]:
+    """Return those of the paths in a repository that git ignores."""
+    names = b"".join(os.fsencode(path) + b"\0" for path in paths)
+    reply = _git(folder, "check-ignore", "-z", "--stdin", standard_input=names) if names else None
+    return {Path(name) for name in (reply or "").split("\0") if name}
+
+
+class History(NamedTuple):
+    """What a repository says about who has worked on it."""
+
+    commits: list[str]
+    names: set[str]
+    emails: set[str]
+    remotes: set[str]
+
+
+def history_of(folder: Path) -> History:
+    """Return the commits, people and remotes that git knows in a folder, with the user's own."""
+    log = _git(folder, "log", "--all", "--format=%H%x00%an%x00%cn%x00%ae%x00%ce") or ""
+    rows = [line.split("\0") for line in log.split("\n") if line]
+    remotes = _git(folder, "config", "--get-regexp", r"^remote\..*url$") or ""
+
+    def with_own(values: Iterable[str], key: str) -> set[str]:
+        return {*values, _git(folder, "config", key) or ""} - {""}
+
+    return History(
+        commits=[row[0] for row in rows],
+        names=with_own((name for row in rows for name in row[1:3]), "user.name"),
+        emails=with_own((email for row in rows for email in row[3:]), "user.email"),
+        remotes={line.partition(" ")[2] for line in remotes.splitlines()},
+    )
 
 
 def stand_in_files(folder: Path) -> dict[str, bytes]:
@@ -69,10 +127,10 @@ def stand_in_files(folder: Path) -> dict[str, bytes]:
     return files | {path.name: path.read_bytes() for path in copied if path.is_file()}
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def _git(folder: Path, *arguments: str, standard_input: bytes = b"") -> str | None:
     """Return the output of a git command, or None if git is missing or fails."""
     with suppress(OSError, subprocess.CalledProcessError):
         command = ["git", "-C", str(folder), *arguments]
-        output = subprocess.run(command, capture_output=True, check=True).stdout
-        return os.fsdecode(output).removesuffix("\n")
+        output = subprocess.run(command, input=standard_input, capture_output=True, check=True)
+        return os.fsdecode(output.stdout).removesuffix("\n")
     return None

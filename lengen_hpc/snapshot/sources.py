@@ -22,7 +22,7 @@ def store_sources(folder: SweepFolder, tree: Tree, dependencies: Dependencies) -
         is_python_file = kind_of_name(name) == "path" and name.endswith(".py")
         if not (is_python_file and fingerprints.is_single_hash(fingerprint)):
             continue
-        path = _stored_path(folder, fingerprint)
+        path = stored_path(folder, fingerprint)
         if not path.exists() and (content := tree.content(name, fingerprint)) is not None:
             original = Path(tree.content_path(absolute(name, tree.workdir)))
             write_copy(path, Copied.of(content, original))
@@ -41,7 +41,7 @@ def find_source(folder: SweepFolder, fingerprint: str) -> bytes | None:
 
 
 def _candidates(folder: SweepFolder, fingerprint: str) -> Iterator[Path]:
-    yield _stored_path(folder, fingerprint)
+    yield stored_path(folder, fingerprint)
     for snapshot in folder.snapshots.glob("[!.]*"):
         with suppress(DamagedFileError):
             if contents := Contents.read(snapshot / CONTENTS):
@@ -50,5 +50,5 @@ def _candidates(folder: SweepFolder, fingerprint: str) -> Iterator[Path]:
                         yield snapshot / name
 
 
-def _stored_path(folder: SweepFolder, fingerprint: str) -> Path:
+def stored_path(folder: SweepFolder, fingerprint: str) -> Path:
     return folder.dependencies / f"{fingerprint}{SOURCE_SUFFIX}"

@@ -118,7 +118,7 @@ class Staleness:
     def remember(self) -> None:
         """Store which of the checked runs are stale, for use where the project is not available."""
         if not (self._is_pulled or self._is_project_gone):
-            self._last_check.update(self._sweep.folder, self._checked_runs)
+            self.last_check.update(self._sweep.folder, self._checked_runs)
 
     def versions(self, runs: FinishedRuns) -> tuple[list[int], list[str]]:
         """Group finished runs into versions, by the code and data that they used.
@@ -132,6 +132,12 @@ class Staleness:
             return (numbers, pulled.differing) if len(set(numbers)) > 1 else ([0] * len(runs), [])
         numbers, differences = self.differences(runs)
         return numbers, changed_files(differences) if any(numbers) else []
+
+    def recorded_versions(self, runs: FinishedRuns) -> PulledVersions:
+        """Return the runs' versions, for a copy of the sweep that lacks the project."""
+        numbers, differing = self.versions(runs)
+        by_task = {task.number: number for (task, _), number in zip(runs, numbers, strict=True)}
+        return PulledVersions(numbers=by_task, differing=differing)
 
     def differences(self, runs: FinishedRuns) -> Versions:
         """Group finished runs by the code and data that they used, and list the differences."""
@@ -211,12 +217,12 @@ class Staleness:
         return first_useful_attempt(attempts).parent_run if _has_work(attempts) else None
 
     @cached_property
-    def _last_check(self) -> LastCheck:
+    def last_check(self) -> LastCheck:
         return LastCheck.of(self._sweep.folder)
 
     def _file_changes(self, task: Task, result: Result | None) -> list[Change]:
         if self._is_pulled or self._is_project_gone:
-            stored = self._last_check.changes_of(task.number, result.run_id) if result else []
+            stored = self.last_check.changes_of(task.number, result.run_id) if result else []
             return self._edits.unkept(task.number, stored) if stored else []
         dependencies = self.dependencies(task, result)
         if not dependencies:

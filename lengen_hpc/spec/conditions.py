@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -68,3 +69,14 @@ class Condition(NamedTuple):
             return (value in wanted) == (self.sign == "=")
 
         return holds
+
+
+def add_where(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="select only the tasks that meet a condition, such as seed=1, seed=1,2, 'lr>1e-3' "
+        "or 'gen_em<0.5'; if repeated, every condition must hold",
+    )

@@ -131,7 +131,13 @@ def yaml_text(node: Node) -> str:
 
 def _as_pyyaml_node(node: Node) -> yaml.Node:
     if isinstance(node, Items):
-        return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(_as_pyyaml_node, node.items)))
+        items = list(map(_as_pyyaml_node, node.items))
+        # In a one-line list, a comma or a colon would need quotes, and quotes can change a value.
+        is_flat = all(
+            isinstance(item, Scalar) and (item.quoted or re.fullmatch(r"[\w.+-]+", item.text))
+            for item in node.items
+        )
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=is_flat)
     if isinstance(node, Section):
         entries = [
             (_as_pyyaml_node(Scalar(node.origin, key)), _as_pyyaml_node(value))

@@ -4,8 +4,18 @@ import re
 from collections.abc import Sequence
 
 from lengen_hpc.spec.blocks import BlockReader
-from lengen_hpc.spec.document import Items, Node, Section, entries_of, items_of, read_assignment
+from lengen_hpc.spec.document import (
+    Items,
+    Node,
+    Origin,
+    Scalar,
+    Section,
+    entries_of,
+    items_of,
+    read_assignment,
+)
 from lengen_hpc.spec.inheritance import without
+from lengen_hpc.spec.outputs import OUTPUTS
 from lengen_hpc.spec.paths import PATH_KEYS
 from lengen_hpc.spec.resources import Resources
 from lengen_hpc.spec.values import values_in
@@ -14,7 +24,9 @@ from lengen_hpc.sweep.params import FURTHER_TESTS, Params, is_group
 
 SECTIONS = ("params", "grid", "resources", "search", "random", "tune")
 """The spec's keys whose entries `--set` can change one by one, as in `resources.time=2h`."""
-WHOLE_BLOCKS = ("random", "tune", "stages", *PATH_KEYS)
+COMMON_WORDS = (*PATH_KEYS, OUTPUTS)
+"""The spec's keys that `--set params.KEY=VALUE` can still add to a command as parameters."""
+WHOLE_BLOCKS = ("random", "tune", "stages", *COMMON_WORDS)
 """The spec's keys that `--set` can replace as a whole, unless a parameter has the same name."""
 
 
@@ -29,6 +41,10 @@ def with_overrides(document: Section, overrides: Sequence[str], reader: BlockRea
         sections[name] = Section(sections.get(name, value).origin, entries(name) | {key: value})
 
     for text in overrides:
+        if output := _one_output(text, params_class):
+            named = entries_of(sections[OUTPUTS], OUTPUTS, errors) if OUTPUTS in sections else {}
+            sections[OUTPUTS] = Section(output.origin, named | output.entries)
+            continue
         path, value = read_assignment("--set", text, errors)
         section, key = _split_path(path, params_class)
         if path == "include":
@@ -66,15 +82,27 @@ def parameters_set_by(overrides: Sequence[str]) -> list[str]:
     A command has no fixed list of parameters. So every key is taken for a parameter, except the
     keys of the spec itself, such as `resources`.
     """
-    spec_keys = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields} - set(PATH_KEYS)
+    spec_keys = {*SECTIONS, *WHOLE_BLOCKS, "include", *Resources.model_fields}
+    spec_keys -= set(COMMON_WORDS)
     names = []
     for text in overrides:
         key = text.partition("=")[0].strip()
         # `--set data=...` is the spec's own key, and `--set params.data=...` is a parameter.
         name = re.sub(r"^(params|grid)\.", "", key)
-        if key not in PATH_KEYS and name.partition(".")[0] not in spec_keys:
+        is_specs_own = key in PATH_KEYS or key.partition(".")[0] == OUTPUTS
+        if not is_specs_own and name.partition(".")[0] not in spec_keys:
             names.append(name)
     return names
+
+
+def _one_output(text: str, params_class: type[Params]) -> Section | None:
+    """Read `outputs.FILE=COMMAND`, whose commas make no list. Return None for any other text."""
+    path, _, command = (part.strip() for part in text.partition("="))
+    name = path.removeprefix(f"{OUTPUTS}.")
+    if name == path or is_group(params_class, OUTPUTS):
+        return None
+    origin = Origin(f"--set {text}")
+    return Section(origin, {name: Scalar(origin, command)})
 
 
 def _supports_tests(params_class: type[Params]) -> bool:

@@ -1,7 +1,8 @@
 """Loading a spec, the YAML file that describes a sweep, and checking it for mistakes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -27,6 +28,7 @@ from lengen_hpc.spec.further_tests import read_tests
 from lengen_hpc.spec.grid import Grid
 from lengen_hpc.spec.inheritance import NEVER_INHERITED, merged, read_chain
 from lengen_hpc.spec.labels import read_labels
+from lengen_hpc.spec.outputs import OUTPUTS, read_outputs
 from lengen_hpc.spec.overrides import parameters_set_by, with_overrides
 from lengen_hpc.spec.paths import PATH_KEYS, read_paths
 from lengen_hpc.spec.program import (
@@ -39,6 +41,7 @@ from lengen_hpc.spec.program import (
 from lengen_hpc.spec.random_search import RandomSearch, read_random
 from lengen_hpc.spec.resources import Resources
 from lengen_hpc.spec.search import Search, read_search
+from lengen_hpc.spec.source import Digests, SpecSource, chain_digests, digests_of
 from lengen_hpc.spec.stages import add_stages, read_stages
 from lengen_hpc.spec.study_lookup import COMMAND_KEYS, add_components, read_study
 from lengen_hpc.spec.tune import Tune, read_tune
@@ -62,6 +65,7 @@ KEYS = (
     "tune",
     "tests",
     "labels",
+    OUTPUTS,
     "resources",
     *PATH_KEYS,
 )
@@ -76,6 +80,8 @@ DISTINCTIVE_KEYS = (
     "stages",
     "resources",
 )
+NOT_AS_TYPED = ("labels", OUTPUTS)
+"""The keys that a report may take from the file, in place of the submitted ones."""
 SUFFIXES = (".yaml", ".yml")
 MAX_NAME_BYTES = 200
 
@@ -99,6 +105,8 @@ class Spec(BaseModel):
     """The values that each stage sets, starting with stage 1. The grid is stage 0."""
     tests: dict[str, dict[str, Any]] = Field(default_factory=dict, exclude_if=_is_empty)
     labels: dict[str, str] = Field(default_factory=dict, exclude_if=_is_empty)
+    outputs: dict[str, str] = Field(default_factory=dict, exclude_if=_is_empty)
+    """The command that makes each file of `analysis/NAME/outputs/`, by the file's name."""
     tune: Tune | None = Field(default=None, exclude_if=_is_empty)
     bundled: list[str] = Field(default_factory=list, exclude_if=_is_empty)
     """The axes of `grid` and `include` whose values are mappings of several parameters."""
@@ -153,6 +161,17 @@ class Spec(BaseModel):
             del content["study"]
         return self.program | content
 
+    def document(self, origin: Origin, errors: ErrorList) -> Section:
+        """Return the spec as if it had been read from a file."""
+        # Only a command's spec can have the typed text, and not every stored one does.
+        content = self.content()
+        if self.typed:
+            entries = entries_of(parse(self.typed, origin, errors), "its spec", errors)
+            content = {key: content[key] for key in NOT_AS_TYPED if key in content}
+        else:
+            entries = {}
+        return Section(origin, entries | {key: node_of(content[key], origin) for key in content})
+
     def _axis_values(self) -> Iterator[tuple[str, Any]]:
         for block in (self.grid, *self.include):
             for key, row in block.items():
@@ -171,6 +190,11 @@ class LoadedSpec:
     tasks: list[Params]
     parents: list[int | None]
     """For each task, the index of its parent in the previous stage, or None in the first stage."""
+    output_origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Where each of the spec's `outputs` was written."""
+    digests: Digests = field(default_factory=dict)
+    source: SpecSource | None = None
+    """None if the spec did not come from a file."""
 
 
 def load_spec(
@@ -178,7 +202,17 @@ def load_spec(
 ) -> LoadedSpec:
     """Load a spec file, or raise one InputError that lists every mistake with its line."""
     errors = ErrorList()
-    return _load(read_chain(path, errors), path, overrides, name, errors, stored)
+    chain = read_chain(path, errors)
+    loaded = _load(chain, path, overrides, name, errors, stored)
+    of_file = chain_digests(chain)
+    source = SpecSource(
+        file=Path(os.path.relpath(path)).as_posix(),
+        name_in_file=_read_name(path, chain[-1], None, ErrorList()),
+        overrides=list(overrides),
+        of_file=of_file,
+        of_sweep=loaded.digests if overrides else of_file,
+    )
+    return replace(loaded, source=source)
 
 
 def load_content(
@@ -194,12 +228,9 @@ def load_stored(
     spec: Spec, overrides: Sequence[str], name: str, stored: StoredParams = tuple
 ) -> LoadedSpec:
     """Load the spec that a sweep's manifest has stored, with any new `--set` overrides."""
-    if not spec.typed:  # Only a command's spec can have this text, and not every stored one does.
-        return load_content(spec.content(), overrides, name, stored)
-    origin, errors = Origin(f'the sweep "{name}"'), ErrorList()
-    entries = entries_of(parse(spec.typed, origin, errors), "its spec", errors)
-    entries["labels"] = node_of(spec.labels, origin)
-    return _load([Section(origin, entries)], Path(), overrides, name, errors, stored)
+    errors = ErrorList()
+    document = spec.document(Origin(f'the sweep "{name}"'), errors)
+    return _load([document], Path(), overrides, name, errors, stored)
 
 
 def is_spec(path: Path) -> bool:
@@ -298,7 +329,7 @@ def _load(
         )
         errors.add(document.entries["tune"].origin, message)
     paths = read_paths(document, errors)
-    labels = read_labels(chain, errors)
+    labels, outputs = read_labels(chain, errors), read_outputs(document, errors)
     errors.raise_any()
     study.check_tasks(tasks.params)
     if is_built_in(study_name) and not program and (resources.gpus or 0) > 1:
@@ -321,6 +352,7 @@ def _load(
         stages=[stage.values() for stage in stages],
         tune=tune,
         labels=labels,
+        outputs={name: command for name, (command, _) in outputs.items()},
         bundled=[key for block in (axes, *grid.include) for key in block.bundled()],
         program=program.content() if program else {},
         typed=_as_typed(document) if program else "",
@@ -328,12 +360,13 @@ def _load(
         shared=paths["shared"],
         omit=paths["omit"],
     )
-    return LoadedSpec(name, spec, study, tasks.params, tasks.parents)
+    origins = {name: origin for name, (_, origin) in outputs.items()}
+    return LoadedSpec(name, spec, study, tasks.params, tasks.parents, origins, digests_of(document))
 
 
 def _as_typed(document: Section) -> str:
     """Return a spec as YAML text, with each value spelled as the user typed it."""
-    left_out = (*NEVER_INHERITED, "labels")
+    left_out = (*NEVER_INHERITED, *NOT_AS_TYPED)
     entries = {key: node for key, node in document.entries.items() if key not in left_out}
     return yaml_text(Section(document.origin, entries))
 

@@ -25,6 +25,8 @@ CONTENTS = ".contents.json"
 """The file in a code snapshot that lists the snapshot's files."""
 OUT_FILES = ".outputs"
 """The file in `checkpoints/` that lists the files that `--out` has written."""
+EXPORT = ".export.json"
+"""The file that marks an exported sweep. It is hidden so that `pull` leaves it behind."""
 LOCK_TIMEOUT_SECONDS = 10
 
 
@@ -67,6 +69,10 @@ class SweepFolder:
         return self.path / "TASK_MAPPING.md"
 
     @property
+    def spec(self) -> Path:
+        return self.path / "spec.yaml"
+
+    @property
     def revisions(self) -> Path:
         return self.path / REVISIONS
 
@@ -106,6 +112,15 @@ class SweepFolder:
     @property
     def analysis(self) -> Path:
         return self.root / ANALYSIS / self.name
+
+    @property
+    def outputs(self) -> Path:
+        return self.analysis / "outputs"
+
+    @property
+    def is_export(self) -> bool:
+        """Whether the sweep was unpacked from an archive that `lengen export` has made."""
+        return (self.path / EXPORT).exists()
 
     def new_set_aside(self) -> Path:
         """Return a new timestamped path under `set_aside/`, in which to keep replaced files."""

@@ -15,6 +15,7 @@ from lengen_hpc.errors import DamagedFileError
 from lengen_hpc.store.allocation import Allocation
 from lengen_hpc.store.files import Record, names_in
 from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.manifest import StoredTask
 
 PACKS = "packs.jsonl"
@@ -57,6 +58,7 @@ class Pack(Record):
     max_requeues: int = 0
     """The number of attempts in which a change to a task's own files counts as progress."""
     is_rehearsal: bool = False
+    git: GitState | None = None
 
 
 class Verdict(Record):

@@ -18,6 +18,7 @@ from lengen_hpc.spec.resources import Resources
 from lengen_hpc.store.files import Record, claim, now, numbers_in, parse_stored, read_if_exists
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.job_files import job_id_from_logs
 from lengen_hpc.store.upgrade import records as upgrade
 
@@ -72,6 +73,7 @@ class Request(_Entry):
     """The site profile's contents, or None for a local run."""
     profile: str | None = None
     """The site profile's path, relative to the root."""
+    git: GitState | None = Field(default=None, exclude_if=lambda git: git is None)
 
 
 class Halt(BaseModel):
@@ -190,6 +192,11 @@ class Journal:
         """Each cancellation caused by an unusable GPU, with its entry number, oldest first."""
         cancellations = (entry for entry in self.entries if isinstance(entry, Cancellation))
         return [(entry.number, entry.halt) for entry in cancellations if entry.halt]
+
+    def git_state_of(self, code: str) -> GitState | None:
+        """Return the repository's state when the snapshot `code` was last submitted."""
+        requests = (entry for entry in reversed(self.entries) if isinstance(entry, Request))
+        return next((request.git for request in requests if request.code == code), None)
 
     def append(self, entry: Entry, files: Mapping[str, bytes] | None = None) -> None:
         """Add an entry, or raise ConcurrentWriteError if another process has added one first."""

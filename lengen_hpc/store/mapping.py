@@ -15,13 +15,7 @@ def render_mapping(sweep: Sweep) -> str:
         _table(sweep.tasks, columns),
     ]
     if dropped := [task for task in sweep.all_tasks if not task.in_spec]:
-        described = [task.description() for task in sweep.all_tasks]
-        comparable = sweep.study.params_class.comparable_value
-        differing = [
-            key
-            for key in sweep.parameter_names
-            if len({comparable(values.get(key)) for values in described}) > 1
-        ]
+        differing = sweep.differing(sweep.all_tasks)
         lines += ["", "## No longer in the spec", "", _table(dropped, differing)]
     return "\n".join(lines) + "\n"
 

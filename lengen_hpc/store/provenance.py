@@ -21,13 +21,13 @@ Dependencies = dict[str, str]
 """The fingerprint of each dependency of a task, by the dependency's stored name."""
 
 
-class _DependencyList(PathRecord):
+class DependencyList(PathRecord):
     files: Dependencies
 
 
 def store_dependencies(folder: SweepFolder, dependencies: Dependencies) -> str:
     """Store a dependency list and return its name, which is a hash: equal lists share one file."""
-    record = _DependencyList(files=dict(sorted(dependencies.items())))
+    record = DependencyList(files=dict(sorted(dependencies.items())))
     name = f"d{hashlib.sha256(record.encode()).hexdigest()[:16]}"
     if not (path := folder.dependencies / f"{name}.json").exists():
         record.write(path)
@@ -41,7 +41,7 @@ def read_dependencies(folder: SweepFolder, name: str) -> Dependencies:
     """
     path = folder.dependencies / f"{name}.json"
     with suppress(DamagedFileError):
-        if record := _DependencyList.read(path):
+        if record := DependencyList.read(path):
             return record.files
     warn(
         f"{path} is damaged or missing. It lists the files that some tasks used, so those tasks "

@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -54,6 +54,11 @@ KNOWN_FORMS = re.compile(
 )
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 FROM_ENVIRONMENT = "secrets.json"
+SECRET_FILE = re.compile(
+    r"\.env(\..+)?|.+\.(env|pem|key|p12|pfx)|\.(netrc|pgpass|pypirc|npmrc|git-credentials)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.?(.+[._-])?(secrets?|credentials?)(\.(?!py$)\w+)?"
+)
+"""The names of files that exist to hold secrets."""
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -191,12 +196,23 @@ class Secrets:
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._known = sorted(filter(is_distinctive, set(known)), key=len, reverse=True)
         self._masks: dict[str, str] = {}
+        self._forgotten: set[str] = set()
         self._names: dict[str, set[str]] = {}
         """The options that each parameter is passed to, such as `--token` in `--token {t}`."""
 
     @property
     def has_any(self) -> bool:
         return bool(self._known or self._masks)
+
+    @property
+    def literals(self) -> list[str]:
+        """The secrets seen so far that can be recognized wherever they appear."""
+        seen = sorted(filter(is_distinctive, self._masks), key=len, reverse=True)
+        return [secret for secret in (*seen, *self._known) if secret not in self._forgotten]
+
+    def forget(self, secrets: Collection[str]) -> None:
+        """Mask these values from now on only where their names give them away."""
+        self._forgotten = set(secrets)
 
     def in_parameter(self, name: str, value: Any) -> Any:
         """Return a parameter's value, with each secret in it masked."""
@@ -240,6 +256,27 @@ class Secrets:
             for match in SETTING.finditer(text)
             if self._is_secret(match["flag"] or match["name"], match["value"].strip("'\""))
         )
+        return self._with_masks(text, named)
+
+    def in_source(self, text: str, *, is_python: bool) -> str:
+        """Mask the secrets in a script or a configuration file.
+
+        This is stricter than `in_text` about what a secret is, since a wrong mask breaks the code.
+        """
+
+        def is_literal_secret(match: re.Match[str]) -> bool:
+            name, value = match["flag"] or match["name"], match["value"].strip("'\"")
+            if is_python and value == match["value"]:  # Without quotes, it is an expression.
+                return False
+            return _is_secret(name, value) and _is_beyond_doubt(name, value)
+
+        return self._with_masks(text, filter(is_literal_secret, SETTING.finditer(text)))
+
+    def in_data(self, text: str) -> str:
+        """Mask only the secrets that are known, or that have a well-known format."""
+        return self._with_masks(text, ())
+
+    def _with_masks(self, text: str, named: Iterable[re.Match[str]]) -> str:
         matches = (*named, *KNOWN_FORMS.finditer(text))
         spans = {match.span("value" if match["value"] else 0) for match in matches}
         # Replace from the end, so that the earlier spans stay valid. Overlapping ones are skipped.
@@ -261,8 +298,7 @@ class Secrets:
 
     def wherever_known(self, text: str) -> str:
         """Mask only the secrets that were given to the constructor, or have been seen since."""
-        seen = sorted(filter(is_distinctive, self._masks), key=len, reverse=True)
-        for secret in (*seen, *self._known):
+        for secret in self.literals:
             if secret in text:
                 text = text.replace(secret, self._mask(secret))
         return text
@@ -283,6 +319,17 @@ _is_secret = cache(is_secret)
 def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
     forms = (match["value"] or match[0] for match in KNOWN_FORMS.finditer(value))
     return (value,) if is_secret(name, value) else tuple(forms)
+
+
+def _is_beyond_doubt(name: str, value: str) -> bool:
+    """Return whether a setting in source code is a password, or looks like a generated key."""
+    if " " in value:
+        return False
+    if PASSWORD_NAME.fullmatch("_".join(_words(name))):
+        return value.lower() not in ("null", "none")
+    is_of_service = len(_words(name)) > 1 and any(map(SERVICE_WORD.fullmatch, _words(name)))
+    is_ordinary_words = all(map(WORD.fullmatch, re.split(r"[\W_]+", value)))
+    return not is_ordinary_words or (is_of_service and not value.isupper())
 
 
 def _is_path(value: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import shlex
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,6 +42,7 @@ from lengen_hpc.sweep.own_code import is_import_path
 from lengen_hpc.sweep.params import Params, Role, fields_with, is_seed, role_of
 from lengen_hpc.sweep.study import Study
 
+_UNUSED = object()
 StudyUse = Literal["required", "optional", "unused"]
 """Whether a command must import the user's study, or can use the parameters as stored."""
 
@@ -122,6 +123,8 @@ class Sweep:
     """The columns that tell stages apart, such as `stage` and `stage0.lr`, with `stage` first."""
     version_axis: str | None = None
     """In a report of runs from different versions of the code, the column with the version."""
+    once_swept: Sequence[str] = ()
+    """In a report of all runs, the parameters that differ since the spec has changed."""
     secrets: Secrets = field(default_factory=Secrets, compare=False)
     """In a report, the secrets that were masked in the spec, to mask them in other texts too."""
 
@@ -163,9 +166,40 @@ class Sweep:
         staged = (name for stage in spec.stages for name in stage if self._is_described(name))
         # Where a stage overrides a swept `lr`, `stage0.lr` takes the place of `lr` in the order.
         original = {name.partition(".")[2]: name for name in reversed(self.stage_columns[1:])}
-        names = [original.get(name, name) for name in spec.swept() if name not in tuned]
+        swept = [*spec.swept(), *self.once_swept]
+        names = [original.get(name, name) for name in swept if name not in tuned]
         names += [*self.stage_columns[:1], *filter(None, [self.version_axis]), *staged]
-        return list(dict.fromkeys([*names, *self.stage_columns, *spec.swept()]))
+        return list(dict.fromkeys([*names, *self.stage_columns, *swept]))
+
+    def differing(self, tasks: Sequence[Task]) -> list[str]:
+        """Return the parameters and columns in which some tasks differ, swept or not.
+
+        A parameter that only some tasks use is left out if the others already tell those apart.
+        """
+        described = [task.description() for task in tasks]
+        comparable = self.study.params_class.comparable_value
+        columns = {
+            name: [comparable(row[name]) if name in row else _UNUSED for row in described]
+            for name in self.parameter_names
+        }
+        names = [name for name, column in columns.items() if len(set(column) - {_UNUSED}) > 1]
+
+        def combinations(*more: str) -> int:
+            return len(set(zip(*(columns[name] for name in (*names, *more)), strict=True))) or 1
+
+        for name, column in columns.items():
+            if name not in names and len(set(column)) > 1 and combinations(name) > combinations():
+                names.append(name)
+        return names
+
+    def with_dropped(self, numbers: Collection[int]) -> "Sweep":
+        """Return the sweep as if its spec still had the tasks with these numbers."""
+        tasks = [
+            replace(task, in_spec=task.in_spec or task.number in numbers, columns={})
+            for task in self.all_tasks
+        ]
+        sweep = replace(self, all_tasks=tasks, column_types={}, stage_columns=())
+        return _with_stages(replace(sweep, once_swept=sweep.differing(sweep.tasks)))
 
     def with_columns(self, types: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> "Sweep":
         """Return the sweep with more columns. `rows` has each task's values, by task number."""
@@ -304,8 +338,11 @@ def _evaluation_names(folder: SweepFolder, manifest: Manifest) -> list[str]:
 
 
 def first_workdir(folder: SweepFolder, header: Header | Sweep | None) -> Path | None:
-    """Return the folder where `submit` was first run, or None for a sweep fetched with `pull`."""
-    if header and header.workdir and folder.journal.exists():
+    """Return the folder where `submit` was first run, or None for a sweep fetched with `pull`.
+
+    An export has its own copy of that folder.
+    """
+    if header and header.workdir and (folder.journal.exists() or folder.is_export):
         return (folder.root / header.workdir).resolve()
     return None
 

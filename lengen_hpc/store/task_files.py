@@ -19,6 +19,7 @@ from lengen_hpc.gpu.setup_faults import SetupFault
 from lengen_hpc.store.allocation import Allocation
 from lengen_hpc.store.files import Record, names_in, now, numbers_in, write_bytes
 from lengen_hpc.store.formats import FORMAT
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.upgrade import records as upgrade
 from lengen_hpc.sweep.command import Spelling
 from lengen_hpc.sweep.params import Params
@@ -86,6 +87,8 @@ class Result(Record):
     """The size of the task's folder at the end, without resume checkpoints."""
     code: list[str] = Field(default_factory=list)
     """The snapshot versions that trained or scored the task, oldest first."""
+    git: GitState | None = Field(default=None, exclude_if=_is_none)
+    """The commit that trained the task, if the project is a git repository."""
     dependencies: str | None = Field(default=None, exclude_if=_is_none)
     """The name of the stored list of the user's files that the result depends on."""
     own_source: str | None = Field(default=None, exclude_if=_is_none)
@@ -179,6 +182,9 @@ class Attempt(Record):
     """The hardware that the attempt ran on, as in `Result.hardware`."""
     allocation: Allocation | None = None
     device: str | None = None
+    processor: str | None = Field(default=None, exclude_if=_is_none)
+    """The CPU's model, on which the rounding of a result can depend."""
+    git: GitState | None = Field(default=None, exclude_if=_is_none)
     own_source: str | None = Field(default=None, exclude_if=_is_none)
     """As in `Result.own_source`."""
     spelling: Spelling | None = Field(default=None, exclude_if=_is_none)

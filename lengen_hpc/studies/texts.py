@@ -122,7 +122,7 @@ class Text:
         except (OSError, HTTPException, ValueError) as error:
             raise self.refusal(
                 f"cannot be fetched from {url} ({error}). Download it elsewhere, copy it here, "
-                f"and add --set {self.field}=PATH; the tasks stay the same"
+                f"and write `{self.field}: PATH` in the spec; the tasks stay the same"
             ) from None
 
     def _checked(self, content: bytes, subject: str = "") -> bytes:

@@ -1,6 +1,6 @@
 """Converting the values that a task returns or logs into JSON-serializable ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -25,3 +25,14 @@ def json_value(value: Any) -> Any:
         return to_jsonable_python(value, fallback=repr)
     except ValueError:
         return repr(value)
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a JSON value with `change` applied to each of its strings, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [with_texts(item, change) for item in value]
+    if isinstance(value, dict):
+        return {with_texts(key, change): with_texts(item, change) for key, item in value.items()}
+    return value

@@ -22,7 +22,9 @@ class Finding(NamedTuple):
 
     text: str
     command: str | None = None
-    """A shell command that follows up on the finding, such as one that adds seeds."""
+    """A shell command that follows up on the finding, such as one that runs more seeds."""
+    edit: str | None = None
+    """What to change in the spec's file before running the command."""
 
 
 class FinishedRuns(Protocol):

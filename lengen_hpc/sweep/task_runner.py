@@ -161,6 +161,10 @@ class TaskRunner(ABC, Generic[P]):
         """
         return {}
 
+    def is_shared_work(self, name: str) -> bool:
+        """Return whether tasks have computed this file of `inputs`, so that it is no input."""
+        return False
+
     def start_conflicts(self, params: P, previous: P | None) -> Iterable[Conflict]:
         """Yield the reasons why a task cannot start.
 
@@ -239,6 +243,14 @@ class TaskRunner(ABC, Generic[P]):
     def read_checkpoint_name(self, name: str) -> dict[str, Any] | None:
         """Return the parameters that a checkpoint's file name encodes, or None if it has none."""
         return self.names.read(name) if self.names else None
+
+    def saves_weights(self, params: P) -> bool:
+        """Return False if the task's checkpoint has no weights, so that `clean` should leave it."""
+        return True
+
+    def adds_to_parents_weights(self, params: P) -> bool:
+        """Return whether a stage's checkpoint can be loaded only together with its parent's."""
+        return False
 
     def load_model(self, checkpoint: Path) -> Any:
         """Return the model in a checkpoint, for `lengen_hpc.load`."""

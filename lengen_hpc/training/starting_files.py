@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lengen_hpc.errors import DamagedFileError, SourceError
 from lengen_hpc.snapshot.permissions import Copied
+from lengen_hpc.store.weights import require_weights
 
 FIELD = "init_from"
 
@@ -43,6 +44,7 @@ def stored_checkpoint(inputs: Path, sha256: str) -> Path:
 
 def _existing(source: str) -> Path:
     if not (path := Path(source).expanduser()).is_file():
+        require_weights([path.parent], FIELD)
         raise SourceError(
             FIELD,
             source,

@@ -34,6 +34,7 @@ from lengen_hpc.store.task_files import (
     read_result_file,
     remove_states,
 )
+from lengen_hpc.store.weights import require_weights
 from lengen_hpc.sweep.command import CommandParams
 from lengen_hpc.sweep.loader import load_study, params_class_for, runs_own_code, runs_program
 from lengen_hpc.sweep.params import Params
@@ -96,6 +97,10 @@ def run_attempt(
         attempt.packages = package_versions(study.recorded_packages)
         attempt.spelling = params.command_spelling if isinstance(params, CommandParams) else None
         workspace.report()
+        if previous and not is_command:
+            require_weights([folder], "scoring with the new test settings")
+        elif workspace.parent_folder and not previous:
+            require_weights([workspace.parent_folder], "this stage")
         relocated = params if is_command else _with_paths_in_copy(params, workspace.copy)
         logged_at = _modified(folder / METRICS) if previous else None
         if pack.is_rehearsal:

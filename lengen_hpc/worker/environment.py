@@ -1,9 +1,11 @@
 """Setting environment variables so that a user's code runs in a job as it would from a shell."""
 
 import os
+import platform
 import re
 import socket
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,6 +15,16 @@ JOB_STEP_VARIABLE = re.compile(
     r"SLURM_(NTASKS|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASKS?_|STEP(?!_GPUS)|SRUN_|LAUNCH_|ARRAY_"
     r"|CPU_BIND|MPI_TYPE|PMI)|PMIX?_|SLURMSTEPD_"
 )
+
+
+@cache
+def processor_name() -> str:
+    """Return the CPU's model, or only its architecture where the system does not name the model."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
 
 
 def leave_job_step() -> None:

@@ -1,6 +1,7 @@
 """Building a task's result.json from the study's outcome and the records of the task's attempts."""
 
 from lengen_hpc.store.files import now
+from lengen_hpc.store.git_state import GitState
 from lengen_hpc.store.manifest import StoredTask, task_id
 from lengen_hpc.store.secrets import masked_details
 from lengen_hpc.store.task_files import (
@@ -47,12 +48,21 @@ def make_result(
         hardware=(old or last).hardware if len(hardware) == 1 else None,
         allocation=(old or last).allocation if len(hardware) == 1 else None,
         code=list(dict.fromkeys([*versions, last.code])),
+        git=old.git if old else _git_state([*useful, last]),
         dependencies=old.dependencies if old else None,
         own_source=(old and old.own_source) or last.own_source,
         spelling=(old or attempts_since_exception(attempts)[0]).spelling,
         began=old.began if old else attempts[0].started.isoformat(),
         parent_run=(old or first_useful_attempt(attempts)).parent_run,
     )
+
+
+def _git_state(attempts: list[Attempt]) -> GitState | None:
+    """Return the last attempt's commit. It is not clean if an earlier attempt ran other code."""
+    last = attempts[-1]
+    if last.git and any(attempt.code != last.code for attempt in attempts):
+        return last.git.model_copy(update={"is_clean": False})
+    return last.git
 
 
 def _step_seconds(attempts: list[Attempt]) -> float | None:

@@ -38,6 +38,7 @@ from lengen_hpc.store.task_files import (
     read_attempts,
     read_result,
 )
+from lengen_hpc.worker.environment import processor_name
 from lengen_hpc.worker.linked_data import LinkedData
 from lengen_hpc.worker.own_files import FileWatch
 from lengen_hpc.worker.task_log import say
@@ -288,6 +289,8 @@ class _Supervisor:
             code=self._pack.code,
             hardware=self._pack.hardware,
             allocation=self._pack.allocation,
+            processor=processor_name(),
+            git=self._pack.git,
         )
 
     def _should_run(self, task: StoredTask) -> bool:

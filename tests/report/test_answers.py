@@ -10,7 +10,7 @@ from finished_runs import drawn, made_up_runs, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report import defaults
-from lengen_hpc.report.outputs import overview_of, tables_of
+from lengen_hpc.report.writing import overview_of, tables_of
 from lengen_hpc.store.task_files import METRICS
 from messages import mentions, tables_in
 

@@ -8,7 +8,7 @@ import pytest
 from finished_runs import made_up_runs, shaded_spans, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.outputs import overview_of
+from lengen_hpc.report.writing import overview_of
 from lengen_hpc.spec.spec import load_content, load_stored
 from lengen_hpc.store.task_files import RESULT, Attempt
 

@@ -9,8 +9,9 @@ from finished_runs import drawn, made_up_runs, texts_of
 from lengen_hpc import api
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report import defaults
-from lengen_hpc.report.aggregate import notes_on, read_results
+from lengen_hpc.report.aggregate import notes_on
 from lengen_hpc.report.pages.search import search_findings, search_tables
+from lengen_hpc.report.results import read_results
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.report.tables.export import write_table
 from lengen_hpc.store.task_files import NO_NUMBER, RESULT, FullResult

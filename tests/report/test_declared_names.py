@@ -8,7 +8,7 @@ import pytest
 from finished_runs import drawn, made_up_runs
 from lengen_hpc import api
 from lengen_hpc.report import defaults
-from lengen_hpc.report.outputs import overview_of
+from lengen_hpc.report.writing import overview_of
 from lengen_hpc.spec.spec import load_content
 
 MODULE = """

@@ -8,7 +8,7 @@ import pytest
 from finished_runs import drawn, made_up_runs, summary_metrics, texts_of
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
-from lengen_hpc.report.outputs import tables_of
+from lengen_hpc.report.writing import tables_of
 from lengen_hpc.spec.spec import load_content, load_stored
 
 AXIS, SHARES, LENGTHS, SEEDS = "problem.test_p_ignore", [0.98, 0.1, 0.5], [4, 6, 8], [0, 1, 2, 3]

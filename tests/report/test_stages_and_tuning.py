@@ -9,7 +9,7 @@ from finished_runs import made_up_runs, shaded_spans, summary_metrics
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.figures.plots import mark_powers
-from lengen_hpc.report.outputs import overview_of, tables_of
+from lengen_hpc.report.writing import overview_of, tables_of
 from messages import mentions
 
 START = "study: algorithmic\nparams: {problem: sort, position: none, test_max_length: 8"

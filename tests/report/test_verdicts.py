@@ -13,8 +13,8 @@ from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError, LengenWarning
-from lengen_hpc.report.outputs import overview_of
 from lengen_hpc.report.verdicts.improvement import holm, permutation_test, seeds_needed
+from lengen_hpc.report.writing import overview_of
 from lengen_hpc.spec.spec import load_content, load_stored
 from lengen_hpc.store.task_files import RESULT, Attempt, FullResult
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from matplotlib.text import Text
 
-from lengen_hpc.report.aggregate import read_results
 from lengen_hpc.report.figures.plots import paper_style
+from lengen_hpc.report.results import read_results
 from lengen_hpc.report.runs import collect_runs
 from lengen_hpc.store.folder import SweepFolder
 from lengen_hpc.store.sweep import revise_sweep, write_sweep

@@ -23,7 +23,7 @@ from pathlib import Path
 USUAL_MODULES = (
     *("lengen_hpc.__main__", "lengen_hpc.cli.progress"),
     *("lengen_hpc.cluster.finisher", "lengen_hpc.worker.supervisor"),
-    *("lengen_hpc.report.outputs", "lengen_hpc.studies.command.run"),
+    *("lengen_hpc.report.writing", "lengen_hpc.studies.command.run"),
     *("submitit", "jinja2", "pandas", "scipy.stats", "filelock"),
 )
 JOB_MODULES = ("lengen_hpc.job", "lengen_hpc.worker.supervisor", "lengen_hpc.studies.command.run")

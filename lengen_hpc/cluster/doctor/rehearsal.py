@@ -17,11 +17,11 @@ from lengen_hpc.cluster.doctor.scratch_sweep import (
     Observation,
     ScratchSweep,
     scratch_sweep,
-    wait_for,
 )
 from lengen_hpc.cluster.failures import WRAPPER_ADVICE, Cause
 from lengen_hpc.cluster.jobs import LOG_TAIL_LINES, Job
 from lengen_hpc.cluster.lookup import most_relevant_log
+from lengen_hpc.cluster.scratch import wait_for
 from lengen_hpc.cluster.site import Site
 from lengen_hpc.cluster.slurm.commands import check_output
 from lengen_hpc.errors import InputError, LengenError

@@ -2,26 +2,21 @@
 
 import secrets
 import shutil
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from lengen_hpc.cluster.cancel import cancel_tasks
-from lengen_hpc.cluster.jobs import user_name
 from lengen_hpc.cluster.scope import SubmitOptions
+from lengen_hpc.cluster.scratch import end_jobs
 from lengen_hpc.cluster.site import Profile, Site
-from lengen_hpc.cluster.slurm import queue
 from lengen_hpc.cluster.status import Survey, TaskStatus, survey
 from lengen_hpc.cluster.submit import Observer, submit_tasks
-from lengen_hpc.errors import LengenError, warn
+from lengen_hpc.errors import LengenError
 from lengen_hpc.signals import interrupt_on_stop_signals
 from lengen_hpc.snapshot.frozen import Snapshot, package_files, take_snapshot
 from lengen_hpc.spec.spec import LoadedSpec, load_content
 from lengen_hpc.store.folder import SweepFolder
-from lengen_hpc.store.journal import JobEntry, read_journal
 from lengen_hpc.store.rehearsal_report import REPORT, RehearsalReport
 from lengen_hpc.store.sweep import Sweep, read_sweep
 from lengen_hpc.store.task_files import Attempt, read_attempts
@@ -30,11 +25,6 @@ from lengen_hpc.sweep.params import Params
 EMPTY_STUDY = "lengen_hpc.worker.rehearsal:do_nothing"
 # Short, so that SLURM can fit the job into a gap.
 MAX_MINUTES = 15
-FIRST_POLL_SECONDS, MAX_POLL_SECONDS = 0.2, 5
-# SLURM's default time between SIGTERM and SIGKILL, and a margin.
-SECONDS_FOR_JOBS_TO_END = 45
-# A task that no signal reaches can outlive its job, until it next reads the journal.
-SECONDS_TO_SEE_A_CANCEL = 20
 
 
 @dataclass(frozen=True)
@@ -96,22 +86,9 @@ class ScratchSweep:
 
     def remove(self) -> None:
         """Cancel the sweep's jobs, wait until they stop writing, and delete the sweep's folder."""
-        try:
-            if sweep := self._sweep or read_sweep(self.folder, "unused"):
-                cancel_tasks(sweep, sweep.all_tasks)
-                wait_for(self._has_no_job, SECONDS_FOR_JOBS_TO_END)
-                wait_for(partial(_has_stopped, sweep), SECONDS_TO_SEE_A_CANCEL)
-        except LengenError as error:
-            warn(f"The jobs of {self.folder.name} may still be queued: {error}")
+        if sweep := self._sweep or read_sweep(self.folder, "unused"):
+            end_jobs(sweep)
         shutil.rmtree(self.folder.path, ignore_errors=True)
-
-    def _has_no_job(self) -> bool:
-        entries = [
-            entry for entry in read_journal(self.folder).entries if isinstance(entry, JobEntry)
-        ]
-        rows = queue.queued([user_name()], entries[0].cluster) if entries else {}
-        states = (row.state for entry in entries for row in rows.get(entry.job_name, {}).values())
-        return all(state in queue.ENDED for state in states)
 
 
 @contextmanager
@@ -132,18 +109,3 @@ def scratch_sweep(root: Path) -> Iterator[ScratchSweep]:
         with suppress(OSError):  # Another sweep may have been submitted meanwhile.
             for folder in new_folders:
                 folder.rmdir()
-
-
-def _has_stopped(sweep: Sweep) -> bool:
-    return all(attempt.ending for attempt in read_attempts(sweep.path_of(sweep.all_tasks[0])))
-
-
-def wait_for(is_over: Callable[[], bool], seconds: float) -> bool:
-    """Poll `is_over` at growing intervals, and return whether it became true within `seconds`."""
-    deadline, pause = time.monotonic() + seconds, FIRST_POLL_SECONDS
-    while not is_over():
-        if time.monotonic() >= deadline:
-            return False
-        pause = min(MAX_POLL_SECONDS, pause * 1.15)
-        time.sleep(pause)
-    return True

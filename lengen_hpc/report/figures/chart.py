@@ -111,6 +111,7 @@ def draw_chart(runs: Runs, chart: Chart) -> PaperFigure:
     remarks = chain(warnings, runs.remarks, *(summary.remarks for summary in summaries))
     figure.remarks = list(dict.fromkeys(remarks))
     figure.caption = " ".join([*sentences, *figure.remarks])
+    figure.runs = runs
     figure.numbers, figure.stem = all_cells(summaries), f"plot_{'_'.join(chart.y)}_by_{x}"
     return figure
 

@@ -82,6 +82,7 @@ def draw_heat_map(runs: Runs, chart: Chart) -> PaperFigure:
     warning = measurement_remark(summary, chart)
     figure.remarks = list(dict.fromkeys(filter(None, [warning, *runs.remarks, *summary.remarks])))
     figure.caption = " ".join([*sentences, *figure.remarks])
+    figure.runs = runs
     figure.numbers, figure.stem = summary.cells(), f"heatmap_{summary.metric}_by_{x}_and_{down}"
     return figure
 

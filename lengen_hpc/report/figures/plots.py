@@ -22,6 +22,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, FixedLocator, LogFormatter, MaxNLocator
 
 from lengen_hpc.formatting import around_math, as_mathtext
+from lengen_hpc.report.runs import Runs
 
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "os^Dv<>PX"
@@ -72,6 +73,8 @@ class PaperFigure(Figure):
     """Whether this is the main figure, which `report.html` shows first."""
     numbers: pd.DataFrame
     """For `lengen plot`: the means that are drawn."""
+    runs: Runs
+    """For `lengen plot`: the runs behind those means."""
     folder: Path
     stem: str
     """By default, `lengen plot` writes the figure to `folder/plots/stem.pdf` and `.png`."""

@@ -14,7 +14,7 @@ from lengen_hpc.report.runs import Runs
 from lengen_hpc.report.tables.rendering import LINE_WIDTH, text_lines
 from lengen_hpc.sweep.study import Finding
 
-MOST_ROWS, MOST_FINDINGS, MOST_COMMAND_LINES = 10, 3, 2
+MOST_ROWS, MOST_FINDINGS, MOST_COMMAND_LINES = 10, 3, 3
 LONGEST_SENTENCE = 2 * LINE_WIDTH - 10
 
 
@@ -42,9 +42,11 @@ def brief_findings(runs: Runs, overview: Overview) -> Iterator[str]:
     for sentence in [*headlines, *short][:MOST_FINDINGS]:
         yield from _wrapped(f"- {sentence}")
     step = _next_step(runs, overview)
-    command_lines = textwrap.indent(step.command or "", "  ").splitlines()
+    command_lines = [
+        f"  {line}" for text in (step.edit, step.command) for line in (text or "").splitlines()
+    ]
     if len(command_lines) > MOST_COMMAND_LINES:
-        yield from _wrapped(f"Next: {first_sentence(step)} The report has the command.")
+        yield from _wrapped(f"Next: {first_sentence(step)} The report says how.")
     else:
         yield from _wrapped(f"Next: {first_sentence(step)}")
         yield from command_lines

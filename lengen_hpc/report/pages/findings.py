@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from statistics import fmean
 
 from lengen_hpc.formatting import MAX_NAMED, count, first_few
-from lengen_hpc.report.advice import Advice, command_for_more_seeds
+from lengen_hpc.report.advice import add_seeds
 from lengen_hpc.report.lower_bounds import LowerBounds
 from lengen_hpc.report.pages.effects import effect_findings
 from lengen_hpc.report.pages.tabulated import tabulated
@@ -191,8 +191,8 @@ def _advice(report: LengthTables) -> Iterator[Finding]:
     runs = report.runs
     names = runs.labels.rows(report.table.loc[rows], runs.distinguishing)
     examples = [runs.rows[row].task for row in rows[:MAX_NAMED]]
-    yield Advice(
+    text = (
         f"Add seeds to the {count(len(rows), 'configuration')} that could either pass or fail. "
-        f"Begin with {first_few(names)}.",
-        command_for_more_seeds(runs.sweep, report.seeds[0], examples=examples),
+        f"Begin with {first_few(names)}."
     )
+    yield add_seeds(text, runs.sweep, report.seeds[0], examples=examples)

@@ -140,6 +140,7 @@ def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
         "Study": runs.sweep.spec.study,
         "Run on": " to ".join(dict.fromkeys(days[:1] + days[-1:])),
         "Code": _listed(version for _, result in runs.finished for version in result.code),
+        "Git commit": _listed(str(result.git) for _, result in runs.finished if result.git),
         "Edits": " ".join(
             f"{choice.time:%Y-%m-%d}: {choice.describe()}."
             for choice in read_choices(runs.sweep.folder)
@@ -148,6 +149,7 @@ def provenance(runs: Runs, attempts: Attempts) -> dict[str, str]:
             " ".join(pair) for attempt in useful for pair in attempt.packages.items()
         ),
         "Devices": _listed(attempt.device for attempt in useful if attempt.device),
+        "Processors": _listed(attempt.processor for attempt in useful if attempt.processor),
         "Hosts": _listed(attempt.host for attempt in useful),
         "This page": f"lengen_hpc {lengen_hpc.__version__}",
     }

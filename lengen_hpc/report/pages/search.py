@@ -9,7 +9,7 @@ from lengen_hpc.formatting import count, decimal, first_few, task_list
 from lengen_hpc.policies.bisection import falls, smallest_passing, uncertain_values
 from lengen_hpc.policies.configurations import grid_settings, versions_shown
 from lengen_hpc.policies.search import Searched, out_of_range_text, score_of, searches
-from lengen_hpc.report.advice import Advice, command_for_more_seeds
+from lengen_hpc.report.advice import Advice, add_seeds
 from lengen_hpc.report.columns import table_of
 from lengen_hpc.report.runs import Runs
 from lengen_hpc.spec.search import Search
@@ -75,13 +75,13 @@ def search_findings(runs: Runs) -> Iterator[Finding]:
         )
     uncertain = table[table["in_doubt"].notna() & (table["search"] != SEARCHING)]
     if not uncertain.empty:
-        has_seeds = "seed" in runs.sweep.spec.grid
-        yield Advice(
+        text = (
             "Add seeds, so that the search can settle its answer. The search has used all its "
             f"seeds, and is still uncertain for {first_few(uncertain['name'])}. New seeds run only "
-            "where they are needed.",
-            command_for_more_seeds(runs.sweep, "seed") if has_seeds else None,
+            "where they are needed."
         )
+        has_seeds = "seed" in runs.sweep.spec.grid
+        yield add_seeds(text, runs.sweep, "seed") if has_seeds else Advice(text)
 
 
 def _row(searched: Searched, block: Search, scores: dict[int, float]) -> dict[str, object]:

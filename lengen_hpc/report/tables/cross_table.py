@@ -21,7 +21,7 @@ from lengen_hpc.report.tables.decimals import format_of_means
 from lengen_hpc.report.tables.export import csv_text
 from lengen_hpc.report.tables.means import Mean, are_best, pivot
 from lengen_hpc.report.tables.options import Bold
-from lengen_hpc.report.tables.rendering import LOWER_BOUND_NOTE, Cell, ShownTable
+from lengen_hpc.report.tables.rendering import FORMATS, LOWER_BOUND_NOTE, Cell, ShownTable
 from lengen_hpc.sweep.comparability import LENGTHS, describe
 from lengen_hpc.sweep.reserved_names import our_name
 
@@ -76,8 +76,11 @@ class CrossTable:
             math=labels.math,
         )
 
-    def as_csv(self) -> str:
-        return csv_text(self.numbers)
+    def texts(self) -> dict[str, str]:
+        """Return the `caption`, and the table in each format: text, markdown, latex and csv."""
+        shown = self.shown()
+        texts = {name: write(shown) for name, write in FORMATS.items()}
+        return texts | {"caption": shown.full_caption(), "csv": csv_text(self.numbers)}
 
     # The words.
 

@@ -1,7 +1,7 @@
 """What to tell the user when a comparison of methods cannot give any verdict yet."""
 
 from lengen_hpc.formatting import command_line, listed
-from lengen_hpc.report.advice import Advice, command_for_enough_seeds
+from lengen_hpc.report.advice import Advice, add_enough_seeds
 from lengen_hpc.report.seeds import starts_from_file
 from lengen_hpc.report.verdicts.pairs import Obstacle
 from lengen_hpc.report.verdicts.ranking import MethodRanking
@@ -35,13 +35,15 @@ def _advice_on_seeds(verdict: MethodRanking, needed: int) -> Advice:
             "different seeds. All the runs from one checkpoint count as one seed."
         )
     wanted = needed + max(map(verdict.wasted_seeds, verdict.methods))
-    commands = [command_for_enough_seeds(sweep, wanted) for sweep in runs.sweeps]
     text = f"Run {wanted} seeds, which is enough for a verdict if one method clearly wins."
     if any(run.task.parent for run in runs.rows):
         text += " Only the seeds of stage 0 count."
-    if not all(commands):
+    steps = [step for sweep in runs.sweeps if (step := add_enough_seeds(text, sweep, wanted))]
+    if len(steps) < len(runs.sweeps):
         return Advice(f"{text} First give the study a parameter called seed.")
-    return Advice(text, "\n".join(filter(None, commands)))
+    commands = "\n".join(step.command for step in steps if step.command)
+    edits = "\n".join(step.edit for step in steps if step.edit)
+    return Advice(text, commands or None, edits or None)
 
 
 def _advice_on_obstacle(verdict: MethodRanking, obstacle: Obstacle) -> Advice:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -33,7 +34,8 @@ class Compared:
 
     @property
     def data(self) -> dict[str, Any]:
-        return as_data(self.verdict) | {"command": self.advice.command if self.advice else None}
+        advice = self.advice or Advice("")
+        return as_data(self.verdict) | {"edit": advice.edit, "command": advice.command}
 
     @property
     def tables(self) -> list[ShownTable]:
@@ -65,6 +67,10 @@ class Compared:
             typeset_math(figure, self.verdict.runs.labels.math)
         figure.command = f"{self.command} --out verdict.pdf" if self.command else None
         return figure
+
+    def as_format(self, name: str) -> str:
+        """Return the verdict as `text`, `markdown`, `latex` or `json`."""
+        return json.dumps(self.data, indent=2) + "\n" if name == "json" else getattr(self, name)
 
     def _rendered(self, render: Callable[[ShownTable], str]) -> str:
         ranking, *others = self.tables

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from lengen_hpc.errors import InputError
 from lengen_hpc.store.formats import check_format
+from lengen_hpc.store.weights import require_weights
 from lengen_hpc.studies.pretrained.language_model import LanguageModel
 from lengen_hpc.studies.pretrained.params import PretrainedParams
 from lengen_hpc.training.checkpoints import Checkpoint, read_content
@@ -68,6 +69,7 @@ def _earlier_paths(path: Path, content: Mapping[str, Any]) -> list[Path]:
     paths = []
     for reference in content[EARLIER]:
         earlier = Path(os.path.normpath(path.parent / reference["path"]))
+        require_weights([earlier.parent], path.name)
         if not earlier.is_file() or checkpoint_hash(str(earlier)) != reference["sha256"]:
             raise InputError(
                 f"{path.name} builds on the weights in {earlier}, which are missing or have "

@@ -198,6 +198,12 @@ class PretrainedStudy(LoopStudy[PretrainedParams]):
 
     # Loading.
 
+    def saves_weights(self, params: PretrainedParams) -> bool:
+        return params.max_iters > 0
+
+    def adds_to_parents_weights(self, params: PretrainedParams) -> bool:
+        return bool(params.lora_rank) or not params.max_iters
+
     def load_model(self, checkpoint: Path) -> Any:
         model, params = self._load(checkpoint)
         model.network.tokenizer = load_tokenizer(params.weights)

@@ -54,6 +54,9 @@ class RopeStudy(Study[RopeParams]):
         }
         return params.model_copy(update=pins)
 
+    def is_shared_work(self, name: str) -> bool:
+        return name.startswith("keys-")
+
     def prepare(self, tasks: Iterable[RopeParams], inputs: Path) -> dict[str, bytes]:
         # The checks do not depend on a method's numbers, and hundreds of tasks differ in no more.
         distinct = {_requirements(params): params for params in tasks}.values()

@@ -170,7 +170,7 @@ class Weights:
     def _not_fetched(self, revision: str, error: Exception) -> SourceError:
         from huggingface_hub import errors
 
-        to_copy = f"Download it elsewhere, copy it here, and add --set {self.field}=./FOLDER"
+        to_copy = f"Download it elsewhere, copy it here, and write `{self.field}: ./FOLDER`"
         reasons = {
             errors.GatedRepoError: "it is gated. Accept its terms on the Hub, and log in with "
             "`hf auth login`",

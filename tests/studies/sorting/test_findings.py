@@ -6,9 +6,9 @@ from finished_runs import made_up_runs
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.aggregate import analyse
-from lengen_hpc.report.outputs import tables_of
 from lengen_hpc.report.pages.search import search_findings
 from lengen_hpc.report.runs import collect_runs
+from lengen_hpc.report.writing import tables_of
 from messages import tables_in
 
 SPEC = """

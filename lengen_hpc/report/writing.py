@@ -38,7 +38,7 @@ def tables_of(runs: Runs) -> dict[str, pd.DataFrame]:
     return tables | {"runs": runs.table}
 
 
-def write_outputs(
+def write_report(
     runs: Runs, overview: Overview, notes: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[Path]]:
     """Write the tables, figures and reports. Return the tables by stem, and all the paths."""
