@@ -8,12 +8,12 @@ then made up.
 """
 
 import argparse
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from harness.fake_slurm import install_fake_slurm
 from harness.measuring import Cost, measure, measure_median
 
 SPEC = Path(__file__).parents[1] / "sweeps/sorting.yaml"
@@ -23,30 +23,6 @@ REPORT_FLAGS = {
     "plot": [],
     "table": ["--rows", "n_layers,use_mlp,use_layernorm,regime", "--cols", "train_max_k"],
 }
-SLURM_PROGRAMS = {
-    "sbatch": r"""
-        [ "$1" = --test-only ] && exit
-        id=$(($(wc -l < "$HERE/queue") + 1000000))
-        name=$(sed -n 's/^#SBATCH --job-name=//p' "$1")
-        last=$(sed -n 's/^#SBATCH --array=0-\([0-9]*\).*/\1/p' "$1")
-        if [ "$last" ]; then seq -f "${id}_%.0f|PENDING|Priority||$name" 0 "$last"
-        else echo "$id|PENDING|Priority||$name"; fi >> "$HERE/queue"
-        echo "Submitted batch job $id"
-    """,
-    "squeue": 'echo squeue >> "$HERE/calls"; cat "$HERE/queue"',
-    "sacct": 'echo sacct >> "$HERE/calls"',
-    **dict.fromkeys(("srun", "scontrol", "sinfo"), ""),
-}
-
-
-def install_fake_slurm(folder: Path) -> dict[str, str]:
-    """Write the fake SLURM programs into a folder, and return the variables that select them."""
-    for name, body in SLURM_PROGRAMS.items():
-        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
-        (folder / name).chmod(0o755)
-    (folder / "queue").touch()
-    path = f"{folder}{os.pathsep}{os.environ['PATH']}"
-    return {"PATH": path, "HERE": str(folder), "LENGEN_ROOT": str(folder / "root")}
 
 
 def measure_sweep(overrides: Sequence[str], repeats: int) -> tuple[int, dict[str, Cost]]:

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from lengen_hpc.cluster.references import open_sweep
+from lengen_hpc.store.files import now
 from lengen_hpc.store.task_files import METRICS, RESULT, FullResult
 
 LOGGED_STEPS = range(250, 40_001, 250)
@@ -38,7 +39,7 @@ def make_up_results(root: Path) -> None:
             details=details(),
             submission=2,
             seconds=1,
-            began="once",
+            began=now().isoformat(),
         )
         sweep.path_of(task).mkdir(parents=True)
         (sweep.path_of(task) / RESULT).write_bytes(result.encode())

@@ -53,7 +53,7 @@ def identities_of(sweep: Sweep, projects: Mapping[Path, str]) -> Identities:
     full_names = {name for name in names if " " in name}
     return Identities(
         paths=_paths(sweep, projects),
-        users=frozenset((users | names) - full_names - {""}),
+        users=frozenset((users | names) - full_names - {"", "home"}),
         hosts=frozenset({*hosts, *(host.partition(".")[0] for host in hosts)} - {"", "localhost"}),
         authors=frozenset(full_names.union(*(history.emails for history in histories))),
         remotes=frozenset(

@@ -270,13 +270,16 @@ class Secrets:
                 return False
             return _is_secret(name, value) and _is_beyond_doubt(name, value)
 
-        return self._with_masks(text, filter(is_literal_secret, SETTING.finditer(text)))
+        named = filter(is_literal_secret, SETTING.finditer(text))
+        return self._with_masks(text, named, keeps_quotes=True)
 
     def in_data(self, text: str) -> str:
         """Mask only the secrets that are known, or that have a well-known format."""
         return self._with_masks(text, ())
 
-    def _with_masks(self, text: str, named: Iterable[re.Match[str]]) -> str:
+    def _with_masks(
+        self, text: str, named: Iterable[re.Match[str]], *, keeps_quotes: bool = False
+    ) -> str:
         matches = (*named, *KNOWN_FORMS.finditer(text))
         spans = {match.span("value" if match["value"] else 0) for match in matches}
         # Replace from the end, so that the earlier spans stay valid. Overlapping ones are skipped.
@@ -284,7 +287,9 @@ class Secrets:
         for start, end in sorted(spans, reverse=True):
             secret = text[start:end].strip("'\"")
             if end <= limit and not _is_elsewhere(secret):
-                text = text[:start] + self._mask(secret) + text[end:]
+                mask = self._mask(secret)
+                replacement = text[start:end].replace(secret, mask) if keeps_quotes else mask
+                text = text[:start] + replacement + text[end:]
                 limit = start
         return self.wherever_known(text)
 

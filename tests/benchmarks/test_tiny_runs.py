@@ -56,6 +56,10 @@ TINY_RUNS = {
         "--rounds 1 --methods own_rope --work scoring --longest 2 --samples 2",
         [r"\| rope \| [\d.]+ \| 1x \|", rf"\| own_rope, scoring \| default \| {SPEEDUP}"],
     ),
+    "paper.py": TinyRun(
+        "--sweeps 2 --megabytes 1 --repeats 1 --set n_layers=1 --set train_max_k=4 --set seed=1",
+        [r"\| `runs --json` \| [\d.]+ s \| [\d.]+x", r"\| 1 MB( \| [\d.]+ s, \d+ MB){2} \|"],
+    ),
     "pretrained.py": TinyRun(
         "--model ./tiny --samples 2 --words 2 --context 200 --steps 2"
         " --work copying needle step verdicts",

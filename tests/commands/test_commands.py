@@ -95,9 +95,8 @@ def test_other_commands_read_the_spec_as_last_submitted(project):
     project.run("submit", project.spec(grid={"x": [1]}), "--set", "x=7,8", "--workers", 1)
     (project.path / "toy.yaml").write_text("study: in the middle of an edit\n")
     assert [task["params"]["x"] for task in project.tasks("status", "toy.yaml")] == [7, 8]
-    assert project.run("status", "toy", "--where", "x=8").stdout == (
-        "toy: 1 task: 1 done\ntask_0001  done       x=8\n"
-    )
+    first, *_, last = project.run("status", "toy", "--where", "x=8").stdout.splitlines()
+    assert (first, last) == ("toy: 1 task: 1 done", "task_0001  done       x=8")
 
 
 @pytest.mark.slow

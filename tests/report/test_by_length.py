@@ -1,11 +1,9 @@
 """Reach, intervals, thresholds and advice, which all four studies get from the same code."""
 
-import shlex
-
 import pytest
 from scipy import stats
 
-from finished_runs import drawn, made_up_runs, shaded_spans, texts_of
+from finished_runs import drawn, made_up_runs, shaded_spans, texts_of, with_edit
 from lengen_hpc import api
 from lengen_hpc.report.figures.standard import length_figure
 from lengen_hpc.sweep.scores import reach
@@ -143,9 +141,9 @@ def test_addition_gets_a_threshold_and_advice_that_keeps_its_table_of_seeds_whol
     report = report_on(ADDITION, addition_outcome)
     assert rows(report.tables()["thresholds"], "min_train_max_digits") == [[3]]
     assert "fail even at" in text_of(report)
-    (command,) = filter(None, (finding.command for finding in report.findings()))
-    _, _, name, *flags = shlex.split(command.replace("\\\n", ""))
-    plan = api.submit(name, root=tmp_path, overrides=flags[1::2], dry_run=True, local=True).plan
+    (edit,) = filter(None, (finding.edit for finding in report.findings()))
+    edited = with_edit(report.runs.sweep, edit)
+    plan = api.submit(edited, root=tmp_path, dry_run=True, local=True).plan
     tasks = (planned.task.params for planned in plan.to_submit.values())
     assert [(params.train_max_digits, params.init_seed, params.data_seed) for params in tasks] == [
         (3, init_seed, data_seed) for init_seed in (2, 3, 4) for data_seed in (4, 5)

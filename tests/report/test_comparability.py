@@ -1,15 +1,14 @@
 """Only like is compared with like: which runs count as seeds, and which may be ranked at all."""
 
-import shlex
 from random import Random
 
 import pytest
 
-from finished_runs import made_up_runs, shaded_spans, summary_metrics
+from finished_runs import made_up_runs, shaded_spans, summary_metrics, with_edit
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.writing import overview_of
-from lengen_hpc.spec.spec import load_content, load_stored
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import RESULT, Attempt
 
 SEEDS = [1, 2, 3, 4]
@@ -77,8 +76,7 @@ def test_runs_of_one_origin_are_one_seed_and_the_advice_adds_origins(make, block
     runs = make(study="compared_study:" + ("run" if where else "crossed"), **blocks)
     found, compared = verdict(where=where)
     assert (found, compared.data["seeds_needed"]) == ("unclear", 4)
-    overrides = shlex.split(compared.data["command"].replace("\\\n", ""))[4::2]
-    made_up_runs(tmp_path, load_stored(runs.sweep.spec, overrides, "s"), clear_win)
+    made_up_runs(tmp_path, with_edit(runs.sweep, compared.data["edit"]), clear_win)
     found, compared = verdict(where=where)
     assert (found, compared.data["pairs"][0]["p"]) == ("better", pytest.approx(2 / 70))
 

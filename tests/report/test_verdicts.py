@@ -2,20 +2,19 @@
 
 import json
 import math
-import shlex
 from itertools import combinations
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of
+from finished_runs import made_up_runs, shaded_spans, summary_metrics, texts_of, with_edit
 from lengen_hpc import api
 from lengen_hpc.__main__ import COMMANDS
 from lengen_hpc.errors import InputError, LengenWarning
 from lengen_hpc.report.verdicts.improvement import holm, permutation_test, seeds_needed
 from lengen_hpc.report.writing import overview_of
-from lengen_hpc.spec.spec import load_content, load_stored
+from lengen_hpc.spec.spec import load_content
 from lengen_hpc.store.task_files import RESULT, Attempt, FullResult
 
 PARAMS = {"train_min_length": 2, "train_max_length": 3, "test_max_length": 4}
@@ -194,12 +193,11 @@ def test_only_seeds_are_pooled_and_the_report_chooses_the_rate(tmp_path):
         {"grid": {"position": ["none"], "seed": [0, 1]}, "include": [{"position": "alibi"}]},
     ],
 )
-def test_with_too_few_seeds_its_command_adds_just_enough(blocks, tmp_path):
+def test_with_too_few_seeds_its_edit_adds_just_enough(blocks, tmp_path):
     runs = make(tmp_path, params=PARAMS | {"problem": "sort"}, **blocks)
     found = api.compare("s", by="position", root=tmp_path).data
     assert (found["seeds_needed"], found["pairs"][0]["verdict"]) == (4, "unclear")
-    overrides = shlex.split(found["command"].replace("\\\n", ""))[4::2]
-    made_up_runs(tmp_path, load_stored(runs.sweep.spec, overrides, "s"), outcome)
+    made_up_runs(tmp_path, with_edit(runs.sweep, found["edit"]), outcome)
     found = api.compare("s", by="position", root=tmp_path).data
     assert (found["ranking"][0]["n_runs"], found["pairs"][0]["verdict"]) == (4, "better")
 

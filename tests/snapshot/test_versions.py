@@ -80,7 +80,7 @@ def test_only_a_variable_that_the_code_names_makes_a_version(project):
     idle = ("UNUSED", "COMMENTED", "COLUMNS", "SLURM_ACCOUNT", "HF_TOKEN")
     project.environment |= dict.fromkeys(idle, "hush0123456789")
     project.run("submit", spec, "--set", "seed=1,2")
-    assert "differ" not in notes(project)
+    assert "versions" not in notes(project)
     project.environment |= {"SUBSET": "private-value", "EPOCHS": "2"}
     project.run("submit", spec, "--set", "seed=1,2,3")
     assert "differ in $EPOCHS; $SUBSET." in notes(project)

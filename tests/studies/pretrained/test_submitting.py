@@ -159,7 +159,7 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     page = (project.path / "analysis/needle/report.html").read_text()
     assert "mean exact match at 300 (by_depth@1_0)" in page
 
-    assert r'stop="\n"' in project.run("decode", "needle", 0).stdout
+    assert r'stop="\n"' in project.run("decode", "needle", 0, "--all-params").stdout
 
     explained = api.explain("needle", 1, length=300, root=project.path)
     (example, _) = explained.as_json()["examples"][300]
@@ -168,6 +168,9 @@ def test_a_sweep_with_stages_and_a_second_axis_runs_offline_and_keeps_its_revisi
     network = lengen_hpc.load("needle", 1, root=project.path)
     assert network.tokenizer.eos_token == "<end>"
     assert any("lora_" in name for name in network.state_dict())
+
+    # The first stage's checkpoint has no weights, and the second could not be loaded without it.
+    assert list(api.clean("needle", weights=True, root=project.path).files) == [1]
 
     (cached / "refs" / "main").write_text(LATER_COMMIT)
     for name, commit in {"needle": COMMIT, "new": LATER_COMMIT}.items():

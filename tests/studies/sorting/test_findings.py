@@ -1,8 +1,6 @@
-import shlex
-
 import pytest
 
-from finished_runs import made_up_runs
+from finished_runs import made_up_runs, with_edit
 from lengen_hpc import api
 from lengen_hpc.errors import InputError
 from lengen_hpc.report.aggregate import analyse
@@ -79,32 +77,28 @@ def test_the_findings_come_from_the_numbers(runs_of):
     assert ["fixed", "6", "8"] in rows
 
 
-def pasted(command, root):
-    """Return the tasks that a command would submit."""
-    lengen, verb, name, *flags = shlex.split(command.replace("\\\n", ""))
-    assert (lengen, verb, set(flags[::2])) == ("lengen", "submit", {"--set"})
-    plan = api.submit(name, root=root, overrides=flags[1::2], dry_run=True, local=True).plan
+def pasted(edit, sweep):
+    """Return the tasks that would be submitted after an edit of the spec."""
+    plan = api.submit(with_edit(sweep, edit), root=sweep.folder.root, dry_run=True, local=True).plan
     assert plan.dropped == []
     tasks = (item.task.params for item in plan.to_submit.values())
     return [(task.regime, task.train_max_k, task.seed) for task in tasks]
 
 
-def test_the_command_to_paste_adds_seeds_to_the_uncertain_cells_alone(tmp_path, runs_of):
+def test_the_lines_to_paste_add_seeds_to_the_uncertain_cells_alone(runs_of):
     runs = runs_of(SPEC)
-    (command,) = filter(None, (finding.command for finding in runs.sweep.study.findings(runs)))
-    assert pasted(command, tmp_path) == [("mix", 4, seed) for seed in (4, 5, 6)]
+    (edit,) = filter(None, (finding.edit for finding in runs.sweep.study.findings(runs)))
+    assert pasted(edit, runs.sweep) == [("mix", 4, seed) for seed in (4, 5, 6)]
 
 
-def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_seeds(
-    tmp_path, runs_of
-):
+def test_a_search_states_its_assumption_flags_what_contradicts_it_and_asks_for_seeds(runs_of):
     runs = runs_of(SPEC + "search: {}")
     columns = ["regime", "min_train_max_k", "in_doubt"]
     assert rows(tables_of(runs)["search"], *columns) == [["fixed", 6, None], ["mix", 6, "4"]]
     assumption, contradiction, advice = search_findings(runs)
     assert "the score rises to a single peak" in assumption.text
     assert "fixed (0.600 at 8 after 1.000 at 6)" in contradiction.text
-    assert pasted(advice.command, tmp_path) == [("mix", 4, 4)]
+    assert pasted(advice.edit, runs.sweep) == [("mix", 4, 4)]
 
 
 @pytest.mark.slow
