@@ -5,6 +5,7 @@ Of the user's project, only the Python files go in, and the files that the runs 
 
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -162,6 +163,16 @@ def add_kept_sources(
                     cleaner = _Cleaner(code, redactor)
                     if cleaner.without_secrets(change.name, content) == (content, None):
                         staging.add(stored_path(staging.folder, change.new), content)
+
+
+def add_ignored_folders(staging: Staging, code: UsedCode, spec: str, redactor: Redactor) -> None:
+    """Add the ignored folders that the code or the spec names, empty: a task may write in them."""
+    layout, text = code.snapshot.layout, "\n".join([spec, *code.source_text()])
+    for path in (absolute(name, code.workdir) for name in (layout.unfrozen if layout else ())):
+        place = code.place_of(path)
+        is_named = re.search(rf"(?<!\w){re.escape(path.name)}(?!\w)", text)
+        if place and is_named and path.is_dir() and not redactor.find(str(place)):
+            staging.folders.add(staging.root / place)
 
 
 class _LeftOutError(Exception):

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lengen_hpc.archive import environment, records
-from lengen_hpc.archive.code import IdentityInCodeError, UsedCode, add_code, add_kept_sources
+from lengen_hpc.archive.code import (
+    IdentityInCodeError,
+    UsedCode,
+    add_code,
+    add_ignored_folders,
+    add_kept_sources,
+)
 from lengen_hpc.archive.identities import Identities, identities_of
 from lengen_hpc.archive.inputs import add_inputs
 from lengen_hpc.archive.readme import readme_text
@@ -143,6 +149,7 @@ def _add_snapshots(
         try:
             add_code(staging, used, redactor)
             add_kept_sources(staging, sweep.folder, used, redactor)
+            add_ignored_folders(staging, used, sweep.spec.model_dump_json(), redactor)
             versions.append(used.version)
         except IdentityInCodeError as error:
             if used.is_in_spec:

@@ -32,13 +32,13 @@ def read_snapshot(folder: SweepFolder, version: str, *, has_project: bool) -> Sn
             files[name] = (path / name).read_bytes()
             if fingerprint not in ("", fingerprints.of_content(files[name])):
                 lost.append(name)
-    if has_project and not layout:
-        lost.append(LAYOUT)
+    subject = f"the snapshot {folder.relative(path)}"
+    if not path.exists():
+        raise DamagedFileError(f"{subject} is not here")
     if lost:
-        state = f"has lost or changed {first_few(dict.fromkeys(lost))}"
-        raise DamagedFileError(
-            f"the snapshot {folder.relative(path)} {state if path.exists() else 'is not here'}"
-        )
+        raise DamagedFileError(f"{subject} has lost or changed {first_few(dict.fromkeys(lost))}")
+    if has_project and not layout:
+        raise DamagedFileError(f"{subject} has no {LAYOUT} to tell your code from what tasks wrote")
     for index in range(len(layout.repositories) if layout else 0):
         with suppress(FileNotFoundError):
             name = f"{REPOSITORIES}/{index}/{git.INDEX}"

@@ -88,7 +88,11 @@ def append(project, name, text):
 @pytest.mark.parametrize("flags", [[], ["--anonymous"]])
 def test_a_commands_archive_is_checked_from_its_readme_alone(script, tmp_path, flags):
     script.write("notes.md", "Not for the reviewers.")
-    append(script, "train.py", "open(args.note).read()\n")
+    append(script, "train.py", "open(args.note).read()\nopen('logs/new.txt', 'w')\n")
+    script.git("init")
+    script.write(".gitignore", "logs/\ndrafts/\n")
+    script.write("logs/log.txt", "The script needs this folder, and nothing in it.")
+    script.write("drafts/notes.md", "Not even this folder's name is for the reviewers.")
     script.write("data/words.txt", "")
     append(
         script,
@@ -106,6 +110,7 @@ def test_a_commands_archive_is_checked_from_its_readme_alone(script, tmp_path, f
     assert [
         name for name in reviewer.files() if re.search(r"notes.md|log.txt|journal$|\.pt$", name)
     ] == []
+    assert not (reviewer.path / "project/drafts").exists()
     assert "(an export)" in reviewer.run("list").stdout
 
 
