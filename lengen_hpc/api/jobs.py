@@ -215,7 +215,10 @@ def reproduce(
     require_posix("Running tasks")
     if not tolerance >= 0:
         raise InputError(f"--tolerance is {tolerance}, and must be 0 or more")
-    opened = open_sweep(sweep, find_root(root), submitted=True, study="optional")
+    try:  # Today's code lets the study fetch its inputs, but the task runs without it too.
+        opened = open_sweep(sweep, find_root(root), submitted=True)
+    except InputError:
+        opened = open_sweep(sweep, find_root(root), submitted=True, study="optional")
     on_slurm = is_available() and not local
     if site and not (on_slurm or local):
         raise InputError(f"a site was given, but {NO_SBATCH}")

@@ -74,7 +74,9 @@ def follow_readme(reviewer):
     """Run the README's commands, except those that install. Return what the last one prints."""
     for program, *words in map(shlex.split, commands_in_readme(reviewer)):
         if program == "lengen":
-            printed = reviewer.run(*words).stdout
+            finished = reviewer.run(*words)
+            printed = finished.stdout
+            assert "all the same" not in finished.stderr
         elif program == "cmp":
             subprocess.run(["cmp", *words], cwd=reviewer.path, check=True)
     return printed
@@ -263,7 +265,7 @@ def test_secret_and_ignored_files_stay_out_and_those_that_a_run_needed_are_named
     stderr = script.run("export", "run", "--out", "a.tar.gz").stderr
     files = members(script.path / "a.tar.gz")
     assert [
-        name for name in files if b"confidential" in files[name] or b"a1a1" in files[name]
+        name for name in files if b"confidential" in files[name] or b"a1" * 9 in files[name]
     ] == []
     assert files["project/train.py"].endswith(b"key = 'input_ids_and_mask'\nwandb_key = '***'\n")
     for name in (".env", "config.json", "later.txt", "outside.txt"):

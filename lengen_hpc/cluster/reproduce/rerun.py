@@ -42,6 +42,7 @@ from lengen_hpc.sweep.loader import runs_own_code
 from lengen_hpc.sweep.params import Role, fields_with
 
 LOG_LINES = 8
+LACKS_FILES = '\nIf a file is missing, look under "Not in this archive" in README.md.'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +90,7 @@ def reproduce(
             differences += differences_in_setup(sweep, again, stage)
             if not status.result:
                 failure = _failure_text(again, status)
+                failure += LACKS_FILES if sweep.folder.is_export else ""
                 break
             compared, left_out = compare_numbers(sweep, again, stage, ignore)
             numbers, ignored = [*numbers, *compared], [*ignored, *left_out]
