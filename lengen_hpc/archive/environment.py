@@ -11,13 +11,13 @@ from lengen_hpc.archive.code import TOOL, UsedCode
 from lengen_hpc.archive.staging import Staging
 from lengen_hpc.errors import LengenError
 from lengen_hpc.snapshot.frozen import ENTRY_POINT, package_files
-from lengen_hpc.snapshot.own_source import PACKAGE
 from lengen_hpc.store import fingerprints
 from lengen_hpc.store.dependency_names import decode_name
 from lengen_hpc.store.task_files import Attempt
 
 REQUIREMENTS = "requirements.txt"
-RECORDER = f"{PACKAGE.name}/snapshot/startup/lengen_hpc_recorder.pth"
+RECORDER = "lengen_hpc_recorder.pth"
+"""This file is installed beside the package, and not in it."""
 RELEASE = re.compile(r"(\d+(\.\w+)+)(\+[\w.]+)?")
 """A version that a package index may have, without the name of a build such as `+cpu`."""
 PYPROJECT = """\
@@ -34,7 +34,7 @@ scripts = {{lengen = "lengen_hpc.__main__:main"}}
 
 [tool.hatch.build.targets.wheel]
 packages = ["lengen_hpc"]
-force-include = {{"{recorder}" = "lengen_hpc_recorder.pth"}}
+force-include = {{"{recorder}" = "{recorder}"}}
 """
 
 Versions = dict[str, list[str]]
@@ -46,7 +46,7 @@ def add_tool(staging: Staging) -> None:
     for name, content in package_files().items():
         if name != ENTRY_POINT:
             staging.add(staging.root / TOOL / name, content)
-    staging.add(staging.root / TOOL / RECORDER, (PACKAGE.parent / RECORDER).read_bytes())
+    staging.add(staging.root / TOOL / RECORDER, _installation().locate_file(RECORDER).read_text())
     pyproject = PYPROJECT.format(
         version=lengen_hpc.__version__,
         dependencies=json.dumps(_own_requirements(), indent=4),
@@ -99,12 +99,15 @@ def _imported(code: Iterable[UsedCode]) -> Iterator[tuple[str, str]]:
         yield next(iter(providers.get(module, ())), module), version
 
 
-def _own_requirements() -> list[str]:
+def _installation() -> metadata.Distribution:
     try:
-        requirements = metadata.requires("lengen-hpc") or []
+        return metadata.distribution("lengen-hpc")
     except metadata.PackageNotFoundError:
         raise LengenError("`export` needs lengen_hpc to be installed, with pip") from None
-    return [line for line in requirements if "extra ==" not in line]
+
+
+def _own_requirements() -> list[str]:
+    return [line for line in _installation().requires or [] if "extra ==" not in line]
 
 
 def _normal(name: str) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -174,3 +175,9 @@ def test_a_wheel_works_with_no_checkout(project, tmp_path):
     assert os.access(project.path / "slurm/sandbox", os.X_OK)
     reply = project.run_cold("__main__", "submit", "sweeps/quickstart.yaml", "--dry-run", "--json")
     assert len(json.loads(reply.stdout)["tasks"]) == 24
+
+    project.write("echo.yaml", "command: /bin/echo loss 1\nmetrics: {loss: loss}")
+    project.run_cold("__main__", "submit", "echo.yaml")
+    project.run_cold("__main__", "export", "echo", "--out", "a.tar.gz")
+    with tarfile.open(project.path / "a.tar.gz") as archive:
+        assert "a/tool/lengen_hpc_recorder.pth" in archive.getnames()
