@@ -19,7 +19,11 @@ from harness.measuring import measure, measure_median
 
 SORTING = Path(__file__).parents[1] / "sweeps/sorting.yaml"
 MAKE_UP_RESULTS = Path(__file__).parent / "harness/made_up_results.py"
-RUNS_FLAGS: list[list[str]] = ([], ["--where", "regime=mix", "--since", "7d", "--sort", "gen_em"], ["--json"])
+RUNS_FLAGS: tuple[list[str], ...] = (
+    [],
+    ["--where", "regime=mix", "--since", "7d", "--sort", "gen_em"],
+    ["--json"],
+)
 SAVE = """
 import sys, torch
 torch.save({"weights": torch.randn(int(sys.argv[1]) * 62_500), "out": sys.argv[2]}, sys.argv[2])
