@@ -87,7 +87,7 @@ def append(project, name, text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [[], ["--anonymous"]])
+@pytest.mark.parametrize("flags", [pytest.param([], marks=pytest.mark.extended), ["--anonymous"]])
 def test_a_commands_archive_is_checked_from_its_readme_alone(script, tmp_path, flags):
     script.write("notes.md", "Not for the reviewers.")
     append(script, "train.py", "open(args.note).read()\nopen('logs/new.txt', 'w')\n")

@@ -54,6 +54,22 @@ def test_three_stages_finish_unattended_with_the_weights_of_a_local_run(
     assert project.weights("small") == project.weights("here")
 
 
+def test_the_finishing_job_makes_the_outputs_and_a_stage_is_reproduced_in_jobs(project, slurm):
+    sections = {
+        "params": TINY_SORTING | {"train_max_k": 3},
+        "stages": [{"max_iters": 30}],
+        "outputs": {"t.tex": "table --rows stage"},
+    }
+    project.run("submit", project.spec("small", UNDRAWN_SORTING, **sections, resources={"cpus": 1}))
+    slurm.drain()
+    assert "tabular" in (project.path / "analysis/small/outputs/t.tex").read_text()
+    files, workers = project.files(), len(slurm.workers)
+    assert "1 earlier stage: identical" in project.run("reproduce", "small", 1).stdout
+    slurm.drain()
+    assert len(slurm.workers) == workers + 2
+    assert project.files() == files
+
+
 def test_a_tuned_sweep_finishes_unattended(project, slurm):
     grid = {"lr": [1e-5, 1e-4, 1e-2], "max_iters": [10, 30], "seed": [1, 2]}
     params = {name: value for name, value in TINY_SORTING.items() if name not in grid}
