@@ -125,7 +125,9 @@ class Grid:
                 params = self.study.params_class(**values)
             except ValidationError as error:
                 for detail in error.errors():
-                    errors.add(block.origin, ": ".join([*map(str, detail["loc"]), detail["msg"]]))
+                    if detail["type"] != "default_factory_not_called":  # An echo of another error.
+                        message = ": ".join([*map(str, detail["loc"]), detail["msg"]])
+                        errors.add(block.origin, message)
                 continue
             conflicts = list(clashes(params))
             for (name,), message in conflicts:

@@ -232,3 +232,8 @@ def test_a_model_is_not_used_once_its_problem_has_other_symbols(easy, monkeypatc
 def test_predict_gives_the_next_token_of_a_problem_without_prompts(tmp_path):
     task = train(tmp_path / "t", problem="flip_flop", train_max_length=4, max_iters=60)
     assert predictions(task, "w 1 r", "w0r") == [("1", None), ("0", None)]
+
+
+def test_a_spec_without_a_problem_is_told_only_that(refusal):
+    (line,) = refusal("study: algorithmic")
+    assert line.endswith("problem: Field required")
